@@ -1,0 +1,54 @@
+# One non-recursive build. Each folder lists its own files in a files.am.
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -include config.h -I$(srcdir)/include -I$(srcdir)/src -I$(srcdir)/transports \
+	-I$(srcdir)/tests $(DEPS_CFLAGS)
+AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -Wall -Wextra -Wshadow -Wstrict-prototypes \
+	-Wmissing-prototypes -Wformat=2 -Wvla
+
+bin_PROGRAMS =
+check_PROGRAMS =
+TESTS =
+EXTRA_DIST =
+CLEANFILES =
+BUILT_SOURCES =
+nobase_include_HEADERS =
+
+# Tests reach the internals through this archive.
+noinst_LTLIBRARIES = libinternal.la
+libinternal_la_SOURCES =
+libinternal_la_LIBADD = $(DEPS_LIBS)
+
+check_LTLIBRARIES = tests/libsupport.la
+TEST_LIBS = tests/libsupport.la libinternal.la $(CHECK_LIBS)
+
+include src/base/files.am
+include src/exec/files.am
+include src/message/files.am
+include src/store/files.am
+include src/broker/files.am
+include src/client/files.am
+include transports/net/files.am
+include transports/vm/files.am
+include transports/stomp/files.am
+include transports/openwire/files.am
+include src/admin/files.am
+include src/embed/files.am
+include src/cmd/files.am
+include bench/files.am
+include examples/files.am
+include man/files.am
+include tests/support/files.am
+include tests/base/files.am
+include tests/exec/files.am
+include tests/message/files.am
+include tests/store/files.am
+include tests/broker/files.am
+include tests/client/files.am
+include tests/net/files.am
+include tests/stomp/files.am
+include tests/openwire/files.am
+include tests/admin/files.am
+include tests/embed/files.am
+include tests/fuzz/files.am
+include tests/system/files.am

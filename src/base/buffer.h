@@ -1,0 +1,54 @@
+/* Growable bytes, which also serve as an array of any one type. Zero is an empty buffer. */
+#ifndef MR_BASE_BUFFER_H
+#define MR_BASE_BUFFER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <string.h>
+
+#include "base/text.h"
+
+struct mr_buffer {
+    char *data;
+    size_t size, capacity;
+    bool failed; /* an allocation failed; it stays set, so a run of appends needs one check */
+};
+
+#define mr_buffer_items(buffer, type) ((type *)(void *)(buffer)->data)
+#define mr_buffer_count(buffer, type) ((buffer)->size / sizeof(type))
+
+bool mr_buffer_grow(struct mr_buffer *buffer, size_t extra);
+
+/* Frees the bytes and leaves an empty buffer. */
+void mr_buffer_free(struct mr_buffer *buffer);
+
+/* Returns room for `extra` bytes past the end, without counting them yet, or NULL. */
+static inline char *mr_buffer_reserve(struct mr_buffer *buffer, size_t extra)
+{
+    if ((!buffer->data || buffer->capacity - buffer->size < extra) &&
+        !mr_buffer_grow(buffer, extra))
+        return NULL;
+    return buffer->data + buffer->size;
+}
+
+static inline bool mr_buffer_append(struct mr_buffer *buffer, const void *bytes, size_t size)
+{
+    char *room = mr_buffer_reserve(buffer, size);
+    if (!room)
+        return false;
+    if (size)
+        memcpy(room, bytes, size);
+    buffer->size += size;
+    return true;
+}
+
+static inline struct mr_text mr_buffer_text(const struct mr_buffer *buffer)
+{
+    return (struct mr_text){buffer->data, buffer->size};
+}
+
+/* Appends formatted text, and keeps a NUL after it that `size` does not count. */
+bool mr_buffer_printf(struct mr_buffer *buffer, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+#endif

@@ -1,0 +1,35 @@
+/* The system's clocks. Times and durations are milliseconds unless their name says otherwise. */
+#ifndef MR_BASE_CLOCK_H
+#define MR_BASE_CLOCK_H
+
+#include <stdint.h>
+#include <time.h>
+
+#define MR_NEVER INT64_MAX
+
+static inline int64_t mr_clock_read_ms(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+/* Since 1970. */
+static inline int64_t mr_wall_ms(void)
+{
+    return mr_clock_read_ms(CLOCK_REALTIME);
+}
+
+/* Never steps, so it suits time-outs. */
+static inline int64_t mr_steady_ms(void)
+{
+    return mr_clock_read_ms(CLOCK_MONOTONIC);
+}
+
+/* Adds a non-negative delay, stopping at MR_NEVER. */
+static inline int64_t mr_time_after(int64_t time, int64_t delay)
+{
+    return delay > MR_NEVER - time ? MR_NEVER : time + delay;
+}
+
+#endif

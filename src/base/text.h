@@ -1,0 +1,56 @@
+/* A borrowed run of bytes. NULL data means absent, which differs from empty. */
+#ifndef MR_BASE_TEXT_H
+#define MR_BASE_TEXT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+struct mr_text {
+    const char *data;
+    size_t size;
+};
+
+#define MR_TEXT(literal) ((struct mr_text){"" literal, sizeof(literal) - 1})
+/* The arguments for "%.*s", cut short so that a client's text cannot crowd out the sentence. */
+#define MR_TEXT_ARGS(text)                                                                         \
+    (int)((text).size < 200 ? (text).size : 200), (text).data ? (text).data : ""
+
+static inline struct mr_text mr_text_of(const char *string)
+{
+    return (struct mr_text){string, string ? strlen(string) : 0};
+}
+
+static inline struct mr_text mr_text_after(struct mr_text text, size_t count)
+{
+    return (struct mr_text){text.data + count, text.size - count};
+}
+
+static inline bool mr_text_starts(struct mr_text text, struct mr_text prefix)
+{
+    return text.size >= prefix.size &&
+           (prefix.size == 0 || memcmp(text.data, prefix.data, prefix.size) == 0);
+}
+
+static inline bool mr_text_equal(struct mr_text a, struct mr_text b)
+{
+    return a.size == b.size && mr_text_starts(a, b);
+}
+
+/* Moves what precedes the next separator from *rest to *part. False once *rest is used up. */
+bool mr_text_split(struct mr_text *rest, char separator, struct mr_text *part);
+
+/* Reads a whole decimal number with an optional sign. False if it is none, or overflows. */
+bool mr_text_to_int(struct mr_text text, int64_t *out);
+
+enum {
+    MR_DECIMAL_SIZE = 20
+};
+
+/* Writes at most MR_DECIMAL_SIZE digits and no NUL, without printf. Returns their end. */
+char *mr_write_decimal(char *to, uint64_t value);
+
+bool mr_text_is_utf8(struct mr_text text);
+
+#endif

@@ -1,0 +1,20 @@
+/* Starting the library's threads, and what each kind of thread may be borrowed for. */
+#ifndef MR_BASE_THREAD_H
+#define MR_BASE_THREAD_H
+
+#include <millrace/status.h>
+#include <pthread.h>
+
+enum mr_thread_role {
+    MR_THREAD_GENERAL, /* the application's, a pool's or a session's: may run anything */
+    MR_THREAD_NETWORK, /* runs lanes that ask to be inline, but never a saturated pool's work */
+    MR_THREAD_SERVICE  /* the store's or the timers': runs no lane at all */
+};
+
+/* Starts a named thread with every signal blocked. The name is cut to the system's 15 bytes. */
+mr_status mr_thread_start(pthread_t *thread, const char *name, enum mr_thread_role role,
+                          void (*run)(void *), void *argument);
+
+enum mr_thread_role mr_thread_role(void);
+
+#endif

@@ -1,0 +1,62 @@
+/*
+ * The broker as the layers above it see it. It knows no protocol: adapters open links to it.
+ * Every call is thread-safe.
+ */
+#ifndef MR_BROKER_CORE_H
+#define MR_BROKER_CORE_H
+
+#include "base/settings.h"
+#include "exec/pools.h"
+#include "exec/timers.h"
+#include "message/link.h"
+#include "store/store.h"
+
+struct mr_core;
+
+struct mr_core_parts {
+    const char *name;
+    const mr_settings *settings; /* copied */
+    mr_pools *pools;             /* retained */
+    struct mr_store *store;      /* or NULL; borrowed until mr_core_stop returns */
+    /* Runs once, on the store's thread, if the store is lost. It must only signal. May be NULL. */
+    void (*on_store_lost)(void *context, const char *reason);
+    void *context;
+};
+
+/* Reads the store's list of shelves but none of their messages. The caller holds one reference. */
+mr_status mr_core_start(const struct mr_core_parts *parts, struct mr_core **out);
+
+/* Tells each link that it is lost, returns what they held, and commits what is outstanding. */
+void mr_core_stop(struct mr_core *core);
+
+/* Each link holds a reference too. The last release never waits, and must follow mr_core_stop. */
+struct mr_core *mr_core_retain(struct mr_core *core);
+void mr_core_release(struct mr_core *core);
+
+/* Takes on new destination entries, users and memoryLimit. On failure nothing changes. */
+mr_status mr_core_reconfigure(struct mr_core *core, const mr_settings *settings);
+
+/* As they were at the start. */
+const struct mr_broker_options *mr_core_options(const struct mr_core *core);
+const char *mr_core_name(const struct mr_core *core);
+struct mr_timers *mr_core_timers(struct mr_core *core);
+
+struct mr_link_origin {
+    const char *protocol;  /* "stomp", "openwire" or "vm" */
+    const char *address;   /* of the other end */
+    bool trusted;          /* inside this process: it needs no login unless it offers one */
+    bool transport_inline; /* hop 1 is removed; only shown to operators */
+};
+
+mr_status mr_core_open_link(struct mr_core *core, const struct mr_link_origin *origin,
+                            const struct mr_link_events *events, void *context,
+                            struct mr_link **out);
+
+/*
+ * Counts memory that a transport holds, such as a partly read frame, against memoryLimit. Fails
+ * with MR_EFULL if transports alone would then hold more than the limit.
+ */
+mr_status mr_core_charge(struct mr_core *core, size_t bytes);
+void mr_core_refund(struct mr_core *core, size_t bytes);
+
+#endif

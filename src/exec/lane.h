@@ -1,0 +1,69 @@
+/*
+ * A lane is a serial drain with at most one task queued or running. Whoever wakes an idle lane
+ * sees to its draining; everyone else leaves a mark and goes. A thread mode only chooses who
+ * drains: the waker, or the lane's executor.
+ *
+ * Work is appended under locks but must run outside them, so a thread can hold its wakes: they
+ * collect in a list of its own and take effect at the matching release.
+ *
+ * A lane also counts the references to its owner. Being woken counts as one.
+ */
+#ifndef MR_EXEC_LANE_H
+#define MR_EXEC_LANE_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "exec/executor.h"
+
+enum mr_drained {
+    MR_DRAINED,      /* nothing is left */
+    MR_DRAIN_AGAIN,  /* the batch is used up, and more remains */
+    MR_DRAIN_IN_POOL /* what remains is not for a borrowed thread */
+};
+
+enum mr_wake {
+    MR_WAKE_POOL,
+    MR_WAKE_INLINE
+};
+
+struct mr_lane;
+
+struct mr_lane_kind {
+    /* Does one bounded batch, with no lock held on entry. `borrowed`: it was woken inline. */
+    enum mr_drained (*drain)(struct mr_lane *lane, bool borrowed);
+    /* Frees the owner, on whichever thread let go last; that thread may hold locks. */
+    void (*destroy)(struct mr_lane *lane);
+    /* Wakes made by a drain wait until the lane is free again, so a listener cannot hold it up. */
+    bool holds_wakes;
+};
+
+struct mr_lane {
+    atomic_size_t state; /* flags and the count of references */
+    const struct mr_lane_kind *kind;
+    _Atomic(mr_executor *) executor; /* the owner keeps it alive while the lane may use it */
+    struct mr_task task;             /* belongs to whoever claimed the lane */
+};
+
+/* The caller holds the one reference. */
+void mr_lane_init(struct mr_lane *lane, const struct mr_lane_kind *kind, mr_executor *executor);
+void mr_lane_retain(struct mr_lane *lane);
+void mr_lane_release(struct mr_lane *lane);
+
+/*
+ * Has the lane drained at least once more. Publish the work first, under a mutex or by a
+ * sequentially consistent store. A caller that holds any lock must hold its wakes too.
+ *
+ * An inline wake falls back to the executor on a service thread, past a small nesting depth, and
+ * after a few batches, so that no thread is borrowed without bound.
+ */
+void mr_lane_wake(struct mr_lane *lane, enum mr_wake how);
+
+/* These nest. The outermost release, made with no lock held, acts on the wakes. */
+void mr_wakes_hold(void);
+void mr_wakes_release(void);
+
+/* Call with no lock held before blocking: lanes that wait for this thread go to their executors. */
+void mr_wakes_hand_off(void);
+
+#endif

@@ -1,0 +1,18 @@
+/* Asks a destination's redelivery strategy how long a failed message waits. */
+#ifndef MR_EXEC_REDELIVERY_H
+#define MR_EXEC_REDELIVERY_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/settings.h"
+#include "exec/executor.h"
+
+/*
+ * `attempt` is 1 for the first redelivery. Returns false if the strategy gives up; otherwise *delay
+ * lies between 0 and the cap. The strategy may be user code, so hold no lock.
+ */
+bool mr_redelivery_delay(const struct mr_retry_options *options, unsigned attempt,
+                         uint64_t outstanding, mr_executor *pool, int64_t *delay);
+
+#endif

@@ -1,0 +1,201 @@
+/*
+ * The link: the one interface between a client and a broker. Requests go one way and events come
+ * back. The broker implements it, and each protocol's server side calls it. The client calls it
+ * too, and the vm transport and each protocol's client side implement it.
+ *
+ * Neither direction ever waits. Both are thread-safe.
+ */
+#ifndef MR_MESSAGE_LINK_H
+#define MR_MESSAGE_LINK_H
+
+#include <millrace/status.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "message/delivery.h"
+#include "message/payload.h"
+
+/* Strings are NULL when absent. */
+struct mr_hello {
+    const char *user;
+    const char *password;
+    const char *certified_user; /* vouched for by a client certificate, in place of those two */
+    const char *client_id;      /* keys durable subscriptions; one connection holds it at a time */
+    /*
+     * For a client that reconnects and repeats what went unanswered. A link with the same one is
+     * evicted first, and a repeated send, known by its producer's id, is confirmed but dropped.
+     */
+    const char *resume_id;
+    /*
+     * The client waits in its own send call while a destination is paused. So its sends without a
+     * token, which it has reported as done, wait for room for as long as the link is open.
+     */
+    bool obeys_pauses;
+};
+
+enum {
+    MR_DEFAULT_PREFETCH = -1
+};
+
+struct mr_subscribe_options {
+    void *consumer;           /* passed back in events */
+    const char *destination;  /* may be composite, and have wildcards */
+    const char *selector;     /* or NULL */
+    const char *durable_name; /* or NULL */
+    const char *label;        /* what an operator sees, or NULL */
+    int64_t prefetch;         /* most deliveries neither settled nor received; 0: only by pull */
+    int64_t lock_duration;    /* ms; 0: the destination's */
+    int priority;
+    bool dispatch_inline; /* dispatchAsync=false */
+    bool listener_inline; /* hop 3 is removed; only shown to operators */
+    bool auto_settle;     /* a delivery consumes its message, and only `deliver` limits the flow */
+    bool exclusive;
+    bool no_local;
+    bool browse;
+};
+
+enum mr_outcome {
+    MR_CONSUMED,
+    MR_RECEIVED, /* settles nothing, but no longer counts against the prefetch */
+    MR_EXTENDED, /* settles nothing; the lock starts again, for `duration` if that is not 0 */
+    MR_FAILED,   /* retried as the destination's strategy says */
+    MR_REJECTED, /* dead-lettered at once */
+    MR_EXPIRED,  /* the client found it expired */
+    MR_RELEASED  /* back in its old place at once; no failure */
+};
+
+/*
+ * Covers the unsettled deliveries with tags from `first` to `last`. If `last` is not among them the
+ * request fails with MR_ESTALE and does nothing.
+ */
+struct mr_settlement {
+    uint64_t first, last;
+    enum mr_outcome outcome;
+    union {
+        const char *cause; /* FAILED and REJECTED; may be NULL */
+        int64_t duration;  /* EXTENDED */
+    };
+};
+
+#define MR_ALL_SEEN UINT64_MAX
+
+enum mr_request_kind {
+    MR_REQUEST_CONNECT, /* `hello`. First, with a token; submit no more until it is confirmed */
+    /*
+     * `payload`, whose one reference passes with the request, whatever the result. It may wait for
+     * room. Sends to one destination keep their order; other requests overtake one that waits.
+     */
+    MR_REQUEST_SEND,
+    MR_REQUEST_SUBSCRIBE, /* `subscription`, `options`. Its confirmation precedes any delivery */
+    /*
+     * `subscription`, `last_seen`. What is unsettled returns; tags up to last_seen count as having
+     * been delivered. No event names the consumer once this is answered, or, on the broker's own
+     * link, submitted. A durable subscription goes offline.
+     */
+    MR_REQUEST_UNSUBSCRIBE,
+    MR_REQUEST_DELETE_DURABLE, /* `name`. MR_EBUSY while it has a consumer */
+    MR_REQUEST_SETTLE,         /* `subscription`, `settlement` */
+    MR_REQUEST_PREFETCH,       /* `subscription`, `amount`: the new prefetch */
+    /* `subscription`, `amount`: one delivery, or `end` after that many ms (0: if none is there; -1:
+     * never) */
+    MR_REQUEST_PULL,
+    MR_REQUEST_RESUME, /* there is room again after `deliver` returned false */
+    MR_REQUEST_BEGIN,  /* `transaction` */
+    /* MR_EROLLEDBACK if a send in it had failed. Any failure but MR_EUNKNOWN means a rollback */
+    MR_REQUEST_COMMIT,
+    MR_REQUEST_ROLLBACK,          /* what it settled is the consumer's again, as MR_RECEIVED */
+    MR_REQUEST_CREATE_TEMPORARY,  /* `name`. Own names need none: they are made on first use */
+    MR_REQUEST_DELETE_TEMPORARY,  /* `name` */
+    MR_REQUEST_WATCH_TEMPORARIES, /* `amount`: 1 starts `temporary` events, and 0 stops them */
+    /*
+     * Ends subscriptions, transactions, temporary destinations and the client id at once, and is
+     * confirmed once every earlier request is done.
+     */
+    MR_REQUEST_DISCONNECT
+};
+
+/* Everything but a payload is borrowed for the length of the call. */
+struct mr_request {
+    enum mr_request_kind kind;
+    uint64_t token; /* not 0: answer with `confirm` or `fail`, after any commit to the store */
+    uint64_t transaction;  /* chosen by the caller; 0: none. SEND and SETTLE may name one */
+    uint64_t subscription; /* chosen by the caller, not 0 */
+    union {
+        const struct mr_hello *hello;
+        struct mr_payload *payload;
+        const struct mr_subscribe_options *options;
+        struct mr_settlement settlement;
+        uint64_t last_seen;
+        const char *name;
+        int64_t amount;
+    };
+};
+
+struct mr_pause {
+    bool paused; /* false ends the pause */
+    const char
+        *destination;   /* as the sends spelt it; NULL: too much waits, so submit no send at all */
+    const char *reason; /* names the limit */
+    int64_t timeout;    /* the destination's sendTimeout */
+};
+
+enum mr_link_state {
+    MR_LINK_LOST,        /* for good: evicted, too slow, or the broker stopped. Close the link */
+    MR_LINK_INTERRUPTED, /* a failover link is reconnecting; earlier tags are stale */
+    MR_LINK_RESTORED
+};
+
+/*
+ * Events come on any thread, the submitting one included, and under the other side's locks, with
+ * wakes held. So a handler only records, under an innermost lock of its own, and wakes a lane for
+ * the rest. It never calls the link. Arguments are borrowed for the length of the call.
+ */
+struct mr_link_events {
+    /* Takes them all. False stops that subscription's deliveries until MR_REQUEST_RESUME. */
+    bool (*deliver)(void *context, void *consumer, const struct mr_delivery *deliveries,
+                    size_t count);
+    /* A browser has seen everything, or a pull found nothing. */
+    void (*end)(void *context, void *consumer);
+    /* In the order in which the requests took effect. */
+    void (*confirm)(void *context, uint64_t token);
+    /* The token is 0 if the request had none. */
+    void (*fail)(void *context, uint64_t token, mr_status status, const char *reason);
+    void (*pause)(void *context, const struct mr_pause *pause);
+    void (*state)(void *context, enum mr_link_state state, mr_status status, const char *reason);
+    /* Each temporary destination that exists or appears or goes, by its remote name. May be NULL.
+     */
+    void (*temporary)(void *context, const char *name, bool exists);
+};
+
+struct mr_link;
+
+struct mr_link_ops {
+    /*
+     * A result other than MR_OK refuses the request on the spot, with mr_last_error set and no
+     * event. Call with no lock held: unless wakes are held, inline lanes run before it returns.
+     */
+    mr_status (*submit)(struct mr_link *link, const struct mr_request *request);
+    /* Whether waiting here for an event would wait for ever. NULL means that it never would. */
+    bool (*needs_this_thread)(struct mr_link *link);
+    /*
+     * Disconnects and frees the link. No event runs once it returns, so open tokens go unanswered.
+     * No other call may be in progress. Only the broker's own link closes without waiting.
+     */
+    void (*close)(struct mr_link *link);
+};
+
+struct mr_link {
+    const struct mr_link_ops *ops;
+};
+
+static inline mr_status mr_link_submit(struct mr_link *link, const struct mr_request *request)
+{
+    return link->ops->submit(link, request);
+}
+
+static inline void mr_link_close(struct mr_link *link)
+{
+    link->ops->close(link);
+}
+
+#endif

@@ -1,0 +1,124 @@
+/*
+ * A message's payload: one counted allocation that holds its headers, properties and body. The
+ * broker stamps it on arrival, while it is the only owner; after that nothing in it changes, so
+ * any number of threads share it. What differs between deliveries is in struct mr_delivery.
+ */
+#ifndef MR_MESSAGE_PAYLOAD_H
+#define MR_MESSAGE_PAYLOAD_H
+
+#include <millrace/status.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/text.h"
+
+/* The numbers in these three enums are part of the store's format. */
+enum mr_field {
+    MR_FIELD_DESTINATION,
+    MR_FIELD_ID,        /* only if the producer chose one: see mr_payload_id */
+    MR_FIELD_NATIVE_ID, /* the same id in its protocol's own encoding, if the text loses something
+                         */
+    MR_FIELD_CORRELATION_ID,
+    MR_FIELD_REPLY_TO,
+    MR_FIELD_TYPE,
+    MR_FIELD_GROUP_ID,
+    MR_FIELD_ORIGINAL_DESTINATION, /* set by the broker, on dead letters and composite sends */
+    MR_FIELD_PROPERTIES,           /* packed: see property.h */
+    MR_FIELD_BODY,
+    MR_FIELD_COUNT
+};
+
+enum mr_body_format {
+    MR_FORMAT_BYTES,
+    MR_FORMAT_TEXT, /* UTF-8 */
+    MR_FORMAT_NONE,
+    MR_FORMAT_MAP, /* these three are opaque to the broker */
+    MR_FORMAT_STREAM,
+    MR_FORMAT_OBJECT
+};
+
+enum mr_trait {
+    MR_TRAIT_PERSISTENT = 1,
+    MR_TRAIT_COMPRESSED = 2, /* only opaque bodies: text and bytes are inflated on arrival */
+    MR_TRAIT_DEAD_LETTER = 4
+};
+
+enum {
+    MR_DEFAULT_PRIORITY = 4,
+    MR_MAX_PRIORITY = 9,
+    MR_ID_SIZE = 32
+};
+
+/* Broker-made ids are this and the sequence number, which reads as a JMS message id too. */
+#define MR_ID_PREFIX "ID:mr:1:1:"
+
+struct mr_envelope {
+    int64_t timestamp; /* ms since 1970; the broker fills in a 0 */
+    int64_t expires;   /* likewise; 0: never */
+    int32_t group_sequence;
+    uint8_t priority;
+    uint8_t format; /* an mr_body_format */
+    uint8_t traits; /* mr_trait bits */
+};
+
+/* A payload in the making. Everything in it is borrowed. */
+struct mr_draft {
+    struct mr_envelope envelope;
+    struct mr_text fields[MR_FIELD_COUNT];
+};
+
+struct mr_payload {
+    atomic_uint references;
+    atomic_uint holders; /* the broker's count of places that hold it, to charge its memory once */
+    uint64_t sequence;   /* stamped by the broker: rising, and unique across restarts */
+    uint64_t sender;     /* stamped by the broker: the number of the connection; not stored */
+    struct mr_envelope envelope;
+    uint32_t starts[MR_FIELD_COUNT + 1]; /* into data; a field that is present ends in a NUL */
+    char data[];
+};
+
+/* Copies the draft. Fails with MR_ELIMIT at 4 GiB. */
+mr_status mr_payload_create(const struct mr_draft *draft, struct mr_payload **out);
+
+/* A draft that borrows from the payload, from which to make a changed copy. */
+void mr_payload_to_draft(const struct mr_payload *payload, struct mr_draft *out);
+
+static inline struct mr_payload *mr_payload_retain(struct mr_payload *payload)
+{
+    atomic_fetch_add_explicit(&payload->references, 1, memory_order_relaxed);
+    return payload;
+}
+
+/* Takes NULL too. */
+void mr_payload_release(struct mr_payload *payload);
+
+static inline struct mr_text mr_payload_field(const struct mr_payload *payload, enum mr_field field)
+{
+    uint32_t start = payload->starts[field], end = payload->starts[field + 1];
+    return start == end ? (struct mr_text){0}
+                        : (struct mr_text){payload->data + start, end - start - 1};
+}
+
+/* What it costs in memory. */
+static inline size_t mr_payload_size(const struct mr_payload *payload)
+{
+    return sizeof *payload + payload->starts[MR_FIELD_COUNT];
+}
+
+static inline bool mr_payload_is(const struct mr_payload *payload, enum mr_trait trait)
+{
+    return payload->envelope.traits & trait;
+}
+
+/* The producer's id, or else the broker's, which is written in `scratch`. It ends in a NUL. */
+struct mr_text mr_payload_id(const struct mr_payload *payload, char scratch[MR_ID_SIZE]);
+
+/* Appends the portable form that stores keep. */
+bool mr_payload_encode(const struct mr_payload *payload, struct mr_buffer *to);
+
+/* Checks every size, so that damaged bytes give MR_ESTORE and nothing worse. */
+mr_status mr_payload_decode(struct mr_text bytes, struct mr_payload **out);
+
+#endif

@@ -1,0 +1,121 @@
+/*
+ * What the broker needs of a database. A store holds shelves, one for each destination or durable
+ * subscription, and each shelf holds rows in key order. Calls block, and come from one thread at a
+ * time; the broker's journal supplies that thread and the batching.
+ */
+#ifndef MR_STORE_STORE_H
+#define MR_STORE_STORE_H
+
+#include <millrace/status.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "message/payload.h"
+
+/* Rows sort by rank, then serial. Both are non-negative, and a serial is unique on its shelf. */
+struct mr_key {
+    int64_t rank; /* below MR_FIRST_DUE_RANK: ready, 0 first. Otherwise the time when it is due */
+    int64_t serial;
+};
+
+enum {
+    MR_FIRST_DUE_RANK = MR_MAX_PRIORITY + 1
+};
+
+struct mr_row {
+    struct mr_key key;
+    struct mr_payload *payload;
+    int64_t arrived;     /* ms since 1970 */
+    uint32_t deliveries; /* so far */
+    uint32_t failures;
+};
+
+/* Strings are NULL when absent. */
+struct mr_shelf {
+    int64_t id;              /* chosen by the broker, positive */
+    const char *destination; /* with its prefix; for a durable subscription, as subscribed */
+    const char *client_id;   /* this and the next three: durable subscriptions only */
+    const char *durable_name;
+    const char *selector;
+    bool no_local;
+    /* Reported by `list`, without reading the rows, and ignored when defining. */
+    int64_t ready_rows, due_rows;
+};
+
+/* A change that names a row or shelf which is not there does nothing, and is no error. */
+enum mr_change_kind {
+    MR_CHANGE_DEFINE, /* `definition` */
+    MR_CHANGE_DROP,   /* the shelf and all its rows */
+    MR_CHANGE_ADD,    /* `row`. Adds that follow one another with one payload store it once */
+    MR_CHANGE_UPDATE, /* the row at `old_key` takes the key and the counts of `row` */
+    MR_CHANGE_REMOVE, /* the row at `old_key` */
+    MR_CHANGE_PURGE   /* every row whose serial is below old_key.serial */
+};
+
+struct mr_change {
+    enum mr_change_kind kind;
+    int64_t shelf;
+    struct mr_key old_key;
+    union {
+        struct mr_row row;
+        const struct mr_shelf *definition;
+    };
+};
+
+struct mr_page_request {
+    int64_t shelf;
+    struct mr_key from; /* inclusive */
+    int64_t rank_limit; /* exclusive */
+    size_t max_rows;
+    size_t max_bytes; /* the row that passes it is the last */
+};
+
+struct mr_store;
+
+typedef mr_status mr_shelf_visitor(const struct mr_shelf *shelf, void *context);
+
+/*
+ * A failure is MR_EFULL for lack of space or MR_ESTORE otherwise; nothing has changed, and a later
+ * call may work. MR_EUNKNOWN means that this broker no longer holds the store, or cannot tell what
+ * is in it: the only thing left to do is close it.
+ */
+struct mr_store_ops {
+    /* Visits each shelf, and reports the last `high_water` that was committed, or 0. */
+    mr_status (*list)(struct mr_store *store, mr_shelf_visitor *visit, void *context,
+                      int64_t *high_water);
+    /* Applies all the changes, in order, or none, and returns once they would survive a power cut.
+     */
+    mr_status (*commit)(struct mr_store *store, const struct mr_change *changes, size_t count,
+                        int64_t high_water);
+    /* Fills `rows`, whose payloads pass to the caller. *more: rows may follow the last of them. */
+    mr_status (*read)(struct mr_store *store, const struct mr_page_request *request,
+                      struct mr_row *rows, size_t *count, bool *more);
+    /* The bytes in use, which storeLimit is held against. Cheap: it is asked after every commit. */
+    int64_t (*size)(struct mr_store *store);
+    /*
+     * Upkeep, such as giving space back or renewing a lease. Called at the start, soon after
+     * commits, and by *again_in ms later, whether busy or idle; MR_NEVER asks for no call until a
+     * commit.
+     */
+    mr_status (*maintain)(struct mr_store *store, bool idle, int64_t *again_in);
+    /* Writes a consistent copy into a new data folder. */
+    mr_status (*backup)(struct mr_store *store, const char *folder);
+    void (*close)(struct mr_store *store);
+};
+
+struct mr_store {
+    const struct mr_store_ops *ops;
+    /*
+     * By mr_steady_ms, until when no other broker can have taken the store over; MR_NEVER if none
+     * ever can. Past it the broker delivers and confirms nothing. Any thread may read it.
+     */
+    _Atomic int64_t held_until;
+};
+
+/*
+ * Opens a folder, made if need be, or a postgresql:// URI, under a broker's name. It does not wait
+ * for another broker that holds it: that is MR_EBUSY.
+ */
+mr_status mr_store_open(const char *location, const char *broker_name, struct mr_store **out);
+
+#endif
