@@ -2,6 +2,8 @@
 #ifndef MILLRACE_H
 #define MILLRACE_H
 
+#include <millrace/executor.h>
+#include <millrace/retry.h>
 #include <millrace/status.h>
 
 #endif

@@ -28,7 +28,7 @@ void *mr_map_next(const struct mr_map *map, size_t *cursor);
 void mr_map_free(struct mr_map *map);
 
 struct mr_idmap {
-    struct mr_idmap_slot *slots;
+    struct mr_map_slot *slots;
     size_t count, capacity;
 };
 

@@ -53,4 +53,17 @@ char *mr_write_decimal(char *to, uint64_t value);
 
 bool mr_text_is_utf8(struct mr_text text);
 
+/* The size of the UTF-8 character that starts the text; 0 if it is empty or starts with none. */
+size_t mr_text_character_size(struct mr_text text);
+
+enum {
+    MR_ESCAPED_BYTE_SIZE = 4
+};
+
+/*
+ * Copies text that is bound for a log or a terminal, with control characters and malformed UTF-8
+ * spelt \xNN. Writes at most MR_ESCAPED_BYTE_SIZE bytes for each, and no NUL. Returns their end.
+ */
+char *mr_write_printable(char *to, struct mr_text text);
+
 #endif

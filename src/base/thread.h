@@ -5,6 +5,13 @@
 #include <millrace/status.h>
 #include <pthread.h>
 
+/* For small variables on a message's path: reached without a call, even in the shared library. */
+#define MR_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+
+enum {
+    MR_THREAD_NAME_SIZE = 16
+};
+
 enum mr_thread_role {
     MR_THREAD_GENERAL, /* the application's, a pool's or a session's: may run anything */
     MR_THREAD_NETWORK, /* runs lanes that ask to be inline, but never a saturated pool's work */

@@ -2,13 +2,11 @@
 #ifndef MR_EXEC_EXECUTOR_H
 #define MR_EXEC_EXECUTOR_H
 
-#include <millrace/status.h>
+#include <millrace/executor.h>
 #include <stdbool.h>
 
 #include "base/list.h"
 #include "base/settings.h"
-
-typedef struct mr_executor mr_executor;
 
 /* A task that brings its own queue node, so that submitting it cannot fail for memory. */
 struct mr_task {
@@ -36,7 +34,5 @@ void mr_executor_release(mr_executor *executor);
 bool mr_executor_offer(mr_executor *executor, struct mr_task *task, bool caller_may_run);
 
 bool mr_executor_owns_this_thread(const mr_executor *executor);
-
-const char *mr_executor_name(const mr_executor *executor);
 
 #endif

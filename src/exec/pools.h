@@ -5,8 +5,6 @@
 #include "base/settings.h"
 #include "exec/executor.h"
 
-typedef struct mr_pools mr_pools;
-
 /* Gives a reference to the pool for a dotted id. It never waits, and calls nothing back. */
 mr_status mr_pools_take(mr_pools *pools, struct mr_text id, mr_executor **out);
 

@@ -1,0 +1,110 @@
+/* Reading and writing text by hand, since the C library's ways need a NUL and consult a locale. */
+#include "base/text.h"
+
+bool mr_text_split(struct mr_text *rest, char separator, struct mr_text *part)
+{
+    if (!rest->data)
+        return false;
+    const char *found = memchr(rest->data, separator, rest->size);
+    *part = (struct mr_text){rest->data, found ? (size_t)(found - rest->data) : rest->size};
+    *rest = found ? mr_text_after(*rest, part->size + 1) : (struct mr_text){0};
+    return true;
+}
+
+bool mr_text_to_int(struct mr_text text, int64_t *out)
+{
+    bool negative = mr_text_starts(text, MR_TEXT("-"));
+    if (negative || mr_text_starts(text, MR_TEXT("+")))
+        text = mr_text_after(text, 1);
+    if (text.size == 0)
+        return false;
+
+    int64_t value = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        int digit = text.data[i] - '0';
+        if (digit < 0 || digit > 9 || __builtin_mul_overflow(value, 10, &value) ||
+            __builtin_add_overflow(value, negative ? -digit : digit, &value))
+            return false;
+    }
+    *out = value;
+    return true;
+}
+
+char *mr_write_decimal(char *to, uint64_t value)
+{
+    size_t digits = 1;
+    for (uint64_t bound = 10; digits < MR_DECIMAL_SIZE && value >= bound; bound *= 10)
+        digits++;
+    for (size_t i = digits; i > 0; value /= 10)
+        to[--i] = (char)('0' + value % 10);
+    return to + digits;
+}
+
+size_t mr_text_character_size(struct mr_text text)
+{
+    const unsigned char *bytes = (const unsigned char *)text.data;
+    if (text.size == 0)
+        return 0;
+    if (bytes[0] < 0x80)
+        return 1;
+
+    size_t size = bytes[0] >= 0xf0 ? 4 : bytes[0] >= 0xe0 ? 3 : 2;
+    if (bytes[0] < 0xc0 || bytes[0] >= 0xf8 || size > text.size)
+        return 0;
+    uint32_t code = bytes[0] & (0x7fU >> size);
+    for (size_t i = 1; i < size; i++) {
+        if ((bytes[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (bytes[i] & 0x3fU);
+    }
+    static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+    bool surrogate = code >= 0xd800 && code <= 0xdfff;
+    return code >= least[size] && code <= 0x10ffff && !surrogate ? size : 0;
+}
+
+static bool starts_with_ascii_word(struct mr_text text)
+{
+    uint64_t word;
+    if (text.size < sizeof word)
+        return false;
+    memcpy(&word, text.data, sizeof word);
+    return (word & UINT64_C(0x8080808080808080)) == 0;
+}
+
+bool mr_text_is_utf8(struct mr_text text)
+{
+    while (text.size > 0) {
+        size_t size =
+            starts_with_ascii_word(text) ? sizeof(uint64_t) : mr_text_character_size(text);
+        if (size == 0)
+            return false;
+        text = mr_text_after(text, size);
+    }
+    return true;
+}
+
+/* Terminals also obey the second set of controls, U+0080 to U+009F. */
+static bool is_control(const unsigned char *character)
+{
+    return character[0] < 0x20 || character[0] == 0x7f ||
+           (character[0] == 0xc2 && character[1] < 0xa0);
+}
+
+char *mr_write_printable(char *to, struct mr_text text)
+{
+    static const char hex[] = "0123456789abcdef";
+    while (text.size > 0) {
+        const unsigned char *character = (const unsigned char *)text.data;
+        size_t size = mr_text_character_size(text);
+        if (size > 0 && !is_control(character)) {
+            to = mempcpy(to, character, size);
+        } else {
+            char escape[MR_ESCAPED_BYTE_SIZE] = {'\\', 'x', hex[*character >> 4],
+                                                 hex[*character & 0xf]};
+            to = mempcpy(to, escape, sizeof escape);
+            size = 1;
+        }
+        text = mr_text_after(text, size);
+    }
+    return to;
+}

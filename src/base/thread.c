@@ -1,0 +1,56 @@
+/*
+ * A thread inherits its creator's signal mask, so signals are blocked around the creation: there is
+ * then no moment at which one of the application's handlers could run on a thread of ours.
+ */
+#include "base/thread.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+
+struct launch {
+    char name[MR_THREAD_NAME_SIZE];
+    enum mr_thread_role role;
+    void (*run)(void *);
+    void *argument;
+};
+
+static MR_THREAD_LOCAL enum mr_thread_role this_role = MR_THREAD_GENERAL;
+
+static void *thread_main(void *argument)
+{
+    struct launch launch = *(struct launch *)argument;
+    free(argument);
+    pthread_setname_np(pthread_self(), launch.name);
+    this_role = launch.role;
+    launch.run(launch.argument);
+    return NULL;
+}
+
+mr_status mr_thread_start(pthread_t *thread, const char *name, enum mr_thread_role role,
+                          void (*run)(void *), void *argument)
+{
+    struct launch *launch = malloc(sizeof *launch);
+    if (!launch)
+        return mr_out_of_memory();
+    *launch = (struct launch){.role = role, .run = run, .argument = argument};
+    memcpy(launch->name, name, strnlen(name, sizeof launch->name - 1));
+
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = pthread_create(thread, NULL, thread_main, launch);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (error) {
+        free(launch);
+        return mr_fail(MR_ENOMEM, "cannot start the thread %s: %s", name, strerror(error));
+    }
+    return MR_OK;
+}
+
+enum mr_thread_role mr_thread_role(void)
+{
+    return this_role;
+}
