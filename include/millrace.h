@@ -2,7 +2,9 @@
 #ifndef MILLRACE_H
 #define MILLRACE_H
 
+#include <millrace/client.h>
 #include <millrace/executor.h>
+#include <millrace/message.h>
 #include <millrace/retry.h>
 #include <millrace/status.h>
 

@@ -1,0 +1,281 @@
+/*
+ * The client: connections, sessions, consumers, sending and settling. It is the same for a broker
+ * in this process and for one across a network.
+ *
+ * Destinations are written /queue/NAME, /topic/NAME, /temp-queue/NAME and /temp-topic/NAME. A
+ * consumer's options follow its destination, as in "/queue/orders?consumer.prefetchSize=10":
+ *
+ *   dispatchAsync  false: whoever brings a message delivers it, and not the destination's pool
+ *   prefetchSize   the most messages sent ahead; 0, only for mr_receive, fetches on demand
+ *   selector       a JMS selector, URI-escaped; mr_listen_where takes one as it is
+ *   exclusive      true: of a queue's exclusive consumers, one gets everything
+ *   priority       consumers of a higher one are served first
+ *   noLocal        true: nothing that this connection sent to the topic
+ *   durableName    makes or resumes a durable subscription; the connection needs a clientId
+ *   lockDuration   a message that is not settled in this time goes to another consumer
+ *   browser        true: shows what a queue holds and consumes nothing
+ *
+ * Every call is thread-safe, and may be made from a listener. No lock is held while a callback
+ * runs. A call that would wait for its own thread returns MR_EDEADLOCK. Any call that returns a
+ * status may also give MR_EINVAL, MR_ENOMEM, or MR_ECLOSED once its object is closed or the broker
+ * is lost. Times are milliseconds.
+ */
+#ifndef MILLRACE_CLIENT_H
+#define MILLRACE_CLIENT_H
+
+#include <millrace/executor.h>
+#include <millrace/message.h>
+#include <millrace/retry.h>
+#include <millrace/status.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct mr_connection mr_connection;
+typedef struct mr_session mr_session;
+typedef struct mr_consumer mr_consumer;
+
+/** As a time-out: no limit. */
+#define MR_FOREVER INT64_C(-1)
+
+/**
+ * Connects to "vm://NAME", "stomp://HOST:PORT" or "failover:(URI,URI)", with options after a "?".
+ * The first connection to vm://NAME starts an in-memory broker if none of that name runs, and the
+ * last to close stops it.
+ *
+ * Threads:   call from any thread. It waits for the broker's answer.
+ * Ownership: the caller ends *out with mr_connection_close.
+ * Returns:   MR_OK, MR_ENOTFOUND, MR_EIO, MR_EDENIED, or MR_EBUSY if the client id is in use.
+ */
+MR_API mr_status mr_connect(const char *uri, mr_connection **out);
+
+/**
+ * Closes the connection with its sessions and consumers. Blocked calls return MR_ECLOSED, no
+ * listener starts any more, and what was fetched but not handed over returns to the broker.
+ *
+ * Threads:   it waits for running listeners and their acknowledgements. Inside any callback, of any
+ *            connection, it returns at once and the rest follows.
+ * Ownership: ends all those handles; only calls and listeners under way may still use them. NULL
+ *            is ignored.
+ */
+MR_API void mr_connection_close(mr_connection *connection);
+
+/** Later releases may add values; the numbers of these stay. */
+typedef enum mr_event {
+    MR_EVENT_ERROR,       /**< a send or an acknowledgement that nobody waited for has failed */
+    MR_EVENT_INTERRUPTED, /**< a failover connection has lost its broker, and is reconnecting */
+    MR_EVENT_RESTORED,    /**< it is connected and subscribed again */
+    MR_EVENT_LOST         /**< the broker is gone for good; all that is left is to close */
+} mr_event;
+
+/** `reason` is one sentence, valid during the call. */
+typedef void mr_event_handler(mr_event event, mr_status status, const char *reason, void *context);
+
+/**
+ * Sets the connection's one handler; NULL removes it. Without a handler, the failure of a send
+ * that nobody waited for is logged, and returned by the connection's next send instead.
+ *
+ * Threads:   the handler runs on a thread of the connection's, one event at a time, in order.
+ * Ownership: context stays the caller's, and must outlive the connection.
+ */
+MR_API void mr_connection_set_handler(mr_connection *connection, mr_event_handler *handler,
+                                      void *context);
+
+typedef enum mr_ack_mode {
+    MR_ACK_AUTO,       /**< when the listener returns MR_OK, or mr_receive returns */
+    MR_ACK_CLIENT,     /**< mr_acknowledge covers that message and its consumer's earlier ones */
+    MR_ACK_INDIVIDUAL, /**< mr_acknowledge covers that message alone */
+    MR_ACK_TRANSACTED  /**< mr_commit covers all that the session sent and received */
+} mr_ack_mode;
+
+/**
+ * Opens a session, whose listeners run one at a time. It starts a thread only if they need one.
+ *
+ * Ownership: *out is the connection's, until mr_session_close.
+ * Returns:   MR_OK.
+ */
+MR_API mr_status mr_session_open(mr_connection *connection, mr_ack_mode mode, mr_session **out);
+
+/** Like mr_connection_close, for one session and its consumers. It rolls back a transaction. */
+MR_API void mr_session_close(mr_session *session);
+
+/**
+ * Has the session's listeners run on any thread pool, several at once. The session holds no more
+ * messages than the runner's capacity, and acknowledges each as its listener returns. Call it
+ * before the first consumer is made, on an MR_ACK_AUTO or MR_ACK_INDIVIDUAL session.
+ *
+ * Ownership: the struct is copied. The pool stays the caller's, may be shared with other sessions,
+ *            and must run every task that it accepts.
+ * Returns:   MR_OK.
+ */
+MR_API mr_status mr_session_set_runner(mr_session *session, const mr_runner *runner);
+
+/** The same, for a Millrace executor, which stays the caller's. */
+MR_API mr_status mr_session_set_executor(mr_session *session, mr_executor *executor);
+
+/** The same, for a pool of that many threads, which the session makes and stops. */
+MR_API mr_status mr_session_set_threads(mr_session *session, unsigned threads);
+
+/**
+ * Sets how long the session pauses when its runner refuses a task: `initial_ms`, times `factor` for
+ * each further refusal in a row, up to `maximum_ms`. The default is 10, 2 and 5000. A listener of
+ * the session that finishes ends the pause at once.
+ *
+ * Returns:   MR_OK.
+ */
+MR_API mr_status mr_session_set_backoff(mr_session *session, int64_t initial_ms, double factor,
+                                        int64_t maximum_ms);
+
+/**
+ * Has `strategy` choose that pause instead.
+ *
+ * Ownership: context stays the caller's, and must outlive the session.
+ * Returns:   MR_OK.
+ */
+MR_API mr_status mr_session_set_backoff_strategy(mr_session *session, mr_backoff_strategy *strategy,
+                                                 void *context);
+
+/**
+ * Sends bytes, not persistently, and waits for no confirmation. While the destination is full it
+ * waits for room, up to the destination's sendTimeout.
+ *
+ * Threads:   with every hop removed, the consumer's listener runs before it returns.
+ * Ownership: body is copied.
+ * Returns:   MR_OK, MR_EFULL, or why the broker refused it. A refusal that comes later goes to the
+ *            connection's handler; see mr_connection_set_handler.
+ */
+MR_API mr_status mr_send_bytes(mr_session *session, const char *destination, const void *body,
+                               size_t size);
+
+/**
+ * Like mr_send_bytes, for a whole message. A persistent one is confirmed, as by mr_send_confirmed,
+ * except in a transaction, where mr_commit confirms it.
+ *
+ * Ownership: message stays the caller's, unchanged.
+ */
+MR_API mr_status mr_send(mr_session *session, const char *destination, const mr_message *message);
+
+/**
+ * Sends, and waits until the broker has the message: on disk, if it is persistent.
+ *
+ * Returns:   also MR_ESTORE, or MR_EUNKNOWN if contact was lost before the answer.
+ */
+MR_API mr_status mr_send_confirmed(mr_session *session, const char *destination,
+                                   const mr_message *message);
+
+/**
+ * Sends `request` with a reply address and a correlation id of its own, and waits for the reply.
+ * Any number of threads may do so at once. It takes no part in a transaction.
+ *
+ * Ownership: the caller ends *reply with mr_message_release. It needs no acknowledgement.
+ * Returns:   MR_OK, MR_ETIMEDOUT, or what mr_send_confirmed does.
+ */
+MR_API mr_status mr_send_request(mr_session *session, const char *destination,
+                                 const mr_message *request, int64_t timeout_ms, mr_message **reply);
+
+/**
+ * Sends `reply`, as by mr_send, to the reply address of `request` and with its correlation id.
+ *
+ * Returns:   also MR_EINVAL if the request has no reply address.
+ */
+MR_API mr_status mr_send_reply(mr_session *session, const mr_message *request,
+                               const mr_message *reply);
+
+/**
+ * Takes one message, which it borrows: see mr_message_retain. In any mode, a result other than
+ * MR_OK fails the message, as by mr_message_fail, unless the listener has settled it.
+ */
+typedef mr_status mr_listener(mr_message *message, void *context);
+
+/**
+ * Subscribes, and has `listener` called with each message. Delivery may start before it returns.
+ *
+ * Threads:   the listener runs on the session's thread, unless the connection has
+ *            optimizedDispatch=true or the session has a runner.
+ * Ownership: *out is the session's, until mr_consumer_close; out may be NULL. It is set before the
+ *            listener first runs. context must outlive the consumer.
+ * Returns:   MR_OK, MR_EDENIED, MR_ESELECTOR, MR_ELIMIT, or MR_EBUSY for a durable name in use.
+ */
+MR_API mr_status mr_listen(mr_session *session, const char *destination, mr_listener *listener,
+                           void *context, mr_consumer **out);
+
+/** Like mr_listen, for the messages that match a JMS selector. NULL matches all. */
+MR_API mr_status mr_listen_where(mr_session *session, const char *destination, const char *selector,
+                                 mr_listener *listener, void *context, mr_consumer **out);
+
+/** Like mr_listen_where, for a consumer whose messages are taken with mr_receive. */
+MR_API mr_status mr_consumer_open(mr_session *session, const char *destination,
+                                  const char *selector, mr_consumer **out);
+
+/**
+ * Takes the next message, waiting up to `timeout_ms` for one, or MR_FOREVER.
+ *
+ * Ownership: the caller ends *out with mr_message_release.
+ * Returns:   MR_OK, MR_ETIMEDOUT, or MR_ENOTFOUND once a browser has shown everything.
+ */
+MR_API mr_status mr_receive(mr_consumer *consumer, int64_t timeout_ms, mr_message **out);
+
+/**
+ * Like mr_connection_close, for one consumer. What it has not acknowledged returns to the broker,
+ * except what a transaction has received, which follows the transaction.
+ */
+MR_API void mr_consumer_close(mr_consumer *consumer);
+
+/**
+ * Deletes a durable subscription of this connection's client id, with its messages.
+ *
+ * Returns:   MR_OK, MR_ENOTFOUND, or MR_EBUSY while it has a consumer.
+ */
+MR_API mr_status mr_delete_durable(mr_session *session, const char *name);
+
+/**
+ * Consumes a delivered message, and waits for the broker's answer: for a persistent message, until
+ * that is on disk. Not for a transacted session.
+ *
+ * Returns:   MR_OK, MR_ESTALE if it is settled already or its lock has passed, or MR_EUNKNOWN.
+ */
+MR_API mr_status mr_acknowledge(mr_message *message);
+
+/**
+ * Has the message redelivered as its destination's strategy says, and dead-lettered in the end.
+ * `cause`, which may be NULL, is recorded in the dead letter. It takes no part in a transaction.
+ *
+ * Returns:   as mr_acknowledge.
+ */
+MR_API mr_status mr_message_fail(mr_message *message, const char *cause);
+
+/** Like mr_message_fail, but dead-letters the message at once. */
+MR_API mr_status mr_message_reject(mr_message *message, const char *cause);
+
+/**
+ * Starts the message's lock again, for `duration_ms`, or for its lockDuration if that is 0.
+ *
+ * Returns:   as mr_acknowledge.
+ */
+MR_API mr_status mr_message_extend_lock(mr_message *message, int64_t duration_ms);
+
+/**
+ * Makes all that a transacted session has sent and received since the last commit or rollback take
+ * effect in one step, and waits until it has. That includes the message of a listener that calls
+ * it.
+ *
+ * Returns:   MR_OK; MR_EUNKNOWN if contact was lost before the answer; after any other failure,
+ *            such as MR_EROLLEDBACK, the transaction has been rolled back.
+ */
+MR_API mr_status mr_commit(mr_session *session);
+
+/**
+ * Discards what the transaction sent, and fails what it received, as by mr_message_fail.
+ *
+ * Returns:   MR_OK.
+ */
+MR_API mr_status mr_rollback(mr_session *session);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
