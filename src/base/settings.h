@@ -2,18 +2,23 @@
  * Settings as the library reads them: plain structs, filled from the one table that declares each
  * setting's name, type, default, range and help. Sizes are bytes, and durations milliseconds.
  * An mr_settings is not locked; whoever keeps one makes a copy.
+ *
+ * A string is NULL when it is not set, and is borrowed from the mr_settings or mr_uri that it came
+ * from. A list is one string with commas and no spaces between its items: see mr_text_split.
+ *
+ * A new setting is one field here and one row in settings_table.c.
  */
 #ifndef MR_BASE_SETTINGS_H
 #define MR_BASE_SETTINGS_H
 
+#include <millrace/settings.h>
 #include <millrace/status.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #include "base/text.h"
-
-typedef struct mr_settings mr_settings;
+#include "base/uri.h"
 
 enum {
     MR_UNLIMITED = -1,
@@ -40,6 +45,70 @@ struct mr_broker_options {
     int64_t max_waiting_size;     /* of one connection's sends that wait for room */
     int64_t max_message_groups;   /* remembered by each queue */
     bool allow_anonymous;
+};
+
+/* What a broker is assembled from, beside its core. */
+struct mr_service_options {
+    const char *broker_name;
+    const char *data;        /* a folder or a postgresql:// URI */
+    const char *admin;       /* HOST:PORT */
+    const char *admin_hosts; /* a list: further names that the Host header may have */
+    bool admin_tls;          /* with the top-level mr_listener_options */
+    int log_level;           /* an mr_log_level */
+};
+
+/* Top-level keys, which one listener's URI may override. */
+struct mr_listener_options {
+    const char *certificate; /* this and the next two: PEM files */
+    const char *key;
+    const char *client_ca;       /* a client certificate that it signed is a login */
+    bool need_client_auth;       /* refuse a client that has none */
+    const char *allowed_origins; /* a list */
+};
+
+/* The rights are lists of patterns over "queue.NAME" and "topic.NAME". */
+struct mr_user_options {
+    const char *name;
+    const char *password; /* its hash */
+    const char *read, *write, *admin;
+};
+
+struct mr_failover_options {
+    int64_t initial_reconnect_delay;
+    int64_t max_reconnect_delay;
+    double back_off_multiplier;
+    int64_t max_reconnect_attempts;         /* or MR_UNLIMITED */
+    int64_t startup_max_reconnect_attempts; /* or MR_UNLIMITED */
+    bool randomize;
+};
+
+/* The options of a URI that is given to mr_connect. */
+struct mr_connection_options {
+    bool async;              /* false removes hop 1 */
+    bool dispatch_async;     /* false removes hop 2 */
+    bool optimized_dispatch; /* true removes hop 3, as does alwaysSessionAsync=false */
+    bool create;
+    int64_t prefetch; /* -1: the default for the kind of destination */
+    const char *client_id;
+    const char *user, *password;
+    int64_t heart_beat; /* 0: none */
+    int64_t connect_timeout;
+    int64_t request_timeout; /* for any answer from the broker; 0: wait for ever */
+    int64_t max_frame_size;
+    const char *ca; /* this and the next two: PEM files. NULL trusts the system's authorities */
+    const char *certificate, *key;
+    bool verify_peer, verify_host_name;
+    struct mr_failover_options failover;
+};
+
+/* The options of a destination that is given to a consumer. */
+struct mr_consumer_options {
+    bool dispatch_async;
+    int64_t prefetch;      /* -1: the default for the kind of destination */
+    int64_t lock_duration; /* 0: the destination's */
+    int64_t priority;
+    bool exclusive, no_local, browse;
+    const char *selector, *durable_name, *label;
 };
 
 struct mr_pool_options {
@@ -87,7 +156,15 @@ struct mr_destination_options {
 
 mr_status mr_settings_copy(const mr_settings *settings, mr_settings **out);
 
+/* Checks what no single key can show, such as a corePoolSize above its maximumPoolSize. */
+mr_status mr_settings_check(const mr_settings *settings);
+
 void mr_settings_broker_options(const mr_settings *settings, struct mr_broker_options *out);
+void mr_settings_service_options(const mr_settings *settings, struct mr_service_options *out);
+
+/* `uri` is one of `listen`, or NULL for the top-level keys alone. */
+mr_status mr_settings_listener_options(const mr_settings *settings, const struct mr_uri *uri,
+                                       struct mr_listener_options *out);
 
 /* `id` is "queue.NAME" or "topic.NAME". The most specific matching entry wins, key by key. */
 void mr_settings_destination_options(const mr_settings *settings, struct mr_text id,
@@ -100,5 +177,34 @@ const char *mr_settings_pool_options(const mr_settings *settings, struct mr_text
 /* The id of each `destinations` entry that names one queue and so declares it; NULL past the end.
  */
 const char *mr_settings_declared_queue(const mr_settings *settings, size_t index);
+
+/* The items of `listen`, the shared objects of `plugins`, the ids of `pools`. NULL past the end. */
+const char *mr_settings_listener(const mr_settings *settings, size_t index);
+const char *mr_settings_plugin(const mr_settings *settings, size_t index);
+const char *mr_settings_pool_id(const mr_settings *settings, size_t index);
+
+/* False past the end. */
+bool mr_settings_user(const mr_settings *settings, size_t index, struct mr_user_options *out);
+
+/* For a pool that is outside any tree: the defaults, and then keys by name. */
+void mr_pool_options_init(struct mr_pool_options *options);
+mr_status mr_pool_options_set(struct mr_pool_options *options, const char *name, const char *value);
+
+/*
+ * Start with _init for the defaults. _read then lays a URI's user, password and options over what
+ * is there, so a failover member can refine the outer URI. It and _set fail with MR_EINVAL and the
+ * nearest valid name. Strings stay borrowed from the URI or from `value`.
+ */
+void mr_connection_options_init(struct mr_connection_options *options);
+mr_status mr_connection_options_read(struct mr_connection_options *options,
+                                     const struct mr_uri *uri);
+
+/* dispatch_async and prefetch start as the connection's. */
+void mr_consumer_options_init(struct mr_consumer_options *options,
+                              const struct mr_connection_options *connection);
+mr_status mr_consumer_options_read(struct mr_consumer_options *options,
+                                   const struct mr_uri *destination);
+mr_status mr_consumer_options_set(struct mr_consumer_options *options, const char *name,
+                                  const char *value);
 
 #endif

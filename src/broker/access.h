@@ -39,4 +39,8 @@ const char *mr_user_name(const struct mr_user *user);
 /* Whether the user has the right on every public destination that the name or pattern matches. */
 bool mr_user_may(const struct mr_user *user, enum mr_right right, const struct mr_name *name);
 
+/* Whether the user has the admin right on everything, as the admin listener demands. */
+bool mr_user_is_admin(const struct mr_user *user);
+bool mr_access_has_admin(const struct mr_access *access);
+
 #endif
