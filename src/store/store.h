@@ -114,8 +114,11 @@ struct mr_store {
 
 /*
  * Opens a folder, made if need be, or a postgresql:// URI, under a broker's name. It does not wait
- * for another broker that holds it: that is MR_EBUSY.
+ * for another broker that holds it: that is MR_EBUSY. A database that cannot be reached is MR_EIO.
  */
 mr_status mr_store_open(const char *location, const char *broker_name, struct mr_store **out);
+
+/* True for a database, where a second broker waits as a standby instead of being refused. */
+bool mr_store_is_shared(const char *location);
 
 #endif
