@@ -1,0 +1,162 @@
+/*
+ * The portable form is a fixed little-endian head followed by `data` as it lies in memory, so
+ * storing or loading a message is one copy:
+ *
+ *   sequence:8 timestamp:8 expires:8 group_sequence:4 priority:1 format:1 traits:1
+ *   then for each field, where it ends in the data:4
+ */
+#include "message/payload.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "message/little_endian.h"
+#include "message/property.h"
+
+enum {
+    HEAD_SIZE = 8 + 8 + 8 + 4 + 3 + 4 * MR_FIELD_COUNT
+};
+
+static struct mr_payload *allocate(size_t data_size)
+{
+    struct mr_payload *payload = malloc(sizeof *payload + data_size);
+    if (!payload)
+        return NULL;
+    atomic_init(&payload->references, 1);
+    atomic_init(&payload->holders, 0);
+    payload->sequence = 0;
+    payload->sender = 0;
+    return payload;
+}
+
+mr_status mr_payload_create(const struct mr_draft *draft, struct mr_payload **out)
+{
+    uint64_t total = 0, all_bits = 0; /* the second tells if one size could overflow the first */
+    for (int field = 0; field < MR_FIELD_COUNT; field++) {
+        if (draft->fields[field].data) {
+            total += (uint64_t)draft->fields[field].size + 1;
+            all_bits |= draft->fields[field].size;
+        }
+    }
+    if ((total | all_bits) > UINT32_MAX || total > UINT32_MAX - sizeof **out)
+        return mr_fail(MR_ELIMIT, "a message must be smaller than 4 GiB");
+
+    struct mr_payload *payload = allocate(total);
+    if (!payload)
+        return mr_out_of_memory();
+    payload->envelope = draft->envelope;
+
+    uint32_t end = 0;
+    for (int field = 0; field < MR_FIELD_COUNT; field++) {
+        struct mr_text text = draft->fields[field];
+        payload->starts[field] = end;
+        if (text.data) {
+            memcpy(payload->data + end, text.data, text.size);
+            end += (uint32_t)text.size;
+            payload->data[end++] = '\0';
+        }
+    }
+    payload->starts[MR_FIELD_COUNT] = end;
+    *out = payload;
+    return MR_OK;
+}
+
+void mr_payload_to_draft(const struct mr_payload *payload, struct mr_draft *out)
+{
+    out->envelope = payload->envelope;
+    for (int field = 0; field < MR_FIELD_COUNT; field++)
+        out->fields[field] = mr_payload_field(payload, field);
+}
+
+void mr_payload_release(struct mr_payload *payload)
+{
+    if (!payload)
+        return;
+    /* A sole owner has nobody to race with, and so skips the locked instruction. */
+    if (atomic_load_explicit(&payload->references, memory_order_acquire) == 1 ||
+        atomic_fetch_sub_explicit(&payload->references, 1, memory_order_acq_rel) == 1)
+        free(payload);
+}
+
+struct mr_text mr_payload_id(const struct mr_payload *payload, char scratch[MR_ID_SIZE])
+{
+    _Static_assert(sizeof MR_ID_PREFIX + MR_DECIMAL_SIZE <= MR_ID_SIZE, "an id must fit");
+
+    struct mr_text chosen = mr_payload_field(payload, MR_FIELD_ID);
+    if (chosen.data)
+        return chosen;
+    memcpy(scratch, MR_ID_PREFIX, sizeof MR_ID_PREFIX);
+    char *end = mr_write_decimal(scratch + strlen(MR_ID_PREFIX), payload->sequence);
+    *end = '\0';
+    return (struct mr_text){scratch, (size_t)(end - scratch)};
+}
+
+bool mr_payload_encode(const struct mr_payload *payload, struct mr_buffer *to)
+{
+    const struct mr_envelope *envelope = &payload->envelope;
+    size_t data_size = payload->starts[MR_FIELD_COUNT];
+    char *at = mr_buffer_reserve(to, HEAD_SIZE + data_size);
+    if (!at)
+        return false;
+
+    mr_put_little(&at, payload->sequence, 8);
+    mr_put_little(&at, (uint64_t)envelope->timestamp, 8);
+    mr_put_little(&at, (uint64_t)envelope->expires, 8);
+    mr_put_little(&at, (uint32_t)envelope->group_sequence, 4);
+    mr_put_little(&at, envelope->priority, 1);
+    mr_put_little(&at, envelope->format, 1);
+    mr_put_little(&at, envelope->traits, 1);
+    for (int field = 1; field <= MR_FIELD_COUNT; field++)
+        mr_put_little(&at, payload->starts[field], 4);
+    memcpy(at, payload->data, data_size);
+    to->size += HEAD_SIZE + data_size;
+    return true;
+}
+
+static bool is_sound(const struct mr_payload *payload, size_t data_size)
+{
+    if (payload->envelope.priority > MR_MAX_PRIORITY ||
+        payload->envelope.format > MR_FORMAT_OBJECT || payload->starts[MR_FIELD_COUNT] != data_size)
+        return false;
+    for (int field = 0; field < MR_FIELD_COUNT; field++) {
+        uint32_t start = payload->starts[field], end = payload->starts[field + 1];
+        if (end < start || end > data_size || (end > start && payload->data[end - 1] != '\0'))
+            return false;
+    }
+
+    struct mr_text packed = mr_payload_field(payload, MR_FIELD_PROPERTIES);
+    struct mr_property property;
+    while (mr_property_next(&packed, &property))
+        continue;
+    return packed.size == 0;
+}
+
+mr_status mr_payload_decode(struct mr_text bytes, struct mr_payload **out)
+{
+    if (bytes.size < HEAD_SIZE)
+        return mr_fail(MR_ESTORE, "a stored message is damaged: it is cut short");
+    size_t data_size = bytes.size - HEAD_SIZE;
+    struct mr_payload *payload = allocate(data_size);
+    if (!payload)
+        return mr_out_of_memory();
+
+    const char *at = bytes.data;
+    payload->sequence = mr_take_little(&at, 8);
+    payload->envelope.timestamp = (int64_t)mr_take_little(&at, 8);
+    payload->envelope.expires = (int64_t)mr_take_little(&at, 8);
+    payload->envelope.group_sequence = (int32_t)mr_take_little(&at, 4);
+    payload->envelope.priority = (uint8_t)mr_take_little(&at, 1);
+    payload->envelope.format = (uint8_t)mr_take_little(&at, 1);
+    payload->envelope.traits = (uint8_t)mr_take_little(&at, 1);
+    payload->starts[0] = 0;
+    for (int field = 1; field <= MR_FIELD_COUNT; field++)
+        payload->starts[field] = (uint32_t)mr_take_little(&at, 4);
+    memcpy(payload->data, at, data_size);
+
+    if (!is_sound(payload, data_size)) {
+        free(payload);
+        return mr_fail(MR_ESTORE, "a stored message is damaged: its parts do not add up");
+    }
+    *out = payload;
+    return MR_OK;
+}
