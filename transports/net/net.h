@@ -1,0 +1,77 @@
+/*
+ * A fixed group of event loops, with the listeners and outgoing connections that give it streams.
+ * A broker has one group. A client's connection has its own, of one loop, so that a listener which
+ * runs there delays no other connection. Every call is thread-safe.
+ */
+#ifndef MR_NET_NET_H
+#define MR_NET_NET_H
+
+#include "base/settings.h"
+#include "net/stream.h"
+
+struct mr_core;
+struct mr_net;
+struct mr_acceptor;
+struct mr_tls;
+
+/* Starts the threads, which are called NAME-1, NAME-2 and so on. */
+mr_status mr_net_create(const char *name, size_t threads, struct mr_net **out);
+
+/*
+ * Closes every stream, gives outboxes a moment to empty, and joins the threads. Close the acceptors
+ * first. On one of the group's own threads it returns at once, and all that follows. Takes NULL.
+ */
+void mr_net_destroy(struct mr_net *net);
+
+bool mr_net_owns_this_thread(const struct mr_net *net);
+
+/* Everything is copied or retained, except `protocol` and `service`. */
+struct mr_acceptor_options {
+    const char *host; /* a name or an address */
+    int port;         /* 0: any free one */
+    const struct mr_protocol *protocol;
+    void *service;               /* for `open`; must outlive the acceptor */
+    struct mr_core *core;        /* is charged for partly read frames; may be NULL */
+    struct mr_tls *tls;          /* or NULL */
+    bool websocket;              /* MR_EUNSUPPORTED in a build without wslay */
+    const char *allowed_origins; /* a list, or NULL */
+    bool loopback_only;          /* any other address fails with MR_EDENIED, before it is bound */
+    int64_t max_connections;     /* of the whole group */
+    int64_t login_timeout;       /* from the accept, so handshakes count; 0: none */
+};
+
+/* Binds and starts accepting. MR_EBUSY if the port is in use. */
+mr_status mr_acceptor_open(struct mr_net *net, const struct mr_acceptor_options *options,
+                           struct mr_acceptor **out);
+
+int mr_acceptor_port(const struct mr_acceptor *acceptor);
+
+/* New connections use these; those that exist keep theirs. `tls` is NULL only if it always was. */
+void mr_acceptor_set_tls(struct mr_acceptor *acceptor, struct mr_tls *tls);
+
+/*
+ * Frees the port. No `open` runs once it returns, and open streams go on. It waits for the loops,
+ * so it is not for the group's own threads. Takes NULL.
+ */
+void mr_acceptor_close(struct mr_acceptor *acceptor);
+
+/* Everything is copied or retained, except `protocol` and `context`. */
+struct mr_dial_options {
+    const char *host;
+    int port;
+    const struct mr_protocol *protocol;
+    void *context;
+    struct mr_tls *tls; /* or NULL */
+    int64_t delay;      /* before the attempt starts: a reconnect's back-off */
+    int64_t timeout;    /* for connecting and the TLS handshake; 0: none */
+};
+
+/*
+ * Never waits: the loop looks the name up and tries each address. After MR_OK exactly one `closed`
+ * comes, with no `open` before it if the attempt failed. *out is set before either, and is the
+ * caller's to release. It may be written to or closed at once.
+ */
+mr_status mr_net_dial(struct mr_net *net, const struct mr_dial_options *options,
+                      struct mr_stream **out);
+
+#endif

@@ -1,0 +1,118 @@
+/*
+ * A stream is one connection as a protocol sees it: bytes in, and an outbox. TLS and WebSocket lie
+ * beneath it. It belongs to one loop, and only that loop's thread calls the protocol.
+ */
+#ifndef MR_NET_STREAM_H
+#define MR_NET_STREAM_H
+
+#include <millrace/status.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "message/payload.h"
+
+struct mr_stream;
+
+struct mr_intake {
+    size_t consumed;
+    size_t needed; /* bytes past those, without which another call is useless; 0: any more */
+};
+
+/*
+ * Calls come one at a time and never from inside a call to the stream. No lock is held. Wakes are,
+ * so inline lanes run after the return. Only `open`, `read` and `closed` are required.
+ */
+struct mr_protocol {
+    /*
+     * The handshakes are done. *context starts as the listener's `service` or the dial's `context`,
+     * and what it is set to goes to the other calls. Failing closes the stream; `closed` then
+     * follows only if it was dialled.
+     */
+    mr_status (*open)(struct mr_stream *stream, void **context);
+    /*
+     * The bytes may be changed in place. What is not consumed comes again, as it was left but at
+     * another address, with more behind it. Refuse an oversized frame here: the stream holds
+     * whatever is left over.
+     */
+    struct mr_intake (*read)(void *context, char *bytes, size_t size);
+    /*
+     * The peer will send no more, and all that it sent has been offered while reads were not
+     * paused. Close the stream, now or after the last answers. NULL closes it now.
+     */
+    void (*end)(void *context);
+    void (*wake)(void *context); /* follows mr_stream_wake */
+    void (*room)(void *context); /* follows a false from mr_stream_unlock_paced */
+    void (*beat)(void *context); /* nothing was written for mr_stream_keep_alive's interval */
+    /*
+     * The stream is about to close, on a limit that the reason names: maxConnections (straight
+     * after `open`), loginTimeout, memoryLimit, or silence. Write a last error. It is logged
+     * already.
+     */
+    void (*refuse)(void *context, mr_status status, const char *reason);
+    /*
+     * The last call; what is in the outbox may still be on its way. MR_OK: mr_stream_close or
+     * mr_stream_abort asked for it. Unless it is retained, the stream is gone on return.
+     */
+    void (*closed)(void *context, mr_status status, const char *reason);
+};
+
+/* ---- From any thread, under any lock but the outbox's. All are harmless once it has closed. */
+
+struct mr_stream *mr_stream_retain(struct mr_stream *stream);
+void mr_stream_release(struct mr_stream *stream);
+
+/*
+ * Locks the outbox, which is an innermost lock, and returns the buffer to append whole frames to.
+ * Never change what was there. If an append fails, carry on: the unlock closes the stream.
+ */
+struct mr_buffer *mr_stream_lock(struct mr_stream *stream);
+
+/* With the lock: appends bytes that lie in the payload, by reference if they are many. */
+void mr_stream_attach(struct mr_stream *stream, struct mr_payload *payload, struct mr_text bytes);
+
+/* With the lock: a frame ends here, and so does a WebSocket message. An unlock implies it. */
+void mr_stream_end_frame(struct mr_stream *stream);
+
+/* After replies. If they pile up because the peer does not read, an accepted stream stops too. */
+void mr_stream_unlock(struct mr_stream *stream);
+
+/* After messages. All were taken, but false means: write no more of them until `room`. */
+bool mr_stream_unlock_paced(struct mr_stream *stream);
+
+/* Locks, appends one reply and unlocks. */
+void mr_stream_write(struct mr_stream *stream, struct mr_text frame);
+
+/* Has `wake` called soon. Calls merge. */
+void mr_stream_wake(struct mr_stream *stream);
+
+/*
+ * Only `closed` follows, and later appends are dropped. What is in the outbox is still sent, for a
+ * bounded time, and input is discarded meanwhile so that no reset overtakes it.
+ */
+void mr_stream_close(struct mr_stream *stream);
+
+/* Likewise, but drops the outbox. */
+void mr_stream_abort(struct mr_stream *stream);
+
+/* These two are fixed from `open` on. "HOST:PORT", and the verified certificate's common name. */
+const char *mr_stream_address(const struct mr_stream *stream);
+const char *mr_stream_certified_name(const struct mr_stream *stream); /* or NULL */
+
+/* ---- Only on the stream's loop. */
+
+/* No `read` or `end` comes between these. They do not nest. Resuming offers what was left again. */
+void mr_stream_pause(struct mr_stream *stream);
+void mr_stream_resume(struct mr_stream *stream);
+
+/* Stops the listener's loginTimeout. */
+void mr_stream_logged_in(struct mr_stream *stream);
+
+/*
+ * Asks for `beat` after `interval` without a write, and for `refuse` with MR_ETIMEDOUT after
+ * `patience` without input, not counting time while reads are paused. 0 turns either off.
+ */
+void mr_stream_keep_alive(struct mr_stream *stream, int64_t interval, int64_t patience);
+
+#endif
