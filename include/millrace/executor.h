@@ -9,6 +9,8 @@
  *   queueSize        256  or -1 for no bound; 0 hands a task straight to an idle thread
  *   keepAliveTime    60s  how long a thread above the core may idle
  *
+ * If only one of the first two is named, the other gives way so that the core fits the maximum.
+ *
  * A new task meets these rules in order:
  *
  *   1. Fewer threads than corePoolSize, or none at all: start one.
@@ -19,6 +21,7 @@
 #ifndef MILLRACE_EXECUTOR_H
 #define MILLRACE_EXECUTOR_H
 
+#include <millrace/settings.h>
 #include <millrace/status.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -29,7 +32,6 @@ extern "C" {
 
 typedef struct mr_executor mr_executor;
 typedef struct mr_pools mr_pools;
-struct mr_settings;
 
 typedef void mr_task_fn(void *argument);
 
@@ -144,7 +146,7 @@ MR_API mr_runner mr_executor_runner(mr_executor *executor);
  * Ownership: settings is copied. The caller ends *out with mr_pools_close.
  * Returns:   MR_OK or MR_ENOMEM.
  */
-MR_API mr_status mr_pools_create(const struct mr_settings *settings, mr_pools **out);
+MR_API mr_status mr_pools_create(const mr_settings *settings, mr_pools **out);
 
 /**
  * Finds the pool for a dotted id, such as "component.billing". Ids that resolve to one entry share
@@ -163,7 +165,7 @@ MR_API mr_status mr_pools_get(mr_pools *pools, const char *id, mr_executor **out
  * Ownership: settings is copied.
  * Returns:   MR_OK, or MR_ENOMEM with nothing changed.
  */
-MR_API mr_status mr_pools_reconfigure(mr_pools *pools, const struct mr_settings *settings);
+MR_API mr_status mr_pools_reconfigure(mr_pools *pools, const mr_settings *settings);
 
 /**
  * Calls `visit` for each pool that is in use, in order of name.

@@ -32,4 +32,9 @@ static inline int64_t mr_time_after(int64_t time, int64_t delay)
     return delay > MR_NEVER - time ? MR_NEVER : time + delay;
 }
 
+static inline struct timespec mr_timespec_of(int64_t time)
+{
+    return (struct timespec){.tv_sec = time / 1000, .tv_nsec = time % 1000 * 1000000};
+}
+
 #endif

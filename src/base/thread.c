@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 
 struct launch {
@@ -53,4 +54,21 @@ mr_status mr_thread_start(pthread_t *thread, const char *name, enum mr_thread_ro
 enum mr_thread_role mr_thread_role(void)
 {
     return this_role;
+}
+
+void mr_steady_cond_init(pthread_cond_t *condition)
+{
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+bool mr_cond_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, int64_t deadline)
+{
+    if (deadline == MR_NEVER)
+        return pthread_cond_wait(condition, lock) == 0;
+    struct timespec time = mr_timespec_of(deadline);
+    return pthread_cond_timedwait(condition, lock, &time) == 0;
 }

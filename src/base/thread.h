@@ -4,6 +4,8 @@
 
 #include <millrace/status.h>
 #include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
 
 /* For small variables on a message's path: reached without a call, even in the shared library. */
 #define MR_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
@@ -23,5 +25,11 @@ mr_status mr_thread_start(pthread_t *thread, const char *name, enum mr_thread_ro
                           void (*run)(void *), void *argument);
 
 enum mr_thread_role mr_thread_role(void);
+
+/* Makes a condition whose deadlines are on the steady clock. */
+void mr_steady_cond_init(pthread_cond_t *condition);
+
+/* Waits once. `deadline` is on the condition's clock, or MR_NEVER. False if it has passed. */
+bool mr_cond_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, int64_t deadline);
 
 #endif

@@ -14,6 +14,29 @@ struct mr_task {
     void (*run)(struct mr_task *task);
 };
 
+/* First in, first out. Zero is an empty queue. */
+struct mr_task_queue {
+    struct mr_task *first, *last;
+};
+
+static inline void mr_task_push(struct mr_task_queue *queue, struct mr_task *task)
+{
+    task->next = NULL;
+    if (queue->first)
+        queue->last->next = task;
+    else
+        queue->first = task;
+    queue->last = task;
+}
+
+static inline struct mr_task *mr_task_pop(struct mr_task_queue *queue)
+{
+    struct mr_task *task = queue->first;
+    if (task)
+        queue->first = task->next;
+    return task;
+}
+
 /* Starts no thread until there is work. The caller holds the one reference. */
 mr_status mr_executor_open(const char *name, const struct mr_pool_options *options,
                            mr_executor **out);
@@ -33,6 +56,36 @@ void mr_executor_release(mr_executor *executor);
  */
 bool mr_executor_offer(mr_executor *executor, struct mr_task *task, bool caller_may_run);
 
+/* What becomes of a task that reaches rule 4. */
+enum mr_overflow {
+    MR_OVERFLOW_CALLER_RUNS,
+    MR_OVERFLOW_REFUSE,
+    MR_OVERFLOW_DEFER
+};
+
+/* As mr_executor_offer, but says why not: MR_EFULL, MR_ECLOSED or MR_ENOMEM. */
+mr_status mr_executor_place(mr_executor *executor, struct mr_task *task, enum mr_overflow overflow);
+
+/*
+ * For a running task with more to do, on one of the executor's threads: queues it behind the others
+ * and wakes nobody. False if none waits, so that it may as well go on.
+ */
+bool mr_executor_yield(mr_executor *executor, struct mr_task *task);
+
 bool mr_executor_owns_this_thread(const mr_executor *executor);
+
+/* Everything that mr_executor_statistic can name, taken at one moment. */
+struct mr_executor_report {
+    struct mr_pool_options options;
+    int64_t threads, largest_threads, active, queued;
+    int64_t completed, caller_runs, refused, deferred;
+};
+
+void mr_executor_report(mr_executor *executor, struct mr_executor_report *out);
+
+/* Lets `edit` change a copy of the options, under the executor's lock, and applies it on MR_OK. */
+mr_status mr_executor_edit(mr_executor *executor,
+                           mr_status (*edit)(struct mr_pool_options *options, const void *context),
+                           const void *context);
 
 #endif

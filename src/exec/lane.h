@@ -14,6 +14,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+#include "base/thread.h"
 #include "exec/executor.h"
 
 enum mr_drained {
@@ -38,17 +39,34 @@ struct mr_lane_kind {
     bool holds_wakes;
 };
 
+enum {
+    MR_LANE_CLAIMED = 1,  /* some thread has undertaken to have it drained */
+    MR_LANE_WOKEN = 2,    /* work arrived after that */
+    MR_LANE_REFERENCE = 4 /* the unit of the count, which fills the rest of the word */
+};
+
 struct mr_lane {
-    atomic_size_t state; /* flags and the count of references */
+    atomic_size_t state; /* flags and the count of references; the owner goes when it is 0 */
     const struct mr_lane_kind *kind;
     _Atomic(mr_executor *) executor; /* the owner keeps it alive while the lane may use it */
-    struct mr_task task;             /* belongs to whoever claimed the lane */
+    struct mr_task task;             /* this and the rest belong to whoever claimed the lane */
+    unsigned char route;
+    unsigned char generation;
 };
 
 /* The caller holds the one reference. */
 void mr_lane_init(struct mr_lane *lane, const struct mr_lane_kind *kind, mr_executor *executor);
-void mr_lane_retain(struct mr_lane *lane);
-void mr_lane_release(struct mr_lane *lane);
+
+static inline void mr_lane_retain(struct mr_lane *lane)
+{
+    atomic_fetch_add_explicit(&lane->state, MR_LANE_REFERENCE, memory_order_relaxed);
+}
+
+static inline void mr_lane_release(struct mr_lane *lane)
+{
+    if (atomic_fetch_sub(&lane->state, MR_LANE_REFERENCE) == MR_LANE_REFERENCE)
+        lane->kind->destroy(lane);
+}
 
 /*
  * Has the lane drained at least once more. Publish the work first, under a mutex or by a
@@ -59,9 +77,28 @@ void mr_lane_release(struct mr_lane *lane);
  */
 void mr_lane_wake(struct mr_lane *lane, enum mr_wake how);
 
+/* One thread's wakes. Visible only so that the two functions below can be inline. */
+struct mr_wakes {
+    unsigned holds;
+    struct mr_task_queue held;   /* lanes that this thread has claimed and not yet acted on */
+    struct mr_wake_frame *frame; /* the innermost */
+};
+
+extern MR_THREAD_LOCAL struct mr_wakes mr_wakes;
+
+void mr_wakes_act(void);
+
 /* These nest. The outermost release, made with no lock held, acts on the wakes. */
-void mr_wakes_hold(void);
-void mr_wakes_release(void);
+static inline void mr_wakes_hold(void)
+{
+    mr_wakes.holds++;
+}
+
+static inline void mr_wakes_release(void)
+{
+    if (--mr_wakes.holds == 0 && mr_wakes.held.first)
+        mr_wakes_act();
+}
 
 /* Call with no lock held before blocking: lanes that wait for this thread go to their executors. */
 void mr_wakes_hand_off(void);

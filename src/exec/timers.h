@@ -23,10 +23,13 @@ struct mr_timer {
 
 mr_status mr_timers_create(const char *thread_name, struct mr_timers **out);
 
-/* Joins the thread. Timers may still be set and cancelled, but none fires. */
+/*
+ * Joins the thread, so it is not for a lane's `destroy`, which may run there. Timers may still be
+ * set and cancelled, but none fires.
+ */
 void mr_timers_stop(struct mr_timers *timers);
 
-/* Stops first if need be. */
+/* Stops first if need be, and lets go of the lanes whose timers are still set. */
 void mr_timers_destroy(struct mr_timers *timers);
 
 int64_t mr_timers_now(const struct mr_timers *timers);

@@ -1,0 +1,440 @@
+/*
+ * The threads of an executor, and the four rules.
+ *
+ * Idle workers form a stack, and each sleeps on a semaphore of its own. A task goes straight into
+ * the hands of the top one, whose cache is warmest and which needs no lock on waking; the bottom
+ * ones stay idle and so reach their keep-alive. Hence nothing is queued while any worker is idle.
+ */
+#include "exec/executor.h"
+
+#include <errno.h>
+#include <semaphore.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/thread.h"
+
+struct worker {
+    mr_executor *executor;
+    struct mr_list idle_node; /* guarded by the executor's lock */
+    struct mr_task *task;     /* set by whoever takes it off the idle stack; NULL: look again */
+    sem_t roused;             /* posted once by that same thread */
+};
+
+struct mr_executor {
+    atomic_size_t references;
+    pthread_mutex_t lock;   /* innermost; guards every field below but the name */
+    pthread_cond_t settled; /* on the steady clock: nothing is running, or a thread has ended */
+    struct mr_executor_report now;
+    struct mr_task_queue queue;
+    struct mr_list idle; /* of workers, the most recent first */
+    unsigned threads_ever;
+    pthread_t last_ended; /* if `unjoined`; each thread that ends joins the one before it */
+    bool unjoined;
+    bool stopping;
+    bool abandoned; /* no reference is left, so the last thread frees the executor */
+    struct mr_log_gate saturation_gate;
+    char name[];
+};
+
+static MR_THREAD_LOCAL const mr_executor *this_threads_executor;
+
+static bool below(int64_t count, int64_t bound)
+{
+    return bound == MR_UNLIMITED || count < bound;
+}
+
+static bool below_core_locked(const mr_executor *executor)
+{
+    const struct mr_executor_report *now = &executor->now;
+    return now->threads == 0 || (now->threads < now->options.core_pool_size &&
+                                 below(now->threads, now->options.maximum_pool_size));
+}
+
+static void push_locked(mr_executor *executor, struct mr_task *task)
+{
+    mr_task_push(&executor->queue, task);
+    executor->now.queued++;
+}
+
+static struct mr_task *pop_locked(mr_executor *executor)
+{
+    executor->now.queued--;
+    return mr_task_pop(&executor->queue);
+}
+
+static struct worker *take_idle_locked(mr_executor *executor, struct mr_task *task)
+{
+    struct worker *worker = mr_list_first(&executor->idle, struct worker, idle_node);
+    if (worker) {
+        mr_list_remove(&worker->idle_node);
+        worker->task = task;
+    }
+    return worker;
+}
+
+static void rouse_all_locked(mr_executor *executor)
+{
+    for (struct worker *worker; (worker = take_idle_locked(executor, NULL));)
+        sem_post(&worker->roused);
+}
+
+static void executor_free(mr_executor *executor)
+{
+    if (executor->unjoined)
+        pthread_detach(executor->last_ended);
+    pthread_cond_destroy(&executor->settled);
+    pthread_mutex_destroy(&executor->lock);
+    free(executor);
+}
+
+/* False if the patience, which may be MR_NEVER, ran out first. */
+static bool sleep_until_roused(struct worker *worker, int64_t patience)
+{
+    int result;
+    if (patience == MR_NEVER) {
+        while ((result = sem_wait(&worker->roused)) != 0 && errno == EINTR)
+            continue;
+    } else {
+        struct timespec deadline = mr_timespec_of(mr_time_after(mr_wall_ms(), patience));
+        while ((result = sem_timedwait(&worker->roused, &deadline)) != 0 && errno == EINTR)
+            continue;
+    }
+    return result == 0;
+}
+
+/* Enters with the lock held and leaves without it. False if the keep-alive passed. */
+static bool idle(struct worker *worker)
+{
+    mr_executor *executor = worker->executor;
+    const struct mr_executor_report *now = &executor->now;
+    bool above_core = now->threads > now->options.core_pool_size;
+    int64_t patience = above_core ? now->options.keep_alive_time : MR_NEVER;
+    worker->task = NULL;
+    mr_list_insert_after(&executor->idle, &worker->idle_node);
+    pthread_mutex_unlock(&executor->lock);
+    if (sleep_until_roused(worker, patience))
+        return true;
+
+    pthread_mutex_lock(&executor->lock);
+    bool taken = mr_list_is_empty(&worker->idle_node);
+    mr_list_remove(&worker->idle_node);
+    pthread_mutex_unlock(&executor->lock);
+    return taken && sleep_until_roused(worker, MR_NEVER);
+}
+
+/* Enters with the lock held. Leaves with a task and no lock, or with NULL and the lock: retire. */
+static struct mr_task *next_task(struct worker *worker)
+{
+    mr_executor *executor = worker->executor;
+    struct mr_executor_report *now = &executor->now;
+    for (bool wanted = true; below(now->threads - 1, now->options.maximum_pool_size);) {
+        if (now->queued > 0) {
+            struct mr_task *task = pop_locked(executor);
+            now->active++;
+            pthread_mutex_unlock(&executor->lock);
+            return task;
+        }
+        if (executor->stopping || (!wanted && now->threads > now->options.core_pool_size))
+            break;
+        wanted = idle(worker);
+        if (wanted && worker->task)
+            return worker->task;
+        pthread_mutex_lock(&executor->lock);
+    }
+    return NULL;
+}
+
+/* Enters with the lock held and leaves without it. */
+static void retire(mr_executor *executor)
+{
+    bool must_join = executor->unjoined;
+    pthread_t previous = executor->last_ended;
+    executor->last_ended = pthread_self();
+    executor->unjoined = true;
+    bool last = --executor->now.threads == 0 && executor->abandoned;
+    pthread_cond_broadcast(&executor->settled);
+    pthread_mutex_unlock(&executor->lock);
+
+    if (must_join)
+        pthread_join(previous, NULL);
+    if (last)
+        executor_free(executor);
+}
+
+static void work(void *argument)
+{
+    struct worker *worker = argument;
+    mr_executor *executor = worker->executor;
+    this_threads_executor = executor;
+    for (struct mr_task *task = worker->task; task; task = next_task(worker)) {
+        task->run(task);
+        pthread_mutex_lock(&executor->lock);
+        executor->now.completed++;
+        if (--executor->now.active == 0 && executor->now.queued == 0)
+            pthread_cond_broadcast(&executor->settled);
+    }
+    sem_destroy(&worker->roused);
+    free(worker);
+    retire(executor);
+}
+
+/* "orders-3", cutting the name and not the number. An executor's only thread has no number. */
+static void name_thread_locked(const mr_executor *executor, char name[MR_THREAD_NAME_SIZE])
+{
+    char number[MR_THREAD_NAME_SIZE] = "";
+    if (executor->now.options.maximum_pool_size != 1)
+        snprintf(number, sizeof number, "-%u", executor->threads_ever + 1);
+    size_t room = MR_THREAD_NAME_SIZE - 1 - strlen(number);
+    stpcpy(mempcpy(name, executor->name, strnlen(executor->name, room)), number);
+}
+
+static bool start_worker_locked(mr_executor *executor, struct mr_task *first)
+{
+    struct worker *worker = malloc(sizeof *worker);
+    if (!worker)
+        return false;
+    *worker = (struct worker){.executor = executor, .task = first};
+    sem_init(&worker->roused, 0, 0);
+
+    char name[MR_THREAD_NAME_SIZE];
+    name_thread_locked(executor, name);
+    pthread_t thread;
+    if (mr_thread_start(&thread, name, MR_THREAD_GENERAL, work, worker) != MR_OK) {
+        sem_destroy(&worker->roused);
+        free(worker);
+        return false;
+    }
+    struct mr_executor_report *now = &executor->now;
+    executor->threads_ever++;
+    now->active++;
+    if (++now->threads > now->largest_threads)
+        now->largest_threads = now->threads;
+    return true;
+}
+
+static mr_status overflow_locked(mr_executor *executor, struct mr_task *task,
+                                 enum mr_overflow overflow)
+{
+    if (overflow == MR_OVERFLOW_REFUSE) {
+        executor->now.refused++;
+        return MR_EFULL;
+    }
+    if (mr_log_gate_pass(&executor->saturation_gate))
+        mr_log(MR_LOG_WARNING, "pool %s has reached its maximumPoolSize and queueSize",
+               executor->name);
+    if (overflow == MR_OVERFLOW_CALLER_RUNS) {
+        executor->now.caller_runs++;
+        return MR_EFULL;
+    }
+    executor->now.deferred++;
+    push_locked(executor, task);
+    return MR_OK;
+}
+
+/* A thread that cannot be started counts as one that the rules do not allow. */
+static mr_status place_locked(mr_executor *executor, struct mr_task *task,
+                              enum mr_overflow overflow, struct worker **to_rouse)
+{
+    struct mr_executor_report *now = &executor->now;
+    if (executor->stopping)
+        return MR_ECLOSED;
+    if (below_core_locked(executor) && start_worker_locked(executor, task))
+        return MR_OK;
+    if (now->threads == 0)
+        return MR_ENOMEM;
+    *to_rouse = take_idle_locked(executor, task);
+    if (*to_rouse) {
+        now->active++;
+        return MR_OK;
+    }
+    if (below(now->queued, now->options.queue_size)) {
+        push_locked(executor, task);
+        return MR_OK;
+    }
+    if (below(now->threads, now->options.maximum_pool_size) && start_worker_locked(executor, task))
+        return MR_OK;
+    return overflow_locked(executor, task, overflow);
+}
+
+mr_status mr_executor_place(mr_executor *executor, struct mr_task *task, enum mr_overflow overflow)
+{
+    struct worker *to_rouse = NULL;
+    pthread_mutex_lock(&executor->lock);
+    mr_status status = place_locked(executor, task, overflow, &to_rouse);
+    pthread_mutex_unlock(&executor->lock);
+    if (to_rouse)
+        sem_post(&to_rouse->roused);
+    return status;
+}
+
+bool mr_executor_offer(mr_executor *executor, struct mr_task *task, bool caller_may_run)
+{
+    enum mr_overflow overflow = caller_may_run ? MR_OVERFLOW_CALLER_RUNS : MR_OVERFLOW_DEFER;
+    return mr_executor_place(executor, task, overflow) == MR_OK;
+}
+
+bool mr_executor_yield(mr_executor *executor, struct mr_task *task)
+{
+    const struct mr_executor_report *now = &executor->now;
+    pthread_mutex_lock(&executor->lock);
+    bool others_wait = now->queued > 0;
+    if (others_wait)
+        push_locked(executor, task);
+    pthread_mutex_unlock(&executor->lock);
+    return others_wait;
+}
+
+static void warn_of_unreachable_sizes(const char *name, const struct mr_pool_options *options)
+{
+    int64_t core = options->core_pool_size > 0 ? options->core_pool_size : 1;
+    if (!below(core - 1, options->maximum_pool_size))
+        mr_log(MR_LOG_WARNING, "pool %s will not reach corePoolSize: maximumPoolSize is lower",
+               name);
+    else if (options->queue_size == MR_UNLIMITED && below(core, options->maximum_pool_size))
+        mr_log(MR_LOG_WARNING,
+               "pool %s will not reach maximumPoolSize: it grows past corePoolSize only when its "
+               "queue is full, and queueSize is -1",
+               name);
+}
+
+mr_status mr_executor_open(const char *name, const struct mr_pool_options *options,
+                           mr_executor **out)
+{
+    size_t name_size = strlen(name) + 1;
+    mr_executor *executor = calloc(1, sizeof *executor + name_size);
+    if (!executor)
+        return mr_out_of_memory();
+    memcpy(executor->name, name, name_size);
+    atomic_init(&executor->references, 1);
+    pthread_mutex_init(&executor->lock, NULL);
+    mr_steady_cond_init(&executor->settled);
+    mr_list_init(&executor->idle);
+    executor->now.options = *options;
+    warn_of_unreachable_sizes(name, options);
+    *out = executor;
+    return MR_OK;
+}
+
+mr_status mr_executor_open_single(const char *name, mr_executor **out)
+{
+    static const struct mr_pool_options single = {
+        .core_pool_size = 1, .maximum_pool_size = 1, .queue_size = MR_UNLIMITED};
+    return mr_executor_open(name, &single, out);
+}
+
+/* Gives queued tasks the threads that they would have had under the present options. */
+static void grow_locked(mr_executor *executor)
+{
+    struct mr_executor_report *now = &executor->now;
+    while (now->queued > 0 &&
+           (below_core_locked(executor) || (!below(now->queued - 1, now->options.queue_size) &&
+                                            below(now->threads, now->options.maximum_pool_size)))) {
+        struct mr_task_queue rest = executor->queue; /* a started task is no longer ours to read */
+        if (!start_worker_locked(executor, mr_task_pop(&rest)))
+            return;
+        executor->queue = rest;
+        now->queued--;
+    }
+}
+
+static bool same_sizes(const struct mr_pool_options *a, const struct mr_pool_options *b)
+{
+    return a->core_pool_size == b->core_pool_size && a->maximum_pool_size == b->maximum_pool_size &&
+           a->queue_size == b->queue_size && a->keep_alive_time == b->keep_alive_time;
+}
+
+mr_status mr_executor_edit(mr_executor *executor,
+                           mr_status (*edit)(struct mr_pool_options *options, const void *context),
+                           const void *context)
+{
+    pthread_mutex_lock(&executor->lock);
+    struct mr_pool_options options = executor->now.options;
+    mr_status status = edit(&options, context);
+    if (status == MR_OK) {
+        bool resized = !same_sizes(&options, &executor->now.options);
+        executor->now.options = options;
+        if (resized) {
+            warn_of_unreachable_sizes(executor->name, &options);
+            rouse_all_locked(executor);
+            grow_locked(executor);
+        }
+    }
+    pthread_mutex_unlock(&executor->lock);
+    return status;
+}
+
+void mr_executor_report(mr_executor *executor, struct mr_executor_report *out)
+{
+    pthread_mutex_lock(&executor->lock);
+    *out = executor->now;
+    pthread_mutex_unlock(&executor->lock);
+}
+
+mr_status mr_executor_await(mr_executor *executor, int64_t timeout_ms)
+{
+    if (mr_executor_owns_this_thread(executor))
+        return mr_fail(MR_EDEADLOCK, "a task of %s cannot wait for its own end", executor->name);
+    int64_t deadline = timeout_ms < 0 ? MR_NEVER : mr_time_after(mr_steady_ms(), timeout_ms);
+    const struct mr_executor_report *now = &executor->now;
+
+    pthread_mutex_lock(&executor->lock);
+    while (now->active + now->queued > 0 &&
+           mr_cond_wait_until(&executor->settled, &executor->lock, deadline))
+        continue;
+    bool busy = now->active + now->queued > 0;
+    pthread_mutex_unlock(&executor->lock);
+    return busy ? mr_fail(MR_ETIMEDOUT, "%s still has tasks to finish", executor->name) : MR_OK;
+}
+
+void mr_executor_shutdown(mr_executor *executor)
+{
+    bool must_join = false;
+    pthread_mutex_lock(&executor->lock);
+    executor->stopping = true;
+    rouse_all_locked(executor);
+    if (!mr_executor_owns_this_thread(executor)) {
+        while (executor->now.threads > 0)
+            pthread_cond_wait(&executor->settled, &executor->lock);
+        must_join = executor->unjoined;
+        executor->unjoined = false;
+    }
+    pthread_t last = executor->last_ended;
+    pthread_mutex_unlock(&executor->lock);
+    if (must_join)
+        pthread_join(last, NULL);
+}
+
+mr_executor *mr_executor_retain(mr_executor *executor)
+{
+    atomic_fetch_add_explicit(&executor->references, 1, memory_order_relaxed);
+    return executor;
+}
+
+void mr_executor_release(mr_executor *executor)
+{
+    if (!executor || atomic_fetch_sub(&executor->references, 1) != 1)
+        return;
+    pthread_mutex_lock(&executor->lock);
+    executor->stopping = executor->abandoned = true;
+    rouse_all_locked(executor);
+    bool deserted = executor->now.threads == 0;
+    pthread_mutex_unlock(&executor->lock);
+    if (deserted)
+        executor_free(executor);
+}
+
+bool mr_executor_owns_this_thread(const mr_executor *executor)
+{
+    return executor && this_threads_executor == executor;
+}
+
+const char *mr_executor_name(const mr_executor *executor)
+{
+    return executor->name;
+}

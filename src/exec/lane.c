@@ -1,0 +1,196 @@
+/*
+ * A lane's flags and its references share one word, so waking an idle lane and freeing it again
+ * cost one atomic operation each, and a claim keeps the owner alive without a third.
+ *
+ * A thread acts on its wakes in a frame. Lanes bound for an executor leave first, so that no
+ * listener delays them; the rest wait in the frame and are drained in turn. A drain starts with no
+ * hold, so a send from a listener opens a frame of its own and runs only what it woke itself.
+ */
+#include "exec/lane.h"
+
+enum {
+    MOST_BATCHES = 8,    /* of one lane, on a thread that is not its executor's */
+    MOST_DEPTH = 8,      /* of frames within frames */
+    MOST_GENERATIONS = 8 /* of lanes that wake one another within one frame */
+};
+
+/* Who drains a claimed lane. */
+enum route {
+    ROUTE_POOL = MR_WAKE_POOL, /* its executor, or this thread by rule 4 */
+    ROUTE_INLINE = MR_WAKE_INLINE,
+    ROUTE_POOL_ONLY
+};
+
+struct mr_wake_frame {
+    struct mr_wake_frame *outer;
+    unsigned depth;
+    struct mr_task_queue waiting; /* lanes that this thread will drain */
+};
+
+MR_THREAD_LOCAL struct mr_wakes mr_wakes;
+
+static struct mr_lane *lane_of(struct mr_task *task)
+{
+    return mr_container_of(task, struct mr_lane, task);
+}
+
+/* True if the lane was idle, and is now the caller's to see to. */
+static bool claim(struct mr_lane *lane)
+{
+    size_t state = atomic_load(&lane->state);
+    while (!(state & MR_LANE_WOKEN)) {
+        size_t flag = state & MR_LANE_CLAIMED ? MR_LANE_WOKEN : MR_LANE_CLAIMED;
+        if (atomic_compare_exchange_weak(&lane->state, &state, state | flag))
+            return flag == MR_LANE_CLAIMED;
+    }
+    return false;
+}
+
+/* Gives up the claim, unless the lane was woken meanwhile. */
+static bool unclaim(struct mr_lane *lane)
+{
+    size_t state = atomic_load_explicit(&lane->state, memory_order_relaxed);
+    do {
+        if (state & MR_LANE_WOKEN)
+            return false;
+    } while (!atomic_compare_exchange_weak(&lane->state, &state, state - MR_LANE_CLAIMED));
+    if (state == MR_LANE_CLAIMED)
+        lane->kind->destroy(lane);
+    return true;
+}
+
+/* After MR_DRAINED the lane is no longer the caller's, and may be gone. */
+static inline enum mr_drained drain_batch(struct mr_lane *lane, bool borrowed)
+{
+    if (atomic_load_explicit(&lane->state, memory_order_relaxed) & MR_LANE_WOKEN)
+        atomic_fetch_and(&lane->state, ~(size_t)MR_LANE_WOKEN);
+
+    const struct mr_lane_kind *kind = lane->kind;
+    mr_wakes.holds = kind->holds_wakes;
+    enum mr_drained left = kind->drain(lane, borrowed);
+    if (left == MR_DRAINED && !unclaim(lane))
+        left = MR_DRAIN_AGAIN;
+    mr_wakes.holds = 0;
+    return left;
+}
+
+/* True if the executor took the lane. If not, this thread stands in for it. */
+static bool offer(struct mr_lane *lane, bool caller_may_run)
+{
+    if (mr_executor_offer(lane->executor, &lane->task, caller_may_run))
+        return true;
+    lane->route = ROUTE_POOL_ONLY;
+    return false;
+}
+
+/* Sends each held lane to its executor, or has it wait in the frame. */
+static inline void route_held(struct mr_wake_frame *frame, unsigned generation)
+{
+    if (!mr_wakes.held.first)
+        return;
+    enum mr_thread_role role = mr_thread_role();
+    bool within_bounds = frame->depth <= MOST_DEPTH && generation <= MOST_GENERATIONS;
+    bool may_borrow = within_bounds && role != MR_THREAD_SERVICE;
+    bool may_stand_in = within_bounds && role == MR_THREAD_GENERAL;
+
+    for (struct mr_task *task; (task = mr_task_pop(&mr_wakes.held));) {
+        struct mr_lane *lane = lane_of(task);
+        if ((lane->route == ROUTE_INLINE && may_borrow) ||
+            !offer(lane, lane->route == ROUTE_POOL && may_stand_in)) {
+            lane->generation = within_bounds ? generation : MOST_GENERATIONS;
+            mr_task_push(&frame->waiting, task);
+        }
+    }
+}
+
+static inline void drain_here(struct mr_wake_frame *frame, struct mr_lane *lane)
+{
+    unsigned generation = lane->generation + 1U;
+    for (unsigned batches = 1;; batches++) {
+        enum mr_drained left = drain_batch(lane, lane->route == ROUTE_INLINE);
+        route_held(frame, generation);
+        if (left == MR_DRAINED)
+            return;
+        if ((left == MR_DRAIN_IN_POOL || batches >= MOST_BATCHES) && offer(lane, false))
+            return;
+    }
+}
+
+static inline void open_frame(struct mr_wake_frame *frame)
+{
+    struct mr_wake_frame *outer = mr_wakes.frame;
+    *frame = (struct mr_wake_frame){.outer = outer, .depth = outer ? outer->depth + 1 : 1};
+    mr_wakes.frame = frame;
+}
+
+/* Drains what waits in the frame first. */
+static inline void close_frame(struct mr_wake_frame *frame)
+{
+    for (struct mr_task *task; (task = mr_task_pop(&frame->waiting));)
+        drain_here(frame, lane_of(task));
+    mr_wakes.frame = frame->outer;
+}
+
+void mr_wakes_act(void)
+{
+    struct mr_wake_frame frame;
+    open_frame(&frame);
+    route_held(&frame, 1);
+    close_frame(&frame);
+}
+
+/* Between two batches on a worker: true if the lane went back to an executor. */
+static bool make_way(const struct mr_wake_frame *frame, struct mr_lane *lane)
+{
+    mr_executor *executor = lane->executor;
+    /* What waits in the frame may block this worker, so the lane needs another. */
+    if (frame->waiting.first || !mr_executor_owns_this_thread(executor))
+        return offer(lane, false);
+    return mr_executor_yield(executor, &lane->task);
+}
+
+static void drain_in_pool(struct mr_task *task)
+{
+    struct mr_lane *lane = lane_of(task);
+    struct mr_wake_frame frame;
+    open_frame(&frame);
+    enum mr_drained left;
+    do {
+        left = drain_batch(lane, false);
+        route_held(&frame, 1);
+    } while (left != MR_DRAINED && !make_way(&frame, lane));
+    close_frame(&frame);
+}
+
+void mr_lane_init(struct mr_lane *lane, const struct mr_lane_kind *kind, mr_executor *executor)
+{
+    atomic_init(&lane->state, MR_LANE_REFERENCE);
+    lane->kind = kind;
+    atomic_init(&lane->executor, executor);
+    lane->task = (struct mr_task){.run = drain_in_pool};
+}
+
+void mr_lane_wake(struct mr_lane *lane, enum mr_wake how)
+{
+    if (!claim(lane))
+        return;
+    lane->route = (unsigned char)how;
+    mr_task_push(&mr_wakes.held, &lane->task);
+    if (mr_wakes.holds == 0)
+        mr_wakes_act();
+}
+
+void mr_wakes_hand_off(void)
+{
+    for (struct mr_wake_frame *frame = mr_wakes.frame; frame; frame = frame->outer) {
+        for (struct mr_task *task; (task = mr_task_pop(&frame->waiting));)
+            mr_task_push(&mr_wakes.held, task);
+    }
+    for (struct mr_task *task = mr_wakes.held.first; task; task = task->next)
+        lane_of(task)->route = ROUTE_POOL_ONLY;
+
+    unsigned holds = mr_wakes.holds;
+    mr_wakes.holds = 0;
+    mr_wakes_act();
+    mr_wakes.holds = holds;
+}
