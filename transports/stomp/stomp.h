@@ -1,0 +1,22 @@
+/* STOMP 1.0, 1.1 and 1.2, as the rest of the library sees it: a server side and a client side. */
+#ifndef MR_STOMP_STOMP_H
+#define MR_STOMP_STOMP_H
+
+#include "message/link.h"
+#include "net/stream.h"
+
+/* For a listener whose `service` is a struct mr_core. */
+extern const struct mr_protocol mr_stomp_server;
+
+/*
+ * Each opens a client's link, and reads the transport's options from its own copy of the URI:
+ * "stomp://" or "stomp+ssl://" for the first, and "failover:" over those for the second. Neither
+ * waits. A broker that cannot be reached fails MR_REQUEST_CONNECT. Close the link on a thread other
+ * than its own.
+ */
+mr_status mr_stomp_open_link(const char *uri, const struct mr_link_events *events, void *context,
+                             struct mr_link **out);
+mr_status mr_failover_open_link(const char *uri, const struct mr_link_events *events, void *context,
+                                struct mr_link **out);
+
+#endif
