@@ -156,6 +156,15 @@ struct mr_destination_options {
 
 mr_status mr_settings_copy(const mr_settings *settings, mr_settings **out);
 
+void mr_settings_clear_listeners(mr_settings *settings);
+
+/*
+ * What a broker that runs with `current` can take on of `wanted`: a copy in which the keys that
+ * need a restart keep their values. Appends the names of those that differ to `kept`.
+ */
+mr_status mr_settings_merge_live(const mr_settings *current, const mr_settings *wanted,
+                                 mr_settings **out, struct mr_buffer *kept);
+
 /* Checks what no single key can show, such as a corePoolSize above its maximumPoolSize. */
 mr_status mr_settings_check(const mr_settings *settings);
 
@@ -178,9 +187,8 @@ const char *mr_settings_pool_options(const mr_settings *settings, struct mr_text
  */
 const char *mr_settings_declared_queue(const mr_settings *settings, size_t index);
 
-/* The items of `listen`, the shared objects of `plugins`, the ids of `pools`. NULL past the end. */
+/* The items of `listen`, and the ids of `pools`. NULL past the end. */
 const char *mr_settings_listener(const mr_settings *settings, size_t index);
-const char *mr_settings_plugin(const mr_settings *settings, size_t index);
 const char *mr_settings_pool_id(const mr_settings *settings, size_t index);
 
 /* False past the end. */

@@ -1,0 +1,244 @@
+/*
+ * Every setting, declared once. The file, URI options, the API, --check, live changes and the test
+ * of the manual all read these rows. A default is written as a user would write it, and passes
+ * through the same parser.
+ */
+#include "base/settings_table.h"
+
+#define KiB    ((int64_t)1024)
+#define MiB    (1024 * KiB)
+#define GiB    (1024 * MiB)
+#define YEAR   ((int64_t)365 * 24 * 3600 * 1000)
+#define PLENTY ((int64_t)1000000000)
+
+#define ROW(NAME, FIELD, FALLBACK, HELP, ...)                                                      \
+    {                                                                                              \
+        .name = (NAME), .offset = offsetof(OPTIONS, FIELD), .fallback = (FALLBACK),                \
+        .help = (HELP), __VA_ARGS__                                                                \
+    }
+
+#define TYPE(TYPE_)        .type = MR_SETTING_##TYPE_
+#define RANGE(LEAST, MOST) .least = (LEAST), .most = (MOST)
+#define COUNT(LEAST, MOST) TYPE(COUNT), RANGE(LEAST, MOST)
+#define REAL(LEAST, MOST)  TYPE(REAL), RANGE(LEAST, MOST)
+#define SIZE(LEAST, MOST)  TYPE(SIZE), RANGE(LEAST, MOST)
+#define SIZE_FROM(LEAST)   SIZE(LEAST, (MiB * GiB))
+#define TIME_FROM(LEAST)   TYPE(DURATION), RANGE(LEAST, 100 * YEAR)
+#define CHOICE(CHOICES)    TYPE(CHOICE), .choices = (CHOICES)
+#define OR_UNLIMITED       .flags = MR_SETTING_UNLIMITED
+#define LIVE               .flags = MR_SETTING_LIVE
+
+#define OPTIONS struct mr_service_options
+static const struct mr_setting service[] = {
+    ROW("brokerName", broker_name, "localhost",
+        "The name for vm://NAME, and of this broker's data in a shared database.", TYPE(STRING)),
+    ROW("data", data, NULL, "The store: a folder, a postgresql:// URI, or none.", TYPE(STRING),
+        .flags = MR_SETTING_LOCATION),
+    ROW("admin", admin, NULL, "HOST:PORT of the console, the JSON API and the metrics.",
+        TYPE(STRING)),
+    ROW("adminTls", admin_tls, "false", "Serve the admin listener over TLS.", TYPE(BOOL)),
+    ROW("adminHosts", admin_hosts, NULL, "Further host names that the admin listener answers to.",
+        TYPE(LIST)),
+    ROW("logLevel", log_level, "info", "How much millraced logs.",
+        CHOICE("error,warning,info,debug"), LIVE),
+};
+#undef OPTIONS
+
+#define OPTIONS struct mr_broker_options
+static const struct mr_setting broker[] = {
+    ROW("memoryLimit", memory_limit, "256MiB", "Memory for all messages together.", SIZE_FROM(1),
+        LIVE),
+    ROW("storeLimit", store_limit, "unlimited", "Room for messages in the store.", SIZE_FROM(1),
+        OR_UNLIMITED),
+    ROW("transportThreads", transport_threads, "auto",
+        "Network threads; auto is half the processors, from 1 to 8.", COUNT(1, 256),
+        .flags = MR_SETTING_CORES),
+    ROW("allowAnonymous", allow_anonymous, "false",
+        "Let clients in without a login, on any address.", TYPE(BOOL)),
+    ROW("idleDestinationTimeout", idle_destination_timeout, "60s",
+        "How long an unused, empty destination that nobody declared is kept.", TIME_FROM(1)),
+    ROW("loginTimeout", login_timeout, "30s", "Time for a new connection to log in.", TIME_FROM(1)),
+    ROW("maxFrameSize", max_frame_size, "100MiB", "The largest frame.", SIZE(64, 2 * GiB)),
+    ROW("maxLoginFrameSize", max_login_frame_size, "16KiB", "The largest frame before the login.",
+        SIZE(64, 2 * GiB)),
+    ROW("maxHeaderSize", max_header_size, "64KiB", "The longest header.", SIZE(16, 16 * MiB)),
+    ROW("maxHeaders", max_headers, "1000", "The most headers in one frame.", COUNT(1, 100000)),
+    ROW("maxNameLength", max_name_length, "1024", "The longest destination name, in bytes.",
+        COUNT(1, 16384)),
+    ROW("maxSelectorDepth", max_selector_depth, "100", "The deepest nesting in a selector.",
+        COUNT(1, 500)),
+    ROW("maxConnections", max_connections, "100000", "The most connections.", COUNT(1, PLENTY)),
+    ROW("maxDestinations", max_destinations, "250000", "The most destinations.", COUNT(1, PLENTY)),
+    ROW("maxSubscriptions", max_subscriptions, "100000",
+        "The most subscriptions of one connection.", COUNT(1, PLENTY)),
+    ROW("maxTransactions", max_transactions, "1000",
+        "The most open transactions of one connection.", COUNT(1, PLENTY)),
+    ROW("maxTransactionSize", max_transaction_size, "256MiB",
+        "The most that one transaction may send.", SIZE_FROM(1)),
+    ROW("maxWaitingSize", max_waiting_size, "4MiB",
+        "How much of one connection's sends may wait for room before it is no longer read.",
+        SIZE_FROM(1)),
+    ROW("maxMessageGroups", max_message_groups, "65536",
+        "The most message groups that one queue remembers.", COUNT(1, PLENTY)),
+};
+#undef OPTIONS
+
+#define OPTIONS struct mr_listener_options
+static const struct mr_setting listener[] = {
+    ROW("tlsCertificate", certificate, NULL, "A PEM file with the broker's certificate chain.",
+        TYPE(STRING), LIVE),
+    ROW("tlsKey", key, NULL, "A PEM file with the certificate's private key.", TYPE(STRING), LIVE),
+    ROW("tlsClientCa", client_ca, NULL,
+        "A PEM file of authorities whose client certificates count as a login.", TYPE(STRING),
+        LIVE),
+    ROW("needClientAuth", need_client_auth, "false", "Refuse a TLS client without a certificate.",
+        TYPE(BOOL), LIVE),
+    ROW("allowedOrigins", allowed_origins, NULL, "Other origins whose pages may open a WebSocket.",
+        TYPE(LIST)),
+};
+#undef OPTIONS
+
+#define OPTIONS struct mr_pool_options
+static const struct mr_setting pool[] = {
+    ROW("corePoolSize", core_pool_size, "8", "Threads that start before any task is queued.",
+        COUNT(0, 100000)),
+    ROW("maximumPoolSize", maximum_pool_size, "32", "The most threads.", COUNT(1, 100000),
+        OR_UNLIMITED),
+    ROW("queueSize", queue_size, "256", "Tasks that may wait; 0 hands each straight to a thread.",
+        COUNT(0, PLENTY), OR_UNLIMITED),
+    ROW("keepAliveTime", keep_alive_time, "60s", "How long a thread above the core may idle.",
+        TIME_FROM(0)),
+    ROW("dedicated", dedicated, "false", "Give each id that resolves here a pool of its own.",
+        TYPE(BOOL)),
+};
+#undef OPTIONS
+
+#define OPTIONS struct mr_destination_options
+static const struct mr_setting destination[] = {
+    ROW("optimizedDispatch", flow.optimized_dispatch, "false",
+        "Deliver on the thread that brought the message, not on the pool.", TYPE(BOOL)),
+    ROW("prioritizedMessages", flow.prioritized_messages, "false",
+        "Deliver higher priorities first.", TYPE(BOOL)),
+    ROW("memoryLimit", flow.memory_limit, "32MiB",
+        "Memory for one queue, past which it pages or its producers wait.", SIZE_FROM(1)),
+    ROW("sendTimeout", flow.send_timeout, "30s", "How long a send waits for room before it fails.",
+        TIME_FROM(0)),
+    ROW("pendingLimit", flow.pending_limit, "32MiB",
+        "How far a topic's subscriber may fall behind.", SIZE_FROM(1)),
+    ROW("maxLag", flow.max_lag, "2s",
+        "Producers wait for such a subscriber until its oldest message is this old.", TIME_FROM(0)),
+    ROW("slowConsumer", flow.slow_consumer, "disconnect", "What then happens to that subscriber.",
+        CHOICE("disconnect,dropOldest,block")),
+    ROW("lockDuration", flow.lock_duration, "off",
+        "Time to settle a delivery before it counts as failed.", TIME_FROM(0)),
+    ROW("redeliveryStrategy", retry.strategy, "default",
+        "default, fixed, exponential, loadAware, a registered name, or the path of a plug-in.",
+        TYPE(NAME)),
+    ROW("redeliveryDelay", retry.delay, "1s", "The delay of fixed, and the first of the others.",
+        TIME_FROM(0)),
+    ROW("redeliveryFactor", retry.factor, "2", "What exponential multiplies each delay by.",
+        REAL(1, 1000)),
+    ROW("redeliveryJitter", retry.jitter, "0", "The share of a delay that is left to chance.",
+        REAL(0, 1)),
+    ROW("maximumRedeliveryDelay", retry.maximum_delay, "24h", "The cap on any strategy's delay.",
+        TIME_FROM(0)),
+    ROW("maximumRedeliveries", retry.maximum_redeliveries, "6",
+        "Retries after failures, before a message is dead-lettered.", COUNT(0, PLENTY),
+        OR_UNLIMITED),
+    ROW("maximumDeliveries", flow.maximum_deliveries, "unlimited",
+        "Deliveries for any reason, lost consumers included, before it is dead-lettered.",
+        COUNT(1, PLENTY), OR_UNLIMITED),
+    ROW("deadLetterQueue", retry.dead_letter_queue, "/queue/ActiveMQ.DLQ", "Where dead letters go.",
+        TYPE(QUEUE)),
+};
+#undef OPTIONS
+
+#define OPTIONS struct mr_user_options
+static const struct mr_setting user[] = {
+    ROW("password", password, NULL,
+        "A hash from millrace passwd. Without one, only a certificate logs the user in.",
+        TYPE(HASH)),
+    ROW("read", read, NULL, "Patterns of the destinations that the user may consume and browse.",
+        TYPE(PATTERNS)),
+    ROW("write", write, NULL, "Patterns of the destinations that the user may send to.",
+        TYPE(PATTERNS)),
+    ROW("admin", admin, NULL, "Patterns of the destinations that the user may administer.",
+        TYPE(PATTERNS)),
+};
+#undef OPTIONS
+
+#define OPTIONS struct mr_connection_options
+static const struct mr_setting connection[] = {
+    ROW("async", async, "true", "Give a vm:// connection a transport thread (hop 1).", TYPE(BOOL)),
+    ROW("dispatchAsync", dispatch_async, "true", "Deliver on the destination's pool (hop 2).",
+        TYPE(BOOL)),
+    ROW("optimizedDispatch", optimized_dispatch, "false",
+        "Run listeners on the transport thread, not the session's (hop 3).", TYPE(BOOL)),
+    ROW("alwaysSessionAsync", optimized_dispatch, "true", "The opposite of optimizedDispatch.",
+        TYPE(OPPOSITE)),
+    ROW("create", create, "true", "Make an in-memory broker if vm://NAME finds none.", TYPE(BOOL)),
+    ROW("prefetchSize", prefetch, "-1",
+        "Messages that a consumer may hold; -1 goes by the kind of destination.", COUNT(-1, PLENTY),
+        .alias = "prefetch,prefetchPolicy.all"),
+    ROW("clientId", client_id, NULL, "The id that durable subscriptions belong to.", TYPE(STRING)),
+    ROW("user", user, NULL, "The name to log in with.", TYPE(STRING), .alias = "userName"),
+    ROW("password", password, NULL, "The password to log in with.", TYPE(STRING)),
+    ROW("heartBeat", heart_beat, "10s", "The interval of heart-beats, each way.", TIME_FROM(0)),
+    ROW("connectTimeout", connect_timeout, "30s", "Time to connect and log in.", TIME_FROM(1),
+        .alias = "connectionTimeout"),
+    ROW("requestTimeout", request_timeout, "off", "Time for the broker to answer a request.",
+        TIME_FROM(0)),
+    ROW("maxFrameSize", max_frame_size, "100MiB", "The largest frame to accept.",
+        SIZE(64, 2 * GiB)),
+    ROW("tlsCa", ca, NULL, "A PEM file of authorities to trust in place of the system's.",
+        TYPE(STRING)),
+    ROW("tlsCertificate", certificate, NULL, "A PEM file with a client certificate.", TYPE(STRING)),
+    ROW("tlsKey", key, NULL, "A PEM file with that certificate's private key.", TYPE(STRING)),
+    ROW("tlsVerify", verify_peer, "true", "Check the broker's certificate.", TYPE(BOOL)),
+    ROW("verifyHostName", verify_host_name, "true", "Check that it names the host.", TYPE(BOOL)),
+    ROW("initialReconnectDelay", failover.initial_reconnect_delay, "10ms",
+        "The first pause before failover tries again.", TIME_FROM(0)),
+    ROW("maxReconnectDelay", failover.max_reconnect_delay, "30s", "The longest such pause.",
+        TIME_FROM(0)),
+    ROW("backOffMultiplier", failover.back_off_multiplier, "2", "What each pause is multiplied by.",
+        REAL(1, 1000), .alias = "reconnectDelayExponent"),
+    ROW("maxReconnectAttempts", failover.max_reconnect_attempts, "unlimited",
+        "Attempts before failover gives up.", COUNT(0, PLENTY), OR_UNLIMITED),
+    ROW("startupMaxReconnectAttempts", failover.startup_max_reconnect_attempts, "unlimited",
+        "The same, for the first connection.", COUNT(0, PLENTY), OR_UNLIMITED),
+    ROW("randomize", failover.randomize, "true", "Start at any member, not at the first.",
+        TYPE(BOOL)),
+};
+#undef OPTIONS
+
+#define OPTIONS struct mr_consumer_options
+static const struct mr_setting consumer[] = {
+    ROW("dispatchAsync", dispatch_async, NULL, "Overrides the connection's.", TYPE(BOOL)),
+    ROW("prefetchSize", prefetch, NULL, "Overrides the connection's.", COUNT(-1, PLENTY),
+        .alias = "prefetch"),
+    ROW("lockDuration", lock_duration, "off", "Overrides the destination's, unless it is off.",
+        TIME_FROM(0)),
+    ROW("priority", priority, "0", "A consumer with a higher one is filled first.",
+        COUNT(-128, 127)),
+    ROW("exclusive", exclusive, "false", "Take all of a queue's messages.", TYPE(BOOL)),
+    ROW("noLocal", no_local, "false", "Skip what this connection sent.", TYPE(BOOL)),
+    ROW("browser", browse, "false", "List a queue without consuming.", TYPE(BOOL)),
+    ROW("selector", selector, NULL, "Take only the messages that match.", TYPE(STRING)),
+    ROW("durableName", durable_name, NULL, "Subscribe to a topic durably, under this name.",
+        TYPE(STRING), .alias = "subscriptionName"),
+    ROW("label", label, NULL, "What an operator sees the consumer as.", TYPE(STRING)),
+};
+#undef OPTIONS
+
+#define GROUP(NAME) sizeof(struct mr_##NAME##_options), (NAME), sizeof(NAME) / sizeof *(NAME)
+
+const struct mr_setting_group mr_setting_groups[MR_GROUP_COUNT] = {
+    [MR_GROUP_SERVICE] = {NULL, "at the top level of the broker's settings", GROUP(service)},
+    [MR_GROUP_BROKER] = {NULL, "at the top level of the broker's settings", GROUP(broker)},
+    [MR_GROUP_LISTENER] = {NULL, "at the top level of the broker's settings", GROUP(listener)},
+    [MR_GROUP_POOL] = {"pools", "in an entry of pools", GROUP(pool)},
+    [MR_GROUP_DESTINATION] = {"destinations", "in an entry of destinations", GROUP(destination)},
+    [MR_GROUP_USER] = {"users", "in an entry of users", GROUP(user)},
+    [MR_GROUP_CONNECTION] = {NULL, "in a client's URI", GROUP(connection)},
+    [MR_GROUP_CONSUMER] = {NULL, "after a consumer's destination", GROUP(consumer)},
+};
