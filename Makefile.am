@@ -4,15 +4,37 @@ ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -include config.h -I$(srcdir)/include -I$(srcdir)/src -I$(srcdir)/transports \
 	-I$(srcdir)/tests $(DEPS_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -Wall -Wextra -Wshadow -Wstrict-prototypes \
-	-Wmissing-prototypes -Wformat=2 -Wvla
+	-Wmissing-prototypes -Wformat=2 -Wvla $(WERROR)
 
 bin_PROGRAMS =
 check_PROGRAMS =
 TESTS =
-EXTRA_DIST =
+# Run only by `make check-slow`: they need more packages, or more time.
+SLOW_TESTS =
+EXTRA_DIST = $(SLOW_TESTS) README libmillrace.map libmillrace.symbols docs scripts \
+	.clang-format .clang-tidy pyproject.toml
 CLEANFILES =
 BUILT_SOURCES =
-nobase_include_HEADERS =
+
+include_HEADERS = include/millrace.h
+pkginclude_HEADERS = \
+	include/millrace/broker.h \
+	include/millrace/client.h \
+	include/millrace/executor.h \
+	include/millrace/message.h \
+	include/millrace/retry.h \
+	include/millrace/settings.h \
+	include/millrace/status.h
+
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = millrace.pc
+
+lib_LTLIBRARIES = libmillrace.la
+libmillrace_la_SOURCES =
+libmillrace_la_LIBADD = libinternal.la
+libmillrace_la_LDFLAGS = -version-info 1:0:0 -no-undefined \
+	-Wl,--version-script=$(srcdir)/libmillrace.map
+EXTRA_libmillrace_la_DEPENDENCIES = libmillrace.map
 
 # Tests reach the internals through this archive.
 noinst_LTLIBRARIES = libinternal.la
@@ -21,6 +43,12 @@ libinternal_la_LIBADD = $(DEPS_LIBS)
 
 check_LTLIBRARIES = tests/libsupport.la
 TEST_LIBS = tests/libsupport.la libinternal.la $(CHECK_LIBS)
+
+AM_TESTS_ENVIRONMENT = export MILLRACE_BIN='$(abs_top_builddir)' MILLRACE_SOURCE='$(abs_top_srcdir)';
+
+.PHONY: check-slow
+check-slow:
+	$(MAKE) $(AM_MAKEFLAGS) check TESTS='$(SLOW_TESTS)'
 
 include src/base/files.am
 include src/exec/files.am

@@ -1,9 +1,10 @@
+AC_PREREQ([2.69])
 AC_INIT([Millrace], [1.0.0], [], [millrace])
 AC_CONFIG_SRCDIR([include/millrace.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
 AC_CONFIG_HEADERS([config.h])
-AM_INIT_AUTOMAKE([foreign subdir-objects -Wall])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall])
 AM_SILENT_RULES([yes])
 
 AC_PROG_CC
@@ -11,12 +12,51 @@ AC_USE_SYSTEM_EXTENSIONS
 AM_PROG_AR
 LT_INIT
 
-PKG_CHECK_MODULES([DEPS], [libevent libevent_openssl openssl yaml-0.1 sqlite3 jansson zlib libpq])
-AC_DEFINE([HAVE_LIBPQ], [1], [Define to build the PostgreSQL store.])
-AC_DEFINE([HAVE_WSLAY], [1], [Define to build WebSocket listeners.])
-AC_DEFINE([HAVE_CONSOLE], [1], [Define to build the console page.])
-DEPS_LIBS="$DEPS_LIBS -lwslay -lm -ldl"
-PKG_CHECK_MODULES([CHECK], [check])
+AC_SUBST([REQUIRED_MODULES],
+    ['libevent >= 2.1 libevent_openssl openssl >= 3.0 yaml-0.1 sqlite3 jansson zlib'])
+PKG_CHECK_MODULES([DEPS], [$REQUIRED_MODULES])
 
-AC_CONFIG_FILES([Makefile])
+dnl Named to the linker directly. Debian has no wslay.pc, and its libpq.pc names static libraries
+dnl that libpq-dev does not ship, which would break `pkg-config --static millrace`.
+AC_SUBST([OTHER_LIBS], ['-lm -ldl'])
+
+dnl MR_OPTIONAL(NAME, SYMBOL, PURPOSE, PROBE): PROBE sets `found`, and adds to the flags if it is yes.
+AC_DEFUN([MR_OPTIONAL], [
+    AC_ARG_WITH([$1], [AS_HELP_STRING([--without-$1], [leave out $3])], [], [with_$1=check])
+    found=no
+    AS_IF([test "$with_$1" != no], [$4])
+    AS_IF([test "$with_$1,$found" = yes,no], [AC_MSG_ERROR([$1 was asked for, but not found])])
+    AS_IF([test $found = yes], [AC_DEFINE([$2], [1], [Define to build $3.])])
+    AM_CONDITIONAL([$2], [test $found = yes])
+    with_$1=$found
+])
+
+MR_OPTIONAL([libpq], [HAVE_LIBPQ], [the PostgreSQL store], [
+    PKG_CHECK_MODULES([LIBPQ], [libpq], [
+        found=yes
+        DEPS_CFLAGS="$DEPS_CFLAGS $LIBPQ_CFLAGS"
+        OTHER_LIBS="$LIBPQ_LIBS $OTHER_LIBS"
+    ], [found=no])
+])
+MR_OPTIONAL([wslay], [HAVE_WSLAY], [WebSocket listeners], [
+    AC_CHECK_LIB([wslay], [wslay_event_recv], [found=yes OTHER_LIBS="-lwslay $OTHER_LIBS"])
+])
+MR_OPTIONAL([console], [HAVE_CONSOLE], [the console page], [found=yes])
+DEPS_LIBS="$DEPS_LIBS $OTHER_LIBS"
+
+PKG_CHECK_MODULES([CHECK], [check], [have_check=yes], [have_check=no])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
+
+AC_CONFIG_FILES([Makefile millrace.pc])
 AC_OUTPUT
+
+AC_MSG_RESULT([
+$PACKAGE_STRING, for $prefix
+
+    PostgreSQL store (libpq)      $with_libpq
+    WebSocket listeners (wslay)   $with_wslay
+    console page                  $with_console
+    unit tests (Check)            $have_check
+])
