@@ -28,8 +28,9 @@ struct worker {
 
 struct mr_executor {
     atomic_size_t references;
-    pthread_mutex_t lock;   /* innermost; guards every field below but the name */
-    pthread_cond_t settled; /* on the steady clock: nothing is running, or a thread has ended */
+    enum mr_thread_role role; /* fixed before the first task */
+    pthread_mutex_t lock;     /* innermost; guards every field below but the name */
+    pthread_cond_t settled;   /* on the steady clock: nothing is running, or a thread has ended */
     struct mr_executor_report now;
     struct mr_task_queue queue;
     struct mr_list idle; /* of workers, the most recent first */
@@ -205,7 +206,7 @@ static bool start_worker_locked(mr_executor *executor, struct mr_task *first)
     char name[MR_THREAD_NAME_SIZE];
     name_thread_locked(executor, name);
     pthread_t thread;
-    if (mr_thread_start(&thread, name, MR_THREAD_GENERAL, work, worker) != MR_OK) {
+    if (mr_thread_start(&thread, name, executor->role, work, worker) != MR_OK) {
         sem_destroy(&worker->roused);
         free(worker);
         return false;
@@ -315,6 +316,7 @@ mr_status mr_executor_open(const char *name, const struct mr_pool_options *optio
     pthread_mutex_init(&executor->lock, NULL);
     mr_steady_cond_init(&executor->settled);
     mr_list_init(&executor->idle);
+    executor->role = MR_THREAD_GENERAL;
     executor->now.options = *options;
     warn_of_unreachable_sizes(name, options);
     *out = executor;
@@ -326,6 +328,14 @@ mr_status mr_executor_open_single(const char *name, mr_executor **out)
     static const struct mr_pool_options single = {
         .core_pool_size = 1, .maximum_pool_size = 1, .queue_size = MR_UNLIMITED};
     return mr_executor_open(name, &single, out);
+}
+
+mr_status mr_executor_open_service(const char *name, mr_executor **out)
+{
+    mr_status status = mr_executor_open_single(name, out);
+    if (status == MR_OK)
+        (*out)->role = MR_THREAD_SERVICE;
+    return status;
 }
 
 /* Gives queued tasks the threads that they would have had under the present options. */

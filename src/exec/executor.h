@@ -44,6 +44,9 @@ mr_status mr_executor_open(const char *name, const struct mr_pool_options *optio
 /* The same, with one thread and an unbounded queue: a session's or a vm connection's thread. */
 mr_status mr_executor_open_single(const char *name, mr_executor **out);
 
+/* The same, on an MR_THREAD_SERVICE thread: the lanes that its tasks wake never run inline. */
+mr_status mr_executor_open_service(const char *name, mr_executor **out);
+
 mr_executor *mr_executor_retain(mr_executor *executor);
 
 /* Never waits, so any thread may call it. After the last, the threads finish the queue and end. */
