@@ -1,0 +1,154 @@
+/* The copy goes through the store interface, a page at a time, so it needs little memory. */
+#include "store/copy.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "store/open.h"
+
+enum {
+    PAGE_ROWS = 2048,
+    PAGE_BYTES = 4 << 20
+};
+
+struct copy {
+    struct mr_store *from, *to;
+    struct mr_buffer shelves; /* of struct mr_shelf, which own their strings */
+    int64_t high_water, copied, total;
+    mr_copy_progress *progress;
+    void *context;
+    struct mr_row rows[PAGE_ROWS];
+    struct mr_change changes[PAGE_ROWS];
+};
+
+static bool own_string(const char **string)
+{
+    if (!*string)
+        return true;
+    *string = strdup(*string);
+    return *string != NULL;
+}
+
+static void free_strings(const struct mr_shelf *shelf)
+{
+    free((char *)shelf->destination);
+    free((char *)shelf->client_id);
+    free((char *)shelf->durable_name);
+    free((char *)shelf->selector);
+}
+
+static mr_status note_shelf(const struct mr_shelf *shelf, void *context)
+{
+    struct copy *copy = context;
+    struct mr_shelf own = *shelf;
+    bool owned = own_string(&own.destination);
+    owned &= own_string(&own.client_id);
+    owned &= own_string(&own.durable_name);
+    owned &= own_string(&own.selector);
+    if (!owned || !mr_buffer_append(&copy->shelves, &own, sizeof own)) {
+        free_strings(&own);
+        return mr_out_of_memory();
+    }
+    copy->total += shelf->ready_rows + shelf->due_rows;
+    return MR_OK;
+}
+
+/* A queue without messages counts too, since its shelf's number may be one of the source's. */
+static mr_status refuse_shelf(const struct mr_shelf *shelf, void *context)
+{
+    (void)context;
+    return mr_fail(MR_EINVAL, "the target store is not empty: it holds %s", shelf->destination);
+}
+
+static void report(const struct copy *copy)
+{
+    if (copy->progress)
+        copy->progress(copy->copied, copy->total, copy->context);
+}
+
+/* The target's lease is renewed by its commits, and the source's by its upkeep. */
+static mr_status write_changes(struct copy *copy, size_t count)
+{
+    int64_t again_in;
+    mr_status status = copy->to->ops->commit(copy->to, copy->changes, count, copy->high_water);
+    return status == MR_OK ? copy->from->ops->maintain(copy->from, false, &again_in) : status;
+}
+
+static mr_status copy_page(struct copy *copy, struct mr_page_request *request, bool *more)
+{
+    size_t count;
+    mr_status status = copy->from->ops->read(copy->from, request, copy->rows, &count, more);
+    if (status != MR_OK || count == 0)
+        return status;
+    for (size_t i = 0; i < count; i++)
+        copy->changes[i] = (struct mr_change){MR_CHANGE_ADD, request->shelf, .row = copy->rows[i]};
+    status = write_changes(copy, count);
+    for (size_t i = 0; i < count; i++)
+        mr_payload_release(copy->rows[i].payload);
+    if (status != MR_OK)
+        return status;
+
+    request->from = copy->rows[count - 1].key;
+    request->from.serial++;
+    copy->copied += (int64_t)count;
+    report(copy);
+    return MR_OK;
+}
+
+static mr_status copy_shelf(struct copy *copy, const struct mr_shelf *shelf)
+{
+    copy->changes[0] = (struct mr_change){MR_CHANGE_DEFINE, shelf->id, .definition = shelf};
+    mr_status status = write_changes(copy, 1);
+    struct mr_page_request request = {shelf->id, {0, 0}, INT64_MAX, PAGE_ROWS, PAGE_BYTES};
+    for (bool more = true; status == MR_OK && more;)
+        status = copy_page(copy, &request, &more);
+    return status;
+}
+
+static mr_status copy_shelves(struct copy *copy)
+{
+    int64_t target_high_water;
+    mr_status status = copy->to->ops->list(copy->to, refuse_shelf, NULL, &target_high_water);
+    if (status == MR_OK)
+        status = copy->from->ops->list(copy->from, note_shelf, copy, &copy->high_water);
+    if (status != MR_OK)
+        return status;
+    if (target_high_water > copy->high_water)
+        copy->high_water = target_high_water;
+
+    report(copy);
+    status = write_changes(copy, 0);
+    for (size_t i = 0; status == MR_OK && i < mr_buffer_count(&copy->shelves, struct mr_shelf); i++)
+        status = copy_shelf(copy, &mr_buffer_items(&copy->shelves, struct mr_shelf)[i]);
+    if (status != MR_OK)
+        return mr_fail(status, "%s; the target is incomplete, so empty it before trying again",
+                       mr_last_error());
+    return MR_OK;
+}
+
+mr_status mr_store_copy(const char *from, const char *to, const char *broker_name,
+                        mr_copy_progress *progress, void *context)
+{
+    struct copy *copy = calloc(1, sizeof *copy);
+    if (!copy)
+        return mr_out_of_memory();
+    copy->progress = progress;
+    copy->context = context;
+
+    struct mr_store_place source = {from, broker_name, .create = false};
+    mr_status status = mr_store_open_at(&source, &copy->from);
+    if (status == MR_OK)
+        status = mr_store_open(to, broker_name, &copy->to);
+    if (status == MR_OK)
+        status = copy_shelves(copy);
+
+    if (copy->to)
+        copy->to->ops->close(copy->to);
+    if (copy->from)
+        copy->from->ops->close(copy->from);
+    for (size_t i = 0; i < mr_buffer_count(&copy->shelves, struct mr_shelf); i++)
+        free_strings(&mr_buffer_items(&copy->shelves, struct mr_shelf)[i]);
+    mr_buffer_free(&copy->shelves);
+    free(copy);
+    return status;
+}

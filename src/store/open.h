@@ -1,0 +1,18 @@
+/* The kinds of store, for the code in this folder that chooses between them. */
+#ifndef MR_STORE_OPEN_H
+#define MR_STORE_OPEN_H
+
+#include "store/store.h"
+
+struct mr_store_place {
+    const char *location;
+    const char *broker_name;
+    bool create; /* otherwise a store that is not there is MR_ENOTFOUND */
+};
+
+mr_status mr_store_open_at(const struct mr_store_place *place, struct mr_store **out);
+
+mr_status mr_sqlite_open(const struct mr_store_place *place, struct mr_store **out);
+mr_status mr_postgres_open(const struct mr_store_place *place, struct mr_store **out);
+
+#endif

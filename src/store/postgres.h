@@ -1,0 +1,46 @@
+/* What the files of the PostgreSQL store share. */
+#ifndef MR_STORE_POSTGRES_H
+#define MR_STORE_POSTGRES_H
+
+#include "store/open.h"
+#include "store/postgres_session.h"
+
+/* Used by one thread at a time, as store.h says. */
+struct mr_postgres {
+    struct mr_store store;
+    struct mr_pg_session session;
+    int64_t broker; /* the number of this broker's name, which each of its rows carries */
+    int64_t epoch;  /* of this broker's hold; 0 before it has one */
+    int64_t renew_at;
+    int64_t high_water, bytes; /* as of the last commit */
+    int64_t next_body;
+};
+
+/* postgres_schema.c */
+
+/* Sets the session up, makes the tables if asked to, and checks their version. */
+mr_status mr_postgres_check_schema(struct mr_postgres *self, bool create);
+
+/* postgres_lease.c */
+
+mr_status mr_postgres_acquire(struct mr_postgres *self, const struct mr_store_place *place);
+
+/* Ends the open transaction, unless another broker has taken over, and renews the lease. */
+mr_status mr_postgres_commit_fenced(struct mr_postgres *self, int64_t high_water);
+
+/* Renews the lease if that is due. */
+mr_status mr_postgres_keep_lease(struct mr_postgres *self);
+
+/* Like mr_pg_finish, and ends the lease if the store is lost. */
+mr_status mr_postgres_finish(struct mr_postgres *self, PGresult **rows);
+
+/* Lets a standby take over without waiting for the lease to run out. */
+void mr_postgres_release(struct mr_postgres *self);
+
+/* postgres_change.c */
+
+void mr_postgres_prepare_changes(struct mr_postgres *self);
+void mr_postgres_send_changes(struct mr_postgres *self, const struct mr_change *changes,
+                              size_t count);
+
+#endif

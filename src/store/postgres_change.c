@@ -1,0 +1,230 @@
+/*
+ * Sends a batch to PostgreSQL as one statement for each kind of change in a round, with an array
+ * for each column. Rows are looked up one by one in a subquery and then changed by their ctid,
+ * which leaves the planner no join to get wrong. $1 is always the broker.
+ *
+ * An entry holds its own payload, unless it shares one that is in millrace_bodies.
+ */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "store/postgres.h"
+#include "store/round.h"
+
+enum {
+    PURGE_MS = 10 * 60 * 1000 /* a purge says nothing until it has deleted a whole backlog */
+};
+
+_Static_assert(MR_FIRST_DUE_RANK == 10, "COUNT_MOVED spells this rank out");
+
+#define SHELF_PLACE "(SELECT ctid FROM millrace_shelves s WHERE s.broker = $1 AND s.id = k.shelf)"
+#define ENTRY_PLACE                                                                                \
+    "(SELECT ctid FROM millrace_entries e WHERE e.broker = $1 AND e.shelf = k.shelf"               \
+    " AND e.rank = k.rank AND e.serial = k.serial)"
+
+/* What an entry counts for in the store's size: its payload, its row and its index item. */
+#define ENTRY_BYTES "coalesce(octet_length(payload), 0) + 150 AS bytes"
+
+/* Brings the shelves' counts up to date with `moved (shelf, rank, change)`. */
+#define COUNT_MOVED                                                                                \
+    "tallies AS MATERIALIZED (SELECT " SHELF_PLACE " AS place,"                                    \
+    " sum(change * (rank < 10)::int) AS ready, sum(change * (rank >= 10)::int) AS due"             \
+    " FROM moved k GROUP BY shelf),"                                                               \
+    " counted AS (UPDATE millrace_shelves s SET ready_rows = ready_rows + ready,"                  \
+    " due_rows = due_rows + due FROM tallies WHERE s.ctid = place)"
+
+#define DELETE_ENTRIES(condition)                                                                  \
+    "WITH moved AS (DELETE FROM millrace_entries WHERE " condition                                 \
+    " RETURNING shelf, rank, -1 AS change, body, " ENTRY_BYTES "), " COUNT_MOVED ","               \
+    " released AS MATERIALIZED (SELECT count(*) AS entries, (SELECT ctid FROM millrace_bodies b"   \
+    " WHERE b.broker = $1 AND b.id = moved.body) AS place FROM moved WHERE body IS NOT NULL"       \
+    " GROUP BY body),"                                                                             \
+    " kept AS (UPDATE millrace_bodies b SET uses = uses - entries FROM released"                   \
+    " WHERE b.ctid = place AND uses > entries),"                                                   \
+    " freed AS (DELETE FROM millrace_bodies b USING released"                                      \
+    " WHERE b.ctid = place AND uses <= entries RETURNING octet_length(payload) AS bytes)"          \
+    " UPDATE millrace_brokers SET bytes = bytes - (SELECT coalesce(sum(bytes), 0) FROM moved)"     \
+    " - (SELECT coalesce(sum(bytes), 0) FROM freed) WHERE id = $1"
+
+/* Only the first of the entries that share a body brings the payload. */
+static const char add_sql[] =
+    "WITH given AS MATERIALIZED (SELECT *, " SHELF_PLACE " IS NOT NULL AS shelved"
+    " FROM unnest($2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[],"
+    " $7::bigint[], $8::bigint[], $9::bytea[])"
+    " AS k (shelf, rank, serial, deliveries, failures, arrived, body, payload)),"
+    " moved AS (INSERT INTO millrace_entries"
+    " (broker, shelf, rank, serial, deliveries, failures, arrived, body, payload)"
+    " SELECT $1, shelf, rank, serial, deliveries, failures, arrived, nullif(body, 0),"
+    " CASE WHEN body = 0 THEN payload END FROM given WHERE shelved"
+    " RETURNING shelf, rank, 1 AS change, " ENTRY_BYTES "), " COUNT_MOVED ","
+    " shared AS (INSERT INTO millrace_bodies (broker, id, uses, payload)"
+    " SELECT $1, body, uses, payload FROM (SELECT body, payload,"
+    " count(*) FILTER (WHERE shelved) OVER (PARTITION BY body) AS uses FROM given WHERE body > 0) g"
+    " WHERE payload IS NOT NULL AND uses > 0 RETURNING octet_length(payload) AS bytes)"
+    " UPDATE millrace_brokers SET bytes = bytes + (SELECT coalesce(sum(bytes), 0) FROM moved)"
+    " + (SELECT coalesce(sum(bytes), 0) FROM shared) WHERE id = $1";
+
+static const char update_sql[] =
+    "WITH given AS MATERIALIZED (SELECT *, " ENTRY_PLACE " AS place"
+    " FROM unnest($2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[],"
+    " $7::bigint[], $8::bigint[])"
+    " AS k (shelf, rank, serial, deliveries, failures, new_rank, new_serial)),"
+    " updated AS (UPDATE millrace_entries e SET rank = new_rank, serial = new_serial,"
+    " deliveries = g.deliveries, failures = g.failures FROM given g WHERE e.ctid = place"
+    " RETURNING g.shelf, g.rank, new_rank),"
+    " moved AS (SELECT shelf, rank, -1 AS change FROM updated"
+    " UNION ALL SELECT shelf, new_rank, 1 FROM updated), " COUNT_MOVED " SELECT";
+
+static const char remove_sql[] = DELETE_ENTRIES(
+    "ctid = ANY (ARRAY(SELECT " ENTRY_PLACE
+    " FROM unnest($2::bigint[], $3::bigint[], $4::bigint[]) AS k (shelf, rank, serial)))");
+
+static const char purge_sql[] = DELETE_ENTRIES("broker = $1 AND shelf = $2 AND serial <= $3");
+
+static const char define_sql[] =
+    "INSERT INTO millrace_shelves"
+    " (broker, id, no_local, destination, client_id, durable_name, selector)"
+    " VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (broker, id) DO UPDATE SET no_local = $3,"
+    " destination = $4, client_id = $5, durable_name = $6, selector = $7";
+
+void mr_postgres_prepare_changes(struct mr_postgres *self)
+{
+    struct mr_pg_session *session = &self->session;
+    mr_pg_prepare(session, "add", add_sql);
+    mr_pg_prepare(session, "update", update_sql);
+    mr_pg_prepare(session, "remove", remove_sql);
+    mr_pg_prepare(session, "purge", purge_sql);
+    mr_pg_prepare(session, "define", define_sql);
+    mr_pg_prepare(session, "drop", "DELETE FROM millrace_shelves WHERE broker = $1 AND id = $2");
+}
+
+/* Where the numbers of a statement's arrays are in a change. */
+#define COLUMN(member)                                                                             \
+    {                                                                                              \
+        offsetof(struct mr_change, member), sizeof((struct mr_change *)0)->member                  \
+    }
+
+struct column {
+    size_t offset, size; /* of an int64_t or a uint32_t */
+};
+
+static const struct column add_columns[] = {
+    COLUMN(shelf),
+    COLUMN(row.key.rank),
+    COLUMN(row.key.serial),
+    COLUMN(row.deliveries),
+    COLUMN(row.failures),
+    COLUMN(row.arrived),
+    {0},
+};
+static const struct column update_columns[] = {
+    COLUMN(shelf),        COLUMN(old_key.rank), COLUMN(old_key.serial), COLUMN(row.deliveries),
+    COLUMN(row.failures), COLUMN(row.key.rank), COLUMN(row.key.serial), {0},
+};
+static const struct column remove_columns[] = {
+    COLUMN(shelf),
+    COLUMN(old_key.rank),
+    COLUMN(old_key.serial),
+    {0},
+};
+
+static void put_columns(struct mr_postgres *self, struct mr_steps steps,
+                        const struct column *columns)
+{
+    mr_pg_number(&self->session, self->broker);
+    for (const struct column *column = columns; column->size; column++) {
+        mr_pg_array(&self->session, MR_PG_BIGINT, steps.count);
+        for (size_t i = 0; i < steps.count; i++) {
+            const void *value = (const char *)steps.items[i].change + column->offset;
+            mr_pg_number_item(&self->session, column->size == sizeof(int64_t)
+                                                  ? *(const int64_t *)value
+                                                  : *(const uint32_t *)value);
+        }
+    }
+}
+
+static mr_status send_adds(struct mr_postgres *self, const struct mr_round *round)
+{
+    struct mr_pg_session *session = &self->session;
+    struct mr_steps adds = round->adds;
+    uint32_t *uses = calloc(round->body_count, sizeof *uses);
+    if (!uses)
+        return mr_out_of_memory();
+    for (size_t i = 0; i < adds.count; i++)
+        uses[adds.items[i].body]++;
+
+    put_columns(self, adds, add_columns);
+    mr_pg_array(session, MR_PG_BIGINT, adds.count);
+    for (size_t i = 0; i < adds.count; i++) {
+        size_t body = adds.items[i].body;
+        mr_pg_number_item(session, uses[body] > 1 ? self->next_body + (int64_t)body : 0);
+    }
+    self->next_body += (int64_t)round->body_count;
+
+    mr_pg_array(session, MR_PG_BYTEA, adds.count);
+    for (size_t i = 0; i < adds.count; i++) {
+        const struct mr_step *step = &adds.items[i];
+        mr_pg_payload_item(session, uses[step->body] ? step->change->row.payload : NULL);
+        uses[step->body] = 0;
+    }
+    mr_pg_send_prepared(session, "add");
+    free(uses);
+    return MR_OK;
+}
+
+static void send_definition(struct mr_postgres *self, const struct mr_shelf *shelf)
+{
+    struct mr_pg_session *session = &self->session;
+    mr_pg_number(session, self->broker);
+    mr_pg_number(session, shelf->id);
+    mr_pg_number(session, shelf->no_local);
+    mr_pg_string(session, shelf->destination);
+    mr_pg_string(session, shelf->client_id);
+    mr_pg_string(session, shelf->durable_name);
+    mr_pg_string(session, shelf->selector);
+    mr_pg_send_prepared(session, "define");
+}
+
+static void send_purge_or_drop(struct mr_postgres *self, const struct mr_change *change)
+{
+    struct mr_pg_session *session = &self->session;
+    bool drop = change->kind == MR_CHANGE_DROP;
+    if (session->extra_ms < PURGE_MS)
+        session->extra_ms = PURGE_MS;
+    mr_pg_number(session, self->broker);
+    mr_pg_number(session, change->shelf);
+    mr_pg_number(session, drop ? INT64_MAX : change->old_key.serial - 1);
+    mr_pg_send_prepared(session, "purge");
+    if (drop) {
+        mr_pg_number(session, self->broker);
+        mr_pg_number(session, change->shelf);
+        mr_pg_send_prepared(session, "drop");
+    }
+}
+
+static mr_status send_round(const struct mr_round *round, void *context)
+{
+    struct mr_postgres *self = context;
+    if (round->removes.count) {
+        put_columns(self, round->removes, remove_columns);
+        mr_pg_send_prepared(&self->session, "remove");
+    }
+    if (round->updates.count) {
+        put_columns(self, round->updates, update_columns);
+        mr_pg_send_prepared(&self->session, "update");
+    }
+    mr_status status = round->adds.count ? send_adds(self, round) : MR_OK;
+    if (round->last && round->last->kind == MR_CHANGE_DEFINE)
+        send_definition(self, round->last->definition);
+    else if (round->last)
+        send_purge_or_drop(self, round->last);
+    return status;
+}
+
+void mr_postgres_send_changes(struct mr_postgres *self, const struct mr_change *changes,
+                              size_t count)
+{
+    mr_status status = mr_apply_rounds(changes, count, send_round, self);
+    if (self->session.status == MR_OK)
+        self->session.status = status;
+}

@@ -1,0 +1,88 @@
+/* The PostgreSQL store's tables. Names are bytea, so the database's encoding does not matter. */
+#include "base/error.h"
+#include "store/postgres.h"
+
+enum {
+    FORMAT_VERSION = 1
+};
+
+/*
+ * A queue goes from empty to millions of rows faster than statistics follow, so plans may not
+ * depend on them: the statements are written so that an index is the only way left.
+ */
+static const char session_settings[] =
+    "SELECT set_config(name, value, false) FROM (VALUES"
+    " ('enable_seqscan', 'off'), ('enable_bitmapscan', 'off'), ('enable_sort', 'off'),"
+    " ('jit', 'off'), ('plan_cache_mode', 'force_generic_plan'), ('work_mem', '32MB'),"
+    " ('default_transaction_isolation', 'read committed'),"
+    " ('client_connection_check_interval', '1s'),"
+    " ('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'))"
+    ") AS wanted (name, value)";
+
+#define HAS_TABLES                                                                                 \
+    "EXISTS (SELECT FROM pg_tables WHERE tablename = 'millrace_format'"                            \
+    " AND schemaname = ANY (current_schemas(false)))"
+
+/* The lock makes brokers that start together take turns. */
+static const char schema[] =
+    "DO $$ BEGIN"
+    " PERFORM pg_advisory_xact_lock(x'4d696c6c72616365'::bigint);"
+    " IF " HAS_TABLES " THEN RETURN; END IF;"
+    " CREATE TABLE millrace_format (version bigint NOT NULL);"
+    " INSERT INTO millrace_format VALUES (1);"
+    " CREATE TABLE millrace_brokers (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,"
+    "  name text NOT NULL UNIQUE, epoch bigint NOT NULL DEFAULT 0,"
+    "  lease_end timestamptz NOT NULL DEFAULT '-infinity',"
+    "  high_water bigint NOT NULL DEFAULT 0, bytes bigint NOT NULL DEFAULT 0);"
+    " CREATE TABLE millrace_shelves (broker bigint, id bigint, destination bytea, client_id bytea,"
+    "  durable_name bytea, selector bytea, no_local bigint, ready_rows bigint DEFAULT 0,"
+    "  due_rows bigint DEFAULT 0, PRIMARY KEY (broker, id));"
+    " CREATE TABLE millrace_entries (broker bigint, shelf bigint, rank bigint, serial bigint,"
+    "  arrived bigint, deliveries bigint, failures bigint, body bigint, payload bytea,"
+    "  PRIMARY KEY (broker, shelf, rank, serial))"
+    "  WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 0);"
+    " CREATE TABLE millrace_bodies (broker bigint, id bigint, uses bigint, payload bytea,"
+    "  PRIMARY KEY (broker, id));"
+    " ALTER TABLE millrace_entries ALTER payload SET STORAGE EXTERNAL;"
+    " ALTER TABLE millrace_bodies ALTER payload SET STORAGE EXTERNAL;"
+    " END $$";
+
+static mr_status check_version(struct mr_pg_session *session)
+{
+    PGresult *rows;
+    mr_pg_send(session, "SELECT max(version)::bigint FROM millrace_format");
+    mr_status status = mr_pg_finish(session, &rows);
+    if (status != MR_OK)
+        return status;
+    long long version = mr_pg_get_number(rows, 0, 0);
+    PQclear(rows);
+    if (version < 1)
+        return mr_fail(MR_ESTORE, "the PostgreSQL store is damaged: it has no format version");
+    if (version > FORMAT_VERSION)
+        return mr_fail(MR_ESTORE,
+                       "the PostgreSQL store has format version %lld, newer than this Millrace "
+                       "reads (%d)",
+                       version, FORMAT_VERSION);
+    return MR_OK;
+}
+
+mr_status mr_postgres_check_schema(struct mr_postgres *self, bool create)
+{
+    struct mr_pg_session *session = &self->session;
+    mr_pg_send(session, session_settings);
+    mr_status status = mr_pg_finish(session, NULL);
+    if (status != MR_OK)
+        return status;
+
+    PGresult *rows;
+    if (create)
+        mr_pg_send(session, schema);
+    mr_pg_send(session, "SELECT (" HAS_TABLES ")::int::bigint");
+    status = mr_pg_finish(session, &rows);
+    if (status != MR_OK)
+        return status;
+    bool has_tables = mr_pg_get_number(rows, 0, 0);
+    PQclear(rows);
+    return has_tables ? check_version(session)
+                      : mr_fail(MR_ENOTFOUND, "there is no store in that PostgreSQL database");
+}

@@ -1,0 +1,297 @@
+/* The socket never blocks: libpq's own waits have no time limit once it has connected. */
+#include "store/postgres_session.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <poll.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/log.h"
+
+enum {
+    SILENCE_MS = 10000,
+    SLOWEST_BYTES_PER_MS = 4096,
+    KEPT_ARGUMENT_BYTES = 4 << 20,
+    OLDEST_SERVER = 140000
+};
+
+#define DISK_FULL          "53100"
+#define NOT_NULL_VIOLATION "23502" /* how a fenced statement fails: see postgres_lease.c */
+
+/* For "%.*s": libpq's messages go on with lines of advice. */
+#define FIRST_LINE(text) (int)strcspn(text, "\n"), text
+
+static void log_notice(void *context, const char *message)
+{
+    (void)context;
+    mr_log(MR_LOG_DEBUG, "PostgreSQL says: %.*s", FIRST_LINE(message));
+}
+
+/*
+ * libpq quotes a URI that it cannot parse, and reads an unescaped '@' or '/' in a password as the
+ * start of a host or a database, which it then names in errors.
+ */
+static mr_status check_uri(const char *uri)
+{
+    const char *authority = strstr(uri, "://") + 3;
+    const char *last_at = strrchr(authority, '@');
+    PQconninfoOption *options = PQconninfoParse(uri, NULL);
+    bool valid = options && (!last_at || last_at == strpbrk(authority, "@/"));
+    PQconninfoFree(options);
+    return valid ? MR_OK
+                 : mr_fail(MR_EINVAL, "the PostgreSQL URI is not valid; check its options, and "
+                                      "write @, / and %% in a value as %%40, %%2F and %%25");
+}
+
+mr_status mr_pg_connect(struct mr_pg_session *session, const char *uri)
+{
+    mr_status status = check_uri(uri);
+    if (status != MR_OK)
+        return status;
+
+    /* What the URI says wins over what comes before it. */
+    const char *const keys[] = {"connect_timeout", "target_session_attrs",
+                                "fallback_application_name", "dbname", NULL};
+    const char *const values[] = {"5", "read-write", "millrace", uri, NULL};
+    PGconn *connection = session->connection = PQconnectdbParams(keys, values, true);
+    if (!connection)
+        return mr_out_of_memory();
+    if (PQstatus(connection) != CONNECTION_OK) {
+        /* Only a server that was up can have asked for a password. */
+        bool refused = PQconnectionNeedsPassword(connection) ||
+                       (PQconnectionUsedPassword(connection) &&
+                        strstr(PQerrorMessage(connection), "authentication failed"));
+        return mr_fail(refused ? MR_EDENIED : MR_EIO, "cannot connect to PostgreSQL: %.*s",
+                       FIRST_LINE(PQerrorMessage(connection)));
+    }
+    if (PQserverVersion(connection) < OLDEST_SERVER)
+        return mr_fail(MR_EUNSUPPORTED, "the store needs PostgreSQL 14 or later");
+    PQsetNoticeProcessor(connection, log_notice, NULL);
+    if (PQsetnonblocking(connection, true) != 0 || !PQenterPipelineMode(connection))
+        return mr_fail(MR_EIO, "cannot use the connection to PostgreSQL: %.*s",
+                       FIRST_LINE(PQerrorMessage(connection)));
+    return MR_OK;
+}
+
+void mr_pg_close(struct mr_pg_session *session)
+{
+    PQfinish(session->connection);
+    mr_buffer_free(&session->arguments);
+}
+
+static void append_word(struct mr_pg_session *session, uint32_t value)
+{
+    value = htobe32(value);
+    mr_buffer_append(&session->arguments, &value, sizeof value);
+}
+
+static void append_number(struct mr_pg_session *session, int64_t value)
+{
+    uint64_t bytes = htobe64((uint64_t)value);
+    mr_buffer_append(&session->arguments, &bytes, sizeof bytes);
+}
+
+static void start_argument(struct mr_pg_session *session, bool absent)
+{
+    session->starts[session->argument_count] = session->arguments.size;
+    session->absent[session->argument_count++] = absent;
+}
+
+void mr_pg_number(struct mr_pg_session *session, int64_t value)
+{
+    start_argument(session, false);
+    append_number(session, value);
+}
+
+void mr_pg_string(struct mr_pg_session *session, const char *string)
+{
+    start_argument(session, !string);
+    mr_buffer_append(&session->arguments, string, mr_text_of(string).size);
+}
+
+void mr_pg_array(struct mr_pg_session *session, enum mr_pg_type type, size_t count)
+{
+    start_argument(session, false);
+    append_word(session, 1); /* dimensions */
+    append_word(session, 1); /* it may hold NULLs */
+    append_word(session, type);
+    append_word(session, (uint32_t)count);
+    append_word(session, 1); /* the first index */
+}
+
+void mr_pg_number_item(struct mr_pg_session *session, int64_t value)
+{
+    append_word(session, sizeof value);
+    append_number(session, value);
+}
+
+void mr_pg_payload_item(struct mr_pg_session *session, const struct mr_payload *payload)
+{
+    struct mr_buffer *arguments = &session->arguments;
+    append_word(session, UINT32_MAX); /* the length that means NULL */
+    size_t start = arguments->size;
+    if (payload && mr_payload_encode(payload, arguments) && !arguments->failed) {
+        uint32_t length = htobe32((uint32_t)(arguments->size - start));
+        memcpy(arguments->data + start - sizeof length, &length, sizeof length);
+    }
+}
+
+static void lose(struct mr_pg_session *session, const char *reason)
+{
+    if (!session->lost)
+        mr_set_error("lost the PostgreSQL store: %.*s", FIRST_LINE(reason));
+    session->lost = true;
+    session->status = MR_EUNKNOWN;
+}
+
+static void check_call(struct mr_pg_session *session, bool succeeded)
+{
+    if (!succeeded)
+        lose(session, PQerrorMessage(session->connection));
+}
+
+static bool may_send(struct mr_pg_session *session)
+{
+    if (session->status != MR_OK)
+        return false;
+    if (session->lost)
+        session->status = mr_fail(MR_EUNKNOWN, "this broker no longer holds the PostgreSQL store");
+    else if (session->arguments.failed)
+        session->status = mr_out_of_memory();
+    else if (session->arguments.size >= 1 << 30)
+        session->status = mr_fail(MR_ESTORE, "PostgreSQL cannot store a message of 1 GiB or more");
+    return session->status == MR_OK;
+}
+
+void mr_pg_prepare(struct mr_pg_session *session, const char *name, const char *sql)
+{
+    if (may_send(session))
+        check_call(session, PQsendPrepare(session->connection, name, sql, 0, NULL));
+}
+
+static void send_statement(struct mr_pg_session *session, const char *text, bool prepared)
+{
+    const char *values[MR_PG_MAX_ARGUMENTS];
+    int lengths[MR_PG_MAX_ARGUMENTS], formats[MR_PG_MAX_ARGUMENTS];
+    int count = session->argument_count, binary = 1;
+    if (may_send(session)) {
+        session->starts[count] = session->arguments.size;
+        for (int i = 0; i < count; i++) {
+            values[i] = session->absent[i] ? NULL : session->arguments.data + session->starts[i];
+            lengths[i] = (int)(session->starts[i + 1] - session->starts[i]);
+            formats[i] = binary;
+        }
+        PGconn *connection = session->connection;
+        check_call(session, prepared ? PQsendQueryPrepared(connection, text, count, values, lengths,
+                                                           formats, binary)
+                                     : PQsendQueryParams(connection, text, count, NULL, values,
+                                                         lengths, formats, binary));
+    }
+    session->extra_ms += (int64_t)session->arguments.size / SLOWEST_BYTES_PER_MS;
+    session->argument_count = 0;
+    session->arguments.size = 0;
+    if (session->arguments.failed || session->arguments.capacity > KEPT_ARGUMENT_BYTES)
+        mr_buffer_free(&session->arguments);
+}
+
+void mr_pg_send(struct mr_pg_session *session, const char *sql)
+{
+    send_statement(session, sql, false);
+}
+
+void mr_pg_send_prepared(struct mr_pg_session *session, const char *name)
+{
+    send_statement(session, name, true);
+}
+
+/* Writes what it can, then waits until the socket can move more bytes, and reads. */
+static void move_bytes(struct mr_pg_session *session)
+{
+    int unsent = PQflush(session->connection);
+    check_call(session, unsent >= 0);
+    if (session->lost || !PQisBusy(session->connection))
+        return;
+
+    struct pollfd socket = {PQsocket(session->connection), unsent ? POLLIN | POLLOUT : POLLIN, 0};
+    int64_t deadline = mr_steady_ms() + SILENCE_MS + session->extra_ms;
+    int ready;
+    do {
+        int64_t left = deadline - mr_steady_ms();
+        ready = poll(&socket, 1, left > 0 ? (int)left : 0);
+    } while (ready < 0 && errno == EINTR);
+
+    if (ready <= 0)
+        lose(session, "the database did not answer in time");
+    else
+        check_call(session, PQconsumeInput(session->connection));
+}
+
+static void note_error(struct mr_pg_session *session, const PGresult *result)
+{
+    const char *severity = PQresultErrorField(result, PG_DIAG_SEVERITY_NONLOCALIZED);
+    const char *code = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+    const char *message = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
+    if (!severity || !code || !message)
+        lose(session, PQresultErrorMessage(result));
+    else if (strcmp(severity, "ERROR") != 0)
+        lose(session, message);
+    else if (strcmp(code, NOT_NULL_VIOLATION) == 0)
+        lose(session, "another broker has taken the store over");
+    else if (session->status == MR_OK)
+        session->status = mr_fail(strcmp(code, DISK_FULL) == 0 ? MR_EFULL : MR_ESTORE,
+                                  "the PostgreSQL store failed: %s", message);
+}
+
+/* Returns the last result that has rows, or NULL. */
+static PGresult *exchange(struct mr_pg_session *session)
+{
+    PGresult *rows = NULL;
+    if (!session->lost)
+        check_call(session, PQpipelineSync(session->connection));
+    for (bool done = false; !done && !session->lost;) {
+        if (PQisBusy(session->connection)) {
+            move_bytes(session);
+            continue;
+        }
+        PGresult *result = PQgetResult(session->connection);
+        if (!result) {
+            check_call(session, PQstatus(session->connection) == CONNECTION_OK);
+        } else if (PQresultStatus(result) == PGRES_TUPLES_OK) {
+            PQclear(rows);
+            rows = result;
+        } else {
+            done = PQresultStatus(result) == PGRES_PIPELINE_SYNC;
+            if (PQresultStatus(result) == PGRES_FATAL_ERROR)
+                note_error(session, result);
+            PQclear(result);
+        }
+    }
+    return rows;
+}
+
+mr_status mr_pg_finish(struct mr_pg_session *session, PGresult **rows)
+{
+    PGresult *result = exchange(session);
+    if (session->status != MR_OK && !session->lost) {
+        check_call(session, PQsendQueryParams(session->connection, "ROLLBACK", 0, NULL, NULL, NULL,
+                                              NULL, 0));
+        PQclear(exchange(session));
+    }
+    mr_status status = session->status;
+    session->status = MR_OK;
+    session->extra_ms = 0;
+    if (status == MR_OK && rows)
+        *rows = result;
+    else
+        PQclear(result);
+    return status;
+}
+
+int64_t mr_pg_get_number(const PGresult *rows, int row, int column)
+{
+    uint64_t bytes = 0;
+    if (row < PQntuples(rows) && PQgetlength(rows, row, column) == sizeof bytes)
+        memcpy(&bytes, PQgetvalue(rows, row, column), sizeof bytes);
+    return (int64_t)be64toh(bytes);
+}

@@ -1,0 +1,63 @@
+/*
+ * One connection to PostgreSQL, always in pipeline mode: statements are sent one after another
+ * with binary arguments, and mr_pg_finish waits for them all. No wait is without a time limit.
+ *
+ * The first failure is kept in `status`, and nothing more is sent until mr_pg_finish reports it.
+ */
+#ifndef MR_STORE_POSTGRES_SESSION_H
+#define MR_STORE_POSTGRES_SESSION_H
+
+#include <libpq-fe.h>
+
+#include "message/payload.h"
+
+enum {
+    MR_PG_MAX_ARGUMENTS = 12
+};
+
+/* PostgreSQL's numbers for the types. */
+enum mr_pg_type {
+    MR_PG_BYTEA = 17,
+    MR_PG_BIGINT = 20
+};
+
+struct mr_pg_session {
+    PGconn *connection;
+    mr_status status;
+    bool lost;        /* for good: every later call gives MR_EUNKNOWN */
+    int64_t extra_ms; /* of silence allowed in this exchange, for work that is known to be long */
+
+    struct mr_buffer arguments; /* of the next statement, end to end */
+    size_t starts[MR_PG_MAX_ARGUMENTS + 1];
+    bool absent[MR_PG_MAX_ARGUMENTS];
+    int argument_count;
+};
+
+/* MR_EIO if no server answers, MR_EDENIED if one refuses. Close the session in either case. */
+mr_status mr_pg_connect(struct mr_pg_session *session, const char *uri);
+void mr_pg_close(struct mr_pg_session *session);
+
+/* Each adds an argument. An array's items follow it, and a NULL pointer is SQL's NULL. */
+void mr_pg_number(struct mr_pg_session *session, int64_t value);
+void mr_pg_string(struct mr_pg_session *session, const char *string);
+void mr_pg_array(struct mr_pg_session *session, enum mr_pg_type type, size_t count);
+void mr_pg_number_item(struct mr_pg_session *session, int64_t value);
+void mr_pg_payload_item(struct mr_pg_session *session, const struct mr_payload *payload);
+
+void mr_pg_prepare(struct mr_pg_session *session, const char *name, const char *sql);
+
+/* These two use up the arguments. */
+void mr_pg_send(struct mr_pg_session *session, const char *sql);
+void mr_pg_send_prepared(struct mr_pg_session *session, const char *name);
+
+/*
+ * Waits for all that was sent. On success *rows, if asked for, is the result of the last statement
+ * that gives rows, for the caller to clear. On failure an open transaction is rolled back; if that
+ * is not certain, the status is MR_EUNKNOWN.
+ */
+mr_status mr_pg_finish(struct mr_pg_session *session, PGresult **rows);
+
+/* Reads a bigint. A row that is not there, or NULL, reads as 0. */
+int64_t mr_pg_get_number(const PGresult *rows, int row, int column);
+
+#endif

@@ -1,0 +1,189 @@
+/* Applies a batch inside the SQLite store's open transaction, a shelf at a time. */
+#include <stdlib.h>
+
+#include "store/round.h"
+#include "store/sqlite.h"
+
+/* A change in a shelf's counts. */
+struct tally {
+    int64_t ready, due;
+};
+
+/* A payload that the round adds. */
+struct body {
+    uint32_t uses;
+    struct mr_place place; /* zero until it is packed */
+};
+
+static void tally_rank(struct tally *tally, int64_t rank, int64_t rows)
+{
+    *(rank < MR_FIRST_DUE_RANK ? &tally->ready : &tally->due) += rows;
+}
+
+/* False if there is no such shelf. */
+static bool save_tally(struct mr_sqlite *self, int64_t shelf, struct tally tally)
+{
+    mr_sqlite_run(self, MR_SQL_COUNT_ON_SHELF, shelf, tally.ready, tally.due);
+    return self->status == MR_OK && sqlite3_changes(self->database) > 0;
+}
+
+static bool count_additions(struct mr_sqlite *self, struct mr_steps adds, struct body *bodies)
+{
+    struct tally tally = {0};
+    for (size_t i = 0; i < adds.count; i++)
+        tally_rank(&tally, adds.items[i].change->row.key.rank, 1);
+    if (!save_tally(self, adds.items->change->shelf, tally))
+        return false;
+    for (size_t i = 0; i < adds.count; i++)
+        bodies[adds.items[i].body].uses++;
+    return true;
+}
+
+/* Each shelf gets packs of its own, so that a backlog does not pin another queue's payloads. */
+static void add_to_shelf(struct mr_sqlite *self, struct mr_steps adds, struct body *bodies)
+{
+    for (size_t i = 0; i < adds.count && self->status == MR_OK; i++) {
+        const struct mr_change *change = adds.items[i].change;
+        const struct mr_row *row = &change->row;
+        struct body *body = &bodies[adds.items[i].body];
+        if (!body->place.pack)
+            body->place = mr_pack_add(self, row->payload, body->uses);
+        mr_sqlite_run(self, MR_SQL_ADD_ENTRY, change->shelf, row->key.rank, row->key.serial,
+                      body->place.pack, body->place.slot, row->arrived, row->deliveries,
+                      row->failures);
+    }
+    mr_pack_seal(self);
+}
+
+static void add_rows(struct mr_sqlite *self, const struct mr_round *round)
+{
+    struct body *bodies = calloc(round->body_count, sizeof *bodies);
+    struct mr_steps *shelves = malloc(round->adds.count * sizeof *shelves);
+    if (bodies && shelves) {
+        size_t count = 0;
+        for (struct mr_steps rest = round->adds; mr_steps_split(&rest, &shelves[count]);)
+            count += count_additions(self, shelves[count], bodies);
+        for (size_t i = 0; i < count; i++)
+            add_to_shelf(self, shelves[i], bodies);
+    } else {
+        mr_sqlite_check(self, SQLITE_NOMEM);
+    }
+    free(shelves);
+    free(bodies);
+}
+
+static void update_on_shelf(struct mr_sqlite *self, struct mr_steps updates)
+{
+    struct tally tally = {0};
+    for (size_t i = 0; i < updates.count; i++) {
+        const struct mr_change *change = updates.items[i].change;
+        const struct mr_row *row = &change->row;
+        mr_sqlite_run(self, MR_SQL_UPDATE_ENTRY, change->shelf, change->old_key.rank,
+                      change->old_key.serial, row->key.rank, row->key.serial, row->deliveries,
+                      row->failures);
+        int64_t found = sqlite3_changes(self->database);
+        tally_rank(&tally, change->old_key.rank, -found);
+        tally_rank(&tally, row->key.rank, found);
+    }
+    save_tally(self, updates.items->change->shelf, tally);
+}
+
+static void release_entry(struct mr_sqlite *self, sqlite3_stmt *scan)
+{
+    mr_pack_release(
+        self, (struct mr_place){sqlite3_column_int64(scan, 0), sqlite3_column_int64(scan, 1)});
+}
+
+/*
+ * Removes the first row named, and those after it that are its neighbours on the shelf, with one
+ * scan and one delete. Returns the number of steps that it has dealt with.
+ */
+static size_t remove_run(struct mr_sqlite *self, const struct mr_step *steps, size_t count,
+                         struct tally *tally)
+{
+    int64_t shelf = steps->change->shelf;
+    struct mr_key first = steps->change->old_key;
+    sqlite3_stmt *scan = mr_sqlite_query(self, MR_SQL_SCAN_RUN, shelf, first.rank, first.serial);
+    size_t run = 0;
+    while (run < count && steps[run].change->old_key.rank == first.rank &&
+           mr_sqlite_next(self, scan) &&
+           sqlite3_column_int64(scan, 2) == steps[run].change->old_key.serial) {
+        release_entry(self, scan);
+        run++;
+    }
+    sqlite3_reset(scan);
+    if (run == 0)
+        return 1;
+    mr_sqlite_run(self, MR_SQL_DELETE_RUN, shelf, first.rank, first.serial,
+                  steps[run - 1].change->old_key.serial);
+    tally_rank(tally, first.rank, -(int64_t)run);
+    return run;
+}
+
+static void remove_from_shelf(struct mr_sqlite *self, struct mr_steps removes)
+{
+    struct tally tally = {0};
+    for (size_t done = 0; done < removes.count;)
+        done += remove_run(self, removes.items + done, removes.count - done, &tally);
+    save_tally(self, removes.items->change->shelf, tally);
+}
+
+static void purge_shelf(struct mr_sqlite *self, int64_t shelf, int64_t last_serial)
+{
+    struct tally tally = {0};
+    sqlite3_stmt *scan = mr_sqlite_query(self, MR_SQL_SCAN_OLDER, shelf, last_serial);
+    while (mr_sqlite_next(self, scan)) {
+        tally_rank(&tally, sqlite3_column_int64(scan, 2), -1);
+        release_entry(self, scan);
+    }
+    mr_sqlite_run(self, MR_SQL_DELETE_OLDER, shelf, last_serial);
+    save_tally(self, shelf, tally);
+}
+
+static void define_shelf(struct mr_sqlite *self, const struct mr_shelf *shelf)
+{
+    const char *texts[] = {shelf->destination, shelf->client_id, shelf->durable_name,
+                           shelf->selector};
+    sqlite3_stmt *define = mr_sqlite_query(self, MR_SQL_DEFINE_SHELF, shelf->id, shelf->no_local);
+    for (int i = 0; i < (int)(sizeof texts / sizeof *texts); i++)
+        mr_sqlite_check(self, sqlite3_bind_text(define, 3 + i, texts[i], -1, SQLITE_STATIC));
+    mr_sqlite_finish(self, define);
+    sqlite3_clear_bindings(define);
+}
+
+static void change_shelf(struct mr_sqlite *self, const struct mr_change *change)
+{
+    if (change->kind == MR_CHANGE_DEFINE) {
+        define_shelf(self, change->definition);
+    } else if (change->kind == MR_CHANGE_PURGE) {
+        purge_shelf(self, change->shelf, change->old_key.serial - 1);
+    } else {
+        purge_shelf(self, change->shelf, INT64_MAX);
+        mr_sqlite_run(self, MR_SQL_DELETE_SHELF, change->shelf);
+    }
+}
+
+/* Removals go first, so that additions reuse their pages. */
+static mr_status apply_round(const struct mr_round *round, void *context)
+{
+    struct mr_sqlite *self = context;
+    struct mr_steps shelf;
+    for (struct mr_steps rest = round->removes; mr_steps_split(&rest, &shelf);)
+        remove_from_shelf(self, shelf);
+    mr_pack_settle(self);
+    for (struct mr_steps rest = round->updates; mr_steps_split(&rest, &shelf);)
+        update_on_shelf(self, shelf);
+    if (round->adds.count)
+        add_rows(self, round);
+    if (round->last) {
+        change_shelf(self, round->last);
+        mr_pack_settle(self);
+    }
+    return self->status;
+}
+
+void mr_sqlite_apply(struct mr_sqlite *self, const struct mr_change *changes, size_t count)
+{
+    if (self->status == MR_OK)
+        self->status = mr_apply_rounds(changes, count, apply_round, self);
+}

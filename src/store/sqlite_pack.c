@@ -1,0 +1,213 @@
+/*
+ * Payloads that reach one shelf in one batch are stored end to end in a pack. With a row for each,
+ * pages would be part empty, and each would be written again when its rows were deleted. A pack
+ * fills its pages, and SQLite frees them without writing them.
+ *
+ * A pack's `slots` give each payload's size and the number of entries that use it. A pack goes
+ * with its last use, and is rewritten without its unused payloads once they are most of it, so a
+ * few stragglers cannot hold on to much space.
+ */
+#include <endian.h>
+#include <stdlib.h>
+
+#include "store/sqlite.h"
+
+enum {
+    PACK_BYTES = 64 << 10, /* passed only by a payload that is alone in its pack */
+    PACK_SLOTS = 256,
+    THIN_RATIO = 4,
+    MAX_RELEASED = 16384
+};
+
+/* As stored, both are little-endian. */
+struct slot {
+    uint32_t uses, size;
+};
+
+struct directory {
+    struct slot slots[PACK_SLOTS];
+    size_t count;
+};
+
+static struct mr_text column_bytes(struct mr_sqlite *self, sqlite3_stmt *statement, int column)
+{
+    const char *data = sqlite3_column_blob(statement, column);
+    if (!data && sqlite3_errcode(self->database) == SQLITE_NOMEM)
+        mr_sqlite_check(self, SQLITE_NOMEM);
+    return (struct mr_text){data, data ? (size_t)sqlite3_column_bytes(statement, column) : 0};
+}
+
+static void put_pack(struct mr_sqlite *self, int64_t pack, struct mr_text slots,
+                     struct mr_buffer *bodies)
+{
+    sqlite3_stmt *put = mr_sqlite_query(self, MR_SQL_PUT_PACK, pack);
+    mr_sqlite_check(self, bodies->failed ? SQLITE_NOMEM : SQLITE_OK);
+    mr_sqlite_check(self, sqlite3_bind_blob64(put, 2, slots.data, slots.size, SQLITE_STATIC));
+    mr_sqlite_check(self, sqlite3_bind_blob64(put, 3, bodies->data, bodies->size, SQLITE_STATIC));
+    mr_sqlite_finish(self, put);
+    sqlite3_clear_bindings(put);
+}
+
+void mr_pack_seal(struct mr_sqlite *self)
+{
+    if (self->slots.size)
+        put_pack(self, self->next_pack++, mr_buffer_text(&self->slots), &self->bodies);
+    self->slots.size = self->bodies.size = 0;
+    if (self->status != MR_OK || self->bodies.capacity > 4 * (size_t)PACK_BYTES) {
+        mr_buffer_free(&self->slots);
+        mr_buffer_free(&self->bodies);
+    }
+}
+
+struct mr_place mr_pack_add(struct mr_sqlite *self, const struct mr_payload *payload, uint32_t uses)
+{
+    if (self->bodies.size + mr_payload_size(payload) > PACK_BYTES ||
+        mr_buffer_count(&self->slots, struct slot) == PACK_SLOTS)
+        mr_pack_seal(self);
+
+    struct mr_place place = {self->next_pack, (int64_t)mr_buffer_count(&self->slots, struct slot)};
+    size_t start = self->bodies.size;
+    bool encoded = mr_payload_encode(payload, &self->bodies);
+    struct slot slot = {htole32(uses), htole32((uint32_t)(self->bodies.size - start))};
+    if (!encoded || !mr_buffer_append(&self->slots, &slot, sizeof slot))
+        mr_sqlite_check(self, SQLITE_NOMEM);
+    return place;
+}
+
+static uint32_t slot_size(struct mr_text slots, size_t index)
+{
+    struct slot slot;
+    memcpy(&slot, slots.data + index * sizeof slot, sizeof slot);
+    return le32toh(slot.size);
+}
+
+struct mr_text mr_pack_read(struct mr_sqlite *self, struct mr_pack_reader *reader,
+                            struct mr_place place)
+{
+    if (reader->pack != place.pack) {
+        sqlite3_stmt *get = mr_sqlite_query(self, MR_SQL_GET_PACK, place.pack);
+        *reader = (struct mr_pack_reader){.pack = place.pack};
+        if (mr_sqlite_next(self, get)) {
+            reader->slots = column_bytes(self, get, 0);
+            reader->bodies = column_bytes(self, get, 1);
+        }
+    }
+    if (self->status == MR_OK && (uint64_t)place.slot < reader->slots.size / sizeof(struct slot)) {
+        uint64_t start = 0, size = slot_size(reader->slots, (size_t)place.slot);
+        for (size_t i = 0; i < (size_t)place.slot; i++)
+            start += slot_size(reader->slots, i);
+        if (size > 0 && start + size <= reader->bodies.size)
+            return (struct mr_text){reader->bodies.data + start, size};
+    }
+    mr_sqlite_damaged(self, "a message's payload is missing");
+    return (struct mr_text){0};
+}
+
+void mr_pack_end_reading(struct mr_sqlite *self)
+{
+    sqlite3_reset(self->statements[MR_SQL_GET_PACK]);
+}
+
+static struct mr_text directory_bytes(const struct directory *directory)
+{
+    return (struct mr_text){(const char *)directory->slots, directory->count * sizeof(struct slot)};
+}
+
+static void load_directory(struct mr_sqlite *self, int64_t pack, struct directory *out)
+{
+    out->count = 0;
+    sqlite3_stmt *get = mr_sqlite_query(self, MR_SQL_GET_SLOTS, pack);
+    if (!mr_sqlite_next(self, get))
+        return;
+    struct mr_text bytes = column_bytes(self, get, 0);
+    if (bytes.data && bytes.size <= sizeof out->slots) {
+        memcpy(out->slots, bytes.data, bytes.size);
+        out->count = bytes.size / sizeof(struct slot);
+    }
+    sqlite3_reset(get);
+}
+
+/* In place: an UPDATE would copy the payloads too. */
+static void save_directory(struct mr_sqlite *self, int64_t pack, const struct directory *directory)
+{
+    struct mr_text bytes = directory_bytes(directory);
+    sqlite3_blob *blob = NULL;
+    if (mr_sqlite_check(
+            self, sqlite3_blob_open(self->database, "main", "packs", "slots", pack, 1, &blob)))
+        mr_sqlite_check(self, sqlite3_blob_write(blob, bytes.data, (int)bytes.size, 0));
+    mr_sqlite_check(self, sqlite3_blob_close(blob));
+}
+
+/* Slots keep their numbers, so no entry changes. */
+static void thin_pack(struct mr_sqlite *self, int64_t pack, struct directory *directory)
+{
+    struct mr_pack_reader reader = {0};
+    struct mr_buffer kept = {0};
+    for (size_t i = 0; i < directory->count; i++) {
+        if (directory->slots[i].uses) {
+            struct mr_text body = mr_pack_read(self, &reader, (struct mr_place){pack, (int64_t)i});
+            mr_buffer_append(&kept, body.data, body.size);
+        } else {
+            directory->slots[i].size = 0;
+        }
+    }
+    mr_pack_end_reading(self);
+    put_pack(self, pack, directory_bytes(directory), &kept);
+    mr_buffer_free(&kept);
+}
+
+/* The places are all in one pack. One that is not there is passed over, so a purge clears it. */
+static void settle_pack(struct mr_sqlite *self, const struct mr_place *places, size_t count)
+{
+    struct directory directory;
+    load_directory(self, places->pack, &directory);
+    for (size_t i = 0; i < count; i++) {
+        if ((uint64_t)places[i].slot >= directory.count)
+            continue;
+        struct slot *slot = &directory.slots[places[i].slot];
+        if (slot->uses)
+            slot->uses = htole32(le32toh(slot->uses) - 1);
+    }
+
+    uint64_t all_bytes = 0, used_bytes = 0;
+    for (size_t i = 0; i < directory.count; i++) {
+        all_bytes += le32toh(directory.slots[i].size);
+        used_bytes += directory.slots[i].uses ? le32toh(directory.slots[i].size) : 0;
+    }
+    if (used_bytes == 0)
+        mr_sqlite_run(self, MR_SQL_DELETE_PACK, places->pack);
+    else if (used_bytes * THIN_RATIO <= all_bytes)
+        thin_pack(self, places->pack, &directory);
+    else
+        save_directory(self, places->pack, &directory);
+}
+
+static int compare_packs(const void *left, const void *right)
+{
+    const struct mr_place *a = left, *b = right;
+    return (a->pack > b->pack) - (a->pack < b->pack);
+}
+
+void mr_pack_settle(struct mr_sqlite *self)
+{
+    struct mr_place *places = mr_buffer_items(&self->released, struct mr_place);
+    size_t count = mr_buffer_count(&self->released, struct mr_place);
+    if (count)
+        qsort(places, count, sizeof *places, compare_packs);
+    for (size_t first = 0, end = 0; first < count && self->status == MR_OK; first = end) {
+        while (end < count && places[end].pack == places[first].pack)
+            end++;
+        settle_pack(self, places + first, end - first);
+    }
+    self->released.size = 0;
+    if (self->released.failed)
+        mr_buffer_free(&self->released);
+}
+
+void mr_pack_release(struct mr_sqlite *self, struct mr_place place)
+{
+    if (!mr_buffer_append(&self->released, &place, sizeof place))
+        mr_sqlite_check(self, SQLITE_NOMEM);
+    if (mr_buffer_count(&self->released, struct mr_place) == MAX_RELEASED)
+        mr_pack_settle(self);
+}

@@ -1,0 +1,134 @@
+/* The SQLite store's statements, prepared once, and the words for their failures. */
+#include "base/error.h"
+#include "store/sqlite.h"
+
+static const char *const statement_texts[MR_SQL_STATEMENT_COUNT] = {
+    [MR_SQL_BEGIN] = "BEGIN IMMEDIATE",
+    [MR_SQL_COMMIT] = "COMMIT",
+    [MR_SQL_PAGE_COUNT] = "PRAGMA page_count",
+    [MR_SQL_FREE_PAGE_COUNT] = "PRAGMA freelist_count",
+    [MR_SQL_GIVE_BACK_PAGES] = "PRAGMA incremental_vacuum(512)",
+    [MR_SQL_GET_HIGH_WATER] = "SELECT high_water FROM broker",
+    [MR_SQL_SET_HIGH_WATER] = "UPDATE broker SET high_water = ?1 WHERE high_water <> ?1",
+    [MR_SQL_LIST_SHELVES] = "SELECT id, destination, client_id, durable_name, selector, no_local,"
+                            " ready_rows, due_rows FROM shelves ORDER BY id",
+    [MR_SQL_DEFINE_SHELF] =
+        "INSERT INTO shelves (id, no_local, destination, client_id, durable_name, selector)"
+        " VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (id) DO UPDATE SET no_local = ?2,"
+        " destination = ?3, client_id = ?4, durable_name = ?5, selector = ?6",
+    [MR_SQL_COUNT_ON_SHELF] =
+        "UPDATE shelves SET ready_rows = ready_rows + ?2, due_rows = due_rows + ?3 WHERE id = ?1",
+    [MR_SQL_DELETE_SHELF] = "DELETE FROM shelves WHERE id = ?",
+    [MR_SQL_ADD_ENTRY] = "INSERT INTO entries (shelf, rank, serial, pack, slot, arrived,"
+                         " deliveries, failures) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+    /* OR FAIL spares a statement journal; any failure rolls the whole batch back. */
+    [MR_SQL_UPDATE_ENTRY] = "UPDATE OR FAIL entries SET rank = ?4, serial = ?5, deliveries = ?6,"
+                            " failures = ?7 WHERE shelf = ?1 AND rank = ?2 AND serial = ?3",
+    [MR_SQL_READ_ENTRIES] =
+        "SELECT pack, slot, rank, serial, arrived, deliveries, failures FROM entries"
+        " WHERE shelf = ? AND (rank, serial) >= (?, ?) ORDER BY rank, serial",
+    [MR_SQL_SCAN_RUN] = "SELECT pack, slot, serial FROM entries"
+                        " WHERE shelf = ? AND rank = ? AND serial >= ? ORDER BY serial",
+    [MR_SQL_DELETE_RUN] =
+        "DELETE FROM entries WHERE shelf = ? AND rank = ? AND serial BETWEEN ? AND ?",
+    [MR_SQL_SCAN_OLDER] = "SELECT pack, slot, rank FROM entries WHERE shelf = ? AND serial <= ?",
+    [MR_SQL_DELETE_OLDER] = "DELETE FROM entries WHERE shelf = ? AND serial <= ?",
+    [MR_SQL_LAST_PACK] = "SELECT max(id) FROM packs",
+    [MR_SQL_PUT_PACK] = "INSERT OR REPLACE INTO packs (id, slots, bodies) VALUES (?, ?, ?)",
+    [MR_SQL_GET_PACK] = "SELECT slots, bodies FROM packs WHERE id = ?",
+    [MR_SQL_GET_SLOTS] = "SELECT slots FROM packs WHERE id = ?",
+    [MR_SQL_DELETE_PACK] = "DELETE FROM packs WHERE id = ?",
+};
+
+void mr_sqlite_prepare(struct mr_sqlite *self)
+{
+    for (size_t i = 0; i < MR_SQL_STATEMENT_COUNT && self->status == MR_OK; i++) {
+        int code = sqlite3_prepare_v3(self->database, statement_texts[i], -1,
+                                      SQLITE_PREPARE_PERSISTENT, &self->statements[i], NULL);
+        if (code == SQLITE_ERROR)
+            mr_sqlite_damaged(self, sqlite3_errmsg(self->database));
+        mr_sqlite_check(self, code);
+    }
+}
+
+void mr_sqlite_damaged(struct mr_sqlite *self, const char *finding)
+{
+    if (self->status == MR_OK)
+        self->status =
+            mr_fail(MR_ESTORE, "the store in %s is damaged: %s", self->folder.path, finding);
+}
+
+static mr_status explain(const struct mr_sqlite *self, int code)
+{
+    const char *path = self->folder.path;
+    char words[128];
+    switch (code) {
+    case SQLITE_NOMEM:
+        return mr_out_of_memory();
+    case SQLITE_FULL:
+        return mr_fail(MR_EFULL, "the disk that holds the store in %s is full", path);
+    case SQLITE_BUSY:
+        return mr_fail(MR_EBUSY, "the store in %s is in use by another program", path);
+    case SQLITE_IOERR:
+    case SQLITE_CANTOPEN:
+        if (sqlite3_system_errno(self->database))
+            return mr_fail(MR_ESTORE, "the store in %s failed: %s (%s)", path, sqlite3_errstr(code),
+                           strerror_r(sqlite3_system_errno(self->database), words, sizeof words));
+        break;
+    default:
+        break;
+    }
+    return mr_fail(MR_ESTORE, "the store in %s failed: %s", path, sqlite3_errstr(code));
+}
+
+bool mr_sqlite_check(struct mr_sqlite *self, int code)
+{
+    if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB)
+        mr_sqlite_damaged(self, sqlite3_errstr(code));
+    if (self->status == MR_OK && code != SQLITE_OK && code != SQLITE_ROW && code != SQLITE_DONE)
+        self->status = explain(self, code);
+    return self->status == MR_OK;
+}
+
+mr_status mr_sqlite_outcome(struct mr_sqlite *self)
+{
+    mr_status status = self->status;
+    self->status = MR_OK;
+    return status;
+}
+
+sqlite3_stmt *mr_sqlite_bind(struct mr_sqlite *self, enum mr_sql sql, const int64_t *numbers,
+                             size_t count)
+{
+    sqlite3_stmt *statement = self->statements[sql];
+    sqlite3_reset(statement);
+    for (size_t i = 0; i < count; i++)
+        sqlite3_bind_int64(statement, (int)i + 1, numbers[i]);
+    return statement;
+}
+
+bool mr_sqlite_next(struct mr_sqlite *self, sqlite3_stmt *statement)
+{
+    int code = self->status == MR_OK ? sqlite3_step(statement) : SQLITE_DONE;
+    if (code == SQLITE_ROW)
+        return true;
+    mr_sqlite_check(self, code);
+    sqlite3_reset(statement);
+    return false;
+}
+
+void mr_sqlite_finish(struct mr_sqlite *self, sqlite3_stmt *statement)
+{
+    while (mr_sqlite_next(self, statement))
+        continue;
+}
+
+int64_t mr_sqlite_ask(struct mr_sqlite *self, enum mr_sql sql)
+{
+    sqlite3_stmt *statement = self->statements[sql];
+    if (!mr_sqlite_next(self, statement))
+        return 0;
+    int64_t value = sqlite3_column_int64(statement, 0);
+    mr_sqlite_finish(self, statement);
+    return value;
+}
