@@ -18,6 +18,7 @@ enum {
 
 struct mr_unsettled_entry {
     uint64_t hash, tag;
+    int64_t stamp;
     uint64_t state;  /* OPEN, SETTLED, or the transaction that holds it */
     uint32_t older;  /* the next in this entry's chain */
     uint32_t bucket; /* the head of the chain of hashes that lead to this position */
@@ -55,8 +56,10 @@ static bool make_room(struct mr_unsettled *record)
 
     for (uint32_t i = 0; i < record->size; i++) {
         const struct mr_unsettled_entry *entry = &record->entries[i];
-        if (entry->state != SETTLED)
+        if (entry->state != SETTLED) {
             push(&next, entry->hash, entry->tag, entry->state);
+            mr_unsettled_stamp(&next, entry->stamp);
+        }
     }
     free(record->entries);
     *record = next;
@@ -70,6 +73,20 @@ bool mr_unsettled_add(struct mr_unsettled *record, struct mr_text id, uint64_t t
     push(record, mr_hash(id), tag, OPEN);
     record->open++;
     return true;
+}
+
+void mr_unsettled_stamp(struct mr_unsettled *record, int64_t stamp)
+{
+    record->entries[record->size - 1].stamp = stamp;
+}
+
+uint64_t mr_unsettled_last_stamped(const struct mr_unsettled *record, int64_t stamp)
+{
+    for (uint32_t i = record->size; i > 0; i--) {
+        if (record->entries[i - 1].stamp <= stamp)
+            return record->entries[i - 1].tag;
+    }
+    return 0;
 }
 
 uint64_t mr_unsettled_find(const struct mr_unsettled *record, struct mr_text id)

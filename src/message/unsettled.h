@@ -21,6 +21,12 @@ struct mr_unsettled {
 /* Tags must rise. False if memory ran out. */
 bool mr_unsettled_add(struct mr_unsettled *record, struct mr_text id, uint64_t tag);
 
+/* Gives the delivery just added a number of the protocol's own. These must rise too. */
+void mr_unsettled_stamp(struct mr_unsettled *record, int64_t stamp);
+
+/* A tag that covers just the unsettled deliveries with stamps up to this one; it may be 0. */
+uint64_t mr_unsettled_last_stamped(const struct mr_unsettled *record, int64_t stamp);
+
 /* The tag of the oldest open delivery with this id, or 0. */
 uint64_t mr_unsettled_find(const struct mr_unsettled *record, struct mr_text id);
 
