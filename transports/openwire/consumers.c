@@ -1,0 +1,372 @@
+/*
+ * Consumers: dispatches out, acknowledgements in. OpenWire names a delivery by its message id and
+ * the link by a tag, so each consumer keeps a record from one to the other.
+ *
+ * A subscription that fails is freed by the event that says so, on any thread. So the loop holds a
+ * consumer only under the lock, and otherwise goes by the subscription's number.
+ */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "message/unsettled.h"
+#include "openwire/names.h"
+#include "openwire/peer.h"
+
+enum {
+    LARGE_BODY = 4096,          /* from here on it is sent from the payload, and not copied */
+    LAST_DELIVERED_UNKNOWN = -2 /* in RemoveInfo */
+};
+
+/* Guarded by the peer's lock. */
+struct consumer {
+    struct mr_ow_part part;
+    struct mr_list holder; /* in the peer's holders, or in no list */
+    uint64_t subscription;
+    uint64_t last_received; /* the tag up to which the link was told MR_RECEIVED */
+    bool pulls;             /* its prefetch is 0 */
+    struct mr_unsettled unsettled;
+};
+
+static void free_consumer_locked(struct consumer *consumer)
+{
+    mr_list_remove(&consumer->holder);
+    mr_unsettled_free(&consumer->unsettled);
+    free(consumer);
+}
+
+/* Gives NULL, and MR_OK, if the consumer exists: a client that reconnects may say so twice. */
+static mr_status create_consumer_locked(struct mr_ow_peer *peer,
+                                        const struct mr_ow_consumer_info *info,
+                                        struct consumer **out)
+{
+    struct mr_ow_key key = mr_ow_key_of(&info->consumer);
+    *out = NULL;
+    if (mr_ow_parts_find(&peer->consumers, key))
+        return MR_OK;
+    struct consumer *consumer = malloc(sizeof *consumer);
+    if (!consumer)
+        return mr_out_of_memory();
+    *consumer = (struct consumer){
+        .part.key = key, .subscription = ++peer->last_subscription, .pulls = info->prefetch <= 0};
+    mr_list_init(&consumer->holder);
+    if (!mr_ow_parts_add(&peer->consumers, &consumer->part)) {
+        free(consumer);
+        return mr_out_of_memory();
+    }
+    *out = consumer;
+    return MR_OK;
+}
+
+mr_status mr_ow_add_consumer(struct mr_ow_peer *peer, const union mr_ow_command *command,
+                             struct mr_ow_answer *answer)
+{
+    const struct mr_ow_consumer_info *info = &command->consumer_info;
+    if (!info->destination.name.data)
+        return mr_fail(MR_EINVAL, "the consumer has no destination");
+    if (mr_ow_is_advisory(&info->destination))
+        return mr_ow_add_watcher(peer, command, answer);
+
+    struct mr_buffer *name = &peer->incoming.fields[MR_FIELD_DESTINATION];
+    const struct mr_text texts[] = {mr_ow_destination_import(&info->destination, name),
+                                    info->selector, info->subscription_name};
+    const char *strings[3];
+    mr_status status =
+        name->failed ? mr_out_of_memory() : mr_ow_to_strings(peer, 3, texts, strings);
+    if (status != MR_OK)
+        return status;
+
+    struct consumer *consumer;
+    pthread_mutex_lock(&peer->lock);
+    status = create_consumer_locked(peer, info, &consumer);
+    pthread_mutex_unlock(&peer->lock);
+    if (!consumer)
+        return status;
+
+    struct mr_subscribe_options options = {.consumer = consumer,
+                                           .destination = strings[0],
+                                           .selector = strings[1],
+                                           .durable_name = strings[2],
+                                           .prefetch = info->prefetch > 0 ? info->prefetch : 0,
+                                           .priority = info->priority,
+                                           .dispatch_inline = !info->dispatch_async,
+                                           .exclusive = info->exclusive,
+                                           .no_local = info->no_local,
+                                           .browse = info->browser};
+    answer->sequel = MR_OW_END_SUBSCRIBE;
+    answer->part = mr_ow_key_of(&info->consumer);
+    answer->subject = peer->last_subscription;
+    return mr_ow_submit(peer,
+                        (struct mr_request){MR_REQUEST_SUBSCRIBE, .subscription = answer->subject,
+                                            .options = &options},
+                        answer);
+}
+
+void mr_ow_cancel_subscribe_locked(struct mr_ow_peer *peer, const struct mr_ow_answer *answer)
+{
+    struct consumer *consumer = mr_ow_parts_find(&peer->consumers, answer->part);
+    if (!consumer || consumer->subscription != answer->subject)
+        return;
+    mr_ow_parts_remove(&peer->consumers, &consumer->part);
+    free_consumer_locked(consumer);
+}
+
+void mr_ow_remove_consumers(struct mr_ow_peer *peer, const struct mr_ow_id *owner,
+                            int64_t last_delivered)
+{
+    struct mr_list gone;
+    pthread_mutex_lock(&peer->lock);
+    mr_ow_parts_take(&peer->consumers, owner, &gone);
+    mr_list_each (consumer, &gone, struct consumer, part.node) {
+        struct mr_request request = {MR_REQUEST_UNSUBSCRIBE, .subscription = consumer->subscription,
+                                     .last_seen = MR_ALL_SEEN};
+        if (last_delivered != LAST_DELIVERED_UNKNOWN)
+            request.last_seen = mr_unsettled_last_stamped(&consumer->unsettled, last_delivered);
+        pthread_mutex_unlock(&peer->lock);
+        if (peer->link)
+            mr_link_submit(peer->link, &request); /* refused only if it has ended already */
+        pthread_mutex_lock(&peer->lock);
+        free_consumer_locked(consumer);
+    }
+    pthread_mutex_unlock(&peer->lock);
+}
+
+mr_status mr_ow_delete_durable(struct mr_ow_peer *peer, const union mr_ow_command *command,
+                               struct mr_ow_answer *answer)
+{
+    struct mr_request request = {.kind = MR_REQUEST_DELETE_DURABLE};
+    mr_status status =
+        mr_ow_to_strings(peer, 1, &command->remove_subscription_info.name, &request.name);
+    if (status != MR_OK)
+        return status;
+    if (!request.name)
+        return mr_fail(MR_ENOTFOUND, "a durable subscription needs a name");
+    return mr_ow_submit(peer, request, answer);
+}
+
+/* ---- Dispatches */
+
+/* Encodes the frame around a gap, into which the outbox takes the body by reference. */
+static void write_around_body_locked(struct mr_ow_peer *peer, struct mr_buffer *outbox,
+                                     const struct mr_ow_message_dispatch *dispatch,
+                                     struct mr_payload *payload)
+{
+    struct mr_buffer *frame = &peer->dispatch_frame;
+    size_t body_at = 0;
+    frame->size = 0;
+    mr_ow_encode(&dispatch->head, peer->version, frame, &body_at);
+    if (frame->failed)
+        return;
+    mr_buffer_append(outbox, frame->data, body_at);
+    mr_stream_attach(peer->stream, payload, dispatch->message.content.bytes);
+    mr_buffer_append(outbox, frame->data + body_at, frame->size - body_at);
+}
+
+static bool dispatch_locked(struct mr_ow_peer *peer, struct consumer *consumer,
+                            const struct mr_delivery *delivery, struct mr_buffer *outbox)
+{
+    struct mr_ow_message_dispatch dispatch;
+    struct mr_ow_message *message = &dispatch.message;
+    if (!mr_ow_message_export(delivery, &peer->outgoing, message))
+        return false;
+    message->id.broker_sequence = ++peer->last_dispatch;
+    dispatch.head = (struct mr_ow_head){.type = MR_OW_MESSAGE_DISPATCH};
+    dispatch.consumer = mr_ow_id_of(peer, MR_OW_CONSUMER_ID, consumer->part.key);
+    dispatch.destination = message->destination;
+    dispatch.redelivery_counter = message->redelivery_counter;
+
+    struct mr_text key = mr_ow_message_id_key(&message->id, &peer->dispatch_key);
+    if (peer->dispatch_key.failed || !mr_unsettled_add(&consumer->unsettled, key, delivery->tag))
+        return false;
+    mr_unsettled_stamp(&consumer->unsettled, peer->last_dispatch);
+
+    struct mr_text body = message->content.bytes;
+    if (body.size >= LARGE_BODY &&
+        body.data == mr_payload_field(delivery->payload, MR_FIELD_BODY).data)
+        write_around_body_locked(peer, outbox, &dispatch, delivery->payload);
+    else
+        mr_ow_encode(&dispatch.head, peer->version, outbox, NULL);
+    return !peer->dispatch_frame.failed;
+}
+
+bool mr_ow_on_deliver(void *context, void *consumer, const struct mr_delivery *deliveries,
+                      size_t count)
+{
+    struct mr_ow_peer *peer = context;
+    bool written = true;
+    pthread_mutex_lock(&peer->lock);
+    struct mr_buffer *outbox = mr_stream_lock(peer->stream);
+    for (size_t i = 0; i < count && written; i++)
+        written = dispatch_locked(peer, consumer, &deliveries[i], outbox);
+    bool has_room = mr_stream_unlock_paced(peer->stream);
+    mr_ow_scratch_trim(&peer->outgoing, MR_OW_SCRATCH_KEPT);
+    mr_ow_buffer_trim(&peer->dispatch_frame, MR_OW_SCRATCH_KEPT);
+    if (!written) /* under the lock, so that no later dispatch leaves a gap in an acknowledged range
+                   */
+        mr_stream_abort(peer->stream);
+    pthread_mutex_unlock(&peer->lock);
+
+    if (!written)
+        mr_log(MR_LOG_ERROR, "closing the OpenWire connection from %s: out of memory",
+               mr_stream_address(peer->stream));
+    return written && has_room;
+}
+
+static void dispatch_nothing(struct mr_ow_peer *peer, struct mr_ow_key consumer)
+{
+    struct mr_ow_message_dispatch dispatch = {.head.type = MR_OW_MESSAGE_DISPATCH,
+                                              .consumer =
+                                                  mr_ow_id_of(peer, MR_OW_CONSUMER_ID, consumer)};
+    mr_ow_send(peer, &dispatch.head);
+}
+
+void mr_ow_on_end(void *context, void *consumer)
+{
+    dispatch_nothing(context, ((struct consumer *)consumer)->part.key);
+}
+
+/* ---- Credit */
+
+mr_status mr_ow_pull(struct mr_ow_peer *peer, const union mr_ow_command *command,
+                     struct mr_ow_answer *answer)
+{
+    const struct mr_ow_message_pull *pull = &command->message_pull;
+    /* OpenWire's 0 and -1 mean what the link's -1 and 0 do. */
+    struct mr_request request = {MR_REQUEST_PULL, .amount = pull->timeout < 0   ? 0
+                                                            : pull->timeout > 0 ? pull->timeout
+                                                                                : -1};
+    pthread_mutex_lock(&peer->lock);
+    struct consumer *consumer = mr_ow_parts_find(&peer->consumers, mr_ow_key_of(&pull->consumer));
+    if (consumer && consumer->pulls)
+        request.subscription = consumer->subscription;
+    pthread_mutex_unlock(&peer->lock);
+
+    mr_status status = request.subscription ? mr_ow_submit(peer, request, answer) : MR_OK;
+    if (status != MR_OK) /* the client has no timer of its own */
+        dispatch_nothing(peer, mr_ow_key_of(&pull->consumer));
+    return status;
+}
+
+mr_status mr_ow_set_prefetch(struct mr_ow_peer *peer, const union mr_ow_command *command,
+                             struct mr_ow_answer *answer)
+{
+    const struct mr_ow_consumer_control *control = &command->consumer_control;
+    struct mr_request request = {MR_REQUEST_PREFETCH,
+                                 .amount = control->prefetch > 0 ? control->prefetch : 0};
+    pthread_mutex_lock(&peer->lock);
+    struct consumer *consumer =
+        mr_ow_parts_find(&peer->consumers, mr_ow_key_of(&control->consumer));
+    if (consumer) {
+        consumer->pulls = request.amount == 0;
+        request.subscription = consumer->subscription;
+    }
+    pthread_mutex_unlock(&peer->lock);
+    return request.subscription ? mr_ow_submit(peer, request, answer) : MR_OK;
+}
+
+/* ---- Acknowledgements */
+
+static uint64_t find_tag_locked(struct mr_ow_peer *peer, const struct consumer *consumer,
+                                const struct mr_ow_message_id *id)
+{
+    return mr_unsettled_find(&consumer->unsettled, mr_ow_message_id_key(id, &peer->words));
+}
+
+static uint64_t first_tag_locked(struct mr_ow_peer *peer, struct consumer *consumer,
+                                 const struct mr_ow_message_ack *ack, uint64_t last)
+{
+    uint64_t oldest = mr_unsettled_oldest(&consumer->unsettled);
+    if (ack->ack_type == MR_OW_ACK_INDIVIDUAL || last == oldest)
+        return last;
+    if (!ack->first.type)
+        return oldest;
+    uint64_t first = find_tag_locked(peer, consumer, &ack->first);
+    if (!first) /* settled meanwhile; only a standard ack vouches for all before it */
+        return ack->ack_type == MR_OW_ACK_STANDARD ? oldest : last;
+    return first < last ? first : last;
+}
+
+/* Fills in the request's subscription, unless there is nothing to tell the link. */
+static mr_status settle_locked(struct mr_ow_peer *peer, const struct mr_ow_message_ack *ack,
+                               struct mr_request *request)
+{
+    struct mr_settlement *range = &request->settlement;
+    struct consumer *consumer = mr_ow_parts_find(&peer->consumers, mr_ow_key_of(&ack->consumer));
+    range->last = consumer ? find_tag_locked(peer, consumer, &ack->last) : 0;
+    if (range->outcome == MR_RECEIVED) {
+        if (consumer && range->last > consumer->last_received) {
+            range->first = consumer->last_received + 1;
+            consumer->last_received = range->last;
+            request->subscription = consumer->subscription;
+        }
+        return MR_OK;
+    }
+    if (!consumer || !range->last)
+        return mr_fail(MR_ESTALE, "an acknowledged message is no longer this consumer's");
+
+    range->first = first_tag_locked(peer, consumer, ack, range->last);
+    mr_unsettled_settle(&consumer->unsettled, range->first, range->last, request->transaction);
+    if (request->transaction && mr_list_is_empty(&consumer->holder))
+        mr_list_append(&peer->holders, &consumer->holder);
+    request->subscription = consumer->subscription;
+    return MR_OK;
+}
+
+static const char *describe(struct mr_buffer *to, const struct mr_ow_error *error)
+{
+    if (!error->class_name.data)
+        return "the consumer gave up on it";
+    to->size = 0;
+    mr_buffer_append(to, error->class_name.data, error->class_name.size);
+    mr_buffer_append(to, ": ", error->message.data ? 2 : 0);
+    mr_buffer_append(to, error->message.data, error->message.size);
+    return mr_buffer_append(to, "", 1) ? to->data : NULL;
+}
+
+mr_status mr_ow_acknowledge(struct mr_ow_peer *peer, const union mr_ow_command *command,
+                            struct mr_ow_answer *answer)
+{
+    const struct mr_ow_message_ack *ack = &command->message_ack;
+    struct mr_request request = {MR_REQUEST_SETTLE, .settlement.outcome = MR_CONSUMED};
+    switch (ack->ack_type) {
+    case MR_OW_ACK_STANDARD:
+    case MR_OW_ACK_INDIVIDUAL:
+        request.transaction = mr_ow_transaction_of(&ack->transaction);
+        break;
+    case MR_OW_ACK_DELIVERED:
+    case MR_OW_ACK_REDELIVERED:
+        request.settlement.outcome = MR_RECEIVED;
+        break;
+    case MR_OW_ACK_POISON:
+        request.settlement.outcome = MR_REJECTED;
+        break;
+    case MR_OW_ACK_EXPIRED:
+        request.settlement.outcome = MR_EXPIRED;
+        break;
+    default:
+        return mr_fail(MR_EUNSUPPORTED, "acknowledgements of type %d are not supported",
+                       ack->ack_type);
+    }
+
+    pthread_mutex_lock(&peer->lock);
+    bool advisory = mr_ow_is_watcher_locked(peer, &ack->consumer);
+    mr_status status = advisory ? MR_OK : settle_locked(peer, ack, &request);
+    pthread_mutex_unlock(&peer->lock);
+
+    if (ack->ack_type == MR_OW_ACK_POISON)
+        request.settlement.cause = describe(&peer->words, &ack->poison_cause);
+    if (request.subscription)
+        status = mr_ow_submit(peer, request, answer);
+    if (status != MR_OK) /* or its sends would be committed, and the message come again */
+        mr_ow_doom(peer, request.transaction);
+    return status;
+}
+
+void mr_ow_end_transaction_locked(struct mr_ow_peer *peer, uint64_t transaction, bool committed)
+{
+    mr_list_each (consumer, &peer->holders, struct consumer, holder) {
+        mr_unsettled_end_transaction(&consumer->unsettled, transaction, committed);
+        if (consumer->unsettled.held == 0)
+            mr_list_remove(&consumer->holder);
+    }
+}

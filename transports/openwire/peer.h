@@ -1,0 +1,186 @@
+/*
+ * One OpenWire client, between its stream and its link. The stream's loop turns commands into
+ * requests. The link's events come on any thread, and write their frames straight to the outbox.
+ *
+ * Lock order: the broker's locks, the peer's, the outbox's. So the link is never called under ours.
+ */
+#ifndef MR_OPENWIRE_PEER_H
+#define MR_OPENWIRE_PEER_H
+
+#include <pthread.h>
+
+#include "base/list.h"
+#include "base/map.h"
+#include "broker/core.h"
+#include "net/stream.h"
+#include "openwire/codec.h"
+#include "openwire/convert.h"
+#include "openwire/parts.h"
+
+enum {
+    MR_OW_SCRATCH_KEPT = 64 * 1024 /* the most that a reused buffer holds on to */
+};
+
+enum mr_ow_phase {
+    MR_OW_NEGOTIATING,
+    MR_OW_LOGGED_OUT,
+    MR_OW_LOGGING_IN, /* reads are paused until the link answers */
+    MR_OW_LOGGED_IN,
+    MR_OW_LOGGING_OUT, /* likewise */
+    MR_OW_CLOSING
+};
+
+/* What the peer itself must do once the link has answered. */
+enum mr_ow_sequel {
+    MR_OW_NO_SEQUEL,
+    MR_OW_CHANGE_PHASE,
+    MR_OW_END_SUBSCRIBE,
+    MR_OW_END_COMMIT
+};
+
+/* What is owed for one command. */
+struct mr_ow_answer {
+    struct mr_ow_head command;
+    enum mr_ow_sequel sequel;
+    struct mr_ow_key part; /* the consumer that subscribes, or the producer with a window */
+    uint64_t subject;      /* the subscription or transaction; in a free slot, the next free one */
+    int32_t window;        /* not 0: the size for a ProducerAck */
+    bool bad_destination;  /* that is why it failed */
+    bool deferred;         /* the link's event will give it */
+};
+
+struct mr_ow_peer {
+    /* Fixed while a link is open. */
+    struct mr_stream *stream;
+    struct mr_core *core;
+    const struct mr_broker_options *options;
+    int version;
+    struct mr_buffer connection_id;
+    bool fault_tolerant; /* the client reconnects by itself, and repeats what went unanswered */
+
+    /* Only for the stream's loop. */
+    struct mr_link *link; /* NULL while logged out */
+    enum mr_ow_phase phase;
+    bool paused;
+    size_t to_discard;        /* of a frame that is too large */
+    int64_t patience;         /* the agreed MaxInactivityDuration */
+    int64_t grace_ends;       /* until then the client sends no keep-alives; 0: that has passed */
+    struct mr_buffer strings; /* of the command in hand */
+    struct mr_buffer words;   /* texts on their way to the link */
+    struct mr_ow_scratch incoming;
+    struct mr_ow_parts producers; /* only those with a window */
+    struct mr_idmap doomed;       /* by transaction: why it cannot commit */
+    uint64_t last_subscription;
+
+    atomic_bool sends_paused;
+
+    pthread_mutex_t lock;     /* guards the rest */
+    struct mr_buffer answers; /* of struct mr_ow_answer; a token is a position plus one */
+    uint64_t free_answer;     /* the token of the first free slot, or 0 */
+    bool phase_answered;
+    mr_status phase_status;
+    struct mr_ow_parts consumers;
+    struct mr_list holders; /* the consumers with acknowledgements in an open transaction */
+    int64_t last_dispatch;  /* numbers the dispatches: the client's brokerSequenceId */
+    struct mr_ow_scratch outgoing;
+    struct mr_buffer dispatch_key, dispatch_frame;
+    struct mr_ow_watcher {
+        struct mr_ow_key key;
+        bool queues, topics; /* neither: there is no advisory consumer */
+        int64_t backlog;     /* advisories written since the outbox filled */
+    } watcher;
+};
+
+/* Serves one kind of command. Unless it defers the answer, its result is the answer. */
+typedef mr_status mr_ow_handler(struct mr_ow_peer *peer, const union mr_ow_command *command,
+                                struct mr_ow_answer *answer);
+
+/* ---- peer.c */
+
+struct mr_ow_peer *mr_ow_peer_create(struct mr_stream *stream, struct mr_core *core);
+void mr_ow_peer_free(struct mr_ow_peer *peer);
+
+static inline struct mr_ow_id mr_ow_id_of(const struct mr_ow_peer *peer, uint8_t type,
+                                          struct mr_ow_key key)
+{
+    return (struct mr_ow_id){type, mr_buffer_text(&peer->connection_id), key.session, key.value};
+}
+
+/* The link's number for a transaction, which unlike a client's is never 0; 0 for none. */
+static inline uint64_t mr_ow_transaction_of(const struct mr_ow_id *id)
+{
+    return id->type == MR_OW_LOCAL_TRANSACTION_ID ? ((uint64_t)id->value & INT64_MAX) + 1 : 0;
+}
+
+/* Copies texts to `words` as C strings; an empty one gives NULL. One that holds a NUL is refused.
+ */
+mr_status mr_ow_to_strings(struct mr_ow_peer *peer, size_t count, const struct mr_text texts[],
+                           const char *out[]);
+
+/* ---- answers.c */
+
+void mr_ow_send(struct mr_ow_peer *peer, const struct mr_ow_head *command);
+
+/* Submits a request. On MR_OK the link's event gives the answer, if one is owed. */
+mr_status mr_ow_submit(struct mr_ow_peer *peer, struct mr_request request,
+                       struct mr_ow_answer *answer);
+
+void mr_ow_give_answer(struct mr_ow_peer *peer, const struct mr_ow_answer *answer, mr_status status,
+                       const char *reason);
+
+/* Tells the client's exception listener, and closes the stream. */
+void mr_ow_hang_up(struct mr_ow_peer *peer, mr_status status, const char *reason);
+
+void mr_ow_on_confirm(void *context, uint64_t token);
+void mr_ow_on_fail(void *context, uint64_t token, mr_status status, const char *reason);
+
+/* ---- login.c */
+
+void mr_ow_offer(struct mr_ow_peer *peer);
+mr_ow_handler mr_ow_negotiate, mr_ow_log_in;
+mr_status mr_ow_log_out(struct mr_ow_peer *peer, struct mr_ow_answer *answer);
+void mr_ow_end_grace_if_due(struct mr_ow_peer *peer);
+
+/* Goes on from LOGGING_IN or LOGGING_OUT, if the link has answered. */
+void mr_ow_advance_phase(struct mr_ow_peer *peer);
+
+/* Closes the link, if there is one, and forgets all that belonged to it. */
+void mr_ow_drop_link(struct mr_ow_peer *peer);
+
+/* ---- producers.c */
+
+mr_ow_handler mr_ow_add_producer, mr_ow_send_message, mr_ow_transact;
+void mr_ow_remove_producers(struct mr_ow_peer *peer, const struct mr_ow_id *owner);
+
+/* For a message of that size that is not sent: gives its window back, and dooms its transaction. */
+void mr_ow_refuse_message(struct mr_ow_peer *peer, const struct mr_ow_message *message, size_t size,
+                          struct mr_ow_answer *answer);
+
+/* Makes the transaction's commit fail, with mr_last_error as the cause. Takes 0 too. */
+void mr_ow_doom(struct mr_ow_peer *peer, uint64_t transaction);
+
+/* ---- consumers.c */
+
+mr_ow_handler mr_ow_add_consumer, mr_ow_acknowledge, mr_ow_pull, mr_ow_set_prefetch,
+    mr_ow_delete_durable;
+
+/* `last_delivered` is RemoveInfo's. With no link, the consumers are only freed. */
+void mr_ow_remove_consumers(struct mr_ow_peer *peer, const struct mr_ow_id *owner,
+                            int64_t last_delivered);
+
+void mr_ow_cancel_subscribe_locked(struct mr_ow_peer *peer, const struct mr_ow_answer *answer);
+void mr_ow_end_transaction_locked(struct mr_ow_peer *peer, uint64_t transaction, bool committed);
+
+bool mr_ow_on_deliver(void *context, void *consumer, const struct mr_delivery *deliveries,
+                      size_t count);
+void mr_ow_on_end(void *context, void *consumer);
+
+/* ---- temporaries.c */
+
+bool mr_ow_is_advisory(const struct mr_ow_destination *destination);
+mr_ow_handler mr_ow_change_destination, mr_ow_add_watcher;
+void mr_ow_remove_watcher(struct mr_ow_peer *peer, const struct mr_ow_id *owner);
+bool mr_ow_is_watcher_locked(const struct mr_ow_peer *peer, const struct mr_ow_id *consumer);
+void mr_ow_on_temporary(void *context, const char *name, bool exists);
+
+#endif

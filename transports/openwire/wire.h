@@ -1,0 +1,81 @@
+/*
+ * OpenWire's big-endian numbers and its strings. A reader's first error sticks and makes every
+ * later read give zero, as a buffer's `failed` does for writes, so a run of fields needs one check.
+ */
+#ifndef MR_OPENWIRE_WIRE_H
+#define MR_OPENWIRE_WIRE_H
+
+#include <endian.h>
+#include <millrace/status.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/text.h"
+
+struct mr_ow_reader {
+    struct mr_text rest;
+    struct mr_buffer *strings; /* starts empty; holds the strings that had to be converted */
+    mr_status status;
+};
+
+#define mr_ow_refuse(reader, why, ...)                                                             \
+    do {                                                                                           \
+        if ((reader)->status == MR_OK)                                                             \
+            (reader)->status = mr_fail(why, __VA_ARGS__);                                          \
+        (reader)->rest.size = 0;                                                                   \
+    } while (0)
+
+/* Absent if fewer remain. A negative count from the wire is a huge one here. */
+static inline struct mr_text mr_ow_read_bytes(struct mr_ow_reader *reader, uint64_t count)
+{
+    if (count > reader->rest.size) {
+        mr_ow_refuse(reader, MR_EPROTOCOL, "an OpenWire field runs past the end of its frame");
+        return (struct mr_text){0};
+    }
+    struct mr_text bytes = {reader->rest.data, count};
+    reader->rest = mr_text_after(reader->rest, count);
+    return bytes;
+}
+
+/* Reads an unsigned number of 1 to 8 bytes. */
+static inline uint64_t mr_ow_read(struct mr_ow_reader *reader, size_t width)
+{
+    struct mr_text bytes = mr_ow_read_bytes(reader, width);
+    uint64_t number = 0;
+    if (bytes.data)
+        memcpy(&number, bytes.data, width);
+    return be64toh(number) >> (64 - 8 * width);
+}
+
+static inline void mr_ow_store(char *to, uint64_t number, size_t width)
+{
+    number = htobe64(number << (64 - 8 * width));
+    memcpy(to, &number, width);
+}
+
+static inline void mr_ow_write(struct mr_buffer *to, uint64_t number, size_t width)
+{
+    char *room = mr_buffer_reserve(to, width);
+    if (room) {
+        mr_ow_store(room, number, width);
+        to->size += width;
+    }
+}
+
+/*
+ * Reads a count of `width` bytes and that much modified UTF-8, and returns it as UTF-8. Half a
+ * surrogate pair keeps its three bytes, so that whatever Java can say comes back to it unchanged.
+ */
+struct mr_text mr_ow_read_string(struct mr_ow_reader *reader, size_t width);
+
+/* Whether the text is the same in UTF-8 and in modified UTF-8. */
+bool mr_ow_text_is_plain(struct mr_text text);
+
+/* Appends UTF-8 as modified UTF-8. Java throws on bytes that are neither, so they become U+FFFD. */
+void mr_ow_write_text(struct mr_buffer *to, struct mr_text text);
+
+/* The same after a 16-bit count. What the count cannot cover is cut off between two characters. */
+void mr_ow_write_string(struct mr_buffer *to, struct mr_text text);
+
+#endif
