@@ -7,9 +7,13 @@
 
 #include "message/payload.h"
 
+enum {
+    MR_MAX_SELECTOR_SIZE = 1 << 20
+};
+
 struct mr_selector;
 
-/* Fails with MR_ESELECTOR and the place, or with MR_ELIMIT past max_depth. */
+/* Fails with MR_ESELECTOR and the place, or with MR_ELIMIT past max_depth or that size. */
 mr_status mr_selector_compile(struct mr_text source, unsigned max_depth, struct mr_selector **out);
 
 /* True only if it evaluates to TRUE. `delivery_count` is 1 for a first delivery. */
