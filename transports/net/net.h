@@ -49,10 +49,7 @@ int mr_acceptor_port(const struct mr_acceptor *acceptor);
 /* New connections use these; those that exist keep theirs. `tls` is NULL only if it always was. */
 void mr_acceptor_set_tls(struct mr_acceptor *acceptor, struct mr_tls *tls);
 
-/*
- * Frees the port. No `open` runs once it returns, and open streams go on. It waits for the loops,
- * so it is not for the group's own threads. Takes NULL.
- */
+/* Frees the port. No `open` runs once it returns, and open streams go on. Takes NULL. */
 void mr_acceptor_close(struct mr_acceptor *acceptor);
 
 /* Everything is copied or retained, except `protocol` and `context`. */

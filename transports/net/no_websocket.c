@@ -1,0 +1,47 @@
+/* Takes websocket.c's place in a build without wslay, where no stream ever has a WebSocket. */
+#include "base/error.h"
+#include "net/websocket.h"
+
+mr_status mr_websocket_check_support(void)
+{
+    return mr_fail(MR_EUNSUPPORTED, "this build has no WebSocket: it was made without wslay");
+}
+
+mr_status mr_websocket_create(struct mr_websocket **out)
+{
+    (void)out;
+    return mr_websocket_check_support();
+}
+
+void mr_websocket_free(struct mr_websocket *websocket)
+{
+    (void)websocket;
+}
+
+mr_status mr_websocket_upgrade(struct mr_websocket *websocket,
+                               const struct mr_acceptor_options *options, struct mr_text input,
+                               size_t *used)
+{
+    (void)websocket, (void)options, (void)input;
+    *used = 0;
+    return mr_websocket_check_support();
+}
+
+size_t mr_websocket_unwrap(struct mr_websocket *websocket, char *bytes, size_t size, bool *ended)
+{
+    (void)websocket, (void)bytes, (void)size;
+    *ended = true;
+    return 0;
+}
+
+bool mr_websocket_has_output(const struct mr_websocket *websocket)
+{
+    (void)websocket;
+    return false;
+}
+
+bool mr_websocket_wrap(struct mr_websocket *websocket, struct mr_batch *batch, bool last)
+{
+    (void)websocket, (void)batch, (void)last;
+    return false;
+}

@@ -1,0 +1,186 @@
+/*
+ * The loop swaps the outbox's batch for its own empty one and writes with no lock held. A busy
+ * stream so reuses two sets of buffers and allocates nothing; a sweep takes them from an idle one.
+ */
+#include "base/error.h"
+#include "net/stream_state.h"
+#include "net/websocket.h"
+
+enum {
+    LOW_WATER = MR_OUTBOX_HIGH_WATER / 2,
+    MAX_KEPT_BUFFER = 4 * MR_OUTBOX_HIGH_WATER,
+    SWEEP_INTERVAL = 500
+};
+
+static void free_buffers(struct mr_stream *stream)
+{
+    struct mr_output *output = &stream->output;
+    pthread_mutex_lock(&stream->outbox.lock);
+    if (mr_batch_size(&stream->outbox.batch) == 0)
+        mr_batch_free(&stream->outbox.batch);
+    pthread_mutex_unlock(&stream->outbox.lock);
+    mr_batch_free(&output->batch);
+    mr_buffer_free(&output->pieces);
+    mr_list_remove(&output->in_hoarders);
+}
+
+void mr_output_sweep(struct mr_loop *loop)
+{
+    mr_list_each (stream, &loop->hoarders, struct mr_stream, output.in_hoarders) {
+        /* A blocked stream comes back to the list with its next write. */
+        if (stream->output.unsent)
+            mr_list_remove(&stream->output.in_hoarders);
+        else if (!stream->output.used_since_sweep)
+            free_buffers(stream);
+        stream->output.used_since_sweep = false;
+    }
+    if (!mr_list_is_empty(&loop->hoarders))
+        mr_loop_set_timer(loop->sweep, SWEEP_INTERVAL);
+}
+
+static void note_write(struct mr_stream *stream)
+{
+    struct mr_output *output = &stream->output;
+    struct mr_loop *loop = stream->loop;
+    output->last_at = mr_stream_now();
+    output->used_since_sweep = true;
+    if (!mr_list_is_empty(&output->in_hoarders))
+        return;
+    if (mr_list_is_empty(&loop->hoarders))
+        mr_loop_set_timer(loop->sweep, SWEEP_INTERVAL);
+    mr_list_append(&loop->hoarders, &output->in_hoarders);
+}
+
+void mr_output_discard(struct mr_stream *stream)
+{
+    struct mr_outbox *outbox = &stream->outbox;
+    pthread_mutex_lock(&outbox->lock);
+    outbox->sealed = true;
+    outbox->choked = false;
+    mr_batch_clear(&outbox->batch);
+    pthread_mutex_unlock(&outbox->lock);
+    free_buffers(stream);
+    stream->output.unsent = 0;
+    stream->output.blocked = false;
+    stream->output.broken = true;
+}
+
+static bool list_pieces(struct mr_output *output)
+{
+    struct mr_batch_cursor cursor = {0};
+    struct mr_insert piece;
+    output->pieces.size = output->next_piece = 0;
+    while (mr_batch_next(&output->batch, &cursor, &piece)) {
+        struct iovec vector = {(void *)piece.bytes.data, piece.bytes.size};
+        mr_buffer_append(&output->pieces, &vector, sizeof vector);
+    }
+    output->unsent = mr_batch_size(&output->batch);
+    return !output->pieces.failed;
+}
+
+/* False for want of memory. */
+static bool take_batch(struct mr_stream *stream)
+{
+    struct mr_outbox *outbox = &stream->outbox;
+    struct mr_output *output = &stream->output;
+    pthread_mutex_lock(&outbox->lock);
+    outbox->unsent = mr_batch_size(&outbox->batch);
+    if (outbox->unsent)
+        mr_batch_swap(&outbox->batch, &output->batch);
+    pthread_mutex_unlock(&outbox->lock);
+
+    bool last = stream->phase == MR_PHASE_FLUSHING;
+    if (stream->websocket && !mr_websocket_wrap(stream->websocket, &output->batch, last))
+        return false;
+    return list_pieces(output);
+}
+
+static void advance(struct mr_output *output, size_t size)
+{
+    output->unsent -= size;
+    if (output->unsent == 0) {
+        if (output->batch.bytes.capacity > MAX_KEPT_BUFFER)
+            mr_batch_free(&output->batch);
+        else
+            mr_batch_clear(&output->batch);
+        return;
+    }
+    struct iovec *pieces = mr_buffer_items(&output->pieces, struct iovec);
+    while (size >= pieces[output->next_piece].iov_len)
+        size -= pieces[output->next_piece++].iov_len;
+    struct iovec *partial = &pieces[output->next_piece];
+    *partial = (struct iovec){(char *)partial->iov_base + size, partial->iov_len - size};
+}
+
+static bool write_batch(struct mr_stream *stream)
+{
+    struct mr_output *output = &stream->output;
+    struct iovec *rest = mr_buffer_items(&output->pieces, struct iovec) + output->next_piece;
+    size_t count = mr_buffer_count(&output->pieces, struct iovec) - output->next_piece, size;
+    enum mr_io result = mr_channel_write(&stream->channel, rest, count, &size);
+    if (result == MR_IO_FAILED || result == MR_IO_END)
+        return false;
+    advance(output, size);
+    output->blocked = output->unsent > 0;
+    note_write(stream);
+    return true;
+}
+
+/* What the peer sent before it went may still be in the socket, and must reach the protocol. */
+static void give_up_writing(struct mr_stream *stream)
+{
+    if (stream->phase != MR_PHASE_OPEN || stream->input.end_reported) {
+        mr_stream_fail(stream, MR_EIO);
+        return;
+    }
+    mr_output_discard(stream);
+    mr_stream_watch(stream);
+    mr_stream_post(stream);
+}
+
+/* `resumed`: the batch is from an earlier flush, so whatever came since has been kept waiting. */
+static void report_progress(struct mr_stream *stream, bool resumed)
+{
+    struct mr_outbox *outbox = &stream->outbox;
+    bool room = false, unchoked = false;
+    pthread_mutex_lock(&outbox->lock);
+    outbox->unsent = stream->output.unsent;
+    if (outbox->unsent + mr_batch_size(&outbox->batch) <= LOW_WATER) {
+        room = outbox->wants_room;
+        unchoked = outbox->choked;
+        outbox->wants_room = false;
+        outbox->piled_replies = 0;
+        if (unchoked)
+            outbox->choked = false;
+    }
+    pthread_mutex_unlock(&outbox->lock);
+
+    if (unchoked)
+        stream->input.last_at = mr_stream_now();
+    if (unchoked || (resumed && !stream->output.blocked))
+        mr_stream_post(stream);
+    mr_stream_watch(stream);
+    if (room)
+        mr_stream_notify(stream, stream->protocol->room);
+}
+
+void mr_output_flush(struct mr_stream *stream)
+{
+    struct mr_output *output = &stream->output;
+    if (output->blocked || output->broken)
+        return;
+    bool resumed = output->unsent > 0;
+    if (!resumed && !take_batch(stream)) {
+        mr_stream_fail(stream, mr_out_of_memory());
+        return;
+    }
+    if (output->unsent) {
+        if (!write_batch(stream)) {
+            give_up_writing(stream);
+            return;
+        }
+        report_progress(stream, resumed);
+    }
+    if (stream->phase == MR_PHASE_FLUSHING && !resumed && !output->blocked)
+        mr_stream_flushed(stream);
+}

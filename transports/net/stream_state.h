@@ -1,0 +1,195 @@
+/*
+ * A stream from the inside. Its work is spread over:
+ *
+ *   acceptor.c, dial.c   getting a socket
+ *   stream.c             phases, timing, and closing
+ *   input.c              from the socket to the protocol
+ *   outbox.c             what other threads may do
+ *   output.c             from the outbox to the socket
+ */
+#ifndef MR_NET_STREAM_STATE_H
+#define MR_NET_STREAM_STATE_H
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "net/batch.h"
+#include "net/channel.h"
+#include "net/loop.h"
+
+enum {
+    MR_OUTBOX_HIGH_WATER = 512 * 1024,
+    MR_ADDRESS_SIZE = 80
+};
+
+/* A stream only moves down this list, and may skip steps. */
+enum mr_phase {
+    MR_PHASE_NEW,       /* its loop has not seen it yet */
+    MR_PHASE_DIALING,   /* outgoing: the delay, then each address */
+    MR_PHASE_SECURING,  /* the TLS handshake */
+    MR_PHASE_UPGRADING, /* the WebSocket handshake */
+    MR_PHASE_OPEN,
+    MR_PHASE_FLUSHING, /* the protocol has gone, and the outbox is emptying */
+    MR_PHASE_DRAINING, /* all is written, and the peer has yet to close */
+    MR_PHASE_GONE
+};
+
+/* What any thread may ask of the loop, beside a flush. */
+enum mr_errand {
+    MR_ERRAND_WAKE = 1,
+    MR_ERRAND_CLOSE = 2,
+    MR_ERRAND_ABORT = 4,
+    MR_ERRAND_NO_MEMORY = 8
+};
+
+/* Guarded by its lock. The atomics are written under it, and may be read without. */
+struct mr_outbox {
+    pthread_mutex_t lock;
+    struct mr_batch batch;
+    size_t size_at_lock;  /* of the batch */
+    size_t unsent;        /* of what the loop has taken */
+    size_t piled_replies; /* bytes of them added above the high-water mark */
+    unsigned errands;     /* mr_errand bits */
+    bool posted;          /* the stream's job is in the loop's inbox, with a reference */
+    bool wants_room;
+    bool sealed;         /* appends are dropped */
+    atomic_bool closing; /* sealed, and errands are ignored too */
+    atomic_bool choked;  /* too many replies have piled up to read on */
+};
+
+struct mr_input {
+    struct mr_buffer held; /* offered but not consumed */
+    size_t needed;         /* how much `held` must have before the next offer */
+    size_t charged;        /* to the core */
+    int64_t last_at;
+    bool paused;
+    bool offer_due;   /* resumed: `held` is to be offered again */
+    bool read_due;    /* TLS may hold input that the socket does not show */
+    bool wants_write; /* TLS must write before it can read */
+    bool ended, end_reported;
+};
+
+struct mr_output {
+    struct mr_batch batch;   /* taken from the outbox */
+    struct mr_buffer pieces; /* struct iovec: the batch, as the kernel takes it */
+    size_t next_piece, unsent;
+    int64_t last_at;
+    struct mr_list in_hoarders;
+    bool used_since_sweep;
+    bool blocked; /* until the socket is writable */
+    bool broken;  /* a write failed */
+};
+
+struct mr_stream {
+    atomic_size_t references;
+    struct mr_job job;
+    struct mr_outbox outbox;
+
+    /* Fixed from `open` on; the first five, from creation. */
+    struct mr_loop *loop;
+    const struct mr_protocol *protocol;
+    struct mr_acceptor *acceptor; /* NULL if it was dialled */
+    bool framed;                  /* it is a WebSocket */
+    bool secure;
+    char address[MR_ADDRESS_SIZE];
+    char *certified_name;
+
+    /* The loop's thread alone uses the rest. */
+    enum mr_phase phase;
+    void *context;
+    bool owes_closed; /* the protocol has yet to hear the last of it */
+    bool counted;     /* among the group's connections; an accepted stream that is not is refused */
+    struct mr_list in_loop;
+    struct mr_channel channel;
+    struct mr_dial *dial;
+    struct mr_websocket *websocket;
+    struct event *readable, *writable, *timer;
+    bool watching_reads, watching_writes;
+    int64_t deadline; /* of the phase, or of the login; or MR_NEVER */
+    int64_t beat_interval, patience;
+    struct mr_input input;
+    struct mr_output output;
+};
+
+/* Cheap enough for every read and write, and the same clock as libevent's timers. */
+static inline int64_t mr_stream_now(void)
+{
+    return mr_clock_read_ms(CLOCK_MONOTONIC_COARSE);
+}
+
+/* Whether the protocol may be called. */
+static inline bool mr_stream_is_open(const struct mr_stream *stream)
+{
+    return stream->phase == MR_PHASE_OPEN &&
+           !atomic_load_explicit(&stream->outbox.closing, memory_order_relaxed);
+}
+
+/* ---- stream.c */
+
+/* The one reference passes to the loop with the first mr_stream_post. NULL without memory. */
+struct mr_stream *mr_stream_create(struct mr_net *net, const struct mr_protocol *protocol);
+void mr_stream_set_address(struct mr_stream *stream, const struct sockaddr *address,
+                           socklen_t size);
+
+/* Makes the events for the channel's socket, or frees them and closes it. */
+bool mr_stream_plug(struct mr_stream *stream);
+void mr_stream_unplug(struct mr_stream *stream);
+
+/* Each goes on to the next handshake that the stream needs, or opens it. */
+void mr_stream_connected(struct mr_stream *stream);
+void mr_stream_upgraded(struct mr_stream *stream);
+
+/* Brings the socket's events in line with the state. It costs nothing if they are. */
+void mr_stream_watch(struct mr_stream *stream);
+void mr_stream_set_deadline(struct mr_stream *stream, int64_t deadline);
+
+/* Calls one of the protocol's optional calls, if the stream is open. */
+void mr_stream_notify(struct mr_stream *stream, void (*call)(void *context));
+
+/* Three ways to end, with mr_last_error as the reason: after a last word, a flush, or at once. */
+void mr_stream_refuse(struct mr_stream *stream, mr_status status);
+void mr_stream_finish(struct mr_stream *stream, mr_status status);
+void mr_stream_fail(struct mr_stream *stream, mr_status status);
+
+void mr_stream_flushed(struct mr_stream *stream);
+void mr_stream_stop(struct mr_stream *stream); /* because its loop does */
+
+/* ---- outbox.c */
+
+/* Has the loop look at the stream, even a closing one. */
+void mr_stream_post(struct mr_stream *stream);
+unsigned mr_stream_take_errands(struct mr_stream *stream); /* a wake is left until it is open */
+
+/* ---- input.c */
+
+bool mr_input_is_wanted(const struct mr_stream *stream);
+void mr_input_read(struct mr_stream *stream);
+void mr_input_catch_up(struct mr_stream *stream); /* does what is due without the socket's say */
+void mr_input_free(struct mr_stream *stream);
+
+/* ---- output.c */
+
+void mr_output_flush(struct mr_stream *stream);
+void mr_output_discard(struct mr_stream *stream); /* and all that is appended later */
+void mr_output_sweep(struct mr_loop *loop);
+
+/* ---- acceptor.c */
+
+const struct mr_acceptor_options *mr_acceptor_options(const struct mr_acceptor *acceptor);
+void mr_acceptor_release(struct mr_acceptor *acceptor);
+
+/* Calls the protocol's `open`, unless the acceptor has closed. */
+mr_status mr_acceptor_introduce(struct mr_acceptor *acceptor, struct mr_stream *stream);
+
+/* Turns away a stream that is past maxConnections. */
+void mr_acceptor_turn_away(struct mr_acceptor *acceptor, struct mr_stream *stream);
+
+/* ---- dial.c */
+
+void mr_dial_begin(struct mr_stream *stream);
+void mr_dial_on_deadline(struct mr_stream *stream);
+void mr_dial_on_writable(struct mr_stream *stream);
+void mr_dial_free(struct mr_dial *dial); /* takes NULL too */
+
+#endif
