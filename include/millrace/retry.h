@@ -13,7 +13,7 @@
 extern "C" {
 #endif
 
-/** 30 days. Whatever a strategy answers is brought between 0 and this. */
+/** 30 days. Any answer is brought between 0 and this, or maximumRedeliveryDelay if lower. */
 #define MR_MAXIMUM_DELAY INT64_C(2592000000)
 
 /** One failed delivery, as a strategy sees it. Valid during the strategy's call, on its thread. */

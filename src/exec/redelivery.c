@@ -215,6 +215,6 @@ bool mr_redelivery_delay(const struct mr_retry_options *options, unsigned attemp
     int64_t chosen = 0;
     if (!strategy.choose(&retry, strategy.context, &chosen))
         return false;
-    *delay = mr_delay_clamp((double)chosen, MR_MAXIMUM_DELAY);
+    *delay = mr_delay_clamp((double)chosen, options->maximum_delay);
     return true;
 }

@@ -1,0 +1,186 @@
+/* Text, buffers, maps, errors, the log and threads. */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/map.h"
+#include "base/thread.h"
+#include "support/runner.h"
+
+START_TEST(splitting_keeps_empty_parts)
+{
+    struct mr_buffer seen = {0};
+    struct mr_text rest = MR_TEXT(",a,,bc,"), part;
+    while (mr_text_split(&rest, ',', &part))
+        mr_buffer_printf(&seen, "[%.*s]", MR_TEXT_ARGS(part));
+    ck_assert_str_eq(seen.data, "[][a][][bc][]");
+    mr_buffer_free(&seen);
+}
+END_TEST
+
+START_TEST(numbers_are_read_to_the_ends_of_their_range)
+{
+    int64_t value = 0;
+    ck_assert(mr_text_to_int(MR_TEXT("-9223372036854775808"), &value) && value == INT64_MIN);
+    ck_assert(mr_text_to_int(MR_TEXT("+9223372036854775807"), &value) && value == INT64_MAX);
+    static const char *const bad[] = {NULL, "", "-", "+-1", "1 ", "0x1", "9223372036854775808"};
+    for (size_t i = 0; i < sizeof bad / sizeof *bad; i++)
+        ck_assert(!mr_text_to_int(mr_text_of(bad[i]), &value));
+}
+END_TEST
+
+START_TEST(numbers_are_written_as_printf_would)
+{
+    static const uint64_t values[] = {0,         9, 10, 9999999999999999999U, 10000000000000000000U,
+                                      UINT64_MAX};
+    for (size_t i = 0; i < sizeof values / sizeof *values; i++) {
+        char written[MR_DECIMAL_SIZE + 1], expected[MR_DECIMAL_SIZE + 1];
+        *mr_write_decimal(written, values[i]) = '\0';
+        snprintf(expected, sizeof expected, "%ju", (uintmax_t)values[i]);
+        ck_assert_str_eq(written, expected);
+    }
+}
+END_TEST
+
+START_TEST(utf8_must_be_shortest_whole_and_in_range)
+{
+    ck_assert(mr_text_is_utf8(MR_TEXT("a long run of ASCII, \0 é € \xf4\x8f\xbf\xbf")));
+    static const char *const bad[] = {"\x80",         "\xc0\xaf",         "\xe0\x9f\xbf",
+                                      "\xed\xa0\x80", "\xf4\x90\x80\x80", "1234567\xe2\x82",
+                                      "\xe2(\xac",    "\xf8\x88\x80\x80"};
+    for (size_t i = 0; i < sizeof bad / sizeof *bad; i++)
+        ck_assert(!mr_text_is_utf8(mr_text_of(bad[i])));
+}
+END_TEST
+
+START_TEST(a_buffer_keeps_its_bytes_and_remembers_a_failure)
+{
+    struct mr_buffer buffer = {0};
+    for (int i = 0; i < 1000; i++)
+        mr_buffer_printf(&buffer, "%03d", i);
+    ck_assert(!buffer.failed);
+    ck_assert_ptr_null(mr_buffer_reserve(&buffer, SIZE_MAX));
+    ck_assert(buffer.failed);
+    ck_assert_uint_eq(buffer.size, 3000);
+    ck_assert_str_eq(buffer.data + 2994, "998999");
+    mr_buffer_free(&buffer);
+}
+END_TEST
+
+START_TEST(maps_agree_with_an_array_while_they_grow_and_shrink)
+{
+    enum {
+        KEYS = 600,
+        STEPS = 40000
+    };
+    static char keys[KEYS][24];
+    static void *model[KEYS];
+    struct mr_map map = {0};
+    struct mr_idmap ids = {0};
+    unsigned seed = 1;
+    int mistakes = 0;
+    for (int step = 0; step < STEPS; step++) {
+        unsigned i = (unsigned)rand_r(&seed) % KEYS;
+        snprintf(keys[i], sizeof keys[i], "%*u", (int)(i % 20), i);
+        struct mr_text key = mr_text_of(keys[i]);
+        mistakes += mr_map_get(&map, key) != model[i] || mr_idmap_get(&ids, i) != model[i];
+        if (rand_r(&seed) % 100 < (step / 5000 % 2 ? 2 : 90)) {
+            model[i] = keys[i] + step % 8;
+            mistakes += !mr_map_put(&map, key, model[i]) || !mr_idmap_put(&ids, i, model[i]);
+        } else {
+            mistakes += mr_map_remove(&map, key) != model[i];
+            mistakes += mr_idmap_remove(&ids, i) != model[i];
+            model[i] = NULL;
+        }
+    }
+    ck_assert_int_eq(mistakes, 0);
+
+    size_t present = 0, walked = 0;
+    for (size_t i = 0; i < KEYS; i++)
+        present += model[i] != NULL;
+    for (size_t cursor = 0; mr_idmap_next(&ids, &cursor);)
+        walked++;
+    ck_assert(present > 0 && walked == present && map.count == present);
+    mr_map_free(&map);
+    mr_idmap_free(&ids);
+}
+END_TEST
+
+START_TEST(an_error_may_wrap_the_last_one)
+{
+    mr_set_error("inner");
+    ck_assert_int_eq(mr_fail(MR_EIO, "outer: %s", mr_last_error()), MR_EIO);
+    ck_assert_str_eq(mr_last_error(), "outer: inner");
+    ck_assert_str_eq(mr_status_name(MR_EUNKNOWN), "MR_EUNKNOWN");
+    ck_assert_str_eq(mr_status_name((mr_status)-1), "unknown status");
+}
+END_TEST
+
+static void record(mr_log_level level, const char *line, void *lines)
+{
+    mr_buffer_printf(lines, "%d %s|", level, line);
+}
+
+START_TEST(the_log_filters_by_level_and_escapes_controls)
+{
+    struct mr_buffer lines = {0};
+    mr_log_set_handler(MR_LOG_WARNING, record, &lines);
+    mr_log(MR_LOG_INFO, "too detailed");
+    mr_log(MR_LOG_WARNING, "%s", "é\n\x1b[2J\xc2\x9b\xff");
+    mr_log_set_handler(MR_LOG_DEBUG, NULL, NULL);
+    mr_log(MR_LOG_ERROR, "nobody listens");
+    ck_assert_str_eq(lines.data, "1 é\\x0a\\x1b[2J\\xc2\\x9b\\xff|");
+    mr_buffer_free(&lines);
+
+    struct mr_log_gate gate = {0};
+    ck_assert(mr_log_gate_pass(&gate));
+    ck_assert(!mr_log_gate_pass(&gate));
+}
+END_TEST
+
+static bool blocks_sigterm(void)
+{
+    sigset_t blocked;
+    pthread_sigmask(SIG_BLOCK, NULL, &blocked);
+    return sigismember(&blocked, SIGTERM);
+}
+
+static void describe_thread(void *description)
+{
+    char name[MR_THREAD_NAME_SIZE];
+    pthread_getname_np(pthread_self(), name, sizeof name);
+    mr_buffer_printf(description, "%s %d %d", name, mr_thread_role() == MR_THREAD_NETWORK,
+                     blocks_sigterm());
+}
+
+START_TEST(a_thread_has_a_name_and_a_role_and_takes_no_signals)
+{
+    struct mr_buffer description = {0};
+    pthread_t thread;
+    assert_ok(mr_thread_start(&thread, "a-name-that-is-too-long", MR_THREAD_NETWORK,
+                              describe_thread, &description));
+    pthread_join(thread, NULL);
+    ck_assert_str_eq(description.data, "a-name-that-is- 1 1");
+    ck_assert(!blocks_sigterm());
+    mr_buffer_free(&description);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("base");
+    TCase *tests = test_case(suite, "base");
+    tcase_add_test(tests, splitting_keeps_empty_parts);
+    tcase_add_test(tests, numbers_are_read_to_the_ends_of_their_range);
+    tcase_add_test(tests, numbers_are_written_as_printf_would);
+    tcase_add_test(tests, utf8_must_be_shortest_whole_and_in_range);
+    tcase_add_test(tests, a_buffer_keeps_its_bytes_and_remembers_a_failure);
+    tcase_add_test(tests, maps_agree_with_an_array_while_they_grow_and_shrink);
+    tcase_add_test(tests, an_error_may_wrap_the_last_one);
+    tcase_add_test(tests, the_log_filters_by_level_and_escapes_controls);
+    tcase_add_test(tests, a_thread_has_a_name_and_a_role_and_takes_no_signals);
+    return suite;
+}
