@@ -9,8 +9,9 @@
 #include "store/open.h"
 
 enum {
-    SPARE_PAGES = (4 << 20) / MR_SQLITE_PAGE_SIZE, /* kept for reuse until the store is quiet */
-    QUIET_MS = 2000
+    MIB = (1 << 20) / MR_SQLITE_PAGE_SIZE, /* in pages */
+    QUIET_MS = 2000,
+    RETRY_MS = 10000
 };
 
 static struct mr_sqlite *sqlite_of(struct mr_store *store)
@@ -52,34 +53,41 @@ static mr_status list_shelves(struct mr_store *store, mr_shelf_visitor *visit, v
     return mr_sqlite_outcome(self);
 }
 
-/* Commits, or else rolls back. Nothing that can fail comes after the commit. */
-static mr_status end_transaction(struct mr_sqlite *self)
+static void count_pages(struct mr_sqlite *self)
 {
     int64_t pages = mr_sqlite_ask(self, MR_SQL_PAGE_COUNT);
     int64_t free_pages = mr_sqlite_ask(self, MR_SQL_FREE_PAGE_COUNT);
-    mr_sqlite_ask(self, MR_SQL_COMMIT);
     if (self->status == MR_OK) {
         self->pages = pages;
         self->free_pages = free_pages;
-    } else {
-        if (!sqlite3_get_autocommit(self->database))
-            sqlite3_exec(self->database, "ROLLBACK", NULL, NULL, NULL);
-        /* If it is the log that cannot grow, this lets the next commit start it again. */
-        sqlite3_wal_checkpoint_v2(self->database, NULL, SQLITE_CHECKPOINT_RESTART, NULL, NULL);
     }
-    return mr_sqlite_outcome(self);
+}
+
+static void roll_back(struct mr_sqlite *self)
+{
+    if (!sqlite3_get_autocommit(self->database))
+        sqlite3_exec(self->database, "ROLLBACK", NULL, NULL, NULL);
+    /* If it is the log that cannot grow, this lets the next commit start it again. */
+    sqlite3_wal_checkpoint_v2(self->database, NULL, SQLITE_CHECKPOINT_RESTART, NULL, NULL);
 }
 
 static mr_status commit(struct mr_store *store, const struct mr_change *changes, size_t count,
                         int64_t high_water)
 {
     struct mr_sqlite *self = sqlite_of(store);
+    int64_t pages = self->pages, free_pages = self->free_pages;
     mr_sqlite_ask(self, MR_SQL_BEGIN);
     mr_sqlite_apply(self, changes, count);
     mr_sqlite_run(self, MR_SQL_SET_HIGH_WATER, high_water);
-    mr_status status = end_transaction(self);
+    count_pages(self); /* here, so that nothing can fail after the commit */
+    mr_sqlite_ask(self, MR_SQL_COMMIT);
+    if (self->status != MR_OK) {
+        roll_back(self);
+        self->pages = pages;
+        self->free_pages = free_pages;
+    }
     self->trim_at = mr_steady_ms() + QUIET_MS;
-    return status;
+    return mr_sqlite_outcome(self);
 }
 
 /* Returns the size of the payload as stored. */
@@ -130,32 +138,40 @@ static int64_t size_in_use(struct mr_store *store)
 }
 
 /*
- * Giving a free page back may mean moving a used one, so it is done a step at a time, and while
- * there is traffic only once most of the file is free.
+ * Compacting rewrites all that is in use while commits wait, so it is done only when that is
+ * little, and less than it frees. Until then free pages are reused. SQLite's incremental vacuum
+ * would not hold commits up, but it searches the whole free list for each page that it moves.
  */
+static bool worth_compacting(const struct mr_sqlite *self, bool quiet)
+{
+    int64_t in_use = self->pages - self->free_pages;
+    return quiet ? in_use <= (int64_t)256 * MIB && self->free_pages > in_use
+                 : in_use <= (int64_t)16 * MIB && self->free_pages > (int64_t)128 * MIB;
+}
+
+static mr_status trim(struct mr_sqlite *self, bool compact)
+{
+    if (compact) {
+        mr_sqlite_ask(self, MR_SQL_COMPACT);
+        count_pages(self);
+    }
+    mr_sqlite_check(self, sqlite3_wal_checkpoint_v2(self->database, NULL,
+                                                    SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL));
+    return mr_sqlite_outcome(self);
+}
+
 static mr_status maintain(struct mr_store *store, bool idle, int64_t *again_in)
 {
     struct mr_sqlite *self = sqlite_of(store);
     int64_t now = mr_steady_ms();
     bool quiet = idle && now >= self->trim_at;
-    int64_t in_use = self->pages - self->free_pages;
+    bool compact = worth_compacting(self, quiet);
     mr_status status = MR_OK;
-
-    if (self->free_pages > (quiet ? 0 : SPARE_PAGES + 3 * in_use)) {
-        int64_t pages_before = self->pages;
-        mr_sqlite_ask(self, MR_SQL_BEGIN);
-        mr_sqlite_ask(self, MR_SQL_GIVE_BACK_PAGES);
-        status = end_transaction(self);
-        if (self->pages < pages_before) {
-            *again_in = idle ? 0 : 20;
-            return MR_OK;
-        }
-    }
-    if (quiet && status == MR_OK) {
-        mr_sqlite_check(self, sqlite3_wal_checkpoint_v2(self->database, NULL,
-                                                        SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL));
-        status = mr_sqlite_outcome(self);
-        if (status == MR_OK)
+    if ((quiet || compact) && now >= self->next_trim_allowed) {
+        status = trim(self, compact);
+        if (status != MR_OK)
+            self->next_trim_allowed = now + RETRY_MS;
+        else if (quiet)
             self->trim_at = MR_NEVER;
     }
     *again_in = self->trim_at == MR_NEVER ? MR_NEVER
@@ -200,8 +216,7 @@ mr_status mr_sqlite_open(const struct mr_store_place *place, struct mr_store **o
     if (self->status == MR_OK)
         mr_sqlite_open_file(self, place->create);
     self->next_pack = mr_sqlite_ask(self, MR_SQL_LAST_PACK) + 1;
-    self->pages = mr_sqlite_ask(self, MR_SQL_PAGE_COUNT);
-    self->free_pages = mr_sqlite_ask(self, MR_SQL_FREE_PAGE_COUNT);
+    count_pages(self);
 
     mr_status status = mr_sqlite_outcome(self);
     if (status != MR_OK) {

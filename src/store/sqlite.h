@@ -23,7 +23,7 @@ enum mr_sql {
     MR_SQL_COMMIT,
     MR_SQL_PAGE_COUNT,
     MR_SQL_FREE_PAGE_COUNT,
-    MR_SQL_GIVE_BACK_PAGES,
+    MR_SQL_COMPACT,
     MR_SQL_GET_HIGH_WATER,
     MR_SQL_SET_HIGH_WATER,
     MR_SQL_LIST_SHELVES,
@@ -54,7 +54,8 @@ struct mr_sqlite {
     mr_status status;
 
     int64_t pages, free_pages; /* as of the last commit */
-    int64_t trim_at;           /* when a quiet store empties its log, or MR_NEVER */
+    int64_t trim_at;           /* when the store will count as quiet; MR_NEVER once trimmed */
+    int64_t next_trim_allowed; /* puts off another try after a failure */
 
     int64_t next_pack;
     struct mr_buffer slots, bodies; /* of the pack being filled */

@@ -20,7 +20,6 @@ enum {
 
 static const char schema[] =
     "PRAGMA page_size = 4096;"
-    "PRAGMA auto_vacuum = INCREMENTAL;"
     "BEGIN;"
     "PRAGMA application_id = 0x4d696c6c;"
     "PRAGMA user_version = 1;"
@@ -38,7 +37,6 @@ static const char schema[] =
 /* The log is reused, not grown: a sync that must also record a new length takes longer. */
 static const char tuning[] = "PRAGMA synchronous = FULL;"
                              "PRAGMA secure_delete = OFF;"
-                             "PRAGMA temp_store = MEMORY;"
                              "PRAGMA cache_size = -8192;"
                              "PRAGMA wal_autocheckpoint = 4096;"
                              "PRAGMA journal_size_limit = 33554432";

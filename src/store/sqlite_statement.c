@@ -7,7 +7,7 @@ static const char *const statement_texts[MR_SQL_STATEMENT_COUNT] = {
     [MR_SQL_COMMIT] = "COMMIT",
     [MR_SQL_PAGE_COUNT] = "PRAGMA page_count",
     [MR_SQL_FREE_PAGE_COUNT] = "PRAGMA freelist_count",
-    [MR_SQL_GIVE_BACK_PAGES] = "PRAGMA incremental_vacuum(512)",
+    [MR_SQL_COMPACT] = "VACUUM",
     [MR_SQL_GET_HIGH_WATER] = "SELECT high_water FROM broker",
     [MR_SQL_SET_HIGH_WATER] = "UPDATE broker SET high_water = ?1 WHERE high_water <> ?1",
     [MR_SQL_LIST_SHELVES] = "SELECT id, destination, client_id, durable_name, selector, no_local,"
