@@ -1,0 +1,198 @@
+/* What store.h promises, for either kind of store. */
+#include "fixture.h"
+
+#define KEY(rank, serial) ((struct mr_key){rank, serial})
+
+START_TEST(a_shelf_keeps_its_definition)
+{
+    struct mr_shelf durable = {7, "/topic/caf\xc3\xa9", "c'; --\xff", "", "a = '\\'", true, 5, 5};
+    struct mr_change define = {MR_CHANGE_DEFINE, 7, .definition = &durable};
+    define_queue(3);
+    assert_ok(store->ops->commit(store, &define, 1, INT64_MAX));
+    reopen_store();
+
+    struct mr_shelf found = find_shelf(7);
+    ck_assert_int_eq(listed_high_water, INT64_MAX);
+    ck_assert_str_eq(found.destination, durable.destination);
+    ck_assert_str_eq(found.client_id, durable.client_id);
+    ck_assert_str_eq(found.durable_name, "");
+    ck_assert_str_eq(found.selector, durable.selector);
+    ck_assert(found.no_local && found.ready_rows == 0 && found.due_rows == 0);
+    found = find_shelf(3);
+    ck_assert(found.id == 3 && !found.client_id && !found.durable_name && !found.selector);
+}
+END_TEST
+
+START_TEST(a_row_keeps_its_counts_and_times)
+{
+    struct mr_change add = adding(1, KEY(INT64_MAX - 1, INT64_MAX), make_payload(9, 0));
+    add.row.arrived = 1700000000123;
+    add.row.deliveries = UINT32_MAX;
+    add.row.failures = 3;
+    define_queue(1);
+    must_commit(add);
+    mr_payload_release(add.row.payload);
+    reopen_store();
+
+    struct mr_page_request request = {1, {0, 0}, INT64_MAX, 1, SIZE_MAX};
+    struct mr_row row;
+    size_t count;
+    bool more;
+    assert_ok(store->ops->read(store, &request, &row, &count, &more));
+    ck_assert(count == 1 && !more);
+    ck_assert(row.key.rank == INT64_MAX - 1 && row.key.serial == INT64_MAX);
+    ck_assert(row.arrived == 1700000000123 && row.deliveries == UINT32_MAX && row.failures == 3);
+    assert_payload(row.payload, 9, 0);
+    mr_payload_release(row.payload);
+    ck_assert_int_eq(find_shelf(1).due_rows, 1);
+}
+END_TEST
+
+static const struct {
+    struct mr_page_request request;
+    int64_t first;
+    size_t count;
+    bool more;
+} pages[] = {
+    {{1, {0, 0}, 1, 4, SIZE_MAX}, 1, 4, true},    {{1, {0, 7}, 1, 4, SIZE_MAX}, 7, 4, false},
+    {{1, {0, 0}, 1, 10, 2500}, 1, 3, true},       {{1, {0, 0}, 1, 10, 0}, 1, 1, true},
+    {{1, {0, 9}, 2, 10, SIZE_MAX}, 9, 3, false},  {{1, {0, 0}, 0, 10, SIZE_MAX}, 0, 0, false},
+    {{1, {1, 0}, 2, 10, SIZE_MAX}, 11, 1, false}, {{2, {0, 0}, 2, 10, SIZE_MAX}, 0, 0, false},
+};
+
+START_TEST(a_page_stops_at_each_of_its_limits)
+{
+    struct mr_payload *last = make_payload(11, 1000);
+    define_queue(1);
+    assert_ok(add_range(1, 1, 10, 1000));
+    must_commit(adding(1, KEY(1, 0), last));
+    mr_payload_release(last);
+
+    struct mr_row rows[10];
+    size_t count;
+    bool more;
+    assert_ok(store->ops->read(store, &pages[_i].request, rows, &count, &more));
+    ck_assert_uint_eq(count, pages[_i].count);
+    ck_assert_int_eq(more, pages[_i].more);
+    for (size_t i = 0; i < count; i++) {
+        assert_payload(rows[i].payload, pages[_i].first + (int64_t)i, 1000);
+        mr_payload_release(rows[i].payload);
+    }
+}
+END_TEST
+
+START_TEST(a_batch_that_fails_changes_nothing)
+{
+    struct mr_shelf other = {.id = 2, .destination = "/queue/other"};
+    struct mr_payload *payload = make_payload(4, 100);
+    define_queue(1);
+    assert_ok(add_range(1, 1, 3, 100));
+    int64_t size = store->ops->size(store);
+
+    assert_status(try_commit(removing(1, KEY(0, 1)), adding(1, KEY(0, 4), payload),
+                             {MR_CHANGE_DEFINE, 2, .definition = &other},
+                             adding(1, KEY(0, 2), payload)),
+                  MR_ESTORE);
+    assert_range(1, 1, 3, 100);
+    ck_assert_int_eq(listed_high_water, 4);
+    ck_assert_int_eq(find_shelf(2).id, 0);
+    ck_assert_int_eq(store->ops->size(store), size);
+
+    must_commit(adding(1, KEY(0, 4), payload));
+    assert_range(1, 1, 4, 100);
+    mr_payload_release(payload);
+}
+END_TEST
+
+START_TEST(a_shared_body_is_stored_once_and_goes_with_its_last_row)
+{
+    enum {
+        SHELVES = 8,
+        SIZE = 1 << 20
+    };
+    struct mr_payload *payload = make_payload(1, SIZE);
+    struct mr_change adds[SHELVES + 1] = {adding(99, KEY(0, 1), payload)}; /* no such shelf */
+    for (int shelf = 1; shelf <= SHELVES; shelf++) {
+        define_queue(shelf);
+        adds[shelf] = adding(shelf, KEY(0, 1), payload);
+    }
+    int64_t empty = store->ops->size(store);
+    assert_ok(store->ops->commit(store, adds, SHELVES + 1, 0));
+    mr_payload_release(payload);
+    reopen_store();
+
+    for (int shelf = 1; shelf <= SHELVES; shelf++) {
+        ck_assert_int_gt(store->ops->size(store), empty + SIZE - 4096);
+        ck_assert_int_lt(store->ops->size(store), empty + SIZE + SIZE / 10);
+        assert_range(shelf, 1, 1, SIZE);
+        must_commit(shelf % 2 ? removing(shelf, KEY(0, 1))
+                              : (struct mr_change){.kind = MR_CHANGE_DROP, .shelf = shelf});
+    }
+    ck_assert_int_eq(store->ops->size(store), empty);
+}
+END_TEST
+
+START_TEST(stragglers_hold_little_space)
+{
+    define_queue(1);
+    assert_ok(add_range(1, 0, 2000, 1024));
+    int64_t full = store->ops->size(store);
+    for (int64_t first = 0; first < 2000; first += 40)
+        assert_ok(remove_range(1, first + 1, 39));
+    ck_assert_int_eq(find_shelf(1).ready_rows, 50);
+    ck_assert_int_lt(store->ops->size(store), full / 5);
+}
+END_TEST
+
+START_TEST(a_batch_may_be_larger_than_a_round)
+{
+    define_queue(1);
+    assert_ok(add_range(1, 1, 3, 9 << 20));
+    assert_range(1, 1, 3, 9 << 20);
+}
+END_TEST
+
+START_TEST(a_purge_takes_a_long_backlog)
+{
+    define_queue(1);
+    assert_ok(add_range(1, 0, 20000, 10));
+    must_commit({.kind = MR_CHANGE_PURGE, .shelf = 1, .old_key.serial = 19990});
+    assert_range(1, 19990, 10, 10);
+    ck_assert_int_lt(store->ops->size(store), 100000);
+}
+END_TEST
+
+START_TEST(a_second_broker_is_refused_by_name)
+{
+    struct mr_store *second;
+    assert_status(mr_store_open(location, broker_name, &second), MR_EBUSY);
+    assert_error_has(broker_name);
+    define_queue(1);
+    reopen_store();
+    ck_assert_int_eq(find_shelf(1).id, 1);
+}
+END_TEST
+
+START_TEST(a_location_with_another_scheme_is_refused_unquoted)
+{
+    struct mr_store *other;
+    assert_status(mr_store_open("postgersql://user:secret@127.0.0.1/db", "b", &other), MR_EINVAL);
+    ck_assert_ptr_null(strstr(mr_last_error(), "secret"));
+    assert_status(mr_store_open("", "b", &other), MR_EINVAL);
+}
+END_TEST
+
+void add_contract_tests(Suite *suite)
+{
+    TCase *tests = store_case(suite, "contract");
+    tcase_add_test(tests, a_shelf_keeps_its_definition);
+    tcase_add_test(tests, a_row_keeps_its_counts_and_times);
+    tcase_add_loop_test(tests, a_page_stops_at_each_of_its_limits, 0, sizeof pages / sizeof *pages);
+    tcase_add_test(tests, a_batch_that_fails_changes_nothing);
+    tcase_add_test(tests, a_shared_body_is_stored_once_and_goes_with_its_last_row);
+    tcase_add_test(tests, stragglers_hold_little_space);
+    tcase_add_test(tests, a_batch_may_be_larger_than_a_round);
+    tcase_add_test(tests, a_purge_takes_a_long_backlog);
+    tcase_add_test(tests, a_second_broker_is_refused_by_name);
+    tcase_add_test(tests, a_location_with_another_scheme_is_refused_unquoted);
+}

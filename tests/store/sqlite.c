@@ -1,0 +1,305 @@
+/* What is particular to a store in a folder: its files, and a disk that lets it down. */
+#include <fcntl.h>
+#include <poll.h>
+#include <sqlite3.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "fixture.h"
+#include "message/property.h"
+
+#define DATABASE scratch_path("data/millrace.db")
+#define LOG      scratch_path("data/millrace.db-wal")
+
+static void switch_on(const char *fault)
+{
+    ck_assert_int_eq(close(creat(fault, 0600)), 0);
+}
+
+/* Its data is NULL if there is no such file. */
+static struct mr_buffer read_file(const char *path)
+{
+    struct mr_buffer content = {0};
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        return content;
+    char block[4096];
+    for (size_t size; (size = fread(block, 1, sizeof block, file));)
+        mr_buffer_append(&content, block, size);
+    mr_buffer_printf(&content, "%s", "");
+    fclose(file);
+    return content;
+}
+
+static int64_t size_of(const char *path)
+{
+    struct stat facts;
+    return stat(path, &facts) == 0 ? facts.st_size : 0;
+}
+
+static void run_sql(const char *sql)
+{
+    sqlite3 *database;
+    ck_assert_int_eq(sqlite3_open(DATABASE, &database), SQLITE_OK);
+    ck_assert_int_eq(sqlite3_exec(database, "PRAGMA locking_mode = EXCLUSIVE", 0, 0, 0), SQLITE_OK);
+    ck_assert_int_eq(sqlite3_exec(database, sql, NULL, NULL, NULL), SQLITE_OK);
+    sqlite3_close(database);
+}
+
+static void scribble(off_t offset)
+{
+    char junk[64];
+    memset(junk, 0xa5, sizeof junk);
+    int file = open(DATABASE, O_WRONLY);
+    ck_assert_int_eq(pwrite(file, junk, sizeof junk, offset), sizeof junk);
+    close(file);
+}
+
+/* Adds rows in a process that ends without closing the store. */
+static void add_and_crash(int64_t first, int64_t count)
+{
+    close_store();
+    pid_t child = fork();
+    if (child == 0) {
+        reopen_store();
+        _exit((int)add_range(1, first, count, 1000));
+    }
+    int status;
+    ck_assert(waitpid(child, &status, 0) == child && status == 0);
+}
+
+START_TEST(a_new_folder_is_private)
+{
+    struct stat facts;
+    location = scratch_path("a/b/data/");
+    reopen_store();
+    ck_assert_int_eq(stat(location, &facts), 0);
+    ck_assert_uint_eq(facts.st_mode & 0777, 0700);
+    ck_assert_int_eq(store->held_until, MR_NEVER);
+}
+END_TEST
+
+START_TEST(a_store_of_version_1_opens)
+{
+    close_store();
+    ck_assert_int_eq(unlink(DATABASE), 0);
+    struct mr_buffer sql = read_file(STORE_FIXTURES "/version-1.sql");
+    ck_assert_ptr_nonnull(sql.data);
+    run_sql(sql.data);
+    mr_buffer_free(&sql);
+    reopen_store();
+
+    ck_assert_str_eq(find_shelf(2).durable_name, "daily");
+    ck_assert_int_eq(find_shelf(1).due_rows, 1);
+    ck_assert_int_eq(listed_high_water, 1000);
+    struct mr_page_request request = {1, {0, 0}, INT64_MAX, 3, SIZE_MAX};
+    struct mr_row rows[3];
+    size_t count;
+    bool more;
+    assert_ok(store->ops->read(store, &request, rows, &count, &more));
+    ck_assert_uint_eq(count, 2);
+    ck_assert(rows[1].key.rank == 1700000060000 && rows[1].deliveries == 2);
+    ck_assert_str_eq(mr_payload_field(rows[1].payload, MR_FIELD_BODY).data, "later");
+
+    const struct mr_payload *first = rows[0].payload;
+    ck_assert(first->sequence == 11 && first->envelope.timestamp == 1700000000000 &&
+              first->envelope.priority == 7 && mr_payload_is(first, MR_TRAIT_PERSISTENT));
+    ck_assert_str_eq(mr_payload_field(first, MR_FIELD_CORRELATION_ID).data, "order-7");
+    ck_assert_str_eq(mr_payload_field(first, MR_FIELD_BODY).data, "hello");
+    struct mr_value count_property;
+    ck_assert(mr_property_find(mr_payload_field(first, MR_FIELD_PROPERTIES), MR_TEXT("count"),
+                               &count_property));
+    ck_assert(count_property.type == MR_VALUE_INT && count_property.integer == -3);
+    mr_payload_release(rows[0].payload);
+    mr_payload_release(rows[1].payload);
+}
+END_TEST
+
+/* Returns words that the refusal must have. */
+static const char *spoil_store(int how)
+{
+    switch (how) {
+    case 0:
+        run_sql("PRAGMA user_version = 2");
+        return "format version 2";
+    case 1:
+        run_sql("PRAGMA application_id = 7");
+        return "not a Millrace store";
+    case 2:
+        run_sql("DROP TABLE packs");
+        break;
+    case 3:
+        scribble(0);
+        break;
+    case 4:
+        scribble((off_t)4 * 4096);
+        break;
+    case 5:
+        ck_assert_int_eq(truncate(DATABASE, 40000), 0);
+        break;
+    case 6:
+        ck_assert_int_eq(truncate(DATABASE, 0), 0);
+        break;
+    case 7:
+        add_and_crash(501, 1);
+        ck_assert_int_eq(unlink(DATABASE), 0);
+        break;
+    default:
+        add_and_crash(501, 1);
+        scribble((off_t)20 * 4096); /* a page that is not in the log */
+    }
+    return "damaged";
+}
+
+START_TEST(a_damaged_or_newer_store_is_refused_and_left_untouched)
+{
+    define_queue(1);
+    assert_ok(add_range(1, 1, 500, 1000));
+    close_store();
+    const char *words = spoil_store(_i);
+
+    const char *paths[] = {DATABASE, LOG, scratch_path("data/holder")};
+    struct mr_buffer before[3];
+    for (size_t i = 0; i < 3; i++)
+        before[i] = read_file(paths[i]);
+    assert_status(mr_store_open(location, "another", &store), MR_ESTORE);
+    assert_error_has(words);
+    assert_error_has(location);
+    for (size_t i = 0; i < 3; i++) {
+        struct mr_buffer after = read_file(paths[i]);
+        ck_assert_msg(!after.data == !before[i].data &&
+                          mr_text_equal(mr_buffer_text(&after), mr_buffer_text(&before[i])),
+                      "%s has changed", paths[i]);
+        mr_buffer_free(&after);
+        mr_buffer_free(&before[i]);
+    }
+}
+END_TEST
+
+START_TEST(a_lost_payload_fails_its_read_and_can_be_purged)
+{
+    define_queue(1);
+    assert_ok(add_range(1, 1, 100, 1000));
+    close_store();
+    run_sql("UPDATE packs SET bodies = substr(bodies, 1, 5000) WHERE id = 2");
+    reopen_store();
+
+    struct mr_page_request request = {1, {0, 0}, INT64_MAX, 100, SIZE_MAX};
+    struct mr_row rows[100];
+    size_t count;
+    bool more;
+    assert_status(store->ops->read(store, &request, rows, &count, &more), MR_ESTORE);
+    assert_error_has("damaged");
+    must_commit({.kind = MR_CHANGE_PURGE, .shelf = 1, .old_key.serial = 101});
+    assert_range(1, 0, 0, 0);
+}
+END_TEST
+
+START_TEST(a_commit_survives_a_power_cut)
+{
+    switch_on(scratch_path("volatile"));
+    define_queue(1);
+    for (int64_t cuts = 0; cuts < 3; cuts++)
+        add_and_crash(cuts * 100, 100);
+    reopen_store();
+    assert_range(1, 0, 300, 1000);
+}
+END_TEST
+
+START_TEST(the_store_recovers_with_its_disk)
+{
+    const char *fault = scratch_path(_i ? "failing" : "full");
+    mr_status failure = _i ? MR_ESTORE : MR_EFULL;
+    define_queue(1);
+    assert_ok(add_range(1, 1, 100, 1000));
+
+    switch_on(fault);
+    assert_status(add_range(1, 101, 100, 1000), failure);
+    assert_error_has(_i ? "I/O error" : "is full");
+    assert_status(add_range(1, 101, 100, 100000), failure); /* more than the cache holds */
+    assert_status(remove_range(1, 1, 50), failure);
+    assert_range(1, 1, 100, 1000);
+
+    ck_assert_int_eq(unlink(fault), 0);
+    assert_ok(add_range(1, 101, 100, 1000));
+    assert_ok(remove_range(1, 1, 50));
+    reopen_store();
+    assert_range(1, 51, 150, 1000);
+}
+END_TEST
+
+START_TEST(a_lack_of_memory_fails_a_commit_whole)
+{
+    define_queue(1);
+    assert_ok(add_range(1, 0, 100, 1000));
+    int failures = 0;
+    for (int64_t done = 0, room = 1; done < 2; room += 1000) {
+        sqlite3_hard_heap_limit64(sqlite3_memory_used() + room);
+        mr_status status = done ? remove_range(1, 0, 55) : add_range(1, 100, 100, 1000);
+        sqlite3_hard_heap_limit64(0);
+        if (status == MR_OK) {
+            done++;
+            room = 1;
+        } else {
+            assert_status(status, MR_ENOMEM);
+            failures++;
+        }
+    }
+    ck_assert_int_gt(failures, 0);
+    assert_range(1, 55, 145, 1000);
+}
+END_TEST
+
+START_TEST(disk_space_returns_once_rows_have_gone)
+{
+    const char *database = DATABASE, *log = LOG;
+    define_queue(1);
+    assert_ok(add_range(1, 0, 2000, 8000));
+    assert_ok(remove_range(1, 0, 1990));
+    ck_assert_int_gt(size_of(database) + size_of(log), 16000000);
+
+    for (int64_t again_in = 0; again_in != MR_NEVER;) {
+        poll(NULL, 0, (int)again_in);
+        assert_ok(store->ops->maintain(store, true, &again_in));
+    }
+    ck_assert_int_lt(size_of(database) + size_of(log), 200000);
+    assert_range(1, 1990, 10, 8000);
+}
+END_TEST
+
+START_TEST(a_backup_is_a_data_folder)
+{
+    const char *backup = scratch_path("backup"), *full = scratch_path("full");
+    define_queue(1);
+    assert_ok(add_range(1, 1, 100, 1000));
+    switch_on(full);
+    assert_status(store->ops->backup(store, backup), MR_EFULL);
+    ck_assert_int_eq(unlink(full), 0);
+    assert_ok(store->ops->backup(store, backup));
+
+    assert_ok(remove_range(1, 1, 100));
+    assert_status(store->ops->backup(store, backup), MR_EINVAL);
+    assert_status(store->ops->backup(store, location), MR_EBUSY);
+    location = backup;
+    reopen_store();
+    assert_range(1, 1, 100, 1000);
+}
+END_TEST
+
+void add_sqlite_tests(Suite *suite)
+{
+    TCase *tests = store_case(suite, "sqlite");
+    tcase_add_test(tests, a_new_folder_is_private);
+    tcase_add_test(tests, a_store_of_version_1_opens);
+    tcase_add_loop_test(tests, a_damaged_or_newer_store_is_refused_and_left_untouched, 0, 9);
+    tcase_add_test(tests, a_lost_payload_fails_its_read_and_can_be_purged);
+    tcase_add_test(tests, a_commit_survives_a_power_cut);
+    tcase_add_loop_test(tests, the_store_recovers_with_its_disk, 0, 2);
+    tcase_add_test(tests, a_lack_of_memory_fails_a_commit_whole);
+    tcase_add_test(tests, disk_space_returns_once_rows_have_gone);
+    tcase_add_test(tests, a_backup_is_a_data_folder);
+}
