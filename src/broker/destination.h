@@ -1,0 +1,200 @@
+/*
+ * A destination is a place where messages wait in order, with a lane that hands them out. There is
+ * one kind of dispatch because a topic does none: it routes each message to other destinations,
+ * one for each subscriber, and they work as queues do.
+ *
+ * A message in a destination is resident (an entry in one of its lines), on loan (to a consumer or
+ * a transaction), or paged (only in the store).
+ */
+#ifndef MR_BROKER_DESTINATION_H
+#define MR_BROKER_DESTINATION_H
+
+#include "broker/backlog.h"
+#include "broker/broker.h"
+#include "broker/groups.h"
+#include "broker/inspect.h"
+#include "broker/ledger.h"
+
+struct mr_work;
+
+enum mr_destination_kind {
+    MR_KIND_QUEUE,
+    MR_KIND_TOPIC,      /* holds only scheduled messages, until they are due */
+    MR_KIND_SUBSCRIBER, /* collects from topics for one subscription, and ends with it */
+    MR_KIND_DURABLE     /* the same, for a durable subscription */
+};
+
+/* Messages in key order, of which some may be paged. */
+struct mr_line {
+    struct mr_backlog resident;
+    uint64_t paged;
+    struct mr_key boundary; /* no paged message has a lower key; MR_LAST_KEY if there is none */
+    bool loading;           /* a page has been asked for */
+};
+
+static inline uint64_t mr_line_length(const struct mr_line *line)
+{
+    return line->resident.count + line->paged;
+}
+
+/* What a consumer or a topic's subscriber lets through. Zero lets everything through. */
+struct mr_filter {
+    struct mr_selector *selector;
+    uint64_t not_from_peer;
+    const char *not_from_client; /* noLocal for a durable subscription, which outlives its peer */
+};
+
+struct mr_destination {
+    struct mr_lane lane; /* dispatches; counts the references */
+    struct mr_timer timer;
+
+    /* Fixed once it is registered. */
+    struct mr_core *core;
+    enum mr_destination_kind kind;
+    struct mr_label *name;   /* for a subscriber's, what was subscribed to */
+    struct mr_shelf shelf;   /* its id is 0 if its messages never go to the store */
+    struct mr_filter filter; /* for what topics route here */
+    struct mr_peer *owner;   /* of a temporary destination or a subscriber's; retained */
+    bool temporary;
+
+    /* Guarded by the registry's lock. */
+    struct mr_list node;          /* among all destinations */
+    struct mr_list owner_node;    /* among its owner's temporary destinations */
+    struct mr_interest *interest; /* in the topics that it collects from, or NULL */
+    struct mr_buffer pools;       /* of mr_executor *: each that the lane has had */
+    size_t namers;                /* interests that name it without a wildcard */
+    bool permanent;               /* never removed for being idle */
+    bool attached;                /* durable: it has a consumer */
+    uint64_t idle_mark;           /* what the last sweep saw: 1 + counts.enqueued, or 0 if busy */
+    atomic_size_t pins; /* senders that have looked it up; raised from 0 under that lock */
+
+    pthread_mutex_t lock;
+    /* Changed under lock, but read without it. */
+    atomic_size_t bytes; /* of resident and lent messages */
+    atomic_size_t limit; /* memoryLimit, or pendingLimit for a subscriber's */
+    atomic_bool optimized_dispatch;
+    atomic_bool removed; /* changed under the registry's lock too */
+    /* A stack of bindings that have credit again, pushed under their subscription's lock. */
+    _Atomic(struct mr_binding *) revived;
+    atomic_bool abandoned; /* subscriber: it is too slow, and its peer is being evicted */
+    atomic_size_t blocked_producers;
+    struct mr_log_gate full_gate;
+
+    /* Guarded by lock. */
+    struct mr_flow_options flow;
+    struct mr_line ready, delayed;
+    struct mr_backlog
+        expiries; /* of ready entries: keyed by expiry and serial, `arrived` is the rank */
+    struct mr_idmap in_memory; /* the serials of rows that a page must skip */
+    size_t in_flight;
+    int64_t purged_below;    /* lower serials are gone, wherever they turn up */
+    int64_t wake_at;         /* what the timer is set to */
+    int64_t read_after;      /* no page is asked for earlier, after a failed read */
+    uint64_t stuck_mark;     /* subscriber: 1 + counts.consumed when messages were last dropped */
+    bool shelved;            /* the store has been told of its shelf */
+    bool room_wanted;        /* a producer waits for `bytes` to fall */
+    bool retired;            /* removed, and the registry's reference is released */
+    struct mr_list routes;   /* topic: changed under the registry's lock too */
+    struct mr_list bindings; /* oldest first; changed under the registry's lock too */
+    struct mr_list hungry;   /* bindings with credit, by priority and then by turn */
+    struct mr_binding *exclusive;
+    struct mr_binding *reader; /* for whom the ready line is loading, unless it has left */
+    size_t inline_bindings;
+    struct mr_key furthest_cursor;
+    bool has_avoided; /* a cursor has passed an entry because of its `avoid` */
+    struct mr_groups groups;
+    struct mr_destination_counts counts;
+};
+
+static inline struct mr_text mr_destination_name(const struct mr_destination *destination)
+{
+    return (struct mr_text){destination->name->text, destination->name->size};
+}
+
+static inline size_t mr_destination_bytes(const struct mr_destination *destination)
+{
+    return atomic_load_explicit(&destination->bytes, memory_order_relaxed);
+}
+
+/* Whether `extra` more bytes would pass the broker's memoryLimit, as it applies to this one. */
+static inline bool mr_destination_crowds_broker(const struct mr_destination *destination,
+                                                size_t extra)
+{
+    const struct mr_memory *memory = &destination->core->memory;
+    size_t limit = memory->limit;
+    /* The last eighth is kept for those that hold little, so that unread queues starve nobody. */
+    if (mr_destination_bytes(destination) > limit / 64)
+        limit -= limit / 8;
+    return memory->used + extra > limit;
+}
+
+/* Whether it has no memory for `extra` more bytes. An empty one always has. */
+static inline bool mr_destination_is_full(const struct mr_destination *destination, size_t extra)
+{
+    size_t bytes = mr_destination_bytes(destination);
+    return bytes > 0 &&
+           (bytes + extra > destination->limit || mr_destination_crowds_broker(destination, extra));
+}
+
+static inline struct mr_line *mr_destination_line(struct mr_destination *destination,
+                                                  struct mr_key key)
+{
+    return key.rank < MR_FIRST_DUE_RANK ? &destination->ready : &destination->delayed;
+}
+
+static inline int64_t mr_destination_rank_locked(const struct mr_destination *destination,
+                                                 const struct mr_payload *payload)
+{
+    return destination->flow.prioritized_messages ? MR_MAX_PRIORITY - payload->envelope.priority
+                                                  : 0;
+}
+
+/* The caller holds the one reference, and fills in what else is fixed. */
+mr_status mr_destination_create(struct mr_core *core, enum mr_destination_kind kind,
+                                struct mr_text name, struct mr_destination **out);
+
+/* The settings that apply to a name; of a composite, to its first part. Hold the registry's lock.
+ */
+void mr_destination_options_for(const struct mr_core *core, struct mr_text name,
+                                struct mr_destination_options *out);
+
+/* Takes on the core's present settings and pool. Hold the registry's lock. */
+mr_status mr_destination_configure(struct mr_destination *destination);
+
+/* Has the lane run by `time`. */
+void mr_destination_wake_at_locked(struct mr_destination *destination, int64_t time);
+
+/* Wakes the lane, inline if a consumer would have that, unless no consumer has credit. */
+void mr_destination_wake_locked(struct mr_destination *destination);
+
+/* Makes an entry resident; the caller's hold on its payload passes to it unless this fails. */
+bool mr_destination_admit_locked(struct mr_destination *destination, const struct mr_entry *entry);
+
+/* Takes a resident entry out of memory, and does nothing about its row. */
+void mr_destination_forget_locked(struct mr_destination *destination, const struct mr_entry *entry);
+
+/* Puts a resident entry on loan. */
+void mr_destination_lend_locked(struct mr_destination *destination, const struct mr_entry *entry,
+                                struct mr_entry *lent);
+
+/* Makes a lent entry resident again, under the key that it has now. False if it is gone instead. */
+bool mr_destination_take_back_locked(struct mr_destination *destination,
+                                     const struct mr_entry *lent, struct mr_work *work);
+
+/* Ends a loan for good. The work removes its row, unless it is NULL because that is seen to. */
+void mr_destination_write_off_locked(struct mr_destination *destination,
+                                     const struct mr_entry *lent, struct mr_work *work);
+
+/* Drops every message that it has now, in memory and in the store, and returns how many. */
+uint64_t mr_destination_purge_locked(struct mr_destination *destination);
+
+/*
+ * Empties it for good, and takes over the registry's reference, which it releases when its last
+ * loan has ended. The shelf stays in the store only if the broker is stopping.
+ */
+void mr_destination_remove(struct mr_destination *destination);
+
+bool mr_filter_passes(const struct mr_filter *filter, const struct mr_payload *payload,
+                      unsigned delivery_count);
+
+#endif

@@ -1,0 +1,247 @@
+#include "broker/failure.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "broker/registry.h"
+#include "broker/route.h"
+#include "exec/redelivery.h"
+#include "message/property.h"
+
+enum {
+    UNBURIED_DELAY_MS = 60 * 1000,
+    CAUSE_SIZE = 1200
+};
+
+#define CAUSE_PROPERTY  MR_TEXT("dlqDeliveryFailureCause")
+#define EXPIRY_PROPERTY MR_TEXT("originalExpiration")
+
+struct mr_failure {
+    struct mr_entry entry;
+    struct mr_destination *destination; /* kept alive by the loan */
+    enum mr_outcome outcome;
+};
+
+bool mr_failures_add(struct mr_work *work, struct mr_destination *destination,
+                     const struct mr_entry *lent, enum mr_outcome outcome)
+{
+    struct mr_failure failure = {*lent, destination, outcome};
+    return mr_buffer_append(&work->failures, &failure, sizeof failure);
+}
+
+void mr_failures_expire_locked(struct mr_work *work, struct mr_destination *destination,
+                               const struct mr_entry *entry)
+{
+    struct mr_entry lent;
+    mr_destination_lend_locked(destination, entry, &lent);
+    if (mr_failures_add(work, destination, &lent, MR_EXPIRED))
+        return;
+    destination->counts.expired++;
+    mr_destination_write_off_locked(destination, &lent, NULL); /* its row expires after a restart */
+}
+
+void mr_failures_copy_own_properties(struct mr_buffer *packed, const struct mr_payload *payload)
+{
+    struct mr_text rest = mr_payload_field(payload, MR_FIELD_PROPERTIES);
+    for (struct mr_property property; mr_property_next(&rest, &property);)
+        if (!mr_text_equal(property.name, CAUSE_PROPERTY) &&
+            !mr_text_equal(property.name, EXPIRY_PROPERTY))
+            mr_property_append(packed, &property);
+}
+
+static void pack_properties(struct mr_buffer *packed, const struct mr_payload *payload,
+                            const char *cause)
+{
+    mr_failures_copy_own_properties(packed, payload);
+    mr_property_append(packed, &(struct mr_property){CAUSE_PROPERTY,
+                                                     {MR_VALUE_STRING, .text = mr_text_of(cause)}});
+    mr_property_append(
+        packed, &(struct mr_property){EXPIRY_PROPERTY,
+                                      {MR_VALUE_LONG, .integer = payload->envelope.expires}});
+}
+
+static struct mr_payload *make_dead_letter(const struct mr_destination *from,
+                                           const struct mr_payload *payload, struct mr_text queue,
+                                           const char *cause)
+{
+    struct mr_buffer properties = {0};
+    pack_properties(&properties, payload, cause);
+
+    char id[MR_ID_SIZE];
+    struct mr_draft draft;
+    mr_payload_to_draft(payload, &draft);
+    draft.fields[MR_FIELD_ID] = mr_payload_id(payload, id);
+    draft.fields[MR_FIELD_ORIGINAL_DESTINATION] = from->kind == MR_KIND_QUEUE
+                                                      ? mr_destination_name(from)
+                                                      : draft.fields[MR_FIELD_DESTINATION];
+    draft.fields[MR_FIELD_DESTINATION] = queue;
+    draft.fields[MR_FIELD_PROPERTIES] = mr_buffer_text(&properties);
+    draft.envelope.expires = 0;
+    draft.envelope.traits |= MR_TRAIT_DEAD_LETTER;
+
+    struct mr_payload *letter = NULL;
+    if (!properties.failed && mr_payload_create(&draft, &letter) != MR_OK)
+        letter = NULL;
+    mr_buffer_free(&properties);
+    return letter;
+}
+
+/* Returns it pinned, or NULL if it is `destination` itself or cannot be had. */
+static struct mr_destination *dead_letter_queue_of(struct mr_destination *destination)
+{
+    struct mr_core *core = destination->core;
+    struct mr_destination_options options;
+    struct mr_destination *queue = NULL;
+    struct mr_name name;
+
+    pthread_mutex_lock(&core->lock);
+    mr_destination_options_for(core, mr_destination_name(destination), &options);
+    if (mr_name_split(mr_text_of(options.retry.dead_letter_queue), &name) &&
+        mr_registry_open_locked(core, &name, MR_BEYOND_LIMIT, &queue) == MR_OK &&
+        queue != destination)
+        mr_registry_pin(queue);
+    else
+        queue = NULL;
+    pthread_mutex_unlock(&core->lock);
+    return queue;
+}
+
+bool mr_failures_copy_to_dead_letters(struct mr_work *work, struct mr_destination *destination,
+                                      const struct mr_entry *lent, const char *cause)
+{
+    const struct mr_payload *payload = lent->row.payload;
+    struct mr_destination *queue =
+        mr_payload_is(payload, MR_TRAIT_DEAD_LETTER) ? NULL : dead_letter_queue_of(destination);
+    if (!queue)
+        return false;
+    struct mr_payload *letter =
+        make_dead_letter(destination, payload, mr_destination_name(queue), cause);
+    if (letter)
+        mr_memory_adopt(&work->core->memory, letter);
+    bool placed = letter && mr_route(work, queue, letter, 0) == MR_OK;
+    mr_registry_unpin(queue);
+    return placed;
+}
+
+static void retry(struct mr_work *work, const struct mr_failure *failure, int64_t delay)
+{
+    struct mr_destination *destination = failure->destination;
+    int64_t due = mr_time_after(mr_timers_now(work->core->timers), delay);
+    pthread_mutex_lock(&destination->lock);
+    destination->counts.retried++;
+    mr_work_return_locked(work, destination, &failure->entry,
+                          delay > 0 ? due : failure->entry.row.key.rank);
+    pthread_mutex_unlock(&destination->lock);
+}
+
+static void write_off(struct mr_work *work, const struct mr_failure *failure, bool buried)
+{
+    struct mr_destination *destination = failure->destination;
+    pthread_mutex_lock(&destination->lock);
+    destination->counts.expired += failure->outcome == MR_EXPIRED;
+    destination->counts.dead_lettered += buried;
+    mr_destination_write_off_locked(destination, &failure->entry, work);
+    pthread_mutex_unlock(&destination->lock);
+}
+
+static void bury(struct mr_work *work, const struct mr_failure *failure, const char *cause)
+{
+    if (mr_failures_copy_to_dead_letters(work, failure->destination, &failure->entry, cause))
+        write_off(work, failure, true);
+    else /* a dead-letter queue never feeds itself, and nothing is dropped */
+        retry(work, failure, UNBURIED_DELAY_MS);
+}
+
+/* As in ActiveMQ, an expired message is worth a dead letter only if it was meant to last. */
+static void expire(struct mr_work *work, const struct mr_failure *failure,
+                   const struct mr_destination_options *options)
+{
+    const struct mr_destination *destination = failure->destination;
+    const struct mr_payload *payload = failure->entry.row.payload;
+    bool lasting = mr_payload_is(payload, MR_TRAIT_PERSISTENT) && destination->shelf.id;
+    bool is_dead_already = mr_payload_is(payload, MR_TRAIT_DEAD_LETTER) ||
+                           strcmp(destination->name->text, options->retry.dead_letter_queue) == 0;
+    if (lasting && !is_dead_already)
+        bury(work, failure, "it expired before it was consumed");
+    else
+        write_off(work, failure, false);
+}
+
+/* The setting that ends the retries, or NULL with the delay before the next. */
+static const char *end_of_retries(const struct mr_failure *failure,
+                                  const struct mr_destination_options *options, int64_t *delay)
+{
+    struct mr_destination *destination = failure->destination;
+    const struct mr_row *row = &failure->entry.row;
+    int64_t most = options->flow.maximum_deliveries;
+    if (most != MR_UNLIMITED && row->deliveries >= most)
+        return "maximumDeliveries was reached";
+    most = options->retry.maximum_redeliveries;
+    if (most != MR_UNLIMITED && row->failures > most)
+        return "maximumRedeliveries was reached";
+
+    pthread_mutex_lock(&destination->lock);
+    uint64_t outstanding = mr_line_length(&destination->ready) +
+                           mr_line_length(&destination->delayed) + destination->in_flight;
+    pthread_mutex_unlock(&destination->lock);
+    bool again = mr_redelivery_delay(&options->retry, row->failures, outstanding,
+                                     destination->lane.executor, delay);
+    return again ? NULL : "its redeliveryStrategy gave up";
+}
+
+static void judge(struct mr_work *work, struct mr_failure *failure,
+                  const struct mr_destination_options *options)
+{
+    failure->entry.row.failures++;
+    if (failure->outcome == MR_EXPIRED) {
+        expire(work, failure, options);
+        return;
+    }
+    if (failure->outcome == MR_REJECTED) {
+        bury(work, failure, work->cause ? work->cause : MR_REJECTED_CAUSE);
+        return;
+    }
+    int64_t delay = 0;
+    const char *end = end_of_retries(failure, options, &delay);
+    if (!end) {
+        retry(work, failure, delay);
+        return;
+    }
+    const char *general = failure->outcome == MR_FAILED ? "its consumer failed"
+                                                        : "its consumer left without settling it";
+    char cause[CAUSE_SIZE];
+    (void)snprintf(cause, sizeof cause, "%s; %s", work->cause ? work->cause : general, end);
+    bury(work, failure, cause);
+}
+
+static void forget_failures(struct mr_work *work)
+{
+    mr_buffer_free(&work->failures);
+    free(work->cause);
+    work->cause = NULL;
+}
+
+void mr_failures_judge(struct mr_work *work)
+{
+    struct mr_core *core = work->core;
+    struct mr_failure *failures = mr_buffer_items(&work->failures, struct mr_failure);
+    struct mr_destination_options options;
+    for (size_t i = 0; i < mr_buffer_count(&work->failures, struct mr_failure); i++) {
+        if (i == 0 || failures[i].destination != failures[i - 1].destination) {
+            pthread_mutex_lock(&core->lock);
+            mr_destination_options_for(core, mr_destination_name(failures[i].destination),
+                                       &options);
+            pthread_mutex_unlock(&core->lock);
+        }
+        judge(work, &failures[i], &options);
+    }
+    forget_failures(work);
+}
+
+void mr_failures_pardon(struct mr_work *work)
+{
+    const struct mr_failure *failures = mr_buffer_items(&work->failures, struct mr_failure);
+    for (size_t i = 0; i < mr_buffer_count(&work->failures, struct mr_failure); i++)
+        retry(work, &failures[i], 0);
+    forget_failures(work);
+}

@@ -1,0 +1,90 @@
+/*
+ * The store's one thread. It commits whatever has gathered since the last commit as one batch,
+ * in order, and then tells each write how it went. Reads run on it too, between batches, so a read
+ * sees exactly the writes that have been told of their commit.
+ */
+#ifndef MR_BROKER_JOURNAL_H
+#define MR_BROKER_JOURNAL_H
+
+#include <pthread.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/list.h"
+#include "broker/memory.h"
+#include "store/store.h"
+
+/* Callbacks run on the store's thread with wakes held, and with mr_last_error set on a failure. */
+struct mr_write {
+    struct mr_list node;      /* the journal's until `finish` */
+    struct mr_buffer changes; /* of struct mr_change; with none, it only keeps its place in order */
+    size_t bytes;             /* of the messages that it adds */
+    /*
+     * It records what has happened in memory and cannot be undone there, such as an
+     * acknowledgement. After a failure it is answered, but kept, and tried again before all else.
+     */
+    bool stubborn;
+    bool barrier;  /* although it has no changes, it fails unless all before it is committed */
+    bool answered; /* the journal's */
+    void (*answer)(struct mr_write *write, mr_status status); /* once; may be NULL */
+    void (*finish)(struct mr_write *write, bool committed);   /* last */
+};
+
+struct mr_errand {
+    struct mr_list node; /* the journal's until `run` */
+    /* `store` is NULL if it has been lost. */
+    void (*run)(struct mr_errand *errand, struct mr_store *store);
+};
+
+struct mr_journal {
+    /* Fixed after the start. */
+    struct mr_store *store;
+    struct mr_memory *memory;
+    const _Atomic int64_t *sequence;
+    void (*on_lost)(void *context, const char *reason);
+    void *context;
+    pthread_t thread;
+
+    pthread_mutex_t lock;           /* innermost */
+    pthread_cond_t wake;            /* with lock: there is work, or `stopping` was set */
+    struct mr_list writes, errands; /* guarded by lock */
+    bool stopping;                  /* guarded by lock */
+
+    /* Written by the thread, and read by any. */
+    atomic_size_t queued_bytes; /* submitters add to it */
+    _Atomic int64_t size;
+    _Atomic int64_t held_until;   /* see struct mr_store; 0 once the store is lost */
+    _Atomic int64_t failed_until; /* by mr_steady_ms: until then, a commit is expected to fail */
+    atomic_bool failing;
+    _Atomic uint64_t commits, failed_commits;
+
+    /* The thread's own. */
+    struct mr_list kept; /* stubborn writes that have failed */
+    struct mr_buffer batch;
+    int64_t maintain_at;
+    bool lost;
+    char failure[MR_ERROR_SIZE];
+    mr_status failure_status;
+};
+
+/* The caller fills in the first five fields of a zeroed journal. */
+mr_status mr_journal_start(struct mr_journal *journal);
+
+/* Commits what has been submitted, and joins the thread. */
+void mr_journal_stop(struct mr_journal *journal);
+void mr_journal_destroy(struct mr_journal *journal);
+
+/* These fail with MR_ECLOSED, and call nothing, once the journal is stopping. */
+mr_status mr_journal_write(struct mr_journal *journal, struct mr_write *write);
+mr_status mr_journal_send_errand(struct mr_journal *journal, struct mr_errand *errand);
+
+/* Runs `task` on the store's thread once earlier writes are done, and waits for its result. */
+mr_status mr_journal_call(struct mr_journal *journal,
+                          mr_status (*task)(struct mr_store *, const void *), const void *argument);
+
+/* For errands: reads a page, and notices if the store turns out to be lost. */
+mr_status mr_journal_read(struct mr_journal *journal, struct mr_store *store,
+                          const struct mr_page_request *request, struct mr_row *rows, size_t *count,
+                          bool *more);
+
+#endif

@@ -1,0 +1,83 @@
+/*
+ * The broker's memory account, and the list of those who wait for something to be given up. A
+ * payload is charged once, however many destinations hold it; its holders share one reference.
+ */
+#ifndef MR_BROKER_MEMORY_H
+#define MR_BROKER_MEMORY_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/list.h"
+#include "exec/lane.h"
+#include "message/payload.h"
+
+struct mr_memory {
+    atomic_size_t used;
+    atomic_size_t limit;
+    atomic_size_t in_transports; /* the part of `used` that is not messages yet */
+    atomic_bool wanted;          /* someone waits for `used` to fall, or for the journal */
+    pthread_mutex_t lock;        /* innermost */
+    struct mr_list waiters;      /* guarded by lock */
+};
+
+struct mr_waiter {
+    struct mr_list node; /* guarded by the memory's lock */
+    struct mr_lane *lane;
+};
+
+/* What a message counts for: its payload, its entry and the allocator's share. */
+static inline size_t mr_memory_cost(const struct mr_payload *payload)
+{
+    enum {
+        OVERHEAD = 80
+    };
+    return mr_payload_size(payload) + OVERHEAD;
+}
+
+/* Turns the caller's reference, which is the only one, into the first hold. */
+static inline void mr_memory_adopt(struct mr_memory *memory, struct mr_payload *payload)
+{
+    atomic_store_explicit(&payload->holders, 1, memory_order_relaxed);
+    atomic_fetch_add(&memory->used, mr_memory_cost(payload));
+}
+
+/* Adds a hold to one that the caller has. */
+static inline void mr_memory_share(struct mr_payload *payload)
+{
+    atomic_fetch_add_explicit(&payload->holders, 1, memory_order_relaxed);
+}
+
+/* Gives up a hold, and returns the bytes to refund. */
+static inline size_t mr_memory_let_go(struct mr_payload *payload)
+{
+    if (atomic_load_explicit(&payload->holders, memory_order_acquire) != 1 &&
+        atomic_fetch_sub_explicit(&payload->holders, 1, memory_order_acq_rel) != 1)
+        return 0;
+    size_t cost = mr_memory_cost(payload);
+    mr_payload_release(payload);
+    return cost;
+}
+
+void mr_memory_refund(struct mr_memory *memory, size_t bytes);
+
+static inline void mr_memory_drop(struct mr_memory *memory, struct mr_payload *payload)
+{
+    mr_memory_refund(memory, mr_memory_let_go(payload));
+}
+
+void mr_memory_init(struct mr_memory *memory, size_t limit);
+void mr_memory_destroy(struct mr_memory *memory);
+
+/*
+ * Has the waiter's lane woken at the next mr_memory_wake_waiters. Enlist first and look for room
+ * afterwards, or the wake may fall between the two. The lane must not go while it is enlisted.
+ */
+void mr_memory_enlist(struct mr_memory *memory, struct mr_waiter *waiter);
+void mr_memory_delist(struct mr_memory *memory, struct mr_waiter *waiter);
+
+/* Wakes them all: each knows best whether what it waits for has come. */
+void mr_memory_wake_waiters(struct mr_memory *memory);
+void mr_memory_wake_if_wanted(struct mr_memory *memory);
+
+#endif

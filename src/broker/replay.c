@@ -1,0 +1,220 @@
+/*
+ * Moves dead letters back to the queues where they failed. It is an ordinary client of the broker,
+ * which consumes and sends in transactions, so paging, flow control and durability need nothing
+ * new.
+ */
+#include <stdio.h>
+
+#include "broker/failure.h"
+#include "broker/inspect.h"
+#include "message/property.h"
+
+enum {
+    SUBSCRIPTION = 1,
+    TRANSACTION = 1,
+    TOKEN = 1,
+    PER_TRANSACTION = 256
+};
+
+struct replay {
+    struct mr_link *link;
+    pthread_mutex_t lock;
+    pthread_cond_t changed; /* with lock: `answered` was set */
+    /* Guarded by lock. */
+    bool answered;
+    struct mr_delivery delivery; /* retained; its payload is NULL if the answer was no message */
+    mr_status status;
+    char reason[MR_ERROR_SIZE];
+};
+
+static void answer(struct replay *replay, const struct mr_delivery *delivery)
+{
+    pthread_mutex_lock(&replay->lock);
+    if (delivery) {
+        mr_delivery_retain(delivery);
+        replay->delivery = *delivery;
+    }
+    replay->answered = true;
+    pthread_cond_signal(&replay->changed);
+    pthread_mutex_unlock(&replay->lock);
+}
+
+static bool on_deliver(void *context, void *consumer, const struct mr_delivery *deliveries,
+                       size_t count)
+{
+    (void)consumer, (void)count; /* a pull brings one */
+    answer(context, deliveries);
+    return true;
+}
+
+static void on_end(void *context, void *consumer)
+{
+    (void)consumer;
+    answer(context, NULL);
+}
+
+static void on_confirm(void *context, uint64_t token)
+{
+    (void)token;
+    answer(context, NULL);
+}
+
+static void on_fail(void *context, uint64_t token, mr_status status, const char *reason)
+{
+    (void)token;
+    struct replay *replay = context;
+    pthread_mutex_lock(&replay->lock);
+    if (replay->status == MR_OK)
+        (void)snprintf(replay->reason, sizeof replay->reason, "%s", reason);
+    replay->status = replay->status == MR_OK ? status : replay->status;
+    pthread_mutex_unlock(&replay->lock);
+    answer(replay, NULL);
+}
+
+static void on_pause(void *context, const struct mr_pause *pause)
+{
+    (void)context, (void)pause; /* it waits for each send, so it never has to stop */
+}
+
+static void on_state(void *context, enum mr_link_state state, mr_status status, const char *reason)
+{
+    (void)state;
+    on_fail(context, 0, status, reason);
+}
+
+static const struct mr_link_events events = {on_deliver, on_end,   on_confirm,
+                                             on_fail,    on_pause, .state = on_state};
+
+/* Submits a request that has exactly one answer, and waits for it. */
+static mr_status ask(struct replay *replay, struct mr_request request)
+{
+    request.token = request.kind == MR_REQUEST_PULL ? 0 : TOKEN;
+    mr_status status = mr_link_submit(replay->link, &request);
+    if (status != MR_OK)
+        return status;
+    mr_wakes_hand_off();
+    pthread_mutex_lock(&replay->lock);
+    while (!replay->answered)
+        pthread_cond_wait(&replay->changed, &replay->lock);
+    replay->answered = false;
+    status = replay->status == MR_OK ? MR_OK : mr_fail(replay->status, "%s", replay->reason);
+    pthread_mutex_unlock(&replay->lock);
+    return status;
+}
+
+static mr_status revive(const struct mr_payload *letter, struct mr_payload **out)
+{
+    struct mr_buffer properties = {0};
+    mr_failures_copy_own_properties(&properties, letter);
+    struct mr_draft draft;
+    mr_payload_to_draft(letter, &draft);
+    draft.fields[MR_FIELD_DESTINATION] = draft.fields[MR_FIELD_ORIGINAL_DESTINATION];
+    draft.fields[MR_FIELD_ORIGINAL_DESTINATION] = (struct mr_text){0};
+    draft.fields[MR_FIELD_PROPERTIES] = mr_buffer_text(&properties);
+    mr_status status = properties.failed ? mr_out_of_memory() : mr_payload_create(&draft, out);
+    mr_buffer_free(&properties);
+    return status;
+}
+
+static mr_status move(struct replay *replay, const struct mr_delivery *delivery)
+{
+    struct mr_request send = {.kind = MR_REQUEST_SEND, .transaction = TRANSACTION};
+    mr_status status = revive(delivery->payload, &send.payload);
+    if (status == MR_OK)
+        status = ask(replay, send);
+    if (status != MR_OK)
+        return status;
+    return ask(replay, (struct mr_request){
+                           .kind = MR_REQUEST_SETTLE,
+                           .transaction = TRANSACTION,
+                           .subscription = SUBSCRIPTION,
+                           .settlement = {delivery->tag, delivery->tag, .outcome = MR_CONSUMED}});
+}
+
+/* Resending a subscriber's dead letter to its topic would repeat it for every other subscriber. */
+static bool can_go_back(const struct mr_payload *letter)
+{
+    return mr_payload_is(letter, MR_TRAIT_DEAD_LETTER) &&
+           mr_text_starts(mr_payload_field(letter, MR_FIELD_ORIGINAL_DESTINATION),
+                          MR_TEXT("/queue/"));
+}
+
+/* Moves up to `most` in one transaction. Letters numbered from `started_at` on have failed anew. */
+static mr_status move_batch(struct replay *replay, uint64_t most, uint64_t started_at,
+                            uint64_t *count)
+{
+    mr_status status =
+        ask(replay, (struct mr_request){.kind = MR_REQUEST_BEGIN, .transaction = TRANSACTION});
+    for (bool more = true; status == MR_OK && more && *count < most;) {
+        status =
+            ask(replay, (struct mr_request){.kind = MR_REQUEST_PULL, .subscription = SUBSCRIPTION});
+        pthread_mutex_lock(&replay->lock);
+        struct mr_delivery delivery = replay->delivery;
+        replay->delivery.payload = NULL;
+        pthread_mutex_unlock(&replay->lock);
+        if (!delivery.payload)
+            break;
+        more = delivery.payload->sequence < started_at;
+        if (status == MR_OK && more && can_go_back(delivery.payload)) {
+            status = move(replay, &delivery);
+            ++*count;
+        }
+        mr_delivery_release(&delivery);
+    }
+    return status == MR_OK ? ask(replay, (struct mr_request){.kind = MR_REQUEST_COMMIT,
+                                                             .transaction = TRANSACTION})
+                           : status;
+}
+
+static mr_status move_all(struct replay *replay, const char *name, uint64_t limit,
+                          uint64_t started_at, uint64_t *moved)
+{
+    struct mr_subscribe_options options = {
+        .destination = name, .label = "retry", .lock_duration = MR_NEVER};
+    mr_status status = ask(
+        replay, (struct mr_request){.kind = MR_REQUEST_CONNECT, .hello = &(struct mr_hello){0}});
+    if (status == MR_OK)
+        status = ask(replay, (struct mr_request){.kind = MR_REQUEST_SUBSCRIBE,
+                                                 .subscription = SUBSCRIPTION,
+                                                 .options = &options});
+    for (uint64_t count = PER_TRANSACTION;
+         status == MR_OK && count == PER_TRANSACTION && *moved < limit;) {
+        count = 0;
+        status =
+            move_batch(replay, limit - *moved < PER_TRANSACTION ? limit - *moved : PER_TRANSACTION,
+                       started_at, &count);
+        *moved += status == MR_OK ? count : 0;
+    }
+    /* What it only looked at does not count as delivered. */
+    if (status == MR_OK)
+        status = ask(replay, (struct mr_request){.kind = MR_REQUEST_UNSUBSCRIBE,
+                                                 .subscription = SUBSCRIPTION,
+                                                 .last_seen = 0});
+    return status;
+}
+
+mr_status mr_core_retry_dead_letters(struct mr_core *core, const char *name, uint64_t limit,
+                                     uint64_t *moved)
+{
+    *moved = 0;
+    pthread_mutex_lock(&core->lock);
+    const struct mr_destination *queue = mr_map_get(&core->named, mr_text_of(name));
+    bool exists = queue && queue->kind == MR_KIND_QUEUE;
+    pthread_mutex_unlock(&core->lock);
+    if (!exists)
+        return mr_fail(MR_ENOTFOUND, "there is no queue named %s", name);
+
+    struct replay replay = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    struct mr_link_origin origin = {
+        .protocol = "vm", .address = "an operator's retry", .trusted = true};
+    mr_status status = mr_core_open_link(core, &origin, &events, &replay, &replay.link);
+    if (status != MR_OK)
+        return status;
+    status = move_all(&replay, name, limit, (uint64_t)core->sequence, moved);
+    mr_link_close(replay.link);
+    if (replay.delivery.payload)
+        mr_delivery_release(&replay.delivery);
+    pthread_cond_destroy(&replay.changed);
+    pthread_mutex_destroy(&replay.lock);
+    return status;
+}

@@ -1,0 +1,189 @@
+#include "broker/send.h"
+
+#include "broker/identity.h"
+#include "broker/peer.h"
+#include "broker/route.h"
+#include "broker/schedule.h"
+#include "broker/stall.h"
+#include "broker/temporary.h"
+#include "broker/transaction.h"
+
+/* One message on its way to all the destinations that it names. */
+struct send {
+    struct mr_work *work;
+    struct mr_transaction *transaction;
+    int64_t delay; /* -1: none */
+    size_t count;
+    struct mr_destination *to[MR_MAX_COMPOSITE];
+};
+
+static mr_status resolve_each(struct send *send, struct mr_text names)
+{
+    struct mr_peer *peer = send->work->peer;
+    mr_targets_trim(&peer->targets);
+    for (struct mr_text part; mr_text_split(&names, ',', &part);) {
+        if (send->count == MR_MAX_COMPOSITE)
+            return mr_composite_too_long();
+        struct mr_destination *destination;
+        mr_status status = mr_targets_resolve(peer, part, &destination);
+        if (status != MR_OK)
+            return status;
+        size_t index = 0;
+        while (index < send->count && send->to[index] != destination)
+            index++;
+        send->to[index] = destination;
+        send->count += index == send->count;
+    }
+    return send->count ? MR_OK : mr_fail(MR_EINVAL, "a message needs a destination");
+}
+
+static mr_status hand_over(struct send *send, struct mr_destination *destination,
+                           struct mr_payload *payload)
+{
+    struct mr_work *work = send->work;
+    payload->sender = work->peer->number;
+    mr_memory_adopt(&work->core->memory, payload);
+    if (send->transaction)
+        return mr_transaction_add_send(send->transaction, destination, payload, send->delay);
+    return mr_route(work, destination, payload, mr_schedule_due(work->core, send->delay));
+}
+
+static bool is_own_name(struct mr_text name)
+{
+    return mr_text_starts(name, MR_TEXT("/temp-queue/")) ||
+           mr_text_starts(name, MR_TEXT("/temp-topic/"));
+}
+
+/* The text stays good under the peer's lock, since only its owner can remove the destination. */
+static mr_status make_remote(struct mr_peer *peer, struct mr_text *reply_to)
+{
+    struct mr_name name;
+    struct mr_destination *temporary;
+    mr_status status = mr_peer_parse_name(peer, *reply_to, MR_RIGHT_READ, &name);
+    if (status != MR_OK)
+        return status;
+    pthread_mutex_lock(&peer->core->lock);
+    status = mr_temporary_own_locked(peer, &name, &temporary);
+    pthread_mutex_unlock(&peer->core->lock);
+    if (status == MR_OK)
+        *reply_to = mr_destination_name(temporary);
+    return status;
+}
+
+/* For a message whose names are not as consumers should see them: each destination gets a copy. */
+static mr_status hand_over_copies(struct send *send, const struct mr_payload *payload)
+{
+    struct mr_work *work = send->work;
+    struct mr_draft draft;
+    mr_payload_to_draft(payload, &draft);
+    mr_status status = MR_OK;
+    if (is_own_name(draft.fields[MR_FIELD_REPLY_TO]))
+        status = make_remote(work->peer, &draft.fields[MR_FIELD_REPLY_TO]);
+
+    char id[MR_ID_SIZE];
+    if (send->count > 1) {
+        work->atomic = true;
+        draft.fields[MR_FIELD_ORIGINAL_DESTINATION] = draft.fields[MR_FIELD_DESTINATION];
+        if (!draft.fields[MR_FIELD_ID].data) {
+            char *end = mr_write_decimal(stpcpy(id, MR_ID_PREFIX),
+                                         (uint64_t)mr_core_next_number(work->core));
+            draft.fields[MR_FIELD_ID] = (struct mr_text){id, (size_t)(end - id)};
+        }
+    }
+    for (size_t i = 0; status == MR_OK && i < send->count; i++) {
+        struct mr_payload *copy;
+        draft.fields[MR_FIELD_DESTINATION] = mr_destination_name(send->to[i]);
+        status = mr_payload_create(&draft, &copy);
+        if (status == MR_OK)
+            status = hand_over(send, send->to[i], copy);
+    }
+    return status;
+}
+
+/* *as_named: it goes to one destination, whose name it spells as everyone knows it. */
+static mr_status prepare(struct send *send, const struct mr_payload *payload, bool *as_named)
+{
+    struct mr_work *work = send->work;
+    if (mr_payload_is(payload, MR_TRAIT_PERSISTENT) && !work->core->has_store)
+        return mr_fail(MR_ESTORE,
+                       "this broker has no store, so it cannot take a persistent message");
+    if (mr_payload_field(payload, MR_FIELD_PROPERTIES).size) {
+        mr_status status = mr_schedule_delay_of(payload, &send->delay);
+        if (status != MR_OK)
+            return status;
+    }
+    struct mr_text names = mr_payload_field(payload, MR_FIELD_DESTINATION);
+    struct mr_destination *latest = work->peer->targets.latest;
+    *as_named = latest && mr_text_equal(names, mr_destination_name(latest)) && !latest->removed;
+    if (*as_named) {
+        send->to[send->count++] = latest;
+        return MR_OK;
+    }
+    mr_status status = resolve_each(send, names);
+    *as_named = status == MR_OK && mr_text_equal(names, mr_destination_name(send->to[0]));
+    return status;
+}
+
+mr_status mr_send_try_locked(struct mr_work *work, struct mr_payload *payload,
+                             struct mr_transaction *transaction, struct mr_destination **blocked,
+                             struct mr_obstacle *obstacle)
+{
+    struct send send; /* `to` is too large to clear for every message */
+    send.work = work;
+    send.transaction = transaction;
+    send.delay = -1;
+    send.count = 0;
+
+    bool as_named;
+    mr_status status = prepare(&send, payload, &as_named);
+    for (size_t i = 0; status == MR_OK && i < send.count; i++) {
+        if (!mr_room_for(send.to[i], payload, send.delay >= 0, work->peer, obstacle)) {
+            *blocked = send.to[i];
+            return MR_OK;
+        }
+    }
+    if (status == MR_OK) {
+        work->refusable = true;
+        work->peer->sent++;
+        if (work->peer->resumable && !transaction)
+            mr_identity_note_send(work, payload);
+        if (as_named && !is_own_name(mr_payload_field(payload, MR_FIELD_REPLY_TO)))
+            return hand_over(&send, send.to[0], payload);
+        status = hand_over_copies(&send, payload);
+    }
+    mr_payload_release(payload);
+    return status;
+}
+
+mr_status mr_send_locked(struct mr_work *work, const struct mr_request *request)
+{
+    struct mr_peer *peer = work->peer;
+    struct mr_payload *payload = request->payload;
+    struct mr_transaction *transaction = NULL;
+    mr_status status = request->transaction
+                           ? mr_transaction_find(peer, request->transaction, &transaction)
+                           : MR_OK;
+    if (status != MR_OK ||
+        (peer->resumable && !transaction && mr_identity_is_repeat(peer, payload))) {
+        mr_payload_release(payload);
+        return status;
+    }
+    /* These are the broker's to say. */
+    payload->envelope.traits &= (uint8_t)~MR_TRAIT_DEAD_LETTER;
+    if (payload->envelope.priority > MR_MAX_PRIORITY)
+        payload->envelope.priority = MR_MAX_PRIORITY;
+    payload->sender = peer->number;
+
+    struct mr_stall *stall = peer->stalls.by_name.count ? mr_stall_find(peer, payload) : NULL;
+    struct mr_destination *blocked = NULL;
+    struct mr_obstacle obstacle;
+    if (!stall)
+        status = mr_send_try_locked(work, payload, transaction, &blocked, &obstacle);
+    if (blocked)
+        status = mr_stall_start(work, payload, transaction, blocked, &obstacle);
+    else if (stall)
+        status = mr_stall_join(work, stall, payload, transaction);
+    if (status != MR_OK && transaction)
+        transaction->spoilt = true;
+    return status;
+}

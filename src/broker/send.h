@@ -1,0 +1,21 @@
+/* A producer's message, from the request to its place: its names, its rights and its room. */
+#ifndef MR_BROKER_SEND_H
+#define MR_BROKER_SEND_H
+
+#include "broker/room.h"
+#include "broker/work.h"
+
+struct mr_transaction;
+
+/* Under the peer's lock. The request's payload passes on whatever the result. */
+mr_status mr_send_locked(struct mr_work *work, const struct mr_request *request);
+
+/*
+ * One try, under the peer's lock. If it has to wait, *blocked is set to where, the obstacle is
+ * filled in, and the payload is still the caller's; otherwise it passes on whatever the result.
+ */
+mr_status mr_send_try_locked(struct mr_work *work, struct mr_payload *payload,
+                             struct mr_transaction *transaction, struct mr_destination **blocked,
+                             struct mr_obstacle *obstacle);
+
+#endif

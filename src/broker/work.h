@@ -1,0 +1,57 @@
+/*
+ * One atomic step: a send, a commit, a move to the dead-letter queue. It starts on the stack and
+ * gathers changes while destinations are locked one at a time. What it places is pending: in order,
+ * but not deliverable. If the store is involved it moves to the heap and is concluded after its
+ * commit; otherwise it is concluded at once, and a plain send never allocates for it at all.
+ */
+#ifndef MR_BROKER_WORK_H
+#define MR_BROKER_WORK_H
+
+#include "broker/destination.h"
+
+struct mr_work {
+    struct mr_core *core;
+    struct mr_peer *peer; /* who is answered; may be NULL */
+    uint64_t token;
+    /* Runs once with the result, after the answer and under the peer's lock. May be NULL. */
+    void (*then)(struct mr_work *work, mr_status status);
+    union {
+        void *subject;
+        uint64_t number;
+    };
+    bool atomic;    /* even what needs no store stays pending until the end */
+    bool refusable; /* if the store fails, what it placed is withdrawn, and it is not tried again */
+    bool barrier;   /* it succeeds only once earlier writes are committed */
+    struct mr_buffer steps;    /* of struct step */
+    struct mr_buffer failures; /* of struct mr_failure, still to be judged */
+    char *cause;               /* of those failures; may be NULL */
+};
+
+/*
+ * Gives a new message its place, and a row if it needs one. The entry takes over the caller's hold
+ * on the payload, whatever the result. `due` is 0 for a message that is ready now.
+ */
+mr_status mr_work_place_locked(struct mr_work *work, struct mr_destination *destination,
+                               struct mr_payload *payload, int64_t due, int64_t now);
+
+/* Makes a lent entry resident again with a new rank, and has its row follow. */
+void mr_work_return_locked(struct mr_work *work, struct mr_destination *destination,
+                           const struct mr_entry *lent, int64_t rank);
+
+/* Has a stored entry's row removed. */
+void mr_work_remove_row(struct mr_work *work, struct mr_destination *destination,
+                        const struct mr_entry *entry);
+
+/* Withdraws what it has placed, and answers nobody. Hold no destination's lock. */
+void mr_work_abandon(struct mr_work *work);
+
+/* For work with a peer, whose lock is held. That lock is let go while failures are judged. */
+void mr_work_finish_locked(struct mr_work *work);
+
+/* For work without a peer. Hold no lock. */
+void mr_work_finish(struct mr_work *work);
+
+/* For work without a peer, from under locks: the attendant finishes it. Hold no destination's. */
+void mr_work_finish_later(struct mr_work *work);
+
+#endif
