@@ -185,51 +185,6 @@ static void stop(struct mr_job *job)
     mr_acceptor_release(acceptor);
 }
 
-static mr_status listen_at(struct mr_acceptor *acceptor, const char *host,
-                           const struct addrinfo *address)
-{
-    int *port = &acceptor->options.port, on = 1;
-    if (acceptor->options.loopback_only && !mr_address_is_loopback(address->ai_addr))
-        return mr_fail(MR_EDENIED,
-                       "%s is open to other hosts: define users, or set allowAnonymous: true",
-                       host);
-
-    union {
-        struct sockaddr any;
-        struct sockaddr_in v4;
-        struct sockaddr_in6 v6;
-    } bound = {.v6 = {0}};
-    socklen_t size = sizeof bound;
-    int listener = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (listener < 0 || setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
-        bind(listener, address->ai_addr, address->ai_addrlen) != 0 ||
-        listen(listener, SOMAXCONN) != 0 || getsockname(listener, &bound.any, &size) != 0) {
-        int error = errno;
-        if (listener >= 0)
-            close(listener);
-        return mr_fail(error == EADDRINUSE ? MR_EBUSY : MR_EIO, "cannot listen on %s:%d: %s", host,
-                       *port, strerror(error));
-    }
-    acceptor->socket = listener;
-    *port = ntohs(address->ai_family == AF_INET6 ? bound.v6.sin6_port : bound.v4.sin_port);
-    return MR_OK;
-}
-
-/* Takes the host's first IPv4 address if it has one, since most clients try those first. */
-static mr_status listen_on(struct mr_acceptor *acceptor, const char *host)
-{
-    struct addrinfo *addresses;
-    mr_status status = mr_address_resolve(host, acceptor->options.port, &addresses);
-    if (status != MR_OK)
-        return status;
-    const struct addrinfo *v4 = addresses;
-    while (v4 && v4->ai_family != AF_INET)
-        v4 = v4->ai_next;
-    status = listen_at(acceptor, host, v4 ? v4 : addresses);
-    freeaddrinfo(addresses);
-    return status;
-}
-
 static struct mr_acceptor *create(struct mr_net *net, const struct mr_acceptor_options *options)
 {
     struct mr_acceptor *acceptor = malloc(sizeof *acceptor);
@@ -268,7 +223,8 @@ mr_status mr_acceptor_open(struct mr_net *net, const struct mr_acceptor_options 
     struct mr_acceptor *acceptor = create(net, options);
     if (!acceptor)
         return mr_out_of_memory();
-    status = listen_on(acceptor, options->host);
+    status = mr_address_listen(options->host, options->loopback_only, &acceptor->options.port,
+                               &acceptor->socket);
     if (status != MR_OK) {
         mr_acceptor_release(acceptor);
         return status;

@@ -2,7 +2,10 @@
 #include "net/address.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <stdio.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "base/error.h"
 
@@ -29,4 +32,49 @@ bool mr_address_is_literal(const char *host)
 {
     struct in6_addr address;
     return inet_pton(AF_INET, host, &address) == 1 || inet_pton(AF_INET6, host, &address) == 1;
+}
+
+static mr_status listen_at(const char *host, const struct addrinfo *address, bool loopback_only,
+                           int *port, int *out)
+{
+    int on = 1;
+    if (loopback_only && !mr_address_is_loopback(address->ai_addr))
+        return mr_fail(MR_EDENIED,
+                       "%s is open to other hosts: define users, or set allowAnonymous: true",
+                       host);
+
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } bound = {.v6 = {0}};
+    socklen_t size = sizeof bound;
+    int listener = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (listener < 0 || setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
+        bind(listener, address->ai_addr, address->ai_addrlen) != 0 ||
+        listen(listener, SOMAXCONN) != 0 || getsockname(listener, &bound.any, &size) != 0) {
+        int error = errno;
+        if (listener >= 0)
+            close(listener);
+        return mr_fail(error == EADDRINUSE ? MR_EBUSY : MR_EIO, "cannot listen on %s:%d: %s", host,
+                       *port, strerror(error));
+    }
+    *out = listener;
+    *port = ntohs(address->ai_family == AF_INET6 ? bound.v6.sin6_port : bound.v4.sin_port);
+    return MR_OK;
+}
+
+/* Takes the host's first IPv4 address if it has one, since most clients try those first. */
+mr_status mr_address_listen(const char *host, bool loopback_only, int *port, int *out)
+{
+    struct addrinfo *addresses;
+    mr_status status = mr_address_resolve(host, *port, &addresses);
+    if (status != MR_OK)
+        return status;
+    const struct addrinfo *v4 = addresses;
+    while (v4 && v4->ai_family != AF_INET)
+        v4 = v4->ai_next;
+    status = listen_at(host, v4 ? v4 : addresses, loopback_only, port, out);
+    freeaddrinfo(addresses);
+    return status;
 }

@@ -14,4 +14,10 @@ bool mr_address_is_loopback(const struct sockaddr *address);
 /* Whether the host is an IPv4 or IPv6 address rather than a name. */
 bool mr_address_is_literal(const char *host);
 
+/*
+ * Opens a non-blocking listening socket, and sets *port to the one that it really has. MR_EBUSY if
+ * that is in use; MR_EDENIED, before anything is bound, if the address breaks `loopback_only`.
+ */
+mr_status mr_address_listen(const char *host, bool loopback_only, int *port, int *out);
+
 #endif
