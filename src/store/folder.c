@@ -100,10 +100,20 @@ void mr_folder_close(struct mr_folder *folder)
     folder->path = NULL;
 }
 
+static int create_file(const struct mr_folder *folder, const char *name)
+{
+    return openat(folder->descriptor, name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+}
+
+mr_status mr_folder_make_file(const struct mr_folder *folder, const char *name)
+{
+    int file = create_file(folder, name);
+    return file >= 0 && close(file) == 0 ? MR_OK : fail("write to", folder->path);
+}
+
 void mr_folder_sign(const struct mr_folder *folder, const char *broker_name)
 {
-    int file =
-        openat(folder->descriptor, HOLDER_FILE, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    int file = create_file(folder, HOLDER_FILE);
     if (file < 0)
         return;
     dprintf(file, "the broker '%s' (process %ld)\n", broker_name, (long)getpid());

@@ -21,6 +21,9 @@ void mr_folder_sign(const struct mr_folder *folder, const char *broker_name);
 /* -1 if there is no such file. */
 int64_t mr_folder_file_size(const struct mr_folder *folder, const char *name);
 
+/* Makes an empty file that only this user can read, in place of any that has the name. */
+mr_status mr_folder_make_file(const struct mr_folder *folder, const char *name);
+
 /* Returns once the new name would survive a power cut. */
 mr_status mr_folder_rename(const struct mr_folder *folder, const char *from, const char *to);
 

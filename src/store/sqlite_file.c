@@ -41,12 +41,11 @@ static const char tuning[] = "PRAGMA synchronous = FULL;"
                              "PRAGMA wal_autocheckpoint = 4096;"
                              "PRAGMA journal_size_limit = 33554432";
 
-static sqlite3 *connect_to(struct mr_sqlite *self, const struct mr_folder *folder, const char *name,
-                           int flags)
+static sqlite3 *connect_to(struct mr_sqlite *self, const struct mr_folder *folder, const char *name)
 {
     sqlite3 *database = NULL;
     char *path = sqlite3_mprintf("%s/%s", folder->path, name);
-    flags |= SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX;
+    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX;
     mr_sqlite_check(self, path ? sqlite3_open_v2(path, &database, flags, NULL) : SQLITE_NOMEM);
     sqlite3_free(path);
     return database;
@@ -73,8 +72,10 @@ static void write_copy(struct mr_sqlite *self, sqlite3 *target)
 static void build_file(struct mr_sqlite *self, const struct mr_folder *folder,
                        void (*write_content)(struct mr_sqlite *self, sqlite3 *target))
 {
-    unlinkat(folder->descriptor, NEW_FILE, 0);
-    sqlite3 *target = connect_to(self, folder, NEW_FILE, SQLITE_OPEN_CREATE);
+    self->status = mr_folder_make_file(folder, NEW_FILE);
+    if (self->status != MR_OK)
+        return;
+    sqlite3 *target = connect_to(self, folder, NEW_FILE);
     execute(self, target, "PRAGMA journal_mode = OFF; PRAGMA synchronous = FULL");
     if (self->status == MR_OK)
         write_content(self, target);
@@ -154,7 +155,7 @@ void mr_sqlite_open_file(struct mr_sqlite *self, bool create)
     provide_file(self, create);
     if (self->status != MR_OK)
         return;
-    self->database = connect_to(self, &self->folder, STORE_FILE, 0);
+    self->database = connect_to(self, &self->folder, STORE_FILE);
     keep_log_on_close(self, mr_folder_file_size(&self->folder, LOG_FILE) >= 0);
     execute(self, self->database, "PRAGMA locking_mode = EXCLUSIVE");
     check_format(self);

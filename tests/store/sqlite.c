@@ -72,14 +72,15 @@ static void add_and_crash(int64_t first, int64_t count)
     ck_assert(waitpid(child, &status, 0) == child && status == 0);
 }
 
-START_TEST(a_new_folder_is_private)
+START_TEST(a_new_store_is_private)
 {
     struct stat facts;
     location = scratch_path("a/b/data/");
     reopen_store();
     ck_assert_int_eq(stat(location, &facts), 0);
     ck_assert_uint_eq(facts.st_mode & 0777, 0700);
-    ck_assert_int_eq(store->held_until, MR_NEVER);
+    ck_assert_int_eq(stat(scratch_path("a/b/data/millrace.db-wal"), &facts), 0);
+    ck_assert_uint_eq(facts.st_mode & 0777, 0600);
 }
 END_TEST
 
@@ -87,7 +88,9 @@ START_TEST(a_store_of_version_1_opens)
 {
     close_store();
     ck_assert_int_eq(unlink(DATABASE), 0);
-    struct mr_buffer sql = read_file(STORE_FIXTURES "/version-1.sql");
+    const char *source = getenv("MILLRACE_SOURCE");
+    ck_assert_msg(source && chdir(source) == 0, "MILLRACE_SOURCE must name the source tree");
+    struct mr_buffer sql = read_file("tests/store/version-1.sql");
     ck_assert_ptr_nonnull(sql.data);
     run_sql(sql.data);
     mr_buffer_free(&sql);
@@ -293,7 +296,7 @@ END_TEST
 void add_sqlite_tests(Suite *suite)
 {
     TCase *tests = store_case(suite, "sqlite");
-    tcase_add_test(tests, a_new_folder_is_private);
+    tcase_add_test(tests, a_new_store_is_private);
     tcase_add_test(tests, a_store_of_version_1_opens);
     tcase_add_loop_test(tests, a_damaged_or_newer_store_is_refused_and_left_untouched, 0, 9);
     tcase_add_test(tests, a_lost_payload_fails_its_read_and_can_be_purged);
