@@ -86,6 +86,11 @@ struct mr_executor_report {
 
 void mr_executor_report(mr_executor *executor, struct mr_executor_report *out);
 
+/* The same figures, by their public names. */
+void mr_executor_each_figure(mr_executor *executor,
+                             void (*visit)(const char *name, int64_t value, void *context),
+                             void *context);
+
 /* Lets `edit` change a copy of the options, under the executor's lock, and applies it on MR_OK. */
 mr_status mr_executor_edit(mr_executor *executor,
                            mr_status (*edit)(struct mr_pool_options *options, const void *context),

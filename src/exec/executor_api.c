@@ -10,7 +10,9 @@ struct closure {
     void *argument;
 };
 
-mr_status mr_executor_statistic(mr_executor *executor, const char *name, int64_t *out)
+void mr_executor_each_figure(mr_executor *executor,
+                             void (*visit)(const char *name, int64_t value, void *context),
+                             void *context)
 {
     struct mr_executor_report now;
     mr_executor_report(executor, &now);
@@ -31,13 +33,30 @@ mr_status mr_executor_statistic(mr_executor *executor, const char *name, int64_t
         {"refused", now.refused},
         {"deferred", now.deferred},
     };
-    for (size_t i = 0; i < sizeof figures / sizeof *figures; i++) {
-        if (strcmp(name, figures[i].name) == 0) {
-            *out = figures[i].value;
-            return MR_OK;
-        }
+    for (size_t i = 0; i < sizeof figures / sizeof *figures; i++)
+        visit(figures[i].name, figures[i].value, context);
+}
+
+struct search {
+    const char *name;
+    int64_t *out;
+    bool found;
+};
+
+static void compare_figure(const char *name, int64_t value, void *context)
+{
+    struct search *search = context;
+    if (strcmp(name, search->name) == 0) {
+        *search->out = value;
+        search->found = true;
     }
-    return mr_fail(MR_EINVAL, "an executor has no statistic named %s", name);
+}
+
+mr_status mr_executor_statistic(mr_executor *executor, const char *name, int64_t *out)
+{
+    struct search search = {name, out, false};
+    mr_executor_each_figure(executor, compare_figure, &search);
+    return search.found ? MR_OK : mr_fail(MR_EINVAL, "an executor has no statistic named %s", name);
 }
 
 static mr_status read_pairs(struct mr_pool_options *options, char *pairs)

@@ -1,0 +1,312 @@
+/*
+ * One thread owns the sockets. Whatever may wait (a password hash, a purge, a backup) goes to a few
+ * workers and comes back through an eventfd, so /healthz is answered even while they are all busy.
+ */
+#include "admin/admin.h"
+
+#include <errno.h>
+#include <event2/bufferevent_ssl.h>
+#include <event2/event.h>
+#include <event2/listener.h>
+#include <openssl/ssl.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "admin/exchange.h"
+#include "base/error.h"
+#include "base/thread.h"
+#include "net/address.h"
+
+enum {
+    MOST_HEADER_BYTES = 32768,
+    MOST_BODY_BYTES = 65536,
+    IDLE_SECONDS = 60,
+    REST_WHEN_EXHAUSTED_US = 100000
+};
+
+struct mr_admin {
+    /* Fixed after the start. */
+    struct mr_site site;
+    struct mr_buffer uri;
+    bool secure;
+    mr_executor *workers;
+    pthread_t thread;
+    int doorbell; /* an eventfd: `answered` or `stopping` has changed */
+
+    /* The loop's thread alone uses these while it runs. */
+    struct event_base *base;
+    struct evhttp *http;
+    struct event *on_doorbell;
+
+    pthread_mutex_t lock;          /* innermost */
+    struct mr_task_queue answered; /* guarded by lock: of jobs */
+    struct mr_tls *tls;            /* guarded by lock */
+    bool stopping;                 /* guarded by lock */
+};
+
+struct job {
+    struct mr_task task;
+    struct mr_admin *admin;
+    struct mr_exchange exchange;
+};
+
+static void finish(struct job *job)
+{
+    mr_exchange_finish(&job->exchange);
+    free(job);
+}
+
+static void answer(struct mr_task *task)
+{
+    struct job *job = mr_container_of(task, struct job, task);
+    struct mr_admin *admin = job->admin;
+    mr_exchange_answer(&job->exchange);
+    pthread_mutex_lock(&admin->lock);
+    mr_task_push(&admin->answered, task);
+    pthread_mutex_unlock(&admin->lock);
+    eventfd_write(admin->doorbell, 1);
+}
+
+static void send_answers(evutil_socket_t doorbell, short what, void *argument)
+{
+    (void)what;
+    struct mr_admin *admin = argument;
+    eventfd_t rings;
+    eventfd_read(doorbell, &rings);
+    pthread_mutex_lock(&admin->lock);
+    struct mr_task_queue answered = admin->answered;
+    admin->answered = (struct mr_task_queue){0};
+    bool stopping = admin->stopping;
+    pthread_mutex_unlock(&admin->lock);
+
+    for (struct mr_task *task; (task = mr_task_pop(&answered));)
+        finish(mr_container_of(task, struct job, task));
+    if (stopping)
+        event_base_loopexit(admin->base, NULL);
+}
+
+/* libevent falls back to plain text if it is given no TLS stream, as when memory runs out. */
+static bool lacks_tls(const struct mr_admin *admin, struct evhttp_request *request)
+{
+    struct evhttp_connection *connection = evhttp_request_get_connection(request);
+    return admin->secure &&
+           !bufferevent_openssl_get_ssl(evhttp_connection_get_bufferevent(connection));
+}
+
+static void on_request(struct evhttp_request *request, void *argument)
+{
+    struct mr_admin *admin = argument;
+    struct job *job = lacks_tls(admin, request) ? NULL : malloc(sizeof *job);
+    if (!job) {
+        evhttp_send_error(request, HTTP_SERVUNAVAIL, NULL);
+        return;
+    }
+    *job = (struct job){.task.run = answer, .admin = admin};
+    struct mr_exchange *exchange = &job->exchange;
+    if (mr_exchange_read(exchange, &admin->site, request)) {
+        if (exchange->call.route->flags & MR_ROUTE_OPEN)
+            mr_exchange_answer(exchange);
+        else if (mr_executor_place(admin->workers, &job->task, MR_OVERFLOW_REFUSE) == MR_OK)
+            return;
+        else
+            mr_exchange_fail(exchange, mr_fail(MR_EFULL, "too many requests wait: try again"));
+    }
+    finish(job);
+}
+
+static struct bufferevent *open_tls(struct event_base *base, void *argument)
+{
+    struct mr_admin *admin = argument;
+    pthread_mutex_lock(&admin->lock);
+    SSL *ssl = SSL_new(mr_tls_context(admin->tls));
+    pthread_mutex_unlock(&admin->lock);
+    return ssl ? bufferevent_openssl_socket_new(base, -1, ssl, BUFFEREVENT_SSL_ACCEPTING,
+                                                BEV_OPT_CLOSE_ON_FREE)
+               : NULL;
+}
+
+static void resume_accepting(evutil_socket_t none, short what, void *listener)
+{
+    (void)none, (void)what;
+    evconnlistener_enable(listener);
+}
+
+/* Out of descriptors, the socket stays readable, and trying on would spin. */
+static void rest_from_accepting(struct evconnlistener *listener, void *unused)
+{
+    (void)unused;
+    static const struct timeval rest = {0, REST_WHEN_EXHAUSTED_US};
+    if (event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, resume_accepting,
+                        listener, &rest) == 0)
+        evconnlistener_disable(listener);
+}
+
+static void serve(void *admin)
+{
+    event_base_dispatch(((struct mr_admin *)admin)->base);
+}
+
+/* Tries loopback first, which both learns what kind of address it is and binds no other too soon.
+ */
+static mr_status open_socket(struct mr_admin *admin, const char *host, int *port, int *out)
+{
+    mr_status status = mr_address_listen(host, true, port, out);
+    admin->site.loopback = status == MR_OK;
+    if (status != MR_EDENIED)
+        return status;
+
+    const struct mr_admin_subject *subject = &admin->site.subject;
+    struct mr_access *access = subject->retain_access(subject->context);
+    bool has_admin = mr_access_has_admin(access);
+    mr_access_release(access);
+    if (!has_admin)
+        return mr_fail(MR_EINVAL,
+                       "the admin listener on %s is open to other hosts: define a user with "
+                       "admin: [\">\"], or use 127.0.0.1",
+                       host);
+    return mr_address_listen(host, false, port, out);
+}
+
+static mr_status accept_from(struct mr_admin *admin, int socket)
+{
+    struct evconnlistener *listener = evconnlistener_new(
+        admin->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, socket);
+    if (!listener) {
+        close(socket);
+        return mr_out_of_memory();
+    }
+    if (!evhttp_bind_listener(admin->http, listener)) {
+        evconnlistener_free(listener);
+        return mr_out_of_memory();
+    }
+    evconnlistener_set_error_cb(listener, rest_from_accepting);
+    return MR_OK;
+}
+
+static mr_status listen_at(struct mr_admin *admin, const struct mr_uri *address, const char *hosts)
+{
+    int port = address->port, socket;
+    mr_status status = open_socket(admin, address->host, &port, &socket);
+    if (status == MR_OK)
+        status = accept_from(admin, socket);
+    if (status != MR_OK)
+        return status;
+    mr_uri_append_address(&admin->uri, admin->secure ? "https" : "http", address->host, port);
+    mr_buffer_printf(&admin->site.hosts, "%s,%s", address->host, hosts ? hosts : "");
+    return admin->uri.failed || admin->site.hosts.failed ? mr_out_of_memory() : MR_OK;
+}
+
+static mr_status listen_as_told(struct mr_admin *admin, const struct mr_admin_options *options)
+{
+    struct mr_buffer text = {0};
+    if (!mr_buffer_printf(&text, "http://%s", options->address))
+        return mr_out_of_memory();
+    struct mr_uri *address = NULL;
+    mr_status status = mr_uri_parse(text.data, &address);
+    mr_buffer_free(&text);
+    if (status == MR_OK && *address->host && address->port != MR_NO_PORT)
+        status = listen_at(admin, address, options->hosts);
+    else if (status != MR_ENOMEM)
+        status = mr_fail(MR_EINVAL, "admin must be HOST:PORT, such as 127.0.0.1:8161");
+    mr_uri_free(address);
+    return status;
+}
+
+static mr_status make_server(struct mr_admin *admin)
+{
+    admin->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (admin->doorbell < 0)
+        return mr_fail(MR_EIO, "cannot start the admin listener: %s", strerror(errno));
+    admin->base = event_base_new();
+    admin->http = admin->base ? evhttp_new(admin->base) : NULL;
+    if (!admin->http)
+        return mr_out_of_memory();
+    admin->on_doorbell =
+        event_new(admin->base, admin->doorbell, EV_READ | EV_PERSIST, send_answers, admin);
+    if (!admin->on_doorbell || event_add(admin->on_doorbell, NULL) != 0)
+        return mr_out_of_memory();
+
+    evhttp_set_allowed_methods(admin->http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD | EVHTTP_REQ_POST);
+    evhttp_set_max_headers_size(admin->http, MOST_HEADER_BYTES);
+    evhttp_set_max_body_size(admin->http, MOST_BODY_BYTES);
+    evhttp_set_timeout(admin->http, IDLE_SECONDS);
+    evhttp_set_gencb(admin->http, on_request, admin);
+    if (admin->secure)
+        evhttp_set_bevcb(admin->http, open_tls, admin);
+
+    static const struct mr_pool_options workers = {
+        .core_pool_size = 4, .maximum_pool_size = 4, .queue_size = 128};
+    return mr_executor_open("admin", &workers, &admin->workers);
+}
+
+static void admin_free(struct mr_admin *admin)
+{
+    mr_executor_close(admin->workers);
+    if (admin->on_doorbell)
+        event_free(admin->on_doorbell);
+    if (admin->http)
+        evhttp_free(admin->http);
+    if (admin->base)
+        event_base_free(admin->base);
+    if (admin->doorbell >= 0)
+        close(admin->doorbell);
+    mr_tls_release(admin->tls);
+    mr_rates_free(&admin->site.rates);
+    mr_buffer_free(&admin->site.hosts);
+    mr_buffer_free(&admin->uri);
+    pthread_mutex_destroy(&admin->lock);
+    free(admin);
+}
+
+mr_status mr_admin_start(const struct mr_admin_options *options, struct mr_admin **out)
+{
+    struct mr_admin *admin = calloc(1, sizeof *admin);
+    if (!admin)
+        return mr_out_of_memory();
+    admin->site.subject = options->subject;
+    mr_rates_init(&admin->site.rates, mr_steady_ms());
+    admin->secure = options->tls != NULL;
+    admin->tls = admin->secure ? mr_tls_retain(options->tls) : NULL;
+    pthread_mutex_init(&admin->lock, NULL);
+
+    mr_status status = make_server(admin);
+    if (status == MR_OK)
+        status = listen_as_told(admin, options);
+    if (status == MR_OK)
+        status = mr_thread_start(&admin->thread, "admin", MR_THREAD_SERVICE, serve, admin);
+    if (status != MR_OK) {
+        admin_free(admin);
+        return status;
+    }
+    *out = admin;
+    return MR_OK;
+}
+
+const char *mr_admin_uri(const struct mr_admin *admin)
+{
+    return admin->uri.data;
+}
+
+void mr_admin_set_tls(struct mr_admin *admin, struct mr_tls *tls)
+{
+    pthread_mutex_lock(&admin->lock);
+    struct mr_tls *old = admin->tls;
+    admin->tls = mr_tls_retain(tls);
+    pthread_mutex_unlock(&admin->lock);
+    mr_tls_release(old);
+}
+
+/* The workers end first, so the loop's last turn finds every answer. */
+void mr_admin_stop(struct mr_admin *admin)
+{
+    if (!admin)
+        return;
+    mr_executor_shutdown(admin->workers);
+    pthread_mutex_lock(&admin->lock);
+    admin->stopping = true;
+    pthread_mutex_unlock(&admin->lock);
+    eventfd_write(admin->doorbell, 1);
+    pthread_join(admin->thread, NULL);
+    admin_free(admin);
+}

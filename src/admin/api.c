@@ -1,0 +1,274 @@
+/*
+ * Names travel in the query or the body and never in the path, since they hold slashes and dots
+ * that proxies would rewrite. An argument that a route does not know is an error, not ignored.
+ */
+#include "admin/api.h"
+
+#include "admin/browse.h"
+#include "admin/console.h"
+#include "admin/report.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "broker/inspect.h"
+
+enum {
+    DEFAULT_BROWSE_LIMIT = 100,
+    MOST_BROWSED = 1000,
+    DEFAULT_BODY_LIMIT = 4096,
+    MOST_BODY_BYTES = 65536,
+    UNAVAILABLE = 503
+};
+
+/* Takes the value, which may be NULL for want of memory. */
+static mr_status reply_with(struct mr_call *call, json_t *value)
+{
+    bool written = value && mr_json_write(value, &call->reply);
+    json_decref(value);
+    return written ? MR_OK : mr_out_of_memory();
+}
+
+static mr_status reply_with_count(struct mr_call *call, const char *name, uint64_t count)
+{
+    return reply_with(call, json_pack("{s:I}", name, (json_int_t)count));
+}
+
+/* Reads the arguments as json_unpack would. `usage` shows what was expected. */
+static mr_status unpack(struct mr_call *call, const char *usage, const char *format, ...)
+{
+    json_error_t error;
+    va_list targets;
+    va_start(targets, format);
+    int failed = json_vunpack_ex(call->arguments, &error, JSON_STRICT, format, targets);
+    va_end(targets);
+    return failed ? mr_fail(MR_EINVAL, "%s takes %s (%s)", call->route->path, usage, error.text)
+                  : MR_OK;
+}
+
+/* Leaves *number as it is if there is no text. */
+static mr_status read_number(const char *name, const char *text, int64_t most, int64_t *number)
+{
+    if (text && (!mr_text_to_int(mr_text_of(text), number) || *number < 1 || *number > most))
+        return mr_fail(MR_EINVAL, "%s must be a number from 1 to %lld", name, (long long)most);
+    return MR_OK;
+}
+
+static mr_status health(struct mr_call *call)
+{
+    struct mr_core *core = call->subject->retain_core(call->subject->context);
+    if (core)
+        mr_core_release(core);
+    else
+        call->code = UNAVAILABLE;
+    return reply_with(call, json_pack("{s:s}", "state", core ? "active" : "standby"));
+}
+
+static mr_status metrics(struct mr_call *call)
+{
+    json_t *whole;
+    mr_status status = mr_report_take(call->subject, NULL, &whole);
+    if (status != MR_OK)
+        return status;
+    bool written = mr_metrics_write(whole, &call->reply);
+    json_decref(whole);
+    return written ? MR_OK : mr_out_of_memory();
+}
+
+static mr_status report(struct mr_call *call)
+{
+    json_t *parts;
+    mr_status status = mr_report_take(call->subject, call->route->detail, &parts);
+    if (status != MR_OK)
+        return status;
+    json_t *destinations = json_object_get(parts, "destinations");
+    if (destinations && !mr_rates_add(call->rates, destinations, mr_steady_ms())) {
+        json_decref(parts);
+        return mr_out_of_memory();
+    }
+    return reply_with(call, parts);
+}
+
+static mr_status browse(struct mr_call *call)
+{
+    struct mr_browse wanted = {
+        .user = call->user, .limit = DEFAULT_BROWSE_LIMIT, .body_limit = DEFAULT_BODY_LIMIT};
+    const char *limit = NULL, *body_limit = NULL;
+    mr_status status =
+        unpack(call, "a destination, and optionally a selector, limit and bodyLimit",
+               "{s:s, s?s, s?s, s?s}", "destination", &wanted.destination, "selector",
+               &wanted.selector, "limit", &limit, "bodyLimit", &body_limit);
+    if (status == MR_OK)
+        status = read_number("limit", limit, MOST_BROWSED, &wanted.limit);
+    if (status == MR_OK)
+        status = read_number("bodyLimit", body_limit, MOST_BODY_BYTES, &wanted.body_limit);
+    json_t *messages = NULL;
+    if (status == MR_OK)
+        status = mr_browse(call->core, &wanted, &messages);
+    return status == MR_OK ? reply_with(call, json_pack("{s:o}", "messages", messages)) : status;
+}
+
+static mr_status purge(struct mr_call *call)
+{
+    const char *name;
+    uint64_t purged = 0;
+    mr_status status = unpack(call, "a destination", "{s:s}", "destination", &name);
+    if (status == MR_OK)
+        status = mr_core_purge(call->core, name, &purged);
+    return status == MR_OK ? reply_with_count(call, "purged", purged) : status;
+}
+
+static mr_status delete_destination(struct mr_call *call)
+{
+    const char *name;
+    mr_status status = unpack(call, "a destination", "{s:s}", "destination", &name);
+    return status == MR_OK ? mr_core_delete(call->core, name) : status;
+}
+
+static mr_status retry(struct mr_call *call)
+{
+    const char *name;
+    json_int_t limit = INT64_MAX;
+    uint64_t moved = 0;
+    mr_status status = unpack(call, "a destination, and optionally a limit", "{s:s, s?I}",
+                              "destination", &name, "limit", &limit);
+    if (status == MR_OK && limit < 1)
+        status = mr_fail(MR_EINVAL, "limit must be at least 1");
+    if (status == MR_OK)
+        status = mr_core_retry_dead_letters(call->core, name, (uint64_t)limit, &moved);
+    return status == MR_OK ? reply_with_count(call, "moved", moved) : status;
+}
+
+static mr_status close_connection(struct mr_call *call)
+{
+    json_int_t id;
+    mr_status status = unpack(call, "the id of a connection", "{s:I}", "connection", &id);
+    return status == MR_OK ? mr_core_close_connection(call->core, (uint64_t)id) : status;
+}
+
+static mr_status backup(struct mr_call *call)
+{
+    const char *folder = "";
+    mr_status status = unpack(call, "a folder", "{s:s}", "folder", &folder);
+    if (status == MR_OK && folder[0] != '/')
+        status = mr_fail(MR_EINVAL, "the folder must be an absolute path on the broker's host");
+    return status == MR_OK ? mr_core_backup(call->core, folder) : status;
+}
+
+static mr_status set_pool_key(mr_settings *settings, const char *id, const char *key,
+                              const json_t *value)
+{
+    if (json_is_string(value))
+        return mr_settings_set_pool(settings, id, key, json_string_value(value));
+    char text[MR_SETTING_TEXT_SIZE] = "";
+    if (json_dumpb(value, text, sizeof text - 1, JSON_ENCODE_ANY) >= sizeof text)
+        return mr_fail(MR_EINVAL, "%.200s must be a number", key);
+    return mr_settings_set_pool(settings, id, key, text);
+}
+
+static mr_status edit_pool(mr_settings *settings, void *argument)
+{
+    json_t *arguments = ((struct mr_call *)argument)->arguments;
+    const char *id = json_string_value(json_object_get(arguments, "pool"));
+    if (!id || json_object_size(arguments) < 2)
+        return mr_fail(MR_EINVAL, "/api/pool takes a pool, and keys such as corePoolSize");
+    mr_status status = MR_OK;
+    for (void *member = json_object_iter(arguments); member && status == MR_OK;
+         member = json_object_iter_next(arguments, member)) {
+        const char *key = json_object_iter_key(member);
+        if (strcmp(key, "pool") != 0)
+            status = set_pool_key(settings, id, key, json_object_iter_value(member));
+    }
+    return status;
+}
+
+/* The only key of a destination that changes from here: another could name a plug-in to load. */
+static mr_status edit_dispatch(mr_settings *settings, void *call)
+{
+    const char *pattern;
+    int optimized = 0;
+    mr_status status =
+        unpack(call, "a destination, and optimizedDispatch as true or false", "{s:s, s:b}",
+               "destination", &pattern, "optimizedDispatch", &optimized);
+    if (status != MR_OK)
+        return status;
+    return mr_settings_set_destination(settings, pattern, "optimizedDispatch",
+                                       optimized ? "true" : "false");
+}
+
+static mr_status change_pool(struct mr_call *call)
+{
+    return call->subject->change_settings(call->subject->context, edit_pool, call);
+}
+
+static mr_status change_dispatch(struct mr_call *call)
+{
+    return call->subject->change_settings(call->subject->context, edit_dispatch, call);
+}
+
+#ifdef HAVE_CONSOLE
+static mr_status console_file(struct mr_call *call)
+{
+    const struct mr_text *file = call->route->detail;
+    return mr_buffer_append(&call->reply, file->data, file->size) ? MR_OK : mr_out_of_memory();
+}
+#endif
+
+enum {
+    ACTION = MR_ROUTE_CHANGES | MR_ROUTE_NEEDS_CORE
+};
+
+static const struct mr_route routes[] = {
+#ifdef HAVE_CONSOLE
+    {"/", console_file, 0, "text/html; charset=utf-8", &mr_console_html},
+    {"/console.css", console_file, 0, "text/css; charset=utf-8", &mr_console_css},
+    {"/console.js", console_file, 0, "text/javascript; charset=utf-8", &mr_console_js},
+#endif
+    {"/healthz", health, MR_ROUTE_OPEN, NULL, NULL},
+    {"/metrics", metrics, 0, "text/plain; version=0.0.4; charset=utf-8", NULL},
+    {"/api/status", report, 0, NULL, NULL},
+    {"/api/broker", report, 0, NULL, "broker"},
+    {"/api/destinations", report, 0, NULL, "destinations"},
+    {"/api/consumers", report, 0, NULL, "consumers"},
+    {"/api/connections", report, 0, NULL, "connections"},
+    {"/api/pools", report, 0, NULL, "pools"},
+    {"/api/browse", browse, MR_ROUTE_NEEDS_CORE, NULL, NULL},
+    {"/api/purge", purge, ACTION, NULL, NULL},
+    {"/api/delete", delete_destination, ACTION, NULL, NULL},
+    {"/api/retry", retry, ACTION, NULL, NULL},
+    {"/api/close", close_connection, ACTION, NULL, NULL},
+    {"/api/backup", backup, ACTION, NULL, NULL},
+    {"/api/pool", change_pool, MR_ROUTE_CHANGES, NULL, NULL},
+    {"/api/dispatch", change_dispatch, MR_ROUTE_CHANGES, NULL, NULL},
+};
+
+const struct mr_route *mr_route_find(const char *path)
+{
+    for (size_t i = 0; i < sizeof routes / sizeof *routes; i++) {
+        if (strcmp(path, routes[i].path) == 0)
+            return &routes[i];
+    }
+    return NULL;
+}
+
+static void log_change(const struct mr_call *call)
+{
+    struct mr_buffer arguments = {0};
+    if (mr_json_write(call->arguments, &arguments))
+        mr_log(MR_LOG_INFO, "%s did %s %.*s", call->user ? call->user : "an operator",
+               call->route->path, (int)arguments.size - 1, arguments.data);
+    mr_buffer_free(&arguments);
+}
+
+mr_status mr_route_answer(struct mr_call *call)
+{
+    unsigned flags = call->route->flags;
+    mr_status status =
+        flags & MR_ROUTE_NEEDS_CORE ? mr_subject_core(call->subject, &call->core) : MR_OK;
+    if (status == MR_OK)
+        status = call->route->answer(call);
+    if (call->core)
+        mr_core_release(call->core);
+    if (status != MR_OK || !(flags & MR_ROUTE_CHANGES))
+        return status;
+    log_change(call);
+    return call->reply.size ? MR_OK : reply_with(call, json_object());
+}

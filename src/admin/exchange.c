@@ -1,0 +1,210 @@
+/* HTTP's side of a call: methods, headers, logins and status codes. */
+#include "admin/exchange.h"
+
+#include <event2/buffer.h>
+#include <event2/keyvalq_struct.h>
+#include <openssl/crypto.h>
+#include <stdlib.h>
+
+#include "admin/guard.h"
+#include "base/error.h"
+
+enum {
+    UNAUTHORIZED = 401,
+    FORBIDDEN = 403,
+    CONFLICT = 409,
+    UNSUPPORTED_TYPE = 415
+};
+
+static int code_for(mr_status status)
+{
+    switch (status) {
+    case MR_EINVAL:
+    case MR_ESELECTOR:
+    case MR_ELIMIT:
+        return HTTP_BADREQUEST;
+    case MR_EDENIED:
+        return FORBIDDEN;
+    case MR_ENOTFOUND:
+        return HTTP_NOTFOUND;
+    case MR_EBUSY:
+        return CONFLICT;
+    case MR_EUNSUPPORTED:
+        return HTTP_NOTIMPLEMENTED;
+    case MR_ECLOSED:
+    case MR_EFULL:
+    case MR_ETIMEDOUT:
+        return HTTP_SERVUNAVAIL;
+    default:
+        return HTTP_INTERNAL;
+    }
+}
+
+static void fail_with_code(struct mr_exchange *exchange, mr_status status, int code)
+{
+    struct mr_call *call = &exchange->call;
+    json_t *error = json_pack("{s:o, s:s}", "error", mr_json_string(mr_last_error()), "status",
+                              mr_status_name(status));
+    call->code = code;
+    call->reply.size = 0;
+    mr_json_write(error, &call->reply);
+    json_decref(error);
+}
+
+void mr_exchange_fail(struct mr_exchange *exchange, mr_status status)
+{
+    fail_with_code(exchange, status, code_for(status));
+}
+
+static mr_status read_query(const char *query, json_t **out)
+{
+    struct evkeyvalq pairs;
+    if (evhttp_parse_query_str(query ? query : "", &pairs) != 0)
+        return mr_fail(MR_EINVAL, "a query must have the form name=value&name=value");
+    *out = json_object();
+    bool read = *out != NULL;
+    for (const struct evkeyval *pair = pairs.tqh_first; pair && read; pair = pair->next.tqe_next)
+        read = json_object_set_new(*out, pair->key, json_string(pair->value)) == 0;
+    evhttp_clear_headers(&pairs);
+    return read ? MR_OK : mr_fail(MR_EINVAL, "a query must be UTF-8");
+}
+
+static mr_status read_body(struct evhttp_request *request, json_t **out)
+{
+    struct evbuffer *body = evhttp_request_get_input_buffer(request);
+    const char *bytes = (const char *)evbuffer_pullup(body, -1);
+    json_error_t error;
+    *out = json_loadb(bytes ? bytes : "", bytes ? evbuffer_get_length(body) : 0,
+                      JSON_REJECT_DUPLICATES, &error);
+    if (!json_is_object(*out))
+        return mr_fail(MR_EINVAL, "the body must be a JSON object: %s",
+                       *out ? "it is an array" : error.text);
+    return MR_OK;
+}
+
+/* No form can send this type, and no script on another site without asking first. */
+static bool is_json(const char *type)
+{
+    static const char json[] = "application/json";
+    return type && strcspn(type, "; ") == strlen(json) &&
+           strncasecmp(type, json, strlen(json)) == 0;
+}
+
+/* Sets the call's code for a failure that has one of its own. */
+static mr_status read_request(struct mr_exchange *exchange)
+{
+    struct evhttp_request *request = exchange->request;
+    struct mr_call *call = &exchange->call;
+    if (!mr_guard_host(request, exchange->site->hosts.data) || !mr_guard_site(request))
+        return MR_EDENIED;
+
+    const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(request);
+    const char *path = evhttp_uri_get_path(uri);
+    call->route = mr_route_find(path ? path : "");
+    if (!call->route)
+        return mr_fail(MR_ENOTFOUND, "there is nothing at this path: try /api/status");
+
+    bool changes = call->route->flags & MR_ROUTE_CHANGES;
+    const char *method = changes ? "POST" : "GET";
+    if (changes != (evhttp_request_get_command(request) == EVHTTP_REQ_POST)) {
+        evhttp_add_header(evhttp_request_get_output_headers(request), "Allow", method);
+        call->code = HTTP_BADMETHOD;
+        return mr_fail(MR_EINVAL, "%s takes a %s", call->route->path, method);
+    }
+    const struct evkeyvalq *headers = evhttp_request_get_input_headers(request);
+    if (changes && !is_json(evhttp_find_header(headers, "Content-Type"))) {
+        call->code = UNSUPPORTED_TYPE;
+        return mr_fail(MR_EINVAL, "a POST needs the header Content-Type: application/json");
+    }
+    const char *authorization = evhttp_find_header(headers, "Authorization");
+    exchange->authorization = authorization ? strdup(authorization) : NULL;
+    if (authorization && !exchange->authorization)
+        return mr_out_of_memory();
+    return changes ? read_body(request, &call->arguments)
+                   : read_query(evhttp_uri_get_query(uri), &call->arguments);
+}
+
+static void conclude(struct mr_exchange *exchange, mr_status status)
+{
+    int code = exchange->call.code;
+    if (status != MR_OK)
+        fail_with_code(exchange, status, code == HTTP_OK ? code_for(status) : code);
+}
+
+bool mr_exchange_read(struct mr_exchange *exchange, struct mr_site *site,
+                      struct evhttp_request *request)
+{
+    *exchange = (struct mr_exchange){
+        .site = site,
+        .request = request,
+        .call = {.subject = &site->subject, .rates = &site->rates, .code = HTTP_OK}};
+    mr_status status = read_request(exchange);
+    conclude(exchange, status);
+    return status == MR_OK;
+}
+
+/* Once there are users, loopback needs a login too: or their rights could be bypassed from there.
+ */
+static mr_status log_in(struct mr_exchange *exchange, struct mr_access *access)
+{
+    struct mr_site *site = exchange->site;
+    if (site->loopback && !mr_access_has_users(access))
+        return MR_OK;
+    const struct mr_user *user = mr_guard_login(access, exchange->authorization);
+    if (!user) {
+        if (exchange->authorization && mr_log_gate_pass(&site->refusal_gate))
+            mr_log(MR_LOG_WARNING, "the admin listener refused a login: %s", mr_last_error());
+        exchange->call.code = UNAUTHORIZED;
+        return MR_EDENIED;
+    }
+    exchange->call.user = mr_user_name(user);
+    if (!mr_user_is_admin(user))
+        return mr_fail(MR_EDENIED, "%s is not an admin of every destination", exchange->call.user);
+    return MR_OK;
+}
+
+void mr_exchange_answer(struct mr_exchange *exchange)
+{
+    struct mr_call *call = &exchange->call;
+    if (call->route->flags & MR_ROUTE_OPEN) {
+        conclude(exchange, mr_route_answer(call));
+        return;
+    }
+    struct mr_access *access = call->subject->retain_access(call->subject->context);
+    mr_status status = log_in(exchange, access);
+    conclude(exchange, status == MR_OK ? mr_route_answer(call) : status);
+    mr_access_release(access);
+}
+
+static void add_headers(struct evkeyvalq *headers, const struct mr_call *call)
+{
+    const char *type = call->code == HTTP_OK ? call->route->type : NULL;
+    evhttp_add_header(headers, "Content-Type", type ? type : "application/json");
+    evhttp_add_header(headers, "Cache-Control", "no-store");
+    evhttp_add_header(headers, "X-Content-Type-Options", "nosniff");
+    evhttp_add_header(headers, "Content-Security-Policy",
+                      "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; "
+                      "connect-src 'self'; base-uri 'none'; form-action 'none'; "
+                      "frame-ancestors 'none'; require-trusted-types-for 'script'");
+    if (call->code == UNAUTHORIZED)
+        evhttp_add_header(headers, "WWW-Authenticate",
+                          "Basic realm=\"Millrace\", charset=\"UTF-8\"");
+}
+
+void mr_exchange_finish(struct mr_exchange *exchange)
+{
+    struct evhttp_request *request = exchange->request;
+    struct mr_call *call = &exchange->call;
+    add_headers(evhttp_request_get_output_headers(request), call);
+    struct evbuffer *body = evhttp_request_get_output_buffer(request);
+    if (call->reply.size && evhttp_request_get_command(request) != EVHTTP_REQ_HEAD &&
+        evbuffer_add(body, call->reply.data, call->reply.size) != 0)
+        call->code = HTTP_INTERNAL;
+    evhttp_send_reply(request, call->code, NULL, NULL);
+
+    mr_buffer_free(&call->reply);
+    json_decref(call->arguments);
+    if (exchange->authorization)
+        OPENSSL_cleanse(exchange->authorization, strlen(exchange->authorization));
+    free(exchange->authorization);
+}

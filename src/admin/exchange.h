@@ -1,0 +1,39 @@
+/* One HTTP request on its way to a reply. Only one thread has it at a time. */
+#ifndef MR_ADMIN_EXCHANGE_H
+#define MR_ADMIN_EXCHANGE_H
+
+#include <event2/http.h>
+
+#include "admin/api.h"
+#include "base/log.h"
+
+/* What all of one listener's exchanges share. Fixed after the start. */
+struct mr_site {
+    struct mr_admin_subject subject;
+    struct mr_buffer hosts; /* a list: the address's own name, and adminHosts */
+    bool loopback;
+    struct mr_rates rates;
+    struct mr_log_gate refusal_gate;
+};
+
+struct mr_exchange {
+    struct mr_site *site;
+    struct evhttp_request *request; /* for the loop's thread only */
+    char *authorization;
+    struct mr_call call;
+};
+
+/* On the loop: checks and copies the request. False if that has led to a reply already. */
+bool mr_exchange_read(struct mr_exchange *exchange, struct mr_site *site,
+                      struct evhttp_request *request);
+
+/* On any thread, and may wait unless the route is MR_ROUTE_OPEN: logs in and makes the reply. */
+void mr_exchange_answer(struct mr_exchange *exchange);
+
+/* Makes this thread's last error the reply. */
+void mr_exchange_fail(struct mr_exchange *exchange, mr_status status);
+
+/* On the loop: sends the reply, and frees all but the struct itself. */
+void mr_exchange_finish(struct mr_exchange *exchange);
+
+#endif

@@ -1,0 +1,149 @@
+/* The report again, in Prometheus's text format. A table says which key becomes which metric. */
+#include <inttypes.h>
+
+#include "admin/report.h"
+
+enum unit {
+    PLAIN,
+    MILLISECONDS /* in the report; Prometheus wants seconds */
+};
+
+/* A name that ends in _total is a counter, and any other a gauge. */
+struct metric {
+    const char *name, *key, *help;
+    enum unit unit;
+};
+
+struct label {
+    const char *name, *key;
+};
+
+struct family {
+    const char *part, *prefix;
+    const struct label *labels;   /* ends with a NULL name */
+    const struct metric *metrics; /* likewise */
+};
+
+static const struct metric broker_metrics[] = {
+    {"active", "active", "1 while the broker serves clients, 0 while it stands by.", PLAIN},
+    {"memory_used_bytes", "memoryUsed", "Memory counted against memoryLimit.", PLAIN},
+    {"memory_limit_bytes", "memoryLimit", "The broker's memoryLimit.", PLAIN},
+    {"connections", "connections", "Open client connections.", PLAIN},
+    {"destinations", "destinations", "Queues, topics and durable subscriptions.", PLAIN},
+    {"store_size_bytes", "storeSize", "The size of the store.", PLAIN},
+    {"store_failing", "storeFailing", "1 while the store cannot commit.", PLAIN},
+    {"store_commits_total", "commits", "Commits to the store.", PLAIN},
+    {"store_failed_commits_total", "failedCommits", "Commits that failed.", PLAIN},
+    {"refused_logins_total", "refusedLogins", "Logins that were refused.", PLAIN},
+    {"refused_by_limit_total", "refusedByLimit", "Requests refused for passing a limit.", PLAIN},
+    {"slow_consumers_disconnected_total", "slowConsumersDisconnected",
+     "Subscribers disconnected for falling behind.", PLAIN},
+    {0},
+};
+
+static const struct metric destination_metrics[] = {
+    {"depth", "depth", "Messages ready for delivery.", PLAIN},
+    {"paged", "paged", "Ready messages that are in the store only.", PLAIN},
+    {"delayed", "delayed", "Messages that wait for a retry or their scheduled time.", PLAIN},
+    {"in_flight", "inFlight", "Messages delivered and not yet settled.", PLAIN},
+    {"oldest_age_seconds", "oldestAge", "The age of the first ready message.", MILLISECONDS},
+    {"memory_used_bytes", "memoryUsed", "Memory counted against its memoryLimit.", PLAIN},
+    {"memory_limit_bytes", "memoryLimit", "The destination's memoryLimit.", PLAIN},
+    {"consumers", "consumers", "Consumers attached.", PLAIN},
+    {"blocked_producers", "blockedProducers", "Connections that wait for room.", PLAIN},
+    {"enqueued_total", "enqueued", "Messages that arrived.", PLAIN},
+    {"consumed_total", "consumed", "Messages that were acknowledged.", PLAIN},
+    {"delivered_inline_total", "deliveredInline", "Deliveries by a borrowed thread.", PLAIN},
+    {"delivered_pooled_total", "deliveredPooled", "Deliveries by the pool.", PLAIN},
+    {"retried_total", "retried", "Failures that led to a retry.", PLAIN},
+    {"dead_lettered_total", "deadLettered", "Messages moved to a dead-letter queue.", PLAIN},
+    {"expired_total", "expired", "Messages that expired.", PLAIN},
+    {"dropped_total", "dropped", "Messages dropped for a slow subscriber.", PLAIN},
+    {"send_timeouts_total", "sendTimeouts", "Sends refused after sendTimeout.", PLAIN},
+    {0},
+};
+
+static const struct metric pool_metrics[] = {
+    {"threads", "threads", "Threads that exist.", PLAIN},
+    {"active_threads", "active", "Threads that are running a task.", PLAIN},
+    {"core_threads", "corePoolSize", "The pool's corePoolSize.", PLAIN},
+    {"maximum_threads", "maximumPoolSize", "The pool's maximumPoolSize; -1 is no bound.", PLAIN},
+    {"queue_length", "queued", "Tasks that wait for a thread.", PLAIN},
+    {"queue_size", "queueSize", "The pool's queueSize; -1 is no bound.", PLAIN},
+    {"completed_total", "completed", "Tasks that its threads ran.", PLAIN},
+    {"caller_runs_total", "callerRuns", "Tasks run by their caller, the pool being full.", PLAIN},
+    {"deferred_total", "deferred", "Lanes queued past queueSize.", PLAIN},
+    {"refused_total", "refused", "Tasks refused, the pool being full.", PLAIN},
+    {0},
+};
+
+static const struct label no_labels[] = {{0}};
+static const struct label pool_labels[] = {{"pool", "name"}, {0}};
+static const struct label destination_labels[] = {
+    {"destination", "name"}, {"client_id", "clientId"}, {"durable_name", "durableName"}, {0}};
+
+static const struct family families[] = {
+    {"broker", "millrace_", no_labels, broker_metrics},
+    {"destinations", "millrace_destination_", destination_labels, destination_metrics},
+    {"pools", "millrace_pool_", pool_labels, pool_metrics},
+};
+
+static void write_escaped(struct mr_buffer *to, const char *value)
+{
+    for (; *value; value++) {
+        if (strchr("\\\"\n", *value))
+            mr_buffer_append(to, "\\", 1);
+        mr_buffer_append(to, *value == '\n' ? "n" : value, 1);
+    }
+}
+
+static void write_labels(struct mr_buffer *to, const struct label *labels, const json_t *item)
+{
+    bool any = false;
+    for (const struct label *label = labels; label->name; label++) {
+        const char *value = json_string_value(json_object_get(item, label->key));
+        if (!value)
+            continue;
+        mr_buffer_printf(to, "%s%s=\"", any ? "," : "{", label->name);
+        write_escaped(to, value);
+        mr_buffer_append(to, "\"", 1);
+        any = true;
+    }
+    if (any)
+        mr_buffer_append(to, "}", 1);
+}
+
+static void write_sample(struct mr_buffer *to, const struct family *family,
+                         const struct metric *metric, const json_t *item)
+{
+    const json_t *figure = json_object_get(item, metric->key);
+    int64_t value = json_is_true(figure) ? 1 : json_integer_value(figure);
+    mr_buffer_printf(to, "%s%s", family->prefix, metric->name);
+    write_labels(to, family->labels, item);
+    if (metric->unit == MILLISECONDS)
+        mr_buffer_printf(to, " %" PRId64 "e-3\n", value);
+    else
+        mr_buffer_printf(to, " %" PRId64 "\n", value);
+}
+
+static void write_metric(struct mr_buffer *to, const struct family *family,
+                         const struct metric *metric, const json_t *part)
+{
+    mr_buffer_printf(to, "# HELP %s%s %s\n", family->prefix, metric->name, metric->help);
+    mr_buffer_printf(to, "# TYPE %s%s %s\n", family->prefix, metric->name,
+                     strstr(metric->name, "_total") ? "counter" : "gauge");
+    if (json_is_object(part))
+        write_sample(to, family, metric, part);
+    for (size_t i = 0; i < json_array_size(part); i++)
+        write_sample(to, family, metric, json_array_get(part, i));
+}
+
+bool mr_metrics_write(const json_t *report, struct mr_buffer *to)
+{
+    for (size_t i = 0; i < sizeof families / sizeof *families; i++) {
+        const struct family *family = &families[i];
+        for (const struct metric *metric = family->metrics; metric->name; metric++)
+            write_metric(to, family, metric, json_object_get(report, family->part));
+    }
+    return !to->failed;
+}

@@ -1,0 +1,272 @@
+/* Each item is turned into JSON after the core has copied it, so nothing here delays dispatch. */
+#include "admin/report.h"
+
+#include <stdio.h>
+
+#include "base/error.h"
+#include "broker/inspect.h"
+
+/* An object or an array in the making. A failure leaves NULL, so a run of additions needs no check.
+ */
+struct builder {
+    json_t *value;
+};
+
+static void spoil(struct builder *builder)
+{
+    json_decref(builder->value);
+    builder->value = NULL;
+}
+
+static void put(struct builder *object, const char *key, json_t *value)
+{
+    if (json_object_set_new_nocheck(object->value, key, value) != 0)
+        spoil(object);
+}
+
+static void put_number(struct builder *object, const char *key, uint64_t number)
+{
+    put(object, key, json_integer((json_int_t)number));
+}
+
+static void put_string(struct builder *object, const char *key, const char *string)
+{
+    put(object, key, mr_json_string(string));
+}
+
+static void put_flag(struct builder *object, const char *key, bool flag)
+{
+    put(object, key, json_boolean(flag));
+}
+
+static void append(struct builder *array, json_t *item)
+{
+    if (json_array_append_new(array->value, item) != 0)
+        spoil(array);
+}
+
+static json_t *describe_broker(const struct mr_admin_subject *subject, struct mr_core *core)
+{
+    struct mr_core_report report = {0};
+    if (core)
+        mr_core_report(core, &report);
+    struct builder item = {json_object()};
+    put_string(&item, "name", subject->name);
+    put_string(&item, "version", mr_version());
+    put_string(&item, "state", core ? "active" : "standby");
+    put_flag(&item, "active", core != NULL);
+    put_number(&item, "time", mr_wall_ms());
+    put_number(&item, "memoryUsed", report.memory_used);
+    put_number(&item, "memoryLimit", report.memory_limit);
+    put_flag(&item, "hasStore", report.has_store);
+    put_flag(&item, "storeFailing", report.store_failing);
+    put_number(&item, "storeSize", report.store_size);
+    put_number(&item, "storeLimit", report.store_limit);
+    put_number(&item, "commits", report.commits);
+    put_number(&item, "failedCommits", report.failed_commits);
+    put_number(&item, "connections", report.connections);
+    put_number(&item, "destinations", report.destinations);
+    put_number(&item, "refusedLogins", report.refused_logins);
+    put_number(&item, "refusedByLimit", report.refused_by_limit);
+    put_number(&item, "slowConsumersDisconnected", report.slow_consumers_disconnected);
+    return item.value;
+}
+
+static void add_destination(const struct mr_destination_report *report, void *list)
+{
+    struct builder item = {json_object()};
+    put_string(&item, "name", report->name);
+    put_flag(&item, "topic", report->topic);
+    put_string(&item, "clientId", report->client_id);
+    put_string(&item, "durableName", report->durable_name);
+    put_string(&item, "pool", report->pool);
+    put_flag(&item, "optimizedDispatch", report->optimized_dispatch);
+    put_number(&item, "depth", report->depth);
+    put_number(&item, "paged", report->paged);
+    put_number(&item, "delayed", report->delayed);
+    put_number(&item, "inFlight", report->in_flight);
+    put_number(&item, "oldestAge", report->oldest_age);
+    put_number(&item, "memoryUsed", report->memory_used);
+    put_number(&item, "memoryLimit", report->memory_limit);
+    put_number(&item, "consumers", report->consumers);
+    put_number(&item, "blockedProducers", report->blocked_producers);
+    put_number(&item, "enqueued", report->counts.enqueued);
+    put_number(&item, "consumed", report->counts.consumed);
+    put_number(&item, "deliveredInline", report->counts.delivered_inline);
+    put_number(&item, "deliveredPooled", report->counts.delivered_pooled);
+    put_number(&item, "retried", report->counts.retried);
+    put_number(&item, "deadLettered", report->counts.dead_lettered);
+    put_number(&item, "expired", report->counts.expired);
+    put_number(&item, "dropped", report->counts.dropped);
+    put_number(&item, "sendTimeouts", report->counts.send_timeouts);
+    append(list, item.value);
+}
+
+/* `crossed` is null where only the client knows. `thread` is the one that does this step. */
+static json_t *hop(int number, json_t *crossed, json_t *thread, const char *setting)
+{
+    static const char *const names[] = {"transport", "dispatch", "session"};
+    return json_pack("{s:i, s:s, s:o, s:o, s:s}", "hop", number, "name", names[number - 1],
+                     "crossed", crossed, "thread", thread, "setting", setting);
+}
+
+static json_t *removed_hop(int number, const char *thread, const char *setting)
+{
+    return hop(number, json_false(), json_string(thread), setting);
+}
+
+static json_t *transport_hop(const struct mr_consumer_report *report, bool embedded)
+{
+    if (!embedded)
+        return hop(1, json_true(), json_string("network thread"), "always, over a network");
+    if (report->transport_inline)
+        return removed_hop(1, "the caller's thread", "async=false");
+    return hop(1, json_true(), json_string("vm transport thread"), "async=true");
+}
+
+static json_t *dispatch_hop(const struct mr_consumer_report *report)
+{
+    const char *bringer = "the thread that brought it";
+    if (report->dispatch_inline)
+        return removed_hop(2, bringer, "the consumer's dispatchAsync=false");
+    if (report->optimized_dispatch)
+        return removed_hop(2, bringer, "the destination's optimizedDispatch: true");
+    char pool[MR_SETTING_TEXT_SIZE];
+    snprintf(pool, sizeof pool, "pool %s", report->pool ? report->pool : "of each destination");
+    return hop(2, json_true(), mr_json_string(pool), "dispatchAsync=true");
+}
+
+static json_t *session_hop(const struct mr_consumer_report *report, bool embedded)
+{
+    if (!embedded)
+        return hop(3, json_null(), json_string("in the client"), "the client's own choice");
+    if (report->listener_inline)
+        return removed_hop(3, "the delivering thread", "the connection's optimizedDispatch=true");
+    return hop(3, json_true(), json_string("session thread"), "optimizedDispatch=false");
+}
+
+static void add_consumer(const struct mr_consumer_report *report, void *list)
+{
+    bool embedded = strcmp(report->protocol, "vm") == 0;
+    struct builder item = {json_object()};
+    put_number(&item, "connection", report->connection);
+    put_number(&item, "id", report->id);
+    put_string(&item, "label", report->label);
+    put_string(&item, "destination", report->destination);
+    put_string(&item, "selector", report->selector);
+    put_string(&item, "durableName", report->durable_name);
+    put_string(&item, "protocol", report->protocol);
+    put_string(&item, "pool", report->pool);
+    put_flag(&item, "exclusive", report->exclusive);
+    put_flag(&item, "browser", report->browser);
+    put_flag(&item, "autoAcknowledge", report->auto_settle);
+    put_flag(&item, "stalled", report->stalled);
+    put_number(&item, "prefetch", report->prefetch);
+    put_number(&item, "inFlight", report->in_flight);
+    put_number(&item, "pending", report->pending);
+    put_number(&item, "delivered", report->delivered);
+    put_number(&item, "oldestInFlightAge", report->oldest_in_flight_age);
+    put(&item, "route",
+        json_pack("[o, o, o]", transport_hop(report, embedded), dispatch_hop(report),
+                  session_hop(report, embedded)));
+    append(list, item.value);
+}
+
+static void add_connection(const struct mr_connection_report *report, void *list)
+{
+    struct builder item = {json_object()};
+    put_number(&item, "id", report->id);
+    put_string(&item, "protocol", report->protocol);
+    put_string(&item, "address", report->address);
+    put_string(&item, "user", report->user);
+    put_string(&item, "clientId", report->client_id);
+    put_number(&item, "connectedAt", report->connected_at);
+    put_number(&item, "subscriptions", report->subscriptions);
+    put_number(&item, "transactions", report->transactions);
+    put_number(&item, "sent", report->sent);
+    put_number(&item, "waitingSends", report->waiting_sends);
+    append(list, item.value);
+}
+
+static void put_figure(const char *name, int64_t value, void *item)
+{
+    put_number(item, name, value);
+}
+
+static void add_pool(mr_executor *pool, void *list)
+{
+    struct builder item = {json_object()};
+    put_string(&item, "name", mr_executor_name(pool));
+    mr_executor_each_figure(pool, put_figure, &item);
+    append(list, item.value);
+}
+
+static json_t *finish_list(struct builder *list, mr_status status)
+{
+    if (status != MR_OK)
+        spoil(list);
+    return list->value;
+}
+
+static json_t *list_destinations(struct mr_core *core)
+{
+    struct builder list = {json_array()};
+    return finish_list(&list,
+                       core ? mr_core_each_destination(core, add_destination, &list) : MR_OK);
+}
+
+static json_t *list_consumers(struct mr_core *core)
+{
+    struct builder list = {json_array()};
+    return finish_list(&list, core ? mr_core_each_consumer(core, add_consumer, &list) : MR_OK);
+}
+
+static json_t *list_connections(struct mr_core *core)
+{
+    struct builder list = {json_array()};
+    return finish_list(&list, core ? mr_core_each_connection(core, add_connection, &list) : MR_OK);
+}
+
+static json_t *list_pools(mr_pools *pools)
+{
+    struct builder list = {json_array()};
+    return finish_list(&list, mr_pools_each(pools, add_pool, &list));
+}
+
+static bool wanted(const char *part, const char *name)
+{
+    return !part || strcmp(part, name) == 0;
+}
+
+mr_status mr_report_take(const struct mr_admin_subject *subject, const char *part, json_t **out)
+{
+    struct mr_core *core = subject->retain_core(subject->context);
+    struct builder report = {json_object()};
+    if (wanted(part, "broker"))
+        put(&report, "broker", describe_broker(subject, core));
+    if (wanted(part, "destinations"))
+        put(&report, "destinations", list_destinations(core));
+    if (wanted(part, "consumers"))
+        put(&report, "consumers", list_consumers(core));
+    if (wanted(part, "connections"))
+        put(&report, "connections", list_connections(core));
+    if (wanted(part, "pools"))
+        put(&report, "pools", list_pools(subject->pools));
+    if (core)
+        mr_core_release(core);
+
+    if (!report.value)
+        return mr_out_of_memory();
+    if (json_object_size(report.value) == 0) {
+        json_decref(report.value);
+        return mr_fail(MR_EINVAL, "a report has no part named %s", part);
+    }
+    *out = report.value;
+    return MR_OK;
+}
+
+mr_status mr_subject_core(const struct mr_admin_subject *subject, struct mr_core **out)
+{
+    *out = subject->retain_core(subject->context);
+    return *out ? MR_OK : mr_fail(MR_ECLOSED, "this broker is standing by: ask the active one");
+}
