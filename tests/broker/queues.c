@@ -1,0 +1,230 @@
+/* Who gets which message of a queue, and what becomes of those that are not settled. */
+#include "broker/rig.h"
+
+START_TEST(consumers_take_turns_within_their_prefetch)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *a = subscribe(probe, 2, Q), *b = subscribe(probe, 2, Q);
+    put_numbers(probe, (struct letter){.to = Q}, 0, 6);
+    expect(a, "0 2");
+    struct mr_delivery last = expect(b, "1 3");
+    ck_assert_uint_eq(report_of(Q).depth, 2);
+    assert_ok(ask(probe, settlement_of(b, 0, last.tag, MR_CONSUMED)));
+    expect(b, "4 5");
+    ck_assert_uint_eq(unread(a), 0);
+    assert_status(settle(b, last, MR_CONSUMED), MR_ESTALE);
+}
+END_TEST
+
+START_TEST(a_leaving_consumer_returns_messages_in_order_and_counts_only_those_it_saw)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    put_numbers(probe, (struct letter){.to = Q}, 0, 5);
+    struct inbox *first = subscribe(probe, 4, Q);
+    expect(first, "0");
+    struct mr_delivery second = expect(first, "1"), seen = expect(first, "2");
+    assert_ok(settle(first, second, MR_CONSUMED));
+    expect(first, "3 4");
+    unsubscribe(first, seen.tag);
+
+    struct inbox *other = subscribe(probe, 10, Q);
+    ck_assert_uint_eq(expect(other, "0").count, 2);
+    ck_assert_uint_eq(expect(other, "2").count, 2);
+    ck_assert_uint_eq(expect(other, "3").count, 1);
+    assert_ok(ask(probe, settlement_of(other, 0, expect(other, "4").tag, MR_CONSUMED)));
+    ck_assert_uint_eq(core_report().memory_used, 0);
+}
+END_TEST
+
+START_TEST(receiving_frees_credit_and_consumes_nothing)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *inbox = subscribe(probe, 1, Q);
+    put_numbers(probe, (struct letter){.to = Q}, 0, 2);
+    assert_ok(settle(inbox, expect(inbox, "0"), MR_RECEIVED));
+    expect(inbox, "1");
+    close_probe(probe);
+    expect(subscribe(connect_probe(), 10, Q), "0 1");
+}
+END_TEST
+
+START_TEST(a_pull_brings_one_message_or_an_end)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *inbox = subscribe(probe, 0, Q);
+    assert_ok(ask(probe, request_of(PULL, .subscription = id_of(inbox), .amount = 5000)));
+    advance(5000);
+    await(ends(inbox) == 1);
+    put_numbers(probe, (struct letter){.to = Q}, 0, 2);
+    assert_ok(ask(probe, request_of(PULL, .subscription = id_of(inbox), .amount = 0)));
+    expect(inbox, "0");
+    ck_assert_uint_eq(report_of(Q).depth, 1);
+    ck_assert_uint_eq(ends(inbox), 1);
+}
+END_TEST
+
+START_TEST(an_exclusive_consumer_keeps_all_even_while_full_and_hands_over_in_order)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *plain = subscribe(probe, 10, Q),
+                 *first = subscribe(probe, 1, Q, .exclusive = true);
+    struct inbox *second = subscribe(probe, 10, Q, .exclusive = true);
+    put_numbers(probe, (struct letter){.to = Q}, 0, 3);
+    expect(first, "0");
+    unsubscribe(first, MR_ALL_SEEN);
+    expect(second, "0 1 2");
+    ck_assert_uint_eq(unread(plain), 0);
+}
+END_TEST
+
+START_TEST(a_higher_consumer_is_filled_first)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *low = subscribe(probe, 10, Q), *high = subscribe(probe, 3, Q, .priority = 1);
+    put_numbers(probe, (struct letter){.to = Q}, 0, 5);
+    expect(high, "0 1 2");
+    expect(low, "3 4");
+}
+END_TEST
+
+START_TEST(a_full_owner_delays_only_its_groups_which_move_when_it_leaves)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *owner = subscribe(probe, 1, Q);
+    put(probe, Q, "a1", .group = "a");
+    ck_assert(expect(owner, "a1").flags & MR_DELIVERY_FIRST_OF_GROUP);
+    struct inbox *other = subscribe(probe, 10, Q);
+    put(probe, Q, "a2", .group = "a");
+    put(probe, Q, "b1", .group = "b");
+    expect(other, "b1");
+    unsubscribe(owner, MR_ALL_SEEN);
+    ck_assert(expect(other, "a1").flags & MR_DELIVERY_FIRST_OF_GROUP);
+    ck_assert(!(expect(other, "a2").flags & MR_DELIVERY_FIRST_OF_GROUP));
+}
+END_TEST
+
+START_TEST(an_ended_group_is_open_to_those_who_had_passed_it_over)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *owner = subscribe(probe, 1, Q);
+    put(probe, Q, "1", .group = "g");
+    struct mr_delivery first = expect(owner, "1");
+    struct inbox *other = subscribe(probe, 10, Q);
+    put(probe, Q, "2", .group = "g", .group_sequence = -1);
+    put(probe, Q, "3", .group = "g");
+    put(probe, Q, "free");
+    expect(other, "free");
+    assert_ok(settle(owner, first, MR_CONSUMED));
+    expect(owner, "2");
+    expect(other, "3");
+}
+END_TEST
+
+START_TEST(a_selector_sees_a_message_that_returns_behind_it)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *any = subscribe(probe, 1, Q);
+    put(probe, Q, "held", .properties = "n=1");
+    expect(any, "held");
+    struct inbox *choosy = subscribe(probe, 10, Q, .selector = "n = 1");
+    put(probe, Q, "other", .properties = "n=2");
+    put(probe, Q, "later", .properties = "n=1");
+    expect(choosy, "later");
+    unsubscribe(any, MR_ALL_SEEN);
+    expect(choosy, "held");
+}
+END_TEST
+
+START_TEST(priority_orders_only_a_queue_that_asks_for_it)
+{
+    set_destination("queue.ranked", "prioritizedMessages", "true");
+    start(_i);
+    struct probe *probe = connect_probe();
+    put(probe, Q ",/queue/ranked", "low", .priority = 1);
+    put(probe, Q ",/queue/ranked", "high", .priority = 9);
+    put(probe, Q ",/queue/ranked", "also", .priority = 9);
+    expect(subscribe(probe, 10, Q), "low high also");
+    expect(subscribe(probe, 10, "/queue/ranked"), "high also low");
+}
+END_TEST
+
+START_TEST(a_purge_also_covers_what_comes_back)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *inbox = subscribe(probe, 1, Q);
+    put_numbers(probe, (struct letter){.to = Q}, 0, 4);
+    expect(inbox, "0");
+    uint64_t purged;
+    assert_ok(mr_core_purge(core, Q, &purged));
+    ck_assert_uint_eq(purged, 3);
+    assert_status(mr_core_delete(core, Q), MR_EBUSY);
+    unsubscribe(inbox, MR_ALL_SEEN);
+    ck_assert_uint_eq(core_report().memory_used, 0);
+
+    assert_ok(mr_core_delete(core, Q));
+    put(probe, Q, "new");
+    expect(subscribe(probe, 1, Q), "new");
+}
+END_TEST
+
+START_TEST(a_client_id_passes_on_only_when_its_holder_goes)
+{
+    start(_i);
+    struct mr_hello hello = {.client_id = "c"};
+    struct probe *holder = connect_with(hello), *rival = open_probe(), *heir = open_probe();
+    uint64_t token = post(rival, request_of(CONNECT, .hello = &hello));
+    advance(1000);
+    assert_status(answer(rival, token), MR_EBUSY);
+
+    token = post(heir, request_of(CONNECT, .hello = &hello));
+    close_probe(holder);
+    assert_ok(answer(heir, token));
+}
+END_TEST
+
+START_TEST(a_resumed_connection_evicts_the_old_and_drops_its_repeats)
+{
+    start_with_store(_i);
+    struct probe *old = connect_probe(.client_id = "c", .resume_id = "r");
+    put(old, Q, "once", .id = "1", .persistent = true);
+    break_store(true);
+    assert_status(ask(old, sending(Q, "failed", .id = "2", .persistent = true)), MR_EFULL);
+    break_store(false);
+
+    struct probe *resumed = connect_probe(.client_id = "c", .resume_id = "r");
+    ck_assert_int_eq(lost_status(old), MR_ECLOSED);
+    put(resumed, Q, "twice", .id = "1", .persistent = true);
+    put(resumed, Q, "second", .id = "2", .persistent = true);
+    expect(subscribe(resumed, 10, Q), "once second");
+}
+END_TEST
+
+void add_queue_tests(Suite *suite)
+{
+    TCase *tests = rig_case(suite, "queues");
+    add_in_both_modes(tests, consumers_take_turns_within_their_prefetch);
+    add_in_both_modes(tests,
+                      a_leaving_consumer_returns_messages_in_order_and_counts_only_those_it_saw);
+    add_in_both_modes(tests, receiving_frees_credit_and_consumes_nothing);
+    add_in_both_modes(tests, a_pull_brings_one_message_or_an_end);
+    add_in_both_modes(tests,
+                      an_exclusive_consumer_keeps_all_even_while_full_and_hands_over_in_order);
+    add_in_both_modes(tests, a_higher_consumer_is_filled_first);
+    add_in_both_modes(tests, a_full_owner_delays_only_its_groups_which_move_when_it_leaves);
+    add_in_both_modes(tests, an_ended_group_is_open_to_those_who_had_passed_it_over);
+    add_in_both_modes(tests, a_selector_sees_a_message_that_returns_behind_it);
+    add_in_both_modes(tests, priority_orders_only_a_queue_that_asks_for_it);
+    add_in_both_modes(tests, a_purge_also_covers_what_comes_back);
+    add_in_both_modes(tests, a_client_id_passes_on_only_when_its_holder_goes);
+    add_in_both_modes(tests, a_resumed_connection_evicts_the_old_and_drops_its_repeats);
+}

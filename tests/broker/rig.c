@@ -1,0 +1,221 @@
+#include "broker/rig.h"
+
+#include <ftw.h>
+#include <millrace.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+
+struct mr_core *core;
+
+static mr_settings *settings;
+static mr_pools *pools;
+static char folder[64];
+static int64_t now;
+
+/* Stands between the journal and a real store. */
+static struct {
+    struct mr_store store;
+    struct mr_store_ops ops;
+    struct mr_store *real;
+    pthread_mutex_t held;
+    atomic_bool broken;
+    atomic_long rows_read;
+} tap = {.held = PTHREAD_MUTEX_INITIALIZER};
+
+static mr_status tap_list(struct mr_store *store, mr_shelf_visitor *visit, void *context,
+                          int64_t *high_water)
+{
+    (void)store;
+    return tap.real->ops->list(tap.real, visit, context, high_water);
+}
+
+static mr_status tap_commit(struct mr_store *store, const struct mr_change *changes, size_t count,
+                            int64_t high_water)
+{
+    (void)store;
+    pthread_mutex_lock(&tap.held);
+    pthread_mutex_unlock(&tap.held);
+    return tap.broken ? mr_fail(MR_EFULL, "the disk is full")
+                      : tap.real->ops->commit(tap.real, changes, count, high_water);
+}
+
+static mr_status tap_read(struct mr_store *store, const struct mr_page_request *request,
+                          struct mr_row *rows, size_t *count, bool *more)
+{
+    (void)store;
+    mr_status status = tap.real->ops->read(tap.real, request, rows, count, more);
+    tap.rows_read += status == MR_OK ? (long)*count : 0;
+    return status;
+}
+
+static int64_t tap_size(struct mr_store *store)
+{
+    (void)store;
+    return tap.real->ops->size(tap.real);
+}
+
+static mr_status tap_maintain(struct mr_store *store, bool idle, int64_t *again_in)
+{
+    (void)store;
+    return tap.real->ops->maintain(tap.real, idle, again_in);
+}
+
+void hold_store(bool held)
+{
+    if (held)
+        pthread_mutex_lock(&tap.held);
+    else
+        pthread_mutex_unlock(&tap.held);
+}
+
+void break_store(bool broken)
+{
+    tap.broken = broken;
+}
+
+long rows_read(void)
+{
+    return tap.rows_read;
+}
+
+void set_broker(const char *name, const char *value)
+{
+    assert_ok(mr_settings_set(settings, name, value));
+}
+
+void set_destination(const char *pattern, const char *name, const char *value)
+{
+    assert_ok(mr_settings_set_destination(settings, pattern, name, value));
+}
+
+void set_everywhere(const char *name, const char *value)
+{
+    set_destination("queue.>", name, value);
+    set_destination("topic.>", name, value);
+}
+
+static void start_core(void)
+{
+    struct mr_core_parts parts = {.name = "rig", .settings = settings, .pools = pools};
+    if (*folder) {
+        assert_ok(mr_store_open(folder, "rig", &tap.real));
+        tap.ops = (struct mr_store_ops){tap_list, tap_commit, tap_read, tap_size,
+                                        .maintain = tap_maintain};
+        tap.store = (struct mr_store){&tap.ops, MR_NEVER};
+        parts.store = &tap.store;
+    }
+    assert_ok(mr_core_start(&parts, &core));
+    advance(0);
+}
+
+static void stop_core(void)
+{
+    mr_core_stop(core);
+    close_all_probes();
+    mr_core_release(core);
+    core = NULL;
+    if (*folder)
+        tap.real->ops->close(tap.real);
+}
+
+void start(int optimized)
+{
+    set_everywhere("optimizedDispatch", optimized ? "true" : "false");
+    assert_ok(mr_pools_create(settings, &pools));
+    start_core();
+}
+
+void start_with_store(int optimized)
+{
+    (void)snprintf(folder, sizeof folder, "/tmp/millrace-test-XXXXXX");
+    ck_assert_ptr_nonnull(mkdtemp(folder));
+    start(optimized);
+}
+
+void restart(void)
+{
+    stop_core();
+    start_core();
+}
+
+int64_t clock_now(void)
+{
+    return now;
+}
+
+void advance(int64_t ms)
+{
+    now += ms;
+    mr_timers_set_clock(mr_core_timers(core), now);
+}
+
+static void keep_if_named(const struct mr_destination_report *report, void *context)
+{
+    struct mr_destination_report *wanted = context;
+    const char *name = wanted->pool;
+    if (name && strcmp(report->durable_name ? report->durable_name : report->name, name) == 0) {
+        *wanted = *report;
+        wanted->name = name;
+        wanted->pool = wanted->client_id = wanted->durable_name = NULL;
+    }
+}
+
+struct mr_destination_report report_of(const char *name)
+{
+    struct mr_destination_report report = {.pool = name}; /* carries the name until it is found */
+    if (mr_core_each_destination(core, keep_if_named, &report) != MR_OK)
+        ck_abort_msg("%s", mr_last_error());
+    report.pool = NULL;
+    return report;
+}
+
+struct mr_core_report core_report(void)
+{
+    struct mr_core_report report;
+    mr_core_report(core, &report);
+    return report;
+}
+
+static void set_up(void)
+{
+    now = mr_wall_ms(); /* so that a core agrees about the time before its clock is injected */
+    *folder = '\0';
+    assert_ok(mr_settings_create(&settings));
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+    (void)status, (void)type, (void)walk;
+    return remove(path);
+}
+
+static void tear_down(void)
+{
+    stop_core();
+    mr_pools_close(pools);
+    mr_settings_destroy(settings);
+    if (*folder)
+        ck_assert_int_eq(nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS), 0);
+}
+
+TCase *rig_case(Suite *suite, const char *name)
+{
+    TCase *tests = test_case(suite, name);
+    tcase_add_checked_fixture(tests, set_up, tear_down);
+    return tests;
+}
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("broker");
+    add_container_tests(suite);
+    add_queue_tests(suite);
+    add_routing_tests(suite);
+    add_time_tests(suite);
+    add_flow_tests(suite);
+    add_store_tests(suite);
+    add_transaction_tests(suite);
+    return suite;
+}

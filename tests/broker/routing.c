@@ -1,0 +1,129 @@
+/* Where a message goes by its name, and how long a name lives. */
+#include "broker/rig.h"
+
+START_TEST(overlapping_patterns_deliver_once_from_old_and_new_destinations)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    put(probe, "/queue/a.old", "old");
+    struct inbox *inbox = subscribe(probe, 1, "/queue/a.*,/topic/a.>,/topic/a.b,/topic/*.b");
+    assert_ok(settle(inbox, expect(inbox, "old"), MR_CONSUMED));
+    put(probe, "/topic/a.b", "topic");
+    put(probe, "/queue/a.too.deep", "deep");
+    struct mr_delivery topic = expect(inbox, "topic");
+    put(probe, "/queue/a.new", "new");
+    assert_ok(settle(inbox, topic, MR_CONSUMED));
+    ck_assert_str_eq(mr_delivery_destination(&topic).data, "/topic/a.b");
+    assert_ok(settle(inbox, expect(inbox, "new"), MR_CONSUMED));
+    put(probe, "/topic/a", "last");
+    expect(inbox, "last");
+    assert_status(ask(probe, sending("/queue/a.*", "x")), MR_EINVAL);
+}
+END_TEST
+
+START_TEST(subscribers_share_one_payload_that_is_charged_once)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *a = subscribe(probe, 10, T), *b = subscribe(probe, 10, T);
+    put(probe, T, "x", .padding = 100000);
+    ck_assert_ptr_eq(next(a).payload, next(b).payload);
+    ck_assert_uint_lt(core_report().memory_used, 101000);
+    close_probe(probe);
+    await(core_report().memory_used == 0);
+    ck_assert_uint_eq(report_of(T).counts.delivered_inline + report_of(T).counts.delivered_pooled,
+                      2);
+}
+END_TEST
+
+START_TEST(a_virtual_topics_queue_collects_across_a_restart)
+{
+    start_with_store(_i);
+    unsubscribe(subscribe(connect_probe(), 1, "/queue/Consumer.A.VirtualTopic.x"), 0);
+    unsubscribe(subscribe(connect_probe(), 1, "/queue/Consumer.B.VirtualTopic.>"), 0);
+    restart();
+    struct probe *probe = connect_probe();
+    put(probe, "/topic/VirtualTopic.x", "x");
+    put(probe, "/topic/VirtualTopic.y", "y");
+    struct mr_delivery copy = expect(subscribe(probe, 5, "/queue/Consumer.A.VirtualTopic.x"), "x");
+    ck_assert_str_eq(mr_delivery_destination(&copy).data, "/queue/Consumer.A.VirtualTopic.x");
+    ck_assert_str_eq(mr_delivery_original_destination(&copy).data, "/topic/VirtualTopic.x");
+    expect(subscribe(probe, 5, "/queue/Consumer.B.VirtualTopic.>"), "x y");
+}
+END_TEST
+
+START_TEST(a_temporary_queue_is_read_only_by_its_owner_and_goes_with_it)
+{
+    start(_i);
+    struct probe *client = connect_probe(), *server = connect_probe();
+    struct inbox *replies = subscribe(client, 1, "/temp-queue/r"), *stolen;
+    put(client, Q, "ping", .reply_to = "/temp-queue/r");
+    struct mr_delivery request = expect(subscribe(server, 1, Q), "ping");
+    const char *remote = mr_delivery_reply_to(&request).data;
+
+    assert_status(
+        try_subscribe(server, (struct mr_subscribe_options){.destination = remote}, &stolen),
+        MR_EDENIED);
+    put(server, remote, "pong", .reply_to = remote);
+    struct mr_delivery reply = expect(replies, "pong");
+    ck_assert_str_eq(mr_delivery_destination(&reply).data, "/temp-queue/r");
+    ck_assert_str_eq(mr_delivery_reply_to(&reply).data, "/temp-queue/r");
+    close_probe(client);
+    assert_status(ask(server, sending(remote, "late")), MR_ENOTFOUND);
+}
+END_TEST
+
+START_TEST(only_idle_empty_undeclared_destinations_are_swept)
+{
+    set_destination("queue.declared", "sendTimeout", "1s");
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *all = subscribe(probe, 1, "/topic/>", .auto_settle = true);
+    subscribe(probe, 1, "/queue/read");
+    put(probe, "/queue/full", "kept");
+    put(probe, "/topic/invented", "1");
+    await((advance(60000), !report_of("/topic/invented").name));
+
+    ck_assert(report_of("/queue/declared").name && report_of("/queue/read").name);
+    ck_assert_uint_eq(report_of("/queue/full").depth, 1);
+    put(probe, "/topic/invented", "2");
+    expect(all, "1 2");
+}
+END_TEST
+
+START_TEST(a_durable_subscription_keeps_send_order_until_its_selector_changes)
+{
+    start_with_store(_i);
+    struct probe *probe = connect_probe(.client_id = "c");
+    struct inbox *inbox = subscribe(probe, 10, T, .durable_name = "d", .selector = "n > 0");
+    assert_status(ask(probe, request_of(DELETE_DURABLE, .name = "d")), MR_EBUSY);
+    unsubscribe(inbox, 0);
+    put(probe, T, "1", .properties = "n=1", .persistent = true);
+    put(probe, T, "2", .properties = "n=2");
+    put(probe, T, "no", .properties = "n=0", .persistent = true);
+    put(probe, T, "3", .properties = "n=3", .persistent = true);
+    expect(subscribe(probe, 10, T, .durable_name = "d", .selector = "n > 0"), "1 2 3");
+
+    restart();
+    probe = connect_probe(.client_id = "c");
+    inbox = subscribe(probe, 10, T, .durable_name = "d", .selector = "n > 0");
+    ck_assert_uint_eq(expect(inbox, "1 3").count, 2);
+    unsubscribe(inbox, 0);
+    unsubscribe(subscribe(probe, 10, T, .durable_name = "d"), 0);
+    ck_assert_uint_eq(report_of("d").depth, 0);
+    assert_ok(ask(probe, request_of(DELETE_DURABLE, .name = "d")));
+    restart();
+    ck_assert_ptr_null(report_of("d").name);
+}
+END_TEST
+
+void add_routing_tests(Suite *suite)
+{
+    TCase *tests = rig_case(suite, "routing");
+    add_in_both_modes(tests, overlapping_patterns_deliver_once_from_old_and_new_destinations);
+    add_in_both_modes(tests, subscribers_share_one_payload_that_is_charged_once);
+    add_in_both_modes(tests, a_virtual_topics_queue_collects_across_a_restart);
+    add_in_both_modes(tests, a_temporary_queue_is_read_only_by_its_owner_and_goes_with_it);
+    add_in_both_modes(tests, only_idle_empty_undeclared_destinations_are_swept);
+    add_in_both_modes(tests, a_durable_subscription_keeps_send_order_until_its_selector_changes);
+}

@@ -1,0 +1,185 @@
+/* The core with a store: when it confirms, how it pages, and what a failing disk does to it. */
+#include "broker/rig.h"
+
+START_TEST(a_persistent_message_has_its_place_at_once_and_the_rest_after_its_commit)
+{
+    start_with_store(_i);
+    struct probe *probe = connect_probe(), *other = connect_probe();
+    struct inbox *inbox = subscribe(other, 10, Q), *elsewhere = subscribe(other, 10, T);
+    hold_store(true);
+    uint64_t token = post(probe, sending(Q, "first", .persistent = true));
+    put(other, Q, "second");
+    put(other, T, "unaffected");
+    expect(elsewhere, "unaffected");
+    ck_assert(!is_answered(probe, token));
+    ck_assert_uint_eq(unread(inbox), 0);
+    hold_store(false);
+    assert_ok(answer(probe, token));
+
+    struct mr_delivery first = expect(inbox, "first");
+    hold_store(true);
+    token = post(other, settlement_of(inbox, first.tag, first.tag, MR_CONSUMED));
+    ck_assert(!is_answered(other, token));
+    hold_store(false);
+    assert_ok(answer(other, token));
+    expect(inbox, "second");
+}
+END_TEST
+
+START_TEST(a_backlog_pages_in_order_and_a_restart_reads_none_of_it)
+{
+    set_everywhere("memoryLimit", "50KiB");
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    put_numbers(probe, (struct letter){.to = Q}, 0, 1000);
+    put_numbers(probe, (struct letter){.to = Q, .persistent = true}, 1000, 3000);
+    await(report_of(Q).memory_used <= 50 << 10);
+    consume_numbers(subscribe(probe, 10, Q), 0, 1500, 1);
+
+    restart();
+    long read = rows_read();
+    ck_assert_uint_eq(report_of(Q).paged, 1500);
+    probe = connect_probe();
+    put_numbers(probe, (struct letter){.to = Q}, 3000, 3100);
+    ck_assert_int_eq(rows_read(), read);
+    consume_numbers(subscribe(probe, 300, Q), 1500, 3100, 1);
+    ck_assert_uint_eq(report_of(Q).depth, 0);
+}
+END_TEST
+
+START_TEST(a_selector_searches_a_paged_queue_once)
+{
+    set_everywhere("memoryLimit", "20KiB");
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    struct letter hay = {.to = Q, .properties = "needle=0"};
+    put_numbers(probe, hay, 0, 2000);
+    put(probe, Q, "deep", .properties = "needle=1");
+    struct inbox *inbox = subscribe(probe, 10, Q, .selector = "needle = 1");
+    assert_ok(settle(inbox, expect(inbox, "deep"), MR_CONSUMED));
+
+    long read = rows_read();
+    for (int i = 0; i < 10; i++) {
+        put_numbers(probe, hay, 2000 + 10 * i, 2010 + 10 * i);
+        put(probe, Q, "new", .properties = "needle=1");
+        assert_ok(settle(inbox, expect(inbox, "new"), MR_CONSUMED));
+    }
+    ck_assert_int_le(rows_read() - read, 110);
+    await(report_of(Q).memory_used <= 20 << 10);
+    consume_numbers(subscribe(probe, 100, Q), 0, 2100, 1);
+}
+END_TEST
+
+START_TEST(priority_holds_through_paging)
+{
+    set_everywhere("memoryLimit", "20KiB");
+    set_everywhere("prioritizedMessages", "true");
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    put_numbers(probe, (struct letter){.to = Q, .priority = 2}, 1400, 2100);
+    put_numbers(probe, (struct letter){.to = Q, .priority = 9}, 0, 700);
+    put_numbers(probe, (struct letter){.to = Q, .priority = 5}, 700, 1400);
+    consume_numbers(subscribe(probe, 50, Q), 0, 2100, 1);
+}
+END_TEST
+
+START_TEST(a_browser_sees_all_of_a_paged_queue_and_takes_none)
+{
+    set_everywhere("memoryLimit", "20KiB");
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    put_numbers(probe, (struct letter){.to = Q}, 0, 1000);
+    struct inbox *browser = subscribe(probe, 7, Q, .browse = true);
+    put(probe, Q, "later");
+    consume_numbers(browser, 0, 1000, 1);
+    await(ends(browser) == 1);
+    ck_assert_uint_eq(unread(browser), 0);
+    ck_assert_uint_eq(report_of(Q).depth, 1001);
+    await(report_of(Q).memory_used <= 20 << 10);
+
+    uint64_t purged;
+    assert_ok(mr_core_purge(core, Q, &purged));
+    ck_assert_uint_eq(purged, 1001);
+    restart();
+    ck_assert_uint_eq(report_of(Q).depth, 0);
+}
+END_TEST
+
+START_TEST(a_failing_store_confirms_nothing_and_catches_up_when_it_recovers)
+{
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *inbox = subscribe(probe, 10, Q);
+    put(probe, Q, "acknowledged", .persistent = true);
+    put(probe, Q, "rejected", .persistent = true);
+
+    break_store(true);
+    assert_status(ask(probe, sending(Q, "refused", .persistent = true)), MR_EFULL);
+    ck_assert_str_eq(mr_last_error(), "the disk is full");
+    assert_status(settle(inbox, expect(inbox, "acknowledged"), MR_CONSUMED), MR_EFULL);
+    assert_status(settle(inbox, expect(inbox, "rejected"), MR_REJECTED), MR_EFULL);
+    put(probe, Q, "flows");
+    expect(inbox, "flows");
+    ck_assert(core_report().store_failing);
+
+    break_store(false);
+    put(probe, Q, "kept", .persistent = true);
+    restart();
+    ck_assert_uint_eq(report_of(Q).depth, 1);
+    expect(subscribe(connect_probe(), 10, Q), "kept");
+    expect(subscribe(connect_probe(), 10, DLQ), "rejected");
+}
+END_TEST
+
+START_TEST(store_limit_holds_producers_until_consumers_make_room)
+{
+    set_broker("storeLimit", "1MiB");
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    put(probe, Q, "0", .persistent = true, .padding = 600000);
+    uint64_t token = post(probe, sending(Q, "late", .persistent = true, .padding = 600000));
+    advance(30000);
+    assert_status(answer(probe, token), MR_EFULL);
+    ck_assert_ptr_nonnull(strstr(mr_last_error(), "storeLimit"));
+
+    token = post(probe, sending(Q, "1", .persistent = true, .padding = 600000));
+    consume_numbers(subscribe(probe, 1, Q), 0, 2, 1);
+    assert_ok(answer(probe, token));
+}
+END_TEST
+
+START_TEST(a_retry_keeps_its_count_and_due_time_across_a_restart)
+{
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *inbox = subscribe(probe, 1, Q);
+    put(probe, Q, "x", .persistent = true);
+    assert_ok(settle(inbox, next(inbox), MR_FAILED));
+    advance(5000);
+    assert_ok(settle(inbox, next(inbox), MR_FAILED));
+
+    restart();
+    inbox = subscribe(connect_probe(), 1, Q);
+    ck_assert_uint_eq(report_of(Q).delayed, 1);
+    advance(25000);
+    struct mr_delivery again = next(inbox);
+    ck_assert_uint_eq(again.count, 3);
+    assert_ok(settle(inbox, again, MR_CONSUMED));
+    restart();
+    ck_assert_uint_eq(report_of(Q).depth + report_of(Q).delayed, 0);
+}
+END_TEST
+
+void add_store_tests(Suite *suite)
+{
+    TCase *tests = rig_case(suite, "store");
+    add_in_both_modes(tests,
+                      a_persistent_message_has_its_place_at_once_and_the_rest_after_its_commit);
+    add_in_both_modes(tests, a_backlog_pages_in_order_and_a_restart_reads_none_of_it);
+    add_in_both_modes(tests, a_selector_searches_a_paged_queue_once);
+    add_in_both_modes(tests, priority_holds_through_paging);
+    add_in_both_modes(tests, a_browser_sees_all_of_a_paged_queue_and_takes_none);
+    add_in_both_modes(tests, a_failing_store_confirms_nothing_and_catches_up_when_it_recovers);
+    add_in_both_modes(tests, store_limit_holds_producers_until_consumers_make_room);
+    add_in_both_modes(tests, a_retry_keeps_its_count_and_due_time_across_a_restart);
+}

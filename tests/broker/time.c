@@ -1,0 +1,183 @@
+/* Retries, dead letters, locks, expiry and scheduling, on the injected clock. */
+#include "broker/rig.h"
+
+/* The delivery comes when the delay has passed, and not a millisecond sooner. */
+static struct mr_delivery expect_after(struct inbox *inbox, int64_t delay, const char *body)
+{
+    advance(delay - 1);
+    ck_assert_uint_eq(report_of(Q).delayed, 1);
+    ck_assert_uint_eq(unread(inbox), 0);
+    advance(1);
+    return expect(inbox, body);
+}
+
+START_TEST(a_failure_is_retried_by_the_strategy_and_then_dead_lettered)
+{
+    set_everywhere("maximumRedeliveries", "3");
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *inbox = subscribe(probe, 1, Q), *dead = subscribe(probe, 1, DLQ);
+    put(probe, Q, "bad", .persistent = true, .id = "mine");
+    put(probe, Q, "good");
+    assert_ok(settle(inbox, expect(inbox, "bad"), MR_FAILED));
+    assert_ok(settle(inbox, expect(inbox, "good"), MR_CONSUMED));
+    assert_ok(settle(inbox, expect_after(inbox, 5000, "bad"), MR_FAILED));
+    assert_ok(settle(inbox, expect_after(inbox, 25000, "bad"), MR_FAILED));
+    struct mr_delivery last = expect_after(inbox, 125000, "bad");
+    ck_assert_uint_eq(last.count, 4);
+
+    struct mr_request failure = settlement_of(inbox, last.tag, last.tag, MR_FAILED);
+    failure.settlement.cause = "no such order";
+    assert_ok(ask(probe, failure));
+    struct mr_delivery letter = expect(dead, "bad");
+    ck_assert_str_eq(property_of(letter, "dlqDeliveryFailureCause"),
+                     "no such order; maximumRedeliveries was reached");
+    ck_assert_str_eq(mr_delivery_original_destination(&letter).data, Q);
+    ck_assert_str_eq(mr_payload_field(letter.payload, MR_FIELD_ID).data, "mine");
+    restart();
+    ck_assert_uint_eq(report_of(Q).depth + report_of(Q).delayed, 0);
+    ck_assert_uint_eq(report_of(DLQ).depth, 1);
+}
+END_TEST
+
+START_TEST(a_dead_letter_queue_never_feeds_itself_and_can_be_replayed)
+{
+    set_destination("queue.q", "deadLetterQueue", "/queue/dead");
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *inbox = subscribe(probe, 1, Q), *dead = subscribe(probe, 1, "/queue/dead");
+    put(probe, Q, "x");
+    assert_ok(settle(inbox, next(inbox), MR_REJECTED));
+    assert_ok(settle(dead, next(dead), MR_REJECTED));
+    ck_assert_uint_eq(report_of("/queue/dead").delayed, 1);
+    ck_assert_ptr_null(report_of(DLQ).name);
+    unsubscribe(dead, 0);
+    advance(60000);
+    await(report_of("/queue/dead").depth == 1);
+
+    uint64_t moved;
+    assert_ok(mr_core_retry_dead_letters(core, "/queue/dead", 10, &moved));
+    ck_assert_uint_eq(moved, 1);
+    ck_assert_str_eq(property_of(expect(inbox, "x"), "dlqDeliveryFailureCause"), "(none)");
+}
+END_TEST
+
+START_TEST(maximum_deliveries_stops_a_message_that_kills_its_consumers)
+{
+    set_everywhere("maximumDeliveries", "2");
+    start(_i);
+    put(connect_probe(), Q, "poison");
+    for (int i = 0; i < 2; i++) {
+        struct probe *victim = connect_probe();
+        expect(subscribe(victim, 1, Q), "poison");
+        close_probe(victim);
+    }
+    ck_assert_ptr_nonnull(
+        strstr(property_of(next(subscribe(connect_probe(), 1, DLQ)), "dlqDeliveryFailureCause"),
+               "maximumDeliveries"));
+    ck_assert_uint_eq(report_of(Q).depth, 0);
+}
+END_TEST
+
+START_TEST(a_lapsed_lock_passes_the_message_to_another_consumer)
+{
+    set_everywhere("lockDuration", "10s");
+    set_everywhere("redeliveryStrategy", "fixed");
+    set_everywhere("redeliveryDelay", "0");
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *slow = subscribe(probe, 10, Q, .priority = 1), *other = subscribe(probe, 10, Q);
+    put(probe, Q, "extended");
+    put(probe, Q, "lapses");
+    struct mr_delivery extended = next(slow), lapses = next(slow);
+    advance(9000);
+    assert_ok(settle(slow, extended, MR_EXTENDED));
+    advance(1000);
+
+    struct mr_delivery again = expect(other, "lapses");
+    assert_status(settle(slow, lapses, MR_CONSUMED), MR_ESTALE);
+    assert_ok(settle(other, again, MR_CONSUMED));
+    advance(9000);
+    expect(other, "extended");
+    unsubscribe(other, 0);
+    expect(slow, "extended"); /* there is nobody else now */
+}
+END_TEST
+
+START_TEST(messages_expire_with_no_consumer_and_only_persistent_ones_are_kept)
+{
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    put(probe, Q, "later", .expires = clock_now() + 9000);
+    put(probe, Q, "dropped", .expires = clock_now() + 1000);
+    put(probe, Q, "buried", .expires = clock_now() + 2000, .persistent = true);
+    advance(2000);
+    ck_assert_int_eq(expect(subscribe(probe, 5, DLQ), "buried").payload->envelope.expires, 0);
+    ck_assert_uint_eq(report_of(Q).counts.expired, 2);
+    expect(subscribe(probe, 5, Q), "later");
+}
+END_TEST
+
+START_TEST(a_schedule_repeats_across_a_restart)
+{
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *inbox = subscribe(probe, 5, Q);
+    put(probe, Q, "tick", .persistent = true,
+        .properties =
+            "AMQ_SCHEDULED_DELAY=3600000 AMQ_SCHEDULED_PERIOD=60000 AMQ_SCHEDULED_REPEAT=1");
+    struct mr_delivery first = expect_after(inbox, 3600000, "tick");
+    ck_assert_str_eq(property_of(first, "AMQ_SCHEDULED_DELAY"), "(none)");
+    assert_ok(settle(inbox, first, MR_CONSUMED));
+
+    restart();
+    expect_after(subscribe(connect_probe(), 5, Q), 60000, "tick");
+    ck_assert_uint_eq(report_of(Q).delayed, 0);
+    assert_status(ask(connect_probe(), sending(Q, "x", .properties = "AMQ_SCHEDULED_CRON=*")),
+                  MR_EUNSUPPORTED);
+    assert_status(ask(connect_probe(), sending(Q, "x", .properties = "AMQ_SCHEDULED_DELAY=soon")),
+                  MR_EINVAL);
+}
+END_TEST
+
+START_TEST(a_scheduled_topic_message_goes_to_those_who_subscribe_by_then)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    put(probe, T, "x", .properties = "AMQ_SCHEDULED_DELAY=1000");
+    struct inbox *inbox = subscribe(probe, 5, T);
+    advance(1000);
+    expect(inbox, "x");
+}
+END_TEST
+
+START_TEST(delayed_messages_page_and_come_back_in_due_order)
+{
+    set_everywhere("memoryLimit", "20KiB");
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    put_numbers(probe, (struct letter){.to = Q, .properties = "AMQ_SCHEDULED_DELAY=2000"}, 1000,
+                2000);
+    put_numbers(probe, (struct letter){.to = Q, .properties = "AMQ_SCHEDULED_DELAY=1000"}, 0, 1000);
+    await(report_of(Q).memory_used <= 20 << 10);
+    struct inbox *inbox = subscribe(probe, 100, Q);
+    advance(1000);
+    consume_numbers(inbox, 0, 1000, 1);
+    ck_assert_uint_eq(report_of(Q).delayed, 1000);
+    advance(1000);
+    consume_numbers(inbox, 1000, 2000, 1);
+}
+END_TEST
+
+void add_time_tests(Suite *suite)
+{
+    TCase *tests = rig_case(suite, "time");
+    add_in_both_modes(tests, a_failure_is_retried_by_the_strategy_and_then_dead_lettered);
+    add_in_both_modes(tests, a_dead_letter_queue_never_feeds_itself_and_can_be_replayed);
+    add_in_both_modes(tests, maximum_deliveries_stops_a_message_that_kills_its_consumers);
+    add_in_both_modes(tests, a_lapsed_lock_passes_the_message_to_another_consumer);
+    add_in_both_modes(tests, messages_expire_with_no_consumer_and_only_persistent_ones_are_kept);
+    add_in_both_modes(tests, a_schedule_repeats_across_a_restart);
+    add_in_both_modes(tests, a_scheduled_topic_message_goes_to_those_who_subscribe_by_then);
+    add_in_both_modes(tests, delayed_messages_page_and_come_back_in_due_order);
+}
