@@ -82,11 +82,15 @@ void mr_unsettled_stamp(struct mr_unsettled *record, int64_t stamp)
 
 uint64_t mr_unsettled_last_stamped(const struct mr_unsettled *record, int64_t stamp)
 {
-    for (uint32_t i = record->size; i > 0; i--) {
-        if (record->entries[i - 1].stamp <= stamp)
-            return record->entries[i - 1].tag;
+    uint32_t low = 0, high = record->size;
+    while (low < high) {
+        uint32_t middle = low + (high - low) / 2;
+        if (record->entries[middle].stamp <= stamp)
+            low = middle + 1;
+        else
+            high = middle;
     }
-    return 0;
+    return low ? record->entries[low - 1].tag : 0;
 }
 
 uint64_t mr_unsettled_find(const struct mr_unsettled *record, struct mr_text id)

@@ -269,7 +269,11 @@ mr_status mr_ow_set_prefetch(struct mr_ow_peer *peer, const union mr_ow_command 
 static uint64_t find_tag_locked(struct mr_ow_peer *peer, const struct consumer *consumer,
                                 const struct mr_ow_message_id *id)
 {
-    return mr_unsettled_find(&consumer->unsettled, mr_ow_message_id_key(id, &peer->words));
+    uint64_t oldest =
+        mr_unsettled_find(&consumer->unsettled, mr_ow_message_id_key(id, &peer->words));
+    /* A consumer of several queues can hold two copies, which differ in their number alone. */
+    uint64_t numbered = mr_unsettled_last_stamped(&consumer->unsettled, id->broker_sequence);
+    return oldest && numbered > oldest ? numbered : oldest;
 }
 
 static uint64_t first_tag_locked(struct mr_ow_peer *peer, struct consumer *consumer,

@@ -72,9 +72,7 @@ void mr_ow_refuse_message(struct mr_ow_peer *peer, const struct mr_ow_message *m
                           struct mr_ow_answer *answer)
 {
     note_window(peer, message, size, answer);
-    /* A sender that waits learns of the failure at once, and may commit the rest. */
-    if (!message->head.response_required)
-        mr_ow_doom(peer, mr_ow_transaction_of(&message->transaction));
+    mr_ow_doom(peer, mr_ow_transaction_of(&message->transaction));
 }
 
 /* Only asked after a failure, to choose the exception. Keeps the sentence that there is. */
