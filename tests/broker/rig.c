@@ -1,17 +1,15 @@
 #include "broker/rig.h"
 
-#include <ftw.h>
 #include <millrace.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 #include "base/error.h"
+#include "support/folder.h"
 
 struct mr_core *core;
 
 static mr_settings *settings;
 static mr_pools *pools;
-static char folder[64];
+static char *folder; /* NULL without a store */
 static int64_t now;
 
 /* Stands between the journal and a real store. */
@@ -99,7 +97,7 @@ void set_everywhere(const char *name, const char *value)
 static void start_core(void)
 {
     struct mr_core_parts parts = {.name = "rig", .settings = settings, .pools = pools};
-    if (*folder) {
+    if (folder) {
         assert_ok(mr_store_open(folder, "rig", &tap.real));
         tap.ops = (struct mr_store_ops){tap_list, tap_commit, tap_read, tap_size,
                                         .maintain = tap_maintain};
@@ -116,7 +114,7 @@ static void stop_core(void)
     close_all_probes();
     mr_core_release(core);
     core = NULL;
-    if (*folder)
+    if (folder)
         tap.real->ops->close(tap.real);
 }
 
@@ -129,8 +127,7 @@ void start(int optimized)
 
 void start_with_store(int optimized)
 {
-    (void)snprintf(folder, sizeof folder, "/tmp/millrace-test-XXXXXX");
-    ck_assert_ptr_nonnull(mkdtemp(folder));
+    folder = folder_create();
     start(optimized);
 }
 
@@ -181,14 +178,8 @@ struct mr_core_report core_report(void)
 static void set_up(void)
 {
     now = mr_wall_ms(); /* so that a core agrees about the time before its clock is injected */
-    *folder = '\0';
+    folder = NULL;
     assert_ok(mr_settings_create(&settings));
-}
-
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
-{
-    (void)status, (void)type, (void)walk;
-    return remove(path);
 }
 
 static void tear_down(void)
@@ -196,8 +187,8 @@ static void tear_down(void)
     stop_core();
     mr_pools_close(pools);
     mr_settings_destroy(settings);
-    if (*folder)
-        ck_assert_int_eq(nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS), 0);
+    if (folder)
+        folder_remove(folder);
 }
 
 TCase *rig_case(Suite *suite, const char *name)
