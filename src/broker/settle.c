@@ -90,9 +90,8 @@ static size_t take_locked(struct mr_subscription *subscription,
     struct mr_ledger *ledger = &subscription->ledger;
     bool keeps = settlement->outcome == MR_RECEIVED || settlement->outcome == MR_EXTENDED;
     size_t count = 0;
-    for (struct mr_loan *loan = mr_ledger_from(ledger, *next);
-         loan && loan->tag <= settlement->last && count < LOANS_AT_ONCE;
-         loan = mr_ledger_next(ledger, loan)) {
+    struct mr_loan *loan = *next <= settlement->last ? mr_ledger_from(ledger, *next) : NULL;
+    while (loan && loan->tag <= settlement->last && count < LOANS_AT_ONCE) {
         *next = loan->tag + 1;
         if (keeps) {
             keep_locked(subscription, loan, settlement);
@@ -100,6 +99,8 @@ static size_t take_locked(struct mr_subscription *subscription,
             taken[count++] = *loan;
             mr_ledger_remove(ledger, loan);
         }
+        /* Many gaps may follow the last, and crossing them each time would be quadratic. */
+        loan = loan->tag < settlement->last ? mr_ledger_next(ledger, loan) : NULL;
     }
     return count;
 }
