@@ -21,6 +21,14 @@ json_t *mr_json_text(struct mr_text text)
     return string;
 }
 
+bool mr_json_to_number(const json_t *value, int64_t *out)
+{
+    if (!json_is_integer(value) && !json_is_boolean(value))
+        return false;
+    *out = json_is_true(value) ? 1 : json_integer_value(value);
+    return true;
+}
+
 static int append(const char *bytes, size_t size, void *to)
 {
     return mr_buffer_append(to, bytes, size) ? 0 : -1;

@@ -14,6 +14,9 @@ static inline json_t *mr_json_string(const char *string)
     return mr_json_text(mr_text_of(string));
 }
 
+/* Reads a whole number, or a truth value as 0 or 1. False if it is neither. */
+bool mr_json_to_number(const json_t *value, int64_t *out);
+
 /* Appends the value in ASCII, so that no control character reaches a terminal, and a line end. */
 bool mr_json_write(const json_t *value, struct mr_buffer *to);
 

@@ -116,8 +116,9 @@ static void write_labels(struct mr_buffer *to, const struct label *labels, const
 static void write_sample(struct mr_buffer *to, const struct family *family,
                          const struct metric *metric, const json_t *item)
 {
-    const json_t *figure = json_object_get(item, metric->key);
-    int64_t value = json_is_true(figure) ? 1 : json_integer_value(figure);
+    int64_t value;
+    if (!mr_json_to_number(json_object_get(item, metric->key), &value))
+        return;
     mr_buffer_printf(to, "%s%s", family->prefix, metric->name);
     write_labels(to, family->labels, item);
     if (metric->unit == MILLISECONDS)
