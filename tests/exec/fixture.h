@@ -20,7 +20,7 @@ int64_t figure(mr_executor *executor, const char *name);
 /* Polls, for a change that no task sees. */
 void await_figure(mr_executor *executor, const char *name, int64_t value);
 
-/* Tasks that stay on their threads until the gate is released. */
+/* Holds the threads that run wait_at_gate with it, until it is released. */
 struct gate {
     struct latch entered, released;
 };
@@ -30,7 +30,7 @@ struct gate {
         LATCH_INIT, LATCH_INIT                                                                     \
     }
 
-void wait_at_gate(void *gate);
+void wait_at_gate(void *argument);
 
 /* Submits that many such tasks, and waits until each has a thread. */
 void occupy(mr_executor *executor, struct gate *gate, long count);
