@@ -6,7 +6,6 @@ its test and shows its log, which is how a sanitizer's report gets noticed.
 
 import os
 import re
-import signal
 import subprocess
 import tempfile
 import threading
@@ -14,6 +13,7 @@ import time
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from signal import SIGKILL, SIGTERM
 
 import stomp_wire
 
@@ -142,17 +142,17 @@ class Broker:
             raise AssertionError(f"a sanitizer reported on millraced:\n{self.log}")
         return status
 
-    def stop(self, number=signal.SIGTERM):
+    def stop(self, number=SIGTERM):
         """Fails unless the broker exits as that signal should make it."""
         self.signal(number)
         status = self.wait_exit()
-        if status != (-number if number == signal.SIGKILL else 0):
+        if status != (-number if number == SIGKILL else 0):
             raise AssertionError(f"millraced exited with {status}:\n{self.log}")
 
     def kill(self):
-        self.stop(signal.SIGKILL)
+        self.stop(SIGKILL)
 
-    def restart(self, number=signal.SIGTERM):
+    def restart(self, number=SIGTERM):
         """The ports change, unless `listen` names them."""
         self.stop(number)
         return self.start()
