@@ -1,9 +1,9 @@
 #include "fixture.h"
 
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
+
+#include "support/folder.h"
 
 enum {
     PATH_SIZE = 256,
@@ -16,7 +16,7 @@ const char *location;
 char broker_name[PATH_SIZE];
 int64_t listed_high_water;
 
-static char folder[] = "/tmp/millrace-store-XXXXXX";
+static char *folder;
 
 const char *scratch_path(const char *name)
 {
@@ -42,27 +42,19 @@ void reopen_store(void)
 
 static void set_up(void)
 {
-    ck_assert_ptr_nonnull(mkdtemp(folder));
+    folder = folder_create();
     setenv("MILLRACE_TEST_FAULTS", folder, true);
-    snprintf(broker_name, sizeof broker_name, "o'%s", strrchr(folder, '-'));
+    snprintf(broker_name, sizeof broker_name, "o'%s", strrchr(folder, '/') + 1);
     location = getenv("MILLRACE_TEST_DATABASE");
     if (!location)
         location = scratch_path("data");
     reopen_store();
 }
 
-static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place)
-{
-    (void)facts;
-    (void)kind;
-    (void)place;
-    return remove(path);
-}
-
 static void tear_down(void)
 {
     close_store();
-    ck_assert_int_eq(nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
+    folder_remove(folder);
 }
 
 TCase *store_case(Suite *suite, const char *name)
