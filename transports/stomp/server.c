@@ -1,0 +1,169 @@
+/*
+ * The stream's side of a peer: when to read, and when to close. A frame that is well formed but
+ * refused gets an ERROR and the connection goes on, as ActiveMQ's clients expect. Every ending goes
+ * through the broker, so that the receipts of earlier frames are written before the close.
+ */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "stomp/peer.h"
+#include "stomp/stomp.h"
+
+static mr_status on_open(struct mr_stream *stream, void **context)
+{
+    struct mr_core *core = *context;
+    struct mr_peer *peer = calloc(1, sizeof *peer);
+    if (!peer)
+        return mr_out_of_memory();
+    const struct mr_broker_options *options = mr_core_options(core);
+    peer->stream = stream;
+    peer->core = core;
+    peer->reading = true;
+    peer->parser.limits = (struct mr_stomp_limits){
+        .frame_size = (size_t)options->max_login_frame_size,
+        .frame_setting = "maxLoginFrameSize",
+        .header_size = (size_t)options->max_header_size,
+        .headers = (size_t)options->max_headers,
+    };
+    pthread_mutex_init(&peer->lock, NULL);
+    mr_list_init(&peer->awaited);
+
+    struct mr_link_origin origin = {.protocol = "stomp", .address = mr_stream_address(stream)};
+    mr_status status = mr_core_open_link(core, &origin, &mr_peer_events, peer, &peer->link);
+    if (status != MR_OK) {
+        pthread_mutex_destroy(&peer->lock);
+        free(peer);
+        return status;
+    }
+    *context = peer;
+    return MR_OK;
+}
+
+static void on_closed(void *context, mr_status status, const char *reason)
+{
+    struct mr_peer *peer = context;
+    if (status != MR_OK)
+        mr_log(MR_LOG_DEBUG, "lost the STOMP client at %s: %s", mr_stream_address(peer->stream),
+               reason);
+    mr_link_close(peer->link);
+    mr_peer_free_subscriptions(peer);
+    mr_peer_free_transactions(peer);
+    mr_peer_free_awaited(peer);
+    mr_stomp_parser_free(&peer->parser);
+    pthread_mutex_destroy(&peer->lock);
+    free(peer);
+}
+
+static void hang_up(struct mr_peer *peer, struct mr_text receipt)
+{
+    bool connected = peer->phase == MR_PEER_OPEN;
+    peer->phase = MR_PEER_ENDING;
+    mr_stream_keep_alive(peer->stream, peer->server_beat, 0);
+    struct mr_request request = {.kind = MR_REQUEST_DISCONNECT};
+    if (!connected || mr_peer_submit(peer, &request, receipt) != MR_OK)
+        mr_stream_close(peer->stream);
+}
+
+/* For this thread's last error, after which the stream cannot go on. */
+static void give_up(struct mr_peer *peer, mr_status status)
+{
+    static struct mr_log_gate gate;
+    mr_peer_write_error(peer, status, mr_last_error(),
+                        mr_stomp_get(&peer->parser.frame, MR_HEADER_RECEIPT));
+    mr_log(mr_log_gate_pass(&gate) ? MR_LOG_WARNING : MR_LOG_DEBUG,
+           "closing the STOMP connection from %s: %s", mr_stream_address(peer->stream),
+           mr_last_error());
+    hang_up(peer, (struct mr_text){0});
+}
+
+static void take_frame(struct mr_peer *peer, const struct mr_stomp_frame *frame)
+{
+    if (peer->phase == MR_PEER_NEW) {
+        mr_status status = mr_peer_connect(peer, frame);
+        if (status != MR_OK)
+            give_up(peer, status);
+        return;
+    }
+    if (frame->command == MR_STOMP_DISCONNECT) {
+        hang_up(peer, mr_stomp_get(frame, MR_HEADER_RECEIPT));
+        return;
+    }
+    mr_status status = mr_peer_obey(peer, frame);
+    if (status == MR_EPROTOCOL)
+        give_up(peer, status);
+    else if (status != MR_OK)
+        mr_peer_write_error(peer, status, mr_last_error(), mr_stomp_get(frame, MR_HEADER_RECEIPT));
+}
+
+/* Catches up with what the broker's events have noted. Returns whether to parse on. */
+static bool catch_up(struct mr_peer *peer)
+{
+    if (peer->phase == MR_PEER_CONNECTING && atomic_load(&peer->admitted))
+        mr_peer_welcome(peer);
+    bool wanted = peer->phase == MR_PEER_OPEN ? !atomic_load(&peer->congested)
+                                              : peer->phase != MR_PEER_CONNECTING;
+    if (wanted != peer->reading) {
+        peer->reading = wanted;
+        (wanted ? mr_stream_resume : mr_stream_pause)(peer->stream);
+    }
+    return wanted && peer->phase != MR_PEER_ENDING;
+}
+
+static struct mr_intake on_read(void *context, char *bytes, size_t size)
+{
+    struct mr_peer *peer = context;
+    struct mr_text input = {bytes, size};
+    while (catch_up(peer)) {
+        const struct mr_stomp_frame *frame;
+        mr_status status = mr_stomp_parse(&peer->parser, &input, &frame);
+        if (status != MR_OK)
+            give_up(peer, status);
+        else if (frame)
+            take_frame(peer, frame);
+        else
+            return (struct mr_intake){size - input.size, peer->parser.total};
+    }
+    return (struct mr_intake){.consumed = peer->phase == MR_PEER_ENDING ? size : size - input.size};
+}
+
+static void on_end(void *context)
+{
+    struct mr_peer *peer = context;
+    if (peer->phase != MR_PEER_ENDING)
+        hang_up(peer, (struct mr_text){0});
+}
+
+static void on_wake(void *context)
+{
+    catch_up(context);
+}
+
+static void on_room(void *context)
+{
+    struct mr_peer *peer = context;
+    if (peer->phase == MR_PEER_OPEN)
+        mr_link_submit(peer->link, &(struct mr_request){.kind = MR_REQUEST_RESUME});
+}
+
+static void on_beat(void *context)
+{
+    struct mr_peer *peer = context;
+    mr_stream_write(peer->stream, MR_TEXT("\n"));
+}
+
+static void on_refuse(void *context, mr_status status, const char *reason)
+{
+    mr_peer_write_error(context, status, reason, (struct mr_text){0});
+}
+
+const struct mr_protocol mr_stomp_server = {
+    .open = on_open,
+    .read = on_read,
+    .end = on_end,
+    .wake = on_wake,
+    .room = on_room,
+    .beat = on_beat,
+    .refuse = on_refuse,
+    .closed = on_closed,
+};
