@@ -40,10 +40,20 @@ class Broker:
     """One millraced, which can be started again on the same data.
 
     settings is the text of its YAML file. data replaces the temporary data folder. args are
-    further flags, prefix is a command to run it under, and popen goes to subprocess.Popen.
+    further flags, prefix is a command to run it under, executable names another build of it, and
+    popen goes to subprocess.Popen.
     """
 
-    def __init__(self, settings="", listen=(STOMP,), data=None, args=(), prefix=(), **popen):
+    def __init__(
+        self,
+        settings="",
+        listen=(STOMP,),
+        data=None,
+        args=(),
+        prefix=(),
+        executable="millraced",
+        **popen,
+    ):
         self._temporary = tempfile.TemporaryDirectory(prefix="millrace-")
         self.folder = Path(self._temporary.name)
         self.config = self.folder / "millrace.yaml"
@@ -54,6 +64,7 @@ class Broker:
         self.process = None
         self.lines = []
         self._prefix = list(prefix)
+        self._executable = executable
         self._popen = popen
         self._changed = threading.Condition()
         self._reader = None
@@ -67,7 +78,7 @@ class Broker:
 
     def start(self, wait=True):
         """Starts with an empty log. Without wait, follow with wait_ready or wait_exit."""
-        command = [*self._prefix, program("millraced"), "--config", self.config]
+        command = [*self._prefix, program(self._executable), "--config", self.config]
         command += ["--data", self.data, *self.args]
         for uri in self.listen:
             command += ["--listen", uri]
