@@ -103,9 +103,9 @@ MR_API mr_status mr_session_open(mr_connection *connection, mr_ack_mode mode, mr
 MR_API void mr_session_close(mr_session *session);
 
 /**
- * Has the session's listeners run on any thread pool, several at once. The session holds no more
- * messages than the runner's capacity, and acknowledges each as its listener returns. Call it
- * before the first consumer is made, on an MR_ACK_AUTO or MR_ACK_INDIVIDUAL session.
+ * Has the session's listeners run on any thread pool, several at once. No consumer fetches more
+ * messages than the runner's capacity, and each message is acknowledged as its listener returns.
+ * Call it before the first consumer is made, on an MR_ACK_AUTO or MR_ACK_INDIVIDUAL session.
  *
  * Ownership: the struct is copied. The pool stays the caller's, may be shared with other sessions,
  *            and must run every task that it accepts.
@@ -185,8 +185,9 @@ MR_API mr_status mr_send_reply(mr_session *session, const mr_message *request,
                                const mr_message *reply);
 
 /**
- * Takes one message, which it borrows: see mr_message_retain. In any mode, a result other than
- * MR_OK fails the message, as by mr_message_fail, unless the listener has settled it.
+ * Takes one message, which it borrows: see mr_message_retain. A result other than MR_OK fails the
+ * message, as by mr_message_fail, unless the listener has settled it. In a transacted session it
+ * rolls back.
  */
 typedef mr_status mr_listener(mr_message *message, void *context);
 
@@ -219,8 +220,9 @@ MR_API mr_status mr_consumer_open(mr_session *session, const char *destination,
 MR_API mr_status mr_receive(mr_consumer *consumer, int64_t timeout_ms, mr_message **out);
 
 /**
- * Like mr_connection_close, for one consumer. What it has not acknowledged returns to the broker,
- * except what a transaction has received, which follows the transaction.
+ * Like mr_connection_close, for one consumer; it waits for whichever listener its session's thread
+ * is running. What it has not acknowledged returns to the broker, except what a transaction has
+ * received, which follows the transaction.
  */
 MR_API void mr_consumer_close(mr_consumer *consumer);
 
@@ -233,7 +235,7 @@ MR_API mr_status mr_delete_durable(mr_session *session, const char *name);
 
 /**
  * Consumes a delivered message, and waits for the broker's answer: for a persistent message, until
- * that is on disk. Not for a transacted session.
+ * that is on disk. This call and the next three are not for a transacted session or a browser.
  *
  * Returns:   MR_OK, MR_ESTALE if it is settled already or its lock has passed, or MR_EUNKNOWN.
  */
@@ -241,7 +243,7 @@ MR_API mr_status mr_acknowledge(mr_message *message);
 
 /**
  * Has the message redelivered as its destination's strategy says, and dead-lettered in the end.
- * `cause`, which may be NULL, is recorded in the dead letter. It takes no part in a transaction.
+ * `cause`, which may be NULL, is recorded in the dead letter.
  *
  * Returns:   as mr_acknowledge.
  */
@@ -262,8 +264,8 @@ MR_API mr_status mr_message_extend_lock(mr_message *message, int64_t duration_ms
  * effect in one step, and waits until it has. That includes the message of a listener that calls
  * it.
  *
- * Returns:   MR_OK; MR_EUNKNOWN if contact was lost before the answer; after any other failure,
- *            such as MR_EROLLEDBACK, the transaction has been rolled back.
+ * Returns:   MR_OK; MR_EUNKNOWN or MR_ECLOSED if the answer never came; MR_EDEADLOCK with nothing
+ *            done. After any other failure, such as MR_EROLLEDBACK, it has been rolled back.
  */
 MR_API mr_status mr_commit(mr_session *session);
 

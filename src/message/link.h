@@ -178,6 +178,12 @@ struct mr_link_ops {
     /* Whether waiting here for an event would wait for ever. NULL means that it never would. */
     bool (*needs_this_thread)(struct mr_link *link);
     /*
+     * For a link whose own thread may wait for answers and for room, but not for deliveries. On
+     * that thread it passes on what was submitted and returns true. Call with wakes held. May be
+     * NULL.
+     */
+    bool (*catch_up)(struct mr_link *link);
+    /*
      * Disconnects and frees the link. No event runs once it returns, so open tokens go unanswered.
      * No other call may be in progress. Only the broker's own link closes without waiting.
      */

@@ -1,0 +1,222 @@
+/*
+ * Opening and closing a connection. Closing marks everything at once, which never waits, and then
+ * tears down in the order that lets running listeners finish: consumers, sessions, the link. Inside
+ * a callback the second part goes to the connection's own thread.
+ */
+#include "client/connection.h"
+
+#include <stdlib.h>
+
+#include "client/connect.h"
+#include "client/session.h"
+
+enum {
+    DISCONNECT_TIMEOUT = 30000
+};
+
+MR_THREAD_LOCAL unsigned mr_callback_depth;
+
+static void destroy(struct mr_lane *lane)
+{
+    mr_connection *connection = mr_container_of(lane, mr_connection, lane);
+    mr_flow_free(connection);
+    mr_executor_release(connection->executor);
+    pthread_cond_destroy(&connection->changed);
+    pthread_mutex_destroy(&connection->lock);
+    pthread_mutex_destroy(&connection->reply_lock);
+    free(connection);
+}
+
+static const struct mr_lane_kind connection_kind = {.drain = mr_connection_notify,
+                                                    .destroy = destroy};
+
+static mr_connection *allocate(const struct mr_connection_parts *parts)
+{
+    mr_connection *connection = calloc(1, sizeof *connection);
+    if (!connection || mr_executor_open_single("mr-connection", &connection->executor) != MR_OK) {
+        free(connection);
+        return NULL;
+    }
+    mr_lane_init(&connection->lane, &connection_kind, connection->executor);
+    connection->timers = parts->timers;
+    connection->optimized_dispatch = parts->optimized_dispatch;
+    mr_consumer_options_init(&connection->consumer_defaults,
+                             &(struct mr_connection_options){
+                                 .dispatch_async = parts->dispatch_async,
+                                 .prefetch = parts->prefetch,
+                             });
+    connection->on_gone = parts->on_gone;
+    connection->gone_context = parts->context;
+    pthread_mutex_init(&connection->reply_lock, NULL);
+    pthread_mutex_init(&connection->lock, NULL);
+    mr_steady_cond_init(&connection->changed);
+    mr_list_init(&connection->sessions);
+    mr_list_init(&connection->answers);
+    mr_list_init(&connection->leavers);
+    mr_list_init(&connection->notices);
+    return connection;
+}
+
+static mr_status log_in(mr_connection *connection, struct mr_hello hello)
+{
+    hello.obeys_pauses = true;
+    struct mr_request request = {.kind = MR_REQUEST_CONNECT, .hello = &hello};
+    mr_wakes_hold();
+    mr_status status = mr_connection_ask(connection, NULL, request, MR_NEVER);
+    if ((status == MR_EUNKNOWN || status == MR_ECLOSED) && connection->lost)
+        status = mr_fail(connection->loss.status, "%s", connection->loss.reason);
+    return mr_wakes_release_with(status);
+}
+
+static mr_status start(mr_connection *connection, const struct mr_connection_parts *parts)
+{
+    mr_status status = MR_OK;
+    if (!connection->timers) {
+        status = mr_timers_create("mr-client-timer", &connection->timers);
+        connection->owns_timers = status == MR_OK;
+    }
+    if (status == MR_OK)
+        status =
+            parts->open_link(parts->context, &mr_connection_events, connection, &connection->link);
+    return status == MR_OK ? log_in(connection, parts->hello) : status;
+}
+
+/* Undoes `start`, and ends the handle's reference. */
+static void stop(mr_connection *connection)
+{
+    if (connection->link)
+        mr_link_close(connection->link);
+    mr_consumers_abandon(connection);
+
+    /* A handler that is still running may use the sessions' handles. */
+    mr_executor_shutdown(connection->executor);
+    mr_list_each (session, &connection->sessions, mr_session, node) {
+        mr_session_join_threads(session);
+        mr_session_dispose(session);
+    }
+    if (connection->owns_timers)
+        mr_timers_destroy(connection->timers);
+    if (connection->on_gone)
+        connection->on_gone(connection->gone_context);
+
+    pthread_mutex_lock(&connection->lock);
+    connection->closed = true;
+    pthread_cond_broadcast(&connection->changed);
+    pthread_mutex_unlock(&connection->lock);
+    mr_lane_release(&connection->lane);
+}
+
+mr_status mr_connection_open(const struct mr_connection_parts *parts, mr_connection **out)
+{
+    mr_connection *connection = allocate(parts);
+    if (!connection) {
+        if (parts->on_gone)
+            parts->on_gone(parts->context);
+        return mr_out_of_memory();
+    }
+    mr_status status = start(connection, parts);
+    if (status != MR_OK) {
+        struct mr_failure failure;
+        mr_failure_set(&failure, status, mr_last_error());
+        stop(connection);
+        return mr_fail(status, "%s", failure.reason);
+    }
+    *out = connection;
+    return MR_OK;
+}
+
+/* The list of sessions no longer changes, since the connection is closing. */
+static void finish_sessions(mr_connection *connection)
+{
+    pthread_mutex_lock(&connection->lock);
+    while (connection->consumers > 0)
+        pthread_cond_wait(&connection->changed, &connection->lock);
+    pthread_mutex_unlock(&connection->lock);
+
+    mr_list_each (session, &connection->sessions, mr_session, node) {
+        mr_session_end_handle(session);
+        pthread_mutex_lock(&connection->lock);
+        while (!session->finished)
+            pthread_cond_wait(&connection->changed, &connection->lock);
+        pthread_mutex_unlock(&connection->lock);
+    }
+}
+
+/* The answer says that every earlier send and acknowledgement has taken effect. */
+static void disconnect(mr_connection *connection)
+{
+    if (connection->lost)
+        return;
+    struct mr_request request = {.kind = MR_REQUEST_DISCONNECT};
+    mr_wakes_hold();
+    mr_status status =
+        mr_connection_ask(connection, NULL, request, mr_deadline_after(DISCONNECT_TIMEOUT));
+    if (status != MR_OK) {
+        mr_set_error("closed before its last sends and acknowledgements were confirmed: %s",
+                     mr_last_error());
+        mr_connection_report(connection, MR_EUNKNOWN, mr_last_error());
+    }
+    mr_wakes_release();
+}
+
+static void tear_down(struct mr_task *task)
+{
+    mr_connection *connection = mr_container_of(task, mr_connection, teardown);
+    finish_sessions(connection);
+    disconnect(connection);
+    stop(connection);
+}
+
+/* True for the first caller, whose job the teardown is. Hold wakes. */
+static bool mark_closing(mr_connection *connection)
+{
+    pthread_mutex_lock(&connection->lock);
+    bool first = !connection->closing;
+    if (first) {
+        connection->closing = true;
+        mr_list_each (session, &connection->sessions, mr_session, node)
+            mr_session_mark_closing_locked(session);
+        mr_connection_rouse_locked(connection);
+    }
+    /* The application cannot know when this close ends, so it may free the context at once. */
+    if (first && mr_callback_depth > 0)
+        connection->handler = NULL;
+    pthread_mutex_unlock(&connection->lock);
+    return first;
+}
+
+static void tear_down_later(mr_connection *connection)
+{
+    connection->teardown.run = tear_down;
+    if (!mr_executor_offer(connection->executor, &connection->teardown, false))
+        mr_log(MR_LOG_ERROR, "a connection that was closed inside a callback cannot be freed, "
+                             "since the system has no thread to give");
+}
+
+static void await_closed(mr_connection *connection)
+{
+    pthread_mutex_lock(&connection->lock);
+    while (!connection->closed)
+        pthread_cond_wait(&connection->changed, &connection->lock);
+    pthread_mutex_unlock(&connection->lock);
+}
+
+void mr_connection_close(mr_connection *connection)
+{
+    if (!connection)
+        return;
+    mr_lane_retain(&connection->lane);
+    mr_wakes_hold();
+    bool first = mark_closing(connection);
+    mr_wakes_release();
+
+    if (mr_callback_depth > 0) {
+        if (first)
+            tear_down_later(connection);
+    } else if (first) {
+        tear_down(&connection->teardown);
+    } else {
+        await_closed(connection);
+    }
+    mr_lane_release(&connection->lane);
+}

@@ -1,0 +1,305 @@
+/*
+ * A delivered message reads straight from the shared payload. One that is being composed keeps each
+ * field apart, and becomes a payload at every send, since the broker stamps and owns what it is
+ * given.
+ */
+#include "client/message.h"
+
+#include <stdlib.h>
+
+#include "client/session.h"
+
+struct composed_message {
+    mr_message handle;
+    struct mr_composition composition;
+};
+
+static const enum mr_field writable_headers[] = {
+    [MR_HEADER_CORRELATION_ID] = MR_FIELD_CORRELATION_ID,
+    [MR_HEADER_REPLY_TO] = MR_FIELD_REPLY_TO,
+    [MR_HEADER_TYPE] = MR_FIELD_TYPE,
+    [MR_HEADER_GROUP_ID] = MR_FIELD_GROUP_ID,
+};
+
+static bool is_writable_header(mr_header header)
+{
+    return (size_t)header < sizeof writable_headers / sizeof *writable_headers;
+}
+
+static const struct mr_envelope *envelope_of(const mr_message *message)
+{
+    return message->composition ? &message->composition->envelope
+                                : &message->parcel.delivery.payload->envelope;
+}
+
+struct mr_text mr_message_field(const mr_message *message, enum mr_field field)
+{
+    if (message->composition)
+        return mr_buffer_text(&message->composition->fields[field]);
+    return mr_payload_field(message->parcel.delivery.payload, field);
+}
+
+/* The value may lie in the field itself. */
+static mr_status set_field(mr_message *message, enum mr_field field, struct mr_text value)
+{
+    if (value.size >= UINT32_MAX)
+        return mr_fail(MR_EINVAL, "a message cannot hold 4 GiB or more");
+    struct mr_buffer copy = {0};
+    if (value.data) {
+        if (!mr_buffer_reserve(&copy, value.size + 1))
+            return mr_out_of_memory();
+        mr_buffer_append(&copy, value.data, value.size);
+        copy.data[copy.size] = '\0';
+    }
+    mr_buffer_free(&message->composition->fields[field]);
+    message->composition->fields[field] = copy;
+    return MR_OK;
+}
+
+mr_status mr_message_check_writable(const mr_message *message)
+{
+    if (!message)
+        return mr_fail(MR_EINVAL, "the message is NULL");
+    if (!message->composition)
+        return mr_fail(MR_EINVAL, "a delivered message is read-only; change an mr_message_copy");
+    return MR_OK;
+}
+
+void mr_message_to_draft(const mr_message *message, struct mr_draft *out)
+{
+    *out = (struct mr_draft){.envelope = *envelope_of(message)};
+    out->envelope.timestamp = 0;
+    out->envelope.traits &= (uint8_t)~MR_TRAIT_DEAD_LETTER;
+    for (size_t i = 0; i < sizeof writable_headers / sizeof *writable_headers; i++)
+        out->fields[writable_headers[i]] = mr_message_field(message, writable_headers[i]);
+    out->fields[MR_FIELD_PROPERTIES] = mr_message_field(message, MR_FIELD_PROPERTIES);
+    out->fields[MR_FIELD_BODY] = mr_message_field(message, MR_FIELD_BODY);
+}
+
+mr_status mr_message_create(mr_message **out)
+{
+    if (!out)
+        return mr_fail(MR_EINVAL, "there is no place for the message");
+    struct composed_message *made = calloc(1, sizeof *made);
+    if (!made)
+        return mr_out_of_memory();
+    made->composition.envelope.priority = MR_DEFAULT_PRIORITY;
+    made->handle.composition = &made->composition;
+    *out = &made->handle;
+    return MR_OK;
+}
+
+mr_status mr_message_copy(const mr_message *message, mr_message **out)
+{
+    if (!message || !out)
+        return mr_fail(MR_EINVAL, "a copy needs a message and a place for the result");
+    mr_message *copy;
+    mr_status status = mr_message_create(&copy);
+    if (status != MR_OK)
+        return status;
+
+    struct mr_draft draft;
+    mr_message_to_draft(message, &draft);
+    copy->composition->envelope = draft.envelope;
+    if (message->composition)
+        copy->composition->time_to_live = message->composition->time_to_live;
+    for (int field = 0; field < MR_FIELD_COUNT && status == MR_OK; field++)
+        status = set_field(copy, (enum mr_field)field, draft.fields[field]);
+    if (status != MR_OK) {
+        mr_message_release(copy);
+        return status;
+    }
+    *out = copy;
+    return MR_OK;
+}
+
+mr_status mr_message_from_parcel(const struct mr_parcel *parcel, mr_message **out)
+{
+    mr_message *message = malloc(sizeof *message);
+    if (!message)
+        return mr_out_of_memory();
+    *message = (mr_message){.parcel = *parcel};
+    mr_consumer_retain(parcel->consumer);
+    mr_delivery_retain(&parcel->delivery);
+    *out = message;
+    return MR_OK;
+}
+
+mr_status mr_message_retain(mr_message *message, mr_message **out)
+{
+    if (!message || message->composition || !out)
+        return mr_fail(MR_EINVAL, "only a delivered message can be retained");
+    atomic_store_explicit(&message->singled_out, true, memory_order_relaxed);
+    return mr_message_from_parcel(&message->parcel, out);
+}
+
+void mr_message_release(mr_message *message)
+{
+    if (!message || message->borrowed)
+        return;
+    if (message->composition) {
+        for (int field = 0; field < MR_FIELD_COUNT; field++)
+            mr_buffer_free(&message->composition->fields[field]);
+    } else {
+        mr_delivery_release(&message->parcel.delivery);
+        mr_consumer_release(message->parcel.consumer);
+    }
+    free(message);
+}
+
+const void *mr_message_body(const mr_message *message, size_t *size)
+{
+    struct mr_text body = mr_message_field(message, MR_FIELD_BODY);
+    if (size)
+        *size = body.size;
+    return body.data ? body.data : "";
+}
+
+bool mr_message_is_text(const mr_message *message)
+{
+    return envelope_of(message)->format == MR_FORMAT_TEXT;
+}
+
+static mr_status set_body(mr_message *message, struct mr_text body, enum mr_body_format format)
+{
+    mr_status status = mr_message_check_writable(message);
+    if (status == MR_OK)
+        status = set_field(message, MR_FIELD_BODY, body);
+    if (status != MR_OK)
+        return status;
+    message->composition->envelope.format = (uint8_t)format;
+    message->composition->envelope.traits &= (uint8_t)~MR_TRAIT_COMPRESSED;
+    return MR_OK;
+}
+
+mr_status mr_message_set_body(mr_message *message, const void *body, size_t size)
+{
+    if (!body && size > 0)
+        return mr_fail(MR_EINVAL, "the body is NULL, but its size is not 0");
+    return set_body(message, (struct mr_text){body, size}, MR_FORMAT_BYTES);
+}
+
+mr_status mr_message_set_text(mr_message *message, const char *text)
+{
+    struct mr_text body = mr_text_of(text);
+    if (!text || !mr_text_is_utf8(body))
+        return mr_fail(MR_EINVAL, "a text body must be UTF-8");
+    return set_body(message, body, MR_FORMAT_TEXT);
+}
+
+/* Few messages are asked for their id, so it is spelt out only then. */
+static const char *id_of(const mr_message *message)
+{
+    char scratch[MR_ID_SIZE];
+    struct mr_text id = mr_payload_id(message->parcel.delivery.payload, scratch);
+    if (id.data != scratch)
+        return id.data;
+
+    char *kept = (char *)message->id;
+    mr_session *session = message->parcel.consumer->session;
+    pthread_mutex_lock(&session->lock);
+    if (!kept[0])
+        memcpy(kept, id.data, id.size + 1);
+    pthread_mutex_unlock(&session->lock);
+    return kept;
+}
+
+static const char *delivered_header(const mr_message *message, mr_header header)
+{
+    const struct mr_delivery *delivery = &message->parcel.delivery;
+    switch (header) {
+    case MR_HEADER_ID:
+        return id_of(message);
+    case MR_HEADER_DESTINATION:
+        return mr_delivery_destination(delivery).data;
+    case MR_HEADER_ORIGINAL_DESTINATION:
+        return mr_delivery_original_destination(delivery).data;
+    case MR_HEADER_REPLY_TO:
+        return mr_delivery_reply_to(delivery).data;
+    default:
+        return NULL;
+    }
+}
+
+const char *mr_message_header(const mr_message *message, mr_header header)
+{
+    const char *value = message->composition ? NULL : delivered_header(message, header);
+    if (!value && is_writable_header(header))
+        value = mr_message_field(message, writable_headers[header]).data;
+    return value;
+}
+
+mr_status mr_message_set_header(mr_message *message, mr_header header, const char *value)
+{
+    mr_status status = mr_message_check_writable(message);
+    if (status != MR_OK)
+        return status;
+    if (!is_writable_header(header))
+        return mr_fail(MR_EINVAL, "that header is read-only: it is set on delivery");
+
+    struct mr_text text = mr_text_of(value);
+    struct mr_name name;
+    if (value && header == MR_HEADER_REPLY_TO)
+        status = mr_name_parse(text, SIZE_MAX, &name);
+    else if (!mr_text_is_utf8(text))
+        status = mr_fail(MR_EINVAL, "a header must be UTF-8");
+    return status == MR_OK ? set_field(message, writable_headers[header], text) : status;
+}
+
+bool mr_message_is_persistent(const mr_message *message)
+{
+    return envelope_of(message)->traits & MR_TRAIT_PERSISTENT;
+}
+
+mr_status mr_message_set_persistent(mr_message *message, bool persistent)
+{
+    mr_status status = mr_message_check_writable(message);
+    if (status != MR_OK)
+        return status;
+    uint8_t *traits = &message->composition->envelope.traits;
+    *traits =
+        (uint8_t)(persistent ? *traits | MR_TRAIT_PERSISTENT : *traits & ~MR_TRAIT_PERSISTENT);
+    return MR_OK;
+}
+
+int mr_message_priority(const mr_message *message)
+{
+    return envelope_of(message)->priority;
+}
+
+mr_status mr_message_set_priority(mr_message *message, int priority)
+{
+    if (priority < 0 || priority > MR_MAX_PRIORITY)
+        return mr_fail(MR_EINVAL, "a priority is from 0 to %d, not %d", MR_MAX_PRIORITY, priority);
+    mr_status status = mr_message_check_writable(message);
+    if (status == MR_OK)
+        message->composition->envelope.priority = (uint8_t)priority;
+    return status;
+}
+
+int64_t mr_message_timestamp(const mr_message *message)
+{
+    return envelope_of(message)->timestamp;
+}
+
+int64_t mr_message_expiration(const mr_message *message)
+{
+    return envelope_of(message)->expires;
+}
+
+mr_status mr_message_set_time_to_live(mr_message *message, int64_t milliseconds)
+{
+    if (milliseconds < 0)
+        return mr_fail(MR_EINVAL, "a time to live cannot be negative");
+    mr_status status = mr_message_check_writable(message);
+    if (status != MR_OK)
+        return status;
+    message->composition->time_to_live = milliseconds;
+    message->composition->envelope.expires = 0;
+    return MR_OK;
+}
+
+unsigned mr_message_delivery_count(const mr_message *message)
+{
+    return message->parcel.delivery.count;
+}

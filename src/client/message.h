@@ -1,0 +1,33 @@
+/* A message handle: a view of one delivery, or a message that the application is composing. */
+#ifndef MR_CLIENT_MESSAGE_H
+#define MR_CLIENT_MESSAGE_H
+
+#include "client/inbox.h"
+
+struct mr_composition {
+    struct mr_envelope envelope;
+    int64_t time_to_live;
+    struct mr_buffer fields[MR_FIELD_COUNT]; /* each ends in a NUL, unless it is absent */
+};
+
+struct mr_message {
+    struct mr_composition *composition; /* NULL for a delivered message, which has the rest */
+    struct mr_parcel parcel;            /* retained with its consumer, unless borrowed */
+    bool borrowed;                      /* it lies on the stack of the listener's caller */
+    atomic_bool settled;
+    atomic_bool singled_out; /* retained or extended, so it may go stale out of turn */
+    char id[MR_ID_SIZE];     /* written once, under the session's lock */
+};
+
+/* Makes a handle with references of its own. */
+mr_status mr_message_from_parcel(const struct mr_parcel *parcel, mr_message **out);
+
+struct mr_text mr_message_field(const mr_message *message, enum mr_field field);
+
+/* What sending the message would send, but for its destination. It borrows from the message. */
+void mr_message_to_draft(const mr_message *message, struct mr_draft *out);
+
+/* Fails unless the message is one that may be changed. */
+mr_status mr_message_check_writable(const mr_message *message);
+
+#endif

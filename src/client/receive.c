@@ -1,0 +1,129 @@
+/* Blocking receive. Such a consumer has an inbox of its own, so it needs no session thread. */
+#include "client/message.h"
+#include "client/session.h"
+
+struct attempt {
+    mr_consumer *consumer;
+    int64_t timeout;
+    int64_t deadline; /* 0 until the first wait, so that a ready message costs no clock read */
+    bool pulled, handed_off;
+};
+
+/* The broker is to give up when the caller does. */
+static mr_status pull_locked(struct attempt *attempt)
+{
+    mr_consumer *consumer = attempt->consumer;
+    mr_session *session = consumer->session;
+    int64_t left = attempt->deadline - mr_steady_ms();
+    struct mr_request request = {.kind = MR_REQUEST_PULL, .subscription = consumer->id};
+    if (attempt->timeout < 0 || left > 0)
+        request.amount = attempt->timeout < 0 ? -1 : left;
+
+    consumer->pulling = attempt->pulled = true;
+    attempt->handed_off = false;
+    pthread_mutex_unlock(&session->lock);
+    mr_status status = mr_link_submit(session->connection->link, &request);
+    pthread_mutex_lock(&session->lock);
+    if (status != MR_OK)
+        consumer->pulling = false;
+    return status;
+}
+
+static mr_status hand_off_locked(struct attempt *attempt)
+{
+    mr_session *session = attempt->consumer->session;
+    attempt->handed_off = true;
+    pthread_mutex_unlock(&session->lock);
+    bool needed = mr_connection_catch_up(session->connection);
+    mr_wakes_hand_off();
+    pthread_mutex_lock(&session->lock);
+    return needed ? mr_would_deadlock() : MR_OK;
+}
+
+/* Takes one step towards a delivery. The inbox is empty. */
+static mr_status advance_locked(struct attempt *attempt)
+{
+    mr_consumer *consumer = attempt->consumer;
+    if (consumer->ended)
+        return mr_fail(MR_ENOTFOUND, "the browser has shown every message");
+    if (attempt->deadline == 0)
+        attempt->deadline = mr_deadline_after(attempt->timeout);
+
+    bool late = attempt->timeout >= 0 && mr_steady_ms() >= attempt->deadline;
+    if (consumer->pulls && !consumer->pulling && !(late && attempt->pulled))
+        return pull_locked(attempt);
+    /* A pull that may not wait is answered at once, and only the answer tells what is there. */
+    bool awaits_pull = attempt->timeout == 0 && attempt->pulled && consumer->pulling;
+    if (late && !awaits_pull)
+        return mr_fail(MR_ETIMEDOUT, "no message came in time");
+    if (!attempt->handed_off)
+        return hand_off_locked(attempt);
+    mr_cond_wait_until(&consumer->arrived, &consumer->session->lock,
+                       awaits_pull ? MR_NEVER : attempt->deadline);
+    return MR_OK;
+}
+
+/* The handle is made first, so that running out of memory loses no delivery. */
+static mr_status take_locked(struct attempt *attempt, mr_message **out)
+{
+    mr_consumer *consumer = attempt->consumer;
+    mr_connection *connection = consumer->session->connection;
+    mr_status status = MR_OK;
+    for (mr_message *taken = NULL; status == MR_OK && !taken; *out = taken) {
+        if (consumer->closing)
+            return mr_consumer_closed();
+        if (connection->lost)
+            return mr_connection_loss(connection);
+        const struct mr_parcel *first = mr_inbox_first(&consumer->inbox);
+        if (!first) {
+            status = advance_locked(attempt);
+            continue;
+        }
+        if (!mr_parcel_is_void(first))
+            status = mr_message_from_parcel(first, &taken);
+        if (status == MR_OK) {
+            struct mr_parcel parcel = mr_inbox_take(&consumer->inbox);
+            consumer->last_seen = parcel.delivery.tag;
+            mr_delivery_release(&parcel.delivery);
+        }
+    }
+    return status;
+}
+
+static mr_status receive(struct attempt *attempt, mr_message **out)
+{
+    mr_consumer *consumer = attempt->consumer;
+    for (;;) {
+        mr_message *message = NULL;
+        pthread_mutex_lock(&consumer->session->lock);
+        mr_status status = take_locked(attempt, &message);
+        pthread_mutex_unlock(&consumer->session->lock);
+        if (status != MR_OK)
+            return status;
+
+        if (mr_parcel_hand_over(&message->parcel)) {
+            if (consumer->mode == MR_ACK_AUTO) {
+                message->settled = true;
+                mr_parcel_settle(&message->parcel, MR_CONSUMED, NULL);
+            }
+            *out = message;
+            return MR_OK;
+        }
+        mr_message_release(message);
+        attempt->pulled = attempt->handed_off = false;
+    }
+}
+
+mr_status mr_receive(mr_consumer *consumer, int64_t timeout_ms, mr_message **out)
+{
+    if (!consumer || !out)
+        return mr_fail(MR_EINVAL, "a receive needs a consumer and a place for the message");
+    if (consumer->listener)
+        return mr_fail(MR_EINVAL, "this consumer has a listener; receive from mr_consumer_open's");
+    if (!mr_consumer_use(consumer))
+        return mr_consumer_closed();
+    mr_wakes_hold();
+    mr_status status = receive(&(struct attempt){.consumer = consumer, .timeout = timeout_ms}, out);
+    mr_consumer_done(consumer);
+    return mr_wakes_release_with(status);
+}
