@@ -16,7 +16,7 @@ enum {
 #define CAUSE_PROPERTY  MR_TEXT("dlqDeliveryFailureCause")
 #define EXPIRY_PROPERTY MR_TEXT("originalExpiration")
 
-struct mr_failure {
+struct failure {
     struct mr_entry entry;
     struct mr_destination *destination; /* kept alive by the loan */
     enum mr_outcome outcome;
@@ -25,7 +25,7 @@ struct mr_failure {
 bool mr_failures_add(struct mr_work *work, struct mr_destination *destination,
                      const struct mr_entry *lent, enum mr_outcome outcome)
 {
-    struct mr_failure failure = {*lent, destination, outcome};
+    struct failure failure = {*lent, destination, outcome};
     return mr_buffer_append(&work->failures, &failure, sizeof failure);
 }
 
@@ -123,7 +123,7 @@ bool mr_failures_copy_to_dead_letters(struct mr_work *work, struct mr_destinatio
     return placed;
 }
 
-static void retry(struct mr_work *work, const struct mr_failure *failure, int64_t delay)
+static void retry(struct mr_work *work, const struct failure *failure, int64_t delay)
 {
     struct mr_destination *destination = failure->destination;
     int64_t due = mr_time_after(mr_timers_now(work->core->timers), delay);
@@ -134,7 +134,7 @@ static void retry(struct mr_work *work, const struct mr_failure *failure, int64_
     pthread_mutex_unlock(&destination->lock);
 }
 
-static void write_off(struct mr_work *work, const struct mr_failure *failure, bool buried)
+static void write_off(struct mr_work *work, const struct failure *failure, bool buried)
 {
     struct mr_destination *destination = failure->destination;
     pthread_mutex_lock(&destination->lock);
@@ -144,7 +144,7 @@ static void write_off(struct mr_work *work, const struct mr_failure *failure, bo
     pthread_mutex_unlock(&destination->lock);
 }
 
-static void bury(struct mr_work *work, const struct mr_failure *failure, const char *cause)
+static void bury(struct mr_work *work, const struct failure *failure, const char *cause)
 {
     if (mr_failures_copy_to_dead_letters(work, failure->destination, &failure->entry, cause))
         write_off(work, failure, true);
@@ -153,7 +153,7 @@ static void bury(struct mr_work *work, const struct mr_failure *failure, const c
 }
 
 /* As in ActiveMQ, an expired message is worth a dead letter only if it was meant to last. */
-static void expire(struct mr_work *work, const struct mr_failure *failure,
+static void expire(struct mr_work *work, const struct failure *failure,
                    const struct mr_destination_options *options)
 {
     const struct mr_destination *destination = failure->destination;
@@ -168,7 +168,7 @@ static void expire(struct mr_work *work, const struct mr_failure *failure,
 }
 
 /* The setting that ends the retries, or NULL with the delay before the next. */
-static const char *end_of_retries(const struct mr_failure *failure,
+static const char *end_of_retries(const struct failure *failure,
                                   const struct mr_destination_options *options, int64_t *delay)
 {
     struct mr_destination *destination = failure->destination;
@@ -189,7 +189,7 @@ static const char *end_of_retries(const struct mr_failure *failure,
     return again ? NULL : "its redeliveryStrategy gave up";
 }
 
-static void judge(struct mr_work *work, struct mr_failure *failure,
+static void judge(struct mr_work *work, struct failure *failure,
                   const struct mr_destination_options *options)
 {
     failure->entry.row.failures++;
@@ -224,9 +224,9 @@ static void forget_failures(struct mr_work *work)
 void mr_failures_judge(struct mr_work *work)
 {
     struct mr_core *core = work->core;
-    struct mr_failure *failures = mr_buffer_items(&work->failures, struct mr_failure);
+    struct failure *failures = mr_buffer_items(&work->failures, struct failure);
     struct mr_destination_options options;
-    for (size_t i = 0; i < mr_buffer_count(&work->failures, struct mr_failure); i++) {
+    for (size_t i = 0; i < mr_buffer_count(&work->failures, struct failure); i++) {
         if (i == 0 || failures[i].destination != failures[i - 1].destination) {
             pthread_mutex_lock(&core->lock);
             mr_destination_options_for(core, mr_destination_name(failures[i].destination),
@@ -240,8 +240,8 @@ void mr_failures_judge(struct mr_work *work)
 
 void mr_failures_pardon(struct mr_work *work)
 {
-    const struct mr_failure *failures = mr_buffer_items(&work->failures, struct mr_failure);
-    for (size_t i = 0; i < mr_buffer_count(&work->failures, struct mr_failure); i++)
+    const struct failure *failures = mr_buffer_items(&work->failures, struct failure);
+    for (size_t i = 0; i < mr_buffer_count(&work->failures, struct failure); i++)
         retry(work, &failures[i], 0);
     forget_failures(work);
 }

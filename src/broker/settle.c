@@ -96,6 +96,7 @@ static size_t take_locked(struct mr_subscription *subscription,
         if (keeps) {
             keep_locked(subscription, loan, settlement);
         } else {
+            loan->entry.row.deliveries -= settlement->outcome == MR_RELEASED;
             taken[count++] = *loan;
             mr_ledger_remove(ledger, loan);
         }

@@ -23,7 +23,7 @@ struct mr_work {
     bool refusable; /* if the store fails, what it placed is withdrawn, and it is not tried again */
     bool barrier;   /* it succeeds only once earlier writes are committed */
     struct mr_buffer steps;    /* of struct step */
-    struct mr_buffer failures; /* of struct mr_failure, still to be judged */
+    struct mr_buffer failures; /* still to be judged: see failure.h */
     char *cause;               /* of those failures; may be NULL */
 };
 

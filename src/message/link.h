@@ -61,7 +61,7 @@ enum mr_outcome {
     MR_FAILED,   /* retried as the destination's strategy says */
     MR_REJECTED, /* dead-lettered at once */
     MR_EXPIRED,  /* the client found it expired */
-    MR_RELEASED  /* back in its old place at once; no failure */
+    MR_RELEASED  /* back in its old place at once, as if it had not been delivered */
 };
 
 /*
