@@ -95,7 +95,7 @@ void mr_peer_end_locked(struct mr_work *work)
 {
     struct mr_peer *peer = work->peer;
     peer->state = MR_PEER_ENDED;
-    mr_transactions_roll_back(work, peer->silent);
+    mr_transactions_abort(work, peer->silent);
     unsubscribe_all_locked(work);
     pthread_mutex_lock(&peer->core->lock);
     mr_temporary_leave_locked(peer);
@@ -172,7 +172,7 @@ static void close_link(struct mr_link *link)
 }
 
 static const struct mr_lane_kind lane_kind = {drain, destroy, .holds_wakes = true};
-static const struct mr_link_ops link_ops = {.submit = mr_peer_submit, .close = close_link};
+static const struct mr_link_ops link_ops = {.submit = mr_requests_submit, .close = close_link};
 
 static bool enter_list(struct mr_peer *peer)
 {

@@ -102,6 +102,7 @@ static inline const char *mr_peer_client_id(const struct mr_peer *peer)
 mr_status mr_peers_each(struct mr_core *core, void (*visit)(struct mr_peer *, void *),
                         void *context);
 
-mr_status mr_peer_submit(struct mr_link *link, const struct mr_request *request);
+/* Its link's `submit`. */
+mr_status mr_requests_submit(struct mr_link *link, const struct mr_request *request);
 
 #endif

@@ -50,7 +50,7 @@ static mr_status on_transaction(struct mr_work *work, const struct mr_request *r
     if (status != MR_OK)
         return status;
     if (request->kind == MR_REQUEST_ROLLBACK) {
-        mr_transaction_roll_back(transaction, work);
+        mr_transaction_abort(transaction, work);
     } else {
         mr_transaction_commit(transaction, work->token);
         work->token = 0;
@@ -141,7 +141,7 @@ static mr_status handle(struct mr_work *work, const struct mr_request *request)
     return mr_fail(MR_EINVAL, "unknown request");
 }
 
-mr_status mr_peer_submit(struct mr_link *link, const struct mr_request *request)
+mr_status mr_requests_submit(struct mr_link *link, const struct mr_request *request)
 {
     struct mr_peer *peer = mr_container_of(link, struct mr_peer, link);
     struct mr_work work = {.core = peer->core, .peer = peer, .token = request->token};

@@ -276,7 +276,7 @@ void mr_transaction_end_wait(struct mr_transaction *transaction, bool succeeded)
         commit_now(transaction);
 }
 
-void mr_transaction_roll_back(struct mr_transaction *transaction, struct mr_work *work)
+void mr_transaction_abort(struct mr_transaction *transaction, struct mr_work *work)
 {
     if (!transaction->committing)
         mr_idmap_remove(&transaction->peer->transactions, transaction->id);
@@ -287,9 +287,9 @@ void mr_transaction_roll_back(struct mr_transaction *transaction, struct mr_work
     discard(transaction);
 }
 
-void mr_transactions_roll_back(struct mr_work *work, bool all)
+void mr_transactions_abort(struct mr_work *work, bool all)
 {
     mr_list_each (transaction, &work->peer->open_transactions, struct mr_transaction, node)
         if (all || !transaction->committing)
-            mr_transaction_roll_back(transaction, work);
+            mr_transaction_abort(transaction, work);
 }

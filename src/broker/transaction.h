@@ -42,9 +42,9 @@ void mr_transaction_end_wait(struct mr_transaction *transaction, bool succeeded)
 /* Takes the token, and answers it in time. */
 void mr_transaction_commit(struct mr_transaction *transaction, uint64_t token);
 
-void mr_transaction_roll_back(struct mr_transaction *transaction, struct mr_work *work);
+void mr_transaction_abort(struct mr_transaction *transaction, struct mr_work *work);
 
 /* Rolls back those that are open, and if `all`, those whose commit is waiting too. */
-void mr_transactions_roll_back(struct mr_work *work, bool all);
+void mr_transactions_abort(struct mr_work *work, bool all);
 
 #endif
