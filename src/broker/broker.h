@@ -59,6 +59,7 @@ struct mr_core {
 
     /* Every message writes these, so they are last, away from what every message reads. */
     _Atomic int64_t sequence; /* the next number for a message, peer or shelf */
+    _Atomic uint64_t peers_ever;
     struct mr_memory memory;
 };
 

@@ -156,7 +156,7 @@ static void visit_consumer(struct mr_lane *lane, void *context)
     struct mr_subscription *subscription = mr_container_of(lane, struct mr_subscription, lane);
     const struct mr_peer *peer = subscription->peer;
     struct mr_consumer_report report = {
-        .connection = peer->number,
+        .connection = peer->serial,
         .id = subscription->id,
         .label = subscription->label,
         .destination = subscription->names,
@@ -217,7 +217,7 @@ static void visit_connection(struct mr_peer *peer, void *context)
     pthread_mutex_lock(&peer->lock);
     bool connected = !peer->silent;
     struct mr_connection_report report = {
-        .id = peer->number,
+        .id = peer->serial,
         .protocol = peer->protocol,
         .address = peer->address,
         .user = peer->user ? mr_user_name(peer->user) : NULL,

@@ -67,7 +67,7 @@ struct closing {
 static void close_if_named(struct mr_peer *peer, void *context)
 {
     struct closing *closing = context;
-    if (peer->number != closing->id)
+    if (peer->serial != closing->id)
         return;
     closing->found = true;
     mr_log(MR_LOG_INFO, "the connection from %s is closed by an operator", peer->address);

@@ -204,6 +204,7 @@ mr_status mr_core_open_link(struct mr_core *core, const struct mr_link_origin *o
         .events = events,
         .context = context,
         .number = (uint64_t)mr_core_next_number(core),
+        .serial = ++core->peers_ever,
         .trusted = origin->trusted,
         .transport_inline = origin->transport_inline,
         .connected_at = mr_timers_now(core->timers),

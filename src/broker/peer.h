@@ -34,6 +34,7 @@ struct mr_peer {
     const struct mr_link_events *events;
     void *context;
     uint64_t number;
+    uint64_t serial; /* what operators see: short, and exact in JavaScript, unlike `number` */
     char made_id[MR_ID_SIZE];
     const char *protocol;
     bool trusted, transport_inline;
