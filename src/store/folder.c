@@ -11,11 +11,17 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/error.h"
 
 #define HOLDER_FILE "holder"
+
+enum {
+    RESERVE_BYTES = 16 << 20,
+    SMALL_DISK_RESERVE_SHARE = 8
+};
 
 static mr_status fail(const char *action, const char *path)
 {
@@ -126,6 +132,16 @@ int64_t mr_folder_file_size(const struct mr_folder *folder, const char *name)
     if (fstatat(folder->descriptor, name, &facts, 0) == 0)
         return facts.st_size;
     return errno == ENOENT ? -1 : 0;
+}
+
+bool mr_folder_has_room(const struct mr_folder *folder, int64_t bytes)
+{
+    struct statvfs disk;
+    if (fstatvfs(folder->descriptor, &disk) != 0 || disk.f_blocks == 0)
+        return true; /* the write will tell */
+    uint64_t share = (uint64_t)disk.f_blocks * disk.f_frsize / SMALL_DISK_RESERVE_SHARE;
+    uint64_t reserve = share < RESERVE_BYTES ? share : RESERVE_BYTES;
+    return (uint64_t)disk.f_bavail * disk.f_frsize >= (uint64_t)bytes + reserve;
 }
 
 mr_status mr_folder_rename(const struct mr_folder *folder, const char *from, const char *to)

@@ -21,6 +21,9 @@ void mr_folder_sign(const struct mr_folder *folder, const char *broker_name);
 /* -1 if there is no such file. */
 int64_t mr_folder_file_size(const struct mr_folder *folder, const char *name);
 
+/* Whether the disk could take that many more bytes and still have a small reserve. */
+bool mr_folder_has_room(const struct mr_folder *folder, int64_t bytes);
+
 /* Makes an empty file that only this user can read, in place of any that has the name. */
 mr_status mr_folder_make_file(const struct mr_folder *folder, const char *name);
 

@@ -63,6 +63,14 @@ static void count_pages(struct mr_sqlite *self)
     }
 }
 
+static bool adds_a_message(const struct mr_change *changes, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (changes[i].kind == MR_CHANGE_ADD)
+            return true;
+    return false;
+}
+
 static void roll_back(struct mr_sqlite *self)
 {
     if (!sqlite3_get_autocommit(self->database))
@@ -80,6 +88,8 @@ static mr_status commit(struct mr_store *store, const struct mr_change *changes,
     mr_sqlite_apply(self, changes, count);
     mr_sqlite_run(self, MR_SQL_SET_HIGH_WATER, high_water);
     count_pages(self); /* here, so that nothing can fail after the commit */
+    if (self->pages > pages && adds_a_message(changes, count))
+        mr_sqlite_check_room(self, self->pages - pages);
     mr_sqlite_ask(self, MR_SQL_COMMIT);
     if (self->status != MR_OK) {
         roll_back(self);

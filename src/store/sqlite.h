@@ -93,6 +93,9 @@ int64_t mr_sqlite_ask(struct mr_sqlite *self, enum mr_sql sql);
 
 /* Makes the file if there is none. A file that is refused is left as it was. */
 void mr_sqlite_open_file(struct mr_sqlite *self, bool create);
+
+/* Fails the open transaction if the disk lacks room for the pages that it has added. */
+void mr_sqlite_check_room(struct mr_sqlite *self, int64_t new_pages);
 mr_status mr_sqlite_backup(struct mr_store *store, const char *path);
 
 /* sqlite_change.c */

@@ -169,6 +169,19 @@ void mr_sqlite_open_file(struct mr_sqlite *self, bool create)
     keep_log_on_close(self, false);
 }
 
+/*
+ * A delete needs room in the log, and the log starts again only once the file has taken all that is
+ * in it. So messages are refused while the file could still do that. Otherwise a store that had
+ * filled its disk could never be drained.
+ */
+void mr_sqlite_check_room(struct mr_sqlite *self, int64_t new_pages)
+{
+    int64_t owed =
+        self->pages * MR_SQLITE_PAGE_SIZE - mr_folder_file_size(&self->folder, STORE_FILE);
+    if (!mr_folder_has_room(&self->folder, (owed > 0 ? owed : 0) + new_pages * MR_SQLITE_PAGE_SIZE))
+        mr_sqlite_check(self, SQLITE_FULL);
+}
+
 mr_status mr_sqlite_backup(struct mr_store *store, const char *path)
 {
     struct mr_sqlite *self = mr_container_of(store, struct mr_sqlite, store);

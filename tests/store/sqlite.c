@@ -235,6 +235,18 @@ START_TEST(the_store_recovers_with_its_disk)
 }
 END_TEST
 
+START_TEST(the_last_of_the_disk_is_kept_for_removals)
+{
+    define_queue(1);
+    assert_ok(add_range(1, 1, 300, 1000));
+    switch_on(scratch_path("cramped"));
+    assert_status(add_range(1, 301, 100, 1000), MR_EFULL);
+    assert_ok(remove_range(1, 1, 200));
+    assert_ok(add_range(1, 301, 100, 1000)); /* into the pages that were freed */
+    assert_range(1, 201, 200, 1000);
+}
+END_TEST
+
 START_TEST(a_lack_of_memory_fails_a_commit_whole)
 {
     define_queue(1);
@@ -302,6 +314,7 @@ void add_sqlite_tests(Suite *suite)
     tcase_add_test(tests, a_lost_payload_fails_its_read_and_can_be_purged);
     tcase_add_test(tests, a_commit_survives_a_power_cut);
     tcase_add_loop_test(tests, the_store_recovers_with_its_disk, 0, 2);
+    tcase_add_test(tests, the_last_of_the_disk_is_kept_for_removals);
     tcase_add_test(tests, a_lack_of_memory_fails_a_commit_whole);
     tcase_add_test(tests, disk_space_returns_once_rows_have_gone);
     tcase_add_test(tests, a_backup_is_a_data_folder);

@@ -5,6 +5,7 @@
  *   volatile  Writes to files opened from then on stay in this process until they are synced, but
  *             for a few that arrive early, whole or torn. So killing the process is a power cut.
  *   full      Writes fail as on a full disk.
+ *   cramped   The disk says that it has one block left, but writes still work.
  *   failing   Syncs fail with an I/O error.
  */
 #include <limits.h>
@@ -13,6 +14,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/statfs.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 enum {
@@ -42,6 +45,18 @@ static bool fault_is_on(const char *name)
     char path[PATH_MAX];
     return folder && snprintf(path, sizeof path, "%s/%s", folder, name) > 0 &&
            access(path, F_OK) == 0;
+}
+
+/* Takes the place of the C library's. */
+int fstatvfs(int fildes, struct statvfs *buf)
+{
+    struct statfs disk;
+    if (fstatfs(fildes, &disk) != 0)
+        return -1;
+    *buf = (struct statvfs){.f_frsize = (unsigned long)disk.f_frsize,
+                            .f_blocks = disk.f_blocks,
+                            .f_bavail = fault_is_on("cramped") ? 1 : disk.f_bavail};
+    return 0;
 }
 
 static sqlite3_file *real_of(sqlite3_file *base)
