@@ -147,7 +147,7 @@ async function browse(destination) {
   try {
     const { messages } = await api(`browse?${new URLSearchParams({ destination })}`);
     $("#browser h2").replaceChildren(styled("span", "name", destination), " ",
-      element("small", {}, messages.length ? `the first ${messages.length}` : "is empty"));
+      element("small", {}, messages.length ? `${messages.length} shown, from the front` : "is empty"));
     $("#browser .items").replaceChildren(...messages.map(messageView));
     $("#browser").showModal();
   } catch (error) {
@@ -226,7 +226,8 @@ function consumerView(first) {
   const trouble = styled("span", "tag warn");
   const figures = styled("div", "quiet");
   const hops = first.route.map(() => element("li", {}, element("b"), element("small")));
-  const who = notes(`connection ${first.connection}`, first.protocol, first.label, first.selector,
+  const who = notes(`connection ${first.connection}`, first.protocol,
+    first.label && `subscription ${first.label}`, first.selector,
     first.durableName && `durable ${first.durableName}`, first.exclusive && "exclusive",
     first.browser && "browser");
   const node = styled("div", "consumer",
