@@ -29,7 +29,7 @@ enum order {
     UNLIKE = 8
 };
 
-static const struct mr_value unknown = {MR_VALUE_NULL};
+static const struct mr_value unknown = {.type = MR_VALUE_NULL};
 
 static struct mr_value truth(bool value)
 {
@@ -119,7 +119,7 @@ static struct mr_value property_value(const struct evaluation *evaluation, struc
 /* Makes the value a LONG or a DOUBLE, if it is a number or untyped text that spells one. */
 static bool to_number(struct mr_value *value)
 {
-    struct mr_value number = {MR_VALUE_LONG};
+    struct mr_value number = {.type = MR_VALUE_LONG};
     if (value->type == MR_VALUE_FLOAT || value->type == MR_VALUE_DOUBLE) {
         value->type = MR_VALUE_DOUBLE;
         return true;
