@@ -47,7 +47,7 @@ static bool claim(struct mr_lane *lane)
 }
 
 /* Gives up the claim, unless the lane was woken meanwhile. */
-static bool unclaim(struct mr_lane *lane)
+static inline bool unclaim(struct mr_lane *lane)
 {
     size_t state = atomic_load_explicit(&lane->state, memory_order_relaxed);
     do {
