@@ -1,0 +1,12 @@
+/* The subcommands. Each fills one table, or returns false after saying what went wrong. */
+#ifndef MR_BENCH_COMMANDS_H
+#define MR_BENCH_COMMANDS_H
+
+#include "measure.h"
+
+bool mr_bench_modes(const struct plan *plan, struct table *table);
+bool mr_bench_isolation(const struct plan *plan, struct table *table);
+bool mr_bench_pools(const struct plan *plan, struct table *table);
+bool mr_bench_run(const struct plan *plan, struct table *table);
+
+#endif

@@ -1,0 +1,51 @@
+/* As much of a protocol as the generator needs. Only parse and acknowledge run for each message. */
+#ifndef MR_BENCH_DIALECT_H
+#define MR_BENCH_DIALECT_H
+
+#include "channel.h"
+
+enum frame_kind {
+    FRAME_PARTIAL, /* more input is needed */
+    FRAME_DELIVERY,
+    FRAME_CONFIRMATION, /* the answer to a greeting, subscription, confirmed send or farewell */
+    FRAME_IGNORED,
+    FRAME_FAILED /* an error from the broker, or nonsense; it has been reported */
+};
+
+struct frame {
+    const char *head, *body; /* of a delivery, whose body has the planned size */
+};
+
+struct login {
+    const char *user, *password; /* both or neither are NULL */
+};
+
+/* Those that take `out` append to it, and return false after saying why they could not. */
+struct dialect {
+    bool broker_speaks_first; /* with a confirmation, before TLS starts */
+
+    /* These three each earn one confirmation. NULL where the protocol has no such step. */
+    bool (*greet)(struct bytes *out, const struct plan *plan, const struct login *login);
+    bool (*subscribe)(struct bytes *out, const struct plan *plan, int64_t destination);
+    bool (*part)(struct bytes *out);
+
+    /* A send is its head, the body and the tail. */
+    bool (*send_head)(struct bytes *out, const struct plan *plan, int64_t destination);
+    const char *tail;
+    size_t tail_size;
+
+    /* Takes one frame from the channel's input, which must not be empty. */
+    enum frame_kind (*parse)(struct channel *channel, size_t body_size, struct frame *frame);
+
+    /* NULL where there are neither acknowledgements nor persistence. */
+    bool (*acknowledge)(struct bytes *out, const struct frame *frame);
+};
+
+extern const struct dialect mr_bench_stomp, mr_bench_relay, mr_bench_nats;
+
+/* Input that holds no whole head after this many bytes is not the protocol. */
+enum {
+    LONGEST_HEAD = 64 * 1024
+};
+
+#endif

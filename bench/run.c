@@ -1,0 +1,36 @@
+/* `run URI`: the socket generator against a broker that someone else started. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "commands.h"
+
+bool mr_bench_run(const struct plan *plan, struct table *table)
+{
+    table->title = "Run";
+    table->explanation =
+        "Latency is taken at --rate; with --rate 0 --window 1, back to back. CPU time and "
+        "context\nswitches are the generator's own, which has one thread.";
+    table->name_heading = "broker";
+    table->detail_heading = "work";
+    table->charted = METRIC_BIT(METRIC_RATE) | LATENCY_METRICS;
+
+    /* A report gets passed around, so it leaves the login out. */
+    char name[CELL_SIZE], detail[CELL_SIZE];
+    const char *host = strrchr(plan->uri, '@');
+    snprintf(name, sizeof name, "%.*s%s%s", host ? (int)strcspn(plan->uri, ":") : 0, plan->uri,
+             host ? "://" : "", host ? host + 1 : plan->uri);
+    snprintf(detail, sizeof detail, "%" PRId64 " to %" PRId64 " by %" PRId64 " %s%s, ack %s%s%s",
+             plan->producers, plan->consumers, plan->destinations, plan->topic ? "topic" : "queue",
+             plan->destinations > 1 ? "s" : "", plan->ack, plan->persistent ? ", persistent" : "",
+             plan->dispatch_inline ? ", inline" : "");
+
+    struct row *row = mr_bench_add_row(table, name, detail);
+    struct load *load = row ? mr_bench_socket_load(plan) : NULL;
+    if (!load)
+        return false;
+
+    unsigned flat_out = METRIC_BIT(METRIC_RATE) | COST_METRICS | LATENCY_METRICS;
+    unsigned at_rate = LATENCY_METRICS | (plan->latency_only ? METRIC_BIT(METRIC_RATE) : 0);
+    bool ok = mr_bench_measure_both(load, plan, flat_out, at_rate, row);
+    return load->close(load) && ok;
+}

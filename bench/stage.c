@@ -1,0 +1,103 @@
+/* A mode is named by its route and the numbers of the hops that it keeps. */
+#include "stage.h"
+
+#include <string.h>
+
+static const struct mode modes[] = {
+    {"vm-isolated", ROUTE_VM, HOP_TRANSPORT | HOP_POOL | HOP_SESSION, "transport, pool, session"},
+    {"vm-12", ROUTE_VM, HOP_TRANSPORT | HOP_POOL, "transport, pool"},
+    {"vm-13", ROUTE_VM, HOP_TRANSPORT | HOP_SESSION, "transport, session"},
+    {"vm-23", ROUTE_VM, HOP_POOL | HOP_SESSION, "pool, session"},
+    {"vm-1", ROUTE_VM, HOP_TRANSPORT, "transport"},
+    {"vm-2", ROUTE_VM, HOP_POOL, "pool"},
+    {"vm-3", ROUTE_VM, HOP_SESSION, "session"},
+    {"vm-straight", ROUTE_VM, 0, "none"},
+    {"stomp-pooled", ROUTE_GENERATOR, HOP_POOL, "socket, pool"},
+    {"stomp-inline", ROUTE_GENERATOR, 0, "socket"},
+    {"client-isolated", ROUTE_CLIENT, HOP_POOL | HOP_SESSION, "socket, pool, session"},
+    {"client-2", ROUTE_CLIENT, HOP_POOL, "socket, pool"},
+    {"client-3", ROUTE_CLIENT, HOP_SESSION, "socket, session"},
+    {"client-inline", ROUTE_CLIENT, 0, "socket"},
+};
+
+bool mr_bench_listed(const char *list, const char *name)
+{
+    size_t length = strlen(name);
+    for (const char *at = list; at; at = strchr(at, ',') ? strchr(at, ',') + 1 : NULL) {
+        if (strcspn(at, ",") == length && memcmp(at, name, length) == 0)
+            return true;
+    }
+    return list == NULL;
+}
+
+size_t mr_bench_list_length(const char *list)
+{
+    size_t length = 0;
+    for (const char *at = list; at; at = strchr(at + 1, ',')) {
+        length++;
+        if (!*at)
+            break;
+    }
+    return length;
+}
+
+bool mr_bench_uses_client(const struct mode *mode)
+{
+    return mode->route != ROUTE_GENERATOR;
+}
+
+bool mr_bench_each_mode(const char *list, bool (*applies)(const struct mode *),
+                        bool (*measure)(const struct mode *, const struct plan *, struct table *),
+                        const struct plan *plan, struct table *table)
+{
+    char names[COUNT_OF(modes) * 20] = "";
+    const struct mode *chosen[COUNT_OF(modes)];
+    size_t count = 0, used = 0;
+
+    for (const struct mode *mode = modes; mode < modes + COUNT_OF(modes); mode++) {
+        if (applies && !applies(mode))
+            continue;
+        used += (size_t)snprintf(names + used, sizeof names - used, " %s", mode->name);
+        if (mr_bench_listed(list, mode->name))
+            chosen[count++] = mode;
+    }
+    if (count < mr_bench_list_length(list))
+        return mr_bench_fail("--mode for %s takes some of:%s", table->key, names);
+
+    for (size_t i = 0; i < count; i++) {
+        if (!measure(chosen[i], plan, table))
+            return false;
+    }
+    return true;
+}
+
+bool mr_bench_stage_open(struct stage *stage, bool listens)
+{
+    *stage = (struct stage){0};
+    mr_settings *settings = NULL;
+    bool ok = mr_settings_create(&settings) == MR_OK &&
+              (!listens || mr_settings_add_listener(settings, "stomp://127.0.0.1:0") == MR_OK) &&
+              mr_broker_start("bench", settings, &stage->broker) == MR_OK &&
+              (!listens ||
+               mr_broker_uri(stage->broker, 0, stage->address, sizeof stage->address) == MR_OK);
+    if (!ok) {
+        mr_bench_fail("cannot start a broker: %s", mr_last_error());
+        mr_bench_stage_close(stage);
+    }
+    mr_settings_destroy(settings);
+    return ok;
+}
+
+void mr_bench_stage_close(struct stage *stage)
+{
+    mr_broker_stop(stage->broker);
+}
+
+void mr_bench_stage_uri(const struct stage *stage, enum route route, unsigned hops,
+                        char uri[URI_SIZE])
+{
+    const char *vm = hops & HOP_TRANSPORT ? "vm://bench?async=true" : "vm://bench?async=false";
+    snprintf(uri, URI_SIZE, "%s%cdispatchAsync=%s&optimizedDispatch=%s",
+             route == ROUTE_VM ? vm : stage->address, route == ROUTE_VM ? '&' : '?',
+             hops & HOP_POOL ? "true" : "false", hops & HOP_SESSION ? "false" : "true");
+}

@@ -1,0 +1,56 @@
+/* The thread modes, and a fresh embedded broker for each case, so that none inherits a thread. */
+#ifndef MR_BENCH_STAGE_H
+#define MR_BENCH_STAGE_H
+
+#include <millrace.h>
+
+#include "report.h"
+
+enum route {
+    ROUTE_VM,
+    ROUTE_GENERATOR, /* STOMP from the socket generator */
+    ROUTE_CLIENT     /* STOMP from the library's client */
+};
+
+enum hop {
+    HOP_TRANSPORT = 1,
+    HOP_POOL = 2,
+    HOP_SESSION = 4
+};
+
+struct mode {
+    const char *name;
+    enum route route;
+    unsigned hops; /* those that remain */
+    const char *description;
+};
+
+/* Calls `measure` for each mode in the list, or each for which `applies`, until one fails. */
+bool mr_bench_each_mode(const char *list, bool (*applies)(const struct mode *),
+                        bool (*measure)(const struct mode *, const struct plan *, struct table *),
+                        const struct plan *plan, struct table *table);
+bool mr_bench_uses_client(const struct mode *mode);
+
+/* Whether a list with commas has the name. A NULL list has every name. */
+bool mr_bench_listed(const char *list, const char *name);
+
+/* The number of names in such a list; 0 for NULL. */
+size_t mr_bench_list_length(const char *list);
+
+enum {
+    URI_SIZE = 192
+};
+
+struct stage {
+    mr_broker *broker;
+    char address[URI_SIZE / 2]; /* of the STOMP listener, if there is one */
+};
+
+bool mr_bench_stage_open(struct stage *stage, bool listens);
+void mr_bench_stage_close(struct stage *stage);
+
+/* Writes the URI with which the library's client takes this route with these hops. */
+void mr_bench_stage_uri(const struct stage *stage, enum route route, unsigned hops,
+                        char uri[URI_SIZE]);
+
+#endif

@@ -1,0 +1,113 @@
+/* The subcommands that change a running broker. Each is one POST, which the broker checks. */
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cmd/cli/api.h"
+#include "cmd/cli/print.h"
+
+/* Takes `body`. On success prints `done`, after the count that the answer has under `counted`. */
+static mr_status act(const struct mr_invocation *call, const char *name, json_t *body,
+                     const char *counted, const char *done)
+{
+    if (!body)
+        return mr_fail(MR_EINVAL, "names and values must be valid UTF-8");
+    json_t *answer = NULL;
+    mr_status status = mr_cli_call(call, name, body, &answer);
+    json_decref(body);
+    if (status != MR_OK)
+        return status;
+
+    json_int_t count = json_integer_value(json_object_get(answer, counted));
+    if (call->json)
+        status = mr_cli_print_json(answer);
+    else if (counted)
+        printf("%" JSON_INTEGER_FORMAT " message%s %s.\n", count, count == 1 ? "" : "s", done);
+    else
+        printf("%s.\n", done);
+    json_decref(answer);
+    return status;
+}
+
+/* Sets a key, and takes `value`. On failure it releases the body too, and returns NULL. */
+static json_t *with(json_t *body, struct mr_text key, json_t *value)
+{
+    if (json_object_setn_new(body, key.data, key.size, value) == 0)
+        return body;
+    json_decref(body);
+    return NULL;
+}
+
+static json_t *naming(const char *destination)
+{
+    return json_pack("{ss}", "destination", destination);
+}
+
+mr_status mr_cli_purge(const struct mr_invocation *call)
+{
+    return act(call, "purge", naming(call->operands[0]), "purged", "purged");
+}
+
+mr_status mr_cli_delete(const struct mr_invocation *call)
+{
+    return act(call, "delete", naming(call->operands[0]), NULL, "Deleted");
+}
+
+mr_status mr_cli_retry(const struct mr_invocation *call)
+{
+    json_t *body = naming(call->operands[0] ? call->operands[0] : "/queue/ActiveMQ.DLQ");
+    if (call->count > 0)
+        body = with(body, MR_TEXT("limit"), json_integer(call->count));
+    return act(call, "retry", body, "moved", "moved back");
+}
+
+mr_status mr_cli_dispatch(const struct mr_invocation *call)
+{
+    bool is_inline = strcmp(call->operands[1], "inline") == 0;
+    if (!is_inline && strcmp(call->operands[1], "pooled") != 0)
+        return mr_fail(MR_EINVAL, "the mode is inline or pooled, not '%s'", call->operands[1]);
+    json_t *body =
+        with(naming(call->operands[0]), MR_TEXT("optimizedDispatch"), json_boolean(is_inline));
+    return act(call, "dispatch", body, NULL, "Changed, until the settings are next loaded");
+}
+
+mr_status mr_cli_pool(const struct mr_invocation *call)
+{
+    if (!call->operands[0] || !call->operands[1])
+        return mr_cli_show(call, "pools", call->operands[0]);
+
+    json_t *body = json_pack("{ss}", "pool", call->operands[0]);
+    for (char **pair = call->operands + 1; *pair; pair++) {
+        struct mr_text key = {*pair, strcspn(*pair, "=")};
+        if (!key.data[key.size]) {
+            json_decref(body);
+            return mr_fail(MR_EINVAL, "a change is KEY=VALUE, such as corePoolSize=16, not '%s'",
+                           *pair);
+        }
+        body = with(body, key, json_string(key.data + key.size + 1));
+    }
+    return act(call, "pool", body, NULL, "Changed, until the settings are next loaded");
+}
+
+mr_status mr_cli_disconnect(const struct mr_invocation *call)
+{
+    int64_t id;
+    if (!mr_text_to_int(mr_text_of(call->operands[0]), &id))
+        return mr_fail(MR_EINVAL, "the id is a number from `millrace stat connections`");
+    return act(call, "close", json_pack("{sI}", "connection", (json_int_t)id), NULL, "Closed");
+}
+
+/* The broker has its own working folder, so a relative path is completed here. */
+mr_status mr_cli_backup(const struct mr_invocation *call)
+{
+    const char *folder = call->operands[0];
+    if (*folder == '/' || !*folder)
+        return act(call, "backup", json_pack("{ss}", "folder", folder), NULL, "Backed up");
+
+    char *here = getcwd(NULL, 0);
+    if (!here)
+        return mr_fail(MR_EIO, "cannot find the working folder: %s", strerror(errno));
+    json_t *body = json_pack("{ss++}", "folder", here, "/", folder);
+    free(here);
+    return act(call, "backup", body, NULL, "Backed up");
+}

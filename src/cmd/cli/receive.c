@@ -1,0 +1,204 @@
+/*
+ * `millrace receive` and `browse`. A message is acknowledged only after it has been written, so
+ * one that meets a full disk or a closed pipe goes back to its queue.
+ */
+#include <inttypes.h>
+#include <openssl/evp.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "cmd/cli/cli.h"
+#include "cmd/cli/headers.h"
+#include "cmd/cli/print.h"
+
+enum {
+    PREVIEW_SIZE = 60
+};
+
+static struct mr_text body_of(const mr_message *message)
+{
+    struct mr_text body;
+    body.data = mr_message_body(message, &body.size);
+    return body;
+}
+
+/* JSON holds only UTF-8, so other text is spelt as it would be on a terminal. */
+static json_t *text_json(struct mr_text text)
+{
+    if (mr_text_is_utf8(text))
+        return json_stringn(text.data, text.size);
+    char *spelt = malloc(MR_ESCAPED_BYTE_SIZE * text.size + 1);
+    json_t *value =
+        spelt ? json_stringn(spelt, (size_t)(mr_write_printable(spelt, text) - spelt)) : NULL;
+    free(spelt);
+    return value;
+}
+
+static json_t *base64_json(struct mr_text bytes)
+{
+    unsigned char *text = malloc(bytes.size / 3 * 4 + 5);
+    if (!text)
+        return NULL;
+    EVP_EncodeBlock(text, (const unsigned char *)bytes.data, (int)bytes.size);
+    json_t *value = json_string((const char *)text);
+    free(text);
+    return value;
+}
+
+/* STOMP, which is all that this command speaks, carries every property as text. */
+static json_t *properties_json(const mr_message *message, int *errors)
+{
+    json_t *properties = json_object();
+    size_t cursor = 0;
+    for (const char *name, *value; (name = mr_message_next_property(message, &cursor));) {
+        json_t *key = text_json(mr_text_of(name));
+        if (mr_message_get_string(message, name, &value) == MR_OK)
+            *errors |= json_object_set_new(properties, json_string_value(key),
+                                           text_json(mr_text_of(value)));
+        json_decref(key);
+    }
+    return properties;
+}
+
+static mr_status print_as_json(const mr_message *message)
+{
+    json_t *object = json_pack("{sb si sI sI si}", "persistent", mr_message_is_persistent(message),
+                               "priority", mr_message_priority(message), "timestamp",
+                               (json_int_t)mr_message_timestamp(message), "expires",
+                               (json_int_t)mr_message_expiration(message), "delivery-count",
+                               (int)mr_message_delivery_count(message));
+    int errors = 0;
+    for (int header = 0; header < HEADER_COUNT; header++) {
+        const char *value = mr_message_header(message, header);
+        if (value)
+            errors |=
+                json_object_set_new(object, header_names[header], text_json(mr_text_of(value)));
+    }
+    json_t *properties = properties_json(message, &errors);
+    errors |= json_object_set_new(object, "properties", properties);
+
+    struct mr_text body = body_of(message);
+    errors |= mr_text_is_utf8(body) ? json_object_set_new(object, "body", text_json(body))
+                                    : json_object_set_new(object, "body-base64", base64_json(body));
+    mr_status status = mr_cli_print_json(errors ? NULL : object);
+    json_decref(object);
+    return status;
+}
+
+/* A pipe or a file gets the very bytes; a terminal gets their lines, made harmless. */
+static mr_status print_body(struct mr_text body, bool raw)
+{
+    if (isatty(STDOUT_FILENO)) {
+        for (struct mr_text line; mr_text_split(&body, '\n', &line); putchar('\n'))
+            mr_cli_print_text(stdout, line);
+    } else {
+        fwrite(body.data, 1, body.size, stdout);
+        fputs(raw ? "" : "\n", stdout);
+    }
+    return mr_cli_flush();
+}
+
+static mr_status open_consumer(const struct mr_invocation *call, mr_session *session,
+                               const char *option, mr_consumer **out)
+{
+    const char *name = call->operands[0];
+    struct mr_buffer destination = {0};
+    mr_buffer_printf(&destination, "%s", name);
+    if (option)
+        mr_buffer_printf(&destination, "%cconsumer.%s", strchr(name, '?') ? '&' : '?', option);
+    mr_status status = destination.failed
+                           ? mr_out_of_memory()
+                           : mr_consumer_open(session, destination.data, call->selector, out);
+    mr_buffer_free(&destination);
+    return status;
+}
+
+static mr_status receive_all(const struct mr_invocation *call, mr_session *session)
+{
+    /* What is fetched ahead is kept from other consumers, and returns marked as redelivered. */
+    mr_consumer *consumer = NULL;
+    mr_status status =
+        open_consumer(call, session, call->count > 0 ? "prefetchSize=1" : NULL, &consumer);
+
+    for (int64_t taken = 0; status == MR_OK && (call->count == 0 || taken < call->count); taken++) {
+        mr_message *message;
+        status = mr_receive(consumer, call->timeout > 0 ? call->timeout : MR_FOREVER, &message);
+        if (status == MR_ETIMEDOUT)
+            return call->count == 0
+                       ? MR_OK
+                       : mr_fail(status, "only %" PRId64 " of %" PRId64 " messages came in time",
+                                 taken, call->count);
+        if (status != MR_OK)
+            return status;
+
+        status = call->json ? print_as_json(message) : print_body(body_of(message), call->raw);
+        if (status == MR_OK)
+            status = mr_acknowledge(message);
+        mr_message_release(message);
+    }
+    return status;
+}
+
+mr_status mr_cli_receive(const struct mr_invocation *call)
+{
+    return mr_cli_with_session(call, MR_ACK_INDIVIDUAL, receive_all);
+}
+
+static mr_status add_summary(json_t *rows, const mr_message *message)
+{
+    struct mr_text body = body_of(message), preview = body;
+    if (preview.size > PREVIEW_SIZE) {
+        preview.size = PREVIEW_SIZE;
+        while (preview.size > PREVIEW_SIZE - 3 && (body.data[preview.size] & 0xC0) == 0x80)
+            preview.size--; /* back to the start of a character */
+    }
+    const char *id = mr_message_header(message, MR_HEADER_ID);
+    json_t *row = json_pack("{so sI sb sI so}", "id", text_json(mr_text_of(id ? id : "")), "age",
+                            (json_int_t)(mr_wall_ms() - mr_message_timestamp(message)),
+                            "persistent", mr_message_is_persistent(message), "size",
+                            (json_int_t)body.size, "body", text_json(preview));
+    return json_array_append_new(rows, row) == 0 ? MR_OK : mr_out_of_memory();
+}
+
+static mr_status browse_all(const struct mr_invocation *call, mr_session *session)
+{
+    enum {
+        PAGE =
+            1000 /* rows to a table, so that a long queue needs no more memory than a short one */
+    };
+    static const struct mr_column columns[] = {{"ID", "id", MR_CELL_TEXT},
+                                               {"AGE", "age", MR_CELL_AGE},
+                                               {"PERSISTENT", "persistent", MR_CELL_TEXT},
+                                               {"SIZE", "size", MR_CELL_SIZE},
+                                               {"BODY", "body", MR_CELL_TEXT},
+                                               {0}};
+
+    mr_consumer *consumer = NULL;
+    mr_status status = open_consumer(call, session, "browser=true", &consumer);
+    json_t *rows = json_array();
+    for (int64_t seen = 0; status == MR_OK && (call->count == 0 || seen < call->count); seen++) {
+        mr_message *message = NULL;
+        status = mr_receive(consumer, MR_FOREVER, &message);
+        if (status == MR_ENOTFOUND) {
+            status = MR_OK;
+            break;
+        }
+        if (status == MR_OK && json_array_size(rows) == PAGE) {
+            status = mr_cli_print_table(columns, rows);
+            json_array_clear(rows);
+        }
+        if (status == MR_OK)
+            status = call->json ? print_as_json(message) : add_summary(rows, message);
+        mr_message_release(message);
+    }
+    if (status == MR_OK && !call->json)
+        status = mr_cli_print_table(columns, rows);
+    json_decref(rows);
+    return status;
+}
+
+mr_status mr_cli_browse(const struct mr_invocation *call)
+{
+    return mr_cli_with_session(call, MR_ACK_AUTO, browse_all);
+}

@@ -1,0 +1,60 @@
+/* The connection that send, receive and browse share. Flags become options of its URI. */
+#include <event2/http.h>
+#include <stdlib.h>
+
+#include "cmd/cli/cli.h"
+
+static void add_option(struct mr_buffer *uri, const char *name, const char *value)
+{
+    if (!value || uri->failed)
+        return;
+    const char *members_end = strrchr(uri->data, ')'); /* a failover member has its own options */
+    char separator = strchr(members_end ? members_end : uri->data, '?') ? '&' : '?';
+    char *escaped = evhttp_uriencode(value, -1, 0);
+    if (escaped)
+        mr_buffer_printf(uri, "%c%s=%s", separator, name, escaped);
+    else
+        uri->failed = true;
+    free(escaped);
+}
+
+static mr_status connect_to_broker(const struct mr_invocation *call, mr_connection **out)
+{
+    /* It would start a broker of its own, and lose the message on exit. */
+    if (strncasecmp(call->url, "vm:", 3) == 0)
+        return mr_fail(MR_EINVAL, "vm:// reaches only a broker in the same process; use stomp://");
+
+    struct mr_buffer uri = {0};
+    mr_buffer_printf(&uri, "%s", call->url);
+    add_option(&uri, "user", call->user);
+    add_option(&uri, "password", call->password);
+    add_option(&uri, "tlsCa", call->ca_file);
+    mr_status status = uri.failed ? mr_out_of_memory() : mr_connect(uri.data, out);
+    mr_buffer_free(&uri);
+
+    if (status == MR_EIO)
+        return mr_fail(status, "%s; check that millraced runs there, or name another with --url",
+                       mr_last_error());
+    if (status == MR_EDENIED)
+        return mr_fail(status, "%s; log in with --user and $MILLRACE_PASSWORD", mr_last_error());
+    return status;
+}
+
+mr_status mr_cli_with_session(const struct mr_invocation *call, mr_ack_mode mode,
+                              mr_status (*work)(const struct mr_invocation *, mr_session *))
+{
+    mr_connection *connection = NULL;
+    mr_status status = connect_to_broker(call, &connection);
+    if (status != MR_OK)
+        return status;
+
+    mr_session *session;
+    status = mr_session_open(connection, mode, &session);
+    if (status == MR_OK)
+        status = work(call, session);
+
+    char reason[MR_ERROR_SIZE]; /* closing may replace it */
+    snprintf(reason, sizeof reason, "%s", mr_last_error());
+    mr_connection_close(connection);
+    return status == MR_OK ? MR_OK : mr_fail(status, "%s", reason);
+}
