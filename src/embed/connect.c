@@ -1,0 +1,122 @@
+/* mr_connect: picks the link for a URI's scheme, and hands it to the client, which knows none. */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/settings.h"
+#include "client/connect.h"
+#include "embed/registry.h"
+#include "stomp/stomp.h"
+#include "vm/vm.h"
+
+typedef mr_status link_opener(const char *uri, const struct mr_link_events *events, void *context,
+                              struct mr_link **out);
+
+static const struct {
+    const char *name;
+    link_opener *open;
+} remote_schemes[] = {
+    {NULL, NULL},
+};
+
+struct remote {
+    link_opener *open;
+    const char *uri;
+};
+
+struct local {
+    struct mr_visit visit;
+    bool async;
+};
+
+static mr_status open_remote(void *context, const struct mr_link_events *events,
+                             void *events_context, struct mr_link **out)
+{
+    const struct remote *remote = context;
+    return remote->open(remote->uri, events, events_context, out);
+}
+
+static mr_status open_local(void *context, const struct mr_link_events *events,
+                            void *events_context, struct mr_link **out)
+{
+    const struct local *local = context;
+    return mr_vm_open(local->visit.core, local->async, events, events_context, out);
+}
+
+static void leave_local(void *context)
+{
+    struct local *local = context;
+    mr_visit_end(&local->visit);
+    free(local);
+}
+
+static mr_status connect_local(const char *name, const struct mr_connection_options *options,
+                               struct mr_connection_parts *parts, mr_connection **out)
+{
+    struct local *local = malloc(sizeof *local);
+    if (!local)
+        return mr_out_of_memory();
+    local->async = options->async;
+    mr_status status = mr_visit_begin(name, options->create, &local->visit);
+    if (status != MR_OK) {
+        free(local);
+        return status;
+    }
+    parts->timers = mr_core_timers(local->visit.core);
+    parts->open_link = open_local;
+    parts->on_gone = leave_local;
+    parts->context = local;
+    return mr_connection_open(parts, out);
+}
+
+/* A failover URI's login and thread mode may be written on its first member. */
+static mr_status read_options(const struct mr_uri *uri, struct mr_connection_options *options)
+{
+    mr_connection_options_init(options);
+    mr_status status = mr_connection_options_read(options, uri);
+    if (status == MR_OK && uri->member_count > 0)
+        status = mr_connection_options_read(options, uri->members[0]);
+    return status;
+}
+
+static mr_status connect_to(const char *text, const struct mr_uri *uri, mr_connection **out)
+{
+    struct mr_connection_options options;
+    mr_status status = read_options(uri, &options);
+    if (status != MR_OK)
+        return status;
+    struct mr_connection_parts parts = {
+        .hello = {.user = options.user,
+                  .password = options.password,
+                  .client_id = options.client_id},
+        .dispatch_async = options.dispatch_async,
+        .optimized_dispatch = options.optimized_dispatch,
+        .prefetch = options.prefetch,
+    };
+    if (strcmp(uri->scheme, "vm") == 0)
+        return connect_local(uri->host, &options, &parts, out);
+
+    for (size_t i = 0; remote_schemes[i].name; i++) {
+        if (strcmp(uri->scheme, remote_schemes[i].name) == 0) {
+            struct remote remote = {remote_schemes[i].open, text};
+            parts.open_link = open_remote;
+            parts.context = &remote;
+            return mr_connection_open(&parts, out);
+        }
+    }
+    return mr_fail(MR_EUNSUPPORTED,
+                   "the client cannot connect to %.64s://; use vm, stomp, stomp+ssl or failover",
+                   uri->scheme);
+}
+
+mr_status mr_connect(const char *uri, mr_connection **out)
+{
+    if (!out)
+        return mr_fail(MR_EINVAL, "mr_connect needs a place for the connection");
+    struct mr_uri *parsed;
+    mr_status status = mr_uri_parse(uri, &parsed);
+    if (status != MR_OK)
+        return status;
+    status = connect_to(uri, parsed, out);
+    mr_uri_free(parsed);
+    return status;
+}

@@ -1,0 +1,211 @@
+/* The table of listener schemes: each is a protocol, perhaps inside WebSocket, perhaps inside TLS.
+ */
+#include "embed/listeners.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "net/address.h"
+#include "net/tls.h"
+#include "openwire/server.h"
+#include "stomp/stomp.h"
+
+static const struct scheme {
+    const char *name;
+    const struct mr_protocol *protocol;
+    int usual_port;
+    bool tls, websocket;
+} schemes[] = {
+    {"stomp", &mr_stomp_server, 61613, false, false},
+    {"stomp+ssl", &mr_stomp_server, 61612, true, false},
+    {"ws", &mr_stomp_server, 61614, false, true},
+    {"wss", &mr_stomp_server, 61619, true, true},
+    {"tcp", &mr_openwire_server, 61616, false, false},
+    {"ssl", &mr_openwire_server, 61617, true, false},
+};
+
+struct mr_endpoint {
+    struct mr_uri *uri;
+    const struct scheme *scheme;
+    bool exposed;                 /* its address is not loopback */
+    struct mr_tls *tls;           /* or NULL */
+    struct mr_acceptor *acceptor; /* NULL unless it is open */
+};
+
+static mr_status find_exposure(struct mr_endpoint *endpoint)
+{
+    struct addrinfo *addresses;
+    mr_status status = mr_address_resolve(endpoint->uri->host, 0, &addresses);
+    if (status != MR_OK)
+        return status;
+    for (const struct addrinfo *address = addresses; address; address = address->ai_next)
+        endpoint->exposed |= !mr_address_is_loopback(address->ai_addr);
+    freeaddrinfo(addresses);
+    return MR_OK;
+}
+
+static mr_status read_tls(const mr_settings *settings, const struct mr_uri *uri,
+                          struct mr_tls **out)
+{
+    struct mr_listener_options options;
+    mr_status status = mr_settings_listener_options(settings, uri, &options);
+    return status == MR_OK ? mr_tls_for_server(&options, out) : status;
+}
+
+static mr_status prepare(struct mr_endpoint *endpoint, const mr_settings *settings, const char *uri)
+{
+    mr_status status = mr_uri_parse(uri, &endpoint->uri);
+    if (status != MR_OK)
+        return status;
+    for (size_t i = 0; i < sizeof schemes / sizeof *schemes; i++)
+        if (strcmp(schemes[i].name, endpoint->uri->scheme) == 0)
+            endpoint->scheme = &schemes[i];
+    if (!endpoint->scheme)
+        return mr_fail(MR_EUNSUPPORTED, "nothing serves %s:// listeners", endpoint->uri->scheme);
+
+    status = find_exposure(endpoint);
+    if (status == MR_OK && endpoint->scheme->tls)
+        status = read_tls(settings, endpoint->uri, &endpoint->tls);
+    return status;
+}
+
+static bool needs_loopback(const mr_settings *settings)
+{
+    struct mr_broker_options options;
+    struct mr_user_options user;
+    mr_settings_broker_options(settings, &options);
+    return !options.allow_anonymous && !mr_settings_user(settings, 0, &user);
+}
+
+static mr_status check_exposure(const struct mr_listeners *listeners, const mr_settings *settings)
+{
+    for (size_t i = 0; needs_loopback(settings) && i < listeners->count; i++) {
+        const struct mr_uri *uri = listeners->endpoints[i].uri;
+        if (listeners->endpoints[i].exposed)
+            return mr_fail(MR_EINVAL,
+                           "the %s listener on %.200s would let anyone in: add users, or set "
+                           "allowAnonymous: true",
+                           uri->scheme, uri->host);
+    }
+    return MR_OK;
+}
+
+mr_status mr_listeners_prepare(const mr_settings *settings, struct mr_listeners *out)
+{
+    struct mr_listeners listeners = {0};
+    while (mr_settings_listener(settings, listeners.count))
+        listeners.count++;
+    listeners.endpoints = calloc(listeners.count + 1, sizeof *listeners.endpoints);
+    if (!listeners.endpoints)
+        return mr_out_of_memory();
+
+    mr_status status = MR_OK;
+    for (size_t i = 0; status == MR_OK && i < listeners.count; i++)
+        status = prepare(&listeners.endpoints[i], settings, mr_settings_listener(settings, i));
+    if (status == MR_OK)
+        status = check_exposure(&listeners, settings);
+
+    struct mr_service_options service;
+    mr_settings_service_options(settings, &service);
+    if (status == MR_OK && service.admin && service.admin_tls)
+        status = read_tls(settings, NULL, &listeners.admin_tls);
+    if (status != MR_OK) {
+        mr_listeners_free(&listeners);
+        return status;
+    }
+    *out = listeners;
+    return MR_OK;
+}
+
+void mr_listeners_free(struct mr_listeners *listeners)
+{
+    mr_listeners_close(listeners);
+    for (size_t i = 0; i < listeners->count; i++) {
+        mr_tls_release(listeners->endpoints[i].tls);
+        mr_uri_free(listeners->endpoints[i].uri);
+    }
+    mr_tls_release(listeners->admin_tls);
+    free(listeners->endpoints);
+    *listeners = (struct mr_listeners){0};
+}
+
+static mr_status open_endpoint(struct mr_endpoint *endpoint, const mr_settings *settings,
+                               struct mr_net *net, struct mr_acceptor_options options)
+{
+    struct mr_listener_options own;
+    mr_status status = mr_settings_listener_options(settings, endpoint->uri, &own);
+    if (status != MR_OK)
+        return status;
+    const struct mr_uri *uri = endpoint->uri;
+    options.host = uri->host;
+    options.port = uri->port == MR_NO_PORT ? endpoint->scheme->usual_port : uri->port;
+    options.protocol = endpoint->scheme->protocol;
+    options.tls = endpoint->tls;
+    options.websocket = endpoint->scheme->websocket;
+    options.allowed_origins = own.allowed_origins;
+    return mr_acceptor_open(net, &options, &endpoint->acceptor);
+}
+
+mr_status mr_listeners_open(struct mr_listeners *listeners, const mr_settings *settings,
+                            struct mr_net *net, struct mr_core *core)
+{
+    const struct mr_acceptor_options shared = {
+        .service = core,
+        .core = core,
+        .loopback_only = needs_loopback(settings),
+        .max_connections = mr_core_options(core)->max_connections,
+        .login_timeout = mr_core_options(core)->login_timeout,
+    };
+    for (size_t i = 0; i < listeners->count; i++) {
+        mr_status status = open_endpoint(&listeners->endpoints[i], settings, net, shared);
+        if (status != MR_OK) {
+            mr_listeners_close(listeners);
+            return status;
+        }
+    }
+    for (size_t i = 0; i < listeners->count; i++) {
+        struct mr_buffer uri = {0};
+        if (mr_listeners_append_uri(listeners, i, &uri) && !uri.failed)
+            mr_log(MR_LOG_INFO, "listening on %s", uri.data);
+        mr_buffer_free(&uri);
+    }
+    return MR_OK;
+}
+
+void mr_listeners_close(struct mr_listeners *listeners)
+{
+    for (size_t i = 0; i < listeners->count; i++) {
+        mr_acceptor_close(listeners->endpoints[i].acceptor);
+        listeners->endpoints[i].acceptor = NULL;
+    }
+}
+
+static void swap_tls(struct mr_tls **a, struct mr_tls **b)
+{
+    struct mr_tls *was_a = *a;
+    *a = *b;
+    *b = was_a;
+}
+
+void mr_listeners_renew(struct mr_listeners *listeners, struct mr_listeners *fresh)
+{
+    swap_tls(&listeners->admin_tls, &fresh->admin_tls);
+    for (size_t i = 0; i < listeners->count; i++) {
+        struct mr_endpoint *endpoint = &listeners->endpoints[i];
+        swap_tls(&endpoint->tls, &fresh->endpoints[i].tls);
+        if (endpoint->acceptor && endpoint->tls)
+            mr_acceptor_set_tls(endpoint->acceptor, endpoint->tls);
+    }
+}
+
+bool mr_listeners_append_uri(const struct mr_listeners *listeners, size_t index,
+                             struct mr_buffer *to)
+{
+    if (index >= listeners->count || !listeners->endpoints[index].acceptor)
+        return false;
+    const struct mr_endpoint *endpoint = &listeners->endpoints[index];
+    mr_uri_append_address(to, endpoint->scheme->name, endpoint->uri->host,
+                          mr_acceptor_port(endpoint->acceptor));
+    return true;
+}

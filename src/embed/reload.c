@@ -1,0 +1,119 @@
+/*
+ * Live changes. A reloaded file, the admin API and the C API all end in `apply`, which builds all
+ * that can fail before it replaces anything.
+ */
+#include "embed/broker.h"
+
+#include "base/error.h"
+#include "base/log.h"
+
+/* The caller holds `changing`. Pools go first, since the core looks its destinations' pools up. */
+static mr_status reconfigure(mr_broker *broker, const mr_settings *settings)
+{
+    mr_status status = mr_pools_reconfigure(broker->pools, settings);
+    if (status != MR_OK || !broker->core)
+        return status;
+    status = mr_core_reconfigure(broker->core, settings);
+    if (status != MR_OK)
+        mr_pools_reconfigure(broker->pools, broker->settings);
+    return status;
+}
+
+/* The caller holds `changing`. Leaves in *settings whichever of the old and new is not in use. */
+static mr_status apply(mr_broker *broker, mr_settings **settings)
+{
+    mr_status status = mr_settings_check(*settings);
+    if (status == MR_OK)
+        status = reconfigure(broker, *settings);
+    if (status != MR_OK)
+        return status;
+    mr_settings *previous = broker->settings;
+    broker->settings = *settings;
+    *settings = previous;
+    return MR_OK;
+}
+
+/* The caller holds `changing`. The same, for settings whose users and TLS files may be new. */
+static mr_status apply_with_credentials(mr_broker *broker, mr_settings **settings)
+{
+    struct mr_access *access = NULL;
+    struct mr_listeners fresh = {0};
+    mr_status status = mr_access_create(*settings, &access);
+    if (status == MR_OK)
+        status = mr_listeners_prepare(*settings, &fresh);
+    if (status == MR_OK)
+        status = apply(broker, settings);
+
+    if (status == MR_OK) {
+        mr_listeners_renew(&broker->listeners, &fresh);
+        if (broker->listeners.admin_tls)
+            mr_admin_set_tls(broker->admin, broker->listeners.admin_tls);
+        pthread_mutex_lock(&broker->lock);
+        struct mr_access *previous = broker->access;
+        broker->access = access;
+        access = previous;
+        pthread_mutex_unlock(&broker->lock);
+    }
+    mr_listeners_free(&fresh);
+    mr_access_release(access);
+    return status;
+}
+
+mr_status mr_broker_reload(mr_broker *broker, const mr_settings *settings)
+{
+    if (!settings)
+        return mr_fail(MR_EINVAL, "a reload needs settings");
+    struct mr_buffer kept = {0};
+    mr_settings *merged = NULL;
+
+    pthread_mutex_lock(&broker->changing);
+    mr_status status = mr_settings_merge_live(broker->settings, settings, &merged, &kept);
+    if (status == MR_OK)
+        status = apply_with_credentials(broker, &merged);
+    pthread_mutex_unlock(&broker->changing);
+
+    if (status == MR_OK && kept.size)
+        mr_log(MR_LOG_WARNING, "these changes need a restart: %s", kept.data);
+    mr_settings_destroy(merged);
+    mr_buffer_free(&kept);
+    return status;
+}
+
+mr_status mr_broker_change(mr_broker *broker, mr_status (*edit)(mr_settings *, void *),
+                           void *argument)
+{
+    mr_settings *copy = NULL;
+    pthread_mutex_lock(&broker->changing);
+    mr_status status = mr_settings_copy(broker->settings, &copy);
+    if (status == MR_OK)
+        status = edit(copy, argument);
+    if (status == MR_OK)
+        status = apply(broker, &copy);
+    pthread_mutex_unlock(&broker->changing);
+    mr_settings_destroy(copy);
+    return status;
+}
+
+struct assignment {
+    mr_status (*set)(mr_settings *settings, const char *id, const char *name, const char *value);
+    const char *id, *name, *value;
+};
+
+static mr_status assign(mr_settings *settings, void *context)
+{
+    const struct assignment *assignment = context;
+    return assignment->set(settings, assignment->id, assignment->name, assignment->value);
+}
+
+mr_status mr_broker_set_pool(mr_broker *broker, const char *id, const char *name, const char *value)
+{
+    return mr_broker_change(broker, assign,
+                            &(struct assignment){mr_settings_set_pool, id, name, value});
+}
+
+mr_status mr_broker_set_destination(mr_broker *broker, const char *pattern, const char *name,
+                                    const char *value)
+{
+    return mr_broker_change(
+        broker, assign, &(struct assignment){mr_settings_set_destination, pattern, name, value});
+}
