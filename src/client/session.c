@@ -85,10 +85,10 @@ mr_status mr_wakes_release_failed(mr_status status)
 
 void mr_session_mark_closing_locked(mr_session *session)
 {
-    session->closing = true;
     pthread_mutex_lock(&session->lock);
     mr_list_each (consumer, &session->consumers, mr_consumer, node)
         mr_consumer_mark_closing_locked(consumer);
+    session->closing = true; /* last, so that no listener starts once a call has been refused */
     pthread_mutex_unlock(&session->lock);
 }
 

@@ -38,7 +38,7 @@ static void tear_down(void)
         mr_core_release(broker.core);
     }
     if (broker.store)
-        mr_store_close(broker.store);
+        broker.store->ops->close(broker.store);
     if (broker.folder)
         folder_remove(broker.folder);
     mr_pools_close(broker.pools);
