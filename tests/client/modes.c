@@ -1,5 +1,6 @@
 /* The three switches: which thread does what, and that the meaning stays the same. */
 #include <dirent.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "client/fixture.h"
