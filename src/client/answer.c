@@ -63,7 +63,9 @@ static mr_status wait_locked(struct mr_answer *answer, int64_t deadline)
         if (!in_time)
             return mr_fail(MR_ETIMEDOUT, "no %s came in time",
                            answer->wants_reply ? "reply" : "answer from the broker");
-        in_time = mr_cond_wait_until(&answer->arrived, &connection->lock, deadline);
+        bool full = answer->deadline_if_full != 0 && mr_flow_is_full_locked(connection);
+        in_time = mr_cond_wait_until(&answer->arrived, &connection->lock,
+                                     full ? answer->deadline_if_full : deadline);
     }
     if (answer->failure.status != MR_OK)
         return mr_fail(answer->failure.status, "%s", answer->failure.reason);
@@ -87,14 +89,14 @@ mr_status mr_answer_await(struct mr_answer *answer, mr_status submitted, int64_t
 }
 
 mr_status mr_connection_ask(mr_connection *connection, mr_session *session,
-                            struct mr_request request, int64_t deadline)
+                            struct mr_request request)
 {
     struct mr_answer answer = {.connection = connection, .session = session};
     mr_status status = mr_answer_expect(&answer);
     if (status != MR_OK)
         return status;
     request.token = answer.token;
-    return mr_answer_await(&answer, mr_link_submit(connection->link, &request), deadline);
+    return mr_answer_await(&answer, mr_link_submit(connection->link, &request), MR_NEVER);
 }
 
 mr_status mr_connection_ask_if_able(mr_connection *connection, mr_session *session,
@@ -102,7 +104,7 @@ mr_status mr_connection_ask_if_able(mr_connection *connection, mr_session *sessi
 {
     if (mr_connection_needs_this_thread(connection))
         return mr_link_submit(connection->link, &request);
-    return mr_connection_ask(connection, session, request, MR_NEVER);
+    return mr_connection_ask(connection, session, request);
 }
 
 static struct mr_answer *find_locked(mr_connection *connection, uint64_t token)

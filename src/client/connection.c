@@ -11,7 +11,8 @@
 #include "client/session.h"
 
 enum {
-    DISCONNECT_TIMEOUT = 30000
+    DISCONNECT_TIMEOUT = 30000,
+    ROOM_TIMEOUT = 500
 };
 
 MR_THREAD_LOCAL unsigned mr_callback_depth;
@@ -62,7 +63,7 @@ static mr_status log_in(mr_connection *connection, struct mr_hello hello)
     hello.obeys_pauses = true;
     struct mr_request request = {.kind = MR_REQUEST_CONNECT, .hello = &hello};
     mr_wakes_hold();
-    mr_status status = mr_connection_ask(connection, NULL, request, MR_NEVER);
+    mr_status status = mr_connection_ask(connection, NULL, request);
     if ((status == MR_EUNKNOWN || status == MR_ECLOSED) && connection->lost)
         status = mr_fail(connection->loss.status, "%s", connection->loss.reason);
     return mr_wakes_release_with(status);
@@ -142,20 +143,24 @@ static void finish_sessions(mr_connection *connection)
     }
 }
 
-/* The answer says that every earlier send and acknowledgement has taken effect. */
+/*
+ * The answer says that every earlier send and acknowledgement has taken effect. Sends that wait for
+ * room are not worth a long wait, since the broker keeps them for sendTimeout after the link
+ * closes.
+ */
 static void disconnect(mr_connection *connection)
 {
-    if (connection->lost)
-        return;
-    struct mr_request request = {.kind = MR_REQUEST_DISCONNECT};
+    struct mr_answer answer = {.connection = connection,
+                               .deadline_if_full = mr_deadline_after(ROOM_TIMEOUT)};
+    if (mr_answer_expect(&answer) != MR_OK)
+        return; /* it is lost, which has been told already */
+    struct mr_request request = {.kind = MR_REQUEST_DISCONNECT, .token = answer.token};
     mr_wakes_hold();
-    mr_status status =
-        mr_connection_ask(connection, NULL, request, mr_deadline_after(DISCONNECT_TIMEOUT));
-    if (status != MR_OK) {
-        mr_set_error("closed before its last sends and acknowledgements were confirmed: %s",
-                     mr_last_error());
-        mr_connection_report(connection, MR_EUNKNOWN, mr_last_error());
-    }
+    if (mr_answer_await(&answer, mr_link_submit(connection->link, &request),
+                        mr_deadline_after(DISCONNECT_TIMEOUT)) != MR_OK)
+        mr_connection_report(connection, MR_EUNKNOWN,
+                             "the connection closed before its last sends were confirmed; any "
+                             "that wait for room are dropped unless it comes within sendTimeout");
     mr_wakes_release();
 }
 

@@ -102,8 +102,9 @@ enum mr_drained mr_connection_notify(struct mr_lane *lane, bool borrowed);
 
 struct mr_answer {
     mr_connection *connection;
-    mr_session *session; /* whose closing ends the wait; may be NULL */
-    bool wants_reply;    /* a reply answers it, and a confirmation does not */
+    mr_session *session;      /* whose closing ends the wait; may be NULL */
+    bool wants_reply;         /* a reply answers it, and a confirmation does not */
+    int64_t deadline_if_full; /* holds instead while the broker keeps sends waiting; 0: none */
     uint64_t token;
 
     /* Guarded by the connection's lock. */
@@ -122,7 +123,7 @@ bool mr_connection_catch_up(mr_connection *connection);
 /* Sets the error, and returns MR_EDEADLOCK. */
 mr_status mr_would_deadlock(void);
 
-/* Gives a token to an answer whose first three fields are set. After MR_OK, await it. */
+/* Gives a token to an answer whose first four fields are set. After MR_OK, await it. */
 mr_status mr_answer_expect(struct mr_answer *answer);
 
 /* `submitted` is the result of submitting the request; unless it is MR_OK, it is the answer. */
@@ -130,7 +131,7 @@ mr_status mr_answer_await(struct mr_answer *answer, mr_status submitted, int64_t
 
 /* Expects, submits and awaits. Not for a send. */
 mr_status mr_connection_ask(mr_connection *connection, mr_session *session,
-                            struct mr_request request, int64_t deadline);
+                            struct mr_request request);
 
 /* The same, but on a thread that cannot wait it leaves a failure to the connection's handler. */
 mr_status mr_connection_ask_if_able(mr_connection *connection, mr_session *session,
@@ -149,6 +150,9 @@ void mr_connection_rouse_locked(mr_connection *connection);
 void mr_flow_pause(mr_connection *connection, const struct mr_pause *pause);
 void mr_flow_update_locked(mr_connection *connection);
 void mr_flow_free(mr_connection *connection);
+
+/* Whether sends wait for room in the broker, and none in the link on their way there. */
+bool mr_flow_is_full_locked(const mr_connection *connection);
 
 /* Call when `obstructed` is set. Waits while the destination is paused. */
 mr_status mr_flow_admit(mr_session *session, struct mr_text destination, int64_t deadline);

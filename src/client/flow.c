@@ -56,6 +56,11 @@ void mr_flow_free(mr_connection *connection)
     mr_map_free(&connection->pauses);
 }
 
+bool mr_flow_is_full_locked(const mr_connection *connection)
+{
+    return connection->pauses.count > 0 && !mr_map_get(&connection->pauses, WHOLE_LINK);
+}
+
 static const struct pause *find_locked(mr_connection *connection, struct mr_text destination)
 {
     const struct pause *pause = mr_map_get(&connection->pauses, destination);

@@ -190,6 +190,5 @@ mr_status mr_delete_durable(mr_session *session, const char *name)
     if (status != MR_OK)
         return status;
     struct mr_request request = {.kind = MR_REQUEST_DELETE_DURABLE, .name = name};
-    return mr_session_leave(session,
-                            mr_connection_ask(session->connection, session, request, MR_NEVER));
+    return mr_session_leave(session, mr_connection_ask(session->connection, session, request));
 }

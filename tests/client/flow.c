@@ -76,6 +76,12 @@ START_TEST(close_wakes_a_send_that_waits_for_room)
     mr_connection_close(connection);
     assert_status(errand_join(&flooding), MR_ECLOSED);
     mr_message_release(anchor);
+
+    /* What it had accepted is still there. */
+    uint64_t accepted = report_on(QUEUE).depth + 1;
+    mr_consumer *consumer = consumer_on(session_in(_i, MR_ACK_AUTO), QUEUE);
+    for (int i = 0; (uint64_t)i < accepted; i++)
+        expect_delivery(consumer, i, 1);
 }
 END_TEST
 
