@@ -6,6 +6,7 @@
 #include <millrace/client.h>
 #include <millrace/executor.h>
 #include <millrace/message.h>
+#include <millrace/operate.h>
 #include <millrace/retry.h>
 #include <millrace/settings.h>
 #include <millrace/status.h>

@@ -179,6 +179,29 @@ class Anonymous(harness.TestCase):
         self.assertEqual(Admin.answer(purged), {"purged": 1})
 
 
+class Configured(harness.TestCase):
+    def test_a_standby_says_so(self):
+        with socket.socket() as absent_database:
+            absent_database.bind(("127.0.0.1", 0))
+            data = f"postgresql://127.0.0.1:{absent_database.getsockname()[1]}/millrace"
+            admin = Admin(self.broker(data=data, args=ADMIN, wait=False))
+            health = admin.request("GET", "/healthz")
+            self.assertEqual((health.code, json.loads(health.text)), (503, {"state": "standby"}))
+            self.assertIn("millrace_active 0", admin.request("GET", "/metrics").text.splitlines())
+            self.assertEqual(admin.try_post("purge", destination="/queue/a").code, 503)
+
+    def test_a_plug_in_delays_a_retry(self):
+        plugin = harness.program("examples/retry_plugin.so")
+        entry = f"{{redeliveryStrategy: {plugin}, redeliveryDelay: 1h}}"
+        server = self.broker(f"destinations: {{queue.a: {entry}}}", args=ADMIN)
+        client = self.connect(server).subscribe("/queue/a", "client")
+        client.send("/queue/a")
+        client.ack(client.message(), verb="NACK")
+        Admin(server).await_figures("/queue/a", retried=1, delayed=1)
+        server.stop()
+        self.assertNotIn("redeliveryStrategy", server.log)
+
+
 class Guarded(harness.TestCase):
     def test_only_known_host_names_are_served(self):
         admin = Admin(self.broker("adminHosts: [broker.test]", args=ADMIN))
