@@ -188,7 +188,9 @@ static bool send_at_rate(struct client *client, struct trial *trial, int64_t sta
 
 static bool await_all(const struct client *client)
 {
-    int64_t seen = -1, last_change = 0;
+    /* Looking far more often than a handler can finish would only add to the measured cost. */
+    int64_t job = client->setup.work == WORK_HANDLER_COST ? client->plan->handler_cost : 0;
+    int64_t pause = larger(50 * MICROSECOND, job / 8), seen = -1, last_change = 0;
     while (order_held(client)) {
         int64_t count = client->healthy.published + client->rival.published, time = now();
         if (count >= client->owed.count) {
@@ -202,7 +204,7 @@ static bool await_all(const struct client *client)
         }
         if (time - last_change > client->plan->patience)
             return tally_check(&client->owed, &(struct tally){.count = count});
-        sleep_until(time + 50 * MICROSECOND);
+        sleep_until(time + pause);
     }
     return false;
 }
