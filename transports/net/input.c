@@ -162,6 +162,7 @@ static void read_once(struct mr_stream *stream)
         mr_stream_fail(stream, MR_EIO);
         return;
     }
+    stream->loop->read_since_jobs += size;
     input->last_at = mr_stream_now();
     input->ended = result == MR_IO_END;
     input->wants_write = result == MR_IO_WANT_WRITE;

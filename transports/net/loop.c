@@ -53,6 +53,7 @@ void mr_loop_run_jobs(struct mr_loop *loop)
     loop->alerted = true;
     pthread_mutex_unlock(&loop->lock);
 
+    loop->read_since_jobs = 0;
     while (job) {
         struct mr_job *next = job->next;
         job->run(job);

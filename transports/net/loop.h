@@ -35,6 +35,7 @@ struct mr_loop {
     struct event *ring, *sweep;
     struct mr_job stop;
     bool stopping;
+    size_t read_since_jobs; /* bytes */
     struct mr_list streams;
     struct mr_list hoarders; /* streams that keep output buffers for reuse */
     char *input;             /* MR_READ_HEADROOM + MR_READ_SIZE bytes, shared by all streams */

@@ -341,8 +341,12 @@ static void on_readable(evutil_socket_t socket, short what, void *argument)
     } else {
         discard_input(stream);
     }
-    /* Other sockets may be ready too, but what this read caused is still in the cache. */
-    mr_loop_run_jobs(loop);
+    /*
+     * Small reads from sockets that were ready together share their writes, at the end of the
+     * loop's pass. Past this much there is little more to share, and it is still in the cache.
+     */
+    if (loop->read_since_jobs >= MR_READ_SIZE / 2)
+        mr_loop_run_jobs(loop);
 }
 
 static void on_writable(evutil_socket_t socket, short what, void *argument)
