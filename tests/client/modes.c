@@ -237,7 +237,7 @@ START_TEST(a_long_chain_of_listeners_does_not_nest_without_bound)
         LINKS = 40
     };
     static struct relay links[LINKS];
-    static char names[LINKS][16];
+    static char names[LINKS][32];
     mr_connection *connection = connect_in(STRAIGHT);
     for (int i = 0; i < LINKS; i++) {
         (void)snprintf(names[i], sizeof names[i], "/queue/%d", i);

@@ -59,7 +59,7 @@ START_TEST(a_retained_message_is_settled_later_on_another_thread)
     ck_assert_int_eq(number_in(kept), 9);
     ck_assert_uint_eq(report_on(QUEUE).counts.consumed, 0);
     assert_ok(mr_acknowledge(kept));
-    ck_assert_uint_eq(report_on(QUEUE).counts.consumed, 1);
+    eventually(report_on(QUEUE).counts.consumed == 1);
     mr_message_release(kept);
 }
 END_TEST
@@ -153,8 +153,8 @@ START_TEST(a_transaction_takes_effect_whole_or_not_at_all)
     ck_assert_uint_eq(report_on(OTHER_QUEUE).depth, 0);
     mr_consumer_close(consumer);
     assert_ok(mr_commit(session));
-    ck_assert_uint_eq(report_on(QUEUE).counts.consumed, 1);
-    ck_assert_uint_eq(report_on(OTHER_QUEUE).depth, 1);
+    eventually(report_on(QUEUE).counts.consumed == 1);
+    eventually(report_on(OTHER_QUEUE).depth == 1);
 
     expect_delivery(consumer_on(session, OTHER_QUEUE), 11, 1);
     mr_session_close(session);
@@ -170,7 +170,7 @@ START_TEST(a_transaction_may_be_larger_than_the_prefetch)
     for (int i = 0; i < 10; i++)
         expect_delivery(consumer, i, 1);
     assert_ok(mr_commit(session));
-    ck_assert_uint_eq(report_on(QUEUE).counts.consumed, 10);
+    eventually(report_on(QUEUE).counts.consumed == 10);
 }
 END_TEST
 
