@@ -70,6 +70,7 @@ Suite *test_suite(void)
     add_contract_tests(suite);
     add_model_tests(suite);
     add_copy_tests(suite);
+    add_embedded_tests(suite);
     if (!getenv("MILLRACE_TEST_DATABASE"))
         add_sqlite_tests(suite);
 #ifdef HAVE_LIBPQ

@@ -17,6 +17,7 @@ TCase *store_case(Suite *suite, const char *name);
 void add_contract_tests(Suite *suite);
 void add_model_tests(Suite *suite);
 void add_copy_tests(Suite *suite);
+void add_embedded_tests(Suite *suite);
 void add_sqlite_tests(Suite *suite);
 void add_postgres_tests(Suite *suite);
 

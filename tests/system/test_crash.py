@@ -1,0 +1,219 @@
+"""Kills millraced at seeded moments under pipelined load, and checks what it comes back with.
+
+Each operation is a list of effects on queues. After a restart the queues must hold exactly what
+some set of whole operations would leave, in order, and that set must include every confirmed one.
+"""
+
+import random
+import time
+from dataclasses import dataclass, field
+
+import harness
+import stomp_wire
+from unreliable_disk import UnreliableDisk
+
+WORK, SIDE, DEAD = "/queue/work", "/queue/side", "/queue/ActiveMQ.DLQ"
+TOPIC = "/topic/news"
+DURABLE = {"activemq.subscriptionName": "reader"}
+PERSISTENT = {"persistent": "true"}
+LIVES = 9
+BURST = 60
+
+
+@dataclass
+class Operation:
+    adds: list = field(default_factory=list)  # of (destination, number)
+    removes: list = field(default_factory=list)  # numbers, from WORK
+    confirmed: bool = False
+
+
+def number_of(message):
+    return int(message.body[:12])
+
+
+class Load:
+    """One connection's traffic during one life of the broker."""
+
+    def __init__(self, client, dice, numbers):
+        self.client, self.dice, self.numbers = client, dice, numbers
+        self.operations = []
+        self.delivered = set()
+        self.unsettled = []
+        self.frames = []
+        self.confirmations = 0
+        client.subscribe(WORK, "client-individual", {"activemq.prefetchSize": 100})
+
+    def post(self, command, headers, body=b""):
+        self.frames.append(stomp_wire.encode(command, headers, body))
+
+    def send(self, operation, destination, headers, size=None):
+        number = next(self.numbers)
+        operation.adds.append((destination, number))
+        body = b"%-*d" % (size or self.dice.choice([12, 12, 1000, 9000]), number)
+        self.post("SEND", {"destination": destination, **PERSISTENT, **headers}, body)
+
+    def settle(self, operation, command, headers):
+        message = self.unsettled.pop(self.dice.randrange(min(len(self.unsettled), 5)))
+        operation.removes.append(number_of(message))
+        self.post(command, {"id": message.headers["ack"], **headers})
+
+    def transact(self, operation, receipt):
+        inside = {"transaction": "t" + receipt["receipt"]}
+        self.post("BEGIN", inside)
+        for destination in self.dice.choices([WORK, SIDE, TOPIC], k=3):
+            self.send(operation, destination, inside)
+        if self.dice.random() < 0.1:
+            operation.adds.clear()
+            self.post("ABORT", inside | receipt)
+            return
+        for _ in range(min(2, len(self.unsettled))):
+            self.settle(operation, "ACK", inside)
+        self.post("COMMIT", inside | receipt)
+
+    def start_operation(self):
+        self.operations.append(Operation())
+        return self.operations[-1], {"receipt": str(len(self.operations) - 1)}
+
+    def add_operation(self):
+        operation, receipt = self.start_operation()
+        choice = self.dice.random()
+        if choice < 0.2:
+            self.transact(operation, receipt)
+        elif choice < 0.6 or not self.unsettled:
+            self.send(operation, WORK, receipt)
+        elif choice < 0.65:
+            self.settle(operation, "NACK", {"requeue": "false", **receipt})
+            operation.adds.append((DEAD, operation.removes[0]))
+        else:
+            self.settle(operation, "ACK", receipt)
+
+    def write_burst(self):
+        for _ in range(BURST):
+            self.add_operation()
+        self.flush()
+
+    def flush(self):
+        self.client.write(b"".join(self.frames))
+        self.frames.clear()
+
+    def read(self):
+        """False at the end of the stream."""
+        frame = self.client.inbox.popleft() if self.client.inbox else self.client.read()
+        if not frame:
+            stomp_wire.check(self.client.closed, "the broker has gone silent")
+        elif frame.command == "MESSAGE":
+            self.delivered.add((WORK, number_of(frame)))
+            self.unsettled.append(frame)
+        else:
+            stomp_wire.check(frame.command == "RECEIPT", stomp_wire.describe(frame))
+            self.operations[int(frame.headers["receipt-id"])].confirmed = True
+            self.confirmations += 1
+        return bool(frame)
+
+    def read_until(self, confirmations):
+        while self.confirmations < confirmations:
+            stomp_wire.check(self.read(), "the broker closed the connection")
+
+    def end_at_any_moment(self):
+        self.write_burst()
+        time.sleep(self.dice.random() / 200)
+
+    def end_amid_receipts(self):
+        self.write_burst()
+        self.read_until(len(self.operations) - self.dice.randrange(BURST))
+
+    def end_at_the_receipt_of_a_long_write(self):
+        """A receipt that came before its commit would be furthest ahead of it here."""
+        operation, receipt = self.start_operation()
+        self.send(operation, SIDE, receipt, size=1_000_000)
+        self.flush()
+        self.read_until(len(self.operations))
+
+    def run_and_kill(self, broker, life):
+        for _ in range(self.dice.randint(2, 8)):
+            self.write_burst()
+            self.read_until(len(self.operations) - self.dice.randrange(BURST))
+        endings = (
+            self.end_at_any_moment,
+            self.end_amid_receipts,
+            self.end_at_the_receipt_of_a_long_write,
+        )
+        endings[life % len(endings)]()
+        broker.kill()
+        while self.read():
+            pass
+
+    def explain(self, before, found):
+        """What the queues would hold after each operation that is known to have happened."""
+        present = {(name, number) for name, numbers in found.items() for number in numbers}
+        seen = present | self.delivered
+        expected = {name: dict.fromkeys(numbers) for name, numbers in before.items()}
+        for operation in self.operations:
+            if (
+                operation.confirmed
+                or any(add in seen for add in operation.adds)
+                or any((WORK, number) not in present for number in operation.removes)
+            ):
+                for name, number in operation.adds:
+                    expected[name][number] = None
+                for number in operation.removes:
+                    del expected[WORK][number]
+        return {name: list(numbers) for name, numbers in expected.items()}
+
+
+class CrashTests(harness.TestCase):
+    def contents(self, broker):
+        """Reads each destination up to a marker, and acknowledges only the marker."""
+        client = self.connect(broker, headers={"client-id": "checker"})
+        found = {}
+        for name in (WORK, SIDE, DEAD, TOPIC):
+            headers = {"activemq.prefetchSize": 30000, **(DURABLE if name == TOPIC else {})}
+            client.subscribe(name, "client-individual", headers, id=name)
+            client.send(name, "end", PERSISTENT)
+            found[name] = []
+            while (message := client.message()).body != b"end":
+                found[name].append(number_of(message))
+            client.ack(message)
+        client.disconnect()
+        return found
+
+    def survive(self, broker, seed):
+        dice, numbers = random.Random(seed), iter(range(10**9))
+        held = self.contents(broker)
+        for life in range(LIVES):
+            load = Load(self.connect(broker), dice, numbers)
+            load.run_and_kill(broker, life)
+            found = self.contents(broker.start())
+            for name, expected in load.explain(held, found).items():
+                place = f"in {name} after kill {life} of seed {seed}"
+                self.assertEqual(sorted(set(expected) - set(found[name])), [], f"lost {place}")
+                self.assertEqual(sorted(set(found[name]) - set(expected)), [], f"extra {place}")
+                self.assertTrue(found[name] == expected, f"out of order {place}")
+            held = found
+        self.assertTrue(all(held.values()))
+
+    @staticmethod
+    def settings(inline, memory):
+        entry = f"{{optimizedDispatch: {inline}, memoryLimit: {memory}}}"
+        return f"destinations:\n  queue.>: {entry}\n  topic.>: {entry}\n"
+
+    def test_sigkill_pooled(self):
+        self.survive(self.broker(self.settings(inline=False, memory="32MiB")), seed=1)
+
+    def test_sigkill_inline_while_paging(self):
+        self.survive(self.broker(self.settings(inline=True, memory="256KiB")), seed=2)
+
+    def survive_power_cuts(self, settings, seed):
+        disk = UnreliableDisk(self)
+        disk.switch_on("volatile")
+        self.survive(self.broker(settings, **disk.broker_options), seed)
+
+    def test_power_cut_pooled_while_paging(self):
+        self.survive_power_cuts(self.settings(inline=False, memory="256KiB"), seed=3)
+
+    def test_power_cut_inline(self):
+        self.survive_power_cuts(self.settings(inline=True, memory="32MiB"), seed=4)
+
+
+if __name__ == "__main__":
+    harness.main()
