@@ -163,14 +163,15 @@ static bool can_retry(const struct channel *channel, ssize_t result)
 bool mr_bench_channel_read(struct channel *channel)
 {
     struct bytes *in = &channel->in;
+    size_t before = bytes_size(in);
     /* epoll knows nothing of records that OpenSSL has read ahead, so those are all taken now. */
     do {
         if (!mr_bench_bytes_reserve(in, READ_SIZE))
             return false;
         ssize_t size = channel->tls ? SSL_read(channel->tls, in->data + in->end, READ_SIZE)
                                     : recv(channel->socket, in->data + in->end, READ_SIZE, 0);
-        if (size <= 0)
-            return can_retry(channel, size);
+        if (size <= 0) /* a broker's last words come before its close is reported */
+            return bytes_size(in) > before || can_retry(channel, size);
         in->end += (size_t)size;
     } while (channel->tls && SSL_has_pending(channel->tls));
     return true;

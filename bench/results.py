@@ -60,7 +60,7 @@ text { font: 13px system-ui, sans-serif; fill: #1c2630 }
 .work { font-weight: 600 } .label { text-anchor: end }
 .ours { fill: #2f7fbf } .theirs { fill: #a9b4bf } line { stroke: #1c2630; stroke-width: 1.5 }
 </style><rect width="100%" height="100%" fill="#fff"/>"""
-COLUMN, LINE, LABEL, BAR = 480, 19, 135, 240  # pixels
+COLUMN, LINE, LABEL, BAR = 490, 19, 150, 235  # pixels
 
 
 def hardware() -> str:
