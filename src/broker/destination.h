@@ -78,7 +78,7 @@ struct mr_destination {
     _Atomic(struct mr_binding *) revived;
     atomic_bool abandoned; /* subscriber: it is too slow, and its peer is being evicted */
     atomic_size_t blocked_producers;
-    struct mr_log_gate full_gate;
+    struct mr_log_gate full_gate, failure_gate;
 
     /* Guarded by lock. */
     struct mr_flow_options flow;

@@ -26,7 +26,10 @@ bool mr_failures_add(struct mr_work *work, struct mr_destination *destination,
                      const struct mr_entry *lent, enum mr_outcome outcome)
 {
     struct failure failure = {*lent, destination, outcome};
-    return mr_buffer_append(&work->failures, &failure, sizeof failure);
+    if (mr_buffer_append(&work->failures, &failure, sizeof failure))
+        return true;
+    mr_log(MR_LOG_ERROR, "out of memory: a failure on %s goes unrecorded", destination->name->text);
+    return false;
 }
 
 void mr_failures_expire_locked(struct mr_work *work, struct mr_destination *destination,
@@ -146,10 +149,18 @@ static void write_off(struct mr_work *work, const struct failure *failure, bool 
 
 static void bury(struct mr_work *work, const struct failure *failure, const char *cause)
 {
-    if (mr_failures_copy_to_dead_letters(work, failure->destination, &failure->entry, cause))
+    struct mr_destination *destination = failure->destination;
+    if (mr_failures_copy_to_dead_letters(work, destination, &failure->entry, cause)) {
         write_off(work, failure, true);
-    else /* a dead-letter queue never feeds itself, and nothing is dropped */
-        retry(work, failure, UNBURIED_DELAY_MS);
+        return;
+    }
+    /* A dead-letter queue never feeds itself, and nothing is dropped. */
+    if (mr_log_gate_pass(&destination->failure_gate))
+        mr_log(MR_LOG_WARNING,
+               "a message of %s is a dead letter already, or no memory is left to make it one, so "
+               "it returns in a minute",
+               destination->name->text);
+    retry(work, failure, UNBURIED_DELAY_MS);
 }
 
 /* As in ActiveMQ, an expired message is worth a dead letter only if it was meant to last. */

@@ -49,7 +49,7 @@ static void retry_later_locked(struct mr_destination *destination)
 {
     destination->read_after = mr_timers_now(destination->core->timers) + READ_RETRY_MS;
     mr_destination_wake_at_locked(destination, destination->read_after);
-    if (mr_log_gate_pass(&destination->full_gate))
+    if (mr_log_gate_pass(&destination->failure_gate))
         mr_log(MR_LOG_ERROR, "the paged messages of %s cannot be read: %s", destination->name->text,
                mr_last_error());
 }
