@@ -93,8 +93,11 @@ void mr_connection_post(mr_connection *connection, const struct mr_request *requ
 /* Ends the connection's use, for good. Only the first loss counts. */
 void mr_connection_lose(mr_connection *connection, mr_status status, const char *reason);
 
-/* The connection is lost. Sets the error, and returns MR_ECLOSED. */
-mr_status mr_connection_loss(const mr_connection *connection);
+/* The result of a call on a connection that is lost. */
+static inline mr_status mr_connection_loss(const mr_connection *connection)
+{
+    return mr_fail(MR_ECLOSED, "the connection is lost: %s", connection->loss.reason);
+}
 
 enum mr_drained mr_connection_notify(struct mr_lane *lane, bool borrowed);
 

@@ -23,11 +23,6 @@ void mr_consumer_release(mr_consumer *consumer)
     free(consumer);
 }
 
-mr_status mr_consumer_closed(void)
-{
-    return mr_fail(MR_ECLOSED, "the consumer is closed");
-}
-
 /* Inline, since retiring runs none of the application's code and so needs no thread of its own. */
 static void retire_if_unused_locked(mr_consumer *consumer)
 {

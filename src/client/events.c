@@ -145,11 +145,6 @@ void mr_connection_lose(mr_connection *connection, mr_status status, const char 
     mr_wakes_release();
 }
 
-mr_status mr_connection_loss(const mr_connection *connection)
-{
-    return mr_fail(MR_ECLOSED, "the connection is lost: %s", connection->loss.reason);
-}
-
 /* Always has room, since the prefetch bounds what comes. */
 static bool on_deliver(void *context, void *addressee, const struct mr_delivery *deliveries,
                        size_t count)

@@ -63,29 +63,40 @@ static mr_status advance_locked(struct attempt *attempt)
     return MR_OK;
 }
 
+static mr_status consumer_closed(void)
+{
+    return mr_fail(MR_ECLOSED, "the consumer is closed");
+}
+
+static void drop_first_locked(mr_consumer *consumer)
+{
+    struct mr_parcel parcel = mr_inbox_take(&consumer->inbox);
+    mr_delivery_release(&parcel.delivery);
+}
+
 /* The handle is made first, so that running out of memory loses no delivery. */
 static mr_status take_locked(struct attempt *attempt, mr_message **out)
 {
     mr_consumer *consumer = attempt->consumer;
     mr_connection *connection = consumer->session->connection;
-    mr_status status = MR_OK;
-    for (mr_message *taken = NULL; status == MR_OK && !taken; *out = taken) {
+    for (;;) {
         if (consumer->closing)
-            return mr_consumer_closed();
+            return consumer_closed();
         if (connection->lost)
             return mr_connection_loss(connection);
         const struct mr_parcel *first = mr_inbox_first(&consumer->inbox);
-        if (!first) {
-            status = advance_locked(attempt);
-            continue;
-        }
-        if (!mr_parcel_is_void(first))
-            status = mr_message_from_parcel(first, &taken);
-        if (status == MR_OK) {
-            struct mr_parcel parcel = mr_inbox_take(&consumer->inbox);
-            consumer->last_seen = parcel.delivery.tag;
-            mr_delivery_release(&parcel.delivery);
-        }
+        if (first && !mr_parcel_is_void(first))
+            break;
+        mr_status status = first ? MR_OK : advance_locked(attempt);
+        if (status != MR_OK)
+            return status;
+        if (first)
+            drop_first_locked(consumer);
+    }
+    mr_status status = mr_message_from_parcel(mr_inbox_first(&consumer->inbox), out);
+    if (status == MR_OK) {
+        consumer->last_seen = (*out)->parcel.delivery.tag;
+        drop_first_locked(consumer);
     }
     return status;
 }
@@ -121,7 +132,7 @@ mr_status mr_receive(mr_consumer *consumer, int64_t timeout_ms, mr_message **out
     if (consumer->listener)
         return mr_fail(MR_EINVAL, "this consumer has a listener; receive from mr_consumer_open's");
     if (!mr_consumer_use(consumer))
-        return mr_consumer_closed();
+        return consumer_closed();
     mr_wakes_hold();
     mr_status status = receive(&(struct attempt){.consumer = consumer, .timeout = timeout_ms}, out);
     mr_consumer_done(consumer);

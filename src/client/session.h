@@ -171,9 +171,6 @@ void mr_consumer_release(mr_consumer *consumer);
 bool mr_consumer_use(mr_consumer *consumer);
 void mr_consumer_done(mr_consumer *consumer);
 
-/* Sets the error, and returns MR_ECLOSED. */
-mr_status mr_consumer_closed(void);
-
 /* Hold wakes, and the session's lock. */
 void mr_consumer_mark_closing_locked(mr_consumer *consumer);
 

@@ -297,11 +297,14 @@ static mr_status set_runner(mr_session *session, mr_runner runner, mr_executor *
     }
     *worker = (struct mr_worker){.runner = runner, .own_pool = own_pool, .window = -1};
     mr_status status = mr_session_enter(session);
-    if (status == MR_OK)
-        status = mr_session_leave(session, adopt(session, worker));
+    if (status != MR_OK) {
+        mr_worker_free(worker);
+        return status;
+    }
+    status = adopt(session, worker);
     if (status != MR_OK)
         mr_worker_free(worker);
-    return status;
+    return mr_session_leave(session, status);
 }
 
 mr_status mr_session_set_runner(mr_session *session, const mr_runner *runner)
