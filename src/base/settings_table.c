@@ -54,7 +54,7 @@ static const struct mr_setting broker[] = {
         "Network threads; auto is half the processors, from 1 to 8.", COUNT(1, 256),
         .flags = MR_SETTING_CORES),
     ROW("allowAnonymous", allow_anonymous, "false",
-        "Let clients in without a login, on any address.", TYPE(BOOL)),
+        "With no users, allow listeners on addresses other than loopback.", TYPE(BOOL)),
     ROW("idleDestinationTimeout", idle_destination_timeout, "60s",
         "How long an unused, empty destination that nobody declared is kept.", TIME_FROM(1)),
     ROW("loginTimeout", login_timeout, "30s", "Time for a new connection to log in.", TIME_FROM(1)),

@@ -1,0 +1,124 @@
+"""millraced's flags, settings file and signals."""
+
+import hashlib
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import harness
+
+CLEAN = """\
+memoryLimit: 256MiB
+destinations:
+  queue.ticks.>:
+    optimizedDispatch: true
+    slowConsumer: dropOldest
+    maxLag: 1500ms
+"""
+
+
+def user(name, password):
+    salt = bytes(16)
+    digest = hashlib.pbkdf2_hmac("sha256", password.encode(), salt, 10)
+    hashed = f"$pbkdf2-sha256$10${salt.hex()}${digest.hex()}"
+    return f"users:\n  {name}:\n    password: {hashed}\n    read: ['>']\n"
+
+
+def check(settings, *flags):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "a.yaml").write_bytes(settings.encode())
+        command = [harness.program("millraced"), "--check", "--config", "a.yaml", *flags]
+        return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+
+
+class Check(harness.TestCase):
+    def effective(self, settings, *flags):
+        result = check(settings, *flags)
+        self.assertEqual((result.returncode, result.stderr), (0, ""))
+        return result.stdout
+
+    def refusal(self, settings, *flags, status=1):
+        result = check(settings, *flags)
+        self.assertEqual((result.returncode, result.stdout), (status, ""))
+        self.assertEqual(result.stderr.count("\n"), 1, result.stderr)
+        return result.stderr
+
+    def test_files_as_people_save_them(self):
+        wanted = self.effective(CLEAN)
+        self.assertIn("queue.ticks.>:\n    optimizedDispatch: true\n", wanted)
+        for variant in (
+            "\ufeff" + CLEAN,
+            CLEAN.replace("\n", "\r\n"),
+            CLEAN.replace("true", "True").replace("256MiB", "256 MB").replace("1500ms", "1.5 s"),
+            CLEAN.upper().replace("TICKS", "ticks"),
+            CLEAN.replace("queue.ticks", "/queue/ticks"),
+            wanted,
+        ):
+            self.assertEqual(self.effective(variant), wanted)
+
+    def test_mistakes_give_the_line_and_the_cause(self):
+        for settings, wanted in (
+            ("\nmemoryLimt: 1", r"line 2: .*nearest is 'memoryLimit'"),
+            ("pool:\n  a:", r"line 1: .*nearest is 'pools'"),
+            ("corePoolSize: 1", r"line 1: .*entry of pools"),
+            ("pools:\n\ta:", r"line 2: a tab"),
+            ("pools:\n  a:\n    corePoolSize: 33", r"line 2: .*maximumPoolSize"),
+            ("maxHeaders: 1\nMAXHEADERS: 2", r"line 2: .*already, on line 1"),
+            ("memoryLimit: lots", r"line 1: memoryLimit must be a size"),
+            ("listen:\n  - stomp://127.0.0.1:0\n  - amqp://a:1", r"line 3: .*'amqp'"),
+            ("listen: &a [*a]", r"line 1: .*single value"),
+            ("a: " + "[" * 20000, r"line 1: .*nested"),
+            ("listen: stomp://0.0.0.0:0", r"allowAnonymous"),
+            ("listen: stomp+ssl://127.0.0.1:0", r"tlsCertificate"),
+        ):
+            self.assertRegex(self.refusal(settings), wanted)
+        self.assertIn("missing.yaml", self.refusal("", "--config", "missing.yaml"))
+        self.assertIn("--nonsense", self.refusal("", "--nonsense", status=2))
+
+    def test_named_listeners_replace_the_defaults(self):
+        self.assertRegex(self.effective(""), r"(?s):61613\n.*:61616\n.*:8161\n")
+        named = self.effective("listen: tcp://127.0.0.1:1", "--listen", "stomp://127.0.0.1:2")
+        self.assertRegex(named, r"^listen:\n  - stomp://127.0.0.1:2\nbrokerName")
+        self.assertNotIn("8161", named)
+
+    def test_secrets_are_not_shown(self):
+        shown = self.effective(user("al", "x") + "data: postgresql://al:hunter2@127.0.0.1/db")
+        self.assertNotRegex(shown, "hunter2|pbkdf2")
+        self.assertNotIn("hunter2", self.refusal("users:\n  al:\n    password: hunter2"))
+        self.assertNotIn("hunter2", self.refusal("users:\n  al:\n    password: 'hunter2"))
+
+
+class Running(harness.TestCase):
+    def reload(self, broker, settings, outcome):
+        broker.config.write_text(settings)
+        broker.signal(signal.SIGHUP)
+        broker.wait_log(outcome)
+
+    def test_port_in_use_is_named(self):
+        port = self.broker().port
+        second = self.broker(listen=[f"stomp://127.0.0.1:{port}"], wait=False)
+        self.assertEqual(second.wait_exit(), 1)
+        self.assertRegex(second.log, rf"^millraced: .*{port}.*$")
+
+    def test_interrupt_stops_it_with_a_client_connected(self):
+        broker = self.broker()
+        self.connect(broker)
+        broker.stop(signal.SIGINT)
+        self.assertIn("stopped", broker.log)
+
+    def test_reload_applies_what_it_can_and_a_bad_file_nothing(self):
+        broker = self.broker()
+        self.reload(broker, user("al", "pw") + "maxHeaders: none", "nothing changed.*line 5")
+        self.connect(broker)
+
+        self.reload(broker, user("al", "pw") + "maxHeaders: 7", "reloaded")
+        broker.wait_log("need a restart: maxHeaders$")
+        self.connect(broker, headers={"login": "al", "passcode": "pw"})
+        stranger = self.open(broker)
+        stranger.hello("1.2")
+        stranger.expect("ERROR")
+
+
+if __name__ == "__main__":
+    harness.main()
