@@ -71,10 +71,12 @@ mr_status mr_address_listen(const char *host, bool loopback_only, int *port, int
     mr_status status = mr_address_resolve(host, *port, &addresses);
     if (status != MR_OK)
         return status;
-    const struct addrinfo *v4 = addresses;
-    while (v4 && v4->ai_family != AF_INET)
-        v4 = v4->ai_next;
-    status = listen_at(host, v4 ? v4 : addresses, loopback_only, port, out);
+    const struct addrinfo *chosen = addresses;
+    while (chosen->ai_family != AF_INET && chosen->ai_next)
+        chosen = chosen->ai_next;
+    if (chosen->ai_family != AF_INET)
+        chosen = addresses;
+    status = listen_at(host, chosen, loopback_only, port, out);
     freeaddrinfo(addresses);
     return status;
 }

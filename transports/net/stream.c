@@ -68,7 +68,7 @@ static void dispose(struct mr_stream *stream)
     mr_dial_free(stream->dial);
     mr_list_remove(&stream->in_loop);
     mr_stream_post(stream);
-    mr_stream_release(stream);
+    atomic_fetch_sub(&stream->references, 1); /* the loop's; never the last, given the job's */
 }
 
 /* A copy of mr_last_error, which the protocol's own calls may overwrite. */

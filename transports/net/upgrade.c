@@ -72,8 +72,8 @@ static mr_status set_once(struct mr_text *field, struct mr_text value, const cha
 static void choose_subprotocol(struct request *request, struct mr_text offers)
 {
     request->offers_subprotocols = true;
-    for (size_t i = 0; i < request->subprotocol; i++) {
-        if (lists(offers, mr_text_of(subprotocols[i])))
+    for (size_t i = 0; i < SUBPROTOCOL_COUNT; i++) {
+        if (i < request->subprotocol && lists(offers, mr_text_of(subprotocols[i])))
             request->subprotocol = i;
     }
 }
