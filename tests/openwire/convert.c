@@ -1,0 +1,234 @@
+/* JMS messages to payloads and back. */
+#include "openwire/convert.h"
+
+#include <zlib.h>
+
+#include "message/property.h"
+#include "openwire/names.h"
+#include "openwire/primitives.h"
+#include "openwire/wire.h"
+#include "topics.h"
+
+enum {
+    BODY_LIMIT = 100000
+};
+
+static struct mr_ow_scratch scratch;
+static struct mr_buffer bytes;
+static struct mr_payload *payload;
+static struct mr_ow_message sent, received;
+
+static void set_up(void)
+{
+    sent = (struct mr_ow_message){.head.type = MR_OW_TEXT_MESSAGE,
+                                  .destination = {MR_OW_QUEUE, MR_TEXT("q")},
+                                  .id = {MR_OW_MESSAGE_ID,
+                                         .producer = {MR_OW_PRODUCER_ID, MR_TEXT("ID:c"), 2, 3},
+                                         .sequence = 4}};
+}
+
+static void tear_down(void)
+{
+    mr_payload_release(payload);
+    payload = NULL;
+    mr_ow_scratch_trim(&scratch, 0);
+    mr_buffer_free(&bytes);
+}
+
+static void export(void)
+{
+    struct mr_delivery delivery = {.payload = payload, .count = 1};
+    ck_assert(mr_ow_message_export(&delivery, &scratch, &received));
+}
+
+/* Imports `sent` as `payload`, and exports that as `received`. */
+static mr_status pass(void)
+{
+    mr_payload_release(payload);
+    payload = NULL;
+    struct mr_ow_limits limits = {.max_body_size = BODY_LIMIT, .max_properties = 20};
+    mr_status status = mr_ow_message_import(&sent, &limits, &scratch, &payload);
+    if (status == MR_OK)
+        export();
+    return status;
+}
+
+START_TEST(text_is_utf8_inside_the_broker)
+{
+    sent.content.bytes = MR_TEXT("\0\0\0\x08\xC0\x80" MODIFIED_GRIN);
+    assert_ok(pass());
+    assert_text(mr_payload_field(payload, MR_FIELD_BODY), MR_TEXT("\0" GRIN));
+    assert_text(received.content.bytes, MR_TEXT("\xC0\x80" MODIFIED_GRIN));
+    ck_assert(received.content.counted);
+}
+END_TEST
+
+START_TEST(absent_text_differs_from_empty)
+{
+    assert_ok(pass());
+    ck_assert(received.head.type == MR_OW_TEXT_MESSAGE && !received.content.bytes.data);
+    sent.content.bytes = MR_TEXT("\xFF\xFF\xFF\xFF");
+    assert_ok(pass());
+    ck_assert_ptr_null(received.content.bytes.data);
+    sent.content.bytes = MR_TEXT("\0\0\0\0");
+    assert_ok(pass());
+    assert_text(received.content.bytes, MR_TEXT(""));
+    sent.content.bytes = MR_TEXT("\0\0\0\x09short");
+    assert_status(pass(), MR_EPROTOCOL);
+}
+END_TEST
+
+/* Makes `sent` that many compressed zeros, which claim to be one byte. */
+static void compress_zeros(size_t count)
+{
+    static const Bytef zeros[BODY_LIMIT + 1];
+    uLongf size = compressBound(count);
+    bytes.size = 0;
+    mr_ow_write(&bytes, 1, 4);
+    ck_assert_int_eq(compress((Bytef *)mr_buffer_reserve(&bytes, size), &size, zeros, count), Z_OK);
+    bytes.size += size;
+    sent.head.type = MR_OW_BYTES_MESSAGE;
+    sent.content.bytes = mr_buffer_text(&bytes);
+    sent.compressed = true;
+}
+
+START_TEST(inflating_stops_at_the_limit)
+{
+    compress_zeros(BODY_LIMIT);
+    assert_ok(pass());
+    ck_assert(received.content.bytes.size == BODY_LIMIT && !received.compressed);
+    sent.content.bytes.size--;
+    assert_status(pass(), MR_EINVAL);
+    compress_zeros(BODY_LIMIT + 1);
+    assert_status(pass(), MR_ELIMIT);
+}
+END_TEST
+
+START_TEST(opaque_body_is_never_read)
+{
+    sent.head.type = MR_OW_OBJECT_MESSAGE;
+    sent.content.bytes = MR_TEXT("not even zlib");
+    sent.compressed = true;
+    assert_ok(pass());
+    ck_assert(received.head.type == MR_OW_OBJECT_MESSAGE && received.compressed);
+    assert_text(received.content.bytes, sent.content.bytes);
+}
+END_TEST
+
+static struct mr_value property(const char *name)
+{
+    struct mr_value value;
+    ck_assert(
+        mr_property_find(mr_payload_field(payload, MR_FIELD_PROPERTIES), mr_text_of(name), &value));
+    return value;
+}
+
+START_TEST(properties_keep_their_types)
+{
+    sent.properties = MR_TEXT("\0\0\0\x0C"
+                              "\0\1n\0"
+                              "\0\1z\1\1"
+                              "\0\1b\2\xFF"
+                              "\0\1c\3\xFF\xFE"
+                              "\0\1s\4\xFF\xFE"
+                              "\0\1i\5\x80\0\0\0"
+                              "\0\1l\6\x80\0\0\0\0\0\0\0"
+                              "\0\1d\7\x3F\xF8\0\0\0\0\0\0"
+                              "\0\1f\x08\xC0\x20\0\0"
+                              "\0\1t\x09\0\4" GRIN "\0\1y\x0A\0\0\0\1\xED"
+                              "\0\1m\x0B\0\0\0\1\0\1k\x0C\0\0\0\1\1\0");
+    assert_ok(pass());
+    assert_text(received.properties, sent.properties);
+    ck_assert(property("b").integer == -1 && property("s").integer == -2);
+    ck_assert_int_eq(property("c").integer, 0xFFFE);
+    ck_assert(property("i").integer == INT32_MIN && property("l").integer == INT64_MIN);
+    ck_assert(property("d").real == 1.5 && property("f").real == -2.5);
+    assert_text(property("t").text, MR_TEXT(GRIN));
+    ck_assert_int_eq(property("m").type, MR_VALUE_OPAQUE);
+}
+END_TEST
+
+START_TEST(properties_are_bounded)
+{
+    sent.properties = MR_TEXT("\0\0\0\x15");
+    assert_status(pass(), MR_ELIMIT);
+    sent.properties = MR_TEXT("\0\0\0\1\0\1x\x0C\x7F\xFF\xFF\xFF");
+    assert_status(pass(), MR_EPROTOCOL);
+    sent.properties = MR_TEXT("\0\0\0\1\0\1x\x0E");
+    assert_status(pass(), MR_EPROTOCOL);
+
+    mr_buffer_append(&bytes, "\0\0\0\1\0\1x", 7);
+    for (int depth = 1; depth <= MR_OW_MAX_NESTING + 1; depth++) {
+        mr_buffer_append(&bytes, "\x0C\0\0\0\1\0", 6); /* a list of one null */
+        sent.properties = mr_buffer_text(&bytes);
+        assert_status(pass(), depth <= MR_OW_MAX_NESTING ? MR_OK : MR_ELIMIT);
+        bytes.size--;
+    }
+}
+END_TEST
+
+START_TEST(producers_id_comes_back_whole)
+{
+    assert_ok(pass());
+    assert_text(mr_payload_field(payload, MR_FIELD_ID), MR_TEXT("ID:c:2:3:4"));
+    ck_assert_ptr_null(mr_payload_field(payload, MR_FIELD_NATIVE_ID).data);
+    assert_text(mr_ow_message_id_key(&received.id, &bytes), MR_TEXT("ID:c:2:3:4"));
+
+    sent.id.producer.session = -1;
+    assert_ok(pass());
+    ck_assert_int_eq(received.id.producer.session, -1);
+
+    sent.id.text = MR_TEXT("ID:own");
+    assert_ok(pass());
+    assert_text(mr_payload_field(payload, MR_FIELD_ID), sent.id.text);
+    assert_text(received.id.text, sent.id.text);
+    ck_assert_int_eq(received.id.sequence, 4);
+}
+END_TEST
+
+START_TEST(other_ids_read_the_same_in_jms)
+{
+    const char *ids[] = {NULL, "order-17", "ID:x:01:2:3", "ID:x:1:2:-3"};
+    struct mr_draft draft = {.fields[MR_FIELD_ID] = mr_text_of(ids[_i])};
+    assert_ok(mr_payload_create(&draft, &payload));
+    payload->sequence = 99;
+    export();
+    char room[MR_ID_SIZE];
+    struct mr_text key = mr_ow_message_id_key(&received.id, &bytes);
+    assert_text(key, MR_TEXT(MR_ID_PREFIX "99"));
+    assert_text(received.id.text.data ? received.id.text : key, mr_payload_id(payload, room));
+}
+END_TEST
+
+START_TEST(destinations_are_translated)
+{
+    sent.destination = (struct mr_ow_destination){MR_OW_TOPIC, MR_TEXT("a, queue://b,c")};
+    sent.reply_to = (struct mr_ow_destination){MR_OW_TEMP_QUEUE, MR_TEXT("ID:c:1")};
+    assert_ok(pass());
+    assert_text(mr_payload_field(payload, MR_FIELD_DESTINATION),
+                MR_TEXT("/topic/a,/queue/b,/topic/c"));
+    assert_text(mr_payload_field(payload, MR_FIELD_REPLY_TO), MR_TEXT("/remote-temp-queue/ID:c:1"));
+    assert_text(received.destination.name, MR_TEXT("a,queue://b,c"));
+    ck_assert(received.destination.type == MR_OW_TOPIC &&
+              received.reply_to.type == MR_OW_TEMP_QUEUE);
+
+    ck_assert_int_eq(mr_ow_destination_export(MR_TEXT("bare"), &bytes).type, MR_OW_QUEUE);
+    ck_assert_int_eq(mr_ow_destination_export(MR_TEXT("/topic/ "), &bytes).type, MR_OW_NONE);
+    ck_assert_int_eq(mr_ow_destination_export(MR_TEXT(",?x"), &bytes).type, MR_OW_NONE);
+}
+END_TEST
+
+void add_convert_tests(Suite *suite)
+{
+    TCase *tests = test_case(suite, "convert");
+    tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_add_test(tests, text_is_utf8_inside_the_broker);
+    tcase_add_test(tests, absent_text_differs_from_empty);
+    tcase_add_test(tests, inflating_stops_at_the_limit);
+    tcase_add_test(tests, opaque_body_is_never_read);
+    tcase_add_test(tests, properties_keep_their_types);
+    tcase_add_test(tests, properties_are_bounded);
+    tcase_add_test(tests, producers_id_comes_back_whole);
+    tcase_add_loop_test(tests, other_ids_read_the_same_in_jms, 0, 4);
+    tcase_add_test(tests, destinations_are_translated);
+}
