@@ -5,6 +5,8 @@ AM_CPPFLAGS = -include config.h -I$(srcdir)/include -I$(srcdir)/src -I$(srcdir)/
 	-I$(srcdir)/tests $(DEPS_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -Wall -Wextra -Wshadow -Wstrict-prototypes \
 	-Wmissing-prototypes -Wformat=2 -Wvla $(WERROR)
+# The static library is made of the shared one's objects, so nothing is compiled twice.
+AM_LIBTOOLFLAGS = --tag=disable-static
 
 bin_PROGRAMS =
 check_PROGRAMS =
@@ -32,6 +34,7 @@ pkgconfig_DATA = millrace.pc
 
 lib_LTLIBRARIES = libmillrace.la
 libmillrace_la_SOURCES =
+libmillrace_la_LIBTOOLFLAGS =
 libmillrace_la_LIBADD = libinternal.la
 libmillrace_la_LDFLAGS = -version-info 1:0:0 -no-undefined \
 	-Wl,--version-script=$(srcdir)/libmillrace.map
@@ -67,6 +70,7 @@ include src/cmd/files.am
 include bench/files.am
 include examples/files.am
 include man/files.am
+include packaging/files.am
 include tests/support/files.am
 include tests/base/files.am
 include tests/exec/files.am

@@ -94,6 +94,14 @@ mr_status mr_setting_check_text(const char *what, struct mr_text text);
 /* Appends a destination pattern as "queue.NAME" or "topic.NAME", and keeps a NUL after it. */
 mr_status mr_setting_append_pattern(struct mr_buffer *to, struct mr_text pattern);
 
+enum {
+    MR_AMOUNT_SIZE = 32
+};
+
+/* Spells a count, size or time in its largest exact unit. Returns `to` or a constant. */
+const char *mr_setting_write_amount(const struct mr_setting *setting, int64_t amount,
+                                    char to[MR_AMOUNT_SIZE]);
+
 /* Appends a group's struct's value as YAML, without secrets. False, with nothing, if it is unset.
  */
 bool mr_setting_print(const struct mr_setting *setting, const void *options, struct mr_buffer *to);

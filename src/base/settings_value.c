@@ -16,7 +16,6 @@
 #define HASH_PREFIX  "$pbkdf2-sha256$"
 
 enum {
-    AMOUNT_SIZE = 32,
     MOST_AUTOMATIC_THREADS = 8
 };
 
@@ -47,8 +46,8 @@ static const struct unit *units_of(const struct mr_setting *setting)
     return setting->type == MR_SETTING_DURATION ? time_units : no_units;
 }
 
-static const char *write_amount(const struct mr_setting *setting, int64_t amount,
-                                char to[AMOUNT_SIZE])
+const char *mr_setting_write_amount(const struct mr_setting *setting, int64_t amount,
+                                    char to[MR_AMOUNT_SIZE])
 {
     if (amount == MR_UNLIMITED && setting->flags & MR_SETTING_UNLIMITED)
         return "unlimited";
@@ -57,7 +56,7 @@ static const char *write_amount(const struct mr_setting *setting, int64_t amount
     const struct unit *unit = units_of(setting);
     while (amount % unit->scale != 0)
         unit++;
-    snprintf(to, AMOUNT_SIZE, "%" PRId64 "%.*s", amount / unit->scale,
+    snprintf(to, MR_AMOUNT_SIZE, "%" PRId64 "%.*s", amount / unit->scale,
              (int)strcspn(unit->spellings, ","), unit->spellings);
     return to;
 }
@@ -99,10 +98,10 @@ static mr_status refuse_number(const struct mr_setting *setting, const char *tex
         [MR_SETTING_DURATION] = "a time such as 500ms or 30s,",
         [MR_SETTING_REAL] = "a number",
     };
-    char least[AMOUNT_SIZE], most[AMOUNT_SIZE];
+    char least[MR_AMOUNT_SIZE], most[MR_AMOUNT_SIZE];
     return mr_fail(MR_EINVAL, "%s must be %s from %s to %s%s, not '%.64s'", setting->name,
-                   kinds[setting->type], write_amount(setting, setting->least, least),
-                   write_amount(setting, setting->most, most),
+                   kinds[setting->type], mr_setting_write_amount(setting, setting->least, least),
+                   mr_setting_write_amount(setting, setting->most, most),
                    setting->flags & MR_SETTING_UNLIMITED ? ", or -1 for no limit" : "", text);
 }
 
@@ -367,7 +366,7 @@ static struct mr_text choice_at(const char *choices, int place)
 bool mr_setting_print(const struct mr_setting *setting, const void *options, struct mr_buffer *to)
 {
     const void *field = (const char *)options + setting->offset;
-    char number[AMOUNT_SIZE + MR_REAL_SIZE];
+    char number[MR_AMOUNT_SIZE + MR_REAL_SIZE];
 
     switch (setting->type) {
     case MR_SETTING_BOOL:
@@ -379,7 +378,8 @@ bool mr_setting_print(const struct mr_setting *setting, const void *options, str
     case MR_SETTING_COUNT:
     case MR_SETTING_SIZE:
     case MR_SETTING_DURATION:
-        mr_buffer_printf(to, "%s", write_amount(setting, *(const int64_t *)field, number));
+        mr_buffer_printf(to, "%s",
+                         mr_setting_write_amount(setting, *(const int64_t *)field, number));
         return true;
     case MR_SETTING_REAL:
         mr_write_real(number, *(const double *)field, false);

@@ -51,7 +51,7 @@ static const struct command {
      "Close a connection that `stat connections` lists", "disconnect 12"},
     {"backup", "FOLDER", 1, 1, ADMIN, mr_cli_backup,
      "Have a running broker copy its store to a folder on its host",
-     "backup /var/backups/millrace"},
+     "backup /var/lib/millrace/backup"},
     {"store", "copy FROM TO", 3, 3, MR_FLAG(BROKER_NAME), mr_cli_store,
      "Copy a stopped broker's data between folders and databases",
      "store copy ./millrace-data postgresql://db/millrace"},
