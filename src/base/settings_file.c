@@ -24,8 +24,7 @@ struct loader {
     size_t line; /* of what is being read, from 1: where a failure is reported */
 };
 
-/* Visits a key and its value. Returns in *identity what a second spelling of the key would share.
- */
+/* Visits a key and its value. Sets *identity to what another spelling of the key would share. */
 typedef mr_status pair_visitor(struct loader *loader, const char *key, yaml_node_t *value,
                                const void *context, const void **identity);
 
@@ -72,6 +71,15 @@ static bool may_hold_secret(struct mr_text line)
     return false;
 }
 
+/* Text copied from a web page brings no-break spaces, which nobody can see. */
+static const char *hidden_cause(const struct loader *loader)
+{
+    struct mr_text line = line_at(loader->source, loader->line), space = MR_TEXT(u8"\u00a0");
+    return memmem(line.data, line.size, space.data, space.size)
+               ? "; the line has a no-break space, so retype its spaces"
+               : "";
+}
+
 static mr_status refuse_syntax(struct loader *loader, const yaml_parser_t *parser)
 {
     if (parser->error == YAML_MEMORY_ERROR || !parser->problem)
@@ -95,6 +103,8 @@ static mr_status refuse_syntax(struct loader *loader, const yaml_parser_t *parse
 
     if (mr_text_starts(line, MR_TEXT("\t")))
         return mr_fail(MR_EINVAL, "a tab cannot indent YAML; use spaces");
+    if (mr_text_starts(line, MR_TEXT("```")))
+        return mr_fail(MR_EINVAL, "this is a Markdown fence, not YAML; remove it");
     if (line.size == 0 || may_hold_secret(line) || mr_setting_check_text("the line", line) != MR_OK)
         return mr_fail(MR_EINVAL, "%s", parser->problem);
     return mr_fail(MR_EINVAL, "%s, in \"%.*s\"", parser->problem, MR_TEXT_ARGS(line));
@@ -147,6 +157,13 @@ static bool is_null(const yaml_node_t *node)
            mr_setting_place_in(",~,null", (const char *)node->data.scalar.value) >= 0;
 }
 
+/* To YAML they are letters, so they would become part of a path or a pattern. */
+static bool starts_with_curly_quote(const char *text)
+{
+    return mr_text_starts(mr_text_of(text), MR_TEXT(u8"\u201c")) ||
+           mr_text_starts(mr_text_of(text), MR_TEXT(u8"\u2018"));
+}
+
 static mr_status read_scalar(const yaml_node_t *node, const char *what, const char **out)
 {
     if (node->type != YAML_SCALAR_NODE)
@@ -154,6 +171,8 @@ static mr_status read_scalar(const yaml_node_t *node, const char *what, const ch
     const char *text = (const char *)node->data.scalar.value;
     if (strlen(text) != node->data.scalar.length)
         return mr_fail(MR_EINVAL, "%s may not hold a NUL", what);
+    if (node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE && starts_with_curly_quote(text))
+        return mr_fail(MR_EINVAL, "%s is in curly quotes; use ' or \"", what);
     *out = is_null(node) ? "" : text;
     return MR_OK;
 }
@@ -337,7 +356,8 @@ mr_status mr_settings_load(mr_settings *settings, const char *path)
         loader.source = mr_buffer_text(&source);
         status = load_source(&loader);
         if (status == MR_EINVAL)
-            mr_set_error("%s, line %zu: %s", path, loader.line, mr_last_error());
+            mr_set_error("%s, line %zu: %s%s", path, loader.line, mr_last_error(),
+                         hidden_cause(&loader));
     }
     if (status == MR_OK) {
         mr_settings previous = *settings;

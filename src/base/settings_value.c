@@ -142,12 +142,27 @@ static mr_status store_bool(const struct mr_setting *setting, const char *text, 
     return MR_OK;
 }
 
+static mr_status refuse_choice(const struct mr_setting *setting, const char *text)
+{
+    struct mr_buffer list = {0};
+    struct mr_text rest = mr_text_of(setting->choices), choice;
+    bool ok = true;
+    while (ok && mr_text_split(&rest, ',', &choice)) {
+        const char *joint = list.size == 0 ? "" : rest.size ? ", " : " or ";
+        ok = mr_buffer_printf(&list, "%s%.*s", joint, MR_TEXT_ARGS(choice));
+    }
+    mr_status status =
+        ok ? mr_fail(MR_EINVAL, "%s must be %s, not '%.64s'", setting->name, list.data, text)
+           : mr_out_of_memory();
+    mr_buffer_free(&list);
+    return status;
+}
+
 static mr_status store_choice(const struct mr_setting *setting, const char *text, int *field)
 {
     int place = mr_setting_place_in(setting->choices, text);
     if (place < 0)
-        return mr_fail(MR_EINVAL, "%s must be one of %s, not '%.64s'", setting->name,
-                       setting->choices, text);
+        return refuse_choice(setting, text);
     *field = place;
     return MR_OK;
 }
