@@ -105,7 +105,16 @@ function riskyButton(label, question, action) {
 function list(id, { key, names, rank, view }) {
   const section = $(id);
   const parent = $(".items", section);
+  const headings = [...section.querySelectorAll("th")].map((heading) => heading.textContent);
   let views = new Map();
+
+  // A narrow page has no head row, and shows these labels.
+  function labelledView(item) {
+    const made = view(item);
+    for (let i = 1; i < headings.length - 1; i++) made.node.cells[i].dataset.label = headings[i];
+    return made;
+  }
+
   return (items) => {
     const filter = $("#filter").value.toLowerCase();
     const matching = items.filter((item) => notes(...names(item)).toLowerCase().includes(filter));
@@ -114,7 +123,7 @@ function list(id, { key, names, rank, view }) {
     shown.sort((a, b) => key(a).localeCompare(key(b), "en", { numeric: true }));
 
     const previous = views;
-    views = new Map(shown.map((item) => [key(item), previous.get(key(item)) ?? view(item)]));
+    views = new Map(shown.map((item) => [key(item), previous.get(key(item)) ?? labelledView(item)]));
     for (const [name, { node }] of previous) if (!views.has(name)) node.remove();
     shown.forEach((item, i) => {
       const { node, update } = views.get(key(item));
