@@ -51,7 +51,7 @@ def durable_with_selector_collects_only_committed_matches(t):
     client.ack(second, "done")
     client.commit("done")
     client.disconnect()
-    all_redelivered(durable(t, "n > 1").gets(["kept2"]))
+    durable(t, "n > 1").gets(["kept2"])
 
 
 @case
@@ -216,7 +216,9 @@ def virtual_topic_queue_is_shared_selected_and_redelivered(t):
 @case
 def virtual_topic_dead_letter_leaves_the_other_copies(t):
     dead = t.dead_letters()
-    first, second = (t.consumer(f"/queue/Consumer.{app}.VirtualTopic.{t.name}", EACH) for app in "AB")
+    first, second = (
+        t.consumer(f"/queue/Consumer.{app}.VirtualTopic.{t.name}", EACH) for app in "AB"
+    )
     first.send(f"/topic/VirtualTopic.{t.name}", "x", {"scene": t.name, **PERSISTENT})
     first.nack(first.message())
     dead.gets(["x"])
@@ -411,6 +413,33 @@ def priority_is_clamped_and_leaves_the_order_alone(t):
         producer.send(t.queue, str(priority), {"priority": priority})
     messages = t.consumer(t.queue).gets(["-3", "4", "12"])
     equal([m.headers["priority"] for m in messages], ["0", "4", "9"], "priorities")
+
+
+@case
+def jms_names_set_the_fields_that_selectors_read(t):
+    client = t.consumer(t.queue, headers={"selector": "JMSType = 'order' AND JMSPriority = 7"})
+    fields = [
+        ("JMSCorrelationID", "correlation-id", "c"),
+        ("JMSExpiration", "expires", str(now_ms() + 3_600_000)),
+        ("JMSPriority", "priority", "7"),
+        ("JMSTimestamp", "timestamp", "1234"),
+        ("JMSType", "type", "order"),
+    ]
+    sent = {alias: value for alias, _, value in fields}
+    for mode, persistent in (("PERSISTENT", "true"), ("2", "true"), ("NON_PERSISTENT", None)):
+        client.send(t.queue, "x", {**sent, "JMSDeliveryMode": mode, "JMSReplyTo": "replies"})
+        got = client.message().headers
+        equal({alias: got.get(name) for alias, name, _ in fields}, sent, "fields")
+        equal(got.get("persistent"), persistent, "persistent")
+        check(got["reply-to"].endswith("replies"), "reply-to is another name")
+
+
+@case
+def loosely_spelt_values_are_accepted(t):
+    client = t.consumer(t.queue, ack="")
+    for headers in ({"persistent": ""}, {"persistent": 0}, {"amq-msg-type": "Text"}):
+        client.send(t.queue, "x", headers)
+        check("persistent" not in client.message().headers, "the message is persistent")
 
 
 @case

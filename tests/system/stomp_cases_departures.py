@@ -220,6 +220,18 @@ def durable_backlog_keeps_send_order(t):
 
 
 @case
+def durable_marks_what_it_delivers_again(t):
+    client = t.connect(headers={"client-id": t.name}).subscribe(t.topic, EACH, DURABLE)
+    client.send(t.topic, "x", PERSISTENT)
+    client.begin("tx")
+    client.ack(client.message(), "tx")
+    client.abort("tx")
+    client.disconnect()
+    client = t.connect(headers={"client-id": t.name}).subscribe(t.topic, EACH, DURABLE)
+    check(redelivered(client.message()), "no redelivered:true header")
+
+
+@case
 def durable_is_deleted_in_one_step(t):
     for version in ("1.0", "1.1", "1.2"):
         client = t.connect(version, {"client-id": t.name + version})
@@ -245,6 +257,8 @@ def refused_send_names_its_fault_and_the_connection_goes_on(t):
     for name, value, words in (
         ("expires", "soon", "expires"),
         ("priority", "high", "priority"),
+        ("persistent", "maybe", "persistent"),
+        ("JMSDeliveryMode", "true", "JMSDeliveryMode"),
         ("AMQ_SCHEDULED_DELAY", "1s", "AMQ_SCHEDULED_DELAY"),
         ("AMQ_SCHEDULED_CRON", "0 * * * *", "AMQ_SCHEDULED_CRON is not supported"),
         ("destination", "/queue/", "destination"),
@@ -318,6 +332,14 @@ def temp_queue_is_read_only_by_its_owner(t):
 
 
 # Extensions
+
+
+@case
+def persistent_may_be_spelt_as_other_languages_print_it(t):
+    client = t.consumer(t.queue)
+    for spelling in ("True", "1"):
+        client.send(t.queue, "x", {"persistent": spelling})
+        equal(client.message().headers.get("persistent"), "true", "persistent")
 
 
 @case

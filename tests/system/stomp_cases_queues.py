@@ -2,7 +2,18 @@
 
 import time
 
-from stomp_wire import EACH, PERSISTENT, Suite, bodies, check, equal, gather, now_ms, numbers, redelivered
+from stomp_wire import (
+    EACH,
+    PERSISTENT,
+    Suite,
+    bodies,
+    check,
+    equal,
+    gather,
+    now_ms,
+    numbers,
+    redelivered,
+)
 
 case = Suite()
 

@@ -132,7 +132,11 @@ class Clients(harness.TestCase):
         self.assertEqual([returned.take().body, returned.take().body], [b"100.5", b"300"])
 
     def test_python3_stomp(self):
-        flows = (self.orders_are_billed_once, self.a_request_is_answered, self.an_auditor_catches_up)
+        flows = (
+            self.orders_are_billed_once,
+            self.a_request_is_answered,
+            self.an_auditor_catches_up,
+        )
         for flow, version in itertools.product(flows, CONNECTIONS):
             with self.subTest(flow.__name__, version=version):
                 flow(version)

@@ -18,6 +18,7 @@ const struct mr_text mr_stomp_header_names[MR_HEADER_COUNT] = {
     [MR_HEADER_RECEIPT] = NAME("receipt"),
     [MR_HEADER_TRANSACTION] = NAME("transaction"),
     [MR_HEADER_PERSISTENT] = NAME("persistent"),
+    [MR_HEADER_JMS_MODE] = NAME("JMSDeliveryMode"),
     [MR_HEADER_PRIORITY] = NAME("priority"),
     [MR_HEADER_EXPIRES] = NAME("expires"),
     [MR_HEADER_TIMESTAMP] = NAME("timestamp"),
@@ -39,6 +40,26 @@ const struct mr_text mr_stomp_header_names[MR_HEADER_COUNT] = {
     [MR_HEADER_FIRST_OF_GROUP] = NAME("JMSXGroupFirstForConsumer"),
 };
 
+/* ActiveMQ takes a header with the JMS name of a field for that field. */
+static enum mr_stomp_header jms_header_named(struct mr_text name)
+{
+    static const struct {
+        struct mr_text name;
+        enum mr_stomp_header header;
+    } aliases[] = {
+        {NAME("JMSCorrelationID"), MR_HEADER_CORRELATION_ID},
+        {NAME("JMSExpiration"), MR_HEADER_EXPIRES},
+        {NAME("JMSPriority"), MR_HEADER_PRIORITY},
+        {NAME("JMSReplyTo"), MR_HEADER_REPLY_TO},
+        {NAME("JMSTimestamp"), MR_HEADER_TIMESTAMP},
+        {NAME("JMSType"), MR_HEADER_TYPE},
+    };
+    for (size_t i = 0; i < sizeof aliases / sizeof *aliases; i++)
+        if (mr_text_equal(name, aliases[i].name))
+            return aliases[i].header;
+    return MR_HEADER_COUNT;
+}
+
 enum mr_stomp_header mr_stomp_header_named(struct mr_text name)
 {
     /* Unrolled over a constant table, this compiles to a switch on the size and word compares. */
@@ -48,7 +69,7 @@ enum mr_stomp_header mr_stomp_header_named(struct mr_text name)
         if (name.size == known->size && memcmp(name.data, known->data, known->size) == 0)
             return (enum mr_stomp_header)header;
     }
-    return MR_HEADER_COUNT;
+    return mr_text_starts(name, MR_TEXT("JMS")) ? jms_header_named(name) : MR_HEADER_COUNT;
 }
 
 struct mr_text mr_stomp_find(const struct mr_stomp_frame *frame, const char *name)
@@ -97,8 +118,9 @@ mr_status mr_stomp_number(const char *name, struct mr_text value, int64_t least,
     return MR_OK;
 }
 
-static bool spells(struct mr_text text, const char *word)
+bool mr_stomp_spells(struct mr_text text, const char *word)
 {
+    text = mr_stomp_trim(text);
     return text.size == strlen(word) && strncasecmp(text.data, word, text.size) == 0;
 }
 
@@ -106,9 +128,9 @@ mr_status mr_stomp_flag(const char *name, struct mr_text value, bool *out)
 {
     if (!value.data)
         return MR_OK;
-    struct mr_text word = mr_stomp_trim(value);
-    bool set = spells(word, "true");
-    if (!set && !spells(word, "false"))
+    /* PHP and Perl print their booleans as 1 and nothing. */
+    bool set = mr_stomp_spells(value, "true") || mr_stomp_spells(value, "1");
+    if (!set && value.size && !mr_stomp_spells(value, "false") && !mr_stomp_spells(value, "0"))
         return mr_fail(MR_EINVAL, "the %s header must be true or false, not '%.*s'", name,
                        MR_TEXT_ARGS(value));
     *out = set;

@@ -50,6 +50,7 @@ enum mr_stomp_header {
     MR_HEADER_RECEIPT,
     MR_HEADER_TRANSACTION,
     MR_HEADER_PERSISTENT,
+    MR_HEADER_JMS_MODE,
     MR_HEADER_PRIORITY,
     MR_HEADER_EXPIRES,
     MR_HEADER_TIMESTAMP,
@@ -74,7 +75,7 @@ enum mr_stomp_header {
 
 extern const struct mr_text mr_stomp_header_names[MR_HEADER_COUNT];
 
-/* MR_HEADER_COUNT if the name is not reserved. */
+/* Knows the JMS spellings too. MR_HEADER_COUNT if the name is not reserved. */
 enum mr_stomp_header mr_stomp_header_named(struct mr_text name);
 
 const char *mr_stomp_command_name(enum mr_stomp_command command);
@@ -116,6 +117,9 @@ mr_status mr_stomp_flag(const char *name, struct mr_text value, bool *out);
 mr_status mr_stomp_heart_beat(const struct mr_stomp_frame *frame, int64_t *sends, int64_t *wants);
 
 struct mr_text mr_stomp_trim(struct mr_text text);
+
+/* Whether the text is that word, but for case and surrounding blanks. */
+bool mr_stomp_spells(struct mr_text text, const char *word);
 
 /* At most `size` bytes of the text, and no part of a character. */
 struct mr_text mr_stomp_cut(struct mr_text text, size_t size);

@@ -73,6 +73,19 @@ static bool read_flag(const struct mr_stomp_frame *frame, enum mr_stomp_header h
     return !value.data || mr_stomp_flag(mr_stomp_header_names[header].data, value, out) == MR_OK;
 }
 
+static bool read_persistence(const struct mr_stomp_frame *frame, bool *out)
+{
+    struct mr_text mode = mr_stomp_get(frame, MR_HEADER_JMS_MODE);
+    if (!mode.data)
+        return read_flag(frame, MR_HEADER_PERSISTENT, out);
+    *out = mr_stomp_spells(mode, "PERSISTENT") || mr_stomp_spells(mode, "2");
+    if (*out || mr_stomp_spells(mode, "NON_PERSISTENT") || mr_stomp_spells(mode, "1"))
+        return true;
+    mr_set_error("the JMSDeliveryMode header must be PERSISTENT or NON_PERSISTENT, not '%.*s'",
+                 MR_TEXT_ARGS(mode));
+    return false;
+}
+
 static mr_status read_format(const struct mr_stomp_frame *frame, uint8_t *out)
 {
     struct mr_text type = mr_stomp_get(frame, MR_HEADER_BODY_TYPE);
@@ -82,7 +95,7 @@ static mr_status read_format(const struct mr_stomp_frame *frame, uint8_t *out)
         return MR_OK;
     }
     for (int format = 0; format <= MR_FORMAT_OBJECT; format++) {
-        if (mr_text_equal(type, mr_text_of(mr_stomp_body_types[format]))) {
+        if (mr_stomp_spells(type, mr_stomp_body_types[format])) {
             *out = (uint8_t)format;
             return MR_OK;
         }
@@ -99,7 +112,7 @@ static mr_status read_envelope(const struct mr_stomp_frame *frame, struct mr_env
         !read_number(frame, MR_HEADER_EXPIRES, INT64_MIN, INT64_MAX, &expires) ||
         !read_number(frame, MR_HEADER_TIMESTAMP, INT64_MIN, INT64_MAX, &timestamp) ||
         !read_number(frame, MR_HEADER_GROUP_SEQUENCE, INT32_MIN, INT32_MAX, &sequence) ||
-        !read_flag(frame, MR_HEADER_PERSISTENT, &persistent) ||
+        !read_persistence(frame, &persistent) ||
         !read_flag(frame, MR_HEADER_COMPRESSED, &compressed))
         return MR_EINVAL;
 

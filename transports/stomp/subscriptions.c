@@ -71,7 +71,7 @@ static mr_status parse_query(struct mr_text destination, struct mr_uri **out)
 static mr_status read_ack_mode(const struct mr_stomp_frame *frame, enum mr_peer_ack *out)
 {
     struct mr_text mode = mr_stomp_get(frame, MR_HEADER_ACK);
-    if (!mode.data || mr_text_equal(mode, MR_TEXT("auto")))
+    if (!mode.size || mr_text_equal(mode, MR_TEXT("auto")))
         *out = MR_PEER_ACK_AUTO;
     else if (mr_text_equal(mode, MR_TEXT("client")))
         *out = MR_PEER_ACK_CUMULATIVE;
