@@ -32,6 +32,8 @@ static mr_status restore_shelf_locked(struct mr_core *core, const struct mr_shel
 static mr_status restore_shelf(const struct mr_shelf *shelf, void *context)
 {
     struct mr_core *core = context;
+    if (mr_audit_adopt(&core->journal.audit, shelf))
+        return MR_OK;
     struct mr_destination *destination;
     pthread_mutex_lock(&core->lock);
     mr_status status = restore_shelf_locked(core, shelf, &destination);
@@ -48,7 +50,9 @@ static mr_status restore(struct mr_store *store, const void *argument)
     mr_status status = store->ops->list(store, restore_shelf, core, &high_water);
     if (high_water > core->sequence) /* the clock has gone back */
         core->sequence = high_water;
-    return status;
+    if (status != MR_OK)
+        return status;
+    return mr_audit_load(&core->journal.audit, store, mr_core_next_number(core));
 }
 
 static mr_status open_store(struct mr_core *core, const struct mr_core_parts *parts)

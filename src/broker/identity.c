@@ -18,6 +18,7 @@ struct mr_resumable {
     struct mr_buffer sent; /* of uint64_t: a ring of the hashes of its latest message ids */
     size_t sent_count;
     size_t suspects; /* how many more sends may be repeats, which come first after a reconnect */
+    size_t old_suspects; /* likewise, of what it may have sent to an earlier broker on this store */
     char id[];
 };
 
@@ -81,6 +82,7 @@ static mr_status claim_resumable_locked(struct mr_peer *peer)
     mr_list_remove(&resumable->node);
     resumable->peer = peer;
     resumable->suspects = resumable->sent_count ? REMEMBERED_SENDS : 0;
+    resumable->old_suspects = REMEMBERED_SENDS;
     peer->resumable = resumable;
     return MR_OK;
 }
@@ -270,10 +272,23 @@ void mr_identity_release_resumable(struct mr_peer *peer)
     mr_memory_wake_waiters(&core->memory);
 }
 
+/* 0 for a send that leaves no trace in the store. */
+static uint64_t mark_of(const struct mr_resumable *resumable, const struct mr_payload *payload)
+{
+    struct mr_text id = mr_payload_field(payload, MR_FIELD_ID);
+    bool audited = id.data && mr_payload_is(payload, MR_TRAIT_PERSISTENT);
+    return audited ? mr_audit_mark(resumable->user, resumable->id, id) : 0;
+}
+
 bool mr_identity_is_repeat(struct mr_peer *peer, const struct mr_payload *payload)
 {
     struct mr_resumable *resumable = peer->resumable;
     struct mr_text id = mr_payload_field(payload, MR_FIELD_ID);
+    if (resumable->old_suspects > 0) {
+        if (mr_audit_inherited(&peer->core->journal.audit, mark_of(resumable, payload)))
+            return true;
+        resumable->old_suspects--;
+    }
     if (resumable->suspects == 0 || !id.data)
         return false;
     resumable->suspects--;
@@ -304,4 +319,5 @@ void mr_identity_note_send(struct mr_work *work, const struct mr_payload *payloa
         return;
     work->then = remember_send;
     work->number = mr_hash(id);
+    work->mark = mark_of(work->peer->resumable, payload);
 }

@@ -70,12 +70,18 @@ static bool commit(struct mr_journal *journal, struct mr_list *writes)
     if (batch->size == 0 && !batch->failed)
         return true;
 
+    mr_list_each (write, writes, struct mr_write, node)
+        if (write->mark && write->changes.size > 0)
+            mr_audit_note(&journal->audit, write->mark);
+    mr_audit_extend(&journal->audit, batch);
+
     struct mr_store *store = journal->store;
     mr_status status =
         batch->failed
             ? mr_out_of_memory()
             : store->ops->commit(store, mr_buffer_items(batch, struct mr_change),
                                  mr_buffer_count(batch, struct mr_change), high_water(journal));
+    mr_audit_conclude(&journal->audit, status == MR_OK);
     note_result(journal, status);
     ++*(status == MR_OK ? &journal->commits : &journal->failed_commits);
     set_failing(journal, status != MR_OK);
@@ -251,6 +257,7 @@ void mr_journal_stop(struct mr_journal *journal)
 
 void mr_journal_destroy(struct mr_journal *journal)
 {
+    mr_audit_free(&journal->audit);
     mr_buffer_free(&journal->batch);
     pthread_cond_destroy(&journal->wake);
     pthread_mutex_destroy(&journal->lock);

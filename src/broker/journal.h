@@ -11,6 +11,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/list.h"
+#include "broker/audit.h"
 #include "broker/memory.h"
 #include "store/store.h"
 
@@ -19,6 +20,7 @@ struct mr_write {
     struct mr_list node;      /* the journal's until `finish` */
     struct mr_buffer changes; /* of struct mr_change; with none, it only keeps its place in order */
     size_t bytes;             /* of the messages that it adds */
+    uint64_t mark;            /* of a send that may be repeated, for the audit; or 0 */
     /*
      * It records what has happened in memory and cannot be undone there, such as an
      * acknowledgement. After a failure it is answered, but kept, and tried again before all else.
@@ -57,6 +59,8 @@ struct mr_journal {
     _Atomic int64_t failed_until; /* by mr_steady_ms: until then, a commit is expected to fail */
     atomic_bool failing;
     _Atomic uint64_t commits, failed_commits;
+
+    struct mr_audit audit;
 
     /* The thread's own. */
     struct mr_list kept; /* stubborn writes that have failed */

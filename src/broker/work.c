@@ -287,7 +287,8 @@ static mr_status send_to_journal(struct mr_work *work)
     if (!journaled)
         return mr_out_of_memory();
     struct mr_write *write = &journaled->write;
-    *write = (struct mr_write){.stubborn = !work->refusable,
+    *write = (struct mr_write){.mark = work->mark,
+                               .stubborn = !work->refusable,
                                .barrier = work->barrier,
                                .answer = answer_write,
                                .finish = finish_write};

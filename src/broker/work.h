@@ -19,6 +19,7 @@ struct mr_work {
         void *subject;
         uint64_t number;
     };
+    uint64_t mark;  /* see struct mr_write */
     bool atomic;    /* even what needs no store stays pending until the end */
     bool refusable; /* if the store fails, what it placed is withdrawn, and it is not tried again */
     bool barrier;   /* it succeeds only once earlier writes are committed */

@@ -40,6 +40,8 @@ static void free_strings(const struct mr_shelf *shelf)
 static mr_status note_shelf(const struct mr_shelf *shelf, void *context)
 {
     struct copy *copy = context;
+    if (mr_shelf_is_audit(shelf)) /* it is of use only to clients that are still reconnecting */
+        return MR_OK;
     struct mr_shelf own = *shelf;
     bool owned = own_string(&own.destination);
     owned &= own_string(&own.client_id);

@@ -9,6 +9,7 @@
 #include <millrace/status.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "message/payload.h"
 
@@ -41,6 +42,14 @@ struct mr_shelf {
     /* Reported by `list`, without reading the rows, and ignored when defining. */
     int64_t ready_rows, due_rows;
 };
+
+/* The `destination` of the one shelf that holds no messages: see broker/audit.h. */
+#define MR_AUDIT_SHELF "an audit of sends"
+
+static inline bool mr_shelf_is_audit(const struct mr_shelf *shelf)
+{
+    return strcmp(shelf->destination, MR_AUDIT_SHELF) == 0;
+}
 
 /* A change that names a row or shelf which is not there does nothing, and is no error. */
 enum mr_change_kind {

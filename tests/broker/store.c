@@ -1,4 +1,6 @@
 /* The core with a store: when it confirms, how it pages, and what a failing disk does to it. */
+#include <stdio.h>
+
 #include "broker/rig.h"
 
 START_TEST(a_persistent_message_has_its_place_at_once_and_the_rest_after_its_commit)
@@ -44,6 +46,57 @@ START_TEST(a_backlog_pages_in_order_and_a_restart_reads_none_of_it)
     ck_assert_int_eq(rows_read(), read);
     consume_numbers(subscribe(probe, 300, Q), 1500, 3100, 1);
     ck_assert_uint_eq(report_of(Q).depth, 0);
+}
+END_TEST
+
+static void put_with_id(struct probe *probe, int number, bool waits)
+{
+    char id[20];
+    snprintf(id, sizeof id, "%d", number);
+    uint64_t token = post(probe, sending(Q, id, .id = id, .persistent = true));
+    if (waits)
+        assert_ok(answer(probe, token));
+}
+
+START_TEST(a_send_repeated_after_a_restart_is_dropped_if_it_was_committed)
+{
+    start_with_store(_i);
+    struct probe *probe = connect_probe(.resume_id = "a");
+    put_with_id(probe, 0, true);
+    consume_numbers(subscribe(probe, 10, Q), 0, 1, 1);
+    break_store(true);
+    ck_assert_int_eq(ask(probe, sending(Q, "1", .id = "1", .persistent = true)), MR_EFULL);
+    break_store(false);
+
+    for (int round = 0; round < 2; round++) {
+        restart();
+        probe = connect_probe(.resume_id = "a");
+        put_with_id(probe, 0, true);
+        put_with_id(probe, 1, true);
+        ck_assert_uint_eq(report_of(Q).depth, 1);
+    }
+    put_with_id(connect_probe(.resume_id = "b"), 0, true);
+    expect(subscribe(probe, 10, Q), "1 0");
+}
+END_TEST
+
+START_TEST(the_audit_keeps_only_the_latest_sends)
+{
+    enum {
+        SENT = 11000,
+        KEPT = 8192
+    };
+    start_with_store(0);
+    struct probe *probe = connect_probe(.resume_id = "a");
+    for (int number = 0; number < SENT; number++)
+        put_with_id(probe, number, number % 500 == 499);
+
+    restart();
+    probe = connect_probe(.resume_id = "a");
+    put_with_id(probe, SENT - KEPT, true);
+    ck_assert_uint_eq(report_of(Q).depth, SENT);
+    put_with_id(probe, 0, true);
+    ck_assert_uint_eq(report_of(Q).depth, SENT + 1);
 }
 END_TEST
 
@@ -176,6 +229,8 @@ void add_store_tests(Suite *suite)
     add_in_both_modes(tests,
                       a_persistent_message_has_its_place_at_once_and_the_rest_after_its_commit);
     add_in_both_modes(tests, a_backlog_pages_in_order_and_a_restart_reads_none_of_it);
+    add_in_both_modes(tests, a_send_repeated_after_a_restart_is_dropped_if_it_was_committed);
+    tcase_add_test(tests, the_audit_keeps_only_the_latest_sends);
     add_in_both_modes(tests, a_selector_searches_a_paged_queue_once);
     add_in_both_modes(tests, priority_holds_through_paging);
     add_in_both_modes(tests, a_browser_sees_all_of_a_paged_queue_and_takes_none);

@@ -287,6 +287,8 @@ START_TEST(reconnect_evicts_the_old_socket_and_a_repeated_send_is_dropped)
     client_log_in(&alice);
     client_expect_end(&bob);
 
+    union mr_ow_command replayed = {.response.head.type = MR_OW_RESPONSE};
+    client_write(&alice, &replayed.head);
     client_request(&alice, &message.head);
     send_text(&alice, "q", MR_TEXT("next"));
     client_subscribe(&alice, "q", 10);

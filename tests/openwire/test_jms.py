@@ -26,6 +26,7 @@ JARS = [
 ]
 QUICK_START = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
 LISTEN = ["tcp://127.0.0.1:0", harness.STOMP]
+SUITE = "Messages,Acknowledgements,Subscriptions"
 
 INLINE_SETTINGS = """
 destinations:
@@ -67,10 +68,10 @@ class Jms(harness.TestCase):
         command += ["-Werror", "-cp", cls.class_path, "-d", cls.folder]
         subprocess.run([*command, *sorted(HERE.glob("jms/*.java"))], check=True)
 
-    def run_cases(self, java_class, broker, **properties):
+    def run_cases(self, classes, broker, **properties):
         command = ["java", *QUICK_START, "-cp", self.class_path]
         command += [f"-D{name}={value}" for name, value in properties.items()]
-        command += ["Runner", java_class, *os.environ.get("JMS_CASES", "").split()]
+        command += ["Runner", classes, *os.environ.get("JMS_CASES", "").split()]
         report = []
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with subprocess.Popen(command, **pipes) as runner:
@@ -82,19 +83,19 @@ class Jms(harness.TestCase):
                 else:
                     report.append(line)
         self.assertEqual(runner.returncode, 0, "\n" + "".join(report) + broker.log)
-        print(f"{java_class}: {report[-1]}", end="")
+        print(f"{classes}: {report[-1]}", end="")
 
-    def run_pooled(self, java_class, settings="", **properties):
-        self.run_cases(java_class, self.broker(settings, LISTEN), **properties)
+    def run_pooled(self, classes, settings="", **properties):
+        self.run_cases(classes, self.broker(settings, LISTEN), **properties)
 
-    def run_inline(self, java_class):
-        self.run_cases(java_class, self.broker(INLINE_SETTINGS, LISTEN), options=INLINE_OPTIONS)
+    def run_inline(self, classes):
+        self.run_cases(classes, self.broker(INLINE_SETTINGS, LISTEN), options=INLINE_OPTIONS)
 
     def test_suite_pooled(self):
-        self.run_pooled("JmsSuite")
+        self.run_pooled(SUITE)
 
     def test_suite_inline(self):
-        self.run_inline("JmsSuite")
+        self.run_inline(SUITE)
 
     def test_combinations_pooled(self):
         self.run_pooled("Combinations")

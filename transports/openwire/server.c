@@ -83,6 +83,7 @@ static mr_status serve(struct mr_ow_peer *peer, const union mr_ow_command *comma
     case MR_OW_SESSION_INFO: /* a session is only a number in the ids of its parts */
     case MR_OW_CONNECTION_CONTROL:
     case MR_OW_CONNECTION_ERROR:
+    case MR_OW_RESPONSE: /* a failover client replays one for a request that it had no answer to */
         return MR_OK;
     case MR_OW_BROKER_INFO:
         return mr_fail(MR_EPROTOCOL, MR_OW_NO_NETWORKS);

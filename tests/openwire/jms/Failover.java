@@ -84,7 +84,11 @@ class Failover extends Fixture {
         Session session = session(connectThrough(relay, "jms.prefetchPolicy.all=0"), Session.AUTO_ACKNOWLEDGE);
         MessageConsumer consumer = session.createConsumer(queue("q"));
         FutureTask<Message> waiting = new FutureTask<>(consumer::receive);
-        new Thread(waiting).start();
+        Thread receiver = new Thread(waiting);
+        receiver.start();
+        // The client drops a pull that it makes while it has no socket.
+        await("the pull to be sent", () -> Arrays.stream(receiver.getStackTrace())
+                .anyMatch(frame -> frame.getMethodName().equals("dequeue")));
         relay.cut();
         send(session(), queue("q"), "a");
         equal("body", "a", text(waiting.get(WAIT_MS, TimeUnit.MILLISECONDS)));

@@ -93,12 +93,16 @@ abstract class Fixture implements AutoCloseable {
         return new ActiveMQTopic(unique(suffix));
     }
 
-    /** A URI with these options, after those that the system property "options" gives to all. */
-    static String uri(String scheme, int port, String... options) {
+    /** A URI's query with these options, after those that the system property "options" gives to all. */
+    static String query(String... options) {
         StringJoiner query = new StringJoiner("&", "?", "").setEmptyValue("");
         Optional.ofNullable(System.getProperty("options")).ifPresent(query::add);
         Arrays.stream(options).forEach(query::add);
-        return scheme + "://" + HOST + ":" + port + query;
+        return query.toString();
+    }
+
+    static String uri(String scheme, int port, String... options) {
+        return scheme + "://" + HOST + ":" + port + query(options);
     }
 
     static String tcp(String... options) {

@@ -7,7 +7,7 @@ import java.util.*;
 import java.util.concurrent.*;
 
 /**
- * Runs the cases of a class side by side: {@code Runner CLASS [NAME_SUBSTRING...]}.
+ * Runs the cases of some classes side by side: {@code Runner CLASS[,CLASS...] [NAME_SUBSTRING...]}.
  *
  * <p>The broker's OpenWire and STOMP ports come as a line on standard input: once at the start, and
  * again after each line "restart" on standard output. The exit status is 1 if a case failed.
@@ -66,10 +66,15 @@ class Runner {
 
         ExecutorService pool = Executors.newFixedThreadPool(CONCURRENT_CASES);
         Map<String, Future<Optional<String>>> results = new TreeMap<>();
-        for (Method method : Class.forName(args[0]).getDeclaredMethods()) {
+        List<Method> methods = new ArrayList<>();
+        for (String name : args[0].split(",")) {
+            methods.addAll(List.of(Class.forName(name).getDeclaredMethods()));
+        }
+        for (Method method : methods) {
             boolean chosen = filters.isEmpty() || filters.stream().anyMatch(method.getName().toLowerCase()::contains);
             if (chosen && method.isAnnotationPresent(Fixture.Case.class)) {
-                results.put(method.getName(), pool.submit(() -> failureOf(method)));
+                String name = method.getDeclaringClass().getName() + "." + method.getName();
+                results.put(name, pool.submit(() -> failureOf(method)));
             }
         }
         int failed = 0;

@@ -1,0 +1,39 @@
+/*
+ * Lets a broker know a send that a reconnecting client repeats although an earlier broker on this
+ * store committed it. Each commit that holds such sends adds one row of their marks to a shelf of
+ * its own, so a mark is stored exactly if its message was, and outlives the message.
+ */
+#ifndef MR_BROKER_AUDIT_H
+#define MR_BROKER_AUDIT_H
+
+#include "store/store.h"
+
+struct mr_audit {
+    struct mr_buffer inherited; /* of uint64_t, sorted; fixed once loaded */
+
+    /* The store's thread's own. */
+    struct mr_shelf shelf;
+    bool shelved;
+    int64_t recorded;         /* marks ever stored; a row's serial is this count after it */
+    struct mr_buffer pending; /* the marks of the commit in hand, as they are stored */
+    struct mr_payload *row;   /* made of those */
+};
+
+/* Never 0, and the same in every process. `user` may be NULL. */
+uint64_t mr_audit_mark(const char *user, const char *connection, struct mr_text message_id);
+
+/* Whether the store had this mark when the broker started. Any thread may ask. */
+bool mr_audit_inherited(const struct mr_audit *audit, uint64_t mark);
+
+/* At the start: `mr_audit_adopt` says whether a listed shelf is the audit's, and takes it if so. */
+bool mr_audit_adopt(struct mr_audit *audit, const struct mr_shelf *shelf);
+mr_status mr_audit_load(struct mr_audit *audit, struct mr_store *store, int64_t unused_shelf_id);
+
+/* Around a commit, in this order. Without memory, `mr_audit_extend` marks the batch as failed. */
+void mr_audit_note(struct mr_audit *audit, uint64_t mark);
+void mr_audit_extend(struct mr_audit *audit, struct mr_buffer *batch);
+void mr_audit_conclude(struct mr_audit *audit, bool committed);
+
+void mr_audit_free(struct mr_audit *audit);
+
+#endif
