@@ -16,15 +16,8 @@ HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent / "system"))
 
 import harness  # noqa: E402
+import java  # noqa: E402
 
-JARS = [
-    f"/usr/share/java/{name}.jar"
-    for name in (
-        *("activemq-client", "geronimo-jms_1.1_spec", "geronimo-j2ee-management-1.1-spec"),
-        *("hawtbuf", "slf4j-api", "slf4j-nop"),
-    )
-]
-QUICK_START = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
 LISTEN = ["tcp://127.0.0.1:0", harness.STOMP]
 SUITE = "Messages,Acknowledgements,Subscriptions"
 
@@ -63,14 +56,10 @@ class Jms(harness.TestCase):
         temporary = tempfile.TemporaryDirectory(prefix="millrace-jms-")
         cls.addClassCleanup(temporary.cleanup)
         cls.folder = temporary.name
-        cls.class_path = ":".join([cls.folder, *JARS])
-        command = ["javac", *(f"-J{flag}" for flag in QUICK_START), "-Xlint:all,-path,-try"]
-        command += ["-Werror", "-cp", cls.class_path, "-d", cls.folder]
-        subprocess.run([*command, *sorted(HERE.glob("jms/*.java"))], check=True)
+        cls.java = java.build(sorted(HERE.glob("jms/*.java")), cls.folder)
 
     def run_cases(self, classes, broker, **properties):
-        command = ["java", *QUICK_START, "-cp", self.class_path]
-        command += [f"-D{name}={value}" for name, value in properties.items()]
+        command = [*self.java, *(f"-D{name}={value}" for name, value in properties.items())]
         command += ["Runner", classes, *os.environ.get("JMS_CASES", "").split()]
         report = []
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 USER = "millrace"
@@ -14,16 +15,20 @@ PASSWORD = "not-for-the-log"
 PATIENCE = 60.0
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+@contextmanager
+def reserved_port():
+    """A port that a server may listen on, and that nothing else is given while it is down."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
 
 
 class Server:
     def __init__(self):
-        self._temporary = tempfile.TemporaryDirectory(prefix="millrace-postgres-")
-        self._folder = Path(self._temporary.name)
+        self._resources = ExitStack()
+        temporary = tempfile.TemporaryDirectory(prefix="millrace-postgres-")
+        self._folder = Path(self._resources.enter_context(temporary))
         self._programs = Path(subprocess.check_output(["pg_config", "--bindir"], text=True).strip())
         self._process = None
         self._options = {"cwd": self._folder}
@@ -31,8 +36,8 @@ class Server:
             account = pwd.getpwnam("postgres")
             os.chown(self._folder, account.pw_uid, account.pw_gid)
             self._options |= {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
-        self.port = free_port()
-        self.uri = self.uri_through(self.port)
+        self.port = self._resources.enter_context(reserved_port())
+        self.uri = f"postgresql://{USER}:{PASSWORD}@127.0.0.1:{self.port}/postgres"
 
     def __enter__(self):
         (self._folder / "password").write_text(PASSWORD)
@@ -45,11 +50,7 @@ class Server:
     def __exit__(self, *exception):
         if self._process:
             self.stop(signal.SIGQUIT)
-        self._temporary.cleanup()
-
-    @staticmethod
-    def uri_through(port):
-        return f"postgresql://{USER}:{PASSWORD}@127.0.0.1:{port}/postgres"
+        self._resources.close()
 
     def start(self):
         log = self._folder / "log"
