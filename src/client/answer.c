@@ -60,9 +60,11 @@ static mr_status wait_locked(struct mr_answer *answer, int64_t deadline)
         if (is_cut_short_locked(answer))
             return mr_fail(MR_ECLOSED, "the session closed before the broker answered, so the "
                                        "outcome is unknown");
+        if (!in_time && answer->wants_reply)
+            return mr_fail(MR_ETIMEDOUT, "no reply came in time");
         if (!in_time)
-            return mr_fail(MR_ETIMEDOUT, "no %s came in time",
-                           answer->wants_reply ? "reply" : "answer from the broker");
+            return mr_fail(MR_EUNKNOWN, "the outcome is unknown, since the broker did not answer "
+                                        "within requestTimeout");
         bool full = answer->deadline_if_full != 0 && mr_flow_is_full_locked(connection);
         in_time = mr_cond_wait_until(&answer->arrived, &connection->lock,
                                      full ? answer->deadline_if_full : deadline);
@@ -75,6 +77,8 @@ static mr_status wait_locked(struct mr_answer *answer, int64_t deadline)
 mr_status mr_answer_await(struct mr_answer *answer, mr_status submitted, int64_t deadline)
 {
     mr_connection *connection = answer->connection;
+    if (deadline == MR_NEVER && !answer->wants_reply && connection->request_timeout)
+        deadline = mr_deadline_after(connection->request_timeout);
     pthread_mutex_lock(&connection->lock);
     if (submitted == MR_OK && !answer->answered) {
         pthread_mutex_unlock(&connection->lock);

@@ -20,7 +20,7 @@ MR_THREAD_LOCAL unsigned mr_callback_depth;
 static void destroy(struct mr_lane *lane)
 {
     mr_connection *connection = mr_container_of(lane, mr_connection, lane);
-    mr_flow_free(connection);
+    mr_flow_clear(connection);
     mr_executor_release(connection->executor);
     pthread_cond_destroy(&connection->changed);
     pthread_mutex_destroy(&connection->lock);
@@ -79,7 +79,10 @@ static mr_status start(mr_connection *connection, const struct mr_connection_par
     if (status == MR_OK)
         status =
             parts->open_link(parts->context, &mr_connection_events, connection, &connection->link);
-    return status == MR_OK ? log_in(connection, parts->hello) : status;
+    if (status == MR_OK)
+        status = log_in(connection, parts->hello);
+    connection->request_timeout = parts->request_timeout;
+    return status;
 }
 
 /* Undoes `start`, and ends the handle's reference. */

@@ -34,6 +34,7 @@ struct mr_connection {
     struct mr_timers *timers;
     bool owns_timers;
     bool optimized_dispatch;
+    int64_t request_timeout; /* 0: none */
     struct mr_consumer_options consumer_defaults;
     void (*on_gone)(void *context);
     void *gone_context;
@@ -152,7 +153,8 @@ void mr_connection_rouse_locked(mr_connection *connection);
 
 void mr_flow_pause(mr_connection *connection, const struct mr_pause *pause);
 void mr_flow_update_locked(mr_connection *connection);
-void mr_flow_free(mr_connection *connection);
+/* Ends every pause. The caller holds the lock, or the last reference. */
+void mr_flow_clear(mr_connection *connection);
 
 /* Whether sends wait for room in the broker, and none in the link on their way there. */
 bool mr_flow_is_full_locked(const mr_connection *connection);

@@ -207,8 +207,10 @@ static void on_state(void *context, enum mr_link_state state, mr_status status, 
     }
     pthread_mutex_lock(&connection->lock);
     connection->interrupted = state == MR_LINK_INTERRUPTED;
-    if (connection->interrupted)
+    if (connection->interrupted) {
+        mr_flow_clear(connection); /* the pauses were the lost broker's */
         forget_deliveries_locked(connection);
+    }
     notify_locked(connection, connection->interrupted ? MR_EVENT_INTERRUPTED : MR_EVENT_RESTORED,
                   status, reason);
     pthread_mutex_unlock(&connection->lock);

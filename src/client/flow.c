@@ -48,7 +48,7 @@ void mr_flow_pause(mr_connection *connection, const struct mr_pause *pause)
         mr_connection_lose(connection, MR_ENOMEM, "the client has no memory for flow control");
 }
 
-void mr_flow_free(mr_connection *connection)
+void mr_flow_clear(mr_connection *connection)
 {
     size_t cursor = 0;
     for (struct pause *pause; (pause = mr_map_next(&connection->pauses, &cursor));)

@@ -8,21 +8,6 @@
 #include "stomp/stomp.h"
 #include "vm/vm.h"
 
-typedef mr_status link_opener(const char *uri, const struct mr_link_events *events, void *context,
-                              struct mr_link **out);
-
-static const struct {
-    const char *name;
-    link_opener *open;
-} remote_schemes[] = {
-    {NULL, NULL},
-};
-
-struct remote {
-    link_opener *open;
-    const char *uri;
-};
-
 struct local {
     struct mr_visit visit;
     bool async;
@@ -31,8 +16,8 @@ struct local {
 static mr_status open_remote(void *context, const struct mr_link_events *events,
                              void *events_context, struct mr_link **out)
 {
-    const struct remote *remote = context;
-    return remote->open(remote->uri, events, events_context, out);
+    const char *const *uri = context;
+    return mr_stomp_open_link(*uri, events, events_context, out);
 }
 
 static mr_status open_local(void *context, const struct mr_link_events *events,
@@ -91,17 +76,16 @@ static mr_status connect_to(const char *text, const struct mr_uri *uri, mr_conne
         .dispatch_async = options.dispatch_async,
         .optimized_dispatch = options.optimized_dispatch,
         .prefetch = options.prefetch,
+        .request_timeout = options.request_timeout,
     };
     if (strcmp(uri->scheme, "vm") == 0)
         return connect_local(uri->host, &options, &parts, out);
 
-    for (size_t i = 0; remote_schemes[i].name; i++) {
-        if (strcmp(uri->scheme, remote_schemes[i].name) == 0) {
-            struct remote remote = {remote_schemes[i].open, text};
-            parts.open_link = open_remote;
-            parts.context = &remote;
-            return mr_connection_open(&parts, out);
-        }
+    if (uri->member_count > 0 || strcmp(uri->scheme, "stomp") == 0 ||
+        strcmp(uri->scheme, "stomp+ssl") == 0) {
+        parts.open_link = open_remote;
+        parts.context = (void *)&text;
+        return mr_connection_open(&parts, out);
     }
     return mr_fail(MR_EUNSUPPORTED,
                    "the client cannot connect to %.64s://; use vm, stomp, stomp+ssl or failover",

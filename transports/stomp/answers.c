@@ -29,8 +29,8 @@ static void finish_frame(struct mr_peer *peer, struct mr_stomp_writer writer, st
     mr_stream_unlock(peer->stream);
 }
 
-void mr_peer_write_error(struct mr_peer *peer, mr_status status, const char *reason,
-                         struct mr_text receipt)
+static void write_error(struct mr_peer *peer, mr_status status, const char *reason,
+                        struct mr_text receipt, bool final)
 {
     /* The reason may quote bytes that a client could not decode. */
     char printable[MR_ERROR_SIZE * MR_ESCAPED_BYTE_SIZE];
@@ -43,8 +43,21 @@ void mr_peer_write_error(struct mr_peer *peer, mr_status status, const char *rea
     if (!atomic_load(&peer->admitted))
         mr_stomp_add(writer, "version", MR_TEXT(MR_STOMP_VERSIONS));
     mr_stomp_add_status(writer, status);
+    mr_stomp_add_flag(writer, MR_STOMP_FINAL, final);
     mr_stomp_add(writer, "content-type", MR_TEXT("text/plain"));
     finish_frame(peer, writer, sentence);
+}
+
+void mr_peer_write_error(struct mr_peer *peer, mr_status status, const char *reason,
+                         struct mr_text receipt)
+{
+    write_error(peer, status, reason, receipt, false);
+}
+
+void mr_peer_write_last_error(struct mr_peer *peer, mr_status status, const char *reason,
+                              struct mr_text receipt)
+{
+    write_error(peer, status, reason, receipt, true);
 }
 
 static bool needs_answer(const struct mr_peer *peer, enum mr_request_kind kind)
@@ -152,7 +165,7 @@ static void on_state(void *context, enum mr_link_state state, mr_status status, 
     struct mr_peer *peer = context;
     if (state != MR_LINK_LOST)
         return;
-    mr_peer_write_error(peer, status, reason, (struct mr_text){0});
+    mr_peer_write_last_error(peer, status, reason, (struct mr_text){0});
     mr_stream_close(peer->stream);
 }
 

@@ -12,6 +12,7 @@
 #define MR_STOMP_EXTENSION         "millrace"
 #define MR_STOMP_EXTENSION_VERSION MR_TEXT("1")
 #define MR_STOMP_OBEYS_PAUSES      "millrace-obeys-pauses" /* on CONNECT */
+#define MR_STOMP_FINAL             "millrace-final"        /* on an ERROR that the close follows */
 
 /*
  * A CONTROL frame carries a request that STOMP has no exact words for. Its `subscription` and

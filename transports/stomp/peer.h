@@ -81,6 +81,9 @@ mr_status mr_peer_submit(struct mr_peer *peer, struct mr_request *request, struc
 /* From any thread. */
 void mr_peer_write_error(struct mr_peer *peer, mr_status status, const char *reason,
                          struct mr_text receipt);
+/* The same, where the connection is about to close. */
+void mr_peer_write_last_error(struct mr_peer *peer, mr_status status, const char *reason,
+                              struct mr_text receipt);
 void mr_peer_free_awaited(struct mr_peer *peer);
 
 /* ---- login.c */

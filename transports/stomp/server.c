@@ -69,8 +69,8 @@ static void hang_up(struct mr_peer *peer, struct mr_text receipt)
 static void give_up(struct mr_peer *peer, mr_status status)
 {
     static struct mr_log_gate gate;
-    mr_peer_write_error(peer, status, mr_last_error(),
-                        mr_stomp_get(&peer->parser.frame, MR_HEADER_RECEIPT));
+    mr_peer_write_last_error(peer, status, mr_last_error(),
+                             mr_stomp_get(&peer->parser.frame, MR_HEADER_RECEIPT));
     mr_log(mr_log_gate_pass(&gate) ? MR_LOG_WARNING : MR_LOG_DEBUG,
            "closing the STOMP connection from %s: %s", mr_stream_address(peer->stream),
            mr_last_error());
@@ -154,7 +154,7 @@ static void on_beat(void *context)
 
 static void on_refuse(void *context, mr_status status, const char *reason)
 {
-    mr_peer_write_error(context, status, reason, (struct mr_text){0});
+    mr_peer_write_last_error(context, status, reason, (struct mr_text){0});
 }
 
 const struct mr_protocol mr_stomp_server = {

@@ -9,14 +9,11 @@
 extern const struct mr_protocol mr_stomp_server;
 
 /*
- * Each opens a client's link, and reads the transport's options from its own copy of the URI:
- * "stomp://" or "stomp+ssl://" for the first, and "failover:" over those for the second. Neither
- * waits. A broker that cannot be reached fails MR_REQUEST_CONNECT. Close the link on a thread other
- * than its own.
+ * Opens a client's link to "stomp://", "stomp+ssl://" or a "failover:" list of those, and reads the
+ * login and the transport's options from the URI. It does not wait: a broker that cannot be reached
+ * fails MR_REQUEST_CONNECT. Close the link on a thread other than its own.
  */
 mr_status mr_stomp_open_link(const char *uri, const struct mr_link_events *events, void *context,
                              struct mr_link **out);
-mr_status mr_failover_open_link(const char *uri, const struct mr_link_events *events, void *context,
-                                struct mr_link **out);
 
 #endif
