@@ -83,5 +83,6 @@ include tests/stomp/files.am
 include tests/openwire/files.am
 include tests/admin/files.am
 include tests/embed/files.am
+include tests/remote/files.am
 include tests/fuzz/files.am
 include tests/system/files.am

@@ -1,0 +1,172 @@
+/* The client against a socket that plays a broker without the extension, and misbehaves on cue. */
+#include <arpa/inet.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "remote/fixture.h"
+
+#define WELCOME "CONNECTED\nversion:1.2\n\n"
+#define MESSAGE(ack)  "MESSAGE\nsubscription:2\ndestination:/queue/a\nack:" ack "\n\n" ack
+
+/* Waits for a frame that holds `awaited`, and answers. "\n" is a heart-beat, and NULL the end. */
+struct cue {
+    const char *awaited;
+    const char *answer; /* or NULL for none */
+};
+
+static int listener;
+static pthread_t player;
+static struct latch played = LATCH_INIT; /* opened for each cue that came */
+
+static bool await(FILE *input, const char *awaited)
+{
+    if (strcmp(awaited, "\n") == 0)
+        return getc(input) == '\n';
+    char *frame = NULL;
+    size_t capacity = 0;
+    bool found = false;
+    while (!found && getdelim(&frame, &capacity, '\0', input) > 0) {
+        found = strstr(frame, awaited) != NULL;
+        (void)getc(input); /* the line feed that follows each frame */
+    }
+    free(frame);
+    return found;
+}
+
+static void *play(void *script)
+{
+    FILE *input = fdopen(accept(listener, NULL, NULL), "r");
+    if (!input)
+        return NULL;
+    for (const struct cue *cue = script; cue->awaited; cue++) {
+        if (*cue->awaited && !await(input, cue->awaited))
+            break;
+        if (cue->answer)
+            send(fileno(input), cue->answer, strlen(cue->answer) + 1, MSG_NOSIGNAL);
+        latch_open(&played);
+    }
+    (void)fclose(input);
+    return NULL;
+}
+
+static void start_playing(const struct cue *script)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    socklen_t size = sizeof address;
+    listener = socket(AF_INET, SOCK_STREAM, 0);
+    ck_assert_int_eq(bind(listener, (struct sockaddr *)&address, size), 0);
+    ck_assert_int_eq(listen(listener, 4), 0);
+    ck_assert_int_eq(getsockname(listener, (struct sockaddr *)&address, &size), 0);
+    (void)snprintf(broker_uri, sizeof broker_uri, "stomp://127.0.0.1:%d", ntohs(address.sin_port));
+    ck_assert_int_eq(pthread_create(&player, NULL, play, (void *)script), 0);
+}
+
+static void stop_playing(void)
+{
+    mr_connection_close(connection);
+    pthread_join(player, NULL);
+    close(listener);
+}
+
+START_TEST(send_without_a_receipt_has_an_unknown_outcome)
+{
+    static const struct cue script[] = {{"CONNECT", WELCOME}, {"SEND", NULL}, {0}};
+    start_playing(script);
+    assert_ok(connect_with(_i ? "failover:(" : "", _i ? ")" : ""));
+    assert_status(send_text(open_session(MR_ACK_AUTO), "/queue/a", "one"), MR_EUNKNOWN);
+}
+END_TEST
+
+static mr_status hold_until_three_beats(mr_message *message, void *context)
+{
+    (void)message, (void)context;
+    return latch_wait_for(&played, 6) ? MR_OK : MR_EFAILED;
+}
+
+START_TEST(heart_beats_flow_during_a_long_listener)
+{
+    static const struct cue script[] = {
+        {"heart-beat:20,20", "CONNECTED\nversion:1.2\nheart-beat:0,20\n\n"},
+        {"SUBSCRIBE", "RECEIPT\nreceipt-id:1\n\n"},
+        {"", MESSAGE("a")},
+        {"\n", NULL},
+        {"\n", NULL},
+        {"\n", NULL},
+        {"\nid:a\n", NULL},
+        {0}};
+    start_playing(script);
+    assert_ok(connect_with("", "?heartBeat=20ms"));
+    assert_ok(mr_listen(open_session(MR_ACK_AUTO), "/queue/a", hold_until_three_beats, NULL, NULL));
+    ck_assert(latch_wait_for(&played, 7));
+}
+END_TEST
+
+START_TEST(silent_broker_is_given_up)
+{
+    static const struct cue script[] = {
+        {"CONNECT", "CONNECTED\nversion:1.2\nheart-beat:10,0\n\n"}, {"never", NULL}, {0}};
+    start_playing(script);
+    assert_ok(connect_with("", "?heartBeat=10ms"));
+    ck_assert(latch_wait(&events[MR_EVENT_LOST]));
+}
+END_TEST
+
+START_TEST(cumulative_acknowledgement_names_each_message)
+{
+    static const struct cue script[] = {{"CONNECT", WELCOME},
+                                        {"SUBSCRIBE", "RECEIPT\nreceipt-id:1\n\n"},
+                                        {"", MESSAGE("a")},
+                                        {"", MESSAGE("b")},
+                                        {"ACK\nid:a\n\n", NULL},
+                                        {"ACK\nid:b\nreceipt:2\n", "RECEIPT\nreceipt-id:2\n\n"},
+                                        {"UNSUBSCRIBE\nid:2\n", NULL},
+                                        {0}};
+    start_playing(script);
+    assert_ok(connect_with("", ""));
+    mr_session *session = open_session(MR_ACK_CLIENT);
+    mr_consumer *consumer = open_consumer(session, "/queue/a"), *refused;
+    mr_message *first = take_text(consumer, "a"), *second = take_text(consumer, "b");
+    assert_ok(mr_acknowledge(second));
+    assert_status(mr_acknowledge(first), MR_ESTALE);
+    assert_status(mr_consumer_open(session, "/queue/a?prefetchSize=0", NULL, &refused),
+                  MR_EUNSUPPORTED);
+    mr_message_release(first);
+    mr_message_release(second);
+}
+END_TEST
+
+static const struct {
+    const char *answer;
+    mr_status status;
+    const char *cause;
+} bad_welcomes[] = {
+    {NULL, MR_ETIMEDOUT, "connectTimeout"},
+    {"CONNECTED\n\n", MR_EUNSUPPORTED, "STOMP 1.2"},
+    {"ERROR\nmessage:go away\n\n", MR_EFAILED, "go away"},
+    {"RECEIPT\n\n", MR_EPROTOCOL, "RECEIPT"},
+    {"HTTP/1.1 400 Bad Request\r\n\r\n", MR_EPROTOCOL, "HTTP"},
+};
+
+START_TEST(failed_login_names_its_cause)
+{
+    static struct cue script[] = {{"CONNECT", NULL}, {"never", NULL}, {0}};
+    script[0].answer = bad_welcomes[_i].answer;
+    start_playing(script);
+    assert_status(connect_with("", script[0].answer ? "" : "?connectTimeout=300ms"),
+                  bad_welcomes[_i].status);
+    ck_assert_msg(strstr(mr_last_error(), bad_welcomes[_i].cause), "%s", mr_last_error());
+}
+END_TEST
+
+void add_scripted_tests(Suite *suite)
+{
+    TCase *tests = test_case(suite, "scripted");
+    tcase_add_checked_fixture(tests, NULL, stop_playing);
+    tcase_add_loop_test(tests, send_without_a_receipt_has_an_unknown_outcome, 0, 2);
+    tcase_add_test(tests, heart_beats_flow_during_a_long_listener);
+    tcase_add_test(tests, silent_broker_is_given_up);
+    tcase_add_test(tests, cumulative_acknowledgement_names_each_message);
+    tcase_add_loop_test(tests, failed_login_names_its_cause, 0,
+                        sizeof bad_welcomes / sizeof *bad_welcomes);
+}
