@@ -135,7 +135,9 @@ class Logins(Case):
         check = [harness.program("millraced"), "--check", "--config", self.server.config]
         plain = self.server.folder / "plain.yaml"
         plain.write_text("users: {ann: {password: s3cret}}")
+        right = uri.replace("wrong", "ann")
         for command, succeeds in [
+            ([harness.program("millrace"), "send", "--url", right, "/queue/open.a", "x"], True),
             ([harness.program("millrace"), "send", "--url", uri, "/queue/a", "x"], False),
             ([harness.program("millrace"), "send", "--url", uri + "x", "/queue/a", "x"], False),
             ([*check, "--data", "postgresql://ann:s3cret@127.0.0.1/db?password=s3cret"], True),

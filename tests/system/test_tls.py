@@ -1,9 +1,10 @@
-"""TLS on the broker's listeners."""
+"""TLS on the broker's listeners, and in the C client."""
 
 import os
 import shutil
 import signal
 import ssl
+import subprocess
 import tempfile
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -132,6 +133,36 @@ class Tls(secure_wire.TestCase):
             with self.assertRaisesRegex(ssl.SSLError, alert):
                 self.secure(identity).read()
         self.assert_served(ann)
+
+    def command(self, verb, options, *arguments):
+        url = f"{TLS}://127.0.0.1:{self.server.port_of(TLS)}?{options}"
+        command = [harness.program("millrace"), verb, "--url", url, *arguments]
+        return subprocess.run(command, capture_output=True, timeout=harness.PATIENCE)
+
+    def test_the_c_client_checks_the_chain_and_the_name_unless_told_not_to(self):
+        self.start()
+        trusting = f"tlsCa={self.authority.certificate}"
+        for options, cause in [("", rb"issuer"), (trusting, rb"mismatch")]:
+            result = self.command("send", options, "/queue/a", "unchecked")
+            self.assertEqual(result.returncode, 1, result.stderr)
+            self.assertRegex(result.stderr, cause)
+        allowed = ["tlsVerify=false", f"{trusting}&verifyHostName=false"]
+        for options in allowed:
+            self.command("send", options, "/queue/a", options).check_returncode()
+        self.connect(self.server).subscribe("/queue/a").gets(allowed)
+
+    def test_the_c_client_logs_in_by_certificate_and_carries_a_large_message(self):
+        self.certificate, self.key = self.authority.issue("broker", "IP:127.0.0.1")
+        self.start(f"tlsClientCa: {self.authority.certificate}", USERS)
+        options = "tlsCa={}&tlsCertificate={}&tlsKey={}".format(
+            self.authority.certificate, *self.authority.issue("ann")
+        )
+        queue, file = "/queue/bystander.a", self.folder / "body"
+        file.write_bytes(os.urandom(1 << 20))
+        self.command("send", options, queue, "--file", file).check_returncode()
+        received = self.command("receive", options, queue, "--count", "1", "--raw")
+        self.assertEqual((received.returncode, received.stdout), (0, file.read_bytes()))
+        self.assertIn(b"ann may not", self.command("send", options, "/queue/a", "x").stderr)
 
 
 if __name__ == "__main__":

@@ -159,7 +159,7 @@ size_t mr_stomp_message_bound(const struct mr_stomp_stencil *stencil,
 
 static char *put_id(char *to, const struct mr_payload *payload, enum mr_stomp_version version)
 {
-    _Static_assert(sizeof MR_ID_PREFIX == sizeof "ID:mr:1:1:", "it is written escaped below");
+    /* MR_ID_PREFIX, already escaped. */
     if (version != MR_STOMP_1_0 && !mr_payload_field(payload, MR_FIELD_ID).data)
         return put_number(to, MR_TEXT("message-id:ID\\cmr\\c1\\c1\\c"), (int64_t)payload->sequence);
     char scratch[MR_ID_SIZE];

@@ -58,7 +58,7 @@ static mr_status read_options(const struct mr_stomp_frame *frame, const struct m
 /* *out stays NULL if the destination has no options. */
 static mr_status parse_query(struct mr_text destination, struct mr_uri **out)
 {
-    if (!memchr(destination.data, '?', destination.size))
+    if (!destination.size || !memchr(destination.data, '?', destination.size))
         return MR_OK;
     char *text = strndup(destination.data, destination.size);
     if (!text)
