@@ -121,8 +121,9 @@ static void write_sample(struct mr_buffer *to, const struct family *family,
         return;
     mr_buffer_printf(to, "%s%s", family->prefix, metric->name);
     write_labels(to, family->labels, item);
-    if (metric->unit == MILLISECONDS)
-        mr_buffer_printf(to, " %" PRId64 "e-3\n", value);
+    if (metric->unit == MILLISECONDS) /* %f would take its point from the host's locale */
+        mr_buffer_printf(to, " %s%jd.%03jd\n", value < 0 ? "-" : "", imaxabs(value / 1000),
+                         imaxabs(value % 1000));
     else
         mr_buffer_printf(to, " %" PRId64 "\n", value);
 }

@@ -1,4 +1,4 @@
-"""Installs from a clone of the last commit and from its archive, and uses only what was installed."""
+"""What is installed from a clone of the last commit, or from its archive, works by itself."""
 
 import os
 import re
@@ -6,7 +6,6 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -43,7 +42,6 @@ def files_in(folder):
     return {str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir()}
 
 
-@unittest.skipUnless((SOURCE / ".git").exists(), "there is no repository to clone")
 class Packaging(harness.TestCase):
     def test_a_clone_and_its_archive(self):
         temporary = tempfile.TemporaryDirectory(prefix="millrace-")

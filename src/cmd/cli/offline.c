@@ -49,8 +49,10 @@ struct progress {
 static void show_progress(int64_t copied, int64_t total, void *context)
 {
     struct progress *progress = context;
-    int64_t percent = total > 0 ? 100 * copied / total : 100;
     progress->copied = copied;
+    if (total <= 0)
+        return;
+    int64_t percent = 100 * copied / total;
     if (!progress->redraws && percent / 10 == progress->shown / 10)
         return;
     progress->shown = percent;
@@ -73,6 +75,6 @@ mr_status mr_cli_store(const struct mr_invocation *call)
     if (status == MR_EINVAL)
         return MR_EFAILED; /* a target that is not empty is no mistake of usage */
     if (status == MR_OK)
-        printf("Copied %" PRId64 " messages.\n", progress.copied);
+        printf("Copied %" PRId64 " message%s.\n", progress.copied, progress.copied == 1 ? "" : "s");
     return status;
 }

@@ -42,10 +42,9 @@ struct unit {
 
 static void append_scaled(struct mr_buffer *cell, double value, const struct unit *unit)
 {
-    int decimals = 0;
-    for (; unit->next > 0 && value >= unit->next; unit++, decimals = 1)
+    for (; unit->next > 0 && value >= unit->next; unit++)
         value /= unit->next;
-    mr_buffer_printf(cell, "%.*f%s", decimals, value, unit->name);
+    mr_buffer_printf(cell, value < 100 ? "%.3g%s" : "%.0f%s", value, unit->name);
 }
 
 static void append_printable(struct mr_buffer *cell, struct mr_text text)
