@@ -6,6 +6,7 @@
 #ifndef MILLRACE_BROKER_H
 #define MILLRACE_BROKER_H
 
+#include <millrace/executor.h>
 #include <millrace/settings.h>
 #include <millrace/status.h>
 #include <stdbool.h>
@@ -16,7 +17,6 @@ extern "C" {
 #endif
 
 typedef struct mr_broker mr_broker;
-struct mr_pools;
 
 /**
  * Opens the store and the listeners that the settings name, and starts serving. With a
@@ -103,7 +103,7 @@ MR_API bool mr_broker_is_active(mr_broker *broker);
  * Threads:   call from any thread.
  * Ownership: the broker's, valid until mr_broker_stop.
  */
-MR_API struct mr_pools *mr_broker_pools(mr_broker *broker);
+MR_API mr_pools *mr_broker_pools(mr_broker *broker);
 
 #ifdef __cplusplus
 }

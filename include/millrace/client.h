@@ -42,13 +42,14 @@ typedef struct mr_consumer mr_consumer;
 #define MR_FOREVER INT64_C(-1)
 
 /**
- * Connects to "vm://NAME", "stomp://HOST:PORT" or "failover:(URI,URI)", with options after a "?".
- * The first connection to vm://NAME starts an in-memory broker if none of that name runs, and the
- * last to close stops it.
+ * Connects to "vm://NAME", "stomp://HOST:PORT", "stomp+ssl://HOST:PORT" or "failover:(URI,URI)",
+ * with options after a "?". The first connection to vm://NAME starts an in-memory broker if none of
+ * that name runs, and the last to close stops it.
  *
  * Threads:   call from any thread. It waits for the broker's answer.
  * Ownership: the caller ends *out with mr_connection_close.
- * Returns:   MR_OK, MR_ENOTFOUND, MR_EIO, MR_EDENIED, or MR_EBUSY if the client id is in use.
+ * Returns:   MR_OK, MR_ENOTFOUND, MR_EIO, MR_ETIMEDOUT, MR_EDENIED, or MR_EBUSY if the client id
+ *            is in use.
  */
 MR_API mr_status mr_connect(const char *uri, mr_connection **out);
 
@@ -107,13 +108,18 @@ MR_API void mr_session_close(mr_session *session);
  * messages than the runner's capacity, and each message is acknowledged as its listener returns.
  * Call it before the first consumer is made, on an MR_ACK_AUTO or MR_ACK_INDIVIDUAL session.
  *
- * Ownership: the struct is copied. The pool stays the caller's, may be shared with other sessions,
- *            and must run every task that it accepts.
- * Returns:   MR_OK.
+ * Ownership: the pool stays the caller's, may be shared with other sessions, and must run every
+ * task that it accepts. context is passed to both functions, and must outlive the session. Returns:
+ * MR_OK.
  */
-MR_API mr_status mr_session_set_runner(mr_session *session, const mr_runner *runner);
+MR_API mr_status mr_session_set_runner(mr_session *session, mr_runner_submit *submit,
+                                       mr_runner_capacity *capacity, void *context);
 
-/** The same, for a Millrace executor, which stays the caller's. */
+/**
+ * The same, for a Millrace executor, which stays the caller's. Its capacity is the number of tasks
+ * that start without queueing: corePoolSize, or maximumPoolSize if queueSize is 0. That is at least
+ * 1, and follows mr_executor_configure.
+ */
 MR_API mr_status mr_session_set_executor(mr_session *session, mr_executor *executor);
 
 /** The same, for a pool of that many threads, which the session makes and stops. */

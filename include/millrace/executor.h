@@ -115,27 +115,16 @@ MR_API void mr_executor_shutdown(mr_executor *executor);
  */
 MR_API void mr_executor_close(mr_executor *executor);
 
-/**
- * Any thread pool, as a session sees it. The session copies the struct, and never stops the pool.
- * Both functions are called from any thread, with no lock held.
+/*
+ * A runner is any thread pool, as a session sees it: these two functions, for
+ * mr_session_set_runner. Both are called from any thread, with no lock held.
  */
-typedef struct mr_runner {
-    /** Has task(argument) run once and returns MR_OK, or refuses it with any other status. */
-    mr_status (*submit)(void *context, mr_task_fn *task, void *argument);
-    /** How many tasks it can run at once: the most messages that a session will hold for it. */
-    size_t (*capacity)(void *context);
-    void *context;
-} mr_runner;
 
-/**
- * Presents an executor as a runner that submits with mr_executor_try_submit. Its capacity is the
- * number of tasks that start without queueing: corePoolSize, or maximumPoolSize if queueSize is 0
- * (SIZE_MAX if that is -1). It is at least 1, and follows mr_executor_configure.
- *
- * Threads:   call from any thread.
- * Ownership: the runner borrows the executor.
- */
-MR_API mr_runner mr_executor_runner(mr_executor *executor);
+/** Has task(argument) run once and returns MR_OK, or refuses it with any other status. */
+typedef mr_status mr_runner_submit(void *context, mr_task_fn *task, void *argument);
+
+/** How many tasks the pool can run at once: the most messages that a session will hold for it. */
+typedef size_t mr_runner_capacity(void *context);
 
 /**
  * Makes a pool tree from the `pools` entries of `settings`, or from the defaults if that is NULL.

@@ -18,8 +18,14 @@ enum {
     REFUSALS_TO_GIVE_BACK = 2
 };
 
+struct runner {
+    mr_runner_submit *submit;
+    mr_runner_capacity *capacity;
+    void *context;
+};
+
 struct mr_worker {
-    mr_runner runner;
+    struct runner runner;
     mr_executor *own_pool; /* or NULL */
     struct mr_timer timer; /* ends a pause */
     int64_t window;        /* the lane's own: the prefetch that it last asked for, or -1 */
@@ -288,7 +294,7 @@ static mr_status adopt(mr_session *session, struct mr_worker *worker)
 }
 
 /* own_pool passes to the session, or is released. */
-static mr_status set_runner(mr_session *session, mr_runner runner, mr_executor *own_pool)
+static mr_status set_runner(mr_session *session, struct runner runner, mr_executor *own_pool)
 {
     struct mr_worker *worker = malloc(sizeof *worker);
     if (!worker) {
@@ -307,18 +313,24 @@ static mr_status set_runner(mr_session *session, mr_runner runner, mr_executor *
     return mr_session_leave(session, status);
 }
 
-mr_status mr_session_set_runner(mr_session *session, const mr_runner *runner)
+static struct runner runner_of(mr_executor *executor)
 {
-    if (!runner || !runner->submit || !runner->capacity)
+    return (struct runner){mr_executor_run_job, mr_executor_capacity, executor};
+}
+
+mr_status mr_session_set_runner(mr_session *session, mr_runner_submit *submit,
+                                mr_runner_capacity *capacity, void *context)
+{
+    if (!submit || !capacity)
         return mr_fail(MR_EINVAL, "a runner needs both its submit and its capacity function");
-    return set_runner(session, *runner, NULL);
+    return set_runner(session, (struct runner){submit, capacity, context}, NULL);
 }
 
 mr_status mr_session_set_executor(mr_session *session, mr_executor *executor)
 {
     if (!executor)
         return mr_fail(MR_EINVAL, "the executor is NULL");
-    return set_runner(session, mr_executor_runner(executor), NULL);
+    return set_runner(session, runner_of(executor), NULL);
 }
 
 mr_status mr_session_set_threads(mr_session *session, unsigned threads)
@@ -331,7 +343,7 @@ mr_status mr_session_set_threads(mr_session *session, unsigned threads)
     options.queue_size = MR_UNLIMITED;
     mr_executor *pool;
     mr_status status = mr_executor_open("mr-worker", &options, &pool);
-    return status == MR_OK ? set_runner(session, mr_executor_runner(pool), pool) : status;
+    return status == MR_OK ? set_runner(session, runner_of(pool), pool) : status;
 }
 
 static mr_status set_backoff(mr_session *session, struct mr_backoff backoff)

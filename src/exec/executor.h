@@ -77,6 +77,10 @@ bool mr_executor_yield(mr_executor *executor, struct mr_task *task);
 
 bool mr_executor_owns_this_thread(const mr_executor *executor);
 
+/* An executor as a runner. */
+mr_runner_submit mr_executor_run_job;
+mr_runner_capacity mr_executor_capacity;
+
 /* Everything that mr_executor_statistic can name, taken at one moment. */
 struct mr_executor_report {
     struct mr_pool_options options;

@@ -161,12 +161,12 @@ mr_status mr_executor_try_submit(mr_executor *executor, mr_task_fn *task, void *
     return place_closure(executor, task, argument, MR_OVERFLOW_REFUSE);
 }
 
-static mr_status runner_submit(void *executor, mr_task_fn *task, void *argument)
+mr_status mr_executor_run_job(void *executor, mr_task_fn *task, void *argument)
 {
     return mr_executor_try_submit(executor, task, argument);
 }
 
-static size_t runner_capacity(void *executor)
+size_t mr_executor_capacity(void *executor)
 {
     struct mr_executor_report report;
     mr_executor_report(executor, &report);
@@ -176,9 +176,4 @@ static size_t runner_capacity(void *executor)
     if (threads == MR_UNLIMITED)
         return SIZE_MAX;
     return threads > 0 ? (size_t)threads : 1;
-}
-
-mr_runner mr_executor_runner(mr_executor *executor)
-{
-    return (mr_runner){runner_submit, runner_capacity, executor};
 }

@@ -105,7 +105,7 @@ static mr_session *manual_worker(int mode, int allowed, int messages)
     advance_clock(0);
     manual.allowed = allowed;
     mr_session *session = session_in(mode, MR_ACK_AUTO);
-    assert_ok(mr_session_set_runner(session, &(mr_runner){manual_submit, manual_capacity, NULL}));
+    assert_ok(mr_session_set_runner(session, manual_submit, manual_capacity, NULL));
     assert_ok(mr_session_set_backoff_strategy(session, pause_an_hour, NULL));
     send_numbers(session, QUEUE, 0, messages);
     assert_ok(mr_listen(session, QUEUE, record, &handled, NULL));

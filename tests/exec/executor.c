@@ -213,12 +213,11 @@ END_TEST
 START_TEST(a_runner_reports_how_many_tasks_start_at_once)
 {
     mr_executor *executor = executor_with("corePoolSize=1&maximumPoolSize=2");
-    mr_runner runner = mr_executor_runner(executor);
-    ck_assert_uint_eq(runner.capacity(runner.context), 1);
+    ck_assert_uint_eq(mr_executor_capacity(executor), 1);
     assert_ok(mr_executor_configure(executor, "queueSize=0"));
-    ck_assert_uint_eq(runner.capacity(runner.context), 2);
+    ck_assert_uint_eq(mr_executor_capacity(executor), 2);
     occupy(executor, &gate, 2);
-    assert_status(runner.submit(runner.context, count_run, NULL), MR_EFULL);
+    assert_status(mr_executor_run_job(executor, count_run, NULL), MR_EFULL);
     release_and_close(executor);
 }
 END_TEST
