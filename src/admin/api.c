@@ -55,11 +55,12 @@ static mr_status read_number(const char *name, const char *text, int64_t most, i
 static mr_status health(struct mr_call *call)
 {
     struct mr_core *core = call->subject->retain_core(call->subject->context);
+    bool active = core && mr_core_holds_store(core); /* past its lease, another may be serving */
     if (core)
         mr_core_release(core);
-    else
+    if (!active)
         call->code = UNAVAILABLE;
-    return reply_with(call, json_pack("{s:s}", "state", core ? "active" : "standby"));
+    return reply_with(call, json_pack("{s:s}", "state", active ? "active" : "standby"));
 }
 
 static mr_status metrics(struct mr_call *call)

@@ -174,9 +174,10 @@ START_TEST(a_damaged_or_newer_store_is_refused_and_left_untouched)
     assert_error_has(location);
     for (size_t i = 0; i < 3; i++) {
         struct mr_buffer after = read_file(paths[i]);
-        ck_assert_msg(!after.data == !before[i].data &&
-                          mr_text_equal(mr_buffer_text(&after), mr_buffer_text(&before[i])),
-                      "%s has changed", paths[i]);
+        bool same = after.data && before[i].data
+                        ? mr_text_equal(mr_buffer_text(&after), mr_buffer_text(&before[i]))
+                        : after.data == before[i].data;
+        ck_assert_msg(same, "%s has changed", paths[i]);
         mr_buffer_free(&after);
         mr_buffer_free(&before[i]);
     }

@@ -65,6 +65,17 @@ class Server:
                 raise RuntimeError(f"PostgreSQL did not start:\n{log.read_text()}")
             time.sleep(0.05)
 
+    @contextmanager
+    def silent(self):
+        """Freezes the session of the one broker that holds a store."""
+        query = "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted"
+        session = int(subprocess.check_output([self._programs / "psql", "-XAtc", query, self.uri]))
+        os.kill(session, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(session, signal.SIGCONT)
+
     def stop(self, number=signal.SIGINT):
         """SIGINT is an orderly stop. SIGQUIT is a crash, which the next start recovers from."""
         self._process.send_signal(number)

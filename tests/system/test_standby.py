@@ -188,6 +188,15 @@ class Standby(harness.TestCase):
             self.assertTrue(client.closed)
         self.assertEqual(self.await_roles(), (standby, primary))
 
+    def silence_the_database(self):
+        primary, _ = self.await_roles()
+        client = self.connect(primary)
+        with self.database.silent():
+            harness.eventually(lambda: health(primary) == (503, "standby"), "the lease's end")
+            client.post("SEND", {"destination": "/topic/unheard", "receipt": "early"})
+            frame = client.read(stomp_wire.QUIET)
+            self.assertNotEqual(frame and frame.command, "RECEIPT")
+
     def restart_the_database(self, number):
         self.await_roles()
         self.database.stop(number)
@@ -210,6 +219,7 @@ class Standby(harness.TestCase):
         self.start_pair_under_load()
         self.kill_the_primary()
         self.freeze_and_thaw_the_primary()
+        self.silence_the_database()
         self.restart_the_database(signal.SIGINT)
         self.restart_the_database(signal.SIGQUIT)
         active, _ = self.await_roles()

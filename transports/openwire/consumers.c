@@ -322,8 +322,10 @@ static const char *describe(struct mr_buffer *to, const struct mr_ow_error *erro
         return "the consumer gave up on it";
     to->size = 0;
     mr_buffer_append(to, error->class_name.data, error->class_name.size);
-    mr_buffer_append(to, ": ", error->message.data ? 2 : 0);
-    mr_buffer_append(to, error->message.data, error->message.size);
+    if (error->message.data) {
+        mr_buffer_append(to, ": ", 2);
+        mr_buffer_append(to, error->message.data, error->message.size);
+    }
     return mr_buffer_append(to, "", 1) ? to->data : NULL;
 }
 
