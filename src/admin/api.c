@@ -55,7 +55,7 @@ static mr_status read_number(const char *name, const char *text, int64_t most, i
 static mr_status health(struct mr_call *call)
 {
     struct mr_core *core = call->subject->retain_core(call->subject->context);
-    bool active = core && mr_core_holds_store(core); /* past its lease, another may be serving */
+    bool active = core && mr_core_is_serving(core); /* past its lease, another may be serving */
     if (core)
         mr_core_release(core);
     if (!active)

@@ -286,6 +286,11 @@ const char *mr_core_name(const struct mr_core *core)
     return core->name;
 }
 
+bool mr_core_is_serving(const struct mr_core *core)
+{
+    return mr_core_holds_store(core);
+}
+
 struct mr_timers *mr_core_timers(struct mr_core *core)
 {
     return core->timers;

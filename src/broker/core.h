@@ -39,6 +39,10 @@ mr_status mr_core_reconfigure(struct mr_core *core, const mr_settings *settings)
 /* As they were at the start. */
 const struct mr_broker_options *mr_core_options(const struct mr_core *core);
 const char *mr_core_name(const struct mr_core *core);
+
+/* False while it confirms and delivers nothing, because its hold on the store has lapsed. */
+bool mr_core_is_serving(const struct mr_core *core);
+
 struct mr_timers *mr_core_timers(struct mr_core *core);
 
 struct mr_link_origin {
