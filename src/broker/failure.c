@@ -28,6 +28,7 @@ bool mr_failures_add(struct mr_work *work, struct mr_destination *destination,
     struct failure failure = {*lent, destination, outcome};
     if (mr_buffer_append(&work->failures, &failure, sizeof failure))
         return true;
+    work->fell_short = true;
     mr_log(MR_LOG_ERROR, "out of memory: a failure on %s goes unrecorded", destination->name->text);
     return false;
 }
@@ -90,7 +91,7 @@ static struct mr_payload *make_dead_letter(const struct mr_destination *from,
 }
 
 /* Returns it pinned, or NULL if it is `destination` itself or cannot be had. */
-static struct mr_destination *dead_letter_queue_of(struct mr_destination *destination)
+static struct mr_destination *dead_letter_queue_of(struct mr_work *work, struct mr_destination *destination)
 {
     struct mr_core *core = destination->core;
     struct mr_destination_options options;
@@ -99,9 +100,11 @@ static struct mr_destination *dead_letter_queue_of(struct mr_destination *destin
 
     pthread_mutex_lock(&core->lock);
     mr_destination_options_for(core, mr_destination_name(destination), &options);
-    if (mr_name_split(mr_text_of(options.retry.dead_letter_queue), &name) &&
-        mr_registry_open_locked(core, &name, MR_BEYOND_LIMIT, &queue) == MR_OK &&
-        queue != destination)
+    mr_status status = mr_name_split(mr_text_of(options.retry.dead_letter_queue), &name)
+                           ? mr_registry_open_locked(core, &name, MR_BEYOND_LIMIT, &queue)
+                           : MR_EINVAL;
+    work->fell_short |= status == MR_ENOMEM;
+    if (status == MR_OK && queue != destination)
         mr_registry_pin(queue);
     else
         queue = NULL;
@@ -114,7 +117,7 @@ bool mr_failures_copy_to_dead_letters(struct mr_work *work, struct mr_destinatio
 {
     const struct mr_payload *payload = lent->row.payload;
     struct mr_destination *queue =
-        mr_payload_is(payload, MR_TRAIT_DEAD_LETTER) ? NULL : dead_letter_queue_of(destination);
+        mr_payload_is(payload, MR_TRAIT_DEAD_LETTER) ? NULL : dead_letter_queue_of(work, destination);
     if (!queue)
         return false;
     struct mr_payload *letter =
@@ -123,6 +126,7 @@ bool mr_failures_copy_to_dead_letters(struct mr_work *work, struct mr_destinatio
         mr_memory_adopt(&work->core->memory, letter);
     bool placed = letter && mr_route(work, queue, letter, 0) == MR_OK;
     mr_registry_unpin(queue);
+    work->fell_short |= !placed;
     return placed;
 }
 

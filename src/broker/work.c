@@ -31,14 +31,36 @@ static struct step *steps_of(const struct mr_work *work, size_t *count)
     return mr_buffer_items(&work->steps, struct step);
 }
 
-static bool add_step(struct mr_work *work, const struct step *step)
+static bool make_journaled(struct mr_work *work)
 {
-    if (!mr_buffer_append(&work->steps, step, sizeof *step))
+    if (!work->journaled && (work->journaled = malloc(sizeof *work->journaled)))
+        work->journaled->write = (struct mr_write){0};
+    return work->journaled;
+}
+
+/* Takes all the memory that steps need before they are taken, so that the store hears of each. */
+static bool reserve_steps(struct mr_work *work, size_t count, bool in_store)
+{
+    if (!mr_buffer_reserve(&work->steps, count * sizeof(struct step)))
         return false;
+    return !in_store ||
+           (make_journaled(work) &&
+            mr_buffer_reserve(&work->journaled->write.changes, count * sizeof(struct mr_change)));
+}
+
+/* It has been reserved. */
+static void add_step(struct mr_work *work, const struct step *step)
+{
+    mr_buffer_append(&work->steps, step, sizeof *step);
     mr_lane_retain(&step->destination->lane);
-    if (step->change.kind == MR_CHANGE_ADD)
+    bool adds = step->change.kind == MR_CHANGE_ADD;
+    if (adds)
         mr_payload_retain(step->change.row.payload);
-    return true;
+    if (!step->in_store)
+        return;
+    struct mr_write *write = &work->journaled->write;
+    mr_buffer_append(&write->changes, &step->change, sizeof step->change);
+    write->bytes += adds ? mr_memory_cost(step->change.row.payload) : 0;
 }
 
 static mr_status place_pending_locked(struct mr_work *work, struct mr_destination *destination,
@@ -50,7 +72,8 @@ static mr_status place_pending_locked(struct mr_work *work, struct mr_destinatio
         .in_store = entry->stored,
         .pending = true,
     };
-    if (!mr_buffer_reserve(&work->steps, sizeof step) ||
+    /* What cannot be refused is a move, and the removal of the old row must not fail then. */
+    if (!reserve_steps(work, work->refusable ? 1 : 2, entry->stored) ||
         (entry->stored && !mr_shelf_define_locked(destination)) ||
         !mr_destination_admit_locked(destination, entry))
         return MR_ENOMEM;
@@ -96,7 +119,7 @@ void mr_work_return_locked(struct mr_work *work, struct mr_destination *destinat
     struct mr_entry entry = *lent;
     /* A row that moves must not be consumed, under its new key, before the store has heard of it.
      */
-    bool can_record = entry.stored && mr_buffer_reserve(&work->steps, sizeof(struct step));
+    bool can_record = entry.stored && reserve_steps(work, 1, true);
     if (can_record || !entry.stored)
         entry.row.key.rank = rank;
     entry.pending = can_record && rank != lent->row.key.rank;
@@ -117,7 +140,13 @@ void mr_work_return_locked(struct mr_work *work, struct mr_destination *destinat
 void mr_work_remove_row(struct mr_work *work, struct mr_destination *destination,
                         const struct mr_entry *entry)
 {
-    /* Without memory the work fails, so nothing is confirmed, and the row returns at a restart. */
+    if (!reserve_steps(work, 1, true)) {
+        work->fell_short = true;
+        if (!work->refusable && mr_log_gate_pass(&destination->failure_gate))
+            mr_log(MR_LOG_ERROR, "out of memory: a message of %s will return at a restart",
+                   destination->name->text);
+        return;
+    }
     add_step(work, &(struct step){
                        .destination = destination,
                        .change = {.kind = MR_CHANGE_REMOVE,
@@ -203,6 +232,12 @@ static void free_steps(struct mr_work *work)
         mr_lane_release(&steps[i].destination->lane);
     }
     mr_buffer_free(&work->steps);
+
+    struct journaled_work *journaled = work->journaled;
+    work->journaled = NULL;
+    if (journaled)
+        mr_buffer_free(&journaled->write.changes);
+    free(journaled); /* last, since the work may lie in it */
 }
 
 void mr_work_abandon(struct mr_work *work)
@@ -233,6 +268,8 @@ static void conclude(struct mr_work *work, mr_status status)
         each_step(work, publish_locked, row_follows);
     else
         each_step(work, withdraw_locked, false);
+    if (status == MR_OK && work->fell_short)
+        status = mr_out_of_memory();
     if (work->peer)
         mr_peer_answer_locked(work->peer, work->token, status);
     if (work->then)
@@ -261,8 +298,6 @@ static void finish_write(struct mr_write *write, bool committed)
     if (committed)
         each_step(&journaled->work, follow_commit_locked, false);
     free_steps(&journaled->work);
-    mr_buffer_free(&write->changes);
-    free(journaled);
 }
 
 static bool needs_journal(const struct mr_work *work)
@@ -273,41 +308,22 @@ static bool needs_journal(const struct mr_work *work)
     if (work->barrier ||
         (work->token && (work->peer->unfinished || !mr_core_holds_store(work->core))))
         return true;
-    size_t count;
-    const struct step *steps = steps_of(work, &count);
-    for (size_t i = 0; i < count; i++)
-        if (steps[i].in_store)
-            return true;
-    return false;
+    return work->journaled && work->journaled->write.changes.size > 0;
 }
 
 static mr_status send_to_journal(struct mr_work *work)
 {
-    struct journaled_work *journaled = malloc(sizeof *journaled);
-    if (!journaled)
+    if (!make_journaled(work))
         return mr_out_of_memory();
-    struct mr_write *write = &journaled->write;
-    *write = (struct mr_write){.mark = work->mark,
-                               .stubborn = !work->refusable,
-                               .barrier = work->barrier,
-                               .answer = answer_write,
-                               .finish = finish_write};
-    journaled->work = *work;
+    struct mr_write *write = &work->journaled->write;
+    write->stubborn = !work->refusable;
+    write->barrier = work->barrier;
+    write->answer = answer_write;
+    write->finish = finish_write;
+    work->journaled->work = *work;
 
-    size_t count;
-    const struct step *steps = steps_of(work, &count);
-    for (size_t i = 0; i < count; i++) {
-        if (steps[i].in_store)
-            mr_buffer_append(&write->changes, &steps[i].change, sizeof steps[i].change);
-        if (steps[i].in_store && steps[i].change.kind == MR_CHANGE_ADD)
-            write->bytes += mr_memory_cost(steps[i].change.row.payload);
-    }
-    mr_status status =
-        write->changes.failed ? mr_out_of_memory() : mr_journal_write(&work->core->journal, write);
-    if (status != MR_OK) {
-        mr_buffer_free(&write->changes);
-        free(journaled);
-    } else if (work->peer) {
+    mr_status status = mr_journal_write(&work->core->journal, write);
+    if (status == MR_OK && work->peer) {
         /* In time, since the answer needs the lock that is held here. */
         mr_lane_retain(&work->peer->lane);
         work->peer->unfinished++;
@@ -317,7 +333,7 @@ static mr_status send_to_journal(struct mr_work *work)
 
 static void commit(struct mr_work *work)
 {
-    mr_status status = work->steps.failed ? mr_out_of_memory() : MR_OK;
+    mr_status status = work->fell_short && work->refusable ? mr_out_of_memory() : MR_OK;
     if (status == MR_OK && needs_journal(work)) {
         status = send_to_journal(work);
         if (status == MR_OK)
@@ -329,7 +345,7 @@ static void commit(struct mr_work *work)
 
 static bool is_trivial(const struct mr_work *work)
 {
-    return !work->steps.data && !work->steps.failed && !work->failures.data && !work->token &&
+    return !work->steps.data && !work->fell_short && !work->failures.data && !work->token &&
            !work->then;
 }
 

@@ -23,6 +23,9 @@ struct mr_work {
     bool atomic;    /* even what needs no store stays pending until the end */
     bool refusable; /* if the store fails, what it placed is withdrawn, and it is not tried again */
     bool barrier;   /* it succeeds only once earlier writes are committed */
+    /* For lack of memory it has left something undone, so its answer is a failure. */
+    bool fell_short;
+    struct journaled_work *journaled; /* made with its first step for the store */
     struct mr_buffer steps;    /* of struct step */
     struct mr_buffer failures; /* still to be judged: see failure.h */
     char *cause;               /* of those failures; may be NULL */
