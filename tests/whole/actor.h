@@ -1,0 +1,30 @@
+/* One application that does random things, and tells the oracle of each. */
+#ifndef TESTS_WHOLE_ACTOR_H
+#define TESTS_WHOLE_ACTOR_H
+
+#include "whole/stage.h"
+
+enum transport {
+    VM,
+    STOMP,
+    FAILOVER,
+    TRANSPORTS
+};
+
+struct role {
+    struct stage *stage;
+    int number;
+    unsigned seed;
+    int transports; /* it uses those below this */
+};
+
+/* Makes its durable subscription. */
+void actor_prepare(const struct role *role);
+
+/* A thread's main; takes a struct role. */
+void *actor_play(void *role);
+
+/* Consumes all that is left for it. Nobody else may be playing. */
+void actor_drain(const struct role *role);
+
+#endif

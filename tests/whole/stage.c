@@ -1,0 +1,125 @@
+#include "whole/stage.h"
+
+#include <netinet/in.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "support/folder.h"
+#include "support/runner.h"
+#include "whole/oracle.h"
+
+int roll(unsigned *dice, int sides)
+{
+    return rand_r(dice) % sides;
+}
+
+/* A socket that is bound, and never listens, keeps the port from others while the broker is away.
+ */
+static void reserve_port(struct stage *stage)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    socklen_t size = sizeof address;
+    int holder = socket(AF_INET, SOCK_STREAM, 0);
+    ck_assert_int_eq(bind(holder, (struct sockaddr *)&address, size), 0);
+    ck_assert_int_eq(setsockopt(holder, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)), 0);
+    ck_assert_int_eq(getsockname(holder, (struct sockaddr *)&address, &size), 0);
+    stage->port_holder = holder;
+    stage->port = ntohs(address.sin_port);
+}
+
+/* A message that fails returns to its place at once, however often. */
+static void set_destinations(mr_settings *settings, const char *pattern)
+{
+    assert_ok(mr_settings_set_destination(settings, pattern, "redeliveryStrategy", "fixed"));
+    assert_ok(mr_settings_set_destination(settings, pattern, "redeliveryDelay", "0"));
+    assert_ok(mr_settings_set_destination(settings, pattern, "maximumRedeliveries", "unlimited"));
+}
+
+void stage_open(struct stage *stage)
+{
+    *stage = (struct stage){.folder = folder_create(), .lock = PTHREAD_MUTEX_INITIALIZER};
+    reserve_port(stage);
+    char uri[64];
+    (void)snprintf(uri, sizeof uri, "stomp://127.0.0.1:%d", stage->port);
+    assert_ok(mr_settings_create(&stage->settings));
+    assert_ok(mr_settings_add_listener(stage->settings, uri));
+    assert_ok(mr_settings_set(stage->settings, "data", stage->folder));
+    assert_ok(mr_settings_set(stage->settings, "transportThreads", "2"));
+    set_destinations(stage->settings, "queue.>");
+    set_destinations(stage->settings, "topic.>");
+    assert_ok(mr_broker_start(STAGE_NAME, stage->settings, &stage->broker));
+}
+
+void stage_close(struct stage *stage)
+{
+    mr_broker_stop(stage->broker);
+    mr_settings_destroy(stage->settings);
+    close(stage->port_holder);
+    folder_remove(stage->folder);
+}
+
+unsigned stage_await(struct stage *stage)
+{
+    pthread_mutex_lock(&stage->lock);
+    unsigned life = oracle_life();
+    pthread_mutex_unlock(&stage->lock);
+    return life;
+}
+
+void stage_restart(struct stage *stage)
+{
+    pthread_mutex_lock(&stage->lock);
+    oracle_next_life();
+    mr_broker_stop(stage->broker);
+    if (mr_broker_start(STAGE_NAME, stage->settings, &stage->broker) != MR_OK) {
+        /* Failover connections would wait for it for ever, so the test cannot end in order. */
+        (void)fprintf(stderr, "the broker did not start again: %s\n", mr_last_error());
+        abort();
+    }
+    oracle_next_life();
+    pthread_mutex_unlock(&stage->lock);
+}
+
+struct change {
+    const char *name, *value;
+};
+
+static void apply(struct stage *stage,
+                  mr_status (*set)(mr_broker *, const char *, const char *, const char *),
+                  const char *entry, struct change change)
+{
+    pthread_mutex_lock(&stage->lock);
+    if (set(stage->broker, entry, change.name, change.value) != MR_OK)
+        oracle_object("%s of %s was refused: %s", change.name, entry, mr_last_error());
+    pthread_mutex_unlock(&stage->lock);
+}
+
+void stage_resize_pool(struct stage *stage, unsigned *dice)
+{
+    static const char *const ids[] = {"default", "queue", "queue.own"};
+    static const struct change sizes[][2] = {
+        {{"corePoolSize", "0"}, {"maximumPoolSize", "1"}},
+        {{"corePoolSize", "1"}, {"maximumPoolSize", "2"}},
+        {{"maximumPoolSize", "32"}, {"corePoolSize", "1"}},
+        {{"queueSize", "0"}, {"keepAliveTime", "0"}},
+        {{"queueSize", "1"}, {"keepAliveTime", "1ms"}},
+        {{"queueSize", "256"}, {"dedicated", "true"}},
+        {{"queueSize", "0"}, {"dedicated", "false"}},
+    };
+    const char *id = ids[roll(dice, sizeof ids / sizeof *ids)];
+    const struct change *pair = sizes[roll(dice, sizeof sizes / sizeof *sizes)];
+    apply(stage, mr_broker_set_pool, id, pair[0]);
+    apply(stage, mr_broker_set_pool, id, pair[1]);
+}
+
+void stage_change_destinations(struct stage *stage, unsigned *dice)
+{
+    static const struct change changes[] = {
+        {"optimizedDispatch", "true"}, {"optimizedDispatch", "false"}, {"memoryLimit", "2KiB"},
+        {"memoryLimit", "16KiB"},      {"memoryLimit", "32MiB"},
+    };
+    const char *pattern = roll(dice, 3) ? "queue.>" : "topic.>";
+    apply(stage, mr_broker_set_destination, pattern,
+          changes[roll(dice, sizeof changes / sizeof *changes)]);
+}
