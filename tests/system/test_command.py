@@ -87,6 +87,7 @@ class Usage(CommandCase):
             ("purge takes no --persistent", "purge", "/queue/a", "-p"),
             ("not both", "send", "/queue/a", "x", "--file=y"),
             ("same process", "send", "/queue/a", "x", "--url=vm://a"),
+            ("clientId=NAME", "receive", "/topic/a?consumer.durableName=desk"),
             ("KEY=VALUE", "pool", "default", "16"),
             ("inline or pooled", "dispatch", "/queue/a", "fast"),
             ("destinations, consumers", "stat", "everything"),
@@ -128,6 +129,14 @@ class Messages(CommandCase):
         self.assertEqual((got["correlation-id"], got["properties"]["colour"]), ("a=b", "red"))
         self.assertGreater(got["expires"], got["timestamp"])
         self.assertRegex(self.text("browse", "/queue/a"), r"^ID .* BODY\n.* 5B  other\n$")
+
+    def test_a_durable_subscription_is_resumed(self):
+        url = f"--url=stomp://127.0.0.1:{self.serve().port}?clientId=ann"
+        receive = ("receive", "/topic/news?consumer.durableName=desk", url)
+        self.assertEqual(self.output(*receive, "--timeout=1ms"), b"")
+        self.output("send", "/topic/news", "missed")
+        self.assertRegex(self.text("stat"), r"(?m)^/topic/news +1 .* desk +ann$")
+        self.assertEqual(self.output(*receive, "-n1"), b"missed\n")
 
     def test_a_message_that_cannot_be_written_is_kept(self):
         self.serve()

@@ -140,8 +140,20 @@ static mr_status receive_all(const struct mr_invocation *call, mr_session *sessi
     return status;
 }
 
+static bool has_option(const char *uri, const char *name)
+{
+    const char *options = strchr(uri, '?');
+    return options && strcasestr(options, name);
+}
+
 mr_status mr_cli_receive(const struct mr_invocation *call)
 {
+    /* The broker would make up an id, and keep messages that no later run could ask for. */
+    const char *name = call->operands[0];
+    if ((has_option(name, "durableName=") || has_option(name, "subscriptionName=")) &&
+        !has_option(call->url, "clientId="))
+        return mr_fail(MR_EINVAL,
+                       "a durable subscription needs an owner: add ?clientId=NAME to --url");
     return mr_cli_with_session(call, MR_ACK_INDIVIDUAL, receive_all);
 }
 

@@ -17,6 +17,7 @@ static const struct mr_column destination_columns[] = {
     {"BLOCKED", "blockedProducers", MR_CELL_NUMBER},
     {"MEMORY", "memoryUsed", MR_CELL_SIZE},
     {"DURABLE", "durableName", MR_CELL_TEXT},
+    {"CLIENT ID", "clientId", MR_CELL_TEXT},
     {0},
 };
 
