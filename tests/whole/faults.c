@@ -2,18 +2,18 @@
  * Runs one scenario again and again, and fails the next call each time, until a run has no call
  * left to fail. A run must finish or be told of an error, and leave no descriptor open and the
  * store as it was promised. The AddressSanitizer build also finds what it leaks.
+ *
+ * Most allocations repeat an earlier one, so each path to one fails once. With FAULTS_ALL set,
+ * every one does, which takes minutes.
  */
 #include <dirent.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "support/folder.h"
 #include "support/runner.h"
 #include "whole/saboteur.h"
 #include "whole/shop.h"
-
-enum {
-    SHARES = 4 /* each case is cut into so many, to keep far from the time limit */
-};
 
 static int count_descriptors(void)
 {
@@ -92,14 +92,15 @@ static const char *judge(const struct outcome *outcome)
     return outcome->finished ? NULL : "it ended early without an error";
 }
 
-static void fail_each_in_turn(enum victim victim, const char *uri, int share)
+/* Returns how many runs were told of an error. */
+static int fail_each_in_turn(struct plan plan, const char *uri)
 {
     int descriptors = count_descriptors(), errors = 0;
-    long spared = share;
+    long run = 0;
     do {
         char *folder = folder_create();
         struct outcome outcome;
-        saboteur_arm(victim, spared);
+        saboteur_arm(&plan, run);
         shop_run(folder, uri, &outcome);
         saboteur_disarm();
 
@@ -109,45 +110,43 @@ static void fail_each_in_turn(enum victim victim, const char *uri, int share)
         if (!wrong)
             wrong = audit(folder, &outcome);
         folder_remove(folder);
-        ck_assert_msg(!wrong, "%s, when call %ld (%s) failed; the first error was \"%s\"", wrong,
-                      spared, saboteur_struck() ? saboteur_struck() : "none", outcome.error);
+        ck_assert_msg(!wrong, "%s, when %s failed in run %ld on %s; the first error was \"%s\"",
+                      wrong, saboteur_struck() ? saboteur_struck() : "nothing", run, uri,
+                      outcome.error);
         errors += *outcome.error != '\0';
-        spared += SHARES;
+        run++;
     } while (saboteur_struck());
+    return errors;
+}
+
+START_TEST(an_allocation_or_a_thread_fails)
+{
+    static const char *const uris[] = {
+        "vm://" SHOP_NAME "?create=false",
+        "vm://" SHOP_NAME "?async=false&dispatchAsync=false&optimizedDispatch=true",
+        "%s?dispatchAsync=true",
+        "failover:(%s)?maxReconnectAttempts=3&startupMaxReconnectAttempts=3",
+    };
+    struct plan plan = {RESOURCES, _i, .by_path = !getenv("FAULTS_ALL")};
+    int errors = 0;
+    for (size_t i = 0; i < sizeof uris / sizeof *uris; i++)
+        errors += fail_each_in_turn(plan, uris[i]);
+    ck_assert_int_gt(errors, 30);
+}
+END_TEST
+
+START_TEST(a_write_or_a_sync_fails)
+{
+    struct plan plan = {DISK, _i, .by_path = false};
+    int errors = fail_each_in_turn(plan, "vm://" SHOP_NAME "?create=false");
     ck_assert_int_gt(errors, 10);
-}
-
-START_TEST(resources_run_out_with_every_hop)
-{
-    fail_each_in_turn(RESOURCES, "vm://" SHOP_NAME "?create=false", _i);
-}
-END_TEST
-
-START_TEST(resources_run_out_with_no_hop)
-{
-    fail_each_in_turn(
-        RESOURCES, "vm://" SHOP_NAME "?async=false&dispatchAsync=false&optimizedDispatch=true", _i);
-}
-END_TEST
-
-START_TEST(resources_run_out_over_stomp)
-{
-    fail_each_in_turn(RESOURCES, "%s?dispatchAsync=true", _i);
-}
-END_TEST
-
-START_TEST(the_disk_fails)
-{
-    fail_each_in_turn(DISK, "vm://" SHOP_NAME "?create=false", _i);
 }
 END_TEST
 
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("faults");
-    tcase_add_loop_test(test_case(suite, "vm"), resources_run_out_with_every_hop, 0, SHARES);
-    tcase_add_loop_test(test_case(suite, "inline"), resources_run_out_with_no_hop, 0, SHARES);
-    tcase_add_loop_test(test_case(suite, "stomp"), resources_run_out_over_stomp, 0, SHARES);
-    tcase_add_loop_test(test_case(suite, "disk"), the_disk_fails, 0, SHARES);
+    tcase_add_loop_test(test_case(suite, "resources"), an_allocation_or_a_thread_fails, 0, SHARES);
+    tcase_add_loop_test(test_case(suite, "disk"), a_write_or_a_sync_fails, 0, SHARES);
     return suite;
 }

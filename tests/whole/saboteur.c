@@ -1,21 +1,45 @@
 #include "whole/saboteur.h"
 
 #include <errno.h>
+#include <execinfo.h>
 #include <pthread.h>
 #include <sqlite3.h>
 #include <stdatomic.h>
+#include <stdint.h>
 #include <unistd.h>
 
+enum {
+    FRAMES = 7, /* that tell two paths to a call apart, the saboteur's own included */
+    PATHS = 1 << 22
+};
+
+/* Relaxed where all calls pass, so that the saboteur hides no race from ThreadSanitizer. */
 static _Atomic(enum victim) armed;
 static atomic_long countdown;
 static _Atomic(const char *) struck;
+static atomic_bool tried[PATHS]; /* by the hash of a path */
+static struct plan plan;         /* fixed while it is armed */
 
-/* Relaxed, so that counting hides no race from ThreadSanitizer. */
+static size_t path_here(void)
+{
+    void *frames[FRAMES];
+    uint64_t hash = 0;
+    for (int i = backtrace(frames, FRAMES); i-- > 0;)
+        hash = (hash ^ (uintptr_t)frames[i]) * UINT64_C(0x9E3779B97F4A7C15);
+    return (size_t)(hash >> 32) % PATHS;
+}
+
 static bool strikes(enum victim victim, const char *name, int error)
 {
-    if (atomic_load_explicit(&armed, memory_order_relaxed) != victim ||
-        atomic_fetch_sub_explicit(&countdown, 1, memory_order_relaxed) != 0)
+    if (atomic_load_explicit(&armed, memory_order_relaxed) != victim)
         return false;
+    size_t path = plan.by_path ? path_here() : 0;
+    if (plan.by_path && (path % SHARES != (size_t)plan.share ||
+                         atomic_load_explicit(&tried[path], memory_order_relaxed)))
+        return false;
+    if (atomic_fetch_sub_explicit(&countdown, 1, memory_order_relaxed) != 0)
+        return false;
+    tried[path] = true;
     struck = name;
     errno = error;
     return true;
@@ -60,13 +84,14 @@ static ssize_t write_at(int descriptor, const void *bytes, size_t size, off64_t 
     return strikes(DISK, "pwrite", ENOSPC) ? -1 : pwrite64(descriptor, bytes, size, offset);
 }
 
-void saboteur_arm(enum victim victim, long spared)
+void saboteur_arm(const struct plan *wanted, long run)
 {
     sqlite3_vfs *vfs = sqlite3_vfs_find(NULL);
     vfs->xSetSystemCall(vfs, "pwrite64", (sqlite3_syscall_ptr)write_at);
     struck = NULL;
-    countdown = spared;
-    armed = victim;
+    plan = *wanted;
+    countdown = plan.by_path ? 0 : run * SHARES + plan.share;
+    armed = plan.victim;
 }
 
 void saboteur_disarm(void)

@@ -13,8 +13,19 @@ enum victim {
     DISK       /* SQLite's writes and syncs */
 };
 
-/* Lets `spared` calls of that kind pass, and fails the next. Call while no broker runs. */
-void saboteur_arm(enum victim victim, long spared);
+enum {
+    SHARES = 4 /* the calls are dealt out among so many tests, to keep far from the time limit */
+};
+
+struct plan {
+    enum victim victim;
+    int share;
+    /* Fail the first call whose last few callers are new, instead of the next call by number. */
+    bool by_path;
+};
+
+/* `run` counts from 0. Call while no broker runs. */
+void saboteur_arm(const struct plan *wanted, long run);
 void saboteur_disarm(void);
 
 /* The function that has failed since the arming, or NULL. */
