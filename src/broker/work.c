@@ -316,6 +316,7 @@ static mr_status send_to_journal(struct mr_work *work)
     if (!make_journaled(work))
         return mr_out_of_memory();
     struct mr_write *write = &work->journaled->write;
+    write->mark = work->mark;
     write->stubborn = !work->refusable;
     write->barrier = work->barrier;
     write->answer = answer_write;
