@@ -87,11 +87,12 @@ struct change {
 
 static void apply(struct stage *stage,
                   mr_status (*set)(mr_broker *, const char *, const char *, const char *),
-                  const char *entry, struct change change)
+                  const char *entry, const struct change *changes, int count)
 {
     pthread_mutex_lock(&stage->lock);
-    if (set(stage->broker, entry, change.name, change.value) != MR_OK)
-        oracle_object("%s of %s was refused: %s", change.name, entry, mr_last_error());
+    for (int i = 0; i < count; i++)
+        if (set(stage->broker, entry, changes[i].name, changes[i].value) != MR_OK)
+            oracle_object("%s of %s was refused: %s", changes[i].name, entry, mr_last_error());
     pthread_mutex_unlock(&stage->lock);
 }
 
@@ -109,8 +110,7 @@ void stage_resize_pool(struct stage *stage, unsigned *dice)
     };
     const char *id = ids[roll(dice, sizeof ids / sizeof *ids)];
     const struct change *pair = sizes[roll(dice, sizeof sizes / sizeof *sizes)];
-    apply(stage, mr_broker_set_pool, id, pair[0]);
-    apply(stage, mr_broker_set_pool, id, pair[1]);
+    apply(stage, mr_broker_set_pool, id, pair, 2);
 }
 
 void stage_change_destinations(struct stage *stage, unsigned *dice)
@@ -121,5 +121,5 @@ void stage_change_destinations(struct stage *stage, unsigned *dice)
     };
     const char *pattern = roll(dice, 3) ? "queue.>" : "topic.>";
     apply(stage, mr_broker_set_destination, pattern,
-          changes[roll(dice, sizeof changes / sizeof *changes)]);
+          &changes[roll(dice, sizeof changes / sizeof *changes)], 1);
 }

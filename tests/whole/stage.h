@@ -25,7 +25,7 @@ unsigned stage_await(struct stage *stage);
 /* Stops the broker under its clients' feet, and starts it again. */
 void stage_restart(struct stage *stage);
 
-/* Each changes one setting of the running broker, as the dice say. */
+/* Each changes the running broker, as the dice say. */
 void stage_resize_pool(struct stage *stage, unsigned *dice);
 void stage_change_destinations(struct stage *stage, unsigned *dice);
 
