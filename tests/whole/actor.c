@@ -259,12 +259,13 @@ static void settle_one(struct actor *actor)
 
     mr_message *message = taken[count - 1].message;
     tell(actor, taken, count, fails ? RETURNING : CONSUMING);
-    if (fails) {
-        TRY(mr_message_fail(message, "by the dice"));
-    } else if (TRY(mr_acknowledge(message))) {
+    mr_status status = fails ? mr_message_fail(message, "by the dice") : mr_acknowledge(message);
+    if (succeeded(actor, status, "settling") && !fails) {
         /* After a failover, those before it may have been given back already. */
         int sure = oracle_is_steady(&actor->visit) ? count : 1;
         tell(actor, taken + count - sure, sure, CONSUMED);
+    } else if (status == MR_ESTALE && !fails) {
+        tell(actor, taken, count, REFUSED);
     }
     release(taken, count);
 }
@@ -287,6 +288,7 @@ static void end_transaction(struct actor *actor, bool commits)
         decide_staged(actor, CONFIRMED);
     } else if (status != MR_EUNKNOWN && status != MR_ECLOSED) {
         decide_staged(actor, CANCELLED);
+        tell(actor, taken, commits ? count : 0, REFUSED);
     }
     actor->staged_count = 0;
     release(taken, count);

@@ -15,7 +15,8 @@ struct copy {
     struct visit holder; /* its life is 0 if nobody holds it */
     unsigned shown_to;   /* the last consumer that has had it in its turn */
     unsigned gone_in;    /* the life by which its consumption was confirmed, or 0 */
-    bool delivered, consuming;
+    int consuming;       /* the attempts to consume it that may have worked */
+    bool delivered;
 };
 
 struct message {
@@ -24,8 +25,7 @@ struct message {
     int previous; /* from that sender to that target, or 0 */
     enum fate fate;
     bool persistent;
-    bool excused;    /* its connection closed without learning what became of it */
-    bool may_repeat; /* a failover link sends again what it has had no answer to */
+    bool excused; /* its connection closed without learning what became of it */
     struct copy copies[ACTORS];
 };
 
@@ -116,8 +116,7 @@ int oracle_send(const struct visit *visit, int target, bool persistent, enum fat
                                              .target = target,
                                              .previous = *latest < number ? *latest : 0,
                                              .fate = fate,
-                                             .persistent = persistent,
-                                             .may_repeat = visit->fails_over && fate != STAGED};
+                                             .persistent = persistent};
     *latest = number;
     pthread_mutex_unlock(&lock);
     return number;
@@ -128,8 +127,6 @@ void oracle_decide(const struct visit *visit, int number, enum fate fate)
     pthread_mutex_lock(&lock);
     struct message *message = &book.messages[number];
     message->fate = fate;
-    if (fate == CONFIRMED && oracle_is_steady(visit))
-        message->may_repeat = false;
     for (int actor = 0; actor < ACTORS && fate == CANCELLED; actor++)
         if (message->copies[actor].delivered)
             object_locked(number, "was delivered, and then reported as rolled back to",
@@ -158,8 +155,6 @@ static void check_is_no_duplicate_locked(const struct visit *visit, int number)
 {
     struct message *message = &book.messages[number];
     const struct copy *copy = copy_for(message, visit->actor);
-    if (message->may_repeat && !oracle_is_steady(&message->sender))
-        return;
     if (copy->gone_in && (message->target != SHARED || copy->gone_in <= visit->life))
         object_locked(number, "was consumed, and came again to", visit->actor);
     else if (oracle_is_steady(visit) && oracle_is_steady(&copy->holder))
@@ -207,7 +202,7 @@ void oracle_settle(const struct visit *visit, int number, enum settling settling
     pthread_mutex_lock(&lock);
     struct message *message = &book.messages[number];
     struct copy *copy = copy_for(message, visit->actor);
-    copy->consuming |= settling != RETURNING;
+    copy->consuming += (settling == CONSUMING) - (settling == REFUSED);
     if (settling == CONSUMED)
         copy->gone_in = life;
     if (settling == RETURNING && is_same(&copy->holder, visit)) {
@@ -223,10 +218,8 @@ void oracle_leave(const struct visit *visit, bool confirmed)
     pthread_mutex_lock(&lock);
     for (int number = 1; number <= book.count && oracle_is_steady(visit); number++) {
         struct message *message = &book.messages[number];
-        if (is_same(&message->sender, visit) && message->fate == POSTED) {
+        if (is_same(&message->sender, visit) && message->fate == POSTED)
             message->excused |= !confirmed;
-            message->may_repeat &= !confirmed;
-        }
         struct copy *copy = copy_for(message, visit->actor);
         if (confirmed && is_same(&copy->holder, visit) && !copy->gone_in)
             copy->gone_in = life; /* all that it still holds was acknowledged automatically */
@@ -241,7 +234,7 @@ size_t oracle_conclude(void)
     for (int number = 1; number <= book.count; number++) {
         struct message *message = &book.messages[number];
         for (int actor = 0; actor < (message->target == TOPIC ? ACTORS : 1); actor++) {
-            consumed += message->copies[actor].consuming;
+            consumed += message->copies[actor].consuming > 0;
             if (is_owed_locked(message) && !message->copies[actor].consuming)
                 object_locked(number, "is lost, in the copy for", actor);
         }

@@ -43,6 +43,7 @@ enum fate {
 enum settling {
     RETURNING, /* say this before the call that gives it back */
     CONSUMING, /* say this before the call that consumes it */
+    REFUSED,   /* that call has failed for certain */
     CONSUMED   /* the broker has confirmed that */
 };
 
