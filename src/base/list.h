@@ -26,7 +26,12 @@ struct mr_list {
 
 static inline void *mr_list_item(const struct mr_list *list, struct mr_list *node, size_t offset)
 {
-    return node == list ? NULL : (char *)node - offset;
+    if (node == list)
+        return NULL;
+    char *item = (char *)node - offset;
+    if (!item)
+        __builtin_unreachable(); /* which the static analyser cannot work out */
+    return item;
 }
 
 static inline void mr_list_init(struct mr_list *list)

@@ -120,7 +120,7 @@ static mr_status append_pool_id(struct mr_buffer *to, const char *id)
         return mr_fail(MR_EINVAL,
                        "the pool id '%.200s' needs no wildcard: an entry serves every id below it",
                        id);
-    if (*id == '/' || *id == '.' || id[strlen(id) - 1] == '.')
+    if (!*id || *id == '/' || *id == '.' || id[strlen(id) - 1] == '.')
         return mr_fail(MR_EINVAL, "the pool id '%.200s' must be dotted, like queue.orders", id);
 
     size_t first = strcspn(id, ".");

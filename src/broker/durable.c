@@ -134,7 +134,7 @@ mr_status mr_durable_attach_locked(struct mr_subscription *subscription, bool no
         .selector = subscription->selector,
         .no_local = no_local,
     };
-    struct mr_destination *durable;
+    struct mr_destination *durable = NULL;
     mr_status status = find_free_locked(peer, wanted.durable_name, &durable);
     if (status != MR_OK)
         return status;
@@ -162,7 +162,7 @@ mr_status mr_durable_attach_locked(struct mr_subscription *subscription, bool no
 
 mr_status mr_durable_delete_locked(struct mr_peer *peer, const char *name)
 {
-    struct mr_destination *durable;
+    struct mr_destination *durable = NULL;
     mr_status status = find_free_locked(peer, name, &durable);
     if (status != MR_OK)
         return status;

@@ -110,7 +110,7 @@ mr_status mr_stall_start(struct mr_work *work, struct mr_payload *payload,
                                    .obstacle = *obstacle,
                                    .first_deadline = MR_NEVER,
                                    .size = name.size};
-        memcpy(stall->name, name.data, name.size + 1);
+        memcpy(stall->name, name.data ? name.data : "", name.size + 1);
     }
     if (!stall || !mr_map_put(&peer->stalls.by_name, name_of(stall), stall)) {
         free(stall);
@@ -185,6 +185,7 @@ static void time_out(struct mr_peer *peer, struct mr_stall *stall, int64_t now)
 {
     uint64_t count = 0;
     stall->first_deadline = MR_NEVER;
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a send leaves the list before it is freed */
     mr_list_each (send, &stall->sends, struct waiting_send, node) {
         if (send->deadline > now) {
             stall->first_deadline =

@@ -59,7 +59,7 @@ START_TEST(ledger_finds_each_unsettled_tag_and_stays_small)
         ck_assert(mr_ledger_reserve(&ledger, 1));
         *mr_ledger_append(&ledger) = (struct mr_loan){.tag = (uint64_t)tag};
         present[tag] = true;
-        while (ledger.count > 20) { /* tag 0 is never settled */
+        while (tag > 0 && ledger.count > 20) { /* tag 0 is never settled */
             int index = 1 + rand_r(&seed) % tag;
             struct mr_loan *loan = mr_ledger_from(&ledger, (uint64_t)index);
             int wanted = first_from(present, index);
