@@ -1,6 +1,8 @@
 /* Reading and writing text by hand, since the C library's ways need a NUL and consult a locale. */
 #include "base/text.h"
 
+#include <endian.h>
+
 bool mr_text_split(struct mr_text *rest, char separator, struct mr_text *part)
 {
     if (!rest->data)
@@ -30,14 +32,39 @@ bool mr_text_to_int(struct mr_text text, int64_t *out)
     return true;
 }
 
+/* Splits a number below 10^8 in halves three times, to a digit in each byte, the first lowest. */
+static inline uint64_t eight_digits(uint64_t value)
+{
+    uint64_t fours = value / 10000 | value % 10000 << 32;
+    uint64_t hundreds = fours * 10486 >> 20 & 0x0000007f0000007f;
+    uint64_t twos = hundreds | (fours - 100 * hundreds) << 16;
+    uint64_t tens = twos * 103 >> 10 & 0x000f000f000f000f;
+    return tens | (twos - 10 * tens) << 8;
+}
+
+static inline char *put_digits(char *to, uint64_t digits, unsigned skipped)
+{
+    uint64_t text = htole64((digits | 0x3030303030303030) >> 8 * skipped);
+    memcpy(to, &text, sizeof text);
+    return to + sizeof text - skipped;
+}
+
+static inline char *put_leading_digits(char *to, uint64_t value)
+{
+    uint64_t digits = eight_digits(value);
+    return put_digits(to, digits, value ? (unsigned)__builtin_ctzll(digits) / 8 : 7);
+}
+
 char *mr_write_decimal(char *to, uint64_t value)
 {
-    size_t digits = 1;
-    for (uint64_t bound = 10; digits < MR_DECIMAL_SIZE && value >= bound; bound *= 10)
-        digits++;
-    for (size_t i = digits; i > 0; value /= 10)
-        to[--i] = (char)('0' + value % 10);
-    return to + digits;
+    const uint64_t group = 100000000;
+    if (value < group)
+        return put_leading_digits(to, value);
+    uint64_t upper = value / group;
+    to = upper < group
+             ? put_leading_digits(to, upper)
+             : put_digits(put_leading_digits(to, upper / group), eight_digits(upper % group), 0);
+    return put_digits(to, eight_digits(value % group), 0);
 }
 
 size_t mr_text_character_size(struct mr_text text)

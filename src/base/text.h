@@ -48,7 +48,8 @@ enum {
     MR_DECIMAL_SIZE = 20
 };
 
-/* Writes at most MR_DECIMAL_SIZE digits and no NUL, without printf. Returns their end. */
+/* Writes digits and no NUL, and returns their end. It may overwrite all of MR_DECIMAL_SIZE bytes.
+ */
 char *mr_write_decimal(char *to, uint64_t value);
 
 bool mr_text_is_utf8(struct mr_text text);

@@ -22,7 +22,10 @@ struct mr_text mr_name_prefix(enum mr_scope scope, bool topic)
 
 bool mr_name_split(struct mr_text text, struct mr_name *out)
 {
+    /* Unrolled over a constant table, this compiles to word compares. */
+#pragma GCC unroll 3
     for (enum mr_scope scope = MR_SCOPE_PUBLIC; scope <= MR_SCOPE_REMOTE_TEMPORARY; scope++) {
+#pragma GCC unroll 2
         for (int topic = 0; topic < 2; topic++) {
             struct mr_text prefix = prefixes[scope][topic];
             if (mr_text_starts(text, prefix)) {

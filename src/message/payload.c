@@ -32,6 +32,7 @@ static struct mr_payload *allocate(size_t data_size)
 mr_status mr_payload_create(const struct mr_draft *draft, struct mr_payload **out)
 {
     uint64_t total = 0, all_bits = 0; /* the second tells if one size could overflow the first */
+#pragma GCC unroll 16
     for (int field = 0; field < MR_FIELD_COUNT; field++) {
         if (draft->fields[field].data) {
             total += (uint64_t)draft->fields[field].size + 1;
@@ -47,6 +48,7 @@ mr_status mr_payload_create(const struct mr_draft *draft, struct mr_payload **ou
     payload->envelope = draft->envelope;
 
     uint32_t end = 0;
+#pragma GCC unroll 16
     for (int field = 0; field < MR_FIELD_COUNT; field++) {
         struct mr_text text = draft->fields[field];
         payload->starts[field] = end;

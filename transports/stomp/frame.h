@@ -6,6 +6,7 @@
 #ifndef MR_STOMP_FRAME_H
 #define MR_STOMP_FRAME_H
 
+#include <endian.h>
 #include <millrace/status.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -116,6 +117,31 @@ mr_status mr_stomp_flag(const char *name, struct mr_text value, bool *out);
 /* Reads "SEND,RECEIVE" from a heart-beat header. Both are 0 if there is none. */
 mr_status mr_stomp_heart_beat(const struct mr_stomp_frame *frame, int64_t *sends, int64_t *wants);
 
+/* Marks the bytes of a word that are below `bound`. Only the lowest mark is sure. */
+static inline uint64_t mr_stomp_bytes_below(uint64_t word, unsigned char bound)
+{
+    return (word - 0x0101010101010101 * bound) & ~word & 0x8080808080808080;
+}
+
+/* How many bytes come before the first colon, backslash, or control character up to a return. */
+static inline size_t mr_stomp_plain_span(struct mr_text text)
+{
+    size_t at = 0;
+    for (uint64_t word; text.size - at >= sizeof word; at += sizeof word) {
+        memcpy(&word, text.data + at, sizeof word);
+        word = le64toh(word);
+        uint64_t marks = mr_stomp_bytes_below(word, '\r' + 1) |
+                         mr_stomp_bytes_below(word ^ 0x0101010101010101 * ':', 1) |
+                         mr_stomp_bytes_below(word ^ 0x0101010101010101 * '\\', 1);
+        if (marks)
+            return at + (size_t)__builtin_ctzll(marks) / 8;
+    }
+    while (at < text.size && (unsigned char)text.data[at] > '\r' && text.data[at] != ':' &&
+           text.data[at] != '\\')
+        at++;
+    return at;
+}
+
 struct mr_text mr_stomp_trim(struct mr_text text);
 
 /* Whether the text is that word, but for case and surrounding blanks. */
@@ -141,9 +167,11 @@ struct mr_stomp_parser {
         MR_STOMP_AT_HEADERS,
         MR_STOMP_AT_BODY
     } stage;
-    size_t start;   /* of the line or body being read, counted from the frame's first byte */
-    size_t scanned; /* up to here, its end is known not to lie */
-    size_t total;   /* the frame's size once content-length has told it; otherwise 0 */
+    size_t start;    /* of the line or body being read, counted from the frame's first byte */
+    size_t scanned;  /* up to here, its end is known not to lie */
+    size_t colon;    /* the line's first, or 0 if none has come */
+    bool has_escape; /* the line does, so far */
+    size_t total;    /* the frame's size once content-length has told it; otherwise 0 */
     size_t header_count, property_count;
 };
 

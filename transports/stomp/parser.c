@@ -195,15 +195,15 @@ static mr_status read_header(struct mr_stomp_parser *parser, struct mr_text line
     enum mr_stomp_version rules = rules_of(parser);
     if (rules == MR_STOMP_1_2)
         line = without_cr(line);
-    const char *colon = memchr(line.data, ':', line.size);
-    if (!colon || colon == line.data)
+    const char *colon = parser->frame.bytes + parser->colon;
+    if (colon <= line.data)
         return mr_fail(MR_EPROTOCOL, "header %zu needs a name and a colon", parser->header_count);
 
     struct mr_text name = {line.data, (size_t)(colon - line.data)};
     struct mr_text value = mr_text_after(line, name.size + 1);
     if (rules == MR_STOMP_1_0)
         return keep_header(parser, name, mr_stomp_trim(value), false);
-    if (!memchr(line.data, '\\', line.size))
+    if (!parser->has_escape)
         return keep_header(parser, name, value, false);
     mr_status status = unescape_header(parser, &name, &value);
     return status == MR_OK ? keep_header(parser, name, value, true) : status;
@@ -259,30 +259,44 @@ static mr_status end_headers(struct mr_stomp_parser *parser)
     return parser->property_count > 1 ? drop_repeats(parser) : MR_OK;
 }
 
+/* Moves on to the next line feed or NUL, or else to the end of the input. */
+static void scan_line(struct mr_stomp_parser *parser, struct mr_text input)
+{
+    size_t at = parser->scanned;
+    while ((at += mr_stomp_plain_span(mr_text_after(input, at))) < input.size) {
+        char c = input.data[at];
+        if (c == '\n' || c == '\0')
+            break;
+        if (c == ':' && !parser->colon)
+            parser->colon = at;
+        parser->has_escape |= c == '\\';
+        at++;
+    }
+    parser->scanned = at;
+}
+
 static mr_status read_headers(struct mr_stomp_parser *parser, struct mr_text input)
 {
     for (;;) {
-        struct mr_text fresh = mr_text_after(input, parser->scanned);
-        const char *end = memchr(fresh.data, '\n', fresh.size);
-        if (end)
-            fresh.size = (size_t)(end - fresh.data);
-        if (fresh.size && memchr(fresh.data, '\0', fresh.size))
-            return mr_fail(MR_EPROTOCOL, "the frame ends before the blank line after its headers");
-
-        parser->scanned += fresh.size;
+        scan_line(parser, input);
         struct mr_text line = {input.data + parser->start, parser->scanned - parser->start};
-        if (without_cr(line).size > parser->limits.header_size)
+        size_t size = without_cr(line).size;
+        if (size > parser->limits.header_size)
             return mr_fail(MR_ELIMIT, "a header is longer than maxHeaderSize (%zu bytes)",
                            parser->limits.header_size);
-        if (!end)
+        if (parser->scanned == input.size)
             return MR_OK;
+        if (input.data[parser->scanned] == '\0')
+            return mr_fail(MR_EPROTOCOL, "the frame ends before the blank line after its headers");
 
         parser->start = ++parser->scanned;
-        if (!without_cr(line).size)
+        if (size == 0)
             return end_headers(parser);
         mr_status status = read_header(parser, line);
         if (status != MR_OK)
             return status;
+        parser->colon = 0;
+        parser->has_escape = false;
     }
 }
 

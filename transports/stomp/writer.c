@@ -1,16 +1,13 @@
 /* Escaping, and the frames that carry no message. */
 #include "stomp/writer.h"
 
-static const bool is_special[UINT8_MAX + 1] = {
-    ['\0'] = true, ['\n'] = true, ['\r'] = true, [':'] = true, ['\\'] = true};
-
 /*
  * 1.0 has no escapes, but a byte that would break the frame is written as one all the same. No
  * version can carry a NUL.
  */
-static struct mr_text spelling(char c, enum mr_stomp_version version, bool in_name)
+static struct mr_text spelling(const char *c, enum mr_stomp_version version, bool in_name)
 {
-    switch (c) {
+    switch (*c) {
     case '\n':
         return MR_TEXT("\\n");
     case '\r':
@@ -19,21 +16,23 @@ static struct mr_text spelling(char c, enum mr_stomp_version version, bool in_na
         return version == MR_STOMP_1_0 && !in_name ? MR_TEXT(":") : MR_TEXT("\\c");
     case '\\':
         return version == MR_STOMP_1_0 ? MR_TEXT("\\") : MR_TEXT("\\\\");
-    default:
+    case '\0':
         return MR_TEXT("\xEF\xBF\xBD");
+    default:
+        return (struct mr_text){c, 1};
     }
 }
 
 static char *escape(char *to, struct mr_text text, enum mr_stomp_version version, bool in_name)
 {
-    for (size_t i = 0; i < text.size; i++) {
-        char c = text.data[i];
-        if (is_special[(unsigned char)c])
-            to = mr_stomp_copy(to, spelling(c, version, in_name));
-        else
-            *to++ = c;
+    for (;;) {
+        size_t plain = mr_stomp_plain_span(text);
+        to = mr_stomp_copy(to, (struct mr_text){text.data, plain});
+        if (plain == text.size)
+            return to;
+        to = mr_stomp_copy(to, spelling(text.data + plain, version, in_name));
+        text = mr_text_after(text, plain + 1);
     }
-    return to;
 }
 
 char *mr_stomp_write_value(char *to, struct mr_text value, enum mr_stomp_version version)
