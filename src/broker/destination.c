@@ -206,15 +206,11 @@ static void leave_line_locked(struct mr_destination *destination, const struct m
     mr_backlog_remove(&mr_destination_line(destination, entry->row.key)->resident, entry);
 }
 
-static void set_bytes_locked(struct mr_destination *destination, size_t bytes)
-{
-    atomic_store_explicit(&destination->bytes, bytes, memory_order_relaxed);
-}
-
 static void let_go_locked(struct mr_destination *destination, struct mr_payload *payload)
 {
     struct mr_memory *memory = &destination->core->memory;
-    set_bytes_locked(destination, mr_destination_bytes(destination) - mr_memory_cost(payload));
+    mr_destination_set_bytes_locked(destination,
+                                    mr_destination_bytes(destination) - mr_memory_cost(payload));
     mr_memory_drop(memory, payload);
     if (destination->room_wanted) {
         destination->room_wanted = false;
@@ -231,8 +227,8 @@ bool mr_destination_admit_locked(struct mr_destination *destination, const struc
         mr_idmap_remove(&destination->in_memory, serial);
         return false;
     }
-    set_bytes_locked(destination,
-                     mr_destination_bytes(destination) + mr_memory_cost(entry->row.payload));
+    mr_destination_set_bytes_locked(destination, mr_destination_bytes(destination) +
+                                                     mr_memory_cost(entry->row.payload));
     return true;
 }
 

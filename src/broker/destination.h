@@ -116,6 +116,11 @@ static inline size_t mr_destination_bytes(const struct mr_destination *destinati
     return atomic_load_explicit(&destination->bytes, memory_order_relaxed);
 }
 
+static inline void mr_destination_set_bytes_locked(struct mr_destination *destination, size_t bytes)
+{
+    atomic_store_explicit(&destination->bytes, bytes, memory_order_relaxed);
+}
+
 /* Whether `extra` more bytes would pass the broker's memoryLimit, as it applies to this one. */
 static inline bool mr_destination_crowds_broker(const struct mr_destination *destination,
                                                 size_t extra)
@@ -176,6 +181,17 @@ void mr_destination_forget_locked(struct mr_destination *destination, const stru
 /* Puts a resident entry on loan. */
 void mr_destination_lend_locked(struct mr_destination *destination, const struct mr_entry *entry,
                                 struct mr_entry *lent);
+
+/* Puts an entry on loan that was never resident, and has no row. It takes the caller's hold. */
+static inline void mr_destination_lend_new_locked(struct mr_destination *destination,
+                                                  const struct mr_entry *entry,
+                                                  struct mr_entry *lent)
+{
+    *lent = *entry;
+    mr_destination_set_bytes_locked(destination, mr_destination_bytes(destination) +
+                                                     mr_memory_cost(entry->row.payload));
+    destination->in_flight++;
+}
 
 /* Makes a lent entry resident again, under the key that it has now. False if it is gone instead. */
 bool mr_destination_take_back_locked(struct mr_destination *destination,

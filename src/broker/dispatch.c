@@ -103,7 +103,36 @@ static bool has_expired(const struct mr_destination *destination, const struct m
     return expires > 0 && expires <= mr_timers_now(destination->core->timers);
 }
 
-/* Lends up to `limit` messages. With auto_settle the loans are only in `spare`, for the moment. */
+/* Where a loan is kept. With auto_settle it ends on delivery, so `spare` will do. */
+static inline struct mr_entry *open_loan(const struct mr_binding *binding, struct mr_entry *spare)
+{
+    struct mr_subscription *subscription = binding->subscription;
+    return subscription->auto_settle
+               ? spare
+               : mr_subscription_borrow_locked(subscription, binding->destination);
+}
+
+static inline void deliver(struct pass *pass, struct mr_subscription *subscription,
+                           const struct mr_delivery *deliveries, const struct mr_entry *spare,
+                           size_t count)
+{
+    struct mr_destination *destination = pass->destination;
+    mr_subscription_deliver_locked(subscription, deliveries, count);
+    *(pass->borrowed ? &destination->counts.delivered_inline
+                     : &destination->counts.delivered_pooled) += count;
+    if (subscription->auto_settle) {
+        destination->counts.consumed += count;
+        for (size_t i = 0; i < count; i++)
+            mr_destination_write_off_locked(destination, &spare[i], pass->work);
+    }
+}
+
+static bool is_inline(const struct mr_binding *binding)
+{
+    return binding->subscription->dispatch_inline || binding->destination->flow.optimized_dispatch;
+}
+
+/* Lends up to `limit` messages. */
 static size_t lend_run(struct pass *pass, struct mr_binding *binding, size_t limit,
                        struct mr_delivery *deliveries, struct mr_entry *spare)
 {
@@ -127,9 +156,7 @@ static size_t lend_run(struct pass *pass, struct mr_binding *binding, size_t lim
             retry_later(destination);
             break;
         }
-        struct mr_entry *lent = subscription->auto_settle
-                                    ? &spare[count]
-                                    : mr_subscription_borrow_locked(subscription, destination);
+        struct mr_entry *lent = open_loan(binding, &spare[count]);
         mr_destination_lend_locked(destination, entry, lent);
         lent->row.deliveries++;
         bytes += mr_payload_size(lent->row.payload);
@@ -147,7 +174,7 @@ static enum turn serve_locked(struct pass *pass, struct mr_binding *binding, siz
     size_t credit = mr_subscription_credit_locked(subscription);
     if (credit == 0)
         return STARVED;
-    if (pass->borrowed && !subscription->dispatch_inline && !destination->flow.optimized_dispatch) {
+    if (pass->borrowed && !is_inline(binding)) {
         struct mr_entry *entry;
         return find_next(pass, binding, &entry) == NOTHING ? PASSED : NEEDS_POOL;
     }
@@ -164,14 +191,7 @@ static enum turn serve_locked(struct pass *pass, struct mr_binding *binding, siz
     size_t count = lend_run(pass, binding, limit, deliveries, spare);
     if (count == 0)
         return PASSED;
-    mr_subscription_deliver_locked(subscription, deliveries, count);
-    *(pass->borrowed ? &destination->counts.delivered_inline
-                     : &destination->counts.delivered_pooled) += count;
-    if (subscription->auto_settle) {
-        destination->counts.consumed += count;
-        for (size_t i = 0; i < count; i++)
-            mr_destination_write_off_locked(destination, &spare[i], pass->work);
-    }
+    deliver(pass, subscription, deliveries, spare, count);
     return SERVED;
 }
 
@@ -193,6 +213,49 @@ static struct mr_binding *hungry_at(struct mr_destination *destination, struct m
     return mr_list_item(&destination->hungry, node, offsetof(struct mr_binding, hungry_node));
 }
 
+static bool shares_turns(const struct mr_binding *binding, const struct mr_binding *next)
+{
+    return next && next->subscription->priority == binding->subscription->priority;
+}
+
+/* Whether the lane, if it ran here and now, would give the entry to this binding first. */
+static bool is_next_for(struct mr_binding *binding, const struct mr_entry *entry)
+{
+    struct mr_destination *destination = binding->destination;
+    return is_inline(binding) && mr_line_length(&destination->ready) == 0 &&
+           !destination->revived && !destination->core->stopping &&
+           mr_core_holds_store(destination->core) && mr_thread_role() != MR_THREAD_SERVICE &&
+           (!destination->exclusive || destination->exclusive == binding) &&
+           !has_expired(destination, entry) && mr_binding_accepts_locked(binding, entry);
+}
+
+bool mr_dispatch_on_arrival_locked(struct mr_destination *destination, const struct mr_entry *entry,
+                                   struct mr_work *work)
+{
+    struct mr_binding *binding = hungry_at(destination, destination->hungry.next);
+    if (!binding || !is_next_for(binding, entry))
+        return false;
+
+    struct mr_subscription *subscription = binding->subscription;
+    uint32_t flags = 0;
+    pthread_mutex_lock(&subscription->lock);
+    bool takes = mr_subscription_credit_locked(subscription) > 0 &&
+                 (subscription->auto_settle || mr_ledger_reserve(&subscription->ledger, 1)) &&
+                 join_group(binding, entry, &flags);
+    if (takes) {
+        struct mr_entry spare, *lent = open_loan(binding, &spare);
+        mr_destination_lend_new_locked(destination, entry, lent);
+        lent->row.deliveries++;
+        struct mr_delivery delivery =
+            mr_subscription_describe_locked(subscription, destination, &lent->row, flags);
+        deliver(&(struct pass){destination, work, true, 0}, subscription, &delivery, &spare, 1);
+    }
+    pthread_mutex_unlock(&subscription->lock);
+    if (takes && shares_turns(binding, hungry_at(destination, binding->hungry_node.next)))
+        mr_binding_await_turn_locked(binding);
+    return takes;
+}
+
 enum mr_drained mr_dispatch_locked(struct mr_destination *destination, bool borrowed,
                                    struct mr_work *work)
 {
@@ -209,7 +272,7 @@ enum mr_drained mr_dispatch_locked(struct mr_destination *destination, bool borr
     struct mr_binding *binding = hungry_at(destination, destination->hungry.next);
     while (binding && mr_line_length(&destination->ready) > 0) {
         struct mr_binding *next = hungry_at(destination, binding->hungry_node.next);
-        bool shares = next && next->subscription->priority == binding->subscription->priority;
+        bool shares = shares_turns(binding, next);
         enum turn turn = take_turn(&pass, binding, shares ? 1 : RUN);
         if (turn == NEEDS_POOL)
             return MR_DRAIN_IN_POOL;

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "broker/dispatch.h"
 #include "broker/failure.h"
 #include "broker/paging.h"
 #include "broker/peer.h"
@@ -100,6 +101,10 @@ mr_status mr_work_place_locked(struct mr_work *work, struct mr_destination *dest
         .pending = stored || work->atomic,
         .stored = stored,
     };
+    if (!entry.pending && !due && mr_dispatch_on_arrival_locked(destination, &entry, work)) {
+        destination->counts.enqueued++;
+        return MR_OK;
+    }
     bool placed = entry.pending ? place_pending_locked(work, destination, &entry) == MR_OK
                                 : mr_destination_admit_locked(destination, &entry);
     if (!placed) {

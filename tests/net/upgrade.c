@@ -3,12 +3,12 @@
 
 #include "net/fixture.h"
 
-#define START    "GET /stomp HTTP/1.1\r\n"
-#define UPGRADE  "upgrade: WebSocket\r\nConnection: keep-alive, Upgrade\r\n"
-#define KEY      "Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n"
-#define VERSION  "Sec-WebSocket-Version: 13\r\n"
-#define AT(host) START "Host: " host "\r\n" UPGRADE KEY VERSION
-#define GOOD     AT("broker.example:61614")
+#define START        "GET /stomp HTTP/1.1\r\n"
+#define UPGRADE      "upgrade: WebSocket\r\nConnection: keep-alive, Upgrade\r\n"
+#define KEY          "Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n"
+#define VERSION_LINE "Sec-WebSocket-Version: 13\r\n"
+#define AT(host)     START "Host: " host "\r\n" UPGRADE KEY VERSION_LINE
+#define GOOD         AT("broker.example:61614")
 
 static const struct example {
     const char *request, *in_answer;
@@ -35,8 +35,8 @@ static const struct example {
     {AT("127.0.0.1:1") "Origin: http://127.0.0.1:1\r\n\r\n", "HTTP/1.1 101", {NULL, true}},
     {START "Host: a\r\n\r\n", "HTTP/1.1 426", {0}},
     {START "Host: a\r\n" UPGRADE KEY "Sec-WebSocket-Version: 8\r\n\r\n", "Version: 13\r\n", {0}},
-    {START "Host: a\r\n" UPGRADE VERSION "Sec-WebSocket-Key: short\r\n\r\n", "16 bytes", {0}},
-    {START UPGRADE KEY VERSION "\r\n", "no Host", {0}},
+    {START "Host: a\r\n" UPGRADE VERSION_LINE "Sec-WebSocket-Key: short\r\n\r\n", "16 bytes", {0}},
+    {START UPGRADE KEY VERSION_LINE "\r\n", "no Host", {0}},
     {GOOD "no colon\r\n\r\n", "no header", {0}},
     {"GET / HTTP/1.0\r\n\r\n", "needs HTTP/1.1", {0}},
     {"CONNECT\n", "HTTP/1.1 400", {0}},
