@@ -26,9 +26,9 @@ struct mr_work {
     /* For lack of memory it has left something undone, so its answer is a failure. */
     bool fell_short;
     struct journaled_work *journaled; /* made with its first step for the store */
-    struct mr_buffer steps;    /* of struct step */
-    struct mr_buffer failures; /* still to be judged: see failure.h */
-    char *cause;               /* of those failures; may be NULL */
+    struct mr_buffer steps;           /* of struct step */
+    struct mr_buffer failures;        /* still to be judged: see failure.h */
+    char *cause;                      /* of those failures; may be NULL */
 };
 
 /*
