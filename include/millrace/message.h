@@ -58,8 +58,7 @@ MR_API mr_status mr_message_retain(mr_message *message, mr_message **out);
  */
 MR_API void mr_message_release(mr_message *message);
 
-/** Returns the body, never NULL, with a NUL after it that *size does not count. size may be NULL.
- */
+/** Returns the body, never NULL, followed by a NUL that *size does not count. size may be NULL. */
 MR_API const void *mr_message_body(const mr_message *message, size_t *size);
 
 /** Whether the body is text, as in a JMS TextMessage, and not bytes. */

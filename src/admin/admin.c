@@ -147,8 +147,7 @@ static void serve(void *admin)
     event_base_dispatch(((struct mr_admin *)admin)->base);
 }
 
-/* Tries loopback first, which both learns what kind of address it is and binds no other too soon.
- */
+/* Tries loopback first, to learn what kind of address it is and bind no other too soon. */
 static mr_status open_socket(struct mr_admin *admin, const char *host, int *port, int *out)
 {
     mr_status status = mr_address_listen(host, true, port, out);

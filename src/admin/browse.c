@@ -1,5 +1,4 @@
-/* Events come under the broker's locks, so they only keep a reference; the JSON is made afterwards.
- */
+/* Events come under the broker's locks, so they only keep a reference; the JSON comes later. */
 #include "admin/browse.h"
 
 #include <math.h>

@@ -143,8 +143,7 @@ bool mr_exchange_read(struct mr_exchange *exchange, struct mr_site *site,
     return status == MR_OK;
 }
 
-/* Once there are users, loopback needs a login too: or their rights could be bypassed from there.
- */
+/* Once there are users, loopback needs a login too, or it would bypass their rights. */
 static mr_status log_in(struct mr_exchange *exchange, struct mr_access *access)
 {
     struct mr_site *site = exchange->site;

@@ -1,5 +1,4 @@
-/* Jansson refuses text that is not UTF-8, and a client's bad header must not hide a whole report.
- */
+/* Jansson refuses text that is not UTF-8, and one bad header must not hide a whole report. */
 #include "admin/json.h"
 
 json_t *mr_json_text(struct mr_text text)

@@ -6,8 +6,7 @@
 #include "base/error.h"
 #include "broker/inspect.h"
 
-/* An object or an array in the making. A failure leaves NULL, so a run of additions needs no check.
- */
+/* An object or array in the making. A failure leaves NULL, so additions need no check. */
 struct builder {
     json_t *value;
 };

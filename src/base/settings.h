@@ -183,8 +183,7 @@ void mr_settings_destination_options(const mr_settings *settings, struct mr_text
 const char *mr_settings_pool_options(const mr_settings *settings, struct mr_text id,
                                      struct mr_pool_options *out);
 
-/* The id of each `destinations` entry that names one queue and so declares it; NULL past the end.
- */
+/* The id of each `destinations` entry that names, and so declares, a queue; NULL past the end. */
 const char *mr_settings_declared_queue(const mr_settings *settings, size_t index);
 
 /* The items of `listen`, and the ids of `pools`. NULL past the end. */

@@ -102,8 +102,7 @@ enum {
 const char *mr_setting_write_amount(const struct mr_setting *setting, int64_t amount,
                                     char to[MR_AMOUNT_SIZE]);
 
-/* Appends a group's struct's value as YAML, without secrets. False, with nothing, if it is unset.
- */
+/* Appends a setting's value as YAML, without secrets. False, with nothing, if it is unset. */
 bool mr_setting_print(const struct mr_setting *setting, const void *options, struct mr_buffer *to);
 
 /* Appends text as a YAML scalar, in quotes if it needs them. */

@@ -48,8 +48,7 @@ enum {
     MR_DECIMAL_SIZE = 20
 };
 
-/* Writes digits and no NUL, and returns their end. It may overwrite all of MR_DECIMAL_SIZE bytes.
- */
+/* Writes digits and no NUL, and returns their end. It may overwrite all MR_DECIMAL_SIZE bytes. */
 char *mr_write_decimal(char *to, uint64_t value);
 
 bool mr_text_is_utf8(struct mr_text text);

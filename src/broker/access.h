@@ -1,5 +1,4 @@
-/* Users, their passwords and their rights. An mr_access is immutable to its callers, and counted.
- */
+/* Users, their passwords and rights. An mr_access is immutable to its callers, and counted. */
 #ifndef MR_BROKER_ACCESS_H
 #define MR_BROKER_ACCESS_H
 

@@ -65,8 +65,7 @@ void mr_browser_free(struct mr_browser *browser)
     free(browser);
 }
 
-/* Fills the page from resident entries and from `rows`, which are all the store has before `end`.
- */
+/* Fills the page from resident entries and from `rows`, all that the store has before `end`. */
 static void merge_locked(struct mr_browser *browser, const struct mr_row *rows, size_t count,
                          struct mr_key end)
 {

@@ -83,8 +83,7 @@ void mr_destination_options_for(const struct mr_core *core, struct mr_text name,
     mr_settings_destination_options(core->settings, settings_id(name, id, sizeof id), out);
 }
 
-/* A pool that the lane has had stays until the end, because a wake may still be on its way to it.
- */
+/* A pool that the lane has had stays until the end, since a wake may still be on its way to it. */
 static mr_status choose_pool(struct mr_destination *destination)
 {
     struct mr_core *core = destination->core;

@@ -158,8 +158,7 @@ static inline int64_t mr_destination_rank_locked(const struct mr_destination *de
 mr_status mr_destination_create(struct mr_core *core, enum mr_destination_kind kind,
                                 struct mr_text name, struct mr_destination **out);
 
-/* The settings that apply to a name; of a composite, to its first part. Hold the registry's lock.
- */
+/* The settings for a name, or for a composite's first part. Hold the registry's lock. */
 void mr_destination_options_for(const struct mr_core *core, struct mr_text name,
                                 struct mr_destination_options *out);
 

@@ -1,5 +1,4 @@
-/* Which consumer owns each message group. The group that was used longest ago is forgotten first.
- */
+/* Which consumer owns each message group. The group used longest ago is forgotten first. */
 #ifndef MR_BROKER_GROUPS_H
 #define MR_BROKER_GROUPS_H
 

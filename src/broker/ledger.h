@@ -39,8 +39,7 @@ static inline struct mr_loan *mr_ledger_append(struct mr_ledger *ledger)
 /* Puts back loans that were removed, as `received`. */
 bool mr_ledger_restore(struct mr_ledger *ledger, const struct mr_loan *loans, size_t count);
 
-/* The first loan with that tag or a higher one, or NULL. Pointers last until a reserve or restore.
- */
+/* The first loan with that tag or higher, or NULL. Pointers last until a reserve or restore. */
 struct mr_loan *mr_ledger_from(const struct mr_ledger *ledger, uint64_t tag);
 
 /* The one after `loan`, which may have been removed since, or NULL. */

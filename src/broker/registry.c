@@ -88,8 +88,7 @@ mr_status mr_registry_open_locked(struct mr_core *core, const struct mr_name *na
     if (status != MR_OK || !(*out)->interest || !(*out)->shelf.id)
         return status;
 
-    /* A virtual topic's queue collects after a restart too, so it is stored although it is empty.
-     */
+    /* A virtual topic's queue collects after a restart too, so it is stored even if empty. */
     pthread_mutex_lock(&(*out)->lock);
     bool defined = mr_shelf_define_locked(*out);
     pthread_mutex_unlock(&(*out)->lock);

@@ -1,5 +1,4 @@
-/* The way in: a queue takes a message itself, and a topic passes it to each that collects from it.
- */
+/* The way in: a queue takes a message itself, and a topic passes it to each of its collectors. */
 #ifndef MR_BROKER_ROUTE_H
 #define MR_BROKER_ROUTE_H
 

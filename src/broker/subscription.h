@@ -73,8 +73,7 @@ static inline size_t mr_subscription_credit_locked(const struct mr_subscription 
     return held < subscription->prefetch ? subscription->prefetch - held : 0;
 }
 
-/* Revives its starved bindings if it has credit. Call after anything that may have given it some.
- */
+/* Revives its starved bindings if it has credit. Call after anything that may give it some. */
 void mr_subscription_feed_locked(struct mr_subscription *subscription);
 
 /* Opens a loan in reserved ledger room, for the delivery that is described next. */

@@ -1,5 +1,4 @@
-/* The table of listener schemes: each is a protocol, perhaps inside WebSocket, perhaps inside TLS.
- */
+/* The listener schemes: each is a protocol, perhaps inside WebSocket, perhaps inside TLS. */
 #include "embed/listeners.h"
 
 #include <stdlib.h>

@@ -162,8 +162,7 @@ struct mr_link_events {
     void (*fail)(void *context, uint64_t token, mr_status status, const char *reason);
     void (*pause)(void *context, const struct mr_pause *pause);
     void (*state)(void *context, enum mr_link_state state, mr_status status, const char *reason);
-    /* Each temporary destination that exists or appears or goes, by its remote name. May be NULL.
-     */
+    /* Each temporary destination that exists, appears or goes, by its remote name. May be NULL. */
     void (*temporary)(void *context, const char *name, bool exists);
 };
 

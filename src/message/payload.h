@@ -18,8 +18,7 @@
 enum mr_field {
     MR_FIELD_DESTINATION,
     MR_FIELD_ID,        /* only if the producer chose one: see mr_payload_id */
-    MR_FIELD_NATIVE_ID, /* the same id in its protocol's own encoding, if the text loses something
-                         */
+    MR_FIELD_NATIVE_ID, /* the same id in its protocol's own encoding, if the text is lossy */
     MR_FIELD_CORRELATION_ID,
     MR_FIELD_REPLY_TO,
     MR_FIELD_TYPE,

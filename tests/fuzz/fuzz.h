@@ -1,5 +1,4 @@
-/* What libFuzzer calls, and how a target reports a broken rule. scripts/fuzz builds and runs them.
- */
+/* What libFuzzer calls, and how a target reports a broken rule. scripts/fuzz runs them. */
 #ifndef TESTS_FUZZ_H
 #define TESTS_FUZZ_H
 

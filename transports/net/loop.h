@@ -63,8 +63,7 @@ void mr_loop_ring(struct mr_loop *loop);
 /* Both of those. */
 void mr_loop_post(struct mr_loop *loop, struct mr_job *job);
 
-/* Runs the jobs that are there now. Only at the end of an event's callback, since they free things.
- */
+/* Runs the jobs that are there now. Only at the end of an event's callback, as they free things. */
 void mr_loop_run_jobs(struct mr_loop *loop);
 
 /* Sets or moves a timer. False if there is no memory for it. */

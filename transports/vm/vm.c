@@ -100,8 +100,7 @@ static void pass_down_in_turn(struct vm *vm)
     batch->runs.size = batch->deliveries.size = 0;
 }
 
-/* No event may name a consumer after its UNSUBSCRIBE is answered, so the way down is emptied first.
- */
+/* No event may name a consumer after its UNSUBSCRIBE is answered, so empty the way down first. */
 static mr_status unsubscribe_in_turn(struct vm *vm, struct mr_request request)
 {
     uint64_t token = request.token;
