@@ -186,9 +186,12 @@ const char *mr_settings_pool_options(const mr_settings *settings, struct mr_text
 /* The id of each `destinations` entry that names, and so declares, a queue; NULL past the end. */
 const char *mr_settings_declared_queue(const mr_settings *settings, size_t index);
 
-/* The items of `listen`, and the ids of `pools`. NULL past the end. */
+/* What one entry of `destinations` sets, over the defaults. False past the end. */
+bool mr_settings_destination_entry(const mr_settings *settings, size_t index,
+                                   struct mr_destination_options *out);
+
+/* The items of `listen`. NULL past the end. */
 const char *mr_settings_listener(const mr_settings *settings, size_t index);
-const char *mr_settings_pool_id(const mr_settings *settings, size_t index);
 
 /* False past the end. */
 bool mr_settings_user(const mr_settings *settings, size_t index, struct mr_user_options *out);

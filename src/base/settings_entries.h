@@ -43,9 +43,6 @@ mr_status mr_settings_entry(mr_settings *settings, enum mr_group group, const ch
 mr_status mr_settings_assign(mr_settings *settings, enum mr_group group, const char *id,
                              const struct mr_setting *setting, const char *value);
 
-/* Lays what the entry sets over a group's struct. Takes a NULL entry too. */
-void mr_entry_apply(const struct mr_entry *entry, enum mr_group group, void *options);
-
 /* Fills a group's struct with the defaults and then the one entry, if there is one. */
 void mr_settings_fill(const mr_settings *settings, enum mr_group group, const char *id,
                       void *options);

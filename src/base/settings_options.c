@@ -12,7 +12,8 @@ static const struct mr_entry *find(const mr_settings *settings, enum mr_group gr
     return mr_map_get(&settings->sections[group].by_id, id);
 }
 
-void mr_entry_apply(const struct mr_entry *entry, enum mr_group group, void *options)
+/* Lays what the entry sets over a group's struct. Takes a NULL entry too. */
+static void apply(const struct mr_entry *entry, enum mr_group group, void *options)
 {
     for (size_t i = 0; entry && i < mr_setting_groups[group].count; i++)
         if (entry->values[i])
@@ -23,7 +24,7 @@ void mr_settings_fill(const mr_settings *settings, enum mr_group group, const ch
                       void *options)
 {
     mr_setting_defaults(group, options);
-    mr_entry_apply(find(settings, group, mr_text_of(id)), group, options);
+    apply(find(settings, group, mr_text_of(id)), group, options);
 }
 
 static mr_status set_option(enum mr_group group, void *options, const char *name, const char *value)
@@ -65,8 +66,8 @@ void mr_settings_destination_options(const mr_settings *settings, struct mr_text
     const struct mr_entry *entry;
     for (size_t i = 0; (entry = mr_entry_at(&settings->patterns, i)); i++)
         if (mr_pattern_covers(mr_text_of(entry->id), id))
-            mr_entry_apply(entry, MR_GROUP_DESTINATION, out);
-    mr_entry_apply(find(settings, MR_GROUP_DESTINATION, id), MR_GROUP_DESTINATION, out);
+            apply(entry, MR_GROUP_DESTINATION, out);
+    apply(find(settings, MR_GROUP_DESTINATION, id), MR_GROUP_DESTINATION, out);
 }
 
 const char *mr_settings_pool_options(const mr_settings *settings, struct mr_text id,
@@ -80,7 +81,7 @@ const char *mr_settings_pool_options(const mr_settings *settings, struct mr_text
         const struct mr_entry *entry =
             find(settings, MR_GROUP_POOL, (struct mr_text){id.data, size});
         if (entry) {
-            mr_entry_apply(entry, MR_GROUP_POOL, out);
+            apply(entry, MR_GROUP_POOL, out);
             nearest = entry->id;
         }
     }
@@ -101,9 +102,10 @@ mr_status mr_settings_check_pool(const mr_settings *settings, const char *id)
 
 mr_status mr_settings_check(const mr_settings *settings)
 {
+    const struct mr_buffer *pools = &settings->sections[MR_GROUP_POOL].entries;
     mr_status status = MR_OK;
-    for (size_t i = 0; status == MR_OK && mr_settings_pool_id(settings, i); i++)
-        status = mr_settings_check_pool(settings, mr_settings_pool_id(settings, i));
+    for (size_t i = 0; status == MR_OK && mr_entry_at(pools, i); i++)
+        status = mr_settings_check_pool(settings, mr_entry_at(pools, i)->id);
     return status;
 }
 
@@ -118,9 +120,13 @@ const char *mr_settings_declared_queue(const mr_settings *settings, size_t index
     return id_at(&settings->queues, index);
 }
 
-const char *mr_settings_pool_id(const mr_settings *settings, size_t index)
+bool mr_settings_destination_entry(const mr_settings *settings, size_t index,
+                                   struct mr_destination_options *out)
 {
-    return id_at(&settings->sections[MR_GROUP_POOL].entries, index);
+    const char *id = id_at(&settings->sections[MR_GROUP_DESTINATION].entries, index);
+    if (id)
+        mr_settings_fill(settings, MR_GROUP_DESTINATION, id, out);
+    return id != NULL;
 }
 
 const char *mr_settings_listener(const mr_settings *settings, size_t index)

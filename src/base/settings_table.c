@@ -162,7 +162,8 @@ static const struct mr_setting user[] = {
         TYPE(PATTERNS)),
     ROW("write", write, NULL, "Patterns of the destinations that the user may send to.",
         TYPE(PATTERNS)),
-    ROW("admin", admin, NULL, "Patterns of the destinations that the user may administer.",
+    ROW("admin", admin, NULL,
+        "Patterns that open the admin listener to the user, if they cover everything.",
         TYPE(PATTERNS)),
 };
 #undef OPTIONS

@@ -175,9 +175,7 @@ static bool any_covers(const char *patterns, const struct mr_name *name)
 
 bool mr_user_may(const struct mr_user *user, enum mr_right right, const struct mr_name *name)
 {
-    if (right == MR_RIGHT_READ)
-        return any_covers(user->options.read, name);
-    return any_covers(right == MR_RIGHT_WRITE ? user->options.write : user->options.admin, name);
+    return any_covers(right == MR_RIGHT_READ ? user->options.read : user->options.write, name);
 }
 
 bool mr_user_is_admin(const struct mr_user *user)

@@ -9,8 +9,7 @@
 
 enum mr_right {
     MR_RIGHT_READ = 1,
-    MR_RIGHT_WRITE = 2,
-    MR_RIGHT_ADMIN = 4
+    MR_RIGHT_WRITE = 2
 };
 
 struct mr_access;

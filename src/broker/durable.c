@@ -4,7 +4,6 @@
 
 #include "broker/interest.h"
 #include "broker/registry.h"
-#include "broker/shelf.h"
 #include "message/selector.h"
 
 struct mr_text mr_durable_key(const struct mr_destination *durable)
@@ -111,16 +110,7 @@ static mr_status create_locked(struct mr_core *core, struct mr_shelf *shelf,
     mr_status status = mr_registry_check_count_locked(core);
     if (status == MR_OK)
         status = mr_durable_add_locked(core, shelf, out);
-    if (status != MR_OK || !core->has_store)
-        return status;
-
-    pthread_mutex_lock(&(*out)->lock);
-    bool defined = mr_shelf_define_locked(*out);
-    pthread_mutex_unlock(&(*out)->lock);
-    if (defined)
-        return MR_OK;
-    mr_registry_remove_locked(*out);
-    return mr_out_of_memory();
+    return status == MR_OK && core->has_store ? mr_registry_store_locked(*out) : status;
 }
 
 mr_status mr_durable_attach_locked(struct mr_subscription *subscription, bool no_local,

@@ -75,6 +75,17 @@ mr_status mr_registry_add_locked(struct mr_core *core, const struct mr_name *nam
     return MR_OK;
 }
 
+mr_status mr_registry_store_locked(struct mr_destination *destination)
+{
+    pthread_mutex_lock(&destination->lock);
+    bool defined = mr_shelf_define_locked(destination);
+    pthread_mutex_unlock(&destination->lock);
+    if (defined)
+        return MR_OK;
+    mr_registry_remove_locked(destination);
+    return mr_out_of_memory();
+}
+
 mr_status mr_registry_open_locked(struct mr_core *core, const struct mr_name *name,
                                   enum mr_registry_bound bound, struct mr_destination **out)
 {
@@ -89,13 +100,7 @@ mr_status mr_registry_open_locked(struct mr_core *core, const struct mr_name *na
         return status;
 
     /* A virtual topic's queue collects after a restart too, so it is stored even if empty. */
-    pthread_mutex_lock(&(*out)->lock);
-    bool defined = mr_shelf_define_locked(*out);
-    pthread_mutex_unlock(&(*out)->lock);
-    if (defined)
-        return MR_OK;
-    mr_registry_remove_locked(*out);
-    return mr_out_of_memory();
+    return mr_registry_store_locked(*out);
 }
 
 static void set_paged_locked(struct mr_line *line, int64_t rows, int64_t first_rank)

@@ -22,6 +22,9 @@ mr_status mr_registry_add_locked(struct mr_core *core, const struct mr_name *nam
                                  enum mr_registry_bound bound, struct mr_peer *owner,
                                  struct mr_destination **out);
 
+/* Has the store keep a new destination while it is empty too. A failure removes it. */
+mr_status mr_registry_store_locked(struct mr_destination *destination);
+
 /* Gives a destination the shelf that the store has for it, and with it a paged backlog. */
 void mr_registry_take_shelf(struct mr_destination *destination, const struct mr_shelf *shelf);
 

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "exec/redelivery.h"
 
 static mr_status prepare(const mr_settings *settings, struct mr_access **access,
                          struct mr_listeners *listeners)
@@ -64,6 +65,7 @@ mr_status mr_broker_create(const char *name, const mr_settings *settings, mr_bro
         mr_broker_close(broker);
         return status;
     }
+    mr_redelivery_prepare(broker->settings);
     *out = broker;
     return MR_OK;
 }

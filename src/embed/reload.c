@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "exec/redelivery.h"
 
 /* The caller holds `changing`. Pools go first, since the core looks its destinations' pools up. */
 static mr_status reconfigure(mr_broker *broker, const mr_settings *settings)
@@ -72,6 +73,8 @@ mr_status mr_broker_reload(mr_broker *broker, const mr_settings *settings)
         status = apply_with_credentials(broker, &merged);
     pthread_mutex_unlock(&broker->changing);
 
+    if (status == MR_OK)
+        mr_redelivery_prepare(settings);
     if (status == MR_OK && kept.size)
         mr_log(MR_LOG_WARNING, "these changes need a restart: %s", kept.data);
     mr_settings_destroy(merged);

@@ -202,9 +202,11 @@ static struct strategy resolve(const char *name)
     return strategy;
 }
 
-void mr_redelivery_prepare(const struct mr_retry_options *options)
+void mr_redelivery_prepare(const mr_settings *settings)
 {
-    resolve(options->strategy);
+    struct mr_destination_options entry;
+    for (size_t i = 0; mr_settings_destination_entry(settings, i, &entry); i++)
+        resolve(entry.retry.strategy);
 }
 
 bool mr_redelivery_delay(const struct mr_retry_options *options, unsigned attempt,

@@ -15,7 +15,7 @@
 bool mr_redelivery_delay(const struct mr_retry_options *options, unsigned attempt,
                          uint64_t outstanding, mr_executor *pool, int64_t *delay);
 
-/* Loads the strategy, or warns that it cannot be, ahead of the first failure. Hold no lock. */
-void mr_redelivery_prepare(const struct mr_retry_options *options);
+/* Loads each named strategy, or warns that it cannot, ahead of the first failure. Hold no lock. */
+void mr_redelivery_prepare(const mr_settings *settings);
 
 #endif

@@ -106,6 +106,12 @@ class Running(harness.TestCase):
         self.assertEqual(second.wait_exit(), 1)
         self.assertRegex(second.log, rf"^millraced: .*{port}.*$")
 
+    def test_a_missing_strategy_is_reported_before_any_message_fails(self):
+        settings = "destinations:\n  queue.a.>:\n    redeliveryStrategy: "
+        broker = self.broker(settings + "exponental")
+        self.assertIn("exponental is unknown", broker.log)
+        self.reload(broker, settings + "./absent.so", "absent.so failed to load")
+
     def test_interrupt_stops_it_with_a_client_connected(self):
         broker = self.broker()
         self.connect(broker)
