@@ -32,15 +32,24 @@ START_TEST(numbers_are_read_to_the_ends_of_their_range)
 }
 END_TEST
 
+static void assert_written_as_by_printf(uint64_t value)
+{
+    char written[MR_DECIMAL_SIZE + 1], expected[MR_DECIMAL_SIZE + 1];
+    *mr_write_decimal(written, value) = '\0';
+    snprintf(expected, sizeof expected, "%ju", (uintmax_t)value);
+    if (strcmp(written, expected) != 0)
+        ck_abort_msg("%s was written as %s", expected, written);
+}
+
 START_TEST(numbers_are_written_as_printf_would)
 {
-    static const uint64_t values[] = {0,         9, 10, 9999999999999999999U, 10000000000000000000U,
-                                      UINT64_MAX};
-    for (size_t i = 0; i < sizeof values / sizeof *values; i++) {
-        char written[MR_DECIMAL_SIZE + 1], expected[MR_DECIMAL_SIZE + 1];
-        *mr_write_decimal(written, values[i]) = '\0';
-        snprintf(expected, sizeof expected, "%ju", (uintmax_t)values[i]);
-        ck_assert_str_eq(written, expected);
+    assert_written_as_by_printf(UINT64_MAX);
+    uint64_t scale = 1;
+    for (int zeros = 0; zeros < MR_DECIMAL_SIZE; zeros++, scale *= 10) {
+        for (uint64_t digits = 0; digits <= 10000; digits++) {
+            assert_written_as_by_printf(digits * scale);
+            assert_written_as_by_printf(digits * scale - 1);
+        }
     }
 }
 END_TEST
