@@ -7,7 +7,8 @@
 #include "broker/transaction.h"
 
 enum {
-    BATCH = 1024
+    BATCH = 1024,
+    SOCKET_BUFFERS = 64 << 20 /* more than both ends of a connection hold */
 };
 
 struct waiting_send {
@@ -49,8 +50,11 @@ static void review_link_pause(struct mr_peer *peer, const struct mr_stall *stall
     struct mr_stalls *stalls = &peer->stalls;
     const struct mr_core *core = peer->core;
     size_t most = (size_t)core->options.max_waiting_size / (stalls->link_paused ? 2 : 1);
-    bool too_much = !peer->obeys_pauses && stalls->sends > 1 &&
-                    (stalls->bytes > most || core->waiting_bytes > core->memory.limit / 4);
+    /* A client that obeys pauses is believed for as much as can be on its way before it hears. */
+    if (peer->obeys_pauses)
+        most += 2 * (size_t)core->options.max_frame_size + SOCKET_BUFFERS;
+    bool crowded = !peer->obeys_pauses && core->waiting_bytes > core->memory.limit / 4;
+    bool too_much = stalls->sends > 1 && (stalls->bytes > most || crowded);
     if (too_much != stalls->link_paused)
         announce(peer, stall, too_much, true);
     stalls->link_paused = too_much;

@@ -48,6 +48,22 @@ START_TEST(a_wait_ends_after_send_timeout_with_the_name_of_the_limit)
 }
 END_TEST
 
+START_TEST(a_client_that_breaks_its_word_to_obey_pauses_is_stopped)
+{
+    enum {
+        MIB = 1 << 20
+    };
+    set_everywhere("memoryLimit", "10KiB");
+    set_broker("maxFrameSize", "2MiB");
+    start(_i);
+    struct probe *probe = connect_probe(.obeys_pauses = true);
+    int sent = 0;
+    for (; sent < 100 && !is_paused(probe, true); sent++)
+        post(probe, sending(Q, "x", .padding = MIB));
+    ck_assert_int_eq(sent, 1 + 4 + 2 * 2 + 64); /* one is in the queue */
+}
+END_TEST
+
 START_TEST(unread_queues_leave_a_healthy_one_room)
 {
     set_broker("memoryLimit", "1MiB");
@@ -136,6 +152,7 @@ void add_flow_tests(Suite *suite)
     TCase *tests = rig_case(suite, "flow");
     add_in_both_modes(tests, a_send_waits_for_room_while_its_connection_goes_on);
     add_in_both_modes(tests, a_wait_ends_after_send_timeout_with_the_name_of_the_limit);
+    add_in_both_modes(tests, a_client_that_breaks_its_word_to_obey_pauses_is_stopped);
     add_in_both_modes(tests, unread_queues_leave_a_healthy_one_room);
     add_in_both_modes(tests, a_slow_subscriber_is_disconnected_after_max_lag);
     add_in_both_modes(tests, a_stuck_subscriber_loses_its_oldest_and_is_not_waited_for_again);
