@@ -142,6 +142,40 @@ START_TEST(request_timeout_bounds_the_wait)
 }
 END_TEST
 
+START_TEST(pull_that_may_not_wait_does_not_wait_for_a_broker)
+{
+    mr_session *session = connected(MR_ACK_AUTO, ")");
+    mr_consumer *consumer = open_consumer(session, "/queue/a?prefetchSize=0");
+    interrupt();
+    mr_message *none;
+    assert_status(mr_receive(consumer, 0, &none), MR_ETIMEDOUT);
+    restore();
+    assert_ok(send_text(session, "/queue/a", "one"));
+    expect_text(consumer, "one");
+}
+END_TEST
+
+START_TEST(refused_consumer_says_so_and_is_tried_at_the_next_broker)
+{
+    mr_session *session = connected(MR_ACK_AUTO, ")");
+    mr_consumer *consumer;
+    assert_ok(mr_consumer_open(session, "/queue/a?prefetchSize=0", "(((((1 = 1)))))", &consumer));
+    interrupt();
+    assert_ok(mr_settings_set(settings, "maxSelectorDepth", "2"));
+    restore();
+    ck_assert_int_eq(latch_count(&events[MR_EVENT_ERROR]), 1);
+    mr_message *none;
+    assert_status(mr_receive(consumer, 0, &none), MR_ENOTFOUND);
+
+    stop_broker();
+    assert_ok(mr_settings_set(settings, "maxSelectorDepth", "100"));
+    start_broker();
+    ck_assert(latch_wait_for(&events[MR_EVENT_RESTORED], 2));
+    assert_ok(send_text(session, "/queue/a", "one"));
+    expect_text(consumer, "one");
+}
+END_TEST
+
 START_TEST(connection_is_lost_after_its_last_attempt)
 {
     connected(MR_ACK_AUTO, ")?maxReconnectAttempts=2");
@@ -161,5 +195,7 @@ void add_failover_tests(Suite *suite)
     tcase_add_test(tests, calls_wait_for_the_next_broker);
     tcase_add_test(tests, close_does_not_wait_for_a_broker);
     tcase_add_test(tests, request_timeout_bounds_the_wait);
+    tcase_add_test(tests, pull_that_may_not_wait_does_not_wait_for_a_broker);
+    tcase_add_test(tests, refused_consumer_says_so_and_is_tried_at_the_next_broker);
     tcase_add_test(tests, connection_is_lost_after_its_last_attempt);
 }

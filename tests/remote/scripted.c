@@ -9,7 +9,10 @@
 #define WELCOME "CONNECTED\nversion:1.2\n\n"
 #define MESSAGE(ack)  "MESSAGE\nsubscription:2\ndestination:/queue/a\nack:" ack "\n\n" ack
 
-/* Waits for a frame that holds `awaited`, and answers. "\n" is a heart-beat, and NULL the end. */
+/*
+ * Waits for a frame that holds `awaited`, and answers. "\n" is a heart-beat, and NULL the end.
+ * "CONNECT" drops the socket that there is, and takes the next.
+ */
 struct cue {
     const char *awaited;
     const char *answer; /* or NULL for none */
@@ -36,17 +39,22 @@ static bool await(FILE *input, const char *awaited)
 
 static void *play(void *script)
 {
-    FILE *input = fdopen(accept(listener, NULL, NULL), "r");
-    if (!input)
-        return NULL;
+    FILE *input = NULL;
     for (const struct cue *cue = script; cue->awaited; cue++) {
+        if (input && strcmp(cue->awaited, "CONNECT") == 0) {
+            (void)fclose(input);
+            input = NULL;
+        }
+        if (!input && !(input = fdopen(accept(listener, NULL, NULL), "r")))
+            return NULL;
         if (*cue->awaited && !await(input, cue->awaited))
             break;
         if (cue->answer)
             send(fileno(input), cue->answer, strlen(cue->answer) + 1, MSG_NOSIGNAL);
         latch_open(&played);
     }
-    (void)fclose(input);
+    if (input)
+        (void)fclose(input);
     return NULL;
 }
 
@@ -136,6 +144,26 @@ START_TEST(cumulative_acknowledgement_names_each_message)
 }
 END_TEST
 
+START_TEST(consumer_that_the_next_broker_cannot_serve_closes_alone)
+{
+    static const struct cue script[] = {{"CONNECT", "CONNECTED\nversion:1.2\nmillrace:1\n\n"},
+                                        {"SUBSCRIBE", "RECEIPT\nreceipt-id:1\n\n"},
+                                        {"SEND", NULL},
+                                        {"CONNECT", WELCOME},
+                                        {"SEND", "RECEIPT\nreceipt-id:3\n\n"},
+                                        {"DISCONNECT", "RECEIPT\nreceipt-id:4\n\n"},
+                                        {0}};
+    start_playing(script);
+    assert_ok(connect_with("failover:(", ")"));
+    mr_session *session = open_session(MR_ACK_AUTO);
+    mr_consumer *consumer = open_consumer(session, "/queue/a?prefetchSize=0");
+    assert_status(send_text(session, "/queue/a", "one"), MR_EUNKNOWN);
+    ck_assert(latch_wait(&events[MR_EVENT_ERROR]));
+    mr_consumer_close(consumer);
+    assert_ok(send_text(session, "/queue/a", "two"));
+}
+END_TEST
+
 static const struct {
     const char *answer;
     mr_status status;
@@ -167,6 +195,7 @@ void add_scripted_tests(Suite *suite)
     tcase_add_test(tests, heart_beats_flow_during_a_long_listener);
     tcase_add_test(tests, silent_broker_is_given_up);
     tcase_add_test(tests, cumulative_acknowledgement_names_each_message);
+    tcase_add_test(tests, consumer_that_the_next_broker_cannot_serve_closes_alone);
     tcase_add_loop_test(tests, failed_login_names_its_cause, 0,
                         sizeof bad_welcomes / sizeof *bad_welcomes);
 }

@@ -1,6 +1,7 @@
 /* The link's state: what is set up, what is deferred, and what a lost socket does to each. */
 #include "stomp/remote.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "exec/lane.h"
@@ -105,9 +106,10 @@ static bool has_deferred_send_locked(struct mr_remote *remote)
     return false;
 }
 
-/* Closing a consumer or a connection does not wait for a broker that may never come. */
+/* Closing, and a pull that may not wait, do not wait for a broker that may never come. */
 static mr_status submit_offline_locked(struct mr_remote *remote, const struct mr_request *request)
 {
+    const struct mr_remote_subscription *subscription;
     switch (request->kind) {
     case MR_REQUEST_SETTLE:
         return mr_fail(MR_ESTALE, "the connection was interrupted, so the message will come again");
@@ -116,6 +118,12 @@ static mr_status submit_offline_locked(struct mr_remote *remote, const struct mr
             return mr_fail(MR_ECLOSED, "no broker came to take the last sends");
         break;
     case MR_REQUEST_UNSUBSCRIBE:
+        break;
+    case MR_REQUEST_PULL:
+        subscription = mr_idmap_get(&remote->subscriptions, request->subscription);
+        if (!subscription || request->amount != 0)
+            return defer_locked(remote, request);
+        remote->events->end(remote->context, subscription->options.consumer);
         break;
     default:
         return defer_locked(remote, request);
@@ -139,7 +147,9 @@ static mr_status submit_locked(struct mr_remote *remote, const struct mr_request
 
     mr_status status = remote->phase == MR_REMOTE_OPEN ? mr_remote_write_locked(remote, request)
                                                        : submit_offline_locked(remote, request);
-    if (request->kind == (status == MR_OK ? MR_REQUEST_UNSUBSCRIBE : MR_REQUEST_SUBSCRIBE))
+    bool unsubscribed =
+        request->kind == MR_REQUEST_UNSUBSCRIBE && (status == MR_OK || status == MR_ENOTFOUND);
+    if (unsubscribed || (request->kind == MR_REQUEST_SUBSCRIBE && status != MR_OK))
         mr_remote_forget_locked(remote, request->subscription);
     return status;
 }
@@ -170,15 +180,46 @@ static mr_status replay_locked(struct mr_remote *remote, const struct mr_request
     return MR_OK;
 }
 
+void mr_remote_refuse_again_locked(struct mr_remote *remote,
+                                   struct mr_remote_subscription *subscription, mr_status status,
+                                   const char *reason)
+{
+    char sentence[MR_ERROR_SIZE];
+    (void)snprintf(sentence, sizeof sentence, "cannot subscribe to %.200s again: %.280s",
+                   subscription->options.destination, reason);
+    subscription->refused = true;
+    mr_remote_answer_locked(remote, 0, status, sentence);
+    if (subscription->options.prefetch == 0 && !subscription->options.browse)
+        remote->events->end(remote->context, subscription->options.consumer); /* of any pull */
+}
+
+void mr_remote_check_restored_locked(struct mr_remote *remote)
+{
+    const struct mr_remote_errand *oldest =
+        mr_list_first(&remote->awaited, struct mr_remote_errand, node);
+    if (!remote->restoring || (oldest && oldest->receipt <= remote->restored_at))
+        return;
+    remote->restoring = false;
+    const struct mr_member *member = &remote->members[remote->member];
+    mr_set_error("connected to %.256s:%d", member->uri->host, member->port);
+    remote->events->state(remote->context, MR_LINK_RESTORED, MR_OK, mr_last_error());
+}
+
 mr_status mr_remote_restore_locked(struct mr_remote *remote)
 {
-    const struct mr_remote_subscription *subscription;
+    struct mr_remote_subscription *subscription;
     for (size_t cursor = 0; (subscription = mr_idmap_next(&remote->subscriptions, &cursor));) {
         struct mr_request again = {.kind = MR_REQUEST_SUBSCRIBE,
                                    .subscription = subscription->number};
-        if (subscription->confirmed && replay_locked(remote, &again) != MR_OK)
-            return MR_ENOMEM;
+        subscription->refused = false;
+        mr_status status = subscription->confirmed ? mr_remote_write_locked(remote, &again) : MR_OK;
+        if (status == MR_ENOMEM)
+            return status;
+        if (status != MR_OK)
+            mr_remote_refuse_again_locked(remote, subscription, status, mr_last_error());
     }
+    remote->restoring = true;
+    remote->restored_at = remote->last_receipt;
     const struct mr_remote_transaction *transaction;
     for (size_t cursor = 0; (transaction = mr_idmap_next(&remote->transactions, &cursor));) {
         struct mr_request again = {.kind = MR_REQUEST_BEGIN, .transaction = transaction->number};
@@ -190,6 +231,7 @@ mr_status mr_remote_restore_locked(struct mr_remote *remote)
             return MR_ENOMEM;
         free_deferred(errand);
     }
+    mr_remote_check_restored_locked(remote);
     return MR_OK;
 }
 

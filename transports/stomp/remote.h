@@ -33,6 +33,7 @@ struct mr_remote_subscription {
     uint64_t number;
     struct mr_subscribe_options options; /* its strings lie in `texts` */
     bool confirmed;                      /* some broker has accepted it */
+    bool refused;                        /* but not this one, so it waits for the next */
     uint64_t last_tag;
     uint64_t stale_through;  /* tags of earlier sockets; Millrace's own count on from here */
     struct mr_idmap ack_ids; /* from tags to what another broker calls its unsettled deliveries */
@@ -92,7 +93,8 @@ struct mr_remote {
     bool obeys_pauses;
     bool leaving;   /* MR_REQUEST_DISCONNECT has come */
     bool congested; /* the outbox is full */
-    uint64_t last_receipt;
+    bool restoring; /* MR_LINK_RESTORED is due once receipts up to `restored_at` have come */
+    uint64_t last_receipt, restored_at;
     struct mr_list deferred, awaited; /* of errands, oldest first */
     struct mr_idmap subscriptions, transactions;
 };
@@ -108,6 +110,12 @@ void mr_remote_answer_locked(struct mr_remote *remote, uint64_t token, mr_status
 void mr_remote_obstruct_locked(struct mr_remote *remote, const char *reason);
 /* Writes all that was set up or deferred to a socket that has just logged in. */
 mr_status mr_remote_restore_locked(struct mr_remote *remote);
+/* Announces the restoration, if it is due and every subscription has its answer. */
+void mr_remote_check_restored_locked(struct mr_remote *remote);
+/* For a confirmed subscription that this socket's broker will not take. */
+void mr_remote_refuse_again_locked(struct mr_remote *remote,
+                                   struct mr_remote_subscription *subscription, mr_status status,
+                                   const char *reason);
 /* Deals with all that a lost socket leaves unanswered or stale. */
 void mr_remote_interrupt_locked(struct mr_remote *remote, const char *reason);
 void mr_remote_forget_locked(struct mr_remote *remote, uint64_t subscription);

@@ -76,9 +76,6 @@ static mr_status resume_locked(struct mr_remote *remote)
         return MR_OK;
     }
     mr_remote_obstruct_locked(remote, NULL);
-    const struct mr_member *member = &remote->members[remote->member];
-    mr_set_error("connected to %.256s:%d", member->uri->host, member->port);
-    remote->events->state(remote->context, MR_LINK_RESTORED, MR_OK, mr_last_error());
     return mr_remote_restore_locked(remote);
 }
 

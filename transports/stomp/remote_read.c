@@ -111,12 +111,10 @@ static void conclude_locked(struct mr_remote *remote, const struct mr_request *r
         request->kind == MR_REQUEST_SUBSCRIBE ? find_locked(remote, request->subscription) : NULL;
     if (subscription && status == MR_OK)
         subscription->confirmed = true;
-    if (subscription && status != MR_OK && subscription->confirmed) {
-        mr_set_error("cannot subscribe to %.200s again: %s", subscription->options.destination,
-                     reason);
-        reason = mr_last_error();
-    }
-    mr_remote_answer_locked(remote, request->token, status, reason);
+    if (subscription && status != MR_OK && subscription->confirmed)
+        mr_remote_refuse_again_locked(remote, subscription, status, reason);
+    else
+        mr_remote_answer_locked(remote, request->token, status, reason);
     if (subscription && !subscription->confirmed)
         mr_remote_forget_locked(remote, request->subscription);
     if (request->kind == MR_REQUEST_DISCONNECT)
@@ -135,6 +133,7 @@ static void take_answer(struct mr_remote *remote, const struct mr_stomp_frame *f
         if (errand)
             mr_list_remove(&errand->node);
         free(errand);
+        mr_remote_check_restored_locked(remote);
     }
     pthread_mutex_unlock(&remote->lock);
 }

@@ -206,6 +206,8 @@ static mr_status prepare_locked(struct mr_remote *remote, struct order *order)
     if (request->subscription &&
         !(order->subscription = mr_idmap_get(&remote->subscriptions, request->subscription)))
         return mr_fail(MR_ENOTFOUND, "the subscription has ended");
+    if (order->subscription && order->subscription->refused && request->kind != MR_REQUEST_SETTLE)
+        return mr_fail(MR_ENOTFOUND, "the broker refused the subscription after a reconnect");
     mr_status status = request->transaction ? find_transaction_locked(remote, order) : MR_OK;
     if (status != MR_OK)
         return status;
