@@ -235,6 +235,9 @@ class Administration(CommandCase):
         self.point_at("stomp+ssl", broker.port_of("stomp+ssl"), "https", broker.port_of("https"))
 
         self.assert_fails(1, "cannot trust", "stat")
+        self.assert_fails(1, "refused.*--ca-file", "send", "/queue/a", "x")
+        plain = f"--url=stomp://127.0.0.1:{broker.port_of('stomp+ssl')}"
+        self.assert_fails(1, r"stomp\+ssl", "send", "/queue/a", "x", plain)
         self.environment["MILLRACE_CA_FILE"] = str(certificate)
         self.assert_fails(1, "--user", "stat")
         self.assert_fails(1, "--user", "send", "/queue/a", "x")

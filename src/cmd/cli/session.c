@@ -32,6 +32,12 @@ static mr_status connect_to_broker(const struct mr_invocation *call, mr_connecti
     mr_status status = uri.failed ? mr_out_of_memory() : mr_connect(uri.data, out);
     mr_buffer_free(&uri);
 
+    if (status != MR_OK && strstr(mr_last_error(), "certificate is refused"))
+        return mr_fail(status, "%s; check the host name, or name its authority with --ca-file",
+                       mr_last_error());
+    bool dropped = status == MR_ECLOSED || (status == MR_EIO && strstr(mr_last_error(), "lost"));
+    if (dropped && strncasecmp(call->url, "stomp:", 6) == 0)
+        return mr_fail(status, "%s; if that port takes TLS, use stomp+ssl://", mr_last_error());
     if (status == MR_EIO)
         return mr_fail(status, "%s; check that millraced runs there, or name another with --url",
                        mr_last_error());
