@@ -87,7 +87,7 @@ static uint64_t hash_number(uint64_t number)
 }
 
 /* The slot that holds the key, or the free one where it would go. The map has slots. */
-static struct mr_map_slot *probe(const struct mr_map *map, uint64_t hash, struct mr_text key)
+static inline struct mr_map_slot *probe(const struct mr_map *map, uint64_t hash, struct mr_text key)
 {
     for (size_t i = hash;; i++) {
         struct mr_map_slot *slot = &map->slots[i & (map->capacity - 1)];
@@ -111,7 +111,7 @@ static bool resize(struct mr_map *map, size_t capacity)
     return true;
 }
 
-static void *get(const struct mr_map *map, uint64_t hash, struct mr_text key)
+static inline void *get(const struct mr_map *map, uint64_t hash, struct mr_text key)
 {
     return map->count ? probe(map, hash, key)->value : NULL;
 }

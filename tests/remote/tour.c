@@ -1,4 +1,4 @@
-/* Uses each feature that any STOMP broker offers, at the URI that it is given, and prints what came. */
+/* Uses each feature that any STOMP broker offers, at the given URI, and prints what came. */
 #include <millrace.h>
 #include <stdio.h>
 #include <stdlib.h>

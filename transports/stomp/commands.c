@@ -18,8 +18,8 @@ static mr_status submit(struct mr_peer *peer, const struct mr_stomp_frame *frame
 }
 
 /* *out is NULL if the frame names none. */
-static mr_status find_transaction(struct mr_peer *peer, const struct mr_stomp_frame *frame,
-                                  struct transaction **out)
+static inline mr_status find_transaction(struct mr_peer *peer, const struct mr_stomp_frame *frame,
+                                         struct transaction **out)
 {
     struct mr_text name = mr_stomp_get(frame, MR_HEADER_TRANSACTION);
     *out = name.data ? mr_map_get(&peer->transactions, name) : NULL;

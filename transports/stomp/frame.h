@@ -117,29 +117,35 @@ mr_status mr_stomp_flag(const char *name, struct mr_text value, bool *out);
 /* Reads "SEND,RECEIVE" from a heart-beat header. Both are 0 if there is none. */
 mr_status mr_stomp_heart_beat(const struct mr_stomp_frame *frame, int64_t *sends, int64_t *wants);
 
-/* Marks the bytes of a word that are below `bound`. Only the lowest mark is sure. */
-static inline uint64_t mr_stomp_bytes_below(uint64_t word, unsigned char bound)
-{
-    return (word - 0x0101010101010101 * bound) & ~word & 0x8080808080808080;
-}
+/* Works on one byte or on a vector of them. */
+#define MR_STOMP_IS_SPECIAL(bytes) (((bytes) <= '\r') | ((bytes) == ':') | ((bytes) == '\\'))
+
+typedef unsigned char mr_stomp_block __attribute__((vector_size(16)));
 
 /* How many bytes come before the first colon, backslash, or control character up to a return. */
 static inline size_t mr_stomp_plain_span(struct mr_text text)
 {
+    mr_stomp_block block;
     size_t at = 0;
-    for (uint64_t word; text.size - at >= sizeof word; at += sizeof word) {
-        memcpy(&word, text.data + at, sizeof word);
-        word = le64toh(word);
-        uint64_t marks = mr_stomp_bytes_below(word, '\r' + 1) |
-                         mr_stomp_bytes_below(word ^ 0x0101010101010101 * ':', 1) |
-                         mr_stomp_bytes_below(word ^ 0x0101010101010101 * '\\', 1);
-        if (marks)
-            return at + (size_t)__builtin_ctzll(marks) / 8;
+    if (text.size < sizeof block) {
+        while (at < text.size && !MR_STOMP_IS_SPECIAL((unsigned char)text.data[at]))
+            at++;
+        return at;
     }
-    while (at < text.size && (unsigned char)text.data[at] > '\r' && text.data[at] != ':' &&
-           text.data[at] != '\\')
-        at++;
-    return at;
+    /* The last block overlaps the one before it. */
+    for (size_t last = text.size - sizeof block;;
+         at = at + sizeof block < last ? at + sizeof block : last) {
+        uint64_t marks[2];
+        memcpy(&block, text.data + at, sizeof block);
+        block = (mr_stomp_block)MR_STOMP_IS_SPECIAL(block);
+        memcpy(marks, &block, sizeof marks);
+        if (marks[0])
+            return at + (unsigned)__builtin_ctzll(le64toh(marks[0])) / 8;
+        if (marks[1])
+            return at + 8 + (unsigned)__builtin_ctzll(le64toh(marks[1])) / 8;
+        if (at == last)
+            return text.size;
+    }
 }
 
 struct mr_text mr_stomp_trim(struct mr_text text);

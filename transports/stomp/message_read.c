@@ -59,15 +59,16 @@ mr_status mr_stomp_destination(struct mr_text given, struct mr_buffer *scratch, 
     return MR_OK;
 }
 
-static bool read_number(const struct mr_stomp_frame *frame, enum mr_stomp_header header,
-                        int64_t least, int64_t most, int64_t *out)
+static inline bool read_number(const struct mr_stomp_frame *frame, enum mr_stomp_header header,
+                               int64_t least, int64_t most, int64_t *out)
 {
     struct mr_text value = mr_stomp_get(frame, header);
     return !value.data ||
            mr_stomp_number(mr_stomp_header_names[header].data, value, least, most, out) == MR_OK;
 }
 
-static bool read_flag(const struct mr_stomp_frame *frame, enum mr_stomp_header header, bool *out)
+static inline bool read_flag(const struct mr_stomp_frame *frame, enum mr_stomp_header header,
+                             bool *out)
 {
     struct mr_text value = mr_stomp_get(frame, header);
     return !value.data || mr_stomp_flag(mr_stomp_header_names[header].data, value, out) == MR_OK;

@@ -165,8 +165,8 @@ static mr_status unescape_header(struct mr_stomp_parser *parser, struct mr_text 
     return status;
 }
 
-static mr_status keep_header(struct mr_stomp_parser *parser, struct mr_text name,
-                             struct mr_text value, bool escaped)
+static inline mr_status keep_header(struct mr_stomp_parser *parser, struct mr_text name,
+                                    struct mr_text value, bool escaped)
 {
     struct mr_stomp_frame *frame = &parser->frame;
     enum mr_stomp_header header = mr_stomp_header_named(name);
@@ -201,12 +201,11 @@ static mr_status read_header(struct mr_stomp_parser *parser, struct mr_text line
 
     struct mr_text name = {line.data, (size_t)(colon - line.data)};
     struct mr_text value = mr_text_after(line, name.size + 1);
+    bool escaped = parser->has_escape && rules != MR_STOMP_1_0;
     if (rules == MR_STOMP_1_0)
-        return keep_header(parser, name, mr_stomp_trim(value), false);
-    if (!parser->has_escape)
-        return keep_header(parser, name, value, false);
-    mr_status status = unescape_header(parser, &name, &value);
-    return status == MR_OK ? keep_header(parser, name, value, true) : status;
+        value = mr_stomp_trim(value);
+    mr_status status = escaped ? unescape_header(parser, &name, &value) : MR_OK;
+    return status == MR_OK ? keep_header(parser, name, value, escaped) : status;
 }
 
 /* Of repeated names the first counts, so the others go before any consumer can prefer them. */
