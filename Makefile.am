@@ -4,7 +4,7 @@ ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -include config.h -I$(srcdir)/include -I$(srcdir)/src -I$(srcdir)/transports \
 	-I$(srcdir)/tests $(DEPS_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -Wall -Wextra -Wshadow -Wstrict-prototypes \
-	-Wmissing-prototypes -Wformat=2 -Wvla $(WERROR)
+	-Wmissing-prototypes -Wformat=2 -Wvla $(WERROR) $(TUNING)
 # The static library is made of the shared one's objects, so nothing is compiled twice.
 AM_LIBTOOLFLAGS = --tag=disable-static
 

@@ -46,6 +46,17 @@ DEPS_LIBS="$DEPS_LIBS $OTHER_LIBS"
 
 PKG_CHECK_MODULES([CHECK], [check], [have_check=yes], [have_check=no])
 
+dnl GCC clears a struct of more than 80 bytes with `rep stos`, which is slow to start: three of them
+dnl were a tenth of a straight-through message's time. Calls into libc also skip the PLT's jump.
+for flag in -mstringop-strategy=libcall -fno-plt; do
+    AC_MSG_CHECKING([whether $CC takes $flag])
+    given_cflags=$CFLAGS CFLAGS="$CFLAGS -Werror $flag"
+    AC_COMPILE_IFELSE([AC_LANG_PROGRAM()], [takes=yes TUNING="$TUNING $flag"], [takes=no])
+    CFLAGS=$given_cflags
+    AC_MSG_RESULT([$takes])
+done
+AC_SUBST([TUNING])
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
 

@@ -91,7 +91,8 @@ static struct mr_payload *make_dead_letter(const struct mr_destination *from,
 }
 
 /* Returns it pinned, or NULL if it is `destination` itself or cannot be had. */
-static struct mr_destination *dead_letter_queue_of(struct mr_work *work, struct mr_destination *destination)
+static struct mr_destination *dead_letter_queue_of(struct mr_work *work,
+                                                   struct mr_destination *destination)
 {
     struct mr_core *core = destination->core;
     struct mr_destination_options options;
@@ -116,8 +117,9 @@ bool mr_failures_copy_to_dead_letters(struct mr_work *work, struct mr_destinatio
                                       const struct mr_entry *lent, const char *cause)
 {
     const struct mr_payload *payload = lent->row.payload;
-    struct mr_destination *queue =
-        mr_payload_is(payload, MR_TRAIT_DEAD_LETTER) ? NULL : dead_letter_queue_of(work, destination);
+    struct mr_destination *queue = mr_payload_is(payload, MR_TRAIT_DEAD_LETTER)
+                                       ? NULL
+                                       : dead_letter_queue_of(work, destination);
     if (!queue)
         return false;
     struct mr_payload *letter =

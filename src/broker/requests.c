@@ -18,8 +18,7 @@ static mr_status settle(struct mr_work *work, struct mr_subscription *subscripti
                            : MR_OK;
     if (status == MR_OK)
         status = mr_settle_locked(work, subscription, &request->settlement, transaction);
-    /* If its lock has passed, someone else has the message, and this work must not count as well.
-     */
+    /* If its lock has passed, someone else has the message, so this work must not count. */
     if (status != MR_OK && transaction && subscription->lock_duration)
         transaction->spoilt = true;
     return status;

@@ -122,8 +122,7 @@ void mr_work_return_locked(struct mr_work *work, struct mr_destination *destinat
                            const struct mr_entry *lent, int64_t rank)
 {
     struct mr_entry entry = *lent;
-    /* A row that moves must not be consumed, under its new key, before the store has heard of it.
-     */
+    /* A row that moves must not be consumed under its new key before the store knows. */
     bool can_record = entry.stored && reserve_steps(work, 1, true);
     if (can_record || !entry.stored)
         entry.row.key.rank = rank;

@@ -74,11 +74,16 @@ static mr_status wait_locked(struct mr_answer *answer, int64_t deadline)
     return MR_OK;
 }
 
+int64_t mr_connection_request_deadline(const mr_connection *connection)
+{
+    return connection->request_timeout ? mr_deadline_after(connection->request_timeout) : MR_NEVER;
+}
+
 mr_status mr_answer_await(struct mr_answer *answer, mr_status submitted, int64_t deadline)
 {
     mr_connection *connection = answer->connection;
-    if (deadline == MR_NEVER && !answer->wants_reply && connection->request_timeout)
-        deadline = mr_deadline_after(connection->request_timeout);
+    if (deadline == MR_NEVER && !answer->wants_reply)
+        deadline = mr_connection_request_deadline(connection);
     pthread_mutex_lock(&connection->lock);
     if (submitted == MR_OK && !answer->answered) {
         pthread_mutex_unlock(&connection->lock);
@@ -150,6 +155,17 @@ bool mr_answer_give_reply(mr_connection *connection, uint64_t token, mr_message 
     }
     pthread_mutex_unlock(&connection->lock);
     return wanted;
+}
+
+void mr_answers_abandon_replies_locked(mr_connection *connection)
+{
+    mr_list_each (answer, &connection->answers, struct mr_answer, node) {
+        if (!answer->wants_reply)
+            continue;
+        mr_failure_set(&answer->failure, MR_EUNKNOWN,
+                       "no reply can come, since the connection was interrupted");
+        complete_locked(answer);
+    }
 }
 
 void mr_connection_rouse_locked(mr_connection *connection)

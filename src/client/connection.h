@@ -146,6 +146,12 @@ bool mr_answer_give(mr_connection *connection, uint64_t token, mr_status status,
                     const char *reason);
 bool mr_answer_give_reply(mr_connection *connection, uint64_t token, mr_message *reply);
 
+/* By requestTimeout, for a request that is made now. */
+int64_t mr_connection_request_deadline(const mr_connection *connection);
+
+/* The reply queue has gone with a lost broker. */
+void mr_answers_abandon_replies_locked(mr_connection *connection);
+
 /* Has every waiting call look again at why it waits. */
 void mr_connection_rouse_locked(mr_connection *connection);
 

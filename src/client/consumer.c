@@ -178,8 +178,12 @@ static void await_gone(mr_consumer *consumer)
 {
     mr_connection *connection = consumer->session->connection;
     pthread_mutex_lock(&connection->lock);
-    while (!consumer->gone && !(consumer->token != 0 && connection->lost))
+    while (!consumer->gone && consumer->token == 0) /* its listener may still be running */
         pthread_cond_wait(&connection->changed, &connection->lock);
+    int64_t deadline = mr_connection_request_deadline(connection);
+    while (!consumer->gone && !connection->lost &&
+           mr_cond_wait_until(&connection->changed, &connection->lock, deadline))
+        continue;
     pthread_mutex_unlock(&connection->lock);
 }
 

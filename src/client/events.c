@@ -119,6 +119,7 @@ static void forget_deliveries_locked(mr_connection *connection)
         mr_list_each (consumer, &session->consumers, mr_consumer, node) {
             consumer->stale_through = connection->lost ? UINT64_MAX : consumer->last_delivered;
             consumer->pulling = false;
+            consumer->ended &= !mr_inbox_first(&consumer->inbox); /* a browser starts again */
             pthread_cond_broadcast(&consumer->arrived);
         }
         pthread_mutex_unlock(&session->lock);
@@ -209,6 +210,7 @@ static void on_state(void *context, enum mr_link_state state, mr_status status, 
     connection->interrupted = state == MR_LINK_INTERRUPTED;
     if (connection->interrupted) {
         mr_flow_clear(connection); /* the pauses were the lost broker's */
+        mr_answers_abandon_replies_locked(connection);
         forget_deliveries_locked(connection);
     }
     notify_locked(connection, connection->interrupted ? MR_EVENT_INTERRUPTED : MR_EVENT_RESTORED,

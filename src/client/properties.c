@@ -55,8 +55,7 @@ mr_status mr_message_set_string(mr_message *message, const char *name, const cha
     return set(message, name, (struct mr_value){.type = MR_VALUE_STRING, .text = text});
 }
 
-/* JMS reads an int as a long but not the other way round, so the narrower type serves more readers.
- */
+/* JMS reads an int as a long but not the reverse, so the narrower type serves more readers. */
 mr_status mr_message_set_int(mr_message *message, const char *name, int64_t value)
 {
     bool narrow = value >= INT32_MIN && value <= INT32_MAX;

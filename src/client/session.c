@@ -113,8 +113,7 @@ void mr_session_finish(mr_session *session)
 
     pthread_mutex_lock(&connection->lock);
     session->finished = true;
-    /* A closing connection keeps its sessions, since other listeners may still use their handles.
-     */
+    /* A closing connection keeps its sessions, since other listeners may still use them. */
     bool alone = !connection->closing;
     if (alone)
         mr_list_remove(&session->node);

@@ -166,8 +166,7 @@ void mr_session_dispose(mr_session *session);
 mr_consumer *mr_consumer_retain(mr_consumer *consumer);
 void mr_consumer_release(mr_consumer *consumer);
 
-/* Keeps the consumer subscribed, and so its session working, until _done. False if it has retired.
- */
+/* Keeps the consumer subscribed, and its session working, until _done. False if it has retired. */
 bool mr_consumer_use(mr_consumer *consumer);
 void mr_consumer_done(mr_consumer *consumer);
 

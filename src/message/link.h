@@ -54,6 +54,9 @@ struct mr_subscribe_options {
     bool browse;
 };
 
+/* One block that holds the strings too, for `free`; or NULL. */
+struct mr_subscribe_options *mr_subscribe_options_copy(const struct mr_subscribe_options *given);
+
 enum mr_outcome {
     MR_CONSUMED,
     MR_RECEIVED, /* settles nothing, but no longer counts against the prefetch */
@@ -83,7 +86,8 @@ enum mr_request_kind {
     MR_REQUEST_CONNECT, /* `hello`. First, with a token; submit no more until it is confirmed */
     /*
      * `payload`, whose one reference passes with the request, whatever the result. It may wait for
-     * room. Sends to one destination keep their order; other requests overtake one that waits.
+     * room. Sends that spell their destination alike keep their order; others overtake one that
+     * waits.
      */
     MR_REQUEST_SEND,
     MR_REQUEST_SUBSCRIBE, /* `subscription`, `options`. Its confirmation precedes any delivery */

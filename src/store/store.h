@@ -92,8 +92,7 @@ struct mr_store_ops {
     /* Visits each shelf, and reports the last `high_water` that was committed, or 0. */
     mr_status (*list)(struct mr_store *store, mr_shelf_visitor *visit, void *context,
                       int64_t *high_water);
-    /* Applies all the changes, in order, or none, and returns once they would survive a power cut.
-     */
+    /* Applies all the changes in order, or none. On return they would survive a power cut. */
     mr_status (*commit)(struct mr_store *store, const struct mr_change *changes, size_t count,
                         int64_t high_water);
     /* Fills `rows`, whose payloads pass to the caller. *more: rows may follow the last of them. */

@@ -132,6 +132,53 @@ START_TEST(close_does_not_wait_for_a_broker)
 }
 END_TEST
 
+static void *request_for_ever(void *session)
+{
+    mr_message *request, *reply;
+    mr_message_create(&request);
+    mr_status status = mr_send_request(session, "/queue/a", request, MR_FOREVER, &reply);
+    mr_message_release(request);
+    return status == MR_EUNKNOWN ? session : NULL;
+}
+
+START_TEST(request_gives_up_on_a_reply_that_cannot_come)
+{
+    mr_session *session = connected(MR_ACK_AUTO, ")");
+    assert_ok(mr_listen(session, "/queue/a", count, NULL, NULL));
+    pthread_t thread;
+    void *gave_up;
+    ck_assert_int_eq(pthread_create(&thread, NULL, request_for_ever, session), 0);
+    ck_assert(latch_wait(&received));
+    interrupt();
+    pthread_join(thread, &gave_up);
+    ck_assert_ptr_nonnull(gave_up);
+}
+END_TEST
+
+START_TEST(browser_starts_again)
+{
+    mr_session *session = connected(MR_ACK_AUTO, ")");
+    assert_ok(send_text(session, "/queue/a", "one"));
+    assert_ok(send_text(session, "/queue/a", "two"));
+    mr_consumer *browser = open_consumer(session, "/queue/a?browser=true");
+    expect_text(browser, "one");
+    interrupt();
+    restore();
+    expect_text(browser, "one");
+    expect_text(browser, "two");
+}
+END_TEST
+
+START_TEST(message_that_is_too_large_is_not_fetched_for_ever)
+{
+    static const char body[2048];
+    mr_session *session = connected(MR_ACK_AUTO, ")?maxFrameSize=1KiB");
+    assert_ok(mr_listen(session, "/queue/a", count, NULL, NULL));
+    assert_ok(mr_send_bytes(session, "/queue/a", body, sizeof body));
+    ck_assert(latch_wait(&events[MR_EVENT_LOST]));
+}
+END_TEST
+
 START_TEST(request_timeout_bounds_the_wait)
 {
     mr_session *session = connected(MR_ACK_AUTO, ")?requestTimeout=20ms");
@@ -194,6 +241,9 @@ void add_failover_tests(Suite *suite)
     tcase_add_test(tests, interrupted_transaction_is_rolled_back_whole);
     tcase_add_test(tests, calls_wait_for_the_next_broker);
     tcase_add_test(tests, close_does_not_wait_for_a_broker);
+    tcase_add_test(tests, request_gives_up_on_a_reply_that_cannot_come);
+    tcase_add_test(tests, browser_starts_again);
+    tcase_add_test(tests, message_that_is_too_large_is_not_fetched_for_ever);
     tcase_add_test(tests, request_timeout_bounds_the_wait);
     tcase_add_test(tests, pull_that_may_not_wait_does_not_wait_for_a_broker);
     tcase_add_test(tests, refused_consumer_says_so_and_is_tried_at_the_next_broker);

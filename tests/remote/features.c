@@ -161,7 +161,8 @@ END_TEST
 START_TEST(bad_uri_is_refused_by_name)
 {
     assert_status(mr_connect("stomp://", &connection), MR_EINVAL);
-    assert_status(mr_connect("failover:(stomp://127.0.0.1:0,vm://a)", &connection), MR_EUNSUPPORTED);
+    assert_status(mr_connect("failover:(stomp://127.0.0.1:0,vm://a)", &connection),
+                  MR_EUNSUPPORTED);
     assert_status(mr_connect("stomp+ssl://127.0.0.1:0?tlsCa=/no/such", &connection), MR_EINVAL);
     ck_assert_ptr_nonnull(strstr(mr_last_error(), "/no/such"));
 }

@@ -6,8 +6,8 @@
 
 #include "remote/fixture.h"
 
-#define WELCOME "CONNECTED\nversion:1.2\n\n"
-#define MESSAGE(ack)  "MESSAGE\nsubscription:2\ndestination:/queue/a\nack:" ack "\n\n" ack
+#define WELCOME      "CONNECTED\nversion:1.2\n\n"
+#define MESSAGE(ack) "MESSAGE\nsubscription:2\ndestination:/queue/a\nack:" ack "\n\n" ack
 
 /*
  * Waits for a frame that holds `awaited`, and answers. "\n" is a heart-beat, and NULL the end.
@@ -164,6 +164,19 @@ START_TEST(consumer_that_the_next_broker_cannot_serve_closes_alone)
 }
 END_TEST
 
+START_TEST(request_timeout_bounds_a_consumers_close)
+{
+    static const struct cue script[] = {
+        {"CONNECT", WELCOME}, {"SUBSCRIBE", "RECEIPT\nreceipt-id:1\n\n"}, {"SEND", NULL}, {0}};
+    start_playing(script);
+    assert_ok(connect_with("", "?requestTimeout=1s"));
+    mr_session *session = open_session(MR_ACK_AUTO);
+    mr_consumer_close(open_consumer(session, "/queue/a"));
+    assert_ok(mr_send_bytes(session, "/queue/a", "", 0));
+    ck_assert(latch_wait_for(&played, 3));
+}
+END_TEST
+
 static const struct {
     const char *answer;
     mr_status status;
@@ -196,6 +209,7 @@ void add_scripted_tests(Suite *suite)
     tcase_add_test(tests, silent_broker_is_given_up);
     tcase_add_test(tests, cumulative_acknowledgement_names_each_message);
     tcase_add_test(tests, consumer_that_the_next_broker_cannot_serve_closes_alone);
+    tcase_add_test(tests, request_timeout_bounds_a_consumers_close);
     tcase_add_loop_test(tests, failed_login_names_its_cause, 0,
                         sizeof bad_welcomes / sizeof *bad_welcomes);
 }

@@ -43,8 +43,7 @@ static bool has_failed(const struct mr_ow_scratch *scratch)
     return failed;
 }
 
-/* Grows `to` only as far as the stream really goes: a size that the sender states is not trusted.
- */
+/* Grows `to` only as far as the stream really goes: the size that was stated is not trusted. */
 static mr_status inflate_body(struct mr_text compressed, size_t limit, struct mr_buffer *to)
 {
     z_stream stream = {.next_in = (const Bytef *)compressed.data,

@@ -112,8 +112,7 @@ static inline uint64_t mr_ow_transaction_of(const struct mr_ow_id *id)
     return id->type == MR_OW_LOCAL_TRANSACTION_ID ? ((uint64_t)id->value & INT64_MAX) + 1 : 0;
 }
 
-/* Copies texts to `words` as C strings; an empty one gives NULL. One that holds a NUL is refused.
- */
+/* Copies texts to `words` as C strings; an empty one gives NULL. One with a NUL is refused. */
 mr_status mr_ow_to_strings(struct mr_ow_peer *peer, size_t count, const struct mr_text texts[],
                            const char *out[]);
 

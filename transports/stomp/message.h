@@ -54,12 +54,6 @@ char *mr_stomp_write_message(char *to, const struct mr_stomp_stencil *stencil,
                              const struct mr_delivery *delivery);
 
 /* The value of an ack header is "SUBSCRIPTION-TAG", so 1.2 needs no record of deliveries. */
-enum {
-    MR_STOMP_ACK_SIZE = 2 * MR_DECIMAL_SIZE + 1
-};
-
-struct mr_text mr_stomp_write_ack(char scratch[MR_STOMP_ACK_SIZE], uint64_t subscription,
-                                  uint64_t tag);
 bool mr_stomp_read_ack(struct mr_text ack, uint64_t *subscription, uint64_t *tag);
 
 /* The values of amq-msg-type, by mr_body_format. ActiveMQ knows the first two. */

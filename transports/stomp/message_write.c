@@ -121,14 +121,6 @@ char *mr_stomp_write_send(char *to, const struct mr_payload *payload,
     return put_content(to, payload, mr_payload_field(payload, MR_FIELD_REPLY_TO), dialect);
 }
 
-struct mr_text mr_stomp_write_ack(char scratch[MR_STOMP_ACK_SIZE], uint64_t subscription,
-                                  uint64_t tag)
-{
-    char *to = mr_write_decimal(scratch, subscription);
-    *to = '-';
-    return (struct mr_text){scratch, (size_t)(mr_write_decimal(to + 1, tag) - scratch)};
-}
-
 bool mr_stomp_stencil_init(struct mr_stomp_stencil *stencil, struct mr_stomp_dialect dialect,
                            struct mr_text id, uint64_t number, bool acknowledged)
 {

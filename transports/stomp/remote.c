@@ -30,43 +30,27 @@ void mr_remote_obstruct_locked(struct mr_remote *remote, const char *reason)
     remote->events->pause(remote->context, &pause);
 }
 
-/* Copies the string to *at, unless it is NULL. */
-static const char *keep(char **at, const char *string)
+static void free_subscription(struct mr_remote_subscription *subscription)
 {
-    if (!string)
-        return NULL;
-    const char *copy = *at;
-    *at = stpcpy(*at, string) + 1;
-    return copy;
+    if (!subscription)
+        return;
+    mr_remote_free_ack_ids(subscription);
+    free(subscription->options);
+    free(subscription);
 }
 
 static mr_status remember_locked(struct mr_remote *remote, const struct mr_request *request)
 {
-    struct mr_subscribe_options options = *request->options;
-    const char **strings[] = {&options.destination, &options.selector, &options.durable_name,
-                              &options.label};
-    size_t size = 0, count = sizeof strings / sizeof *strings;
-    for (size_t i = 0; i < count; i++)
-        size += mr_text_of(*strings[i]).size + 1;
-    struct mr_remote_subscription *subscription = calloc(1, sizeof *subscription + size);
-    if (!subscription ||
-        !mr_idmap_put(&remote->subscriptions, request->subscription, subscription)) {
-        free(subscription);
+    struct mr_remote_subscription *subscription = calloc(1, sizeof *subscription);
+    if (!subscription)
         return mr_out_of_memory();
-    }
-    char *at = subscription->texts;
-    for (size_t i = 0; i < count; i++)
-        *strings[i] = keep(&at, *strings[i]);
     subscription->number = request->subscription;
-    subscription->options = options;
-    return MR_OK;
-}
-
-static void free_subscription(struct mr_remote_subscription *subscription)
-{
-    if (subscription)
-        mr_remote_free_ack_ids(subscription);
-    free(subscription);
+    subscription->options = mr_subscribe_options_copy(request->options);
+    if (subscription->options &&
+        mr_idmap_put(&remote->subscriptions, request->subscription, subscription))
+        return MR_OK;
+    free_subscription(subscription);
+    return mr_out_of_memory();
 }
 
 void mr_remote_forget_locked(struct mr_remote *remote, uint64_t subscription)
@@ -81,9 +65,8 @@ static mr_status defer_locked(struct mr_remote *remote, const struct mr_request 
     if (!errand)
         return mr_out_of_memory();
     *errand = (struct mr_remote_errand){.request = *request};
-    char *at = errand->name;
     if (name)
-        errand->request.name = keep(&at, name);
+        errand->request.name = memcpy(errand->name, name, strlen(name) + 1);
     if (request->kind == MR_REQUEST_SEND)
         mr_payload_retain(request->payload);
     mr_list_append(&remote->deferred, &errand->node);
@@ -123,7 +106,7 @@ static mr_status submit_offline_locked(struct mr_remote *remote, const struct mr
         subscription = mr_idmap_get(&remote->subscriptions, request->subscription);
         if (!subscription || request->amount != 0)
             return defer_locked(remote, request);
-        remote->events->end(remote->context, subscription->options.consumer);
+        remote->events->end(remote->context, subscription->options->consumer);
         break;
     default:
         return defer_locked(remote, request);
@@ -143,7 +126,7 @@ static mr_status submit_locked(struct mr_remote *remote, const struct mr_request
     }
     if (request->kind == MR_REQUEST_SUBSCRIBE && remember_locked(remote, request) != MR_OK)
         return MR_ENOMEM;
-    remote->leaving |= request->kind == MR_REQUEST_DISCONNECT;
+    remote->last_socket |= request->kind == MR_REQUEST_DISCONNECT;
 
     mr_status status = remote->phase == MR_REMOTE_OPEN ? mr_remote_write_locked(remote, request)
                                                        : submit_offline_locked(remote, request);
@@ -186,11 +169,11 @@ void mr_remote_refuse_again_locked(struct mr_remote *remote,
 {
     char sentence[MR_ERROR_SIZE];
     (void)snprintf(sentence, sizeof sentence, "cannot subscribe to %.200s again: %.280s",
-                   subscription->options.destination, reason);
+                   subscription->options->destination, reason);
     subscription->refused = true;
     mr_remote_answer_locked(remote, 0, status, sentence);
-    if (subscription->options.prefetch == 0 && !subscription->options.browse)
-        remote->events->end(remote->context, subscription->options.consumer); /* of any pull */
+    if (subscription->options->prefetch == 0 && !subscription->options->browse)
+        remote->events->end(remote->context, subscription->options->consumer); /* of any pull */
 }
 
 void mr_remote_check_restored_locked(struct mr_remote *remote)

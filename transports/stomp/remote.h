@@ -31,14 +31,13 @@ struct mr_member {
 
 struct mr_remote_subscription {
     uint64_t number;
-    struct mr_subscribe_options options; /* its strings lie in `texts` */
-    bool confirmed;                      /* some broker has accepted it */
-    bool refused;                        /* but not this one, so it waits for the next */
+    struct mr_subscribe_options *options;
+    bool confirmed; /* some broker has accepted it */
+    bool refused;   /* but not this one, so it waits for the next */
     uint64_t last_tag;
     uint64_t stale_through;  /* tags of earlier sockets; Millrace's own count on from here */
     struct mr_idmap ack_ids; /* from tags to what another broker calls its unsettled deliveries */
     uint64_t oldest_tag;     /* none before it is in ack_ids */
-    char texts[];
 };
 
 struct mr_remote_transaction {
@@ -82,8 +81,8 @@ struct mr_remote {
     mr_status parting_status; /* why this socket is closing, if that is known; else MR_OK */
     char parting[MR_ERROR_SIZE];
 
-    pthread_mutex_t
-        lock; /* guards the rest. Events run under it, and the outbox's lock is inside */
+    /* Guards the rest. Events run under it, and the outbox's lock is inside it. */
+    pthread_mutex_t lock;
     enum mr_remote_phase phase;
     struct mr_stream *stream; /* or NULL */
     struct mr_stomp_dialect dialect;
@@ -91,9 +90,9 @@ struct mr_remote {
     uint64_t failures;    /* attempts since the last login */
     uint64_t login_token; /* of MR_REQUEST_CONNECT; 0 once that is answered */
     bool obeys_pauses;
-    bool leaving;   /* MR_REQUEST_DISCONNECT has come */
-    bool congested; /* the outbox is full */
-    bool restoring; /* MR_LINK_RESTORED is due once receipts up to `restored_at` have come */
+    bool last_socket; /* MR_REQUEST_DISCONNECT has come, or another would fare no better */
+    bool congested;   /* the outbox is full */
+    bool restoring;   /* MR_LINK_RESTORED is due once receipts up to `restored_at` have come */
     uint64_t last_receipt, restored_at;
     struct mr_list deferred, awaited; /* of errands, oldest first */
     struct mr_idmap subscriptions, transactions;

@@ -124,7 +124,7 @@ static void give_up_locked(struct mr_remote *remote, mr_status status, const cha
  */
 static bool is_final_locked(const struct mr_remote *remote, mr_status status)
 {
-    return remote->leaving || status == MR_EDENIED ||
+    return remote->last_socket || status == MR_EDENIED ||
            (remote->login_token && status == MR_EFAILED) || !has_attempts_locked(remote);
 }
 

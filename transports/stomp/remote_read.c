@@ -33,7 +33,7 @@ static bool deliver_locked(struct mr_remote *remote, struct run *run, struct mr_
     }
     if (ack_id.data && !mr_remote_keep_ack_id(subscription, subscription->last_tag, ack_id))
         return false;
-    remote->events->deliver(remote->context, subscription->options.consumer, run->deliveries,
+    remote->events->deliver(remote->context, subscription->options->consumer, run->deliveries,
                             run->count);
     return true;
 }
@@ -56,7 +56,7 @@ static void end_browse_or_pull(struct mr_remote *remote, uint64_t number)
     pthread_mutex_lock(&remote->lock);
     const struct mr_remote_subscription *subscription = find_locked(remote, number);
     if (subscription)
-        remote->events->end(remote->context, subscription->options.consumer);
+        remote->events->end(remote->context, subscription->options->consumer);
     pthread_mutex_unlock(&remote->lock);
 }
 
@@ -198,6 +198,8 @@ struct mr_intake mr_remote_read(void *context, char *bytes, size_t size)
         return (struct mr_intake){size - input.size, remote->parser.total};
 
     pthread_mutex_lock(&remote->lock);
+    remote->last_socket |=
+        status == MR_ELIMIT && remote->welcomed; /* that frame would come again */
     mr_stream_abort(remote->stream);
     pthread_mutex_unlock(&remote->lock);
     return (struct mr_intake){.consumed = size};

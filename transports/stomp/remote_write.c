@@ -54,7 +54,7 @@ static void write_send_locked(struct mr_remote *remote, const struct order *orde
 static void add_subscription(struct mr_stomp_writer writer,
                              const struct mr_remote_subscription *subscription, bool extended)
 {
-    const struct mr_subscribe_options *options = &subscription->options;
+    const struct mr_subscribe_options *options = subscription->options;
     mr_stomp_add_number(writer, "id", (int64_t)subscription->number);
     mr_stomp_add(writer, "destination", mr_text_of(options->destination));
     mr_stomp_add(writer, "ack", MR_TEXT("client-individual"));
@@ -149,10 +149,10 @@ static mr_status check_plain(const struct order *order)
         return request->kind == MR_REQUEST_DELETE_DURABLE || !mr_stomp_is_control(request->kind)
                    ? MR_OK
                    : refuse_extension("the request");
-    if (subscription->options.prefetch == 0 || request->kind == MR_REQUEST_PREFETCH)
+    if (subscription->options->prefetch == 0 || request->kind == MR_REQUEST_PREFETCH)
         return refuse_extension("a prefetchSize that is 0 or changes");
     if (request->kind != MR_REQUEST_SETTLE)
-        return subscription->options.lock_duration ? refuse_extension("lockDuration") : MR_OK;
+        return subscription->options->lock_duration ? refuse_extension("lockDuration") : MR_OK;
     enum mr_outcome outcome = request->settlement.outcome;
     if (outcome == MR_EXTENDED || outcome == MR_RELEASED || outcome == MR_RECEIVED)
         return refuse_extension("extending a lock or returning a message");
@@ -236,7 +236,7 @@ static void note_locked(struct mr_remote *remote, const struct order *order)
 {
     enum mr_request_kind kind = order->request.kind;
     if (kind == MR_REQUEST_PREFETCH && order->subscription)
-        order->subscription->options.prefetch = order->request.amount;
+        order->subscription->options->prefetch = order->request.amount;
     if (kind == MR_REQUEST_COMMIT && order->transaction)
         mr_remote_commit_acks_locked(remote, order->transaction);
     if (kind == MR_REQUEST_COMMIT || kind == MR_REQUEST_ROLLBACK)

@@ -5,20 +5,13 @@
 #include "message/name.h"
 
 static const struct mr_column destination_columns[] = {
-    {"DESTINATION", "name", MR_CELL_TEXT},
-    {"DEPTH", "depth", MR_CELL_NUMBER},
-    {"IN FLIGHT", "inFlight", MR_CELL_NUMBER},
-    {"DELAYED", "delayed", MR_CELL_NUMBER},
-    {"OLDEST", "oldestAge", MR_CELL_AGE},
-    {"CONSUMERS", "consumers", MR_CELL_NUMBER},
-    {"IN", "enqueued", MR_CELL_NUMBER},
-    {"OUT", "consumed", MR_CELL_NUMBER},
-    {"DEAD", "deadLettered", MR_CELL_NUMBER},
-    {"BLOCKED", "blockedProducers", MR_CELL_NUMBER},
-    {"MEMORY", "memoryUsed", MR_CELL_SIZE},
-    {"DURABLE", "durableName", MR_CELL_TEXT},
-    {"CLIENT ID", "clientId", MR_CELL_TEXT},
-    {0},
+    {"DESTINATION", "name", MR_CELL_TEXT},     {"DEPTH", "depth", MR_CELL_NUMBER},
+    {"IN FLIGHT", "inFlight", MR_CELL_NUMBER}, {"DELAYED", "delayed", MR_CELL_NUMBER},
+    {"OLDEST", "oldestAge", MR_CELL_AGE},      {"CONSUMERS", "consumers", MR_CELL_NUMBER},
+    {"IN", "enqueued", MR_CELL_NUMBER},        {"OUT", "consumed", MR_CELL_NUMBER},
+    {"DEAD", "deadLettered", MR_CELL_NUMBER},  {"BLOCKED", "blockedProducers", MR_CELL_NUMBER},
+    {"MEMORY", "memoryUsed", MR_CELL_SIZE},    {"DURABLE", "durableName", MR_CELL_TEXT},
+    {"CLIENT ID", "clientId", MR_CELL_TEXT},   {0},
 };
 
 static const struct mr_column consumer_columns[] = {
