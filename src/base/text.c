@@ -49,10 +49,13 @@ static inline char *put_digits(char *to, uint64_t digits, unsigned skipped)
     return to + sizeof text - skipped;
 }
 
+/* Counted by comparing, so that what is written next need not wait for the multiplications. */
 static inline char *put_leading_digits(char *to, uint64_t value)
 {
-    uint64_t digits = eight_digits(value);
-    return put_digits(to, digits, value ? (unsigned)__builtin_ctzll(digits) / 8 : 7);
+    unsigned count = value < 10000     ? (value < 100 ? 1 + (value >= 10) : 3 + (value >= 1000))
+                     : value < 1000000 ? 5 + (value >= 100000)
+                                       : 7 + (value >= 10000000);
+    return put_digits(to, eight_digits(value), 8 - count);
 }
 
 char *mr_write_decimal(char *to, uint64_t value)

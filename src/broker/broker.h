@@ -63,9 +63,15 @@ struct mr_core {
     struct mr_memory memory;
 };
 
+/* Returns the first of them. */
+static inline int64_t mr_core_next_numbers(struct mr_core *core, size_t count)
+{
+    return atomic_fetch_add_explicit(&core->sequence, (int64_t)count, memory_order_relaxed);
+}
+
 static inline int64_t mr_core_next_number(struct mr_core *core)
 {
-    return atomic_fetch_add_explicit(&core->sequence, 1, memory_order_relaxed);
+    return mr_core_next_numbers(core, 1);
 }
 
 /* False if another broker may have taken over the store, and with it these messages. */

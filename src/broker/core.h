@@ -57,6 +57,12 @@ mr_status mr_core_open_link(struct mr_core *core, const struct mr_link_origin *o
                             struct mr_link **out);
 
 /*
+ * On a link from mr_core_open_link: submits each send of the run, and empties it. A refusal comes
+ * as a `fail` event. Neighbours with one destination share their locks.
+ */
+void mr_core_send_run(struct mr_link *link, struct mr_run *run);
+
+/*
  * Counts memory that a transport holds, such as a partly read frame, against memoryLimit. Fails
  * with MR_EFULL if transports alone would then hold more than the limit.
  */

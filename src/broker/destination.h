@@ -154,6 +154,21 @@ static inline int64_t mr_destination_rank_locked(const struct mr_destination *de
                                                   : 0;
 }
 
+/* The entry that a new message would have here. */
+static inline struct mr_entry mr_destination_entry_locked(const struct mr_destination *destination,
+                                                          struct mr_payload *payload, int64_t now)
+{
+    return (struct mr_entry){
+        .row = {.key = {mr_destination_rank_locked(destination, payload),
+                        (int64_t)payload->sequence},
+                .payload = payload,
+                .arrived = now},
+        .stored =
+            destination->shelf.id && (mr_payload_is(payload, MR_TRAIT_PERSISTENT) ||
+                                      mr_destination_is_full(destination, mr_memory_cost(payload))),
+    };
+}
+
 /* The caller holds the one reference, and fills in what else is fixed. */
 mr_status mr_destination_create(struct mr_core *core, enum mr_destination_kind kind,
                                 struct mr_text name, struct mr_destination **out);

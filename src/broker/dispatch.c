@@ -112,19 +112,14 @@ static inline struct mr_entry *open_loan(const struct mr_binding *binding, struc
                : mr_subscription_borrow_locked(subscription, binding->destination);
 }
 
-static inline void deliver(struct pass *pass, struct mr_subscription *subscription,
-                           const struct mr_delivery *deliveries, const struct mr_entry *spare,
-                           size_t count)
+static inline void deliver(struct mr_destination *destination, struct mr_subscription *subscription,
+                           const struct mr_delivery *deliveries, size_t count, bool borrowed)
 {
-    struct mr_destination *destination = pass->destination;
     mr_subscription_deliver_locked(subscription, deliveries, count);
-    *(pass->borrowed ? &destination->counts.delivered_inline
-                     : &destination->counts.delivered_pooled) += count;
-    if (subscription->auto_settle) {
+    *(borrowed ? &destination->counts.delivered_inline : &destination->counts.delivered_pooled) +=
+        count;
+    if (subscription->auto_settle)
         destination->counts.consumed += count;
-        for (size_t i = 0; i < count; i++)
-            mr_destination_write_off_locked(destination, &spare[i], pass->work);
-    }
 }
 
 static bool is_inline(const struct mr_binding *binding)
@@ -191,7 +186,9 @@ static enum turn serve_locked(struct pass *pass, struct mr_binding *binding, siz
     size_t count = lend_run(pass, binding, limit, deliveries, spare);
     if (count == 0)
         return PASSED;
-    deliver(pass, subscription, deliveries, spare, count);
+    deliver(destination, subscription, deliveries, count, pass->borrowed);
+    for (size_t i = 0; subscription->auto_settle && i < count; i++)
+        mr_destination_write_off_locked(destination, &spare[i], pass->work);
     return SERVED;
 }
 
@@ -218,42 +215,69 @@ static bool shares_turns(const struct mr_binding *binding, const struct mr_bindi
     return next && next->subscription->priority == binding->subscription->priority;
 }
 
-/* Whether the lane, if it ran here and now, would give the entry to this binding first. */
-static bool is_next_for(struct mr_binding *binding, const struct mr_entry *entry)
+/* Whether the lane, if it ran here and now, would offer a new message to this binding first. */
+static bool is_next(const struct mr_binding *binding)
 {
-    struct mr_destination *destination = binding->destination;
+    const struct mr_destination *destination = binding->destination;
     return is_inline(binding) && mr_line_length(&destination->ready) == 0 &&
            !destination->revived && !destination->core->stopping &&
            mr_core_holds_store(destination->core) && mr_thread_role() != MR_THREAD_SERVICE &&
-           (!destination->exclusive || destination->exclusive == binding) &&
-           !has_expired(destination, entry) && mr_binding_accepts_locked(binding, entry);
+           (!destination->exclusive || destination->exclusive == binding);
 }
 
-bool mr_dispatch_on_arrival_locked(struct mr_destination *destination, const struct mr_entry *entry,
-                                   struct mr_work *work)
+/* Hold the subscription's lock as well. With auto_settle nothing is kept, so no hold is taken. */
+static size_t serve_arrivals_locked(struct mr_binding *binding, struct mr_arrival *arrival,
+                                    size_t first, size_t limit)
 {
-    struct mr_binding *binding = hungry_at(destination, destination->hungry.next);
-    if (!binding || !is_next_for(binding, entry))
-        return false;
-
+    struct mr_destination *destination = binding->destination;
     struct mr_subscription *subscription = binding->subscription;
-    uint32_t flags = 0;
-    pthread_mutex_lock(&subscription->lock);
-    bool takes = mr_subscription_credit_locked(subscription) > 0 &&
-                 (subscription->auto_settle || mr_ledger_reserve(&subscription->ledger, 1)) &&
-                 join_group(binding, entry, &flags);
-    if (takes) {
-        struct mr_entry spare, *lent = open_loan(binding, &spare);
-        mr_destination_lend_new_locked(destination, entry, lent);
-        lent->row.deliveries++;
-        struct mr_delivery delivery =
-            mr_subscription_describe_locked(subscription, destination, &lent->row, flags);
-        deliver(&(struct pass){destination, work, true, 0}, subscription, &delivery, &spare, 1);
+    size_t credit = mr_subscription_credit_locked(subscription);
+    limit = credit < limit ? credit : limit;
+    if (!subscription->auto_settle && !mr_ledger_reserve(&subscription->ledger, limit))
+        return 0;
+
+    struct mr_delivery deliveries[MR_RUN_SIZE];
+    size_t count = 0;
+    for (; count < limit; count++) {
+        struct mr_entry entry = mr_destination_entry_locked(
+            destination, arrival->payloads[first + count], arrival->now);
+        uint32_t flags = 0;
+        if (entry.stored || has_expired(destination, &entry) ||
+            !mr_binding_accepts_locked(binding, &entry) || !join_group(binding, &entry, &flags))
+            break;
+        entry.row.deliveries++;
+        if (!subscription->auto_settle) {
+            mr_destination_lend_new_locked(
+                destination, &entry, mr_subscription_borrow_locked(subscription, destination));
+            arrival->spare_holds[first + count]--;
+        }
+        deliveries[count] =
+            mr_subscription_describe_locked(subscription, destination, &entry.row, flags);
     }
-    pthread_mutex_unlock(&subscription->lock);
-    if (takes && shares_turns(binding, hungry_at(destination, binding->hungry_node.next)))
-        mr_binding_await_turn_locked(binding);
-    return takes;
+    if (count > 0)
+        deliver(destination, subscription, deliveries, count, true);
+    destination->counts.enqueued += count;
+    return count;
+}
+
+size_t mr_dispatch_on_arrival_locked(struct mr_destination *destination, struct mr_arrival *arrival,
+                                     size_t next, size_t end)
+{
+    while (next < end) {
+        struct mr_binding *binding = hungry_at(destination, destination->hungry.next);
+        if (!binding || !is_next(binding))
+            break;
+        bool shares = shares_turns(binding, hungry_at(destination, binding->hungry_node.next));
+        pthread_mutex_lock(&binding->subscription->lock);
+        size_t served = serve_arrivals_locked(binding, arrival, next, shares ? 1 : end - next);
+        pthread_mutex_unlock(&binding->subscription->lock);
+        if (served == 0)
+            break;
+        if (shares)
+            mr_binding_await_turn_locked(binding);
+        next += served;
+    }
+    return next;
 }
 
 enum mr_drained mr_dispatch_locked(struct mr_destination *destination, bool borrowed,

@@ -5,6 +5,7 @@
 #ifndef MR_BROKER_DISPATCH_H
 #define MR_BROKER_DISPATCH_H
 
+#include "broker/arrival.h"
 #include "broker/binding.h"
 
 /* Does one batch. What is consumed or expires on the way is added to `work`. */
@@ -16,9 +17,10 @@ bool mr_dispatch_has_prospects(struct mr_binding *binding);
 
 /*
  * A new message that finds the line empty, and an inline consumer ready for it, need not stand in
- * line: the thread that brought it would deliver it next anyway. True if it is on loan or consumed.
+ * line: the thread that brought it would deliver it next anyway. Delivers such messages from `next`
+ * up to `end`, and returns the index of the first that it leaves.
  */
-bool mr_dispatch_on_arrival_locked(struct mr_destination *destination, const struct mr_entry *entry,
-                                   struct mr_work *work);
+size_t mr_dispatch_on_arrival_locked(struct mr_destination *destination, struct mr_arrival *arrival,
+                                     size_t next, size_t end);
 
 #endif

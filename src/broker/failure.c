@@ -125,8 +125,8 @@ bool mr_failures_copy_to_dead_letters(struct mr_work *work, struct mr_destinatio
     struct mr_payload *letter =
         make_dead_letter(destination, payload, mr_destination_name(queue), cause);
     if (letter)
-        mr_memory_adopt(&work->core->memory, letter);
-    bool placed = letter && mr_route(work, queue, letter, 0) == MR_OK;
+        mr_memory_adopt(&work->core->memory, &letter, 1);
+    bool placed = letter && mr_route(work, queue, &letter, 1, 0) == MR_OK;
     mr_registry_unpin(queue);
     work->fell_short |= !placed;
     return placed;

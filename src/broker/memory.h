@@ -35,24 +35,29 @@ static inline size_t mr_memory_cost(const struct mr_payload *payload)
     return mr_payload_size(payload) + OVERHEAD;
 }
 
-/* Turns the caller's reference, which is the only one, into the first hold. */
-static inline void mr_memory_adopt(struct mr_memory *memory, struct mr_payload *payload)
+/* Replaces the caller's hold, which is the only one, by that many. */
+static inline void mr_memory_set_holds(struct mr_payload *payload, unsigned holds)
 {
-    atomic_store_explicit(&payload->holders, 1, memory_order_relaxed);
-    atomic_fetch_add(&memory->used, mr_memory_cost(payload));
+    atomic_store_explicit(&payload->holders, holds, memory_order_relaxed);
 }
 
-/* Adds a hold to one that the caller has. */
-static inline void mr_memory_share(struct mr_payload *payload)
+/* Turns the caller's reference to each, which is the only one, into the first hold. */
+static inline void mr_memory_adopt(struct mr_memory *memory, struct mr_payload *const *payloads,
+                                   size_t count)
 {
-    atomic_fetch_add_explicit(&payload->holders, 1, memory_order_relaxed);
+    size_t cost = 0;
+    for (size_t i = 0; i < count; i++) {
+        mr_memory_set_holds(payloads[i], 1);
+        cost += mr_memory_cost(payloads[i]);
+    }
+    atomic_fetch_add(&memory->used, cost);
 }
 
-/* Gives up a hold, and returns the bytes to refund. */
-static inline size_t mr_memory_let_go(struct mr_payload *payload)
+/* Gives up that many holds, and returns the bytes to refund. */
+static inline size_t mr_memory_let_go(struct mr_payload *payload, unsigned holds)
 {
-    if (atomic_load_explicit(&payload->holders, memory_order_acquire) != 1 &&
-        atomic_fetch_sub_explicit(&payload->holders, 1, memory_order_acq_rel) != 1)
+    if (atomic_load_explicit(&payload->holders, memory_order_acquire) != holds &&
+        atomic_fetch_sub_explicit(&payload->holders, holds, memory_order_acq_rel) != holds)
         return 0;
     size_t cost = mr_memory_cost(payload);
     mr_payload_release(payload);
@@ -63,7 +68,7 @@ void mr_memory_refund(struct mr_memory *memory, size_t bytes);
 
 static inline void mr_memory_drop(struct mr_memory *memory, struct mr_payload *payload)
 {
-    mr_memory_refund(memory, mr_memory_let_go(payload));
+    mr_memory_refund(memory, mr_memory_let_go(payload, 1));
 }
 
 void mr_memory_init(struct mr_memory *memory, size_t limit);

@@ -79,7 +79,7 @@ static void take_page_locked(const struct load *load, struct mr_row *rows, size_
                 first_left = entry.row.key;
             continue;
         }
-        mr_memory_adopt(&destination->core->memory, rows[i].payload);
+        mr_memory_adopt(&destination->core->memory, &rows[i].payload, 1);
         rows[i].payload = NULL;
         if (!mr_destination_admit_locked(destination, &entry)) {
             mr_memory_drop(&destination->core->memory, entry.row.payload);

@@ -140,13 +140,9 @@ static mr_status handle(struct mr_work *work, const struct mr_request *request)
     return mr_fail(MR_EINVAL, "unknown request");
 }
 
-mr_status mr_requests_submit(struct mr_link *link, const struct mr_request *request)
+static inline mr_status submit_locked(struct mr_peer *peer, const struct mr_request *request)
 {
-    struct mr_peer *peer = mr_container_of(link, struct mr_peer, link);
     struct mr_work work = {.core = peer->core, .peer = peer, .token = request->token};
-
-    mr_wakes_hold();
-    pthread_mutex_lock(&peer->lock);
     mr_status status = handle(&work, request);
     if (status == MR_OK)
         mr_work_finish_locked(&work);
@@ -154,6 +150,15 @@ mr_status mr_requests_submit(struct mr_link *link, const struct mr_request *requ
         mr_work_abandon(&work);
     if (peer->state == MR_PEER_ENDED)
         mr_peer_check_finished_locked(peer);
+    return status;
+}
+
+mr_status mr_requests_submit(struct mr_link *link, const struct mr_request *request)
+{
+    struct mr_peer *peer = mr_container_of(link, struct mr_peer, link);
+    mr_wakes_hold();
+    pthread_mutex_lock(&peer->lock);
+    mr_status status = submit_locked(peer, request);
     pthread_mutex_unlock(&peer->lock);
     if (status == MR_OK) {
         mr_wakes_release();
@@ -165,4 +170,26 @@ mr_status mr_requests_submit(struct mr_link *link, const struct mr_request *requ
     (void)snprintf(reason, sizeof reason, "%s", mr_last_error());
     mr_wakes_release();
     return mr_fail(status, "%s", reason);
+}
+
+void mr_core_send_run(struct mr_link *link, struct mr_run *run)
+{
+    if (run->count == 0)
+        return;
+    struct mr_peer *peer = mr_container_of(link, struct mr_peer, link);
+    mr_wakes_hold();
+    pthread_mutex_lock(&peer->lock);
+    for (size_t next = 0; next < run->count;) {
+        size_t sent = peer->state == MR_PEER_OPEN
+                          ? mr_send_followers_locked(peer, run->payloads + next, run->count - next)
+                          : 0;
+        if (sent == 0) {
+            struct mr_request request = {.kind = MR_REQUEST_SEND, .payload = run->payloads[next++]};
+            mr_peer_answer_locked(peer, 0, submit_locked(peer, &request));
+        }
+        next += sent;
+    }
+    pthread_mutex_unlock(&peer->lock);
+    run->count = 0;
+    mr_wakes_release();
 }

@@ -189,3 +189,22 @@ bool mr_room_for(struct mr_destination *destination, const struct mr_payload *pa
     pthread_mutex_unlock(&destination->lock);
     return room;
 }
+
+static bool fits(const struct mr_destination *destination, size_t cost)
+{
+    return mr_destination_bytes(destination) + cost <= destination->limit &&
+           !mr_destination_crowds_broker(destination, cost);
+}
+
+bool mr_room_is_ample(struct mr_destination *destination, size_t cost)
+{
+    if (destination->kind != MR_KIND_TOPIC)
+        return fits(destination, cost);
+
+    bool ample = true;
+    pthread_mutex_lock(&destination->lock);
+    mr_list_each (route, &destination->routes, struct mr_attachment, route_node)
+        ample = ample && fits(route->collector, cost);
+    pthread_mutex_unlock(&destination->lock);
+    return ample;
+}

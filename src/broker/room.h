@@ -1,6 +1,6 @@
 /*
  * Whether a producer may send now. The answer is not a reservation: senders who ask together may
- * each pass a limit by one message, and in return asking takes no lock while there is room.
+ * each pass a limit by what they bring, and in return asking takes no lock while there is room.
  */
 #ifndef MR_BROKER_ROOM_H
 #define MR_BROKER_ROOM_H
@@ -20,5 +20,8 @@ struct mr_obstacle {
  */
 bool mr_room_for(struct mr_destination *destination, const struct mr_payload *payload,
                  bool scheduled, const struct mr_peer *sender, struct mr_obstacle *obstacle);
+
+/* Whether memory alone has room for messages of this cost in all, wherever they may go. */
+bool mr_room_is_ample(struct mr_destination *destination, size_t cost);
 
 #endif

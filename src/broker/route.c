@@ -1,5 +1,8 @@
 #include "broker/route.h"
 
+#include <limits.h>
+
+#include "broker/dispatch.h"
 #include "broker/interest.h"
 #include "broker/peer.h"
 
@@ -12,40 +15,80 @@ bool mr_route_leads_to(const struct mr_destination *collector, const struct mr_p
     return !collector->abandoned && mr_filter_passes(&collector->filter, payload, 1);
 }
 
-/* The topic's lock is held throughout, so that all its subscribers see one order. */
-static mr_status fan_out_locked(struct mr_work *work, struct mr_destination *topic,
-                                struct mr_payload *payload, int64_t now)
+/* Gives the destination the arrival's messages from `next` up to `end`. False without memory. */
+static inline bool place_locked(struct mr_work *work, struct mr_destination *destination,
+                                struct mr_arrival *arrival, size_t next, size_t end)
 {
-    /* Nobody may see a persistent message before those who keep it have it. */
-    work->atomic |= mr_payload_is(payload, MR_TRAIT_PERSISTENT);
-    topic->counts.enqueued++;
+    if (destination->removed) /* as if they had arrived just before the removal */
+        return true;
+    if (!arrival->due && !work->atomic)
+        next = mr_dispatch_on_arrival_locked(destination, arrival, next, end);
+    for (; next < end; next++) {
+        struct mr_entry entry =
+            mr_destination_entry_locked(destination, arrival->payloads[next], arrival->now);
+        if (!mr_work_place_locked(work, destination, entry, arrival->due))
+            return false;
+        arrival->spare_holds[next]--;
+    }
+    return true;
+}
 
-    mr_status status = MR_OK;
-    mr_list_each (route, &topic->routes, struct mr_attachment, route_node) {
-        struct mr_destination *collector = route->collector;
-        if (status != MR_OK || !mr_route_leads_to(collector, payload, work->peer))
+static bool collect(struct mr_work *work, struct mr_destination *collector,
+                    struct mr_arrival *arrival, size_t count)
+{
+    bool placed = true;
+    for (size_t first = 0, end = 0; placed && end < count; first = ++end) {
+        while (end < count && mr_route_leads_to(collector, arrival->payloads[end], work->peer))
+            end++;
+        if (end == first)
             continue;
-        mr_memory_share(payload);
         pthread_mutex_lock(&collector->lock);
-        status = mr_work_place_locked(work, collector, payload, 0, now);
+        placed = place_locked(work, collector, arrival, first, end);
         pthread_mutex_unlock(&collector->lock);
     }
-    mr_memory_drop(&work->core->memory, payload);
-    return status;
+    return placed;
+}
+
+/* The topic's lock is held throughout, so that all its subscribers see one order. */
+static bool fan_out_locked(struct mr_work *work, struct mr_destination *topic,
+                           struct mr_arrival *arrival, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        /* Nobody may see a persistent message before those who keep it have it. */
+        work->atomic |= mr_payload_is(arrival->payloads[i], MR_TRAIT_PERSISTENT);
+        arrival->spare_holds[i] = UINT_MAX;
+        mr_memory_set_holds(arrival->payloads[i], UINT_MAX);
+    }
+    topic->counts.enqueued += count;
+
+    bool placed = true;
+    mr_list_each (route, &topic->routes, struct mr_attachment, route_node)
+        placed = placed && collect(work, route->collector, arrival, count);
+    return placed;
 }
 
 mr_status mr_route(struct mr_work *work, struct mr_destination *destination,
-                   struct mr_payload *payload, int64_t due)
+                   struct mr_payload *const *payloads, size_t count, int64_t due)
 {
-    int64_t now = mr_timers_now_coarse(work->core->timers);
-    if (payload->envelope.timestamp == 0)
-        payload->envelope.timestamp = now;
+    struct mr_arrival arrival = {payloads, due, .now = mr_timers_now_coarse(work->core->timers)};
 
     pthread_mutex_lock(&destination->lock);
-    payload->sequence = (uint64_t)mr_core_next_number(work->core);
-    mr_status status = destination->kind == MR_KIND_TOPIC && !due
-                           ? fan_out_locked(work, destination, payload, now)
-                           : mr_work_place_locked(work, destination, payload, due, now);
+    uint64_t sequence = (uint64_t)mr_core_next_numbers(work->core, count);
+    for (size_t i = 0; i < count; i++) {
+        payloads[i]->sequence = sequence + i;
+        if (payloads[i]->envelope.timestamp == 0)
+            payloads[i]->envelope.timestamp = arrival.now;
+        arrival.spare_holds[i] = 1;
+    }
+    bool placed = destination->kind == MR_KIND_TOPIC && !due
+                      ? fan_out_locked(work, destination, &arrival, count)
+                      : place_locked(work, destination, &arrival, 0, count);
     pthread_mutex_unlock(&destination->lock);
-    return status;
+
+    size_t freed = 0;
+    for (size_t i = 0; i < count; i++)
+        if (arrival.spare_holds[i])
+            freed += mr_memory_let_go(payloads[i], arrival.spare_holds[i]);
+    mr_memory_refund(&work->core->memory, freed);
+    return placed ? MR_OK : mr_out_of_memory();
 }

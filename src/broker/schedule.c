@@ -169,8 +169,8 @@ static bool route_new(struct mr_work *work, struct mr_destination *destination,
 {
     if (!payload)
         return false;
-    mr_memory_adopt(&work->core->memory, payload);
-    return mr_route(work, destination, payload, due) == MR_OK;
+    mr_memory_adopt(&work->core->memory, &payload, 1);
+    return mr_route(work, destination, &payload, 1, due) == MR_OK;
 }
 
 static void publish(struct mr_destination *destination, const struct mr_entry *lent,

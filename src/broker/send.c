@@ -42,10 +42,10 @@ static mr_status hand_over(struct send *send, struct mr_destination *destination
 {
     struct mr_work *work = send->work;
     payload->sender = work->peer->number;
-    mr_memory_adopt(&work->core->memory, payload);
+    mr_memory_adopt(&work->core->memory, &payload, 1);
     if (send->transaction)
         return mr_transaction_add_send(send->transaction, destination, payload, send->delay);
-    return mr_route(work, destination, payload, mr_schedule_due(work->core, send->delay));
+    return mr_route(work, destination, &payload, 1, mr_schedule_due(work->core, send->delay));
 }
 
 static bool is_own_name(struct mr_text name)
@@ -155,6 +155,15 @@ mr_status mr_send_try_locked(struct mr_work *work, struct mr_payload *payload,
     return status;
 }
 
+/* These are the broker's to say. */
+static void take_in(const struct mr_peer *peer, struct mr_payload *payload)
+{
+    payload->envelope.traits &= (uint8_t)~MR_TRAIT_DEAD_LETTER;
+    if (payload->envelope.priority > MR_MAX_PRIORITY)
+        payload->envelope.priority = MR_MAX_PRIORITY;
+    payload->sender = peer->number;
+}
+
 mr_status mr_send_locked(struct mr_work *work, const struct mr_request *request)
 {
     struct mr_peer *peer = work->peer;
@@ -168,11 +177,7 @@ mr_status mr_send_locked(struct mr_work *work, const struct mr_request *request)
         mr_payload_release(payload);
         return status;
     }
-    /* These are the broker's to say. */
-    payload->envelope.traits &= (uint8_t)~MR_TRAIT_DEAD_LETTER;
-    if (payload->envelope.priority > MR_MAX_PRIORITY)
-        payload->envelope.priority = MR_MAX_PRIORITY;
-    payload->sender = peer->number;
+    take_in(peer, payload);
 
     struct mr_stall *stall = peer->stalls.by_name.count ? mr_stall_find(peer, payload) : NULL;
     struct mr_destination *blocked = NULL;
@@ -186,4 +191,39 @@ mr_status mr_send_locked(struct mr_work *work, const struct mr_request *request)
     if (status != MR_OK && transaction)
         transaction->spoilt = true;
     return status;
+}
+
+/* Whether it goes there as it is: now, with no commit and no copy. */
+static bool goes_plainly_to(const struct mr_destination *destination,
+                            const struct mr_payload *payload)
+{
+    int64_t delay;
+    return mr_text_equal(mr_payload_field(payload, MR_FIELD_DESTINATION),
+                         mr_destination_name(destination)) &&
+           !mr_payload_is(payload, MR_TRAIT_PERSISTENT) &&
+           !is_own_name(mr_payload_field(payload, MR_FIELD_REPLY_TO)) &&
+           (!mr_payload_field(payload, MR_FIELD_PROPERTIES).size ||
+            (mr_schedule_delay_of(payload, &delay) == MR_OK && delay < 0));
+}
+
+size_t mr_send_followers_locked(struct mr_peer *peer, struct mr_payload *const *payloads,
+                                size_t most)
+{
+    struct mr_destination *destination = peer->targets.latest;
+    if (!destination || destination->removed || peer->resumable || peer->stalls.by_name.count)
+        return 0;
+    size_t count = 0, cost = 0;
+    while (count < most && goes_plainly_to(destination, payloads[count]))
+        cost += mr_memory_cost(payloads[count++]);
+    if (count == 0 || !mr_room_is_ample(destination, cost))
+        return 0;
+
+    for (size_t i = 0; i < count; i++)
+        take_in(peer, payloads[i]);
+    peer->sent += count;
+    mr_memory_adopt(&peer->core->memory, payloads, count);
+    struct mr_work work = {.core = peer->core, .peer = peer, .refusable = true};
+    mr_peer_answer_locked(peer, 0, mr_route(&work, destination, payloads, count, 0));
+    mr_work_finish_locked(&work);
+    return count;
 }

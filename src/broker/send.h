@@ -18,4 +18,11 @@ mr_status mr_send_try_locked(struct mr_work *work, struct mr_payload *payload,
                              struct mr_transaction *transaction, struct mr_destination **blocked,
                              struct mr_obstacle *obstacle);
 
+/*
+ * Under the peer's lock. Routes together the first payloads that simply follow the peer's last one
+ * to a destination with room, and returns how many those were.
+ */
+size_t mr_send_followers_locked(struct mr_peer *peer, struct mr_payload *const *payloads,
+                                size_t most);
+
 #endif

@@ -227,7 +227,7 @@ static mr_status route_sends(struct mr_transaction *transaction, struct mr_work 
     mr_status status = MR_OK;
     for (size_t i = 0;
          status == MR_OK && i < mr_buffer_count(&transaction->sends, struct held_send); i++) {
-        status = mr_route(work, sends[i].destination, sends[i].payload,
+        status = mr_route(work, sends[i].destination, &sends[i].payload, 1,
                           mr_schedule_due(work->core, sends[i].delay));
         sends[i].payload = NULL;
     }

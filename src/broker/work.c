@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "broker/dispatch.h"
 #include "broker/failure.h"
 #include "broker/paging.h"
 #include "broker/peer.h"
@@ -64,8 +63,8 @@ static void add_step(struct mr_work *work, const struct step *step)
     write->bytes += adds ? mr_memory_cost(step->change.row.payload) : 0;
 }
 
-static mr_status place_pending_locked(struct mr_work *work, struct mr_destination *destination,
-                                      const struct mr_entry *entry)
+static bool place_pending_locked(struct mr_work *work, struct mr_destination *destination,
+                                 const struct mr_entry *entry)
 {
     struct step step = {
         .destination = destination,
@@ -77,45 +76,24 @@ static mr_status place_pending_locked(struct mr_work *work, struct mr_destinatio
     if (!reserve_steps(work, work->refusable ? 1 : 2, entry->stored) ||
         (entry->stored && !mr_shelf_define_locked(destination)) ||
         !mr_destination_admit_locked(destination, entry))
-        return MR_ENOMEM;
+        return false;
     add_step(work, &step);
-    return MR_OK;
+    return true;
 }
 
-mr_status mr_work_place_locked(struct mr_work *work, struct mr_destination *destination,
-                               struct mr_payload *payload, int64_t due, int64_t now)
+bool mr_work_place_locked(struct mr_work *work, struct mr_destination *destination,
+                          struct mr_entry entry, int64_t due)
 {
-    struct mr_memory *memory = &work->core->memory;
-    if (destination->removed) { /* as if it had arrived just before the removal */
-        mr_memory_drop(memory, payload);
-        return MR_OK;
-    }
-    bool stored =
-        destination->shelf.id && (mr_payload_is(payload, MR_TRAIT_PERSISTENT) ||
-                                  mr_destination_is_full(destination, mr_memory_cost(payload)));
-    struct mr_entry entry = {
-        .row = {.key = {due ? due : mr_destination_rank_locked(destination, payload),
-                        (int64_t)payload->sequence},
-                .payload = payload,
-                .arrived = now},
-        .pending = stored || work->atomic,
-        .stored = stored,
-    };
-    if (!entry.pending && !due && mr_dispatch_on_arrival_locked(destination, &entry, work)) {
-        destination->counts.enqueued++;
-        return MR_OK;
-    }
-    bool placed = entry.pending ? place_pending_locked(work, destination, &entry) == MR_OK
-                                : mr_destination_admit_locked(destination, &entry);
-    if (!placed) {
-        mr_memory_drop(memory, payload);
-        return mr_out_of_memory();
-    }
-    if (!entry.pending) {
-        destination->counts.enqueued += !due;
-        mr_destination_wake_locked(destination);
-    }
-    return MR_OK;
+    if (due)
+        entry.row.key.rank = due;
+    entry.pending = entry.stored || work->atomic;
+    if (entry.pending)
+        return place_pending_locked(work, destination, &entry);
+    if (!mr_destination_admit_locked(destination, &entry))
+        return false;
+    destination->counts.enqueued += !due;
+    mr_destination_wake_locked(destination);
+    return true;
 }
 
 void mr_work_return_locked(struct mr_work *work, struct mr_destination *destination,

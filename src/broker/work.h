@@ -32,11 +32,11 @@ struct mr_work {
 };
 
 /*
- * Gives a new message its place, and a row if it needs one. The entry takes over the caller's hold
- * on the payload, whatever the result. `due` is 0 for a message that is ready now.
+ * Puts a new entry in line, with a row if it needs one. `due` is 0 for a message that is ready now.
+ * It takes over a hold on the payload, unless it returns false for want of memory.
  */
-mr_status mr_work_place_locked(struct mr_work *work, struct mr_destination *destination,
-                               struct mr_payload *payload, int64_t due, int64_t now);
+bool mr_work_place_locked(struct mr_work *work, struct mr_destination *destination,
+                          struct mr_entry entry, int64_t due);
 
 /* Makes a lent entry resident again with a new rank, and has its row follow. */
 void mr_work_return_locked(struct mr_work *work, struct mr_destination *destination,

@@ -2,8 +2,12 @@
  * The threads of an executor, and the four rules.
  *
  * Idle workers form a stack, and each sleeps on a semaphore of its own. A task goes straight into
- * the hands of the top one, whose cache is warmest and which needs no lock on waking; the bottom
- * ones stay idle and so reach their keep-alive. Hence nothing is queued while any worker is idle.
+ * the hands of the top one, whose cache is warmest; the bottom ones stay idle and so reach their
+ * keep-alive.
+ *
+ * Lanes come in bursts and most are short, so for them one worker is roused at a time. The others
+ * are queued meanwhile, and that worker rouses the next if any is still there when it has woken.
+ * Hence nothing is queued beside an idle worker unless another is waking.
  */
 #include "exec/executor.h"
 
@@ -34,6 +38,7 @@ struct mr_executor {
     struct mr_executor_report now;
     struct mr_task_queue queue;
     struct mr_list idle; /* of workers, the most recent first */
+    unsigned waking;     /* workers that were handed a task, and have not woken yet */
     unsigned threads_ever;
     pthread_t last_ended; /* if `unjoined`; each thread that ends joins the one before it */
     bool unjoined;
@@ -77,6 +82,25 @@ static struct worker *take_idle_locked(mr_executor *executor, struct mr_task *ta
         worker->task = task;
     }
     return worker;
+}
+
+/* There is an idle worker. The caller posts its semaphore, after unlocking. */
+static struct worker *hand_over_locked(mr_executor *executor, struct mr_task *task)
+{
+    executor->now.active++;
+    executor->waking++;
+    return take_idle_locked(executor, task);
+}
+
+static void rouse_next(mr_executor *executor)
+{
+    pthread_mutex_lock(&executor->lock);
+    bool needed =
+        --executor->waking == 0 && executor->now.queued > 0 && !mr_list_is_empty(&executor->idle);
+    struct worker *next = needed ? hand_over_locked(executor, pop_locked(executor)) : NULL;
+    pthread_mutex_unlock(&executor->lock);
+    if (next)
+        sem_post(&next->roused);
 }
 
 static void rouse_all_locked(mr_executor *executor)
@@ -144,8 +168,10 @@ static struct mr_task *next_task(struct worker *worker)
         if (executor->stopping || (!wanted && now->threads > now->options.core_pool_size))
             break;
         wanted = idle(worker);
-        if (wanted && worker->task)
+        if (wanted && worker->task) {
+            rouse_next(executor);
             return worker->task;
+        }
         pthread_mutex_lock(&executor->lock);
     }
     return NULL;
@@ -240,7 +266,7 @@ static mr_status overflow_locked(mr_executor *executor, struct mr_task *task,
 
 /* A thread that cannot be started counts as one that the rules do not allow. */
 static mr_status place_locked(mr_executor *executor, struct mr_task *task,
-                              enum mr_overflow overflow, struct worker **to_rouse)
+                              enum mr_overflow overflow, bool is_lane, struct worker **to_rouse)
 {
     struct mr_executor_report *now = &executor->now;
     if (executor->stopping)
@@ -249,12 +275,12 @@ static mr_status place_locked(mr_executor *executor, struct mr_task *task,
         return MR_OK;
     if (now->threads == 0)
         return MR_ENOMEM;
-    *to_rouse = take_idle_locked(executor, task);
-    if (*to_rouse) {
-        now->active++;
+    bool can_queue = below(now->queued, now->options.queue_size);
+    if (!mr_list_is_empty(&executor->idle) && !(is_lane && can_queue && executor->waking > 0)) {
+        *to_rouse = hand_over_locked(executor, task);
         return MR_OK;
     }
-    if (below(now->queued, now->options.queue_size)) {
+    if (can_queue) {
         push_locked(executor, task);
         return MR_OK;
     }
@@ -263,21 +289,27 @@ static mr_status place_locked(mr_executor *executor, struct mr_task *task,
     return overflow_locked(executor, task, overflow);
 }
 
-mr_status mr_executor_place(mr_executor *executor, struct mr_task *task, enum mr_overflow overflow)
+static mr_status place(mr_executor *executor, struct mr_task *task, enum mr_overflow overflow,
+                       bool is_lane)
 {
     struct worker *to_rouse = NULL;
     pthread_mutex_lock(&executor->lock);
-    mr_status status = place_locked(executor, task, overflow, &to_rouse);
+    mr_status status = place_locked(executor, task, overflow, is_lane, &to_rouse);
     pthread_mutex_unlock(&executor->lock);
     if (to_rouse)
         sem_post(&to_rouse->roused);
     return status;
 }
 
+mr_status mr_executor_place(mr_executor *executor, struct mr_task *task, enum mr_overflow overflow)
+{
+    return place(executor, task, overflow, false);
+}
+
 bool mr_executor_offer(mr_executor *executor, struct mr_task *task, bool caller_may_run)
 {
     enum mr_overflow overflow = caller_may_run ? MR_OVERFLOW_CALLER_RUNS : MR_OVERFLOW_DEFER;
-    return mr_executor_place(executor, task, overflow) == MR_OK;
+    return place(executor, task, overflow, true) == MR_OK;
 }
 
 bool mr_executor_yield(mr_executor *executor, struct mr_task *task)

@@ -135,6 +135,16 @@ struct mr_request {
     };
 };
 
+enum {
+    MR_RUN_SIZE = 16
+};
+
+/* Sends that came together, and have neither a token nor a transaction. */
+struct mr_run {
+    size_t count;
+    struct mr_payload *payloads[MR_RUN_SIZE];
+};
+
 struct mr_pause {
     bool paused; /* false ends the pause */
     const char

@@ -118,17 +118,18 @@ mr_status mr_stomp_flag(const char *name, struct mr_text value, bool *out);
 mr_status mr_stomp_heart_beat(const struct mr_stomp_frame *frame, int64_t *sends, int64_t *wants);
 
 /* Works on one byte or on a vector of them. */
-#define MR_STOMP_IS_SPECIAL(bytes) (((bytes) <= '\r') | ((bytes) == ':') | ((bytes) == '\\'))
+#define MR_STOMP_IS_SPECIAL(bytes, also)                                                           \
+    (((bytes) <= '\r') | ((bytes) == '\\') | ((bytes) == (also)))
 
 typedef unsigned char mr_stomp_block __attribute__((vector_size(16)));
 
-/* How many bytes come before the first colon, backslash, or control character up to a return. */
-static inline size_t mr_stomp_plain_span(struct mr_text text)
+/* How many bytes come before the first backslash, control character up to a return, or `also`. */
+static inline size_t mr_stomp_plain_span(struct mr_text text, unsigned char also)
 {
     mr_stomp_block block;
     size_t at = 0;
     if (text.size < sizeof block) {
-        while (at < text.size && !MR_STOMP_IS_SPECIAL((unsigned char)text.data[at]))
+        while (at < text.size && !MR_STOMP_IS_SPECIAL((unsigned char)text.data[at], also))
             at++;
         return at;
     }
@@ -137,7 +138,7 @@ static inline size_t mr_stomp_plain_span(struct mr_text text)
          at = at + sizeof block < last ? at + sizeof block : last) {
         uint64_t marks[2];
         memcpy(&block, text.data + at, sizeof block);
-        block = (mr_stomp_block)MR_STOMP_IS_SPECIAL(block);
+        block = (mr_stomp_block)MR_STOMP_IS_SPECIAL(block, also);
         memcpy(marks, &block, sizeof marks);
         if (marks[0])
             return at + (unsigned)__builtin_ctzll(le64toh(marks[0])) / 8;
@@ -175,8 +176,7 @@ struct mr_stomp_parser {
     } stage;
     size_t start;    /* of the line or body being read, counted from the frame's first byte */
     size_t scanned;  /* up to here, its end is known not to lie */
-    size_t colon;    /* the line's first, or 0 if none has come */
-    bool has_escape; /* the line does, so far */
+    bool has_escape; /* the line has one, so far */
     size_t total;    /* the frame's size once content-length has told it; otherwise 0 */
     size_t header_count, property_count;
 };

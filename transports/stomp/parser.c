@@ -195,8 +195,8 @@ static mr_status read_header(struct mr_stomp_parser *parser, struct mr_text line
     enum mr_stomp_version rules = rules_of(parser);
     if (rules == MR_STOMP_1_2)
         line = without_cr(line);
-    const char *colon = parser->frame.bytes + parser->colon;
-    if (colon <= line.data)
+    const char *colon = memchr(line.data, ':', line.size);
+    if (!colon || colon == line.data)
         return mr_fail(MR_EPROTOCOL, "header %zu needs a name and a colon", parser->header_count);
 
     struct mr_text name = {line.data, (size_t)(colon - line.data)};
@@ -262,12 +262,10 @@ static mr_status end_headers(struct mr_stomp_parser *parser)
 static void scan_line(struct mr_stomp_parser *parser, struct mr_text input)
 {
     size_t at = parser->scanned;
-    while ((at += mr_stomp_plain_span(mr_text_after(input, at))) < input.size) {
+    while ((at += mr_stomp_plain_span(mr_text_after(input, at), '\n')) < input.size) {
         char c = input.data[at];
         if (c == '\n' || c == '\0')
             break;
-        if (c == ':' && !parser->colon)
-            parser->colon = at;
         parser->has_escape |= c == '\\';
         at++;
     }
@@ -294,7 +292,6 @@ static mr_status read_headers(struct mr_stomp_parser *parser, struct mr_text inp
         mr_status status = read_header(parser, line);
         if (status != MR_OK)
             return status;
-        parser->colon = 0;
         parser->has_escape = false;
     }
 }

@@ -3,6 +3,7 @@
  * refused gets an ERROR and the connection goes on, as ActiveMQ's clients expect. Every ending goes
  * through the broker, so that the receipts of earlier frames are written before the close.
  */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -110,21 +111,44 @@ static bool catch_up(struct mr_peer *peer)
     return wanted && peer->phase != MR_PEER_ENDING;
 }
 
+/* A frame that is refused here is refused again, in its turn, by take_frame. */
+static bool joins_run(struct mr_peer *peer, const struct mr_stomp_frame *frame, struct mr_run *run)
+{
+    if (frame->command != MR_STOMP_SEND || peer->phase != MR_PEER_OPEN ||
+        mr_stomp_get(frame, MR_HEADER_RECEIPT).data ||
+        mr_stomp_get(frame, MR_HEADER_TRANSACTION).data ||
+        mr_stomp_read_send(frame, peer->parser.limits.headers, &run->payloads[run->count]) != MR_OK)
+        return false;
+    if (++run->count == MR_RUN_SIZE)
+        mr_core_send_run(peer->link, run);
+    return true;
+}
+
 static struct mr_intake on_read(void *context, char *bytes, size_t size)
 {
     struct mr_peer *peer = context;
     struct mr_text input = {bytes, size};
+    struct mr_run run = {0};
+    size_t needed = 0;
     while (catch_up(peer)) {
         const struct mr_stomp_frame *frame;
         mr_status status = mr_stomp_parse(&peer->parser, &input, &frame);
-        if (status != MR_OK)
-            give_up(peer, status);
-        else if (frame)
+        if (status == MR_OK && !frame) {
+            needed = peer->parser.total;
+            break;
+        }
+        if (status != MR_OK) {
+            char reason[MR_ERROR_SIZE]; /* the run may leave an error of its own */
+            (void)snprintf(reason, sizeof reason, "%s", mr_last_error());
+            mr_core_send_run(peer->link, &run);
+            give_up(peer, mr_fail(status, "%s", reason));
+        } else if (!joins_run(peer, frame, &run)) {
+            mr_core_send_run(peer->link, &run);
             take_frame(peer, frame);
-        else
-            return (struct mr_intake){size - input.size, peer->parser.total};
+        }
     }
-    return (struct mr_intake){.consumed = peer->phase == MR_PEER_ENDING ? size : size - input.size};
+    mr_core_send_run(peer->link, &run);
+    return (struct mr_intake){peer->phase == MR_PEER_ENDING ? size : size - input.size, needed};
 }
 
 static void on_end(void *context)

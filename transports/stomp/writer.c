@@ -26,7 +26,7 @@ static struct mr_text spelling(const char *c, enum mr_stomp_version version, boo
 static char *escape(char *to, struct mr_text text, enum mr_stomp_version version, bool in_name)
 {
     for (;;) {
-        size_t plain = mr_stomp_plain_span(text);
+        size_t plain = mr_stomp_plain_span(text, ':');
         to = mr_stomp_copy(to, (struct mr_text){text.data, plain});
         if (plain == text.size)
             return to;

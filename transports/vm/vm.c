@@ -23,13 +23,13 @@ enum {
 #define MAILBOX_FULL "the vm connection has 256 KiB of sends waiting, and its thread is held up"
 
 /* That many deliveries for one consumer, or its `end` if there are none. */
-struct run {
+struct stretch {
     void *consumer;
     size_t count;
 };
 
 struct downward {
-    struct mr_buffer runs, deliveries;
+    struct mr_buffer stretches, deliveries;
 };
 
 struct vm {
@@ -87,17 +87,17 @@ static void pass_down_in_turn(struct vm *vm)
     vm->down = empty;
     pthread_mutex_unlock(&vm->down_lock);
 
-    const struct run *runs = mr_buffer_items(&batch->runs, struct run);
+    const struct stretch *stretches = mr_buffer_items(&batch->stretches, struct stretch);
     const struct mr_delivery *next = mr_buffer_items(&batch->deliveries, struct mr_delivery);
-    for (size_t i = 0; i < mr_buffer_count(&batch->runs, struct run); i++) {
-        if (!vm->closed && runs[i].count == 0)
-            vm->events->end(vm->context, runs[i].consumer);
+    for (size_t i = 0; i < mr_buffer_count(&batch->stretches, struct stretch); i++) {
+        if (!vm->closed && stretches[i].count == 0)
+            vm->events->end(vm->context, stretches[i].consumer);
         else if (!vm->closed)
-            vm->events->deliver(vm->context, runs[i].consumer, next, runs[i].count);
-        for (size_t j = 0; j < runs[i].count; j++)
+            vm->events->deliver(vm->context, stretches[i].consumer, next, stretches[i].count);
+        for (size_t j = 0; j < stretches[i].count; j++)
             mr_delivery_release(next++);
     }
-    batch->runs.size = batch->deliveries.size = 0;
+    batch->stretches.size = batch->deliveries.size = 0;
 }
 
 /* No event may name a consumer after its UNSUBSCRIBE is answered, so empty the way down first. */
@@ -138,14 +138,23 @@ static bool pass_up_in_turn(struct vm *vm, size_t most)
 {
     struct mr_vm_request *requests = mr_buffer_items(&vm->passing_up, struct mr_vm_request);
     size_t count = mr_buffer_count(&vm->passing_up, struct mr_vm_request);
+    struct mr_run run = {0};
     for (; vm->passed_up < count && most > 0; most--) {
         struct mr_vm_request *kept = &requests[vm->passed_up++];
-        mr_status status = forward_in_turn(vm, &kept->request);
+        const struct mr_request *request = &kept->request;
+        bool joins = request->kind == MR_REQUEST_SEND && !request->token && !request->transaction;
+        if (!joins || run.count == MR_RUN_SIZE)
+            mr_core_send_run(vm->broker, &run);
+        if (joins) {
+            run.payloads[run.count++] = request->payload;
+            continue;
+        }
+        mr_status status = forward_in_turn(vm, request);
         if (status != MR_OK)
-            vm->events->fail(vm->context, kept->request.token, status, mr_last_error());
-        if (kept->copies)
-            free(kept->copies);
+            vm->events->fail(vm->context, request->token, status, mr_last_error());
+        free(kept->copies);
     }
+    mr_core_send_run(vm->broker, &run);
     return vm->passed_up == count;
 }
 
@@ -246,19 +255,20 @@ static void close_link(struct mr_link *link)
     mr_lane_release(&vm->lane);
 }
 
-static bool add_run_locked(struct downward *down, void *consumer,
-                           const struct mr_delivery *deliveries, size_t count)
+static bool add_stretch_locked(struct downward *down, void *consumer,
+                               const struct mr_delivery *deliveries, size_t count)
 {
-    struct run *end = (void *)mr_buffer_reserve(&down->runs, sizeof *end);
+    struct stretch *end = (void *)mr_buffer_reserve(&down->stretches, sizeof *end);
     if (!end || !mr_buffer_append(&down->deliveries, deliveries, count * sizeof *deliveries))
         return false;
     for (size_t i = 0; i < count; i++)
         mr_delivery_retain(&deliveries[i]);
-    if (count > 0 && down->runs.size > 0 && end[-1].consumer == consumer && end[-1].count > 0) {
+    if (count > 0 && down->stretches.size > 0 && end[-1].consumer == consumer &&
+        end[-1].count > 0) {
         end[-1].count += count;
     } else {
-        *end = (struct run){consumer, count};
-        down->runs.size += sizeof *end;
+        *end = (struct stretch){consumer, count};
+        down->stretches.size += sizeof *end;
     }
     return true;
 }
@@ -267,8 +277,8 @@ static void send_down(struct vm *vm, void *consumer, const struct mr_delivery *d
                       size_t count)
 {
     pthread_mutex_lock(&vm->down_lock);
-    bool first = vm->down.runs.size == 0;
-    bool breaks = !vm->broken && !add_run_locked(&vm->down, consumer, deliveries, count);
+    bool first = vm->down.stretches.size == 0;
+    bool breaks = !vm->broken && !add_stretch_locked(&vm->down, consumer, deliveries, count);
     vm->broken |= breaks;
     pthread_mutex_unlock(&vm->down_lock);
     if (breaks)
@@ -331,9 +341,9 @@ static void destroy(struct mr_lane *lane)
     struct vm *vm = mr_container_of(lane, struct vm, lane);
     mr_buffer_free(&vm->up);
     mr_buffer_free(&vm->passing_up);
-    mr_buffer_free(&vm->down.runs);
+    mr_buffer_free(&vm->down.stretches);
     mr_buffer_free(&vm->down.deliveries);
-    mr_buffer_free(&vm->passing_down.runs);
+    mr_buffer_free(&vm->passing_down.stretches);
     mr_buffer_free(&vm->passing_down.deliveries);
     mr_executor_release(vm->executor);
     pthread_mutex_destroy(&vm->turn);
