@@ -36,7 +36,8 @@ lib_LTLIBRARIES = libmillrace.la
 libmillrace_la_SOURCES =
 libmillrace_la_LIBTOOLFLAGS =
 libmillrace_la_LIBADD = libinternal.la
-libmillrace_la_LDFLAGS = -version-info 1:0:0 -no-undefined \
+# nodelete: a thread that ends after dlclose still runs the destructor in recycle.c.
+libmillrace_la_LDFLAGS = -version-info 1:0:0 -no-undefined -Wl,-z,nodelete \
 	-Wl,--version-script=$(srcdir)/libmillrace.map
 EXTRA_libmillrace_la_DEPENDENCIES = libmillrace.map
 

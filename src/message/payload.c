@@ -7,11 +7,10 @@
  */
 #include "message/payload.h"
 
-#include <stdlib.h>
-
 #include "base/error.h"
 #include "message/little_endian.h"
 #include "message/property.h"
+#include "message/recycle.h"
 
 enum {
     HEAD_SIZE = 8 + 8 + 8 + 4 + 3 + 4 * MR_FIELD_COUNT
@@ -19,7 +18,7 @@ enum {
 
 static struct mr_payload *allocate(size_t data_size)
 {
-    struct mr_payload *payload = malloc(sizeof *payload + data_size);
+    struct mr_payload *payload = mr_recycle_take(sizeof *payload + data_size);
     if (!payload)
         return NULL;
     atomic_init(&payload->references, 1);
@@ -77,7 +76,7 @@ void mr_payload_release(struct mr_payload *payload)
     /* A sole owner has nobody to race with, and so skips the locked instruction. */
     if (atomic_load_explicit(&payload->references, memory_order_acquire) == 1 ||
         atomic_fetch_sub_explicit(&payload->references, 1, memory_order_acq_rel) == 1)
-        free(payload);
+        mr_recycle_give(payload, mr_payload_size(payload));
 }
 
 struct mr_text mr_payload_id(const struct mr_payload *payload, char scratch[MR_ID_SIZE])
@@ -156,7 +155,7 @@ mr_status mr_payload_decode(struct mr_text bytes, struct mr_payload **out)
     memcpy(payload->data, at, data_size);
 
     if (!is_sound(payload, data_size)) {
-        free(payload);
+        mr_recycle_give(payload, sizeof *payload + data_size);
         return mr_fail(MR_ESTORE, "a stored message is damaged: its parts do not add up");
     }
     *out = payload;

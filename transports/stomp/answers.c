@@ -197,7 +197,7 @@ static bool on_deliver(void *context, void *consumer, const struct mr_delivery *
         return false;
     }
 
-    const struct mr_stomp_stencil *stencil = &subscription->stencil;
+    struct mr_stomp_stencil *stencil = &subscription->stencil;
     struct mr_buffer *outbox = mr_stream_lock(peer->stream);
     for (const struct mr_delivery *delivery = deliveries; count--; delivery++) {
         char *to = mr_buffer_reserve(outbox, mr_stomp_message_bound(stencil, delivery));

@@ -42,6 +42,11 @@ struct mr_stomp_stencil {
     bool acknowledged; /* the client acknowledges each delivery */
     bool has_ack;      /* `text` ends in the middle of an ack header, before the tag */
     struct mr_buffer text;
+
+    /* The last timestamp, which a burst shares. Guarded by the lock of what is written to. */
+    int64_t time;
+    char time_header[sizeof "timestamp:-" + MR_DECIMAL_SIZE];
+    size_t time_header_size; /* 0 before the first */
 };
 
 /* `id` is the client's name for the subscription, and `number` the server's. */
@@ -50,7 +55,7 @@ bool mr_stomp_stencil_init(struct mr_stomp_stencil *stencil, struct mr_stomp_dia
 
 size_t mr_stomp_message_bound(const struct mr_stomp_stencil *stencil,
                               const struct mr_delivery *delivery);
-char *mr_stomp_write_message(char *to, const struct mr_stomp_stencil *stencil,
+char *mr_stomp_write_message(char *to, struct mr_stomp_stencil *stencil,
                              const struct mr_delivery *delivery);
 
 /* The value of an ack header is "SUBSCRIPTION-TAG", so 1.2 needs no record of deliveries. */

@@ -158,7 +158,18 @@ static char *put_id(char *to, const struct mr_payload *payload, enum mr_stomp_ve
     return put_text(to, MR_TEXT("message-id:"), mr_payload_id(payload, scratch), version);
 }
 
-char *mr_stomp_write_message(char *to, const struct mr_stomp_stencil *stencil,
+static char *put_time(char *to, struct mr_stomp_stencil *stencil, int64_t time)
+{
+    if (time != stencil->time || !stencil->time_header_size) {
+        char *end = put_number(stencil->time_header, MR_TEXT("timestamp:"), time);
+        stencil->time = time;
+        stencil->time_header_size = (size_t)(end - stencil->time_header);
+    }
+    memcpy(to, stencil->time_header, sizeof stencil->time_header); /* within FIXED_BOUND */
+    return to + stencil->time_header_size;
+}
+
+char *mr_stomp_write_message(char *to, struct mr_stomp_stencil *stencil,
                              const struct mr_delivery *delivery)
 {
     const struct mr_payload *payload = delivery->payload;
@@ -170,7 +181,7 @@ char *mr_stomp_write_message(char *to, const struct mr_stomp_stencil *stencil,
         to = put_number(to, MR_TEXT(""), (int64_t)delivery->tag);
     to = put_text(to, MR_TEXT("destination:"), mr_delivery_destination(delivery), version);
     to = put_id(to, payload, version);
-    to = put_number(to, MR_TEXT("timestamp:"), envelope->timestamp);
+    to = put_time(to, stencil, envelope->timestamp);
     if (!envelope->expires && envelope->priority == MR_DEFAULT_PRIORITY) {
         to = mr_stomp_copy(to, MR_TEXT("expires:0\npriority:4\n"));
     } else {

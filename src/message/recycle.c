@@ -1,0 +1,144 @@
+#include "message/recycle.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "base/thread.h"
+
+enum {
+    STEP = 64, /* bytes from one size to the next */
+    SIZES = 8,
+    CHAIN = 32,      /* blocks; a thread keeps less than two chains of each size */
+    MOST_CHAINS = 64 /* of each size in the depot, which so holds 4.5 MiB at most */
+};
+
+#ifdef __SANITIZE_ADDRESS__
+static const size_t largest = 0; /* reuse would hide a use after free */
+#else
+static const size_t largest = (size_t)STEP * SIZES;
+#endif
+
+struct block {
+    struct block *next;
+    struct block *next_chain; /* of a chain's first block, in the depot */
+};
+
+/* One thread's blocks of one size. */
+struct stock {
+    struct block *given, *fetched;
+    unsigned given_count;
+};
+
+static struct depot {
+    struct block *chains; /* guarded by depot_lock */
+    atomic_uint count;    /* changed under depot_lock */
+} depots[SIZES];
+static pthread_mutex_t depot_lock = PTHREAD_MUTEX_INITIALIZER; /* innermost */
+
+static MR_THREAD_LOCAL struct stock *stocks; /* SIZES of them, or NULL */
+static pthread_once_t key_once = PTHREAD_ONCE_INIT;
+static pthread_key_t stocks_key; /* frees a thread's stocks when it ends */
+static bool has_key;             /* set under key_once */
+
+static void free_chain(struct block *chain)
+{
+    for (struct block *next; chain; chain = next) {
+        next = chain->next;
+        free(chain);
+    }
+}
+
+static void close_stocks(void *own)
+{
+    for (struct stock *stock = own; stock < (struct stock *)own + SIZES; stock++) {
+        free_chain(stock->given);
+        free_chain(stock->fetched);
+    }
+    free(own);
+    stocks = NULL;
+}
+
+static void make_key(void)
+{
+    has_key = pthread_key_create(&stocks_key, close_stocks) == 0;
+}
+
+static bool open_stocks(void)
+{
+    pthread_once(&key_once, make_key);
+    stocks = has_key ? calloc(SIZES, sizeof *stocks) : NULL;
+    if (stocks && pthread_setspecific(stocks_key, stocks) != 0)
+        close_stocks(stocks);
+    return stocks;
+}
+
+static struct block *fetch_chain(struct depot *depot)
+{
+    if (depot->count == 0)
+        return NULL;
+    pthread_mutex_lock(&depot_lock);
+    struct block *chain = depot->chains;
+    if (chain) {
+        depot->chains = chain->next_chain;
+        depot->count--;
+    }
+    pthread_mutex_unlock(&depot_lock);
+    return chain;
+}
+
+static void deposit_chain(struct depot *depot, struct block *chain)
+{
+    pthread_mutex_lock(&depot_lock);
+    bool fits = depot->count < MOST_CHAINS;
+    if (fits) {
+        chain->next_chain = depot->chains;
+        depot->chains = chain;
+        depot->count++;
+    }
+    pthread_mutex_unlock(&depot_lock);
+    if (!fits)
+        free_chain(chain);
+}
+
+static struct block *pop(struct block **chain)
+{
+    struct block *block = *chain;
+    *chain = block->next;
+    __builtin_prefetch(*chain, 1); /* another processor may have had it last */
+    return block;
+}
+
+void *mr_recycle_take(size_t size)
+{
+    if (size > largest)
+        return malloc(size);
+    size_t index = (size - 1) / STEP;
+    if (stocks || open_stocks()) {
+        struct stock *stock = &stocks[index];
+        if (stock->given) {
+            stock->given_count--;
+            return pop(&stock->given);
+        }
+        if (stock->fetched || (stock->fetched = fetch_chain(&depots[index])))
+            return pop(&stock->fetched);
+    }
+    return malloc((index + 1) * STEP);
+}
+
+void mr_recycle_give(void *memory, size_t size)
+{
+    if (size > largest || (!stocks && !open_stocks())) {
+        free(memory);
+        return;
+    }
+    size_t index = (size - 1) / STEP;
+    struct stock *stock = &stocks[index];
+    struct block *block = memory;
+    block->next = stock->given;
+    stock->given = block;
+    if (++stock->given_count == CHAIN) {
+        deposit_chain(&depots[index], block);
+        stock->given = NULL;
+        stock->given_count = 0;
+    }
+}

@@ -1,0 +1,15 @@
+/*
+ * Memory for payloads. Most are made on one thread and freed on another, or many at a time, and
+ * for that malloc takes a lock twice a message. Small blocks are therefore reused, and pass between
+ * threads by the chain.
+ */
+#ifndef MR_MESSAGE_RECYCLE_H
+#define MR_MESSAGE_RECYCLE_H
+
+#include <stddef.h>
+
+/* Like malloc and free, on any threads. `size` is not 0, and is the same in both calls. */
+void *mr_recycle_take(size_t size);
+void mr_recycle_give(void *memory, size_t size);
+
+#endif
