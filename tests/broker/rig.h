@@ -72,6 +72,9 @@ struct mr_request send_of(struct letter letter);
 /* Sends the numbers from `first` up to `end` as bodies, and waits for the last. */
 void put_numbers(struct probe *probe, struct letter letter, int first, int end);
 
+/* Hands them over as one run. The last refusal is the answer to token 0. */
+void post_run(struct probe *probe, const struct letter *letters, size_t count);
+
 mr_status try_subscribe(struct probe *probe, struct mr_subscribe_options options,
                         struct inbox **out);
 struct inbox *subscribe_with(struct probe *probe, struct mr_subscribe_options options);
@@ -111,6 +114,7 @@ struct mr_core_report core_report(void);
 void add_container_tests(Suite *suite);
 void add_queue_tests(Suite *suite);
 void add_routing_tests(Suite *suite);
+void add_run_tests(Suite *suite);
 void add_time_tests(Suite *suite);
 void add_flow_tests(Suite *suite);
 void add_store_tests(Suite *suite);

@@ -202,6 +202,27 @@ START_TEST(a_hot_lane_yields_its_worker)
 }
 END_TEST
 
+START_TEST(a_burst_of_lanes_reaches_every_idle_worker)
+{
+    enum {
+        WORKERS = 4
+    };
+    assert_ok(mr_executor_configure(pool, "corePoolSize=4&maximumPoolSize=4&queueSize=16"));
+    struct gate start = GATE_INIT;
+    occupy(pool, &start, WORKERS);
+    latch_open(&start.released);
+    assert_ok(mr_executor_await(pool, -1));
+
+    mr_wakes_hold();
+    for (size_t i = 0; i < WORKERS; i++) {
+        probes[i].during = block;
+        mr_lane_wake(&probes[i].lane, MR_WAKE_POOL);
+    }
+    mr_wakes_release();
+    ck_assert(latch_wait_for(&gate.entered, WORKERS));
+}
+END_TEST
+
 static void wake_both_ways(void *unused)
 {
     (void)unused;
@@ -313,6 +334,7 @@ void add_lane_tests(Suite *suite)
     tcase_add_test(tests, a_borrowed_thread_does_a_few_batches);
     tcase_add_loop_test(tests, a_chain_of_inline_wakes_leaves_the_thread, 0, 2);
     tcase_add_test(tests, a_hot_lane_yields_its_worker);
+    tcase_add_test(tests, a_burst_of_lanes_reaches_every_idle_worker);
     tcase_add_loop_test(tests, a_threads_role_limits_what_it_runs_for_a_saturated_pool,
                         MR_THREAD_GENERAL, MR_THREAD_SERVICE + 1);
     tcase_add_test(tests, handing_off_covers_outer_frames);

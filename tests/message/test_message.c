@@ -124,5 +124,6 @@ Suite *test_suite(void)
     tcase_add_test(tests, names_are_checked);
     add_selector_tests(suite);
     add_model_tests(suite);
+    add_recycle_tests(suite);
     return suite;
 }

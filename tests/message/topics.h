@@ -6,5 +6,6 @@
 
 void add_selector_tests(Suite *suite);
 void add_model_tests(Suite *suite);
+void add_recycle_tests(Suite *suite);
 
 #endif

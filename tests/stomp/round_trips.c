@@ -270,6 +270,34 @@ START_TEST(a_pause_and_a_status_survive)
 }
 END_TEST
 
+START_TEST(each_message_of_a_subscription_has_its_own_timestamp)
+{
+    static const struct {
+        int64_t time;
+        const char *text;
+    } stamps[] = {{0, "0"},
+                  {1700000000000, "1700000000000"},
+                  {1700000000000, "1700000000000"},
+                  {INT64_MIN, "-9223372036854775808"},
+                  {7, "7"}};
+    struct mr_stomp_stencil stencil;
+    ck_assert(mr_stomp_stencil_init(&stencil, extended, MR_TEXT("s"), 1, false));
+    struct mr_draft draft = {.fields = {[MR_FIELD_DESTINATION] = MR_TEXT("/queue/a")}};
+    for (size_t i = 0; i < sizeof stamps / sizeof *stamps; i++) {
+        struct mr_delivery delivery = {.count = 1};
+        draft.envelope.timestamp = stamps[i].time;
+        assert_ok(mr_payload_create(&draft, &delivery.payload));
+        size_t bound = mr_stomp_message_bound(&stencil, &delivery);
+        char *to = mr_buffer_reserve(&wire, bound);
+        end_message(mr_stomp_write_message(to, &stencil, &delivery), bound, delivery.payload);
+        assert_text(mr_stomp_get(read_back(MR_STOMP_1_2), MR_HEADER_TIMESTAMP),
+                    mr_text_of(stamps[i].text));
+        mr_payload_release(delivery.payload);
+    }
+    mr_buffer_free(&stencil.text);
+}
+END_TEST
+
 void add_round_trip_tests(Suite *suite)
 {
     TCase *tests = test_case(suite, "round trips");
@@ -280,6 +308,7 @@ void add_round_trip_tests(Suite *suite)
     tcase_add_test(tests, a_plain_client_gets_properties_as_text_but_none_with_a_reserved_name);
     tcase_add_loop_test(tests, each_version_has_its_own_escapes, 0, MR_STOMP_1_2 + 1);
     tcase_add_test(tests, destinations_get_one_spelling);
+    tcase_add_test(tests, each_message_of_a_subscription_has_its_own_timestamp);
     tcase_add_loop_test(tests, a_settlement_survives_with_each_outcome, 0, MR_RELEASED + 1);
     tcase_add_test(tests, the_other_controls_survive);
     tcase_add_loop_test(tests, a_pause_and_a_status_survive, 0, 2);

@@ -60,7 +60,7 @@ enum mr_peer_ack {
 struct mr_peer_subscription {
     uint64_t number;
     enum mr_peer_ack ack;
-    struct mr_stomp_stencil stencil;
+    struct mr_stomp_stencil stencil; /* its timestamp is guarded by the outbox's lock */
     struct mr_text id, destination, durable_name; /* in `texts`; the first and last may be absent */
     atomic_bool refused;                          /* by the broker; the loop then forgets it */
     size_t most_unsettled;                        /* 0 if ACK needs no record */
