@@ -12,8 +12,9 @@ AC_USE_SYSTEM_EXTENSIONS
 AM_PROG_AR
 LT_INIT
 
-AC_SUBST([REQUIRED_MODULES],
-    ['libevent >= 2.1 libevent_openssl openssl >= 3.0 yaml-0.1 sqlite3 jansson zlib'])
+dnl libevent's parts come first. Its whole is a second copy of them, which would be loaded too.
+EVENT_MODULES='libevent_extra >= 2.1 libevent_core libevent_openssl'
+AC_SUBST([REQUIRED_MODULES], ["$EVENT_MODULES openssl >= 3.0 yaml-0.1 sqlite3 jansson zlib"])
 PKG_CHECK_MODULES([DEPS], [$REQUIRED_MODULES])
 
 dnl Named to the linker directly. Debian has no wslay.pc, and its libpq.pc names static libraries
