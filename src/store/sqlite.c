@@ -155,18 +155,30 @@ static int64_t size_in_use(struct mr_store *store)
 static bool worth_compacting(const struct mr_sqlite *self, bool quiet)
 {
     int64_t in_use = self->pages - self->free_pages;
-    return quiet ? in_use <= (int64_t)256 * MIB && self->free_pages > in_use
+    return quiet ? in_use <= (int64_t)256 * MIB && self->free_pages > in_use + MIB / 4
                  : in_use <= (int64_t)16 * MIB && self->free_pages > (int64_t)128 * MIB;
 }
 
+/* Empties the log into the database, and returns how many pages it held. */
+static int checkpoint(struct mr_sqlite *self, int mode)
+{
+    int pages = 0;
+    mr_sqlite_check(self, sqlite3_wal_checkpoint_v2(self->database, NULL, mode, &pages, NULL));
+    return pages;
+}
+
+/*
+ * A mere pause leaves the log its length, because a sync that must also record a new length takes
+ * nearly twice as long. It is cut only after a backlog or an outsize commit.
+ */
 static mr_status trim(struct mr_sqlite *self, bool compact)
 {
     if (compact) {
         mr_sqlite_ask(self, MR_SQL_COMPACT);
         count_pages(self);
     }
-    mr_sqlite_check(self, sqlite3_wal_checkpoint_v2(self->database, NULL,
-                                                    SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL));
+    if (compact || checkpoint(self, SQLITE_CHECKPOINT_RESTART) > 32 * MIB)
+        checkpoint(self, SQLITE_CHECKPOINT_TRUNCATE);
     return mr_sqlite_outcome(self);
 }
 

@@ -34,7 +34,7 @@ static const char schema[] =
     "CREATE TABLE packs (id INTEGER PRIMARY KEY, slots BLOB, bodies BLOB);"
     "COMMIT";
 
-/* The log is reused, not grown: a sync that must also record a new length takes longer. */
+/* The log starts again after 16 MiB, and is cut to 32 MiB if a commit took it further. */
 static const char tuning[] = "PRAGMA synchronous = FULL;"
                              "PRAGMA secure_delete = OFF;"
                              "PRAGMA cache_size = -8192;"

@@ -270,6 +270,14 @@ START_TEST(a_lack_of_memory_fails_a_commit_whole)
 }
 END_TEST
 
+static void maintain_until_quiet(void)
+{
+    for (int64_t again_in = 0; again_in != MR_NEVER;) {
+        poll(NULL, 0, (int)again_in);
+        assert_ok(store->ops->maintain(store, true, &again_in));
+    }
+}
+
 START_TEST(disk_space_returns_once_rows_have_gone)
 {
     const char *database = DATABASE, *log = LOG;
@@ -278,12 +286,33 @@ START_TEST(disk_space_returns_once_rows_have_gone)
     assert_ok(remove_range(1, 0, 1990));
     ck_assert_int_gt(size_of(database) + size_of(log), 16000000);
 
-    for (int64_t again_in = 0; again_in != MR_NEVER;) {
-        poll(NULL, 0, (int)again_in);
-        assert_ok(store->ops->maintain(store, true, &again_in));
-    }
+    maintain_until_quiet();
     ck_assert_int_lt(size_of(database) + size_of(log), 200000);
     assert_range(1, 1990, 10, 8000);
+}
+END_TEST
+
+START_TEST(a_pause_keeps_the_log_for_reuse)
+{
+    define_queue(1);
+    assert_ok(add_range(1, 0, 100, 1000));
+    assert_ok(remove_range(1, 0, 100));
+    int64_t length = size_of(LOG);
+    ck_assert_int_gt(length, 100000);
+
+    maintain_until_quiet();
+    assert_ok(add_range(1, 100, 1, 1000));
+    ck_assert_int_eq(size_of(LOG), length);
+}
+END_TEST
+
+START_TEST(a_pause_cuts_an_outsize_log)
+{
+    define_queue(1);
+    assert_ok(add_range(1, 0, 34, 1 << 20));
+    ck_assert_int_gt(size_of(LOG), 34 << 20);
+    maintain_until_quiet();
+    ck_assert_int_eq(size_of(LOG), 0);
 }
 END_TEST
 
@@ -318,5 +347,7 @@ void add_sqlite_tests(Suite *suite)
     tcase_add_test(tests, the_last_of_the_disk_is_kept_for_removals);
     tcase_add_test(tests, a_lack_of_memory_fails_a_commit_whole);
     tcase_add_test(tests, disk_space_returns_once_rows_have_gone);
+    tcase_add_test(tests, a_pause_keeps_the_log_for_reuse);
+    tcase_add_test(tests, a_pause_cuts_an_outsize_log);
     tcase_add_test(tests, a_backup_is_a_data_folder);
 }
