@@ -49,6 +49,12 @@ libinternal_la_LIBADD = $(DEPS_LIBS)
 check_LTLIBRARIES = tests/libsupport.la
 TEST_LIBS = tests/libsupport.la libinternal.la $(CHECK_LIBS)
 
+if !HAVE_CHECK
+$(tests_libsupport_la_OBJECTS): check-is-missing
+check-is-missing:
+	@echo 'The tests need the Check library. Install it, and run configure again.' >&2; exit 1
+endif
+
 AM_TESTS_ENVIRONMENT = export MILLRACE_BIN='$(abs_top_builddir)' MILLRACE_SOURCE='$(abs_top_srcdir)';
 
 .PHONY: check-slow

@@ -46,6 +46,7 @@ MR_OPTIONAL([console], [HAVE_CONSOLE], [the console page], [found=yes])
 DEPS_LIBS="$DEPS_LIBS $OTHER_LIBS"
 
 PKG_CHECK_MODULES([CHECK], [check], [have_check=yes], [have_check=no])
+AM_CONDITIONAL([HAVE_CHECK], [test $have_check = yes])
 
 dnl GCC clears a struct of more than 80 bytes with `rep stos`, which is slow to start: three of them
 dnl were a tenth of a straight-through message's time. Calls into libc also skip the PLT's jump.

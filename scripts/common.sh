@@ -46,15 +46,17 @@ quietly() {
     }
 }
 
-# configure_in NAME [OPTION]...: configures build/NAME, unless it has those options already.
+# configure_in NAME [OPTION]...: configures build/NAME, unless neither the options nor the installed
+# libraries have changed since it last did.
 configure_in() {
-    local folder=$root/build/$1
+    local folder=$root/build/$1 inputs
     shift
+    inputs="$* $(pkg-config --list-all 2>/dev/null | sort | cksum)"
     [[ -x $root/configure && -f $root/Makefile.in ]] || quietly autoreconf -fi "$root" || return
-    [[ -f $folder/Makefile && $(cat "$folder/options" 2>/dev/null) == "$*" ]] && return
+    [[ -f $folder/Makefile && $(cat "$folder/inputs" 2>/dev/null) == "$inputs" ]] && return
     rm -rf "$folder"
     mkdir -p "$folder"
-    (cd "$folder" && quietly ../../configure "$@") && echo "$*" >"$folder/options"
+    (cd "$folder" && quietly ../../configure "$@") && echo "$inputs" >"$folder/inputs"
 }
 
 # make_in NAME [TARGET]...
