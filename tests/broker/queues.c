@@ -128,6 +128,24 @@ START_TEST(an_ended_group_is_open_to_those_who_had_passed_it_over)
 }
 END_TEST
 
+START_TEST(past_max_message_groups_the_least_recently_used_is_forgotten)
+{
+    set_broker("maxMessageGroups", "2");
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *inbox = subscribe(probe, 10, Q);
+    static const struct {
+        const char *group;
+        bool is_new;
+    } steps[] = {{"a", true}, {"b", true}, {"a", false}, {"c", true}, {"a", false}, {"b", true}};
+    for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
+        put(probe, Q, "x", .group = steps[i].group);
+        bool is_new = next(inbox).flags & MR_DELIVERY_FIRST_OF_GROUP;
+        ck_assert_msg(is_new == steps[i].is_new, "step %zu", i);
+    }
+}
+END_TEST
+
 START_TEST(a_selector_sees_a_message_that_returns_behind_it)
 {
     start(_i);
@@ -222,6 +240,7 @@ void add_queue_tests(Suite *suite)
     add_in_both_modes(tests, a_higher_consumer_is_filled_first);
     add_in_both_modes(tests, a_full_owner_delays_only_its_groups_which_move_when_it_leaves);
     add_in_both_modes(tests, an_ended_group_is_open_to_those_who_had_passed_it_over);
+    add_in_both_modes(tests, past_max_message_groups_the_least_recently_used_is_forgotten);
     add_in_both_modes(tests, a_selector_sees_a_message_that_returns_behind_it);
     add_in_both_modes(tests, priority_orders_only_a_queue_that_asks_for_it);
     add_in_both_modes(tests, a_purge_also_covers_what_comes_back);

@@ -108,6 +108,25 @@ START_TEST(a_commit_waits_for_its_sends_and_fails_with_them)
 }
 END_TEST
 
+START_TEST(a_rollback_ends_the_wait_of_its_own_sends_alone)
+{
+    set_everywhere("memoryLimit", "10KiB");
+    start(_i);
+    struct probe *probe = connect_probe();
+    put(probe, Q, "0", .padding = 20000);
+    begin(probe, 1);
+    uint64_t withdrawn = post(probe, sending(Q, "never", .transaction = 1)),
+             behind = post(probe, sending(Q, "1"));
+    assert_ok(ask(probe, request_of(ROLLBACK, .transaction = 1)));
+    assert_status(answer(probe, withdrawn), MR_EROLLEDBACK);
+    ck_assert(!is_answered(probe, behind));
+
+    consume_numbers(subscribe(probe, 1, Q), 0, 2, 1);
+    assert_ok(answer(probe, behind));
+    await(!is_paused(probe, false) && core_report().memory_used == 0);
+}
+END_TEST
+
 START_TEST(a_transaction_is_bounded)
 {
     set_broker("maxTransactionSize", "10KiB");
@@ -130,5 +149,6 @@ void add_transaction_tests(Suite *suite)
     add_in_both_modes(tests, a_commit_that_the_store_fails_leaves_everything_as_it_was);
     add_in_both_modes(tests, settlements_outlive_their_consumer_until_the_transaction_ends);
     add_in_both_modes(tests, a_commit_waits_for_its_sends_and_fails_with_them);
+    add_in_both_modes(tests, a_rollback_ends_the_wait_of_its_own_sends_alone);
     add_in_both_modes(tests, a_transaction_is_bounded);
 }

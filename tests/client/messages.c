@@ -148,6 +148,27 @@ START_TEST(a_delay_holds_a_message_back)
 }
 END_TEST
 
+START_TEST(a_repeated_message_comes_once_a_period_and_then_no_more)
+{
+    advance_clock(0);
+    mr_session *session = session_in(NO_HOP_1, MR_ACK_AUTO);
+    mr_consumer *consumer = consumer_on(session, QUEUE);
+    mr_message *message = message_with(1);
+    assert_status(mr_message_set_repeat(message, 1000, -1), MR_EINVAL);
+    assert_ok(mr_message_set_repeat(message, 1000, 2));
+    assert_ok(mr_send(session, QUEUE, message));
+    mr_message_release(message);
+    for (int period = 0; period < 4; period++) {
+        if (period <= 2)
+            expect_delivery(consumer, 1, 1);
+        send_numbers(session, QUEUE, 2, 1);
+        expect_delivery(consumer, 2, 1);
+        advance_clock(1000);
+    }
+    eventually(report_on(QUEUE).counts.consumed == 7 && report_on(QUEUE).depth == 0);
+}
+END_TEST
+
 START_TEST(a_message_that_expires_while_prefetched_is_not_handed_over)
 {
     advance_clock(0);
@@ -172,5 +193,6 @@ void add_message_tests(Suite *suite)
     tcase_add_test(tcase, text_reads_as_what_it_spells);
     tcase_add_test(tcase, bad_values_are_refused);
     tcase_add_test(tcase, a_delay_holds_a_message_back);
+    tcase_add_test(tcase, a_repeated_message_comes_once_a_period_and_then_no_more);
     tcase_add_test(tcase, a_message_that_expires_while_prefetched_is_not_handed_over);
 }

@@ -63,6 +63,24 @@ START_TEST(started_broker_outlives_its_connections_and_they_outlive_it)
 }
 END_TEST
 
+START_TEST(admin_uri_names_the_port_that_the_system_chose)
+{
+    mr_broker *broker, *twin;
+    char uri[64];
+    assert_ok(mr_broker_start("a", NULL, &broker));
+    assert_status(mr_broker_admin_uri(broker, uri, sizeof uri), MR_ENOTFOUND);
+    mr_broker_stop(broker);
+
+    assert_ok(mr_settings_set(settings, "admin", "127.0.0.1:0"));
+    assert_ok(mr_broker_start("a", settings, &broker));
+    assert_status(mr_broker_admin_uri(broker, uri, 8), MR_ELIMIT);
+    assert_ok(mr_broker_admin_uri(broker, uri, sizeof uri));
+    assert_ok(mr_settings_set(settings, "admin", uri + strlen("http://")));
+    assert_status(mr_broker_start("b", settings, &twin), MR_EBUSY);
+    mr_broker_stop(broker);
+}
+END_TEST
+
 static struct latch stopped = LATCH_INIT;
 
 static mr_status stop_broker(mr_message *message, void *broker)
@@ -153,6 +171,7 @@ Suite *test_suite(void)
     tcase_add_checked_fixture(tests, make_settings, free_settings);
     tcase_add_test(tests, first_connection_creates_a_broker_and_the_last_stops_it);
     tcase_add_test(tests, started_broker_outlives_its_connections_and_they_outlive_it);
+    tcase_add_test(tests, admin_uri_names_the_port_that_the_system_chose);
     tcase_add_test(tests, listener_on_the_brokers_pool_may_stop_it);
     tcase_add_test(tests, live_change_resizes_a_pool_or_does_nothing);
     tcase_add_test(tests, only_a_verified_password_is_recalled);

@@ -20,8 +20,15 @@ static void make_payload(void)
     struct mr_buffer packed = {0};
     for (size_t i = 0; i < sizeof properties / sizeof *properties; i++)
         mr_property_append(&packed, &properties[i]);
-    struct mr_draft draft = {.envelope = {.priority = 7, .traits = MR_TRAIT_PERSISTENT}};
+    struct mr_draft draft = {.envelope = {.timestamp = 100,
+                                          .expires = 200,
+                                          .group_sequence = 3,
+                                          .priority = 7,
+                                          .traits = MR_TRAIT_PERSISTENT}};
     draft.fields[MR_FIELD_DESTINATION] = MR_TEXT("/queue/q");
+    draft.fields[MR_FIELD_ID] = MR_TEXT("ID:1");
+    draft.fields[MR_FIELD_REPLY_TO] = MR_TEXT("/temp-topic/r");
+    draft.fields[MR_FIELD_GROUP_ID] = MR_TEXT("g");
     draft.fields[MR_FIELD_TYPE] = MR_TEXT("order");
     draft.fields[MR_FIELD_PROPERTIES] = mr_buffer_text(&packed);
     assert_ok(mr_payload_create(&draft, &payload));
@@ -49,7 +56,8 @@ static void assert_each(const char *sources, bool wanted)
 START_TEST(untyped_text_is_read_as_what_it_meets)
 {
     assert_each("n > 9\nn = 10.0\nn = '10'\nf > 2\nn > m\nb = TRUE\ns = FALSE\nNOT (s > 5)\n"
-                "s <> 5\nn + 1 = 11\nn = 0xA\nn = 012\nn = 10L\nn = 1e1\n-n % 3 = -1",
+                "s <> 5\nn + 1 = 11\nn = 0xA\nn = 012\nn = 10L\nn = 1e1\n-n % 3 = -1\n"
+                "f * 2 = 5\nf % 2 = 0.5",
                 true);
     assert_each("s > 5\ns <= 5\nn = '010'\nb\ntyped = 10\ntyped > 1", false);
 }
@@ -68,6 +76,8 @@ START_TEST(headers_quotes_and_keywords)
 {
     assert_each("JMSType = 'order' and JMSPriority / 2 = 3.5\nJMSDeliveryMode = 'PERSISTENT'\n"
                 "JMSRedelivered AND JMSXDeliveryCount = 2\nJMSDestination = 'queue://q'\n"
+                "JMSMessageID = 'ID:1'\nJMSReplyTo = 'temp-topic://r'\nJMSXGroupID = 'g'\n"
+                "JMSXGroupSeq = 3\nJMSTimestamp = 100\nJMSExpiration = 200\n"
                 "JMSCorrelationID IS NULL AND type IS NULL\n\"my-h\" = 'it''s 5%'\n"
                 "\"my-h\" like '%5!%' escape '!'\ns IN ('z', 'abc', '')\nNOT s = 'x'\n"
                 "9223372036854775807 + 1 > 0\n-9223372036854775808 / -1 > 0",
