@@ -57,8 +57,8 @@ MR_API mr_status mr_connect(const char *uri, mr_connection **out);
  * Closes the connection with its sessions and consumers. Blocked calls return MR_ECLOSED, no
  * listener starts any more, and what was fetched but not handed over returns to the broker.
  *
- * Threads:   it waits for running listeners and their acknowledgements. Inside any callback, of any
- *            connection, it returns at once and the rest follows.
+ * Threads:   it waits for running listeners and their acknowledgements, and for the event handler.
+ *            Inside any callback, of any connection, it returns at once and the rest follows.
  * Ownership: ends all those handles; only calls and listeners under way may still use them. NULL
  *            is ignored.
  */

@@ -93,6 +93,7 @@ static void stop(mr_connection *connection)
     mr_consumers_abandon(connection);
 
     /* A handler that is still running may use the sessions' handles. */
+    mr_connection_dismiss_handler(connection);
     mr_executor_shutdown(connection->executor);
     mr_list_each (session, &connection->sessions, mr_session, node) {
         mr_session_join_threads(session);

@@ -63,6 +63,7 @@ struct mr_connection {
     void *handler_context;
     struct mr_list notices; /* for the handler */
     size_t notice_count;
+    bool notifying; /* the lane has taken a notice, and is not done with it */
     bool interrupted, closing, closed;
 };
 
@@ -101,6 +102,12 @@ static inline mr_status mr_connection_loss(const mr_connection *connection)
 }
 
 enum mr_drained mr_connection_notify(struct mr_lane *lane, bool borrowed);
+
+/*
+ * Waits until the handler has heard every event so far, and removes it. Shutting the executor down
+ * is not enough: a thread that woke the lane a moment before would then call the handler itself.
+ */
+void mr_connection_dismiss_handler(mr_connection *connection);
 
 /* answer.c: waiting for the link. Wakes are held throughout, and handed off before a wait. */
 

@@ -55,6 +55,7 @@ enum mr_drained mr_connection_notify(struct mr_lane *lane, bool borrowed)
     }
     mr_event_handler *handler = connection->handler;
     void *context = connection->handler_context;
+    connection->notifying = notice != NULL;
     pthread_mutex_unlock(&connection->lock);
     if (!notice)
         return MR_DRAINED;
@@ -66,7 +67,23 @@ enum mr_drained mr_connection_notify(struct mr_lane *lane, bool borrowed)
         mr_log(MR_LOG_WARNING, "client: %s", notice->failure.reason);
     mr_callback_depth--;
     free(notice);
+
+    pthread_mutex_lock(&connection->lock);
+    connection->notifying = false;
+    if (connection->closing)
+        pthread_cond_broadcast(&connection->changed);
+    pthread_mutex_unlock(&connection->lock);
     return MR_DRAIN_AGAIN;
+}
+
+void mr_connection_dismiss_handler(mr_connection *connection)
+{
+    mr_wakes_hand_off();
+    pthread_mutex_lock(&connection->lock);
+    while (connection->notifying || (connection->handler && connection->notice_count > 0))
+        pthread_cond_wait(&connection->changed, &connection->lock);
+    connection->handler = NULL;
+    pthread_mutex_unlock(&connection->lock);
 }
 
 void mr_connection_set_handler(mr_connection *connection, mr_event_handler *handler, void *context)
@@ -75,10 +92,13 @@ void mr_connection_set_handler(mr_connection *connection, mr_event_handler *hand
         return;
     mr_wakes_hold();
     pthread_mutex_lock(&connection->lock);
-    connection->handler = handler;
-    connection->handler_context = context;
-    if (connection->lost)
-        notify_locked(connection, MR_EVENT_LOST, connection->loss.status, connection->loss.reason);
+    if (!connection->closing) {
+        connection->handler = handler;
+        connection->handler_context = context;
+        if (connection->lost)
+            notify_locked(connection, MR_EVENT_LOST, connection->loss.status,
+                          connection->loss.reason);
+    }
     pthread_mutex_unlock(&connection->lock);
     mr_wakes_release();
 }

@@ -247,6 +247,30 @@ START_TEST(the_broker_stops_under_its_clients)
 }
 END_TEST
 
+static void note_thread(mr_event event, mr_status status, const char *reason, void *name)
+{
+    (void)event, (void)status, (void)reason;
+    pthread_getname_np(pthread_self(), name, MR_THREAD_NAME_SIZE);
+}
+
+START_TEST(close_waits_for_an_event_that_another_thread_has_yet_to_pass_on)
+{
+    char handled_on[MR_THREAD_NAME_SIZE] = "";
+    closer.connection = disown(connect_in(_i));
+    mr_connection_set_handler(closer.connection, note_thread, handled_on);
+    mr_wakes_hold();
+    mr_connection_report(closer.connection, MR_EFULL, "a send was refused");
+
+    struct errand closing;
+    errand_start(&closing, close_now, &closer);
+    eventually(count_connections() == 0);
+    ck_assert(!closing.done);
+    mr_wakes_release();
+    assert_ok(errand_join(&closing));
+    ck_assert_str_eq(handled_on, "mr-connection");
+}
+END_TEST
+
 static mr_status flood(void *session)
 {
     mr_status status = MR_OK;
@@ -292,6 +316,8 @@ void add_close_tests(Suite *suite)
     tcase_add_loop_test(tcase, close_delivers_what_was_sent_before_it, 0, 2);
     tcase_add_loop_test(tcase, a_message_outlives_its_connection, 0, 2);
     tcase_add_loop_test(tcase, the_broker_stops_under_its_clients, 0, 2);
+    tcase_add_loop_test(tcase, close_waits_for_an_event_that_another_thread_has_yet_to_pass_on, 0,
+                        2);
     tcase_add_loop_test(tcase, consumers_come_and_go_under_load_and_each_message_is_handled_once, 0,
                         MODES);
 }

@@ -221,6 +221,13 @@ struct mr_destination_report report_on(const char *destination)
     return report;
 }
 
+uint64_t count_connections(void)
+{
+    struct mr_core_report report;
+    mr_core_report(broker.core, &report);
+    return report.connections;
+}
+
 void look_again(int tries, const char *condition)
 {
     ck_assert_msg(tries < PATIENCE / 2, "gave up waiting for %s", condition);

@@ -76,6 +76,7 @@ void expect_delivery(mr_consumer *consumer, int number, unsigned count);
 
 /* All zero if there is no such destination. */
 struct mr_destination_report report_on(const char *destination);
+uint64_t count_connections(void);
 
 /* The broker has no latch to wait on, so this looks again until the condition holds. */
 #define eventually(condition)                                                                      \
