@@ -1,5 +1,6 @@
 #include "broker/journal.h"
 
+#include <sched.h>
 #include <stdio.h>
 
 #include "base/clock.h"
@@ -201,6 +202,20 @@ static void wait_for_work_locked(struct mr_journal *journal)
                                                            CLOCK_MONOTONIC, &deadline);
 }
 
+/*
+ * This thread often wakes by displacing the one that woke it, in the middle of what that has read.
+ * A lone acknowledgement would then get a sync of its own, with the next send waiting behind it.
+ */
+static void let_waker_finish_locked(struct mr_journal *journal)
+{
+    const struct mr_write *first = mr_list_first(&journal->writes, struct mr_write, node);
+    if (!first || !first->unhurried || first->node.next != &journal->writes)
+        return;
+    pthread_mutex_unlock(&journal->lock);
+    sched_yield();
+    pthread_mutex_lock(&journal->lock);
+}
+
 static void run(void *argument)
 {
     struct mr_journal *journal = argument;
@@ -211,6 +226,7 @@ static void run(void *argument)
 
         pthread_mutex_lock(&journal->lock);
         wait_for_work_locked(journal);
+        let_waker_finish_locked(journal);
         bool idle = is_idle_locked(journal);
         last = journal->stopping;
         mr_list_take_all(&writes, &journal->writes);

@@ -26,8 +26,9 @@ struct mr_write {
      * acknowledgement. After a failure it is answered, but kept, and tried again before all else.
      */
     bool stubborn;
-    bool barrier;  /* although it has no changes, it fails unless all before it is committed */
-    bool answered; /* the journal's */
+    bool barrier;   /* although it has no changes, it fails unless all before it is committed */
+    bool unhurried; /* no client waits for its commit */
+    bool answered;  /* the journal's */
     void (*answer)(struct mr_write *write, mr_status status); /* once; may be NULL */
     void (*finish)(struct mr_write *write, bool committed);   /* last */
 };

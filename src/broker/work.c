@@ -301,6 +301,7 @@ static mr_status send_to_journal(struct mr_work *work)
     write->mark = work->mark;
     write->stubborn = !work->refusable;
     write->barrier = work->barrier;
+    write->unhurried = write->stubborn && !work->token;
     write->answer = answer_write;
     write->finish = finish_write;
     work->journaled->work = *work;
