@@ -18,6 +18,7 @@ import servers
 
 WORK = {
     "queue": "Queue, non-persistent",
+    "inline": "Queue, non-persistent, `jms.dispatchAsync=false`",
     "topic": "Topic, non-persistent",
     "single": "Queue, non-persistent, one in flight",
     "persistent": "Queue, persistent, each send confirmed",
@@ -84,7 +85,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     servers.add_build_flag(parser)
     parser.add_argument("--work", action="append", choices=WORK, help="only this row; repeatable")
-    parser.add_argument("--rounds", type=int, default=3, help="for each broker (%(default)s)")
+    parser.add_argument("--rounds", type=int, default=7, help="for each broker (%(default)s)")
     parser.add_argument("--seconds", type=float, default=2, help="of one round (%(default)s)")
     parser.add_argument(
         "--warm-up", type=float, default=9, help="seconds for ActiveMQ's JIT (%(default)s)"

@@ -17,6 +17,7 @@ public class JmsLoad {
 
     private enum Work {
         QUEUE(DeliveryMode.NON_PERSISTENT, 2_000),
+        INLINE(DeliveryMode.NON_PERSISTENT, 2_000),
         TOPIC(DeliveryMode.NON_PERSISTENT, 2_000),
         SINGLE(DeliveryMode.NON_PERSISTENT, 1),
         PERSISTENT(DeliveryMode.PERSISTENT, 2_000),
@@ -99,7 +100,8 @@ public class JmsLoad {
     public static void main(String[] args) {
         for (Scanner input = new Scanner(System.in); input.hasNext(); ) {
             JmsLoad load = new JmsLoad(Work.valueOf(input.next().toUpperCase()));
-            ConnectionFactory factory = new ActiveMQConnectionFactory("tcp://127.0.0.1:" + input.next());
+            String options = load.work == Work.INLINE ? "?jms.dispatchAsync=false" : "";
+            ConnectionFactory factory = new ActiveMQConnectionFactory("tcp://127.0.0.1:" + input.next() + options);
             try {
                 Connection sender = factory.createConnection();
                 Connection listener = factory.createConnection();
