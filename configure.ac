@@ -17,8 +17,7 @@ EVENT_MODULES='libevent_extra >= 2.1 libevent_core libevent_openssl'
 AC_SUBST([REQUIRED_MODULES], ["$EVENT_MODULES openssl >= 3.0 yaml-0.1 sqlite3 jansson zlib"])
 PKG_CHECK_MODULES([DEPS], [$REQUIRED_MODULES])
 
-dnl Named to the linker directly. Debian has no wslay.pc, and its libpq.pc names static libraries
-dnl that libpq-dev does not ship, which would break `pkg-config --static millrace`.
+dnl Named to the linker directly: Debian has no wslay.pc. libpq is not linked; see src/store/libpq.h.
 AC_SUBST([OTHER_LIBS], ['-lm -ldl'])
 
 dnl MR_OPTIONAL(NAME, SYMBOL, PURPOSE, PROBE): PROBE sets `found`, and adds to the flags if it is yes.
@@ -33,11 +32,8 @@ AC_DEFUN([MR_OPTIONAL], [
 ])
 
 MR_OPTIONAL([libpq], [HAVE_LIBPQ], [the PostgreSQL store], [
-    PKG_CHECK_MODULES([LIBPQ], [libpq], [
-        found=yes
-        DEPS_CFLAGS="$DEPS_CFLAGS $LIBPQ_CFLAGS"
-        OTHER_LIBS="$LIBPQ_LIBS $OTHER_LIBS"
-    ], [found=no])
+    PKG_CHECK_MODULES([LIBPQ], [libpq], [found=yes DEPS_CFLAGS="$DEPS_CFLAGS $LIBPQ_CFLAGS"],
+        [found=no])
 ])
 MR_OPTIONAL([wslay], [HAVE_WSLAY], [WebSocket listeners], [
     AC_CHECK_LIB([wslay], [wslay_event_recv], [found=yes OTHER_LIBS="-lwslay $OTHER_LIBS"])

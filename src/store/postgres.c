@@ -39,7 +39,7 @@ static struct mr_postgres *postgres_of(struct mr_store *store)
 /* libpq ends even binary values with a NUL. */
 static const char *get_string(const PGresult *rows, int row, int column)
 {
-    return PQgetisnull(rows, row, column) ? NULL : PQgetvalue(rows, row, column);
+    return mr_libpq.PQgetisnull(rows, row, column) ? NULL : mr_libpq.PQgetvalue(rows, row, column);
 }
 
 static mr_status list_shelves(struct mr_store *store, mr_shelf_visitor *visit, void *context,
@@ -54,10 +54,10 @@ static mr_status list_shelves(struct mr_store *store, mr_shelf_visitor *visit, v
         return status;
 
     *high_water = self->high_water;
-    for (int i = 0; status == MR_OK && i < PQntuples(rows); i++) {
+    for (int i = 0; status == MR_OK && i < mr_libpq.PQntuples(rows); i++) {
         struct mr_shelf shelf = {
             .id = mr_pg_get_number(rows, i, 0),
-            .destination = PQgetvalue(rows, i, 1),
+            .destination = mr_libpq.PQgetvalue(rows, i, 1),
             .client_id = get_string(rows, i, 2),
             .durable_name = get_string(rows, i, 3),
             .selector = get_string(rows, i, 4),
@@ -67,7 +67,7 @@ static mr_status list_shelves(struct mr_store *store, mr_shelf_visitor *visit, v
         };
         status = visit(&shelf, context);
     }
-    PQclear(rows);
+    mr_libpq.PQclear(rows);
     return status;
 }
 
@@ -86,14 +86,15 @@ static mr_status commit(struct mr_store *store, const struct mr_change *changes,
 
 static mr_status decode_rows(const PGresult *result, struct mr_row *rows)
 {
-    for (int i = 0; i < PQntuples(result); i++) {
+    for (int i = 0; i < mr_libpq.PQntuples(result); i++) {
         rows[i] = (struct mr_row){
             .key = {mr_pg_get_number(result, i, 0), mr_pg_get_number(result, i, 1)},
             .arrived = mr_pg_get_number(result, i, 2),
             .deliveries = (uint32_t)mr_pg_get_number(result, i, 3),
             .failures = (uint32_t)mr_pg_get_number(result, i, 4),
         };
-        struct mr_text bytes = {PQgetvalue(result, i, 5), (size_t)PQgetlength(result, i, 5)};
+        struct mr_text bytes = {mr_libpq.PQgetvalue(result, i, 5),
+                                (size_t)mr_libpq.PQgetlength(result, i, 5)};
         mr_status status = mr_payload_decode(bytes, &rows[i].payload);
         if (status != MR_OK) {
             while (i > 0)
@@ -130,11 +131,11 @@ static mr_status read_page(struct mr_store *store, const struct mr_page_request 
         return status;
     status = decode_rows(result, rows);
     if (status == MR_OK) {
-        int found = PQntuples(result);
+        int found = mr_libpq.PQntuples(result);
         *count = (size_t)found;
         *more = found > 0 ? mr_pg_get_number(result, found - 1, 6) != 0 : request->max_rows == 0;
     }
-    PQclear(result);
+    mr_libpq.PQclear(result);
     return status;
 }
 
@@ -181,12 +182,15 @@ static const struct mr_store_ops postgres_ops = {
 
 mr_status mr_postgres_open(const struct mr_store_place *place, struct mr_store **out)
 {
+    mr_status status = mr_libpq_load();
+    if (status != MR_OK)
+        return status;
     struct mr_postgres *self = calloc(1, sizeof *self);
     if (!self)
         return mr_out_of_memory();
     self->store.ops = &postgres_ops;
 
-    mr_status status = mr_pg_connect(&self->session, place->location);
+    status = mr_pg_connect(&self->session, place->location);
     if (status == MR_OK)
         status = mr_postgres_check_schema(self, place->create);
     if (status == MR_OK)

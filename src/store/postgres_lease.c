@@ -91,7 +91,7 @@ static mr_status take_lock(struct mr_postgres *self, const struct mr_store_place
         return status;
     self->broker = mr_pg_get_number(rows, 0, 0);
     bool locked = mr_pg_get_number(rows, 0, 1);
-    PQclear(rows);
+    mr_libpq.PQclear(rows);
     if (locked)
         return MR_OK;
     if (!self->broker)
@@ -127,7 +127,7 @@ mr_status mr_postgres_acquire(struct mr_postgres *self, const struct mr_store_pl
     self->next_body = mr_pg_get_number(rows, 0, 3) + 1;
     if (mr_pg_get_number(rows, 0, 4))
         mr_log(MR_LOG_WARNING, "PostgreSQL has fsync off, so a power cut can lose messages");
-    PQclear(rows);
+    mr_libpq.PQclear(rows);
     if (!self->epoch)
         return refuse_as_held(place);
     extend_lease(self, asked_at);
@@ -150,7 +150,7 @@ mr_status mr_postgres_commit_fenced(struct mr_postgres *self, int64_t high_water
         return status;
     bool enrolled = mr_pg_get_number(rows, 0, 0) == self->epoch;
     self->bytes = mr_pg_get_number(rows, 0, 1);
-    PQclear(rows);
+    mr_libpq.PQclear(rows);
     if (!enrolled) {
         session->lost = true;
         self->store.held_until = 0;

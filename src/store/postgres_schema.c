@@ -55,7 +55,7 @@ static mr_status check_version(struct mr_pg_session *session)
     if (status != MR_OK)
         return status;
     long long version = mr_pg_get_number(rows, 0, 0);
-    PQclear(rows);
+    mr_libpq.PQclear(rows);
     if (version < 1)
         return mr_fail(MR_ESTORE, "the PostgreSQL store is damaged: it has no format version");
     if (version > FORMAT_VERSION)
@@ -82,7 +82,7 @@ mr_status mr_postgres_check_schema(struct mr_postgres *self, bool create)
     if (status != MR_OK)
         return status;
     bool has_tables = mr_pg_get_number(rows, 0, 0);
-    PQclear(rows);
+    mr_libpq.PQclear(rows);
     return has_tables ? check_version(session)
                       : mr_fail(MR_ENOTFOUND, "there is no store in that PostgreSQL database");
 }

@@ -36,9 +36,9 @@ static mr_status check_uri(const char *uri)
 {
     const char *authority = strstr(uri, "://") + 3;
     const char *last_at = strrchr(authority, '@');
-    PQconninfoOption *options = PQconninfoParse(uri, NULL);
+    PQconninfoOption *options = mr_libpq.PQconninfoParse(uri, NULL);
     bool valid = options && (!last_at || last_at == strpbrk(authority, "@/"));
-    PQconninfoFree(options);
+    mr_libpq.PQconninfoFree(options);
     return valid ? MR_OK
                  : mr_fail(MR_EINVAL, "the PostgreSQL URI is not valid; check its options, and "
                                       "write @, / and %% in a value as %%40, %%2F and %%25");
@@ -54,29 +54,30 @@ mr_status mr_pg_connect(struct mr_pg_session *session, const char *uri)
     const char *const keys[] = {"connect_timeout", "target_session_attrs",
                                 "fallback_application_name", "dbname", NULL};
     const char *const values[] = {"5", "read-write", "millrace", uri, NULL};
-    PGconn *connection = session->connection = PQconnectdbParams(keys, values, true);
+    PGconn *connection = session->connection = mr_libpq.PQconnectdbParams(keys, values, true);
     if (!connection)
         return mr_out_of_memory();
-    if (PQstatus(connection) != CONNECTION_OK) {
+    if (mr_libpq.PQstatus(connection) != CONNECTION_OK) {
         /* Only a server that was up can have asked for a password. */
-        bool refused = PQconnectionNeedsPassword(connection) ||
-                       (PQconnectionUsedPassword(connection) &&
-                        strstr(PQerrorMessage(connection), "authentication failed"));
+        bool refused = mr_libpq.PQconnectionNeedsPassword(connection) ||
+                       (mr_libpq.PQconnectionUsedPassword(connection) &&
+                        strstr(mr_libpq.PQerrorMessage(connection), "authentication failed"));
         return mr_fail(refused ? MR_EDENIED : MR_EIO, "cannot connect to PostgreSQL: %.*s",
-                       FIRST_LINE(PQerrorMessage(connection)));
+                       FIRST_LINE(mr_libpq.PQerrorMessage(connection)));
     }
-    if (PQserverVersion(connection) < OLDEST_SERVER)
+    if (mr_libpq.PQserverVersion(connection) < OLDEST_SERVER)
         return mr_fail(MR_EUNSUPPORTED, "the store needs PostgreSQL 14 or later");
-    PQsetNoticeProcessor(connection, log_notice, NULL);
-    if (PQsetnonblocking(connection, true) != 0 || !PQenterPipelineMode(connection))
+    mr_libpq.PQsetNoticeProcessor(connection, log_notice, NULL);
+    if (mr_libpq.PQsetnonblocking(connection, true) != 0 ||
+        !mr_libpq.PQenterPipelineMode(connection))
         return mr_fail(MR_EIO, "cannot use the connection to PostgreSQL: %.*s",
-                       FIRST_LINE(PQerrorMessage(connection)));
+                       FIRST_LINE(mr_libpq.PQerrorMessage(connection)));
     return MR_OK;
 }
 
 void mr_pg_close(struct mr_pg_session *session)
 {
-    PQfinish(session->connection);
+    mr_libpq.PQfinish(session->connection);
     mr_buffer_free(&session->arguments);
 }
 
@@ -148,7 +149,7 @@ static void lose(struct mr_pg_session *session, const char *reason)
 static void check_call(struct mr_pg_session *session, bool succeeded)
 {
     if (!succeeded)
-        lose(session, PQerrorMessage(session->connection));
+        lose(session, mr_libpq.PQerrorMessage(session->connection));
 }
 
 static bool may_send(struct mr_pg_session *session)
@@ -167,7 +168,7 @@ static bool may_send(struct mr_pg_session *session)
 void mr_pg_prepare(struct mr_pg_session *session, const char *name, const char *sql)
 {
     if (may_send(session))
-        check_call(session, PQsendPrepare(session->connection, name, sql, 0, NULL));
+        check_call(session, mr_libpq.PQsendPrepare(session->connection, name, sql, 0, NULL));
 }
 
 static void send_statement(struct mr_pg_session *session, const char *text, bool prepared)
@@ -183,10 +184,11 @@ static void send_statement(struct mr_pg_session *session, const char *text, bool
             formats[i] = binary;
         }
         PGconn *connection = session->connection;
-        check_call(session, prepared ? PQsendQueryPrepared(connection, text, count, values, lengths,
-                                                           formats, binary)
-                                     : PQsendQueryParams(connection, text, count, NULL, values,
-                                                         lengths, formats, binary));
+        check_call(session, prepared
+                                ? mr_libpq.PQsendQueryPrepared(connection, text, count, values,
+                                                               lengths, formats, binary)
+                                : mr_libpq.PQsendQueryParams(connection, text, count, NULL, values,
+                                                             lengths, formats, binary));
     }
     session->extra_ms += (int64_t)session->arguments.size / SLOWEST_BYTES_PER_MS;
     session->argument_count = 0;
@@ -208,12 +210,13 @@ void mr_pg_send_prepared(struct mr_pg_session *session, const char *name)
 /* Writes what it can, then waits until the socket can move more bytes, and reads. */
 static void move_bytes(struct mr_pg_session *session)
 {
-    int unsent = PQflush(session->connection);
+    int unsent = mr_libpq.PQflush(session->connection);
     check_call(session, unsent >= 0);
-    if (session->lost || !PQisBusy(session->connection))
+    if (session->lost || !mr_libpq.PQisBusy(session->connection))
         return;
 
-    struct pollfd socket = {PQsocket(session->connection), unsent ? POLLIN | POLLOUT : POLLIN, 0};
+    struct pollfd socket = {mr_libpq.PQsocket(session->connection),
+                            unsent ? POLLIN | POLLOUT : POLLIN, 0};
     int64_t deadline = mr_steady_ms() + SILENCE_MS + session->extra_ms;
     int ready;
     do {
@@ -224,16 +227,16 @@ static void move_bytes(struct mr_pg_session *session)
     if (ready <= 0)
         lose(session, "the database did not answer in time");
     else
-        check_call(session, PQconsumeInput(session->connection));
+        check_call(session, mr_libpq.PQconsumeInput(session->connection));
 }
 
 static void note_error(struct mr_pg_session *session, const PGresult *result)
 {
-    const char *severity = PQresultErrorField(result, PG_DIAG_SEVERITY_NONLOCALIZED);
-    const char *code = PQresultErrorField(result, PG_DIAG_SQLSTATE);
-    const char *message = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
+    const char *severity = mr_libpq.PQresultErrorField(result, PG_DIAG_SEVERITY_NONLOCALIZED);
+    const char *code = mr_libpq.PQresultErrorField(result, PG_DIAG_SQLSTATE);
+    const char *message = mr_libpq.PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
     if (!severity || !code || !message)
-        lose(session, PQresultErrorMessage(result));
+        lose(session, mr_libpq.PQresultErrorMessage(result));
     else if (strcmp(severity, "ERROR") != 0)
         lose(session, message);
     else if (strcmp(code, NOT_NULL_VIOLATION) == 0)
@@ -248,23 +251,23 @@ static PGresult *exchange(struct mr_pg_session *session)
 {
     PGresult *rows = NULL;
     if (!session->lost)
-        check_call(session, PQpipelineSync(session->connection));
+        check_call(session, mr_libpq.PQpipelineSync(session->connection));
     for (bool done = false; !done && !session->lost;) {
-        if (PQisBusy(session->connection)) {
+        if (mr_libpq.PQisBusy(session->connection)) {
             move_bytes(session);
             continue;
         }
-        PGresult *result = PQgetResult(session->connection);
+        PGresult *result = mr_libpq.PQgetResult(session->connection);
         if (!result) {
-            check_call(session, PQstatus(session->connection) == CONNECTION_OK);
-        } else if (PQresultStatus(result) == PGRES_TUPLES_OK) {
-            PQclear(rows);
+            check_call(session, mr_libpq.PQstatus(session->connection) == CONNECTION_OK);
+        } else if (mr_libpq.PQresultStatus(result) == PGRES_TUPLES_OK) {
+            mr_libpq.PQclear(rows);
             rows = result;
         } else {
-            done = PQresultStatus(result) == PGRES_PIPELINE_SYNC;
-            if (PQresultStatus(result) == PGRES_FATAL_ERROR)
+            done = mr_libpq.PQresultStatus(result) == PGRES_PIPELINE_SYNC;
+            if (mr_libpq.PQresultStatus(result) == PGRES_FATAL_ERROR)
                 note_error(session, result);
-            PQclear(result);
+            mr_libpq.PQclear(result);
         }
     }
     return rows;
@@ -274,9 +277,9 @@ mr_status mr_pg_finish(struct mr_pg_session *session, PGresult **rows)
 {
     PGresult *result = exchange(session);
     if (session->status != MR_OK && !session->lost) {
-        check_call(session, PQsendQueryParams(session->connection, "ROLLBACK", 0, NULL, NULL, NULL,
-                                              NULL, 0));
-        PQclear(exchange(session));
+        check_call(session, mr_libpq.PQsendQueryParams(session->connection, "ROLLBACK", 0, NULL,
+                                                       NULL, NULL, NULL, 0));
+        mr_libpq.PQclear(exchange(session));
     }
     mr_status status = session->status;
     session->status = MR_OK;
@@ -284,14 +287,14 @@ mr_status mr_pg_finish(struct mr_pg_session *session, PGresult **rows)
     if (status == MR_OK && rows)
         *rows = result;
     else
-        PQclear(result);
+        mr_libpq.PQclear(result);
     return status;
 }
 
 int64_t mr_pg_get_number(const PGresult *rows, int row, int column)
 {
     uint64_t bytes = 0;
-    if (row < PQntuples(rows) && PQgetlength(rows, row, column) == sizeof bytes)
-        memcpy(&bytes, PQgetvalue(rows, row, column), sizeof bytes);
+    if (row < mr_libpq.PQntuples(rows) && mr_libpq.PQgetlength(rows, row, column) == sizeof bytes)
+        memcpy(&bytes, mr_libpq.PQgetvalue(rows, row, column), sizeof bytes);
     return (int64_t)be64toh(bytes);
 }

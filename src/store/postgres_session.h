@@ -7,9 +7,8 @@
 #ifndef MR_STORE_POSTGRES_SESSION_H
 #define MR_STORE_POSTGRES_SESSION_H
 
-#include <libpq-fe.h>
-
 #include "message/payload.h"
+#include "store/libpq.h"
 
 enum {
     MR_PG_MAX_ARGUMENTS = 12
