@@ -45,7 +45,7 @@ struct client {
     struct client_setup setup;
     mr_connection *connection;
     mr_session *session;
-    char *body;
+    struct stamp *body; /* and zeros after it, up to the size */
     struct tally owed;
     int64_t chunk, chunk_left;
     struct receiver healthy, rival;
@@ -151,9 +151,8 @@ static inline bool send_one(struct client *client, int64_t due)
         return false;
     client->chunk_left--;
 
-    struct stamp stamp = {.sequence = (uint64_t)client->owed.count, .due = due};
-    memcpy(client->body, &stamp, sizeof stamp);
-    tally_add(&client->owed, &stamp, 1);
+    *client->body = (struct stamp){.sequence = (uint64_t)client->owed.count, .due = due};
+    tally_add(&client->owed, client->body, 1);
     return succeeded(mr_send_bytes(client->session, client->setup.queue, client->body,
                                    (size_t)client->plan->size),
                      "send");
@@ -294,7 +293,7 @@ static bool connect_all(struct client *client)
 struct load *mr_bench_client_load(const struct plan *plan, const struct client_setup *setup)
 {
     struct client *client = aligned_alloc(CACHE_LINE, sizeof *client);
-    char *body = calloc(1, (size_t)plan->size);
+    struct stamp *body = calloc(1, (size_t)plan->size);
     if (!client || !body) {
         free(client);
         free(body);

@@ -115,8 +115,8 @@ static mr_status ask(struct browser *browser, struct mr_link *link,
 static mr_status collect(struct mr_core *core, const struct mr_browse *browse,
                          struct browser *browser)
 {
-    static const struct mr_link_events events = {on_deliver, on_end,   on_confirm, on_fail,
-                                                 on_pause,   on_state, NULL};
+    static const struct mr_link_events events = {on_deliver, on_end,   on_confirm,
+                                                 on_fail,    on_pause, .state = on_state};
     static const struct mr_link_origin origin = {.protocol = "admin", .address = "the console"};
     struct mr_link *link;
     mr_status status = mr_core_open_link(core, &origin, &events, browser, &link);

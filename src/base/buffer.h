@@ -17,7 +17,7 @@ struct mr_buffer {
 #define mr_buffer_items(buffer, type) ((type *)(void *)(buffer)->data)
 #define mr_buffer_count(buffer, type) ((buffer)->size / sizeof(type))
 
-bool mr_buffer_grow(struct mr_buffer *buffer, size_t extra);
+__attribute__((cold)) bool mr_buffer_grow(struct mr_buffer *buffer, size_t extra);
 
 /* Frees the bytes and leaves an empty buffer. */
 void mr_buffer_free(struct mr_buffer *buffer);

@@ -4,6 +4,7 @@
  */
 #include "base/thread.h"
 
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,16 +17,36 @@ struct launch {
     enum mr_thread_role role;
     void (*run)(void *);
     void *argument;
+    bool creator_defers;
 };
 
-static MR_THREAD_LOCAL enum mr_thread_role this_role = MR_THREAD_GENERAL;
+MR_THREAD_LOCAL enum mr_thread_role mr_this_role = MR_THREAD_GENERAL;
+
+static MR_THREAD_LOCAL bool this_thread_defers;
+
+bool mr_thread_defers(void)
+{
+    return this_thread_defers;
+}
+
+void mr_thread_set_deferring(bool defers)
+{
+    if (defers == this_thread_defers)
+        return;
+    int before = defers ? SCHED_OTHER : SCHED_BATCH, after = defers ? SCHED_BATCH : SCHED_OTHER;
+    bool changed = sched_getscheduler(0) == before &&
+                   sched_setscheduler(0, after, &(struct sched_param){0}) == 0;
+    this_thread_defers = defers && changed;
+}
 
 static void *thread_main(void *argument)
 {
     struct launch launch = *(struct launch *)argument;
     free(argument);
     pthread_setname_np(pthread_self(), launch.name);
-    this_role = launch.role;
+    mr_this_role = launch.role;
+    this_thread_defers = launch.creator_defers;
+    mr_thread_set_deferring(false);
     launch.run(launch.argument);
     return NULL;
 }
@@ -36,7 +57,8 @@ mr_status mr_thread_start(pthread_t *thread, const char *name, enum mr_thread_ro
     struct launch *launch = malloc(sizeof *launch);
     if (!launch)
         return mr_out_of_memory();
-    *launch = (struct launch){.role = role, .run = run, .argument = argument};
+    *launch = (struct launch){
+        .role = role, .run = run, .argument = argument, .creator_defers = this_thread_defers};
     memcpy(launch->name, name, strnlen(name, sizeof launch->name - 1));
 
     sigset_t all, before;
@@ -49,11 +71,6 @@ mr_status mr_thread_start(pthread_t *thread, const char *name, enum mr_thread_ro
         return mr_fail(MR_ENOMEM, "cannot start the thread %s: %s", name, strerror(error));
     }
     return MR_OK;
-}
-
-enum mr_thread_role mr_thread_role(void)
-{
-    return this_role;
 }
 
 void mr_steady_cond_init(pthread_cond_t *condition)

@@ -24,7 +24,19 @@ enum mr_thread_role {
 mr_status mr_thread_start(pthread_t *thread, const char *name, enum mr_thread_role role,
                           void (*run)(void *), void *argument);
 
-enum mr_thread_role mr_thread_role(void);
+extern MR_THREAD_LOCAL enum mr_thread_role mr_this_role; /* set when the thread starts */
+
+static inline enum mr_thread_role mr_thread_role(void)
+{
+    return mr_this_role;
+}
+
+/*
+ * A thread that defers does not interrupt another when it wakes (SCHED_BATCH). Threads that it
+ * starts here do not inherit that, and a policy that the operator chose is left alone.
+ */
+void mr_thread_set_deferring(bool defers);
+bool mr_thread_defers(void);
 
 /* Makes a condition whose deadlines are on the steady clock. */
 void mr_steady_cond_init(pthread_cond_t *condition);

@@ -10,6 +10,7 @@
 
 #include <pthread.h>
 
+#include "base/lock.h"
 #include "base/log.h"
 #include "base/map.h"
 #include "broker/access.h"
@@ -58,20 +59,14 @@ struct mr_core {
     struct mr_log_gate limit_gate, login_gate;
 
     /* Every message writes these, so they are last, away from what every message reads. */
-    _Atomic int64_t sequence; /* the next number for a message, peer or shelf */
+    struct mr_sequence sequence;
     _Atomic uint64_t peers_ever;
     struct mr_memory memory;
 };
 
-/* Returns the first of them. */
-static inline int64_t mr_core_next_numbers(struct mr_core *core, size_t count)
-{
-    return atomic_fetch_add_explicit(&core->sequence, (int64_t)count, memory_order_relaxed);
-}
-
 static inline int64_t mr_core_next_number(struct mr_core *core)
 {
-    return mr_core_next_numbers(core, 1);
+    return mr_sequence_take(&core->sequence, 1);
 }
 
 /* False if another broker may have taken over the store, and with it these messages. */

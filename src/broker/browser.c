@@ -40,7 +40,7 @@ mr_status mr_browser_create_locked(struct mr_subscription *subscription, struct 
     if (!browser)
         return mr_out_of_memory();
     browser->subscription = subscription;
-    browser->started_at = core->sequence;
+    browser->started_at = mr_sequence_peek(&core->sequence);
     mr_list_each (queue, &core->destinations, struct mr_destination, node)
         if (mr_names_cover(mr_text_of(subscription->names), queue) &&
             mr_buffer_append(&browser->queues, &queue, sizeof(struct mr_destination *)))
@@ -104,10 +104,10 @@ static void read_page(struct mr_errand *errand, struct mr_store *store)
     bool more = false;
     mr_status status = mr_journal_read(&queue->core->journal, store, &request, rows, &count, &more);
     if (status == MR_OK) {
-        pthread_mutex_lock(&queue->lock);
+        mr_lock(&queue->lock);
         merge_locked(browser, rows, count,
                      more && count > 0 ? mr_key_next(rows[count - 1].key) : MR_LAST_KEY);
-        pthread_mutex_unlock(&queue->lock);
+        mr_unlock(&queue->lock);
         for (size_t i = 0; i < count; i++)
             mr_payload_release(rows[i].payload);
         browser->reading = false;
@@ -126,11 +126,11 @@ static void turn_page(struct mr_browser *browser)
         return;
     }
     struct mr_destination *queue = queue_at(browser, browser->queue);
-    pthread_mutex_lock(&queue->lock);
+    mr_lock(&queue->lock);
     bool paged = queue->ready.paged > 0;
     if (!paged)
         merge_locked(browser, NULL, 0, MR_LAST_KEY);
-    pthread_mutex_unlock(&queue->lock);
+    mr_unlock(&queue->lock);
     if (!paged)
         return;
 
@@ -147,7 +147,7 @@ static void show_locked(struct mr_browser *browser, struct mr_row row)
     struct mr_destination *queue = queue_at(browser, browser->queue);
     int64_t expires = row.payload->envelope.expires;
     if ((expires > 0 && expires <= mr_timers_now(queue->core->timers)) ||
-        !mr_subscription_wants(subscription, &row))
+        !mr_subscription_wants(subscription, row.payload, row.deliveries + 1))
         return;
     if (!subscription->auto_settle) {
         if (!mr_ledger_reserve(&subscription->ledger, 1)) {
@@ -170,7 +170,7 @@ enum mr_drained mr_browser_advance(struct mr_browser *browser)
     if (browser->reading || browser->ended)
         return MR_DRAINED;
 
-    pthread_mutex_lock(&subscription->lock);
+    mr_lock(&subscription->lock);
     while (browser->next < browser->count && mr_subscription_credit_locked(subscription) > 0) {
         show_locked(browser, browser->page[browser->next]);
         mr_payload_release(browser->page[browser->next++].payload);
@@ -179,7 +179,7 @@ enum mr_drained mr_browser_advance(struct mr_browser *browser)
     browser->ended = needs_page && browser->queue == queue_count(browser);
     if (browser->ended)
         peer->events->end(peer->context, subscription->consumer);
-    pthread_mutex_unlock(&subscription->lock);
+    mr_unlock(&subscription->lock);
 
     if (!needs_page || browser->ended)
         return MR_DRAINED;

@@ -48,8 +48,8 @@ static mr_status restore(struct mr_store *store, const void *argument)
     struct mr_core *core = (struct mr_core *)argument;
     int64_t high_water = 0;
     mr_status status = store->ops->list(store, restore_shelf, core, &high_water);
-    if (high_water > core->sequence) /* the clock has gone back */
-        core->sequence = high_water;
+    if (high_water > core->sequence.first) /* the clock has gone back */
+        core->sequence.first = high_water;
     if (status != MR_OK)
         return status;
     return mr_audit_load(&core->journal.audit, store, mr_core_next_number(core));
@@ -110,7 +110,7 @@ static struct mr_core *create(const struct mr_core_parts *parts)
         .pools = mr_pools_retain(parts->pools),
         .journal.held_until = MR_NEVER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .sequence = first_number(),
+        .sequence = {.first = first_number()},
     };
     mr_settings_broker_options(parts->settings, &core->options);
     mr_memory_init(&core->memory, (size_t)core->options.memory_limit);

@@ -14,6 +14,7 @@
 #include "broker/groups.h"
 #include "broker/inspect.h"
 #include "broker/ledger.h"
+#include "message/selector.h"
 
 struct mr_work;
 
@@ -44,6 +45,14 @@ struct mr_filter {
     const char *not_from_client; /* noLocal for a durable subscription, which outlives its peer */
 };
 
+static inline bool mr_filter_passes(const struct mr_filter *filter,
+                                    const struct mr_payload *payload, unsigned delivery_count)
+{
+    if (filter->not_from_peer && payload->sender == filter->not_from_peer)
+        return false;
+    return !filter->selector || mr_selector_matches(filter->selector, payload, delivery_count);
+}
+
 struct mr_destination {
     struct mr_lane lane; /* dispatches; counts the references */
     struct mr_timer timer;
@@ -68,10 +77,11 @@ struct mr_destination {
     uint64_t idle_mark;           /* what the last sweep saw: 1 + counts.enqueued, or 0 if busy */
     atomic_size_t pins; /* senders that have looked it up; raised from 0 under that lock */
 
-    pthread_mutex_t lock;
+    struct mr_lock lock;
     /* Changed under lock, but read without it. */
-    atomic_size_t bytes; /* of resident and lent messages */
-    atomic_size_t limit; /* memoryLimit, or pendingLimit for a subscriber's */
+    atomic_size_t bytes;       /* of resident and lent messages */
+    atomic_size_t limit;       /* memoryLimit, or pendingLimit for a subscriber's */
+    atomic_size_t call_takers; /* bindings whose subscription takes calls */
     atomic_bool optimized_dispatch;
     atomic_bool removed; /* changed under the registry's lock too */
     /* A stack of bindings that have credit again, pushed under their subscription's lock. */
@@ -223,8 +233,5 @@ uint64_t mr_destination_purge_locked(struct mr_destination *destination);
  * loan has ended. The shelf stays in the store only if the broker is stopping.
  */
 void mr_destination_remove(struct mr_destination *destination);
-
-bool mr_filter_passes(const struct mr_filter *filter, const struct mr_payload *payload,
-                      unsigned delivery_count);
 
 #endif

@@ -122,9 +122,11 @@ static inline void deliver(struct mr_destination *destination, struct mr_subscri
         destination->counts.consumed += count;
 }
 
-static bool is_inline(const struct mr_binding *binding)
+static size_t credit_locked(struct mr_subscription *subscription)
 {
-    return binding->subscription->dispatch_inline || binding->destination->flow.optimized_dispatch;
+    if (subscription->takes_calls)
+        mr_call_conclude_locked(subscription);
+    return mr_subscription_credit_locked(subscription);
 }
 
 /* Lends up to `limit` messages. */
@@ -166,10 +168,10 @@ static enum turn serve_locked(struct pass *pass, struct mr_binding *binding, siz
 {
     struct mr_destination *destination = pass->destination;
     struct mr_subscription *subscription = binding->subscription;
-    size_t credit = mr_subscription_credit_locked(subscription);
+    size_t credit = credit_locked(subscription);
     if (credit == 0)
         return STARVED;
-    if (pass->borrowed && !is_inline(binding)) {
+    if (pass->borrowed && !mr_dispatch_is_inline_locked(binding)) {
         struct mr_entry *entry;
         return find_next(pass, binding, &entry) == NOTHING ? PASSED : NEEDS_POOL;
     }
@@ -195,13 +197,13 @@ static enum turn serve_locked(struct pass *pass, struct mr_binding *binding, siz
 static enum turn take_turn(struct pass *pass, struct mr_binding *binding, size_t limit)
 {
     struct mr_subscription *subscription = binding->subscription;
-    pthread_mutex_lock(&subscription->lock);
+    mr_lock(&subscription->lock);
     enum turn turn = serve_locked(pass, binding, limit);
     if (turn == STARVED) {
         mr_list_remove(&binding->hungry_node);
         mr_list_append(&subscription->starved, &binding->starved_node);
     }
-    pthread_mutex_unlock(&subscription->lock);
+    mr_unlock(&subscription->lock);
     return turn;
 }
 
@@ -215,23 +217,13 @@ static bool shares_turns(const struct mr_binding *binding, const struct mr_bindi
     return next && next->subscription->priority == binding->subscription->priority;
 }
 
-/* Whether the lane, if it ran here and now, would offer a new message to this binding first. */
-static bool is_next(const struct mr_binding *binding)
-{
-    const struct mr_destination *destination = binding->destination;
-    return is_inline(binding) && mr_line_length(&destination->ready) == 0 &&
-           !destination->revived && !destination->core->stopping &&
-           mr_core_holds_store(destination->core) && mr_thread_role() != MR_THREAD_SERVICE &&
-           (!destination->exclusive || destination->exclusive == binding);
-}
-
 /* Hold the subscription's lock as well. With auto_settle nothing is kept, so no hold is taken. */
 static size_t serve_arrivals_locked(struct mr_binding *binding, struct mr_arrival *arrival,
                                     size_t first, size_t limit)
 {
     struct mr_destination *destination = binding->destination;
     struct mr_subscription *subscription = binding->subscription;
-    size_t credit = mr_subscription_credit_locked(subscription);
+    size_t credit = credit_locked(subscription);
     limit = credit < limit ? credit : limit;
     if (!subscription->auto_settle && !mr_ledger_reserve(&subscription->ledger, limit))
         return 0;
@@ -264,13 +256,13 @@ size_t mr_dispatch_on_arrival_locked(struct mr_destination *destination, struct 
                                      size_t next, size_t end)
 {
     while (next < end) {
-        struct mr_binding *binding = hungry_at(destination, destination->hungry.next);
-        if (!binding || !is_next(binding))
+        struct mr_binding *binding = mr_dispatch_next_inline_locked(destination);
+        if (!binding)
             break;
         bool shares = shares_turns(binding, hungry_at(destination, binding->hungry_node.next));
-        pthread_mutex_lock(&binding->subscription->lock);
+        mr_lock(&binding->subscription->lock);
         size_t served = serve_arrivals_locked(binding, arrival, next, shares ? 1 : end - next);
-        pthread_mutex_unlock(&binding->subscription->lock);
+        mr_unlock(&binding->subscription->lock);
         if (served == 0)
             break;
         if (shares)
@@ -316,11 +308,11 @@ bool mr_dispatch_has_prospects(struct mr_binding *binding)
     struct pass pass = {.destination = destination, .budget = BATCH};
     struct mr_entry *entry;
 
-    pthread_mutex_lock(&destination->lock);
+    mr_lock(&destination->lock);
     enum find found = find_next(&pass, binding, &entry);
-    pthread_mutex_lock(&binding->subscription->lock);
+    mr_lock(&binding->subscription->lock);
     bool prospects = found == IS_PAGED ? may_load(binding) : found != NOTHING;
-    pthread_mutex_unlock(&binding->subscription->lock);
-    pthread_mutex_unlock(&destination->lock);
+    mr_unlock(&binding->subscription->lock);
+    mr_unlock(&destination->lock);
     return prospects;
 }

@@ -142,9 +142,9 @@ static void admit_if_known(struct mr_peer *peer, const struct mr_user *user)
 
 static bool is_checking(struct mr_peer *peer)
 {
-    pthread_mutex_lock(&peer->lock);
+    mr_lock(&peer->lock);
     bool checking = peer->state == MR_PEER_CHECKING;
-    pthread_mutex_unlock(&peer->lock);
+    mr_unlock(&peer->lock);
     return checking;
 }
 
@@ -165,10 +165,10 @@ static void check_password(struct mr_task *task)
         is_checking(peer) ? mr_access_verify(peer->access, check->texts, password) : NULL;
 
     mr_wakes_hold();
-    pthread_mutex_lock(&peer->lock);
+    mr_lock(&peer->lock);
     if (peer->state == MR_PEER_CHECKING)
         admit_if_known(peer, user);
-    pthread_mutex_unlock(&peer->lock);
+    mr_unlock(&peer->lock);
     mr_wakes_release();
     free_check(check);
 }

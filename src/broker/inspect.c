@@ -48,14 +48,14 @@ static void add_subscribers_locked(struct mr_destination_report *report,
 {
     mr_list_each (route, &topic->routes, struct mr_attachment, route_node) {
         struct mr_destination *collector = route->collector;
-        pthread_mutex_lock(&collector->lock);
+        mr_lock(&collector->lock);
         report->consumers +=
             collector->kind != MR_KIND_QUEUE && !mr_list_is_empty(&collector->bindings);
         if (mr_route_counts_for_topic(route)) {
             add_contents_locked(report, collector);
             mr_counts_add_subscriber(&report->counts, &collector->counts);
         }
-        pthread_mutex_unlock(&collector->lock);
+        mr_unlock(&collector->lock);
     }
 }
 
@@ -71,13 +71,14 @@ static struct mr_destination_report report_on(struct mr_destination *destination
         .memory_limit = destination->limit,
         .blocked_producers = destination->blocked_producers,
     };
-    pthread_mutex_lock(&destination->lock);
+    mr_lock(&destination->lock);
+    mr_call_conclude_all_locked(destination);
+    mr_list_each (binding, &destination->bindings, struct mr_binding, node)
+        report.consumers++;
     report.counts = destination->counts;
     add_contents_locked(&report, destination);
     add_subscribers_locked(&report, destination);
-    mr_list_each (binding, &destination->bindings, struct mr_binding, node)
-        report.consumers++;
-    pthread_mutex_unlock(&destination->lock);
+    mr_unlock(&destination->lock);
     return report;
 }
 
@@ -177,14 +178,14 @@ static void visit_consumer(struct mr_lane *lane, void *context)
         report.optimized_dispatch = source->optimized_dispatch;
         report.pending = source->kind == MR_KIND_QUEUE ? 0 : report_on(source).depth;
     }
-    pthread_mutex_lock(&subscription->lock);
+    mr_call_lock_ledger(subscription);
     const struct mr_loan *oldest = mr_ledger_from(&subscription->ledger, 0);
     report.oldest_in_flight_age = age_of(peer->core, oldest ? &oldest->entry : NULL);
     report.stalled = subscription->stalled;
     report.prefetch = (int64_t)subscription->prefetch;
     report.in_flight = subscription->ledger.count;
     report.delivered = subscription->last_tag;
-    pthread_mutex_unlock(&subscription->lock);
+    mr_unlock(&subscription->lock);
 
     visitor->consumer(&report, visitor->context);
     if (source)
@@ -194,11 +195,11 @@ static void visit_consumer(struct mr_lane *lane, void *context)
 static void collect_subscriptions(struct mr_peer *peer, void *lanes)
 {
     size_t cursor = 0;
-    pthread_mutex_lock(&peer->lock);
+    mr_lock(&peer->lock);
     for (struct mr_subscription *subscription;
          (subscription = mr_idmap_next(&peer->subscriptions, &cursor));)
         collect_lane(lanes, &subscription->lane);
-    pthread_mutex_unlock(&peer->lock);
+    mr_unlock(&peer->lock);
 }
 
 mr_status mr_core_each_consumer(struct mr_core *core,
@@ -214,7 +215,7 @@ mr_status mr_core_each_consumer(struct mr_core *core,
 static void visit_connection(struct mr_peer *peer, void *context)
 {
     const struct visitor *visitor = context;
-    pthread_mutex_lock(&peer->lock);
+    mr_lock(&peer->lock);
     bool connected = !peer->silent;
     struct mr_connection_report report = {
         .id = peer->serial,
@@ -228,7 +229,7 @@ static void visit_connection(struct mr_peer *peer, void *context)
         .sent = peer->sent,
         .waiting_sends = peer->stalls.sends,
     };
-    pthread_mutex_unlock(&peer->lock);
+    mr_unlock(&peer->lock);
     if (connected)
         visitor->connection(&report, visitor->context);
 }

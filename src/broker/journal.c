@@ -55,7 +55,7 @@ static int64_t high_water(const struct mr_journal *journal)
     enum {
         BLOCK = 1 << 24
     };
-    return (*journal->sequence / BLOCK + 1) * BLOCK;
+    return (mr_sequence_peek(journal->sequence) / BLOCK + 1) * BLOCK;
 }
 
 /* Commits the kept writes and then these, as one. */

@@ -13,6 +13,7 @@
 #include "base/list.h"
 #include "broker/audit.h"
 #include "broker/memory.h"
+#include "broker/sequence.h"
 #include "store/store.h"
 
 /* Callbacks run on the store's thread with wakes held, and with mr_last_error set on a failure. */
@@ -43,7 +44,7 @@ struct mr_journal {
     /* Fixed after the start. */
     struct mr_store *store;
     struct mr_memory *memory;
-    const _Atomic int64_t *sequence;
+    struct mr_sequence *sequence;
     void (*on_lost)(void *context, const char *reason);
     void *context;
     pthread_t thread;

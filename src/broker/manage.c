@@ -21,9 +21,9 @@ mr_status mr_core_purge(struct mr_core *core, const char *name, uint64_t *purged
     pthread_mutex_lock(&core->lock);
     mr_status status = find_locked(core, name, &destination);
     if (status == MR_OK) {
-        pthread_mutex_lock(&destination->lock);
+        mr_lock(&destination->lock);
         *purged = mr_destination_purge_locked(destination);
-        pthread_mutex_unlock(&destination->lock);
+        mr_unlock(&destination->lock);
     }
     pthread_mutex_unlock(&core->lock);
     mr_wakes_release();

@@ -120,9 +120,9 @@ static void silence_locked(struct mr_peer *peer, mr_status status, const char *r
 void mr_peer_lose(struct mr_peer *peer, mr_status status, const char *reason)
 {
     mr_wakes_hold();
-    pthread_mutex_lock(&peer->lock);
+    mr_lock(&peer->lock);
     silence_locked(peer, status, reason);
-    pthread_mutex_unlock(&peer->lock);
+    mr_unlock(&peer->lock);
     mr_wakes_release();
 }
 
@@ -130,7 +130,7 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
 {
     (void)borrowed;
     struct mr_peer *peer = mr_container_of(lane, struct mr_peer, lane);
-    pthread_mutex_lock(&peer->lock);
+    mr_lock(&peer->lock);
     const struct mr_eviction *eviction = peer->eviction;
     if (eviction && !peer->silent) {
         mr_log(MR_LOG_WARNING, "the connection from %s is closed: %s", peer->address,
@@ -143,7 +143,7 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
         mr_identity_claim(peer);
     mr_stalls_retry(peer);
     mr_peer_check_finished_locked(peer);
-    pthread_mutex_unlock(&peer->lock);
+    mr_unlock(&peer->lock);
     return MR_DRAINED;
 }
 
@@ -159,7 +159,6 @@ static void destroy(struct mr_lane *lane)
     mr_idmap_free(&peer->subscriptions);
     mr_idmap_free(&peer->transactions);
     mr_map_free(&peer->stalls.by_name);
-    pthread_mutex_destroy(&peer->lock);
     free(peer);
     mr_core_release(core);
 }
@@ -208,7 +207,6 @@ mr_status mr_core_open_link(struct mr_core *core, const struct mr_link_origin *o
         .trusted = origin->trusted,
         .transport_inline = origin->transport_inline,
         .connected_at = mr_timers_now(core->timers),
-        .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     char *protocol = stpcpy(peer->address, address) + 1;
     peer->protocol = memcpy(protocol, origin->protocol, strlen(origin->protocol) + 1);

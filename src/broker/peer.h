@@ -53,7 +53,7 @@ struct mr_peer {
     /* The first to evict it leaves its reason here for the lane. */
     _Atomic(struct mr_eviction *) eviction;
 
-    pthread_mutex_t lock;
+    struct mr_lock lock;
     /* Guarded by lock. */
     enum mr_peer_state state;
     bool silent; /* closed or lost: no event is called any more */

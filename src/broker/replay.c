@@ -210,7 +210,7 @@ mr_status mr_core_retry_dead_letters(struct mr_core *core, const char *name, uin
     mr_status status = mr_core_open_link(core, &origin, &events, &replay, &replay.link);
     if (status != MR_OK)
         return status;
-    status = move_all(&replay, name, limit, (uint64_t)core->sequence, moved);
+    status = move_all(&replay, name, limit, (uint64_t)mr_sequence_peek(&core->sequence), moved);
     mr_link_close(replay.link);
     if (replay.delivery.payload)
         mr_delivery_release(&replay.delivery);

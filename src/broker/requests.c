@@ -140,7 +140,7 @@ static mr_status handle(struct mr_work *work, const struct mr_request *request)
     return mr_fail(MR_EINVAL, "unknown request");
 }
 
-static inline mr_status submit_locked(struct mr_peer *peer, const struct mr_request *request)
+static mr_status submit_locked(struct mr_peer *peer, const struct mr_request *request)
 {
     struct mr_work work = {.core = peer->core, .peer = peer, .token = request->token};
     mr_status status = handle(&work, request);
@@ -157,9 +157,11 @@ mr_status mr_requests_submit(struct mr_link *link, const struct mr_request *requ
 {
     struct mr_peer *peer = mr_container_of(link, struct mr_peer, link);
     mr_wakes_hold();
-    pthread_mutex_lock(&peer->lock);
-    mr_status status = submit_locked(peer, request);
-    pthread_mutex_unlock(&peer->lock);
+    mr_lock(&peer->lock);
+    bool called = request->kind == MR_REQUEST_SEND && !request->token && !request->transaction &&
+                  mr_send_as_call_locked(peer, request->payload);
+    mr_status status = called ? MR_OK : submit_locked(peer, request);
+    mr_unlock(&peer->lock);
     if (status == MR_OK) {
         mr_wakes_release();
         return MR_OK;
@@ -178,18 +180,16 @@ void mr_core_send_run(struct mr_link *link, struct mr_run *run)
         return;
     struct mr_peer *peer = mr_container_of(link, struct mr_peer, link);
     mr_wakes_hold();
-    pthread_mutex_lock(&peer->lock);
+    mr_lock(&peer->lock);
     for (size_t next = 0; next < run->count;) {
-        size_t sent = peer->state == MR_PEER_OPEN
-                          ? mr_send_followers_locked(peer, run->payloads + next, run->count - next)
-                          : 0;
+        size_t sent = mr_send_followers_locked(peer, run->payloads + next, run->count - next);
         if (sent == 0) {
             struct mr_request request = {.kind = MR_REQUEST_SEND, .payload = run->payloads[next++]};
             mr_peer_answer_locked(peer, 0, submit_locked(peer, &request));
         }
         next += sent;
     }
-    pthread_mutex_unlock(&peer->lock);
+    mr_unlock(&peer->lock);
     run->count = 0;
     mr_wakes_release();
 }

@@ -42,9 +42,9 @@ static bool collect(struct mr_work *work, struct mr_destination *collector,
             end++;
         if (end == first)
             continue;
-        pthread_mutex_lock(&collector->lock);
+        mr_lock(&collector->lock);
         placed = place_locked(work, collector, arrival, first, end);
-        pthread_mutex_unlock(&collector->lock);
+        mr_unlock(&collector->lock);
     }
     return placed;
 }
@@ -72,18 +72,16 @@ mr_status mr_route(struct mr_work *work, struct mr_destination *destination,
 {
     struct mr_arrival arrival = {payloads, due, .now = mr_timers_now_coarse(work->core->timers)};
 
-    pthread_mutex_lock(&destination->lock);
-    uint64_t sequence = (uint64_t)mr_core_next_numbers(work->core, count);
+    mr_lock(&destination->lock);
+    uint64_t sequence = (uint64_t)mr_sequence_take(&work->core->sequence, count);
     for (size_t i = 0; i < count; i++) {
-        payloads[i]->sequence = sequence + i;
-        if (payloads[i]->envelope.timestamp == 0)
-            payloads[i]->envelope.timestamp = arrival.now;
+        mr_payload_stamp(payloads[i], sequence + i, arrival.now);
         arrival.spare_holds[i] = 1;
     }
     bool placed = destination->kind == MR_KIND_TOPIC && !due
                       ? fan_out_locked(work, destination, &arrival, count)
                       : place_locked(work, destination, &arrival, 0, count);
-    pthread_mutex_unlock(&destination->lock);
+    mr_unlock(&destination->lock);
 
     size_t freed = 0;
     for (size_t i = 0; i < count; i++)

@@ -188,12 +188,12 @@ static void publish(struct mr_destination *destination, const struct mr_entry *l
                 (plan.repeat == 0 ||
                  route_new(work, destination, make_repeat(waiting, job, plan.repeat - 1),
                            lent->row.key.rank + plan.period));
-    pthread_mutex_lock(&destination->lock);
+    mr_lock(&destination->lock);
     if (done)
         mr_destination_write_off_locked(destination, lent, work);
     else
         mr_work_return_locked(work, destination, lent, now + RETRY_MS);
-    pthread_mutex_unlock(&destination->lock);
+    mr_unlock(&destination->lock);
 }
 
 void mr_schedule_publish(struct mr_destination *destination, struct mr_buffer *due,

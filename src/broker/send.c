@@ -1,5 +1,6 @@
 #include "broker/send.h"
 
+#include "broker/call.h"
 #include "broker/identity.h"
 #include "broker/peer.h"
 #include "broker/route.h"
@@ -48,7 +49,7 @@ static mr_status hand_over(struct send *send, struct mr_destination *destination
     return mr_route(work, destination, &payload, 1, mr_schedule_due(work->core, send->delay));
 }
 
-static bool is_own_name(struct mr_text name)
+static inline bool is_own_name(struct mr_text name)
 {
     return mr_text_starts(name, MR_TEXT("/temp-queue/")) ||
            mr_text_starts(name, MR_TEXT("/temp-topic/"));
@@ -113,10 +114,10 @@ static mr_status prepare(struct send *send, const struct mr_payload *payload, bo
             return status;
     }
     struct mr_text names = mr_payload_field(payload, MR_FIELD_DESTINATION);
-    struct mr_destination *latest = work->peer->targets.latest;
-    *as_named = latest && mr_text_equal(names, mr_destination_name(latest)) && !latest->removed;
-    if (*as_named) {
-        send->to[send->count++] = latest;
+    struct mr_destination *known = mr_targets_find(&work->peer->targets, names);
+    *as_named = known != NULL;
+    if (known) {
+        send->to[send->count++] = known;
         return MR_OK;
     }
     mr_status status = resolve_each(send, names);
@@ -193,24 +194,47 @@ mr_status mr_send_locked(struct mr_work *work, const struct mr_request *request)
     return status;
 }
 
-/* Whether it goes there as it is: now, with no commit and no copy. */
-static bool goes_plainly_to(const struct mr_destination *destination,
-                            const struct mr_payload *payload)
+/* Whether none of its sends can be a repeat, or has to keep its place behind one that waits. */
+static bool sends_plainly(const struct mr_peer *peer)
+{
+    return peer->state == MR_PEER_OPEN && !peer->resumable && peer->stalls.by_name.count == 0;
+}
+
+/* Whether it goes as it is: now, with no commit and no copy. */
+static inline bool is_plain(const struct mr_payload *payload)
 {
     int64_t delay;
-    return mr_text_equal(mr_payload_field(payload, MR_FIELD_DESTINATION),
-                         mr_destination_name(destination)) &&
-           !mr_payload_is(payload, MR_TRAIT_PERSISTENT) &&
+    return !mr_payload_is(payload, MR_TRAIT_PERSISTENT) &&
            !is_own_name(mr_payload_field(payload, MR_FIELD_REPLY_TO)) &&
            (!mr_payload_field(payload, MR_FIELD_PROPERTIES).size ||
             (mr_schedule_delay_of(payload, &delay) == MR_OK && delay < 0));
+}
+
+bool mr_send_as_call_locked(struct mr_peer *peer, struct mr_payload *payload)
+{
+    struct mr_destination *queue =
+        mr_targets_find(&peer->targets, mr_payload_field(payload, MR_FIELD_DESTINATION));
+    if (!queue || queue->call_takers == 0 || !sends_plainly(peer) || !is_plain(payload))
+        return false;
+    take_in(peer, payload);
+    bool called = mr_call_try(queue, payload);
+    peer->sent += called;
+    return called;
+}
+
+static bool goes_plainly_to(const struct mr_destination *destination,
+                            const struct mr_payload *payload)
+{
+    return mr_text_equal(mr_payload_field(payload, MR_FIELD_DESTINATION),
+                         mr_destination_name(destination)) &&
+           is_plain(payload);
 }
 
 size_t mr_send_followers_locked(struct mr_peer *peer, struct mr_payload *const *payloads,
                                 size_t most)
 {
     struct mr_destination *destination = peer->targets.latest;
-    if (!destination || destination->removed || peer->resumable || peer->stalls.by_name.count)
+    if (!destination || destination->removed || !sends_plainly(peer))
         return 0;
     size_t count = 0, cost = 0;
     while (count < most && goes_plainly_to(destination, payloads[count]))

@@ -18,6 +18,9 @@ mr_status mr_send_try_locked(struct mr_work *work, struct mr_payload *payload,
                              struct mr_transaction *transaction, struct mr_destination **blocked,
                              struct mr_obstacle *obstacle);
 
+/* Under the peer's lock. If it cannot go as a call (see call.h), it is still the caller's. */
+bool mr_send_as_call_locked(struct mr_peer *peer, struct mr_payload *payload);
+
 /*
  * Under the peer's lock. Routes together the first payloads that simply follow the peer's last one
  * to a destination with room, and returns how many those were.

@@ -21,6 +21,7 @@ enum {
 
 struct sources {
     bool queues, topics, temporary;
+    bool many; /* by a list or a wildcard */
 };
 
 static mr_status add_source(struct mr_peer *peer, struct mr_text text, struct mr_buffer *names,
@@ -31,6 +32,7 @@ static mr_status add_source(struct mr_peer *peer, struct mr_text text, struct mr
     if (status != MR_OK)
         return status;
     *(name.topic ? &sources->topics : &sources->queues) = true;
+    sources->many |= names->size > 0 || name.wildcard;
     if (names->size)
         mr_buffer_append(names, ",", 1);
     if (name.scope == MR_SCOPE_PUBLIC)
@@ -165,6 +167,10 @@ static mr_status tie_locked(struct mr_subscription *subscription,
         mr_destination_options_for(core, names, &settings);
         subscription->lock_duration = settings.flow.lock_duration;
     }
+    subscription->takes_calls = options->takes_calls && subscription->peer->events->call &&
+                                !sources->topics && !sources->many && !subscription->lock_duration;
+    if (subscription->takes_calls && !mr_ledger_reserve(&subscription->ledger, 1))
+        return mr_out_of_memory();
 
     mr_status status = MR_OK;
     if (options->durable_name)
@@ -201,13 +207,13 @@ static void untie_locked(struct mr_subscription *subscription)
 static void open_subscription(struct mr_work *work, mr_status status)
 {
     struct mr_subscription *subscription = work->subject;
-    pthread_mutex_lock(&subscription->lock);
+    mr_lock(&subscription->lock);
     bool closed = subscription->closed;
     subscription->open = status == MR_OK && !closed;
     mr_subscription_feed_locked(subscription);
     if (subscription->open && subscription->pulling)
         mr_lane_wake(&subscription->lane, MR_WAKE_POOL);
-    pthread_mutex_unlock(&subscription->lock);
+    mr_unlock(&subscription->lock);
 
     if (status != MR_OK && !closed)
         mr_unsubscribe_locked(&(struct mr_work){.core = work->core, .peer = work->peer},
@@ -269,13 +275,13 @@ void mr_unsubscribe_locked(struct mr_work *work, struct mr_subscription *subscri
     struct mr_core *core = work->core;
     mr_idmap_remove(&work->peer->subscriptions, subscription->id);
 
-    pthread_mutex_lock(&subscription->lock);
+    mr_call_lock_ledger(subscription);
     subscription->open = false;
     subscription->closed = true;
     struct mr_ledger ledger = subscription->ledger;
     subscription->ledger = (struct mr_ledger){0};
     mr_timer_cancel(core->timers, &subscription->timer);
-    pthread_mutex_unlock(&subscription->lock);
+    mr_unlock(&subscription->lock);
 
     /* They return before its groups or its exclusive place pass on, so that order holds. */
     for (struct mr_loan *loan = mr_ledger_from(&ledger, 0); loan;

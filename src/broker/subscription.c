@@ -36,13 +36,13 @@ static bool pull_is_over_locked(const struct mr_subscription *subscription, int6
 static void end_pull_if_over(struct mr_subscription *subscription, int64_t now)
 {
     struct mr_peer *peer = subscription->peer;
-    pthread_mutex_lock(&subscription->lock);
+    mr_lock(&subscription->lock);
     bool over = pull_is_over_locked(subscription, now);
     uint64_t last_tag = subscription->last_tag;
-    pthread_mutex_unlock(&subscription->lock);
+    mr_unlock(&subscription->lock);
     bool nothing_there = over && !has_prospects(subscription);
 
-    pthread_mutex_lock(&subscription->lock);
+    mr_lock(&subscription->lock);
     if (nothing_there && last_tag == subscription->last_tag &&
         pull_is_over_locked(subscription, now)) {
         subscription->pulling = false;
@@ -53,7 +53,7 @@ static void end_pull_if_over(struct mr_subscription *subscription, int64_t now)
         mr_timer_set(peer->core->timers, &subscription->timer,
                      deadline > now ? deadline : now + PULL_RECHECK_MS);
     }
-    pthread_mutex_unlock(&subscription->lock);
+    mr_unlock(&subscription->lock);
 }
 
 static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
@@ -79,7 +79,6 @@ static void destroy(struct mr_lane *lane)
     free(subscription->selector);
     free(subscription->label);
     free(subscription->durable_name);
-    pthread_mutex_destroy(&subscription->lock);
     mr_lane_release(&subscription->peer->lane);
     free(subscription);
 }
@@ -91,8 +90,7 @@ struct mr_subscription *mr_subscription_create(struct mr_peer *peer)
     struct mr_subscription *subscription = malloc(sizeof *subscription);
     if (!subscription)
         return NULL;
-    *subscription = (struct mr_subscription){
-        .peer = peer, .lock = PTHREAD_MUTEX_INITIALIZER, .next_lapse = MR_NEVER};
+    *subscription = (struct mr_subscription){.peer = peer, .next_lapse = MR_NEVER};
     mr_lane_retain(&peer->lane);
     mr_lane_init(&subscription->lane, &lane_kind, peer->core->attendant);
     mr_timer_init(&subscription->timer, &subscription->lane);
@@ -112,17 +110,17 @@ void mr_subscription_feed_locked(struct mr_subscription *subscription)
 
 void mr_subscription_set_prefetch(struct mr_subscription *subscription, size_t prefetch)
 {
-    pthread_mutex_lock(&subscription->lock);
+    mr_call_lock_ledger(subscription);
     subscription->prefetch = prefetch;
     subscription->pulling = false;
     mr_subscription_feed_locked(subscription);
-    pthread_mutex_unlock(&subscription->lock);
+    mr_unlock(&subscription->lock);
 }
 
 void mr_subscription_pull(struct mr_subscription *subscription, int64_t timeout)
 {
     struct mr_timers *timers = subscription->peer->core->timers;
-    pthread_mutex_lock(&subscription->lock);
+    mr_lock(&subscription->lock);
     if (subscription->prefetch == 0) {
         subscription->pulling = true;
         subscription->pull_deadline =
@@ -131,15 +129,15 @@ void mr_subscription_pull(struct mr_subscription *subscription, int64_t timeout)
         if (timeout >= 0)
             mr_lane_wake(&subscription->lane, MR_WAKE_POOL);
     }
-    pthread_mutex_unlock(&subscription->lock);
+    mr_unlock(&subscription->lock);
 }
 
 void mr_subscription_resume(struct mr_subscription *subscription)
 {
-    pthread_mutex_lock(&subscription->lock);
+    mr_lock(&subscription->lock);
     subscription->stalled = false;
     mr_subscription_feed_locked(subscription);
-    pthread_mutex_unlock(&subscription->lock);
+    mr_unlock(&subscription->lock);
 }
 
 static bool may_read(const struct mr_user *user, struct mr_text text)
@@ -154,18 +152,16 @@ static bool was_sent_to_topic(const struct mr_payload *payload)
     return mr_text_starts(mr_payload_field(payload, MR_FIELD_DESTINATION), MR_TEXT("/topic/"));
 }
 
-bool mr_subscription_wants(const struct mr_subscription *subscription, const struct mr_row *row)
+bool mr_subscription_may_read(const struct mr_subscription *subscription,
+                              const struct mr_payload *payload)
 {
     /* A dead letter or a virtual topic's copy is no more public than where it came from. */
-    const struct mr_payload *payload = row->payload;
     const struct mr_user *user = subscription->peer->user;
-    if (user && mr_payload_is(payload, MR_TRAIT_DEAD_LETTER) &&
+    if (mr_payload_is(payload, MR_TRAIT_DEAD_LETTER) &&
         !may_read(user, mr_payload_field(payload, MR_FIELD_ORIGINAL_DESTINATION)))
         return false;
-    if (user && was_sent_to_topic(payload) &&
-        !may_read(user, mr_payload_field(payload, MR_FIELD_DESTINATION)))
-        return false;
-    return mr_filter_passes(&subscription->filter, payload, row->deliveries + 1);
+    return !was_sent_to_topic(payload) ||
+           may_read(user, mr_payload_field(payload, MR_FIELD_DESTINATION));
 }
 
 struct mr_entry *mr_subscription_borrow_locked(struct mr_subscription *subscription,
@@ -185,18 +181,13 @@ struct mr_delivery mr_subscription_describe_locked(struct mr_subscription *subsc
                                                    const struct mr_destination *destination,
                                                    const struct mr_row *row, uint32_t flags)
 {
-    struct mr_text reply_to = mr_payload_field(row->payload, MR_FIELD_REPLY_TO);
-    if (reply_to.size && mr_peer_made_name(subscription->peer, reply_to))
-        flags |= MR_DELIVERY_OWN_REPLY_TO;
-    if (destination->temporary)
-        flags |= MR_DELIVERY_OWN_DESTINATION;
     bool is_copy = destination->kind == MR_KIND_QUEUE && was_sent_to_topic(row->payload);
     return (struct mr_delivery){
         .payload = row->payload,
         .via = is_copy ? destination->name : NULL,
         .tag = ++subscription->last_tag,
         .count = row->deliveries,
-        .flags = flags,
+        .flags = flags | mr_subscription_name_flags(subscription, destination, row->payload),
     };
 }
 

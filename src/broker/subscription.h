@@ -6,6 +6,7 @@
 #define MR_BROKER_SUBSCRIPTION_H
 
 #include "broker/binding.h"
+#include "broker/call.h"
 #include "broker/peer.h"
 
 struct mr_subscription {
@@ -23,6 +24,7 @@ struct mr_subscription {
     int64_t lock_duration;
     int priority;
     bool dispatch_inline, listener_inline, auto_settle, exclusive;
+    bool takes_calls;           /* and so reads from one queue, with no lockDuration */
     struct mr_browser *browser; /* or NULL; the lane's own */
 
     /* Guarded by the registry's lock. */
@@ -30,9 +32,10 @@ struct mr_subscription {
     struct mr_destination *collector; /* of what it reads from topics, or NULL */
     struct mr_binding collector_binding;
 
-    pthread_mutex_t lock;
+    struct mr_lock lock;
     /* Guarded by lock. */
-    struct mr_ledger ledger;
+    struct mr_ledger ledger; /* lacks the loan of a call that is not concluded */
+    struct mr_call call;
     struct mr_list starved; /* bindings that found no credit */
     size_t prefetch;
     uint64_t last_tag;
@@ -57,8 +60,16 @@ void mr_subscription_set_prefetch(struct mr_subscription *subscription, size_t p
 void mr_subscription_pull(struct mr_subscription *subscription, int64_t timeout);
 void mr_subscription_resume(struct mr_subscription *subscription);
 
+bool mr_subscription_may_read(const struct mr_subscription *subscription,
+                              const struct mr_payload *payload);
+
 /* Whether it may have a message from a queue: by its selector, noLocal and its user's rights. */
-bool mr_subscription_wants(const struct mr_subscription *subscription, const struct mr_row *row);
+static inline bool mr_subscription_wants(const struct mr_subscription *subscription,
+                                         const struct mr_payload *payload, unsigned delivery_count)
+{
+    return (!subscription->peer->user || mr_subscription_may_read(subscription, payload)) &&
+           mr_filter_passes(&subscription->filter, payload, delivery_count);
+}
 
 /* How many deliveries it can take now. */
 static inline size_t mr_subscription_credit_locked(const struct mr_subscription *subscription)
@@ -79,6 +90,17 @@ void mr_subscription_feed_locked(struct mr_subscription *subscription);
 /* Opens a loan in reserved ledger room, for the delivery that is described next. */
 struct mr_entry *mr_subscription_borrow_locked(struct mr_subscription *subscription,
                                                struct mr_destination *destination);
+
+/* Which of a message's names are this consumer's own, as mr_delivery_flag bits. */
+static inline uint32_t mr_subscription_name_flags(const struct mr_subscription *subscription,
+                                                  const struct mr_destination *destination,
+                                                  const struct mr_payload *payload)
+{
+    struct mr_text reply_to = mr_payload_field(payload, MR_FIELD_REPLY_TO);
+    bool own_reply_to = reply_to.size && mr_peer_made_name(subscription->peer, reply_to);
+    return (own_reply_to ? MR_DELIVERY_OWN_REPLY_TO : 0) |
+           (destination->temporary ? MR_DELIVERY_OWN_DESTINATION : 0);
+}
 
 /* Gives a delivery its tag, and the names that this consumer should see. */
 struct mr_delivery mr_subscription_describe_locked(struct mr_subscription *subscription,

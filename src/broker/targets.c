@@ -65,8 +65,8 @@ static mr_status look_up(struct mr_peer *peer, struct mr_text text, struct mr_de
 mr_status mr_targets_resolve(struct mr_peer *peer, struct mr_text name, struct mr_destination **out)
 {
     struct mr_targets *targets = &peer->targets;
-    *out = mr_map_get(&targets->by_name, name);
-    mr_status status = *out && !(*out)->removed ? MR_OK : look_up(peer, name, out);
+    *out = mr_targets_find(targets, name);
+    mr_status status = *out ? MR_OK : look_up(peer, name, out);
     targets->latest = status == MR_OK ? *out : NULL;
     return status;
 }

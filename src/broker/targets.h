@@ -12,6 +12,17 @@ struct mr_targets {
     struct mr_map by_name;
 };
 
+/* Makes the destination of that name the latest and returns it, if it is among them and exists. */
+static inline struct mr_destination *mr_targets_find(struct mr_targets *targets,
+                                                     struct mr_text name)
+{
+    struct mr_destination *found = targets->latest;
+    if (!found || !mr_text_equal(name, mr_destination_name(found)))
+        found = mr_map_get(&targets->by_name, name);
+    targets->latest = found && !found->removed ? found : NULL;
+    return targets->latest;
+}
+
 /* Finds or makes the destination of one name. It stays pinned until mr_targets_forget. */
 mr_status mr_targets_resolve(struct mr_peer *peer, struct mr_text name,
                              struct mr_destination **out);

@@ -1,5 +1,5 @@
 /*
- * The session's lane: from the mailbox to the listeners. There is one path for every thread mode.
+ * The session's lane: from the mailbox, or from a call, to the listeners, in every thread mode.
  *
  * A run of messages for one consumer is acknowledged as one range when it ends. A message that is
  * alone is a run of one, so it is acknowledged at once. If a listener in the middle of a run is
@@ -98,7 +98,7 @@ bool mr_parcel_hand_over(const struct mr_parcel *parcel)
     return status == MR_OK;
 }
 
-static void fail(const struct mr_parcel *parcel, mr_status status)
+__attribute__((cold)) static void fail(const struct mr_parcel *parcel, mr_status status)
 {
     char cause[64];
     (void)snprintf(cause, sizeof cause, "the listener returned %s", mr_status_name(status));
@@ -112,9 +112,11 @@ static void fail(const struct mr_parcel *parcel, mr_status status)
 
 bool mr_parcel_dispatch(const struct mr_parcel *parcel)
 {
-    if (!mr_parcel_hand_over(parcel))
-        return false;
     mr_consumer *consumer = parcel->consumer;
+    bool is_ready =
+        parcel->delivery.payload->envelope.expires == 0 && consumer->mode != MR_ACK_TRANSACTED;
+    if (!is_ready && !mr_parcel_hand_over(parcel))
+        return false;
     mr_message message = {.parcel = *parcel, .borrowed = true};
     mr_callback_depth++;
     mr_status status = consumer->listener(&message, consumer->context);
@@ -136,14 +138,27 @@ bool mr_parcel_dispatch(const struct mr_parcel *parcel)
     return true;
 }
 
-static void run_listener(const struct mr_parcel *parcel)
+/* True if the caller is to acknowledge the delivery. */
+static inline bool run_listener(const struct mr_parcel *parcel)
 {
-    mr_consumer *consumer = parcel->consumer;
     if (mr_parcel_is_void(parcel))
-        return;
-    consumer->last_seen = parcel->delivery.tag;
-    if (mr_parcel_dispatch(parcel))
-        atomic_store_explicit(&consumer->handled, parcel->delivery.tag, memory_order_release);
+        return false;
+    parcel->consumer->last_seen = parcel->delivery.tag;
+    return mr_parcel_dispatch(parcel);
+}
+
+static void run_call(mr_session *session)
+{
+    struct mr_parcel *call = &session->call;
+    bool handled = run_listener(call);
+    if (handled && mr_biased_exchange(&call->consumer->call_unsettled, false)) {
+        mr_payload_release_both(call->delivery.payload);
+    } else {
+        if (handled)
+            mr_parcel_settle(call, MR_CONSUMED, NULL);
+        mr_delivery_release(&call->delivery);
+    }
+    call->consumer = NULL;
 }
 
 static void run_listeners(mr_session *session)
@@ -151,7 +166,9 @@ static void run_listeners(mr_session *session)
     const struct mr_parcel *next = mr_inbox_first(&session->batch);
     for (unsigned count = 1; next; count++) {
         struct mr_parcel parcel = mr_inbox_take(&session->batch);
-        run_listener(&parcel);
+        if (run_listener(&parcel))
+            atomic_store_explicit(&parcel.consumer->handled, parcel.delivery.tag,
+                                  memory_order_release);
         mr_delivery_release(&parcel.delivery);
 
         next = count < BATCH && !session->has_leavers ? mr_inbox_first(&session->batch) : NULL;
@@ -170,6 +187,7 @@ bool mr_session_refill(mr_session *session)
     pthread_mutex_lock(&session->lock);
     session->batch = session->mailbox;
     session->mailbox = empty;
+    atomic_store_explicit(&session->has_mail, false, memory_order_relaxed);
     pthread_mutex_unlock(&session->lock);
     return true;
 }
@@ -177,6 +195,11 @@ bool mr_session_refill(mr_session *session)
 enum mr_drained mr_session_drain(struct mr_lane *lane, bool borrowed)
 {
     mr_session *session = mr_container_of(lane, mr_session, lane);
+    if (session->call.consumer) {
+        run_call(session);
+        if (!session->has_mail && !session->has_leavers)
+            return MR_DRAINED;
+    }
     if (session->has_leavers)
         mr_consumers_retire(session);
 

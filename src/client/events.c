@@ -178,6 +178,8 @@ static bool on_deliver(void *context, void *addressee, const struct mr_delivery 
         consumer->last_delivered = deliveries[count - 1].tag;
         if (consumer->listener) {
             kept = mr_inbox_add(&session->mailbox, consumer, deliveries, count);
+            if (!session->has_mail)
+                session->has_mail = true;
             mr_lane_wake(&session->lane, session->wake);
         } else {
             kept = mr_inbox_add(&consumer->inbox, consumer, deliveries, count);
@@ -189,6 +191,19 @@ static bool on_deliver(void *context, void *addressee, const struct mr_delivery 
     if (!kept)
         mr_connection_lose(context, MR_ENOMEM, "the client has no memory for a delivery");
     return true;
+}
+
+/* An idle lane has nothing waiting, so this overtakes nothing. */
+static struct mr_biased *on_call(void *context, void *addressee, const struct mr_delivery *delivery)
+{
+    (void)context;
+    mr_consumer *consumer = addressee;
+    mr_session *session = consumer->session;
+    if (consumer->closing || !mr_lane_wake_if_idle(&session->lane, MR_WAKE_INLINE))
+        return NULL;
+    session->call = (struct mr_parcel){consumer, *delivery};
+    mr_biased_exchange(&consumer->call_unsettled, true);
+    return &consumer->call_unsettled;
 }
 
 static void on_end(void *context, void *addressee)
@@ -245,4 +260,5 @@ const struct mr_link_events mr_connection_events = {
     .fail = on_fail,
     .pause = on_pause,
     .state = on_state,
+    .call = on_call,
 };

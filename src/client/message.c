@@ -32,7 +32,7 @@ static const struct mr_envelope *envelope_of(const mr_message *message)
                                 : &message->parcel.delivery.payload->envelope;
 }
 
-struct mr_text mr_message_field(const mr_message *message, enum mr_field field)
+inline struct mr_text mr_message_field(const mr_message *message, enum mr_field field)
 {
     if (message->composition)
         return mr_buffer_text(&message->composition->fields[field]);

@@ -11,34 +11,41 @@
 #define REPLY_QUEUE "/temp-queue/mr.replies"
 
 /* Catches the usual slip on the spot, in every mode. The broker checks the rest of the name. */
-static mr_status address(struct mr_draft *draft, const char *destination)
+static inline mr_status check_address(struct mr_text destination)
 {
-    if (!destination)
+    if (!destination.data)
         return mr_fail(MR_EINVAL, "the destination is NULL");
-    struct mr_text text = mr_text_of(destination);
     struct mr_name name;
-    draft->fields[MR_FIELD_DESTINATION] = text;
-    if (mr_name_split(text, &name) && name.path.size > 0)
+    if (mr_name_split(destination, &name) && name.path.size > 0)
         return MR_OK;
-    return mr_name_parse(text, SIZE_MAX, &name);
+    return mr_name_parse(destination, SIZE_MAX, &name);
 }
 
-static inline mr_status admit(mr_session *session, const struct mr_draft *draft, int64_t deadline)
+static mr_status address(struct mr_draft *draft, const char *destination)
+{
+    draft->fields[MR_FIELD_DESTINATION] = mr_text_of(destination);
+    return check_address(draft->fields[MR_FIELD_DESTINATION]);
+}
+
+static inline mr_status admit(mr_session *session, struct mr_text destination, int64_t deadline)
 {
     if (!atomic_load_explicit(&session->connection->obstructed, memory_order_relaxed))
         return MR_OK;
-    return mr_flow_admit(session, draft->fields[MR_FIELD_DESTINATION], deadline);
+    return mr_flow_admit(session, destination, deadline);
 }
 
-static inline mr_status submit(mr_session *session, const struct mr_draft *draft, uint64_t token,
-                               bool transacted)
+static inline mr_status pass_on(mr_session *session, struct mr_request *request, bool transacted)
+{
+    return transacted ? mr_transaction_send(session, request)
+                      : mr_link_submit(session->connection->link, request);
+}
+
+static mr_status submit(mr_session *session, const struct mr_draft *draft, uint64_t token,
+                        bool transacted)
 {
     struct mr_request request = {.kind = MR_REQUEST_SEND, .token = token};
     mr_status status = mr_payload_create(draft, &request.payload);
-    if (status != MR_OK)
-        return status;
-    return transacted ? mr_transaction_send(session, &request)
-                      : mr_link_submit(session->connection->link, &request);
+    return status == MR_OK ? pass_on(session, &request, transacted) : status;
 }
 
 static mr_status submit_confirmed(mr_session *session, const struct mr_draft *draft,
@@ -51,18 +58,31 @@ static mr_status submit_confirmed(mr_session *session, const struct mr_draft *dr
     return mr_answer_await(&answer, submit(session, draft, answer.token, transacted), MR_NEVER);
 }
 
-static inline mr_status send_draft(mr_session *session, const char *destination,
-                                   struct mr_draft *draft, bool confirmed)
+static mr_status send_draft(mr_session *session, const char *destination, struct mr_draft *draft,
+                            bool confirmed)
 {
     mr_status status = address(draft, destination);
     if (status == MR_OK)
-        status = admit(session, draft, MR_NEVER);
+        status = admit(session, draft->fields[MR_FIELD_DESTINATION], MR_NEVER);
     if (status != MR_OK)
         return status;
     bool transacted = session->mode == MR_ACK_TRANSACTED;
     if (confirmed || (!transacted && (draft->envelope.traits & MR_TRAIT_PERSISTENT)))
         return submit_confirmed(session, draft, transacted);
     return submit(session, draft, 0, transacted);
+}
+
+static inline mr_status send_bytes(mr_session *session, struct mr_text destination,
+                                   struct mr_text body)
+{
+    struct mr_request request = {.kind = MR_REQUEST_SEND};
+    mr_status status = check_address(destination);
+    if (status == MR_OK)
+        status = admit(session, destination, MR_NEVER);
+    if (status == MR_OK)
+        status = mr_payload_create_bytes(destination, body, &request.payload);
+    return status == MR_OK ? pass_on(session, &request, session->mode == MR_ACK_TRANSACTED)
+                           : status;
 }
 
 mr_status mr_send_bytes(mr_session *session, const char *destination, const void *body, size_t size)
@@ -72,11 +92,8 @@ mr_status mr_send_bytes(mr_session *session, const char *destination, const void
     mr_status status = mr_session_enter(session);
     if (status != MR_OK)
         return status;
-    struct mr_draft draft = {
-        .envelope = {.priority = MR_DEFAULT_PRIORITY, .format = MR_FORMAT_BYTES},
-        .fields[MR_FIELD_BODY] = {body ? body : "", size},
-    };
-    return mr_session_leave(session, send_draft(session, destination, &draft, false));
+    struct mr_text bytes = {body ? body : "", size};
+    return mr_session_leave(session, send_bytes(session, mr_text_of(destination), bytes));
 }
 
 /* Enters the session, and fills in the draft. */
@@ -184,7 +201,7 @@ static mr_status request_reply(mr_session *session, struct mr_draft draft, int64
         .connection = session->connection, .session = session, .wants_reply = true};
     mr_status status = ensure_reply_queue(session->connection);
     if (status == MR_OK)
-        status = admit(session, &draft, deadline);
+        status = admit(session, draft.fields[MR_FIELD_DESTINATION], deadline);
     if (status == MR_OK)
         status = mr_answer_expect(&answer);
     if (status != MR_OK)

@@ -34,7 +34,7 @@ static mr_session *allocate(mr_connection *connection, mr_ack_mode mode)
     session->mode = mode;
     session->wake = connection->optimized_dispatch ? MR_WAKE_INLINE : MR_WAKE_POOL;
     session->backoff = default_backoff;
-    atomic_init(&session->passes, 1);
+    session->passes = MR_BIASED(1);
     pthread_mutex_init(&session->lock, NULL);
     pthread_mutex_init(&session->transaction_lock, NULL);
     mr_list_init(&session->consumers);

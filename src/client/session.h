@@ -42,9 +42,11 @@ struct mr_session {
     enum mr_wake wake; /* hop 3 */
     struct mr_worker *worker;
 
-    atomic_size_t passes;
+    struct mr_biased passes;
     atomic_bool closing;     /* set under the connection's lock */
     atomic_bool has_leavers; /* written under lock: the lane may be able to retire one */
+    atomic_bool has_mail;    /* written under lock: the mailbox may hold something */
+    struct mr_parcel call;   /* the lane's own: comes first, if it has a consumer; see link.h */
     struct mr_inbox batch;   /* the lane's own */
 
     pthread_mutex_t lock; /* innermost; guards the next six */
@@ -83,6 +85,7 @@ struct mr_consumer {
 
     /* Tags after `acknowledged`, up to `handled`, are consumed but the broker has not been told. */
     _Atomic uint64_t handled, acknowledged;
+    struct mr_biased call_unsettled; /* the flag of the link's `call` event */
 
     int64_t prefetch; /* as the broker has it; the lane's own once subscribed */
     uint64_t
@@ -122,7 +125,7 @@ static inline mr_status mr_wakes_release_with(mr_status status)
 
 static inline void mr_session_return_pass(mr_session *session)
 {
-    if (atomic_fetch_sub(&session->passes, 1) == 1)
+    if (mr_biased_add(&session->passes, -1) == 1)
         mr_session_finish(session);
 }
 
@@ -131,15 +134,16 @@ static inline void mr_session_return_pass(mr_session *session)
  * let go of everything. A closing session still serves callbacks, so that they can finish their
  * work.
  */
-static inline mr_status mr_session_enter(mr_session *session)
+__attribute__((always_inline)) static inline mr_status mr_session_enter(mr_session *session)
 {
     if (!session || (session->closing && mr_callback_depth == 0))
         return mr_session_refusal(session);
-    size_t passes = atomic_load_explicit(&session->passes, memory_order_relaxed);
+    uint64_t passes;
     do {
+        passes = mr_biased_load(&session->passes);
         if (passes == 0)
             return mr_session_refusal(session);
-    } while (!atomic_compare_exchange_weak(&session->passes, &passes, passes + 1));
+    } while (!mr_biased_replace(&session->passes, passes, passes + 1));
     mr_wakes_hold();
     return MR_OK;
 }

@@ -66,7 +66,7 @@ static bool join_session(mr_consumer *consumer)
     bool open = !session->closing;
     if (open) {
         connection->consumers++;
-        session->passes++;
+        mr_biased_add(&session->passes, 1);
         pthread_mutex_lock(&session->lock);
         mr_list_append(&session->consumers, &mr_consumer_retain(consumer)->node);
         pthread_mutex_unlock(&session->lock);
@@ -79,6 +79,7 @@ static mr_status subscribe(mr_consumer *consumer, const char *destination,
                            const struct mr_consumer_options *options)
 {
     mr_session *session = consumer->session;
+    bool listener_inline = consumer->listener && session->wake == MR_WAKE_INLINE;
     struct mr_subscribe_options wanted = {
         .consumer = consumer,
         .destination = destination,
@@ -89,7 +90,8 @@ static mr_status subscribe(mr_consumer *consumer, const char *destination,
         .lock_duration = options->lock_duration,
         .priority = (int)options->priority,
         .dispatch_inline = !options->dispatch_async,
-        .listener_inline = consumer->listener && session->wake == MR_WAKE_INLINE,
+        .listener_inline = listener_inline,
+        .takes_calls = listener_inline && consumer->mode == MR_ACK_AUTO,
         .exclusive = options->exclusive,
         .no_local = options->no_local,
         .browse = options->browse,

@@ -37,10 +37,9 @@ static struct mr_lane *lane_of(struct mr_task *task)
 /* True if the lane was idle, and is now the caller's to see to. */
 static bool claim(struct mr_lane *lane)
 {
-    size_t state = atomic_load(&lane->state);
-    while (!(state & MR_LANE_WOKEN)) {
-        size_t flag = state & MR_LANE_CLAIMED ? MR_LANE_WOKEN : MR_LANE_CLAIMED;
-        if (atomic_compare_exchange_weak(&lane->state, &state, state | flag))
+    for (uint64_t state; !((state = mr_biased_load(&lane->state)) & MR_LANE_WOKEN);) {
+        uint64_t flag = state & MR_LANE_CLAIMED ? MR_LANE_WOKEN : MR_LANE_CLAIMED;
+        if (mr_biased_replace(&lane->state, state, state | flag))
             return flag == MR_LANE_CLAIMED;
     }
     return false;
@@ -49,21 +48,23 @@ static bool claim(struct mr_lane *lane)
 /* Gives up the claim, unless the lane was woken meanwhile. */
 static inline bool unclaim(struct mr_lane *lane)
 {
-    size_t state = atomic_load_explicit(&lane->state, memory_order_relaxed);
+    uint64_t state;
     do {
+        state = mr_biased_load(&lane->state);
         if (state & MR_LANE_WOKEN)
             return false;
-    } while (!atomic_compare_exchange_weak(&lane->state, &state, state - MR_LANE_CLAIMED));
+    } while (!mr_biased_replace(&lane->state, state, state - MR_LANE_CLAIMED));
     if (state == MR_LANE_CLAIMED)
         lane->kind->destroy(lane);
     return true;
 }
 
 /* After MR_DRAINED the lane is no longer the caller's, and may be gone. */
-static inline enum mr_drained drain_batch(struct mr_lane *lane, bool borrowed)
+__attribute__((always_inline)) static inline enum mr_drained drain_batch(struct mr_lane *lane,
+                                                                         bool borrowed)
 {
-    if (atomic_load_explicit(&lane->state, memory_order_relaxed) & MR_LANE_WOKEN)
-        atomic_fetch_and(&lane->state, ~(size_t)MR_LANE_WOKEN);
+    if (mr_biased_load(&lane->state) & MR_LANE_WOKEN)
+        mr_biased_add(&lane->state, -MR_LANE_WOKEN);
 
     const struct mr_lane_kind *kind = lane->kind;
     mr_wakes.holds = kind->holds_wakes;
@@ -83,19 +84,20 @@ static bool offer(struct mr_lane *lane, bool caller_may_run)
     return false;
 }
 
-/* Sends each held lane to its executor, or has it wait in the frame. */
-static inline void route_held(struct mr_wake_frame *frame, unsigned generation)
+static bool may_borrow_for(const struct mr_lane *lane, bool within_bounds)
 {
-    if (!mr_wakes.held.first)
-        return;
-    enum mr_thread_role role = mr_thread_role();
+    return lane->route == ROUTE_INLINE && within_bounds && mr_thread_role() != MR_THREAD_SERVICE;
+}
+
+/* Sends each held lane to its executor, or has it wait in the frame. */
+__attribute__((noinline)) static void route_held(struct mr_wake_frame *frame, unsigned generation)
+{
     bool within_bounds = frame->depth <= MOST_DEPTH && generation <= MOST_GENERATIONS;
-    bool may_borrow = within_bounds && role != MR_THREAD_SERVICE;
-    bool may_stand_in = within_bounds && role == MR_THREAD_GENERAL;
+    bool may_stand_in = within_bounds && mr_thread_role() == MR_THREAD_GENERAL;
 
     for (struct mr_task *task; (task = mr_task_pop(&mr_wakes.held));) {
         struct mr_lane *lane = lane_of(task);
-        if ((lane->route == ROUTE_INLINE && may_borrow) ||
+        if (may_borrow_for(lane, within_bounds) ||
             !offer(lane, lane->route == ROUTE_POOL && may_stand_in)) {
             lane->generation = within_bounds ? generation : MOST_GENERATIONS;
             mr_task_push(&frame->waiting, task);
@@ -103,12 +105,14 @@ static inline void route_held(struct mr_wake_frame *frame, unsigned generation)
     }
 }
 
-static inline void drain_here(struct mr_wake_frame *frame, struct mr_lane *lane)
+__attribute__((always_inline)) static inline void drain_here(struct mr_wake_frame *frame,
+                                                             struct mr_lane *lane)
 {
     unsigned generation = lane->generation + 1U;
     for (unsigned batches = 1;; batches++) {
         enum mr_drained left = drain_batch(lane, lane->route == ROUTE_INLINE);
-        route_held(frame, generation);
+        if (mr_wakes.held.first)
+            route_held(frame, generation);
         if (left == MR_DRAINED)
             return;
         if ((left == MR_DRAIN_IN_POOL || batches >= MOST_BATCHES) && offer(lane, false))
@@ -119,15 +123,22 @@ static inline void drain_here(struct mr_wake_frame *frame, struct mr_lane *lane)
 static inline void open_frame(struct mr_wake_frame *frame)
 {
     struct mr_wake_frame *outer = mr_wakes.frame;
-    *frame = (struct mr_wake_frame){.outer = outer, .depth = outer ? outer->depth + 1 : 1};
+    frame->outer = outer;
+    frame->depth = outer ? outer->depth + 1 : 1;
+    frame->waiting.first = NULL;
     mr_wakes.frame = frame;
 }
 
-/* Drains what waits in the frame first. */
-static inline void close_frame(struct mr_wake_frame *frame)
+static void drain_waiting(struct mr_wake_frame *frame)
 {
     for (struct mr_task *task; (task = mr_task_pop(&frame->waiting));)
         drain_here(frame, lane_of(task));
+}
+
+static inline void close_frame(struct mr_wake_frame *frame)
+{
+    if (frame->waiting.first)
+        drain_waiting(frame);
     mr_wakes.frame = frame->outer;
 }
 
@@ -135,7 +146,14 @@ void mr_wakes_act(void)
 {
     struct mr_wake_frame frame;
     open_frame(&frame);
-    route_held(&frame, 1);
+    struct mr_task *first = mr_wakes.held.first;
+    if (first && !first->next && may_borrow_for(lane_of(first), frame.depth <= MOST_DEPTH)) {
+        mr_wakes.held.first = NULL; /* alone, it has nothing to wait for */
+        lane_of(first)->generation = 1;
+        drain_here(&frame, lane_of(first));
+    } else {
+        route_held(&frame, 1);
+    }
     close_frame(&frame);
 }
 
@@ -164,7 +182,7 @@ static void drain_in_pool(struct mr_task *task)
 
 void mr_lane_init(struct mr_lane *lane, const struct mr_lane_kind *kind, mr_executor *executor)
 {
-    atomic_init(&lane->state, MR_LANE_REFERENCE);
+    lane->state = MR_BIASED(MR_LANE_REFERENCE);
     lane->kind = kind;
     atomic_init(&lane->executor, executor);
     lane->task = (struct mr_task){.run = drain_in_pool};
@@ -178,6 +196,16 @@ void mr_lane_wake(struct mr_lane *lane, enum mr_wake how)
     mr_task_push(&mr_wakes.held, &lane->task);
     if (mr_wakes.holds == 0)
         mr_wakes_act();
+}
+
+bool mr_lane_wake_if_idle(struct mr_lane *lane, enum mr_wake how)
+{
+    uint64_t state = mr_biased_load(&lane->state);
+    if (state & MR_LANE_CLAIMED || !mr_biased_replace(&lane->state, state, state | MR_LANE_CLAIMED))
+        return false;
+    lane->route = (unsigned char)how;
+    mr_task_push(&mr_wakes.held, &lane->task);
+    return true;
 }
 
 void mr_wakes_hand_off(void)

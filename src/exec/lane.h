@@ -14,6 +14,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+#include "base/biased.h"
 #include "base/thread.h"
 #include "exec/executor.h"
 
@@ -42,11 +43,11 @@ struct mr_lane_kind {
 enum {
     MR_LANE_CLAIMED = 1,  /* some thread has undertaken to have it drained */
     MR_LANE_WOKEN = 2,    /* work arrived after that */
-    MR_LANE_REFERENCE = 4 /* the unit of the count, which fills the rest of the word */
+    MR_LANE_REFERENCE = 4 /* the unit of the count, which is the rest of the value */
 };
 
 struct mr_lane {
-    atomic_size_t state; /* flags and the count of references; the owner goes when it is 0 */
+    struct mr_biased state; /* flags and the count of references; the owner goes when it is 0 */
     const struct mr_lane_kind *kind;
     _Atomic(mr_executor *) executor; /* the owner keeps it alive while the lane may use it */
     struct mr_task task;             /* this and the rest belong to whoever claimed the lane */
@@ -59,12 +60,12 @@ void mr_lane_init(struct mr_lane *lane, const struct mr_lane_kind *kind, mr_exec
 
 static inline void mr_lane_retain(struct mr_lane *lane)
 {
-    atomic_fetch_add_explicit(&lane->state, MR_LANE_REFERENCE, memory_order_relaxed);
+    mr_biased_add(&lane->state, MR_LANE_REFERENCE);
 }
 
 static inline void mr_lane_release(struct mr_lane *lane)
 {
-    if (atomic_fetch_sub(&lane->state, MR_LANE_REFERENCE) == MR_LANE_REFERENCE)
+    if (mr_biased_add(&lane->state, -MR_LANE_REFERENCE) == MR_LANE_REFERENCE)
         lane->kind->destroy(lane);
 }
 
@@ -76,6 +77,9 @@ static inline void mr_lane_release(struct mr_lane *lane)
  * after a few batches, so that no thread is borrowed without bound.
  */
 void mr_lane_wake(struct mr_lane *lane, enum mr_wake how);
+
+/* Wakes it only if it is idle. Hold wakes; until they act, the lane's own fields are yours. */
+bool mr_lane_wake_if_idle(struct mr_lane *lane, enum mr_wake how);
 
 /* One thread's wakes. Visible only so that the two functions below can be inline. */
 struct mr_wakes {

@@ -12,6 +12,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/biased.h"
 #include "message/delivery.h"
 #include "message/payload.h"
 
@@ -48,6 +49,7 @@ struct mr_subscribe_options {
     int priority;
     bool dispatch_inline; /* dispatchAsync=false */
     bool listener_inline; /* hop 3 is removed; only shown to operators */
+    bool takes_calls;     /* see the `call` event */
     bool auto_settle;     /* a delivery consumes its message, and only `deliver` limits the flow */
     bool exclusive;
     bool no_local;
@@ -178,6 +180,14 @@ struct mr_link_events {
     void (*state)(void *context, enum mr_link_state state, mr_status status, const char *reason);
     /* Each temporary destination that exists, appears or goes, by its remote name. May be NULL. */
     void (*temporary)(void *context, const char *name, bool exists);
+    /*
+     * Offers a delivery in place of `deliver`, to a consumer that `takes_calls`. NULL declines it.
+     * To take it, and a reference with it, set a flag that outlives the subscription and return
+     * that. Whoever clears the flag gets a second reference. If that is the client, the delivery is
+     * consumed; any other outcome is a request as usual. Leave the payload alone until this
+     * thread's wakes act, since the references are counted only after the return. May be NULL.
+     */
+    struct mr_biased *(*call)(void *context, void *consumer, const struct mr_delivery *delivery);
 };
 
 struct mr_link;

@@ -28,9 +28,17 @@ static struct mr_payload *allocate(size_t data_size)
     return payload;
 }
 
+/* `all_bits` is the sizes or-ed together, and tells if one could have overflowed the total. */
+static bool is_too_large(uint64_t total, uint64_t all_bits)
+{
+    return (total | all_bits) > UINT32_MAX || total > UINT32_MAX - sizeof(struct mr_payload);
+}
+
+#define too_large() mr_fail(MR_ELIMIT, "a message must be smaller than 4 GiB")
+
 mr_status mr_payload_create(const struct mr_draft *draft, struct mr_payload **out)
 {
-    uint64_t total = 0, all_bits = 0; /* the second tells if one size could overflow the first */
+    uint64_t total = 0, all_bits = 0;
 #pragma GCC unroll 16
     for (int field = 0; field < MR_FIELD_COUNT; field++) {
         if (draft->fields[field].data) {
@@ -38,8 +46,8 @@ mr_status mr_payload_create(const struct mr_draft *draft, struct mr_payload **ou
             all_bits |= draft->fields[field].size;
         }
     }
-    if ((total | all_bits) > UINT32_MAX || total > UINT32_MAX - sizeof **out)
-        return mr_fail(MR_ELIMIT, "a message must be smaller than 4 GiB");
+    if (is_too_large(total, all_bits))
+        return too_large();
 
     struct mr_payload *payload = allocate(total);
     if (!payload)
@@ -62,6 +70,33 @@ mr_status mr_payload_create(const struct mr_draft *draft, struct mr_payload **ou
     return MR_OK;
 }
 
+mr_status mr_payload_create_bytes(struct mr_text destination, struct mr_text body,
+                                  struct mr_payload **out)
+{
+    _Static_assert(MR_FIELD_DESTINATION == 0 && MR_FIELD_BODY == MR_FIELD_COUNT - 1, "the order");
+    static const struct mr_envelope plain = {.priority = MR_DEFAULT_PRIORITY,
+                                             .format = MR_FORMAT_BYTES};
+
+    uint64_t body_start = (uint64_t)destination.size + 1, total = body_start + body.size + 1;
+    if (is_too_large(total, destination.size | body.size))
+        return too_large();
+    struct mr_payload *payload = allocate(total);
+    if (!payload)
+        return mr_out_of_memory();
+    *out = payload;
+
+    payload->envelope = plain;
+    payload->starts[MR_FIELD_DESTINATION] = 0;
+#pragma GCC unroll 16
+    for (int field = 1; field <= MR_FIELD_BODY; field++)
+        payload->starts[field] = (uint32_t)body_start;
+    payload->starts[MR_FIELD_COUNT] = (uint32_t)total;
+    payload->data[body_start - 1] = payload->data[total - 1] = '\0';
+    memcpy(payload->data, destination.data, destination.size);
+    memcpy(payload->data + body_start, body.data, body.size);
+    return MR_OK;
+}
+
 void mr_payload_to_draft(const struct mr_payload *payload, struct mr_draft *out)
 {
     out->envelope = payload->envelope;
@@ -69,14 +104,23 @@ void mr_payload_to_draft(const struct mr_payload *payload, struct mr_draft *out)
         out->fields[field] = mr_payload_field(payload, field);
 }
 
+static inline void release(struct mr_payload *payload, unsigned count)
+{
+    /* A sole owner has nobody to race with, and so skips the locked instruction. */
+    if (atomic_load_explicit(&payload->references, memory_order_acquire) == count ||
+        atomic_fetch_sub_explicit(&payload->references, count, memory_order_acq_rel) == count)
+        mr_recycle_give(payload, mr_payload_size(payload));
+}
+
 void mr_payload_release(struct mr_payload *payload)
 {
-    if (!payload)
-        return;
-    /* A sole owner has nobody to race with, and so skips the locked instruction. */
-    if (atomic_load_explicit(&payload->references, memory_order_acquire) == 1 ||
-        atomic_fetch_sub_explicit(&payload->references, 1, memory_order_acq_rel) == 1)
-        mr_recycle_give(payload, mr_payload_size(payload));
+    if (payload)
+        release(payload, 1);
+}
+
+void mr_payload_release_both(struct mr_payload *payload)
+{
+    release(payload, 2);
 }
 
 struct mr_text mr_payload_id(const struct mr_payload *payload, char scratch[MR_ID_SIZE])

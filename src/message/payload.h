@@ -81,6 +81,10 @@ struct mr_payload {
 /* Copies the draft. Fails with MR_ELIMIT at 4 GiB. */
 mr_status mr_payload_create(const struct mr_draft *draft, struct mr_payload **out);
 
+/* The same for bytes that have no header but their destination, neither of them absent. */
+mr_status mr_payload_create_bytes(struct mr_text destination, struct mr_text body,
+                                  struct mr_payload **out);
+
 /* A draft that borrows from the payload, from which to make a changed copy. */
 void mr_payload_to_draft(const struct mr_payload *payload, struct mr_draft *out);
 
@@ -92,6 +96,14 @@ static inline struct mr_payload *mr_payload_retain(struct mr_payload *payload)
 
 /* Takes NULL too. */
 void mr_payload_release(struct mr_payload *payload);
+void mr_payload_release_both(struct mr_payload *payload);
+
+static inline void mr_payload_stamp(struct mr_payload *payload, uint64_t sequence, int64_t now)
+{
+    payload->sequence = sequence;
+    if (payload->envelope.timestamp == 0)
+        payload->envelope.timestamp = now;
+}
 
 static inline struct mr_text mr_payload_field(const struct mr_payload *payload, enum mr_field field)
 {

@@ -7,9 +7,9 @@
 
 enum {
     STEP = 64, /* bytes from one size to the next */
-    SIZES = 8,
-    CHAIN = 32,      /* blocks; a thread keeps less than two chains of each size */
-    MOST_CHAINS = 64 /* of each size in the depot, which so holds 4.5 MiB at most */
+    SIZES = 24,
+    CHAIN = 8 << 10, /* bytes; a thread keeps less than two chains of each size */
+    MOST_CHAINS = 48 /* of each size in the depot, which so holds under 10 MiB */
 };
 
 #ifdef __SANITIZE_ADDRESS__
@@ -26,7 +26,7 @@ struct block {
 /* One thread's blocks of one size. */
 struct stock {
     struct block *given, *fetched;
-    unsigned given_count;
+    size_t given_bytes;
 };
 
 static struct depot {
@@ -63,7 +63,7 @@ static void make_key(void)
     has_key = pthread_key_create(&stocks_key, close_stocks) == 0;
 }
 
-static bool open_stocks(void)
+__attribute__((cold)) static bool open_stocks(void)
 {
     pthread_once(&key_once, make_key);
     stocks = has_key ? calloc(SIZES, sizeof *stocks) : NULL;
@@ -86,7 +86,7 @@ static struct block *fetch_chain(struct depot *depot)
     return chain;
 }
 
-static void deposit_chain(struct depot *depot, struct block *chain)
+__attribute__((noinline)) static void deposit_chain(struct depot *depot, struct block *chain)
 {
     pthread_mutex_lock(&depot_lock);
     bool fits = depot->count < MOST_CHAINS;
@@ -100,12 +100,25 @@ static void deposit_chain(struct depot *depot, struct block *chain)
         free_chain(chain);
 }
 
-static struct block *pop(struct block **chain)
+/* The next block is fetched ahead, since another processor may have had it last, and long ago. */
+static struct block *pop(struct block **chain, size_t size)
 {
     struct block *block = *chain;
     *chain = block->next;
-    __builtin_prefetch(*chain, 1); /* another processor may have had it last */
+    for (size_t line = 0; *chain && line < size; line += STEP)
+        __builtin_prefetch((char *)*chain + line, 1);
     return block;
+}
+
+__attribute__((noinline)) static void *take_fetched(size_t index)
+{
+    size_t size = (index + 1) * STEP;
+    if (!stocks && !open_stocks())
+        return malloc(size);
+    struct stock *stock = &stocks[index];
+    if (!stock->fetched)
+        stock->fetched = fetch_chain(&depots[index]);
+    return stock->fetched ? pop(&stock->fetched, size) : malloc(size);
 }
 
 void *mr_recycle_take(size_t size)
@@ -113,16 +126,10 @@ void *mr_recycle_take(size_t size)
     if (size > largest)
         return malloc(size);
     size_t index = (size - 1) / STEP;
-    if (stocks || open_stocks()) {
-        struct stock *stock = &stocks[index];
-        if (stock->given) {
-            stock->given_count--;
-            return pop(&stock->given);
-        }
-        if (stock->fetched || (stock->fetched = fetch_chain(&depots[index])))
-            return pop(&stock->fetched);
-    }
-    return malloc((index + 1) * STEP);
+    if (!stocks || !stocks[index].given)
+        return take_fetched(index);
+    stocks[index].given_bytes -= (index + 1) * STEP;
+    return pop(&stocks[index].given, size);
 }
 
 void mr_recycle_give(void *memory, size_t size)
@@ -136,9 +143,10 @@ void mr_recycle_give(void *memory, size_t size)
     struct block *block = memory;
     block->next = stock->given;
     stock->given = block;
-    if (++stock->given_count == CHAIN) {
-        deposit_chain(&depots[index], block);
+    stock->given_bytes += (index + 1) * STEP;
+    if (stock->given_bytes >= CHAIN) {
         stock->given = NULL;
-        stock->given_count = 0;
+        stock->given_bytes = 0;
+        deposit_chain(&depots[index], block);
     }
 }

@@ -115,6 +115,12 @@ uint64_t mr_unsettled_oldest(struct mr_unsettled *record)
     return record->entries[record->first_open].tag;
 }
 
+bool mr_unsettled_is_oldest(struct mr_unsettled *record, struct mr_text id, int64_t stamp)
+{
+    return mr_unsettled_oldest(record) && record->entries[record->first_open].stamp == stamp &&
+           record->entries[record->first_open].hash == mr_hash(id);
+}
+
 /* The first position that may hold an open delivery with this tag or a later one. */
 static uint32_t seek(struct mr_unsettled *record, uint64_t tag)
 {

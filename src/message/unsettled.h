@@ -33,6 +33,9 @@ uint64_t mr_unsettled_find(const struct mr_unsettled *record, struct mr_text id)
 /* The tag of the oldest open delivery, or 0. */
 uint64_t mr_unsettled_oldest(struct mr_unsettled *record);
 
+/* Whether the oldest open delivery has this id and this stamp, which saves a search. */
+bool mr_unsettled_is_oldest(struct mr_unsettled *record, struct mr_text id, int64_t stamp);
+
 /* Forgets the open deliveries from `first` to `last`. A transaction other than 0 holds them. */
 void mr_unsettled_settle(struct mr_unsettled *record, uint64_t first, uint64_t last,
                          uint64_t transaction);

@@ -68,7 +68,7 @@ void use_store(void)
     assert_ok(mr_store_open(broker.folder, "test", &broker.store));
 }
 
-static struct mr_core *core(void)
+struct mr_core *broker_core(void)
 {
     if (!broker.core) {
         assert_ok(mr_pools_create(broker.settings, &broker.pools));
@@ -90,7 +90,7 @@ void stop_broker(void)
 
 void advance_clock(int64_t milliseconds)
 {
-    struct mr_timers *timers = mr_core_timers(core());
+    struct mr_timers *timers = mr_core_timers(broker_core());
     mr_timers_set_clock(timers, mr_timers_now(timers) + milliseconds);
 }
 
@@ -116,7 +116,7 @@ mr_connection *connect_as(int mode, const char *client_id)
         .dispatch_async = by_destination || !(mode & NO_HOP_2),
         .optimized_dispatch = mode & NO_HOP_3,
         .prefetch = MR_DEFAULT_PREFETCH,
-        .timers = mr_core_timers(core()),
+        .timers = mr_core_timers(broker_core()),
         .open_link = open_link,
         .on_gone = on_gone,
         .context = mode & NO_HOP_1 ? NULL : &broker,
@@ -277,6 +277,7 @@ Suite *test_suite(void)
     Suite *suite = suite_create("client");
     add_message_tests(suite);
     add_mode_tests(suite);
+    add_call_tests(suite);
     add_close_tests(suite);
     add_session_tests(suite);
     add_flow_tests(suite);

@@ -35,6 +35,7 @@ enum {
 #define OTHER_QUEUE  "/queue/b"
 #define DEAD_LETTERS "/queue/ActiveMQ.DLQ"
 
+void add_call_tests(Suite *suite);
 void add_close_tests(Suite *suite);
 void add_flow_tests(Suite *suite);
 void add_message_tests(Suite *suite);
@@ -49,6 +50,8 @@ TCase *broker_case(Suite *suite, const char *name);
 void set_queues(const char *name, const char *value);
 void set_pools(const char *name, const char *value);
 void use_store(void);
+
+struct mr_core *broker_core(void);
 
 /* Stops the broker as its owner would, with connections still open. */
 void stop_broker(void);

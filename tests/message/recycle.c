@@ -8,7 +8,7 @@
 
 enum {
     BLOCKS = 30000, /* more than the depot keeps */
-    LARGEST = 600   /* past the sizes that are reused */
+    LARGEST = 1600  /* past the sizes that are reused */
 };
 
 static unsigned char *blocks[BLOCKS];

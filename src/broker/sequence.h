@@ -1,0 +1,24 @@
+/* The broker's rising numbers, for messages, peers and shelves. */
+#ifndef MR_BROKER_SEQUENCE_H
+#define MR_BROKER_SEQUENCE_H
+
+#include "base/biased.h"
+
+struct mr_sequence {
+    int64_t first; /* fixed once the broker has started */
+    struct mr_biased taken;
+};
+
+/* Returns the first of them. */
+static inline int64_t mr_sequence_take(struct mr_sequence *sequence, size_t count)
+{
+    return sequence->first + (int64_t)mr_biased_add(&sequence->taken, (int64_t)count);
+}
+
+/* The number that would be taken next. */
+static inline int64_t mr_sequence_peek(struct mr_sequence *sequence)
+{
+    return sequence->first + (int64_t)mr_biased_load(&sequence->taken);
+}
+
+#endif
