@@ -153,6 +153,7 @@ mr_status mr_listeners_open(struct mr_listeners *listeners, const mr_settings *s
         .service = core,
         .core = core,
         .loopback_only = needs_loopback(settings),
+        .batch_scheduling = mr_core_options(core)->batch_scheduling,
         .max_connections = mr_core_options(core)->max_connections,
         .login_timeout = mr_core_options(core)->login_timeout,
     };

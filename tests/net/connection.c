@@ -22,7 +22,7 @@ static struct mr_intake client_read(void *context, char *bytes, size_t size)
     (void)context;
     if (memchr(bytes, '\n', size))
         latch_open(&answered);
-    return (struct mr_intake){size, 0};
+    return (struct mr_intake){.consumed = size};
 }
 
 /* The context is a group to destroy from its own thread, or NULL. */

@@ -75,7 +75,7 @@ static struct mr_intake on_read(void *stream, char *bytes, size_t size)
         if (mr_text_starts(line, MR_TEXT("block "))) {
             size_t block = strtoul(start + strlen("block "), NULL, 10);
             if (size - used < line.size + block)
-                return (struct mr_intake){used, line.size + block};
+                return (struct mr_intake){used, .needed = line.size + block};
             mr_stream_write(stream, (struct mr_text){end + 1, block});
             used += block;
         } else {
@@ -84,7 +84,7 @@ static struct mr_intake on_read(void *stream, char *bytes, size_t size)
         used += line.size;
         probe.lines++;
     }
-    return (struct mr_intake){used, 0};
+    return (struct mr_intake){.consumed = used};
 }
 
 static void on_end(void *stream)
@@ -300,6 +300,7 @@ Suite *test_suite(void)
     Suite *suite = suite_create("net");
     add_stream_tests(suite);
     add_connection_tests(suite);
+    add_pace_tests(suite);
     add_upgrade_tests(suite);
 #ifdef HAVE_WSLAY
     add_websocket_tests(suite);

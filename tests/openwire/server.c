@@ -312,6 +312,94 @@ START_TEST(failed_subscription_leaves_its_id_free)
 }
 END_TEST
 
+static void append_frame(struct mr_buffer *frames, const struct mr_ow_head *command)
+{
+    mr_ow_encode(command, MR_OW_NEWEST_VERSION, frames, NULL);
+}
+
+static void append_text(struct mr_buffer *frames, const char *queue, int number)
+{
+    char text = (char)('A' + number);
+    struct mr_ow_message message = client_text(&bob, queue, (struct mr_text){&text, 1});
+    append_frame(frames, &message.head);
+}
+
+static void write_at_once(struct mr_buffer *frames)
+{
+    client_write_bytes(&bob, mr_buffer_text(frames));
+    mr_buffer_free(frames);
+}
+
+static void expect_text(struct client *client, int number)
+{
+    char text = (char)('A' + number);
+    assert_text(client_receive(client), ((struct mr_text){&text, 1}));
+}
+
+START_TEST(sends_of_one_read_keep_their_order_and_their_exceptions)
+{
+    struct mr_buffer frames = {0};
+    for (int number = 0; number < 40; number++) {
+        append_text(&frames, number == 20 ? "q,other" : "q", number);
+        for (int i = 0; number == 30 && i < 2; i++)
+            append_text(&frames, "wild.*", number);
+    }
+    append_frame(&frames, &(struct mr_ow_head){.type = MR_OW_SHUTDOWN_INFO});
+    write_at_once(&frames);
+    for (int i = 0; i < 2; i++)
+        assert_text(client_expect(&bob, MR_OW_CONNECTION_ERROR)->response.error.class_name,
+                    MR_TEXT("javax.jms.InvalidDestinationException"));
+
+    client_log_in(&alice);
+    client_subscribe(&alice, "q", 100);
+    for (int number = 0; number < 40; number++)
+        expect_text(&alice, number);
+}
+END_TEST
+
+START_TEST(acknowledgements_of_one_read_leave_their_gaps_and_precede_a_close)
+{
+    struct mr_buffer frames = {0};
+    for (int number = 0; number < 8; number++)
+        append_text(&frames, "q", number);
+    write_at_once(&frames);
+    client_subscribe(&bob, "q", 100);
+    for (int number = 0; number < 8; number++) {
+        expect_text(&bob, number);
+        struct mr_ow_message_ack ack = client_ack(&bob, MR_OW_ACK_INDIVIDUAL);
+        if (number != 3)
+            append_frame(&frames, &ack.head);
+    }
+    struct mr_ow_remove_info close = {.head.type = MR_OW_REMOVE_INFO,
+                                      .object = client_id(&bob, MR_OW_CONSUMER_ID)};
+    append_frame(&frames, &close.head);
+    append_text(&frames, "q", 8);
+    write_at_once(&frames);
+    synchronize(&bob);
+
+    client_subscribe(&bob, "q", 100);
+    expect_text(&bob, 3);
+    expect_text(&bob, 8);
+}
+END_TEST
+
+/* As one that a reconnecting client repeats might, if the two brokers' clocks differ. */
+START_TEST(acknowledgement_with_the_number_of_another_message_settles_nothing)
+{
+    client_subscribe(&bob, "q", 1);
+    send_text(&bob, "q", MR_TEXT("A"));
+    expect_text(&bob, 0);
+    struct mr_ow_message_ack ack = client_ack(&bob, MR_OW_ACK_STANDARD);
+    ack.last.sequence++;
+    client_write(&bob, &ack.head);
+    client_write(&bob, &(struct mr_ow_head){.type = MR_OW_SHUTDOWN_INFO});
+
+    client_log_in(&alice);
+    client_subscribe(&alice, "q", 1);
+    expect_text(&alice, 0);
+}
+END_TEST
+
 void add_server_tests(Suite *suite)
 {
     TCase *tests = test_case(suite, "server");
@@ -329,4 +417,7 @@ void add_server_tests(Suite *suite)
     tcase_add_test(tests, stale_acknowledgement_fails_only_a_commit);
     tcase_add_test(tests, reconnect_evicts_the_old_socket_and_a_repeated_send_is_dropped);
     tcase_add_test(tests, failed_subscription_leaves_its_id_free);
+    tcase_add_test(tests, sends_of_one_read_keep_their_order_and_their_exceptions);
+    tcase_add_test(tests, acknowledgements_of_one_read_leave_their_gaps_and_precede_a_close);
+    tcase_add_test(tests, acknowledgement_with_the_number_of_another_message_settles_nothing);
 }

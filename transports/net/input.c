@@ -105,6 +105,8 @@ static void offer(struct mr_stream *stream, char *bytes, size_t size)
             stream->protocol->read(stream->context, bytes + used, size - used);
         used += intake.consumed;
         input->needed = intake.needed;
+        if (stream->acceptor && mr_acceptor_options(stream->acceptor)->batch_scheduling)
+            mr_pace_note_read(&stream->loop->pace, intake.frames, input->last_at);
     }
     if (stream->phase > MR_PHASE_OPEN)
         return;

@@ -108,6 +108,14 @@ static void close_events(struct mr_loop *loop)
     free(loop->input);
 }
 
+static void keep_pace(struct mr_loop *loop)
+{
+    if (loop->pace.defers)
+        mr_pace_note_time(&loop->pace, mr_stream_now());
+    if (loop->defers != loop->pace.defers)
+        mr_thread_set_deferring(loop->defers = loop->pace.defers);
+}
+
 static void run_loop(void *argument)
 {
     struct mr_loop *loop = argument;
@@ -118,6 +126,7 @@ static void run_loop(void *argument)
             break;
         event_base_loop(loop->base, idle ? EVLOOP_ONCE : EVLOOP_ONCE | EVLOOP_NONBLOCK);
         mr_loop_run_jobs(loop);
+        keep_pace(loop);
     }
     close_events(loop);
     mr_net_release(loop->net);

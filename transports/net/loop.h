@@ -8,6 +8,7 @@
 
 #include "base/list.h"
 #include "net/net.h"
+#include "net/pace.h"
 
 enum {
     MR_READ_SIZE = 128 * 1024,   /* the most that one read takes */
@@ -36,6 +37,8 @@ struct mr_loop {
     struct mr_job stop;
     bool stopping;
     size_t read_since_jobs; /* bytes */
+    struct mr_pace pace;
+    bool defers; /* what the thread was last told */
     struct mr_list streams;
     struct mr_list hoarders; /* streams that keep output buffers for reuse */
     char *input;             /* MR_READ_HEADROOM + MR_READ_SIZE bytes, shared by all streams */

@@ -36,6 +36,7 @@ struct mr_acceptor_options {
     bool websocket;              /* MR_EUNSUPPORTED in a build without wslay */
     const char *allowed_origins; /* a list, or NULL */
     bool loopback_only;          /* any other address fails with MR_EDENIED, before it is bound */
+    bool batch_scheduling;       /* its streams may make their loop defer: see pace.h */
     int64_t max_connections;     /* of the whole group */
     int64_t login_timeout;       /* from the accept, so handshakes count; 0: none */
 };

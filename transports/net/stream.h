@@ -18,6 +18,7 @@ struct mr_stream;
 struct mr_intake {
     size_t consumed;
     size_t needed; /* bytes past those, without which another call is useless; 0: any more */
+    size_t frames; /* how many were consumed; only a server need say */
 };
 
 /*

@@ -133,7 +133,11 @@ mr_status mr_ow_submit(struct mr_ow_peer *peer, struct mr_request request,
             return mr_out_of_memory();
         }
     }
-    mr_status status = mr_link_submit(peer->link, &request);
+    mr_status status = MR_OK;
+    if (!mr_ow_gather(peer, &request)) {
+        mr_ow_submit_gathered(peer);
+        status = mr_link_submit(peer->link, &request);
+    }
     answer->deferred = status == MR_OK;
     if (status != MR_OK)
         take_answer(peer, request.token);

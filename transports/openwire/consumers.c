@@ -175,7 +175,8 @@ static bool dispatch_locked(struct mr_ow_peer *peer, struct consumer *consumer,
     dispatch.destination = message->destination;
     dispatch.redelivery_counter = message->redelivery_counter;
 
-    struct mr_text key = mr_ow_message_id_key(&message->id, &peer->dispatch_key);
+    struct mr_text key =
+        mr_ow_exported_id_key(&message->id, delivery->payload, &peer->dispatch_key);
     if (peer->dispatch_key.failed || !mr_unsettled_add(&consumer->unsettled, key, delivery->tag))
         return false;
     mr_unsettled_stamp(&consumer->unsettled, peer->last_dispatch);
@@ -266,11 +267,13 @@ mr_status mr_ow_set_prefetch(struct mr_ow_peer *peer, const union mr_ow_command 
 
 /* ---- Acknowledgements */
 
-static uint64_t find_tag_locked(struct mr_ow_peer *peer, const struct consumer *consumer,
+static uint64_t find_tag_locked(struct mr_ow_peer *peer, struct consumer *consumer,
                                 const struct mr_ow_message_id *id)
 {
-    uint64_t oldest =
-        mr_unsettled_find(&consumer->unsettled, mr_ow_message_id_key(id, &peer->words));
+    struct mr_text key = mr_ow_message_id_key(id, &peer->words);
+    if (mr_unsettled_is_oldest(&consumer->unsettled, key, id->broker_sequence))
+        return mr_unsettled_oldest(&consumer->unsettled);
+    uint64_t oldest = mr_unsettled_find(&consumer->unsettled, key);
     /* A consumer of several queues can hold two copies, which differ in their number alone. */
     uint64_t numbered = mr_unsettled_last_stamped(&consumer->unsettled, id->broker_sequence);
     return oldest && numbered > oldest ? numbered : oldest;

@@ -2,10 +2,12 @@
 #ifndef MR_OPENWIRE_LAYOUT_H
 #define MR_OPENWIRE_LAYOUT_H
 
-#include <stdint.h>
+#include "openwire/codec.h"
+#include "openwire/wire.h"
+
+#define MR_OW_MAGIC MR_TEXT("ActiveMQ")
 
 enum mr_ow_field_kind {
-    MR_OW_FIELD_END,
     MR_OW_FIELD_BOOL,
     MR_OW_FIELD_U8,
     MR_OW_FIELD_I32,
@@ -29,13 +31,36 @@ struct mr_ow_field {
     uint16_t offset; /* in the type's struct, or 0 if that does not keep it */
 };
 
+/* Room for any field that is read only to be passed over. */
+union mr_ow_discarded {
+    int64_t number;
+    struct mr_text text;
+    struct mr_ow_error error;
+    struct mr_ow_message_id id;
+    struct mr_ow_destination_info command;
+};
+
+struct mr_ow_writer {
+    struct mr_buffer *to;
+    int version;
+    size_t *body_at; /* see mr_ow_encode */
+    size_t left_out;
+};
+
+/* Both functions start after the type's byte. */
 struct mr_ow_layout {
-    const struct mr_ow_field *fields; /* NULL: an unknown type */
-    const char *refusal;              /* for a type that Millrace knows and does not serve */
+    void (*read)(struct mr_ow_reader *reader, void *object); /* NULL: an unknown type */
+    void (*write)(struct mr_ow_writer *writer, const void *object);
+    const char *refusal; /* for a type that Millrace knows and does not serve */
 };
 
 /* By type. */
 extern const struct mr_ow_layout mr_ow_layouts[UINT8_MAX + 1];
+
+/* For an object or an array that is known to be present. */
+void mr_ow_read_object(struct mr_ow_reader *reader, const struct mr_ow_field *field, void *object);
+void mr_ow_read_array(struct mr_ow_reader *reader, const struct mr_ow_field *field, void *object);
+void mr_ow_write_object(struct mr_ow_writer *writer, const void *object);
 
 #define MR_OW_NO_XA       "XA transactions are not supported"
 #define MR_OW_NO_NETWORKS "networks of brokers are not supported"

@@ -169,3 +169,11 @@ struct mr_ow_message_id mr_ow_message_id_export(const struct mr_payload *payload
         .producer = {MR_OW_PRODUCER_ID, MR_TEXT(BROKER_CONNECTION), .session = 1, .value = 1},
         .sequence = (int64_t)payload->sequence};
 }
+
+struct mr_text mr_ow_exported_id_key(const struct mr_ow_message_id *id,
+                                     const struct mr_payload *payload, struct mr_buffer *scratch)
+{
+    struct mr_text text = mr_payload_field(payload, MR_FIELD_ID);
+    bool was_read_from_text = id->producer.name.data == text.data;
+    return was_read_from_text ? text : mr_ow_message_id_key(id, scratch);
+}

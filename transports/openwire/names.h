@@ -29,4 +29,8 @@ void mr_ow_message_id_import(const struct mr_ow_message_id *id, struct mr_buffer
 struct mr_ow_message_id mr_ow_message_id_export(const struct mr_payload *payload,
                                                 struct mr_buffer *scratch);
 
+/* The key of an id that was exported from this payload, which mostly has that text already. */
+struct mr_text mr_ow_exported_id_key(const struct mr_ow_message_id *id,
+                                     const struct mr_payload *payload, struct mr_buffer *scratch);
+
 #endif

@@ -34,6 +34,7 @@ void mr_ow_peer_free(struct mr_ow_peer *peer)
     mr_ow_scratch_trim(&peer->outgoing, 0);
     mr_buffer_free(&peer->strings);
     mr_buffer_free(&peer->words);
+    mr_buffer_free(&peer->gathered.destination);
     mr_buffer_free(&peer->dispatch_key);
     mr_buffer_free(&peer->dispatch_frame);
     pthread_mutex_destroy(&peer->lock);

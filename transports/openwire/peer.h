@@ -49,6 +49,13 @@ struct mr_ow_answer {
     bool deferred;         /* the link's event will give it */
 };
 
+/* Requests of the read in hand that the link has not had yet: a run or a range, never both. */
+struct mr_ow_gathered {
+    struct mr_run run;
+    struct mr_buffer destination; /* of the latest send that could join a run */
+    struct mr_request range;      /* none if it has no subscription */
+};
+
 struct mr_ow_peer {
     /* Fixed while a link is open. */
     struct mr_stream *stream;
@@ -68,6 +75,7 @@ struct mr_ow_peer {
     struct mr_buffer strings; /* of the command in hand */
     struct mr_buffer words;   /* texts on their way to the link */
     struct mr_ow_scratch incoming;
+    struct mr_ow_gathered gathered;
     struct mr_ow_parts producers; /* only those with a window */
     struct mr_idmap doomed;       /* by transaction: why it cannot commit */
     uint64_t last_subscription;
@@ -132,6 +140,12 @@ void mr_ow_hang_up(struct mr_ow_peer *peer, mr_status status, const char *reason
 
 void mr_ow_on_confirm(void *context, uint64_t token);
 void mr_ow_on_fail(void *context, uint64_t token, mr_status status, const char *reason);
+
+/* ---- gather.c */
+
+/* False if the request is still to be submitted, after what is gathered. */
+bool mr_ow_gather(struct mr_ow_peer *peer, const struct mr_request *request);
+void mr_ow_submit_gathered(struct mr_ow_peer *peer);
 
 /* ---- login.c */
 

@@ -107,6 +107,10 @@ static void give_up(struct mr_ow_peer *peer, mr_status status)
 /* A frame past the limit comes as a preview, so that the call that sent it can be failed. */
 static void read_frame(struct mr_ow_peer *peer, struct mr_text frame, size_t full_size)
 {
+    uint8_t type = frame.size > 0 ? (uint8_t)frame.data[0] : MR_OW_NONE;
+    if (!is_message(type) && type != MR_OW_MESSAGE_ACK)
+        mr_ow_submit_gathered(peer);
+
     union mr_ow_command command;
     mr_status status = mr_ow_decode(frame, peer->version, &peer->strings, &command);
     if (full_size > (uint64_t)peer->options->max_frame_size)
@@ -177,7 +181,7 @@ static struct mr_intake take_frame(struct mr_ow_peer *peer, struct mr_text input
     read_frame(peer, frame, size);
     peer->to_discard = size - wanted;
     peer->paused = must_wait(peer);
-    return (struct mr_intake){.consumed = MR_OW_PREFIX_SIZE + wanted};
+    return (struct mr_intake){.consumed = MR_OW_PREFIX_SIZE + wanted, .frames = 1};
 }
 
 static struct mr_intake on_read(void *context, char *bytes, size_t size)
@@ -188,8 +192,10 @@ static struct mr_intake on_read(void *context, char *bytes, size_t size)
     struct mr_intake total = {0}, step = {.consumed = 1};
     while (step.consumed > 0 && !peer->paused && peer->phase != MR_OW_CLOSING) {
         step = take_frame(peer, (struct mr_text){bytes + total.consumed, size - total.consumed});
-        total = (struct mr_intake){total.consumed + step.consumed, step.needed};
+        total = (struct mr_intake){total.consumed + step.consumed, step.needed,
+                                   total.frames + step.frames};
     }
+    mr_ow_submit_gathered(peer);
     if (peer->phase == MR_OW_CLOSING)
         mr_stream_close(peer->stream);
     else if (peer->paused)
@@ -198,6 +204,7 @@ static struct mr_intake on_read(void *context, char *bytes, size_t size)
     mr_ow_scratch_trim(&peer->incoming, MR_OW_SCRATCH_KEPT);
     mr_ow_buffer_trim(&peer->strings, MR_OW_SCRATCH_KEPT);
     mr_ow_buffer_trim(&peer->words, MR_OW_SCRATCH_KEPT);
+    mr_ow_buffer_trim(&peer->gathered.destination, MR_OW_SCRATCH_KEPT);
     return total;
 }
 

@@ -15,6 +15,30 @@ enum {
     ASTRAL_SIZE = 4
 };
 
+void mr_ow_refuse_overrun(struct mr_ow_reader *reader)
+{
+    mr_ow_refuse(reader, MR_EPROTOCOL, "an OpenWire field runs past the end of its frame");
+}
+
+typedef int8_t block __attribute__((vector_size(16), aligned(1), may_alias));
+
+/* Whether every byte is from 1 to 127. */
+static inline bool is_ascii(struct mr_text text)
+{
+    if (text.size < sizeof(block)) {
+        while (text.size > 0 && (int8_t)text.data[text.size - 1] > 0)
+            text.size--;
+        return text.size == 0;
+    }
+    const char *last = text.data + text.size - sizeof(block); /* may overlap the one before */
+    block fine = *(const block *)last > 0;
+    for (const char *at = text.data; at < last; at += sizeof(block))
+        fine &= *(const block *)at > 0;
+    uint64_t halves[2];
+    memcpy(halves, &fine, sizeof halves);
+    return (halves[0] & halves[1]) == UINT64_MAX;
+}
+
 static bool continues(char byte)
 {
     return (byte & 0xC0) == 0x80;
@@ -76,10 +100,10 @@ static void append_as_utf8(struct mr_buffer *to, struct mr_text text)
     }
 }
 
-struct mr_text mr_ow_read_string(struct mr_ow_reader *reader, size_t width)
+__attribute__((noinline)) static struct mr_text to_utf8(struct mr_ow_reader *reader,
+                                                        struct mr_text text)
 {
-    struct mr_text text = mr_ow_read_bytes(reader, mr_ow_read(reader, width));
-    if (!text.data || (!memchr(text.data, 0xC0, text.size) && !memchr(text.data, 0xED, text.size)))
+    if (!memchr(text.data, 0xC0, text.size) && !memchr(text.data, 0xED, text.size))
         return text;
 
     /* Conversion only shrinks, so with room for all that is left, earlier strings never move. */
@@ -91,6 +115,12 @@ struct mr_text mr_ow_read_string(struct mr_ow_reader *reader, size_t width)
     size_t before = reader->strings->size;
     append_as_utf8(reader->strings, text);
     return (struct mr_text){start, reader->strings->size - before};
+}
+
+struct mr_text mr_ow_read_text(struct mr_ow_reader *reader, uint64_t size)
+{
+    struct mr_text text = mr_ow_read_bytes(reader, size);
+    return !text.data || is_ascii(text) ? text : to_utf8(reader, text);
 }
 
 /* How many bytes at the start are from 1 to 127. */
@@ -124,7 +154,7 @@ static size_t plain_size(struct mr_text text)
 
 bool mr_ow_text_is_plain(struct mr_text text)
 {
-    return plain_size(text) == text.size;
+    return is_ascii(text) || plain_size(text) == text.size;
 }
 
 /* Writes the character that opens `text`, which is not plain, and returns its size there. */
@@ -158,6 +188,11 @@ void mr_ow_write_text(struct mr_buffer *to, struct mr_text text)
 
 void mr_ow_write_string(struct mr_buffer *to, struct mr_text text)
 {
+    if (text.size <= UINT16_MAX && is_ascii(text)) {
+        mr_ow_write(to, text.size, 2);
+        mr_buffer_append(to, text.data, text.size);
+        return;
+    }
     mr_ow_write(to, 0, 2);
     size_t start = to->size;
     mr_ow_write_text(to, text);

@@ -17,7 +17,11 @@ struct mr_ow_reader {
     struct mr_text rest;
     struct mr_buffer *strings; /* starts empty; holds the strings that had to be converted */
     mr_status status;
+    int version; /* only for reading objects */
 };
+
+/* For a function that shrinks to a few instructions once its arguments are constants. */
+#define MR_OW_UNROLLED __attribute__((always_inline)) static inline
 
 #define mr_ow_refuse(reader, why, ...)                                                             \
     do {                                                                                           \
@@ -26,11 +30,13 @@ struct mr_ow_reader {
         (reader)->rest.size = 0;                                                                   \
     } while (0)
 
+__attribute__((cold)) void mr_ow_refuse_overrun(struct mr_ow_reader *reader);
+
 /* Absent if fewer remain. A negative count from the wire is a huge one here. */
-static inline struct mr_text mr_ow_read_bytes(struct mr_ow_reader *reader, uint64_t count)
+MR_OW_UNROLLED struct mr_text mr_ow_read_bytes(struct mr_ow_reader *reader, uint64_t count)
 {
     if (count > reader->rest.size) {
-        mr_ow_refuse(reader, MR_EPROTOCOL, "an OpenWire field runs past the end of its frame");
+        mr_ow_refuse_overrun(reader);
         return (struct mr_text){0};
     }
     struct mr_text bytes = {reader->rest.data, count};
@@ -39,12 +45,14 @@ static inline struct mr_text mr_ow_read_bytes(struct mr_ow_reader *reader, uint6
 }
 
 /* Reads an unsigned number of 1 to 8 bytes. */
-static inline uint64_t mr_ow_read(struct mr_ow_reader *reader, size_t width)
+MR_OW_UNROLLED uint64_t mr_ow_read(struct mr_ow_reader *reader, size_t width)
 {
-    struct mr_text bytes = mr_ow_read_bytes(reader, width);
+    if (width > reader->rest.size) {
+        mr_ow_refuse_overrun(reader);
+        return 0;
+    }
     uint64_t number = 0;
-    if (bytes.data)
-        memcpy(&number, bytes.data, width);
+    memcpy(&number, mr_ow_read_bytes(reader, width).data, width);
     return be64toh(number) >> (64 - 8 * width);
 }
 
@@ -54,7 +62,7 @@ static inline void mr_ow_store(char *to, uint64_t number, size_t width)
     memcpy(to, &number, width);
 }
 
-static inline void mr_ow_write(struct mr_buffer *to, uint64_t number, size_t width)
+MR_OW_UNROLLED void mr_ow_write(struct mr_buffer *to, uint64_t number, size_t width)
 {
     char *room = mr_buffer_reserve(to, width);
     if (room) {
@@ -64,10 +72,16 @@ static inline void mr_ow_write(struct mr_buffer *to, uint64_t number, size_t wid
 }
 
 /*
- * Reads a count of `width` bytes and that much modified UTF-8, and returns it as UTF-8. Half a
- * surrogate pair keeps its three bytes, so that whatever Java can say comes back to it unchanged.
+ * Reads that many bytes of modified UTF-8, and returns it as UTF-8. Half a surrogate pair keeps its
+ * three bytes, so that whatever Java can say comes back to it unchanged.
  */
-struct mr_text mr_ow_read_string(struct mr_ow_reader *reader, size_t width);
+struct mr_text mr_ow_read_text(struct mr_ow_reader *reader, uint64_t size);
+
+/* The same after a count of `width` bytes. */
+MR_OW_UNROLLED struct mr_text mr_ow_read_string(struct mr_ow_reader *reader, size_t width)
+{
+    return mr_ow_read_text(reader, mr_ow_read(reader, width));
+}
 
 /* Whether the text is the same in UTF-8 and in modified UTF-8. */
 bool mr_ow_text_is_plain(struct mr_text text);

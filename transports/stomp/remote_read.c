@@ -195,7 +195,7 @@ struct mr_intake mr_remote_read(void *context, char *bytes, size_t size)
         mr_remote_part(remote, status, mr_last_error());
     end_run(remote, &run, (struct mr_text){0});
     if (status == MR_OK)
-        return (struct mr_intake){size - input.size, remote->parser.total};
+        return (struct mr_intake){size - input.size, .needed = remote->parser.total};
 
     pthread_mutex_lock(&remote->lock);
     remote->last_socket |=

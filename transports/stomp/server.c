@@ -129,8 +129,8 @@ static struct mr_intake on_read(void *context, char *bytes, size_t size)
     struct mr_peer *peer = context;
     struct mr_text input = {bytes, size};
     struct mr_run run = {0};
-    size_t needed = 0;
-    while (catch_up(peer)) {
+    size_t needed = 0, frames = 0;
+    for (; catch_up(peer); frames++) {
         const struct mr_stomp_frame *frame;
         mr_status status = mr_stomp_parse(&peer->parser, &input, &frame);
         if (status == MR_OK && !frame) {
@@ -148,7 +148,8 @@ static struct mr_intake on_read(void *context, char *bytes, size_t size)
         }
     }
     mr_core_send_run(peer->link, &run);
-    return (struct mr_intake){peer->phase == MR_PEER_ENDING ? size : size - input.size, needed};
+    return (struct mr_intake){peer->phase == MR_PEER_ENDING ? size : size - input.size, needed,
+                              frames};
 }
 
 static void on_end(void *context)
