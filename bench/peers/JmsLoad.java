@@ -11,24 +11,26 @@ import org.apache.activemq.ActiveMQConnectionFactory;
  * until the last message has arrived. One JVM serves every run, so all brokers meet the same warm code.
  */
 public class JmsLoad {
-    private static final String PADDING = "x".repeat(1024);
     private static final int PATIENCE_SECONDS = 60;
     private static final int MESSAGES_A_COMMIT = 100;
 
     private enum Work {
-        QUEUE(DeliveryMode.NON_PERSISTENT, 2_000),
-        INLINE(DeliveryMode.NON_PERSISTENT, 2_000),
-        TOPIC(DeliveryMode.NON_PERSISTENT, 2_000),
-        SINGLE(DeliveryMode.NON_PERSISTENT, 1),
-        PERSISTENT(DeliveryMode.PERSISTENT, 2_000),
-        TRANSACTED(DeliveryMode.PERSISTENT, 2_000);
+        SMALL(DeliveryMode.NON_PERSISTENT, 100, 5_000),
+        QUEUE(DeliveryMode.NON_PERSISTENT, 1024, 2_000),
+        INLINE(DeliveryMode.NON_PERSISTENT, 1024, 2_000),
+        TOPIC(DeliveryMode.NON_PERSISTENT, 1024, 2_000),
+        SINGLE(DeliveryMode.NON_PERSISTENT, 1024, 1),
+        PERSISTENT(DeliveryMode.PERSISTENT, 1024, 2_000),
+        TRANSACTED(DeliveryMode.PERSISTENT, 1024, 2_000);
 
         final int deliveryMode;
+        final String text;
         /** How far the sender may run ahead, so that no broker is measured on its paging. */
         final int inFlight;
 
-        Work(int deliveryMode, int inFlight) {
+        Work(int deliveryMode, int size, int inFlight) {
             this.deliveryMode = deliveryMode;
+            this.text = "x".repeat(size);
             this.inFlight = inFlight;
         }
     }
@@ -61,7 +63,7 @@ public class JmsLoad {
 
     private void receive(Session session, Message message) {
         try {
-            if (message.getLongProperty("n") != received++ || !PADDING.equals(((TextMessage) message).getText())) {
+            if (message.getLongProperty("n") != received++ || !work.text.equals(((TextMessage) message).getText())) {
                 throw new JMSException("message " + received + " is missing, repeated or damaged");
             }
             commitIfDue(session, received);
@@ -88,7 +90,7 @@ public class JmsLoad {
         long start = System.nanoTime();
         while (sent % MESSAGES_A_COMMIT != 0 || System.nanoTime() - start < seconds * 1e9) {
             acquire(1);
-            Message message = sending.createTextMessage(PADDING);
+            Message message = sending.createTextMessage(work.text);
             message.setLongProperty("n", sent++);
             producer.send(message);
             commitIfDue(sending, sent);
