@@ -62,6 +62,15 @@ mr_status mr_core_open_link(struct mr_core *core, const struct mr_link_origin *o
  */
 void mr_core_send_run(struct mr_link *link, struct mr_run *run);
 
+/* Takes the payload, and sends the run if that fills it. */
+static inline void mr_core_add_to_run(struct mr_link *link, struct mr_run *run,
+                                      struct mr_payload *payload)
+{
+    run->payloads[run->count++] = payload;
+    if (run->count == MR_RUN_SIZE)
+        mr_core_send_run(link, run);
+}
+
 /*
  * Counts memory that a transport holds, such as a partly read frame, against memoryLimit. Fails
  * with MR_EFULL if transports alone would then hold more than the limit.

@@ -158,8 +158,8 @@ mr_status mr_requests_submit(struct mr_link *link, const struct mr_request *requ
     struct mr_peer *peer = mr_container_of(link, struct mr_peer, link);
     mr_wakes_hold();
     mr_lock(&peer->lock);
-    bool called = request->kind == MR_REQUEST_SEND && !request->token && !request->transaction &&
-                  mr_send_as_call_locked(peer, request->payload);
+    bool called =
+        mr_request_is_bare_send(request) && mr_send_as_call_locked(peer, request->payload);
     mr_status status = called ? MR_OK : submit_locked(peer, request);
     mr_unlock(&peer->lock);
     if (status == MR_OK) {

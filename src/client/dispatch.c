@@ -79,7 +79,17 @@ void mr_watchdog_init(mr_session *session)
     mr_timer_init(&session->watchdog.timer, &session->watchdog.lane);
 }
 
-bool mr_parcel_hand_over(const struct mr_parcel *parcel)
+__attribute__((noinline)) static bool join_transaction(const struct mr_parcel *parcel)
+{
+    mr_wakes_hold();
+    mr_status status = mr_transaction_receive(parcel);
+    if (status != MR_OK && status != MR_ESTALE)
+        mr_parcel_settle(parcel, MR_FAILED, "the client could not add it to a transaction");
+    mr_wakes_release();
+    return status == MR_OK;
+}
+
+inline bool mr_parcel_hand_over(const struct mr_parcel *parcel)
 {
     mr_consumer *consumer = parcel->consumer;
     int64_t expires = parcel->delivery.payload->envelope.expires;
@@ -87,15 +97,7 @@ bool mr_parcel_hand_over(const struct mr_parcel *parcel)
         mr_parcel_settle(parcel, consumer->browses ? MR_CONSUMED : MR_EXPIRED, NULL);
         return false;
     }
-    if (consumer->mode != MR_ACK_TRANSACTED)
-        return true;
-
-    mr_wakes_hold();
-    mr_status status = mr_transaction_receive(parcel);
-    if (status != MR_OK && status != MR_ESTALE)
-        mr_parcel_settle(parcel, MR_FAILED, "the client could not add it to a transaction");
-    mr_wakes_release();
-    return status == MR_OK;
+    return consumer->mode != MR_ACK_TRANSACTED || join_transaction(parcel);
 }
 
 __attribute__((cold)) static void fail(const struct mr_parcel *parcel, mr_status status)
@@ -112,11 +114,9 @@ __attribute__((cold)) static void fail(const struct mr_parcel *parcel, mr_status
 
 bool mr_parcel_dispatch(const struct mr_parcel *parcel)
 {
-    mr_consumer *consumer = parcel->consumer;
-    bool is_ready =
-        parcel->delivery.payload->envelope.expires == 0 && consumer->mode != MR_ACK_TRANSACTED;
-    if (!is_ready && !mr_parcel_hand_over(parcel))
+    if (!mr_parcel_hand_over(parcel))
         return false;
+    mr_consumer *consumer = parcel->consumer;
     mr_message message = {.parcel = *parcel, .borrowed = true};
     mr_callback_depth++;
     mr_status status = consumer->listener(&message, consumer->context);

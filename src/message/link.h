@@ -147,6 +147,12 @@ struct mr_run {
     struct mr_payload *payloads[MR_RUN_SIZE];
 };
 
+/* Only such a send may join a run, or become a call. */
+static inline bool mr_request_is_bare_send(const struct mr_request *request)
+{
+    return request->kind == MR_REQUEST_SEND && !request->token && !request->transaction;
+}
+
 struct mr_pause {
     bool paused; /* false ends the pause */
     const char

@@ -96,6 +96,8 @@ static inline struct mr_payload *mr_payload_retain(struct mr_payload *payload)
 
 /* Takes NULL too. */
 void mr_payload_release(struct mr_payload *payload);
+
+/* Gives up two references at once. Not for NULL. */
 void mr_payload_release_both(struct mr_payload *payload);
 
 static inline void mr_payload_stamp(struct mr_payload *payload, uint64_t sequence, int64_t now)

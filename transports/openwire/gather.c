@@ -34,9 +34,7 @@ static bool gather_send(struct mr_ow_peer *peer, struct mr_payload *payload)
         return false;
     }
     submit_range(peer);
-    gathered->run.payloads[gathered->run.count++] = payload;
-    if (gathered->run.count == MR_RUN_SIZE)
-        mr_core_send_run(peer->link, &gathered->run);
+    mr_core_add_to_run(peer->link, &gathered->run, payload);
     return true;
 }
 

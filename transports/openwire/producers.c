@@ -104,7 +104,7 @@ mr_status mr_ow_send_message(struct mr_ow_peer *peer, const union mr_ow_command 
     if (status == MR_OK)
         status = mr_ow_submit(peer, request, answer);
     if (status != MR_OK) {
-        peer->gathered.destination.size = 0;
+        peer->gathered.destination.size = 0; /* the next goes alone, for its own exception */
         answer->bad_destination = has_bad_destination(peer, message);
         mr_ow_refuse_message(peer, message, size, answer);
     }

@@ -127,11 +127,9 @@ struct mr_text mr_ow_read_text(struct mr_ow_reader *reader, uint64_t size)
 static size_t ascii_size(struct mr_text text)
 {
     size_t size = 0;
-    for (uint64_t word; text.size - size >= sizeof word; size += sizeof word) {
-        memcpy(&word, text.data + size, sizeof word);
-        if ((word | (word - 0x0101010101010101U)) & 0x8080808080808080U)
-            break;
-    }
+    while (text.size - size >= sizeof(block) &&
+           is_ascii((struct mr_text){text.data + size, sizeof(block)}))
+        size += sizeof(block);
     while (size < text.size && (int8_t)text.data[size] > 0)
         size++;
     return size;

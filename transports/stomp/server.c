@@ -114,13 +114,13 @@ static bool catch_up(struct mr_peer *peer)
 /* A frame that is refused here is refused again, in its turn, by take_frame. */
 static bool joins_run(struct mr_peer *peer, const struct mr_stomp_frame *frame, struct mr_run *run)
 {
+    struct mr_payload *payload;
     if (frame->command != MR_STOMP_SEND || peer->phase != MR_PEER_OPEN ||
         mr_stomp_get(frame, MR_HEADER_RECEIPT).data ||
         mr_stomp_get(frame, MR_HEADER_TRANSACTION).data ||
-        mr_stomp_read_send(frame, peer->parser.limits.headers, &run->payloads[run->count]) != MR_OK)
+        mr_stomp_read_send(frame, peer->parser.limits.headers, &payload) != MR_OK)
         return false;
-    if (++run->count == MR_RUN_SIZE)
-        mr_core_send_run(peer->link, run);
+    mr_core_add_to_run(peer->link, run, payload);
     return true;
 }
 

@@ -142,13 +142,11 @@ static bool pass_up_in_turn(struct vm *vm, size_t most)
     for (; vm->passed_up < count && most > 0; most--) {
         struct mr_vm_request *kept = &requests[vm->passed_up++];
         const struct mr_request *request = &kept->request;
-        bool joins = request->kind == MR_REQUEST_SEND && !request->token && !request->transaction;
-        if (!joins || run.count == MR_RUN_SIZE)
-            mr_core_send_run(vm->broker, &run);
-        if (joins) {
-            run.payloads[run.count++] = request->payload;
+        if (mr_request_is_bare_send(request)) {
+            mr_core_add_to_run(vm->broker, &run, request->payload);
             continue;
         }
+        mr_core_send_run(vm->broker, &run);
         mr_status status = forward_in_turn(vm, request);
         if (status != MR_OK)
             vm->events->fail(vm->context, request->token, status, mr_last_error());
