@@ -163,7 +163,7 @@ void mr_destination_wake_locked(struct mr_destination *destination)
 {
     if (mr_list_is_empty(&destination->hungry) || mr_line_length(&destination->ready) == 0)
         return;
-    bool is_inline = destination->inline_bindings > 0 || destination->flow.optimized_dispatch;
+    bool is_inline = mr_destination_delivers_inline(destination);
     mr_lane_wake(&destination->lane, is_inline ? MR_WAKE_INLINE : MR_WAKE_POOL);
 }
 

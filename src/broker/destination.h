@@ -79,8 +79,9 @@ struct mr_destination {
 
     struct mr_lock lock;
     /* Changed under lock, but read without it. */
-    atomic_size_t bytes;       /* of resident and lent messages */
-    atomic_size_t limit;       /* memoryLimit, or pendingLimit for a subscriber's */
+    atomic_size_t bytes; /* of resident and lent messages */
+    atomic_size_t limit; /* memoryLimit, or pendingLimit for a subscriber's */
+    atomic_size_t inline_bindings;
     atomic_size_t call_takers; /* bindings whose subscription takes calls */
     atomic_bool optimized_dispatch;
     atomic_bool removed; /* changed under the registry's lock too */
@@ -109,12 +110,17 @@ struct mr_destination {
     struct mr_list hungry;   /* bindings with credit, by priority and then by turn */
     struct mr_binding *exclusive;
     struct mr_binding *reader; /* for whom the ready line is loading, unless it has left */
-    size_t inline_bindings;
     struct mr_key furthest_cursor;
     bool has_avoided; /* a cursor has passed an entry because of its `avoid` */
     struct mr_groups groups;
     struct mr_destination_counts counts;
 };
+
+/* Whether any of its consumers has no hop 2. */
+static inline bool mr_destination_delivers_inline(const struct mr_destination *destination)
+{
+    return destination->inline_bindings > 0 || destination->optimized_dispatch;
+}
 
 static inline struct mr_text mr_destination_name(const struct mr_destination *destination)
 {

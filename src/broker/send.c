@@ -214,7 +214,8 @@ bool mr_send_as_call_locked(struct mr_peer *peer, struct mr_payload *payload)
 {
     struct mr_destination *queue =
         mr_targets_find(&peer->targets, mr_payload_field(payload, MR_FIELD_DESTINATION));
-    if (!queue || queue->call_takers == 0 || !sends_plainly(peer) || !is_plain(payload))
+    if (!queue || queue->call_takers == 0 || !mr_destination_delivers_inline(queue) ||
+        !sends_plainly(peer) || !is_plain(payload))
         return false;
     take_in(peer, payload);
     bool called = mr_call_try(queue, payload);
