@@ -32,6 +32,12 @@ static inline int64_t mr_time_after(int64_t time, int64_t delay)
     return delay > MR_NEVER - time ? MR_NEVER : time + delay;
 }
 
+/* Moves a non-negative time to a clock that is `offset` ahead. MR_NEVER stays what it is. */
+static inline int64_t mr_time_shift(int64_t time, int64_t offset)
+{
+    return time == MR_NEVER || offset > MR_NEVER - time ? MR_NEVER : time + offset;
+}
+
 static inline struct timespec mr_timespec_of(int64_t time)
 {
     return (struct timespec){.tv_sec = time / 1000, .tv_nsec = time % 1000 * 1000000};

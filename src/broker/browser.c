@@ -146,7 +146,7 @@ static void show_locked(struct mr_browser *browser, struct mr_row row)
     struct mr_subscription *subscription = browser->subscription;
     struct mr_destination *queue = queue_at(browser, browser->queue);
     int64_t expires = row.payload->envelope.expires;
-    if ((expires > 0 && expires <= mr_timers_now(queue->core->timers)) ||
+    if ((expires > 0 && expires <= mr_timers_wall(queue->core->timers)) ||
         !mr_subscription_wants(subscription, row.payload, row.deliveries + 1))
         return;
     if (!subscription->auto_settle) {

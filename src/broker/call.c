@@ -12,7 +12,8 @@ static void write_down_locked(struct mr_subscription *subscription)
 {
     struct mr_call *call = &subscription->call;
     mr_memory_adopt(&call->queue->core->memory, &call->payload, 1);
-    struct mr_entry entry = mr_destination_entry_locked(call->queue, call->payload, call->arrived);
+    int64_t arrived = mr_timers_from_wall(call->queue->core->timers, call->arrived);
+    struct mr_entry entry = mr_destination_entry_locked(call->queue, call->payload, arrived);
     entry.stored = false;
     entry.row.deliveries = 1;
 
@@ -117,7 +118,7 @@ bool mr_call_try(struct mr_destination *queue, struct mr_payload *payload)
         mr_payload_field(payload, MR_FIELD_GROUP_ID).data ||
         mr_destination_is_full(queue, mr_memory_cost(payload)))
         return false;
-    int64_t now = mr_timers_now_coarse(queue->core->timers);
+    int64_t now = mr_timers_wall_coarse(queue->core->timers);
 
     bool called = false;
     mr_lock(&queue->lock);

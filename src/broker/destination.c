@@ -151,6 +151,18 @@ mr_status mr_destination_create(struct mr_core *core, enum mr_destination_kind k
     return status;
 }
 
+/*
+ * A rank is stored, and the next start reads it by the wall clock. The messages that wait together
+ * must share one clock, so ranks catch up with a step of the wall clock only when none waits.
+ */
+int64_t mr_destination_due_rank_locked(struct mr_destination *destination, int64_t due)
+{
+    if (mr_line_length(&destination->delayed) == 0)
+        destination->due_skew = mr_timers_skew(destination->core->timers);
+    int64_t rank = mr_time_shift(due, destination->due_skew);
+    return rank < MR_FIRST_DUE_RANK ? MR_FIRST_DUE_RANK : rank;
+}
+
 void mr_destination_wake_at_locked(struct mr_destination *destination, int64_t time)
 {
     if (time >= destination->wake_at || destination->removed)
@@ -179,7 +191,8 @@ static bool enter_line_locked(struct mr_destination *destination, const struct m
     if (!mr_backlog_insert(&line->resident, entry))
         return false;
     if (line == &destination->delayed) {
-        mr_destination_wake_at_locked(destination, key.rank);
+        mr_destination_wake_at_locked(destination,
+                                      mr_destination_due_time_locked(destination, key.rank));
         return true;
     }
     if (mr_key_before(key, destination->furthest_cursor))
@@ -188,7 +201,8 @@ static bool enter_line_locked(struct mr_destination *destination, const struct m
         /* If this fails, the message expires when a consumer comes to it. */
         struct mr_entry marker = {.row = {.key = expiry_key(entry), .arrived = key.rank}};
         mr_backlog_insert(&destination->expiries, &marker);
-        mr_destination_wake_at_locked(destination, marker.row.key.rank);
+        mr_destination_wake_at_locked(
+            destination, mr_timers_from_wall(destination->core->timers, marker.row.key.rank));
     }
     return true;
 }

@@ -100,6 +100,7 @@ struct mr_destination {
     size_t in_flight;
     int64_t purged_below;    /* lower serials are gone, wherever they turn up */
     int64_t wake_at;         /* what the timer is set to */
+    int64_t due_skew;        /* a rank in `delayed`, less its due time by the steady clock */
     int64_t read_after;      /* no page is asked for earlier, after a failed read */
     uint64_t stuck_mark;     /* subscriber: 1 + counts.consumed when messages were last dropped */
     bool shelved;            /* the store has been told of its shelf */
@@ -196,7 +197,17 @@ void mr_destination_options_for(const struct mr_core *core, struct mr_text name,
 /* Takes on the core's present settings and pool. Hold the registry's lock. */
 mr_status mr_destination_configure(struct mr_destination *destination);
 
-/* Has the lane run by `time`. */
+/* The rank of a message that is due at that time of the steady clock. */
+int64_t mr_destination_due_rank_locked(struct mr_destination *destination, int64_t due);
+
+/* The reverse: when a message of that rank is due. */
+static inline int64_t mr_destination_due_time_locked(const struct mr_destination *destination,
+                                                     int64_t rank)
+{
+    return mr_time_shift(rank, -destination->due_skew);
+}
+
+/* Has the lane run by `time`, on the steady clock. */
 void mr_destination_wake_at_locked(struct mr_destination *destination, int64_t time);
 
 /* Wakes the lane, inline if a consumer would have that, unless no consumer has credit. */

@@ -100,7 +100,7 @@ static bool join_group(struct mr_binding *binding, const struct mr_entry *entry,
 static bool has_expired(const struct mr_destination *destination, const struct mr_entry *entry)
 {
     int64_t expires = entry->row.payload->envelope.expires;
-    return expires > 0 && expires <= mr_timers_now(destination->core->timers);
+    return expires > 0 && expires <= mr_timers_wall(destination->core->timers);
 }
 
 /* Where a loan is kept. With auto_settle it ends on delivery, so `spare` will do. */

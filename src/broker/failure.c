@@ -140,7 +140,8 @@ static void retry(struct mr_work *work, const struct failure *failure, int64_t d
     mr_lock(&destination->lock);
     destination->counts.retried++;
     mr_work_return_locked(work, destination, &failure->entry,
-                          delay > 0 ? due : failure->entry.row.key.rank);
+                          delay > 0 ? mr_destination_due_rank_locked(destination, due)
+                                    : failure->entry.row.key.rank);
     mr_unlock(&destination->lock);
 }
 

@@ -70,7 +70,7 @@ static mr_status claim_resumable_locked(struct mr_peer *peer)
         return mr_fail(MR_EDENIED, "the connection id %s belongs to another user", peer->resume_id);
     if (resumable && resumable->peer) {
         mr_peer_evict(resumable->peer, MR_ECLOSED, "its client has reconnected");
-        peer->claim_deadline = mr_time_after(peer->connected_at, core->options.login_timeout);
+        peer->claim_deadline = peer->login_deadline;
         return mr_fail(MR_EBUSY, "the earlier connection with the id %s has not ended",
                        peer->resume_id);
     }

@@ -206,7 +206,8 @@ mr_status mr_core_open_link(struct mr_core *core, const struct mr_link_origin *o
         .serial = ++core->peers_ever,
         .trusted = origin->trusted,
         .transport_inline = origin->transport_inline,
-        .connected_at = mr_timers_now(core->timers),
+        .connected_at = mr_timers_wall(core->timers),
+        .login_deadline = mr_time_after(mr_timers_now(core->timers), core->options.login_timeout),
     };
     char *protocol = stpcpy(peer->address, address) + 1;
     peer->protocol = memcpy(protocol, origin->protocol, strlen(origin->protocol) + 1);

@@ -38,7 +38,8 @@ struct mr_peer {
     char made_id[MR_ID_SIZE];
     const char *protocol;
     bool trusted, transport_inline;
-    int64_t connected_at;
+    int64_t connected_at;   /* by the wall clock, for reports */
+    int64_t login_deadline; /* by the steady clock */
 
     /* Fixed once it is open. */
     struct mr_access *access;    /* retained */

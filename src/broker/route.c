@@ -71,11 +71,12 @@ mr_status mr_route(struct mr_work *work, struct mr_destination *destination,
                    struct mr_payload *const *payloads, size_t count, int64_t due)
 {
     struct mr_arrival arrival = {payloads, due, .now = mr_timers_now_coarse(work->core->timers)};
+    int64_t timestamp = mr_timers_wall_coarse(work->core->timers);
 
     mr_lock(&destination->lock);
     uint64_t sequence = (uint64_t)mr_sequence_take(&work->core->sequence, count);
     for (size_t i = 0; i < count; i++) {
-        mr_payload_stamp(payloads[i], sequence + i, arrival.now);
+        mr_payload_stamp(payloads[i], sequence + i, timestamp);
         arrival.spare_holds[i] = 1;
     }
     bool placed = destination->kind == MR_KIND_TOPIC && !due

@@ -21,6 +21,12 @@ struct plan {
     int64_t delay, period, repeat;
 };
 
+/* A scheduled message whose time has come. */
+struct released {
+    struct mr_entry lent;
+    int64_t due; /* by the steady clock */
+};
+
 static mr_status read_number(const struct mr_property *property, int64_t most, int64_t *out)
 {
     if (mr_value_to_int(&property->value, out) && *out >= 0 && *out <= most)
@@ -63,12 +69,14 @@ mr_status mr_schedule_delay_of(const struct mr_payload *payload, int64_t *delay)
 /* These two return when they next have something to do. */
 static int64_t expire_locked(struct mr_destination *destination, struct mr_work *work, int64_t now)
 {
+    const struct mr_timers *timers = destination->core->timers;
+    int64_t wall = mr_timers_wall(timers);
     for (int budget = BATCH;; budget--) {
         const struct mr_entry *marker = mr_backlog_from(&destination->expiries, MR_FIRST_KEY);
         if (!marker)
             return MR_NEVER;
-        if (marker->row.key.rank > now || budget == 0)
-            return marker->row.key.rank;
+        if (marker->row.key.rank > wall || budget == 0)
+            return mr_timers_from_wall(timers, marker->row.key.rank);
         struct mr_key key = {marker->row.arrived, marker->row.key.serial};
         const struct mr_entry *entry = mr_backlog_find(&destination->ready.resident, key);
         if (entry->pending)
@@ -84,26 +92,29 @@ static int64_t release_locked(struct mr_destination *destination, struct mr_work
     for (int budget = BATCH;; budget--) {
         const struct mr_entry *entry = mr_backlog_from(&line->resident, MR_FIRST_KEY);
         if (line->paged && (!entry || mr_key_before(line->boundary, entry->row.key))) {
-            if (line->boundary.rank > now)
-                return line->boundary.rank;
+            int64_t earliest = mr_destination_due_time_locked(destination, line->boundary.rank);
+            if (earliest > now)
+                return earliest;
             mr_paging_load_locked(destination, line, NULL);
             return MR_NEVER; /* the page brings the lane back */
         }
         if (!entry || entry->pending)
             return MR_NEVER; /* and so does a commit */
-        if (entry->row.key.rank > now || budget == 0)
-            return entry->row.key.rank;
+        struct released released = {
+            .due = mr_destination_due_time_locked(destination, entry->row.key.rank)};
+        if (released.due > now || budget == 0)
+            return released.due;
 
-        struct mr_entry lent;
+        struct mr_entry *lent = &released.lent;
         bool is_retry = entry->row.failures > 0;
-        if (!is_retry && !mr_buffer_reserve(due, sizeof lent))
+        if (!is_retry && !mr_buffer_reserve(due, sizeof released))
             return now + RETRY_MS;
-        mr_destination_lend_locked(destination, entry, &lent);
+        mr_destination_lend_locked(destination, entry, lent);
         if (is_retry)
-            mr_work_return_locked(work, destination, &lent,
-                                  mr_destination_rank_locked(destination, lent.row.payload));
+            mr_work_return_locked(work, destination, lent,
+                                  mr_destination_rank_locked(destination, lent->row.payload));
         else
-            mr_buffer_append(due, &lent, sizeof lent);
+            mr_buffer_append(due, &released, sizeof released);
     }
 }
 
@@ -173,33 +184,37 @@ static bool route_new(struct mr_work *work, struct mr_destination *destination,
     return mr_route(work, destination, &payload, 1, due) == MR_OK;
 }
 
-static void publish(struct mr_destination *destination, const struct mr_entry *lent,
+static void publish(struct mr_destination *destination, const struct released *released,
                     struct mr_work *work)
 {
+    const struct mr_timers *timers = work->core->timers;
+    const struct mr_entry *lent = &released->lent;
     const struct mr_payload *waiting = lent->row.payload;
-    int64_t now = mr_timers_now(work->core->timers);
     char id[MR_ID_SIZE];
     struct mr_text job = mr_payload_id(waiting, id);
     struct plan plan;
     (void)read_plan(waiting, &plan); /* it was checked on arrival */
 
     /* Short of memory it is tried again, which may repeat a delivery but loses none. */
-    bool done = route_new(work, destination, make_delivery(waiting, job, now), 0) &&
-                (plan.repeat == 0 ||
-                 route_new(work, destination, make_repeat(waiting, job, plan.repeat - 1),
-                           lent->row.key.rank + plan.period));
+    bool done =
+        route_new(work, destination, make_delivery(waiting, job, mr_timers_wall(timers)), 0) &&
+        (plan.repeat == 0 ||
+         route_new(work, destination, make_repeat(waiting, job, plan.repeat - 1),
+                   released->due + plan.period));
     mr_lock(&destination->lock);
     if (done)
         mr_destination_write_off_locked(destination, lent, work);
     else
-        mr_work_return_locked(work, destination, lent, now + RETRY_MS);
+        mr_work_return_locked(
+            work, destination, lent,
+            mr_destination_due_rank_locked(destination, mr_timers_now(timers) + RETRY_MS));
     mr_unlock(&destination->lock);
 }
 
 void mr_schedule_publish(struct mr_destination *destination, struct mr_buffer *due,
                          struct mr_work *work)
 {
-    for (size_t i = 0; i < mr_buffer_count(due, struct mr_entry); i++)
-        publish(destination, &mr_buffer_items(due, struct mr_entry)[i], work);
+    for (size_t i = 0; i < mr_buffer_count(due, struct released); i++)
+        publish(destination, &mr_buffer_items(due, struct released)[i], work);
     mr_buffer_free(due);
 }

@@ -16,7 +16,7 @@ static inline int64_t mr_schedule_due(const struct mr_core *core, int64_t delay)
     return delay < 0 ? 0 : mr_timers_now(core->timers) + delay;
 }
 
-/* Does one batch of what is due. Scheduled messages are lent and added to `due`, as entries. */
+/* Does one batch of what is due. Scheduled messages are lent and added to `due`. */
 void mr_schedule_take_due_locked(struct mr_destination *destination, struct mr_work *work,
                                  struct mr_buffer *due);
 

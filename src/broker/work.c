@@ -85,7 +85,7 @@ bool mr_work_place_locked(struct mr_work *work, struct mr_destination *destinati
                           struct mr_entry entry, int64_t due)
 {
     if (due)
-        entry.row.key.rank = due;
+        entry.row.key.rank = mr_destination_due_rank_locked(destination, due);
     entry.pending = entry.stored || work->atomic;
     if (entry.pending)
         return place_pending_locked(work, destination, &entry);
@@ -171,7 +171,8 @@ static void publish_locked(const struct step *step, bool row_follows)
         mr_idmap_remove(&destination->in_memory, (uint64_t)entry->row.key.serial);
     }
     if (entry->row.key.rank >= MR_FIRST_DUE_RANK)
-        mr_destination_wake_at_locked(destination, entry->row.key.rank);
+        mr_destination_wake_at_locked(
+            destination, mr_destination_due_time_locked(destination, entry->row.key.rank));
     else if (step->change.kind == MR_CHANGE_ADD)
         destination->counts.enqueued++;
 }

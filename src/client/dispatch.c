@@ -93,7 +93,7 @@ inline bool mr_parcel_hand_over(const struct mr_parcel *parcel)
 {
     mr_consumer *consumer = parcel->consumer;
     int64_t expires = parcel->delivery.payload->envelope.expires;
-    if (expires != 0 && expires <= mr_timers_now(consumer->session->connection->timers)) {
+    if (expires != 0 && expires <= mr_timers_wall(consumer->session->connection->timers)) {
         mr_parcel_settle(parcel, consumer->browses ? MR_CONSUMED : MR_EXPIRED, NULL);
         return false;
     }

@@ -126,8 +126,9 @@ static bool sleep_until_roused(struct worker *worker, int64_t patience)
         while ((result = sem_wait(&worker->roused)) != 0 && errno == EINTR)
             continue;
     } else {
-        struct timespec deadline = mr_timespec_of(mr_time_after(mr_wall_ms(), patience));
-        while ((result = sem_timedwait(&worker->roused, &deadline)) != 0 && errno == EINTR)
+        struct timespec deadline = mr_timespec_of(mr_time_after(mr_steady_ms(), patience));
+        while ((result = sem_clockwait(&worker->roused, CLOCK_MONOTONIC, &deadline)) != 0 &&
+               errno == EINTR)
             continue;
     }
     return result == 0;

@@ -14,9 +14,11 @@
 
 struct mr_timers {
     _Atomic int64_t injected_now; /* or REAL_CLOCK */
+    _Atomic int64_t injected_skew;
+    int64_t origin; /* the steady clock less CLOCK_MONOTONIC; fixed after creation */
     pthread_t thread;
     pthread_mutex_t lock;
-    pthread_cond_t changed; /* on the wall clock: the thread should look again */
+    pthread_cond_t changed; /* with lock: the thread should look again */
     struct mr_timer *root;  /* guarded by lock */
     int64_t sleeps_until;   /* guarded by lock */
     bool stopping;          /* guarded by lock */
@@ -104,8 +106,9 @@ static void serve(void *argument)
             pthread_mutex_lock(&timers->lock);
         } else {
             timers->sleeps_until = due;
+            bool comes = timers->injected_now == REAL_CLOCK && due != MR_NEVER;
             mr_cond_wait_until(&timers->changed, &timers->lock,
-                               timers->injected_now == REAL_CLOCK ? due : MR_NEVER);
+                               comes ? mr_time_shift(due, -timers->origin) : MR_NEVER);
         }
     }
     pthread_mutex_unlock(&timers->lock);
@@ -124,8 +127,9 @@ mr_status mr_timers_create(const char *thread_name, struct mr_timers **out)
     if (!timers)
         return mr_out_of_memory();
     atomic_init(&timers->injected_now, REAL_CLOCK);
+    timers->origin = mr_wall_ms() - mr_steady_ms();
     pthread_mutex_init(&timers->lock, NULL);
-    pthread_cond_init(&timers->changed, NULL);
+    mr_steady_cond_init(&timers->changed);
 
     mr_status status =
         mr_thread_start(&timers->thread, thread_name, MR_THREAD_SERVICE, serve, timers);
@@ -166,20 +170,53 @@ void mr_timers_destroy(struct mr_timers *timers)
     timers_free(timers);
 }
 
-static int64_t read_clock(const struct mr_timers *timers, clockid_t clock)
+static int64_t read_steady(const struct mr_timers *timers, clockid_t clock)
 {
     int64_t injected = atomic_load(&timers->injected_now);
-    return injected == REAL_CLOCK ? mr_clock_read_ms(clock) : injected;
+    return injected == REAL_CLOCK ? timers->origin + mr_clock_read_ms(clock) : injected;
+}
+
+static int64_t read_wall(const struct mr_timers *timers, clockid_t clock)
+{
+    int64_t injected = atomic_load(&timers->injected_now);
+    return injected == REAL_CLOCK ? mr_clock_read_ms(clock) : injected + timers->injected_skew;
 }
 
 int64_t mr_timers_now(const struct mr_timers *timers)
 {
-    return read_clock(timers, CLOCK_REALTIME);
+    return read_steady(timers, CLOCK_MONOTONIC);
+}
+
+int64_t mr_timers_wall(const struct mr_timers *timers)
+{
+    return read_wall(timers, CLOCK_REALTIME);
 }
 
 int64_t mr_timers_now_coarse(const struct mr_timers *timers)
 {
-    return read_clock(timers, CLOCK_REALTIME_COARSE);
+    return read_steady(timers, CLOCK_MONOTONIC_COARSE);
+}
+
+int64_t mr_timers_wall_coarse(const struct mr_timers *timers)
+{
+    return read_wall(timers, CLOCK_REALTIME_COARSE);
+}
+
+int64_t mr_timers_skew(const struct mr_timers *timers)
+{
+    if (timers->injected_now != REAL_CLOCK)
+        return timers->injected_skew;
+    return mr_wall_ms() - mr_timers_now(timers);
+}
+
+int64_t mr_timers_from_wall(const struct mr_timers *timers, int64_t time)
+{
+    return mr_time_shift(time, -mr_timers_skew(timers));
+}
+
+void mr_timers_set_skew(struct mr_timers *timers, int64_t skew)
+{
+    timers->injected_skew = skew;
 }
 
 void mr_timers_set_clock(struct mr_timers *timers, int64_t now)

@@ -1,8 +1,11 @@
 /*
  * Timers in one heap, served by one thread that sleeps until the first is due. A timer does one
  * thing: it wakes a lane, on that lane's executor, and the drain looks at the clock to see what is
- * due. Times are milliseconds since 1970, because due times outlive a restart. Thread-safe; the
- * lock inside is innermost.
+ * due. Thread-safe; the lock inside is innermost.
+ *
+ * Timers follow a steady clock, which starts at the wall clock's reading and then never steps, so
+ * setting the system's time neither cuts a wait short nor stretches it. The wall clock is only for
+ * times that others read or that outlive the process: timestamps, expiry and stored due times.
  */
 #ifndef MR_EXEC_TIMERS_H
 #define MR_EXEC_TIMERS_H
@@ -32,17 +35,29 @@ void mr_timers_stop(struct mr_timers *timers);
 /* Stops first if need be, and lets go of the lanes whose timers are still set. */
 void mr_timers_destroy(struct mr_timers *timers);
 
+/* The steady clock and the wall clock, in milliseconds. */
 int64_t mr_timers_now(const struct mr_timers *timers);
+int64_t mr_timers_wall(const struct mr_timers *timers);
 
 /* Several times cheaper, and up to a scheduler tick behind: for stamping messages. */
 int64_t mr_timers_now_coarse(const struct mr_timers *timers);
+int64_t mr_timers_wall_coarse(const struct mr_timers *timers);
 
-/* Injects the clock: from here on it stands at `now` until the next call. What is due fires. */
+/* How far the wall clock is ahead of the steady one: the sum of its steps since the start. */
+int64_t mr_timers_skew(const struct mr_timers *timers);
+
+/* The steady clock's reading at a time of the wall clock, unless that steps meanwhile. */
+int64_t mr_timers_from_wall(const struct mr_timers *timers, int64_t time);
+
+/* Injects both clocks: from here on they stand at `now` until the next call. What is due fires. */
 void mr_timers_set_clock(struct mr_timers *timers, int64_t now);
+
+/* Puts the injected wall clock that far ahead of the injected steady clock. */
+void mr_timers_set_skew(struct mr_timers *timers, int64_t skew);
 
 void mr_timer_init(struct mr_timer *timer, struct mr_lane *lane);
 
-/* Makes the timer fire no later than `due`. Until it fires, it holds a reference to its lane. */
+/* Makes the timer fire by `due`, on the steady clock. Until then it retains its lane. */
 void mr_timer_set(struct mr_timers *timers, struct mr_timer *timer, int64_t due);
 
 /* The caller holds a reference of its own to the lane. */

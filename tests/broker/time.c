@@ -169,6 +169,55 @@ START_TEST(delayed_messages_page_and_come_back_in_due_order)
 }
 END_TEST
 
+static const int64_t HOUR = 3600000;
+
+static void step_wall_clock(int64_t by)
+{
+    mr_timers_set_skew(mr_core_timers(core), by);
+    advance(0);
+}
+
+START_TEST(a_step_of_the_wall_clock_moves_no_lock_and_no_delay)
+{
+    set_everywhere("lockDuration", "10s");
+    start(0);
+    struct probe *probe = connect_probe();
+    struct inbox *inbox = subscribe(probe, 10, Q);
+    put(probe, Q, "retried");
+    put(probe, Q, "locked");
+    put(probe, Q, "scheduled", .properties = "AMQ_SCHEDULED_DELAY=7000");
+    assert_ok(settle(inbox, expect(inbox, "retried"), MR_FAILED));
+    struct mr_delivery locked = expect(inbox, "locked");
+
+    step_wall_clock(_i ? HOUR : -HOUR);
+    put(probe, Q, "soon", .properties = "AMQ_SCHEDULED_DELAY=1000");
+    advance(1000);
+    expect(inbox, "soon");
+    ck_assert_uint_eq(report_of(Q).delayed, 2);
+    advance(4000);
+    expect(inbox, "retried");
+    expect_after(inbox, 2000, "scheduled");
+    assert_ok(settle(inbox, locked, MR_CONSUMED));
+}
+END_TEST
+
+START_TEST(timestamps_expiry_and_stored_due_times_follow_the_wall_clock)
+{
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    put(probe, Q, "expires", .expires = clock_now() + HOUR / 2);
+    step_wall_clock(HOUR);
+    put(probe, Q, "stamped");
+    ck_assert_int_eq(expect(subscribe(probe, 10, Q), "stamped").payload->envelope.timestamp,
+                     clock_now() + HOUR);
+    put(probe, Q, "stored", .persistent = true, .properties = "AMQ_SCHEDULED_DELAY=5000");
+
+    restart();
+    advance(HOUR); /* to where the wall clock stood */
+    expect_after(subscribe(connect_probe(), 10, Q), 5000, "stored");
+}
+END_TEST
+
 void add_time_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "time");
@@ -180,4 +229,6 @@ void add_time_tests(Suite *suite)
     add_in_both_modes(tests, a_schedule_repeats_across_a_restart);
     add_in_both_modes(tests, a_scheduled_topic_message_goes_to_those_who_subscribe_by_then);
     add_in_both_modes(tests, delayed_messages_page_and_come_back_in_due_order);
+    tcase_add_loop_test(tests, a_step_of_the_wall_clock_moves_no_lock_and_no_delay, 0, 2);
+    add_in_both_modes(tests, timestamps_expiry_and_stored_due_times_follow_the_wall_clock);
 }
