@@ -44,6 +44,7 @@ MR_API void mr_broker_stop(mr_broker *broker);
 /**
  * Applies what can change while running: pools, destinations, users, memoryLimit and TLS files,
  * which it reads again. Logs a warning that names each other change, which needs a restart.
+ * Users and rights apply to open connections too, by the time that it returns.
  *
  * Threads:   call from any thread.
  * Ownership: copies settings.

@@ -156,6 +156,28 @@ const struct mr_user *mr_access_verify(struct mr_access *access, const char *nam
     return user;
 }
 
+const struct mr_user *mr_user_without_rights(void)
+{
+    static const struct mr_user user = {.options.name = "that was logged in"};
+    return &user;
+}
+
+static bool same_setting(const char *a, const char *b)
+{
+    return strcmp(a ? a : "", b ? b : "") == 0;
+}
+
+bool mr_user_has_same_password(const struct mr_user *a, const struct mr_user *b)
+{
+    return same_setting(a->options.password, b->options.password);
+}
+
+bool mr_user_has_same_rights(const struct mr_user *a, const struct mr_user *b)
+{
+    return same_setting(a->options.read, b->options.read) &&
+           same_setting(a->options.write, b->options.write);
+}
+
 const char *mr_user_name(const struct mr_user *user)
 {
     return user->options.name;

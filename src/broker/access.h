@@ -32,7 +32,12 @@ const struct mr_user *mr_access_recall(struct mr_access *access, const char *nam
 const struct mr_user *mr_access_verify(struct mr_access *access, const char *name,
                                        const char *password);
 
+/* Stands in for a user whose login a reload has ended. It belongs to no mr_access. */
+const struct mr_user *mr_user_without_rights(void);
+
 const char *mr_user_name(const struct mr_user *user);
+bool mr_user_has_same_password(const struct mr_user *a, const struct mr_user *b);
+bool mr_user_has_same_rights(const struct mr_user *a, const struct mr_user *b); /* read and write */
 
 /* Whether the user has the right on every public destination that the name or pattern matches. */
 bool mr_user_may(const struct mr_user *user, enum mr_right right, const struct mr_name *name);

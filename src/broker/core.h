@@ -36,6 +36,12 @@ void mr_core_release(struct mr_core *core);
 /* Takes on new destination entries, users and memoryLimit. On failure nothing changes. */
 mr_status mr_core_reconfigure(struct mr_core *core, const mr_settings *settings);
 
+/*
+ * Applies the users from mr_core_reconfigure to the links that are open, and closes those that rest
+ * on a login or a right that has gone. Hold no lock, since listeners may run.
+ */
+void mr_core_review_rights(struct mr_core *core);
+
 /* As they were at the start. */
 const struct mr_broker_options *mr_core_options(const struct mr_core *core);
 const char *mr_core_name(const struct mr_core *core);

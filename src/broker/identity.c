@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "broker/peer.h"
+#include "broker/rights.h"
 
 enum {
     CLIENT_ID_GRACE_MS = 1000, /* for a holder whose closing has not been read yet */
@@ -121,6 +121,14 @@ void mr_identity_claim(struct mr_peer *peer)
 static void admit(struct mr_peer *peer, const struct mr_user *user)
 {
     peer->user = user;
+    peer->user_name = user ? strdup(mr_user_name(user)) : NULL;
+    /* The settings may have been reloaded while the password was being checked. */
+    mr_status status =
+        user && !peer->user_name ? mr_out_of_memory() : mr_rights_renew_login_locked(peer);
+    if (status != MR_OK) {
+        conclude(peer, status);
+        return;
+    }
     peer->state = MR_PEER_CLAIMING;
     peer->claim_deadline = mr_timers_now(peer->core->timers) + CLIENT_ID_GRACE_MS;
     mr_identity_claim(peer);
@@ -202,13 +210,15 @@ static mr_status copy_id(const struct mr_core *core, const char *id, char **out)
 static mr_status log_in(struct mr_peer *peer, const struct mr_hello *hello)
 {
     struct mr_access *access = peer->access;
-    if (!mr_access_has_users(access) || (peer->trusted && !hello->user)) {
+    peer->needs_no_login = peer->trusted && !hello->user;
+    if (!mr_access_has_users(access) || peer->needs_no_login) {
         admit(peer, NULL);
     } else if (hello->certified_user) {
         admit_if_known(peer, mr_access_find(access, hello->certified_user));
     } else if (!hello->user || !hello->password) {
         admit_if_known(peer, NULL);
     } else {
+        peer->gave_password = true;
         const struct mr_user *user = mr_access_recall(access, hello->user, hello->password);
         if (!user)
             return start_check(peer, hello->user, hello->password);

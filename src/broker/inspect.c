@@ -221,7 +221,7 @@ static void visit_connection(struct mr_peer *peer, void *context)
         .id = peer->serial,
         .protocol = peer->protocol,
         .address = peer->address,
-        .user = peer->user ? mr_user_name(peer->user) : NULL,
+        .user = peer->user_name,
         .client_id = peer->client_id,
         .connected_at = peer->connected_at,
         .subscriptions = peer->subscriptions.count,

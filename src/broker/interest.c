@@ -116,6 +116,18 @@ static void detach(struct mr_attachment *attachment)
     free(attachment);
 }
 
+void mr_interest_rewind_locked(struct mr_interest *interest)
+{
+    mr_list_each (attachment, &interest->attachments, struct mr_attachment, node) {
+        struct mr_destination *destination = attachment->destination;
+        if (destination->kind != MR_KIND_QUEUE)
+            continue;
+        mr_lock(&destination->lock);
+        mr_bindings_rewind_locked(destination, MR_FIRST_KEY);
+        mr_unlock(&destination->lock);
+    }
+}
+
 static bool is_attached(const struct mr_interest *interest,
                         const struct mr_destination *destination)
 {

@@ -37,6 +37,9 @@ mr_status mr_interest_open_locked(struct mr_core *core, struct mr_text names,
 /* Takes NULL too. */
 void mr_interest_close_locked(struct mr_interest *interest);
 
+/* Has its queues offer again the messages that their consumers have turned down. */
+void mr_interest_rewind_locked(struct mr_interest *interest);
+
 /* Whether one of the names or patterns matches a queue or topic. */
 bool mr_names_cover(struct mr_text names, const struct mr_destination *destination);
 

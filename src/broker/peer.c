@@ -1,5 +1,6 @@
 #include "broker/peer.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "broker/identity.h"
@@ -126,17 +127,24 @@ void mr_peer_lose(struct mr_peer *peer, mr_status status, const char *reason)
     mr_wakes_release();
 }
 
+void mr_peer_close_now_locked(struct mr_peer *peer, mr_status status, const char *reason)
+{
+    if (peer->silent)
+        return;
+    char copy[MR_ERROR_SIZE]; /* `reason` may be mr_last_error, which closing can replace */
+    (void)snprintf(copy, sizeof copy, "%s", reason);
+    mr_log(MR_LOG_WARNING, "the connection from %s is closed: %s", peer->address, copy);
+    silence_locked(peer, status, copy);
+}
+
 static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
 {
     (void)borrowed;
     struct mr_peer *peer = mr_container_of(lane, struct mr_peer, lane);
     mr_lock(&peer->lock);
     const struct mr_eviction *eviction = peer->eviction;
-    if (eviction && !peer->silent) {
-        mr_log(MR_LOG_WARNING, "the connection from %s is closed: %s", peer->address,
-               eviction->reason);
-        silence_locked(peer, eviction->status, eviction->reason);
-    }
+    if (eviction)
+        mr_peer_close_now_locked(peer, eviction->status, eviction->reason);
     if (peer->state == MR_PEER_CLAIMING || !mr_list_is_empty(&peer->stalls.all))
         mr_memory_enlist(&peer->core->memory, &peer->waiter);
     if (peer->state == MR_PEER_CLAIMING)
@@ -154,6 +162,8 @@ static void destroy(struct mr_lane *lane)
     if (peer->access)
         mr_access_release(peer->access);
     free_eviction(peer->eviction);
+    pthread_mutex_destroy(&peer->user_lock);
+    free(peer->user_name);
     free(peer->client_id);
     free(peer->resume_id);
     mr_idmap_free(&peer->subscriptions);
@@ -204,6 +214,7 @@ mr_status mr_core_open_link(struct mr_core *core, const struct mr_link_origin *o
         .context = context,
         .number = (uint64_t)mr_core_next_number(core),
         .serial = ++core->peers_ever,
+        .user_lock = PTHREAD_MUTEX_INITIALIZER,
         .trusted = origin->trusted,
         .transport_inline = origin->transport_inline,
         .connected_at = mr_timers_wall(core->timers),

@@ -42,10 +42,13 @@ struct mr_peer {
     int64_t login_deadline; /* by the steady clock */
 
     /* Fixed once it is open. */
-    struct mr_access *access;    /* retained */
-    const struct mr_user *user;  /* NULL: it may do anything */
-    char *client_id, *resume_id; /* or NULL */
+    char *user_name, *client_id, *resume_id; /* or NULL */
+    bool gave_password, needs_no_login;
     bool obeys_pauses;
+
+    /* A reload changes `user` under both `lock` and this one, so either is enough to read it. */
+    pthread_mutex_t user_lock;  /* innermost */
+    const struct mr_user *user; /* NULL: it may do anything */
 
     /* Guarded by the registry's lock. */
     struct mr_list node, watcher_node;
@@ -57,8 +60,9 @@ struct mr_peer {
     struct mr_lock lock;
     /* Guarded by lock. */
     enum mr_peer_state state;
-    bool silent; /* closed or lost: no event is called any more */
-    bool listed; /* the core's list of peers holds a reference */
+    struct mr_access *access; /* retained; holds `user` */
+    bool silent;              /* closed or lost: no event is called any more */
+    bool listed;              /* the core's list of peers holds a reference */
     uint64_t connect_token, disconnect_token;
     int64_t claim_deadline;
     struct mr_resumable *resumable;
@@ -84,6 +88,9 @@ void mr_peer_evict(struct mr_peer *peer, mr_status status, const char *reason);
 
 /* Ends it now and tells it why. Hold no lock. */
 void mr_peer_lose(struct mr_peer *peer, mr_status status, const char *reason);
+
+/* Likewise, with a line in the log, unless it is closed already. */
+void mr_peer_close_now_locked(struct mr_peer *peer, mr_status status, const char *reason);
 
 /* Gives up all that it owns. Its sends that wait for room, and their commits, go on. */
 void mr_peer_end_locked(struct mr_work *work);

@@ -140,11 +140,15 @@ void mr_subscription_resume(struct mr_subscription *subscription)
     mr_unlock(&subscription->lock);
 }
 
-static bool may_read(const struct mr_user *user, struct mr_text text)
+static bool may_read(struct mr_peer *peer, struct mr_text text)
 {
     struct mr_name name;
-    return mr_name_split(text, &name) &&
-           (name.scope != MR_SCOPE_PUBLIC || mr_user_may(user, MR_RIGHT_READ, &name));
+    if (!mr_name_split(text, &name))
+        return false;
+    pthread_mutex_lock(&peer->user_lock);
+    bool may = name.scope != MR_SCOPE_PUBLIC || mr_user_may(peer->user, MR_RIGHT_READ, &name);
+    pthread_mutex_unlock(&peer->user_lock);
+    return may;
 }
 
 static bool was_sent_to_topic(const struct mr_payload *payload)
@@ -156,12 +160,12 @@ bool mr_subscription_may_read(const struct mr_subscription *subscription,
                               const struct mr_payload *payload)
 {
     /* A dead letter or a virtual topic's copy is no more public than where it came from. */
-    const struct mr_user *user = subscription->peer->user;
+    struct mr_peer *peer = subscription->peer;
     if (mr_payload_is(payload, MR_TRAIT_DEAD_LETTER) &&
-        !may_read(user, mr_payload_field(payload, MR_FIELD_ORIGINAL_DESTINATION)))
+        !may_read(peer, mr_payload_field(payload, MR_FIELD_ORIGINAL_DESTINATION)))
         return false;
     return !was_sent_to_topic(payload) ||
-           may_read(user, mr_payload_field(payload, MR_FIELD_DESTINATION));
+           may_read(peer, mr_payload_field(payload, MR_FIELD_DESTINATION));
 }
 
 struct mr_entry *mr_subscription_borrow_locked(struct mr_subscription *subscription,

@@ -67,7 +67,7 @@ bool mr_subscription_may_read(const struct mr_subscription *subscription,
 static inline bool mr_subscription_wants(const struct mr_subscription *subscription,
                                          const struct mr_payload *payload, unsigned delivery_count)
 {
-    return (!subscription->peer->user || mr_subscription_may_read(subscription, payload)) &&
+    return (!subscription->peer->user_name || mr_subscription_may_read(subscription, payload)) &&
            mr_filter_passes(&subscription->filter, payload, delivery_count);
 }
 

@@ -287,6 +287,18 @@ void mr_transaction_abort(struct mr_transaction *transaction, struct mr_work *wo
     discard(transaction);
 }
 
+void mr_transactions_check_rights(struct mr_peer *peer)
+{
+    mr_list_each (transaction, &peer->open_transactions, struct mr_transaction, node) {
+        const struct held_send *sends = mr_buffer_items(&transaction->sends, struct held_send);
+        struct mr_name name;
+        for (size_t i = 0; i < mr_buffer_count(&transaction->sends, struct held_send); i++)
+            if (mr_peer_parse_name(peer, mr_destination_name(sends[i].destination), MR_RIGHT_WRITE,
+                                   &name) == MR_EDENIED)
+                transaction->spoilt = true;
+    }
+}
+
 void mr_transactions_abort(struct mr_work *work, bool all)
 {
     mr_list_each (transaction, &work->peer->open_transactions, struct mr_transaction, node)

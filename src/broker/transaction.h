@@ -44,6 +44,9 @@ void mr_transaction_commit(struct mr_transaction *transaction, uint64_t token);
 
 void mr_transaction_abort(struct mr_transaction *transaction, struct mr_work *work);
 
+/* Keeps each transaction from committing that holds a send which its user may no longer make. */
+void mr_transactions_check_rights(struct mr_peer *peer);
+
 /* Rolls back those that are open, and if `all`, those whose commit is waiting too. */
 void mr_transactions_abort(struct mr_work *work, bool all);
 

@@ -73,6 +73,11 @@ mr_status mr_broker_reload(mr_broker *broker, const mr_settings *settings)
         status = apply_with_credentials(broker, &merged);
     pthread_mutex_unlock(&broker->changing);
 
+    struct mr_core *core = status == MR_OK ? mr_broker_retain_core(broker) : NULL;
+    if (core) {
+        mr_core_review_rights(core);
+        mr_core_release(core);
+    }
     if (status == MR_OK)
         mr_redelivery_prepare(settings);
     if (status == MR_OK && kept.size)

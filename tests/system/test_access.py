@@ -8,6 +8,7 @@ import time
 import harness
 import secure_wire
 import stomp_wire
+from admin_client import ADMIN, Admin, basic
 
 DURABLE = {"activemq.subscriptionName": "audit"}
 DENIED = "ann may not"
@@ -52,9 +53,10 @@ class Case(secure_wire.TestCase):
         return error.headers["message"]
 
     def reload(self, settings):
+        before = self.server.log.count("reloaded")
         self.server.config.write_text(settings)
         self.server.signal(signal.SIGHUP)
-        self.server.wait_log("reloaded")
+        self.server.wait_log("reloaded", before + 1)
 
 
 class Logins(Case):
@@ -250,6 +252,128 @@ class Rights(Case):
         self.login("nobody").send(replies, "answer")
         self.assertEqual(ann.message().body, b"answer")
         everything.quiet()
+
+
+class Reloads(Case):
+    """A reload applies to the connections that are open."""
+
+    SMALL = "destinations: {queue.open.full: {memoryLimit: 4KiB, sendTimeout: 1h}}\n"
+
+    def setUp(self):
+        self.server = self.broker(users(RIGHTS) + self.SMALL, data="none", args=ADMIN)
+        self.users = json.loads(self.server.config.read_text().split("users: ")[1].split("\n")[0])
+        self.root = self.login("root")
+
+    def change(self, name, **settings):
+        """Gives a user these settings, or with none removes the user."""
+        if settings:
+            self.users[name] |= settings
+        else:
+            del self.users[name]
+        self.reload(f"users: {json.dumps(self.users)}\n{self.SMALL}")
+
+    def assert_closed(self, client, cause):
+        self.assert_error(client.read(), cause)
+        client.expect_close()
+
+    def test_a_removed_user_is_closed_and_its_messages_return(self):
+        idle, ann = self.login("ann"), self.login("ann").subscribe("/queue/open.a", "client")
+        self.root.send("/queue/open.a", "held")
+        ann.message()
+        self.change("ann")
+        for client in [idle, ann]:
+            self.assert_closed(client, "ann has been removed")
+        self.root.subscribe("/queue/open.a").gets(["held"])
+
+    def test_a_new_password_closes_those_who_gave_the_old_one(self):
+        ann = self.login("ann")
+        self.change("ann", password=secure_wire.password_hash("new"))
+        self.assert_closed(ann, "password of the user ann has changed")
+        self.assert_served(self.root)
+
+    def test_a_login_that_is_being_checked_meets_the_new_users(self):
+        self.change("ann", password=secure_wire.password_hash(password("ann"), 2_000_000))
+        ann = self.open(self.server)
+        ann.hello("1.2", {"login": "ann", "passcode": password("ann")})
+        self.assert_served(self.root)
+        self.change("ann")
+        frame = ann.read()
+        self.assertEqual((ann.read() if frame.command == "CONNECTED" else frame).command, "ERROR")
+
+    def test_the_first_user_closes_anonymous_connections(self):
+        self.server = self.broker("logLevel: debug")
+        anonymous = self.connect(self.server)
+        self.reload("logLevel: debug")
+        self.assert_served(anonymous)
+        self.reload(users(RIGHTS))
+        self.assert_closed(anonymous, "needs a login")
+
+    def test_a_removed_read_right_closes_only_those_who_use_it(self):
+        readers = [
+            self.login("ann", {"client-id": str(number)}).subscribe(destination, headers=headers)
+            for number, (destination, headers) in enumerate(
+                [
+                    ("/queue/open.a", None),
+                    ("/queue/open.*", None),
+                    ("/queue/open.b,/topic/open.a", None),
+                    ("/topic/open.a", DURABLE),
+                    ("/queue/Consumer.ann.VirtualTopic.open", None),
+                    ("/queue/open.a", {"browser": "true", "activemq.prefetchSize": 0}),
+                ]
+            )
+        ]
+        spared = self.login("ann").subscribe("/queue/open.b").subscribe("/temp-queue/t", id="t")
+        self.change("ann", read=["queue.open.b", "queue.Consumer.ann.>"])
+        for reader in readers:
+            self.assert_closed(reader, DENIED)
+        self.root.send("/queue/open.b", "still")
+        spared.gets(["still"])
+
+    def test_a_removed_write_right_stops_repeated_and_transacted_sends(self):
+        repeater, denied, allowed = (self.login("ann") for _ in range(3))
+        repeater.send("/queue/open.a", "before")
+        for client, name in [(denied, "a"), (allowed, "b")]:
+            client.begin("t")
+            client.send(f"/queue/open.{name}", name, {"transaction": "t"})
+        self.change("ann", write=["queue.open.b"])
+        self.assert_error(repeater.refused("SEND", {"destination": "/queue/open.a"}), DENIED)
+        self.assert_error(denied.refused("COMMIT", {"transaction": "t"}), "rolled back")
+        allowed.commit("t")
+        self.root.subscribe("/queue/open.*").gets(["before", "b"], ordered=False)
+
+    def test_a_removed_write_right_refuses_a_waiting_send(self):
+        ann, full = self.login("ann"), "/queue/open.full"
+        self.root.send(full, "x" * 8192)
+        ann.post("SEND", {"destination": full, "receipt": "r"}, "y" * 8192)
+        ann.send("/queue/open.a")
+        self.change("ann", write=["queue.open.a"])
+        self.assert_error(ann.read(), DENIED)
+        self.root.subscribe(full).gets(["x" * 8192])
+
+    def test_rights_on_the_origin_of_dead_letters_follow_each_reload(self):
+        def dead_letter(name):
+            self.root.subscribe(f"/queue/{name}.a", "client-individual")
+            self.root.send(f"/queue/{name}.a", name)
+            self.root.nack(self.root.message())
+            self.root.unsubscribe()
+
+        ann = self.login("ann").subscribe("/queue/ActiveMQ.DLQ")
+        dead_letter("secret")
+        dead_letter("open")
+        ann.gets(["open"])
+        self.change("ann", read=["queue.ActiveMQ.DLQ", "queue.secret.>"])
+        ann.gets(["secret"])
+        dead_letter("open")
+        dead_letter("secret")
+        ann.gets(["secret"])
+
+    def test_the_admin_listener_follows(self):
+        admin = Admin(self.server, basic("root", password("root")))
+        self.assertEqual(admin.code("/api/status"), 200)
+        self.change("root", admin=["queue.>"])
+        self.assertEqual(admin.code("/api/status"), 403)
+        self.change("root")
+        self.assertEqual(admin.code("/api/status"), 401)
 
 
 if __name__ == "__main__":

@@ -125,6 +125,31 @@ class Tls(secure_wire.TestCase):
         self.assert_served(ann)
         self.assert_error(ann.refused("SEND", {"destination": "/queue/a"}), "ann")
 
+    def test_the_most_specific_common_name_logs_in(self):
+        self.start(f"tlsClientCa: {self.authority.certificate}", USERS)
+        self.assert_served(self.secure(self.authority.issue("Users/CN=ann")).connect())
+        container = self.secure(self.authority.issue("ann/CN=nobody"))
+        container.hello("1.2")
+        container.expect("ERROR")
+
+    def test_a_certificate_login_outlasts_a_new_password_but_not_its_user(self):
+        authority = f"tlsClientCa: {self.authority.certificate}"
+        self.start(authority, USERS)
+        ann = self.secure(self.authority.issue("ann")).connect()
+        settings = self.server.config.read_text()
+
+        def reload(user, count):
+            password = secure_wire.password_hash("new")
+            users = f"users: {{{user}: {{password: '{password}', read: ['>'], write: ['>']}}}}"
+            self.server.config.write_text(settings.replace(USERS, users))
+            self.server.signal(signal.SIGHUP)
+            self.server.wait_log("reloaded", count)
+
+        reload("ann", 1)
+        self.assert_served(ann)
+        reload("bob", 2)
+        self.assert_error(ann.read(), "ann has been removed")
+
     def test_need_client_auth_refuses_all_but_that_authority(self):
         self.start(f"tlsClientCa: {self.authority.certificate}", "needClientAuth: true", USERS)
         ann = self.secure(self.authority.issue("ann")).connect()

@@ -70,7 +70,10 @@ char *mr_channel_certified_name(const struct mr_channel *channel)
     if (!certificate || SSL_get_verify_result(channel->ssl) != X509_V_OK)
         return NULL;
     X509_NAME *subject = X509_get_subject_name(certificate);
-    int index = X509_NAME_get_index_by_NID(subject, NID_commonName, -1);
+    /* A subject runs from the general to the specific, as in DC=corp, CN=Users, CN=ann. */
+    int index = -1;
+    for (int next; (next = X509_NAME_get_index_by_NID(subject, NID_commonName, index)) >= 0;)
+        index = next;
     if (index < 0)
         return NULL;
 

@@ -27,7 +27,7 @@ void mr_channel_open(struct mr_channel *channel, int socket);
 mr_status mr_channel_secure(struct mr_channel *channel, struct mr_tls *tls, const char *host);
 enum mr_io mr_channel_handshake(struct mr_channel *channel);
 
-/* The common name in the peer's verified certificate, to be freed; NULL if there is none. */
+/* The last common name in the peer's verified certificate, to be freed; NULL if there is none. */
 char *mr_channel_certified_name(const struct mr_channel *channel);
 
 /* Both set *size, whatever the result. After a short write, offer the same bytes again. */
