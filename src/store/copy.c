@@ -40,7 +40,8 @@ static void free_strings(const struct mr_shelf *shelf)
 static mr_status note_shelf(const struct mr_shelf *shelf, void *context)
 {
     struct copy *copy = context;
-    if (mr_shelf_is_audit(shelf)) /* it is of use only to clients that are still reconnecting */
+    /* These are of use only to clients that are still connected, or reconnecting. */
+    if (mr_shelf_is_audit(shelf) || shelf->transient)
         return MR_OK;
     struct mr_shelf own = *shelf;
     bool owned = own_string(&own.destination);
@@ -100,7 +101,9 @@ static mr_status copy_page(struct copy *copy, struct mr_page_request *request, b
 static mr_status copy_shelf(struct copy *copy, const struct mr_shelf *shelf)
 {
     copy->changes[0] = (struct mr_change){MR_CHANGE_DEFINE, shelf->id, .definition = shelf};
-    mr_status status = write_changes(copy, 1);
+    copy->changes[1] = (struct mr_change){MR_CHANGE_DELIVERED, shelf->id,
+                                          .old_key.serial = shelf->delivered_below};
+    mr_status status = write_changes(copy, 2);
     struct mr_page_request request = {shelf->id, {0, 0}, INT64_MAX, PAGE_ROWS, PAGE_BYTES};
     for (bool more = true; status == MR_OK && more;)
         status = copy_page(copy, &request, &more);

@@ -11,12 +11,13 @@
 #include "base/list.h"
 
 enum {
-    RETRY_MS = 100
+    RETRY_MS = 100,
+    SWEEP_PAUSE_MS = 5
 };
 
 static const char list_sql[] =
-    "SELECT id, destination, client_id, durable_name, selector, no_local, ready_rows, due_rows"
-    " FROM millrace_shelves WHERE broker = $1 ORDER BY id";
+    "SELECT id, destination, client_id, durable_name, selector, no_local, ready_rows, due_rows,"
+    " kind, delivered_below FROM millrace_shelves WHERE broker = $1 AND kind < 2 ORDER BY id";
 
 /* A large payload is fetched only if it is sent: its length is known without reading it. */
 static const char read_sql[] =
@@ -64,6 +65,8 @@ static mr_status list_shelves(struct mr_store *store, mr_shelf_visitor *visit, v
             .no_local = mr_pg_get_number(rows, i, 5),
             .ready_rows = mr_pg_get_number(rows, i, 6),
             .due_rows = mr_pg_get_number(rows, i, 7),
+            .transient = mr_pg_get_number(rows, i, 8),
+            .delivered_below = mr_pg_get_number(rows, i, 9),
         };
         status = visit(&shelf, context);
     }
@@ -144,13 +147,37 @@ static int64_t size_in_use(struct mr_store *store)
     return postgres_of(store)->bytes;
 }
 
+static mr_status find_dropped(struct mr_postgres *self)
+{
+    PGresult *rows;
+    mr_pg_number(&self->session, self->broker);
+    mr_pg_send(&self->session,
+               "SELECT min(id) FROM millrace_shelves WHERE broker = $1 AND kind = 2");
+    mr_status status = mr_postgres_finish(self, &rows);
+    if (status != MR_OK)
+        return status;
+    self->dropped = mr_pg_get_number(rows, 0, 0);
+    mr_libpq.PQclear(rows);
+    return MR_OK;
+}
+
+static mr_status sweep(struct mr_postgres *self)
+{
+    mr_pg_send_prepared(&self->session, "begin");
+    mr_postgres_send_sweep(self);
+    mr_status status = mr_postgres_commit_fenced(self, self->high_water);
+    return status == MR_OK ? find_dropped(self) : status;
+}
+
 /* Giving space back is autovacuum's job. */
 static mr_status maintain(struct mr_store *store, bool idle, int64_t *again_in)
 {
     (void)idle;
     struct mr_postgres *self = postgres_of(store);
     mr_status status = mr_postgres_keep_lease(self);
-    int64_t left = self->renew_at - mr_steady_ms();
+    if (status == MR_OK && self->dropped)
+        status = sweep(self);
+    int64_t left = self->dropped ? SWEEP_PAUSE_MS : self->renew_at - mr_steady_ms();
     *again_in = status != MR_OK ? RETRY_MS : left > 0 ? left : 0;
     return status;
 }
@@ -195,10 +222,15 @@ mr_status mr_postgres_open(const struct mr_store_place *place, struct mr_store *
         status = mr_postgres_check_schema(self, place->create);
     if (status == MR_OK)
         status = mr_postgres_acquire(self, place);
+    if (status == MR_OK)
+        status = mr_postgres_upgrade(self);
     if (status == MR_OK) {
         mr_postgres_prepare_changes(self);
         mr_pg_prepare(&self->session, "read", read_sql);
-        status = mr_postgres_finish(self, NULL);
+        mr_pg_number(&self->session, self->broker);
+        mr_pg_send(&self->session,
+                   "UPDATE millrace_shelves SET kind = 2 WHERE broker = $1 AND kind = 1");
+        status = find_dropped(self);
     }
     if (status != MR_OK) {
         close_store(&self->store);

@@ -14,12 +14,17 @@ struct mr_postgres {
     int64_t renew_at;
     int64_t high_water, bytes; /* as of the last commit */
     int64_t next_body;
+    int64_t version; /* of the format, as it was found */
+    int64_t dropped; /* a dropped shelf whose rows upkeep is deleting, or 0 */
 };
 
 /* postgres_schema.c */
 
 /* Sets the session up, makes the tables if asked to, and checks their version. */
 mr_status mr_postgres_check_schema(struct mr_postgres *self, bool create);
+
+/* Brings an older format up to date. Only a holder does, so a standby disturbs no older broker. */
+mr_status mr_postgres_upgrade(struct mr_postgres *self);
 
 /* postgres_lease.c */
 
@@ -42,5 +47,8 @@ void mr_postgres_release(struct mr_postgres *self);
 void mr_postgres_prepare_changes(struct mr_postgres *self);
 void mr_postgres_send_changes(struct mr_postgres *self, const struct mr_change *changes,
                               size_t count);
+
+/* Deletes a slice of the dropped shelf, and the shelf too once it is empty. */
+void mr_postgres_send_sweep(struct mr_postgres *self);
 
 #endif

@@ -81,10 +81,14 @@ static const char remove_sql[] = DELETE_ENTRIES(
 
 static const char purge_sql[] = DELETE_ENTRIES("broker = $1 AND shelf = $2 AND serial <= $3");
 
+static const char sweep_sql[] =
+    DELETE_ENTRIES("ctid = ANY (ARRAY(SELECT ctid FROM millrace_entries"
+                   " WHERE broker = $1 AND shelf = $2 ORDER BY rank, serial LIMIT 1024))");
+
 static const char define_sql[] =
     "INSERT INTO millrace_shelves"
-    " (broker, id, no_local, destination, client_id, durable_name, selector)"
-    " VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (broker, id) DO UPDATE SET no_local = $3,"
+    " (broker, id, no_local, destination, client_id, durable_name, selector, kind)"
+    " VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (broker, id) DO UPDATE SET no_local = $3,"
     " destination = $4, client_id = $5, durable_name = $6, selector = $7";
 
 void mr_postgres_prepare_changes(struct mr_postgres *self)
@@ -95,6 +99,8 @@ void mr_postgres_prepare_changes(struct mr_postgres *self)
     mr_pg_prepare(session, "remove", remove_sql);
     mr_pg_prepare(session, "purge", purge_sql);
     mr_pg_prepare(session, "define", define_sql);
+    mr_pg_prepare(session, "delivered",
+                  "UPDATE millrace_shelves SET delivered_below = $3 WHERE broker = $1 AND id = $2");
     mr_pg_prepare(session, "drop", "DELETE FROM millrace_shelves WHERE broker = $1 AND id = $2");
 }
 
@@ -182,7 +188,16 @@ static void send_definition(struct mr_postgres *self, const struct mr_shelf *she
     mr_pg_string(session, shelf->client_id);
     mr_pg_string(session, shelf->durable_name);
     mr_pg_string(session, shelf->selector);
+    mr_pg_number(session, shelf->transient);
     mr_pg_send_prepared(session, "define");
+}
+
+static void send_delivered(struct mr_postgres *self, const struct mr_change *change)
+{
+    mr_pg_number(&self->session, self->broker);
+    mr_pg_number(&self->session, change->shelf);
+    mr_pg_number(&self->session, change->old_key.serial);
+    mr_pg_send_prepared(&self->session, "delivered");
 }
 
 static void send_purge_or_drop(struct mr_postgres *self, const struct mr_change *change)
@@ -216,6 +231,8 @@ static mr_status send_round(const struct mr_round *round, void *context)
     mr_status status = round->adds.count ? send_adds(self, round) : MR_OK;
     if (round->last && round->last->kind == MR_CHANGE_DEFINE)
         send_definition(self, round->last->definition);
+    else if (round->last && round->last->kind == MR_CHANGE_DELIVERED)
+        send_delivered(self, round->last);
     else if (round->last)
         send_purge_or_drop(self, round->last);
     return status;
@@ -227,4 +244,17 @@ void mr_postgres_send_changes(struct mr_postgres *self, const struct mr_change *
     mr_status status = mr_apply_rounds(changes, count, send_round, self);
     if (self->session.status == MR_OK)
         self->session.status = status;
+}
+
+void mr_postgres_send_sweep(struct mr_postgres *self)
+{
+    static const char drop_if_empty[] =
+        "DELETE FROM millrace_shelves WHERE broker = $1 AND id = $2"
+        " AND NOT EXISTS (SELECT FROM millrace_entries WHERE broker = $1 AND shelf = $2)";
+    const char *const statements[] = {sweep_sql, drop_if_empty};
+    for (size_t i = 0; i < sizeof statements / sizeof *statements; i++) {
+        mr_pg_number(&self->session, self->broker);
+        mr_pg_number(&self->session, self->dropped);
+        mr_pg_send(&self->session, statements[i]);
+    }
 }

@@ -3,7 +3,7 @@
 #include "store/postgres.h"
 
 enum {
-    FORMAT_VERSION = 1
+    FORMAT_VERSION = 2
 };
 
 /*
@@ -23,11 +23,29 @@ static const char session_settings[] =
     "EXISTS (SELECT FROM pg_tables WHERE tablename = 'millrace_format'"                            \
     " AND schemaname = ANY (current_schemas(false)))"
 
-/* The lock makes brokers that start together take turns. */
+/* Makes brokers that start together take turns. */
+#define TAKE_TURNS " PERFORM pg_advisory_xact_lock(x'4d696c6c72616365'::bigint);"
+
+/* No row is read or rewritten. A shelf's `kind` is as in sqlite.h. */
+#define FROM_1_TO_2                                                                                \
+    " ALTER TABLE millrace_entries ADD expires bigint, ADD batch bigint,"                          \
+    "  ADD payload_checksum bigint, ADD head bytea;"                                               \
+    " ALTER TABLE millrace_shelves ADD kind bigint DEFAULT 0, ADD delivered_below bigint DEFAULT " \
+    "0,"                                                                                           \
+    "  ADD purged_below bigint DEFAULT 0, ADD next_expiry bigint DEFAULT 0;"                       \
+    " CREATE TABLE millrace_records (broker bigint, kind bigint, key bytea, value bytea,"          \
+    "  expires bigint, checksum bigint, PRIMARY KEY (broker, kind, key));"                         \
+    " CREATE TABLE millrace_damaged (broker bigint, shelf bigint, rank bigint, serial bigint,"     \
+    "  payload_checksum bigint, payload bytea, found timestamptz DEFAULT now(),"                   \
+    "  destination bytea, reason text);"                                                           \
+    " UPDATE millrace_format SET version = 2;"
+
+static const char upgrade[] =
+    "DO $$ BEGIN" TAKE_TURNS
+    " IF (SELECT max(version) FROM millrace_format) > 1 THEN RETURN; END IF;" FROM_1_TO_2 " END $$";
+
 static const char schema[] =
-    "DO $$ BEGIN"
-    " PERFORM pg_advisory_xact_lock(x'4d696c6c72616365'::bigint);"
-    " IF " HAS_TABLES " THEN RETURN; END IF;"
+    "DO $$ BEGIN" TAKE_TURNS " IF " HAS_TABLES " THEN RETURN; END IF;"
     " CREATE TABLE millrace_format (version bigint NOT NULL);"
     " INSERT INTO millrace_format VALUES (1);"
     " CREATE TABLE millrace_brokers (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,"
@@ -44,17 +62,17 @@ static const char schema[] =
     " CREATE TABLE millrace_bodies (broker bigint, id bigint, uses bigint, payload bytea,"
     "  PRIMARY KEY (broker, id));"
     " ALTER TABLE millrace_entries ALTER payload SET STORAGE EXTERNAL;"
-    " ALTER TABLE millrace_bodies ALTER payload SET STORAGE EXTERNAL;"
-    " END $$";
+    " ALTER TABLE millrace_bodies ALTER payload SET STORAGE EXTERNAL;" FROM_1_TO_2 " END $$";
 
-static mr_status check_version(struct mr_pg_session *session)
+static mr_status check_version(struct mr_postgres *self)
 {
+    struct mr_pg_session *session = &self->session;
     PGresult *rows;
     mr_pg_send(session, "SELECT max(version)::bigint FROM millrace_format");
     mr_status status = mr_pg_finish(session, &rows);
     if (status != MR_OK)
         return status;
-    long long version = mr_pg_get_number(rows, 0, 0);
+    long long version = self->version = mr_pg_get_number(rows, 0, 0);
     mr_libpq.PQclear(rows);
     if (version < 1)
         return mr_fail(MR_ESTORE, "the PostgreSQL store is damaged: it has no format version");
@@ -83,6 +101,14 @@ mr_status mr_postgres_check_schema(struct mr_postgres *self, bool create)
         return status;
     bool has_tables = mr_pg_get_number(rows, 0, 0);
     mr_libpq.PQclear(rows);
-    return has_tables ? check_version(session)
+    return has_tables ? check_version(self)
                       : mr_fail(MR_ENOTFOUND, "there is no store in that PostgreSQL database");
+}
+
+mr_status mr_postgres_upgrade(struct mr_postgres *self)
+{
+    if (self->version == FORMAT_VERSION)
+        return MR_OK;
+    mr_pg_send(&self->session, upgrade);
+    return mr_postgres_finish(self, NULL);
 }

@@ -21,7 +21,7 @@ struct mr_steps {
 struct mr_round {
     struct mr_steps adds, updates, removes;
     size_t body_count;
-    const struct mr_change *last; /* a define, drop or purge that follows the rest, or NULL */
+    const struct mr_change *last; /* a change to a shelf that follows the rest, or NULL */
 };
 
 typedef mr_status mr_round_applier(const struct mr_round *round, void *context);

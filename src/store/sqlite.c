@@ -11,7 +11,9 @@
 enum {
     MIB = (1 << 20) / MR_SQLITE_PAGE_SIZE, /* in pages */
     QUIET_MS = 2000,
-    RETRY_MS = 10000
+    RETRY_MS = 10000,
+    SWEEP_ROWS = 1024,
+    SWEEP_PAUSE_MS = 5
 };
 
 static struct mr_sqlite *sqlite_of(struct mr_store *store)
@@ -44,6 +46,8 @@ static mr_status list_shelves(struct mr_store *store, mr_shelf_visitor *visit, v
             .no_local = sqlite3_column_int(list, 5),
             .ready_rows = sqlite3_column_int64(list, 6),
             .due_rows = sqlite3_column_int64(list, 7),
+            .transient = sqlite3_column_int(list, 8),
+            .delivered_below = sqlite3_column_int64(list, 9),
         };
         if (!shelf.destination)
             mr_sqlite_damaged(self, "a shelf has no destination");
@@ -95,6 +99,8 @@ static mr_status commit(struct mr_store *store, const struct mr_change *changes,
         roll_back(self);
         self->pages = pages;
         self->free_pages = free_pages;
+    } else {
+        self->high_water = high_water;
     }
     self->trim_at = mr_steady_ms() + QUIET_MS;
     return mr_sqlite_outcome(self);
@@ -182,9 +188,38 @@ static mr_status trim(struct mr_sqlite *self, bool compact)
     return mr_sqlite_outcome(self);
 }
 
+/* Deletes a slice of a dropped shelf, so that other commits wait little. */
+static mr_status sweep(struct mr_sqlite *self)
+{
+    struct mr_change *changes = calloc(SWEEP_ROWS, sizeof *changes);
+    if (!changes)
+        return mr_out_of_memory();
+    size_t count = 0;
+    sqlite3_stmt *entry = mr_sqlite_query(self, MR_SQL_READ_ENTRIES, self->dropped, 0, 0);
+    while (count < SWEEP_ROWS && mr_sqlite_next(self, entry))
+        changes[count++] = (struct mr_change){
+            MR_CHANGE_REMOVE, self->dropped,
+            .old_key = {sqlite3_column_int64(entry, 2), sqlite3_column_int64(entry, 3)}};
+    sqlite3_reset(entry);
+    bool last = count < SWEEP_ROWS;
+    if (last)
+        changes[count++] = (struct mr_change){.kind = MR_CHANGE_DROP, .shelf = self->dropped};
+    mr_status status = commit(&self->store, changes, count, self->high_water);
+    free(changes);
+    if (status != MR_OK || !last)
+        return status;
+    self->dropped = mr_sqlite_ask(self, MR_SQL_FIND_DROPPED);
+    return mr_sqlite_outcome(self);
+}
+
 static mr_status maintain(struct mr_store *store, bool idle, int64_t *again_in)
 {
     struct mr_sqlite *self = sqlite_of(store);
+    if (self->dropped) {
+        mr_status swept = sweep(self);
+        *again_in = swept == MR_OK ? SWEEP_PAUSE_MS : RETRY_MS;
+        return swept;
+    }
     int64_t now = mr_steady_ms();
     bool quiet = idle && now >= self->trim_at;
     bool compact = worth_compacting(self, quiet);
@@ -238,6 +273,9 @@ mr_status mr_sqlite_open(const struct mr_store_place *place, struct mr_store **o
     if (self->status == MR_OK)
         mr_sqlite_open_file(self, place->create);
     self->next_pack = mr_sqlite_ask(self, MR_SQL_LAST_PACK) + 1;
+    self->high_water = mr_sqlite_ask(self, MR_SQL_GET_HIGH_WATER);
+    mr_sqlite_ask(self, MR_SQL_DROP_TRANSIENT);
+    self->dropped = mr_sqlite_ask(self, MR_SQL_FIND_DROPPED);
     count_pages(self);
 
     mr_status status = mr_sqlite_outcome(self);

@@ -18,6 +18,22 @@ enum {
     MR_SQLITE_PAGE_SIZE = 4096
 };
 
+/* A shelf's `kind` is 0, 1 if it is transient, or 2 if it is dropped and only its rows are left. */
+#define MR_SHELVES_TABLE                                                                           \
+    "(id INTEGER PRIMARY KEY, destination TEXT NOT NULL, client_id TEXT, durable_name TEXT,"       \
+    " selector TEXT, no_local INTEGER NOT NULL, ready_rows INTEGER NOT NULL DEFAULT 0,"            \
+    " due_rows INTEGER NOT NULL DEFAULT 0, kind INTEGER NOT NULL DEFAULT 0,"                       \
+    " delivered_below INTEGER NOT NULL DEFAULT 0, purged_below INTEGER NOT NULL DEFAULT 0,"        \
+    " next_expiry INTEGER NOT NULL DEFAULT 0, last_commit INTEGER NOT NULL DEFAULT 0,"             \
+    " checksum INTEGER)"
+#define MR_BROKER_TABLE                                                                            \
+    "(high_water INTEGER NOT NULL, last_commit INTEGER NOT NULL DEFAULT 0, checksum INTEGER)"
+#define MR_ENTRY_COLUMNS                                                                           \
+    "shelf INTEGER, rank INTEGER, serial INTEGER, pack INTEGER, slot INTEGER, arrived INTEGER,"    \
+    " deliveries INTEGER, failures INTEGER, expires INTEGER, batch INTEGER,"                       \
+    " payload_checksum INTEGER, checksum INTEGER, head BLOB"
+#define MR_ENTRIES_TABLE "(" MR_ENTRY_COLUMNS ", PRIMARY KEY (shelf, rank, serial)) WITHOUT ROWID"
+
 enum mr_sql {
     MR_SQL_BEGIN,
     MR_SQL_COMMIT,
@@ -29,6 +45,9 @@ enum mr_sql {
     MR_SQL_LIST_SHELVES,
     MR_SQL_DEFINE_SHELF,
     MR_SQL_COUNT_ON_SHELF,
+    MR_SQL_SET_DELIVERED,
+    MR_SQL_DROP_TRANSIENT,
+    MR_SQL_FIND_DROPPED,
     MR_SQL_DELETE_SHELF,
     MR_SQL_ADD_ENTRY,
     MR_SQL_UPDATE_ENTRY,
@@ -56,6 +75,9 @@ struct mr_sqlite {
     int64_t pages, free_pages; /* as of the last commit */
     int64_t trim_at;           /* when the store will count as quiet; MR_NEVER once trimmed */
     int64_t next_trim_allowed; /* puts off another try after a failure */
+
+    int64_t high_water; /* as of the last commit */
+    int64_t dropped;    /* a dropped shelf whose rows upkeep is deleting, or 0 */
 
     int64_t next_pack;
     struct mr_buffer slots, bodies; /* of the pack being filled */
@@ -88,6 +110,10 @@ void mr_sqlite_finish(struct mr_sqlite *self, sqlite3_stmt *statement);
 
 /* Runs a statement that has no parameters, and returns the first value that it gives, or 0. */
 int64_t mr_sqlite_ask(struct mr_sqlite *self, enum mr_sql sql);
+
+/* sqlite_schema.c */
+
+extern const char mr_sqlite_schema[], mr_sqlite_upgrade[];
 
 /* sqlite_file.c */
 

@@ -147,6 +147,7 @@ static void define_shelf(struct mr_sqlite *self, const struct mr_shelf *shelf)
     sqlite3_stmt *define = mr_sqlite_query(self, MR_SQL_DEFINE_SHELF, shelf->id, shelf->no_local);
     for (int i = 0; i < (int)(sizeof texts / sizeof *texts); i++)
         mr_sqlite_check(self, sqlite3_bind_text(define, 3 + i, texts[i], -1, SQLITE_STATIC));
+    sqlite3_bind_int(define, 7, shelf->transient);
     mr_sqlite_finish(self, define);
     sqlite3_clear_bindings(define);
 }
@@ -155,6 +156,8 @@ static void change_shelf(struct mr_sqlite *self, const struct mr_change *change)
 {
     if (change->kind == MR_CHANGE_DEFINE) {
         define_shelf(self, change->definition);
+    } else if (change->kind == MR_CHANGE_DELIVERED) {
+        mr_sqlite_run(self, MR_SQL_SET_DELIVERED, change->shelf, change->old_key.serial);
     } else if (change->kind == MR_CHANGE_PURGE) {
         purge_shelf(self, change->shelf, change->old_key.serial - 1);
     } else {

@@ -14,25 +14,9 @@
 
 enum {
     APPLICATION_ID = 0x4d696c6c, /* "Mill" */
-    FORMAT_VERSION = 1,
+    FORMAT_VERSION = 2,
     FULL_CHECK_BYTES = 32 << 20 /* a larger store would take too long to start */
 };
-
-static const char schema[] =
-    "PRAGMA page_size = 4096;"
-    "BEGIN;"
-    "PRAGMA application_id = 0x4d696c6c;"
-    "PRAGMA user_version = 1;"
-    "CREATE TABLE broker (high_water INTEGER NOT NULL);"
-    "INSERT INTO broker VALUES (0);"
-    "CREATE TABLE shelves (id INTEGER PRIMARY KEY, destination TEXT NOT NULL, client_id TEXT,"
-    " durable_name TEXT, selector TEXT, no_local INTEGER NOT NULL,"
-    " ready_rows INTEGER NOT NULL DEFAULT 0, due_rows INTEGER NOT NULL DEFAULT 0);"
-    "CREATE TABLE entries (shelf INTEGER, rank INTEGER, serial INTEGER, pack INTEGER, slot INTEGER,"
-    " arrived INTEGER, deliveries INTEGER, failures INTEGER,"
-    " PRIMARY KEY (shelf, rank, serial)) WITHOUT ROWID;"
-    "CREATE TABLE packs (id INTEGER PRIMARY KEY, slots BLOB, bodies BLOB);"
-    "COMMIT";
 
 /* The log starts again after 16 MiB, and is cut to 32 MiB if a commit took it further. */
 static const char tuning[] = "PRAGMA synchronous = FULL;"
@@ -59,7 +43,7 @@ static void execute(struct mr_sqlite *self, sqlite3 *database, const char *sql)
 
 static void write_schema(struct mr_sqlite *self, sqlite3 *target)
 {
-    execute(self, target, schema);
+    execute(self, target, mr_sqlite_schema);
 }
 
 static void write_copy(struct mr_sqlite *self, sqlite3 *target)
@@ -160,6 +144,8 @@ void mr_sqlite_open_file(struct mr_sqlite *self, bool create)
     execute(self, self->database, "PRAGMA locking_mode = EXCLUSIVE");
     check_format(self);
     execute(self, self->database, tuning);
+    if (pragma_number(self, "PRAGMA user_version") == 1)
+        execute(self, self->database, mr_sqlite_upgrade);
     mr_sqlite_prepare(self);
 
     if (!pragma_says(self, "PRAGMA journal_mode = WAL", "wal") && self->status == MR_OK)

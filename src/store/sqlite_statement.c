@@ -11,13 +11,17 @@ static const char *const statement_texts[MR_SQL_STATEMENT_COUNT] = {
     [MR_SQL_GET_HIGH_WATER] = "SELECT high_water FROM broker",
     [MR_SQL_SET_HIGH_WATER] = "UPDATE broker SET high_water = ?1 WHERE high_water <> ?1",
     [MR_SQL_LIST_SHELVES] = "SELECT id, destination, client_id, durable_name, selector, no_local,"
-                            " ready_rows, due_rows FROM shelves ORDER BY id",
+                            " ready_rows, due_rows, kind, delivered_below FROM shelves"
+                            " WHERE kind < 2 ORDER BY id",
     [MR_SQL_DEFINE_SHELF] =
-        "INSERT INTO shelves (id, no_local, destination, client_id, durable_name, selector)"
-        " VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (id) DO UPDATE SET no_local = ?2,"
+        "INSERT INTO shelves (id, no_local, destination, client_id, durable_name, selector, kind)"
+        " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (id) DO UPDATE SET no_local = ?2,"
         " destination = ?3, client_id = ?4, durable_name = ?5, selector = ?6",
     [MR_SQL_COUNT_ON_SHELF] =
         "UPDATE shelves SET ready_rows = ready_rows + ?2, due_rows = due_rows + ?3 WHERE id = ?1",
+    [MR_SQL_SET_DELIVERED] = "UPDATE shelves SET delivered_below = ?2 WHERE id = ?1",
+    [MR_SQL_DROP_TRANSIENT] = "UPDATE shelves SET kind = 2 WHERE kind = 1",
+    [MR_SQL_FIND_DROPPED] = "SELECT min(id) FROM shelves WHERE kind = 2",
     [MR_SQL_DELETE_SHELF] = "DELETE FROM shelves WHERE id = ?",
     [MR_SQL_ADD_ENTRY] = "INSERT INTO entries (shelf, rank, serial, pack, slot, arrived,"
                          " deliveries, failures) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",

@@ -33,7 +33,7 @@ struct mr_row {
 
 /* Strings are NULL when absent. */
 struct mr_shelf {
-    int64_t id;              /* chosen by the broker, positive */
+    int64_t id;              /* chosen by the broker, positive, and never used again */
     const char *destination; /* with its prefix; for a durable subscription, as subscribed */
     const char *client_id;   /* this and the next three: durable subscriptions only */
     const char *durable_name;
@@ -41,6 +41,13 @@ struct mr_shelf {
     bool no_local;
     /* Reported by `list`, without reading the rows, and ignored when defining. */
     int64_t ready_rows, due_rows;
+    /* Rows with a lower serial may have been delivered. 0 at first, and ignored when defining. */
+    int64_t delivered_below;
+    /*
+     * For the pages of a subscriber that is not durable. Once the store has been opened again the
+     * shelf is not listed, and upkeep deletes its rows. Fixed by the shelf's first definition.
+     */
+    bool transient;
 };
 
 /* The `destination` of the one shelf that holds no messages: see broker/audit.h. */
@@ -53,12 +60,13 @@ static inline bool mr_shelf_is_audit(const struct mr_shelf *shelf)
 
 /* A change that names a row or shelf which is not there does nothing, and is no error. */
 enum mr_change_kind {
-    MR_CHANGE_DEFINE, /* `definition` */
-    MR_CHANGE_DROP,   /* the shelf and all its rows */
-    MR_CHANGE_ADD,    /* `row`. Adds that follow one another with one payload store it once */
-    MR_CHANGE_UPDATE, /* the row at `old_key` takes the key and the counts of `row` */
-    MR_CHANGE_REMOVE, /* the row at `old_key` */
-    MR_CHANGE_PURGE   /* every row whose serial is below old_key.serial */
+    MR_CHANGE_DEFINE,   /* `definition` */
+    MR_CHANGE_DROP,     /* the shelf and all its rows */
+    MR_CHANGE_ADD,      /* `row`. Adds that follow one another with one payload store it once */
+    MR_CHANGE_UPDATE,   /* the row at `old_key` takes the key and the counts of `row` */
+    MR_CHANGE_REMOVE,   /* the row at `old_key` */
+    MR_CHANGE_PURGE,    /* every row whose serial is below old_key.serial */
+    MR_CHANGE_DELIVERED /* the shelf's delivered_below becomes old_key.serial, higher or lower */
 };
 
 struct mr_change {

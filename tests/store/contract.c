@@ -5,7 +5,8 @@
 
 START_TEST(a_shelf_keeps_its_definition)
 {
-    struct mr_shelf durable = {7, "/topic/caf\xc3\xa9", "c'; --\xff", "", "a = '\\'", true, 5, 5};
+    struct mr_shelf durable = {
+        7, "/topic/caf\xc3\xa9", "c'; --\xff", "", "a = '\\'", true, 5, 5, 5, false};
     struct mr_change define = {MR_CHANGE_DEFINE, 7, .definition = &durable};
     define_queue(3);
     assert_ok(store->ops->commit(store, &define, 1, INT64_MAX));
@@ -20,6 +21,45 @@ START_TEST(a_shelf_keeps_its_definition)
     ck_assert(found.no_local && found.ready_rows == 0 && found.due_rows == 0);
     found = find_shelf(3);
     ck_assert(found.id == 3 && !found.client_id && !found.durable_name && !found.selector);
+}
+END_TEST
+
+START_TEST(a_shelf_keeps_how_far_it_was_delivered)
+{
+    define_queue(1);
+    ck_assert_int_eq(find_shelf(1).delivered_below, 0);
+    must_commit({MR_CHANGE_DELIVERED, 1, .old_key.serial = INT64_MAX},
+                {MR_CHANGE_DELIVERED, 2, .old_key.serial = 5});
+    define_queue(1);
+    reopen_store();
+    ck_assert_int_eq(find_shelf(1).delivered_below, INT64_MAX);
+    must_commit({MR_CHANGE_DELIVERED, 1, .old_key.serial = 7});
+    ck_assert_int_eq(find_shelf(1).delivered_below, 7);
+}
+END_TEST
+
+START_TEST(a_transient_shelf_goes_at_the_next_opening_and_its_rows_in_slices)
+{
+    struct mr_shelf old = {.id = 2, .destination = "/topic/t", .transient = true}, new = old;
+    new.id = 3;
+    define_queue(1);
+    assert_ok(add_range(1, 1, 3, 10));
+    int64_t before = store->ops->size(store), again_in;
+    must_commit({MR_CHANGE_DEFINE, 2, .definition = &old});
+    assert_ok(add_range(2, 1, 3000, 1000));
+    assert_range(2, 1, 3000, 1000);
+    ck_assert(find_shelf(2).transient);
+
+    reopen_store();
+    ck_assert_int_eq(find_shelf(2).id, 0);
+    must_commit({MR_CHANGE_DEFINE, 3, .definition = &new});
+    assert_ok(store->ops->maintain(store, false, &again_in));
+    ck_assert_int_gt(store->ops->size(store), before + 1000000);
+    for (int slice = 0; slice < 4; slice++)
+        assert_ok(store->ops->maintain(store, false, &again_in));
+    ck_assert_int_eq(store->ops->size(store), before);
+    ck_assert_int_eq(find_shelf(3).id, 3);
+    assert_range(1, 1, 3, 10);
 }
 END_TEST
 
@@ -186,6 +226,8 @@ void add_contract_tests(Suite *suite)
 {
     TCase *tests = store_case(suite, "contract");
     tcase_add_test(tests, a_shelf_keeps_its_definition);
+    tcase_add_test(tests, a_shelf_keeps_how_far_it_was_delivered);
+    tcase_add_test(tests, a_transient_shelf_goes_at_the_next_opening_and_its_rows_in_slices);
     tcase_add_test(tests, a_row_keeps_its_counts_and_times);
     tcase_add_loop_test(tests, a_page_stops_at_each_of_its_limits, 0, sizeof pages / sizeof *pages);
     tcase_add_test(tests, a_batch_that_fails_changes_nothing);

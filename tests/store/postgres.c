@@ -98,11 +98,11 @@ END_TEST
 START_TEST(a_newer_format_is_refused)
 {
     close_store();
-    meddle("UPDATE millrace_format SET version = 2");
+    meddle("UPDATE millrace_format SET version = 3");
     mr_status status = mr_store_open(location, broker_name, &store);
-    meddle("UPDATE millrace_format SET version = 1");
+    meddle("UPDATE millrace_format SET version = 2");
     assert_status(status, MR_ESTORE);
-    assert_error_has("format version 2");
+    assert_error_has("format version 3");
 }
 END_TEST
 

@@ -127,8 +127,8 @@ static const char *spoil_store(int how)
 {
     switch (how) {
     case 0:
-        run_sql("PRAGMA user_version = 2");
-        return "format version 2";
+        run_sql("PRAGMA user_version = 3");
+        return "format version 3";
     case 1:
         run_sql("PRAGMA application_id = 7");
         return "not a Millrace store";
