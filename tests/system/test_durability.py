@@ -253,9 +253,9 @@ class FaultTests(Tests):
     def test_a_newer_store_is_refused(self):
         def raise_version(file):
             with closing(sqlite3.connect(file)) as database:
-                database.execute("PRAGMA user_version = 2")
+                database.execute("PRAGMA user_version = 3")
 
-        self.assert_refused_untouched(raise_version, "format version 2")
+        self.assert_refused_untouched(raise_version, "format version 3")
 
 
 if __name__ == "__main__":
