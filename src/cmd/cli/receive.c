@@ -4,7 +4,10 @@
  */
 #include <inttypes.h>
 #include <openssl/evp.h>
+#include <poll.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -99,6 +102,31 @@ static mr_status print_body(struct mr_text body, bool raw)
     return mr_cli_flush();
 }
 
+static bool output_is_pipe(void)
+{
+    struct stat output;
+    return fstat(STDOUT_FILENO, &output) == 0 && S_ISFIFO(output.st_mode);
+}
+
+/* A pipe signals that its reader has gone, but not that it is empty, so this looks repeatedly. */
+static mr_status wait_until_read(void)
+{
+    enum {
+        FIRST_PAUSE_NS = 20 * 1000,
+        LONG_PAUSE_NS = 50 * 1000 * 1000
+    };
+    struct pollfd output = {.fd = STDOUT_FILENO};
+    struct timespec pause = {.tv_nsec = FIRST_PAUSE_NS};
+    for (int unread; ioctl(STDOUT_FILENO, FIONREAD, &unread) == 0 && unread > 0;) {
+        if (output.revents)
+            return mr_fail(MR_EIO, "the pipe was closed with a message unread, which stays queued");
+        ppoll(&output, 1, &pause, NULL);
+        if (pause.tv_nsec < LONG_PAUSE_NS)
+            pause.tv_nsec *= 2;
+    }
+    return MR_OK;
+}
+
 static mr_status open_consumer(const struct mr_invocation *call, mr_session *session,
                                const char *option, mr_consumer **out)
 {
@@ -121,6 +149,9 @@ static mr_status receive_all(const struct mr_invocation *call, mr_session *sessi
     mr_status status =
         open_consumer(call, session, call->count > 0 ? "prefetchSize=1" : NULL, &consumer);
 
+    /* A reader such as `head` decides how many it takes, and a pipe would swallow many more. */
+    bool follows_reader = call->count == 0 && output_is_pipe();
+
     for (int64_t taken = 0; status == MR_OK && (call->count == 0 || taken < call->count); taken++) {
         mr_message *message;
         status = mr_receive(consumer, call->timeout > 0 ? call->timeout : MR_FOREVER, &message);
@@ -133,6 +164,8 @@ static mr_status receive_all(const struct mr_invocation *call, mr_session *sessi
             return status;
 
         status = call->json ? print_as_json(message) : print_body(body_of(message), call->raw);
+        if (status == MR_OK && follows_reader)
+            status = wait_until_read();
         if (status == MR_OK)
             status = mr_acknowledge(message);
         mr_message_release(message);
