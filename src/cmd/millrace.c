@@ -21,10 +21,10 @@ static const struct command {
     const char *summary, *example;
 } commands[] = {
     {"send", "DESTINATION [BODY]", 1, 2,
-     CLIENT | MR_FLAG(FILE) | MR_FLAG(HEADER) | MR_FLAG(PERSISTENT) | MR_FLAG(PRIORITY) |
-         MR_FLAG(TTL) | MR_FLAG(DELAY),
+     CLIENT | MR_FLAG(FILE) | MR_FLAG(HEADER) | MR_FLAG(PERSISTENT) | MR_FLAG(NON_PERSISTENT) |
+         MR_FLAG(PRIORITY) | MR_FLAG(TTL) | MR_FLAG(DELAY),
      mr_cli_send, "Send BODY, a file, or each line of standard input",
-     "send /queue/orders 'two teas' --persistent -H table=4"},
+     "send /queue/orders 'two teas' -H table=4"},
     {"receive", "DESTINATION", 1, 1,
      CLIENT | MR_FLAG(COUNT) | MR_FLAG(TIMEOUT) | MR_FLAG(SELECTOR) | MR_FLAG(RAW) | MR_FLAG(JSON),
      mr_cli_receive, "Print messages, and acknowledge each once it is written",

@@ -86,6 +86,7 @@ class Usage(CommandCase):
             ("--priority", "send", "/queue/a", "x", "--priority=10"),
             ("purge takes no --persistent", "purge", "/queue/a", "-p"),
             ("not both", "send", "/queue/a", "x", "--file=y"),
+            ("not both", "send", "/queue/a", "x", "-p", "--non-persistent"),
             ("same process", "send", "/queue/a", "x", "--url=vm://a"),
             ("clientId=NAME", "receive", "/topic/a?consumer.durableName=desk"),
             ("KEY=VALUE", "pool", "default", "16"),
@@ -109,6 +110,30 @@ class Messages(CommandCase):
         self.assertEqual(self.output("receive", "/queue/a", "-n1"), b"four\n")
         self.assertEqual(self.output("receive", "/queue/a", "--timeout=50ms"), b"")
         self.assert_fails(1, "only 0 of 1", "receive", "/queue/a", "-n1", "--timeout=50ms")
+
+    def test_a_message_is_persistent_unless_told_otherwise(self):
+        broker = self.serve()
+        self.output("send", "/queue/a", "fleeting", "--non-persistent")
+        self.output("send", "/queue/a", "lasting")
+        broker.restart()
+        self.point_at("stomp", broker.port, "http", broker.port_of("http"))
+        self.assertEqual(self.output("receive", "/queue/a", "-n1"), b"lasting\n")
+
+    def test_a_broker_without_a_store_takes_all_but_an_explicitly_persistent_message(self):
+        self.serve(data="none")
+        self.assert_fails(1, "no store", "send", "/queue/a", "0", "--persistent")
+        self.output("send", "/queue/a", stdin=b"1\n2\n")
+        self.assertEqual(self.output("receive", "/queue/a", "-n2"), b"1\n2\n")
+
+    def test_a_reader_that_stops_early_leaves_the_rest_queued(self):
+        self.serve()
+        self.output("send", "/queue/a", stdin=b"1\n2\n3\n4\n")
+        with subprocess.Popen(
+            ["head", "-2"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        ) as head:
+            self.attempt("receive", "/queue/a", "--timeout=10s", stdout=head.stdin)
+            self.assertEqual(head.communicate()[0], b"1\n2\n")
+        self.assertEqual(self.output("receive", "/queue/a", "-n2", "-t10s"), b"3\n4\n")
 
     def test_a_file_keeps_its_bytes(self):
         self.serve()

@@ -12,6 +12,7 @@ enum mr_flag {
     MR_FLAG_FILE,
     MR_FLAG_HEADER,
     MR_FLAG_PERSISTENT,
+    MR_FLAG_NON_PERSISTENT,
     MR_FLAG_PRIORITY,
     MR_FLAG_TTL,
     MR_FLAG_DELAY,
@@ -37,8 +38,8 @@ struct mr_invocation {
     bool json;
 
     const char *file;
-    struct mr_buffer headers; /* of const char *, each NAME=VALUE */
-    bool persistent;
+    struct mr_buffer headers;        /* of const char *, each NAME=VALUE */
+    bool persistent, non_persistent; /* neither: persistent if the broker has a store */
     int64_t priority, ttl, delay;
 
     int64_t count, timeout; /* 0 for no limit */

@@ -26,7 +26,7 @@ static mr_status set_header(mr_message *message, const char *pair)
 
 static mr_status apply_flags(const struct mr_invocation *call, mr_message *message)
 {
-    mr_status status = mr_message_set_persistent(message, call->persistent);
+    mr_status status = mr_message_set_persistent(message, !call->non_persistent);
     if (status == MR_OK)
         status = mr_message_set_priority(message, (int)call->priority);
     if (status == MR_OK)
@@ -42,7 +42,14 @@ struct sender {
     mr_session *session;
     const char *destination;
     mr_message *message;
+    bool needs_store;
 };
+
+/* MR_ESTORE alone may be a store that fails, and then the send must fail too. */
+static bool broker_has_no_store(mr_status status)
+{
+    return status == MR_ESTORE && strstr(mr_last_error(), "this broker has no store");
+}
 
 /* `body` has a NUL after it. What can be text goes as text, which is what JMS consumers expect. */
 static mr_status send_body(const struct sender *sender, struct mr_text body)
@@ -52,6 +59,10 @@ static mr_status send_body(const struct sender *sender, struct mr_text body)
                            : mr_message_set_body(sender->message, body.data, body.size);
     if (status != MR_OK)
         return status;
+    status = mr_send_confirmed(sender->session, sender->destination, sender->message);
+    if (sender->needs_store || !broker_has_no_store(status))
+        return status;
+    mr_message_set_persistent(sender->message, false); /* for the later lines too */
     return mr_send_confirmed(sender->session, sender->destination, sender->message);
 }
 
@@ -104,7 +115,7 @@ static mr_status send_lines(const struct sender *sender)
 
 static mr_status send_all(const struct mr_invocation *call, mr_session *session)
 {
-    struct sender sender = {session, call->operands[0], NULL};
+    struct sender sender = {session, call->operands[0], NULL, call->persistent};
     mr_status status = mr_message_create(&sender.message);
     if (status == MR_OK)
         status = apply_flags(call, sender.message);
@@ -120,5 +131,7 @@ mr_status mr_cli_send(const struct mr_invocation *call)
 {
     if (call->file && call->operands[1])
         return mr_fail(MR_EINVAL, "give either a body or --file, not both");
+    if (call->persistent && call->non_persistent)
+        return mr_fail(MR_EINVAL, "give either --persistent or --non-persistent, not both");
     return mr_cli_with_session(call, MR_ACK_AUTO, send_all);
 }
