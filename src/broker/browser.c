@@ -149,7 +149,7 @@ static void show_locked(struct mr_browser *browser, struct mr_row row)
     if ((expires > 0 && expires <= mr_timers_wall(queue->core->timers)) ||
         !mr_subscription_wants(subscription, row.payload, row.deliveries + 1))
         return;
-    if (!subscription->auto_settle) {
+    if (!subscription->presettled) {
         if (!mr_ledger_reserve(&subscription->ledger, 1)) {
             subscription->stalled = true;
             mr_peer_evict(subscription->peer, MR_ENOMEM, "out of memory");

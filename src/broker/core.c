@@ -180,12 +180,36 @@ static void lose_peers(struct mr_core *core)
     pthread_mutex_unlock(&core->lock);
 }
 
-void mr_core_stop(struct mr_core *core)
+static void stop_dispatching(struct mr_core *core)
 {
     pthread_mutex_lock(&core->lock);
     core->stopping = true;
     pthread_mutex_unlock(&core->lock);
+}
 
+static void announce_stop(struct mr_peer *peer, void *reason)
+{
+    if (peer->trusted) {
+        mr_peer_lose(peer, MR_ECLOSED, reason);
+        return;
+    }
+    mr_wakes_hold();
+    mr_lock(&peer->lock);
+    if (!peer->silent)
+        peer->events->state(peer->context, MR_LINK_LOST, MR_ECLOSED, reason);
+    mr_unlock(&peer->lock);
+    mr_wakes_release();
+}
+
+void mr_core_announce_stop(struct mr_core *core)
+{
+    stop_dispatching(core);
+    mr_peers_each(core, announce_stop, (char[]){"the broker is stopping"});
+}
+
+void mr_core_stop(struct mr_core *core)
+{
+    stop_dispatching(core);
     lose_peers(core);
     mr_timers_stop(core->timers);
     mr_timer_cancel(core->timers, &core->sweep_timer);

@@ -26,6 +26,12 @@ struct mr_core_parts {
 /* Reads the store's list of shelves but none of their messages. The caller holds one reference. */
 mr_status mr_core_start(const struct mr_core_parts *parts, struct mr_core **out);
 
+/*
+ * Stops dispatch, and tells each link that it is lost. A network link still takes requests until
+ * it is closed, so that its transport can settle what it goes on to send. mr_core_stop must follow.
+ */
+void mr_core_announce_stop(struct mr_core *core);
+
 /* Tells each link that it is lost, returns what they held, and commits what is outstanding. */
 void mr_core_stop(struct mr_core *core);
 

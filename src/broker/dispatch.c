@@ -103,11 +103,11 @@ static bool has_expired(const struct mr_destination *destination, const struct m
     return expires > 0 && expires <= mr_timers_wall(destination->core->timers);
 }
 
-/* Where a loan is kept. With auto_settle it ends on delivery, so `spare` will do. */
+/* Where a loan is kept. A presettled one ends on delivery, so `spare` will do. */
 static inline struct mr_entry *open_loan(const struct mr_binding *binding, struct mr_entry *spare)
 {
     struct mr_subscription *subscription = binding->subscription;
-    return subscription->auto_settle
+    return subscription->presettled
                ? spare
                : mr_subscription_borrow_locked(subscription, binding->destination);
 }
@@ -118,7 +118,7 @@ static inline void deliver(struct mr_destination *destination, struct mr_subscri
     mr_subscription_deliver_locked(subscription, deliveries, count);
     *(borrowed ? &destination->counts.delivered_inline : &destination->counts.delivered_pooled) +=
         count;
-    if (subscription->auto_settle)
+    if (subscription->presettled)
         destination->counts.consumed += count;
 }
 
@@ -177,7 +177,7 @@ static enum turn serve_locked(struct pass *pass, struct mr_binding *binding, siz
     }
     limit = credit < limit ? credit : limit;
     size_t resident = destination->ready.resident.count;
-    if (!subscription->auto_settle &&
+    if (!subscription->presettled &&
         !mr_ledger_reserve(&subscription->ledger, resident < limit ? resident : limit)) {
         retry_later(destination);
         return PASSED;
@@ -189,7 +189,7 @@ static enum turn serve_locked(struct pass *pass, struct mr_binding *binding, siz
     if (count == 0)
         return PASSED;
     deliver(destination, subscription, deliveries, count, pass->borrowed);
-    for (size_t i = 0; subscription->auto_settle && i < count; i++)
+    for (size_t i = 0; subscription->presettled && i < count; i++)
         mr_destination_write_off_locked(destination, &spare[i], pass->work);
     return SERVED;
 }
@@ -217,7 +217,7 @@ static bool shares_turns(const struct mr_binding *binding, const struct mr_bindi
     return next && next->subscription->priority == binding->subscription->priority;
 }
 
-/* Hold the subscription's lock as well. With auto_settle nothing is kept, so no hold is taken. */
+/* Hold the subscription's lock as well. A presettled delivery takes no hold. */
 static size_t serve_arrivals_locked(struct mr_binding *binding, struct mr_arrival *arrival,
                                     size_t first, size_t limit)
 {
@@ -225,7 +225,7 @@ static size_t serve_arrivals_locked(struct mr_binding *binding, struct mr_arriva
     struct mr_subscription *subscription = binding->subscription;
     size_t credit = credit_locked(subscription);
     limit = credit < limit ? credit : limit;
-    if (!subscription->auto_settle && !mr_ledger_reserve(&subscription->ledger, limit))
+    if (!subscription->presettled && !mr_ledger_reserve(&subscription->ledger, limit))
         return 0;
 
     struct mr_delivery deliveries[MR_RUN_SIZE];
@@ -238,7 +238,7 @@ static size_t serve_arrivals_locked(struct mr_binding *binding, struct mr_arriva
             !mr_binding_accepts_locked(binding, &entry) || !join_group(binding, &entry, &flags))
             break;
         entry.row.deliveries++;
-        if (!subscription->auto_settle) {
+        if (!subscription->presettled) {
             mr_destination_lend_new_locked(
                 destination, &entry, mr_subscription_borrow_locked(subscription, destination));
             arrival->spare_holds[first + count]--;

@@ -123,6 +123,8 @@ static mr_status take_options(struct mr_subscription *subscription,
     subscription->dispatch_inline = options->dispatch_inline;
     subscription->listener_inline = options->listener_inline;
     subscription->auto_settle = options->auto_settle;
+    subscription->presettled =
+        options->auto_settle && (options->browse || !(sources->queues || options->durable_name));
     subscription->exclusive = options->exclusive;
     if (!copy_string(&subscription->selector, options->selector) ||
         !copy_string(&subscription->label, options->label) ||
@@ -162,7 +164,9 @@ static mr_status tie_locked(struct mr_subscription *subscription,
     subscription->number = core->subscription_count++ % UINT32_MAX + 1;
     if (options->browse)
         return mr_browser_create_locked(subscription, &subscription->browser);
-    if (subscription->lock_duration == 0) {
+    if (subscription->auto_settle) {
+        subscription->lock_duration = 0;
+    } else if (subscription->lock_duration == 0) {
         struct mr_destination_options settings;
         mr_destination_options_for(core, names, &settings);
         subscription->lock_duration = settings.flow.lock_duration;

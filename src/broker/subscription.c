@@ -186,6 +186,8 @@ struct mr_delivery mr_subscription_describe_locked(struct mr_subscription *subsc
                                                    const struct mr_row *row, uint32_t flags)
 {
     bool is_copy = destination->kind == MR_KIND_QUEUE && was_sent_to_topic(row->payload);
+    if (subscription->auto_settle && !subscription->presettled)
+        flags |= MR_DELIVERY_SETTLE_WHEN_SENT;
     return (struct mr_delivery){
         .payload = row->payload,
         .via = is_copy ? destination->name : NULL,

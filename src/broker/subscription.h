@@ -24,6 +24,7 @@ struct mr_subscription {
     int64_t lock_duration;
     int priority;
     bool dispatch_inline, listener_inline, auto_settle, exclusive;
+    bool presettled;            /* auto_settle, and nothing could return, so a delivery consumes */
     bool takes_calls;           /* and so reads from one queue, with no lockDuration */
     struct mr_browser *browser; /* or NULL; the lane's own */
 

@@ -50,11 +50,13 @@ static void deactivate(mr_broker *broker)
     pthread_mutex_unlock(&broker->changing);
 
     if (core)
-        mr_core_stop(core); /* before the network, so that clients are told why */
+        mr_core_announce_stop(core);
     mr_net_destroy(broker->net);
     broker->net = NULL;
-    if (core)
+    if (core) {
+        mr_core_stop(core);
         mr_core_release(core);
+    }
     if (broker->store)
         broker->store->ops->close(broker->store);
     broker->store = NULL;

@@ -20,7 +20,8 @@ void mr_label_release(struct mr_label *label);
 enum mr_delivery_flag {
     MR_DELIVERY_FIRST_OF_GROUP = 1,  /* for this consumer */
     MR_DELIVERY_OWN_DESTINATION = 2, /* a temporary one, which the consumer knows by an own name */
-    MR_DELIVERY_OWN_REPLY_TO = 4
+    MR_DELIVERY_OWN_REPLY_TO = 4,
+    MR_DELIVERY_SETTLE_WHEN_SENT = 8 /* see mr_subscribe_options.auto_settle */
 };
 
 struct mr_delivery {

@@ -50,7 +50,12 @@ struct mr_subscribe_options {
     bool dispatch_inline; /* dispatchAsync=false */
     bool listener_inline; /* hop 3 is removed; only shown to operators */
     bool takes_calls;     /* see the `call` event */
-    bool auto_settle;     /* a delivery consumes its message, and only `deliver` limits the flow */
+    /*
+     * The client never settles, so only `deliver` limits the flow, and no lock runs. A message that
+     * could return to a queue comes with MR_DELIVERY_SETTLE_WHEN_SENT, and the transport settles it
+     * once it has left. Any other is consumed by its delivery.
+     */
+    bool auto_settle;
     bool exclusive;
     bool no_local;
     bool browse;

@@ -1,10 +1,12 @@
-"""Kills millraced at seeded moments under pipelined load, and checks what it comes back with.
+"""Kills or stops millraced at seeded moments under pipelined load, and checks what survives.
 
 Each operation is a list of effects on queues. After a restart the queues must hold exactly what
 some set of whole operations would leave, in order, and that set must include every confirmed one.
+A message of AUTO may also have gone to its ack:auto consumer, and after a stop it is not in both.
 """
 
 import random
+import signal
 import time
 from dataclasses import dataclass, field
 
@@ -13,7 +15,7 @@ import stomp_wire
 from unreliable_disk import UnreliableDisk
 
 WORK, SIDE, DEAD = "/queue/work", "/queue/side", "/queue/ActiveMQ.DLQ"
-TOPIC = "/topic/news"
+AUTO, TOPIC = "/queue/auto", "/topic/news"
 DURABLE = {"activemq.subscriptionName": "reader"}
 PERSISTENT = {"persistent": "true"}
 LIVES = 9
@@ -32,10 +34,13 @@ def number_of(message):
 
 
 class Load:
-    """One connection's traffic during one life of the broker."""
+    """One connection's traffic during one life of the broker, and a slow consumer beside it."""
 
-    def __init__(self, client, dice, numbers):
+    def __init__(self, client, slow, dice, numbers):
         self.client, self.dice, self.numbers = client, dice, numbers
+        self.slow = slow.subscribe(AUTO)
+        self.consumed = set()  # by the slow consumer, and so gone from AUTO
+        self.stopped = False
         self.operations = []
         self.delivered = set()
         self.unsettled = []
@@ -48,7 +53,7 @@ class Load:
 
     def send(self, operation, destination, headers, size=None):
         number = next(self.numbers)
-        operation.adds.append((destination, number))
+        operation.adds += [(name, number) for name in destination.split(",")]
         body = b"%-*d" % (size or self.dice.choice([12, 12, 1000, 9000]), number)
         self.post("SEND", {"destination": destination, **PERSISTENT, **headers}, body)
 
@@ -79,9 +84,14 @@ class Load:
         choice = self.dice.random()
         if choice < 0.2:
             self.transact(operation, receipt)
-        elif choice < 0.6 or not self.unsettled:
+        elif choice < 0.27:
+            names = self.dice.sample([WORK, SIDE, AUTO, TOPIC], self.dice.randint(2, 3))
+            self.send(operation, ",".join(names), receipt)
+        elif choice < 0.34:
+            self.send(operation, AUTO, receipt, size=self.dice.choice([12, 40_000]))
+        elif choice < 0.65 or not self.unsettled:
             self.send(operation, WORK, receipt)
-        elif choice < 0.65:
+        elif choice < 0.7:
             self.settle(operation, "NACK", {"requeue": "false", **receipt})
             operation.adds.append((DEAD, operation.removes[0]))
         else:
@@ -104,6 +114,8 @@ class Load:
         elif frame.command == "MESSAGE":
             self.delivered.add((WORK, number_of(frame)))
             self.unsettled.append(frame)
+        elif self.stopped and frame.command == "ERROR":
+            stomp_wire.equal(frame.headers["millrace-status"], "MR_ECLOSED", frame.body)
         else:
             stomp_wire.check(frame.command == "RECEIPT", stomp_wire.describe(frame))
             self.operations[int(frame.headers["receipt-id"])].confirmed = True
@@ -129,7 +141,7 @@ class Load:
         self.flush()
         self.read_until(len(self.operations))
 
-    def run_and_kill(self, broker, life):
+    def run_and_end(self, broker, life):
         for _ in range(self.dice.randint(2, 8)):
             self.write_burst()
             self.read_until(len(self.operations) - self.dice.randrange(BURST))
@@ -139,9 +151,19 @@ class Load:
             self.end_at_the_receipt_of_a_long_write,
         )
         endings[life % len(endings)]()
-        broker.kill()
+        self.slow.write(b"\n")  # if that is unread at a kill, the kernel resets the connection
+        self.stopped = life % 4 == 1
+        if self.stopped:
+            broker.signal(signal.SIGTERM)
+        else:
+            broker.kill()
+        frames = [*self.slow.inbox, *iter(self.slow.read, None)]
+        self.consumed = {number_of(frame) for frame in frames if frame.command == "MESSAGE"}
+        self.delivered |= {(AUTO, number) for number in self.consumed}
         while self.read():
             pass
+        if self.stopped:
+            stomp_wire.equal(broker.wait_exit(), 0, "exit status")
 
     def explain(self, before, found):
         """What the queues would hold after each operation that is known to have happened."""
@@ -158,6 +180,9 @@ class Load:
                     expected[name][number] = None
                 for number in operation.removes:
                     del expected[WORK][number]
+        for number in self.consumed:
+            if self.stopped or (AUTO, number) not in present:
+                del expected[AUTO][number]
         return {name: list(numbers) for name, numbers in expected.items()}
 
 
@@ -166,7 +191,7 @@ class CrashTests(harness.TestCase):
         """Reads each destination up to a marker, and acknowledges only the marker."""
         client = self.connect(broker, headers={"client-id": "checker"})
         found = {}
-        for name in (WORK, SIDE, DEAD, TOPIC):
+        for name in (WORK, SIDE, DEAD, AUTO, TOPIC):
             headers = {"activemq.prefetchSize": 30000, **(DURABLE if name == TOPIC else {})}
             client.subscribe(name, "client-individual", headers, id=name)
             client.send(name, "end", PERSISTENT)
@@ -181,16 +206,16 @@ class CrashTests(harness.TestCase):
         dice, numbers = random.Random(seed), iter(range(10**9))
         held = self.contents(broker)
         for life in range(LIVES):
-            load = Load(self.connect(broker), dice, numbers)
-            load.run_and_kill(broker, life)
+            load = Load(self.connect(broker), self.connect(broker), dice, numbers)
+            load.run_and_end(broker, life)
             found = self.contents(broker.start())
             for name, expected in load.explain(held, found).items():
-                place = f"in {name} after kill {life} of seed {seed}"
+                place = f"in {name} after life {life} of seed {seed}"
                 self.assertEqual(sorted(set(expected) - set(found[name])), [], f"lost {place}")
                 self.assertEqual(sorted(set(found[name]) - set(expected)), [], f"extra {place}")
                 self.assertTrue(found[name] == expected, f"out of order {place}")
             held = found
-        self.assertTrue(all(held.values()))
+        self.assertTrue(all(held[name] for name in (WORK, SIDE, DEAD, TOPIC)))
 
     @staticmethod
     def settings(inline, memory):

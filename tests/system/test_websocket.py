@@ -7,6 +7,7 @@ from pathlib import Path
 import harness
 import secure_wire
 import stomp_wire
+import test_stomp_auto_ack
 from secure_wire import BINARY, CLOSE, PING, PONG, TEXT
 
 LISTEN = [harness.STOMP, "ws://127.0.0.1:0"]
@@ -101,6 +102,10 @@ class WebSocket(secure_wire.TestCase):
         client.expect_close()
         self.assertRegex(client.buffer, rb"^HTTP/1.1 400 (?s:.*)opens a WebSocket")
         self.assert_served(self.plain)
+
+
+class AutoAck(test_stomp_auto_ack.Plain):
+    scheme = "ws"
 
 
 if __name__ == "__main__":

@@ -137,7 +137,7 @@ enum mr_io mr_channel_write(struct mr_channel *channel, struct iovec *pieces, si
                             size_t *size)
 {
     *size = 0;
-    if (!channel->ssl)
+    if (!channel->ssl || count == 0)
         return write_plain(channel->socket, pieces, count, size);
     enum mr_io result = MR_IO_DONE;
     for (size_t i = 0; i < count && result == MR_IO_DONE; i++)
@@ -164,6 +164,25 @@ static int queued_bytes(const struct mr_channel *channel, unsigned long queue)
     int count = 0;
     ioctl(channel->socket, queue, &count);
     return count;
+}
+
+void mr_channel_hold_little(struct mr_channel *channel)
+{
+    int least = 1;
+    if (!channel->holds_little)
+        setsockopt(channel->socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &least, sizeof least);
+    channel->holds_little = true;
+}
+
+/*
+ * A peer that is behind may be dead, so then only what it has acknowledged counts. It can read
+ * nothing of a TLS record that lacks its end.
+ */
+size_t mr_channel_untransmitted(const struct mr_channel *channel)
+{
+    if (queued_bytes(channel, SIOCOUTQNSD) == 0)
+        return 0;
+    return (size_t)queued_bytes(channel, SIOCOUTQ) + (channel->ssl ? SSL3_RT_MAX_PLAIN_LENGTH : 0);
 }
 
 bool mr_channel_is_delivered(const struct mr_channel *channel)

@@ -9,6 +9,7 @@
 struct mr_channel {
     int socket;         /* or -1 */
     struct ssl_st *ssl; /* or NULL */
+    bool holds_little;
 };
 
 enum mr_io {
@@ -30,13 +31,22 @@ enum mr_io mr_channel_handshake(struct mr_channel *channel);
 /* The last common name in the peer's verified certificate, to be freed; NULL if there is none. */
 char *mr_channel_certified_name(const struct mr_channel *channel);
 
-/* Both set *size, whatever the result. After a short write, offer the same bytes again. */
+/*
+ * Both set *size, whatever the result. After a short write, offer the same bytes again. Writing no
+ * pieces finds out whether the connection has failed.
+ */
 enum mr_io mr_channel_read(struct mr_channel *channel, char *to, size_t capacity, size_t *size);
 enum mr_io mr_channel_write(struct mr_channel *channel, struct iovec *pieces, size_t count,
                             size_t *size);
 
 /* Tells the peer that nothing more will come. From here on, reads bypass TLS. */
 void mr_channel_finish(struct mr_channel *channel);
+
+/* From now on the socket is writable only while the kernel has transmitted all that it took. */
+void mr_channel_hold_little(struct mr_channel *channel);
+
+/* No more than this many of the last bytes written would be lost if the socket were reset now. */
+size_t mr_channel_untransmitted(const struct mr_channel *channel);
 
 /* Whether the peer's system has acknowledged all that was written. */
 bool mr_channel_is_delivered(const struct mr_channel *channel);

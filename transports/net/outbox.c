@@ -103,6 +103,14 @@ void mr_stream_end_frame(struct mr_stream *stream)
         mr_batch_end_frame(&stream->outbox.batch);
 }
 
+void mr_stream_mark(struct mr_stream *stream, uint64_t owner, uint64_t value)
+{
+    struct mr_outbox *outbox = &stream->outbox;
+    struct mr_mark mark = {mr_batch_size(&outbox->batch), owner, value};
+    if (!outbox->sealed)
+        mr_buffer_append(&outbox->marks, &mark, sizeof mark);
+}
+
 static void count_replies_locked(struct mr_outbox *outbox)
 {
     if (outbox->unsent + outbox->size_at_lock < MR_OUTBOX_HIGH_WATER)
@@ -122,8 +130,9 @@ static bool unlock(struct mr_stream *stream, bool paced)
         return false;
     }
     mr_stream_end_frame(stream);
-    if (mr_batch_failed(batch)) {
+    if (mr_batch_failed(batch) || outbox->marks.failed) {
         mr_batch_free(batch); /* a part of a frame must never be sent */
+        mr_buffer_free(&outbox->marks);
         ask_and_unlock(stream, MR_ERRAND_NO_MEMORY);
         return false;
     }

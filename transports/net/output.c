@@ -1,8 +1,12 @@
 /*
  * The loop swaps the outbox's batch for its own empty one and writes with no lock held. A busy
  * stream so reuses two sets of buffers and allocates nothing; a sweep takes them from an idle one.
+ *
+ * A batch with marks is finished only when the kernel has transmitted it. Until then the stream
+ * counts as blocked, and its socket is set to become writable just then.
  */
 #include "base/error.h"
+#include "exec/lane.h"
 #include "net/stream_state.h"
 #include "net/websocket.h"
 
@@ -16,11 +20,14 @@ static void free_buffers(struct mr_stream *stream)
 {
     struct mr_output *output = &stream->output;
     pthread_mutex_lock(&stream->outbox.lock);
-    if (mr_batch_size(&stream->outbox.batch) == 0)
+    if (mr_batch_size(&stream->outbox.batch) == 0) {
         mr_batch_free(&stream->outbox.batch);
+        mr_buffer_free(&stream->outbox.marks);
+    }
     pthread_mutex_unlock(&stream->outbox.lock);
     mr_batch_free(&output->batch);
     mr_buffer_free(&output->pieces);
+    mr_buffer_free(&output->marks);
     mr_list_remove(&output->in_hoarders);
 }
 
@@ -28,7 +35,7 @@ void mr_output_sweep(struct mr_loop *loop)
 {
     mr_list_each (stream, &loop->hoarders, struct mr_stream, output.in_hoarders) {
         /* A blocked stream comes back to the list with its next write. */
-        if (stream->output.unsent)
+        if (stream->output.blocked)
             mr_list_remove(&stream->output.in_hoarders);
         else if (!stream->output.used_since_sweep)
             free_buffers(stream);
@@ -51,9 +58,51 @@ static void note_write(struct mr_stream *stream)
     mr_list_append(&loop->hoarders, &output->in_hoarders);
 }
 
+static uint64_t last_mark(const struct mr_buffer *marks, size_t first, uint64_t owner)
+{
+    for (size_t i = mr_buffer_count(marks, struct mr_mark); i > first; i--) {
+        const struct mr_mark *mark = &mr_buffer_items(marks, struct mr_mark)[i - 1];
+        if (!owner || mark->owner == owner)
+            return mark->value;
+    }
+    return 0;
+}
+
+uint64_t mr_stream_last_mark(struct mr_stream *stream, uint64_t owner)
+{
+    pthread_mutex_lock(&stream->outbox.lock);
+    uint64_t value = last_mark(&stream->outbox.marks, 0, owner);
+    pthread_mutex_unlock(&stream->outbox.lock);
+    return value ? value : last_mark(&stream->output.marks, stream->output.next_mark, owner);
+}
+
+/* Counts back from the batch's end, so what TLS and WebSocket add can only delay a report. */
+static void report_marks(struct mr_stream *stream)
+{
+    struct mr_output *output = &stream->output;
+    size_t count = mr_buffer_count(&output->marks, struct mr_mark);
+    if (count == 0)
+        return;
+    const struct mr_mark *marks = mr_buffer_items(&output->marks, struct mr_mark);
+    size_t left = output->unsent + mr_channel_untransmitted(&stream->channel);
+    size_t sent = left < output->marked_size ? output->marked_size - left : 0;
+
+    mr_wakes_hold();
+    for (size_t i = output->next_mark; i < count && marks[i].end <= sent; i++) {
+        while (i + 1 < count && marks[i + 1].end <= sent && marks[i + 1].owner == marks[i].owner)
+            i++;
+        output->next_mark = i + 1;
+        stream->protocol->sent(stream->context, marks[i].owner, marks[i].value);
+    }
+    if (output->next_mark == count)
+        output->marks.size = output->next_mark = 0;
+    mr_wakes_release();
+}
+
 void mr_output_discard(struct mr_stream *stream)
 {
     struct mr_outbox *outbox = &stream->outbox;
+    report_marks(stream);
     pthread_mutex_lock(&outbox->lock);
     outbox->sealed = true;
     outbox->choked = false;
@@ -87,7 +136,15 @@ static bool take_batch(struct mr_stream *stream)
     outbox->unsent = mr_batch_size(&outbox->batch);
     if (outbox->unsent)
         mr_batch_swap(&outbox->batch, &output->batch);
+    if (outbox->marks.size) {
+        struct mr_buffer empty = output->marks;
+        output->marks = outbox->marks;
+        outbox->marks = empty;
+        output->marked_size = output->unsent = outbox->unsent;
+    }
     pthread_mutex_unlock(&outbox->lock);
+    if (output->marks.size)
+        mr_channel_hold_little(&stream->channel);
 
     bool last = stream->phase == MR_PHASE_FLUSHING;
     if (stream->websocket && !mr_websocket_wrap(stream->websocket, &output->batch, last))
@@ -117,11 +174,12 @@ static bool write_batch(struct mr_stream *stream)
     struct mr_output *output = &stream->output;
     struct iovec *rest = mr_buffer_items(&output->pieces, struct iovec) + output->next_piece;
     size_t count = mr_buffer_count(&output->pieces, struct iovec) - output->next_piece, size;
-    enum mr_io result = mr_channel_write(&stream->channel, rest, count, &size);
+    enum mr_io result = mr_channel_write(&stream->channel, rest, output->unsent ? count : 0, &size);
     if (result == MR_IO_FAILED || result == MR_IO_END)
         return false;
     advance(output, size);
-    output->blocked = output->unsent > 0;
+    report_marks(stream);
+    output->blocked = output->unsent > 0 || output->marks.size > 0;
     note_write(stream);
     return true;
 }
@@ -169,18 +227,20 @@ void mr_output_flush(struct mr_stream *stream)
     struct mr_output *output = &stream->output;
     if (output->blocked || output->broken)
         return;
-    bool resumed = output->unsent > 0;
+    bool resumed = output->unsent > 0 || output->marks.size > 0;
     if (!resumed && !take_batch(stream)) {
         mr_stream_fail(stream, mr_out_of_memory());
         return;
     }
-    if (output->unsent) {
+    if (resumed || output->unsent) {
         if (!write_batch(stream)) {
             give_up_writing(stream);
             return;
         }
         report_progress(stream, resumed);
     }
+    if (stream->phase == MR_PHASE_FLUSHING)
+        mr_stream_report_closed(stream);
     if (stream->phase == MR_PHASE_FLUSHING && !resumed && !output->blocked)
         mr_stream_flushed(stream);
 }

@@ -40,10 +40,17 @@ static void tell_closed(struct mr_stream *stream, mr_status status, const char *
 
     mr_wakes_hold();
     mr_input_free(stream);
-    if (stream->owes_closed)
+    if (stream->owes_closed && !mr_stream_last_mark(stream, 0)) {
+        stream->owes_closed = false;
         stream->protocol->closed(stream->context, status, reason);
-    stream->owes_closed = false;
+    }
     mr_wakes_release();
+}
+
+void mr_stream_report_closed(struct mr_stream *stream)
+{
+    if (stream->owes_closed)
+        tell_closed(stream, MR_ECLOSED, "the connection was closed");
 }
 
 void mr_stream_unplug(struct mr_stream *stream)
@@ -60,10 +67,11 @@ void mr_stream_unplug(struct mr_stream *stream)
 static void dispose(struct mr_stream *stream)
 {
     stream->phase = MR_PHASE_GONE;
+    mr_output_discard(stream);
     mr_stream_unplug(stream);
     if (stream->timer)
         event_free(stream->timer);
-    mr_output_discard(stream);
+    stream->timer = NULL;
     mr_websocket_free(stream->websocket);
     mr_dial_free(stream->dial);
     mr_list_remove(&stream->in_loop);
@@ -148,7 +156,7 @@ static void discard_input(struct mr_stream *stream)
     enum mr_io result = mr_channel_read(&beneath_tls, stream->loop->input, MR_READ_SIZE, &size);
     stream->input.ended = result == MR_IO_END;
     if (result == MR_IO_FAILED || (result == MR_IO_END && stream->phase == MR_PHASE_DRAINING))
-        dispose(stream);
+        mr_stream_fail(stream, MR_EIO);
     else
         mr_stream_watch(stream);
 }
@@ -204,6 +212,12 @@ void mr_stream_logged_in(struct mr_stream *stream)
         mr_stream_set_deadline(stream, MR_NEVER);
 }
 
+void mr_stream_expect_close(struct mr_stream *stream)
+{
+    stream->expects_close = true;
+    mr_stream_set_deadline(stream, earlier(stream->deadline, mr_stream_now() + LINGER));
+}
+
 void mr_stream_keep_alive(struct mr_stream *stream, int64_t interval, int64_t patience)
 {
     stream->beat_interval = interval;
@@ -214,8 +228,8 @@ void mr_stream_keep_alive(struct mr_stream *stream, int64_t interval, int64_t pa
 
 static void pass_deadline(struct mr_stream *stream)
 {
-    if (stream->phase > MR_PHASE_OPEN)
-        dispose(stream);
+    if (stream->phase > MR_PHASE_OPEN || stream->expects_close)
+        mr_stream_fail(stream, mr_fail(MR_ETIMEDOUT, "the other side does not read"));
     else if (!stream->acceptor)
         mr_dial_on_deadline(stream);
     else
@@ -232,6 +246,9 @@ static void check_pulse(struct mr_stream *stream, int64_t now)
             mr_stream_refuse(stream,
                              mr_fail(MR_ETIMEDOUT, "no heart-beat or other input came for %lld ms",
                                      (long long)stream->patience));
+            /* Waiting for a dead peer would keep its messages from other consumers. */
+            if (stream->owes_closed)
+                mr_stream_fail(stream, MR_ETIMEDOUT);
             return;
         }
         stream->input.last_at = now;
@@ -468,6 +485,7 @@ void mr_stream_release(struct mr_stream *stream)
     if (atomic_fetch_sub_explicit(&stream->references, 1, memory_order_acq_rel) != 1)
         return;
     mr_batch_free(&stream->outbox.batch);
+    mr_buffer_free(&stream->outbox.marks);
     pthread_mutex_destroy(&stream->outbox.lock);
     if (stream->acceptor)
         mr_acceptor_release(stream->acceptor);

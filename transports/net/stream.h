@@ -45,6 +45,9 @@ struct mr_protocol {
     void (*end)(void *context);
     void (*wake)(void *context); /* follows mr_stream_wake */
     void (*room)(void *context); /* follows a false from mr_stream_unlock_paced */
+    /* The bytes before a mark have left. Of an owner's consecutive marks, only the last is given.
+     */
+    void (*sent)(void *context, uint64_t owner, uint64_t value);
     void (*beat)(void *context); /* nothing was written for mr_stream_keep_alive's interval */
     /*
      * The stream is about to close, on a limit that the reason names: maxConnections (straight
@@ -76,6 +79,12 @@ void mr_stream_attach(struct mr_stream *stream, struct mr_payload *payload, stru
 /* With the lock: a frame ends here, and so does a WebSocket message. An unlock implies it. */
 void mr_stream_end_frame(struct mr_stream *stream);
 
+/*
+ * With the lock: asks for `sent` once the kernel has transmitted all that was appended so far.
+ * Having written it is not enough, since a reset discards what the kernel still holds.
+ */
+void mr_stream_mark(struct mr_stream *stream, uint64_t owner, uint64_t value);
+
 /* After replies. If they pile up because the peer does not read, an accepted stream stops too. */
 void mr_stream_unlock(struct mr_stream *stream);
 
@@ -89,8 +98,9 @@ void mr_stream_write(struct mr_stream *stream, struct mr_text frame);
 void mr_stream_wake(struct mr_stream *stream);
 
 /*
- * Only `closed` follows, and later appends are dropped. What is in the outbox is still sent, for a
- * bounded time, and input is discarded meanwhile so that no reset overtakes it.
+ * Only `sent` and `closed` follow, and later appends are dropped. What is in the outbox is still
+ * sent, for a bounded time, and input is discarded meanwhile so that no reset overtakes it.
+ * `closed` waits for the marks, so a mark that was not reported by then never will be.
  */
 void mr_stream_close(struct mr_stream *stream);
 
@@ -109,6 +119,12 @@ void mr_stream_resume(struct mr_stream *stream);
 
 /* Stops the listener's loginTimeout. */
 void mr_stream_logged_in(struct mr_stream *stream);
+
+/* The value of the owner's last mark that is yet to be reported, or 0. Owner 0 means any. */
+uint64_t mr_stream_last_mark(struct mr_stream *stream, uint64_t owner);
+
+/* For a protocol that waits for its marks before it closes: fails the stream if they take long. */
+void mr_stream_expect_close(struct mr_stream *stream);
 
 /*
  * Asks for `beat` after `interval` without a write, and for `refuse` with MR_ETIMEDOUT after

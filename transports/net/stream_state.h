@@ -43,15 +43,21 @@ enum mr_errand {
     MR_ERRAND_NO_MEMORY = 8
 };
 
+struct mr_mark {
+    size_t end; /* the size of the batch when it was made */
+    uint64_t owner, value;
+};
+
 /* Guarded by its lock. The atomics are written under it, and may be read without. */
 struct mr_outbox {
     pthread_mutex_t lock;
     struct mr_batch batch;
-    size_t size_at_lock;  /* of the batch */
-    size_t unsent;        /* of what the loop has taken */
-    size_t piled_replies; /* bytes of them added above the high-water mark */
-    unsigned errands;     /* mr_errand bits */
-    bool posted;          /* the stream's job is in the loop's inbox, with a reference */
+    struct mr_buffer marks; /* struct mr_mark, in the batch */
+    size_t size_at_lock;    /* of the batch */
+    size_t unsent;          /* of what the loop has taken */
+    size_t piled_replies;   /* bytes of them added above the high-water mark */
+    unsigned errands;       /* mr_errand bits */
+    bool posted;            /* the stream's job is in the loop's inbox, with a reference */
     bool wants_room;
     bool sealed;         /* appends are dropped */
     atomic_bool closing; /* sealed, and errands are ignored too */
@@ -74,6 +80,9 @@ struct mr_output {
     struct mr_batch batch;   /* taken from the outbox */
     struct mr_buffer pieces; /* struct iovec: the batch, as the kernel takes it */
     size_t next_piece, unsent;
+    struct mr_buffer marks; /* of the batch; no other is taken until all are reported */
+    size_t next_mark;
+    size_t marked_size; /* of the batch as it was marked, without WebSocket's additions */
     int64_t last_at;
     struct mr_list in_hoarders;
     bool used_since_sweep;
@@ -98,8 +107,9 @@ struct mr_stream {
     /* The loop's thread alone uses the rest. */
     enum mr_phase phase;
     void *context;
-    bool owes_closed; /* the protocol has yet to hear the last of it */
-    bool counted;     /* among the group's connections; an accepted stream that is not is refused */
+    bool owes_closed;   /* the protocol has yet to hear the last of it */
+    bool expects_close; /* the deadline is mr_stream_expect_close's */
+    bool counted; /* among the group's connections; an accepted stream that is not is refused */
     struct mr_list in_loop;
     struct mr_channel channel;
     struct mr_dial *dial;
@@ -152,6 +162,7 @@ void mr_stream_refuse(struct mr_stream *stream, mr_status status);
 void mr_stream_finish(struct mr_stream *stream, mr_status status);
 void mr_stream_fail(struct mr_stream *stream, mr_status status);
 
+void mr_stream_report_closed(struct mr_stream *stream); /* if it only waited for the marks */
 void mr_stream_flushed(struct mr_stream *stream);
 void mr_stream_stop(struct mr_stream *stream); /* because its loop does */
 
@@ -171,7 +182,8 @@ void mr_input_free(struct mr_stream *stream);
 /* ---- output.c */
 
 void mr_output_flush(struct mr_stream *stream);
-void mr_output_discard(struct mr_stream *stream); /* and all that is appended later */
+/* Reports the marks that have left, and drops the rest and all that is appended later. */
+void mr_output_discard(struct mr_stream *stream);
 void mr_output_sweep(struct mr_loop *loop);
 
 /* ---- acceptor.c */

@@ -205,6 +205,8 @@ static bool on_deliver(void *context, void *consumer, const struct mr_delivery *
             break;
         mr_stomp_end_message(peer->stream, outbox, mr_stomp_write_message(to, stencil, delivery),
                              delivery->payload);
+        if (delivery->flags & MR_DELIVERY_SETTLE_WHEN_SENT)
+            mr_stream_mark(peer->stream, subscription->number, delivery->tag);
     }
     return mr_stream_unlock_paced(peer->stream);
 }

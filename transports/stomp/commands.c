@@ -241,6 +241,8 @@ static mr_status control(struct mr_peer *peer, const struct mr_stomp_frame *fram
         return status;
 
     request.subscription = subscription ? subscription->number : 0;
+    if (subscription && request.kind == MR_REQUEST_UNSUBSCRIBE)
+        mr_peer_hold_unsent(peer, subscription->number);
     status = submit(peer, frame, &request);
     if (status == MR_OK && subscription && request.kind == MR_REQUEST_UNSUBSCRIBE)
         mr_peer_forget(peer, subscription);

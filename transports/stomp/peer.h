@@ -31,6 +31,8 @@ struct mr_peer {
     /* The loop's alone. */
     enum mr_peer_phase phase;
     bool reading;
+    bool leaving;       /* DISCONNECT waits for messages to be sent */
+    char *last_receipt; /* that DISCONNECT's, or NULL */
     struct mr_stomp_parser parser;
     enum mr_stomp_version agreed; /* fixed from CONNECT on, so any thread may read it */
     bool wants_extension;
@@ -97,6 +99,8 @@ mr_status mr_peer_subscribe(struct mr_peer *peer, const struct mr_stomp_frame *f
 mr_status mr_peer_unsubscribe(struct mr_peer *peer, const struct mr_stomp_frame *frame);
 mr_status mr_peer_find_subscription(struct mr_peer *peer, struct mr_text id,
                                     struct mr_peer_subscription **out);
+/* Call before unsubscribing, so that messages in the outbox do not also return to their queue. */
+void mr_peer_hold_unsent(struct mr_peer *peer, uint64_t subscription);
 /* Call once the broker has let go of it. */
 void mr_peer_forget(struct mr_peer *peer, struct mr_peer_subscription *subscription);
 void mr_peer_free_subscriptions(struct mr_peer *peer);

@@ -52,8 +52,20 @@ static void on_closed(void *context, mr_status status, const char *reason)
     mr_peer_free_transactions(peer);
     mr_peer_free_awaited(peer);
     mr_stomp_parser_free(&peer->parser);
+    free(peer->last_receipt);
     pthread_mutex_destroy(&peer->lock);
     free(peer);
+}
+
+static void disconnect_when_sent(struct mr_peer *peer)
+{
+    if (!peer->leaving || mr_stream_last_mark(peer->stream, 0))
+        return;
+    peer->leaving = false;
+    mr_stream_logged_in(peer->stream);
+    struct mr_request request = {.kind = MR_REQUEST_DISCONNECT};
+    if (mr_peer_submit(peer, &request, mr_text_of(peer->last_receipt)) != MR_OK)
+        mr_stream_close(peer->stream);
 }
 
 static void hang_up(struct mr_peer *peer, struct mr_text receipt)
@@ -61,9 +73,31 @@ static void hang_up(struct mr_peer *peer, struct mr_text receipt)
     bool connected = peer->phase == MR_PEER_OPEN;
     peer->phase = MR_PEER_ENDING;
     mr_stream_keep_alive(peer->stream, peer->server_beat, 0);
-    struct mr_request request = {.kind = MR_REQUEST_DISCONNECT};
-    if (!connected || mr_peer_submit(peer, &request, receipt) != MR_OK)
+    if (!connected ||
+        (receipt.data && !(peer->last_receipt = strndup(receipt.data, receipt.size)))) {
         mr_stream_close(peer->stream);
+        return;
+    }
+    struct mr_peer_subscription *each;
+    for (size_t cursor = 0; (each = mr_idmap_next(&peer->subscriptions, &cursor));)
+        mr_link_submit(peer->link, &(struct mr_request){.kind = MR_REQUEST_PREFETCH,
+                                                        .subscription = each->number});
+    peer->leaving = true;
+    mr_stream_expect_close(peer->stream);
+    disconnect_when_sent(peer);
+}
+
+static void on_sent(void *context, uint64_t subscription, uint64_t tag)
+{
+    struct mr_peer *peer = context;
+    struct mr_request request = {.kind = MR_REQUEST_SETTLE,
+                                 .subscription = subscription,
+                                 .settlement = {1, tag, MR_CONSUMED}};
+    if (mr_link_submit(peer->link, &request) == MR_ENOTFOUND &&
+        !mr_stream_last_mark(peer->stream, subscription))
+        mr_link_submit(peer->link, &(struct mr_request){.kind = MR_REQUEST_COMMIT,
+                                                        .transaction = subscription});
+    disconnect_when_sent(peer);
 }
 
 /* For this thread's last error, after which the stream cannot go on. */
@@ -188,6 +222,7 @@ const struct mr_protocol mr_stomp_server = {
     .end = on_end,
     .wake = on_wake,
     .room = on_room,
+    .sent = on_sent,
     .beat = on_beat,
     .refuse = on_refuse,
     .closed = on_closed,

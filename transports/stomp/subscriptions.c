@@ -256,9 +256,24 @@ static mr_status find_by_destination(struct mr_peer *peer, struct mr_text given,
     return status;
 }
 
+/* A transaction outlives the subscription, whose number it takes. It commits when all are sent. */
+void mr_peer_hold_unsent(struct mr_peer *peer, uint64_t subscription)
+{
+    struct mr_request request = {.kind = MR_REQUEST_PREFETCH, .subscription = subscription};
+    mr_link_submit(peer->link, &request);
+    uint64_t last = mr_stream_last_mark(peer->stream, subscription);
+    request = (struct mr_request){MR_REQUEST_BEGIN, 0, subscription, subscription,
+                                  .settlement = {1, last, MR_CONSUMED}};
+    if (!last || mr_link_submit(peer->link, &request) != MR_OK)
+        return;
+    request.kind = MR_REQUEST_SETTLE;
+    mr_link_submit(peer->link, &request);
+}
+
 static mr_status stop(struct mr_peer *peer, struct mr_peer_subscription *subscription,
                       struct mr_text receipt)
 {
+    mr_peer_hold_unsent(peer, subscription->number);
     struct mr_request request = {.kind = MR_REQUEST_UNSUBSCRIBE,
                                  .subscription = subscription->number,
                                  .last_seen = MR_ALL_SEEN};
