@@ -17,6 +17,12 @@ void mr_set_error(const char *format, ...)
     memcpy(last_error, sentence, sizeof sentence);
 }
 
+void mr_error_set(struct mr_error *error, mr_status status, const char *reason)
+{
+    error->status = status;
+    (void)snprintf(error->reason, sizeof error->reason, "%s", reason ? reason : "");
+}
+
 const char *mr_last_error(void)
 {
     return last_error;

@@ -1,8 +1,11 @@
 /*
  * Calls that wait for the link's answer. Each waits on its own stack and its own condition, so
- * expecting an answer cannot fail for memory and an answer wakes one thread. They are kept in a
- * list, which is as long as the number of waiting threads.
+ * expecting an answer cannot fail for memory and an answer wakes one thread. The list of
+ * answers is only as long as the number of waiting threads.
  */
+#include "client/answer.h"
+
+#include "client/flow.h"
 #include "client/session.h"
 
 bool mr_connection_needs_this_thread(mr_connection *connection)
@@ -70,7 +73,7 @@ static mr_status wait_locked(struct mr_answer *answer, int64_t deadline)
                                      full ? answer->deadline_if_full : deadline);
     }
     if (answer->failure.status != MR_OK)
-        return mr_fail(answer->failure.status, "%s", answer->failure.reason);
+        return mr_error_restore(&answer->failure);
     return MR_OK;
 }
 
@@ -137,7 +140,7 @@ bool mr_answer_give(mr_connection *connection, uint64_t token, mr_status status,
     pthread_mutex_lock(&connection->lock);
     struct mr_answer *answer = find_locked(connection, token);
     if (answer && status != MR_OK)
-        mr_failure_set(&answer->failure, status, reason);
+        mr_error_set(&answer->failure, status, reason);
     if (answer && (status != MR_OK || !answer->wants_reply))
         complete_locked(answer);
     pthread_mutex_unlock(&connection->lock);
@@ -162,15 +165,8 @@ void mr_answers_abandon_replies_locked(mr_connection *connection)
     mr_list_each (answer, &connection->answers, struct mr_answer, node) {
         if (!answer->wants_reply)
             continue;
-        mr_failure_set(&answer->failure, MR_EUNKNOWN,
-                       "no reply can come, since the connection was interrupted");
+        mr_error_set(&answer->failure, MR_EUNKNOWN,
+                     "no reply can come, since the connection was interrupted");
         complete_locked(answer);
     }
-}
-
-void mr_connection_rouse_locked(mr_connection *connection)
-{
-    mr_list_each (answer, &connection->answers, struct mr_answer, node)
-        pthread_cond_signal(&answer->arrived);
-    pthread_cond_broadcast(&connection->changed);
 }

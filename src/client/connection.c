@@ -7,15 +7,16 @@
 
 #include <stdlib.h>
 
+#include "client/answer.h"
 #include "client/connect.h"
-#include "client/session.h"
+#include "client/consumer.h"
+#include "client/events.h"
+#include "client/flow.h"
 
 enum {
     DISCONNECT_TIMEOUT = 30000,
-    ROOM_TIMEOUT = 500
+    BLOCKED_TIMEOUT = 500
 };
-
-MR_THREAD_LOCAL unsigned mr_callback_depth;
 
 static void destroy(struct mr_lane *lane)
 {
@@ -28,7 +29,7 @@ static void destroy(struct mr_lane *lane)
     free(connection);
 }
 
-static const struct mr_lane_kind connection_kind = {.drain = mr_connection_notify,
+static const struct mr_lane_kind connection_kind = {.drain = mr_connection_call_handler,
                                                     .destroy = destroy};
 
 static mr_connection *allocate(const struct mr_connection_parts *parts)
@@ -53,8 +54,8 @@ static mr_connection *allocate(const struct mr_connection_parts *parts)
     mr_steady_cond_init(&connection->changed);
     mr_list_init(&connection->sessions);
     mr_list_init(&connection->answers);
-    mr_list_init(&connection->leavers);
-    mr_list_init(&connection->notices);
+    mr_list_init(&connection->unsubscribing);
+    mr_list_init(&connection->queued_events);
     return connection;
 }
 
@@ -65,7 +66,7 @@ static mr_status log_in(mr_connection *connection, struct mr_hello hello)
     mr_wakes_hold();
     mr_status status = mr_connection_ask(connection, NULL, request);
     if ((status == MR_EUNKNOWN || status == MR_ECLOSED) && connection->lost)
-        status = mr_fail(connection->loss.status, "%s", connection->loss.reason);
+        status = mr_error_restore(&connection->loss);
     return mr_wakes_release_with(status);
 }
 
@@ -93,7 +94,7 @@ static void stop(mr_connection *connection)
     mr_consumers_abandon(connection);
 
     /* A handler that is still running may use the sessions' handles. */
-    mr_connection_dismiss_handler(connection);
+    mr_connection_remove_handler(connection);
     mr_executor_shutdown(connection->executor);
     mr_list_each (session, &connection->sessions, mr_session, node) {
         mr_session_join_threads(session);
@@ -121,10 +122,10 @@ mr_status mr_connection_open(const struct mr_connection_parts *parts, mr_connect
     }
     mr_status status = start(connection, parts);
     if (status != MR_OK) {
-        struct mr_failure failure;
-        mr_failure_set(&failure, status, mr_last_error());
+        struct mr_error failure;
+        mr_error_save(&failure, status);
         stop(connection);
-        return mr_fail(status, "%s", failure.reason);
+        return mr_error_restore(&failure);
     }
     *out = connection;
     return MR_OK;
@@ -148,16 +149,15 @@ static void finish_sessions(mr_connection *connection)
 }
 
 /*
- * The answer says that every earlier send and acknowledgement has taken effect. Sends that wait for
- * room are not worth a long wait, since the broker keeps them for sendTimeout after the link
- * closes.
+ * The answer says that every earlier send and acknowledgement has taken effect. Blocked sends are
+ * not worth a long wait, since the broker keeps them for sendTimeout after the link closes.
  */
 static void disconnect(mr_connection *connection)
 {
     struct mr_answer answer = {.connection = connection,
-                               .deadline_if_full = mr_deadline_after(ROOM_TIMEOUT)};
+                               .deadline_if_full = mr_deadline_after(BLOCKED_TIMEOUT)};
     if (mr_answer_expect(&answer) != MR_OK)
-        return; /* it is lost, which has been told already */
+        return; /* the connection is lost, and that has been reported */
     struct mr_request request = {.kind = MR_REQUEST_DISCONNECT, .token = answer.token};
     mr_wakes_hold();
     if (mr_answer_await(&answer, mr_link_submit(connection->link, &request),
@@ -185,7 +185,7 @@ static bool mark_closing(mr_connection *connection)
         connection->closing = true;
         mr_list_each (session, &connection->sessions, mr_session, node)
             mr_session_mark_closing_locked(session);
-        mr_connection_rouse_locked(connection);
+        mr_connection_wake_waiters_locked(connection);
     }
     /* The application cannot know when this close ends, so it may free the context at once. */
     if (first && mr_callback_depth > 0)

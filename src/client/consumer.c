@@ -1,11 +1,8 @@
-/*
- * The end of a consumer, in three steps, none of which waits. It is marked closing, and no listener
- * of its starts. Once it has no user, its session's lane retires it, which unsubscribes. It is gone
- * when the link has answered, and so will not name it again.
- */
+#include "client/consumer.h"
+
 #include <stdlib.h>
 
-#include "client/session.h"
+#include "client/answer.h"
 
 mr_consumer *mr_consumer_retain(mr_consumer *consumer)
 {
@@ -26,9 +23,9 @@ void mr_consumer_release(mr_consumer *consumer)
 /* Inline, since retiring runs none of the application's code and so needs no thread of its own. */
 static void retire_if_unused_locked(mr_consumer *consumer)
 {
-    if (!consumer->closing || consumer->users > 0)
+    if (!consumer->closing || consumer->use_count > 0)
         return;
-    consumer->session->has_leavers = true;
+    consumer->session->has_closing_consumers = true;
     mr_lane_wake(&consumer->session->lane, MR_WAKE_INLINE);
 }
 
@@ -37,28 +34,28 @@ void mr_consumer_mark_closing_locked(mr_consumer *consumer)
     if (consumer->closing)
         return;
     consumer->closing = true;
-    mr_list_append(&consumer->session->leavers, &consumer->leaver_node);
+    mr_list_append(&consumer->session->closing_consumers, &consumer->closing_node);
     pthread_cond_broadcast(&consumer->arrived);
     retire_if_unused_locked(consumer);
 }
 
-bool mr_consumer_use(mr_consumer *consumer)
+bool mr_consumer_begin_use(mr_consumer *consumer)
 {
     mr_session *session = consumer->session;
     pthread_mutex_lock(&session->lock);
     bool usable = !consumer->retired;
     if (usable)
-        consumer->users++;
+        consumer->use_count++;
     pthread_mutex_unlock(&session->lock);
     return usable;
 }
 
-void mr_consumer_done(mr_consumer *consumer)
+void mr_consumer_end_use(mr_consumer *consumer)
 {
     mr_session *session = consumer->session;
     mr_wakes_hold();
     pthread_mutex_lock(&session->lock);
-    consumer->users--;
+    consumer->use_count--;
     retire_if_unused_locked(consumer);
     pthread_mutex_unlock(&session->lock);
     mr_wakes_release();
@@ -68,12 +65,12 @@ static bool answer_one(mr_connection *connection, uint64_t token, bool any)
 {
     mr_consumer *found = NULL;
     pthread_mutex_lock(&connection->lock);
-    mr_list_each (consumer, &connection->leavers, mr_consumer, unanswered_node) {
-        if (any || consumer->token == token) {
+    mr_list_each (consumer, &connection->unsubscribing, mr_consumer, unsubscribing_node) {
+        if (any || consumer->unsubscribe_token == token) {
             found = consumer;
-            mr_list_remove(&found->unanswered_node);
-            found->session->unanswered--;
-            found->gone = true;
+            mr_list_remove(&found->unsubscribing_node);
+            found->session->unsubscribing--;
+            found->unsubscribed = true;
             pthread_cond_broadcast(&connection->changed);
             break;
         }
@@ -84,7 +81,7 @@ static bool answer_one(mr_connection *connection, uint64_t token, bool any)
     return found != NULL;
 }
 
-bool mr_consumer_answer(mr_connection *connection, uint64_t token)
+bool mr_consumer_unsubscribed(mr_connection *connection, uint64_t token)
 {
     return answer_one(connection, token, false);
 }
@@ -106,15 +103,15 @@ static void unsubscribe(mr_consumer *consumer)
         .last_seen = consumer->last_seen,
     };
     pthread_mutex_lock(&connection->lock);
-    consumer->token = request.token;
-    mr_list_append(&connection->leavers, &mr_consumer_retain(consumer)->unanswered_node);
-    session->unanswered++;
+    consumer->unsubscribe_token = request.token;
+    mr_list_append(&connection->unsubscribing, &mr_consumer_retain(consumer)->unsubscribing_node);
+    session->unsubscribing++;
     pthread_mutex_unlock(&connection->lock);
 
     mr_status status =
         consumer->subscribed ? mr_link_submit(connection->link, &request) : MR_ENOTFOUND;
     if (status == MR_ENOTFOUND)
-        mr_consumer_answer(connection, request.token);
+        mr_consumer_unsubscribed(connection, request.token);
     else if (status != MR_OK) /* only closing the link can end the subscription now */
         mr_connection_lose(connection, status, mr_last_error());
 }
@@ -130,7 +127,7 @@ static void retire(mr_consumer *consumer)
     pthread_cond_broadcast(&connection->changed);
     pthread_mutex_unlock(&connection->lock);
     mr_consumer_release(consumer);
-    mr_session_return_pass(session);
+    mr_session_end_use(session);
 }
 
 static bool is_closing(const mr_consumer *consumer)
@@ -138,13 +135,13 @@ static bool is_closing(const mr_consumer *consumer)
     return consumer->closing;
 }
 
-/* The list's reference passes to the caller. */
+/* The reference held by the session's list passes to the caller. */
 static void take_out_locked(mr_consumer *consumer)
 {
     mr_session *session = consumer->session;
     consumer->retired = true;
     mr_inbox_discard(&consumer->inbox, is_closing);
-    mr_list_remove(&consumer->leaver_node);
+    mr_list_remove(&consumer->closing_node);
     mr_list_remove(&consumer->node);
     if (session->closing)
         mr_list_append(&session->retired, &mr_consumer_retain(consumer)->node);
@@ -157,31 +154,32 @@ void mr_consumers_retire(mr_session *session)
     struct mr_list ready;
     mr_list_init(&ready);
     pthread_mutex_lock(&session->lock);
-    session->has_leavers = false;
+    session->has_closing_consumers = false;
     mr_inbox_discard(&session->batch, is_closing);
     mr_inbox_discard(&session->mailbox, is_closing);
-    mr_list_each (consumer, &session->leavers, mr_consumer, leaver_node) {
-        if (consumer->users == 0) {
+    mr_list_each (consumer, &session->closing_consumers, mr_consumer, closing_node) {
+        if (consumer->use_count == 0) {
             take_out_locked(consumer);
-            mr_list_append(&ready, &consumer->leaver_node);
+            mr_list_append(&ready, &consumer->closing_node);
         }
     }
     pthread_mutex_unlock(&session->lock);
 
     mr_wakes_hold();
-    mr_list_each (consumer, &ready, mr_consumer, leaver_node)
+    mr_list_each (consumer, &ready, mr_consumer, closing_node)
         retire(consumer);
     mr_wakes_release();
 }
 
-static void await_gone(mr_consumer *consumer)
+static void await_unsubscribed(mr_consumer *consumer)
 {
     mr_connection *connection = consumer->session->connection;
     pthread_mutex_lock(&connection->lock);
-    while (!consumer->gone && consumer->token == 0) /* its listener may still be running */
+    while (!consumer->unsubscribed &&
+           consumer->unsubscribe_token == 0) /* its listener may still be running */
         pthread_cond_wait(&connection->changed, &connection->lock);
     int64_t deadline = mr_connection_request_deadline(connection);
-    while (!consumer->gone && !connection->lost &&
+    while (!consumer->unsubscribed && !connection->lost &&
            mr_cond_wait_until(&connection->changed, &connection->lock, deadline))
         continue;
     pthread_mutex_unlock(&connection->lock);
@@ -200,6 +198,6 @@ void mr_consumer_close(mr_consumer *consumer)
     mr_wakes_release();
 
     if (mr_callback_depth == 0)
-        await_gone(consumer);
+        await_unsubscribed(consumer);
     mr_consumer_release(consumer);
 }

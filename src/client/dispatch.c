@@ -1,21 +1,25 @@
 /*
  * The session's lane: from the mailbox, or from a call, to the listeners, in every thread mode.
  *
- * A run of messages for one consumer is acknowledged as one range when it ends. A message that is
- * alone is a run of one, so it is acknowledged at once. If a listener in the middle of a run is
- * slow or blocked, a watchdog acknowledges those before it.
+ * Consecutive messages for one consumer are acknowledged as one range after the last of them, so a
+ * lone message is acknowledged at once. If a listener in the middle of a batch is slow or blocked,
+ * a watchdog acknowledges the messages before it.
  */
+#include "client/dispatch.h"
+
 #include <stdio.h>
 
 #include "client/message.h"
-#include "client/session.h"
+#include "client/settle.h"
+#include "client/transaction.h"
+#include "client/worker.h"
 
 enum {
     BATCH = 256,
     WATCHDOG_DELAY = 10
 };
 
-/* Both the lane and the watchdog call this; whoever moves the mark tells the broker. */
+/* Both the lane and the watchdog call this; whoever advances `acknowledged` tells the broker. */
 static void acknowledge_handled(mr_consumer *consumer)
 {
     uint64_t last = atomic_load_explicit(&consumer->handled, memory_order_acquire);
@@ -46,7 +50,7 @@ static mr_session *session_of_watchdog(struct mr_lane *lane)
     return mr_container_of(lane, mr_session, watchdog.lane);
 }
 
-static enum mr_drained bark(struct mr_lane *lane, bool borrowed)
+static enum mr_drained run_watchdog(struct mr_lane *lane, bool borrowed)
 {
     (void)borrowed;
     mr_session *session = session_of_watchdog(lane);
@@ -54,11 +58,11 @@ static enum mr_drained bark(struct mr_lane *lane, bool borrowed)
     pthread_mutex_lock(&session->lock);
     mr_consumer *consumer = session->watchdog.consumer;
     if (consumer)
-        consumer->users++;
+        consumer->use_count++;
     pthread_mutex_unlock(&session->lock);
     if (consumer) {
         acknowledge_handled(consumer);
-        mr_consumer_done(consumer);
+        mr_consumer_end_use(consumer);
     }
     /* The connection's thread serves all its sessions, so it runs no listener. */
     mr_wakes_hand_off();
@@ -73,51 +77,51 @@ static void release_watchdog(struct mr_lane *lane)
 void mr_watchdog_init(mr_session *session)
 {
     static const struct mr_lane_kind kind = {
-        .drain = bark, .destroy = release_watchdog, .holds_wakes = true};
+        .drain = run_watchdog, .destroy = release_watchdog, .holds_wakes = true};
     mr_lane_retain(&session->lane);
     mr_lane_init(&session->watchdog.lane, &kind, session->connection->executor);
     mr_timer_init(&session->watchdog.timer, &session->watchdog.lane);
 }
 
-__attribute__((noinline)) static bool join_transaction(const struct mr_parcel *parcel)
+__attribute__((noinline)) static bool join_transaction(const struct mr_pending_delivery *pending)
 {
     mr_wakes_hold();
-    mr_status status = mr_transaction_receive(parcel);
+    mr_status status = mr_transaction_receive(pending);
     if (status != MR_OK && status != MR_ESTALE)
-        mr_parcel_settle(parcel, MR_FAILED, "the client could not add it to a transaction");
+        mr_pending_settle(pending, MR_FAILED, "the client could not add it to a transaction");
     mr_wakes_release();
     return status == MR_OK;
 }
 
-inline bool mr_parcel_hand_over(const struct mr_parcel *parcel)
+inline bool mr_pending_prepare(const struct mr_pending_delivery *pending)
 {
-    mr_consumer *consumer = parcel->consumer;
-    int64_t expires = parcel->delivery.payload->envelope.expires;
+    mr_consumer *consumer = pending->consumer;
+    int64_t expires = pending->delivery.payload->envelope.expires;
     if (expires != 0 && expires <= mr_timers_wall(consumer->session->connection->timers)) {
-        mr_parcel_settle(parcel, consumer->browses ? MR_CONSUMED : MR_EXPIRED, NULL);
+        mr_pending_settle(pending, consumer->browses ? MR_CONSUMED : MR_EXPIRED, NULL);
         return false;
     }
-    return consumer->mode != MR_ACK_TRANSACTED || join_transaction(parcel);
+    return consumer->mode != MR_ACK_TRANSACTED || join_transaction(pending);
 }
 
-__attribute__((cold)) static void fail(const struct mr_parcel *parcel, mr_status status)
+__attribute__((cold)) static void fail(const struct mr_pending_delivery *pending, mr_status status)
 {
     char cause[64];
     (void)snprintf(cause, sizeof cause, "the listener returned %s", mr_status_name(status));
     mr_wakes_hold();
-    if (parcel->consumer->mode == MR_ACK_TRANSACTED)
-        mr_transaction_roll_back(parcel->consumer->session, cause);
+    if (pending->consumer->mode == MR_ACK_TRANSACTED)
+        mr_transaction_roll_back(pending->consumer->session, cause);
     else
-        mr_parcel_settle(parcel, MR_FAILED, cause);
+        mr_pending_settle(pending, MR_FAILED, cause);
     mr_wakes_release();
 }
 
-bool mr_parcel_dispatch(const struct mr_parcel *parcel)
+bool mr_pending_dispatch(const struct mr_pending_delivery *pending)
 {
-    if (!mr_parcel_hand_over(parcel))
+    if (!mr_pending_prepare(pending))
         return false;
-    mr_consumer *consumer = parcel->consumer;
-    mr_message message = {.parcel = *parcel, .borrowed = true};
+    mr_consumer *consumer = pending->consumer;
+    mr_message message = {.pending = *pending, .borrowed = true};
     mr_callback_depth++;
     mr_status status = consumer->listener(&message, consumer->context);
     mr_callback_depth--;
@@ -125,37 +129,37 @@ bool mr_parcel_dispatch(const struct mr_parcel *parcel)
     if (message.settled)
         return false;
     if (status != MR_OK && !consumer->browses) {
-        fail(parcel, status);
+        fail(pending, status);
         return false;
     }
     if (consumer->mode != MR_ACK_AUTO)
         return false;
-    /* A range whose last tag is stale settles nothing, so such a message goes by itself. */
-    if (message.singled_out) {
-        mr_parcel_settle(parcel, MR_CONSUMED, NULL);
+    /* A range whose last tag is stale settles nothing, so this message gets its own. */
+    if (message.ack_alone) {
+        mr_pending_settle(pending, MR_CONSUMED, NULL);
         return false;
     }
     return true;
 }
 
 /* True if the caller is to acknowledge the delivery. */
-static inline bool run_listener(const struct mr_parcel *parcel)
+static inline bool run_listener(const struct mr_pending_delivery *pending)
 {
-    if (mr_parcel_is_void(parcel))
+    if (mr_pending_is_stale(pending))
         return false;
-    parcel->consumer->last_seen = parcel->delivery.tag;
-    return mr_parcel_dispatch(parcel);
+    pending->consumer->last_seen = pending->delivery.tag;
+    return mr_pending_dispatch(pending);
 }
 
 static void run_call(mr_session *session)
 {
-    struct mr_parcel *call = &session->call;
+    struct mr_pending_delivery *call = &session->call;
     bool handled = run_listener(call);
     if (handled && mr_biased_exchange(&call->consumer->call_unsettled, false)) {
         mr_payload_release_both(call->delivery.payload);
     } else {
         if (handled)
-            mr_parcel_settle(call, MR_CONSUMED, NULL);
+            mr_pending_settle(call, MR_CONSUMED, NULL);
         mr_delivery_release(&call->delivery);
     }
     call->consumer = NULL;
@@ -163,19 +167,20 @@ static void run_call(mr_session *session)
 
 static void run_listeners(mr_session *session)
 {
-    const struct mr_parcel *next = mr_inbox_first(&session->batch);
+    const struct mr_pending_delivery *next = mr_inbox_first(&session->batch);
     for (unsigned count = 1; next; count++) {
-        struct mr_parcel parcel = mr_inbox_take(&session->batch);
-        if (run_listener(&parcel))
-            atomic_store_explicit(&parcel.consumer->handled, parcel.delivery.tag,
+        struct mr_pending_delivery pending = mr_inbox_take(&session->batch);
+        if (run_listener(&pending))
+            atomic_store_explicit(&pending.consumer->handled, pending.delivery.tag,
                                   memory_order_release);
-        mr_delivery_release(&parcel.delivery);
+        mr_delivery_release(&pending.delivery);
 
-        next = count < BATCH && !session->has_leavers ? mr_inbox_first(&session->batch) : NULL;
-        if (next && next->consumer == parcel.consumer)
-            acknowledge_later(parcel.consumer);
+        next = count < BATCH && !session->has_closing_consumers ? mr_inbox_first(&session->batch)
+                                                                : NULL;
+        if (next && next->consumer == pending.consumer)
+            acknowledge_later(pending.consumer);
         else
-            acknowledge_handled(parcel.consumer);
+            acknowledge_handled(pending.consumer);
     }
 }
 
@@ -197,10 +202,10 @@ enum mr_drained mr_session_drain(struct mr_lane *lane, bool borrowed)
     mr_session *session = mr_container_of(lane, mr_session, lane);
     if (session->call.consumer) {
         run_call(session);
-        if (!session->has_mail && !session->has_leavers)
+        if (!session->has_mail && !session->has_closing_consumers)
             return MR_DRAINED;
     }
-    if (session->has_leavers)
+    if (session->has_closing_consumers)
         mr_consumers_retire(session);
 
     /* What reaches the mailbox after a refill wakes the lane again. */

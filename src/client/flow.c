@@ -1,24 +1,21 @@
 /*
  * Flow control as a producer meets it. The link never waits: it says that a destination is paused,
- * and sends to it wait here. One flag tells a send that there is nothing to look up.
+ * and sends to it wait here. While nothing is paused, a send reads only one flag.
  */
+#include "client/flow.h"
+
 #include <stdlib.h>
 
+#include "client/answer.h"
 #include "client/session.h"
 
 #define WHOLE_LINK MR_TEXT("")
 
 struct pause {
     int64_t timeout;
-    struct mr_failure failure; /* of a send that outlasts the timeout */
+    struct mr_error failure; /* of a send that outlasts the timeout */
     char destination[];
 };
-
-void mr_flow_update_locked(mr_connection *connection)
-{
-    connection->obstructed =
-        connection->pauses.count > 0 || connection->unreported.status != MR_OK || connection->lost;
-}
 
 static bool add_locked(mr_connection *connection, struct mr_text key, const struct mr_pause *event)
 {
@@ -26,7 +23,7 @@ static bool add_locked(mr_connection *connection, struct mr_text key, const stru
     if (!pause)
         return false;
     pause->timeout = event->timeout;
-    mr_failure_set(&pause->failure, MR_EFULL, event->reason);
+    mr_error_set(&pause->failure, MR_EFULL, event->reason);
     memcpy(pause->destination, key.data, key.size);
     if (mr_map_put(&connection->pauses, (struct mr_text){pause->destination, key.size}, pause))
         return true;
@@ -41,8 +38,8 @@ void mr_flow_pause(mr_connection *connection, const struct mr_pause *pause)
     free(mr_map_remove(&connection->pauses, key));
     bool recorded = !pause->paused || add_locked(connection, key, pause);
     connection->pause_changes++;
-    mr_flow_update_locked(connection);
-    mr_connection_rouse_locked(connection);
+    mr_connection_update_send_check_locked(connection);
+    mr_connection_wake_waiters_locked(connection);
     pthread_mutex_unlock(&connection->lock);
     if (!recorded)
         mr_connection_lose(connection, MR_ENOMEM, "the client has no memory for flow control");
@@ -75,7 +72,7 @@ static mr_status check_locked(mr_connection *connection)
     if (status == MR_OK)
         return MR_OK;
     connection->unreported.status = MR_OK;
-    mr_flow_update_locked(connection);
+    mr_connection_update_send_check_locked(connection);
     return mr_fail(status, "this was not sent, to report that an earlier request failed: %s",
                    connection->unreported.reason);
 }
@@ -111,7 +108,7 @@ static mr_status admit_locked(mr_session *session, struct mr_text destination, i
         if (deadline < limit)
             limit = deadline;
         if (now >= limit)
-            return mr_fail(pause->failure.status, "%s", pause->failure.reason);
+            return mr_error_restore(&pause->failure);
         wait_locked(session, limit);
     }
 }

@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-#include "client/session.h"
+#include "client/consumer.h"
 
 struct composed_message {
     mr_message handle;
@@ -29,14 +29,14 @@ static bool is_writable_header(mr_header header)
 static const struct mr_envelope *envelope_of(const mr_message *message)
 {
     return message->composition ? &message->composition->envelope
-                                : &message->parcel.delivery.payload->envelope;
+                                : &message->pending.delivery.payload->envelope;
 }
 
 inline struct mr_text mr_message_field(const mr_message *message, enum mr_field field)
 {
     if (message->composition)
         return mr_buffer_text(&message->composition->fields[field]);
-    return mr_payload_field(message->parcel.delivery.payload, field);
+    return mr_payload_field(message->pending.delivery.payload, field);
 }
 
 /* The value may lie in the field itself. */
@@ -113,14 +113,14 @@ mr_status mr_message_copy(const mr_message *message, mr_message **out)
     return MR_OK;
 }
 
-mr_status mr_message_from_parcel(const struct mr_parcel *parcel, mr_message **out)
+mr_status mr_message_from_pending(const struct mr_pending_delivery *pending, mr_message **out)
 {
     mr_message *message = malloc(sizeof *message);
     if (!message)
         return mr_out_of_memory();
-    *message = (mr_message){.parcel = *parcel};
-    mr_consumer_retain(parcel->consumer);
-    mr_delivery_retain(&parcel->delivery);
+    *message = (mr_message){.pending = *pending};
+    mr_consumer_retain(pending->consumer);
+    mr_delivery_retain(&pending->delivery);
     *out = message;
     return MR_OK;
 }
@@ -129,8 +129,8 @@ mr_status mr_message_retain(mr_message *message, mr_message **out)
 {
     if (!message || message->composition || !out)
         return mr_fail(MR_EINVAL, "only a delivered message can be retained");
-    atomic_store_explicit(&message->singled_out, true, memory_order_relaxed);
-    return mr_message_from_parcel(&message->parcel, out);
+    atomic_store_explicit(&message->ack_alone, true, memory_order_relaxed);
+    return mr_message_from_pending(&message->pending, out);
 }
 
 void mr_message_release(mr_message *message)
@@ -141,8 +141,8 @@ void mr_message_release(mr_message *message)
         for (int field = 0; field < MR_FIELD_COUNT; field++)
             mr_buffer_free(&message->composition->fields[field]);
     } else {
-        mr_delivery_release(&message->parcel.delivery);
-        mr_consumer_release(message->parcel.consumer);
+        mr_delivery_release(&message->pending.delivery);
+        mr_consumer_release(message->pending.consumer);
     }
     free(message);
 }
@@ -191,12 +191,12 @@ mr_status mr_message_set_text(mr_message *message, const char *text)
 static const char *id_of(const mr_message *message)
 {
     char scratch[MR_ID_SIZE];
-    struct mr_text id = mr_payload_id(message->parcel.delivery.payload, scratch);
+    struct mr_text id = mr_payload_id(message->pending.delivery.payload, scratch);
     if (id.data != scratch)
         return id.data;
 
     char *kept = (char *)message->id;
-    mr_session *session = message->parcel.consumer->session;
+    mr_session *session = message->pending.consumer->session;
     pthread_mutex_lock(&session->lock);
     if (!kept[0])
         memcpy(kept, id.data, id.size + 1);
@@ -206,7 +206,7 @@ static const char *id_of(const mr_message *message)
 
 static const char *delivered_header(const mr_message *message, mr_header header)
 {
-    const struct mr_delivery *delivery = &message->parcel.delivery;
+    const struct mr_delivery *delivery = &message->pending.delivery;
     switch (header) {
     case MR_HEADER_ID:
         return id_of(message);
@@ -301,5 +301,5 @@ mr_status mr_message_set_time_to_live(mr_message *message, int64_t milliseconds)
 
 unsigned mr_message_delivery_count(const mr_message *message)
 {
-    return message->parcel.delivery.count;
+    return message->pending.delivery.count;
 }

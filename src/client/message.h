@@ -12,15 +12,15 @@ struct mr_composition {
 
 struct mr_message {
     struct mr_composition *composition; /* NULL for a delivered message, which has the rest */
-    struct mr_parcel parcel;            /* retained with its consumer, unless borrowed */
-    bool borrowed;                      /* it lies on the stack of the listener's caller */
+    struct mr_pending_delivery pending; /* retained with its consumer, unless borrowed */
+    bool borrowed;                      /* the handle is on the stack of the listener's caller */
     atomic_bool settled;
-    atomic_bool singled_out; /* retained or extended, so it may go stale out of turn */
-    char id[MR_ID_SIZE];     /* written once, under the session's lock */
+    atomic_bool ack_alone; /* retained or extended, so it cannot end a range of acks */
+    char id[MR_ID_SIZE];   /* written once, under the session's lock */
 };
 
 /* Makes a handle with references of its own. */
-mr_status mr_message_from_parcel(const struct mr_parcel *parcel, mr_message **out);
+mr_status mr_message_from_pending(const struct mr_pending_delivery *pending, mr_message **out);
 
 struct mr_text mr_message_field(const mr_message *message, enum mr_field field);
 

@@ -1,6 +1,8 @@
-/* Blocking receive. Such a consumer has an inbox of its own, so it needs no session thread. */
+/* Blocking receive. Its consumer has its own inbox, so it needs no session thread. */
+#include "client/answer.h"
+#include "client/dispatch.h"
 #include "client/message.h"
-#include "client/session.h"
+#include "client/settle.h"
 
 struct attempt {
     mr_consumer *consumer;
@@ -9,7 +11,7 @@ struct attempt {
     bool pulled, handed_off;
 };
 
-/* The broker is to give up when the caller does. */
+/* Asks the broker for one message, with the time that the caller has left. */
 static mr_status pull_locked(struct attempt *attempt)
 {
     mr_consumer *consumer = attempt->consumer;
@@ -70,8 +72,8 @@ static mr_status consumer_closed(void)
 
 static void drop_first_locked(mr_consumer *consumer)
 {
-    struct mr_parcel parcel = mr_inbox_take(&consumer->inbox);
-    mr_delivery_release(&parcel.delivery);
+    struct mr_pending_delivery pending = mr_inbox_take(&consumer->inbox);
+    mr_delivery_release(&pending.delivery);
 }
 
 /* The handle is made first, so that running out of memory loses no delivery. */
@@ -84,8 +86,8 @@ static mr_status take_locked(struct attempt *attempt, mr_message **out)
             return consumer_closed();
         if (connection->lost)
             return mr_connection_loss(connection);
-        const struct mr_parcel *first = mr_inbox_first(&consumer->inbox);
-        if (first && !mr_parcel_is_void(first))
+        const struct mr_pending_delivery *first = mr_inbox_first(&consumer->inbox);
+        if (first && !mr_pending_is_stale(first))
             break;
         mr_status status = first ? MR_OK : advance_locked(attempt);
         if (status != MR_OK)
@@ -93,9 +95,9 @@ static mr_status take_locked(struct attempt *attempt, mr_message **out)
         if (first)
             drop_first_locked(consumer);
     }
-    mr_status status = mr_message_from_parcel(mr_inbox_first(&consumer->inbox), out);
+    mr_status status = mr_message_from_pending(mr_inbox_first(&consumer->inbox), out);
     if (status == MR_OK) {
-        consumer->last_seen = (*out)->parcel.delivery.tag;
+        consumer->last_seen = (*out)->pending.delivery.tag;
         drop_first_locked(consumer);
     }
     return status;
@@ -112,10 +114,10 @@ static mr_status receive(struct attempt *attempt, mr_message **out)
         if (status != MR_OK)
             return status;
 
-        if (mr_parcel_hand_over(&message->parcel)) {
+        if (mr_pending_prepare(&message->pending)) {
             if (consumer->mode == MR_ACK_AUTO) {
                 message->settled = true;
-                mr_parcel_settle(&message->parcel, MR_CONSUMED, NULL);
+                mr_pending_settle(&message->pending, MR_CONSUMED, NULL);
             }
             *out = message;
             return MR_OK;
@@ -131,10 +133,10 @@ mr_status mr_receive(mr_consumer *consumer, int64_t timeout_ms, mr_message **out
         return mr_fail(MR_EINVAL, "a receive needs a consumer and a place for the message");
     if (consumer->listener)
         return mr_fail(MR_EINVAL, "this consumer has a listener; receive from mr_consumer_open's");
-    if (!mr_consumer_use(consumer))
+    if (!mr_consumer_begin_use(consumer))
         return consumer_closed();
     mr_wakes_hold();
     mr_status status = receive(&(struct attempt){.consumer = consumer, .timeout = timeout_ms}, out);
-    mr_consumer_done(consumer);
+    mr_consumer_end_use(consumer);
     return mr_wakes_release_with(status);
 }

@@ -5,8 +5,10 @@
  * Replies come to one temporary queue for each connection, through a session of their own, so a
  * listener can make a request. The correlation id is the token that the caller waits on.
  */
+#include "client/answer.h"
+#include "client/flow.h"
 #include "client/message.h"
-#include "client/session.h"
+#include "client/transaction.h"
 
 #define REPLY_QUEUE "/temp-queue/mr.replies"
 
@@ -29,7 +31,7 @@ static mr_status address(struct mr_draft *draft, const char *destination)
 
 static inline mr_status admit(mr_session *session, struct mr_text destination, int64_t deadline)
 {
-    if (!atomic_load_explicit(&session->connection->obstructed, memory_order_relaxed))
+    if (!atomic_load_explicit(&session->connection->sends_need_check, memory_order_relaxed))
         return MR_OK;
     return mr_flow_admit(session, destination, deadline);
 }
@@ -152,7 +154,7 @@ mr_status mr_send_reply(mr_session *session, const mr_message *request, const mr
 static mr_status take_reply(mr_message *message, void *context)
 {
     mr_message *reply;
-    mr_status status = mr_message_from_parcel(&message->parcel, &reply);
+    mr_status status = mr_message_from_pending(&message->pending, &reply);
     if (status != MR_OK)
         return status;
     reply->settled = true;

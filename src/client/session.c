@@ -1,7 +1,11 @@
-/* Opening and closing a session. session.h explains its passes. */
+/* Opening and closing a session. */
 #include "client/session.h"
 
 #include <stdlib.h>
+
+#include "client/dispatch.h"
+#include "client/transaction.h"
+#include "client/worker.h"
 
 static const struct mr_backoff default_backoff = {.initial = 10, .factor = 2, .maximum = 5000};
 
@@ -34,11 +38,11 @@ static mr_session *allocate(mr_connection *connection, mr_ack_mode mode)
     session->mode = mode;
     session->wake = connection->optimized_dispatch ? MR_WAKE_INLINE : MR_WAKE_POOL;
     session->backoff = default_backoff;
-    session->passes = MR_BIASED(1);
+    session->use_count = MR_BIASED(1);
     pthread_mutex_init(&session->lock, NULL);
     pthread_mutex_init(&session->transaction_lock, NULL);
     mr_list_init(&session->consumers);
-    mr_list_init(&session->leavers);
+    mr_list_init(&session->closing_consumers);
     mr_list_init(&session->retired);
     mr_watchdog_init(session);
     return session;
@@ -69,20 +73,6 @@ mr_status mr_session_open(mr_connection *connection, mr_ack_mode mode, mr_sessio
     return MR_OK;
 }
 
-mr_status mr_session_refusal(const mr_session *session)
-{
-    return session ? mr_fail(MR_ECLOSED, "the session is closed")
-                   : mr_fail(MR_EINVAL, "the session is NULL");
-}
-
-mr_status mr_wakes_release_failed(mr_status status)
-{
-    struct mr_failure failure;
-    mr_failure_set(&failure, status, mr_last_error());
-    mr_wakes_release();
-    return mr_fail(status, "%s", failure.reason);
-}
-
 void mr_session_mark_closing_locked(mr_session *session)
 {
     pthread_mutex_lock(&session->lock);
@@ -100,7 +90,7 @@ void mr_session_end_handle(mr_session *session)
     session->handle_ended = true;
     pthread_mutex_unlock(&connection->lock);
     if (first)
-        mr_session_return_pass(session);
+        mr_session_end_use(session);
 }
 
 void mr_session_finish(mr_session *session)
@@ -142,7 +132,7 @@ static void await_closed(mr_session *session)
 {
     mr_connection *connection = session->connection;
     pthread_mutex_lock(&connection->lock);
-    while (!session->finished || (session->unanswered > 0 && !connection->lost))
+    while (!session->finished || (session->unsubscribing > 0 && !connection->lost))
         pthread_cond_wait(&connection->changed, &connection->lock);
     pthread_mutex_unlock(&connection->lock);
     mr_session_join_threads(session);
@@ -157,7 +147,7 @@ void mr_session_close(mr_session *session)
     mr_wakes_hold();
     pthread_mutex_lock(&connection->lock);
     mr_session_mark_closing_locked(session);
-    mr_connection_rouse_locked(connection);
+    mr_connection_wake_waiters_locked(connection);
     pthread_mutex_unlock(&connection->lock);
     mr_session_end_handle(session);
     mr_wakes_release();

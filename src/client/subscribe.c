@@ -2,28 +2,30 @@
 #include <stdlib.h>
 
 #include "base/uri.h"
-#include "client/session.h"
+#include "client/answer.h"
+#include "client/consumer.h"
+#include "client/worker.h"
 
 /* What the application asked for. */
-struct order {
+struct consumer_spec {
     const char *destination;
     const char *selector;
     mr_listener *listener;
     void *context;
 };
 
-static mr_status read_options(const mr_session *session, const struct order *order,
+static mr_status read_options(const mr_session *session, const struct consumer_spec *spec,
                               const struct mr_uri *uri, struct mr_consumer_options *out)
 {
     *out = session->connection->consumer_defaults;
     mr_status status = mr_consumer_options_read(out, uri);
     if (status != MR_OK)
         return status;
-    if (order->selector && out->selector)
+    if (spec->selector && out->selector)
         return mr_fail(MR_EINVAL, "the selector is given both as an argument and as an option");
-    if (order->selector)
-        out->selector = order->selector;
-    if (order->listener && out->prefetch == 0)
+    if (spec->selector)
+        out->selector = spec->selector;
+    if (spec->listener && out->prefetch == 0)
         return mr_fail(MR_EINVAL, "a listener needs a prefetchSize of 1 or more");
     if (out->browse && out->prefetch == 0)
         out->prefetch = 1;
@@ -33,8 +35,8 @@ static mr_status read_options(const mr_session *session, const struct order *ord
     return MR_OK;
 }
 
-/* The caller holds the one reference, and is the one user. */
-static mr_consumer *allocate(mr_session *session, const struct order *order,
+/* The caller holds the one reference, and the one use. */
+static mr_consumer *allocate(mr_session *session, const struct consumer_spec *spec,
                              const struct mr_consumer_options *options)
 {
     mr_consumer *consumer = calloc(1, sizeof *consumer);
@@ -44,15 +46,15 @@ static mr_consumer *allocate(mr_session *session, const struct order *order,
     mr_lane_retain(&session->lane);
     consumer->session = session;
     consumer->id = mr_connection_number(session->connection);
-    consumer->listener = order->listener;
-    consumer->context = order->context;
+    consumer->listener = spec->listener;
+    consumer->context = spec->context;
     consumer->mode = options->browse ? MR_ACK_AUTO : session->mode;
     consumer->browses = options->browse;
     consumer->pulls = options->prefetch == 0;
     consumer->prefetch = consumer->wanted_prefetch = options->prefetch;
-    if (session->worker && order->listener)
+    if (session->worker && spec->listener)
         consumer->prefetch = mr_worker_prefetch(session->worker, options->prefetch);
-    consumer->users = 1;
+    consumer->use_count = 1;
     mr_steady_cond_init(&consumer->arrived);
     return consumer;
 }
@@ -66,7 +68,7 @@ static bool join_session(mr_consumer *consumer)
     bool open = !session->closing;
     if (open) {
         connection->consumers++;
-        mr_biased_add(&session->passes, 1);
+        mr_biased_add(&session->use_count, 1);
         pthread_mutex_lock(&session->lock);
         mr_list_append(&session->consumers, &mr_consumer_retain(consumer)->node);
         pthread_mutex_unlock(&session->lock);
@@ -121,11 +123,11 @@ static mr_status start(mr_consumer *consumer, const char *destination,
     mr_status status = subscribe(consumer, destination, options);
     if (status != MR_OK)
         *out = before;
-    mr_consumer_done(consumer);
+    mr_consumer_end_use(consumer);
     return status;
 }
 
-static mr_status open_parsed(mr_session *session, const struct order *order,
+static mr_status open_parsed(mr_session *session, const struct consumer_spec *spec,
                              const struct mr_uri *uri, mr_consumer **out)
 {
     pthread_mutex_lock(&session->lock);
@@ -133,10 +135,10 @@ static mr_status open_parsed(mr_session *session, const struct order *order,
     pthread_mutex_unlock(&session->lock);
 
     struct mr_consumer_options options;
-    mr_status status = read_options(session, order, uri, &options);
+    mr_status status = read_options(session, spec, uri, &options);
     if (status != MR_OK)
         return status;
-    mr_consumer *consumer = allocate(session, order, &options);
+    mr_consumer *consumer = allocate(session, spec, &options);
     if (!consumer)
         return mr_out_of_memory();
     status = start(consumer, uri->path, &options, out);
@@ -144,17 +146,18 @@ static mr_status open_parsed(mr_session *session, const struct order *order,
     return status;
 }
 
-static mr_status open_consumer(mr_session *session, const struct order *order, mr_consumer **out)
+static mr_status open_consumer(mr_session *session, const struct consumer_spec *spec,
+                               mr_consumer **out)
 {
-    if (!order->destination)
+    if (!spec->destination)
         return mr_fail(MR_EINVAL, "the destination is NULL");
     mr_status status = mr_session_enter(session);
     if (status != MR_OK)
         return status;
     struct mr_uri *uri = NULL;
-    status = mr_uri_parse_destination(order->destination, &uri);
+    status = mr_uri_parse_destination(spec->destination, &uri);
     if (status == MR_OK)
-        status = open_parsed(session, order, uri, out);
+        status = open_parsed(session, spec, uri, out);
     mr_uri_free(uri);
     return mr_session_leave(session, status);
 }
@@ -165,7 +168,7 @@ mr_status mr_listen_where(mr_session *session, const char *destination, const ch
     if (!listener)
         return mr_fail(MR_EINVAL, "the listener is NULL");
     mr_consumer *unwanted = NULL;
-    return open_consumer(session, &(struct order){destination, selector, listener, context},
+    return open_consumer(session, &(struct consumer_spec){destination, selector, listener, context},
                          out ? out : &unwanted);
 }
 
@@ -180,8 +183,8 @@ mr_status mr_consumer_open(mr_session *session, const char *destination, const c
 {
     if (!out)
         return mr_fail(MR_EINVAL, "there is no place for the consumer");
-    return open_consumer(session, &(struct order){.destination = destination, .selector = selector},
-                         out);
+    return open_consumer(
+        session, &(struct consumer_spec){.destination = destination, .selector = selector}, out);
 }
 
 mr_status mr_delete_durable(mr_session *session, const char *name)

@@ -3,7 +3,11 @@
  * acknowledged within it as it is handed over, which frees its credit, and is remembered so that a
  * rollback can fail it.
  */
-#include "client/session.h"
+#include "client/transaction.h"
+
+#include "client/answer.h"
+#include "client/consumer.h"
+#include "client/settle.h"
 
 struct range {
     mr_consumer *consumer; /* retained */
@@ -36,7 +40,7 @@ mr_status mr_transaction_send(mr_session *session, struct mr_request *request)
     return status;
 }
 
-/* There is room for one more range. */
+/* The caller has reserved space for one more range. */
 static void remember_locked(struct mr_buffer *received, mr_consumer *consumer, uint64_t tag)
 {
     struct range *end =
@@ -49,10 +53,10 @@ static void remember_locked(struct mr_buffer *received, mr_consumer *consumer, u
     received->size += sizeof *end;
 }
 
-mr_status mr_transaction_receive(const struct mr_parcel *parcel)
+mr_status mr_transaction_receive(const struct mr_pending_delivery *pending)
 {
-    mr_session *session = parcel->consumer->session;
-    uint64_t tag = parcel->delivery.tag;
+    mr_session *session = pending->consumer->session;
+    uint64_t tag = pending->delivery.tag;
     pthread_mutex_lock(&session->transaction_lock);
     mr_status status = mr_buffer_reserve(&session->received, sizeof(struct range))
                            ? begin_locked(session)
@@ -60,13 +64,13 @@ mr_status mr_transaction_receive(const struct mr_parcel *parcel)
     struct mr_request request = {
         .kind = MR_REQUEST_SETTLE,
         .transaction = session->transaction,
-        .subscription = parcel->consumer->id,
+        .subscription = pending->consumer->id,
         .settlement = {.first = tag, .last = tag, .outcome = MR_CONSUMED},
     };
     if (status == MR_OK)
         status = mr_link_submit(session->connection->link, &request);
     if (status == MR_OK)
-        remember_locked(&session->received, parcel->consumer, tag);
+        remember_locked(&session->received, pending->consumer, tag);
     pthread_mutex_unlock(&session->transaction_lock);
     return status;
 }
@@ -88,16 +92,16 @@ static bool end(mr_session *session, struct mr_request request, struct mr_buffer
     return request.transaction != 0;
 }
 
-/* Fails the deliveries if there is a cause. Those of a closed consumer have gone back already. */
+/* Frees the ranges, and with a cause fails their deliveries. A closed consumer's are requeued. */
 static void forget(struct mr_buffer *received, const char *cause)
 {
     const struct range *ranges = mr_buffer_items(received, struct range);
     for (size_t i = 0; i < mr_buffer_count(received, struct range); i++) {
         const struct range *range = &ranges[i];
-        if (cause && mr_consumer_use(range->consumer)) {
+        if (cause && mr_consumer_begin_use(range->consumer)) {
             mr_consumer_settle(range->consumer, (struct mr_settlement){
                                                     range->first, range->last, MR_FAILED, {cause}});
-            mr_consumer_done(range->consumer);
+            mr_consumer_end_use(range->consumer);
         }
         mr_consumer_release(range->consumer);
     }
@@ -112,12 +116,12 @@ void mr_transaction_roll_back(mr_session *session, const char *cause)
     forget(&received, cause);
 }
 
-/* The commit's failure has told of the send that caused it. */
+/* The failed commit stands for the send that caused it, so the next send need not report that. */
 static void withdraw_report(mr_connection *connection)
 {
     pthread_mutex_lock(&connection->lock);
     connection->unreported.status = MR_OK;
-    mr_flow_update_locked(connection);
+    mr_connection_update_send_check_locked(connection);
     pthread_mutex_unlock(&connection->lock);
 }
 
@@ -137,12 +141,12 @@ static mr_status commit(mr_session *session)
         forget(&received, NULL);
         return status;
     }
-    struct mr_failure failure;
-    mr_failure_set(&failure, status, mr_last_error());
+    struct mr_error failure;
+    mr_error_save(&failure, status);
     forget(&received, failure.reason);
     if (status == MR_EROLLEDBACK)
         withdraw_report(session->connection);
-    return mr_fail(status, "%s", failure.reason);
+    return mr_error_restore(&failure);
 }
 
 static mr_status enter_transacted(mr_session *session)

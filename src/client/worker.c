@@ -6,10 +6,13 @@
  * When the pool refuses a job, the lane pauses. If it is refused again, the worker also stops
  * fetching and gives back what it holds, so that other workers can have it.
  */
+#include "client/worker.h"
+
 #include <math.h>
 #include <stdlib.h>
 
-#include "client/session.h"
+#include "client/dispatch.h"
+#include "client/settle.h"
 #include "exec/delay.h"
 
 enum {
@@ -31,11 +34,11 @@ struct mr_worker {
     int64_t window;        /* the lane's own: the prefetch that it last asked for, or -1 */
 
     /* Guarded by the session's lock. */
-    int64_t jobs; /* that the pool has, started or not */
+    int64_t jobs; /* given to the pool, started or not */
     uint64_t jobs_ended;
     unsigned refusals;  /* in a row */
     int64_t resumes_at; /* 0: not paused */
-    bool stalled;       /* the end of a job must wake the lane */
+    bool awaits_job;    /* the end of a job must wake the lane */
 };
 
 static int64_t capacity_of(struct mr_worker *worker)
@@ -58,15 +61,15 @@ int64_t mr_worker_prefetch(struct mr_worker *worker, int64_t wanted)
     return prefetch_within(capacity_of(worker), wanted);
 }
 
-static bool start_job(const struct mr_parcel *parcel)
+static bool start_job(const struct mr_pending_delivery *pending)
 {
-    mr_consumer *consumer = parcel->consumer;
+    mr_consumer *consumer = pending->consumer;
     pthread_mutex_lock(&consumer->session->lock);
-    bool started = !mr_parcel_is_void(parcel);
+    bool started = !mr_pending_is_stale(pending);
     if (started) {
-        consumer->users++;
-        if (consumer->last_seen < parcel->delivery.tag)
-            consumer->last_seen = parcel->delivery.tag;
+        consumer->use_count++;
+        if (consumer->last_seen < pending->delivery.tag)
+            consumer->last_seen = pending->delivery.tag;
     }
     pthread_mutex_unlock(&consumer->session->lock);
     return started;
@@ -80,44 +83,44 @@ static void end_job(mr_session *session)
     worker->jobs_ended++;
     worker->resumes_at = 0;
     worker->refusals = 0;
-    if (worker->stalled)
+    if (worker->awaits_job)
         mr_lane_wake(&session->lane, MR_WAKE_POOL);
-    worker->stalled = false;
+    worker->awaits_job = false;
     pthread_mutex_unlock(&session->lock);
 }
 
 static void run_job(void *argument)
 {
-    struct mr_parcel *parcel = argument;
-    mr_consumer *consumer = parcel->consumer;
-    bool started = start_job(parcel);
-    bool handled = started && mr_parcel_dispatch(parcel);
+    struct mr_pending_delivery *pending = argument;
+    mr_consumer *consumer = pending->consumer;
+    bool started = start_job(pending);
+    bool handled = started && mr_pending_dispatch(pending);
 
     mr_wakes_hold();
     end_job(consumer->session);
     if (handled)
-        mr_parcel_settle(parcel, MR_CONSUMED, NULL);
+        mr_pending_settle(pending, MR_CONSUMED, NULL);
     if (started)
-        mr_consumer_done(consumer);
-    mr_delivery_release(&parcel->delivery);
+        mr_consumer_end_use(consumer);
+    mr_delivery_release(&pending->delivery);
     mr_consumer_release(consumer);
-    free(parcel);
+    free(pending);
     mr_wakes_release();
 }
 
 /* A job retains its consumer but uses it only once started, so closing waits for no queued job. */
-static bool offer(struct mr_worker *worker, const struct mr_parcel *parcel)
+static bool offer(struct mr_worker *worker, const struct mr_pending_delivery *pending)
 {
-    struct mr_parcel *job = malloc(sizeof *job);
+    struct mr_pending_delivery *job = malloc(sizeof *job);
     if (!job)
         return false;
-    *job = *parcel;
-    mr_consumer_retain(parcel->consumer);
+    *job = *pending;
+    mr_consumer_retain(pending->consumer);
     mr_callback_depth++;
     mr_status status = worker->runner.submit(worker->runner.context, run_job, job);
     mr_callback_depth--;
     if (status != MR_OK) {
-        mr_consumer_release(parcel->consumer);
+        mr_consumer_release(pending->consumer);
         free(job);
     }
     return status == MR_OK;
@@ -154,13 +157,13 @@ static void give_back(mr_session *session)
 {
     for (;;) {
         mr_session_refill(session);
-        const struct mr_parcel *next = mr_inbox_first(&session->batch);
+        const struct mr_pending_delivery *next = mr_inbox_first(&session->batch);
         if (!next || next->consumer->prefetch != 0)
             return;
-        struct mr_parcel parcel = mr_inbox_take(&session->batch);
-        if (!mr_parcel_is_void(&parcel))
-            mr_parcel_settle(&parcel, MR_RELEASED, NULL);
-        mr_delivery_release(&parcel.delivery);
+        struct mr_pending_delivery pending = mr_inbox_take(&session->batch);
+        if (!mr_pending_is_stale(&pending))
+            mr_pending_settle(&pending, MR_RELEASED, NULL);
+        mr_delivery_release(&pending.delivery);
     }
 }
 
@@ -195,14 +198,15 @@ static void back_off(mr_session *session, uint64_t jobs_ended)
     pthread_mutex_unlock(&session->lock);
 }
 
-/* Takes the first parcel of the batch, or backs off. False if the pool has all that it can run. */
+/* Starts the first delivery of the batch, or backs off. False if the pool has all that it can run.
+ */
 static bool start_next(mr_session *session, int64_t capacity)
 {
     struct mr_worker *worker = session->worker;
     pthread_mutex_lock(&session->lock);
     bool has_room = worker->jobs < capacity;
     worker->jobs += has_room;
-    worker->stalled = !has_room;
+    worker->awaits_job = !has_room;
     uint64_t jobs_ended = worker->jobs_ended;
     pthread_mutex_unlock(&session->lock);
     if (!has_room)
@@ -219,20 +223,20 @@ static bool start_next(mr_session *session, int64_t capacity)
     return true;
 }
 
-/* True if the lane has nothing to do until it is woken. Without a consumer it may use nothing. */
-static bool rests(mr_session *session)
+/* True while the worker is paused, or has no consumer: its runner may be gone by then. */
+static bool must_wait(mr_session *session)
 {
     struct mr_worker *worker = session->worker;
     struct mr_timers *timers = session->connection->timers;
     pthread_mutex_lock(&session->lock);
-    bool deserted = mr_list_is_empty(&session->consumers);
+    bool no_consumer = mr_list_is_empty(&session->consumers);
     int64_t resumes_at = worker->resumes_at;
-    bool paused = !deserted && resumes_at != 0 && mr_timers_now(timers) < resumes_at;
-    worker->stalled = paused;
+    bool paused = !no_consumer && resumes_at != 0 && mr_timers_now(timers) < resumes_at;
+    worker->awaits_job = paused;
     bool gives_back = worker->refusals >= REFUSALS_TO_GIVE_BACK;
     pthread_mutex_unlock(&session->lock);
     if (!paused)
-        return deserted;
+        return no_consumer;
 
     mr_timer_set(timers, &worker->timer, resumes_at);
     if (gives_back) {
@@ -244,8 +248,8 @@ static bool rests(mr_session *session)
 
 bool mr_worker_drain(mr_session *session)
 {
-    for (unsigned count = 0; count < BATCH && !session->has_leavers; count++) {
-        if (rests(session))
+    for (unsigned count = 0; count < BATCH && !session->has_closing_consumers; count++) {
+        if (must_wait(session))
             return false;
         int64_t capacity = capacity_of(session->worker);
         set_window(session, capacity);
@@ -276,7 +280,7 @@ void mr_worker_free(struct mr_worker *worker)
     free(worker);
 }
 
-static mr_status adopt(mr_session *session, struct mr_worker *worker)
+static mr_status attach_worker(mr_session *session, struct mr_worker *worker)
 {
     if (session->mode != MR_ACK_AUTO && session->mode != MR_ACK_INDIVIDUAL)
         return mr_fail(MR_EINVAL, "listeners that overlap need MR_ACK_AUTO or MR_ACK_INDIVIDUAL");
@@ -307,7 +311,7 @@ static mr_status set_runner(mr_session *session, struct runner runner, mr_execut
         mr_worker_free(worker);
         return status;
     }
-    status = adopt(session, worker);
+    status = attach_worker(session, worker);
     if (status != MR_OK)
         mr_worker_free(worker);
     return mr_session_leave(session, status);

@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "client/connection.h"
+#include "client/notify.h"
 #include "embed/broker.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -8,6 +8,8 @@
  */
 #include "exec/lane.h"
 
+#include "base/error.h"
+
 enum {
     MOST_BATCHES = 8,    /* of one lane, on a thread that is not its executor's */
     MOST_DEPTH = 8,      /* of frames within frames */
@@ -206,6 +208,14 @@ bool mr_lane_wake_if_idle(struct mr_lane *lane, enum mr_wake how)
     lane->route = (unsigned char)how;
     mr_task_push(&mr_wakes.held, &lane->task);
     return true;
+}
+
+void mr_wakes_release_keeping_error(void)
+{
+    struct mr_error error;
+    mr_error_save(&error, MR_EFAILED);
+    mr_wakes_release();
+    (void)mr_error_restore(&error);
 }
 
 void mr_wakes_hand_off(void)

@@ -104,6 +104,18 @@ static inline void mr_wakes_release(void)
         mr_wakes_act();
 }
 
+__attribute__((cold)) void mr_wakes_release_keeping_error(void);
+
+/* Releases, and returns `status` with mr_last_error as it was before any listener ran. */
+static inline mr_status mr_wakes_release_with(mr_status status)
+{
+    if (status == MR_OK)
+        mr_wakes_release();
+    else
+        mr_wakes_release_keeping_error();
+    return status;
+}
+
 /* Call with no lock held before blocking: lanes that wait for this thread go to their executors. */
 void mr_wakes_hand_off(void);
 

@@ -1,6 +1,6 @@
 /* Straight through, a loan is written down only if someone looks. Nobody may be able to tell. */
+#include "client/consumer.h"
 #include "client/fixture.h"
-#include "client/session.h"
 
 /* A producer that knows the queue already, so that its next send can be a call. */
 static mr_session *producer_for(const char *queue, struct recorder *recorder)

@@ -1,8 +1,8 @@
 /* Closing is clean: from outside, from inside a callback, and when the broker goes first. */
 #include <string.h>
 
+#include "client/consumer.h"
 #include "client/fixture.h"
-#include "client/session.h"
 
 static struct closer {
     mr_connection *connection; /* whichever of these three is set */
@@ -180,7 +180,7 @@ static mr_status request_for_ever(void *session)
 static bool is_in_use(mr_consumer *consumer)
 {
     pthread_mutex_lock(&consumer->session->lock);
-    bool used = consumer->users > 0;
+    bool used = consumer->use_count > 0;
     pthread_mutex_unlock(&consumer->session->lock);
     return used;
 }

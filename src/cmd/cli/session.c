@@ -59,8 +59,8 @@ mr_status mr_cli_with_session(const struct mr_invocation *call, mr_ack_mode mode
     if (status == MR_OK)
         status = work(call, session);
 
-    char reason[MR_ERROR_SIZE]; /* closing may replace it */
-    snprintf(reason, sizeof reason, "%s", mr_last_error());
+    struct mr_error error;
+    mr_error_save(&error, status);
     mr_connection_close(connection);
-    return status == MR_OK ? MR_OK : mr_fail(status, "%s", reason);
+    return mr_error_restore(&error);
 }

@@ -1,0 +1,68 @@
+/*
+ * A consumer closes in three steps, none of which waits. It is marked closing, and its listener no
+ * longer starts. Once its use count is 0, the session's lane retires it, which sends UNSUBSCRIBE.
+ * It is unsubscribed when the link has answered, and no event names it after that.
+ */
+#ifndef MR_CLIENT_CONSUMER_H
+#define MR_CLIENT_CONSUMER_H
+
+#include "client/session.h"
+
+struct mr_consumer {
+    atomic_size_t references;
+
+    /* Fixed after opening. */
+    mr_session *session; /* retained */
+    uint64_t id;
+    mr_listener *listener; /* NULL: for mr_receive */
+    void *context;
+    mr_ack_mode mode;
+    bool browses, pulls;
+    int64_t wanted_prefetch;
+
+    /* Written under the session's lock, and read without it. */
+    atomic_bool closing;
+    _Atomic uint64_t stale_through; /* the link has forgotten the tags up to this */
+
+    /* Tags after `acknowledged`, up to `handled`, are consumed but the broker has not been told. */
+    _Atomic uint64_t handled, acknowledged;
+    struct mr_biased call_unsettled; /* the flag of the link's `call` event */
+
+    int64_t prefetch; /* as the broker has it; the lane's own once subscribed */
+    /* The lane's own if the lane runs the listener; otherwise guarded by the session's lock. */
+    uint64_t last_seen;
+
+    /* Guarded by the session's lock. */
+    struct mr_list node, closing_node;
+    struct mr_inbox inbox; /* for mr_receive */
+    pthread_cond_t arrived;
+    uint64_t last_delivered;
+    size_t use_count; /* API calls and jobs that keep the consumer from retiring */
+    bool subscribed, pulling, ended, retired;
+
+    /* Guarded by the connection's lock. */
+    struct mr_list unsubscribing_node;
+    uint64_t unsubscribe_token;
+    bool unsubscribed;
+};
+
+mr_consumer *mr_consumer_retain(mr_consumer *consumer);
+void mr_consumer_release(mr_consumer *consumer);
+
+/* A use keeps the consumer subscribed and its session working. False if it has retired. */
+bool mr_consumer_begin_use(mr_consumer *consumer);
+void mr_consumer_end_use(mr_consumer *consumer);
+
+/* Hold wakes, and the session's lock. */
+void mr_consumer_mark_closing_locked(mr_consumer *consumer);
+
+/* On the lane: unsubscribes each closing consumer whose use count is 0. */
+void mr_consumers_retire(mr_session *session);
+
+/* Takes the link's answer to an UNSUBSCRIBE. False if the token belongs to none. */
+bool mr_consumer_unsubscribed(mr_connection *connection, uint64_t token);
+
+/* Counts every UNSUBSCRIBE as answered, because the link is closed. */
+void mr_consumers_abandon(mr_connection *connection);
+
+#endif
