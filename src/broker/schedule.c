@@ -156,7 +156,7 @@ static struct mr_payload *make_delivery(const struct mr_payload *waiting, struct
 {
     struct mr_draft draft;
     mr_payload_to_draft(waiting, &draft);
-    draft.fields[MR_FIELD_ID] = draft.fields[MR_FIELD_NATIVE_ID] = (struct mr_text){0};
+    draft.fields[MR_FIELD_ID] = (struct mr_text){0};
     int64_t sent = draft.envelope.timestamp;
     if (draft.envelope.expires > 0 && sent > 0 && sent < now)
         draft.envelope.expires = mr_time_after(draft.envelope.expires, now - sent);

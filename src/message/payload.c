@@ -36,7 +36,7 @@ static bool is_too_large(uint64_t total, uint64_t all_bits)
 
 #define too_large() mr_fail(MR_ELIMIT, "a message must be smaller than 4 GiB")
 
-mr_status mr_payload_create(const struct mr_draft *draft, struct mr_payload **out)
+static inline mr_status copy_draft(const struct mr_draft *draft, struct mr_payload **out)
 {
     uint64_t total = 0, all_bits = 0;
 #pragma GCC unroll 16
@@ -68,6 +68,30 @@ mr_status mr_payload_create(const struct mr_draft *draft, struct mr_payload **ou
     payload->starts[MR_FIELD_COUNT] = end;
     *out = payload;
     return MR_OK;
+}
+
+#define USER_ID_PROPERTY MR_TEXT("JMSXUserID")
+
+static mr_status copy_without_user_id(struct mr_draft draft, struct mr_payload **out)
+{
+    struct mr_buffer kept = {0};
+    struct mr_text rest = draft.fields[MR_FIELD_PROPERTIES];
+    for (struct mr_property property; mr_property_next(&rest, &property);)
+        if (!mr_text_equal(property.name, USER_ID_PROPERTY))
+            mr_property_append(&kept, &property);
+    draft.fields[MR_FIELD_PROPERTIES] = mr_buffer_text(&kept);
+    mr_status status = kept.failed ? mr_out_of_memory() : copy_draft(&draft, out);
+    mr_buffer_free(&kept);
+    return status;
+}
+
+mr_status mr_payload_create(const struct mr_draft *draft, struct mr_payload **out)
+{
+    struct mr_text properties = draft->fields[MR_FIELD_PROPERTIES];
+    struct mr_value claimed;
+    if (properties.size > 0 && mr_property_find(properties, USER_ID_PROPERTY, &claimed))
+        return copy_without_user_id(*draft, out);
+    return copy_draft(draft, out);
 }
 
 mr_status mr_payload_create_bytes(struct mr_text destination, struct mr_text body,

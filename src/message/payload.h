@@ -17,8 +17,9 @@
 /* The numbers in these three enums are part of the store's format. */
 enum mr_field {
     MR_FIELD_DESTINATION,
-    MR_FIELD_ID,        /* only if the producer chose one: see mr_payload_id */
-    MR_FIELD_NATIVE_ID, /* the same id in its protocol's own encoding, if the text is lossy */
+    MR_FIELD_ID,     /* only if the producer chose one: see mr_payload_id */
+    MR_FIELD_NATIVE, /* what the other fields lose of its sender's encoding; only for that protocol
+                      */
     MR_FIELD_CORRELATION_ID,
     MR_FIELD_REPLY_TO,
     MR_FIELD_TYPE,
@@ -78,7 +79,10 @@ struct mr_payload {
     char data[];
 };
 
-/* Copies the draft. Fails with MR_ELIMIT at 4 GiB. */
+/*
+ * Copies the draft, less any JMSXUserID property: a consumer would take that for the broker's word
+ * on who sent it. Fails with MR_ELIMIT at 4 GiB.
+ */
 mr_status mr_payload_create(const struct mr_draft *draft, struct mr_payload **out);
 
 /* The same for bytes that have no header but their destination, neither of them absent. */

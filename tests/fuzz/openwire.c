@@ -14,7 +14,9 @@ static void dispatch(struct mr_payload *payload, int version)
     struct mr_ow_scratch scratch = {0};
     struct mr_delivery delivery = {.payload = payload, .tag = 1, .count = 1};
     struct mr_ow_message message;
-    require(mr_ow_message_export(&delivery, &scratch, &message));
+    mr_status status =
+        mr_ow_message_export(&delivery, (enum mr_ow_client)(version % 3), &scratch, &message);
+    require(status == MR_OK || status == MR_ELIMIT);
 
     struct mr_buffer frame = {0}, strings = {0};
     union mr_ow_command again;

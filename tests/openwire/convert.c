@@ -1,6 +1,7 @@
 /* JMS messages to payloads and back. */
 #include "openwire/convert.h"
 
+#include <stdlib.h>
 #include <zlib.h>
 
 #include "message/property.h"
@@ -17,9 +18,11 @@ static struct mr_ow_scratch scratch;
 static struct mr_buffer bytes;
 static struct mr_payload *payload;
 static struct mr_ow_message sent, received;
+static enum mr_ow_client consumer;
 
 static void set_up(void)
 {
+    consumer = MR_OW_OTHER_CLIENT;
     sent = (struct mr_ow_message){.head.type = MR_OW_TEXT_MESSAGE,
                                   .destination = {MR_OW_QUEUE, MR_TEXT("q")},
                                   .id = {MR_OW_MESSAGE_ID,
@@ -38,7 +41,7 @@ static void tear_down(void)
 static void export(void)
 {
     struct mr_delivery delivery = {.payload = payload, .count = 1};
-    ck_assert(mr_ow_message_export(&delivery, &scratch, &received));
+    assert_ok(mr_ow_message_export(&delivery, consumer, &scratch, &received));
 }
 
 /* Imports `sent` as `payload`, and exports that as `received`. */
@@ -78,13 +81,13 @@ START_TEST(absent_text_differs_from_empty)
 }
 END_TEST
 
-/* Makes `sent` that many compressed zeros, which claim to be one byte. */
-static void compress_zeros(size_t count)
+/* Makes `sent` that many compressed zeros, of which it claims `stated`. */
+static void compress_zeros(size_t count, size_t stated)
 {
     static const Bytef zeros[BODY_LIMIT + 1];
     uLongf size = compressBound(count);
     bytes.size = 0;
-    mr_ow_write(&bytes, 1, 4);
+    mr_ow_write(&bytes, stated, 4);
     ck_assert_int_eq(compress((Bytef *)mr_buffer_reserve(&bytes, size), &size, zeros, count), Z_OK);
     bytes.size += size;
     sent.head.type = MR_OW_BYTES_MESSAGE;
@@ -94,13 +97,116 @@ static void compress_zeros(size_t count)
 
 START_TEST(inflating_stops_at_the_limit)
 {
-    compress_zeros(BODY_LIMIT);
+    compress_zeros(BODY_LIMIT, BODY_LIMIT);
     assert_ok(pass());
-    ck_assert(received.content.bytes.size == BODY_LIMIT && !received.compressed);
+    ck_assert_uint_eq(mr_payload_field(payload, MR_FIELD_BODY).size, BODY_LIMIT);
     sent.content.bytes.size--;
     assert_status(pass(), MR_EINVAL);
-    compress_zeros(BODY_LIMIT + 1);
+    compress_zeros(BODY_LIMIT + 1, BODY_LIMIT + 1);
     assert_status(pass(), MR_ELIMIT);
+
+    sent.head.type = MR_OW_TEXT_MESSAGE;
+    sent.content.bytes = mr_text_after(sent.content.bytes, 4);
+    assert_status(pass(), MR_ELIMIT);
+}
+END_TEST
+
+START_TEST(compressed_bytes_have_their_stated_size_and_pass_as_they_came)
+{
+    const size_t sizes[] = {0, 100, 16383, 16384, 16385, BODY_LIMIT};
+    compress_zeros(BODY_LIMIT + 1, sizes[_i]);
+    assert_ok(pass());
+    ck_assert_uint_eq(mr_payload_field(payload, MR_FIELD_BODY).size, sizes[_i]);
+    ck_assert(received.compressed && !mr_payload_is(payload, MR_TRAIT_COMPRESSED));
+    assert_text(received.content.bytes, sent.content.bytes);
+
+    compress_zeros(99, 100);
+    assert_status(pass(), MR_EINVAL);
+}
+END_TEST
+
+/* Appends pieces of UTF-8, of modified UTF-8 and of neither, after a count of that width. */
+static void append_mixture(struct mr_buffer *to, size_t width, unsigned *seed)
+{
+    const struct mr_text pieces[] = {
+        MR_TEXT("a"),  MR_TEXT("\xC3\xA9"), MR_TEXT(MODIFIED_GRIN), MR_TEXT("\xC0\x80"),
+        MR_TEXT(GRIN), MR_TEXT("\0"),       MR_TEXT("\xE9"),        MR_TEXT("\xED\xA0\xBD")};
+    mr_ow_write(to, 0, width);
+    size_t start = to->size;
+    for (int left = rand_r(seed) % 4; left > 0; left--) {
+        struct mr_text piece = pieces[rand_r(seed) % 8];
+        mr_buffer_append(to, piece.data, piece.size);
+    }
+    mr_ow_store(to->data + start - width, to->size - start, width);
+}
+
+START_TEST(any_strings_pass_as_they_came)
+{
+    consumer = _i ? MR_OW_CPP_CLIENT : MR_OW_OTHER_CLIENT;
+    unsigned seed = 1;
+    for (int round = 0; round < 3000; round++) {
+        bytes.size = 0;
+        append_mixture(&bytes, 4, &seed);
+        size_t content_size = bytes.size;
+        mr_buffer_append(&bytes, "\0\0\0\2\0\1x\x09", 8);
+        append_mixture(&bytes, 2, &seed);
+        mr_buffer_append(&bytes, "\0\1y\x09", 4);
+        append_mixture(&bytes, 2, &seed);
+        sent.content.bytes = (struct mr_text){bytes.data, content_size};
+        sent.properties = mr_text_after(mr_buffer_text(&bytes), content_size);
+
+        assert_ok(pass());
+        ck_assert(received.head.type == MR_OW_TEXT_MESSAGE && received.content.counted);
+        assert_text(received.content.bytes, mr_text_after(sent.content.bytes, 4));
+        assert_text(received.properties, sent.properties);
+    }
+}
+END_TEST
+
+START_TEST(java_gets_strings_that_it_can_read)
+{
+    consumer = MR_OW_JAVA_CLIENT;
+    sent.content.bytes = MR_TEXT("\0\0\0\4" GRIN);
+    sent.properties = MR_TEXT("\0\0\0\1\0\1x\x09\0\6" MODIFIED_GRIN);
+    assert_ok(pass());
+    assert_text(received.content.bytes, MR_TEXT(MODIFIED_GRIN));
+    assert_text(received.properties, MR_TEXT("\0\0\0\1\0\1x\x09\0\4" GRIN));
+
+    sent.content.bytes = MR_TEXT("\0\0\0\1\xE9");
+    assert_ok(pass());
+    ck_assert(received.head.type == MR_OW_BYTES_MESSAGE && !received.content.counted);
+    assert_text(received.content.bytes, MR_TEXT("\xE9"));
+}
+END_TEST
+
+START_TEST(text_from_another_protocol_suits_each_client)
+{
+    mr_property_append(
+        &bytes, &(struct mr_property){MR_TEXT("x"), {MR_VALUE_UNTYPED, .text = MR_TEXT(GRIN)}});
+    struct mr_draft draft = {
+        .envelope.format = MR_FORMAT_TEXT,
+        .fields = {
+            [MR_FIELD_PROPERTIES] = mr_buffer_text(&bytes), [MR_FIELD_BODY] = MR_TEXT(GRIN)}};
+    assert_ok(mr_payload_create(&draft, &payload));
+    consumer = (enum mr_ow_client)_i;
+    export();
+    assert_text(received.content.bytes,
+                mr_text_of(consumer == MR_OW_CPP_CLIENT ? GRIN : MODIFIED_GRIN));
+    assert_text(mr_text_after(received.properties, 10),
+                mr_text_of(consumer == MR_OW_OTHER_CLIENT ? MODIFIED_GRIN : GRIN));
+}
+END_TEST
+
+START_TEST(native_field_of_store_format_1_is_an_id)
+{
+    sent.id.text = MR_TEXT("ID:own");
+    mr_ow_encode_message_id(&sent.id, &bytes);
+    struct mr_draft draft = {
+        .fields = {[MR_FIELD_ID] = sent.id.text, [MR_FIELD_NATIVE] = mr_buffer_text(&bytes)}};
+    assert_ok(mr_payload_create(&draft, &payload));
+    export();
+    assert_text(received.id.text, sent.id.text);
+    assert_text(mr_ow_message_id_key(&received.id, &bytes), MR_TEXT("ID:c:2:3:4"));
 }
 END_TEST
 
@@ -171,7 +277,7 @@ START_TEST(producers_id_comes_back_whole)
 {
     assert_ok(pass());
     assert_text(mr_payload_field(payload, MR_FIELD_ID), MR_TEXT("ID:c:2:3:4"));
-    ck_assert_ptr_null(mr_payload_field(payload, MR_FIELD_NATIVE_ID).data);
+    ck_assert_ptr_null(mr_payload_field(payload, MR_FIELD_NATIVE).data);
     assert_text(mr_ow_message_id_key(&received.id, &bytes), MR_TEXT("ID:c:2:3:4"));
 
     sent.id.producer.session = -1;
@@ -225,6 +331,11 @@ void add_convert_tests(Suite *suite)
     tcase_add_test(tests, text_is_utf8_inside_the_broker);
     tcase_add_test(tests, absent_text_differs_from_empty);
     tcase_add_test(tests, inflating_stops_at_the_limit);
+    tcase_add_loop_test(tests, compressed_bytes_have_their_stated_size_and_pass_as_they_came, 0, 6);
+    tcase_add_loop_test(tests, any_strings_pass_as_they_came, 0, 2);
+    tcase_add_test(tests, java_gets_strings_that_it_can_read);
+    tcase_add_loop_test(tests, text_from_another_protocol_suits_each_client, 0, 3);
+    tcase_add_test(tests, native_field_of_store_format_1_is_an_id);
     tcase_add_test(tests, opaque_body_is_never_read);
     tcase_add_test(tests, properties_keep_their_types);
     tcase_add_test(tests, properties_are_bounded);

@@ -95,6 +95,16 @@ class Jms(harness.TestCase):
     def test_conversions(self):
         self.run_pooled("Conversions")
 
+    def test_bodies(self):
+        self.run_pooled("Bodies")
+
+    def test_dead_letters(self):
+        self.run_pooled("DeadLetters", "maxFrameSize: 1MiB")
+
+    def test_slow_subscribers(self):
+        limits = "{slowConsumer: disconnect, pendingLimit: 1MiB, maxLag: 0}"
+        self.run_pooled("SlowSubscribers", f"destinations:\n  topic.>: {limits}")
+
     def test_refusals(self):
         self.run_pooled("Refusals", "maxFrameSize: 1MiB")
 

@@ -25,6 +25,7 @@ struct consumer {
     uint64_t subscription;
     uint64_t last_received; /* the tag up to which the link was told MR_RECEIVED */
     bool pulls;             /* its prefetch is 0 */
+    int64_t pull_timeout;   /* of its latest pull */
     struct mr_unsettled unsettled;
 };
 
@@ -146,48 +147,78 @@ mr_status mr_ow_delete_durable(struct mr_ow_peer *peer, const union mr_ow_comman
 
 /* ---- Dispatches */
 
+static mr_status check_size(const struct mr_ow_peer *peer, size_t size_with_prefix)
+{
+    size_t size = size_with_prefix - MR_OW_PREFIX_SIZE;
+    if (size <= peer->frame_limit)
+        return MR_OK;
+    return mr_fail(
+        MR_ELIMIT,
+        "its frame of %zu bytes is larger than the consumer's wireFormat.maxFrameSize (%zu)", size,
+        peer->frame_limit);
+}
+
 /* Encodes the frame around a gap, into which the outbox takes the body by reference. */
-static void write_around_body_locked(struct mr_ow_peer *peer, struct mr_buffer *outbox,
-                                     const struct mr_ow_message_dispatch *dispatch,
-                                     struct mr_payload *payload)
+static mr_status write_around_body_locked(struct mr_ow_peer *peer, struct mr_buffer *outbox,
+                                          const struct mr_ow_message_dispatch *dispatch,
+                                          struct mr_payload *payload)
 {
     struct mr_buffer *frame = &peer->dispatch_frame;
+    struct mr_text body = dispatch->message.content.bytes;
     size_t body_at = 0;
     frame->size = 0;
     mr_ow_encode(&dispatch->head, peer->version, frame, &body_at);
-    if (frame->failed)
-        return;
+    mr_status status =
+        frame->failed ? mr_out_of_memory() : check_size(peer, frame->size + body.size);
+    if (status != MR_OK)
+        return status;
     mr_buffer_append(outbox, frame->data, body_at);
-    mr_stream_attach(peer->stream, payload, dispatch->message.content.bytes);
+    mr_stream_attach(peer->stream, payload, body);
     mr_buffer_append(outbox, frame->data + body_at, frame->size - body_at);
+    return MR_OK;
 }
 
+static mr_status write_dispatch_locked(struct mr_ow_peer *peer, struct mr_buffer *outbox,
+                                       const struct mr_ow_message_dispatch *dispatch,
+                                       struct mr_payload *payload)
+{
+    struct mr_text body = dispatch->message.content.bytes;
+    if (body.size >= LARGE_BODY && body.data != peer->outgoing.fields[MR_FIELD_BODY].data)
+        return write_around_body_locked(peer, outbox, dispatch, payload);
+
+    size_t start = outbox->size;
+    mr_ow_encode(&dispatch->head, peer->version, outbox, NULL);
+    mr_status status = outbox->failed ? mr_out_of_memory() : check_size(peer, outbox->size - start);
+    if (status != MR_OK)
+        outbox->size = start;
+    return status;
+}
+
+/* False if memory ran out. */
 static bool dispatch_locked(struct mr_ow_peer *peer, struct consumer *consumer,
                             const struct mr_delivery *delivery, struct mr_buffer *outbox)
 {
     struct mr_ow_message_dispatch dispatch;
     struct mr_ow_message *message = &dispatch.message;
-    if (!mr_ow_message_export(delivery, &peer->outgoing, message))
-        return false;
+    mr_status status = mr_ow_message_export(delivery, peer->client, &peer->outgoing, message);
     message->id.broker_sequence = ++peer->last_dispatch;
     dispatch.head = (struct mr_ow_head){.type = MR_OW_MESSAGE_DISPATCH};
     dispatch.consumer = mr_ow_id_of(peer, MR_OW_CONSUMER_ID, consumer->part.key);
     dispatch.destination = message->destination;
     dispatch.redelivery_counter = message->redelivery_counter;
+    if (status == MR_OK)
+        status = write_dispatch_locked(peer, outbox, &dispatch, delivery->payload);
+    if (status != MR_OK)
+        return status == MR_ELIMIT &&
+               mr_ow_note_unfit_locked(peer, consumer->subscription, delivery->tag,
+                                       consumer->pulls ? &consumer->pull_timeout : NULL);
 
     struct mr_text key =
         mr_ow_exported_id_key(&message->id, delivery->payload, &peer->dispatch_key);
     if (peer->dispatch_key.failed || !mr_unsettled_add(&consumer->unsettled, key, delivery->tag))
         return false;
     mr_unsettled_stamp(&consumer->unsettled, peer->last_dispatch);
-
-    struct mr_text body = message->content.bytes;
-    if (body.size >= LARGE_BODY &&
-        body.data == mr_payload_field(delivery->payload, MR_FIELD_BODY).data)
-        write_around_body_locked(peer, outbox, &dispatch, delivery->payload);
-    else
-        mr_ow_encode(&dispatch.head, peer->version, outbox, NULL);
-    return !peer->dispatch_frame.failed;
+    return true;
 }
 
 bool mr_ow_on_deliver(void *context, void *consumer, const struct mr_delivery *deliveries,
@@ -200,6 +231,8 @@ bool mr_ow_on_deliver(void *context, void *consumer, const struct mr_delivery *d
     for (size_t i = 0; i < count && written; i++)
         written = dispatch_locked(peer, consumer, &deliveries[i], outbox);
     bool has_room = mr_stream_unlock_paced(peer->stream);
+    if (peer->unfit.size > 0)
+        mr_stream_wake(peer->stream);
     mr_ow_scratch_trim(&peer->outgoing, MR_OW_SCRATCH_KEPT);
     mr_ow_buffer_trim(&peer->dispatch_frame, MR_OW_SCRATCH_KEPT);
     if (!written) /* under the lock, so that no later dispatch leaves a gap in an acknowledged range
@@ -238,8 +271,10 @@ mr_status mr_ow_pull(struct mr_ow_peer *peer, const union mr_ow_command *command
                                                                                 : -1};
     pthread_mutex_lock(&peer->lock);
     struct consumer *consumer = mr_ow_parts_find(&peer->consumers, mr_ow_key_of(&pull->consumer));
-    if (consumer && consumer->pulls)
+    if (consumer && consumer->pulls) {
         request.subscription = consumer->subscription;
+        consumer->pull_timeout = request.amount;
+    }
     pthread_mutex_unlock(&peer->lock);
 
     mr_status status = request.subscription ? mr_ow_submit(peer, request, answer) : MR_OK;

@@ -1,15 +1,9 @@
 #include "openwire/convert.h"
 
-#define ZLIB_CONST
-#include <zlib.h>
-
+#include "message/property.h"
+#include "openwire/content.h"
 #include "openwire/names.h"
 #include "openwire/primitives.h"
-#include "openwire/wire.h"
-
-enum {
-    INFLATE_STEP = 16 * 1024
-};
 
 static const uint8_t type_of_format[] = {
     [MR_FORMAT_BYTES] = MR_OW_BYTES_MESSAGE,   [MR_FORMAT_TEXT] = MR_OW_TEXT_MESSAGE,
@@ -33,74 +27,25 @@ void mr_ow_scratch_trim(struct mr_ow_scratch *scratch, size_t keep)
     for (size_t i = 0; i < MR_FIELD_COUNT; i++)
         mr_ow_buffer_trim(&scratch->fields[i], keep);
     mr_ow_buffer_trim(&scratch->strings, keep);
+    mr_ow_buffer_trim(&scratch->extended, keep);
 }
 
 static bool has_failed(const struct mr_ow_scratch *scratch)
 {
-    bool failed = scratch->strings.failed;
+    bool failed = scratch->strings.failed || scratch->extended.failed;
     for (size_t i = 0; i < MR_FIELD_COUNT; i++)
         failed |= scratch->fields[i].failed;
     return failed;
 }
 
-/* Grows `to` only as far as the stream really goes: the size that was stated is not trusted. */
-static mr_status inflate_body(struct mr_text compressed, size_t limit, struct mr_buffer *to)
-{
-    z_stream stream = {.next_in = (const Bytef *)compressed.data,
-                       .avail_in = (uInt)compressed.size};
-    int result = inflateInit(&stream);
-    for (to->size = 0; result == Z_OK && to->size <= limit; to->size = stream.total_out) {
-        stream.next_out = (Bytef *)mr_buffer_reserve(to, INFLATE_STEP);
-        stream.avail_out = INFLATE_STEP;
-        result = stream.next_out ? inflate(&stream, Z_NO_FLUSH) : Z_MEM_ERROR;
-    }
-    inflateEnd(&stream);
-
-    if (to->size > limit)
-        return mr_fail(MR_ELIMIT, "the body inflates to more than maxFrameSize (%zu bytes)", limit);
-    if (result == Z_MEM_ERROR)
-        return mr_out_of_memory();
-    return result == Z_STREAM_END ? MR_OK : mr_fail(MR_EINVAL, "the compressed body is damaged");
-}
-
-static mr_status import_body(const struct mr_ow_message *message, size_t limit,
-                             struct mr_ow_scratch *scratch, struct mr_draft *draft)
-{
-    struct mr_ow_reader reader = {.rest = message->content.bytes, .strings = &scratch->strings};
-    uint8_t format = draft->envelope.format;
-    if (!reader.rest.data || format == MR_FORMAT_NONE)
-        return MR_OK;
-
-    if (message->compressed && format != MR_FORMAT_TEXT && format != MR_FORMAT_BYTES) {
-        draft->envelope.traits |= MR_TRAIT_COMPRESSED;
-    } else if (message->compressed) {
-        struct mr_buffer *inflated = &scratch->fields[MR_FIELD_BODY];
-        if (format == MR_FORMAT_BYTES)
-            mr_ow_read(&reader, 4); /* the original size */
-        mr_status status = inflate_body(reader.rest, limit, inflated);
-        if (status != MR_OK)
-            return status;
-        reader.rest = mr_buffer_text(inflated);
-    }
-
-    /* A text whose count is -1 is absent. */
-    if (format != MR_FORMAT_TEXT) {
-        draft->fields[MR_FIELD_BODY] = reader.rest;
-    } else if (!mr_text_equal(reader.rest, MR_TEXT("\xFF\xFF\xFF\xFF"))) {
-        scratch->strings.size = 0;
-        draft->fields[MR_FIELD_BODY] = mr_ow_read_string(&reader, 4);
-    }
-    return reader.status;
-}
-
 static mr_status import_properties(struct mr_text map, size_t limit, struct mr_ow_scratch *scratch,
-                                   struct mr_draft *draft)
+                                   struct mr_draft *draft, struct mr_ow_native *native)
 {
     if (map.size == 0)
         return MR_OK;
     struct mr_buffer *packed = &scratch->fields[MR_FIELD_PROPERTIES];
     packed->size = 0;
-    mr_status status = mr_ow_read_map(map, limit, &scratch->strings, packed);
+    mr_status status = mr_ow_read_map(map, limit, &scratch->strings, packed, &native->properties);
     if (packed->size > 0)
         draft->fields[MR_FIELD_PROPERTIES] = mr_buffer_text(packed);
     return status;
@@ -129,44 +74,112 @@ mr_status mr_ow_message_import(const struct mr_ow_message *message,
                    [MR_FIELD_CORRELATION_ID] = message->correlation_id,
                    [MR_FIELD_TYPE] = message->jms_type,
                    [MR_FIELD_GROUP_ID] = message->group_id}};
-    mr_ow_message_id_import(&message->id, &room[MR_FIELD_ID], &room[MR_FIELD_NATIVE_ID], &draft);
+    struct mr_ow_native native = {0};
+    draft.fields[MR_FIELD_ID] =
+        mr_ow_message_id_import(&message->id, &room[MR_FIELD_ID], &scratch->extended, &native.id);
 
     /* The body comes last, since it may stay in scratch->strings. */
     mr_status status =
-        import_properties(message->properties, limits->max_properties, scratch, &draft);
+        import_properties(message->properties, limits->max_properties, scratch, &draft, &native);
     if (status == MR_OK)
-        status = import_body(message, limits->max_body_size, scratch, &draft);
+        status = mr_ow_content_import(message, limits->max_body_size, scratch, &draft, &native);
     if (status != MR_OK)
         return status;
+    draft.fields[MR_FIELD_NATIVE] = mr_ow_native_pack(&native, &room[MR_FIELD_NATIVE]);
     return has_failed(scratch) ? mr_out_of_memory() : mr_payload_create(&draft, out);
 }
 
-static struct mr_ow_content export_body(const struct mr_payload *payload, struct mr_buffer *scratch)
+/* An export in progress. */
+struct conversion {
+    const struct mr_payload *payload;
+    struct mr_buffer *added; /* packed properties, for headers that OpenWire cannot carry */
+    mr_status status;
+};
+
+static void add_property(struct conversion *conversion, const char *name, struct mr_text text)
 {
-    struct mr_ow_content content = {.bytes = mr_payload_field(payload, MR_FIELD_BODY),
-                                    .counted = payload->envelope.format == MR_FORMAT_TEXT};
-    if (content.counted && content.bytes.data && !mr_ow_text_is_plain(content.bytes)) {
-        scratch->size = 0;
-        mr_ow_write_text(scratch, content.bytes);
-        content.bytes = mr_buffer_text(scratch);
-    }
-    return content;
+    enum mr_value_type type =
+        mr_ow_modified_size(text) == SIZE_MAX ? MR_VALUE_BYTES : MR_VALUE_STRING;
+    mr_property_append(conversion->added,
+                       &(struct mr_property){mr_text_of(name), {type, .text = text}});
 }
 
-static struct mr_text export_properties(const struct mr_payload *payload, struct mr_buffer *scratch)
+static inline bool fits_header(struct mr_text text)
 {
-    struct mr_text packed = mr_payload_field(payload, MR_FIELD_PROPERTIES);
+    return text.size == 0 || mr_ow_modified_size(text) <= UINT16_MAX;
+}
+
+static void refuse(struct conversion *conversion, const char *what, struct mr_text text)
+{
+    if (mr_payload_is(conversion->payload, MR_TRAIT_DEAD_LETTER))
+        return;
+    conversion->status =
+        mr_fail(MR_ELIMIT, "OpenWire cannot carry its %s, which is %s", what,
+                mr_ow_modified_size(text) == SIZE_MAX ? "not UTF-8" : "longer than 65,535 bytes");
+}
+
+static inline struct mr_text export_header(struct conversion *conversion, enum mr_field field,
+                                           const char *what, const char *property)
+{
+    struct mr_text text = mr_payload_field(conversion->payload, field);
+    if (fits_header(text))
+        return text;
+    refuse(conversion, what, text);
+    add_property(conversion, property, text);
+    return (struct mr_text){0};
+}
+
+/*
+ * In every protocol a "?" ends a destination's name and starts its options, so a reply to the name
+ * alone arrives. The whole text goes along for a consumer that reads more into it.
+ */
+static struct mr_ow_destination export_reply_to(struct conversion *conversion, struct mr_text text,
+                                                struct mr_buffer *scratch)
+{
+    if (text.size == 0)
+        return (struct mr_ow_destination){0};
+    struct mr_ow_destination reply_to = mr_ow_destination_export(text, scratch);
+    if (!fits_header(reply_to.name)) {
+        refuse(conversion, "reply-to", reply_to.name);
+        reply_to = (struct mr_ow_destination){0};
+    }
+    if (!reply_to.type || memchr(text.data, '?', text.size))
+        add_property(conversion, "originalReplyTo", text);
+    return reply_to;
+}
+
+static struct mr_text export_properties(struct conversion *conversion, bool modified,
+                                        struct mr_buffer *scratch)
+{
+    struct mr_text packed = mr_payload_field(conversion->payload, MR_FIELD_PROPERTIES);
+    struct mr_text rest = packed;
+    for (struct mr_property property; mr_property_next(&rest, &property);)
+        if (!fits_header(property.name))
+            refuse(conversion, "property name", property.name);
+
+    if (conversion->added->size > 0) {
+        mr_buffer_append(conversion->added, packed.data, packed.size);
+        packed = mr_buffer_text(conversion->added);
+    }
     if (packed.size == 0)
         return (struct mr_text){0};
     scratch->size = 0;
-    mr_ow_write_map(scratch, packed);
+    mr_ow_write_map(scratch, packed, modified);
     return mr_buffer_text(scratch);
 }
 
-bool mr_ow_message_export(const struct mr_delivery *delivery, struct mr_ow_scratch *scratch,
-                          struct mr_ow_message *out)
+static bool wants_modified_values(enum mr_ow_client client, enum mr_ow_encoding sent)
+{
+    if (client == MR_OW_JAVA_CLIENT)
+        return false;
+    return sent == MR_OW_UNMARKED ? client != MR_OW_CPP_CLIENT : sent == MR_OW_MODIFIED;
+}
+
+mr_status mr_ow_message_export(const struct mr_delivery *delivery, enum mr_ow_client client,
+                               struct mr_ow_scratch *scratch, struct mr_ow_message *out)
 {
     const struct mr_payload *payload = delivery->payload;
+    struct mr_ow_native native = mr_ow_native_of(payload);
     struct mr_buffer *room = scratch->fields;
     *out = (struct mr_ow_message){
         .head.type = type_of_format[payload->envelope.format],
@@ -174,22 +187,27 @@ bool mr_ow_message_export(const struct mr_delivery *delivery, struct mr_ow_scrat
                                                 &room[MR_FIELD_DESTINATION]),
         .original_destination = mr_ow_destination_export(mr_delivery_original_destination(delivery),
                                                          &room[MR_FIELD_ORIGINAL_DESTINATION]),
-        .reply_to =
-            mr_ow_destination_export(mr_delivery_reply_to(delivery), &room[MR_FIELD_REPLY_TO]),
-        .id = mr_ow_message_id_export(payload, &room[MR_FIELD_NATIVE_ID]),
-        .group_id = mr_payload_field(payload, MR_FIELD_GROUP_ID),
-        .correlation_id = mr_payload_field(payload, MR_FIELD_CORRELATION_ID),
-        .jms_type = mr_payload_field(payload, MR_FIELD_TYPE),
-        .content = export_body(payload, &room[MR_FIELD_BODY]),
-        .properties = export_properties(payload, &room[MR_FIELD_PROPERTIES]),
+        .id =
+            mr_ow_message_id_export(payload, native.id, &room[MR_FIELD_ID], &room[MR_FIELD_NATIVE]),
         .expiration = payload->envelope.expires,
         .timestamp = payload->envelope.timestamp,
         .group_sequence = payload->envelope.group_sequence,
         .redelivery_counter = (int32_t)(delivery->count - 1),
         .priority = payload->envelope.priority,
         .persistent = mr_payload_is(payload, MR_TRAIT_PERSISTENT),
-        .compressed = mr_payload_is(payload, MR_TRAIT_COMPRESSED),
         .first_of_group = delivery->flags & MR_DELIVERY_FIRST_OF_GROUP};
     out->producer = out->id.producer;
-    return !has_failed(scratch);
+
+    struct conversion conversion = {payload, &scratch->extended, MR_OK};
+    conversion.added->size = 0;
+    out->correlation_id = export_header(&conversion, MR_FIELD_CORRELATION_ID, "correlation id",
+                                        "originalCorrelationId");
+    out->jms_type = export_header(&conversion, MR_FIELD_TYPE, "type", "originalType");
+    out->group_id = export_header(&conversion, MR_FIELD_GROUP_ID, "group id", "originalGroupId");
+    out->reply_to =
+        export_reply_to(&conversion, mr_delivery_reply_to(delivery), &room[MR_FIELD_REPLY_TO]);
+    out->properties = export_properties(
+        &conversion, wants_modified_values(client, native.properties), &room[MR_FIELD_PROPERTIES]);
+    mr_ow_content_export(payload, &native, client, &room[MR_FIELD_BODY], out);
+    return has_failed(scratch) ? mr_out_of_memory() : conversion.status;
 }

@@ -1,6 +1,6 @@
 /*
- * JMS messages to payloads and back. Text and bytes bodies take the form that every protocol
- * understands: UTF-8, and not compressed. Map, stream and object bodies pass through unread.
+ * JMS messages to payloads and back. A payload takes the form that every protocol understands, and
+ * keeps enough besides to give an OpenWire consumer the bytes that an OpenWire sender wrote.
  */
 #ifndef MR_OPENWIRE_CONVERT_H
 #define MR_OPENWIRE_CONVERT_H
@@ -12,6 +12,14 @@
 struct mr_ow_scratch {
     struct mr_buffer fields[MR_FIELD_COUNT];
     struct mr_buffer strings;
+    struct mr_buffer extended; /* the packed properties, when the export adds to them */
+};
+
+/* Clients differ in how they read the strings in a body and in a property's value. */
+enum mr_ow_client {
+    MR_OW_OTHER_CLIENT, /* both as modified UTF-8, as .NET does */
+    MR_OW_JAVA_CLIENT,  /* a value as plain UTF-8, although it writes modified UTF-8 there too */
+    MR_OW_CPP_CLIENT    /* both as plain bytes */
 };
 
 /* These free each buffer that has grown past `keep` bytes, or has failed. */
@@ -27,8 +35,11 @@ mr_status mr_ow_message_import(const struct mr_ow_message *message,
                                const struct mr_ow_limits *limits, struct mr_ow_scratch *scratch,
                                struct mr_payload **out);
 
-/* The result borrows from the delivery and the scratch space. False if memory ran out. */
-bool mr_ow_message_export(const struct mr_delivery *delivery, struct mr_ow_scratch *scratch,
-                          struct mr_ow_message *out);
+/*
+ * The result borrows from the delivery and the scratch space. MR_ELIMIT: OpenWire cannot carry one
+ * of its headers, so it should become a dead letter. A dead letter has such a header as a property.
+ */
+mr_status mr_ow_message_export(const struct mr_delivery *delivery, enum mr_ow_client client,
+                               struct mr_ow_scratch *scratch, struct mr_ow_message *out);
 
 #endif

@@ -12,6 +12,7 @@
 
 #define INACTIVITY_OPTION MR_TEXT("MaxInactivityDuration")
 #define GRACE_OPTION      MR_TEXT("MaxInactivityDurationInitalDelay") /* sic */
+#define FRAME_SIZE_OPTION MR_TEXT("MaxFrameSize")
 
 enum {
     INACTIVITY_MS = 30000,
@@ -31,7 +32,8 @@ void mr_ow_offer(struct mr_ow_peer *peer)
         {MR_TEXT("TcpNoDelayEnabled"), {MR_VALUE_BOOL, .integer = true}},
         {INACTIVITY_OPTION, {MR_VALUE_LONG, .integer = INACTIVITY_MS}},
         {GRACE_OPTION, {MR_VALUE_LONG, .integer = GRACE_MS}},
-        {MR_TEXT("MaxFrameSize"), {MR_VALUE_LONG, .integer = peer->options->max_frame_size}},
+        /* Clients apply this to what they read, and a dispatch can be larger than its send. */
+        {FRAME_SIZE_OPTION, {MR_VALUE_LONG, .integer = INT32_MAX}},
         {MR_TEXT("ProviderName"), {MR_VALUE_STRING, .text = MR_TEXT("Millrace")}},
         {MR_TEXT("ProviderVersion"), {MR_VALUE_STRING, .text = mr_text_of(mr_version())}}};
 
@@ -39,7 +41,7 @@ void mr_ow_offer(struct mr_ow_peer *peer)
     bool complete = true;
     for (size_t i = 0; i < sizeof options / sizeof *options; i++)
         complete &= mr_property_append(&packed, &options[i]);
-    mr_ow_write_map(&map, mr_buffer_text(&packed));
+    mr_ow_write_map(&map, mr_buffer_text(&packed), false);
     struct mr_ow_wire_format_info offer = {.head.type = MR_OW_WIRE_FORMAT_INFO,
                                            .version = MR_OW_NEWEST_VERSION,
                                            .options = mr_buffer_text(&map)};
@@ -59,6 +61,29 @@ static int64_t agree(struct mr_text options, struct mr_text name, int64_t ours)
     if (!mr_property_find(options, name, &value) || !mr_value_to_int(&value, &theirs) || theirs < 0)
         return 0;
     return theirs < ours ? theirs : ours;
+}
+
+static size_t frame_limit_of(struct mr_text options)
+{
+    struct mr_value enabled;
+    if (mr_property_find(options, MR_TEXT("MaxFrameSizeEnabled"), &enabled) &&
+        enabled.type == MR_VALUE_BOOL && !enabled.integer)
+        return INT32_MAX;
+    int64_t limit = agree(options, FRAME_SIZE_OPTION, INT32_MAX);
+    return limit ? (size_t)limit : INT32_MAX;
+}
+
+static enum mr_ow_client client_of(struct mr_text options)
+{
+    struct mr_value value;
+    /* Older Java clients name no platform, and are known by an option that the others lack. */
+    if (!mr_property_find(options, MR_TEXT("PlatformDetails"), &value) ||
+        value.type != MR_VALUE_STRING)
+        return mr_property_find(options, FRAME_SIZE_OPTION, &value) ? MR_OW_JAVA_CLIENT
+                                                                    : MR_OW_OTHER_CLIENT;
+    if (mr_text_starts(value.text, MR_TEXT("Java")) || mr_text_starts(value.text, MR_TEXT("JVM")))
+        return MR_OW_JAVA_CLIENT;
+    return mr_text_starts(value.text, MR_TEXT("C++")) ? MR_OW_CPP_CLIENT : MR_OW_OTHER_CLIENT;
 }
 
 static void keep_alive(struct mr_ow_peer *peer, int64_t patience)
@@ -86,12 +111,15 @@ mr_status mr_ow_negotiate(struct mr_ow_peer *peer, const union mr_ow_command *co
         return mr_fail(MR_EPROTOCOL, "OpenWire version %d is not supported: use %d or later",
                        offer->version, MR_OW_OLDEST_VERSION);
     peer->words.size = 0;
-    if (offer->options.size > 0 &&
-        mr_ow_read_map(offer->options, MAX_OPTIONS, &peer->strings, &peer->words) != MR_OK)
+    enum mr_ow_encoding encoding;
+    if (offer->options.size > 0 && mr_ow_read_map(offer->options, MAX_OPTIONS, &peer->strings,
+                                                  &peer->words, &encoding) != MR_OK)
         return mr_fail(MR_EPROTOCOL, "the wire format's options are damaged");
 
     if (offer->version < peer->version)
         peer->version = offer->version;
+    peer->client = client_of(mr_buffer_text(&peer->words));
+    peer->frame_limit = frame_limit_of(mr_buffer_text(&peer->words));
     peer->patience = agree(mr_buffer_text(&peer->words), INACTIVITY_OPTION, INACTIVITY_MS);
     if (peer->patience) {
         int64_t grace = agree(mr_buffer_text(&peer->words), GRACE_OPTION, GRACE_MS);
@@ -124,8 +152,9 @@ static void on_state(void *context, enum mr_link_state state, mr_status status, 
     struct mr_ow_peer *peer = context;
     if (state != MR_LINK_LOST)
         return;
-    if (peer->fault_tolerant)
-        mr_stream_close(peer->stream); /* it reconnects, and its application need not know */
+    /* A reconnection mends a stop. It does not bring back what a slow subscriber has lost. */
+    if (peer->fault_tolerant && status == MR_ECLOSED)
+        mr_stream_close(peer->stream);
     else
         mr_ow_hang_up(peer, status, reason);
 }
@@ -228,6 +257,7 @@ void mr_ow_drop_link(struct mr_ow_peer *peer)
     /* With the link gone, no other thread is left to lock against. */
     mr_buffer_free(&peer->connection_id);
     mr_buffer_free(&peer->answers);
+    mr_buffer_free(&peer->unfit);
     peer->free_answer = 0;
     peer->watcher = (struct mr_ow_watcher){0};
     atomic_store(&peer->sends_paused, false);

@@ -124,17 +124,22 @@ struct mr_text mr_ow_message_id_key(const struct mr_ow_message_id *id, struct mr
     return mr_buffer_text(scratch);
 }
 
-void mr_ow_message_id_import(const struct mr_ow_message_id *id, struct mr_buffer *text,
-                             struct mr_buffer *native, struct mr_draft *draft)
+static struct mr_text text_of_id(const struct mr_ow_message_id *id, struct mr_buffer *scratch)
+{
+    return id->text.data ? id->text : mr_ow_message_id_key(id, scratch);
+}
+
+struct mr_text mr_ow_message_id_import(const struct mr_ow_message_id *id, struct mr_buffer *text,
+                                       struct mr_buffer *room, struct mr_text *native)
 {
     if (!id->producer.name.data)
-        return;
-    draft->fields[MR_FIELD_ID] = id->text.data ? id->text : mr_ow_message_id_key(id, text);
+        return (struct mr_text){0};
     if (id->text.data || (id->producer.session | id->producer.value | id->sequence) < 0) {
-        native->size = 0;
-        mr_ow_encode_message_id(id, native);
-        draft->fields[MR_FIELD_NATIVE_ID] = mr_buffer_text(native);
+        room->size = 0;
+        mr_ow_encode_message_id(id, room);
+        *native = mr_buffer_text(room);
     }
+    return text_of_id(id, text);
 }
 
 /* Takes ":N" off the end, if N is spelt as mr_ow_message_id_key would spell it. */
@@ -148,21 +153,32 @@ static bool take_number(struct mr_text *text, int64_t *number)
     return mr_text_to_int(digits, number) && (digits.size == 1 || digits.data[0] > '0');
 }
 
-struct mr_ow_message_id mr_ow_message_id_export(const struct mr_payload *payload,
-                                                struct mr_buffer *scratch)
+static bool parse_id(struct mr_text text, struct mr_ow_message_id *id)
 {
-    struct mr_ow_message_id id = {.type = MR_OW_MESSAGE_ID, .producer.type = MR_OW_PRODUCER_ID};
+    *id = (struct mr_ow_message_id){MR_OW_MESSAGE_ID, .producer = {MR_OW_PRODUCER_ID, text}};
+    return take_number(&id->producer.name, &id->sequence) &&
+           take_number(&id->producer.name, &id->producer.value) &&
+           take_number(&id->producer.name, &id->producer.session);
+}
+
+struct mr_ow_message_id mr_ow_message_id_export(const struct mr_payload *payload,
+                                                struct mr_text native, struct mr_buffer *key,
+                                                struct mr_buffer *strings)
+{
+    struct mr_ow_message_id id;
     struct mr_text text = mr_payload_field(payload, MR_FIELD_ID);
-    struct mr_text native = mr_payload_field(payload, MR_FIELD_NATIVE_ID);
-    if (native.data && mr_ow_decode_message_id(native, scratch, &id) == MR_OK)
-        return id;
-
-    id.producer.name = text;
-    if (text.data && take_number(&id.producer.name, &id.sequence) &&
-        take_number(&id.producer.name, &id.producer.value) &&
-        take_number(&id.producer.name, &id.producer.session))
-        return id;
-
+    /*
+     * Several dead letters can have one origin, and a failover client drops a producer and sequence
+     * that it has seen. So a dead letter keeps only the text of its id.
+     */
+    if (text.data && !mr_payload_is(payload, MR_TRAIT_DEAD_LETTER)) {
+        /* A scheduled message has a new id, and the native field of the old one. */
+        if (native.size > 0 && mr_ow_decode_message_id(native, strings, &id) == MR_OK &&
+            mr_text_equal(text_of_id(&id, key), text))
+            return id;
+        if (parse_id(text, &id))
+            return id;
+    }
     return (struct mr_ow_message_id){
         .type = MR_OW_MESSAGE_ID,
         .text = text,

@@ -21,13 +21,14 @@ struct mr_ow_destination mr_ow_destination_export(struct mr_text name, struct mr
 /* What tells this id from all others: "connection:session:producer:sequence". */
 struct mr_text mr_ow_message_id_key(const struct mr_ow_message_id *id, struct mr_buffer *scratch);
 
-/* Sets the draft's id to the JMSMessageID, and its native id if that text loses something. */
-void mr_ow_message_id_import(const struct mr_ow_message_id *id, struct mr_buffer *text,
-                             struct mr_buffer *native, struct mr_draft *draft);
+/* Returns the JMSMessageID. If that text loses something, *native is the id, encoded in `room`. */
+struct mr_text mr_ow_message_id_import(const struct mr_ow_message_id *id, struct mr_buffer *text,
+                                       struct mr_buffer *room, struct mr_text *native);
 
 /* An id with the same JMSMessageID as the payload has in every other protocol. */
 struct mr_ow_message_id mr_ow_message_id_export(const struct mr_payload *payload,
-                                                struct mr_buffer *scratch);
+                                                struct mr_text native, struct mr_buffer *key,
+                                                struct mr_buffer *strings);
 
 /* The key of an id that was exported from this payload, which mostly has that text already. */
 struct mr_text mr_ow_exported_id_key(const struct mr_ow_message_id *id,

@@ -62,6 +62,8 @@ struct mr_ow_peer {
     struct mr_core *core;
     const struct mr_broker_options *options;
     int version;
+    enum mr_ow_client client;
+    size_t frame_limit; /* the largest frame that the client reads */
     struct mr_buffer connection_id;
     bool fault_tolerant; /* the client reconnects by itself, and repeats what went unanswered */
 
@@ -81,6 +83,7 @@ struct mr_ow_peer {
     uint64_t last_subscription;
 
     atomic_bool sends_paused;
+    atomic_bool has_unfit; /* so that the loop need not lock to see that `unfit` is empty */
 
     pthread_mutex_t lock;     /* guards the rest */
     struct mr_buffer answers; /* of struct mr_ow_answer; a token is a position plus one */
@@ -92,6 +95,7 @@ struct mr_ow_peer {
     int64_t last_dispatch;  /* numbers the dispatches: the client's brokerSequenceId */
     struct mr_ow_scratch outgoing;
     struct mr_buffer dispatch_key, dispatch_frame;
+    struct mr_buffer unfit; /* the deliveries that mr_ow_reject_unfit is to reject */
     struct mr_ow_watcher {
         struct mr_ow_key key;
         bool queues, topics; /* neither: there is no advisory consumer */
@@ -187,6 +191,18 @@ void mr_ow_end_transaction_locked(struct mr_ow_peer *peer, uint64_t transaction,
 bool mr_ow_on_deliver(void *context, void *consumer, const struct mr_delivery *deliveries,
                       size_t count);
 void mr_ow_on_end(void *context, void *consumer);
+
+/* ---- unfit.c */
+
+/*
+ * Lists a delivery for the dead-letter queue, with mr_last_error as the cause. `pull_timeout` is
+ * that of the pull which it answered, or NULL. Wake the stream afterwards. False: out of memory.
+ */
+bool mr_ow_note_unfit_locked(struct mr_ow_peer *peer, uint64_t subscription, uint64_t tag,
+                             const int64_t *pull_timeout);
+
+/* Call before reading commands too, or an acknowledged range would consume a listed delivery. */
+void mr_ow_reject_unfit(struct mr_ow_peer *peer);
 
 /* ---- temporaries.c */
 

@@ -1,7 +1,6 @@
 #include "openwire/primitives.h"
 
 #include "message/property.h"
-#include "openwire/wire.h"
 
 enum tag {
     TAG_NULL,
@@ -88,8 +87,9 @@ static struct mr_value read_value(struct mr_ow_reader *reader, unsigned depth)
             .real = (union single_bits){.bits = (uint32_t)mr_ow_read(reader, 4)}.real};
     case TAG_STRING:
     case TAG_LONG_STRING:
-        return (struct mr_value){MR_VALUE_STRING,
-                                 .text = mr_ow_read_string(reader, tag == TAG_STRING ? 2 : 4)};
+        return (struct mr_value){
+            MR_VALUE_STRING,
+            .text = mr_ow_read_bytes(reader, mr_ow_read(reader, tag == TAG_STRING ? 2 : 4))};
     case TAG_BYTES:
         return (struct mr_value){MR_VALUE_BYTES,
                                  .text = mr_ow_read_bytes(reader, mr_ow_read(reader, 4))};
@@ -106,33 +106,60 @@ static struct mr_value read_value(struct mr_ow_reader *reader, unsigned depth)
     return (struct mr_value){.type = MR_VALUE_NULL};
 }
 
-mr_status mr_ow_read_map(struct mr_text map, size_t max_entries, struct mr_buffer *strings,
-                         struct mr_buffer *packed)
+/* Raises *encoding to that of each string value, and converts them for as long as it is MODIFIED.
+ */
+static mr_status read_entries(struct mr_ow_reader reader, size_t count, struct mr_buffer *packed,
+                              enum mr_ow_encoding *encoding)
 {
-    struct mr_ow_reader reader = {.rest = map, .strings = strings};
-    strings->size = 0;
-    size_t count = read_count(&reader);
-    if (count > max_entries)
-        return mr_fail(MR_ELIMIT, "%zu properties are more than maxHeaders (%zu)", count,
-                       max_entries);
-
+    reader.strings->size = 0;
     for (; count > 0 && reader.status == MR_OK; count--) {
         struct mr_property property = {.name = mr_ow_read_string(&reader, 2)};
-        property.value = read_value(&reader, 0);
+        struct mr_value *value = &property.value;
+        *value = read_value(&reader, 0);
+        if (value->type == MR_VALUE_STRING && *encoding != MR_OW_VERBATIM) {
+            enum mr_ow_encoding found = mr_ow_encoding_of(value->text);
+            if (found != MR_OW_UNMARKED)
+                *encoding = found;
+            if (found == MR_OW_MODIFIED)
+                value->text = mr_ow_to_utf8(&reader, value->text);
+        }
         if (reader.status == MR_OK && !mr_property_append(packed, &property))
             return mr_out_of_memory();
     }
     return reader.status;
 }
 
-static void write_counted(struct mr_buffer *to, enum tag tag, size_t width, struct mr_text bytes)
+mr_status mr_ow_read_map(struct mr_text map, size_t max_entries, struct mr_buffer *strings,
+                         struct mr_buffer *packed, enum mr_ow_encoding *encoding)
 {
-    mr_ow_write(to, tag, 1);
-    mr_ow_write(to, bytes.size, width);
-    mr_buffer_append(to, bytes.data, bytes.size);
+    struct mr_ow_reader reader = {.rest = map, .strings = strings};
+    size_t count = read_count(&reader), start = packed->size;
+    if (count > max_entries)
+        return mr_fail(MR_ELIMIT, "%zu properties are more than maxHeaders (%zu)", count,
+                       max_entries);
+
+    *encoding = MR_OW_UNMARKED;
+    mr_status status = read_entries(reader, count, packed, encoding);
+    if (status != MR_OK || *encoding != MR_OW_VERBATIM)
+        return status;
+    packed->size = start; /* earlier values may have been converted */
+    return read_entries(reader, count, packed, encoding);
 }
 
-static void write_value(struct mr_buffer *to, const struct mr_value *value)
+static void write_string(struct mr_buffer *to, struct mr_text text, bool modified)
+{
+    size_t size = modified ? mr_ow_modified_size(text) : SIZE_MAX;
+    if (size == SIZE_MAX)
+        size = text.size;
+    mr_ow_write(to, size <= INT16_MAX ? TAG_STRING : TAG_LONG_STRING, 1);
+    mr_ow_write(to, size, size <= INT16_MAX ? 2 : 4);
+    if (size == text.size)
+        mr_buffer_append(to, text.data, text.size);
+    else
+        mr_ow_write_text(to, text);
+}
+
+static void write_value(struct mr_buffer *to, const struct mr_value *value, bool modified)
 {
     switch (value->type) {
     case MR_VALUE_NULL:
@@ -148,14 +175,12 @@ static void write_value(struct mr_buffer *to, const struct mr_value *value)
         break;
     case MR_VALUE_STRING:
     case MR_VALUE_UNTYPED:
-        /* The Java client writes these as modified UTF-8, but reads them as plain UTF-8. */
-        if (value->text.size <= INT16_MAX)
-            write_counted(to, TAG_STRING, 2, value->text);
-        else
-            write_counted(to, TAG_LONG_STRING, 4, value->text);
+        write_string(to, value->text, modified);
         break;
     case MR_VALUE_BYTES:
-        write_counted(to, TAG_BYTES, 4, value->text);
+        mr_ow_write(to, TAG_BYTES, 1);
+        mr_ow_write(to, value->text.size, 4);
+        mr_buffer_append(to, value->text.data, value->text.size);
         break;
     case MR_VALUE_OPAQUE:
         mr_buffer_append(to, value->text.data, value->text.size);
@@ -166,13 +191,13 @@ static void write_value(struct mr_buffer *to, const struct mr_value *value)
     }
 }
 
-void mr_ow_write_map(struct mr_buffer *to, struct mr_text packed)
+void mr_ow_write_map(struct mr_buffer *to, struct mr_text packed, bool modified)
 {
     size_t start = to->size, count = 0;
     mr_ow_write(to, 0, 4);
     for (struct mr_property property; mr_property_next(&packed, &property); count++) {
         mr_ow_write_string(to, property.name);
-        write_value(to, &property.value);
+        write_value(to, &property.value, modified);
     }
     if (!to->failed)
         mr_ow_store(to->data + start, count, 4);

@@ -188,6 +188,7 @@ static struct mr_intake on_read(void *context, char *bytes, size_t size)
 {
     struct mr_ow_peer *peer = context;
     mr_ow_end_grace_if_due(peer);
+    mr_ow_reject_unfit(peer);
 
     struct mr_intake total = {0}, step = {.consumed = 1};
     while (step.consumed > 0 && !peer->paused && peer->phase != MR_OW_CLOSING) {
@@ -211,6 +212,7 @@ static struct mr_intake on_read(void *context, char *bytes, size_t size)
 static void on_wake(void *context)
 {
     struct mr_ow_peer *peer = context;
+    mr_ow_reject_unfit(peer);
     mr_ow_advance_phase(peer);
     if (peer->paused && !must_wait(peer)) {
         peer->paused = false;

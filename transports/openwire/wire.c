@@ -100,10 +100,16 @@ static void append_as_utf8(struct mr_buffer *to, struct mr_text text)
     }
 }
 
-__attribute__((noinline)) static struct mr_text to_utf8(struct mr_ow_reader *reader,
-                                                        struct mr_text text)
+/* Whether modified UTF-8 has a byte that could start a NUL or a surrogate. */
+static bool may_differ(struct mr_text text)
 {
-    if (!memchr(text.data, 0xC0, text.size) && !memchr(text.data, 0xED, text.size))
+    return memchr(text.data, 0xC0, text.size) || memchr(text.data, 0xED, text.size);
+}
+
+__attribute__((noinline)) struct mr_text mr_ow_to_utf8(struct mr_ow_reader *reader,
+                                                       struct mr_text text)
+{
+    if (!may_differ(text))
         return text;
 
     /* Conversion only shrinks, so with room for all that is left, earlier strings never move. */
@@ -120,7 +126,7 @@ __attribute__((noinline)) static struct mr_text to_utf8(struct mr_ow_reader *rea
 struct mr_text mr_ow_read_text(struct mr_ow_reader *reader, uint64_t size)
 {
     struct mr_text text = mr_ow_read_bytes(reader, size);
-    return !text.data || is_ascii(text) ? text : to_utf8(reader, text);
+    return !text.data || is_ascii(text) ? text : mr_ow_to_utf8(reader, text);
 }
 
 /* How many bytes at the start are from 1 to 127. */
@@ -153,6 +159,33 @@ static size_t plain_size(struct mr_text text)
 bool mr_ow_text_is_plain(struct mr_text text)
 {
     return is_ascii(text) || plain_size(text) == text.size;
+}
+
+enum mr_ow_encoding mr_ow_encoding_of(struct mr_text text)
+{
+    if (is_ascii(text))
+        return MR_OW_UNMARKED;
+    for (struct mr_text rest = mr_text_after(text, plain_size(text)); rest.size > 0;
+         rest = mr_text_after(rest, plain_size(rest))) {
+        if (!mr_text_starts(rest, MR_TEXT("\xC0\x80")))
+            return MR_OW_VERBATIM;
+        rest = mr_text_after(rest, 2);
+    }
+    return may_differ(text) ? MR_OW_MODIFIED : MR_OW_UNMARKED;
+}
+
+size_t mr_ow_modified_size(struct mr_text text)
+{
+    size_t size = text.size;
+    while (text.size > 0 && (text = mr_text_after(text, plain_size(text))).size > 0) {
+        uint32_t character;
+        bool astral = decode(text, &character) == ASTRAL_SIZE;
+        if (!astral && text.data[0] != '\0')
+            return SIZE_MAX;
+        size += astral ? PAIR_SIZE - ASTRAL_SIZE : 1;
+        text = mr_text_after(text, astral ? ASTRAL_SIZE : 1);
+    }
+    return size;
 }
 
 /* Writes the character that opens `text`, which is not plain, and returns its size there. */

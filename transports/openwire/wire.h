@@ -13,6 +13,13 @@
 #include "base/error.h"
 #include "base/text.h"
 
+/* How a sender wrote its strings. These numbers are part of the store's format. */
+enum mr_ow_encoding {
+    MR_OW_UNMARKED, /* the same in both encodings, or from another protocol */
+    MR_OW_MODIFIED, /* modified UTF-8, which the payload holds as UTF-8 */
+    MR_OW_VERBATIM  /* anything else, which the payload holds as it came */
+};
+
 struct mr_ow_reader {
     struct mr_text rest;
     struct mr_buffer *strings; /* starts empty; holds the strings that had to be converted */
@@ -77,7 +84,10 @@ MR_OW_UNROLLED void mr_ow_write(struct mr_buffer *to, uint64_t number, size_t wi
  */
 struct mr_text mr_ow_read_text(struct mr_ow_reader *reader, uint64_t size);
 
-/* The same after a count of `width` bytes. */
+/* The same for text that has just been read from this reader. */
+struct mr_text mr_ow_to_utf8(struct mr_ow_reader *reader, struct mr_text text);
+
+/* mr_ow_read_text after a count of `width` bytes. */
 MR_OW_UNROLLED struct mr_text mr_ow_read_string(struct mr_ow_reader *reader, size_t width)
 {
     return mr_ow_read_text(reader, mr_ow_read(reader, width));
@@ -85,6 +95,12 @@ MR_OW_UNROLLED struct mr_text mr_ow_read_string(struct mr_ow_reader *reader, siz
 
 /* Whether the text is the same in UTF-8 and in modified UTF-8. */
 bool mr_ow_text_is_plain(struct mr_text text);
+
+/* What these bytes from the wire are. */
+enum mr_ow_encoding mr_ow_encoding_of(struct mr_text text);
+
+/* The size of UTF-8 text once it is modified UTF-8, or SIZE_MAX if it is not UTF-8. */
+size_t mr_ow_modified_size(struct mr_text text);
 
 /* Appends UTF-8 as modified UTF-8. Java throws on bytes that are neither, so they become U+FFFD. */
 void mr_ow_write_text(struct mr_buffer *to, struct mr_text text);

@@ -158,7 +158,7 @@ static mr_status read_draft(const struct mr_stomp_frame *frame, size_t max_prope
 {
     struct mr_text *fields = draft->fields;
     fields[MR_FIELD_DESTINATION] = mr_stomp_get(frame, MR_HEADER_DESTINATION);
-    fields[MR_FIELD_ID] = fields[MR_FIELD_NATIVE_ID] = (struct mr_text){0};
+    fields[MR_FIELD_ID] = fields[MR_FIELD_NATIVE] = (struct mr_text){0};
     fields[MR_FIELD_CORRELATION_ID] = mr_stomp_get(frame, MR_HEADER_CORRELATION_ID);
     fields[MR_FIELD_REPLY_TO] = mr_stomp_get(frame, MR_HEADER_REPLY_TO);
     fields[MR_FIELD_TYPE] = mr_stomp_get(frame, MR_HEADER_TYPE);

@@ -98,7 +98,8 @@ static char *put_content(char *to, const struct mr_payload *payload, struct mr_t
 /* The factor also covers a number's text, which is under three times its packed size. */
 size_t mr_stomp_send_bound(const struct mr_payload *payload)
 {
-    return FIXED_BOUND + (size_t)MR_STOMP_GROWTH * payload->starts[MR_FIELD_BODY];
+    size_t size = payload->starts[MR_FIELD_BODY] - mr_payload_field(payload, MR_FIELD_NATIVE).size;
+    return FIXED_BOUND + (size_t)MR_STOMP_GROWTH * size;
 }
 
 char *mr_stomp_write_send(char *to, const struct mr_payload *payload,

@@ -1,5 +1,6 @@
 import java.util.*;
 import javax.jms.*;
+import org.apache.activemq.ActiveMQMessageConsumer;
 import org.apache.activemq.ActiveMQSession;
 
 /**
@@ -168,7 +169,7 @@ class Acknowledgements extends Fixture {
         Session session = session("jms.prefetchPolicy.all=1");
         MessageConsumer idle = session.createConsumer(queue("q"));
         send(session, queue("q"), "a");
-        Thread.sleep(QUIET_MS);
+        await("the idle consumer's prefetch", () -> ((ActiveMQMessageConsumer) idle).getMessageSize() == 1);
         send(session, queue("q"), "b", "c", "d");
         expect(session().createConsumer(queue("q")), "b", "c", "d");
         expect(idle, "a");

@@ -53,6 +53,14 @@ class Conversions extends Fixture {
     }
 
     @Case
+    void senderCannotSetUserId() throws Exception {
+        Session session = session();
+        Message received = roundTrip(session, message(session, "x", Map.of("JMSXUserID", "admin", "other", 1)));
+        equal("JMSXUserID", null, received.getStringProperty("JMSXUserID"));
+        equal("other", 1, received.getObjectProperty("other"));
+    }
+
+    @Case
     void nestedPropertiesSurvive() throws Exception {
         Session session = session();
         Message sent = message(session, "x", Map.of("list", List.of(1, 2L, Map.of("deep", true)), "char", 'x'));
@@ -126,7 +134,10 @@ class Conversions extends Fixture {
         stomp.send("/queue/" + unique("q"), new byte[] {'a', (byte) 0xff, 'b'}, "reply-to:/queue/r?%");
         stomp.send("/queue/" + unique("q"), new byte[0]);
         MessageConsumer consumer = session().createConsumer(queue("q"));
-        equal("JMSReplyTo", new ActiveMQQueue("r"), expect(consumer, "a\ufffdb").getJMSReplyTo());
+        Message odd = next(consumer);
+        equal("body", new byte[] {'a', (byte) 0xff, 'b'}, bytes(odd));
+        equal("JMSReplyTo", new ActiveMQQueue("r"), odd.getJMSReplyTo());
+        equal("originalReplyTo", "/queue/r?%", odd.getStringProperty("originalReplyTo"));
         expect(consumer, "");
     }
 

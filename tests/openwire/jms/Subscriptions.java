@@ -149,9 +149,10 @@ class Subscriptions extends Fixture {
     void timeToLiveIsEnforcedByBroker() throws Exception {
         Session session = session("jms.alwaysSyncSend=true", "jms.consumerExpiryCheckEnabled=false");
         MessageProducer producer = session.createProducer(queue("q"));
-        producer.send(session.createTextMessage("stale"), DeliveryMode.NON_PERSISTENT, 4, 200);
+        Message stale = session.createTextMessage("stale");
+        producer.send(stale, DeliveryMode.NON_PERSISTENT, 4, 200);
         producer.send(session.createTextMessage("fresh"), DeliveryMode.NON_PERSISTENT, 4, 600_000);
-        Thread.sleep(500);
+        await("its expiration", () -> System.currentTimeMillis() > stale.getJMSExpiration());
         expect(session.createConsumer(queue("q")), "fresh");
     }
 
