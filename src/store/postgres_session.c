@@ -22,10 +22,45 @@ enum {
 /* For "%.*s": libpq's messages go on with lines of advice. */
 #define FIRST_LINE(text) (int)strcspn(text, "\n"), text
 
-static void log_notice(void *context, const char *message)
+static void lose(struct mr_pg_session *session, const char *reason)
 {
-    (void)context;
+    if (!session->lost)
+        mr_set_error("lost the PostgreSQL store: %.*s", FIRST_LINE(reason));
+    session->lost = true;
+    session->status = MR_EUNKNOWN;
+}
+
+/*
+ * When its wait for a replica is cancelled, a commit succeeds with a warning. It can then be
+ * neither confirmed nor taken back, so the store is given up. Whoever takes it next reads what is
+ * there, after a commit of its own that waits for the replica to have it all. The warning has no
+ * code of its own and its text is translated, so it is known by where it comes from.
+ */
+static void take_notice(void *context, const PGresult *notice)
+{
+    const char *severity = mr_libpq.PQresultErrorField(notice, PG_DIAG_SEVERITY_NONLOCALIZED);
+    const char *source = mr_libpq.PQresultErrorField(notice, PG_DIAG_SOURCE_FUNCTION);
+    const char *message = mr_libpq.PQresultErrorMessage(notice);
     mr_log(MR_LOG_DEBUG, "PostgreSQL says: %.*s", FIRST_LINE(message));
+    if (severity && source && strcmp(severity, "WARNING") == 0 &&
+        strcmp(source, "SyncRepWaitForLSN") == 0)
+        lose(context, "a commit may not have been replicated, as the wait for that was cancelled");
+}
+
+/*
+ * This file's time limits stand in for the role's, under which a large purge could never finish.
+ * The role must not hide the warning above, either. Older servers lack transaction_timeout.
+ */
+static mr_status override_role(struct mr_pg_session *session)
+{
+    mr_pg_send(session, "SET statement_timeout = 0");
+    mr_pg_send(session, "SELECT set_config(name, value, false) FROM (VALUES"
+                        " ('lock_timeout', '0'), ('transaction_timeout', '0'),"
+                        " ('idle_in_transaction_session_timeout', '0'),"
+                        " ('idle_session_timeout', '0'), ('client_min_messages', 'notice')"
+                        ") AS wanted (name, value) WHERE current_setting(name, true) IS NOT NULL");
+    mr_status status = mr_pg_finish(session, NULL);
+    return status == MR_EUNKNOWN ? MR_EIO : status;
 }
 
 /*
@@ -67,12 +102,12 @@ mr_status mr_pg_connect(struct mr_pg_session *session, const char *uri)
     }
     if (mr_libpq.PQserverVersion(connection) < OLDEST_SERVER)
         return mr_fail(MR_EUNSUPPORTED, "the store needs PostgreSQL 14 or later");
-    mr_libpq.PQsetNoticeProcessor(connection, log_notice, NULL);
+    mr_libpq.PQsetNoticeReceiver(connection, take_notice, session);
     if (mr_libpq.PQsetnonblocking(connection, true) != 0 ||
         !mr_libpq.PQenterPipelineMode(connection))
         return mr_fail(MR_EIO, "cannot use the connection to PostgreSQL: %.*s",
                        FIRST_LINE(mr_libpq.PQerrorMessage(connection)));
-    return MR_OK;
+    return override_role(session);
 }
 
 void mr_pg_close(struct mr_pg_session *session)
@@ -136,14 +171,6 @@ void mr_pg_payload_item(struct mr_pg_session *session, const struct mr_payload *
         uint32_t length = htobe32((uint32_t)(arguments->size - start));
         memcpy(arguments->data + start - sizeof length, &length, sizeof length);
     }
-}
-
-static void lose(struct mr_pg_session *session, const char *reason)
-{
-    if (!session->lost)
-        mr_set_error("lost the PostgreSQL store: %.*s", FIRST_LINE(reason));
-    session->lost = true;
-    session->status = MR_EUNKNOWN;
 }
 
 static void check_call(struct mr_pg_session *session, bool succeeded)
