@@ -55,12 +55,14 @@ static mr_status read_number(const char *name, const char *text, int64_t most, i
 static mr_status health(struct mr_call *call)
 {
     struct mr_core *core = call->subject->retain_core(call->subject->context);
-    bool active = core && mr_core_is_serving(core); /* past its lease, another may be serving */
+    bool serving = core && mr_core_is_serving(core); /* past its lease, another may be serving */
+    bool failing = serving && mr_core_store_is_failing(core);
     if (core)
         mr_core_release(core);
-    if (!active)
+    if (!serving || failing)
         call->code = UNAVAILABLE;
-    return reply_with(call, json_pack("{s:s}", "state", active ? "active" : "standby"));
+    const char *state = failing ? "failing" : serving ? "active" : "standby";
+    return reply_with(call, json_pack("{s:s}", "state", state));
 }
 
 static mr_status metrics(struct mr_call *call)

@@ -116,13 +116,20 @@ void mr_audit_extend(struct mr_audit *audit, struct mr_buffer *batch)
         append(batch, (struct mr_change){MR_CHANGE_DEFINE, shelf, .definition = &audit->shelf});
     append(batch, (struct mr_change){MR_CHANGE_ADD, shelf,
                                      .row = {.key.serial = count, .payload = audit->row}});
-    if (count > KEPT_MARKS && count / PURGE_EVERY != audit->recorded / PURGE_EVERY)
+    audit->trimming = count > KEPT_MARKS && count / PURGE_EVERY > audit->trim_round;
+    if (audit->trimming)
         append(batch,
                (struct mr_change){MR_CHANGE_PURGE, shelf, .old_key.serial = count - KEPT_MARKS});
 }
 
 void mr_audit_conclude(struct mr_audit *audit, bool committed)
 {
+    /* A trim gets one try, so that sends do not fail for it. The next one covers its rows too. */
+    if (audit->trimming) {
+        audit->trim_round = count_with_pending(audit) / PURGE_EVERY;
+        audit->failed_trims += !committed;
+        audit->trimming = false;
+    }
     if (committed && audit->row) {
         audit->shelved = true;
         audit->recorded = count_with_pending(audit);

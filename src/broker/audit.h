@@ -17,6 +17,9 @@ struct mr_audit {
     int64_t recorded;         /* marks ever stored; a row's serial is this count after it */
     struct mr_buffer pending; /* the marks of the commit in hand, as they are stored */
     struct mr_payload *row;   /* made of those */
+    bool trimming;            /* the commit in hand also removes old rows */
+    int64_t trim_round;       /* the last in which that was tried */
+    unsigned failed_trims;
 };
 
 /* Never 0, and the same in every process. `user` may be NULL. */

@@ -3,6 +3,11 @@
 #include "broker/interest.h"
 #include "broker/subscription.h"
 
+bool mr_core_store_is_failing(const struct mr_core *core)
+{
+    return core->journal.failing;
+}
+
 void mr_core_report(struct mr_core *core, struct mr_core_report *out)
 {
     *out = (struct mr_core_report){
@@ -13,6 +18,7 @@ void mr_core_report(struct mr_core *core, struct mr_core_report *out)
         .store_size = core->journal.size,
         .store_limit = core->options.store_limit,
         .commits = core->journal.commits,
+        .kept_writes = core->journal.kept_count,
         .failed_commits = core->journal.failed_commits,
         .refused_logins = core->refused_logins,
         .refused_by_limit = core->refused_by_limit,

@@ -15,6 +15,7 @@ struct mr_core_report {
     bool has_store, store_failing;
     int64_t store_size, store_limit;
     uint64_t commits, failed_commits;
+    uint64_t kept_writes; /* that the store has failed, and that are tried again */
     uint64_t connections, destinations;
     uint64_t refused_logins, refused_by_limit, slow_consumers_disconnected;
 };
@@ -59,6 +60,9 @@ struct mr_connection_report {
     int64_t connected_at;
     uint64_t subscriptions, transactions, sent, waiting_sends;
 };
+
+/* The report's `store_failing`, with no lock taken. */
+bool mr_core_store_is_failing(const struct mr_core *core);
 
 void mr_core_report(struct mr_core *core, struct mr_core_report *out);
 mr_status mr_core_each_destination(struct mr_core *core,

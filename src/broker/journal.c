@@ -8,8 +8,27 @@
 #include "base/thread.h"
 
 enum {
-    RETRY_MS = 250,        /* after a failure */
-    AFTER_COMMIT_MS = 1000 /* the longest that upkeep waits after a commit */
+    RETRY_MS = 250,         /* after a failure */
+    AFTER_COMMIT_MS = 1000, /* the longest that upkeep waits after a commit */
+    REST_FACTOR = 10,       /* a write that is slow to fail gets a tenth of the thread's time */
+    LONGEST_REST_MS = 60000,
+    SHOWN_MS = 10000, /* for how long a failure that is not tried again counts as present */
+    /* After this many writes of one kind have failed alone in a pass, the rest are not tried. */
+    MISSES_ON_A_SHELF = 4,
+    MISSES_ANYWHERE = 16,
+    MISSES_OF_ALL_KINDS = 4 * MISSES_ANYWHERE
+};
+
+/* One walk through a list of writes. */
+struct pass {
+    struct miss {
+        enum mr_change_kind kind;
+        int64_t shelf;
+    } misses[MISSES_OF_ALL_KINDS]; /* the first change of each write that failed alone */
+    size_t miss_count;
+    bool gave_up;     /* on a write that it did not try */
+    bool takes_turns; /* after its first try, it leaves out the writes that have had their turn */
+    bool has_failed;
 };
 
 static void note_result(struct mr_journal *journal, mr_status status)
@@ -31,22 +50,23 @@ static void note_result(struct mr_journal *journal, mr_status status)
         journal->on_lost(journal->context, journal->failure);
 }
 
-static void set_failing(struct mr_journal *journal, bool failing)
+static void show_failing(struct mr_journal *journal, const char *verb)
 {
-    journal->failed_until = failing ? mr_steady_ms() + RETRY_MS : 0;
-    if (atomic_exchange(&journal->failing, failing) == failing || journal->lost)
+    if (atomic_exchange(&journal->failing, true) || journal->lost)
         return;
-    if (failing)
-        mr_log(MR_LOG_ERROR, "the store cannot commit, so persistent sends fail: %s",
-               journal->failure);
-    else
-        mr_log(MR_LOG_INFO, "the store commits again");
+    journal->failing_to = verb;
+    mr_log(MR_LOG_ERROR, "the store cannot %s: %s", verb, journal->failure);
 }
 
-static void gather(struct mr_buffer *batch, struct mr_list *writes)
+static void review_failing(struct mr_journal *journal)
 {
-    mr_list_each (write, writes, struct mr_write, node)
-        mr_buffer_append(batch, write->changes.data, write->changes.size);
+    if (!journal->failing || journal->lost || !mr_list_is_empty(&journal->kept))
+        return;
+    int64_t now = mr_steady_ms();
+    if (now < journal->refused_until || now < journal->unreadable_until)
+        return;
+    journal->failing = false;
+    mr_log(MR_LOG_INFO, "the store %ss again", journal->failing_to);
 }
 
 /* Above every number in use, and rounded so that the store seldom has to rewrite it. */
@@ -58,22 +78,25 @@ static int64_t high_water(const struct mr_journal *journal)
     return (mr_sequence_peek(journal->sequence) / BLOCK + 1) * BLOCK;
 }
 
-/* Commits the kept writes and then these, as one. */
-static bool commit(struct mr_journal *journal, struct mr_list *writes)
+static bool has_changes(const struct mr_write *write)
 {
-    if (journal->lost)
-        return false;
+    return write->changes.size > 0;
+}
+
+/* Commits the writes before `end`, apart from those left out, as one. */
+static bool commit(struct mr_journal *journal, struct mr_list *writes, const struct mr_list *end)
+{
     struct mr_buffer *batch = &journal->batch;
     batch->size = 0;
     batch->failed = false;
-    gather(batch, &journal->kept);
-    gather(batch, writes);
-    if (batch->size == 0 && !batch->failed)
-        return true;
-
-    mr_list_each (write, writes, struct mr_write, node)
-        if (write->mark && write->changes.size > 0)
+    for (struct mr_list *node = writes->next; node != end; node = node->next) {
+        const struct mr_write *write = mr_container_of(node, struct mr_write, node);
+        if (write->left_out || !has_changes(write))
+            continue;
+        mr_buffer_append(batch, write->changes.data, write->changes.size);
+        if (write->mark)
             mr_audit_note(&journal->audit, write->mark);
+    }
     mr_audit_extend(&journal->audit, batch);
 
     struct mr_store *store = journal->store;
@@ -85,7 +108,6 @@ static bool commit(struct mr_journal *journal, struct mr_list *writes)
     mr_audit_conclude(&journal->audit, status == MR_OK);
     note_result(journal, status);
     ++*(status == MR_OK ? &journal->commits : &journal->failed_commits);
-    set_failing(journal, status != MR_OK);
 
     int64_t soon = mr_steady_ms() + AFTER_COMMIT_MS;
     if (journal->maintain_at > soon)
@@ -99,76 +121,94 @@ static void answer(struct mr_journal *journal, struct mr_write *write, bool comm
         return;
     write->answered = true;
     journal->queued_bytes -= write->bytes;
-    bool only_in_order = write->changes.size == 0 && !write->barrier && !journal->lost;
-    mr_status status = committed || only_in_order
-                           ? MR_OK
-                           : mr_fail(journal->failure_status, "%s", journal->failure);
+    mr_status status = committed ? MR_OK : mr_fail(journal->failure_status, "%s", journal->failure);
     if (write->answer)
         write->answer(write, status);
 }
 
-static void finish_all(struct mr_journal *journal, struct mr_list *writes, bool committed)
+/* Keeps the figures that others read ahead of the write's answer. */
+static void note_fate(struct mr_journal *journal, const struct mr_write *write, bool is_kept)
 {
-    mr_list_each (write, writes, struct mr_write, node) {
-        mr_list_remove(&write->node);
-        answer(journal, write, committed);
-        write->finish(write, committed);
+    bool was_kept = write->answered;
+    if (is_kept && !was_kept && journal->kept_count++ == 0)
+        journal->retry_at = mr_steady_ms() + RETRY_MS;
+    if (was_kept && !is_kept)
+        journal->kept_count--;
+
+    if (write->left_out)
+        show_failing(journal, "commit");
+    if (write->stubborn || write->bytes == 0)
+        return;
+    if (write->left_out) {
+        journal->failed_until = mr_steady_ms() + RETRY_MS;
+        journal->refused_until = mr_steady_ms() + SHOWN_MS;
+    } else if (journal->refused_until) {
+        journal->failed_until = journal->refused_until = 0;
     }
 }
 
-static bool has_new_messages(struct mr_list *writes)
+/* Answers the writes before `end` in order. Those that were not left out are committed. */
+static void conclude(struct mr_journal *journal, struct mr_list *writes, const struct mr_list *end)
 {
-    mr_list_each (write, writes, struct mr_write, node)
-        if (write->barrier || (!write->stubborn && write->changes.size > 0))
-            return true;
-    return false;
-}
-
-/* Gives up on all but the stubborn writes, which may well succeed alone: they free space. */
-static void recover(struct mr_journal *journal, struct mr_list *writes, bool try_alone)
-{
-    struct mr_list stubborn;
-    mr_list_init(&stubborn);
-    mr_list_each (write, writes, struct mr_write, node) {
-        if (!write->stubborn || write->changes.size == 0)
-            continue;
-        mr_list_remove(&write->node);
-        mr_list_append(&stubborn, &write->node);
-    }
-    bool committed = try_alone && commit(journal, &stubborn);
-    mr_list_each (write, &stubborn, struct mr_write, node)
-        answer(journal, write, committed);
-    mr_list_take_all(&journal->kept, &stubborn);
-    if (committed || journal->lost)
-        finish_all(journal, &journal->kept, committed);
-    finish_all(journal, writes, false);
-}
-
-static void write_batch(struct mr_journal *journal, struct mr_list *writes, bool last)
-{
-    /* While the disk fails, each acknowledgement must not cost a try of all those before it. */
-    bool new_messages = has_new_messages(writes);
-    bool worth_trying = new_messages || last || mr_steady_ms() >= journal->failed_until;
-    bool committed = worth_trying && commit(journal, writes);
-
     mr_wakes_hold();
-    if (committed) {
-        finish_all(journal, &journal->kept, true);
-        finish_all(journal, writes, true);
-    } else {
-        recover(journal, writes, new_messages);
+    while (writes->next != end) {
+        struct mr_write *write = mr_container_of(writes->next, struct mr_write, node);
+        bool committed = !write->left_out;
+        bool is_kept = !committed && write->stubborn && has_changes(write) && !journal->lost;
+        mr_list_remove(&write->node);
+        note_fate(journal, write, is_kept);
+        answer(journal, write, committed);
+        if (is_kept)
+            mr_list_append(&journal->kept, &write->node);
+        else
+            write->finish(write, committed);
     }
-    mr_memory_wake_if_wanted(journal->memory);
     mr_wakes_release();
 }
 
-static void run_errands(struct mr_journal *journal, struct mr_list *errands)
+static void leave_out(struct mr_journal *journal, struct mr_write *write)
 {
-    mr_list_each (errand, errands, struct mr_errand, node) {
-        mr_wakes_hold();
-        errand->run(errand, journal->lost ? NULL : journal->store);
-        mr_wakes_release();
+    write->left_out = true;
+    if (write->stubborn && !journal->lost)
+        mr_holdups_add(&journal->holdups, write);
+}
+
+/* While a disk is full, each of a million writes must not cost a try of its own. */
+static bool is_hopeless(const struct pass *pass, const struct mr_write *write)
+{
+    const struct mr_change *change = mr_buffer_items(&write->changes, struct mr_change);
+    int anywhere = 0, on_its_shelf = 0;
+    for (size_t i = 0; i < pass->miss_count; i++) {
+        bool alike = pass->misses[i].kind == change->kind;
+        anywhere += alike;
+        on_its_shelf += alike && pass->misses[i].shelf == change->shelf;
     }
+    return on_its_shelf >= MISSES_ON_A_SHELF || anywhere >= MISSES_ANYWHERE ||
+           pass->miss_count == MISSES_OF_ALL_KINDS;
+}
+
+static bool may_try(struct mr_journal *journal, struct pass *pass, const struct mr_write *write)
+{
+    if (journal->lost || mr_holdups_block(&journal->holdups, write))
+        return false;
+    if (!pass->has_failed || !has_changes(write))
+        return true;
+    if (pass->takes_turns && write->had_turn)
+        return false;
+    bool hopeless = is_hopeless(pass, write);
+    pass->gave_up |= hopeless;
+    return !hopeless;
+}
+
+static void blame(struct mr_journal *journal, struct pass *pass, struct mr_write *write,
+                  int64_t took)
+{
+    const struct mr_change *change = mr_buffer_items(&write->changes, struct mr_change);
+    pass->misses[pass->miss_count++] = (struct miss){change->kind, change->shelf};
+    write->had_turn = true;
+    int64_t rest = took < LONGEST_REST_MS / REST_FACTOR ? took * REST_FACTOR : LONGEST_REST_MS;
+    write->rests_until = took > RETRY_MS ? mr_steady_ms() + rest : 0;
+    leave_out(journal, write);
 }
 
 static void maintain_if_due(struct mr_journal *journal, bool idle)
@@ -184,6 +224,106 @@ static void maintain_if_due(struct mr_journal *journal, bool idle)
     mr_memory_wake_if_wanted(journal->memory);
 }
 
+/*
+ * Commits the writes as one. If that fails it goes on from the front with one write, and twice as
+ * many after each success, so that a write is blamed only for failing alone.
+ */
+static void work_through(struct mr_journal *journal, struct pass *pass, struct mr_list *writes)
+{
+    for (size_t most = SIZE_MAX; !mr_list_is_empty(writes);) {
+        struct mr_write *last = NULL;
+        struct mr_list *end = writes->next;
+        size_t count = 0;
+        for (; end != writes && count < most; end = end->next) {
+            struct mr_write *write = mr_container_of(end, struct mr_write, node);
+            if (!write->left_out && !may_try(journal, pass, write))
+                leave_out(journal, write);
+            if (!write->left_out && has_changes(write)) {
+                last = write;
+                count++;
+            }
+        }
+
+        int64_t began = mr_steady_ms();
+        unsigned failed_trims = journal->audit.failed_trims;
+        if (!last || commit(journal, writes, end)) {
+            conclude(journal, writes, end);
+            most = 2 * count; /* with none, the list is empty */
+            continue;
+        }
+        if (count == 1 && failed_trims == journal->audit.failed_trims)
+            blame(journal, pass, last, mr_steady_ms() - began);
+        pass->has_failed = true;
+        most = 1;
+        maintain_if_due(journal, false); /* a commit that fails renews no lease */
+    }
+}
+
+/* The kept writes take turns, so that those which always fail do not use up every pass. */
+static void retry_kept(struct mr_journal *journal, bool last)
+{
+    struct mr_list writes;
+    mr_list_init(&writes);
+    mr_list_take_all(&writes, &journal->kept);
+    mr_holdups_clear(&journal->holdups);
+    int64_t now = mr_steady_ms();
+    mr_list_each (write, &writes, struct mr_write, node) {
+        write->left_out = false;
+        write->had_turn &= journal->turns_remain;
+        if (!last && now < write->rests_until)
+            leave_out(journal, write);
+    }
+    struct pass pass = {.takes_turns = !last};
+    work_through(journal, &pass, &writes);
+    journal->turns_remain = pass.gave_up;
+    journal->retry_at = mr_steady_ms() + RETRY_MS;
+}
+
+/* A client is not refused for an earlier failure that may have passed. */
+static bool holds_up_a_client(const struct mr_journal *journal, struct mr_list *writes)
+{
+    mr_list_each (write, writes, struct mr_write, node)
+        if (!write->unhurried && mr_holdups_block(&journal->holdups, write))
+            return true;
+    return false;
+}
+
+static void write_batch(struct mr_journal *journal, struct mr_list *writes, bool last)
+{
+    if (!mr_list_is_empty(&journal->kept) &&
+        (last || mr_steady_ms() >= journal->retry_at || holds_up_a_client(journal, writes)))
+        retry_kept(journal, last);
+
+    struct pass pass = {0};
+    work_through(journal, &pass, writes);
+    review_failing(journal);
+
+    mr_wakes_hold();
+    mr_memory_wake_if_wanted(journal->memory);
+    mr_wakes_release();
+}
+
+static void abandon_kept(struct mr_journal *journal)
+{
+    mr_holdups_clear(&journal->holdups);
+    mr_wakes_hold();
+    mr_list_each (write, &journal->kept, struct mr_write, node) {
+        mr_list_remove(&write->node);
+        write->finish(write, false);
+    }
+    mr_wakes_release();
+    journal->kept_count = 0;
+}
+
+static void run_errands(struct mr_journal *journal, struct mr_list *errands)
+{
+    mr_list_each (errand, errands, struct mr_errand, node) {
+        mr_wakes_hold();
+        errand->run(errand, journal->lost ? NULL : journal->store);
+        mr_wakes_release();
+    }
+}
+
 static bool is_idle_locked(const struct mr_journal *journal)
 {
     return mr_list_is_empty(&journal->writes) && mr_list_is_empty(&journal->errands) &&
@@ -193,8 +333,11 @@ static bool is_idle_locked(const struct mr_journal *journal)
 static void wait_for_work_locked(struct mr_journal *journal)
 {
     int64_t until = journal->lost ? MR_NEVER : journal->maintain_at;
-    if (!mr_list_is_empty(&journal->kept) && journal->failed_until < until)
-        until = journal->failed_until;
+    if (journal->failing && !journal->lost) {
+        int64_t review_at =
+            mr_list_is_empty(&journal->kept) ? mr_steady_ms() + RETRY_MS : journal->retry_at;
+        until = review_at < until ? review_at : until;
+    }
     struct timespec deadline = {until / 1000, until % 1000 * 1000000};
     for (int error = 0; error == 0 && is_idle_locked(journal);)
         error = until == MR_NEVER ? pthread_cond_wait(&journal->wake, &journal->lock)
@@ -233,16 +376,18 @@ static void run(void *argument)
         mr_list_take_all(&errands, &journal->errands);
         pthread_mutex_unlock(&journal->lock);
 
+        mr_list_each (write, &writes, struct mr_write, node)
+            write->number = ++journal->last_number;
         maintain_if_due(journal, idle);
         write_batch(journal, &writes, last);
         run_errands(journal, &errands);
+        if (journal->lost)
+            abandon_kept(journal);
     }
     if (!mr_list_is_empty(&journal->kept))
         mr_log(MR_LOG_WARNING,
-               "some acknowledgements were never stored, so their messages will return");
-    mr_wakes_hold();
-    finish_all(journal, &journal->kept, false);
-    mr_wakes_release();
+               "some acknowledgements or purges were never stored, so their messages will return");
+    abandon_kept(journal);
 }
 
 mr_status mr_journal_start(struct mr_journal *journal)
@@ -312,6 +457,10 @@ mr_status mr_journal_read(struct mr_journal *journal, struct mr_store *store,
         return mr_fail(MR_EUNKNOWN, "%s", journal->failure);
     mr_status status = store->ops->read(store, request, rows, count, more);
     note_result(journal, status);
+    if (status != MR_OK) {
+        journal->unreadable_until = mr_steady_ms() + SHOWN_MS;
+        show_failing(journal, "read");
+    }
     return status;
 }
 
@@ -330,10 +479,10 @@ static void run_call(struct mr_errand *errand, struct mr_store *store)
 {
     struct call *call = mr_container_of(errand, struct call, errand);
     struct mr_journal *journal = call->journal;
-    if (!store || !mr_list_is_empty(&journal->kept))
+    if (!store)
         call->status = mr_fail(journal->failure_status, "%s", journal->failure);
     else
-        call->status = call->task ? call->task(store, call->argument) : MR_OK;
+        call->status = call->task(store, call->argument);
     (void)snprintf(call->error, sizeof call->error, "%s", mr_last_error());
 
     pthread_mutex_lock(&journal->lock);
@@ -361,4 +510,24 @@ mr_status mr_journal_call(struct mr_journal *journal,
     pthread_mutex_unlock(&journal->lock);
     pthread_cond_destroy(&call.finished);
     return call.status == MR_OK ? MR_OK : mr_fail(call.status, "%s", call.error);
+}
+
+struct shelf_check {
+    const struct mr_journal *journal;
+    int64_t shelf;
+};
+
+static mr_status check_shelf(struct mr_store *store, const void *argument)
+{
+    (void)store;
+    const struct shelf_check *check = argument;
+    const struct mr_journal *journal = check->journal;
+    return mr_holdups_change_shelf(&journal->holdups, check->shelf)
+               ? mr_fail(journal->failure_status, "%s", journal->failure)
+               : MR_OK;
+}
+
+mr_status mr_journal_await_shelf(struct mr_journal *journal, int64_t shelf)
+{
+    return mr_journal_call(journal, check_shelf, &(struct shelf_check){journal, shelf});
 }

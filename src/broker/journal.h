@@ -2,6 +2,9 @@
  * The store's one thread. It commits whatever has gathered since the last commit as one batch,
  * in order, and then tells each write how it went. Reads run on it too, between batches, so a read
  * sees exactly the writes that have been told of their commit.
+ *
+ * A batch that fails is taken apart, so a write fails only for its own fault, or because it must
+ * follow one that has failed (holdup.h).
  */
 #ifndef MR_BROKER_JOURNAL_H
 #define MR_BROKER_JOURNAL_H
@@ -12,6 +15,7 @@
 #include "base/error.h"
 #include "base/list.h"
 #include "broker/audit.h"
+#include "broker/holdup.h"
 #include "broker/memory.h"
 #include "broker/sequence.h"
 #include "store/store.h"
@@ -24,14 +28,22 @@ struct mr_write {
     uint64_t mark;            /* of a send that may be repeated, for the audit; or 0 */
     /*
      * It records what has happened in memory and cannot be undone there, such as an
-     * acknowledgement. After a failure it is answered, but kept, and tried again before all else.
+     * acknowledgement. After a failure it is answered, but kept, and tried again until it succeeds.
      */
     bool stubborn;
-    bool barrier;   /* although it has no changes, it fails unless all before it is committed */
-    bool unhurried; /* no client waits for its commit */
-    bool answered;  /* the journal's */
+    /* It fails while `barrier_shelf` waits to be defined or dropped; with 0, any to be defined. */
+    bool barrier;
+    int64_t barrier_shelf;
+    bool unhurried;                                           /* no client waits for its commit */
     void (*answer)(struct mr_write *write, mr_status status); /* once; may be NULL */
     void (*finish)(struct mr_write *write, bool committed);   /* last */
+
+    /* The journal's; they start as zero. */
+    uint64_t number;     /* rises in the order of submission */
+    int64_t rests_until; /* by mr_steady_ms: it was slow to fail, and is not tried before then */
+    bool answered;
+    bool left_out; /* of the commits of this pass */
+    bool had_turn; /* it has failed alone since all kept writes last had a try */
 };
 
 struct mr_errand {
@@ -58,14 +70,21 @@ struct mr_journal {
     atomic_size_t queued_bytes; /* submitters add to it */
     _Atomic int64_t size;
     _Atomic int64_t held_until;   /* see struct mr_store; 0 once the store is lost */
-    _Atomic int64_t failed_until; /* by mr_steady_ms: until then, a commit is expected to fail */
-    atomic_bool failing;
+    _Atomic int64_t failed_until; /* by mr_steady_ms: until then, a send is expected to fail */
+    atomic_bool failing;          /* a write is kept, or a send or a read has just failed */
+    atomic_size_t kept_count;
     _Atomic uint64_t commits, failed_commits;
 
     struct mr_audit audit;
 
     /* The thread's own. */
-    struct mr_list kept; /* stubborn writes that have failed */
+    struct mr_list kept;       /* stubborn writes that have failed, in order */
+    struct mr_holdups holdups; /* of those */
+    int64_t retry_at;          /* for those */
+    bool turns_remain;         /* the last retry gave up before it had tried them all */
+    int64_t refused_until, unreadable_until; /* when those failures stop counting as `failing` */
+    const char *failing_to;                  /* "commit" or "read", for the log */
+    uint64_t last_number;
     struct mr_buffer batch;
     int64_t maintain_at;
     bool lost;
@@ -84,9 +103,12 @@ void mr_journal_destroy(struct mr_journal *journal);
 mr_status mr_journal_write(struct mr_journal *journal, struct mr_write *write);
 mr_status mr_journal_send_errand(struct mr_journal *journal, struct mr_errand *errand);
 
-/* Runs `task` on the store's thread once earlier writes are done, and waits for its result. */
+/* Runs `task` on the store's thread once earlier writes are answered, and waits for its result. */
 mr_status mr_journal_call(struct mr_journal *journal,
                           mr_status (*task)(struct mr_store *, const void *), const void *argument);
+
+/* Waits for earlier writes, and fails if one that defines, purges or drops the shelf is kept. */
+mr_status mr_journal_await_shelf(struct mr_journal *journal, int64_t shelf);
 
 /* For errands: reads a page, and notices if the store turns out to be lost. */
 mr_status mr_journal_read(struct mr_journal *journal, struct mr_store *store,

@@ -9,9 +9,9 @@ static mr_status find_locked(struct mr_core *core, const char *name, struct mr_d
     return *out ? MR_OK : mr_fail(MR_ENOTFOUND, "there is no destination named %s", name);
 }
 
-static mr_status await_store(struct mr_core *core)
+static mr_status await_store(struct mr_core *core, int64_t shelf)
 {
-    return core->has_store ? mr_journal_call(&core->journal, NULL, NULL) : MR_OK;
+    return shelf ? mr_journal_await_shelf(&core->journal, shelf) : MR_OK;
 }
 
 mr_status mr_core_purge(struct mr_core *core, const char *name, uint64_t *purged)
@@ -20,6 +20,7 @@ mr_status mr_core_purge(struct mr_core *core, const char *name, uint64_t *purged
     mr_wakes_hold();
     pthread_mutex_lock(&core->lock);
     mr_status status = find_locked(core, name, &destination);
+    int64_t shelf = status == MR_OK ? destination->shelf.id : 0;
     if (status == MR_OK) {
         mr_lock(&destination->lock);
         *purged = mr_destination_purge_locked(destination);
@@ -27,7 +28,7 @@ mr_status mr_core_purge(struct mr_core *core, const char *name, uint64_t *purged
     }
     pthread_mutex_unlock(&core->lock);
     mr_wakes_release();
-    return status == MR_OK ? await_store(core) : status;
+    return status == MR_OK ? await_store(core, shelf) : status;
 }
 
 mr_status mr_core_delete(struct mr_core *core, const char *name)
@@ -36,6 +37,7 @@ mr_status mr_core_delete(struct mr_core *core, const char *name)
     mr_wakes_hold();
     pthread_mutex_lock(&core->lock);
     mr_status status = find_locked(core, name, &destination);
+    int64_t shelf = status == MR_OK ? destination->shelf.id : 0;
     if (status == MR_OK && destination->temporary)
         status = mr_fail(MR_EBUSY, "%s is temporary, and goes with its connection", name);
     else if (status == MR_OK && destination->namers > 0)
@@ -44,7 +46,7 @@ mr_status mr_core_delete(struct mr_core *core, const char *name)
         mr_registry_remove_locked(destination);
     pthread_mutex_unlock(&core->lock);
     mr_wakes_release();
-    return status == MR_OK ? await_store(core) : status;
+    return status == MR_OK ? await_store(core, shelf) : status;
 }
 
 static mr_status back_up(struct mr_store *store, const void *folder)

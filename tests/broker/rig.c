@@ -19,6 +19,7 @@ static struct {
     struct mr_store *real;
     pthread_mutex_t held;
     atomic_bool broken;
+    _Atomic(fault_test *) is_faulty;
     atomic_long rows_read;
 } tap = {.held = PTHREAD_MUTEX_INITIALIZER};
 
@@ -35,6 +36,10 @@ static mr_status tap_commit(struct mr_store *store, const struct mr_change *chan
     (void)store;
     pthread_mutex_lock(&tap.held);
     pthread_mutex_unlock(&tap.held);
+    fault_test *is_faulty = tap.is_faulty;
+    for (size_t i = 0; is_faulty && i < count; i++)
+        if (is_faulty(&changes[i]))
+            return mr_fail(MR_ESTORE, "a page is damaged");
     return tap.broken ? mr_fail(MR_EFULL, "the disk is full")
                       : tap.real->ops->commit(tap.real, changes, count, high_water);
 }
@@ -71,6 +76,11 @@ void hold_store(bool held)
 void break_store(bool broken)
 {
     tap.broken = broken;
+}
+
+void fail_changes(fault_test *is_faulty)
+{
+    tap.is_faulty = is_faulty;
 }
 
 long rows_read(void)
@@ -208,6 +218,7 @@ Suite *test_suite(void)
     add_time_tests(suite);
     add_flow_tests(suite);
     add_store_tests(suite);
+    add_journal_tests(suite);
     add_transaction_tests(suite);
     return suite;
 }

@@ -35,6 +35,10 @@ void hold_store(bool held);
 void break_store(bool broken);
 long rows_read(void);
 
+/* Fails each commit with a change that the test picks, on the store's thread. NULL ends that. */
+typedef bool fault_test(const struct mr_change *change);
+void fail_changes(fault_test *is_faulty);
+
 /* A link, and all that it has heard. The rig closes what a test leaves open. */
 struct probe;
 struct inbox;
@@ -118,6 +122,7 @@ void add_run_tests(Suite *suite);
 void add_time_tests(Suite *suite);
 void add_flow_tests(Suite *suite);
 void add_store_tests(Suite *suite);
+void add_journal_tests(Suite *suite);
 void add_transaction_tests(Suite *suite);
 
 void close_all_probes(void);

@@ -415,7 +415,7 @@ function render() {
   document.title = `${broker.name} · Millrace`;
   setText($("#identity"), notes(broker.name, broker.version));
   showState(broker.state, broker.active ? "good" : "warn",
-    broker.storeFailing ? "The store is failing, so persistent sends are refused. See the log." : "");
+    broker.storeFailing ? "The store is failing, so persistent sends may be refused. See the log." : "");
   renderTotals(report);
   for (const scope of document.querySelectorAll(".scope")) setText(scope, chosen?.name ?? "all destinations");
   drawChart($("#rate-chart"), ["enqueueRate", "consumeRate"]);
