@@ -1,22 +1,19 @@
 /*
  * One thread owns the sockets. Whatever may wait (a password hash, a purge, a backup) goes to a few
- * workers and comes back through an eventfd, so /healthz is answered even while they are all busy.
+ * workers and comes back through the loop's inbox, so /healthz is answered even while all are busy.
  */
 #include "admin/admin.h"
 
-#include <errno.h>
 #include <event2/bufferevent_ssl.h>
-#include <event2/event.h>
 #include <event2/listener.h>
 #include <openssl/ssl.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "admin/exchange.h"
 #include "base/error.h"
-#include "base/thread.h"
 #include "net/address.h"
+#include "net/loop.h"
 
 enum {
     MOST_HEADER_BYTES = 32768,
@@ -31,28 +28,24 @@ struct mr_admin {
     struct mr_buffer uri;
     bool secure;
     mr_executor *workers;
-    pthread_t thread;
-    int doorbell; /* an eventfd: `answered` or `stopping` has changed */
 
-    /* The loop's thread alone uses these while it runs. */
-    struct event_base *base;
-    struct evhttp *http;
-    struct event *on_doorbell;
+    struct mr_loop loop;
+    struct evhttp *http; /* the loop's thread alone uses it while that runs */
 
-    pthread_mutex_t lock;          /* innermost */
-    struct mr_task_queue answered; /* guarded by lock: of jobs */
-    struct mr_tls *tls;            /* guarded by lock */
-    bool stopping;                 /* guarded by lock */
+    pthread_mutex_t lock; /* innermost */
+    struct mr_tls *tls;   /* guarded by lock */
 };
 
 struct job {
-    struct mr_task task;
+    struct mr_task task; /* on a worker */
+    struct mr_job reply; /* and then on the loop */
     struct mr_admin *admin;
     struct mr_exchange exchange;
 };
 
-static void finish(struct job *job)
+static void finish(struct mr_job *reply)
 {
+    struct job *job = mr_container_of(reply, struct job, reply);
     mr_exchange_finish(&job->exchange);
     free(job);
 }
@@ -60,30 +53,8 @@ static void finish(struct job *job)
 static void answer(struct mr_task *task)
 {
     struct job *job = mr_container_of(task, struct job, task);
-    struct mr_admin *admin = job->admin;
     mr_exchange_answer(&job->exchange);
-    pthread_mutex_lock(&admin->lock);
-    mr_task_push(&admin->answered, task);
-    pthread_mutex_unlock(&admin->lock);
-    eventfd_write(admin->doorbell, 1);
-}
-
-static void send_answers(evutil_socket_t doorbell, short what, void *argument)
-{
-    (void)what;
-    struct mr_admin *admin = argument;
-    eventfd_t rings;
-    eventfd_read(doorbell, &rings);
-    pthread_mutex_lock(&admin->lock);
-    struct mr_task_queue answered = admin->answered;
-    admin->answered = (struct mr_task_queue){0};
-    bool stopping = admin->stopping;
-    pthread_mutex_unlock(&admin->lock);
-
-    for (struct mr_task *task; (task = mr_task_pop(&answered));)
-        finish(mr_container_of(task, struct job, task));
-    if (stopping)
-        event_base_loopexit(admin->base, NULL);
+    mr_loop_post(&job->admin->loop, &job->reply);
 }
 
 /* libevent falls back to plain text if it is given no TLS stream, as when memory runs out. */
@@ -102,7 +73,7 @@ static void on_request(struct evhttp_request *request, void *argument)
         evhttp_send_error(request, HTTP_SERVUNAVAIL, NULL);
         return;
     }
-    *job = (struct job){.task.run = answer, .admin = admin};
+    *job = (struct job){.task.run = answer, .reply.run = finish, .admin = admin};
     struct mr_exchange *exchange = &job->exchange;
     if (mr_exchange_read(exchange, &admin->site, request)) {
         if (exchange->call.route->flags & MR_ROUTE_OPEN)
@@ -112,7 +83,7 @@ static void on_request(struct evhttp_request *request, void *argument)
         else
             mr_exchange_fail(exchange, mr_fail(MR_EFULL, "too many requests wait: try again"));
     }
-    finish(job);
+    finish(&job->reply);
 }
 
 static struct bufferevent *open_tls(struct event_base *base, void *argument)
@@ -142,9 +113,12 @@ static void rest_from_accepting(struct evconnlistener *listener, void *unused)
         evconnlistener_disable(listener);
 }
 
-static void serve(void *admin)
+static void on_stop(struct mr_loop *loop)
 {
-    event_base_dispatch(((struct mr_admin *)admin)->base);
+    struct mr_admin *admin = mr_container_of(loop, struct mr_admin, loop);
+    event_base_loop(loop->base, EVLOOP_ONCE | EVLOOP_NONBLOCK); /* writes the last answers */
+    evhttp_free(admin->http);
+    admin->http = NULL;
 }
 
 /* Tries loopback first, to learn what kind of address it is and bind no other too soon. */
@@ -170,7 +144,7 @@ static mr_status open_socket(struct mr_admin *admin, const char *host, int *port
 static mr_status accept_from(struct mr_admin *admin, int socket)
 {
     struct evconnlistener *listener = evconnlistener_new(
-        admin->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, socket);
+        admin->loop.base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, socket);
     if (!listener) {
         close(socket);
         return mr_out_of_memory();
@@ -214,16 +188,12 @@ static mr_status listen_as_told(struct mr_admin *admin, const struct mr_admin_op
 
 static mr_status make_server(struct mr_admin *admin)
 {
-    admin->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (admin->doorbell < 0)
-        return mr_fail(MR_EIO, "cannot start the admin listener: %s", strerror(errno));
-    admin->base = event_base_new();
-    admin->http = admin->base ? evhttp_new(admin->base) : NULL;
+    static const struct mr_loop_kind kind = {MR_THREAD_SERVICE, .stop = on_stop};
+    mr_status status = mr_loop_open(&admin->loop, &kind);
+    if (status != MR_OK)
+        return status;
+    admin->http = evhttp_new(admin->loop.base);
     if (!admin->http)
-        return mr_out_of_memory();
-    admin->on_doorbell =
-        event_new(admin->base, admin->doorbell, EV_READ | EV_PERSIST, send_answers, admin);
-    if (!admin->on_doorbell || event_add(admin->on_doorbell, NULL) != 0)
         return mr_out_of_memory();
 
     evhttp_set_allowed_methods(admin->http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD | EVHTTP_REQ_POST);
@@ -242,14 +212,9 @@ static mr_status make_server(struct mr_admin *admin)
 static void admin_free(struct mr_admin *admin)
 {
     mr_executor_close(admin->workers);
-    if (admin->on_doorbell)
-        event_free(admin->on_doorbell);
     if (admin->http)
         evhttp_free(admin->http);
-    if (admin->base)
-        event_base_free(admin->base);
-    if (admin->doorbell >= 0)
-        close(admin->doorbell);
+    mr_loop_close(&admin->loop);
     mr_tls_release(admin->tls);
     mr_rates_free(&admin->site.rates);
     mr_buffer_free(&admin->site.hosts);
@@ -273,7 +238,7 @@ mr_status mr_admin_start(const struct mr_admin_options *options, struct mr_admin
     if (status == MR_OK)
         status = listen_as_told(admin, options);
     if (status == MR_OK)
-        status = mr_thread_start(&admin->thread, "admin", MR_THREAD_SERVICE, serve, admin);
+        status = mr_loop_start(&admin->loop, "admin");
     if (status != MR_OK) {
         admin_free(admin);
         return status;
@@ -302,10 +267,7 @@ void mr_admin_stop(struct mr_admin *admin)
     if (!admin)
         return;
     mr_executor_shutdown(admin->workers);
-    pthread_mutex_lock(&admin->lock);
-    admin->stopping = true;
-    pthread_mutex_unlock(&admin->lock);
-    eventfd_write(admin->doorbell, 1);
-    pthread_join(admin->thread, NULL);
+    mr_loop_post(&admin->loop, &admin->loop.stop);
+    pthread_join(admin->loop.thread, NULL);
     admin_free(admin);
 }

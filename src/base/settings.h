@@ -45,7 +45,6 @@ struct mr_broker_options {
     int64_t max_waiting_size;     /* of one connection's sends that wait for room */
     int64_t max_message_groups;   /* remembered by each queue */
     bool allow_anonymous;
-    bool batch_scheduling;
 };
 
 /* What a broker is assembled from, beside its core. */

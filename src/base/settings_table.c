@@ -53,10 +53,6 @@ static const struct mr_setting broker[] = {
     ROW("transportThreads", transport_threads, "auto",
         "Network threads; auto is half the processors, from 1 to 8.", COUNT(1, 256),
         .flags = MR_SETTING_CORES),
-    ROW("batchScheduling", batch_scheduling, "false",
-        "A network thread that clients stream at waits its turn for a busy processor. On in "
-        "millraced.",
-        TYPE(BOOL)),
     ROW("allowAnonymous", allow_anonymous, "false",
         "With no users, allow listeners on addresses other than loopback.", TYPE(BOOL)),
     ROW("idleDestinationTimeout", idle_destination_timeout, "60s",

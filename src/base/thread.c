@@ -4,7 +4,6 @@
  */
 #include "base/thread.h"
 
-#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,27 +16,9 @@ struct launch {
     enum mr_thread_role role;
     void (*run)(void *);
     void *argument;
-    bool creator_defers;
 };
 
 MR_THREAD_LOCAL enum mr_thread_role mr_this_role = MR_THREAD_GENERAL;
-
-static MR_THREAD_LOCAL bool this_thread_defers;
-
-bool mr_thread_defers(void)
-{
-    return this_thread_defers;
-}
-
-void mr_thread_set_deferring(bool defers)
-{
-    if (defers == this_thread_defers)
-        return;
-    int before = defers ? SCHED_OTHER : SCHED_BATCH, after = defers ? SCHED_BATCH : SCHED_OTHER;
-    bool changed = sched_getscheduler(0) == before &&
-                   sched_setscheduler(0, after, &(struct sched_param){0}) == 0;
-    this_thread_defers = defers && changed;
-}
 
 static void *thread_main(void *argument)
 {
@@ -45,8 +26,6 @@ static void *thread_main(void *argument)
     free(argument);
     pthread_setname_np(pthread_self(), launch.name);
     mr_this_role = launch.role;
-    this_thread_defers = launch.creator_defers;
-    mr_thread_set_deferring(false);
     launch.run(launch.argument);
     return NULL;
 }
@@ -57,8 +36,7 @@ mr_status mr_thread_start(pthread_t *thread, const char *name, enum mr_thread_ro
     struct launch *launch = malloc(sizeof *launch);
     if (!launch)
         return mr_out_of_memory();
-    *launch = (struct launch){
-        .role = role, .run = run, .argument = argument, .creator_defers = this_thread_defers};
+    *launch = (struct launch){.role = role, .run = run, .argument = argument};
     memcpy(launch->name, name, strnlen(name, sizeof launch->name - 1));
 
     sigset_t all, before;

@@ -31,13 +31,6 @@ static inline enum mr_thread_role mr_thread_role(void)
     return mr_this_role;
 }
 
-/*
- * A thread that defers does not interrupt another when it wakes (SCHED_BATCH). Threads that it
- * starts here do not inherit that, and a policy that the operator chose is left alone.
- */
-void mr_thread_set_deferring(bool defers);
-bool mr_thread_defers(void);
-
 /* Makes a condition whose deadlines are on the steady clock. */
 void mr_steady_cond_init(pthread_cond_t *condition);
 

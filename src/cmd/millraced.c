@@ -173,9 +173,6 @@ static mr_status gather_settings(const struct flags *flags, mr_settings **out)
 {
     *out = NULL;
     mr_status status = mr_settings_create(out);
-    /* Not the library's default, since the process that it lives in may forbid the system call. */
-    if (status == MR_OK)
-        status = mr_settings_set(*out, "batchScheduling", "true");
     if (status == MR_OK && flags->config)
         status = mr_settings_load(*out, flags->config);
     if (status == MR_OK)

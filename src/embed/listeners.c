@@ -24,6 +24,11 @@ static const struct scheme {
     {"ssl", &mr_openwire_server, 61617, true, false},
 };
 
+static const struct mr_subprotocol subprotocols[] = {{"v12.stomp", &mr_stomp_server},
+                                                     {"v11.stomp", &mr_stomp_server},
+                                                     {"v10.stomp", &mr_stomp_server},
+                                                     {NULL, NULL}};
+
 struct mr_endpoint {
     struct mr_uri *uri;
     const struct scheme *scheme;
@@ -146,14 +151,25 @@ static mr_status open_endpoint(struct mr_endpoint *endpoint, const mr_settings *
     return mr_acceptor_open(net, &options, &endpoint->acceptor);
 }
 
+static mr_status charge(void *core, size_t bytes)
+{
+    return mr_core_charge(core, bytes);
+}
+
+static void refund(void *core, size_t bytes)
+{
+    mr_core_refund(core, bytes);
+}
+
 mr_status mr_listeners_open(struct mr_listeners *listeners, const mr_settings *settings,
                             struct mr_net *net, struct mr_core *core)
 {
     const struct mr_acceptor_options shared = {
         .service = core,
-        .core = core,
+        .charge = charge,
+        .refund = refund,
+        .subprotocols = subprotocols,
         .loopback_only = needs_loopback(settings),
-        .batch_scheduling = mr_core_options(core)->batch_scheduling,
         .max_connections = mr_core_options(core)->max_connections,
         .login_timeout = mr_core_options(core)->login_timeout,
     };

@@ -201,7 +201,6 @@ static void work(void *argument)
     mr_executor *executor = worker->executor;
     this_threads_executor = executor;
     for (struct mr_task *task = worker->task; task; task = next_task(worker)) {
-        mr_thread_set_deferring(task->defers);
         task->run(task);
         pthread_mutex_lock(&executor->lock);
         executor->now.completed++;
@@ -294,7 +293,6 @@ static mr_status place_locked(mr_executor *executor, struct mr_task *task,
 static mr_status place(mr_executor *executor, struct mr_task *task, enum mr_overflow overflow,
                        bool is_lane)
 {
-    task->defers = mr_thread_defers();
     struct worker *to_rouse = NULL;
     pthread_mutex_lock(&executor->lock);
     mr_status status = place_locked(executor, task, overflow, is_lane, &to_rouse);

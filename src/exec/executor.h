@@ -12,7 +12,6 @@
 struct mr_task {
     struct mr_task *next; /* the executor's while it is queued */
     void (*run)(struct mr_task *task);
-    bool defers; /* the thread that placed it does, so its worker will not interrupt that thread */
 };
 
 /* First in, first out. Zero is an empty queue. */

@@ -1,5 +1,4 @@
 /* Text, buffers, maps, errors, the log and threads. */
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -179,32 +178,6 @@ START_TEST(a_thread_has_a_name_and_a_role_and_takes_no_signals)
 }
 END_TEST
 
-static void note_policy(void *policy)
-{
-    *(int *)policy = sched_getscheduler(0);
-}
-
-static int policy_of_a_new_thread(void)
-{
-    int policy = -1;
-    pthread_t thread;
-    assert_ok(mr_thread_start(&thread, "new", MR_THREAD_GENERAL, note_policy, &policy));
-    pthread_join(thread, NULL);
-    return policy;
-}
-
-START_TEST(deferring_is_not_inherited_and_leaves_a_chosen_policy_alone)
-{
-    int chosen = _i ? SCHED_BATCH : SCHED_OTHER;
-    ck_assert_int_eq(sched_setscheduler(0, chosen, &(struct sched_param){0}), 0);
-    mr_thread_set_deferring(true);
-    ck_assert_int_eq(sched_getscheduler(0), SCHED_BATCH);
-    ck_assert_int_eq(policy_of_a_new_thread(), chosen);
-    mr_thread_set_deferring(false);
-    ck_assert_int_eq(sched_getscheduler(0), chosen);
-}
-END_TEST
-
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("base");
@@ -218,6 +191,5 @@ Suite *test_suite(void)
     tcase_add_test(tests, an_error_may_wrap_the_last_one);
     tcase_add_test(tests, the_log_filters_by_level_and_escapes_controls);
     tcase_add_test(tests, a_thread_has_a_name_and_a_role_and_takes_no_signals);
-    tcase_add_loop_test(tests, deferring_is_not_inherited_and_leaves_a_chosen_policy_alone, 0, 2);
     return suite;
 }

@@ -1,5 +1,4 @@
 /* The four rules, and the life of an executor's threads. */
-#include <sched.h>
 
 #include "exec/fixture.h"
 
@@ -224,25 +223,6 @@ START_TEST(a_runner_reports_how_many_tasks_start_at_once)
 }
 END_TEST
 
-static void note_policy(void *policy)
-{
-    *(int *)policy = sched_getscheduler(0);
-}
-
-START_TEST(a_worker_defers_for_just_the_tasks_of_a_thread_that_does)
-{
-    mr_executor *executor = executor_with("corePoolSize=1&maximumPoolSize=1");
-    for (int turn = 0; turn < 4; turn++) {
-        int policy = -1;
-        mr_thread_set_deferring(turn % 2 == 0);
-        assert_ok(mr_executor_try_submit(executor, note_policy, &policy));
-        assert_ok(mr_executor_await(executor, -1));
-        ck_assert_int_eq(policy, turn % 2 == 0 ? SCHED_BATCH : SCHED_OTHER);
-    }
-    mr_executor_close(executor);
-}
-END_TEST
-
 void add_executor_tests(Suite *suite)
 {
     TCase *tests = test_case(suite, "executor");
@@ -256,7 +236,6 @@ void add_executor_tests(Suite *suite)
     tcase_add_test(tests, growing_gives_queued_tasks_threads_and_shrinking_drops_none);
     tcase_add_loop_test(tests, a_bad_option_changes_nothing, 0, 4);
     tcase_add_test(tests, a_shut_down_executor_refuses);
-    tcase_add_test(tests, a_worker_defers_for_just_the_tasks_of_a_thread_that_does);
     tcase_add_test(tests, a_task_may_close_its_own_executor);
     tcase_add_test(tests, a_runner_reports_how_many_tasks_start_at_once);
 }

@@ -15,11 +15,13 @@ static size_t count_header_lines(const char *answer)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct mr_upgrade_rules rules = {"https://a.example,http://b.example:8080", size % 2};
+    static const struct mr_subprotocol served[] = {{"v12.stomp", NULL}, {NULL, NULL}};
+    const struct mr_protocol *chosen;
+    struct mr_upgrade_rules rules = {"https://a.example,http://b.example:8080", size % 2, served};
     struct mr_buffer answer = {0};
     size_t used;
-    mr_status status =
-        mr_upgrade_answer((struct mr_text){(const char *)data, size}, &rules, &answer, &used);
+    mr_status status = mr_upgrade_answer((struct mr_text){(const char *)data, size}, &rules,
+                                         &answer, &used, &chosen);
     require(used <= size);
     if (status == MR_OK && used == 0) {
         require(answer.size == 0 && size < MR_MAX_UPGRADE_SIZE);

@@ -300,7 +300,6 @@ Suite *test_suite(void)
     Suite *suite = suite_create("net");
     add_stream_tests(suite);
     add_connection_tests(suite);
-    add_pace_tests(suite);
     add_upgrade_tests(suite);
 #ifdef HAVE_WSLAY
     add_websocket_tests(suite);

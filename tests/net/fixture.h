@@ -75,7 +75,6 @@ char *make_letters(size_t size);
 
 void add_stream_tests(Suite *suite);
 void add_connection_tests(Suite *suite);
-void add_pace_tests(Suite *suite);
 void add_upgrade_tests(Suite *suite);
 void add_websocket_tests(Suite *suite);
 

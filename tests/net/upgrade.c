@@ -10,9 +10,16 @@
 #define AT(host)     START "Host: " host "\r\n" UPGRADE KEY VERSION_LINE
 #define GOOD         AT("broker.example:61614")
 
+static const struct mr_subprotocol served[] = {
+    {"v12.stomp", NULL}, {"v11.stomp", &probe_protocol}, {"v10.stomp", NULL}, {NULL, NULL}};
+static const struct mr_protocol *chosen;
+
 static const struct example {
     const char *request, *in_answer;
-    struct mr_upgrade_rules rules;
+    struct {
+        const char *allowed_origins;
+        bool local_only;
+    } rules;
 } examples[] = {
     {GOOD "\r\n", "Sec-WebSocket-Accept: s3pPLMBiTxaQ9kYGzzhZRbK+xOo=\r\n\r\n", {0}},
     {GOOD "Sec-WebSocket-Protocol: v10.stomp, v12.stomp\r\n\r\n", "Protocol: v12.stomp\r\n", {0}},
@@ -48,10 +55,14 @@ START_TEST(each_request_gets_its_answer)
     const struct example *example = &examples[_i];
     struct mr_buffer answer = {0};
     size_t used;
+    struct mr_upgrade_rules rules = {example->rules.allowed_origins, example->rules.local_only,
+                                     served};
+    chosen = NULL;
     mr_status status =
-        mr_upgrade_answer(mr_text_of(example->request), &example->rules, &answer, &used);
+        mr_upgrade_answer(mr_text_of(example->request), &rules, &answer, &used, &chosen);
     ck_assert_msg(strstr(answer.data, example->in_answer), "%s", answer.data);
     ck_assert_int_eq(status == MR_OK, strstr(answer.data, "HTTP/1.1 101") == answer.data);
+    ck_assert_ptr_eq(chosen, strstr(answer.data, "Protocol: v11") ? &probe_protocol : NULL);
     mr_buffer_free(&answer);
 }
 END_TEST
@@ -63,15 +74,16 @@ START_TEST(a_request_is_awaited_up_to_its_end_or_the_limit)
     struct mr_text request = MR_TEXT(GOOD "\r\n");
     size_t used;
     for (size_t size = 0; size < request.size; size++) {
-        assert_ok(mr_upgrade_answer((struct mr_text){request.data, size}, &rules, &answer, &used));
+        assert_ok(mr_upgrade_answer((struct mr_text){request.data, size}, &rules, &answer, &used,
+                                    &chosen));
         ck_assert_uint_eq(used + answer.size, 0);
     }
-    assert_ok(mr_upgrade_answer(MR_TEXT(GOOD "\r\nframes"), &rules, &answer, &used));
+    assert_ok(mr_upgrade_answer(MR_TEXT(GOOD "\r\nframes"), &rules, &answer, &used, &chosen));
     ck_assert_uint_eq(used, request.size);
 
     static const char endless[MR_MAX_UPGRADE_SIZE] = START;
     request = (struct mr_text){endless, sizeof endless};
-    assert_status(mr_upgrade_answer(request, &rules, &answer, &used), MR_ELIMIT);
+    assert_status(mr_upgrade_answer(request, &rules, &answer, &used, &chosen), MR_ELIMIT);
     mr_buffer_free(&answer);
 }
 END_TEST

@@ -9,7 +9,6 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "broker/core.h"
 #include "net/address.h"
 #include "net/stream_state.h"
 #include "net/websocket.h"
@@ -53,8 +52,6 @@ void mr_acceptor_release(struct mr_acceptor *acceptor)
 {
     if (atomic_fetch_sub_explicit(&acceptor->references, 1, memory_order_acq_rel) != 1)
         return;
-    if (acceptor->options.core)
-        mr_core_release(acceptor->options.core);
     mr_tls_release(acceptor->tls);
     mr_net_release(acceptor->net);
     pthread_mutex_destroy(&acceptor->lock);
@@ -169,7 +166,7 @@ static void on_rested(evutil_socket_t none, short what, void *argument)
 static void start(struct mr_job *job)
 {
     struct mr_acceptor *acceptor = mr_container_of(job, struct mr_acceptor, start);
-    struct event_base *base = acceptor->net->loops[0].base;
+    struct event_base *base = acceptor->net->threads[0].loop.base;
     event_assign(acceptor->incoming, base, acceptor->socket, EV_READ | EV_PERSIST, on_incoming,
                  acceptor);
     evtimer_assign(acceptor->rest, base, on_rested, acceptor);
@@ -205,8 +202,6 @@ static struct mr_acceptor *create(struct mr_net *net, const struct mr_acceptor_o
     acceptor->options.host = NULL;
     acceptor->options.tls = NULL;
     acceptor->options.allowed_origins = acceptor->allowed_origins;
-    if (options->core)
-        mr_core_retain(options->core);
     if (!acceptor->allowed_origins || !acceptor->incoming || !acceptor->rest) {
         mr_acceptor_release(acceptor);
         return NULL;
@@ -229,7 +224,7 @@ mr_status mr_acceptor_open(struct mr_net *net, const struct mr_acceptor_options 
         mr_acceptor_release(acceptor);
         return status;
     }
-    mr_loop_post(&net->loops[0], &acceptor->start);
+    mr_loop_post(&net->threads[0].loop, &acceptor->start);
     *out = acceptor;
     return MR_OK;
 }
@@ -251,5 +246,5 @@ void mr_acceptor_close(struct mr_acceptor *acceptor)
     acceptor->closed = true;
     shutdown(acceptor->socket, SHUT_RDWR);
     pthread_mutex_unlock(&acceptor->lock);
-    mr_loop_post(&acceptor->net->loops[0], &acceptor->stop);
+    mr_loop_post(&acceptor->net->threads[0].loop, &acceptor->stop);
 }

@@ -5,7 +5,6 @@
  * follows the bytes that have come, never a length that the peer claims.
  */
 #include "base/error.h"
-#include "broker/core.h"
 #include "exec/lane.h"
 #include "net/stream_state.h"
 #include "net/websocket.h"
@@ -26,12 +25,12 @@ static bool set_charge(struct mr_stream *stream, size_t size)
     struct mr_input *input = &stream->input;
     if (size == input->charged || !stream->acceptor)
         return true;
-    struct mr_core *core = mr_acceptor_options(stream->acceptor)->core;
-    if (!core)
+    const struct mr_acceptor_options *options = mr_acceptor_options(stream->acceptor);
+    if (!options->charge)
         return true;
     if (size < input->charged)
-        mr_core_refund(core, input->charged - size);
-    else if (mr_core_charge(core, size - input->charged) != MR_OK)
+        options->refund(options->service, input->charged - size);
+    else if (options->charge(options->service, size - input->charged) != MR_OK)
         return false;
     input->charged = size;
     return true;
@@ -70,9 +69,11 @@ static size_t unwrap(struct mr_stream *stream, char *bytes, size_t size)
 static size_t upgrade(struct mr_stream *stream, char *bytes, size_t *size)
 {
     size_t used = 0;
-    mr_status status =
-        mr_websocket_upgrade(stream->websocket, mr_acceptor_options(stream->acceptor),
-                             (struct mr_text){bytes, *size}, &used);
+    const struct mr_acceptor_options *options = mr_acceptor_options(stream->acceptor);
+    struct mr_upgrade_rules rules = {options->allowed_origins, options->loopback_only,
+                                     options->subprotocols};
+    mr_status status = mr_websocket_upgrade(
+        stream->websocket, &rules, (struct mr_text){bytes, *size}, &used, &stream->protocol);
     if (status != MR_OK) {
         mr_stream_refuse(stream, status);
     } else if (used) {
@@ -105,8 +106,6 @@ static void offer(struct mr_stream *stream, char *bytes, size_t size)
             stream->protocol->read(stream->context, bytes + used, size - used);
         used += intake.consumed;
         input->needed = intake.needed;
-        if (stream->acceptor && mr_acceptor_options(stream->acceptor)->batch_scheduling)
-            mr_pace_note_read(&stream->loop->pace, intake.frames, input->last_at);
     }
     if (stream->phase > MR_PHASE_OPEN)
         return;
@@ -152,7 +151,7 @@ static void read_once(struct mr_stream *stream)
     struct mr_input *input = &stream->input;
     bool in_place = input->held.size > MR_READ_HEADROOM;
     char *to = in_place ? mr_buffer_reserve(&input->held, MR_READ_SIZE)
-                        : stream->loop->input + MR_READ_HEADROOM;
+                        : stream->thread->input + MR_READ_HEADROOM;
     if (!to) {
         mr_stream_refuse(stream, mr_out_of_memory());
         return;
@@ -164,7 +163,7 @@ static void read_once(struct mr_stream *stream)
         mr_stream_fail(stream, MR_EIO);
         return;
     }
-    stream->loop->read_since_jobs += size;
+    stream->thread->loop.read_since_jobs += size;
     input->last_at = mr_stream_now();
     input->ended = result == MR_IO_END;
     input->wants_write = result == MR_IO_WANT_WRITE;

@@ -8,8 +8,8 @@
 
 #include "base/settings.h"
 #include "net/stream.h"
+#include "net/upgrade.h"
 
-struct mr_core;
 struct mr_net;
 struct mr_acceptor;
 struct mr_tls;
@@ -25,20 +25,22 @@ void mr_net_destroy(struct mr_net *net);
 
 bool mr_net_owns_this_thread(const struct mr_net *net);
 
-/* Everything is copied or retained, except `protocol` and `service`. */
+/* Everything is copied or retained, except the protocols and `service`. */
 struct mr_acceptor_options {
     const char *host; /* a name or an address */
     int port;         /* 0: any free one */
     const struct mr_protocol *protocol;
     void *service;               /* for `open`; must outlive the acceptor */
-    struct mr_core *core;        /* is charged for partly read frames; may be NULL */
     struct mr_tls *tls;          /* or NULL */
     bool websocket;              /* MR_EUNSUPPORTED in a build without wslay */
     const char *allowed_origins; /* a list, or NULL */
     bool loopback_only;          /* any other address fails with MR_EDENIED, before it is bound */
-    bool batch_scheduling;       /* its streams may make their loop defer: see pace.h */
     int64_t max_connections;     /* of the whole group */
     int64_t login_timeout;       /* from the accept, so handshakes count; 0: none */
+    const struct mr_subprotocol *subprotocols; /* that a WebSocket client may ask for instead */
+    /* These count large, partly read frames of open streams against a limit. Both may be NULL. */
+    mr_status (*charge)(void *service, size_t bytes);
+    void (*refund)(void *service, size_t bytes);
 };
 
 /* Binds and starts accepting. MR_EBUSY if the port is in use. */

@@ -18,11 +18,11 @@ void mr_websocket_free(struct mr_websocket *websocket)
     (void)websocket;
 }
 
-mr_status mr_websocket_upgrade(struct mr_websocket *websocket,
-                               const struct mr_acceptor_options *options, struct mr_text input,
-                               size_t *used)
+mr_status mr_websocket_upgrade(struct mr_websocket *websocket, const struct mr_upgrade_rules *rules,
+                               struct mr_text input, size_t *used,
+                               const struct mr_protocol **protocol)
 {
-    (void)websocket, (void)options, (void)input;
+    (void)websocket, (void)rules, (void)input, (void)protocol;
     *used = 0;
     return mr_websocket_check_support();
 }

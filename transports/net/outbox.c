@@ -15,7 +15,7 @@ enum {
 /* The job is queued under the lock, so that it cannot reach a loop that has let the stream go. */
 static void post_and_unlock(struct mr_stream *stream)
 {
-    struct mr_loop *loop = stream->loop;
+    struct mr_loop *loop = &stream->thread->loop;
     bool ring = false;
     if (!stream->outbox.posted) {
         stream->outbox.posted = true;

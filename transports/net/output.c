@@ -28,34 +28,34 @@ static void free_buffers(struct mr_stream *stream)
     mr_batch_free(&output->batch);
     mr_buffer_free(&output->pieces);
     mr_buffer_free(&output->marks);
-    mr_list_remove(&output->in_hoarders);
+    mr_list_remove(&output->in_buffered);
 }
 
-void mr_output_sweep(struct mr_loop *loop)
+void mr_output_sweep(struct mr_net_thread *thread)
 {
-    mr_list_each (stream, &loop->hoarders, struct mr_stream, output.in_hoarders) {
+    mr_list_each (stream, &thread->buffered, struct mr_stream, output.in_buffered) {
         /* A blocked stream comes back to the list with its next write. */
         if (stream->output.blocked)
-            mr_list_remove(&stream->output.in_hoarders);
+            mr_list_remove(&stream->output.in_buffered);
         else if (!stream->output.used_since_sweep)
             free_buffers(stream);
         stream->output.used_since_sweep = false;
     }
-    if (!mr_list_is_empty(&loop->hoarders))
-        mr_loop_set_timer(loop->sweep, SWEEP_INTERVAL);
+    if (!mr_list_is_empty(&thread->buffered))
+        mr_loop_set_timer(thread->loop.sweep, SWEEP_INTERVAL);
 }
 
 static void note_write(struct mr_stream *stream)
 {
     struct mr_output *output = &stream->output;
-    struct mr_loop *loop = stream->loop;
+    struct mr_net_thread *thread = stream->thread;
     output->last_at = mr_stream_now();
     output->used_since_sweep = true;
-    if (!mr_list_is_empty(&output->in_hoarders))
+    if (!mr_list_is_empty(&output->in_buffered))
         return;
-    if (mr_list_is_empty(&loop->hoarders))
-        mr_loop_set_timer(loop->sweep, SWEEP_INTERVAL);
-    mr_list_append(&loop->hoarders, &output->in_hoarders);
+    if (mr_list_is_empty(&thread->buffered))
+        mr_loop_set_timer(thread->loop.sweep, SWEEP_INTERVAL);
+    mr_list_append(&thread->buffered, &output->in_buffered);
 }
 
 static uint64_t last_mark(const struct mr_buffer *marks, size_t first, uint64_t owner)

@@ -35,7 +35,7 @@ static void tell_closed(struct mr_stream *stream, mr_status status, const char *
     stream->outbox.closing = stream->outbox.sealed = true;
     pthread_mutex_unlock(&stream->outbox.lock);
     if (stream->counted)
-        atomic_fetch_sub(&stream->loop->net->connections, 1);
+        atomic_fetch_sub(&stream->thread->net->connections, 1);
     stream->counted = false;
 
     mr_wakes_hold();
@@ -112,8 +112,8 @@ void mr_stream_finish(struct mr_stream *stream, mr_status status)
     bool can_write = stream->phase > MR_PHASE_SECURING;
     stream->phase = MR_PHASE_FLUSHING;
     tell_closed(stream, status, reason.text);
-    mr_stream_set_deadline(stream,
-                           mr_stream_now() + (stream->loop->stopping ? LINGER_AT_STOP : LINGER));
+    mr_stream_set_deadline(stream, mr_stream_now() +
+                                       (stream->thread->loop.stopping ? LINGER_AT_STOP : LINGER));
     mr_stream_watch(stream);
     if (can_write)
         mr_output_flush(stream);
@@ -145,7 +145,7 @@ void mr_stream_flushed(struct mr_stream *stream)
     mr_output_discard(stream);
     stream->input.ended = false;
     mr_stream_watch(stream);
-    if (stream->loop->stopping)
+    if (stream->thread->loop.stopping)
         mr_stream_set_deadline(stream, stream->deadline);
 }
 
@@ -153,7 +153,7 @@ static void discard_input(struct mr_stream *stream)
 {
     struct mr_channel beneath_tls = {.socket = stream->channel.socket};
     size_t size;
-    enum mr_io result = mr_channel_read(&beneath_tls, stream->loop->input, MR_READ_SIZE, &size);
+    enum mr_io result = mr_channel_read(&beneath_tls, stream->thread->input, MR_READ_SIZE, &size);
     stream->input.ended = result == MR_IO_END;
     if (result == MR_IO_FAILED || (result == MR_IO_END && stream->phase == MR_PHASE_DRAINING))
         mr_stream_fail(stream, MR_EIO);
@@ -191,7 +191,7 @@ static void set_timer(struct mr_stream *stream)
     if (stream->phase == MR_PHASE_OPEN) {
         due = earlier(due, due_after(stream->output.last_at, stream->beat_interval));
         due = earlier(due, due_after(stream->input.last_at, stream->patience));
-    } else if (stream->phase == MR_PHASE_DRAINING && stream->loop->stopping) {
+    } else if (stream->phase == MR_PHASE_DRAINING && stream->thread->loop.stopping) {
         due = mr_channel_is_delivered(&stream->channel) ? now : now + DELIVERY_CHECK_AT_STOP;
     }
     if (due == MR_NEVER)
@@ -269,7 +269,7 @@ static void on_timer(evutil_socket_t none, short what, void *argument)
         pass_deadline(stream);
     else if (stream->phase == MR_PHASE_OPEN)
         check_pulse(stream, now);
-    else if (stream->phase == MR_PHASE_DRAINING && stream->loop->stopping &&
+    else if (stream->phase == MR_PHASE_DRAINING && stream->thread->loop.stopping &&
              mr_channel_is_delivered(&stream->channel) && !mr_channel_has_input(&stream->channel))
         dispose(stream);
     set_timer(stream);
@@ -349,7 +349,7 @@ static void on_readable(evutil_socket_t socket, short what, void *argument)
 {
     (void)socket, (void)what;
     struct mr_stream *stream = argument;
-    struct mr_loop *loop = stream->loop;
+    struct mr_loop *loop = &stream->thread->loop;
     if (stream->phase == MR_PHASE_SECURING) {
         shake_hands(stream);
         mr_stream_watch(stream);
@@ -403,7 +403,7 @@ void mr_stream_watch(struct mr_stream *stream)
 
 bool mr_stream_plug(struct mr_stream *stream)
 {
-    struct event_base *base = stream->loop->base;
+    struct event_base *base = stream->thread->loop.base;
     int socket = stream->channel.socket;
     stream->readable = event_new(base, socket, EV_READ | EV_PERSIST, on_readable, stream);
     stream->writable = event_new(base, socket, EV_WRITE | EV_PERSIST, on_writable, stream);
@@ -412,8 +412,8 @@ bool mr_stream_plug(struct mr_stream *stream)
 
 static void adopt(struct mr_stream *stream)
 {
-    struct mr_loop *loop = stream->loop;
-    mr_list_append(&loop->streams, &stream->in_loop);
+    struct mr_loop *loop = &stream->thread->loop;
+    mr_list_append(&loop->members, &stream->in_loop);
     stream->timer = evtimer_new(loop->base, on_timer, stream);
     if (!stream->timer || (stream->acceptor && !mr_stream_plug(stream))) {
         mr_stream_fail(stream, mr_out_of_memory());
@@ -465,12 +465,13 @@ struct mr_stream *mr_stream_create(struct mr_net *net, const struct mr_protocol 
     atomic_init(&stream->references, 1);
     stream->job.run = attend;
     pthread_mutex_init(&stream->outbox.lock, NULL);
-    stream->loop = mr_net_next_loop(mr_net_retain(net));
+    size_t turn = atomic_fetch_add_explicit(&net->turn, 1, memory_order_relaxed);
+    stream->thread = &mr_net_retain(net)->threads[turn % net->count];
     stream->protocol = protocol;
     stream->channel.socket = -1;
     stream->deadline = MR_NEVER;
     mr_list_init(&stream->in_loop);
-    mr_list_init(&stream->output.in_hoarders);
+    mr_list_init(&stream->output.in_buffered);
     return stream;
 }
 
@@ -489,7 +490,7 @@ void mr_stream_release(struct mr_stream *stream)
     pthread_mutex_destroy(&stream->outbox.lock);
     if (stream->acceptor)
         mr_acceptor_release(stream->acceptor);
-    mr_net_release(stream->loop->net);
+    mr_net_release(stream->thread->net);
     free(stream->certified_name);
     free(stream);
 }

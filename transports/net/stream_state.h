@@ -1,6 +1,7 @@
 /*
  * A stream from the inside. Its work is spread over:
  *
+ *   net.c                the threads
  *   acceptor.c, dial.c   getting a socket
  *   stream.c             phases, timing, and closing
  *   input.c              from the socket to the protocol
@@ -17,10 +18,30 @@
 #include "net/batch.h"
 #include "net/channel.h"
 #include "net/loop.h"
+#include "net/net.h"
 
 enum {
     MR_OUTBOX_HIGH_WATER = 512 * 1024,
-    MR_ADDRESS_SIZE = 80
+    MR_ADDRESS_SIZE = 80,
+    MR_READ_SIZE = 128 * 1024,   /* the most that one read takes */
+    MR_READ_HEADROOM = 64 * 1024 /* before it, for the start of a frame that an earlier read cut */
+};
+
+struct mr_net_thread {
+    struct mr_loop loop; /* its members are streams */
+    struct mr_net *net;
+    /* The thread's own. */
+    struct mr_list buffered; /* streams that keep output buffers for reuse */
+    char *input;             /* MR_READ_HEADROOM + MR_READ_SIZE bytes, shared by all streams */
+};
+
+struct mr_net {
+    atomic_size_t references; /* the creator, each thread, each stream and each acceptor */
+    atomic_size_t turn;
+    atomic_bool stopping;
+    _Atomic int64_t connections; /* accepted, and within maxConnections */
+    size_t count;                /* fixed after creation */
+    struct mr_net_thread threads[];
 };
 
 /* A stream only moves down this list, and may skip steps. */
@@ -67,7 +88,7 @@ struct mr_outbox {
 struct mr_input {
     struct mr_buffer held; /* offered but not consumed */
     size_t needed;         /* how much `held` must have before the next offer */
-    size_t charged;        /* to the core */
+    size_t charged;        /* to the acceptor's service */
     int64_t last_at;
     bool paused;
     bool offer_due;   /* resumed: `held` is to be offered again */
@@ -84,7 +105,7 @@ struct mr_output {
     size_t next_mark;
     size_t marked_size; /* of the batch as it was marked, without WebSocket's additions */
     int64_t last_at;
-    struct mr_list in_hoarders;
+    struct mr_list in_buffered;
     bool used_since_sweep;
     bool blocked; /* until the socket is writable */
     bool broken;  /* a write failed */
@@ -95,8 +116,8 @@ struct mr_stream {
     struct mr_job job;
     struct mr_outbox outbox;
 
-    /* Fixed from `open` on; the first five, from creation. */
-    struct mr_loop *loop;
+    /* Fixed from `open` on. */
+    struct mr_net_thread *thread;
     const struct mr_protocol *protocol;
     struct mr_acceptor *acceptor; /* NULL if it was dialled */
     bool framed;                  /* it is a WebSocket */
@@ -134,6 +155,11 @@ static inline bool mr_stream_is_open(const struct mr_stream *stream)
     return stream->phase == MR_PHASE_OPEN &&
            !atomic_load_explicit(&stream->outbox.closing, memory_order_relaxed);
 }
+
+/* ---- net.c */
+
+struct mr_net *mr_net_retain(struct mr_net *net);
+void mr_net_release(struct mr_net *net);
 
 /* ---- stream.c */
 
@@ -184,7 +210,7 @@ void mr_input_free(struct mr_stream *stream);
 void mr_output_flush(struct mr_stream *stream);
 /* Reports the marks that have left, and drops the rest and all that is appended later. */
 void mr_output_discard(struct mr_stream *stream);
-void mr_output_sweep(struct mr_loop *loop);
+void mr_output_sweep(struct mr_net_thread *thread);
 
 /* ---- acceptor.c */
 

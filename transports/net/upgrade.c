@@ -20,17 +20,10 @@ enum {
     ACCEPT_SIZE = 28
 };
 
-/* The best comes first. */
-static const char *const subprotocols[] = {"v12.stomp", "v11.stomp", "v10.stomp"};
-
-enum {
-    SUBPROTOCOL_COUNT = sizeof subprotocols / sizeof *subprotocols
-};
-
 struct request {
     struct mr_text host, origin, key, version;
     bool upgrade, connection_upgrade, offers_subprotocols;
-    size_t subprotocol; /* SUBPROTOCOL_COUNT if none of ours is offered */
+    const struct mr_subprotocol *served, *chosen; /* the list, and the best offered or NULL */
 };
 
 static bool same_letters(struct mr_text a, struct mr_text b)
@@ -72,9 +65,9 @@ static mr_status set_once(struct mr_text *field, struct mr_text value, const cha
 static void choose_subprotocol(struct request *request, struct mr_text offers)
 {
     request->offers_subprotocols = true;
-    for (size_t i = 0; i < SUBPROTOCOL_COUNT; i++) {
-        if (i < request->subprotocol && lists(offers, mr_text_of(subprotocols[i])))
-            request->subprotocol = i;
+    for (const struct mr_subprotocol *each = request->served; each && each->name; each++) {
+        if ((!request->chosen || each < request->chosen) && lists(offers, mr_text_of(each->name)))
+            request->chosen = each;
     }
 }
 
@@ -165,7 +158,7 @@ static bool origin_is_allowed(const struct request *request, const struct mr_upg
 static mr_status check_request(const struct request *request, const struct mr_upgrade_rules *rules)
 {
     if (!request->upgrade || !request->connection_upgrade)
-        return mr_fail(MR_EUNSUPPORTED, "this port serves only STOMP over WebSocket");
+        return mr_fail(MR_EUNSUPPORTED, "this port serves only WebSocket");
     if (!mr_text_equal(request->version, MR_TEXT("13")))
         return mr_fail(MR_EUNSUPPORTED, "Sec-WebSocket-Version must be 13");
     if (!request->host.size)
@@ -175,9 +168,12 @@ static mr_status check_request(const struct request *request, const struct mr_up
     if (!origin_is_allowed(request, rules))
         return mr_fail(MR_EDENIED, "the origin %.*s is not in allowedOrigins",
                        MR_TEXT_ARGS(request->origin));
-    if (request->offers_subprotocols && request->subprotocol == SUBPROTOCOL_COUNT)
-        return mr_fail(MR_EPROTOCOL, "the subprotocol must be v10.stomp, v11.stomp or v12.stomp");
-    return MR_OK;
+    if (request->chosen || !request->offers_subprotocols)
+        return MR_OK;
+    mr_set_error("the subprotocol must be one of:");
+    for (const struct mr_subprotocol *each = request->served; each && each->name; each++)
+        mr_set_error("%s %s", mr_last_error(), each->name);
+    return MR_EPROTOCOL;
 }
 
 static mr_status accept_request(const struct request *request, struct mr_buffer *answer)
@@ -196,9 +192,8 @@ static mr_status accept_request(const struct request *request, struct mr_buffer 
                      "Connection: Upgrade\r\n"
                      "Sec-WebSocket-Accept: %s\r\n",
                      accept);
-    if (request->offers_subprotocols)
-        mr_buffer_printf(answer, "Sec-WebSocket-Protocol: %s\r\n",
-                         subprotocols[request->subprotocol]);
+    if (request->chosen)
+        mr_buffer_printf(answer, "Sec-WebSocket-Protocol: %s\r\n", request->chosen->name);
     mr_buffer_printf(answer, "\r\n");
     return answer->failed ? mr_out_of_memory() : MR_OK;
 }
@@ -240,17 +235,20 @@ static mr_status measure(struct mr_text input, size_t *size)
 }
 
 mr_status mr_upgrade_answer(struct mr_text input, const struct mr_upgrade_rules *rules,
-                            struct mr_buffer *answer, size_t *used)
+                            struct mr_buffer *answer, size_t *used,
+                            const struct mr_protocol **protocol)
 {
     *used = 0;
     mr_status status = measure(input, used);
     if (status == MR_OK && *used == 0)
         return MR_OK;
 
-    struct request request = {.subprotocol = SUBPROTOCOL_COUNT};
+    struct request request = {.served = rules->subprotocols};
     if (status == MR_OK)
         status = read_request((struct mr_text){input.data, *used - 4}, &request);
     if (status == MR_OK)
         status = check_request(&request, rules);
+    if (status == MR_OK && request.chosen)
+        *protocol = request.chosen->protocol;
     return status == MR_OK ? accept_request(&request, answer) : refuse(status, answer);
 }

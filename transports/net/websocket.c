@@ -9,7 +9,6 @@
 #include <wslay/wslay.h>
 
 #include "base/error.h"
-#include "net/upgrade.h"
 
 enum {
     MAX_UNSENT_PONGS = 32 * 1024, /* bytes; more than an answer to the upgrade */
@@ -102,12 +101,11 @@ void mr_websocket_free(struct mr_websocket *websocket)
     free(websocket);
 }
 
-mr_status mr_websocket_upgrade(struct mr_websocket *websocket,
-                               const struct mr_acceptor_options *options, struct mr_text input,
-                               size_t *used)
+mr_status mr_websocket_upgrade(struct mr_websocket *websocket, const struct mr_upgrade_rules *rules,
+                               struct mr_text input, size_t *used,
+                               const struct mr_protocol **protocol)
 {
-    struct mr_upgrade_rules rules = {options->allowed_origins, options->loopback_only};
-    mr_status status = mr_upgrade_answer(input, &rules, &websocket->own_output, used);
+    mr_status status = mr_upgrade_answer(input, rules, &websocket->own_output, used, protocol);
     websocket->upgraded = status == MR_OK && *used > 0;
     return status;
 }

@@ -3,7 +3,7 @@
 #define MR_NET_WEBSOCKET_H
 
 #include "net/batch.h"
-#include "net/net.h"
+#include "net/upgrade.h"
 
 struct mr_websocket;
 
@@ -14,9 +14,9 @@ mr_status mr_websocket_create(struct mr_websocket **out);
 void mr_websocket_free(struct mr_websocket *websocket); /* takes NULL too */
 
 /* As mr_upgrade_answer, with the answer kept for the next mr_websocket_wrap. */
-mr_status mr_websocket_upgrade(struct mr_websocket *websocket,
-                               const struct mr_acceptor_options *options, struct mr_text input,
-                               size_t *used);
+mr_status mr_websocket_upgrade(struct mr_websocket *websocket, const struct mr_upgrade_rules *rules,
+                               struct mr_text input, size_t *used,
+                               const struct mr_protocol **protocol);
 
 /*
  * Replaces frames, which may be cut anywhere, with their payloads, and returns the size of those.
