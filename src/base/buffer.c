@@ -1,12 +1,12 @@
-/* The slow half of a buffer: growth, by doubling so that a run of appends costs linear time. */
+/* The slow half of a buffer: growth, by doubling so that appends cost linear time. */
 #include "base/buffer.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 enum {
-    LEAST_CAPACITY = 64
+    LEAST_CAPACITY = 64,
+    READ_SIZE = 64 * 1024
 };
 
 static bool fail(struct mr_buffer *buffer)
@@ -37,6 +37,13 @@ void mr_buffer_free(struct mr_buffer *buffer)
 {
     free(buffer->data);
     *buffer = (struct mr_buffer){0};
+}
+
+void mr_buffer_append_file(struct mr_buffer *buffer, FILE *file, size_t most)
+{
+    while (mr_buffer_reserve(buffer, READ_SIZE) && buffer->size <= most && !feof(file) &&
+           !ferror(file))
+        buffer->size += fread(buffer->data + buffer->size, 1, READ_SIZE, file);
 }
 
 bool mr_buffer_printf(struct mr_buffer *buffer, const char *format, ...)

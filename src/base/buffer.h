@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -11,7 +12,7 @@
 struct mr_buffer {
     char *data;
     size_t size, capacity;
-    bool failed; /* an allocation failed; it stays set, so a run of appends needs one check */
+    bool failed; /* an allocation failed; stays set, so many appends need one check */
 };
 
 #define mr_buffer_items(buffer, type) ((type *)(void *)(buffer)->data)
@@ -50,5 +51,8 @@ static inline struct mr_text mr_buffer_text(const struct mr_buffer *buffer)
 /* Appends formatted text, and keeps a NUL after it that `size` does not count. */
 bool mr_buffer_printf(struct mr_buffer *buffer, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+
+/* Appends the rest of the file, or stops once past `most` bytes. Check `failed` and ferror. */
+void mr_buffer_append_file(struct mr_buffer *buffer, FILE *file, size_t most);
 
 #endif

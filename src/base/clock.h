@@ -32,6 +32,12 @@ static inline int64_t mr_time_after(int64_t time, int64_t delay)
     return delay > MR_NEVER - time ? MR_NEVER : time + delay;
 }
 
+/* The end of a time-out that starts now, on mr_steady_ms's clock. A negative one never ends. */
+static inline int64_t mr_deadline_after(int64_t timeout)
+{
+    return timeout < 0 ? MR_NEVER : mr_time_after(mr_steady_ms(), timeout);
+}
+
 /* Moves a non-negative time to a clock that is `offset` ahead. MR_NEVER stays what it is. */
 static inline int64_t mr_time_shift(int64_t time, int64_t offset)
 {

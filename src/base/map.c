@@ -128,7 +128,7 @@ static bool put(struct mr_map *map, uint64_t hash, struct mr_text key, void *val
     return true;
 }
 
-/* Moves back each later entry of the run that a probe would no longer reach. */
+/* Moves back each later entry of the cluster that a probe would no longer reach. */
 static void close_gap(struct mr_map *map, size_t gap)
 {
     size_t mask = map->capacity - 1;

@@ -1,4 +1,4 @@
-/* A borrowed run of bytes. NULL data means absent, which differs from empty. */
+/* A borrowed slice of bytes. NULL data means absent, which differs from empty. */
 #ifndef MR_BASE_TEXT_H
 #define MR_BASE_TEXT_H
 

@@ -271,7 +271,7 @@ static const char *hide(struct mr_buffer *to, const char *text, const char *secr
     return end;
 }
 
-/* It works on the raw text, and hides too much rather than too little, in a malformed URI too. */
+/* Redaction works on the raw text, so that a malformed URI is covered. In doubt it hides more. */
 bool mr_uri_append_redacted(struct mr_buffer *to, const char *text)
 {
     static const char key[] = "password=";

@@ -91,7 +91,8 @@ static void stop(mr_connection *connection)
 {
     if (connection->link)
         mr_link_close(connection->link);
-    mr_consumers_abandon(connection);
+    while (mr_consumer_unsubscribed(connection, MR_ANY_TOKEN))
+        continue; /* the link will answer none now */
 
     /* A handler that is still running may use the sessions' handles. */
     mr_connection_remove_handler(connection);

@@ -67,9 +67,4 @@ static inline uint64_t mr_connection_number(mr_connection *connection)
     return atomic_fetch_add_explicit(&connection->last_number, 1, memory_order_relaxed) + 1;
 }
 
-static inline int64_t mr_deadline_after(int64_t timeout)
-{
-    return timeout < 0 ? MR_NEVER : mr_time_after(mr_steady_ms(), timeout);
-}
-
 #endif

@@ -14,7 +14,7 @@ void mr_consumer_release(mr_consumer *consumer)
 {
     if (atomic_fetch_sub(&consumer->references, 1) != 1)
         return;
-    mr_inbox_free(&consumer->inbox);
+    mr_buffer_free(&consumer->inbox.items);
     pthread_cond_destroy(&consumer->arrived);
     mr_lane_release(&consumer->session->lane);
     free(consumer);
@@ -61,12 +61,12 @@ void mr_consumer_end_use(mr_consumer *consumer)
     mr_wakes_release();
 }
 
-static bool answer_one(mr_connection *connection, uint64_t token, bool any)
+bool mr_consumer_unsubscribed(mr_connection *connection, uint64_t token)
 {
     mr_consumer *found = NULL;
     pthread_mutex_lock(&connection->lock);
     mr_list_each (consumer, &connection->unsubscribing, mr_consumer, unsubscribing_node) {
-        if (any || consumer->unsubscribe_token == token) {
+        if (token == MR_ANY_TOKEN || consumer->unsubscribe_token == token) {
             found = consumer;
             mr_list_remove(&found->unsubscribing_node);
             found->session->unsubscribing--;
@@ -79,17 +79,6 @@ static bool answer_one(mr_connection *connection, uint64_t token, bool any)
     if (found)
         mr_consumer_release(found);
     return found != NULL;
-}
-
-bool mr_consumer_unsubscribed(mr_connection *connection, uint64_t token)
-{
-    return answer_one(connection, token, false);
-}
-
-void mr_consumers_abandon(mr_connection *connection)
-{
-    while (answer_one(connection, 0, true))
-        continue;
 }
 
 static void unsubscribe(mr_consumer *consumer)

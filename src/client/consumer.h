@@ -59,10 +59,9 @@ void mr_consumer_mark_closing_locked(mr_consumer *consumer);
 /* On the lane: unsubscribes each closing consumer whose use count is 0. */
 void mr_consumers_retire(mr_session *session);
 
+#define MR_ANY_TOKEN UINT64_MAX
+
 /* Takes the link's answer to an UNSUBSCRIBE. False if the token belongs to none. */
 bool mr_consumer_unsubscribed(mr_connection *connection, uint64_t token);
-
-/* Counts every UNSUBSCRIBE as answered, because the link is closed. */
-void mr_consumers_abandon(mr_connection *connection);
 
 #endif

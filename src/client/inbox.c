@@ -43,8 +43,3 @@ void mr_inbox_discard(struct mr_inbox *inbox, bool (*unwanted)(const mr_consumer
     inbox->items.size = kept * sizeof *items;
     inbox->taken = 0;
 }
-
-void mr_inbox_free(struct mr_inbox *inbox)
-{
-    mr_buffer_free(&inbox->items);
-}

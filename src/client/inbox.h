@@ -25,9 +25,6 @@ bool mr_inbox_add(struct mr_inbox *inbox, mr_consumer *consumer,
 /* Releases the deliveries that `unwanted` picks, and keeps the order of the rest. */
 void mr_inbox_discard(struct mr_inbox *inbox, bool (*unwanted)(const mr_consumer *consumer));
 
-/* Call only on an empty inbox. */
-void mr_inbox_free(struct mr_inbox *inbox);
-
 /* NULL if it is empty. */
 static inline const struct mr_pending_delivery *mr_inbox_first(const struct mr_inbox *inbox)
 {

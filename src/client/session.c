@@ -13,8 +13,8 @@ static void destroy(struct mr_lane *lane)
 {
     mr_session *session = mr_container_of(lane, mr_session, lane);
     mr_worker_free(session->worker);
-    mr_inbox_free(&session->mailbox);
-    mr_inbox_free(&session->batch);
+    mr_buffer_free(&session->mailbox.items);
+    mr_buffer_free(&session->batch.items);
     mr_buffer_free(&session->received);
     mr_executor_release(session->executor);
     mr_lane_release(&session->connection->lane);

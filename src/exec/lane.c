@@ -36,7 +36,7 @@ static struct mr_lane *lane_of(struct mr_task *task)
     return mr_container_of(task, struct mr_lane, task);
 }
 
-/* True if the lane was idle, and is now the caller's to see to. */
+/* True if the lane was idle, and the caller must now have it drained. */
 static bool claim(struct mr_lane *lane)
 {
     for (uint64_t state; !((state = mr_biased_load(&lane->state)) & MR_LANE_WOKEN);) {
@@ -77,7 +77,7 @@ __attribute__((always_inline)) static inline enum mr_drained drain_batch(struct 
     return left;
 }
 
-/* True if the executor took the lane. If not, this thread stands in for it. */
+/* True if the executor took the lane. Otherwise this thread must drain the lane. */
 static bool offer(struct mr_lane *lane, bool caller_may_run)
 {
     if (mr_executor_offer(lane->executor, &lane->task, caller_may_run))
@@ -95,12 +95,12 @@ static bool may_borrow_for(const struct mr_lane *lane, bool within_bounds)
 __attribute__((noinline)) static void route_held(struct mr_wake_frame *frame, unsigned generation)
 {
     bool within_bounds = frame->depth <= MOST_DEPTH && generation <= MOST_GENERATIONS;
-    bool may_stand_in = within_bounds && mr_thread_role() == MR_THREAD_GENERAL;
+    bool caller_may_run = within_bounds && mr_thread_role() == MR_THREAD_GENERAL;
 
     for (struct mr_task *task; (task = mr_task_pop(&mr_wakes.held));) {
         struct mr_lane *lane = lane_of(task);
         if (may_borrow_for(lane, within_bounds) ||
-            !offer(lane, lane->route == ROUTE_POOL && may_stand_in)) {
+            !offer(lane, lane->route == ROUTE_POOL && caller_may_run)) {
             lane->generation = within_bounds ? generation : MOST_GENERATIONS;
             mr_task_push(&frame->waiting, task);
         }
@@ -150,7 +150,7 @@ void mr_wakes_act(void)
     open_frame(&frame);
     struct mr_task *first = mr_wakes.held.first;
     if (first && !first->next && may_borrow_for(lane_of(first), frame.depth <= MOST_DEPTH)) {
-        mr_wakes.held.first = NULL; /* alone, it has nothing to wait for */
+        mr_wakes.held.first = NULL; /* the only lane need not queue in the frame */
         lane_of(first)->generation = 1;
         drain_here(&frame, lane_of(first));
     } else {
@@ -160,7 +160,7 @@ void mr_wakes_act(void)
 }
 
 /* Between two batches on a worker: true if the lane went back to an executor. */
-static bool make_way(const struct mr_wake_frame *frame, struct mr_lane *lane)
+static bool yield_to_others(const struct mr_wake_frame *frame, struct mr_lane *lane)
 {
     mr_executor *executor = lane->executor;
     /* What waits in the frame may block this worker, so the lane needs another. */
@@ -178,7 +178,7 @@ static void drain_in_pool(struct mr_task *task)
     do {
         left = drain_batch(lane, false);
         route_held(&frame, 1);
-    } while (left != MR_DRAINED && !make_way(&frame, lane));
+    } while (left != MR_DRAINED && !yield_to_others(&frame, lane));
     close_frame(&frame);
 }
 

@@ -1,6 +1,6 @@
 /*
  * A lane is a serial drain with at most one task queued or running. Whoever wakes an idle lane
- * sees to its draining; everyone else leaves a mark and goes. A thread mode only chooses who
+ * claims it and has it drained; other wakes only set a flag. A thread mode only chooses who
  * drains: the waker, or the lane's executor.
  *
  * Work is appended under locks but must run outside them, so a thread can hold its wakes: they
@@ -32,17 +32,17 @@ enum mr_wake {
 struct mr_lane;
 
 struct mr_lane_kind {
-    /* Does one bounded batch, with no lock held on entry. `borrowed`: it was woken inline. */
+    /* Does one bounded batch, with no lock held on entry. `borrowed`: the waker runs it. */
     enum mr_drained (*drain)(struct mr_lane *lane, bool borrowed);
-    /* Frees the owner, on whichever thread let go last; that thread may hold locks. */
+    /* Frees the owner, on the thread that released it last; that thread may hold locks. */
     void (*destroy)(struct mr_lane *lane);
     /* Wakes made by a drain wait until the lane is free again, so a listener cannot hold it up. */
     bool holds_wakes;
 };
 
 enum {
-    MR_LANE_CLAIMED = 1,  /* some thread has undertaken to have it drained */
-    MR_LANE_WOKEN = 2,    /* work arrived after that */
+    MR_LANE_CLAIMED = 1,  /* a thread is responsible for draining the lane */
+    MR_LANE_WOKEN = 2,    /* work arrived after the claim */
     MR_LANE_REFERENCE = 4 /* the unit of the count, which is the rest of the value */
 };
 
@@ -78,7 +78,7 @@ static inline void mr_lane_release(struct mr_lane *lane)
  */
 void mr_lane_wake(struct mr_lane *lane, enum mr_wake how);
 
-/* Wakes it only if it is idle. Hold wakes; until they act, the lane's own fields are yours. */
+/* Wakes only an idle lane. Hold wakes; until they act, the caller may use the drain's fields. */
 bool mr_lane_wake_if_idle(struct mr_lane *lane, enum mr_wake how);
 
 /* One thread's wakes. Visible only so that the two functions below can be inline. */
@@ -92,7 +92,7 @@ extern MR_THREAD_LOCAL struct mr_wakes mr_wakes;
 
 void mr_wakes_act(void);
 
-/* These nest. The outermost release, made with no lock held, acts on the wakes. */
+/* Holds nest. The outermost release, made with no lock held, acts on the wakes. */
 static inline void mr_wakes_hold(void)
 {
     mr_wakes.holds++;

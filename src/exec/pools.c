@@ -1,5 +1,5 @@
 /*
- * The tree is the settings' own; all that is kept here is a map of the pools in use, by name. A
+ * The settings hold the tree of ids, so this file keeps only a map of the pools in use, by name. A
  * shared pool is named after its entry and a dedicated one after its id, so either name, looked up
  * in the settings again, gives that pool's options.
  */
@@ -14,8 +14,8 @@
 
 struct member {
     mr_executor *executor;
-    size_t users; /* who took it and have not given it back */
-    bool pinned;  /* the application has it, until the tree closes */
+    size_t users; /* mr_pools_take calls that are not given back yet */
+    bool pinned;  /* by mr_pools_get, until the tree closes */
 };
 
 struct mr_pools {
@@ -55,43 +55,35 @@ static mr_status add_locked(mr_pools *pools, struct mr_text name,
     return MR_OK;
 }
 
-static mr_status find_locked(mr_pools *pools, struct mr_text id, struct member **out)
+static mr_status find(mr_pools *pools, struct mr_text id, bool pin, mr_executor **out)
 {
-    if (pools->closed)
-        return mr_fail(MR_ECLOSED, "the pools have shut down");
+    pthread_mutex_lock(&pools->lock);
     struct mr_pool_options options;
     struct mr_text entry = mr_text_of(mr_settings_pool_options(pools->settings, id, &options));
     struct mr_text name = options.dedicated ? id : entry;
-    *out = mr_map_get(&pools->members, name);
-    return *out ? MR_OK : add_locked(pools, name, &options, out);
+    struct member *member = mr_map_get(&pools->members, name);
+    mr_status status = pools->closed ? mr_fail(MR_ECLOSED, "the pools have shut down") : MR_OK;
+    if (status == MR_OK && !member)
+        status = add_locked(pools, name, &options, &member);
+    if (status == MR_OK) {
+        member->pinned |= pin;
+        member->users += !pin;
+        *out = pin ? member->executor : mr_executor_retain(member->executor);
+    }
+    pthread_mutex_unlock(&pools->lock);
+    return status;
 }
 
 mr_status mr_pools_take(mr_pools *pools, struct mr_text id, mr_executor **out)
 {
-    struct member *member;
-    pthread_mutex_lock(&pools->lock);
-    mr_status status = find_locked(pools, id, &member);
-    if (status == MR_OK) {
-        member->users++;
-        *out = mr_executor_retain(member->executor);
-    }
-    pthread_mutex_unlock(&pools->lock);
-    return status;
+    return find(pools, id, false, out);
 }
 
 mr_status mr_pools_get(mr_pools *pools, const char *id, mr_executor **out)
 {
     if (!id || !*id)
         return mr_fail(MR_EINVAL, "a pool needs an id, such as component.billing");
-    struct member *member;
-    pthread_mutex_lock(&pools->lock);
-    mr_status status = find_locked(pools, mr_text_of(id), &member);
-    if (status == MR_OK) {
-        member->pinned = true;
-        *out = member->executor;
-    }
-    pthread_mutex_unlock(&pools->lock);
-    return status;
+    return find(pools, mr_text_of(id), true, out);
 }
 
 /* An entry's shared pool stays while unused, and so keeps its statistics. */

@@ -82,7 +82,7 @@ static void cut_locked(struct mr_timers *timers, struct mr_timer *timer)
     timer->sibling = timer->previous = NULL;
 }
 
-/* Returns the timer's reference to its lane. */
+/* Takes the timer out of the heap. Its reference to the lane passes to the caller. */
 static struct mr_lane *unset_locked(struct mr_timers *timers, struct mr_timer *timer)
 {
     cut_locked(timers, timer);
@@ -106,9 +106,9 @@ static void serve(void *argument)
             pthread_mutex_lock(&timers->lock);
         } else {
             timers->sleeps_until = due;
-            bool comes = timers->injected_now == REAL_CLOCK && due != MR_NEVER;
+            bool has_deadline = timers->injected_now == REAL_CLOCK && due != MR_NEVER;
             mr_cond_wait_until(&timers->changed, &timers->lock,
-                               comes ? mr_time_shift(due, -timers->origin) : MR_NEVER);
+                               has_deadline ? mr_time_shift(due, -timers->origin) : MR_NEVER);
         }
     }
     pthread_mutex_unlock(&timers->lock);

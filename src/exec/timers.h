@@ -27,12 +27,12 @@ struct mr_timer {
 mr_status mr_timers_create(const char *thread_name, struct mr_timers **out);
 
 /*
- * Joins the thread, so it is not for a lane's `destroy`, which may run there. Timers may still be
- * set and cancelled, but none fires.
+ * Joins the thread, so a lane's `destroy`, which may run there, must not call it. Timers may still
+ * be set and cancelled, but none fires.
  */
 void mr_timers_stop(struct mr_timers *timers);
 
-/* Stops first if need be, and lets go of the lanes whose timers are still set. */
+/* Stops first if need be, and releases the lanes whose timers are still set. */
 void mr_timers_destroy(struct mr_timers *timers);
 
 /* The steady clock and the wall clock, in milliseconds. */

@@ -30,19 +30,20 @@ static mr_status send_one(void *session)
 }
 
 /* Returns while the listener is blocked in a call with the number 1, which nobody has looked at. */
-static void start_call(const char *destination, struct recorder *recorder, struct errand *sender)
+static void start_call(const char *destination, struct recorder *recorder,
+                       struct background *sender)
 {
     recorder->block_from = 2;
     listen_on(destination, record, recorder);
-    errand_start(sender, send_one, producer_for(QUEUE, recorder));
+    background_start(sender, send_one, producer_for(QUEUE, recorder));
     ck_assert(latch_wait_for(&recorder->entered, 2));
     ck_assert_uint_eq(memory_used(), 0);
 }
 
-static void end_call(struct recorder *recorder, struct errand *sender)
+static void end_call(struct recorder *recorder, struct background *sender)
 {
     latch_open(&recorder->release);
-    assert_ok(errand_join(sender));
+    assert_ok(background_join(sender));
 }
 
 static void expect_all_consumed(uint64_t count)
@@ -79,7 +80,7 @@ END_TEST
 START_TEST(an_operator_sees_a_running_call_in_flight)
 {
     struct recorder recorder = RECORDER();
-    struct errand sender;
+    struct background sender;
     advance_clock(0);
     start_call(QUEUE, &recorder, &sender);
     advance_clock(700);
@@ -102,7 +103,7 @@ END_TEST
 START_TEST(a_running_call_counts_against_the_prefetch)
 {
     struct recorder recorder = RECORDER();
-    struct errand sender;
+    struct background sender;
     start_call(QUEUE "?consumer.prefetchSize=1", &recorder, &sender);
     mr_message *message = message_with(2);
     assert_ok((_i ? mr_send : mr_send_confirmed)(sender.argument, QUEUE, message));
@@ -137,7 +138,7 @@ END_TEST
 START_TEST(a_call_returns_to_the_queue_if_its_connection_is_closed_by_an_operator)
 {
     struct recorder recorder = RECORDER();
-    struct errand sender;
+    struct background sender;
     start_call(QUEUE, &recorder, &sender);
     assert_ok(mr_core_close_connection(broker_core(), 1));
     end_call(&recorder, &sender);
@@ -148,7 +149,7 @@ END_TEST
 START_TEST(a_call_outlives_its_broker)
 {
     struct recorder recorder = RECORDER();
-    struct errand sender;
+    struct background sender;
     start_call(QUEUE, &recorder, &sender);
     stop_broker();
     end_call(&recorder, &sender);
@@ -256,9 +257,9 @@ START_TEST(the_books_balance_while_operators_and_senders_race)
     atomic_int calls = 0;
     listen_on(QUEUE, count_call, &calls);
     mr_bias_allow();
-    struct errand senders[2] = {0};
+    struct background senders[2] = {0};
     for (int i = 0; i <= _i; i++)
-        errand_start(&senders[i], send_many, session_in(STRAIGHT, MR_ACK_AUTO));
+        background_start(&senders[i], send_many, session_in(STRAIGHT, MR_ACK_AUTO));
     while (!senders[0].done) {
         struct mr_destination_report report = report_on(QUEUE);
         if (report.counts.enqueued != report.counts.consumed + report.in_flight + report.depth)
@@ -266,7 +267,7 @@ START_TEST(the_books_balance_while_operators_and_senders_race)
         report_on_consumer();
     }
     for (int i = 0; i <= _i; i++)
-        assert_ok(errand_join(&senders[i]));
+        assert_ok(background_join(&senders[i]));
     int sent = RACED * (_i + 1);
     eventually(report_on(QUEUE).counts.consumed == (uint64_t)sent);
     ck_assert_int_eq(calls, sent);

@@ -101,8 +101,8 @@ START_TEST(a_listener_closes_a_connection_whose_listener_is_blocked)
 {
     fill_queue(_i);
     closer.connection = disown(connect_in(_i));
-    struct errand listening;
-    errand_start(&listening, listen_and_hold, session_on(closer.connection, MR_ACK_AUTO));
+    struct background listening;
+    background_start(&listening, listen_and_hold, session_on(closer.connection, MR_ACK_AUTO));
     ck_assert(latch_wait(&held.entered));
 
     mr_session *session = session_in(_i, MR_ACK_AUTO);
@@ -110,7 +110,7 @@ START_TEST(a_listener_closes_a_connection_whose_listener_is_blocked)
     send_numbers(session, OTHER_QUEUE, 0, 1);
     ck_assert(latch_wait(&closer.closed));
     latch_open(&held.release);
-    assert_ok(errand_join(&listening));
+    assert_ok(background_join(&listening));
     expect_the_rest_untouched();
     ck_assert_int_eq(held.calls, 1);
 }
@@ -140,16 +140,16 @@ START_TEST(close_waits_for_a_running_listener_and_its_work)
     closer.connection = disown(connect_in(_i));
     last_words.other = session_on(closer.connection, MR_ACK_AUTO);
     mr_session *session = session_on(closer.connection, MR_ACK_AUTO);
-    struct errand listening, closing;
-    errand_start(&listening, listen_with_last_words, session);
+    struct background listening, closing;
+    background_start(&listening, listen_with_last_words, session);
     ck_assert(latch_wait(&held.entered));
 
-    errand_start(&closing, close_now, &closer);
+    background_start(&closing, close_now, &closer);
     eventually(send_number(session, "/topic/probe", 0) == MR_ECLOSED);
     ck_assert(!closing.done);
     latch_open(&held.release);
-    assert_ok(errand_join(&closing));
-    errand_join(&listening);
+    assert_ok(background_join(&closing));
+    background_join(&listening);
 
     assert_ok(last_words.sent);
     ck_assert_uint_eq(report_on(OTHER_QUEUE).depth, 1);
@@ -190,13 +190,13 @@ START_TEST(close_wakes_blocked_calls)
     mr_connection *connection = disown(connect_in(_i));
     mr_session *session = session_on(connection, MR_ACK_AUTO);
     mr_consumer *consumer = consumer_on(session, QUEUE);
-    struct errand receiving, requesting;
-    errand_start(&receiving, receive_for_ever, consumer);
-    errand_start(&requesting, request_for_ever, session);
+    struct background receiving, requesting;
+    background_start(&receiving, receive_for_ever, consumer);
+    background_start(&requesting, request_for_ever, session);
     eventually(is_in_use(consumer) && report_on(OTHER_QUEUE).depth == 1);
     mr_connection_close(connection);
-    assert_status(errand_join(&receiving), MR_ECLOSED);
-    assert_status(errand_join(&requesting), MR_ECLOSED);
+    assert_status(background_join(&receiving), MR_ECLOSED);
+    assert_status(background_join(&requesting), MR_ECLOSED);
 }
 END_TEST
 
@@ -237,12 +237,12 @@ START_TEST(the_broker_stops_under_its_clients)
     mr_connection_set_handler(closer.connection, close_on_loss, &closer);
     assert_ok(mr_listen(session_on(closer.connection, MR_ACK_AUTO), QUEUE, record, &held, NULL));
     mr_session *session = session_in(_i, MR_ACK_AUTO);
-    struct errand receiving;
-    errand_start(&receiving, receive_for_ever, consumer_on(session, OTHER_QUEUE));
+    struct background receiving;
+    background_start(&receiving, receive_for_ever, consumer_on(session, OTHER_QUEUE));
 
     stop_broker();
     ck_assert(latch_wait(&closer.closed));
-    assert_status(errand_join(&receiving), MR_ECLOSED);
+    assert_status(background_join(&receiving), MR_ECLOSED);
     assert_status(send_number(session, QUEUE, 0), MR_ECLOSED);
 }
 END_TEST
@@ -261,12 +261,12 @@ START_TEST(close_waits_for_an_event_that_another_thread_has_yet_to_pass_on)
     mr_wakes_hold();
     mr_connection_report(closer.connection, MR_EFULL, "a send was refused");
 
-    struct errand closing;
-    errand_start(&closing, close_now, &closer);
+    struct background closing;
+    background_start(&closing, close_now, &closer);
     eventually(count_connections() == 0);
     ck_assert(!closing.done);
     mr_wakes_release();
-    assert_ok(errand_join(&closing));
+    assert_ok(background_join(&closing));
     ck_assert_str_eq(handled_on, "mr-connection");
 }
 END_TEST
@@ -283,8 +283,8 @@ START_TEST(consumers_come_and_go_under_load_and_each_message_is_handled_once)
 {
     static struct recorder recorder = RECORDER();
     mr_connection *connection = connect_in(_i);
-    struct errand flooding;
-    errand_start(&flooding, flood, session_in(_i, MR_ACK_AUTO));
+    struct background flooding;
+    background_start(&flooding, flood, session_in(_i, MR_ACK_AUTO));
     for (int round = 0; !flooding.done || round < 10; round++) {
         mr_session *session = session_on(connection, MR_ACK_AUTO);
         if (round % 3 == 0)
@@ -295,7 +295,7 @@ START_TEST(consumers_come_and_go_under_load_and_each_message_is_handled_once)
             mr_consumer_close(consumer);
         mr_session_close(session);
     }
-    assert_ok(errand_join(&flooding));
+    assert_ok(background_join(&flooding));
     assert_ok(mr_listen(session_on(connection, MR_ACK_AUTO), QUEUE, record, &recorder, NULL));
     eventually(report_on(QUEUE).counts.consumed == 3000);
     ck_assert_int_eq(recorder.calls, 3000);

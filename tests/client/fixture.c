@@ -252,24 +252,24 @@ mr_status record(mr_message *message, void *recorder)
     return self->result;
 }
 
-static void *run_errand(void *argument)
+static void *run_background(void *argument)
 {
-    struct errand *errand = argument;
-    errand->status = errand->run(errand->argument);
-    errand->done = true;
+    struct background *background = argument;
+    background->status = background->run(background->argument);
+    background->done = true;
     return NULL;
 }
 
-void errand_start(struct errand *errand, mr_status (*run)(void *), void *argument)
+void background_start(struct background *background, mr_status (*run)(void *), void *argument)
 {
-    *errand = (struct errand){.run = run, .argument = argument};
-    ck_assert_int_eq(pthread_create(&errand->thread, NULL, run_errand, errand), 0);
+    *background = (struct background){.run = run, .argument = argument};
+    ck_assert_int_eq(pthread_create(&background->thread, NULL, run_background, background), 0);
 }
 
-mr_status errand_join(struct errand *errand)
+mr_status background_join(struct background *background)
 {
-    ck_assert_int_eq(pthread_join(errand->thread, NULL), 0);
-    return errand->status;
+    ck_assert_int_eq(pthread_join(background->thread, NULL), 0);
+    return background->status;
 }
 
 Suite *test_suite(void)

@@ -46,7 +46,7 @@ void add_worker_tests(Suite *suite);
 /* A case whose tests each get a broker, which starts with their first connection. */
 TCase *broker_case(Suite *suite, const char *name);
 
-/* Call these before that. */
+/* Call these before the test's first connection. */
 void set_queues(const char *name, const char *value);
 void set_pools(const char *name, const char *value);
 void use_store(void);
@@ -56,7 +56,7 @@ struct mr_core *broker_core(void);
 /* Stops the broker as its owner would, with connections still open. */
 void stop_broker(void);
 
-/* From the first call on, the broker's clock moves only by these. */
+/* From the first call on, the broker's clock moves only by these functions. */
 void advance_clock(int64_t milliseconds);
 
 /* The fixture closes each connection, unless it is told that the test does. */
@@ -74,7 +74,7 @@ mr_message *message_with(int number);
 int number_in(const mr_message *message);
 mr_message *expect_number(mr_consumer *consumer, int number);
 
-/* Receives and releases it, and checks its delivery count. */
+/* Receives and releases a message, and checks its delivery count. */
 void expect_delivery(mr_consumer *consumer, int number, unsigned count);
 
 /* All zero if there is no such destination. */
@@ -105,8 +105,8 @@ struct recorder {
 
 mr_status record(mr_message *message, void *recorder);
 
-/* Runs one call on a thread of its own. */
-struct errand {
+/* Runs one function on a thread of its own. */
+struct background {
     mr_status (*run)(void *argument);
     void *argument;
     pthread_t thread;
@@ -114,7 +114,7 @@ struct errand {
     atomic_bool done;
 };
 
-void errand_start(struct errand *errand, mr_status (*run)(void *), void *argument);
-mr_status errand_join(struct errand *errand);
+void background_start(struct background *background, mr_status (*run)(void *), void *argument);
+mr_status background_join(struct background *background);
 
 #endif

@@ -47,14 +47,14 @@ START_TEST(one_session_fills_and_drains_a_queue_without_deadlock)
 {
     set_queues("memoryLimit", "64KiB");
     mr_session *session = session_in(_i, MR_ACK_AUTO);
-    struct errand flooding;
-    errand_start(&flooding, flood, session);
+    struct background flooding;
+    background_start(&flooding, flood, session);
     eventually(report_on(QUEUE).blocked_producers > 0);
     ck_assert(!flooding.done);
 
     static struct recorder recorder = RECORDER();
     assert_ok(mr_listen(session, QUEUE, record, &recorder, NULL));
-    assert_ok(errand_join(&flooding));
+    assert_ok(background_join(&flooding));
     ck_assert(latch_wait_for(&recorder.entered, FLOOD));
     for (int i = 0; i < MOST_RECORDS; i++)
         ck_assert_int_eq(recorder.numbers[i], i);
@@ -65,19 +65,19 @@ START_TEST(close_wakes_a_send_that_waits_for_room)
 {
     set_queues("memoryLimit", "64KiB");
     mr_connection *connection = disown(connect_in(_i));
-    struct errand flooding;
+    struct background flooding;
     mr_session *session = session_on(connection, MR_ACK_AUTO);
-    errand_start(&flooding, flood, session);
+    background_start(&flooding, flood, session);
     eventually(report_on(QUEUE).blocked_producers > 0);
 
     /* The producer may be between two sends, so its session's memory must outlast it. */
     send_numbers(session_in(_i, MR_ACK_AUTO), OTHER_QUEUE, 0, 1);
     mr_message *anchor = expect_number(consumer_on(session, OTHER_QUEUE), 0);
     mr_connection_close(connection);
-    assert_status(errand_join(&flooding), MR_ECLOSED);
+    assert_status(background_join(&flooding), MR_ECLOSED);
     mr_message_release(anchor);
 
-    /* What it had accepted is still there. */
+    /* The messages that the broker had accepted are still there. */
     uint64_t accepted = report_on(QUEUE).depth + 1;
     mr_consumer *consumer = consumer_on(session_in(_i, MR_ACK_AUTO), QUEUE);
     for (int i = 0; (uint64_t)i < accepted; i++)

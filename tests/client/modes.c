@@ -102,7 +102,7 @@ static mr_status check_order(mr_message *message, void *context)
 struct producer {
     mr_session *session;
     int index;
-    struct errand errand;
+    struct background background;
 };
 
 static mr_status produce(void *argument)
@@ -129,15 +129,15 @@ START_TEST(order_holds_with_several_producers_and_a_saturated_pool)
                             NULL));
     }
 
-    /* Two of them share a session. */
+    /* Two of the consumers share a session. */
     mr_session *shared = session_on(connection, MR_ACK_AUTO);
     struct producer producers[PRODUCERS];
     for (int i = 0; i < PRODUCERS; i++) {
         producers[i] = (struct producer){.session = i ? shared : session_in(_i, MR_ACK_AUTO), i};
-        errand_start(&producers[i].errand, produce, &producers[i]);
+        background_start(&producers[i].background, produce, &producers[i]);
     }
     for (int i = 0; i < PRODUCERS; i++)
-        assert_ok(errand_join(&producers[i].errand));
+        assert_ok(background_join(&producers[i].background));
     ck_assert(latch_wait_for(&done, (long)PRODUCERS * QUEUES * EACH));
     for (int i = 0; i < QUEUES; i++) {
         ck_assert_int_eq(orders[i].faults, 0);
@@ -163,11 +163,11 @@ START_TEST(a_blocked_listener_holds_only_the_thread_that_runs_it)
     assert_ok(mr_listen(session_in(_i, MR_ACK_AUTO), "/queue/d", record, &stranger, NULL));
 
     mr_session *producer = session_in(_i, MR_ACK_AUTO);
-    struct errand first;
-    errand_start(&first, send_zero, producer);
+    struct background first;
+    background_start(&first, send_zero, producer);
     ck_assert(latch_wait(&blocked.entered));
     if (!is_straight(_i))
-        assert_ok(errand_join(&first));
+        assert_ok(background_join(&first));
 
     /* Later sends return, and other connections go on. */
     send_numbers(producer, QUEUE, 1, 1);
@@ -189,7 +189,7 @@ START_TEST(a_blocked_listener_holds_only_the_thread_that_runs_it)
     ck_assert(latch_wait(&sibling.entered));
     ck_assert(latch_wait(&neighbour.entered));
     if (is_straight(_i))
-        assert_ok(errand_join(&first));
+        assert_ok(background_join(&first));
 }
 END_TEST
 

@@ -1,5 +1,4 @@
-/* Acknowledgement modes, transactions, consumer options and requests. Most run with and without
- * hop 1. */
+/* Acknowledgement modes, transactions, consumer options and requests, with and without hop 1. */
 #include <string.h>
 
 #include "client/fixture.h"
@@ -328,11 +327,11 @@ START_TEST(each_of_several_requesters_gets_its_own_reply)
     mr_session *server = session_in(_i, MR_ACK_AUTO);
     assert_ok(mr_listen(server, QUEUE, echo, server, NULL));
     mr_session *session = session_in(_i, MR_ACK_AUTO);
-    struct errand askers[3];
+    struct background askers[3];
     for (int i = 0; i < 3; i++)
-        errand_start(&askers[i], ask_many, session);
+        background_start(&askers[i], ask_many, session);
     for (int i = 0; i < 3; i++)
-        assert_ok(errand_join(&askers[i]));
+        assert_ok(background_join(&askers[i]));
 }
 END_TEST
 

@@ -188,12 +188,12 @@ START_TEST(close_waits_for_running_handlers)
     send_numbers(session, QUEUE, 0, 10);
     ck_assert(latch_wait_for(&recorder.entered, CAPACITY));
 
-    struct errand closing;
-    errand_start(&closing, close_session, session);
+    struct background closing;
+    background_start(&closing, close_session, session);
     eventually(send_number(session, "/topic/probe", 0) == MR_ECLOSED);
     ck_assert(!closing.done);
     latch_open(&recorder.release);
-    errand_join(&closing);
+    background_join(&closing);
     ck_assert_uint_eq(report_on(QUEUE).counts.consumed, CAPACITY);
     ck_assert_uint_eq(report_on(QUEUE).depth, 10 - CAPACITY);
 }

@@ -32,7 +32,7 @@ struct gate {
 
 void wait_at_gate(void *argument);
 
-/* Submits that many such tasks, and waits until each has a thread. */
+/* Submits that many wait_at_gate tasks, and waits until each has a thread. */
 void occupy(mr_executor *executor, struct gate *gate, long count);
 
 /* Counts the warnings that hold `text`, from now on. */

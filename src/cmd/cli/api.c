@@ -53,12 +53,12 @@ static mr_status start_tls(struct exchange *exchange, struct bufferevent **out)
     mr_connection_options_init(&options);
     options.ca = exchange->call->ca_file;
 
-    struct mr_tls *rules;
-    mr_status status = mr_tls_for_client(&options, &rules);
+    struct mr_tls *context;
+    mr_status status = mr_tls_for_client(&options, &context);
     if (status != MR_OK)
         return status;
-    SSL *tls = exchange->tls = SSL_new(mr_tls_context(rules));
-    mr_tls_release(rules);
+    SSL *tls = exchange->tls = SSL_new(mr_tls_context(context));
+    mr_tls_release(context);
 
     const char *host = exchange->uri->host;
     if (tls && SSL_set1_host(tls, host) && SSL_set_tlsext_host_name(tls, host) && SSL_up_ref(tls))
@@ -158,7 +158,7 @@ static mr_status send_request(struct exchange *exchange, const char *name, const
     return MR_OK;
 }
 
-static mr_status judge_answer(const struct exchange *exchange)
+static mr_status check_answer(const struct exchange *exchange)
 {
     const char *host = exchange->uri->host;
     const char *error = json_string_value(json_object_get(exchange->answer, "error"));
@@ -196,7 +196,7 @@ mr_status mr_cli_call(const struct mr_invocation *call, const char *name, const 
     if (status == MR_OK)
         status = send_request(&exchange, name, body);
     if (status == MR_OK)
-        status = judge_answer(&exchange);
+        status = check_answer(&exchange);
     if (status == MR_OK)
         *answer = json_incref(exchange.answer);
 

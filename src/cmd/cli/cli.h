@@ -57,7 +57,7 @@ mr_status mr_cli_read_flags(int argc, char **argv, struct mr_invocation *call, u
 const char *mr_cli_flag_name(enum mr_flag flag);
 void mr_cli_describe_flags(unsigned shown);
 
-/* Beyond those that a subcommand may take. */
+/* Bits of *given for the flags that every subcommand takes. */
 enum {
     MR_ASKS_HELP = 1u << MR_FLAGS,
     MR_ASKS_VERSION = 2u << MR_FLAGS
@@ -69,7 +69,7 @@ typedef mr_status mr_subcommand(const struct mr_invocation *call);
 /* As a client of the broker. */
 mr_subcommand mr_cli_send, mr_cli_receive, mr_cli_browse;
 
-/* Through its admin listener. */
+/* Through the broker's admin listener. */
 mr_subcommand mr_cli_stat, mr_cli_explain, mr_cli_purge, mr_cli_delete, mr_cli_retry, mr_cli_pool,
     mr_cli_dispatch, mr_cli_disconnect, mr_cli_backup;
 

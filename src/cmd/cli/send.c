@@ -68,16 +68,12 @@ static mr_status send_body(const struct sender *sender, struct mr_text body)
 
 static mr_status send_file(const struct sender *sender, const char *path)
 {
-    enum {
-        STEP = 64 * 1024
-    };
     FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "rb");
     if (!file)
         return mr_fail(MR_EIO, "cannot read %s: %s", path, strerror(errno));
 
     struct mr_buffer body = {0};
-    for (char *room; !feof(file) && !ferror(file) && (room = mr_buffer_reserve(&body, STEP));)
-        body.size += fread(room, 1, STEP, file);
+    mr_buffer_append_file(&body, file, SIZE_MAX);
 
     mr_status status;
     if (ferror(file))

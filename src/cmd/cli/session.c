@@ -20,7 +20,7 @@ static void add_option(struct mr_buffer *uri, const char *name, const char *valu
 
 static mr_status connect_to_broker(const struct mr_invocation *call, mr_connection **out)
 {
-    /* It would start a broker of its own, and lose the message on exit. */
+    /* A vm:// URI would start a broker in this process, and lose the message on exit. */
     if (strncasecmp(call->url, "vm:", 3) == 0)
         return mr_fail(MR_EINVAL, "vm:// reaches only a broker in the same process; use stomp://");
 
