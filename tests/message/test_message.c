@@ -79,6 +79,27 @@ START_TEST(oversized_payload_is_refused_before_it_is_read)
 }
 END_TEST
 
+START_TEST(payload_takes_no_user_id_from_its_sender)
+{
+    const char *names[] = {"JMSXUserID", "other", "JMSXUserID"};
+    struct mr_buffer packed = {0};
+    for (size_t i = 0; i < 3; i++)
+        mr_property_append(&packed,
+                           &(struct mr_property){mr_text_of(names[i]),
+                                                 {MR_VALUE_STRING, .text = MR_TEXT("root")}});
+    struct mr_draft draft = {.fields[MR_FIELD_PROPERTIES] = mr_buffer_text(&packed)};
+    struct mr_payload *payload;
+    assert_ok(mr_payload_create(&draft, &payload));
+
+    struct mr_text kept = mr_payload_field(payload, MR_FIELD_PROPERTIES);
+    struct mr_value value;
+    ck_assert(!mr_property_find(kept, MR_TEXT("JMSXUserID"), &value));
+    ck_assert(mr_property_find(kept, MR_TEXT("other"), &value));
+    mr_payload_release(payload);
+    mr_buffer_free(&packed);
+}
+END_TEST
+
 START_TEST(values_read_as_text)
 {
     static const struct {
@@ -120,6 +141,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, stored_payload_comes_back_whole);
     tcase_add_test(tests, damaged_payload_is_refused);
     tcase_add_test(tests, oversized_payload_is_refused_before_it_is_read);
+    tcase_add_test(tests, payload_takes_no_user_id_from_its_sender);
     tcase_add_test(tests, values_read_as_text);
     tcase_add_test(tests, names_are_checked);
     add_selector_tests(suite);

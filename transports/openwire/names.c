@@ -173,9 +173,11 @@ struct mr_ow_message_id mr_ow_message_id_export(const struct mr_payload *payload
      */
     if (text.data && !mr_payload_is(payload, MR_TRAIT_DEAD_LETTER)) {
         /* A scheduled message has a new id, and the native field of the old one. */
-        if (native.size > 0 && mr_ow_decode_message_id(native, strings, &id) == MR_OK &&
-            mr_text_equal(text_of_id(&id, key), text))
-            return id;
+        if (native.size > 0 && mr_ow_decode_message_id(native, strings, &id) == MR_OK) {
+            struct mr_text sent = text_of_id(&id, key);
+            if (sent.data && mr_text_equal(sent, text))
+                return id;
+        }
         if (parse_id(text, &id))
             return id;
     }
