@@ -65,11 +65,15 @@ class Server:
                 raise RuntimeError(f"PostgreSQL did not start:\n{log.read_text()}")
             time.sleep(0.05)
 
+    def sql(self, statement):
+        command = [self._programs / "psql", "-XAtqc", statement, self.uri]
+        return subprocess.check_output(command, text=True).strip()
+
     @contextmanager
     def silent(self):
         """Freezes the session of the one broker that holds a store."""
         query = "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted"
-        session = int(subprocess.check_output([self._programs / "psql", "-XAtc", query, self.uri]))
+        session = int(self.sql(query))
         os.kill(session, signal.SIGSTOP)
         try:
             yield
