@@ -24,8 +24,10 @@ struct mr_text mr_ow_native_pack(const struct mr_ow_native *native, struct mr_bu
     mr_ow_write(scratch, native->text, 1);
     mr_ow_write(scratch, native->properties, 1);
     mr_ow_write(scratch, native->id.size, 4);
-    mr_buffer_append(scratch, native->id.data, native->id.size);
-    mr_buffer_append(scratch, native->content.data, native->content.size);
+    if (native->id.data)
+        mr_buffer_append(scratch, native->id.data, native->id.size);
+    if (native->content.data)
+        mr_buffer_append(scratch, native->content.data, native->content.size);
     return mr_buffer_text(scratch);
 }
 
