@@ -204,8 +204,7 @@ mr_status mr_ow_log_in(struct mr_ow_peer *peer, const union mr_ow_command *comma
 
     struct mr_hello hello = {.user = strings[0],
                              .password = strings[1],
-                             .certified_user =
-                                 strings[0] ? NULL : mr_stream_certified_name(peer->stream),
+                             .certified_user = mr_stream_certified_name(peer->stream),
                              .client_id = strings[2],
                              .resume_id = info->fault_tolerant ? strings[3] : NULL};
     return mr_ow_submit(peer, (struct mr_request){MR_REQUEST_CONNECT, .hello = &hello}, answer);

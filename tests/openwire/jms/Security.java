@@ -74,5 +74,10 @@ class Security extends Fixture {
         factory.setKeyStore(System.getProperty("keys") + "/alice.p12");
         factory.setKeyStorePassword(STORE_PASSWORD);
         exchange(connectTo(factory));
+
+        // The certificate counts in place of a name and password, as it does over STOMP.
+        factory.setUserName("bob");
+        factory.setPassword("builder");
+        session(connectTo(factory), Session.AUTO_ACKNOWLEDGE).createConsumer(queue("onlyAliceReads"));
     }
 }
