@@ -13,20 +13,20 @@
 #include "exec/redelivery.h"
 
 static mr_status prepare(const mr_settings *settings, struct mr_access **access,
-                         struct mr_listeners *listeners)
+                         struct mr_endpoints *endpoints)
 {
     mr_status status = mr_settings_check(settings);
     if (status == MR_OK)
         status = mr_access_create(settings, access);
-    return status == MR_OK ? mr_listeners_prepare(settings, listeners) : status;
+    return status == MR_OK ? mr_endpoints_prepare(settings, endpoints) : status;
 }
 
 mr_status mr_broker_check(const mr_settings *settings)
 {
     struct mr_access *access = NULL;
-    struct mr_listeners listeners = {0};
-    mr_status status = prepare(settings, &access, &listeners);
-    mr_listeners_free(&listeners);
+    struct mr_endpoints endpoints = {0};
+    mr_status status = prepare(settings, &access, &endpoints);
+    mr_endpoints_free(&endpoints);
     mr_access_release(access);
     return status;
 }
@@ -58,7 +58,7 @@ mr_status mr_broker_create(const char *name, const mr_settings *settings, mr_bro
     if (status == MR_OK)
         status = take_names(broker, name);
     if (status == MR_OK)
-        status = prepare(broker->settings, &broker->access, &broker->listeners);
+        status = prepare(broker->settings, &broker->access, &broker->endpoints);
     if (status == MR_OK)
         status = mr_pools_create(broker->settings, &broker->pools);
     if (status != MR_OK) {
@@ -77,7 +77,7 @@ static mr_status start_admin(mr_broker *broker)
     if (!service.admin)
         return MR_OK;
     struct mr_admin_options options = {service.admin, service.admin_hosts,
-                                       broker->listeners.admin_tls, mr_broker_subject(broker)};
+                                       broker->endpoints.admin_tls, mr_broker_subject(broker)};
     mr_status status = mr_admin_start(&options, &broker->admin);
     if (status == MR_OK)
         mr_log(MR_LOG_INFO, "admin listening on %s", mr_admin_uri(broker->admin));
@@ -97,7 +97,7 @@ void mr_broker_close(mr_broker *broker)
     mr_admin_stop(broker->admin);
     mr_standby_stop(broker);
     mr_pools_close(broker->pools);
-    mr_listeners_free(&broker->listeners);
+    mr_endpoints_free(&broker->endpoints);
     mr_access_release(broker->access);
     mr_settings_destroy(broker->settings);
     pthread_cond_destroy(&broker->signalled);
@@ -155,7 +155,7 @@ mr_status mr_broker_uri(mr_broker *broker, size_t index, char *buffer, size_t si
 {
     struct mr_buffer uri = {0};
     pthread_mutex_lock(&broker->changing);
-    bool open = mr_listeners_append_uri(&broker->listeners, index, &uri);
+    bool open = mr_endpoints_append_uri(&broker->endpoints, index, &uri);
     pthread_mutex_unlock(&broker->changing);
     if (!open)
         return mr_fail(MR_ENOTFOUND, "broker %s has no open listener %zu", broker->name, index);

@@ -7,7 +7,7 @@
 
 #include "admin/admin.h"
 #include "base/list.h"
-#include "embed/listeners.h"
+#include "embed/endpoints.h"
 
 /* Lock order: the registry's lock, `changing`, `lock`. */
 struct mr_broker {
@@ -21,7 +21,7 @@ struct mr_broker {
 
     pthread_mutex_t changing; /* one reload, or opening or closing of listeners, at a time */
     mr_settings *settings;    /* this and the next: guarded by changing */
-    struct mr_listeners listeners;
+    struct mr_endpoints endpoints;
 
     pthread_mutex_t lock;     /* innermost */
     pthread_cond_t signalled; /* with lock: stopping or store_lost was set */

@@ -38,24 +38,24 @@ static mr_status apply(mr_broker *broker, mr_settings **settings)
 static mr_status apply_with_credentials(mr_broker *broker, mr_settings **settings)
 {
     struct mr_access *access = NULL;
-    struct mr_listeners fresh = {0};
+    struct mr_endpoints fresh = {0};
     mr_status status = mr_access_create(*settings, &access);
     if (status == MR_OK)
-        status = mr_listeners_prepare(*settings, &fresh);
+        status = mr_endpoints_prepare(*settings, &fresh);
     if (status == MR_OK)
         status = apply(broker, settings);
 
     if (status == MR_OK) {
-        mr_listeners_renew(&broker->listeners, &fresh);
-        if (broker->listeners.admin_tls)
-            mr_admin_set_tls(broker->admin, broker->listeners.admin_tls);
+        mr_endpoints_renew(&broker->endpoints, &fresh);
+        if (broker->endpoints.admin_tls)
+            mr_admin_set_tls(broker->admin, broker->endpoints.admin_tls);
         pthread_mutex_lock(&broker->lock);
         struct mr_access *previous = broker->access;
         broker->access = access;
         access = previous;
         pthread_mutex_unlock(&broker->lock);
     }
-    mr_listeners_free(&fresh);
+    mr_endpoints_free(&fresh);
     mr_access_release(access);
     return status;
 }

@@ -45,7 +45,7 @@ static struct mr_core *swap_core(mr_broker *broker, struct mr_core *core)
 static void deactivate(mr_broker *broker)
 {
     pthread_mutex_lock(&broker->changing);
-    mr_listeners_close(&broker->listeners);
+    mr_endpoints_close(&broker->endpoints);
     struct mr_core *core = swap_core(broker, NULL);
     pthread_mutex_unlock(&broker->changing);
 
@@ -80,14 +80,14 @@ static mr_status start_serving(mr_broker *broker)
     if (status != MR_OK)
         return status;
     swap_core(broker, core);
-    if (broker->listeners.count == 0)
+    if (broker->endpoints.count == 0)
         return MR_OK;
 
     status =
         mr_net_create("transport", (size_t)mr_core_options(core)->transport_threads, &broker->net);
     if (status != MR_OK)
         return status;
-    return mr_listeners_open(&broker->listeners, broker->settings, broker->net, core);
+    return mr_endpoints_open(&broker->endpoints, broker->settings, broker->net, core);
 }
 
 /* Takes the store that is open, if there is one. */

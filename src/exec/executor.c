@@ -1,12 +1,12 @@
 /*
  * The threads of an executor, and the four rules.
  *
- * Idle workers form a stack, and each sleeps on a semaphore of its own. A task goes straight into
- * the hands of the top one, whose cache is warmest; the bottom ones stay idle and so reach their
+ * Idle workers form a stack, and each sleeps on a semaphore of its own. A task goes straight to
+ * the top one, whose cache is warmest; the bottom ones stay idle and so reach their
  * keep-alive.
  *
- * Lanes come in bursts and most are short, so for them one worker is roused at a time. The others
- * are queued meanwhile, and that worker rouses the next if any is still there when it has woken.
+ * Lanes come in bursts and most are short, so for lanes one worker is woken at a time. Further
+ * lanes are queued meanwhile, and once awake that worker wakes the next if any is still queued.
  * Hence nothing is queued beside an idle worker unless another is waking.
  */
 #include "exec/executor.h"
@@ -26,15 +26,15 @@
 struct worker {
     mr_executor *executor;
     struct mr_list idle_node; /* guarded by the executor's lock */
-    struct mr_task *task;     /* set by whoever takes it off the idle stack; NULL: look again */
-    sem_t roused;             /* posted once by that same thread */
+    struct mr_task *task; /* set by whoever takes it off the idle stack; NULL: check the queue */
+    sem_t wakeup;         /* posted once by that same thread */
 };
 
 struct mr_executor {
     atomic_size_t references;
     enum mr_thread_role role; /* fixed before the first task */
     pthread_mutex_t lock;     /* innermost; guards every field below but the name */
-    pthread_cond_t settled;   /* on the steady clock: nothing is running, or a thread has ended */
+    pthread_cond_t changed;   /* on the steady clock: nothing is running, or a thread has ended */
     struct mr_executor_report now;
     struct mr_task_queue queue;
     struct mr_list idle; /* of workers, the most recent first */
@@ -43,7 +43,7 @@ struct mr_executor {
     pthread_t last_ended; /* if `unjoined`; each thread that ends joins the one before it */
     bool unjoined;
     bool stopping;
-    bool abandoned; /* no reference is left, so the last thread frees the executor */
+    bool unreferenced; /* no reference is left, so the last thread frees the executor */
     struct mr_log_gate saturation_gate;
     char name[];
 };
@@ -84,7 +84,8 @@ static struct worker *take_idle_locked(mr_executor *executor, struct mr_task *ta
     return worker;
 }
 
-/* There is an idle worker. The caller posts its semaphore, after unlocking. */
+/* Gives the task to an idle worker, which must exist. The caller posts its semaphore, after
+ * unlocking. */
 static struct worker *hand_over_locked(mr_executor *executor, struct mr_task *task)
 {
     executor->now.active++;
@@ -92,7 +93,7 @@ static struct worker *hand_over_locked(mr_executor *executor, struct mr_task *ta
     return take_idle_locked(executor, task);
 }
 
-static void rouse_next(mr_executor *executor)
+static void wake_next_worker(mr_executor *executor)
 {
     pthread_mutex_lock(&executor->lock);
     bool needed =
@@ -100,34 +101,34 @@ static void rouse_next(mr_executor *executor)
     struct worker *next = needed ? hand_over_locked(executor, pop_locked(executor)) : NULL;
     pthread_mutex_unlock(&executor->lock);
     if (next)
-        sem_post(&next->roused);
+        sem_post(&next->wakeup);
 }
 
-static void rouse_all_locked(mr_executor *executor)
+static void wake_all_locked(mr_executor *executor)
 {
     for (struct worker *worker; (worker = take_idle_locked(executor, NULL));)
-        sem_post(&worker->roused);
+        sem_post(&worker->wakeup);
 }
 
 static void executor_free(mr_executor *executor)
 {
     if (executor->unjoined)
         pthread_detach(executor->last_ended);
-    pthread_cond_destroy(&executor->settled);
+    pthread_cond_destroy(&executor->changed);
     pthread_mutex_destroy(&executor->lock);
     free(executor);
 }
 
-/* False if the patience, which may be MR_NEVER, ran out first. */
-static bool sleep_until_roused(struct worker *worker, int64_t patience)
+/* False if the timeout, which may be MR_NEVER, ran out first. */
+static bool sleep_until_woken(struct worker *worker, int64_t timeout)
 {
     int result;
-    if (patience == MR_NEVER) {
-        while ((result = sem_wait(&worker->roused)) != 0 && errno == EINTR)
+    if (timeout == MR_NEVER) {
+        while ((result = sem_wait(&worker->wakeup)) != 0 && errno == EINTR)
             continue;
     } else {
-        struct timespec deadline = mr_timespec_of(mr_time_after(mr_steady_ms(), patience));
-        while ((result = sem_clockwait(&worker->roused, CLOCK_MONOTONIC, &deadline)) != 0 &&
+        struct timespec deadline = mr_timespec_of(mr_deadline_after(timeout));
+        while ((result = sem_clockwait(&worker->wakeup, CLOCK_MONOTONIC, &deadline)) != 0 &&
                errno == EINTR)
             continue;
     }
@@ -140,18 +141,18 @@ static bool idle(struct worker *worker)
     mr_executor *executor = worker->executor;
     const struct mr_executor_report *now = &executor->now;
     bool above_core = now->threads > now->options.core_pool_size;
-    int64_t patience = above_core ? now->options.keep_alive_time : MR_NEVER;
+    int64_t timeout = above_core ? now->options.keep_alive_time : MR_NEVER;
     worker->task = NULL;
     mr_list_insert_after(&executor->idle, &worker->idle_node);
     pthread_mutex_unlock(&executor->lock);
-    if (sleep_until_roused(worker, patience))
+    if (sleep_until_woken(worker, timeout))
         return true;
 
     pthread_mutex_lock(&executor->lock);
     bool taken = mr_list_is_empty(&worker->idle_node);
     mr_list_remove(&worker->idle_node);
     pthread_mutex_unlock(&executor->lock);
-    return taken && sleep_until_roused(worker, MR_NEVER);
+    return taken && sleep_until_woken(worker, MR_NEVER);
 }
 
 /* Enters with the lock held. Leaves with a task and no lock, or with NULL and the lock: retire. */
@@ -170,7 +171,7 @@ static struct mr_task *next_task(struct worker *worker)
             break;
         wanted = idle(worker);
         if (wanted && worker->task) {
-            rouse_next(executor);
+            wake_next_worker(executor);
             return worker->task;
         }
         pthread_mutex_lock(&executor->lock);
@@ -185,8 +186,8 @@ static void retire(mr_executor *executor)
     pthread_t previous = executor->last_ended;
     executor->last_ended = pthread_self();
     executor->unjoined = true;
-    bool last = --executor->now.threads == 0 && executor->abandoned;
-    pthread_cond_broadcast(&executor->settled);
+    bool last = --executor->now.threads == 0 && executor->unreferenced;
+    pthread_cond_broadcast(&executor->changed);
     pthread_mutex_unlock(&executor->lock);
 
     if (must_join)
@@ -205,9 +206,9 @@ static void work(void *argument)
         pthread_mutex_lock(&executor->lock);
         executor->now.completed++;
         if (--executor->now.active == 0 && executor->now.queued == 0)
-            pthread_cond_broadcast(&executor->settled);
+            pthread_cond_broadcast(&executor->changed);
     }
-    sem_destroy(&worker->roused);
+    sem_destroy(&worker->wakeup);
     free(worker);
     retire(executor);
 }
@@ -228,13 +229,13 @@ static bool start_worker_locked(mr_executor *executor, struct mr_task *first)
     if (!worker)
         return false;
     *worker = (struct worker){.executor = executor, .task = first};
-    sem_init(&worker->roused, 0, 0);
+    sem_init(&worker->wakeup, 0, 0);
 
     char name[MR_THREAD_NAME_SIZE];
     name_thread_locked(executor, name);
     pthread_t thread;
     if (mr_thread_start(&thread, name, executor->role, work, worker) != MR_OK) {
-        sem_destroy(&worker->roused);
+        sem_destroy(&worker->wakeup);
         free(worker);
         return false;
     }
@@ -267,7 +268,7 @@ static mr_status overflow_locked(mr_executor *executor, struct mr_task *task,
 
 /* A thread that cannot be started counts as one that the rules do not allow. */
 static mr_status place_locked(mr_executor *executor, struct mr_task *task,
-                              enum mr_overflow overflow, bool is_lane, struct worker **to_rouse)
+                              enum mr_overflow overflow, bool is_lane, struct worker **to_wake)
 {
     struct mr_executor_report *now = &executor->now;
     if (executor->stopping)
@@ -278,7 +279,7 @@ static mr_status place_locked(mr_executor *executor, struct mr_task *task,
         return MR_ENOMEM;
     bool can_queue = below(now->queued, now->options.queue_size);
     if (!mr_list_is_empty(&executor->idle) && !(is_lane && can_queue && executor->waking > 0)) {
-        *to_rouse = hand_over_locked(executor, task);
+        *to_wake = hand_over_locked(executor, task);
         return MR_OK;
     }
     if (can_queue) {
@@ -293,12 +294,12 @@ static mr_status place_locked(mr_executor *executor, struct mr_task *task,
 static mr_status place(mr_executor *executor, struct mr_task *task, enum mr_overflow overflow,
                        bool is_lane)
 {
-    struct worker *to_rouse = NULL;
+    struct worker *to_wake = NULL;
     pthread_mutex_lock(&executor->lock);
-    mr_status status = place_locked(executor, task, overflow, is_lane, &to_rouse);
+    mr_status status = place_locked(executor, task, overflow, is_lane, &to_wake);
     pthread_mutex_unlock(&executor->lock);
-    if (to_rouse)
-        sem_post(&to_rouse->roused);
+    if (to_wake)
+        sem_post(&to_wake->wakeup);
     return status;
 }
 
@@ -347,7 +348,7 @@ mr_status mr_executor_open(const char *name, const struct mr_pool_options *optio
     memcpy(executor->name, name, name_size);
     atomic_init(&executor->references, 1);
     pthread_mutex_init(&executor->lock, NULL);
-    mr_steady_cond_init(&executor->settled);
+    mr_steady_cond_init(&executor->changed);
     mr_list_init(&executor->idle);
     executor->role = MR_THREAD_GENERAL;
     executor->now.options = *options;
@@ -404,7 +405,7 @@ mr_status mr_executor_edit(mr_executor *executor,
         executor->now.options = options;
         if (resized) {
             warn_of_unreachable_sizes(executor->name, &options);
-            rouse_all_locked(executor);
+            wake_all_locked(executor);
             grow_locked(executor);
         }
     }
@@ -423,12 +424,12 @@ mr_status mr_executor_await(mr_executor *executor, int64_t timeout_ms)
 {
     if (mr_executor_owns_this_thread(executor))
         return mr_fail(MR_EDEADLOCK, "a task of %s cannot wait for its own end", executor->name);
-    int64_t deadline = timeout_ms < 0 ? MR_NEVER : mr_time_after(mr_steady_ms(), timeout_ms);
+    int64_t deadline = mr_deadline_after(timeout_ms);
     const struct mr_executor_report *now = &executor->now;
 
     pthread_mutex_lock(&executor->lock);
     while (now->active + now->queued > 0 &&
-           mr_cond_wait_until(&executor->settled, &executor->lock, deadline))
+           mr_cond_wait_until(&executor->changed, &executor->lock, deadline))
         continue;
     bool busy = now->active + now->queued > 0;
     pthread_mutex_unlock(&executor->lock);
@@ -440,10 +441,10 @@ void mr_executor_shutdown(mr_executor *executor)
     bool must_join = false;
     pthread_mutex_lock(&executor->lock);
     executor->stopping = true;
-    rouse_all_locked(executor);
+    wake_all_locked(executor);
     if (!mr_executor_owns_this_thread(executor)) {
         while (executor->now.threads > 0)
-            pthread_cond_wait(&executor->settled, &executor->lock);
+            pthread_cond_wait(&executor->changed, &executor->lock);
         must_join = executor->unjoined;
         executor->unjoined = false;
     }
@@ -464,11 +465,11 @@ void mr_executor_release(mr_executor *executor)
     if (!executor || atomic_fetch_sub(&executor->references, 1) != 1)
         return;
     pthread_mutex_lock(&executor->lock);
-    executor->stopping = executor->abandoned = true;
-    rouse_all_locked(executor);
-    bool deserted = executor->now.threads == 0;
+    executor->stopping = executor->unreferenced = true;
+    wake_all_locked(executor);
+    bool no_threads = executor->now.threads == 0;
     pthread_mutex_unlock(&executor->lock);
-    if (deserted)
+    if (no_threads)
         executor_free(executor);
 }
 

@@ -71,13 +71,13 @@ mr_status mr_executor_place(mr_executor *executor, struct mr_task *task, enum mr
 
 /*
  * For a running task with more to do, on one of the executor's threads: queues it behind the others
- * and wakes nobody. False if none waits, so that it may as well go on.
+ * and wakes nobody. False if no other task waits, in which case the task goes on.
  */
 bool mr_executor_yield(mr_executor *executor, struct mr_task *task);
 
 bool mr_executor_owns_this_thread(const mr_executor *executor);
 
-/* An executor as a runner. */
+/* The two functions of mr_session_set_runner, for an executor. */
 mr_runner_submit mr_executor_run_job;
 mr_runner_capacity mr_executor_capacity;
 

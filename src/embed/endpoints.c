@@ -1,5 +1,5 @@
 /* The listener schemes: each is a protocol, perhaps inside WebSocket, perhaps inside TLS. */
-#include "embed/listeners.h"
+#include "embed/endpoints.h"
 
 #include <stdlib.h>
 
@@ -82,11 +82,11 @@ static bool needs_loopback(const mr_settings *settings)
     return !options.allow_anonymous && !mr_settings_user(settings, 0, &user);
 }
 
-static mr_status check_exposure(const struct mr_listeners *listeners, const mr_settings *settings)
+static mr_status check_exposure(const struct mr_endpoints *endpoints, const mr_settings *settings)
 {
-    for (size_t i = 0; needs_loopback(settings) && i < listeners->count; i++) {
-        const struct mr_uri *uri = listeners->endpoints[i].uri;
-        if (listeners->endpoints[i].exposed)
+    for (size_t i = 0; needs_loopback(settings) && i < endpoints->count; i++) {
+        const struct mr_uri *uri = endpoints->items[i].uri;
+        if (endpoints->items[i].exposed)
             return mr_fail(MR_EINVAL,
                            "the %s listener on %.200s would let anyone in: add users, or set "
                            "allowAnonymous: true",
@@ -95,43 +95,43 @@ static mr_status check_exposure(const struct mr_listeners *listeners, const mr_s
     return MR_OK;
 }
 
-mr_status mr_listeners_prepare(const mr_settings *settings, struct mr_listeners *out)
+mr_status mr_endpoints_prepare(const mr_settings *settings, struct mr_endpoints *out)
 {
-    struct mr_listeners listeners = {0};
-    while (mr_settings_listener(settings, listeners.count))
-        listeners.count++;
-    listeners.endpoints = calloc(listeners.count + 1, sizeof *listeners.endpoints);
-    if (!listeners.endpoints)
+    struct mr_endpoints endpoints = {0};
+    while (mr_settings_listener(settings, endpoints.count))
+        endpoints.count++;
+    endpoints.items = calloc(endpoints.count + 1, sizeof *endpoints.items);
+    if (!endpoints.items)
         return mr_out_of_memory();
 
     mr_status status = MR_OK;
-    for (size_t i = 0; status == MR_OK && i < listeners.count; i++)
-        status = prepare(&listeners.endpoints[i], settings, mr_settings_listener(settings, i));
+    for (size_t i = 0; status == MR_OK && i < endpoints.count; i++)
+        status = prepare(&endpoints.items[i], settings, mr_settings_listener(settings, i));
     if (status == MR_OK)
-        status = check_exposure(&listeners, settings);
+        status = check_exposure(&endpoints, settings);
 
     struct mr_service_options service;
     mr_settings_service_options(settings, &service);
     if (status == MR_OK && service.admin && service.admin_tls)
-        status = read_tls(settings, NULL, &listeners.admin_tls);
+        status = read_tls(settings, NULL, &endpoints.admin_tls);
     if (status != MR_OK) {
-        mr_listeners_free(&listeners);
+        mr_endpoints_free(&endpoints);
         return status;
     }
-    *out = listeners;
+    *out = endpoints;
     return MR_OK;
 }
 
-void mr_listeners_free(struct mr_listeners *listeners)
+void mr_endpoints_free(struct mr_endpoints *endpoints)
 {
-    mr_listeners_close(listeners);
-    for (size_t i = 0; i < listeners->count; i++) {
-        mr_tls_release(listeners->endpoints[i].tls);
-        mr_uri_free(listeners->endpoints[i].uri);
+    mr_endpoints_close(endpoints);
+    for (size_t i = 0; i < endpoints->count; i++) {
+        mr_tls_release(endpoints->items[i].tls);
+        mr_uri_free(endpoints->items[i].uri);
     }
-    mr_tls_release(listeners->admin_tls);
-    free(listeners->endpoints);
-    *listeners = (struct mr_listeners){0};
+    mr_tls_release(endpoints->admin_tls);
+    free(endpoints->items);
+    *endpoints = (struct mr_endpoints){0};
 }
 
 static mr_status open_endpoint(struct mr_endpoint *endpoint, const mr_settings *settings,
@@ -161,7 +161,7 @@ static void refund(void *core, size_t bytes)
     mr_core_refund(core, bytes);
 }
 
-mr_status mr_listeners_open(struct mr_listeners *listeners, const mr_settings *settings,
+mr_status mr_endpoints_open(struct mr_endpoints *endpoints, const mr_settings *settings,
                             struct mr_net *net, struct mr_core *core)
 {
     const struct mr_acceptor_options shared = {
@@ -173,27 +173,27 @@ mr_status mr_listeners_open(struct mr_listeners *listeners, const mr_settings *s
         .max_connections = mr_core_options(core)->max_connections,
         .login_timeout = mr_core_options(core)->login_timeout,
     };
-    for (size_t i = 0; i < listeners->count; i++) {
-        mr_status status = open_endpoint(&listeners->endpoints[i], settings, net, shared);
+    for (size_t i = 0; i < endpoints->count; i++) {
+        mr_status status = open_endpoint(&endpoints->items[i], settings, net, shared);
         if (status != MR_OK) {
-            mr_listeners_close(listeners);
+            mr_endpoints_close(endpoints);
             return status;
         }
     }
-    for (size_t i = 0; i < listeners->count; i++) {
+    for (size_t i = 0; i < endpoints->count; i++) {
         struct mr_buffer uri = {0};
-        if (mr_listeners_append_uri(listeners, i, &uri) && !uri.failed)
+        if (mr_endpoints_append_uri(endpoints, i, &uri) && !uri.failed)
             mr_log(MR_LOG_INFO, "listening on %s", uri.data);
         mr_buffer_free(&uri);
     }
     return MR_OK;
 }
 
-void mr_listeners_close(struct mr_listeners *listeners)
+void mr_endpoints_close(struct mr_endpoints *endpoints)
 {
-    for (size_t i = 0; i < listeners->count; i++) {
-        mr_acceptor_close(listeners->endpoints[i].acceptor);
-        listeners->endpoints[i].acceptor = NULL;
+    for (size_t i = 0; i < endpoints->count; i++) {
+        mr_acceptor_close(endpoints->items[i].acceptor);
+        endpoints->items[i].acceptor = NULL;
     }
 }
 
@@ -204,23 +204,23 @@ static void swap_tls(struct mr_tls **a, struct mr_tls **b)
     *b = was_a;
 }
 
-void mr_listeners_renew(struct mr_listeners *listeners, struct mr_listeners *fresh)
+void mr_endpoints_renew(struct mr_endpoints *endpoints, struct mr_endpoints *fresh)
 {
-    swap_tls(&listeners->admin_tls, &fresh->admin_tls);
-    for (size_t i = 0; i < listeners->count; i++) {
-        struct mr_endpoint *endpoint = &listeners->endpoints[i];
-        swap_tls(&endpoint->tls, &fresh->endpoints[i].tls);
+    swap_tls(&endpoints->admin_tls, &fresh->admin_tls);
+    for (size_t i = 0; i < endpoints->count; i++) {
+        struct mr_endpoint *endpoint = &endpoints->items[i];
+        swap_tls(&endpoint->tls, &fresh->items[i].tls);
         if (endpoint->acceptor && endpoint->tls)
             mr_acceptor_set_tls(endpoint->acceptor, endpoint->tls);
     }
 }
 
-bool mr_listeners_append_uri(const struct mr_listeners *listeners, size_t index,
+bool mr_endpoints_append_uri(const struct mr_endpoints *endpoints, size_t index,
                              struct mr_buffer *to)
 {
-    if (index >= listeners->count || !listeners->endpoints[index].acceptor)
+    if (index >= endpoints->count || !endpoints->items[index].acceptor)
         return false;
-    const struct mr_endpoint *endpoint = &listeners->endpoints[index];
+    const struct mr_endpoint *endpoint = &endpoints->items[index];
     mr_uri_append_address(to, endpoint->scheme->name, endpoint->uri->host,
                           mr_acceptor_port(endpoint->acceptor));
     return true;
