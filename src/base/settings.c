@@ -1,5 +1,4 @@
-/* Making and changing an mr_settings. Each change checks and allocates first, and cannot fail
- * after. */
+/* Making and changing an mr_settings. A change that fails leaves the settings as they were. */
 #include <stdlib.h>
 #include <strings.h>
 
@@ -16,7 +15,7 @@ mr_status mr_settings_create(mr_settings **out)
     return MR_OK;
 }
 
-static void free_entry(struct mr_entry *entry, enum mr_group group)
+static void free_entry(struct mr_settings_entry *entry, enum mr_group group)
 {
     for (size_t i = 0; i < mr_setting_groups[group].count; i++)
         free(entry->values[i]);
@@ -37,8 +36,8 @@ void mr_settings_destroy(mr_settings *settings)
         return;
     for (enum mr_group group = 0; group <= MR_LAST_FILE_GROUP; group++) {
         struct mr_section *section = &settings->sections[group];
-        struct mr_entry *entry;
-        for (size_t i = 0; (entry = mr_entry_at(&section->entries, i)); i++)
+        struct mr_settings_entry *entry;
+        for (size_t i = 0; (entry = mr_settings_entry_at(&section->entries, i)); i++)
             free_entry(entry, group);
         mr_buffer_free(&section->entries);
         mr_map_free(&section->by_id);
@@ -49,7 +48,7 @@ void mr_settings_destroy(mr_settings *settings)
     free(settings);
 }
 
-/* How much a pattern's next segment says: `>`, then `*`, then a word, then that there is none. */
+/* How specific a pattern's next segment is, from least to most: `>`, `*`, a word, or its end. */
 static int take_weight(struct mr_text *pattern)
 {
     struct mr_text segment;
@@ -71,30 +70,32 @@ static bool is_more_specific(struct mr_text a, struct mr_text b)
     return false;
 }
 
-/* Both buffers have room already. */
-static void index_destination(mr_settings *settings, struct mr_entry *entry)
+/* The caller has reserved space in `patterns` and `queues`. */
+static void index_destination(mr_settings *settings, struct mr_settings_entry *entry)
 {
     struct mr_text id = mr_text_of(entry->id);
     if (!mr_pattern_has_wildcard(id)) {
         if (mr_text_starts(id, MR_TEXT("queue.")))
-            mr_buffer_append(&settings->queues, &entry, sizeof(struct mr_entry *));
+            mr_buffer_append(&settings->queues, &entry, sizeof(struct mr_settings_entry *));
         return;
     }
-    struct mr_entry **patterns = mr_buffer_items(&settings->patterns, struct mr_entry *);
-    size_t place = mr_buffer_count(&settings->patterns, struct mr_entry *);
+    struct mr_settings_entry **patterns =
+        mr_buffer_items(&settings->patterns, struct mr_settings_entry *);
+    size_t place = mr_buffer_count(&settings->patterns, struct mr_settings_entry *);
     for (; place > 0 && is_more_specific(mr_text_of(patterns[place - 1]->id), id); place--)
         patterns[place] = patterns[place - 1];
     patterns[place] = entry;
-    settings->patterns.size += sizeof(struct mr_entry *);
+    settings->patterns.size += sizeof(struct mr_settings_entry *);
 }
 
-static struct mr_entry *add_entry(mr_settings *settings, enum mr_group group, const char *id)
+static struct mr_settings_entry *add_entry(mr_settings *settings, enum mr_group group,
+                                           const char *id)
 {
-    const size_t slot = sizeof(struct mr_entry *);
+    const size_t slot = sizeof(struct mr_settings_entry *);
     struct mr_section *section = &settings->sections[group];
     bool is_destination = group == MR_GROUP_DESTINATION;
 
-    struct mr_entry *entry =
+    struct mr_settings_entry *entry =
         calloc(1, sizeof *entry + mr_setting_groups[group].count * sizeof(char *));
     if (!entry)
         return NULL;
@@ -146,8 +147,8 @@ static mr_status append_id(struct mr_buffer *to, enum mr_group group, const char
     return mr_buffer_printf(to, "%s", id) ? MR_OK : mr_out_of_memory();
 }
 
-mr_status mr_settings_entry(mr_settings *settings, enum mr_group group, const char *id,
-                            struct mr_entry **out)
+mr_status mr_settings_open_entry(mr_settings *settings, enum mr_group group, const char *id,
+                                 struct mr_settings_entry **out)
 {
     struct mr_buffer plain = {0};
     mr_status status = append_id(&plain, group, id);
@@ -167,8 +168,8 @@ mr_status mr_settings_assign(mr_settings *settings, enum mr_group group, const c
     mr_status status = mr_setting_tidy(setting, value, &tidy);
     if (status != MR_OK)
         return status;
-    struct mr_entry *entry;
-    status = mr_settings_entry(settings, group, id, &entry);
+    struct mr_settings_entry *entry;
+    status = mr_settings_open_entry(settings, group, id, &entry);
     if (status != MR_OK) {
         free(tidy);
         return status;
@@ -246,9 +247,10 @@ mr_status mr_settings_add_listener(mr_settings *settings, const char *uri)
     return MR_OK;
 }
 
-static mr_status copy_entry(mr_settings *to, enum mr_group group, const struct mr_entry *from)
+static mr_status copy_entry(mr_settings *to, enum mr_group group,
+                            const struct mr_settings_entry *from)
 {
-    struct mr_entry *entry = add_entry(to, group, from->id);
+    struct mr_settings_entry *entry = add_entry(to, group, from->id);
     if (!entry)
         return mr_out_of_memory();
     for (size_t i = 0; i < mr_setting_groups[group].count; i++)
@@ -277,8 +279,8 @@ mr_status mr_settings_copy(const mr_settings *settings, mr_settings **out)
     status = copy_listeners(copy, settings);
     for (enum mr_group group = 0; group <= MR_LAST_FILE_GROUP; group++) {
         const struct mr_buffer *entries = &settings->sections[group].entries;
-        for (size_t i = 0; status == MR_OK && mr_entry_at(entries, i); i++)
-            status = copy_entry(copy, group, mr_entry_at(entries, i));
+        for (size_t i = 0; status == MR_OK && mr_settings_entry_at(entries, i); i++)
+            status = copy_entry(copy, group, mr_settings_entry_at(entries, i));
     }
     if (status != MR_OK) {
         mr_settings_destroy(copy);
@@ -310,9 +312,10 @@ static mr_status keep_fixed_keys(mr_settings *merged, const mr_settings *current
     mr_settings_fill(current, group, "", &old);
     mr_settings_fill(merged, group, "", &new);
 
-    const struct mr_entry *from = mr_entry_at(&current->sections[group].entries, 0);
-    struct mr_entry *to;
-    mr_status status = mr_settings_entry(merged, group, "", &to);
+    const struct mr_settings_entry *from =
+        mr_settings_entry_at(&current->sections[group].entries, 0);
+    struct mr_settings_entry *to;
+    mr_status status = mr_settings_open_entry(merged, group, "", &to);
     for (size_t i = 0; status == MR_OK && i < mr_setting_groups[group].count; i++) {
         const struct mr_setting *setting = &mr_setting_groups[group].settings[i];
         if (setting->flags & MR_SETTING_LIVE || mr_setting_equal(setting, &old, &new))

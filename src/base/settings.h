@@ -47,7 +47,7 @@ struct mr_broker_options {
     bool allow_anonymous;
 };
 
-/* What a broker is assembled from, beside its core. */
+/* The settings of the parts around the broker's core. */
 struct mr_service_options {
     const char *broker_name;
     const char *data;        /* a folder or a postgresql:// URI */
@@ -125,7 +125,7 @@ enum mr_slow_consumer {
     MR_SLOW_BLOCK
 };
 
-/* What every message meets on its way through a destination. */
+/* A destination's limits and dispatch settings. */
 struct mr_flow_options {
     int64_t memory_limit;
     int64_t send_timeout;
@@ -138,7 +138,7 @@ struct mr_flow_options {
     bool prioritized_messages;
 };
 
-/* What a message meets when it fails. */
+/* A destination's redelivery and dead-letter settings. */
 struct mr_retry_options {
     char strategy[MR_SETTING_TEXT_SIZE];
     char dead_letter_queue[MR_SETTING_TEXT_SIZE]; /* always "/queue/NAME" */
@@ -159,8 +159,8 @@ mr_status mr_settings_copy(const mr_settings *settings, mr_settings **out);
 void mr_settings_clear_listeners(mr_settings *settings);
 
 /*
- * What a broker that runs with `current` can take on of `wanted`: a copy in which the keys that
- * need a restart keep their values. Appends the names of those that differ to `kept`.
+ * Copies `wanted` for a reload, except that keys which need a restart keep their `current` values.
+ * Appends the names of such keys to `kept` if their values differ.
  */
 mr_status mr_settings_merge_live(const mr_settings *current, const mr_settings *wanted,
                                  mr_settings **out, struct mr_buffer *kept);

@@ -12,7 +12,7 @@
 
 /* Prints the keys that `only` sets, or all that have a value if it is NULL. */
 static void print_keys(struct mr_buffer *to, enum mr_group group, const void *options,
-                       const struct mr_entry *only)
+                       const struct mr_settings_entry *only)
 {
     const struct mr_setting_group *table = &mr_setting_groups[group];
     for (size_t i = 0; i < table->count; i++) {
@@ -26,7 +26,7 @@ static void print_keys(struct mr_buffer *to, enum mr_group group, const void *op
 }
 
 static void print_entry(struct mr_buffer *to, const mr_settings *settings, enum mr_group group,
-                        const char *id, const struct mr_entry *only)
+                        const char *id, const struct mr_settings_entry *only)
 {
     union mr_any_options options;
     if (group == MR_GROUP_POOL)
@@ -42,7 +42,8 @@ static void print_entry(struct mr_buffer *to, const mr_settings *settings, enum 
 
 static int compare_ids(const void *a, const void *b)
 {
-    return strcmp((*(struct mr_entry *const *)a)->id, (*(struct mr_entry *const *)b)->id);
+    return strcmp((*(struct mr_settings_entry *const *)a)->id,
+                  (*(struct mr_settings_entry *const *)b)->id);
 }
 
 /* `root` is the entry that comes first and in full even if nobody made it, or "". */
@@ -55,15 +56,15 @@ static void print_section(struct mr_buffer *to, const mr_settings *settings, enu
         to->failed = true;
         return;
     }
-    qsort(sorted.data, mr_buffer_count(&sorted, struct mr_entry *), sizeof(struct mr_entry *),
-          compare_ids);
+    qsort(sorted.data, mr_buffer_count(&sorted, struct mr_settings_entry *),
+          sizeof(struct mr_settings_entry *), compare_ids);
 
     mr_buffer_printf(to, "%s:%s\n", mr_setting_groups[group].section,
                      *root || sorted.size ? "" : " {}");
     if (*root)
         print_entry(to, settings, group, root, NULL);
-    const struct mr_entry *entry;
-    for (size_t i = 0; (entry = mr_entry_at(&sorted, i)); i++)
+    const struct mr_settings_entry *entry;
+    for (size_t i = 0; (entry = mr_settings_entry_at(&sorted, i)); i++)
         if (strcmp(entry->id, root) != 0)
             print_entry(to, settings, group, entry->id, group == MR_GROUP_POOL ? NULL : entry);
     mr_buffer_free(&sorted);

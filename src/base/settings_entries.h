@@ -10,13 +10,13 @@
 
 #define MR_DEFAULT_POOL "default"
 
-struct mr_entry {
+struct mr_settings_entry {
     char *id;       /* "" for a group of top-level keys */
     char *values[]; /* by the rows of its group; NULL where it sets none */
 };
 
 struct mr_section {
-    struct mr_buffer entries; /* of struct mr_entry *, which it owns, in the order made */
+    struct mr_buffer entries; /* of struct mr_settings_entry *, which it owns, in the order made */
     struct mr_map by_id;
 };
 
@@ -28,16 +28,17 @@ struct mr_settings {
 };
 
 /* From a buffer of entries; NULL past the end. */
-static inline struct mr_entry *mr_entry_at(const struct mr_buffer *entries, size_t index)
+static inline struct mr_settings_entry *mr_settings_entry_at(const struct mr_buffer *entries,
+                                                             size_t index)
 {
-    return index < mr_buffer_count(entries, struct mr_entry *)
-               ? mr_buffer_items(entries, struct mr_entry *)[index]
+    return index < mr_buffer_count(entries, struct mr_settings_entry *)
+               ? mr_buffer_items(entries, struct mr_settings_entry *)[index]
                : NULL;
 }
 
 /* Finds or makes an entry, after checking the id and bringing it to its one spelling. */
-mr_status mr_settings_entry(mr_settings *settings, enum mr_group group, const char *id,
-                            struct mr_entry **out);
+mr_status mr_settings_open_entry(mr_settings *settings, enum mr_group group, const char *id,
+                                 struct mr_settings_entry **out);
 
 /* Sets a key of that entry. A top-level key has the id "". */
 mr_status mr_settings_assign(mr_settings *settings, enum mr_group group, const char *id,

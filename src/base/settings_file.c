@@ -13,8 +13,7 @@
 
 enum {
     MAX_FILE_SIZE = 16 << 20,
-    MAX_DEPTH = 8,
-    READ_SIZE = 4096
+    MAX_DEPTH = 8
 };
 
 struct loader {
@@ -24,7 +23,7 @@ struct loader {
     size_t line; /* of what is being read, from 1: where a failure is reported */
 };
 
-/* Visits a key and its value. Sets *identity to what another spelling of the key would share. */
+/* Visits a key and its value. Sets *identity to a pointer that all the key's spellings share. */
 typedef mr_status pair_visitor(struct loader *loader, const char *key, yaml_node_t *value,
                                const void *context, const void **identity);
 
@@ -34,13 +33,9 @@ static mr_status read_file(const char *path, struct mr_buffer *to)
     if (!file)
         return mr_fail(MR_EIO, "cannot read the settings file %s: %m", path);
 
-    char *room;
-    while ((room = mr_buffer_reserve(to, READ_SIZE)) && to->size <= MAX_FILE_SIZE && !feof(file) &&
-           !ferror(file))
-        to->size += fread(room, 1, READ_SIZE, file);
-
+    mr_buffer_append_file(to, file, MAX_FILE_SIZE);
     mr_status status = MR_OK;
-    if (!room)
+    if (to->failed)
         status = mr_out_of_memory();
     else if (ferror(file))
         status = mr_fail(MR_EIO, "cannot read the settings file %s: %m", path);
@@ -157,7 +152,7 @@ static bool is_null(const yaml_node_t *node)
            mr_setting_place_in(",~,null", (const char *)node->data.scalar.value) >= 0;
 }
 
-/* To YAML they are letters, so they would become part of a path or a pattern. */
+/* To YAML, curly quotes are letters, so they would become part of a path or a pattern. */
 static bool starts_with_curly_quote(const char *text)
 {
     return mr_text_starts(mr_text_of(text), MR_TEXT(u8"\u201c")) ||
@@ -277,8 +272,8 @@ static mr_status load_entry(struct loader *loader, const char *key, yaml_node_t 
                             const void *context, const void **identity)
 {
     enum mr_group group = *(const enum mr_group *)context;
-    struct mr_entry *entry;
-    mr_status status = mr_settings_entry(loader->settings, group, key, &entry);
+    struct mr_settings_entry *entry;
+    mr_status status = mr_settings_open_entry(loader->settings, group, key, &entry);
     if (status != MR_OK)
         return status;
     *identity = entry;
@@ -296,8 +291,8 @@ static mr_status check_pool(struct loader *loader, const char *key, yaml_node_t 
                             const void *context, const void **identity)
 {
     (void)context, (void)value;
-    struct mr_entry *entry;
-    mr_status status = mr_settings_entry(loader->settings, MR_GROUP_POOL, key, &entry);
+    struct mr_settings_entry *entry;
+    mr_status status = mr_settings_open_entry(loader->settings, MR_GROUP_POOL, key, &entry);
     if (status != MR_OK)
         return status;
     *identity = entry;

@@ -1,19 +1,18 @@
-/* Fills the option structs: the defaults first, and then each source from the widest to the
- * nearest. */
+/* Fills the option structs: the defaults first, then each source from general to specific. */
 #include <inttypes.h>
 
 #include "base/error.h"
 #include "base/pattern.h"
 #include "base/settings_entries.h"
 
-static const struct mr_entry *find(const mr_settings *settings, enum mr_group group,
-                                   struct mr_text id)
+static const struct mr_settings_entry *find(const mr_settings *settings, enum mr_group group,
+                                            struct mr_text id)
 {
     return mr_map_get(&settings->sections[group].by_id, id);
 }
 
-/* Lays what the entry sets over a group's struct. Takes a NULL entry too. */
-static void apply(const struct mr_entry *entry, enum mr_group group, void *options)
+/* Copies the keys that the entry sets into a group's struct. The entry may be NULL. */
+static void apply(const struct mr_settings_entry *entry, enum mr_group group, void *options)
 {
     for (size_t i = 0; entry && i < mr_setting_groups[group].count; i++)
         if (entry->values[i])
@@ -63,8 +62,8 @@ void mr_settings_destination_options(const mr_settings *settings, struct mr_text
                                      struct mr_destination_options *out)
 {
     mr_setting_defaults(MR_GROUP_DESTINATION, out);
-    const struct mr_entry *entry;
-    for (size_t i = 0; (entry = mr_entry_at(&settings->patterns, i)); i++)
+    const struct mr_settings_entry *entry;
+    for (size_t i = 0; (entry = mr_settings_entry_at(&settings->patterns, i)); i++)
         if (mr_pattern_covers(mr_text_of(entry->id), id))
             apply(entry, MR_GROUP_DESTINATION, out);
     apply(find(settings, MR_GROUP_DESTINATION, id), MR_GROUP_DESTINATION, out);
@@ -78,7 +77,7 @@ const char *mr_settings_pool_options(const mr_settings *settings, struct mr_text
     for (size_t size = 1; size <= id.size; size++) {
         if (size < id.size && id.data[size] != '.')
             continue;
-        const struct mr_entry *entry =
+        const struct mr_settings_entry *entry =
             find(settings, MR_GROUP_POOL, (struct mr_text){id.data, size});
         if (entry) {
             apply(entry, MR_GROUP_POOL, out);
@@ -104,14 +103,14 @@ mr_status mr_settings_check(const mr_settings *settings)
 {
     const struct mr_buffer *pools = &settings->sections[MR_GROUP_POOL].entries;
     mr_status status = MR_OK;
-    for (size_t i = 0; status == MR_OK && mr_entry_at(pools, i); i++)
-        status = mr_settings_check_pool(settings, mr_entry_at(pools, i)->id);
+    for (size_t i = 0; status == MR_OK && mr_settings_entry_at(pools, i); i++)
+        status = mr_settings_check_pool(settings, mr_settings_entry_at(pools, i)->id);
     return status;
 }
 
 static const char *id_at(const struct mr_buffer *entries, size_t index)
 {
-    const struct mr_entry *entry = mr_entry_at(entries, index);
+    const struct mr_settings_entry *entry = mr_settings_entry_at(entries, index);
     return entry ? entry->id : NULL;
 }
 
