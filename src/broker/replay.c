@@ -1,12 +1,14 @@
 /*
  * Moves dead letters back to the queues where they failed. It is an ordinary client of the broker,
  * which consumes and sends in transactions, so paging, flow control and durability need nothing
- * new.
+ * new. Its subscription takes only the letters that it moves, so other messages never leave their
+ * place in the queue.
  */
 #include <stdio.h>
 
 #include "broker/failure.h"
 #include "broker/inspect.h"
+#include "broker/subscription.h"
 #include "message/property.h"
 
 enum {
@@ -131,21 +133,34 @@ static mr_status move(struct replay *replay, const struct mr_delivery *delivery)
                            .settlement = {delivery->tag, delivery->tag, .outcome = MR_CONSUMED}});
 }
 
-/* Resending a subscriber's dead letter to its topic would repeat it for every other subscriber. */
-static bool can_go_back(const struct mr_payload *letter)
+/*
+ * Resending a subscriber's dead letter to its topic would repeat it for every other subscriber.
+ * Letters numbered from `started_at` on may have been moved already, and failed anew.
+ */
+bool mr_replay_takes(const struct mr_payload *payload, uint64_t started_at)
 {
-    return mr_payload_is(letter, MR_TRAIT_DEAD_LETTER) &&
-           mr_text_starts(mr_payload_field(letter, MR_FIELD_ORIGINAL_DESTINATION),
+    return mr_payload_is(payload, MR_TRAIT_DEAD_LETTER) && payload->sequence < started_at &&
+           mr_text_starts(mr_payload_field(payload, MR_FIELD_ORIGINAL_DESTINATION),
                           MR_TEXT("/queue/"));
 }
 
-/* Moves up to `most` in one transaction. Letters numbered from `started_at` on have failed anew. */
-static mr_status move_batch(struct replay *replay, uint64_t most, uint64_t started_at,
-                            uint64_t *count)
+/* No selector can do this, since a sender may give any message a dead letter's properties. */
+static void restrict_subscription(struct replay *replay, uint64_t started_at)
+{
+    struct mr_peer *peer = mr_container_of(replay->link, struct mr_peer, link);
+    mr_lock(&peer->lock);
+    struct mr_subscription *subscription = mr_idmap_get(&peer->subscriptions, SUBSCRIPTION);
+    if (subscription) /* unless an operator has closed the connection */
+        subscription->replays_below = started_at;
+    mr_unlock(&peer->lock);
+}
+
+/* Moves up to `most` in one transaction. */
+static mr_status move_batch(struct replay *replay, uint64_t most, uint64_t *count)
 {
     mr_status status =
         ask(replay, (struct mr_request){.kind = MR_REQUEST_BEGIN, .transaction = TRANSACTION});
-    for (bool more = true; status == MR_OK && more && *count < most;) {
+    while (status == MR_OK && *count < most) {
         status =
             ask(replay, (struct mr_request){.kind = MR_REQUEST_PULL, .subscription = SUBSCRIPTION});
         pthread_mutex_lock(&replay->lock);
@@ -154,8 +169,7 @@ static mr_status move_batch(struct replay *replay, uint64_t most, uint64_t start
         pthread_mutex_unlock(&replay->lock);
         if (!delivery.payload)
             break;
-        more = delivery.payload->sequence < started_at;
-        if (status == MR_OK && more && can_go_back(delivery.payload)) {
+        if (status == MR_OK) {
             status = move(replay, &delivery);
             ++*count;
         }
@@ -177,19 +191,15 @@ static mr_status move_all(struct replay *replay, const char *name, uint64_t limi
         status = ask(replay, (struct mr_request){.kind = MR_REQUEST_SUBSCRIBE,
                                                  .subscription = SUBSCRIPTION,
                                                  .options = &options});
+    if (status == MR_OK)
+        restrict_subscription(replay, started_at);
     for (uint64_t count = PER_TRANSACTION;
          status == MR_OK && count == PER_TRANSACTION && *moved < limit;) {
         count = 0;
-        status =
-            move_batch(replay, limit - *moved < PER_TRANSACTION ? limit - *moved : PER_TRANSACTION,
-                       started_at, &count);
+        status = move_batch(
+            replay, limit - *moved < PER_TRANSACTION ? limit - *moved : PER_TRANSACTION, &count);
         *moved += status == MR_OK ? count : 0;
     }
-    /* What it only looked at does not count as delivered. */
-    if (status == MR_OK)
-        status = ask(replay, (struct mr_request){.kind = MR_REQUEST_UNSUBSCRIBE,
-                                                 .subscription = SUBSCRIPTION,
-                                                 .last_seen = 0});
     return status;
 }
 

@@ -28,6 +28,9 @@ struct mr_subscription {
     bool takes_calls;           /* and so reads from one queue, with no lockDuration */
     struct mr_browser *browser; /* or NULL; the lane's own */
 
+    /* If not 0, it takes only what mr_replay_takes. Set once, before it has any credit. */
+    _Atomic uint64_t replays_below;
+
     /* Guarded by the registry's lock. */
     struct mr_interest *interest;
     struct mr_destination *collector; /* of what it reads from topics, or NULL */
@@ -64,10 +67,16 @@ void mr_subscription_resume(struct mr_subscription *subscription);
 bool mr_subscription_may_read(const struct mr_subscription *subscription,
                               const struct mr_payload *payload);
 
+/* Whether an operator's retry that began at that sequence number moves the message. */
+bool mr_replay_takes(const struct mr_payload *payload, uint64_t started_at);
+
 /* Whether it may have a message from a queue: by its selector, noLocal and its user's rights. */
 static inline bool mr_subscription_wants(const struct mr_subscription *subscription,
                                          const struct mr_payload *payload, unsigned delivery_count)
 {
+    uint64_t below = atomic_load_explicit(&subscription->replays_below, memory_order_relaxed);
+    if (below)
+        return mr_replay_takes(payload, below);
     return (!subscription->peer->user_name || mr_subscription_may_read(subscription, payload)) &&
            mr_filter_passes(&subscription->filter, payload, delivery_count);
 }

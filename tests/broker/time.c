@@ -62,6 +62,31 @@ START_TEST(a_dead_letter_queue_never_feeds_itself_and_can_be_replayed)
 }
 END_TEST
 
+START_TEST(a_replay_takes_nothing_but_the_dead_letters_that_it_moves)
+{
+    set_everywhere("memoryLimit", "20KiB");
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *inbox = subscribe(probe, 1, Q), *subscriber = subscribe(probe, 1, T);
+    put_numbers(probe, (struct letter){.to = DLQ, .persistent = true}, 0, 600);
+    put(probe, T, "stays", .persistent = true);
+    assert_ok(settle(subscriber, next(subscriber), MR_REJECTED));
+    put(probe, Q, "moves", .persistent = true);
+    assert_ok(settle(inbox, next(inbox), MR_REJECTED));
+    put(probe, DLQ, "forged", .properties = "dlqDeliveryFailureCause=none");
+
+    uint64_t moved;
+    assert_ok(mr_core_retry_dead_letters(core, DLQ, 10, &moved));
+    ck_assert_uint_eq(moved, 1);
+    expect(inbox, "moves");
+    struct mr_destination_counts counts = report_of(DLQ).counts;
+    ck_assert_uint_eq(counts.delivered_inline + counts.delivered_pooled, 1);
+    struct inbox *rest = subscribe(probe, 10, DLQ);
+    consume_numbers(rest, 0, 600, 1);
+    expect(rest, "stays forged");
+}
+END_TEST
+
 START_TEST(maximum_deliveries_stops_a_message_that_kills_its_consumers)
 {
     set_everywhere("maximumDeliveries", "2");
@@ -223,6 +248,7 @@ void add_time_tests(Suite *suite)
     TCase *tests = rig_case(suite, "time");
     add_in_both_modes(tests, a_failure_is_retried_by_the_strategy_and_then_dead_lettered);
     add_in_both_modes(tests, a_dead_letter_queue_never_feeds_itself_and_can_be_replayed);
+    add_in_both_modes(tests, a_replay_takes_nothing_but_the_dead_letters_that_it_moves);
     add_in_both_modes(tests, maximum_deliveries_stops_a_message_that_kills_its_consumers);
     add_in_both_modes(tests, a_lapsed_lock_passes_the_message_to_another_consumer);
     add_in_both_modes(tests, messages_expire_with_no_consumer_and_only_persistent_ones_are_kept);
