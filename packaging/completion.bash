@@ -28,7 +28,7 @@ _millrace() {
     elif [[ $previous == stat ]]; then
         words='destinations consumers connections pools broker'
     elif [[ $previous == store ]]; then
-        words=copy
+        words='check copy salvage'
     elif [[ ${COMP_WORDS[COMP_CWORD - 2]} == dispatch ]]; then
         words='inline pooled'
     elif [[ $command == pool && $previous != @(pool|=|-*) ]]; then

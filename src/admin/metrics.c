@@ -37,6 +37,8 @@ static const struct metric broker_metrics[] = {
      "Acknowledgements, purges and the like that failed and are tried again.", PLAIN},
     {"store_commits_total", "commits", "Commits to the store.", PLAIN},
     {"store_failed_commits_total", "failedCommits", "Commits that failed.", PLAIN},
+    {"store_damaged_messages_total", "damagedMessages", "Stored messages found damaged or missing.",
+     PLAIN},
     {"refused_logins_total", "refusedLogins", "Logins that were refused.", PLAIN},
     {"refused_by_limit_total", "refusedByLimit", "Requests refused for passing a limit.", PLAIN},
     {"slow_consumers_disconnected_total", "slowConsumersDisconnected",

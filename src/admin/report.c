@@ -63,6 +63,7 @@ static json_t *describe_broker(const struct mr_admin_subject *subject, struct mr
     put_number(&item, "storeLimit", report.store_limit);
     put_number(&item, "commits", report.commits);
     put_number(&item, "failedCommits", report.failed_commits);
+    put_number(&item, "damagedMessages", report.damaged_messages);
     put_number(&item, "unstoredChanges", report.kept_writes);
     put_number(&item, "connections", report.connections);
     put_number(&item, "destinations", report.destinations);

@@ -20,6 +20,7 @@ void mr_core_report(struct mr_core *core, struct mr_core_report *out)
         .commits = core->journal.commits,
         .kept_writes = core->journal.kept_count,
         .failed_commits = core->journal.failed_commits,
+        .damaged_messages = core->journal.damaged,
         .refused_logins = core->refused_logins,
         .refused_by_limit = core->refused_by_limit,
         .slow_consumers_disconnected = core->slow_consumers_disconnected,

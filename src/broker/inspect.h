@@ -14,7 +14,7 @@ struct mr_core_report {
     uint64_t memory_used, memory_limit;
     bool has_store, store_failing;
     int64_t store_size, store_limit;
-    uint64_t commits, failed_commits;
+    uint64_t commits, failed_commits, damaged_messages;
     uint64_t kept_writes; /* that the store has failed, and that are tried again */
     uint64_t connections, destinations;
     uint64_t refused_logins, refused_by_limit, slow_consumers_disconnected;

@@ -36,6 +36,7 @@ static void note_result(struct mr_journal *journal, mr_status status)
     if (!journal->lost) {
         journal->size = journal->store->ops->size(journal->store);
         journal->held_until = journal->store->held_until;
+        journal->damaged = journal->store->damaged;
     }
     if (status == MR_OK)
         return;

@@ -74,6 +74,7 @@ struct mr_journal {
     atomic_bool failing;          /* a write is kept, or a send or a read has just failed */
     atomic_size_t kept_count;
     _Atomic uint64_t commits, failed_commits;
+    _Atomic uint64_t damaged; /* messages: see struct mr_store */
 
     struct mr_audit audit;
 

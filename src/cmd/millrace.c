@@ -52,8 +52,8 @@ static const struct command {
     {"backup", "FOLDER", 1, 1, ADMIN, mr_cli_backup,
      "Have a running broker copy its store to a folder on its host",
      "backup /var/lib/millrace/backup"},
-    {"store", "copy FROM TO", 3, 3, MR_FLAG(BROKER_NAME), mr_cli_store,
-     "Copy a stopped broker's data between folders and databases",
+    {"store", "check|copy|salvage FROM [TO]", 2, 3, MR_FLAG(BROKER_NAME), mr_cli_store,
+     "Check a stopped broker's data, copy it, or save what is sound",
      "store copy ./millrace-data postgresql://db/millrace"},
     {"passwd", "", 0, 0, 0, mr_cli_passwd, "Hash a password for the settings file", "passwd"},
 };

@@ -1,6 +1,7 @@
 /* The copy goes through the store interface, a page at a time, so it needs little memory. */
 #include "store/copy.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -12,8 +13,9 @@ enum {
 };
 
 struct copy {
-    struct mr_store *from, *to;
-    struct mr_buffer shelves; /* of struct mr_shelf, which own their strings */
+    struct mr_store *from, *to; /* a check has no `to` */
+    char damage[MR_ERROR_SIZE]; /* the first finding, if that ends the copy */
+    struct mr_buffer shelves;   /* of struct mr_shelf, which own their strings */
     int64_t high_water, copied, total;
     mr_copy_progress *progress;
     void *context;
@@ -73,8 +75,26 @@ static void report(const struct copy *copy)
 static mr_status write_changes(struct copy *copy, size_t count)
 {
     int64_t again_in;
-    mr_status status = copy->to->ops->commit(copy->to, copy->changes, count, copy->high_water);
+    mr_status status =
+        copy->to ? copy->to->ops->commit(copy->to, copy->changes, count, copy->high_water) : MR_OK;
     return status == MR_OK ? copy->from->ops->maintain(copy->from, false, &again_in) : status;
+}
+
+static void note_damage(const char *finding, int64_t messages, void *context)
+{
+    (void)messages;
+    struct copy *copy = context;
+    if (!*copy->damage)
+        (void)snprintf(copy->damage, sizeof copy->damage, "%s", finding);
+}
+
+static mr_status refuse_damage(const struct copy *copy)
+{
+    return *copy->damage
+               ? mr_fail(MR_ESTORE,
+                         "the source is damaged: %s; `millrace store salvage` saves what is sound",
+                         copy->damage)
+               : MR_OK;
 }
 
 static mr_status copy_page(struct copy *copy, struct mr_page_request *request, bool *more)
@@ -106,14 +126,16 @@ static mr_status copy_shelf(struct copy *copy, const struct mr_shelf *shelf)
     mr_status status = write_changes(copy, 2);
     struct mr_page_request request = {shelf->id, {0, 0}, INT64_MAX, PAGE_ROWS, PAGE_BYTES};
     for (bool more = true; status == MR_OK && more;)
-        status = copy_page(copy, &request, &more);
+        if ((status = copy_page(copy, &request, &more)) == MR_OK)
+            status = refuse_damage(copy);
     return status;
 }
 
 static mr_status copy_shelves(struct copy *copy)
 {
-    int64_t target_high_water;
-    mr_status status = copy->to->ops->list(copy->to, refuse_shelf, NULL, &target_high_water);
+    int64_t target_high_water = 0;
+    mr_status status =
+        copy->to ? copy->to->ops->list(copy->to, refuse_shelf, NULL, &target_high_water) : MR_OK;
     if (status == MR_OK)
         status = copy->from->ops->list(copy->from, note_shelf, copy, &copy->high_water);
     if (status != MR_OK)
@@ -125,14 +147,15 @@ static mr_status copy_shelves(struct copy *copy)
     status = write_changes(copy, 0);
     for (size_t i = 0; status == MR_OK && i < mr_buffer_count(&copy->shelves, struct mr_shelf); i++)
         status = copy_shelf(copy, &mr_buffer_items(&copy->shelves, struct mr_shelf)[i]);
-    if (status != MR_OK)
+    if (status != MR_OK && copy->to)
         return mr_fail(status, "%s; the target is incomplete, so empty it before trying again",
                        mr_last_error());
-    return MR_OK;
+    return status;
 }
 
-mr_status mr_store_copy(const char *from, const char *to, const char *broker_name,
-                        mr_copy_progress *progress, void *context)
+static mr_status run_copy(const char *from, const char *to, const char *broker_name,
+                          mr_copy_progress *progress, void *context,
+                          const struct mr_inspector *inspector)
 {
     struct copy *copy = calloc(1, sizeof *copy);
     if (!copy)
@@ -140,9 +163,13 @@ mr_status mr_store_copy(const char *from, const char *to, const char *broker_nam
     copy->progress = progress;
     copy->context = context;
 
-    struct mr_store_place source = {from, broker_name, .create = false};
+    struct mr_inspector strict = {note_damage, copy};
+    struct mr_store_place source = {from, broker_name,
+                                    .inspector = inspector ? inspector : &strict};
     mr_status status = mr_store_open_at(&source, &copy->from);
     if (status == MR_OK)
+        status = refuse_damage(copy);
+    if (status == MR_OK && to)
         status = mr_store_open(to, broker_name, &copy->to);
     if (status == MR_OK)
         status = copy_shelves(copy);
@@ -156,4 +183,16 @@ mr_status mr_store_copy(const char *from, const char *to, const char *broker_nam
     mr_buffer_free(&copy->shelves);
     free(copy);
     return status;
+}
+
+mr_status mr_store_copy(const char *from, const char *to, const char *broker_name,
+                        mr_copy_progress *progress, void *context)
+{
+    return run_copy(from, to, broker_name, progress, context, NULL);
+}
+
+mr_status mr_store_salvage(const char *from, const char *to, const char *broker_name,
+                           mr_copy_progress *progress, const struct mr_inspector *inspector)
+{
+    return run_copy(from, to, broker_name, progress, inspector->context, inspector);
 }

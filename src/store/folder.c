@@ -106,6 +106,11 @@ void mr_folder_close(struct mr_folder *folder)
     folder->path = NULL;
 }
 
+int mr_folder_open_file(const struct mr_folder *folder, const char *name)
+{
+    return openat(folder->descriptor, name, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+}
+
 static int create_file(const struct mr_folder *folder, const char *name)
 {
     return openat(folder->descriptor, name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);

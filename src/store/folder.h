@@ -24,6 +24,9 @@ int64_t mr_folder_file_size(const struct mr_folder *folder, const char *name);
 /* Whether the disk could take that many more bytes and still have a small reserve. */
 bool mr_folder_has_room(const struct mr_folder *folder, int64_t bytes);
 
+/* Opens a file for writing, and makes it if need be. Returns the descriptor, or -1. */
+int mr_folder_open_file(const struct mr_folder *folder, const char *name);
+
 /* Makes an empty file that only this user can read, in place of any that has the name. */
 mr_status mr_folder_make_file(const struct mr_folder *folder, const char *name);
 

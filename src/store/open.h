@@ -8,6 +8,9 @@ struct mr_store_place {
     const char *location;
     const char *broker_name;
     bool create; /* otherwise a store that is not there is MR_ENOTFOUND */
+    /* With one, the store is only listed and read. It is not upgraded, and damage stays in place.
+     */
+    const struct mr_inspector *inspector;
 };
 
 mr_status mr_store_open_at(const struct mr_store_place *place, struct mr_store **out);

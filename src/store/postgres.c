@@ -19,18 +19,9 @@ static const char list_sql[] =
     "SELECT id, destination, client_id, durable_name, selector, no_local, ready_rows, due_rows,"
     " kind, delivered_below FROM millrace_shelves WHERE broker = $1 AND kind < 2 ORDER BY id";
 
-/* A large payload is fetched only if it is sent: its length is known without reading it. */
-static const char read_sql[] =
-    "SELECT rank, serial, arrived, deliveries, failures, payload, more FROM ("
-    " SELECT *, sum(octet_length(payload)) OVER w - octet_length(payload) AS bytes_before,"
-    " lead(1::bigint) OVER w AS more FROM ("
-    "  SELECT rank, serial, arrived, deliveries, failures, coalesce(payload,"
-    "  (SELECT b.payload FROM millrace_bodies b WHERE b.broker = $1 AND b.id = body), '') AS "
-    "payload"
-    "  FROM millrace_entries WHERE broker = $1 AND shelf = $2 AND (rank, serial) >= ($3, $4)"
-    "  AND rank < $5 ORDER BY rank, serial LIMIT $6::bigint + 1) AS page"
-    " WINDOW w AS (ORDER BY rank, serial ROWS UNBOUNDED PRECEDING)) AS sized"
-    " WHERE bytes_before <= $7::bigint ORDER BY rank, serial LIMIT $6";
+static const char list_version_1_sql[] =
+    "SELECT id, destination, client_id, durable_name, selector, no_local, ready_rows, due_rows,"
+    " 0::bigint, 0::bigint FROM millrace_shelves WHERE broker = $1 ORDER BY id";
 
 static struct mr_postgres *postgres_of(struct mr_store *store)
 {
@@ -49,7 +40,7 @@ static mr_status list_shelves(struct mr_store *store, mr_shelf_visitor *visit, v
     struct mr_postgres *self = postgres_of(store);
     PGresult *rows;
     mr_pg_number(&self->session, self->broker);
-    mr_pg_send(&self->session, list_sql);
+    mr_pg_send(&self->session, self->version == 1 ? list_version_1_sql : list_sql);
     mr_status status = mr_postgres_finish(self, &rows);
     if (status != MR_OK)
         return status;
@@ -84,61 +75,6 @@ static mr_status commit(struct mr_store *store, const struct mr_change *changes,
     /* A slow commit has used its own lease up. It stands whether or not this renewal works. */
     if (status == MR_OK && mr_postgres_keep_lease(self) == MR_EUNKNOWN)
         return MR_EUNKNOWN;
-    return status;
-}
-
-static mr_status decode_rows(const PGresult *result, struct mr_row *rows)
-{
-    for (int i = 0; i < mr_libpq.PQntuples(result); i++) {
-        rows[i] = (struct mr_row){
-            .key = {mr_pg_get_number(result, i, 0), mr_pg_get_number(result, i, 1)},
-            .arrived = mr_pg_get_number(result, i, 2),
-            .deliveries = (uint32_t)mr_pg_get_number(result, i, 3),
-            .failures = (uint32_t)mr_pg_get_number(result, i, 4),
-        };
-        struct mr_text bytes = {mr_libpq.PQgetvalue(result, i, 5),
-                                (size_t)mr_libpq.PQgetlength(result, i, 5)};
-        mr_status status = mr_payload_decode(bytes, &rows[i].payload);
-        if (status != MR_OK) {
-            while (i > 0)
-                mr_payload_release(rows[--i].payload);
-            return status;
-        }
-    }
-    return MR_OK;
-}
-
-static int64_t bounded(size_t limit)
-{
-    return limit < INT32_MAX ? (int64_t)limit : INT32_MAX;
-}
-
-static mr_status read_page(struct mr_store *store, const struct mr_page_request *request,
-                           struct mr_row *rows, size_t *count, bool *more)
-{
-    struct mr_postgres *self = postgres_of(store);
-    struct mr_pg_session *session = &self->session;
-    mr_pg_number(session, self->broker);
-    mr_pg_number(session, request->shelf);
-    mr_pg_number(session, request->from.rank);
-    mr_pg_number(session, request->from.serial);
-    mr_pg_number(session, request->rank_limit);
-    mr_pg_number(session, bounded(request->max_rows));
-    mr_pg_number(session, bounded(request->max_bytes));
-    mr_pg_send_prepared(session, "read");
-
-    PGresult *result;
-    *count = 0;
-    mr_status status = mr_postgres_finish(self, &result);
-    if (status != MR_OK)
-        return status;
-    status = decode_rows(result, rows);
-    if (status == MR_OK) {
-        int found = mr_libpq.PQntuples(result);
-        *count = (size_t)found;
-        *more = found > 0 ? mr_pg_get_number(result, found - 1, 6) != 0 : request->max_rows == 0;
-    }
-    mr_libpq.PQclear(result);
     return status;
 }
 
@@ -200,12 +136,24 @@ static void close_store(struct mr_store *store)
 static const struct mr_store_ops postgres_ops = {
     .list = list_shelves,
     .commit = commit,
-    .read = read_page,
+    .read = mr_postgres_read,
     .size = size_in_use,
     .maintain = maintain,
     .backup = backup,
     .close = close_store,
 };
+
+static mr_status start_serving(struct mr_postgres *self)
+{
+    mr_status status = mr_postgres_upgrade(self);
+    if (status != MR_OK)
+        return status;
+    mr_postgres_prepare_changes(self);
+    mr_pg_number(&self->session, self->broker);
+    mr_pg_send(&self->session,
+               "UPDATE millrace_shelves SET kind = 2 WHERE broker = $1 AND kind = 1");
+    return find_dropped(self);
+}
 
 mr_status mr_postgres_open(const struct mr_store_place *place, struct mr_store **out)
 {
@@ -216,6 +164,7 @@ mr_status mr_postgres_open(const struct mr_store_place *place, struct mr_store *
     if (!self)
         return mr_out_of_memory();
     self->store.ops = &postgres_ops;
+    self->store.inspector = place->inspector;
 
     status = mr_pg_connect(&self->session, place->location);
     if (status == MR_OK)
@@ -223,14 +172,10 @@ mr_status mr_postgres_open(const struct mr_store_place *place, struct mr_store *
     if (status == MR_OK)
         status = mr_postgres_acquire(self, place);
     if (status == MR_OK)
-        status = mr_postgres_upgrade(self);
+        status = place->inspector ? mr_postgres_report_set_aside(self) : start_serving(self);
     if (status == MR_OK) {
-        mr_postgres_prepare_changes(self);
-        mr_pg_prepare(&self->session, "read", read_sql);
-        mr_pg_number(&self->session, self->broker);
-        mr_pg_send(&self->session,
-                   "UPDATE millrace_shelves SET kind = 2 WHERE broker = $1 AND kind = 1");
-        status = find_dropped(self);
+        mr_postgres_prepare_read(self);
+        status = mr_postgres_finish(self, NULL);
     }
     if (status != MR_OK) {
         close_store(&self->store);

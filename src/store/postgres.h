@@ -42,6 +42,15 @@ mr_status mr_postgres_finish(struct mr_postgres *self, PGresult **rows);
 /* Lets a standby take over without waiting for the lease to run out. */
 void mr_postgres_release(struct mr_postgres *self);
 
+/* postgres_read.c */
+
+void mr_postgres_prepare_read(struct mr_postgres *self);
+mr_status mr_postgres_read(struct mr_store *store, const struct mr_page_request *request,
+                           struct mr_row *rows, size_t *count, bool *more);
+
+/* Tells the inspector of the messages that were set aside earlier. */
+mr_status mr_postgres_report_set_aside(struct mr_postgres *self);
+
 /* postgres_change.c */
 
 void mr_postgres_prepare_changes(struct mr_postgres *self);

@@ -50,12 +50,13 @@ _Static_assert(MR_FIRST_DUE_RANK == 10, "COUNT_MOVED spells this rank out");
 static const char add_sql[] =
     "WITH given AS MATERIALIZED (SELECT *, " SHELF_PLACE " IS NOT NULL AS shelved"
     " FROM unnest($2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[],"
-    " $7::bigint[], $8::bigint[], $9::bytea[])"
-    " AS k (shelf, rank, serial, deliveries, failures, arrived, body, payload)),"
+    " $7::bigint[], $8::bigint[], $9::bytea[], $10::bigint[], $11::bigint[])"
+    " AS k (shelf, rank, serial, deliveries, failures, arrived, body, payload, checksum, expires)),"
     " moved AS (INSERT INTO millrace_entries"
-    " (broker, shelf, rank, serial, deliveries, failures, arrived, body, payload)"
-    " SELECT $1, shelf, rank, serial, deliveries, failures, arrived, nullif(body, 0),"
-    " CASE WHEN body = 0 THEN payload END FROM given WHERE shelved"
+    " (broker, shelf, rank, serial, deliveries, failures, arrived, body, payload,"
+    " payload_checksum, expires) SELECT $1, shelf, rank, serial, deliveries, failures, arrived, "
+    "nullif(body, 0),"
+    " CASE WHEN body = 0 THEN payload END, checksum, expires FROM given WHERE shelved"
     " RETURNING shelf, rank, 1 AS change, " ENTRY_BYTES "), " COUNT_MOVED ","
     " shared AS (INSERT INTO millrace_bodies (broker, id, uses, payload)"
     " SELECT $1, body, uses, payload FROM (SELECT body, payload,"
@@ -153,28 +154,39 @@ static mr_status send_adds(struct mr_postgres *self, const struct mr_round *roun
 {
     struct mr_pg_session *session = &self->session;
     struct mr_steps adds = round->adds;
-    uint32_t *uses = calloc(round->body_count, sizeof *uses);
-    if (!uses)
+    struct body {
+        uint32_t uses;
+        int32_t checksum; /* 0 until the payload is sent */
+    } *bodies = calloc(round->body_count, sizeof *bodies);
+    if (!bodies)
         return mr_out_of_memory();
     for (size_t i = 0; i < adds.count; i++)
-        uses[adds.items[i].body]++;
+        bodies[adds.items[i].body].uses++;
 
     put_columns(self, adds, add_columns);
     mr_pg_array(session, MR_PG_BIGINT, adds.count);
     for (size_t i = 0; i < adds.count; i++) {
         size_t body = adds.items[i].body;
-        mr_pg_number_item(session, uses[body] > 1 ? self->next_body + (int64_t)body : 0);
+        mr_pg_number_item(session, bodies[body].uses > 1 ? self->next_body + (int64_t)body : 0);
     }
     self->next_body += (int64_t)round->body_count;
 
     mr_pg_array(session, MR_PG_BYTEA, adds.count);
     for (size_t i = 0; i < adds.count; i++) {
-        const struct mr_step *step = &adds.items[i];
-        mr_pg_payload_item(session, uses[step->body] ? step->change->row.payload : NULL);
-        uses[step->body] = 0;
+        struct body *body = &bodies[adds.items[i].body];
+        if (body->checksum)
+            mr_pg_payload_item(session, NULL);
+        else
+            body->checksum = mr_pg_payload_item(session, adds.items[i].change->row.payload);
     }
+    mr_pg_array(session, MR_PG_BIGINT, adds.count);
+    for (size_t i = 0; i < adds.count; i++)
+        mr_pg_number_item(session, bodies[adds.items[i].body].checksum);
+    mr_pg_array(session, MR_PG_BIGINT, adds.count);
+    for (size_t i = 0; i < adds.count; i++)
+        mr_pg_number_item(session, adds.items[i].change->row.payload->envelope.expires);
     mr_pg_send_prepared(session, "add");
-    free(uses);
+    free(bodies);
     return MR_OK;
 }
 

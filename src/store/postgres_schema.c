@@ -110,5 +110,6 @@ mr_status mr_postgres_upgrade(struct mr_postgres *self)
     if (self->version == FORMAT_VERSION)
         return MR_OK;
     mr_pg_send(&self->session, upgrade);
+    self->version = FORMAT_VERSION;
     return mr_postgres_finish(self, NULL);
 }

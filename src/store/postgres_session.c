@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "store/damage.h"
 
 enum {
     SILENCE_MS = 10000,
@@ -162,15 +163,16 @@ void mr_pg_number_item(struct mr_pg_session *session, int64_t value)
     append_number(session, value);
 }
 
-void mr_pg_payload_item(struct mr_pg_session *session, const struct mr_payload *payload)
+int32_t mr_pg_payload_item(struct mr_pg_session *session, const struct mr_payload *payload)
 {
     struct mr_buffer *arguments = &session->arguments;
     append_word(session, UINT32_MAX); /* the length that means NULL */
     size_t start = arguments->size;
-    if (payload && mr_payload_encode(payload, arguments) && !arguments->failed) {
-        uint32_t length = htobe32((uint32_t)(arguments->size - start));
-        memcpy(arguments->data + start - sizeof length, &length, sizeof length);
-    }
+    if (!payload || !mr_payload_encode(payload, arguments) || arguments->failed)
+        return MR_NO_CHECKSUM;
+    uint32_t length = htobe32((uint32_t)(arguments->size - start));
+    memcpy(arguments->data + start - sizeof length, &length, sizeof length);
+    return mr_checksum(mr_text_after(mr_buffer_text(arguments), start), 0);
 }
 
 static void check_call(struct mr_pg_session *session, bool succeeded)

@@ -41,7 +41,9 @@ void mr_pg_number(struct mr_pg_session *session, int64_t value);
 void mr_pg_string(struct mr_pg_session *session, const char *string);
 void mr_pg_array(struct mr_pg_session *session, enum mr_pg_type type, size_t count);
 void mr_pg_number_item(struct mr_pg_session *session, int64_t value);
-void mr_pg_payload_item(struct mr_pg_session *session, const struct mr_payload *payload);
+
+/* Returns the payload's checksum. */
+int32_t mr_pg_payload_item(struct mr_pg_session *session, const struct mr_payload *payload);
 
 void mr_pg_prepare(struct mr_pg_session *session, const char *name, const char *sql);
 

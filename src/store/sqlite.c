@@ -2,10 +2,12 @@
 #include "store/sqlite.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/list.h"
+#include "store/damage.h"
 #include "store/open.h"
 
 enum {
@@ -34,7 +36,7 @@ static mr_status list_shelves(struct mr_store *store, mr_shelf_visitor *visit, v
                               int64_t *high_water)
 {
     struct mr_sqlite *self = sqlite_of(store);
-    *high_water = mr_sqlite_ask(self, MR_SQL_GET_HIGH_WATER);
+    *high_water = self->high_water;
     sqlite3_stmt *list = self->statements[MR_SQL_LIST_SHELVES];
     while (mr_sqlite_next(self, list)) {
         struct mr_shelf shelf = {
@@ -83,67 +85,77 @@ static void roll_back(struct mr_sqlite *self)
     sqlite3_wal_checkpoint_v2(self->database, NULL, SQLITE_CHECKPOINT_RESTART, NULL, NULL);
 }
 
+void mr_sqlite_begin(struct mr_sqlite *self)
+{
+    self->numbered = false;
+    self->failed_pack = 0;
+    mr_sqlite_ask(self, MR_SQL_BEGIN);
+}
+
+/* Without the note, only the log itself can show that commits are missing. */
+static void note_commit(struct mr_sqlite *self)
+{
+    if (self->note < 0)
+        self->note = mr_folder_open_file(&self->folder, MR_NOTE_FILE);
+    if (!mr_note_write(self->note, self->last_commit) && mr_log_gate_pass(&self->note_gate))
+        mr_log(MR_LOG_WARNING, "cannot write %s/" MR_NOTE_FILE, self->folder.path);
+}
+
+/* A commit's number goes in a shelf if it changes one, which spares the log a page. */
+void mr_sqlite_end(struct mr_sqlite *self, int64_t high_water, bool adds_messages)
+{
+    int64_t pages = self->pages, free_pages = self->free_pages;
+    if (!self->numbered || high_water != self->high_water)
+        mr_sqlite_run(self, MR_SQL_SET_BROKER, high_water, self->last_commit + 1);
+    count_pages(self); /* here, so that nothing can fail after the commit */
+    if (self->pages > pages && adds_messages)
+        mr_sqlite_check_room(self, self->pages - pages);
+    mr_sqlite_ask(self, MR_SQL_COMMIT);
+    if (self->status == MR_OK) {
+        self->high_water = high_water;
+        self->last_commit++;
+        note_commit(self);
+    } else {
+        roll_back(self);
+        self->pages = pages;
+        self->free_pages = free_pages;
+    }
+    self->trim_at = mr_steady_ms() + QUIET_MS;
+}
+
+/* True if the commit failed to free a damaged pack, which from now on is left alone. */
+static bool pin_failed_pack(struct mr_sqlite *self, int64_t first_new_pack)
+{
+    if (self->failed_pack >= first_new_pack || !mr_sqlite_pass_over_damage(self))
+        return false;
+    mr_report_damage(&self->store, 0, "pack %lld cannot be freed, and is left as it is",
+                     (long long)self->failed_pack);
+    mr_pack_pin(self, self->failed_pack);
+    return self->status == MR_OK;
+}
+
+static mr_status give_up_rebuilding(struct mr_sqlite *self)
+{
+    self->next_rebuild_allowed = MR_NEVER;
+    return mr_sqlite_outcome(self);
+}
+
 static mr_status commit(struct mr_store *store, const struct mr_change *changes, size_t count,
                         int64_t high_water)
 {
     struct mr_sqlite *self = sqlite_of(store);
-    int64_t pages = self->pages, free_pages = self->free_pages;
-    mr_sqlite_ask(self, MR_SQL_BEGIN);
-    mr_sqlite_apply(self, changes, count);
-    mr_sqlite_run(self, MR_SQL_SET_HIGH_WATER, high_water);
-    count_pages(self); /* here, so that nothing can fail after the commit */
-    if (self->pages > pages && adds_a_message(changes, count))
-        mr_sqlite_check_room(self, self->pages - pages);
-    mr_sqlite_ask(self, MR_SQL_COMMIT);
-    if (self->status != MR_OK) {
-        roll_back(self);
-        self->pages = pages;
-        self->free_pages = free_pages;
-    } else {
-        self->high_water = high_water;
+    for (bool again = true, rebuilt = false; again;) {
+        int64_t first_new_pack = self->next_pack;
+        mr_sqlite_begin(self);
+        mr_sqlite_apply(self, changes, count);
+        mr_sqlite_end(self, high_water, adds_a_message(changes, count));
+        if (self->failed_pack)
+            again = pin_failed_pack(self, first_new_pack);
+        else if (rebuilt && self->met_damage) /* so the damage is not in the entries */
+            return give_up_rebuilding(self);
+        else
+            again = rebuilt = mr_sqlite_repair(self);
     }
-    self->trim_at = mr_steady_ms() + QUIET_MS;
-    return mr_sqlite_outcome(self);
-}
-
-/* Returns the size of the payload as stored. */
-static size_t read_row(struct mr_sqlite *self, sqlite3_stmt *entry, struct mr_pack_reader *reader,
-                       struct mr_row *out)
-{
-    *out = (struct mr_row){
-        .key = {sqlite3_column_int64(entry, 2), sqlite3_column_int64(entry, 3)},
-        .arrived = sqlite3_column_int64(entry, 4),
-        .deliveries = (uint32_t)sqlite3_column_int64(entry, 5),
-        .failures = (uint32_t)sqlite3_column_int64(entry, 6),
-    };
-    struct mr_place place = {sqlite3_column_int64(entry, 0), sqlite3_column_int64(entry, 1)};
-    struct mr_text bytes = mr_pack_read(self, reader, place);
-    if (self->status == MR_OK)
-        self->status = mr_payload_decode(bytes, &out->payload);
-    return bytes.size;
-}
-
-static mr_status read_page(struct mr_store *store, const struct mr_page_request *request,
-                           struct mr_row *rows, size_t *count, bool *more)
-{
-    struct mr_sqlite *self = sqlite_of(store);
-    sqlite3_stmt *entry = mr_sqlite_query(self, MR_SQL_READ_ENTRIES, request->shelf,
-                                          request->from.rank, request->from.serial);
-    struct mr_pack_reader reader = {0};
-    size_t found = 0, bytes = 0;
-    *more = false;
-    while (!*more && mr_sqlite_next(self, entry) &&
-           sqlite3_column_int64(entry, 2) < request->rank_limit) {
-        *more = found == request->max_rows || bytes > request->max_bytes;
-        if (!*more)
-            bytes += read_row(self, entry, &reader, &rows[found++]);
-    }
-    mr_pack_end_reading(self);
-    sqlite3_reset(entry);
-
-    while (self->status != MR_OK && found > 0)
-        mr_payload_release(rows[--found].payload);
-    *count = found;
     return mr_sqlite_outcome(self);
 }
 
@@ -181,6 +193,7 @@ static mr_status trim(struct mr_sqlite *self, bool compact)
 {
     if (compact) {
         mr_sqlite_ask(self, MR_SQL_COMPACT);
+        self->cannot_compact = self->met_damage;
         count_pages(self);
     }
     if (compact || checkpoint(self, SQLITE_CHECKPOINT_RESTART) > 32 * MIB)
@@ -195,12 +208,19 @@ static mr_status sweep(struct mr_sqlite *self)
     if (!changes)
         return mr_out_of_memory();
     size_t count = 0;
-    sqlite3_stmt *entry = mr_sqlite_query(self, MR_SQL_READ_ENTRIES, self->dropped, 0, 0);
-    while (count < SWEEP_ROWS && mr_sqlite_next(self, entry))
+    sqlite3_stmt *scan = mr_sqlite_query(self, MR_SQL_ENTRIES_FROM, self->dropped, 0, 0);
+    struct mr_stored entry;
+    while (count < SWEEP_ROWS && mr_entry_next(self, scan, &entry) &&
+           entry.column[MR_ENTRY_SHELF] == self->dropped)
         changes[count++] = (struct mr_change){
             MR_CHANGE_REMOVE, self->dropped,
-            .old_key = {sqlite3_column_int64(entry, 2), sqlite3_column_int64(entry, 3)}};
-    sqlite3_reset(entry);
+            .old_key = {entry.column[MR_ENTRY_RANK], entry.column[MR_ENTRY_SERIAL]}};
+    sqlite3_reset(scan);
+    if (self->status != MR_OK) {
+        free(changes);
+        mr_sqlite_repair(self);
+        return mr_sqlite_outcome(self);
+    }
     bool last = count < SWEEP_ROWS;
     if (last)
         changes[count++] = (struct mr_change){.kind = MR_CHANGE_DROP, .shelf = self->dropped};
@@ -215,6 +235,10 @@ static mr_status sweep(struct mr_sqlite *self)
 static mr_status maintain(struct mr_store *store, bool idle, int64_t *again_in)
 {
     struct mr_sqlite *self = sqlite_of(store);
+    if (store->inspector) {
+        *again_in = MR_NEVER;
+        return MR_OK;
+    }
     if (self->dropped) {
         mr_status swept = sweep(self);
         *again_in = swept == MR_OK ? SWEEP_PAUSE_MS : RETRY_MS;
@@ -222,7 +246,7 @@ static mr_status maintain(struct mr_store *store, bool idle, int64_t *again_in)
     }
     int64_t now = mr_steady_ms();
     bool quiet = idle && now >= self->trim_at;
-    bool compact = worth_compacting(self, quiet);
+    bool compact = worth_compacting(self, quiet) && !self->cannot_compact;
     mr_status status = MR_OK;
     if ((quiet || compact) && now >= self->next_trim_allowed) {
         status = trim(self, compact);
@@ -243,7 +267,10 @@ static void close_store(struct mr_store *store)
     for (size_t i = 0; i < MR_SQL_STATEMENT_COUNT; i++)
         sqlite3_finalize(self->statements[i]);
     sqlite3_close(self->database);
+    if (self->note >= 0)
+        close(self->note);
     mr_folder_close(&self->folder);
+    mr_idmap_free(&self->pinned);
     mr_buffer_free(&self->slots);
     mr_buffer_free(&self->bodies);
     mr_buffer_free(&self->released);
@@ -253,7 +280,7 @@ static void close_store(struct mr_store *store)
 static const struct mr_store_ops sqlite_ops = {
     .list = list_shelves,
     .commit = commit,
-    .read = read_page,
+    .read = mr_sqlite_read,
     .size = size_in_use,
     .maintain = maintain,
     .backup = mr_sqlite_backup,
@@ -266,24 +293,26 @@ mr_status mr_sqlite_open(const struct mr_store_place *place, struct mr_store **o
     if (!self)
         return mr_out_of_memory();
     self->store.ops = &sqlite_ops;
+    self->store.inspector = place->inspector;
+    self->note = -1;
     atomic_init(&self->store.held_until, MR_NEVER);
     self->trim_at = mr_steady_ms() + QUIET_MS;
 
     self->status = mr_folder_open(place->location, place->create, &self->folder);
     if (self->status == MR_OK)
         mr_sqlite_open_file(self, place->create);
-    self->next_pack = mr_sqlite_ask(self, MR_SQL_LAST_PACK) + 1;
-    self->high_water = mr_sqlite_ask(self, MR_SQL_GET_HIGH_WATER);
     mr_sqlite_ask(self, MR_SQL_DROP_TRANSIENT);
     self->dropped = mr_sqlite_ask(self, MR_SQL_FIND_DROPPED);
-    count_pages(self);
+    if (!place->inspector)
+        count_pages(self);
 
     mr_status status = mr_sqlite_outcome(self);
     if (status != MR_OK) {
         close_store(&self->store);
         return status;
     }
-    mr_folder_sign(&self->folder, place->broker_name);
+    if (!place->inspector)
+        mr_folder_sign(&self->folder, place->broker_name);
     *out = &self->store;
     return MR_OK;
 }

@@ -11,11 +11,15 @@
 #include <sqlite3.h>
 
 #include "base/buffer.h"
-#include "store/folder.h"
+#include "base/log.h"
+#include "base/map.h"
+#include "store/sqlite_log.h"
 #include "store/store.h"
 
 enum {
-    MR_SQLITE_PAGE_SIZE = 4096
+    MR_SQLITE_PAGE_SIZE = 4096,
+    MR_SHELF_NAME_SIZE = 512,
+    MR_SHELF_DROPPED = 2
 };
 
 /* A shelf's `kind` is 0, 1 if it is transient, or 2 if it is dropped and only its rows are left. */
@@ -33,6 +37,40 @@ enum {
     " deliveries INTEGER, failures INTEGER, expires INTEGER, batch INTEGER,"                       \
     " payload_checksum INTEGER, checksum INTEGER, head BLOB"
 #define MR_ENTRIES_TABLE "(" MR_ENTRY_COLUMNS ", PRIMARY KEY (shelf, rank, serial)) WITHOUT ROWID"
+#define MR_ENTRY_VALUES  "?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL"
+#define MR_DAMAGED_TABLE                                                                           \
+    "(" MR_ENTRY_COLUMNS ", found INTEGER, destination TEXT, messages INTEGER, reason TEXT)"
+
+#define MR_BROKER_CHECKSUM "checksum(high_water, last_commit)"
+#define MR_SHELF_CHECKSUM_WITH(changing)                                                           \
+    "checksum(id, destination, client_id, durable_name, selector, no_local, delivered_below,"      \
+    " purged_below, next_expiry, " changing ")"
+#define MR_SHELF_CHECKSUM MR_SHELF_CHECKSUM_WITH("kind, ready_rows, due_rows, last_commit")
+
+#define MR_MISSING_COMMITS "commits %lld to %lld were confirmed, but are missing or damaged"
+
+/* The numbers among MR_ENTRY_COLUMNS. The last is the checksum of those before it. */
+enum mr_entry_column {
+    MR_ENTRY_SHELF,
+    MR_ENTRY_RANK,
+    MR_ENTRY_SERIAL,
+    MR_ENTRY_PACK,
+    MR_ENTRY_SLOT,
+    MR_ENTRY_ARRIVED,
+    MR_ENTRY_DELIVERIES,
+    MR_ENTRY_FAILURES,
+    MR_ENTRY_EXPIRES,
+    MR_ENTRY_BATCH,
+    MR_ENTRY_PAYLOAD_CHECKSUM,
+    MR_ENTRY_CHECKSUM,
+    MR_ENTRY_NUMBERS,
+    MR_ENTRY_KEY_SIZE = MR_ENTRY_SERIAL + 1
+};
+
+/* An entry, as it is stored. */
+struct mr_stored {
+    int64_t column[MR_ENTRY_NUMBERS];
+};
 
 enum mr_sql {
     MR_SQL_BEGIN,
@@ -40,9 +78,9 @@ enum mr_sql {
     MR_SQL_PAGE_COUNT,
     MR_SQL_FREE_PAGE_COUNT,
     MR_SQL_COMPACT,
-    MR_SQL_GET_HIGH_WATER,
-    MR_SQL_SET_HIGH_WATER,
+    MR_SQL_SET_BROKER,
     MR_SQL_LIST_SHELVES,
+    MR_SQL_GET_SHELF,
     MR_SQL_DEFINE_SHELF,
     MR_SQL_COUNT_ON_SHELF,
     MR_SQL_SET_DELIVERED,
@@ -51,12 +89,14 @@ enum mr_sql {
     MR_SQL_DELETE_SHELF,
     MR_SQL_ADD_ENTRY,
     MR_SQL_UPDATE_ENTRY,
-    MR_SQL_READ_ENTRIES,
+    MR_SQL_ENTRIES_FROM,
+    MR_SQL_ENTRIES_BEFORE,
+    MR_SQL_SCAN_KEYS,
     MR_SQL_SCAN_RUN,
     MR_SQL_DELETE_RUN,
     MR_SQL_SCAN_OLDER,
     MR_SQL_DELETE_OLDER,
-    MR_SQL_LAST_PACK,
+    MR_SQL_ADD_DAMAGED,
     MR_SQL_PUT_PACK,
     MR_SQL_GET_PACK,
     MR_SQL_GET_SLOTS,
@@ -71,18 +111,33 @@ struct mr_sqlite {
     sqlite3 *database;
     sqlite3_stmt *statements[MR_SQL_STATEMENT_COUNT];
     mr_status status;
+    bool met_damage; /* that is what `status` is about */
 
     int64_t pages, free_pages; /* as of the last commit */
     int64_t trim_at;           /* when the store will count as quiet; MR_NEVER once trimmed */
     int64_t next_trim_allowed; /* puts off another try after a failure */
 
-    int64_t high_water; /* as of the last commit */
-    int64_t dropped;    /* a dropped shelf whose rows upkeep is deleting, or 0 */
+    int64_t high_water, last_commit; /* as of the last commit */
+    bool numbered;                   /* the open transaction has written its number in a shelf */
+    int note;                        /* MR_NOTE_FILE, or -1 */
+    struct mr_log_gate note_gate;
+    int64_t dropped; /* a dropped shelf whose rows upkeep is deleting, or 0 */
 
     int64_t next_pack;
     struct mr_buffer slots, bodies; /* of the pack being filled */
     struct mr_buffer released;      /* of struct mr_place, until mr_pack_settle */
+
+    struct mr_idmap pinned; /* the numbers of damaged packs: see mr_pack_pin */
+    int64_t failed_pack;    /* the pack at which the open transaction failed, or 0 */
+    int64_t recount_credit, next_rebuild_allowed;
+    bool cannot_compact; /* for damage */
 };
+
+/* sqlite.c */
+
+/* Every write is between these. mr_sqlite_end commits, or rolls back if anything has failed. */
+void mr_sqlite_begin(struct mr_sqlite *self);
+void mr_sqlite_end(struct mr_sqlite *self, int64_t high_water, bool adds_messages);
 
 /* sqlite_statement.c */
 
@@ -92,10 +147,18 @@ void mr_sqlite_prepare(struct mr_sqlite *self);
 bool mr_sqlite_check(struct mr_sqlite *self, int code);
 void mr_sqlite_damaged(struct mr_sqlite *self, const char *finding);
 
+/* If the operation has failed for damage, clears that and returns true. */
+bool mr_sqlite_pass_over_damage(struct mr_sqlite *self);
+
+/* For statements that seldom run. The caller finalizes what is compiled; NULL after a failure. */
+sqlite3_stmt *mr_sqlite_compile(struct mr_sqlite *self, const char *sql);
+void mr_sqlite_execute(struct mr_sqlite *self, const char *sql);
+
 /* Returns the operation's status, and clears it for the next. */
 mr_status mr_sqlite_outcome(struct mr_sqlite *self);
 
 /* Rewinds a statement, and binds numbers to its first parameters. */
+sqlite3_stmt *mr_sqlite_bind_to(sqlite3_stmt *statement, const int64_t *numbers, size_t count);
 sqlite3_stmt *mr_sqlite_bind(struct mr_sqlite *self, enum mr_sql sql, const int64_t *numbers,
                              size_t count);
 #define mr_sqlite_query(self, sql, ...)                                                            \
@@ -120,6 +183,11 @@ extern const char mr_sqlite_schema[], mr_sqlite_upgrade[];
 /* Makes the file if there is none. A file that is refused is left as it was. */
 void mr_sqlite_open_file(struct mr_sqlite *self, bool create);
 
+/* Connects to the store's own file, or to the one at `path`, and as yet reads nothing. */
+void mr_sqlite_connect(struct mr_sqlite *self, const char *path);
+int mr_sqlite_check_version(struct mr_sqlite *self);
+int64_t mr_sqlite_last_commit(struct mr_sqlite *self, int version);
+
 /* Fails the open transaction if the disk lacks room for the pages that it has added. */
 void mr_sqlite_check_room(struct mr_sqlite *self, int64_t new_pages);
 mr_status mr_sqlite_backup(struct mr_store *store, const char *path);
@@ -128,6 +196,56 @@ mr_status mr_sqlite_backup(struct mr_store *store, const char *path);
 
 void mr_sqlite_apply(struct mr_sqlite *self, const struct mr_change *changes, size_t count);
 
+/* Adds to a shelf's counts, and renews its checksum. False if there is no such shelf. */
+bool mr_sqlite_count_on_shelf(struct mr_sqlite *self, int64_t shelf, int64_t ready, int64_t due);
+
+/* sqlite_entry.c */
+
+void mr_entry_seal(struct mr_stored *entry);
+
+/* Takes the entry that a `SELECT *` is at. False if it is damaged. */
+bool mr_entry_load(sqlite3_stmt *row, struct mr_stored *out);
+
+/* Like mr_sqlite_next. A damaged entry fails the operation. */
+bool mr_entry_next(struct mr_sqlite *self, sqlite3_stmt *scan, struct mr_stored *out);
+
+/* By key. */
+int mr_entry_compare(const struct mr_stored *a, const struct mr_stored *b);
+
+/* SQL's checksum(value, ...). */
+void mr_sqlite_checksum_function(sqlite3_context *call, int count, sqlite3_value **values);
+
+/* sqlite_read.c */
+
+mr_status mr_sqlite_read(struct mr_store *store, const struct mr_page_request *request,
+                         struct mr_row *rows, size_t *count, bool *more);
+void mr_sqlite_name_shelf(struct mr_sqlite *self, int64_t shelf, char name[MR_SHELF_NAME_SIZE]);
+
+/* Adds a row to the table `damaged`, in the open transaction. */
+void mr_sqlite_record_damage(struct mr_sqlite *self, const struct mr_stored *entry,
+                             int64_t messages, const char *destination, const char *reason);
+
+/* sqlite_rebuild.c */
+
+struct mr_loss {
+    int64_t shelf, messages;
+};
+
+/* If the operation has failed for damage, rebuilds the entries. True if it is worth trying again.
+ */
+bool mr_sqlite_repair(struct mr_sqlite *self);
+
+/* The table is a temporary one, and no transaction is open. */
+void mr_sqlite_copy_sound_entries(struct mr_sqlite *self, const char *table);
+
+/* Makes each shelf's counts true, and appends a struct mr_loss for each that falls. */
+void mr_sqlite_recount_shelves(struct mr_sqlite *self, struct mr_buffer *losses);
+void mr_sqlite_report_losses(struct mr_sqlite *self, const struct mr_buffer *losses);
+
+/* sqlite_inspect.c */
+
+void mr_sqlite_inspect_file(struct mr_sqlite *self);
+
 /* sqlite_pack.c */
 
 struct mr_place {
@@ -135,24 +253,37 @@ struct mr_place {
     int64_t slot;
 };
 
+static inline struct mr_place mr_entry_place(const struct mr_stored *entry)
+{
+    return (struct mr_place){entry->column[MR_ENTRY_PACK], entry->column[MR_ENTRY_SLOT]};
+}
+
 /* Puts a payload that `uses` entries will name in the open pack, which mr_pack_seal writes. */
-struct mr_place mr_pack_add(struct mr_sqlite *self, const struct mr_payload *payload,
-                            uint32_t uses);
+struct mr_place mr_pack_add(struct mr_sqlite *self, const struct mr_payload *payload, uint32_t uses,
+                            int32_t *checksum);
 void mr_pack_seal(struct mr_sqlite *self);
 
 /* Notes that an entry has gone. mr_pack_settle then frees what nothing uses. */
 void mr_pack_release(struct mr_sqlite *self, struct mr_place place);
 void mr_pack_settle(struct mr_sqlite *self);
 
+/*
+ * Keeps a damaged pack from being changed or freed. It is evidence, and to free it would be to
+ * follow page numbers that may be wrong.
+ */
+void mr_pack_pin(struct mr_sqlite *self, int64_t pack);
+
 /* Keeps the latest pack at hand, since neighbours share one. Zero is ready for use. */
 struct mr_pack_reader {
     int64_t pack;
     struct mr_text slots, bodies;
+    bool torn;             /* the pack cannot be read whole, so payloads are read singly */
+    struct mr_buffer copy; /* of such a payload */
 };
 
 /* The bytes last until the reader's next use. Absent after a failure. */
 struct mr_text mr_pack_read(struct mr_sqlite *self, struct mr_pack_reader *reader,
                             struct mr_place place);
-void mr_pack_end_reading(struct mr_sqlite *self);
+void mr_pack_end_reading(struct mr_sqlite *self, struct mr_pack_reader *reader);
 
 #endif

@@ -13,6 +13,7 @@ struct tally {
 struct body {
     uint32_t uses;
     struct mr_place place; /* zero until it is packed */
+    int32_t checksum;
 };
 
 static void tally_rank(struct tally *tally, int64_t rank, int64_t rows)
@@ -20,11 +21,17 @@ static void tally_rank(struct tally *tally, int64_t rank, int64_t rows)
     *(rank < MR_FIRST_DUE_RANK ? &tally->ready : &tally->due) += rows;
 }
 
-/* False if there is no such shelf. */
+bool mr_sqlite_count_on_shelf(struct mr_sqlite *self, int64_t shelf, int64_t ready, int64_t due)
+{
+    mr_sqlite_run(self, MR_SQL_COUNT_ON_SHELF, shelf, ready, due, self->last_commit + 1);
+    bool found = self->status == MR_OK && sqlite3_changes(self->database) > 0;
+    self->numbered |= found;
+    return found;
+}
+
 static bool save_tally(struct mr_sqlite *self, int64_t shelf, struct tally tally)
 {
-    mr_sqlite_run(self, MR_SQL_COUNT_ON_SHELF, shelf, tally.ready, tally.due);
-    return self->status == MR_OK && sqlite3_changes(self->database) > 0;
+    return mr_sqlite_count_on_shelf(self, shelf, tally.ready, tally.due);
 }
 
 static bool count_additions(struct mr_sqlite *self, struct mr_steps adds, struct body *bodies)
@@ -47,11 +54,16 @@ static void add_to_shelf(struct mr_sqlite *self, struct mr_steps adds, struct bo
         const struct mr_row *row = &change->row;
         struct body *body = &bodies[adds.items[i].body];
         if (!body->place.pack)
-            body->place = mr_pack_add(self, row->payload, body->uses);
-        mr_sqlite_run(self, MR_SQL_ADD_ENTRY, change->shelf, row->key.rank, row->key.serial,
-                      body->place.pack, body->place.slot, row->arrived, row->deliveries,
-                      row->failures);
+            body->place = mr_pack_add(self, row->payload, body->uses, &body->checksum);
+        struct mr_stored entry = {
+            {change->shelf, row->key.rank, row->key.serial, body->place.pack, body->place.slot,
+             row->arrived, row->deliveries, row->failures,
+             row->payload->envelope.expires, [MR_ENTRY_PAYLOAD_CHECKSUM] = body->checksum}};
+        mr_entry_seal(&entry);
+        mr_sqlite_finish(self,
+                         mr_sqlite_bind(self, MR_SQL_ADD_ENTRY, entry.column, MR_ENTRY_NUMBERS));
     }
+    self->recount_credit += (int64_t)adds.count;
     mr_pack_seal(self);
 }
 
@@ -72,18 +84,36 @@ static void add_rows(struct mr_sqlite *self, const struct mr_round *round)
     free(bodies);
 }
 
+/* False if there is no such entry. */
+static bool update_entry(struct mr_sqlite *self, const struct mr_change *change)
+{
+    struct mr_stored key = {{change->shelf, change->old_key.rank, change->old_key.serial}}, entry;
+    sqlite3_stmt *get = mr_sqlite_bind(self, MR_SQL_ENTRIES_FROM, key.column, MR_ENTRY_KEY_SIZE);
+    bool found = mr_entry_next(self, get, &entry) && mr_entry_compare(&entry, &key) == 0;
+    sqlite3_reset(get);
+    if (!found)
+        return false;
+
+    const struct mr_row *row = &change->row;
+    entry.column[MR_ENTRY_RANK] = row->key.rank;
+    entry.column[MR_ENTRY_SERIAL] = row->key.serial;
+    entry.column[MR_ENTRY_DELIVERIES] = row->deliveries;
+    entry.column[MR_ENTRY_FAILURES] = row->failures;
+    mr_entry_seal(&entry);
+    mr_sqlite_run(self, MR_SQL_UPDATE_ENTRY, change->shelf, change->old_key.rank,
+                  change->old_key.serial, row->key.rank, row->key.serial, row->deliveries,
+                  row->failures, entry.column[MR_ENTRY_CHECKSUM]);
+    return true;
+}
+
 static void update_on_shelf(struct mr_sqlite *self, struct mr_steps updates)
 {
     struct tally tally = {0};
     for (size_t i = 0; i < updates.count; i++) {
         const struct mr_change *change = updates.items[i].change;
-        const struct mr_row *row = &change->row;
-        mr_sqlite_run(self, MR_SQL_UPDATE_ENTRY, change->shelf, change->old_key.rank,
-                      change->old_key.serial, row->key.rank, row->key.serial, row->deliveries,
-                      row->failures);
-        int64_t found = sqlite3_changes(self->database);
+        int64_t found = update_entry(self, change);
         tally_rank(&tally, change->old_key.rank, -found);
-        tally_rank(&tally, row->key.rank, found);
+        tally_rank(&tally, change->row.key.rank, found);
     }
     save_tally(self, updates.items->change->shelf, tally);
 }
@@ -132,9 +162,9 @@ static void purge_shelf(struct mr_sqlite *self, int64_t shelf, int64_t last_seri
 {
     struct tally tally = {0};
     sqlite3_stmt *scan = mr_sqlite_query(self, MR_SQL_SCAN_OLDER, shelf, last_serial);
-    while (mr_sqlite_next(self, scan)) {
-        tally_rank(&tally, sqlite3_column_int64(scan, 2), -1);
-        release_entry(self, scan);
+    for (struct mr_stored entry; mr_entry_next(self, scan, &entry);) {
+        tally_rank(&tally, entry.column[MR_ENTRY_RANK], -1);
+        mr_pack_release(self, mr_entry_place(&entry));
     }
     mr_sqlite_run(self, MR_SQL_DELETE_OLDER, shelf, last_serial);
     save_tally(self, shelf, tally);
@@ -150,6 +180,7 @@ static void define_shelf(struct mr_sqlite *self, const struct mr_shelf *shelf)
     sqlite3_bind_int(define, 7, shelf->transient);
     mr_sqlite_finish(self, define);
     sqlite3_clear_bindings(define);
+    mr_sqlite_count_on_shelf(self, shelf->id, 0, 0);
 }
 
 static void change_shelf(struct mr_sqlite *self, const struct mr_change *change)
@@ -158,11 +189,13 @@ static void change_shelf(struct mr_sqlite *self, const struct mr_change *change)
         define_shelf(self, change->definition);
     } else if (change->kind == MR_CHANGE_DELIVERED) {
         mr_sqlite_run(self, MR_SQL_SET_DELIVERED, change->shelf, change->old_key.serial);
+        mr_sqlite_count_on_shelf(self, change->shelf, 0, 0);
     } else if (change->kind == MR_CHANGE_PURGE) {
         purge_shelf(self, change->shelf, change->old_key.serial - 1);
     } else {
         purge_shelf(self, change->shelf, INT64_MAX);
         mr_sqlite_run(self, MR_SQL_DELETE_SHELF, change->shelf);
+        self->numbered = false;
     }
 }
 

@@ -10,6 +10,7 @@
 #include <endian.h>
 #include <stdlib.h>
 
+#include "store/damage.h"
 #include "store/sqlite.h"
 
 enum {
@@ -44,7 +45,10 @@ static void put_pack(struct mr_sqlite *self, int64_t pack, struct mr_text slots,
     mr_sqlite_check(self, bodies->failed ? SQLITE_NOMEM : SQLITE_OK);
     mr_sqlite_check(self, sqlite3_bind_blob64(put, 2, slots.data, slots.size, SQLITE_STATIC));
     mr_sqlite_check(self, sqlite3_bind_blob64(put, 3, bodies->data, bodies->size, SQLITE_STATIC));
+    bool was_well = self->status == MR_OK;
     mr_sqlite_finish(self, put);
+    if (was_well && self->met_damage)
+        self->failed_pack = pack;
     sqlite3_clear_bindings(put);
 }
 
@@ -59,7 +63,8 @@ void mr_pack_seal(struct mr_sqlite *self)
     }
 }
 
-struct mr_place mr_pack_add(struct mr_sqlite *self, const struct mr_payload *payload, uint32_t uses)
+struct mr_place mr_pack_add(struct mr_sqlite *self, const struct mr_payload *payload, uint32_t uses,
+                            int32_t *checksum)
 {
     if (self->bodies.size + mr_payload_size(payload) > PACK_BYTES ||
         mr_buffer_count(&self->slots, struct slot) == PACK_SLOTS)
@@ -71,6 +76,8 @@ struct mr_place mr_pack_add(struct mr_sqlite *self, const struct mr_payload *pay
     struct slot slot = {htole32(uses), htole32((uint32_t)(self->bodies.size - start))};
     if (!encoded || !mr_buffer_append(&self->slots, &slot, sizeof slot))
         mr_sqlite_check(self, SQLITE_NOMEM);
+    else
+        *checksum = mr_checksum(mr_text_after(mr_buffer_text(&self->bodies), start), 0);
     return place;
 }
 
@@ -81,31 +88,74 @@ static uint32_t slot_size(struct mr_text slots, size_t index)
     return le32toh(slot.size);
 }
 
+/* A damaged page cuts a pack's chain of pages, but the payloads before it can still be read. */
+static void load_pack(struct mr_sqlite *self, struct mr_pack_reader *reader, int64_t pack)
+{
+    mr_pack_end_reading(self, reader);
+    sqlite3_stmt *get = mr_sqlite_query(self, MR_SQL_GET_PACK, pack);
+    bool found = mr_sqlite_next(self, get);
+    /* Within a transaction, damage must be met by rolling back. */
+    if (sqlite3_get_autocommit(self->database) && mr_sqlite_pass_over_damage(self)) {
+        reader->torn = true;
+        get = mr_sqlite_query(self, MR_SQL_GET_SLOTS, pack);
+        found = mr_sqlite_next(self, get);
+    }
+    if (!found)
+        return;
+    reader->pack = pack;
+    reader->slots = column_bytes(self, get, 0);
+    if (!reader->torn)
+        reader->bodies = column_bytes(self, get, 1);
+}
+
+static struct mr_text read_singly(struct mr_sqlite *self, struct mr_pack_reader *reader,
+                                  uint64_t start, uint64_t size)
+{
+    sqlite3_blob *blob = NULL;
+    char *room = NULL;
+    int code = sqlite3_blob_open(self->database, "main", "packs", "bodies", reader->pack, 0, &blob);
+    if (code == SQLITE_OK && start + size <= (uint64_t)sqlite3_blob_bytes(blob)) {
+        room = mr_buffer_reserve(&reader->copy, size);
+        code = room ? sqlite3_blob_read(blob, room, (int)size, (int)start) : SQLITE_NOMEM;
+    }
+    sqlite3_blob_close(blob);
+    mr_sqlite_check(self, code == SQLITE_ERROR ? SQLITE_CORRUPT : code); /* it is not a blob */
+    return (struct mr_text){code == SQLITE_OK ? room : NULL, size};
+}
+
 struct mr_text mr_pack_read(struct mr_sqlite *self, struct mr_pack_reader *reader,
                             struct mr_place place)
 {
-    if (reader->pack != place.pack) {
-        sqlite3_stmt *get = mr_sqlite_query(self, MR_SQL_GET_PACK, place.pack);
-        *reader = (struct mr_pack_reader){.pack = place.pack};
-        if (mr_sqlite_next(self, get)) {
-            reader->slots = column_bytes(self, get, 0);
-            reader->bodies = column_bytes(self, get, 1);
-        }
-    }
+    if (reader->pack != place.pack)
+        load_pack(self, reader, place.pack);
+    struct mr_text bytes = {0};
     if (self->status == MR_OK && (uint64_t)place.slot < reader->slots.size / sizeof(struct slot)) {
         uint64_t start = 0, size = slot_size(reader->slots, (size_t)place.slot);
         for (size_t i = 0; i < (size_t)place.slot; i++)
             start += slot_size(reader->slots, i);
-        if (size > 0 && start + size <= reader->bodies.size)
-            return (struct mr_text){reader->bodies.data + start, size};
+        if (size > 0 && reader->torn)
+            bytes = read_singly(self, reader, start, size);
+        else if (size > 0 && start + size <= reader->bodies.size)
+            bytes = (struct mr_text){reader->bodies.data + start, size};
     }
+    if (bytes.data)
+        return bytes;
     mr_sqlite_damaged(self, "a message's payload is missing");
     return (struct mr_text){0};
 }
 
-void mr_pack_end_reading(struct mr_sqlite *self)
+void mr_pack_end_reading(struct mr_sqlite *self, struct mr_pack_reader *reader)
 {
     sqlite3_reset(self->statements[MR_SQL_GET_PACK]);
+    sqlite3_reset(self->statements[MR_SQL_GET_SLOTS]);
+    mr_buffer_free(&reader->copy);
+    *reader = (struct mr_pack_reader){0};
+}
+
+void mr_pack_pin(struct mr_sqlite *self, int64_t pack)
+{
+    if (!mr_idmap_put(&self->pinned, (uint64_t)pack, self))
+        mr_sqlite_check(self, SQLITE_NOMEM);
 }
 
 static struct mr_text directory_bytes(const struct directory *directory)
@@ -151,7 +201,7 @@ static void thin_pack(struct mr_sqlite *self, int64_t pack, struct directory *di
             directory->slots[i].size = 0;
         }
     }
-    mr_pack_end_reading(self);
+    mr_pack_end_reading(self, &reader);
     put_pack(self, pack, directory_bytes(directory), &kept);
     mr_buffer_free(&kept);
 }
@@ -197,7 +247,10 @@ void mr_pack_settle(struct mr_sqlite *self)
     for (size_t first = 0, end = 0; first < count && self->status == MR_OK; first = end) {
         while (end < count && places[end].pack == places[first].pack)
             end++;
-        settle_pack(self, places + first, end - first);
+        if (!mr_idmap_get(&self->pinned, (uint64_t)places[first].pack))
+            settle_pack(self, places + first, end - first);
+        if (self->met_damage)
+            self->failed_pack = places[first].pack;
     }
     self->released.size = 0;
     if (self->released.failed)

@@ -8,8 +8,9 @@
 #define TABLES_SINCE_2                                                                             \
     "CREATE TABLE records (kind INTEGER NOT NULL, key BLOB NOT NULL, value BLOB, expires INTEGER," \
     " checksum INTEGER, PRIMARY KEY (kind, key));"                                                 \
-    "CREATE TABLE damaged (" MR_ENTRY_COLUMNS ", found INTEGER, destination TEXT,"                 \
-    " messages INTEGER, reason TEXT);"                                                             \
+    "CREATE TABLE damaged " MR_DAMAGED_TABLE ";"                                                   \
+    "UPDATE broker SET checksum = " MR_BROKER_CHECKSUM ";"                                         \
+    "UPDATE shelves SET checksum = " MR_SHELF_CHECKSUM ";"                                         \
     "PRAGMA user_version = 2;"
 
 const char mr_sqlite_schema[] =

@@ -8,58 +8,96 @@ static const char *const statement_texts[MR_SQL_STATEMENT_COUNT] = {
     [MR_SQL_PAGE_COUNT] = "PRAGMA page_count",
     [MR_SQL_FREE_PAGE_COUNT] = "PRAGMA freelist_count",
     [MR_SQL_COMPACT] = "VACUUM",
-    [MR_SQL_GET_HIGH_WATER] = "SELECT high_water FROM broker",
-    [MR_SQL_SET_HIGH_WATER] = "UPDATE broker SET high_water = ?1 WHERE high_water <> ?1",
+    [MR_SQL_SET_BROKER] =
+        "UPDATE broker SET high_water = ?1, last_commit = ?2, checksum = checksum(?1, ?2)",
     [MR_SQL_LIST_SHELVES] = "SELECT id, destination, client_id, durable_name, selector, no_local,"
                             " ready_rows, due_rows, kind, delivered_below FROM shelves"
                             " WHERE kind < 2 ORDER BY id",
+    [MR_SQL_GET_SHELF] =
+        "SELECT destination || coalesce(' for ' || client_id || ':' || durable_name, ''),"
+        " ready_rows, due_rows FROM shelves WHERE id = ?",
     [MR_SQL_DEFINE_SHELF] =
         "INSERT INTO shelves (id, no_local, destination, client_id, durable_name, selector, kind)"
         " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (id) DO UPDATE SET no_local = ?2,"
         " destination = ?3, client_id = ?4, durable_name = ?5, selector = ?6",
-    [MR_SQL_COUNT_ON_SHELF] =
-        "UPDATE shelves SET ready_rows = ready_rows + ?2, due_rows = due_rows + ?3 WHERE id = ?1",
+    [MR_SQL_COUNT_ON_SHELF] = "UPDATE shelves SET ready_rows = ready_rows + ?2, due_rows = "
+                              "due_rows + ?3, last_commit = ?4,"
+                              " checksum = " MR_SHELF_CHECKSUM_WITH(
+                                  "kind, ready_rows + ?2, due_rows + ?3, ?4") " WHERE id = ?1",
     [MR_SQL_SET_DELIVERED] = "UPDATE shelves SET delivered_below = ?2 WHERE id = ?1",
-    [MR_SQL_DROP_TRANSIENT] = "UPDATE shelves SET kind = 2 WHERE kind = 1",
+    [MR_SQL_DROP_TRANSIENT] = "UPDATE shelves SET kind = 2, checksum = " MR_SHELF_CHECKSUM_WITH(
+        "2, ready_rows, due_rows, last_commit") " WHERE kind = 1",
     [MR_SQL_FIND_DROPPED] = "SELECT min(id) FROM shelves WHERE kind = 2",
     [MR_SQL_DELETE_SHELF] = "DELETE FROM shelves WHERE id = ?",
-    [MR_SQL_ADD_ENTRY] = "INSERT INTO entries (shelf, rank, serial, pack, slot, arrived,"
-                         " deliveries, failures) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+    [MR_SQL_ADD_ENTRY] = "INSERT INTO entries VALUES (" MR_ENTRY_VALUES ")",
     /* OR FAIL spares a statement journal; any failure rolls the whole batch back. */
-    [MR_SQL_UPDATE_ENTRY] = "UPDATE OR FAIL entries SET rank = ?4, serial = ?5, deliveries = ?6,"
-                            " failures = ?7 WHERE shelf = ?1 AND rank = ?2 AND serial = ?3",
-    [MR_SQL_READ_ENTRIES] =
-        "SELECT pack, slot, rank, serial, arrived, deliveries, failures FROM entries"
-        " WHERE shelf = ? AND (rank, serial) >= (?, ?) ORDER BY rank, serial",
+    [MR_SQL_UPDATE_ENTRY] =
+        "UPDATE OR FAIL entries SET rank = ?4, serial = ?5, deliveries = ?6,"
+        " failures = ?7, checksum = ?8 WHERE shelf = ?1 AND rank = ?2 AND serial = ?3",
+    [MR_SQL_ENTRIES_FROM] = "SELECT * FROM entries WHERE (shelf, rank, serial) >= (?, ?, ?)"
+                            " ORDER BY shelf, rank, serial",
+    [MR_SQL_ENTRIES_BEFORE] = "SELECT * FROM entries WHERE (shelf, rank, serial) < (?, ?, ?)"
+                              " ORDER BY shelf DESC, rank DESC, serial DESC",
+    [MR_SQL_SCAN_KEYS] = "SELECT rank, serial FROM entries WHERE shelf = ? AND rank BETWEEN ? AND ?"
+                         " ORDER BY rank, serial",
     [MR_SQL_SCAN_RUN] = "SELECT pack, slot, serial FROM entries"
                         " WHERE shelf = ? AND rank = ? AND serial >= ? ORDER BY serial",
     [MR_SQL_DELETE_RUN] =
         "DELETE FROM entries WHERE shelf = ? AND rank = ? AND serial BETWEEN ? AND ?",
-    [MR_SQL_SCAN_OLDER] = "SELECT pack, slot, rank FROM entries WHERE shelf = ? AND serial <= ?",
+    [MR_SQL_SCAN_OLDER] = "SELECT * FROM entries WHERE shelf = ? AND serial <= ?",
     [MR_SQL_DELETE_OLDER] = "DELETE FROM entries WHERE shelf = ? AND serial <= ?",
-    [MR_SQL_LAST_PACK] = "SELECT max(id) FROM packs",
+    [MR_SQL_ADD_DAMAGED] = "INSERT INTO damaged VALUES (" MR_ENTRY_VALUES ", ?, ?, ?, ?)",
     [MR_SQL_PUT_PACK] = "INSERT OR REPLACE INTO packs (id, slots, bodies) VALUES (?, ?, ?)",
     [MR_SQL_GET_PACK] = "SELECT slots, bodies FROM packs WHERE id = ?",
     [MR_SQL_GET_SLOTS] = "SELECT slots FROM packs WHERE id = ?",
     [MR_SQL_DELETE_PACK] = "DELETE FROM packs WHERE id = ?",
 };
 
+static sqlite3_stmt *compile(struct mr_sqlite *self, const char *sql, unsigned flags)
+{
+    sqlite3_stmt *statement = NULL;
+    if (self->status != MR_OK)
+        return NULL;
+    int code = sqlite3_prepare_v3(self->database, sql, -1, flags, &statement, NULL);
+    if (code == SQLITE_ERROR)
+        mr_sqlite_damaged(self, sqlite3_errmsg(self->database));
+    mr_sqlite_check(self, code);
+    return statement;
+}
+
 void mr_sqlite_prepare(struct mr_sqlite *self)
 {
-    for (size_t i = 0; i < MR_SQL_STATEMENT_COUNT && self->status == MR_OK; i++) {
-        int code = sqlite3_prepare_v3(self->database, statement_texts[i], -1,
-                                      SQLITE_PREPARE_PERSISTENT, &self->statements[i], NULL);
-        if (code == SQLITE_ERROR)
-            mr_sqlite_damaged(self, sqlite3_errmsg(self->database));
-        mr_sqlite_check(self, code);
-    }
+    for (size_t i = 0; i < MR_SQL_STATEMENT_COUNT; i++)
+        self->statements[i] = compile(self, statement_texts[i], SQLITE_PREPARE_PERSISTENT);
+}
+
+sqlite3_stmt *mr_sqlite_compile(struct mr_sqlite *self, const char *sql)
+{
+    return compile(self, sql, 0);
+}
+
+void mr_sqlite_execute(struct mr_sqlite *self, const char *sql)
+{
+    if (self->status == MR_OK)
+        mr_sqlite_check(self, sqlite3_exec(self->database, sql, NULL, NULL, NULL));
 }
 
 void mr_sqlite_damaged(struct mr_sqlite *self, const char *finding)
 {
-    if (self->status == MR_OK)
-        self->status =
-            mr_fail(MR_ESTORE, "the store in %s is damaged: %s", self->folder.path, finding);
+    if (self->status != MR_OK)
+        return;
+    self->status =
+        mr_fail(MR_ESTORE, "the store in %s is damaged: %s%s", self->folder.path, finding,
+                self->store.inspector ? "" : "; `millrace store salvage` saves what is sound");
+    self->met_damage = true;
+}
+
+bool mr_sqlite_pass_over_damage(struct mr_sqlite *self)
+{
+    if (!self->met_damage)
+        return false;
+    (void)mr_sqlite_outcome(self);
+    return true;
 }
 
 static mr_status explain(const struct mr_sqlite *self, int code)
@@ -98,13 +136,18 @@ mr_status mr_sqlite_outcome(struct mr_sqlite *self)
 {
     mr_status status = self->status;
     self->status = MR_OK;
+    self->met_damage = false;
     return status;
 }
 
 sqlite3_stmt *mr_sqlite_bind(struct mr_sqlite *self, enum mr_sql sql, const int64_t *numbers,
                              size_t count)
 {
-    sqlite3_stmt *statement = self->statements[sql];
+    return mr_sqlite_bind_to(self->statements[sql], numbers, count);
+}
+
+sqlite3_stmt *mr_sqlite_bind_to(sqlite3_stmt *statement, const int64_t *numbers, size_t count)
+{
     sqlite3_reset(statement);
     for (size_t i = 0; i < count; i++)
         sqlite3_bind_int64(statement, (int)i + 1, numbers[i]);

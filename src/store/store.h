@@ -103,7 +103,10 @@ struct mr_store_ops {
     /* Applies all the changes in order, or none. On return they would survive a power cut. */
     mr_status (*commit)(struct mr_store *store, const struct mr_change *changes, size_t count,
                         int64_t high_water);
-    /* Fills `rows`, whose payloads pass to the caller. *more: rows may follow the last of them. */
+    /*
+     * Fills `rows`, whose payloads pass to the caller. *more: rows may follow the last of them.
+     * A damaged row is never among them: it is logged, counted in `damaged`, and leaves its shelf.
+     */
     mr_status (*read)(struct mr_store *store, const struct mr_page_request *request,
                       struct mr_row *rows, size_t *count, bool *more);
     /* The bytes in use, which storeLimit is held against. Cheap: it is asked after every commit. */
@@ -119,6 +122,12 @@ struct mr_store_ops {
     void (*close)(struct mr_store *store);
 };
 
+/* Hears of damage in place of the log. `messages` is how many the finding is known to cost. */
+struct mr_inspector {
+    void (*report)(const char *finding, int64_t messages, void *context);
+    void *context;
+};
+
 struct mr_store {
     const struct mr_store_ops *ops;
     /*
@@ -126,6 +135,8 @@ struct mr_store {
      * ever can. Past it the broker delivers and confirms nothing. Any thread may read it.
      */
     _Atomic int64_t held_until;
+    uint64_t damaged; /* messages found damaged or missing since it was opened */
+    const struct mr_inspector *inspector; /* NULL for a broker's store: see open.h */
 };
 
 /*

@@ -111,7 +111,7 @@ static void start_core(void)
         assert_ok(mr_store_open(folder, "rig", &tap.real));
         tap.ops = (struct mr_store_ops){tap_list, tap_commit, tap_read, tap_size,
                                         .maintain = tap_maintain};
-        tap.store = (struct mr_store){&tap.ops, MR_NEVER};
+        tap.store = (struct mr_store){.ops = &tap.ops, .held_until = MR_NEVER};
         parts.store = &tap.store;
     }
     assert_ok(mr_core_start(&parts, &core));

@@ -22,6 +22,10 @@ const char *scratch_path(const char *name)
 {
     static char paths[MAX_PATHS][PATH_SIZE];
     static size_t count;
+    size_t prefix = strlen(folder) + 1;
+    for (size_t i = 0; i < count; i++)
+        if (strncmp(paths[i], folder, prefix - 1) == 0 && strcmp(paths[i] + prefix, name) == 0)
+            return paths[i];
     ck_assert_uint_lt(count, MAX_PATHS);
     snprintf(paths[count], PATH_SIZE, "%s/%s", folder, name);
     return paths[count++];
@@ -71,10 +75,12 @@ Suite *test_suite(void)
     add_model_tests(suite);
     add_copy_tests(suite);
     add_embedded_tests(suite);
-    if (!getenv("MILLRACE_TEST_DATABASE"))
+    if (!getenv("MILLRACE_TEST_DATABASE")) {
         add_sqlite_tests(suite);
+        add_damage_tests(suite);
+    }
 #ifdef HAVE_LIBPQ
-    else
+    if (getenv("MILLRACE_TEST_DATABASE"))
         add_postgres_tests(suite);
 #endif
     return suite;

@@ -19,6 +19,7 @@ void add_model_tests(Suite *suite);
 void add_copy_tests(Suite *suite);
 void add_embedded_tests(Suite *suite);
 void add_sqlite_tests(Suite *suite);
+void add_damage_tests(Suite *suite);
 void add_postgres_tests(Suite *suite);
 
 /* A path in the test's temporary folder, valid until the test ends. */

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "fixture.h"
+#include "store/copy.h"
 
 /* Runs a statement from another session, with the broker's name as $1. */
 static void meddle(const char *sql)
@@ -95,6 +96,46 @@ START_TEST(brokers_with_other_names_share_the_database)
 }
 END_TEST
 
+static void count_finding(const char *finding, int64_t messages, void *context)
+{
+    ck_assert_ptr_nonnull(strstr(finding, "of /queue/test"));
+    *(int64_t *)context += messages;
+}
+
+static int64_t count_lost(void)
+{
+    int64_t lost = 0;
+    close_store();
+    assert_ok(mr_store_salvage(location, NULL, broker_name, NULL,
+                               &(struct mr_inspector){count_finding, &lost}));
+    reopen_store();
+    return lost;
+}
+
+#define OF_THIS_BROKER " broker = (SELECT id FROM millrace_brokers WHERE name = $1)"
+
+START_TEST(changed_payloads_are_set_aside)
+{
+    struct mr_payload *shared = make_payload(0, 100);
+    define_queue(1);
+    define_queue(2);
+    must_commit(adding(1, (struct mr_key){0, 0}, shared), adding(2, (struct mr_key){0, 0}, shared));
+    mr_payload_release(shared);
+    assert_ok(add_range(1, 1, 110, 100));
+    meddle("UPDATE millrace_bodies SET payload = set_byte(payload, 120, 255) WHERE" OF_THIS_BROKER);
+    meddle("UPDATE millrace_entries SET payload = set_byte(payload, 120, 255)"
+           " WHERE serial < 105 AND" OF_THIS_BROKER); /* more than a page of them */
+    ck_assert_int_eq(count_lost(), 106);
+
+    assert_range(1, 105, 6, 100);
+    assert_range(2, 0, 0, 100);
+    ck_assert_uint_eq(store->damaged, 106);
+    ck_assert_int_eq(count_lost(), 106);
+    assert_range(1, 105, 6, 100);
+    ck_assert_uint_eq(store->damaged, 0);
+}
+END_TEST
+
 START_TEST(a_newer_format_is_refused)
 {
     close_store();
@@ -138,6 +179,7 @@ void add_postgres_tests(Suite *suite)
     tcase_add_test(tests, a_commit_with_an_old_epoch_is_fenced_off);
     tcase_add_test(tests, upkeep_renews_the_lease);
     tcase_add_test(tests, brokers_with_other_names_share_the_database);
+    tcase_add_test(tests, changed_payloads_are_set_aside);
     tcase_add_test(tests, a_newer_format_is_refused);
     tcase_add_loop_test(tests, a_password_stays_out_of_errors, 0,
                         sizeof bad_uris / sizeof *bad_uris);

@@ -9,45 +9,18 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "fixture.h"
+#include "files.h"
 #include "message/property.h"
-
-#define DATABASE scratch_path("data/millrace.db")
-#define LOG      scratch_path("data/millrace.db-wal")
 
 static void switch_on(const char *fault)
 {
     ck_assert_int_eq(close(creat(fault, 0600)), 0);
 }
 
-/* Its data is NULL if there is no such file. */
-static struct mr_buffer read_file(const char *path)
-{
-    struct mr_buffer content = {0};
-    FILE *file = fopen(path, "rb");
-    if (!file)
-        return content;
-    char block[4096];
-    for (size_t size; (size = fread(block, 1, sizeof block, file));)
-        mr_buffer_append(&content, block, size);
-    mr_buffer_printf(&content, "%s", "");
-    fclose(file);
-    return content;
-}
-
 static int64_t size_of(const char *path)
 {
     struct stat facts;
     return stat(path, &facts) == 0 ? facts.st_size : 0;
-}
-
-static void run_sql(const char *sql)
-{
-    sqlite3 *database;
-    ck_assert_int_eq(sqlite3_open(DATABASE, &database), SQLITE_OK);
-    ck_assert_int_eq(sqlite3_exec(database, "PRAGMA locking_mode = EXCLUSIVE", 0, 0, 0), SQLITE_OK);
-    ck_assert_int_eq(sqlite3_exec(database, sql, NULL, NULL, NULL), SQLITE_OK);
-    sqlite3_close(database);
 }
 
 static void scribble(off_t offset)
@@ -151,9 +124,26 @@ static const char *spoil_store(int how)
         add_and_crash(501, 1);
         ck_assert_int_eq(unlink(DATABASE), 0);
         break;
+    case 8:
+        run_sql("UPDATE shelves SET destination = '/queue/tesu'");
+        break;
+    case 9:
+        run_sql("UPDATE shelves SET ready_rows = 244");
+        break;
+    case 10:
+        run_sql("UPDATE broker SET high_water = 1");
+        break;
+    case 11:
+        ck_assert_int_eq(unlink(DATABASE), 0);
+        break;
+    case 12:
+        add_and_crash(501, 1);
+        ck_assert_int_eq(unlink(LOG), 0);
+        return "commits 3 to 3 were confirmed";
     default:
         add_and_crash(501, 1);
-        scribble((off_t)20 * 4096); /* a page that is not in the log */
+        ck_assert_int_eq(truncate(LOG, size_of(LOG) - 1), 0);
+        return "commits 3 to 3 were confirmed";
     }
     return "damaged";
 }
@@ -181,25 +171,6 @@ START_TEST(a_damaged_or_newer_store_is_refused_and_left_untouched)
         mr_buffer_free(&after);
         mr_buffer_free(&before[i]);
     }
-}
-END_TEST
-
-START_TEST(a_lost_payload_fails_its_read_and_can_be_purged)
-{
-    define_queue(1);
-    assert_ok(add_range(1, 1, 100, 1000));
-    close_store();
-    run_sql("UPDATE packs SET bodies = substr(bodies, 1, 5000) WHERE id = 2");
-    reopen_store();
-
-    struct mr_page_request request = {1, {0, 0}, INT64_MAX, 100, SIZE_MAX};
-    struct mr_row rows[100];
-    size_t count;
-    bool more;
-    assert_status(store->ops->read(store, &request, rows, &count, &more), MR_ESTORE);
-    assert_error_has("damaged");
-    must_commit({.kind = MR_CHANGE_PURGE, .shelf = 1, .old_key.serial = 101});
-    assert_range(1, 0, 0, 0);
 }
 END_TEST
 
@@ -340,8 +311,7 @@ void add_sqlite_tests(Suite *suite)
     TCase *tests = store_case(suite, "sqlite");
     tcase_add_test(tests, a_new_store_is_private);
     tcase_add_test(tests, a_store_of_version_1_opens);
-    tcase_add_loop_test(tests, a_damaged_or_newer_store_is_refused_and_left_untouched, 0, 9);
-    tcase_add_test(tests, a_lost_payload_fails_its_read_and_can_be_purged);
+    tcase_add_loop_test(tests, a_damaged_or_newer_store_is_refused_and_left_untouched, 0, 14);
     tcase_add_test(tests, a_commit_survives_a_power_cut);
     tcase_add_loop_test(tests, the_store_recovers_with_its_disk, 0, 2);
     tcase_add_test(tests, the_last_of_the_disk_is_kept_for_removals);

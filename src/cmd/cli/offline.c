@@ -1,4 +1,4 @@
-/* The subcommands that need no running broker: `passwd` and `store copy`. */
+/* The subcommands that need no running broker: `passwd` and `store`. */
 #include <inttypes.h>
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
@@ -6,6 +6,7 @@
 
 #include "broker/password.h"
 #include "cmd/cli/cli.h"
+#include "cmd/cli/print.h"
 #include "store/copy.h"
 
 enum {
@@ -44,6 +45,7 @@ mr_status mr_cli_passwd(const struct mr_invocation *call)
 struct progress {
     bool redraws; /* on a terminal; a log gets a line for each tenth */
     int64_t copied, shown;
+    int64_t findings, lost;
 };
 
 static void show_progress(int64_t copied, int64_t total, void *context)
@@ -60,21 +62,57 @@ static void show_progress(int64_t copied, int64_t total, void *context)
             progress->redraws ? '\r' : '\n');
 }
 
+static void clear_progress(const struct progress *progress)
+{
+    if (progress->redraws)
+        fputs("\033[K", stderr);
+}
+
+static void show_finding(const char *finding, int64_t messages, void *context)
+{
+    struct progress *progress = context;
+    progress->findings++;
+    progress->lost += messages;
+    clear_progress(progress);
+    mr_cli_print_text(stdout, mr_text_of(finding));
+    putchar('\n');
+}
+
+static const char *plural(int64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
 mr_status mr_cli_store(const struct mr_invocation *call)
 {
-    if (strcmp(call->operands[0], "copy") != 0)
-        return mr_fail(MR_EINVAL, "usage: millrace store copy FROM TO");
+    const char *action = call->operands[0], *from = call->operands[1], *to = call->operands[2];
+    bool checks = strcmp(action, "check") == 0, copies = strcmp(action, "copy") == 0;
+    if (checks ? to != NULL : !to || (!copies && strcmp(action, "salvage") != 0))
+        return mr_fail(
+            MR_EINVAL,
+            "usage: millrace store check FOLDER, store copy FROM TO or store salvage FROM TO");
 
     struct progress progress = {.redraws = isatty(STDERR_FILENO)};
-    mr_status status = mr_store_copy(call->operands[1], call->operands[2], call->broker_name,
-                                     show_progress, &progress);
-    if (progress.redraws)
-        fputs("\033[K", stderr);
+    struct mr_inspector inspector = {show_finding, &progress};
+    mr_status status =
+        copies ? mr_store_copy(from, to, call->broker_name, show_progress, &progress)
+               : mr_store_salvage(from, to, call->broker_name, show_progress, &inspector);
+    clear_progress(&progress);
     if (status == MR_EBUSY)
         return mr_fail(status, "%s; stop that broker first", mr_last_error());
     if (status == MR_EINVAL)
         return MR_EFAILED; /* a target that is not empty is no mistake of usage */
-    if (status == MR_OK)
-        printf("Copied %" PRId64 " message%s.\n", progress.copied, progress.copied == 1 ? "" : "s");
-    return status;
+    if (status != MR_OK)
+        return status;
+
+    const char *done = checks ? "Found" : copies ? "Copied" : "Saved";
+    printf("%s %" PRId64 " %smessage%s", done, progress.copied, copies ? "" : "sound ",
+           plural(progress.copied));
+    if (progress.lost)
+        printf("; %" PRId64 " more %s lost", progress.lost, progress.lost == 1 ? "is" : "are");
+    puts(".");
+    if (!checks || !progress.findings)
+        return MR_OK;
+    fflush(stdout);
+    return mr_fail(MR_ESTORE, "the store is damaged; `millrace store salvage` saves what is sound");
 }

@@ -68,6 +68,7 @@ static const struct mr_column broker_columns[] = {
     {"Store size", "storeSize", MR_CELL_SIZE},
     {"Commits", "commits", MR_CELL_NUMBER},
     {"Failed commits", "failedCommits", MR_CELL_NUMBER},
+    {"Damaged messages", "damagedMessages", MR_CELL_NUMBER},
     {"Refused logins", "refusedLogins", MR_CELL_NUMBER},
     {"Refused by a limit", "refusedByLimit", MR_CELL_NUMBER},
     {"Slow consumers dropped", "slowConsumersDisconnected", MR_CELL_NUMBER},

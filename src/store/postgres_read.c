@@ -1,0 +1,159 @@
+/* Reads a page of a shelf from PostgreSQL, and moves damaged messages to millrace_damaged. */
+#include "base/list.h"
+#include "store/damage.h"
+#include "store/postgres.h"
+
+#define PAYLOAD_OF_ENTRY                                                                           \
+    "coalesce(payload, (SELECT b.payload FROM millrace_bodies b WHERE b.broker = $1 AND b.id = "   \
+    "body), '')"
+
+/* A large payload is fetched only if it is sent: its length is known without reading it. */
+#define READ_SQL(checksum)                                                                         \
+    "SELECT rank, serial, arrived, deliveries, failures, payload, more, checksum FROM ("           \
+    " SELECT *, sum(octet_length(payload)) OVER w - octet_length(payload) AS bytes_before,"        \
+    " lead(1::bigint) OVER w AS more FROM ("                                                       \
+    "  SELECT rank, serial, arrived, deliveries, failures, " PAYLOAD_OF_ENTRY                      \
+    " AS payload, " checksum " AS checksum FROM millrace_entries WHERE broker = $1 AND shelf = $2" \
+    "  AND (rank, serial) >= ($3, $4) AND rank < $5 ORDER BY rank, serial LIMIT $6::bigint + 1) "  \
+    "AS page"                                                                                      \
+    " WINDOW w AS (ORDER BY rank, serial ROWS UNBOUNDED PRECEDING)) AS sized"                      \
+    " WHERE bytes_before <= $7::bigint ORDER BY rank, serial LIMIT $6"
+
+static const char name_sql[] =
+    "SELECT destination || coalesce(' for '::bytea || client_id || ':'::bytea || durable_name, '')"
+    " FROM millrace_shelves WHERE broker = $1 AND id = $2";
+
+static const char set_aside_sql[] =
+    "INSERT INTO millrace_damaged (broker, shelf, rank, serial, payload_checksum, payload,"
+    " destination, reason) SELECT broker, shelf, rank, serial, payload_checksum, " PAYLOAD_OF_ENTRY
+    ", $5::bytea, $6::text FROM millrace_entries WHERE broker = $1 AND shelf = $2 AND rank = $3 "
+    "AND serial = $4";
+
+void mr_postgres_prepare_read(struct mr_postgres *self)
+{
+    mr_pg_prepare(&self->session, "read",
+                  self->version == 1 ? READ_SQL("0::bigint") : READ_SQL("payload_checksum"));
+}
+
+static mr_status set_aside(struct mr_postgres *self, int64_t shelf, const struct mr_row *row,
+                           const char *flaw)
+{
+    struct mr_pg_session *session = &self->session;
+    PGresult *names;
+    mr_pg_number(session, self->broker);
+    mr_pg_number(session, shelf);
+    mr_pg_send(session, name_sql);
+    mr_status status = mr_postgres_finish(self, &names);
+    if (status != MR_OK)
+        return status;
+    const char *name =
+        mr_libpq.PQntuples(names) ? mr_libpq.PQgetvalue(names, 0, 0) : "an unknown destination";
+    mr_report_damaged_row(&self->store, name, row, flaw);
+
+    if (!self->store.inspector) {
+        mr_pg_send_prepared(session, "begin");
+        mr_pg_number(session, self->broker);
+        mr_pg_number(session, shelf);
+        mr_pg_number(session, row->key.rank);
+        mr_pg_number(session, row->key.serial);
+        mr_pg_string(session, name);
+        mr_pg_string(session, flaw);
+        mr_pg_send(session, set_aside_sql);
+        mr_postgres_send_changes(
+            self, &(struct mr_change){MR_CHANGE_REMOVE, shelf, .old_key = row->key}, 1);
+        status = mr_postgres_commit_fenced(self, self->high_water);
+    }
+    mr_libpq.PQclear(names);
+    /* If that fails, the reader goes on all the same, and a later one finds the damage again. */
+    return status == MR_EUNKNOWN ? status : MR_OK;
+}
+
+/* Moves the request on past each row that it takes or sets aside. */
+static mr_status decode_rows(struct mr_postgres *self, const PGresult *result,
+                             struct mr_page_request *request, struct mr_row *rows, size_t *count)
+{
+    mr_status status = MR_OK;
+    for (int i = 0; status == MR_OK && i < mr_libpq.PQntuples(result); i++) {
+        struct mr_row row = {
+            .key = {mr_pg_get_number(result, i, 0), mr_pg_get_number(result, i, 1)},
+            .arrived = mr_pg_get_number(result, i, 2),
+            .deliveries = (uint32_t)mr_pg_get_number(result, i, 3),
+            .failures = (uint32_t)mr_pg_get_number(result, i, 4),
+        };
+        struct mr_text bytes = {mr_libpq.PQgetvalue(result, i, 5),
+                                (size_t)mr_libpq.PQgetlength(result, i, 5)};
+        const char *flaw;
+        status = mr_decode_checked(bytes, mr_pg_get_number(result, i, 7), &row.payload, &flaw);
+        if (row.payload)
+            rows[(*count)++] = row;
+        else if (flaw)
+            status = set_aside(self, request->shelf, &row, flaw);
+        request->from = row.key.serial < INT64_MAX
+                            ? (struct mr_key){row.key.rank, row.key.serial + 1}
+                            : (struct mr_key){row.key.rank + 1, 0};
+    }
+    while (status != MR_OK && *count > 0)
+        mr_payload_release(rows[--*count].payload);
+    return status;
+}
+
+static int64_t bounded(size_t limit)
+{
+    return limit < INT32_MAX ? (int64_t)limit : INT32_MAX;
+}
+
+static mr_status read_once(struct mr_postgres *self, struct mr_page_request *request,
+                           struct mr_row *rows, size_t *count, bool *more)
+{
+    struct mr_pg_session *session = &self->session;
+    mr_pg_number(session, self->broker);
+    mr_pg_number(session, request->shelf);
+    mr_pg_number(session, request->from.rank);
+    mr_pg_number(session, request->from.serial);
+    mr_pg_number(session, request->rank_limit);
+    mr_pg_number(session, bounded(request->max_rows));
+    mr_pg_number(session, bounded(request->max_bytes));
+    mr_pg_send_prepared(session, "read");
+
+    PGresult *result;
+    mr_status status = mr_postgres_finish(self, &result);
+    if (status != MR_OK)
+        return status;
+    int found = mr_libpq.PQntuples(result);
+    *more = found > 0 ? mr_pg_get_number(result, found - 1, 6) != 0 : request->max_rows == 0;
+    status = decode_rows(self, result, request, rows, count);
+    mr_libpq.PQclear(result);
+    return status;
+}
+
+mr_status mr_postgres_read(struct mr_store *store, const struct mr_page_request *request,
+                           struct mr_row *rows, size_t *count, bool *more)
+{
+    struct mr_postgres *self = mr_container_of(store, struct mr_postgres, store);
+    struct mr_page_request rest = *request;
+    mr_status status;
+    *count = 0;
+    do
+        status = read_once(self, &rest, rows, count, more);
+    while (status == MR_OK && *count == 0 && *more && rest.max_rows > 0);
+    return status;
+}
+
+mr_status mr_postgres_report_set_aside(struct mr_postgres *self)
+{
+    if (self->version == 1)
+        return MR_OK;
+    PGresult *rows;
+    mr_pg_number(&self->session, self->broker);
+    mr_pg_send(&self->session,
+               "SELECT serial, destination, reason FROM millrace_damaged WHERE broker = $1");
+    mr_status status = mr_postgres_finish(self, &rows);
+    if (status != MR_OK)
+        return status;
+    for (int i = 0; i < mr_libpq.PQntuples(rows); i++)
+        mr_report_damage(&self->store, 1, "message %lld of %s was set aside: %s",
+                         (long long)mr_pg_get_number(rows, i, 0), mr_libpq.PQgetvalue(rows, i, 1),
+                         mr_libpq.PQgetvalue(rows, i, 2));
+    mr_libpq.PQclear(rows);
+    return MR_OK;
+}

@@ -1,0 +1,192 @@
+/*
+ * Reads a page of a shelf, and trusts nothing that it finds. A damaged payload is set aside and
+ * passed over. Damage among the entries could hide any number of others, so it has them rebuilt.
+ */
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/list.h"
+#include "store/damage.h"
+#include "store/sqlite.h"
+
+enum {
+    FREE_RECOUNT = 256,
+    LONGEST_RECOUNT = 1 << 18
+};
+
+struct casualty {
+    struct mr_stored entry;
+    const char *flaw;
+};
+
+struct page {
+    const struct mr_page_request *request;
+    struct mr_row *rows;
+    size_t count, bytes;
+    bool more;
+    struct mr_pack_reader reader;
+    struct mr_buffer casualties; /* of struct casualty */
+};
+
+static struct mr_row row_of(const struct mr_stored *entry)
+{
+    const int64_t *column = entry->column;
+    return (struct mr_row){
+        .key = {column[MR_ENTRY_RANK], column[MR_ENTRY_SERIAL]},
+        .arrived = column[MR_ENTRY_ARRIVED],
+        .deliveries = (uint32_t)column[MR_ENTRY_DELIVERIES],
+        .failures = (uint32_t)column[MR_ENTRY_FAILURES],
+    };
+}
+
+static void take_entry(struct mr_sqlite *self, struct page *page, const struct mr_stored *entry)
+{
+    struct mr_row row = row_of(entry);
+    struct casualty casualty = {*entry, NULL};
+    struct mr_text bytes = mr_pack_read(self, &page->reader, mr_entry_place(entry));
+    if (mr_sqlite_pass_over_damage(self))
+        casualty.flaw = "it is missing, or on a damaged page";
+    else if (self->status == MR_OK)
+        self->status = mr_decode_checked(bytes, entry->column[MR_ENTRY_PAYLOAD_CHECKSUM],
+                                         &row.payload, &casualty.flaw);
+    if (row.payload) {
+        page->rows[page->count++] = row;
+        page->bytes += bytes.size;
+    } else if (casualty.flaw && !mr_buffer_append(&page->casualties, &casualty, sizeof casualty)) {
+        mr_sqlite_check(self, SQLITE_NOMEM);
+    }
+}
+
+/* A damaged key can lead a search astray, but then it is one of the two where the search ends. */
+static void scan_entries(struct mr_sqlite *self, struct page *page)
+{
+    const struct mr_page_request *request = page->request;
+    struct mr_stored least = {{request->shelf, request->from.rank, request->from.serial}}, entry;
+    sqlite3_stmt *scan =
+        mr_sqlite_bind(self, MR_SQL_ENTRIES_BEFORE, least.column, MR_ENTRY_KEY_SIZE);
+    mr_entry_next(self, scan, &entry);
+    sqlite3_reset(scan);
+
+    scan = mr_sqlite_bind(self, MR_SQL_ENTRIES_FROM, least.column, MR_ENTRY_KEY_SIZE);
+    for (int order = 0; !page->more && mr_entry_next(self, scan, &entry); order = 1) {
+        if (mr_entry_compare(&entry, &least) < order)
+            mr_sqlite_damaged(self, "entries are out of order");
+        if (entry.column[MR_ENTRY_SHELF] != request->shelf ||
+            entry.column[MR_ENTRY_RANK] >= request->rank_limit || self->status != MR_OK)
+            break;
+        least = entry;
+        page->more = page->count == request->max_rows || page->bytes > request->max_bytes;
+        if (!page->more)
+            take_entry(self, page, &entry);
+    }
+    mr_pack_end_reading(self, &page->reader);
+    sqlite3_reset(scan);
+}
+
+/*
+ * Entries can also vanish without a trace, so a reader that comes to the end has the shelf counted.
+ * Counting is paid for by the rows that were added or read, which keeps its cost linear.
+ */
+static void recount(struct mr_sqlite *self, int64_t shelf, bool due)
+{
+    sqlite3_stmt *scan = mr_sqlite_query(self, MR_SQL_GET_SHELF, shelf);
+    int64_t stated = mr_sqlite_next(self, scan) ? sqlite3_column_int64(scan, 1 + due) : 0;
+    sqlite3_reset(scan);
+
+    int64_t most = FREE_RECOUNT + self->recount_credit, found = 0;
+    if (most > LONGEST_RECOUNT)
+        most = LONGEST_RECOUNT;
+    struct mr_stored last = {{shelf, -1}};
+    scan = mr_sqlite_query(self, MR_SQL_SCAN_KEYS, shelf, due ? MR_FIRST_DUE_RANK : 0,
+                           due ? INT64_MAX : MR_FIRST_DUE_RANK - 1);
+    for (; found < most && mr_sqlite_next(self, scan); found++) {
+        struct mr_stored key = {
+            {shelf, sqlite3_column_int64(scan, 0), sqlite3_column_int64(scan, 1)}};
+        if (mr_entry_compare(&key, &last) <= 0)
+            mr_sqlite_damaged(self, "entries are out of order");
+        last = key;
+    }
+    sqlite3_reset(scan);
+    self->recount_credit -= found < self->recount_credit ? found : self->recount_credit;
+    if (found < most ? stated != found : stated < found)
+        mr_sqlite_damaged(self, "a shelf's entries do not match its count");
+}
+
+static void fill_page(struct mr_sqlite *self, struct page *page)
+{
+    const struct mr_page_request *request = page->request;
+    page->bytes = page->casualties.size = 0;
+    page->more = false;
+    scan_entries(self, page);
+    self->recount_credit += (int64_t)page->count;
+    if (!page->more && request->from.rank < MR_FIRST_DUE_RANK)
+        recount(self, request->shelf, false);
+    if (!page->more && request->rank_limit > MR_FIRST_DUE_RANK)
+        recount(self, request->shelf, true);
+    while (self->status != MR_OK && page->count > 0)
+        mr_payload_release(page->rows[--page->count].payload);
+}
+
+void mr_sqlite_name_shelf(struct mr_sqlite *self, int64_t shelf, char name[MR_SHELF_NAME_SIZE])
+{
+    sqlite3_stmt *get = mr_sqlite_query(self, MR_SQL_GET_SHELF, shelf);
+    const char *found =
+        mr_sqlite_next(self, get) ? (const char *)sqlite3_column_text(get, 0) : NULL;
+    (void)snprintf(name, MR_SHELF_NAME_SIZE, "%s", found ? found : "an unknown destination");
+    sqlite3_reset(get);
+}
+
+void mr_sqlite_record_damage(struct mr_sqlite *self, const struct mr_stored *entry,
+                             int64_t messages, const char *destination, const char *reason)
+{
+    sqlite3_stmt *add = mr_sqlite_bind(self, MR_SQL_ADD_DAMAGED, entry->column, MR_ENTRY_NUMBERS);
+    sqlite3_bind_int64(add, MR_ENTRY_NUMBERS + 1, mr_wall_ms());
+    sqlite3_bind_text(add, MR_ENTRY_NUMBERS + 2, destination, -1, SQLITE_STATIC);
+    sqlite3_bind_int64(add, MR_ENTRY_NUMBERS + 3, messages);
+    sqlite3_bind_text(add, MR_ENTRY_NUMBERS + 4, reason, -1, SQLITE_STATIC);
+    mr_sqlite_finish(self, add);
+    sqlite3_clear_bindings(add);
+}
+
+/* If the disk refuses, the reader goes on all the same, and a later one finds the damage again. */
+static void set_aside(struct mr_sqlite *self, const struct page *page)
+{
+    const struct casualty *casualties = mr_buffer_items(&page->casualties, struct casualty);
+    size_t count = mr_buffer_count(&page->casualties, struct casualty);
+    char name[MR_SHELF_NAME_SIZE];
+    mr_sqlite_name_shelf(self, page->request->shelf, name);
+    for (size_t i = 0; i < count; i++) {
+        struct mr_row row = row_of(&casualties[i].entry);
+        mr_report_damaged_row(&self->store, name, &row, casualties[i].flaw);
+    }
+    if (!self->store.inspector) {
+        mr_sqlite_begin(self);
+        for (size_t i = 0; i < count; i++) {
+            const struct mr_stored *entry = &casualties[i].entry;
+            struct mr_change remove = {MR_CHANGE_REMOVE, page->request->shelf,
+                                       .old_key = row_of(entry).key};
+            mr_pack_pin(self, entry->column[MR_ENTRY_PACK]);
+            mr_sqlite_record_damage(self, entry, 1, name, casualties[i].flaw);
+            mr_sqlite_apply(self, &remove, 1);
+        }
+        mr_sqlite_end(self, self->high_water, false);
+    }
+    (void)mr_sqlite_outcome(self);
+}
+
+mr_status mr_sqlite_read(struct mr_store *store, const struct mr_page_request *request,
+                         struct mr_row *rows, size_t *count, bool *more)
+{
+    struct mr_sqlite *self = mr_container_of(store, struct mr_sqlite, store);
+    struct page page = {.request = request, .rows = rows};
+    fill_page(self, &page);
+    if (mr_sqlite_repair(self))
+        fill_page(self, &page);
+    mr_status status = mr_sqlite_outcome(self);
+    if (status == MR_OK && page.casualties.size)
+        set_aside(self, &page);
+    mr_buffer_free(&page.casualties);
+    *count = page.count;
+    *more = page.more;
+    return status;
+}
