@@ -102,17 +102,17 @@ void mr_binding_open(struct mr_binding *binding, struct mr_destination *destinat
     *binding = (struct mr_binding){.destination = destination, .subscription = subscription};
     mr_list_init(&binding->hungry_node);
 
-    mr_lock(&destination->lock);
+    pthread_mutex_lock(&destination->lock);
     mr_list_append(&destination->bindings, &binding->node);
     destination->inline_bindings += subscription->dispatch_inline;
     destination->call_takers += subscription->takes_calls;
     if (subscription->exclusive && !destination->exclusive)
         destination->exclusive = binding;
-    mr_lock(&subscription->lock);
+    pthread_mutex_lock(&subscription->lock);
     mr_list_append(&subscription->starved, &binding->starved_node);
     mr_subscription_feed_locked(subscription);
-    mr_unlock(&subscription->lock);
-    mr_unlock(&destination->lock);
+    pthread_mutex_unlock(&subscription->lock);
+    pthread_mutex_unlock(&destination->lock);
 }
 
 static struct mr_binding *first_exclusive_locked(struct mr_destination *destination)
@@ -128,11 +128,11 @@ void mr_binding_close(struct mr_binding *binding)
     struct mr_destination *destination = binding->destination;
     struct mr_subscription *subscription = binding->subscription;
 
-    mr_lock(&destination->lock);
-    mr_lock(&subscription->lock);
+    pthread_mutex_lock(&destination->lock);
+    pthread_mutex_lock(&subscription->lock);
     mr_call_conclude_locked(subscription);
     mr_list_remove(&binding->starved_node);
-    mr_unlock(&subscription->lock);
+    pthread_mutex_unlock(&subscription->lock);
     mr_bindings_admit_revived_locked(destination);
     mr_list_remove(&binding->hungry_node);
     mr_list_remove(&binding->node);
@@ -149,5 +149,5 @@ void mr_binding_close(struct mr_binding *binding)
         mr_bindings_rewind_locked(destination, MR_FIRST_KEY);
     destination->has_avoided = false;
     mr_destination_wake_locked(destination);
-    mr_unlock(&destination->lock);
+    pthread_mutex_unlock(&destination->lock);
 }

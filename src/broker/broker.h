@@ -10,7 +10,6 @@
 
 #include <pthread.h>
 
-#include "base/lock.h"
 #include "base/log.h"
 #include "base/map.h"
 #include "broker/access.h"

@@ -104,10 +104,10 @@ static void read_page(struct mr_errand *errand, struct mr_store *store)
     bool more = false;
     mr_status status = mr_journal_read(&queue->core->journal, store, &request, rows, &count, &more);
     if (status == MR_OK) {
-        mr_lock(&queue->lock);
+        pthread_mutex_lock(&queue->lock);
         merge_locked(browser, rows, count,
                      more && count > 0 ? mr_key_next(rows[count - 1].key) : MR_LAST_KEY);
-        mr_unlock(&queue->lock);
+        pthread_mutex_unlock(&queue->lock);
         for (size_t i = 0; i < count; i++)
             mr_payload_release(rows[i].payload);
         browser->reading = false;
@@ -126,11 +126,11 @@ static void turn_page(struct mr_browser *browser)
         return;
     }
     struct mr_destination *queue = queue_at(browser, browser->queue);
-    mr_lock(&queue->lock);
+    pthread_mutex_lock(&queue->lock);
     bool paged = queue->ready.paged > 0;
     if (!paged)
         merge_locked(browser, NULL, 0, MR_LAST_KEY);
-    mr_unlock(&queue->lock);
+    pthread_mutex_unlock(&queue->lock);
     if (!paged)
         return;
 
@@ -170,7 +170,7 @@ enum mr_drained mr_browser_advance(struct mr_browser *browser)
     if (browser->reading || browser->ended)
         return MR_DRAINED;
 
-    mr_lock(&subscription->lock);
+    pthread_mutex_lock(&subscription->lock);
     while (browser->next < browser->count && mr_subscription_credit_locked(subscription) > 0) {
         show_locked(browser, browser->page[browser->next]);
         mr_payload_release(browser->page[browser->next++].payload);
@@ -179,7 +179,7 @@ enum mr_drained mr_browser_advance(struct mr_browser *browser)
     browser->ended = needs_page && browser->queue == queue_count(browser);
     if (browser->ended)
         peer->events->end(peer->context, subscription->consumer);
-    mr_unlock(&subscription->lock);
+    pthread_mutex_unlock(&subscription->lock);
 
     if (!needs_page || browser->ended)
         return MR_DRAINED;

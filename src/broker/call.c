@@ -29,7 +29,7 @@ void mr_call_conclude_locked(struct mr_subscription *subscription)
     struct mr_call *call = &subscription->call;
     if (!call->queue)
         return;
-    bool is_unsettled = mr_biased_exchange(call->unsettled, false);
+    bool is_unsettled = atomic_exchange(call->unsettled, false);
     struct mr_destination_counts *counts = &call->queue->counts;
     counts->enqueued += call->count;
     counts->delivered_inline += call->count;
@@ -45,25 +45,25 @@ void mr_call_conclude_all_locked(struct mr_destination *queue)
     if (queue->call_takers == 0)
         return;
     mr_list_each (binding, &queue->bindings, struct mr_binding, node) {
-        mr_lock(&binding->subscription->lock);
+        pthread_mutex_lock(&binding->subscription->lock);
         mr_call_conclude_locked(binding->subscription);
-        mr_unlock(&binding->subscription->lock);
+        pthread_mutex_unlock(&binding->subscription->lock);
     }
 }
 
 void mr_call_lock_ledger(struct mr_subscription *subscription)
 {
-    mr_lock(&subscription->lock);
+    pthread_mutex_lock(&subscription->lock);
     struct mr_destination *queue = subscription->call.queue;
     if (!queue)
         return;
     /* It reads from one queue, so any call that begins while the lock is let go is on that too. */
     mr_lane_retain(&queue->lane);
-    mr_unlock(&subscription->lock);
-    mr_lock(&queue->lock);
-    mr_lock(&subscription->lock);
+    pthread_mutex_unlock(&subscription->lock);
+    pthread_mutex_lock(&queue->lock);
+    pthread_mutex_lock(&subscription->lock);
     mr_call_conclude_locked(subscription);
-    mr_unlock(&queue->lock);
+    pthread_mutex_unlock(&queue->lock);
     mr_lane_release(&queue->lane);
 }
 
@@ -84,8 +84,7 @@ __attribute__((always_inline)) static inline bool offer_locked(struct mr_destina
         .count = 1,
         .flags = mr_subscription_name_flags(subscription, queue, payload),
     };
-    struct mr_biased *unsettled =
-        peer->events->call(peer->context, subscription->consumer, &delivery);
+    atomic_bool *unsettled = peer->events->call(peer->context, subscription->consumer, &delivery);
     if (!unsettled)
         return false;
     /* One for the client and one for the flag. The listener waits for this thread's wakes. */
@@ -94,7 +93,6 @@ __attribute__((always_inline)) static inline bool offer_locked(struct mr_destina
     call->payload = payload;
     call->arrived = now;
     call->count++;
-    mr_bias_earn();
     return true;
 }
 
@@ -102,13 +100,13 @@ __attribute__((noinline)) static bool begin_series_locked(struct mr_destination 
                                                           struct mr_subscription *subscription,
                                                           struct mr_payload *payload, int64_t now)
 {
-    mr_lock(&subscription->lock);
+    pthread_mutex_lock(&subscription->lock);
     mr_call_conclude_locked(subscription);
     bool called = subscription->ledger.count == 0 && subscription->prefetch > 0 &&
                   mr_subscription_credit_locked(subscription) > 0 &&
                   offer_locked(queue, subscription, payload, now);
     subscription->call.queue = called ? queue : NULL;
-    mr_unlock(&subscription->lock);
+    pthread_mutex_unlock(&subscription->lock);
     return called;
 }
 
@@ -121,16 +119,16 @@ bool mr_call_try(struct mr_destination *queue, struct mr_payload *payload)
     int64_t now = mr_timers_wall_coarse(queue->core->timers);
 
     bool called = false;
-    mr_lock(&queue->lock);
+    pthread_mutex_lock(&queue->lock);
     struct mr_binding *binding = mr_dispatch_next_inline_locked(queue);
     if (binding && binding->subscription->takes_calls) {
         struct mr_subscription *subscription = binding->subscription;
-        bool goes_on = subscription->call.queue && !mr_biased_load(subscription->call.unsettled);
+        bool goes_on = subscription->call.queue && !atomic_load(subscription->call.unsettled);
         called = goes_on ? offer_locked(queue, subscription, payload, now)
                          : begin_series_locked(queue, subscription, payload, now);
     }
     if (called && binding->hungry_node.next != &queue->hungry)
         mr_binding_await_turn_locked(binding);
-    mr_unlock(&queue->lock);
+    pthread_mutex_unlock(&queue->lock);
     return called;
 }

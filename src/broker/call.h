@@ -23,7 +23,7 @@ struct mr_call {
 
     /* Guarded by the queue's lock. */
     uint64_t count; /* not yet in the queue's counts, nor in the subscription's tags */
-    struct mr_biased *unsettled;
+    atomic_bool *unsettled;
     struct mr_payload *payload; /* whoever clears the flag has a reference to it */
     int64_t arrived;
 };

@@ -194,10 +194,10 @@ static void announce_stop(struct mr_peer *peer, void *reason)
         return;
     }
     mr_wakes_hold();
-    mr_lock(&peer->lock);
+    pthread_mutex_lock(&peer->lock);
     if (!peer->silent)
         peer->events->state(peer->context, MR_LINK_LOST, MR_ECLOSED, reason);
-    mr_unlock(&peer->lock);
+    pthread_mutex_unlock(&peer->lock);
     mr_wakes_release();
 }
 

@@ -16,13 +16,13 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
     struct mr_work work = {.core = destination->core};
     struct mr_buffer due = {0};
 
-    mr_lock(&destination->lock);
+    pthread_mutex_lock(&destination->lock);
     if (destination->wake_at != MR_NEVER)
         mr_schedule_take_due_locked(destination, &work, &due);
     enum mr_drained result = mr_dispatch_locked(destination, borrowed, &work);
     bool retires = destination->removed && destination->in_flight == 0 && !destination->retired;
     destination->retired |= retires;
-    mr_unlock(&destination->lock);
+    pthread_mutex_unlock(&destination->lock);
 
     if (due.data)
         mr_schedule_publish(destination, &due, &work);
@@ -49,6 +49,7 @@ static void destroy(struct mr_lane *lane)
     mr_label_release(destination->name);
     if (destination->owner)
         mr_lane_release(&destination->owner->lane);
+    pthread_mutex_destroy(&destination->lock);
     free(destination);
     mr_core_release(core);
 }
@@ -106,13 +107,13 @@ mr_status mr_destination_configure(struct mr_destination *destination)
     struct mr_destination_options options;
     mr_destination_options_for(destination->core, mr_destination_name(destination), &options);
 
-    mr_lock(&destination->lock);
+    pthread_mutex_lock(&destination->lock);
     destination->flow = options.flow;
     destination->limit =
         (size_t)(destination->kind == MR_KIND_SUBSCRIBER ? options.flow.pending_limit
                                                          : options.flow.memory_limit);
     destination->optimized_dispatch = options.flow.optimized_dispatch;
-    mr_unlock(&destination->lock);
+    pthread_mutex_unlock(&destination->lock);
     return choose_pool(destination);
 }
 
@@ -130,6 +131,7 @@ mr_status mr_destination_create(struct mr_core *core, enum mr_destination_kind k
         .kind = kind,
         .name = label,
         .shelf.destination = label->text,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
         .ready.boundary = MR_LAST_KEY,
         .delayed.boundary = MR_LAST_KEY,
         .wake_at = MR_NEVER,
@@ -319,7 +321,7 @@ uint64_t mr_destination_purge_locked(struct mr_destination *destination)
 
 void mr_destination_remove(struct mr_destination *destination)
 {
-    mr_lock(&destination->lock);
+    pthread_mutex_lock(&destination->lock);
     destination->removed = true;
     clear_locked(destination, INT64_MAX);
     if (destination->core->stopping)
@@ -327,5 +329,5 @@ void mr_destination_remove(struct mr_destination *destination)
     mr_shelf_drop_locked(destination);
     mr_timer_cancel(destination->core->timers, &destination->timer);
     mr_lane_wake(&destination->lane, MR_WAKE_POOL); /* to retire */
-    mr_unlock(&destination->lock);
+    pthread_mutex_unlock(&destination->lock);
 }

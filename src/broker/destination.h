@@ -77,7 +77,7 @@ struct mr_destination {
     uint64_t idle_mark;           /* what the last sweep saw: 1 + counts.enqueued, or 0 if busy */
     atomic_size_t pins; /* senders that have looked it up; raised from 0 under that lock */
 
-    struct mr_lock lock;
+    pthread_mutex_t lock;
     /* Changed under lock, but read without it. */
     atomic_size_t bytes; /* of resident and lent messages */
     atomic_size_t limit; /* memoryLimit, or pendingLimit for a subscriber's */

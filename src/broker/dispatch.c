@@ -197,13 +197,13 @@ static enum turn serve_locked(struct pass *pass, struct mr_binding *binding, siz
 static enum turn take_turn(struct pass *pass, struct mr_binding *binding, size_t limit)
 {
     struct mr_subscription *subscription = binding->subscription;
-    mr_lock(&subscription->lock);
+    pthread_mutex_lock(&subscription->lock);
     enum turn turn = serve_locked(pass, binding, limit);
     if (turn == STARVED) {
         mr_list_remove(&binding->hungry_node);
         mr_list_append(&subscription->starved, &binding->starved_node);
     }
-    mr_unlock(&subscription->lock);
+    pthread_mutex_unlock(&subscription->lock);
     return turn;
 }
 
@@ -260,9 +260,9 @@ size_t mr_dispatch_on_arrival_locked(struct mr_destination *destination, struct 
         if (!binding)
             break;
         bool shares = shares_turns(binding, hungry_at(destination, binding->hungry_node.next));
-        mr_lock(&binding->subscription->lock);
+        pthread_mutex_lock(&binding->subscription->lock);
         size_t served = serve_arrivals_locked(binding, arrival, next, shares ? 1 : end - next);
-        mr_unlock(&binding->subscription->lock);
+        pthread_mutex_unlock(&binding->subscription->lock);
         if (served == 0)
             break;
         if (shares)
@@ -308,11 +308,11 @@ bool mr_dispatch_has_prospects(struct mr_binding *binding)
     struct pass pass = {.destination = destination, .budget = BATCH};
     struct mr_entry *entry;
 
-    mr_lock(&destination->lock);
+    pthread_mutex_lock(&destination->lock);
     enum find found = find_next(&pass, binding, &entry);
-    mr_lock(&binding->subscription->lock);
+    pthread_mutex_lock(&binding->subscription->lock);
     bool prospects = found == IS_PAGED ? may_load(binding) : found != NOTHING;
-    mr_unlock(&binding->subscription->lock);
-    mr_unlock(&destination->lock);
+    pthread_mutex_unlock(&binding->subscription->lock);
+    pthread_mutex_unlock(&destination->lock);
     return prospects;
 }

@@ -137,22 +137,22 @@ static void retry(struct mr_work *work, const struct failure *failure, int64_t d
 {
     struct mr_destination *destination = failure->destination;
     int64_t due = mr_time_after(mr_timers_now(work->core->timers), delay);
-    mr_lock(&destination->lock);
+    pthread_mutex_lock(&destination->lock);
     destination->counts.retried++;
     mr_work_return_locked(work, destination, &failure->entry,
                           delay > 0 ? mr_destination_due_rank_locked(destination, due)
                                     : failure->entry.row.key.rank);
-    mr_unlock(&destination->lock);
+    pthread_mutex_unlock(&destination->lock);
 }
 
 static void write_off(struct mr_work *work, const struct failure *failure, bool buried)
 {
     struct mr_destination *destination = failure->destination;
-    mr_lock(&destination->lock);
+    pthread_mutex_lock(&destination->lock);
     destination->counts.expired += failure->outcome == MR_EXPIRED;
     destination->counts.dead_lettered += buried;
     mr_destination_write_off_locked(destination, &failure->entry, work);
-    mr_unlock(&destination->lock);
+    pthread_mutex_unlock(&destination->lock);
 }
 
 static void bury(struct mr_work *work, const struct failure *failure, const char *cause)
@@ -199,11 +199,11 @@ static const char *end_of_retries(const struct failure *failure,
     if (most != MR_UNLIMITED && row->failures > most)
         return "maximumRedeliveries was reached";
 
-    mr_lock(&destination->lock);
+    pthread_mutex_lock(&destination->lock);
     mr_call_conclude_all_locked(destination);
     uint64_t outstanding = mr_line_length(&destination->ready) +
                            mr_line_length(&destination->delayed) + destination->in_flight;
-    mr_unlock(&destination->lock);
+    pthread_mutex_unlock(&destination->lock);
     bool again = mr_redelivery_delay(&options->retry, row->failures, outstanding,
                                      destination->lane.executor, delay);
     return again ? NULL : "its redeliveryStrategy gave up";

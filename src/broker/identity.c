@@ -150,9 +150,9 @@ static void admit_if_known(struct mr_peer *peer, const struct mr_user *user)
 
 static bool is_checking(struct mr_peer *peer)
 {
-    mr_lock(&peer->lock);
+    pthread_mutex_lock(&peer->lock);
     bool checking = peer->state == MR_PEER_CHECKING;
-    mr_unlock(&peer->lock);
+    pthread_mutex_unlock(&peer->lock);
     return checking;
 }
 
@@ -173,10 +173,10 @@ static void check_password(struct mr_task *task)
         is_checking(peer) ? mr_access_verify(peer->access, check->texts, password) : NULL;
 
     mr_wakes_hold();
-    mr_lock(&peer->lock);
+    pthread_mutex_lock(&peer->lock);
     if (peer->state == MR_PEER_CHECKING)
         admit_if_known(peer, user);
-    mr_unlock(&peer->lock);
+    pthread_mutex_unlock(&peer->lock);
     mr_wakes_release();
     free_check(check);
 }

@@ -55,14 +55,14 @@ static void add_subscribers_locked(struct mr_destination_report *report,
 {
     mr_list_each (route, &topic->routes, struct mr_attachment, route_node) {
         struct mr_destination *collector = route->collector;
-        mr_lock(&collector->lock);
+        pthread_mutex_lock(&collector->lock);
         report->consumers +=
             collector->kind != MR_KIND_QUEUE && !mr_list_is_empty(&collector->bindings);
         if (mr_route_counts_for_topic(route)) {
             add_contents_locked(report, collector);
             mr_counts_add_subscriber(&report->counts, &collector->counts);
         }
-        mr_unlock(&collector->lock);
+        pthread_mutex_unlock(&collector->lock);
     }
 }
 
@@ -78,14 +78,14 @@ static struct mr_destination_report report_on(struct mr_destination *destination
         .memory_limit = destination->limit,
         .blocked_producers = destination->blocked_producers,
     };
-    mr_lock(&destination->lock);
+    pthread_mutex_lock(&destination->lock);
     mr_call_conclude_all_locked(destination);
     mr_list_each (binding, &destination->bindings, struct mr_binding, node)
         report.consumers++;
     report.counts = destination->counts;
     add_contents_locked(&report, destination);
     add_subscribers_locked(&report, destination);
-    mr_unlock(&destination->lock);
+    pthread_mutex_unlock(&destination->lock);
     return report;
 }
 
@@ -192,7 +192,7 @@ static void visit_consumer(struct mr_lane *lane, void *context)
     report.prefetch = (int64_t)subscription->prefetch;
     report.in_flight = subscription->ledger.count;
     report.delivered = subscription->last_tag;
-    mr_unlock(&subscription->lock);
+    pthread_mutex_unlock(&subscription->lock);
 
     visitor->consumer(&report, visitor->context);
     if (source)
@@ -202,11 +202,11 @@ static void visit_consumer(struct mr_lane *lane, void *context)
 static void collect_subscriptions(struct mr_peer *peer, void *lanes)
 {
     size_t cursor = 0;
-    mr_lock(&peer->lock);
+    pthread_mutex_lock(&peer->lock);
     for (struct mr_subscription *subscription;
          (subscription = mr_idmap_next(&peer->subscriptions, &cursor));)
         collect_lane(lanes, &subscription->lane);
-    mr_unlock(&peer->lock);
+    pthread_mutex_unlock(&peer->lock);
 }
 
 mr_status mr_core_each_consumer(struct mr_core *core,
@@ -222,7 +222,7 @@ mr_status mr_core_each_consumer(struct mr_core *core,
 static void visit_connection(struct mr_peer *peer, void *context)
 {
     const struct visitor *visitor = context;
-    mr_lock(&peer->lock);
+    pthread_mutex_lock(&peer->lock);
     bool connected = !peer->silent;
     struct mr_connection_report report = {
         .id = peer->serial,
@@ -236,7 +236,7 @@ static void visit_connection(struct mr_peer *peer, void *context)
         .sent = peer->sent,
         .waiting_sends = peer->stalls.sends,
     };
-    mr_unlock(&peer->lock);
+    pthread_mutex_unlock(&peer->lock);
     if (connected)
         visitor->connection(&report, visitor->context);
 }

@@ -64,9 +64,9 @@ static mr_status attach(struct mr_interest *interest, struct mr_destination *des
     if (destination->kind == MR_KIND_QUEUE) {
         mr_binding_open(&attachment->binding, destination, interest->subscription);
     } else {
-        mr_lock(&destination->lock);
+        pthread_mutex_lock(&destination->lock);
         mr_list_append(&destination->routes, &attachment->route_node);
-        mr_unlock(&destination->lock);
+        pthread_mutex_unlock(&destination->lock);
     }
     return MR_OK;
 }
@@ -93,14 +93,14 @@ void mr_counts_add_subscriber(struct mr_destination_counts *topic,
 static void remove_route(struct mr_attachment *route)
 {
     struct mr_destination *topic = route->destination;
-    mr_lock(&topic->lock);
+    pthread_mutex_lock(&topic->lock);
     mr_list_remove(&route->route_node);
     if (mr_route_counts_for_topic(route)) {
-        mr_lock(&route->collector->lock);
+        pthread_mutex_lock(&route->collector->lock);
         mr_counts_add_subscriber(&topic->counts, &route->collector->counts);
-        mr_unlock(&route->collector->lock);
+        pthread_mutex_unlock(&route->collector->lock);
     }
-    mr_unlock(&topic->lock);
+    pthread_mutex_unlock(&topic->lock);
 }
 
 static void detach(struct mr_attachment *attachment)
@@ -122,9 +122,9 @@ void mr_interest_rewind_locked(struct mr_interest *interest)
         struct mr_destination *destination = attachment->destination;
         if (destination->kind != MR_KIND_QUEUE)
             continue;
-        mr_lock(&destination->lock);
+        pthread_mutex_lock(&destination->lock);
         mr_bindings_rewind_locked(destination, MR_FIRST_KEY);
-        mr_unlock(&destination->lock);
+        pthread_mutex_unlock(&destination->lock);
     }
 }
 

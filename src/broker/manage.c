@@ -22,9 +22,9 @@ mr_status mr_core_purge(struct mr_core *core, const char *name, uint64_t *purged
     mr_status status = find_locked(core, name, &destination);
     int64_t shelf = status == MR_OK ? destination->shelf.id : 0;
     if (status == MR_OK) {
-        mr_lock(&destination->lock);
+        pthread_mutex_lock(&destination->lock);
         *purged = mr_destination_purge_locked(destination);
-        mr_unlock(&destination->lock);
+        pthread_mutex_unlock(&destination->lock);
     }
     pthread_mutex_unlock(&core->lock);
     mr_wakes_release();

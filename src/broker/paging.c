@@ -112,7 +112,7 @@ static void run_load(struct mr_errand *errand, struct mr_store *store)
     mr_status status =
         mr_journal_read(&destination->core->journal, store, &load->request, rows, &count, &more);
 
-    mr_lock(&destination->lock);
+    pthread_mutex_lock(&destination->lock);
     load->line->loading = false;
     if (status != MR_OK)
         retry_later_locked(destination);
@@ -121,7 +121,7 @@ static void run_load(struct mr_errand *errand, struct mr_store *store)
     if (load->line == &destination->delayed && status == MR_OK)
         mr_destination_wake_at_locked(destination, 0);
     mr_lane_wake(&destination->lane, MR_WAKE_POOL);
-    mr_unlock(&destination->lock);
+    pthread_mutex_unlock(&destination->lock);
 
     for (size_t i = 0; status == MR_OK && i < count; i++)
         mr_payload_release(rows[i].payload);

@@ -121,9 +121,9 @@ static void silence_locked(struct mr_peer *peer, mr_status status, const char *r
 void mr_peer_lose(struct mr_peer *peer, mr_status status, const char *reason)
 {
     mr_wakes_hold();
-    mr_lock(&peer->lock);
+    pthread_mutex_lock(&peer->lock);
     silence_locked(peer, status, reason);
-    mr_unlock(&peer->lock);
+    pthread_mutex_unlock(&peer->lock);
     mr_wakes_release();
 }
 
@@ -141,7 +141,7 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
 {
     (void)borrowed;
     struct mr_peer *peer = mr_container_of(lane, struct mr_peer, lane);
-    mr_lock(&peer->lock);
+    pthread_mutex_lock(&peer->lock);
     const struct mr_eviction *eviction = peer->eviction;
     if (eviction)
         mr_peer_close_now_locked(peer, eviction->status, eviction->reason);
@@ -151,7 +151,7 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
         mr_identity_claim(peer);
     mr_stalls_retry(peer);
     mr_peer_check_finished_locked(peer);
-    mr_unlock(&peer->lock);
+    pthread_mutex_unlock(&peer->lock);
     return MR_DRAINED;
 }
 
@@ -169,6 +169,7 @@ static void destroy(struct mr_lane *lane)
     mr_idmap_free(&peer->subscriptions);
     mr_idmap_free(&peer->transactions);
     mr_map_free(&peer->stalls.by_name);
+    pthread_mutex_destroy(&peer->lock);
     free(peer);
     mr_core_release(core);
 }
@@ -210,6 +211,7 @@ mr_status mr_core_open_link(struct mr_core *core, const struct mr_link_origin *o
         .link.ops = &link_ops,
         .waiter.lane = &peer->lane,
         .core = mr_core_retain(core),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
         .events = events,
         .context = context,
         .number = (uint64_t)mr_core_next_number(core),

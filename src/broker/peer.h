@@ -57,7 +57,7 @@ struct mr_peer {
     /* The first to evict it leaves its reason here for the lane. */
     _Atomic(struct mr_eviction *) eviction;
 
-    struct mr_lock lock;
+    pthread_mutex_t lock;
     /* Guarded by lock. */
     enum mr_peer_state state;
     struct mr_access *access; /* retained; holds `user` */

@@ -77,9 +77,9 @@ mr_status mr_registry_add_locked(struct mr_core *core, const struct mr_name *nam
 
 mr_status mr_registry_store_locked(struct mr_destination *destination)
 {
-    mr_lock(&destination->lock);
+    pthread_mutex_lock(&destination->lock);
     bool defined = mr_shelf_define_locked(destination);
-    mr_unlock(&destination->lock);
+    pthread_mutex_unlock(&destination->lock);
     if (defined)
         return MR_OK;
     mr_registry_remove_locked(destination);
@@ -112,14 +112,14 @@ static void set_paged_locked(struct mr_line *line, int64_t rows, int64_t first_r
 
 void mr_registry_take_shelf(struct mr_destination *destination, const struct mr_shelf *shelf)
 {
-    mr_lock(&destination->lock);
+    pthread_mutex_lock(&destination->lock);
     destination->shelf.id = shelf->id;
     destination->shelved = true;
     set_paged_locked(&destination->ready, shelf->ready_rows, 0);
     set_paged_locked(&destination->delayed, shelf->due_rows, MR_FIRST_DUE_RANK);
     if (shelf->due_rows > 0)
         mr_destination_wake_at_locked(destination, 0);
-    mr_unlock(&destination->lock);
+    pthread_mutex_unlock(&destination->lock);
 }
 
 void mr_registry_remove_locked(struct mr_destination *destination)

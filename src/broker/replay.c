@@ -148,11 +148,11 @@ bool mr_replay_takes(const struct mr_payload *payload, uint64_t started_at)
 static void restrict_subscription(struct replay *replay, uint64_t started_at)
 {
     struct mr_peer *peer = mr_container_of(replay->link, struct mr_peer, link);
-    mr_lock(&peer->lock);
+    pthread_mutex_lock(&peer->lock);
     struct mr_subscription *subscription = mr_idmap_get(&peer->subscriptions, SUBSCRIPTION);
     if (subscription) /* unless an operator has closed the connection */
         subscription->replays_below = started_at;
-    mr_unlock(&peer->lock);
+    pthread_mutex_unlock(&peer->lock);
 }
 
 /* Moves up to `most` in one transaction. */

@@ -157,11 +157,11 @@ mr_status mr_requests_submit(struct mr_link *link, const struct mr_request *requ
 {
     struct mr_peer *peer = mr_container_of(link, struct mr_peer, link);
     mr_wakes_hold();
-    mr_lock(&peer->lock);
+    pthread_mutex_lock(&peer->lock);
     bool called =
         mr_request_is_bare_send(request) && mr_send_as_call_locked(peer, request->payload);
     mr_status status = called ? MR_OK : submit_locked(peer, request);
-    mr_unlock(&peer->lock);
+    pthread_mutex_unlock(&peer->lock);
     if (status == MR_OK) {
         mr_wakes_release();
         return MR_OK;
@@ -180,7 +180,7 @@ void mr_core_send_run(struct mr_link *link, struct mr_run *run)
         return;
     struct mr_peer *peer = mr_container_of(link, struct mr_peer, link);
     mr_wakes_hold();
-    mr_lock(&peer->lock);
+    pthread_mutex_lock(&peer->lock);
     for (size_t next = 0; next < run->count;) {
         size_t sent = mr_send_followers_locked(peer, run->payloads + next, run->count - next);
         if (sent == 0) {
@@ -189,7 +189,7 @@ void mr_core_send_run(struct mr_link *link, struct mr_run *run)
         }
         next += sent;
     }
-    mr_unlock(&peer->lock);
+    pthread_mutex_unlock(&peer->lock);
     run->count = 0;
     mr_wakes_release();
 }

@@ -83,14 +83,14 @@ static void review(struct mr_peer *peer, void *context)
 {
     (void)context;
     mr_wakes_hold();
-    mr_lock(&peer->lock);
+    pthread_mutex_lock(&peer->lock);
     /* A login in progress is renewed when it ends. Waiting sends can outlive their connection. */
     bool logged_in =
         peer->state == MR_PEER_CLAIMING || peer->state == MR_PEER_OPEN || peer->stalls.sends > 0;
     mr_status status = logged_in ? review_locked(peer) : MR_OK;
     if (status != MR_OK)
         mr_peer_close_now_locked(peer, status, mr_last_error());
-    mr_unlock(&peer->lock);
+    pthread_mutex_unlock(&peer->lock);
     mr_wakes_release();
 }
 

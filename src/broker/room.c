@@ -83,10 +83,10 @@ static int64_t oldest_arrival_locked(struct mr_destination *collector)
     int64_t oldest = earlier(MR_NEVER, mr_backlog_from(&collector->ready.resident, MR_FIRST_KEY));
     oldest = earlier(oldest, mr_backlog_from(&collector->delayed.resident, MR_FIRST_KEY));
     mr_list_each (binding, &collector->bindings, struct mr_binding, node) {
-        mr_lock(&binding->subscription->lock);
+        pthread_mutex_lock(&binding->subscription->lock);
         const struct mr_loan *loan = mr_ledger_from(&binding->subscription->ledger, 0);
         oldest = earlier(oldest, loan ? &loan->entry : NULL);
-        mr_unlock(&binding->subscription->lock);
+        pthread_mutex_unlock(&binding->subscription->lock);
     }
     return oldest;
 }
@@ -147,7 +147,7 @@ static bool is_blocked(struct mr_destination *destination, const struct mr_paylo
                        struct mr_obstacle *obstacle)
 {
     struct mr_core *core = destination->core;
-    mr_lock(&destination->lock);
+    pthread_mutex_lock(&destination->lock);
     enum lack lack = lack_of(destination, payload);
     if (lack != NONE && lack != OWN_MEMORY) {
         core->memory.wanted = true;
@@ -160,7 +160,7 @@ static bool is_blocked(struct mr_destination *destination, const struct mr_paylo
                    (destination->kind != MR_KIND_SUBSCRIBER ||
                     waits_for_subscriber_locked(destination, mr_memory_cost(payload), obstacle));
     destination->room_wanted |= blocked;
-    mr_unlock(&destination->lock);
+    pthread_mutex_unlock(&destination->lock);
 
     if (!blocked)
         return false;
@@ -177,7 +177,7 @@ bool mr_room_for(struct mr_destination *destination, const struct mr_payload *pa
         return lack_of(destination, payload) == NONE || !is_blocked(destination, payload, obstacle);
 
     bool room = true;
-    mr_lock(&destination->lock);
+    pthread_mutex_lock(&destination->lock);
     mr_list_each (route, &destination->routes, struct mr_attachment, route_node) {
         struct mr_destination *collector = route->collector;
         room = room && (lack_of(collector, payload) == NONE ||
@@ -186,7 +186,7 @@ bool mr_room_for(struct mr_destination *destination, const struct mr_payload *pa
     }
     if (!room)
         obstacle->timeout = destination->flow.send_timeout;
-    mr_unlock(&destination->lock);
+    pthread_mutex_unlock(&destination->lock);
     return room;
 }
 
@@ -202,9 +202,9 @@ bool mr_room_is_ample(struct mr_destination *destination, size_t cost)
         return fits(destination, cost);
 
     bool ample = true;
-    mr_lock(&destination->lock);
+    pthread_mutex_lock(&destination->lock);
     mr_list_each (route, &destination->routes, struct mr_attachment, route_node)
         ample = ample && fits(route->collector, cost);
-    mr_unlock(&destination->lock);
+    pthread_mutex_unlock(&destination->lock);
     return ample;
 }

@@ -42,9 +42,9 @@ static bool collect(struct mr_work *work, struct mr_destination *collector,
             end++;
         if (end == first)
             continue;
-        mr_lock(&collector->lock);
+        pthread_mutex_lock(&collector->lock);
         placed = place_locked(work, collector, arrival, first, end);
-        mr_unlock(&collector->lock);
+        pthread_mutex_unlock(&collector->lock);
     }
     return placed;
 }
@@ -73,7 +73,7 @@ mr_status mr_route(struct mr_work *work, struct mr_destination *destination,
     struct mr_arrival arrival = {payloads, due, .now = mr_timers_now_coarse(work->core->timers)};
     int64_t timestamp = mr_timers_wall_coarse(work->core->timers);
 
-    mr_lock(&destination->lock);
+    pthread_mutex_lock(&destination->lock);
     uint64_t sequence = (uint64_t)mr_sequence_take(&work->core->sequence, count);
     for (size_t i = 0; i < count; i++) {
         mr_payload_stamp(payloads[i], sequence + i, timestamp);
@@ -82,7 +82,7 @@ mr_status mr_route(struct mr_work *work, struct mr_destination *destination,
     bool placed = destination->kind == MR_KIND_TOPIC && !due
                       ? fan_out_locked(work, destination, &arrival, count)
                       : place_locked(work, destination, &arrival, 0, count);
-    mr_unlock(&destination->lock);
+    pthread_mutex_unlock(&destination->lock);
 
     size_t freed = 0;
     for (size_t i = 0; i < count; i++)

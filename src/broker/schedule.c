@@ -201,14 +201,14 @@ static void publish(struct mr_destination *destination, const struct released *r
         (plan.repeat == 0 ||
          route_new(work, destination, make_repeat(waiting, job, plan.repeat - 1),
                    released->due + plan.period));
-    mr_lock(&destination->lock);
+    pthread_mutex_lock(&destination->lock);
     if (done)
         mr_destination_write_off_locked(destination, lent, work);
     else
         mr_work_return_locked(
             work, destination, lent,
             mr_destination_due_rank_locked(destination, mr_timers_now(timers) + RETRY_MS));
-    mr_unlock(&destination->lock);
+    pthread_mutex_unlock(&destination->lock);
 }
 
 void mr_schedule_publish(struct mr_destination *destination, struct mr_buffer *due,

@@ -2,23 +2,25 @@
 #ifndef MR_BROKER_SEQUENCE_H
 #define MR_BROKER_SEQUENCE_H
 
-#include "base/biased.h"
+#include <stdatomic.h>
+#include <stddef.h>
+#include <stdint.h>
 
 struct mr_sequence {
     int64_t first; /* fixed once the broker has started */
-    struct mr_biased taken;
+    _Atomic uint64_t taken;
 };
 
 /* Returns the first of them. */
 static inline int64_t mr_sequence_take(struct mr_sequence *sequence, size_t count)
 {
-    return sequence->first + (int64_t)mr_biased_add(&sequence->taken, (int64_t)count);
+    return sequence->first + (int64_t)atomic_fetch_add(&sequence->taken, count);
 }
 
 /* The number that would be taken next. */
 static inline int64_t mr_sequence_peek(struct mr_sequence *sequence)
 {
-    return sequence->first + (int64_t)mr_biased_load(&sequence->taken);
+    return sequence->first + (int64_t)sequence->taken;
 }
 
 #endif

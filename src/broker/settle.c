@@ -37,12 +37,12 @@ void mr_settle_loans(struct mr_work *work, const struct mr_loan *loans, size_t c
             i++;
             continue;
         }
-        mr_lock(&destination->lock);
+        pthread_mutex_lock(&destination->lock);
         for (; i < count && loans[i].destination == destination; i++)
             end_loan_locked(work, &loans[i], outcome);
         if (destination->ready.paged)
             mr_destination_wake_locked(destination); /* a page may have waited for this room */
-        mr_unlock(&destination->lock);
+        pthread_mutex_unlock(&destination->lock);
     }
 }
 
@@ -60,11 +60,11 @@ void mr_settle_start_lock_locked(struct mr_subscription *subscription, struct mr
 void mr_settle_restore(struct mr_work *work, struct mr_subscription *subscription,
                        const struct mr_loan *loans, size_t count)
 {
-    mr_lock(&subscription->lock);
+    pthread_mutex_lock(&subscription->lock);
     bool restored = !subscription->closed && mr_ledger_restore(&subscription->ledger, loans, count);
     if (restored && subscription->lock_duration)
         mr_lane_wake(&subscription->lane, MR_WAKE_POOL);
-    mr_unlock(&subscription->lock);
+    pthread_mutex_unlock(&subscription->lock);
     if (!restored)
         mr_settle_loans(work, loans, count, MR_RELEASED);
 }
@@ -124,7 +124,7 @@ mr_status mr_settle_locked(struct mr_work *work, struct mr_subscription *subscri
     mr_call_lock_ledger(subscription);
     const struct mr_loan *last = mr_ledger_from(&subscription->ledger, settlement->last);
     if (!last || last->tag != settlement->last) {
-        mr_unlock(&subscription->lock);
+        pthread_mutex_unlock(&subscription->lock);
         return mr_fail(
             MR_ESTALE,
             subscription->lock_duration
@@ -140,7 +140,7 @@ mr_status mr_settle_locked(struct mr_work *work, struct mr_subscription *subscri
         bool feeds_now = settlement->outcome != MR_RELEASED || count == 0;
         if (feeds_now)
             mr_subscription_feed_locked(subscription);
-        mr_unlock(&subscription->lock);
+        pthread_mutex_unlock(&subscription->lock);
 
         if (transaction)
             mr_transaction_hold(transaction, work, subscription, taken, count, settlement->outcome);
@@ -148,7 +148,7 @@ mr_status mr_settle_locked(struct mr_work *work, struct mr_subscription *subscri
             mr_settle_loans(work, taken, count, settlement->outcome);
         if (done && feeds_now)
             break;
-        mr_lock(&subscription->lock);
+        pthread_mutex_lock(&subscription->lock);
     }
     if (transaction || work->failures.data)
         note_cause(transaction ? &transaction->cause : &work->cause, settlement);
@@ -183,10 +183,10 @@ static size_t take_lapsed_locked(struct mr_subscription *subscription, int64_t n
 void mr_settle_lapsed(struct mr_subscription *subscription, int64_t now)
 {
     struct mr_loan taken[LOANS_AT_ONCE];
-    mr_lock(&subscription->lock);
+    pthread_mutex_lock(&subscription->lock);
     size_t count = take_lapsed_locked(subscription, now, taken);
     mr_subscription_feed_locked(subscription);
-    mr_unlock(&subscription->lock);
+    pthread_mutex_unlock(&subscription->lock);
 
     struct mr_work work = {.core = subscription->peer->core};
     mr_settle_loans(&work, taken, count, MR_FAILED);

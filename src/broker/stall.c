@@ -200,9 +200,9 @@ static void time_out(struct mr_peer *peer, struct mr_stall *stall, int64_t now)
         refuse(peer, send,
                mr_fail(MR_EFULL, "%s, and sendTimeout has passed", stall->obstacle.reason));
     }
-    mr_lock(&stall->blocked->lock);
+    pthread_mutex_lock(&stall->blocked->lock);
     stall->blocked->counts.send_timeouts += count;
-    mr_unlock(&stall->blocked->lock);
+    pthread_mutex_unlock(&stall->blocked->lock);
     if (count > 0 && peer->silent)
         mr_log(MR_LOG_WARNING,
                "%llu messages from %s, which has gone, are dropped: %s, and sendTimeout has passed",

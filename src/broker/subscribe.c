@@ -211,13 +211,13 @@ static void untie_locked(struct mr_subscription *subscription)
 static void open_subscription(struct mr_work *work, mr_status status)
 {
     struct mr_subscription *subscription = work->subject;
-    mr_lock(&subscription->lock);
+    pthread_mutex_lock(&subscription->lock);
     bool closed = subscription->closed;
     subscription->open = status == MR_OK && !closed;
     mr_subscription_feed_locked(subscription);
     if (subscription->open && subscription->pulling)
         mr_lane_wake(&subscription->lane, MR_WAKE_POOL);
-    mr_unlock(&subscription->lock);
+    pthread_mutex_unlock(&subscription->lock);
 
     if (status != MR_OK && !closed)
         mr_unsubscribe_locked(&(struct mr_work){.core = work->core, .peer = work->peer},
@@ -285,7 +285,7 @@ void mr_unsubscribe_locked(struct mr_work *work, struct mr_subscription *subscri
     struct mr_ledger ledger = subscription->ledger;
     subscription->ledger = (struct mr_ledger){0};
     mr_timer_cancel(core->timers, &subscription->timer);
-    mr_unlock(&subscription->lock);
+    pthread_mutex_unlock(&subscription->lock);
 
     /* They return before its groups or its exclusive place pass on, so that order holds. */
     for (struct mr_loan *loan = mr_ledger_from(&ledger, 0); loan;

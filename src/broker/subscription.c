@@ -36,13 +36,13 @@ static bool pull_is_over_locked(const struct mr_subscription *subscription, int6
 static void end_pull_if_over(struct mr_subscription *subscription, int64_t now)
 {
     struct mr_peer *peer = subscription->peer;
-    mr_lock(&subscription->lock);
+    pthread_mutex_lock(&subscription->lock);
     bool over = pull_is_over_locked(subscription, now);
     uint64_t last_tag = subscription->last_tag;
-    mr_unlock(&subscription->lock);
+    pthread_mutex_unlock(&subscription->lock);
     bool nothing_there = over && !has_prospects(subscription);
 
-    mr_lock(&subscription->lock);
+    pthread_mutex_lock(&subscription->lock);
     if (nothing_there && last_tag == subscription->last_tag &&
         pull_is_over_locked(subscription, now)) {
         subscription->pulling = false;
@@ -53,7 +53,7 @@ static void end_pull_if_over(struct mr_subscription *subscription, int64_t now)
         mr_timer_set(peer->core->timers, &subscription->timer,
                      deadline > now ? deadline : now + PULL_RECHECK_MS);
     }
-    mr_unlock(&subscription->lock);
+    pthread_mutex_unlock(&subscription->lock);
 }
 
 static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
@@ -80,6 +80,7 @@ static void destroy(struct mr_lane *lane)
     free(subscription->label);
     free(subscription->durable_name);
     mr_lane_release(&subscription->peer->lane);
+    pthread_mutex_destroy(&subscription->lock);
     free(subscription);
 }
 
@@ -90,7 +91,8 @@ struct mr_subscription *mr_subscription_create(struct mr_peer *peer)
     struct mr_subscription *subscription = malloc(sizeof *subscription);
     if (!subscription)
         return NULL;
-    *subscription = (struct mr_subscription){.peer = peer, .next_lapse = MR_NEVER};
+    *subscription = (struct mr_subscription){
+        .peer = peer, .lock = PTHREAD_MUTEX_INITIALIZER, .next_lapse = MR_NEVER};
     mr_lane_retain(&peer->lane);
     mr_lane_init(&subscription->lane, &lane_kind, peer->core->attendant);
     mr_timer_init(&subscription->timer, &subscription->lane);
@@ -114,13 +116,13 @@ void mr_subscription_set_prefetch(struct mr_subscription *subscription, size_t p
     subscription->prefetch = prefetch;
     subscription->pulling = false;
     mr_subscription_feed_locked(subscription);
-    mr_unlock(&subscription->lock);
+    pthread_mutex_unlock(&subscription->lock);
 }
 
 void mr_subscription_pull(struct mr_subscription *subscription, int64_t timeout)
 {
     struct mr_timers *timers = subscription->peer->core->timers;
-    mr_lock(&subscription->lock);
+    pthread_mutex_lock(&subscription->lock);
     if (subscription->prefetch == 0) {
         subscription->pulling = true;
         subscription->pull_deadline =
@@ -129,15 +131,15 @@ void mr_subscription_pull(struct mr_subscription *subscription, int64_t timeout)
         if (timeout >= 0)
             mr_lane_wake(&subscription->lane, MR_WAKE_POOL);
     }
-    mr_unlock(&subscription->lock);
+    pthread_mutex_unlock(&subscription->lock);
 }
 
 void mr_subscription_resume(struct mr_subscription *subscription)
 {
-    mr_lock(&subscription->lock);
+    pthread_mutex_lock(&subscription->lock);
     subscription->stalled = false;
     mr_subscription_feed_locked(subscription);
-    mr_unlock(&subscription->lock);
+    pthread_mutex_unlock(&subscription->lock);
 }
 
 static bool may_read(struct mr_peer *peer, struct mr_text text)

@@ -36,7 +36,7 @@ struct mr_subscription {
     struct mr_destination *collector; /* of what it reads from topics, or NULL */
     struct mr_binding collector_binding;
 
-    struct mr_lock lock;
+    pthread_mutex_t lock;
     /* Guarded by lock. */
     struct mr_ledger ledger; /* lacks the loan of a call that is not concluded */
     struct mr_call call;

@@ -19,19 +19,19 @@ void mr_sweep_later_locked(struct mr_core *core)
 static void forget_targets(struct mr_peer *peer, void *context)
 {
     (void)context;
-    mr_lock(&peer->lock);
+    pthread_mutex_lock(&peer->lock);
     mr_targets_forget(&peer->targets);
-    mr_unlock(&peer->lock);
+    pthread_mutex_unlock(&peer->lock);
 }
 
 static bool has_stayed_idle(struct mr_destination *destination)
 {
-    mr_lock(&destination->lock);
+    pthread_mutex_lock(&destination->lock);
     bool unused = destination->pins == 0 && destination->in_flight == 0 &&
                   mr_line_length(&destination->ready) == 0 &&
                   mr_line_length(&destination->delayed) == 0;
     uint64_t mark = unused ? 1 + destination->counts.enqueued : 0;
-    mr_unlock(&destination->lock);
+    pthread_mutex_unlock(&destination->lock);
 
     bool stayed = unused && mark == destination->idle_mark;
     destination->idle_mark = mark;

@@ -166,12 +166,12 @@ static void restore_loans(struct mr_transaction *transaction, struct mr_work *wo
 static void end_recorded_loan(const struct mr_loan *loan, enum mr_outcome outcome)
 {
     struct mr_destination *destination = loan->destination;
-    mr_lock(&destination->lock);
+    pthread_mutex_lock(&destination->lock);
     ++*(outcome == MR_CONSUMED ? &destination->counts.consumed
                                : &destination->counts.dead_lettered);
     mr_destination_write_off_locked(destination, &loan->entry, NULL);
     mr_destination_wake_locked(destination);
-    mr_unlock(&destination->lock);
+    pthread_mutex_unlock(&destination->lock);
 }
 
 static void end_loans(struct mr_transaction *transaction, struct mr_work *work)

@@ -145,11 +145,11 @@ static void each_step(struct mr_work *work, void (*visit)(const struct step *, b
     const struct step *steps = steps_of(work, &count);
     for (size_t i = 0; i < count;) {
         struct mr_destination *destination = steps[i].destination;
-        mr_lock(&destination->lock);
+        pthread_mutex_lock(&destination->lock);
         for (; i < count && steps[i].destination == destination; i++)
             visit(&steps[i], argument);
         mr_destination_wake_locked(destination);
-        mr_unlock(&destination->lock);
+        pthread_mutex_unlock(&destination->lock);
     }
 }
 
@@ -267,11 +267,11 @@ static void answer_write(struct mr_write *write, mr_status status)
         conclude(work, status);
         return;
     }
-    mr_lock(&peer->lock);
+    pthread_mutex_lock(&peer->lock);
     conclude(work, status);
     peer->unfinished--;
     mr_peer_check_finished_locked(peer);
-    mr_unlock(&peer->lock);
+    pthread_mutex_unlock(&peer->lock);
     mr_lane_release(&peer->lane);
 }
 
@@ -342,9 +342,9 @@ void mr_work_finish_locked(struct mr_work *work)
     bool judges = work->failures.data;
     if (judges) {
         peer->unfinished++;
-        mr_unlock(&peer->lock);
+        pthread_mutex_unlock(&peer->lock);
         mr_failures_judge(work);
-        mr_lock(&peer->lock);
+        pthread_mutex_lock(&peer->lock);
         peer->unfinished--;
     }
     commit(work);

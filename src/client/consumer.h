@@ -26,7 +26,7 @@ struct mr_consumer {
 
     /* Tags after `acknowledged`, up to `handled`, are consumed but the broker has not been told. */
     _Atomic uint64_t handled, acknowledged;
-    struct mr_biased call_unsettled; /* the flag of the link's `call` event */
+    atomic_bool call_unsettled; /* the flag of the link's `call` event */
 
     int64_t prefetch; /* as the broker has it; the lane's own once subscribed */
     /* The lane's own if the lane runs the listener; otherwise guarded by the session's lock. */

@@ -155,7 +155,7 @@ static void run_call(mr_session *session)
 {
     struct mr_pending_delivery *call = &session->call;
     bool handled = run_listener(call);
-    if (handled && mr_biased_exchange(&call->consumer->call_unsettled, false)) {
+    if (handled && atomic_exchange(&call->consumer->call_unsettled, false)) {
         mr_payload_release_both(call->delivery.payload);
     } else {
         if (handled)

@@ -32,7 +32,7 @@ static bool on_deliver(void *context, void *target, const struct mr_delivery *de
 }
 
 /* An idle lane has nothing waiting, so this delivery overtakes none. */
-static struct mr_biased *on_call(void *context, void *target, const struct mr_delivery *delivery)
+static atomic_bool *on_call(void *context, void *target, const struct mr_delivery *delivery)
 {
     (void)context;
     mr_consumer *consumer = target;
@@ -40,7 +40,7 @@ static struct mr_biased *on_call(void *context, void *target, const struct mr_de
     if (consumer->closing || !mr_lane_wake_if_idle(&session->lane, MR_WAKE_INLINE))
         return NULL;
     session->call = (struct mr_pending_delivery){consumer, *delivery};
-    mr_biased_exchange(&consumer->call_unsettled, true);
+    atomic_store_explicit(&consumer->call_unsettled, true, memory_order_relaxed);
     return &consumer->call_unsettled;
 }
 

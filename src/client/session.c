@@ -38,7 +38,7 @@ static mr_session *allocate(mr_connection *connection, mr_ack_mode mode)
     session->mode = mode;
     session->wake = connection->optimized_dispatch ? MR_WAKE_INLINE : MR_WAKE_POOL;
     session->backoff = default_backoff;
-    session->use_count = MR_BIASED(1);
+    session->use_count = 1;
     pthread_mutex_init(&session->lock, NULL);
     pthread_mutex_init(&session->transaction_lock, NULL);
     mr_list_init(&session->consumers);

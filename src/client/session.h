@@ -41,7 +41,7 @@ struct mr_session {
     enum mr_wake wake; /* hop 3 */
     struct mr_worker *worker;
 
-    struct mr_biased use_count;
+    _Atomic uint64_t use_count;
     atomic_bool closing;               /* set under the connection's lock */
     atomic_bool has_closing_consumers; /* written under lock: a consumer may be ready to retire */
     atomic_bool has_mail;              /* written under lock: the mailbox may hold something */
@@ -79,7 +79,7 @@ void mr_session_finish(mr_session *session);
 
 static inline void mr_session_end_use(mr_session *session)
 {
-    if (mr_biased_add(&session->use_count, -1) == 1)
+    if (atomic_fetch_sub(&session->use_count, 1) == 1)
         mr_session_finish(session);
 }
 
@@ -91,12 +91,11 @@ __attribute__((always_inline)) static inline mr_status mr_session_enter(mr_sessi
 {
     if (!session || (session->closing && mr_callback_depth == 0))
         return mr_session_refusal(session);
-    uint64_t uses;
+    uint64_t uses = session->use_count;
     do {
-        uses = mr_biased_load(&session->use_count);
         if (uses == 0)
             return mr_session_refusal(session);
-    } while (!mr_biased_replace(&session->use_count, uses, uses + 1));
+    } while (!atomic_compare_exchange_strong(&session->use_count, &uses, uses + 1));
     mr_wakes_hold();
     return MR_OK;
 }

@@ -68,7 +68,7 @@ static bool join_session(mr_consumer *consumer)
     bool open = !session->closing;
     if (open) {
         connection->consumers++;
-        mr_biased_add(&session->use_count, 1);
+        atomic_fetch_add(&session->use_count, 1);
         pthread_mutex_lock(&session->lock);
         mr_list_append(&session->consumers, &mr_consumer_retain(consumer)->node);
         pthread_mutex_unlock(&session->lock);

@@ -41,8 +41,6 @@ static mr_status connect_local(const char *name, const struct mr_connection_opti
     if (!local)
         return mr_out_of_memory();
     local->async = options->async;
-    if (!local->async)
-        mr_bias_allow(); /* now, since it is quickest before the broker has threads */
     mr_status status = mr_visit_begin(name, options->create, &local->visit);
     if (status != MR_OK) {
         free(local);

@@ -39,9 +39,9 @@ static struct mr_lane *lane_of(struct mr_task *task)
 /* True if the lane was idle, and the caller must now have it drained. */
 static bool claim(struct mr_lane *lane)
 {
-    for (uint64_t state; !((state = mr_biased_load(&lane->state)) & MR_LANE_WOKEN);) {
+    for (uint64_t state = lane->state; !(state & MR_LANE_WOKEN);) {
         uint64_t flag = state & MR_LANE_CLAIMED ? MR_LANE_WOKEN : MR_LANE_CLAIMED;
-        if (mr_biased_replace(&lane->state, state, state | flag))
+        if (atomic_compare_exchange_weak(&lane->state, &state, state | flag))
             return flag == MR_LANE_CLAIMED;
     }
     return false;
@@ -50,12 +50,11 @@ static bool claim(struct mr_lane *lane)
 /* Gives up the claim, unless the lane was woken meanwhile. */
 static inline bool unclaim(struct mr_lane *lane)
 {
-    uint64_t state;
+    uint64_t state = lane->state;
     do {
-        state = mr_biased_load(&lane->state);
         if (state & MR_LANE_WOKEN)
             return false;
-    } while (!mr_biased_replace(&lane->state, state, state - MR_LANE_CLAIMED));
+    } while (!atomic_compare_exchange_strong(&lane->state, &state, state - MR_LANE_CLAIMED));
     if (state == MR_LANE_CLAIMED)
         lane->kind->destroy(lane);
     return true;
@@ -65,8 +64,8 @@ static inline bool unclaim(struct mr_lane *lane)
 __attribute__((always_inline)) static inline enum mr_drained drain_batch(struct mr_lane *lane,
                                                                          bool borrowed)
 {
-    if (mr_biased_load(&lane->state) & MR_LANE_WOKEN)
-        mr_biased_add(&lane->state, -MR_LANE_WOKEN);
+    if (lane->state & MR_LANE_WOKEN)
+        atomic_fetch_sub(&lane->state, MR_LANE_WOKEN);
 
     const struct mr_lane_kind *kind = lane->kind;
     mr_wakes.holds = kind->holds_wakes;
@@ -184,7 +183,7 @@ static void drain_in_pool(struct mr_task *task)
 
 void mr_lane_init(struct mr_lane *lane, const struct mr_lane_kind *kind, mr_executor *executor)
 {
-    lane->state = MR_BIASED(MR_LANE_REFERENCE);
+    lane->state = MR_LANE_REFERENCE;
     lane->kind = kind;
     atomic_init(&lane->executor, executor);
     lane->task = (struct mr_task){.run = drain_in_pool};
@@ -202,8 +201,9 @@ void mr_lane_wake(struct mr_lane *lane, enum mr_wake how)
 
 bool mr_lane_wake_if_idle(struct mr_lane *lane, enum mr_wake how)
 {
-    uint64_t state = mr_biased_load(&lane->state);
-    if (state & MR_LANE_CLAIMED || !mr_biased_replace(&lane->state, state, state | MR_LANE_CLAIMED))
+    uint64_t state = lane->state;
+    if (state & MR_LANE_CLAIMED ||
+        !atomic_compare_exchange_strong(&lane->state, &state, state | MR_LANE_CLAIMED))
         return false;
     lane->route = (unsigned char)how;
     mr_task_push(&mr_wakes.held, &lane->task);

@@ -14,7 +14,6 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "base/biased.h"
 #include "base/thread.h"
 #include "exec/executor.h"
 
@@ -47,7 +46,7 @@ enum {
 };
 
 struct mr_lane {
-    struct mr_biased state; /* flags and the count of references; the owner goes when it is 0 */
+    _Atomic uint64_t state; /* flags and the count of references; the owner goes when it is 0 */
     const struct mr_lane_kind *kind;
     _Atomic(mr_executor *) executor; /* the owner keeps it alive while the lane may use it */
     struct mr_task task;             /* this and the rest belong to whoever claimed the lane */
@@ -60,12 +59,12 @@ void mr_lane_init(struct mr_lane *lane, const struct mr_lane_kind *kind, mr_exec
 
 static inline void mr_lane_retain(struct mr_lane *lane)
 {
-    mr_biased_add(&lane->state, MR_LANE_REFERENCE);
+    atomic_fetch_add(&lane->state, MR_LANE_REFERENCE);
 }
 
 static inline void mr_lane_release(struct mr_lane *lane)
 {
-    if (mr_biased_add(&lane->state, -MR_LANE_REFERENCE) == MR_LANE_REFERENCE)
+    if (atomic_fetch_sub(&lane->state, MR_LANE_REFERENCE) == MR_LANE_REFERENCE)
         lane->kind->destroy(lane);
 }
 

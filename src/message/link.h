@@ -9,10 +9,10 @@
 #define MR_MESSAGE_LINK_H
 
 #include <millrace/status.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/biased.h"
 #include "message/delivery.h"
 #include "message/payload.h"
 
@@ -198,7 +198,7 @@ struct mr_link_events {
      * consumed; any other outcome is a request as usual. Leave the payload alone until this
      * thread's wakes act, since the references are counted only after the return. May be NULL.
      */
-    struct mr_biased *(*call)(void *context, void *consumer, const struct mr_delivery *delivery);
+    atomic_bool *(*call)(void *context, void *consumer, const struct mr_delivery *delivery);
 };
 
 struct mr_link;

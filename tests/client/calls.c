@@ -237,11 +237,8 @@ enum {
 static mr_status send_many(void *session)
 {
     mr_status status = MR_OK;
-    for (int number = 0; status == MR_OK && number < RACED; number++) {
-        if (number % 100 == 0)
-            mr_bias_grant();
+    for (int number = 0; status == MR_OK && number < RACED; number++)
         status = send_number(session, QUEUE, number);
-    }
     return status;
 }
 
@@ -256,7 +253,6 @@ START_TEST(the_books_balance_while_operators_and_senders_race)
 {
     atomic_int calls = 0;
     listen_on(QUEUE, count_call, &calls);
-    mr_bias_allow();
     struct background senders[2] = {0};
     for (int i = 0; i <= _i; i++)
         background_start(&senders[i], send_many, session_in(STRAIGHT, MR_ACK_AUTO));
@@ -275,23 +271,6 @@ START_TEST(the_books_balance_while_operators_and_senders_race)
 }
 END_TEST
 
-START_TEST(a_long_series_earns_its_sender_a_bias)
-{
-    atomic_int calls = 0;
-    mr_connection *connection;
-    mr_session *session;
-    assert_ok(
-        mr_connect("vm://own?async=false&dispatchAsync=false&optimizedDispatch=true", &connection));
-    assert_ok(mr_session_open(connection, MR_ACK_AUTO, &session));
-    assert_ok(mr_listen(session, QUEUE, count_call, &calls, NULL));
-    while (!mr_seat_in(session->lane.state.bits)) {
-        if (mr_send_bytes(session, QUEUE, "", 0) != MR_OK || calls > 1000000)
-            ck_abort_msg("no bias after %d calls", calls);
-    }
-    mr_connection_close(connection);
-}
-END_TEST
-
 void add_call_tests(Suite *suite)
 {
     TCase *tcase = broker_case(suite, "calls");
@@ -306,5 +285,4 @@ void add_call_tests(Suite *suite)
     tcase_add_test(tcase, a_listener_may_settle_its_call_itself);
     tcase_add_test(tcase, calls_take_turns_and_obey_selectors);
     tcase_add_loop_test(tcase, the_books_balance_while_operators_and_senders_race, 0, 2);
-    tcase_add_test(tcase, a_long_series_earns_its_sender_a_bias);
 }

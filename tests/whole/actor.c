@@ -9,7 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/biased.h"
 #include "whole/oracle.h"
 
 enum {
@@ -436,8 +435,6 @@ static void take_step(struct actor *actor)
 {
     struct stage *stage = actor->role.stage;
     int choice = roll(&actor->dice, 1000);
-    if (choice % 8 == 0)
-        mr_bias_grant(); /* no actor sends enough to earn one */
     if (!actor->connection)
         connect_by(actor, (enum transport)roll(&actor->dice, actor->role.transports));
     else if (actor->lost || choice < 15)
