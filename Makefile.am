@@ -69,6 +69,7 @@ include src/broker/files.am
 include src/client/files.am
 include transports/net/files.am
 include transports/vm/files.am
+include transports/server/files.am
 include transports/stomp/files.am
 include transports/openwire/files.am
 include src/admin/files.am

@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "net/address.h"
 #include "net/tls.h"
-#include "openwire/server.h"
+#include "openwire/openwire.h"
 #include "stomp/stomp.h"
 
 static const struct scheme {

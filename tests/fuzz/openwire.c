@@ -3,7 +3,7 @@
  * its prefix. A message that is taken in must go out again as a frame that can be read.
  */
 #include "fuzz/fuzz.h"
-#include "openwire/convert.h"
+#include "openwire/codec/convert.h"
 
 enum {
     VERSIONS = MR_OW_NEWEST_VERSION - MR_OW_OLDEST_VERSION + 1

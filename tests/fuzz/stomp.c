@@ -4,7 +4,7 @@
  * dialect, whatever its sender put in it.
  */
 #include "fuzz/fuzz.h"
-#include "stomp/message.h"
+#include "stomp/codec/message.h"
 
 enum {
     VERSIONS = 3,
@@ -29,7 +29,7 @@ static void require_one_frame(struct mr_text head, const struct mr_payload *payl
     require(mr_stomp_parse(&parser, &input, &frame) == MR_OK);
     require(frame && input.size == 0);
     require(frame->command == command && mr_text_equal(frame->body, body));
-    require(!mr_stomp_get(frame, MR_HEADER_TRANSACTION).data);
+    require(!mr_stomp_get(frame, MR_STOMP_HEADER_TRANSACTION).data);
     mr_stomp_parser_free(&parser);
     mr_buffer_free(&whole);
 }
@@ -37,14 +37,14 @@ static void require_one_frame(struct mr_text head, const struct mr_payload *payl
 /* Each buffer has exactly the promised size, so that writing past it is noticed. */
 static void write_in(struct mr_stomp_dialect dialect, const struct mr_delivery *delivery)
 {
-    struct mr_stomp_stencil stencil = {0};
-    require(mr_stomp_stencil_init(&stencil, dialect, MR_TEXT("s"), UINT64_MAX, true));
-    char *head = malloc(mr_stomp_message_bound(&stencil, delivery));
-    char *end = mr_stomp_write_message(head, &stencil, delivery);
+    struct mr_stomp_template template = {0};
+    require(mr_stomp_template_init(&template, dialect, MR_TEXT("s"), UINT64_MAX, true));
+    char *head = malloc(mr_stomp_message_bound(&template, delivery));
+    char *end = mr_stomp_write_message(head, &template, delivery);
     require_one_frame((struct mr_text){head, (size_t)(end - head)}, delivery->payload,
                       dialect.version, MR_STOMP_MESSAGE);
     free(head);
-    mr_buffer_free(&stencil.text);
+    mr_buffer_free(&template.text);
 
     head = malloc(mr_stomp_send_bound(delivery->payload));
     end = mr_stomp_write_send(head, delivery->payload, dialect, UINT64_MAX, 0);
@@ -87,7 +87,7 @@ static void record_text(struct mr_buffer *record, struct mr_text text)
 static void record_frame(struct mr_buffer *record, const struct mr_stomp_frame *frame)
 {
     record_text(record, mr_text_of(mr_stomp_command_name(frame->command)));
-    for (int header = 0; header < MR_HEADER_COUNT; header++)
+    for (int header = 0; header < MR_STOMP_HEADER_COUNT; header++)
         record_text(record, mr_stomp_get(frame, header));
     record_text(record, frame->properties);
     record_text(record, frame->body);

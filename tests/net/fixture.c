@@ -18,7 +18,7 @@ enum {
 struct probe probe = {.opened = LATCH_INIT,
                       .paused = LATCH_INIT,
                       .woken = LATCH_INIT,
-                      .room = LATCH_INIT,
+                      .drained = LATCH_INIT,
                       .ended = LATCH_INIT,
                       .closed = LATCH_INIT};
 struct mr_net *net;
@@ -58,7 +58,7 @@ static bool obey(struct mr_stream *stream, struct mr_text line)
         return true;
     }
     if (mr_text_equal(line, MR_TEXT("login\n")))
-        mr_stream_logged_in(stream);
+        mr_stream_clear_deadline(stream);
     mr_stream_write(stream, line);
     return true;
 }
@@ -100,10 +100,10 @@ static void on_wake(void *stream)
     latch_open(&probe.woken);
 }
 
-static void on_room(void *stream)
+static void on_drained(void *stream)
 {
     (void)stream;
-    latch_open(&probe.room);
+    latch_open(&probe.drained);
 }
 
 static void on_beat(void *stream)
@@ -127,7 +127,7 @@ static void on_closed(void *stream, mr_status status, const char *reason)
     }
 }
 
-const struct mr_protocol probe_protocol = {on_open, on_read, on_end,    on_wake,  on_room,
+const struct mr_protocol probe_protocol = {on_open, on_read, on_end,    on_wake,  on_drained,
                                            NULL,    on_beat, on_refuse, on_closed};
 
 static void set_up(void)

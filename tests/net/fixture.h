@@ -29,7 +29,7 @@ enum security {
  * waiting for the latch that is named beside it.
  */
 struct probe {
-    struct latch opened, paused, woken, room, ended, closed;
+    struct latch opened, paused, woken, drained, ended, closed;
     struct mr_stream *first;    /* opened: retained */
     atomic_size_t reads, lines; /* calls, and lines that were consumed */
     mr_status status;           /* closed: of the first stream */

@@ -157,7 +157,7 @@ START_TEST(a_full_outbox_says_so_and_reports_room)
     while (count--)
         mr_buffer_printf(&wanted, "<%s>", mr_payload_field(payload, MR_FIELD_BODY).data);
     peer_expect_bytes(peer, wanted.data, wanted.size);
-    ck_assert(latch_wait(&probe.room));
+    ck_assert(latch_wait(&probe.drained));
     mr_buffer_free(&wanted);
     mr_payload_release(payload);
     peer_close(peer);

@@ -2,7 +2,7 @@
 #ifndef TESTS_OPENWIRE_CLIENT_H
 #define TESTS_OPENWIRE_CLIENT_H
 
-#include "openwire/codec.h"
+#include "openwire/codec/codec.h"
 
 struct client {
     int socket;

@@ -1,5 +1,5 @@
 /* The codec, against frames that ActiveMQ 5.17.2's own marshaller wrote. */
-#include "openwire/codec.h"
+#include "openwire/codec/codec.h"
 
 #include <stdlib.h>
 

@@ -1,13 +1,13 @@
 /* JMS messages to payloads and back. */
-#include "openwire/convert.h"
+#include "openwire/codec/convert.h"
 
 #include <stdlib.h>
 #include <zlib.h>
 
 #include "message/property.h"
-#include "openwire/names.h"
-#include "openwire/primitives.h"
-#include "openwire/wire.h"
+#include "openwire/codec/names.h"
+#include "openwire/codec/primitives.h"
+#include "openwire/codec/wire.h"
 #include "topics.h"
 
 enum {

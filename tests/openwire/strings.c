@@ -1,7 +1,7 @@
 /* UTF-8 against Java's modified UTF-8. */
 #include <stdlib.h>
 
-#include "openwire/wire.h"
+#include "openwire/codec/wire.h"
 #include "topics.h"
 
 static struct mr_buffer written, converted;

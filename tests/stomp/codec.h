@@ -2,7 +2,7 @@
 #ifndef TESTS_STOMP_CODEC_H
 #define TESTS_STOMP_CODEC_H
 
-#include "stomp/frame.h"
+#include "stomp/codec/frame.h"
 #include "support/runner.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))

@@ -69,7 +69,7 @@ static const struct example {
 static void describe(const struct mr_stomp_frame *frame, struct mr_buffer *to)
 {
     mr_buffer_printf(to, "%s", mr_stomp_command_name(frame->command));
-    for (int header = 0; header < MR_HEADER_COUNT; header++) {
+    for (int header = 0; header < MR_STOMP_HEADER_COUNT; header++) {
         struct mr_text value = mr_stomp_get(frame, header);
         if (value.data)
             mr_buffer_printf(to, "[%s=%.*s]", mr_stomp_header_names[header].data, (int)value.size,

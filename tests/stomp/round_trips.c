@@ -2,8 +2,8 @@
 #include "base/error.h"
 #include "message/property.h"
 #include "stomp/codec.h"
-#include "stomp/extension.h"
-#include "stomp/message.h"
+#include "stomp/codec/extension.h"
+#include "stomp/codec/message.h"
 
 #define AWKWARD MR_TEXT(" a:b\\n\nc\r ")
 
@@ -64,12 +64,12 @@ static const struct mr_stomp_frame *as_send(const struct mr_payload *payload,
 static const struct mr_stomp_frame *as_message(const struct mr_delivery *delivery,
                                                struct mr_stomp_dialect dialect)
 {
-    struct mr_stomp_stencil stencil;
-    ck_assert(mr_stomp_stencil_init(&stencil, dialect, MR_TEXT("s:1"), INT64_MAX, true));
-    size_t bound = mr_stomp_message_bound(&stencil, delivery);
+    struct mr_stomp_template template;
+    ck_assert(mr_stomp_template_init(&template, dialect, MR_TEXT("s:1"), INT64_MAX, true));
+    size_t bound = mr_stomp_message_bound(&template, delivery);
     char *to = mr_buffer_reserve(&wire, bound);
-    end_message(mr_stomp_write_message(to, &stencil, delivery), bound, delivery->payload);
-    mr_buffer_free(&stencil.text);
+    end_message(mr_stomp_write_message(to, &template, delivery), bound, delivery->payload);
+    mr_buffer_free(&template.text);
     return read_back(dialect.version);
 }
 
@@ -115,18 +115,18 @@ static void assert_survives(struct mr_payload *payload, struct mr_stomp_dialect 
 {
     struct mr_payload *sent;
     const struct mr_stomp_frame *frame = as_send(payload, dialect);
-    assert_text(mr_stomp_get(frame, MR_HEADER_RECEIPT), MR_TEXT("9223372036854775807"));
-    assert_text(mr_stomp_get(frame, MR_HEADER_TRANSACTION), MR_TEXT("7"));
+    assert_text(mr_stomp_get(frame, MR_STOMP_HEADER_RECEIPT), MR_TEXT("9223372036854775807"));
+    assert_text(mr_stomp_get(frame, MR_STOMP_HEADER_TRANSACTION), MR_TEXT("7"));
     assert_ok(mr_stomp_read_send(frame, 1, &sent));
     assert_same_content(sent, payload);
     mr_payload_release(sent);
 
     struct mr_delivery given = {payload, NULL, 42, UINT32_MAX, MR_DELIVERY_FIRST_OF_GROUP}, got;
     frame = as_message(&given, dialect);
-    assert_text(mr_stomp_get(frame, MR_HEADER_SUBSCRIPTION), MR_TEXT("s:1"));
-    assert_text(mr_stomp_get(frame, MR_HEADER_ACK), dialect.version == MR_STOMP_1_2
-                                                        ? MR_TEXT("9223372036854775807-42")
-                                                        : (struct mr_text){0});
+    assert_text(mr_stomp_get(frame, MR_STOMP_HEADER_SUBSCRIPTION), MR_TEXT("s:1"));
+    assert_text(mr_stomp_get(frame, MR_STOMP_HEADER_ACK), dialect.version == MR_STOMP_1_2
+                                                              ? MR_TEXT("9223372036854775807-42")
+                                                              : (struct mr_text){0});
     assert_ok(mr_stomp_read_message(frame, &got));
     assert_same_content(got.payload, payload);
     char id[MR_ID_SIZE];
@@ -170,7 +170,8 @@ START_TEST(a_plain_client_gets_properties_as_text_but_none_with_a_reserved_name)
 
     struct mr_property mark = {MR_TEXT("redelivered"), {MR_VALUE_BOOL, .integer = 1}};
     delivery.payload = full_payload(AWKWARD, MR_FORMAT_BYTES, mark);
-    ck_assert_ptr_null(mr_stomp_get(as_message(&delivery, plain), MR_HEADER_REDELIVERED).data);
+    ck_assert_ptr_null(
+        mr_stomp_get(as_message(&delivery, plain), MR_STOMP_HEADER_REDELIVERED).data);
     mr_delivery_release(&delivery);
 }
 END_TEST
@@ -280,21 +281,21 @@ START_TEST(each_message_of_a_subscription_has_its_own_timestamp)
                   {1700000000000, "1700000000000"},
                   {INT64_MIN, "-9223372036854775808"},
                   {7, "7"}};
-    struct mr_stomp_stencil stencil;
-    ck_assert(mr_stomp_stencil_init(&stencil, extended, MR_TEXT("s"), 1, false));
+    struct mr_stomp_template template;
+    ck_assert(mr_stomp_template_init(&template, extended, MR_TEXT("s"), 1, false));
     struct mr_draft draft = {.fields = {[MR_FIELD_DESTINATION] = MR_TEXT("/queue/a")}};
     for (size_t i = 0; i < sizeof stamps / sizeof *stamps; i++) {
         struct mr_delivery delivery = {.count = 1};
         draft.envelope.timestamp = stamps[i].time;
         assert_ok(mr_payload_create(&draft, &delivery.payload));
-        size_t bound = mr_stomp_message_bound(&stencil, &delivery);
+        size_t bound = mr_stomp_message_bound(&template, &delivery);
         char *to = mr_buffer_reserve(&wire, bound);
-        end_message(mr_stomp_write_message(to, &stencil, &delivery), bound, delivery.payload);
-        assert_text(mr_stomp_get(read_back(MR_STOMP_1_2), MR_HEADER_TIMESTAMP),
+        end_message(mr_stomp_write_message(to, &template, &delivery), bound, delivery.payload);
+        assert_text(mr_stomp_get(read_back(MR_STOMP_1_2), MR_STOMP_HEADER_TIMESTAMP),
                     mr_text_of(stamps[i].text));
         mr_payload_release(delivery.payload);
     }
-    mr_buffer_free(&stencil.text);
+    mr_buffer_free(&template.text);
 }
 END_TEST
 

@@ -275,21 +275,30 @@ def browser_on_empty_queue_ends_at_once(t):
     equal((end.get("browser"), end.get("subscription")), ("end", "s"), "browser, subscription")
 
 
+def wait_past(t, expiry):
+    """Sends until the broker's own clock, which stamps each message, is past that time."""
+    clock = t.consumer(t.topic)
+    stamp = 0
+    while stamp <= expiry:
+        clock.send(t.topic)
+        stamp = int(clock.message().headers["timestamp"])
+
+
 @case
 def expired_message_is_not_delivered(t):
-    producer = t.connect()
-    producer.send(t.queue, "stale", {"expires": now_ms() + 300})
+    producer, expiry = t.connect(), now_ms() + 300
+    producer.send(t.queue, "stale", {"expires": expiry})
     producer.send(t.queue, "fresh", {"expires": now_ms() + 600_000})
     producer.send(t.queue, "forever", {"expires": 0})
-    time.sleep(0.8)
+    wait_past(t, expiry)
     t.consumer(t.queue).gets(["fresh", "forever"])
 
 
 @case
 def expired_persistent_message_goes_to_dlq(t):
-    dead = t.dead_letters()
-    t.connect().send(t.queue, "stale", {"scene": t.name, "expires": now_ms() + 300, **PERSISTENT})
-    time.sleep(0.8)
+    dead, expiry = t.dead_letters(), now_ms() + 300
+    t.connect().send(t.queue, "stale", {"scene": t.name, "expires": expiry, **PERSISTENT})
+    wait_past(t, expiry)
     t.consumer(t.queue).quiet()
     (letter,) = dead.gets(["stale"])
     equal(letter.headers.get("original-destination"), t.queue, "original-destination")

@@ -15,7 +15,7 @@
 
 enum {
     ACCEPTS_PER_TURN = 64,
-    REST_WHEN_EXHAUSTED = 100
+    PAUSE_WHEN_EXHAUSTED = 100
 };
 
 struct mr_acceptor {
@@ -35,7 +35,7 @@ struct mr_acceptor {
 
     /* The first loop's thread alone uses the rest. */
     struct mr_job start, stop;
-    struct event *incoming, *rest; /* in memory from the start, so that the loop cannot lack it */
+    struct event *incoming, *retry; /* in memory from the start, so that the loop cannot lack it */
 };
 
 const struct mr_acceptor_options *mr_acceptor_options(const struct mr_acceptor *acceptor)
@@ -56,12 +56,12 @@ void mr_acceptor_release(struct mr_acceptor *acceptor)
     mr_net_release(acceptor->net);
     pthread_mutex_destroy(&acceptor->lock);
     free(acceptor->incoming);
-    free(acceptor->rest);
+    free(acceptor->retry);
     free(acceptor->allowed_origins);
     free(acceptor);
 }
 
-mr_status mr_acceptor_introduce(struct mr_acceptor *acceptor, struct mr_stream *stream)
+mr_status mr_acceptor_open_stream(struct mr_acceptor *acceptor, struct mr_stream *stream)
 {
     pthread_mutex_lock(&acceptor->lock);
     stream->context = acceptor->options.service;
@@ -71,7 +71,7 @@ mr_status mr_acceptor_introduce(struct mr_acceptor *acceptor, struct mr_stream *
     return status;
 }
 
-void mr_acceptor_turn_away(struct mr_acceptor *acceptor, struct mr_stream *stream)
+void mr_acceptor_refuse(struct mr_acceptor *acceptor, struct mr_stream *stream)
 {
     long long limit = acceptor->options.max_connections;
     if (mr_log_gate_pass(&acceptor->full_gate))
@@ -136,12 +136,12 @@ static int accept_one(struct mr_acceptor *acceptor)
 }
 
 /* The socket stays readable while a connection waits, so trying on would spin. */
-static void rest(struct mr_acceptor *acceptor, int error)
+static void pause_accepting(struct mr_acceptor *acceptor, int error)
 {
     if (mr_log_gate_pass(&acceptor->exhausted_gate))
         mr_log(MR_LOG_WARNING, "pausing new connections on port %d: %s%s", acceptor->options.port,
                strerror(error), error == EMFILE ? " (see ulimit -n)" : "");
-    if (mr_loop_set_timer(acceptor->rest, REST_WHEN_EXHAUSTED))
+    if (mr_loop_set_timer(acceptor->retry, PAUSE_WHEN_EXHAUSTED))
         event_del(acceptor->incoming);
 }
 
@@ -152,15 +152,15 @@ static void on_incoming(evutil_socket_t socket, short what, void *acceptor)
     for (int i = 0; i < ACCEPTS_PER_TURN && !error; i++)
         error = accept_one(acceptor);
     if (error == EMFILE || error == ENFILE || error == ENOBUFS || error == ENOMEM)
-        rest(acceptor, error);
+        pause_accepting(acceptor, error);
 }
 
-static void on_rested(evutil_socket_t none, short what, void *argument)
+static void resume_accepting(evutil_socket_t none, short what, void *argument)
 {
     (void)none, (void)what;
     struct mr_acceptor *acceptor = argument;
     if (event_add(acceptor->incoming, NULL) != 0)
-        rest(acceptor, ENOMEM);
+        pause_accepting(acceptor, ENOMEM);
 }
 
 static void start(struct mr_job *job)
@@ -169,15 +169,15 @@ static void start(struct mr_job *job)
     struct event_base *base = acceptor->net->threads[0].loop.base;
     event_assign(acceptor->incoming, base, acceptor->socket, EV_READ | EV_PERSIST, on_incoming,
                  acceptor);
-    evtimer_assign(acceptor->rest, base, on_rested, acceptor);
-    on_rested(-1, EV_TIMEOUT, acceptor);
+    evtimer_assign(acceptor->retry, base, resume_accepting, acceptor);
+    resume_accepting(-1, EV_TIMEOUT, acceptor);
 }
 
 static void stop(struct mr_job *job)
 {
     struct mr_acceptor *acceptor = mr_container_of(job, struct mr_acceptor, stop);
     event_del(acceptor->incoming);
-    event_del(acceptor->rest);
+    event_del(acceptor->retry);
     close(acceptor->socket);
     mr_acceptor_release(acceptor);
 }
@@ -196,13 +196,13 @@ static struct mr_acceptor *create(struct mr_net *net, const struct mr_acceptor_o
         .start.run = start,
         .stop.run = stop,
         .incoming = malloc(event_get_struct_event_size()),
-        .rest = malloc(event_get_struct_event_size()),
+        .retry = malloc(event_get_struct_event_size()),
     };
     pthread_mutex_init(&acceptor->lock, NULL);
     acceptor->options.host = NULL;
     acceptor->options.tls = NULL;
     acceptor->options.allowed_origins = acceptor->allowed_origins;
-    if (!acceptor->allowed_origins || !acceptor->incoming || !acceptor->rest) {
+    if (!acceptor->allowed_origins || !acceptor->incoming || !acceptor->retry) {
         mr_acceptor_release(acceptor);
         return NULL;
     }

@@ -38,7 +38,7 @@ static int start_connecting(struct mr_stream *stream, const struct addrinfo *add
     mr_stream_set_address(stream, address->ai_addr, address->ai_addrlen);
     if (connect(connection, address->ai_addr, address->ai_addrlen) != 0 && errno != EINPROGRESS)
         return errno;
-    return mr_stream_plug(stream) ? 0 : ENOMEM;
+    return mr_stream_make_events(stream) ? 0 : ENOMEM;
 }
 
 /* `error` is why the previous address failed. */
@@ -48,7 +48,7 @@ static void try_next_address(struct mr_stream *stream, int error)
     while (dial->next) {
         const struct addrinfo *address = dial->next;
         dial->next = address->ai_next;
-        mr_stream_unplug(stream);
+        mr_stream_close_socket(stream);
         error = start_connecting(stream, address);
         if (!error) {
             mr_stream_watch(stream);

@@ -17,7 +17,7 @@ bool mr_input_is_wanted(const struct mr_stream *stream)
 {
     const struct mr_input *input = &stream->input;
     return !input->paused && !input->ended &&
-           !atomic_load_explicit(&stream->outbox.choked, memory_order_relaxed);
+           !atomic_load_explicit(&stream->outbox.backed_up, memory_order_relaxed);
 }
 
 static bool set_charge(struct mr_stream *stream, size_t size)

@@ -40,8 +40,8 @@ bool mr_websocket_has_output(const struct mr_websocket *websocket)
     return false;
 }
 
-bool mr_websocket_wrap(struct mr_websocket *websocket, struct mr_batch *batch, bool last)
+bool mr_websocket_wrap(struct mr_websocket *websocket, struct mr_chain *chain, bool last)
 {
-    (void)websocket, (void)batch, (void)last;
+    (void)websocket, (void)chain, (void)last;
     return false;
 }

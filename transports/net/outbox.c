@@ -1,6 +1,6 @@
 /*
- * The side of a stream that other threads see. They only append and leave errands, and the loop is
- * told once, when a batch gets its first bytes: all that joins the batch before the loop takes it
+ * The side of a stream that other threads see. They only append and leave flags, and the loop is
+ * told once, when a chain gets its first bytes: all that joins the chain before the loop takes it
  * shares one wake-up and one write.
  */
 #include "net/stream_state.h"
@@ -9,7 +9,7 @@ enum {
     /* Below these, a copy is cheaper than a piece of its own, which under TLS is a record. */
     LEAST_ATTACHED = 4096,
     LEAST_ATTACHED_SECURE = 16384,
-    MAX_PILED_REPLIES = 1024 * 1024
+    MAX_QUEUED_REPLIES = 1024 * 1024
 };
 
 /* The job is queued under the lock, so that it cannot reach a loop that has let the stream go. */
@@ -32,58 +32,58 @@ void mr_stream_post(struct mr_stream *stream)
     post_and_unlock(stream);
 }
 
-static void ask_and_unlock(struct mr_stream *stream, enum mr_errand errand)
+static void ask_and_unlock(struct mr_stream *stream, enum mr_stream_flag flag)
 {
     struct mr_outbox *outbox = &stream->outbox;
     if (outbox->closing) {
         pthread_mutex_unlock(&outbox->lock);
         return;
     }
-    outbox->errands |= errand;
-    if (errand != MR_ERRAND_WAKE)
+    outbox->flags |= flag;
+    if (flag != MR_STREAM_WAKE)
         outbox->closing = outbox->sealed = true;
     post_and_unlock(stream);
 }
 
-static void ask(struct mr_stream *stream, enum mr_errand errand)
+static void ask(struct mr_stream *stream, enum mr_stream_flag flag)
 {
     pthread_mutex_lock(&stream->outbox.lock);
-    ask_and_unlock(stream, errand);
+    ask_and_unlock(stream, flag);
 }
 
 void mr_stream_wake(struct mr_stream *stream)
 {
-    ask(stream, MR_ERRAND_WAKE);
+    ask(stream, MR_STREAM_WAKE);
 }
 
 void mr_stream_close(struct mr_stream *stream)
 {
-    ask(stream, MR_ERRAND_CLOSE);
+    ask(stream, MR_STREAM_CLOSE);
 }
 
 void mr_stream_abort(struct mr_stream *stream)
 {
-    ask(stream, MR_ERRAND_ABORT);
+    ask(stream, MR_STREAM_ABORT);
 }
 
-unsigned mr_stream_take_errands(struct mr_stream *stream)
+unsigned mr_stream_take_flags(struct mr_stream *stream)
 {
     struct mr_outbox *outbox = &stream->outbox;
-    unsigned left = stream->phase < MR_PHASE_OPEN ? MR_ERRAND_WAKE : 0;
+    unsigned left = stream->phase < MR_PHASE_OPEN ? MR_STREAM_WAKE : 0;
     pthread_mutex_lock(&outbox->lock);
-    unsigned errands = outbox->errands & ~left;
-    outbox->errands &= left;
+    unsigned flags = outbox->flags & ~left;
+    outbox->flags &= left;
     outbox->posted = false;
     pthread_mutex_unlock(&outbox->lock);
-    return errands;
+    return flags;
 }
 
 struct mr_buffer *mr_stream_lock(struct mr_stream *stream)
 {
     struct mr_outbox *outbox = &stream->outbox;
     pthread_mutex_lock(&outbox->lock);
-    outbox->size_at_lock = mr_batch_size(&outbox->batch);
-    return &outbox->batch.bytes;
+    outbox->size_at_lock = mr_chain_size(&outbox->chain);
+    return &outbox->chain.bytes;
 }
 
 void mr_stream_attach(struct mr_stream *stream, struct mr_payload *payload, struct mr_text bytes)
@@ -92,21 +92,21 @@ void mr_stream_attach(struct mr_stream *stream, struct mr_payload *payload, stru
     if (outbox->sealed)
         return;
     if (bytes.size < (stream->secure ? LEAST_ATTACHED_SECURE : LEAST_ATTACHED))
-        mr_buffer_append(&outbox->batch.bytes, bytes.data, bytes.size);
+        mr_buffer_append(&outbox->chain.bytes, bytes.data, bytes.size);
     else
-        mr_batch_attach(&outbox->batch, payload, bytes);
+        mr_chain_attach(&outbox->chain, payload, bytes);
 }
 
 void mr_stream_end_frame(struct mr_stream *stream)
 {
     if (stream->framed && !stream->outbox.sealed)
-        mr_batch_end_frame(&stream->outbox.batch);
+        mr_chain_end_frame(&stream->outbox.chain);
 }
 
 void mr_stream_mark(struct mr_stream *stream, uint64_t owner, uint64_t value)
 {
     struct mr_outbox *outbox = &stream->outbox;
-    struct mr_mark mark = {mr_batch_size(&outbox->batch), owner, value};
+    struct mr_mark mark = {mr_chain_size(&outbox->chain), owner, value};
     if (!outbox->sealed)
         mr_buffer_append(&outbox->marks, &mark, sizeof mark);
 }
@@ -115,32 +115,32 @@ static void count_replies_locked(struct mr_outbox *outbox)
 {
     if (outbox->unsent + outbox->size_at_lock < MR_OUTBOX_HIGH_WATER)
         return;
-    outbox->piled_replies += mr_batch_size(&outbox->batch) - outbox->size_at_lock;
-    if (outbox->piled_replies > MAX_PILED_REPLIES)
-        outbox->choked = true;
+    outbox->queued_replies += mr_chain_size(&outbox->chain) - outbox->size_at_lock;
+    if (outbox->queued_replies > MAX_QUEUED_REPLIES)
+        outbox->backed_up = true;
 }
 
 static bool unlock(struct mr_stream *stream, bool paced)
 {
     struct mr_outbox *outbox = &stream->outbox;
-    struct mr_batch *batch = &outbox->batch;
+    struct mr_chain *chain = &outbox->chain;
     if (outbox->sealed) {
-        batch->bytes.size = outbox->size_at_lock - batch->attached;
+        chain->bytes.size = outbox->size_at_lock - chain->attached;
         pthread_mutex_unlock(&outbox->lock);
         return false;
     }
     mr_stream_end_frame(stream);
-    if (mr_batch_failed(batch) || outbox->marks.failed) {
-        mr_batch_free(batch); /* a part of a frame must never be sent */
+    if (mr_chain_failed(chain) || outbox->marks.failed) {
+        mr_chain_free(chain); /* a part of a frame must never be sent */
         mr_buffer_free(&outbox->marks);
-        ask_and_unlock(stream, MR_ERRAND_NO_MEMORY);
+        ask_and_unlock(stream, MR_STREAM_NO_MEMORY);
         return false;
     }
 
-    size_t size = mr_batch_size(batch);
-    bool has_room = outbox->unsent + size < MR_OUTBOX_HIGH_WATER;
+    size_t size = mr_chain_size(chain);
+    bool has_space = outbox->unsent + size < MR_OUTBOX_HIGH_WATER;
     if (paced)
-        outbox->wants_room |= !has_room;
+        outbox->wants_drained |= !has_space;
     else if (stream->acceptor) /* if a client stopped reading too, neither would ever start */
         count_replies_locked(outbox);
 
@@ -148,7 +148,7 @@ static bool unlock(struct mr_stream *stream, bool paced)
         post_and_unlock(stream);
     else
         pthread_mutex_unlock(&outbox->lock);
-    return has_room;
+    return has_space;
 }
 
 void mr_stream_unlock(struct mr_stream *stream)

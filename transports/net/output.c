@@ -1,8 +1,8 @@
 /*
- * The loop swaps the outbox's batch for its own empty one and writes with no lock held. A busy
+ * The loop swaps the outbox's chain for its own empty one and writes with no lock held. A busy
  * stream so reuses two sets of buffers and allocates nothing; a sweep takes them from an idle one.
  *
- * A batch with marks is finished only when the kernel has transmitted it. Until then the stream
+ * A chain with marks is finished only when the kernel has transmitted it. Until then the stream
  * counts as blocked, and its socket is set to become writable just then.
  */
 #include "base/error.h"
@@ -20,12 +20,12 @@ static void free_buffers(struct mr_stream *stream)
 {
     struct mr_output *output = &stream->output;
     pthread_mutex_lock(&stream->outbox.lock);
-    if (mr_batch_size(&stream->outbox.batch) == 0) {
-        mr_batch_free(&stream->outbox.batch);
+    if (mr_chain_size(&stream->outbox.chain) == 0) {
+        mr_chain_free(&stream->outbox.chain);
         mr_buffer_free(&stream->outbox.marks);
     }
     pthread_mutex_unlock(&stream->outbox.lock);
-    mr_batch_free(&output->batch);
+    mr_chain_free(&output->chain);
     mr_buffer_free(&output->pieces);
     mr_buffer_free(&output->marks);
     mr_list_remove(&output->in_buffered);
@@ -76,7 +76,7 @@ uint64_t mr_stream_last_mark(struct mr_stream *stream, uint64_t owner)
     return value ? value : last_mark(&stream->output.marks, stream->output.next_mark, owner);
 }
 
-/* Counts back from the batch's end, so what TLS and WebSocket add can only delay a report. */
+/* Counts back from the chain's end, so what TLS and WebSocket add can only delay a report. */
 static void report_marks(struct mr_stream *stream)
 {
     struct mr_output *output = &stream->output;
@@ -105,8 +105,8 @@ void mr_output_discard(struct mr_stream *stream)
     report_marks(stream);
     pthread_mutex_lock(&outbox->lock);
     outbox->sealed = true;
-    outbox->choked = false;
-    mr_batch_clear(&outbox->batch);
+    outbox->backed_up = false;
+    mr_chain_clear(&outbox->chain);
     pthread_mutex_unlock(&outbox->lock);
     free_buffers(stream);
     stream->output.unsent = 0;
@@ -116,26 +116,26 @@ void mr_output_discard(struct mr_stream *stream)
 
 static bool list_pieces(struct mr_output *output)
 {
-    struct mr_batch_cursor cursor = {0};
-    struct mr_insert piece;
+    struct mr_chain_cursor cursor = {0};
+    struct mr_chain_piece piece;
     output->pieces.size = output->next_piece = 0;
-    while (mr_batch_next(&output->batch, &cursor, &piece)) {
+    while (mr_chain_next(&output->chain, &cursor, &piece)) {
         struct iovec vector = {(void *)piece.bytes.data, piece.bytes.size};
         mr_buffer_append(&output->pieces, &vector, sizeof vector);
     }
-    output->unsent = mr_batch_size(&output->batch);
+    output->unsent = mr_chain_size(&output->chain);
     return !output->pieces.failed;
 }
 
 /* False for want of memory. */
-static bool take_batch(struct mr_stream *stream)
+static bool take_chain(struct mr_stream *stream)
 {
     struct mr_outbox *outbox = &stream->outbox;
     struct mr_output *output = &stream->output;
     pthread_mutex_lock(&outbox->lock);
-    outbox->unsent = mr_batch_size(&outbox->batch);
+    outbox->unsent = mr_chain_size(&outbox->chain);
     if (outbox->unsent)
-        mr_batch_swap(&outbox->batch, &output->batch);
+        mr_chain_swap(&outbox->chain, &output->chain);
     if (outbox->marks.size) {
         struct mr_buffer empty = output->marks;
         output->marks = outbox->marks;
@@ -147,7 +147,7 @@ static bool take_batch(struct mr_stream *stream)
         mr_channel_hold_little(&stream->channel);
 
     bool last = stream->phase == MR_PHASE_FLUSHING;
-    if (stream->websocket && !mr_websocket_wrap(stream->websocket, &output->batch, last))
+    if (stream->websocket && !mr_websocket_wrap(stream->websocket, &output->chain, last))
         return false;
     return list_pieces(output);
 }
@@ -156,10 +156,10 @@ static void advance(struct mr_output *output, size_t size)
 {
     output->unsent -= size;
     if (output->unsent == 0) {
-        if (output->batch.bytes.capacity > MAX_KEPT_BUFFER)
-            mr_batch_free(&output->batch);
+        if (output->chain.bytes.capacity > MAX_KEPT_BUFFER)
+            mr_chain_free(&output->chain);
         else
-            mr_batch_clear(&output->batch);
+            mr_chain_clear(&output->chain);
         return;
     }
     struct iovec *pieces = mr_buffer_items(&output->pieces, struct iovec);
@@ -169,7 +169,7 @@ static void advance(struct mr_output *output, size_t size)
     *partial = (struct iovec){(char *)partial->iov_base + size, partial->iov_len - size};
 }
 
-static bool write_batch(struct mr_stream *stream)
+static bool write_chain(struct mr_stream *stream)
 {
     struct mr_output *output = &stream->output;
     struct iovec *rest = mr_buffer_items(&output->pieces, struct iovec) + output->next_piece;
@@ -196,30 +196,30 @@ static void give_up_writing(struct mr_stream *stream)
     mr_stream_post(stream);
 }
 
-/* `resumed`: the batch is from an earlier flush, so whatever came since has been kept waiting. */
+/* `resumed`: the chain is from an earlier flush, so whatever came since has been kept waiting. */
 static void report_progress(struct mr_stream *stream, bool resumed)
 {
     struct mr_outbox *outbox = &stream->outbox;
-    bool room = false, unchoked = false;
+    bool drained = false, relieved = false;
     pthread_mutex_lock(&outbox->lock);
     outbox->unsent = stream->output.unsent;
-    if (outbox->unsent + mr_batch_size(&outbox->batch) <= LOW_WATER) {
-        room = outbox->wants_room;
-        unchoked = outbox->choked;
-        outbox->wants_room = false;
-        outbox->piled_replies = 0;
-        if (unchoked)
-            outbox->choked = false;
+    if (outbox->unsent + mr_chain_size(&outbox->chain) <= LOW_WATER) {
+        drained = outbox->wants_drained;
+        relieved = outbox->backed_up;
+        outbox->wants_drained = false;
+        outbox->queued_replies = 0;
+        if (relieved)
+            outbox->backed_up = false;
     }
     pthread_mutex_unlock(&outbox->lock);
 
-    if (unchoked)
+    if (relieved)
         stream->input.last_at = mr_stream_now();
-    if (unchoked || (resumed && !stream->output.blocked))
+    if (relieved || (resumed && !stream->output.blocked))
         mr_stream_post(stream);
     mr_stream_watch(stream);
-    if (room)
-        mr_stream_notify(stream, stream->protocol->room);
+    if (drained)
+        mr_stream_notify(stream, stream->protocol->drained);
 }
 
 void mr_output_flush(struct mr_stream *stream)
@@ -228,12 +228,12 @@ void mr_output_flush(struct mr_stream *stream)
     if (output->blocked || output->broken)
         return;
     bool resumed = output->unsent > 0 || output->marks.size > 0;
-    if (!resumed && !take_batch(stream)) {
+    if (!resumed && !take_chain(stream)) {
         mr_stream_fail(stream, mr_out_of_memory());
         return;
     }
     if (resumed || output->unsent) {
-        if (!write_batch(stream)) {
+        if (!write_chain(stream)) {
             give_up_writing(stream);
             return;
         }

@@ -1,5 +1,5 @@
 /*
- * A stream's life on its loop. The protocol never changes a phase itself: it leaves an errand, so
+ * A stream's life on its loop. The protocol never changes a phase itself: it leaves a flag, so
  * nothing is freed beneath a call, whatever a listener does in it. The last reference goes with a
  * job for the same reason.
  *
@@ -53,7 +53,7 @@ void mr_stream_report_closed(struct mr_stream *stream)
         tell_closed(stream, MR_ECLOSED, "the connection was closed");
 }
 
-void mr_stream_unplug(struct mr_stream *stream)
+void mr_stream_close_socket(struct mr_stream *stream)
 {
     if (stream->readable)
         event_free(stream->readable);
@@ -68,7 +68,7 @@ static void dispose(struct mr_stream *stream)
 {
     stream->phase = MR_PHASE_GONE;
     mr_output_discard(stream);
-    mr_stream_unplug(stream);
+    mr_stream_close_socket(stream);
     if (stream->timer)
         event_free(stream->timer);
     stream->timer = NULL;
@@ -79,25 +79,14 @@ static void dispose(struct mr_stream *stream)
     atomic_fetch_sub(&stream->references, 1); /* the loop's; never the last, given the job's */
 }
 
-/* A copy of mr_last_error, which the protocol's own calls may overwrite. */
-struct reason {
-    char text[MR_ERROR_SIZE];
-};
-
-static struct reason last_reason(void)
-{
-    struct reason reason;
-    snprintf(reason.text, sizeof reason.text, "%s", mr_last_error());
-    return reason;
-}
-
 void mr_stream_fail(struct mr_stream *stream, mr_status status)
 {
     if (stream->phase == MR_PHASE_GONE)
         return;
-    struct reason reason = last_reason();
+    struct mr_error error;
+    mr_error_save(&error, status);
     dispose(stream);
-    tell_closed(stream, status, reason.text);
+    tell_closed(stream, status, error.reason);
 }
 
 void mr_stream_finish(struct mr_stream *stream, mr_status status)
@@ -108,10 +97,11 @@ void mr_stream_finish(struct mr_stream *stream, mr_status status)
         mr_stream_fail(stream, status);
         return;
     }
-    struct reason reason = last_reason();
+    struct mr_error error;
+    mr_error_save(&error, status);
     bool can_write = stream->phase > MR_PHASE_SECURING;
     stream->phase = MR_PHASE_FLUSHING;
-    tell_closed(stream, status, reason.text);
+    tell_closed(stream, status, error.reason);
     mr_stream_set_deadline(stream, mr_stream_now() +
                                        (stream->thread->loop.stopping ? LINGER_AT_STOP : LINGER));
     mr_stream_watch(stream);
@@ -123,14 +113,15 @@ void mr_stream_finish(struct mr_stream *stream, mr_status status)
 
 void mr_stream_refuse(struct mr_stream *stream, mr_status status)
 {
-    struct reason reason = last_reason();
+    struct mr_error error;
+    mr_error_save(&error, status);
     /* Those past maxConnections may be a flood, so the acceptor logs them sparingly. */
     if (stream->counted)
-        mr_log(MR_LOG_WARNING, "closing the connection from %s: %s", stream->address, reason.text);
+        mr_log(MR_LOG_WARNING, "closing the connection from %s: %s", stream->address, error.reason);
     mr_wakes_hold();
     if (mr_stream_is_open(stream) && stream->protocol->refuse)
-        stream->protocol->refuse(stream->context, status, reason.text);
-    mr_stream_finish(stream, mr_fail(status, "%s", reason.text));
+        stream->protocol->refuse(stream->context, status, error.reason);
+    mr_stream_finish(stream, mr_error_restore(&error));
     mr_wakes_release();
 }
 
@@ -171,7 +162,7 @@ void mr_stream_stop(struct mr_stream *stream)
     if (stream->phase > MR_PHASE_OPEN)
         mr_stream_set_deadline(stream, earlier(stream->deadline, mr_stream_now() + LINGER_AT_STOP));
     else if (stream->outbox.closing)
-        mr_stream_post(stream); /* its errand says how */
+        mr_stream_post(stream); /* its flag says how */
     else
         mr_stream_finish(stream, stopping());
 }
@@ -190,7 +181,7 @@ static void set_timer(struct mr_stream *stream)
     int64_t now = mr_stream_now(), due = stream->deadline;
     if (stream->phase == MR_PHASE_OPEN) {
         due = earlier(due, due_after(stream->output.last_at, stream->beat_interval));
-        due = earlier(due, due_after(stream->input.last_at, stream->patience));
+        due = earlier(due, due_after(stream->input.last_at, stream->max_silence));
     } else if (stream->phase == MR_PHASE_DRAINING && stream->thread->loop.stopping) {
         due = mr_channel_is_delivered(&stream->channel) ? now : now + DELIVERY_CHECK_AT_STOP;
     }
@@ -206,7 +197,7 @@ void mr_stream_set_deadline(struct mr_stream *stream, int64_t deadline)
     set_timer(stream);
 }
 
-void mr_stream_logged_in(struct mr_stream *stream)
+void mr_stream_clear_deadline(struct mr_stream *stream)
 {
     if (stream->phase == MR_PHASE_OPEN)
         mr_stream_set_deadline(stream, MR_NEVER);
@@ -215,13 +206,14 @@ void mr_stream_logged_in(struct mr_stream *stream)
 void mr_stream_expect_close(struct mr_stream *stream)
 {
     stream->expects_close = true;
+    stream->max_silence = 0; /* the peer owes no more heart-beats */
     mr_stream_set_deadline(stream, earlier(stream->deadline, mr_stream_now() + LINGER));
 }
 
-void mr_stream_keep_alive(struct mr_stream *stream, int64_t interval, int64_t patience)
+void mr_stream_keep_alive(struct mr_stream *stream, int64_t interval, int64_t max_silence)
 {
     stream->beat_interval = interval;
-    stream->patience = patience;
+    stream->max_silence = max_silence;
     stream->input.last_at = stream->output.last_at = mr_stream_now();
     set_timer(stream);
 }
@@ -238,14 +230,14 @@ static void pass_deadline(struct mr_stream *stream)
                                  (long long)mr_acceptor_options(stream->acceptor)->login_timeout));
 }
 
-static void check_pulse(struct mr_stream *stream, int64_t now)
+static void check_heart_beats(struct mr_stream *stream, int64_t now)
 {
-    if (now >= due_after(stream->input.last_at, stream->patience)) {
+    if (now >= due_after(stream->input.last_at, stream->max_silence)) {
         /* Input may be waiting unread, if a listener has held this thread. */
         if (mr_input_is_wanted(stream) && !mr_channel_has_input(&stream->channel)) {
             mr_stream_refuse(stream,
                              mr_fail(MR_ETIMEDOUT, "no heart-beat or other input came for %lld ms",
-                                     (long long)stream->patience));
+                                     (long long)stream->max_silence));
             /* Waiting for a dead peer would keep its messages from other consumers. */
             if (stream->owes_closed)
                 mr_stream_fail(stream, MR_ETIMEDOUT);
@@ -268,7 +260,7 @@ static void on_timer(evutil_socket_t none, short what, void *argument)
     if (now >= stream->deadline)
         pass_deadline(stream);
     else if (stream->phase == MR_PHASE_OPEN)
-        check_pulse(stream, now);
+        check_heart_beats(stream, now);
     else if (stream->phase == MR_PHASE_DRAINING && stream->thread->loop.stopping &&
              mr_channel_is_delivered(&stream->channel) && !mr_channel_has_input(&stream->channel))
         dispose(stream);
@@ -296,13 +288,13 @@ void mr_stream_upgraded(struct mr_stream *stream)
         return;
 
     mr_wakes_hold();
-    mr_status status = stream->acceptor ? mr_acceptor_introduce(stream->acceptor, stream)
+    mr_status status = stream->acceptor ? mr_acceptor_open_stream(stream->acceptor, stream)
                                         : stream->protocol->open(stream, &stream->context);
     stream->owes_closed |= status == MR_OK;
     if (status != MR_OK)
         mr_stream_finish(stream, status);
     else if (stream->acceptor && !stream->counted)
-        mr_acceptor_turn_away(stream->acceptor, stream);
+        mr_acceptor_refuse(stream->acceptor, stream);
     mr_wakes_release();
 }
 
@@ -401,7 +393,7 @@ void mr_stream_watch(struct mr_stream *stream)
         mr_stream_fail(stream, mr_out_of_memory());
 }
 
-bool mr_stream_plug(struct mr_stream *stream)
+bool mr_stream_make_events(struct mr_stream *stream)
 {
     struct event_base *base = stream->thread->loop.base;
     int socket = stream->channel.socket;
@@ -415,7 +407,7 @@ static void adopt(struct mr_stream *stream)
     struct mr_loop *loop = &stream->thread->loop;
     mr_list_append(&loop->members, &stream->in_loop);
     stream->timer = evtimer_new(loop->base, on_timer, stream);
-    if (!stream->timer || (stream->acceptor && !mr_stream_plug(stream))) {
+    if (!stream->timer || (stream->acceptor && !mr_stream_make_events(stream))) {
         mr_stream_fail(stream, mr_out_of_memory());
     } else if (loop->stopping) {
         mr_stream_fail(stream, stopping());
@@ -432,20 +424,20 @@ static mr_status as_asked(void)
     return mr_fail(MR_OK, "the connection was closed");
 }
 
-static void attend(struct mr_job *job)
+static void run_job(struct mr_job *job)
 {
     struct mr_stream *stream = mr_container_of(job, struct mr_stream, job);
-    unsigned errands = mr_stream_take_errands(stream);
+    unsigned flags = mr_stream_take_flags(stream);
     if (stream->phase == MR_PHASE_NEW)
         adopt(stream);
 
-    if (errands & MR_ERRAND_NO_MEMORY)
+    if (flags & MR_STREAM_NO_MEMORY)
         mr_stream_fail(stream, mr_out_of_memory());
-    else if (errands & MR_ERRAND_ABORT)
+    else if (flags & MR_STREAM_ABORT)
         mr_stream_fail(stream, as_asked());
-    else if (errands & MR_ERRAND_CLOSE)
+    else if (flags & MR_STREAM_CLOSE)
         mr_stream_finish(stream, as_asked());
-    else if (errands & MR_ERRAND_WAKE)
+    else if (flags & MR_STREAM_WAKE)
         mr_stream_notify(stream, stream->protocol->wake);
 
     if (stream->phase == MR_PHASE_UPGRADING || stream->phase == MR_PHASE_OPEN)
@@ -463,7 +455,7 @@ struct mr_stream *mr_stream_create(struct mr_net *net, const struct mr_protocol 
     if (!stream)
         return NULL;
     atomic_init(&stream->references, 1);
-    stream->job.run = attend;
+    stream->job.run = run_job;
     pthread_mutex_init(&stream->outbox.lock, NULL);
     size_t turn = atomic_fetch_add_explicit(&net->turn, 1, memory_order_relaxed);
     stream->thread = &mr_net_retain(net)->threads[turn % net->count];
@@ -485,7 +477,7 @@ void mr_stream_release(struct mr_stream *stream)
 {
     if (atomic_fetch_sub_explicit(&stream->references, 1, memory_order_acq_rel) != 1)
         return;
-    mr_batch_free(&stream->outbox.batch);
+    mr_chain_free(&stream->outbox.chain);
     mr_buffer_free(&stream->outbox.marks);
     pthread_mutex_destroy(&stream->outbox.lock);
     if (stream->acceptor)

@@ -18,7 +18,6 @@ struct mr_stream;
 struct mr_intake {
     size_t consumed;
     size_t needed; /* bytes past those, without which another call is useless; 0: any more */
-    size_t frames; /* how many were consumed; only a server need say */
 };
 
 /*
@@ -43,8 +42,8 @@ struct mr_protocol {
      * paused. Close the stream, now or after the last answers. NULL closes it now.
      */
     void (*end)(void *context);
-    void (*wake)(void *context); /* follows mr_stream_wake */
-    void (*room)(void *context); /* follows a false from mr_stream_unlock_paced */
+    void (*wake)(void *context);    /* follows mr_stream_wake */
+    void (*drained)(void *context); /* follows a false from mr_stream_unlock_paced */
     /* The bytes before a mark have left. Of an owner's consecutive marks, only the last is given.
      */
     void (*sent)(void *context, uint64_t owner, uint64_t value);
@@ -88,7 +87,7 @@ void mr_stream_mark(struct mr_stream *stream, uint64_t owner, uint64_t value);
 /* After replies. If they pile up because the peer does not read, an accepted stream stops too. */
 void mr_stream_unlock(struct mr_stream *stream);
 
-/* After messages. All were taken, but false means: write no more of them until `room`. */
+/* After messages. All were taken, but false means: write no more of them until `drained`. */
 bool mr_stream_unlock_paced(struct mr_stream *stream);
 
 /* Locks, appends one reply and unlocks. */
@@ -117,8 +116,8 @@ const char *mr_stream_certified_name(const struct mr_stream *stream); /* or NULL
 void mr_stream_pause(struct mr_stream *stream);
 void mr_stream_resume(struct mr_stream *stream);
 
-/* Stops the listener's loginTimeout. */
-void mr_stream_logged_in(struct mr_stream *stream);
+/* Stops the listener's loginTimeout, or the wait that mr_stream_expect_close began. */
+void mr_stream_clear_deadline(struct mr_stream *stream);
 
 /* The value of the owner's last mark that is yet to be reported, or 0. Owner 0 means any. */
 uint64_t mr_stream_last_mark(struct mr_stream *stream, uint64_t owner);
@@ -128,8 +127,8 @@ void mr_stream_expect_close(struct mr_stream *stream);
 
 /*
  * Asks for `beat` after `interval` without a write, and for `refuse` with MR_ETIMEDOUT after
- * `patience` without input, not counting time while reads are paused. 0 turns either off.
+ * `max_silence` without input, not counting time while reads are paused. 0 turns either off.
  */
-void mr_stream_keep_alive(struct mr_stream *stream, int64_t interval, int64_t patience);
+void mr_stream_keep_alive(struct mr_stream *stream, int64_t interval, int64_t max_silence);
 
 #endif

@@ -15,7 +15,7 @@
 #include <sys/socket.h>
 
 #include "base/clock.h"
-#include "net/batch.h"
+#include "net/chain.h"
 #include "net/channel.h"
 #include "net/loop.h"
 #include "net/net.h"
@@ -45,7 +45,7 @@ struct mr_net {
 };
 
 /* A stream only moves down this list, and may skip steps. */
-enum mr_phase {
+enum mr_stream_phase {
     MR_PHASE_NEW,       /* its loop has not seen it yet */
     MR_PHASE_DIALING,   /* outgoing: the delay, then each address */
     MR_PHASE_SECURING,  /* the TLS handshake */
@@ -57,32 +57,32 @@ enum mr_phase {
 };
 
 /* What any thread may ask of the loop, beside a flush. */
-enum mr_errand {
-    MR_ERRAND_WAKE = 1,
-    MR_ERRAND_CLOSE = 2,
-    MR_ERRAND_ABORT = 4,
-    MR_ERRAND_NO_MEMORY = 8
+enum mr_stream_flag {
+    MR_STREAM_WAKE = 1,
+    MR_STREAM_CLOSE = 2,
+    MR_STREAM_ABORT = 4,
+    MR_STREAM_NO_MEMORY = 8
 };
 
 struct mr_mark {
-    size_t end; /* the size of the batch when it was made */
+    size_t end; /* the size of the chain when it was made */
     uint64_t owner, value;
 };
 
 /* Guarded by its lock. The atomics are written under it, and may be read without. */
 struct mr_outbox {
     pthread_mutex_t lock;
-    struct mr_batch batch;
-    struct mr_buffer marks; /* struct mr_mark, in the batch */
-    size_t size_at_lock;    /* of the batch */
+    struct mr_chain chain;
+    struct mr_buffer marks; /* struct mr_mark, in the chain */
+    size_t size_at_lock;    /* of the chain */
     size_t unsent;          /* of what the loop has taken */
-    size_t piled_replies;   /* bytes of them added above the high-water mark */
-    unsigned errands;       /* mr_errand bits */
+    size_t queued_replies;  /* bytes of them added above the high-water mark */
+    unsigned flags;         /* mr_stream_flag bits */
     bool posted;            /* the stream's job is in the loop's inbox, with a reference */
-    bool wants_room;
-    bool sealed;         /* appends are dropped */
-    atomic_bool closing; /* sealed, and errands are ignored too */
-    atomic_bool choked;  /* too many replies have piled up to read on */
+    bool wants_drained;
+    bool sealed;           /* appends are dropped */
+    atomic_bool closing;   /* sealed, and flags are ignored too */
+    atomic_bool backed_up; /* too many replies have piled up to read on */
 };
 
 struct mr_input {
@@ -98,12 +98,12 @@ struct mr_input {
 };
 
 struct mr_output {
-    struct mr_batch batch;   /* taken from the outbox */
-    struct mr_buffer pieces; /* struct iovec: the batch, as the kernel takes it */
+    struct mr_chain chain;   /* taken from the outbox */
+    struct mr_buffer pieces; /* struct iovec: the chain, as the kernel takes it */
     size_t next_piece, unsent;
-    struct mr_buffer marks; /* of the batch; no other is taken until all are reported */
+    struct mr_buffer marks; /* of the chain; no other is taken until all are reported */
     size_t next_mark;
-    size_t marked_size; /* of the batch as it was marked, without WebSocket's additions */
+    size_t marked_size; /* of the chain as it was marked, without WebSocket's additions */
     int64_t last_at;
     struct mr_list in_buffered;
     bool used_since_sweep;
@@ -126,7 +126,7 @@ struct mr_stream {
     char *certified_name;
 
     /* The loop's thread alone uses the rest. */
-    enum mr_phase phase;
+    enum mr_stream_phase phase;
     void *context;
     bool owes_closed;   /* the protocol has yet to hear the last of it */
     bool expects_close; /* the deadline is mr_stream_expect_close's */
@@ -138,7 +138,7 @@ struct mr_stream {
     struct event *readable, *writable, *timer;
     bool watching_reads, watching_writes;
     int64_t deadline; /* of the phase, or of the login; or MR_NEVER */
-    int64_t beat_interval, patience;
+    int64_t beat_interval, max_silence;
     struct mr_input input;
     struct mr_output output;
 };
@@ -169,8 +169,8 @@ void mr_stream_set_address(struct mr_stream *stream, const struct sockaddr *addr
                            socklen_t size);
 
 /* Makes the events for the channel's socket, or frees them and closes it. */
-bool mr_stream_plug(struct mr_stream *stream);
-void mr_stream_unplug(struct mr_stream *stream);
+bool mr_stream_make_events(struct mr_stream *stream);
+void mr_stream_close_socket(struct mr_stream *stream);
 
 /* Each goes on to the next handshake that the stream needs, or opens it. */
 void mr_stream_connected(struct mr_stream *stream);
@@ -196,7 +196,7 @@ void mr_stream_stop(struct mr_stream *stream); /* because its loop does */
 
 /* Has the loop look at the stream, even a closing one. */
 void mr_stream_post(struct mr_stream *stream);
-unsigned mr_stream_take_errands(struct mr_stream *stream); /* a wake is left until it is open */
+unsigned mr_stream_take_flags(struct mr_stream *stream); /* a wake is left until it is open */
 
 /* ---- input.c */
 
@@ -218,10 +218,10 @@ const struct mr_acceptor_options *mr_acceptor_options(const struct mr_acceptor *
 void mr_acceptor_release(struct mr_acceptor *acceptor);
 
 /* Calls the protocol's `open`, unless the acceptor has closed. */
-mr_status mr_acceptor_introduce(struct mr_acceptor *acceptor, struct mr_stream *stream);
+mr_status mr_acceptor_open_stream(struct mr_acceptor *acceptor, struct mr_stream *stream);
 
 /* Turns away a stream that is past maxConnections. */
-void mr_acceptor_turn_away(struct mr_acceptor *acceptor, struct mr_stream *stream);
+void mr_acceptor_refuse(struct mr_acceptor *acceptor, struct mr_stream *stream);
 
 /* ---- dial.c */
 

@@ -131,7 +131,7 @@ bool mr_websocket_has_output(const struct mr_websocket *websocket)
     return websocket->own_output.size > 0;
 }
 
-static bool move_own_output(struct mr_websocket *websocket, struct mr_batch *to)
+static bool move_own_output(struct mr_websocket *websocket, struct mr_chain *to)
 {
     struct mr_buffer *own = &websocket->own_output;
     bool whole = !own->failed;
@@ -155,14 +155,14 @@ static void append_header(struct mr_buffer *to, bool text, size_t size)
 }
 
 /* False if no frame is left. A browser drops a connection whose text is not UTF-8. */
-static bool wrap_frame(const struct mr_batch *from, struct mr_batch_cursor *cursor,
-                       struct mr_batch *to)
+static bool wrap_frame(const struct mr_chain *from, struct mr_chain_cursor *cursor,
+                       struct mr_chain *to)
 {
-    struct mr_insert piece;
+    struct mr_chain_piece piece;
     size_t size = 0;
     bool text = true;
-    for (struct mr_batch_cursor ahead = *cursor;
-         mr_batch_next(from, &ahead, &piece) && piece.bytes.size;) {
+    for (struct mr_chain_cursor ahead = *cursor;
+         mr_chain_next(from, &ahead, &piece) && piece.bytes.size;) {
         size += piece.bytes.size;
         text = text && mr_text_is_utf8(piece.bytes);
     }
@@ -170,20 +170,20 @@ static bool wrap_frame(const struct mr_batch *from, struct mr_batch_cursor *curs
         return false;
 
     append_header(&to->bytes, text, size);
-    while (mr_batch_next(from, cursor, &piece) && piece.bytes.size) {
+    while (mr_chain_next(from, cursor, &piece) && piece.bytes.size) {
         if (piece.payload)
-            mr_batch_attach(to, piece.payload, piece.bytes);
+            mr_chain_attach(to, piece.payload, piece.bytes);
         else
             mr_buffer_append(&to->bytes, piece.bytes.data, piece.bytes.size);
     }
     return true;
 }
 
-bool mr_websocket_wrap(struct mr_websocket *websocket, struct mr_batch *batch, bool last)
+bool mr_websocket_wrap(struct mr_websocket *websocket, struct mr_chain *chain, bool last)
 {
-    struct mr_batch wrapped = {0};
+    struct mr_chain wrapped = {0};
     bool whole = move_own_output(websocket, &wrapped);
-    for (struct mr_batch_cursor cursor = {0}; wrap_frame(batch, &cursor, &wrapped);)
+    for (struct mr_chain_cursor cursor = {0}; wrap_frame(chain, &cursor, &wrapped);)
         continue;
     if (last && websocket->upgraded) {
         /* Both do nothing the second time. */
@@ -191,7 +191,7 @@ bool mr_websocket_wrap(struct mr_websocket *websocket, struct mr_batch *batch, b
         wslay_event_send(websocket->context);
         whole = move_own_output(websocket, &wrapped) && whole;
     }
-    mr_batch_free(batch);
-    *batch = wrapped;
-    return whole && !mr_batch_failed(batch);
+    mr_chain_free(chain);
+    *chain = wrapped;
+    return whole && !mr_chain_failed(chain);
 }

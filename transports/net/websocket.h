@@ -2,7 +2,7 @@
 #ifndef MR_NET_WEBSOCKET_H
 #define MR_NET_WEBSOCKET_H
 
-#include "net/batch.h"
+#include "net/chain.h"
 #include "net/upgrade.h"
 
 struct mr_websocket;
@@ -28,9 +28,9 @@ size_t mr_websocket_unwrap(struct mr_websocket *websocket, char *bytes, size_t s
 bool mr_websocket_has_output(const struct mr_websocket *websocket);
 
 /*
- * Turns each frame of the batch into a message, after the WebSocket's own output. `last` adds the
+ * Turns each frame of the chain into a message, after the WebSocket's own output. `last` adds the
  * closing frame. False for want of memory.
  */
-bool mr_websocket_wrap(struct mr_websocket *websocket, struct mr_batch *batch, bool last);
+bool mr_websocket_wrap(struct mr_websocket *websocket, struct mr_chain *chain, bool last);
 
 #endif

@@ -3,7 +3,7 @@
 #define MR_STOMP_OUTBOX_H
 
 #include "net/stream.h"
-#include "stomp/writer.h"
+#include "stomp/codec/writer.h"
 
 enum {
     MR_STOMP_BEAT_GRACE = 1000 /* ms */

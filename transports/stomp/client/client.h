@@ -1,0 +1,156 @@
+/*
+ * A client's link to a remote broker. A stomp:// URI is a failover list of one member that allows
+ * no second attempt, so there is one kind of link. Any thread writes requests to the outbox, and
+ * the link's own loop turns frames into events.
+ *
+ * What the application has set up outlives a socket. Subscriptions are made again, with tags that
+ * go on rising, and transactions are begun again, only to be rolled back when they end.
+ */
+#ifndef MR_STOMP_CLIENT_CLIENT_H
+#define MR_STOMP_CLIENT_CLIENT_H
+
+#include <pthread.h>
+
+#include "base/error.h"
+#include "base/list.h"
+#include "base/map.h"
+#include "base/settings.h"
+#include "base/uri.h"
+#include "message/link.h"
+#include "net/net.h"
+#include "stomp/codec/message.h"
+#include "stomp/codec/writer.h"
+
+/* One broker to try. */
+struct mr_stomp_client_member {
+    const struct mr_uri *uri;
+    int port;
+    struct mr_connection_options options;
+    struct mr_tls *tls; /* or NULL */
+};
+
+struct mr_stomp_client_subscription {
+    uint64_t number;
+    struct mr_subscribe_options *options;
+    bool confirmed; /* some broker has accepted it */
+    bool refused;   /* but not this one, so it waits for the next */
+    uint64_t last_tag;
+    uint64_t stale_through;  /* tags of earlier sockets; Millrace's own count on from here */
+    struct mr_idmap ack_ids; /* from tags to what another broker calls its unsettled deliveries */
+    uint64_t oldest_tag;     /* none before it is in ack_ids */
+};
+
+struct mr_stomp_client_transaction {
+    uint64_t number;
+    bool interrupted;
+    struct mr_buffer settled; /* of struct mr_stomp_client_tag: the ack ids that a commit uses up */
+};
+
+struct mr_stomp_client_tag {
+    uint64_t subscription, tag;
+};
+
+/* A request that waits for a socket, or for its receipt. */
+struct mr_stomp_client_request {
+    struct mr_list node;
+    uint64_t receipt;
+    struct mr_request request; /* a deferred one retains its payload, and has its name below */
+    char name[];
+};
+
+enum mr_stomp_client_phase {
+    MR_STOMP_CLIENT_DIALING, /* requests are deferred */
+    MR_STOMP_CLIENT_OPEN,
+    MR_STOMP_CLIENT_ENDED
+};
+
+struct mr_stomp_client {
+    /* Fixed after opening. */
+    struct mr_link link;
+    const struct mr_link_events *events;
+    void *context;
+    struct mr_net *net;
+    struct mr_uri *uri;
+    struct mr_stomp_client_member *members;
+    size_t member_count;
+    struct mr_failover_options failover;
+
+    /* The loop's own. */
+    struct mr_stomp_parser parser;
+    bool connected;          /* CONNECTED has come on this socket */
+    struct mr_error failure; /* why this socket is closing, if that is known */
+
+    /* Guards the rest. Events run under it, and the outbox's lock is inside it. */
+    pthread_mutex_t lock;
+    enum mr_stomp_client_phase phase;
+    struct mr_stream *stream; /* or NULL */
+    struct mr_stomp_dialect dialect;
+    size_t member;        /* whose stream it is */
+    uint64_t failures;    /* attempts since the last login */
+    uint64_t login_token; /* of MR_REQUEST_CONNECT; 0 once that is answered */
+    bool obeys_pauses;
+    bool last_socket; /* MR_REQUEST_DISCONNECT has come, or another would fare no better */
+    bool congested;   /* the outbox is full */
+    bool restoring;   /* MR_LINK_RESTORED is due once receipts up to `restored_at` have come */
+    uint64_t last_receipt, restored_at;
+    struct mr_list deferred, awaited; /* of requests, oldest first */
+    struct mr_idmap subscriptions, transactions;
+};
+
+/* Every function that ends in _locked needs wakes held too. */
+
+/* client.c */
+
+/* Raises `confirm` if there is a token, or `fail` in any case. */
+void mr_stomp_client_answer_locked(struct mr_stomp_client *client, uint64_t token, mr_status status,
+                                   const char *reason);
+/* Makes all sends wait for this reason, or with NULL lets them go on. */
+void mr_stomp_client_pause_sends_locked(struct mr_stomp_client *client, const char *reason);
+/* Writes all that was set up or deferred to a socket that has just logged in. */
+mr_status mr_stomp_client_restore_locked(struct mr_stomp_client *client);
+/* Announces the restoration, if it is due and every subscription has its answer. */
+void mr_stomp_client_check_restored_locked(struct mr_stomp_client *client);
+/* Reports a confirmed subscription that this socket's broker will not take. */
+void mr_stomp_client_refuse_again_locked(struct mr_stomp_client *client,
+                                         struct mr_stomp_client_subscription *subscription,
+                                         mr_status status, const char *reason);
+/* Deals with all that a lost socket leaves unanswered or stale. */
+void mr_stomp_client_interrupt_locked(struct mr_stomp_client *client, const char *reason);
+void mr_stomp_client_forget_locked(struct mr_stomp_client *client, uint64_t subscription);
+
+/* dial.c */
+
+extern const struct mr_protocol mr_stomp_client_protocol;
+mr_status mr_stomp_client_dial_locked(struct mr_stomp_client *client);
+mr_status mr_stomp_client_on_connected(struct mr_stomp_client *client,
+                                       const struct mr_stomp_frame *frame);
+/* Notes why the socket is about to close. The first cause stands. */
+void mr_stomp_client_note_failure(struct mr_stomp_client *client, mr_status status,
+                                  const char *reason);
+
+/* read.c */
+
+struct mr_intake mr_stomp_client_read(void *context, char *bytes, size_t size);
+
+/* write.c */
+
+/* Only while the link is open. Takes no reference from the request. */
+mr_status mr_stomp_client_write_locked(struct mr_stomp_client *client,
+                                       const struct mr_request *request);
+void mr_stomp_client_write_login_locked(struct mr_stomp_client *client);
+void mr_stomp_client_free_transaction(struct mr_stomp_client_transaction *transaction);
+
+/* acks.c: settling with a broker that lacks Millrace's extension. */
+
+bool mr_stomp_client_keep_ack_id(struct mr_stomp_client_subscription *subscription, uint64_t tag,
+                                 struct mr_text id);
+/* Appends an ACK or NACK for each delivery. The receipt, unless it is 0, goes on the last. */
+void mr_stomp_client_add_acks(struct mr_buffer *to,
+                              struct mr_stomp_client_subscription *subscription,
+                              const struct mr_settlement *settlement,
+                              struct mr_stomp_client_transaction *transaction, uint64_t receipt);
+void mr_stomp_client_commit_acks_locked(struct mr_stomp_client *client,
+                                        const struct mr_stomp_client_transaction *transaction);
+void mr_stomp_client_free_ack_ids(struct mr_stomp_client_subscription *subscription);
+
+#endif

@@ -1,0 +1,271 @@
+/* Requests, as frames. All that can refuse one is checked before a byte of it is written. */
+#include <stdlib.h>
+
+#include "stomp/client/client.h"
+#include "stomp/codec/extension.h"
+#include "stomp/outbox.h"
+
+/* A request, with what it names. */
+struct outgoing {
+    struct mr_request request;
+    struct mr_stomp_client_subscription *subscription;
+    struct mr_stomp_client_transaction *transaction;
+    uint64_t receipt; /* or 0 */
+};
+
+void mr_stomp_client_write_login_locked(struct mr_stomp_client *client)
+{
+    const struct mr_stomp_client_member *member = &client->members[client->member];
+    const struct mr_connection_options *own = &member->options,
+                                       *first = &client->members[0].options;
+    const struct mr_connection_options *login = own->user ? own : first;
+
+    struct mr_buffer *outbox = mr_stream_lock(client->stream);
+    struct mr_stomp_writer writer = mr_stomp_start(outbox, MR_STOMP_1_0, MR_STOMP_CONNECT);
+    mr_stomp_add(writer, "accept-version", MR_TEXT("1.2"));
+    mr_stomp_add(writer, "host", mr_text_of(member->uri->host));
+    mr_stomp_add(writer, "login", mr_text_of(login->user));
+    mr_stomp_add(writer, "passcode", mr_text_of(login->password));
+    mr_stomp_add(writer, "client-id", mr_text_of(first->client_id));
+    mr_buffer_printf(outbox, "heart-beat:%lld,%lld\n", (long long)own->heart_beat,
+                     (long long)own->heart_beat);
+    mr_stomp_add(writer, MR_STOMP_EXTENSION, MR_STOMP_EXTENSION_VERSION);
+    mr_stomp_add_flag(writer, MR_STOMP_OBEYS_PAUSES, client->obeys_pauses);
+    mr_stomp_finish(writer, (struct mr_text){0});
+    mr_stream_unlock(client->stream);
+}
+
+static void write_send_locked(struct mr_stomp_client *client, const struct outgoing *outgoing)
+{
+    struct mr_payload *payload = outgoing->request.payload;
+    struct mr_buffer *outbox = mr_stream_lock(client->stream);
+    char *to = mr_buffer_reserve(outbox, mr_stomp_send_bound(payload));
+    if (to) {
+        to = mr_stomp_write_send(to, payload, client->dialect, outgoing->receipt,
+                                 outgoing->request.transaction);
+        mr_stomp_end_message(client->stream, outbox, to, payload);
+    }
+    if (!mr_stream_unlock_paced(client->stream) && !client->congested) {
+        client->congested = true;
+        mr_stomp_client_pause_sends_locked(client, "the broker took no more within requestTimeout");
+    }
+}
+
+static void add_subscription(struct mr_stomp_writer writer,
+                             const struct mr_stomp_client_subscription *subscription, bool extended)
+{
+    const struct mr_subscribe_options *options = subscription->options;
+    mr_stomp_add_number(writer, "id", (int64_t)subscription->number);
+    mr_stomp_add(writer, "destination", mr_text_of(options->destination));
+    mr_stomp_add(writer, "ack", MR_TEXT("client-individual"));
+    mr_stomp_add(writer, "selector", mr_text_of(options->selector));
+    mr_stomp_add(writer, "activemq.subscriptionName", mr_text_of(options->durable_name));
+    mr_stomp_add(writer, "activemq.dispatchAsync",
+                 options->dispatch_inline ? MR_TEXT("false") : MR_TEXT("true"));
+    mr_stomp_add_flag(writer, "activemq.exclusive", options->exclusive);
+    mr_stomp_add_flag(writer, "activemq.noLocal", options->no_local);
+    mr_stomp_add_flag(writer, "browser", options->browse);
+    if (options->prefetch != MR_DEFAULT_PREFETCH)
+        mr_stomp_add_number(writer, "activemq.prefetchSize", options->prefetch);
+    if (options->priority)
+        mr_stomp_add_number(writer, "activemq.priority", options->priority);
+    if (options->lock_duration)
+        mr_stomp_add_number(writer, "lockDuration", options->lock_duration);
+    if (extended) {
+        mr_stomp_add(writer, "millrace-label", mr_text_of(options->label));
+        mr_stomp_add_flag(writer, "millrace-listener-inline", options->listener_inline);
+    }
+}
+
+static enum mr_stomp_command command_for(enum mr_request_kind kind, bool extended)
+{
+    switch (kind) {
+    case MR_REQUEST_SUBSCRIBE:
+        return MR_STOMP_SUBSCRIBE;
+    case MR_REQUEST_BEGIN:
+        return MR_STOMP_BEGIN;
+    case MR_REQUEST_COMMIT:
+        return MR_STOMP_COMMIT;
+    case MR_REQUEST_ROLLBACK:
+        return MR_STOMP_ABORT;
+    case MR_REQUEST_DISCONNECT:
+        return MR_STOMP_DISCONNECT;
+    default:
+        return extended ? MR_STOMP_CONTROL : MR_STOMP_UNSUBSCRIBE;
+    }
+}
+
+static void add_frame(struct mr_buffer *to, const struct outgoing *outgoing, bool extended)
+{
+    const struct mr_request *request = &outgoing->request;
+    enum mr_stomp_command command = command_for(request->kind, extended);
+    struct mr_stomp_writer writer = mr_stomp_start(to, MR_STOMP_1_2, command);
+    if (command == MR_STOMP_SUBSCRIBE && outgoing->subscription) {
+        add_subscription(writer, outgoing->subscription, extended);
+    } else if (request->subscription) {
+        mr_stomp_add_number(writer, extended ? "subscription" : "id",
+                            (int64_t)request->subscription);
+    } else if (command == MR_STOMP_UNSUBSCRIBE) {
+        mr_stomp_add(writer, "id", MR_TEXT("0"));
+        mr_stomp_add(writer, "activemq.subscriptionName", mr_text_of(request->name));
+    }
+    if (command == MR_STOMP_CONTROL)
+        mr_stomp_add_control(writer, request);
+    if (request->transaction)
+        mr_stomp_add_number(writer, "transaction", (int64_t)request->transaction);
+    if (outgoing->receipt)
+        mr_stomp_add_number(writer, "receipt", (int64_t)outgoing->receipt);
+    mr_stomp_finish(writer, (struct mr_text){0});
+}
+
+static void write_other_locked(struct mr_stomp_client *client, const struct outgoing *outgoing)
+{
+    bool extended = client->dialect.extended;
+    struct mr_buffer *outbox = mr_stream_lock(client->stream);
+    if (outgoing->request.kind == MR_REQUEST_SETTLE && !extended)
+        mr_stomp_client_add_acks(outbox, outgoing->subscription, &outgoing->request.settlement,
+                                 outgoing->transaction, outgoing->receipt);
+    else
+        add_frame(outbox, outgoing, extended);
+    mr_stream_unlock(client->stream);
+}
+
+static mr_status refuse_stale(void)
+{
+    return mr_fail(MR_ESTALE, "the message is settled already, or will come again because the "
+                              "connection was interrupted");
+}
+
+static mr_status refuse_extension(const char *what)
+{
+    return mr_fail(MR_EUNSUPPORTED, "%s needs a Millrace broker", what);
+}
+
+static mr_status check_plain(const struct outgoing *outgoing)
+{
+    const struct mr_request *request = &outgoing->request;
+    const struct mr_stomp_client_subscription *subscription = outgoing->subscription;
+    if (!subscription)
+        return request->kind == MR_REQUEST_DELETE_DURABLE || !mr_stomp_is_control(request->kind)
+                   ? MR_OK
+                   : refuse_extension("the request");
+    if (subscription->options->prefetch == 0 || request->kind == MR_REQUEST_PREFETCH)
+        return refuse_extension("a prefetchSize that is 0 or changes");
+    if (request->kind != MR_REQUEST_SETTLE)
+        return subscription->options->lock_duration ? refuse_extension("lockDuration") : MR_OK;
+    enum mr_outcome outcome = request->settlement.outcome;
+    if (outcome == MR_EXTENDED || outcome == MR_RELEASED || outcome == MR_RECEIVED)
+        return refuse_extension("extending a lock or returning a message");
+    return mr_idmap_get(&subscription->ack_ids, request->settlement.last) ? MR_OK : refuse_stale();
+}
+
+/* Translates the link's tags to this socket's. */
+static mr_status translate_tags(struct mr_request *request, uint64_t stale_through)
+{
+    struct mr_settlement *settlement = &request->settlement;
+    if (request->kind == MR_REQUEST_UNSUBSCRIBE && request->last_seen != MR_ALL_SEEN)
+        request->last_seen -=
+            request->last_seen < stale_through ? request->last_seen : stale_through;
+    if (request->kind != MR_REQUEST_SETTLE)
+        return MR_OK;
+    if (settlement->last <= stale_through)
+        return refuse_stale();
+    settlement->first = settlement->first > stale_through ? settlement->first - stale_through : 1;
+    settlement->last -= stale_through;
+    return MR_OK;
+}
+
+void mr_stomp_client_free_transaction(struct mr_stomp_client_transaction *transaction)
+{
+    if (transaction)
+        mr_buffer_free(&transaction->settled);
+    free(transaction);
+}
+
+static mr_status find_transaction_locked(struct mr_stomp_client *client, struct outgoing *outgoing)
+{
+    uint64_t number = outgoing->request.transaction;
+    outgoing->transaction = mr_idmap_get(&client->transactions, number);
+    if (outgoing->transaction)
+        return MR_OK;
+    if (outgoing->request.kind != MR_REQUEST_BEGIN)
+        return mr_fail(MR_EROLLEDBACK, "the transaction has ended");
+    struct mr_stomp_client_transaction *transaction = calloc(1, sizeof *transaction);
+    if (!transaction || !mr_idmap_put(&client->transactions, number, transaction)) {
+        free(transaction);
+        return mr_out_of_memory();
+    }
+    transaction->number = number;
+    outgoing->transaction = transaction;
+    return MR_OK;
+}
+
+static mr_status prepare_locked(struct mr_stomp_client *client, struct outgoing *outgoing)
+{
+    struct mr_request *request = &outgoing->request;
+    if (request->subscription &&
+        !(outgoing->subscription = mr_idmap_get(&client->subscriptions, request->subscription)))
+        return mr_fail(MR_ENOTFOUND, "the subscription has ended");
+    if (outgoing->subscription && outgoing->subscription->refused &&
+        request->kind != MR_REQUEST_SETTLE)
+        return mr_fail(MR_ENOTFOUND, "the broker refused the subscription after a reconnect");
+    mr_status status = request->transaction ? find_transaction_locked(client, outgoing) : MR_OK;
+    if (status != MR_OK)
+        return status;
+    if (!client->dialect.extended)
+        return check_plain(outgoing);
+    return outgoing->subscription ? translate_tags(request, outgoing->subscription->stale_through)
+                                  : MR_OK;
+}
+
+static mr_status await_receipt_locked(struct mr_stomp_client *client, struct outgoing *outgoing)
+{
+    const struct mr_request *request = &outgoing->request;
+    struct mr_stomp_client_request *pending = malloc(sizeof *pending);
+    if (!pending)
+        return mr_out_of_memory();
+    outgoing->receipt = ++client->last_receipt;
+    *pending = (struct mr_stomp_client_request){
+        .receipt = outgoing->receipt,
+        .request = {request->kind, request->token, .subscription = request->subscription}};
+    mr_list_append(&client->awaited, &pending->node);
+    return MR_OK;
+}
+
+/* Records what the link must set up again on its next socket. */
+static void note_locked(struct mr_stomp_client *client, const struct outgoing *outgoing)
+{
+    enum mr_request_kind kind = outgoing->request.kind;
+    if (kind == MR_REQUEST_PREFETCH && outgoing->subscription)
+        outgoing->subscription->options->prefetch = outgoing->request.amount;
+    if (kind == MR_REQUEST_COMMIT && outgoing->transaction)
+        mr_stomp_client_commit_acks_locked(client, outgoing->transaction);
+    if (kind == MR_REQUEST_COMMIT || kind == MR_REQUEST_ROLLBACK)
+        mr_stomp_client_free_transaction(
+            mr_idmap_remove(&client->transactions, outgoing->request.transaction));
+}
+
+mr_status mr_stomp_client_write_locked(struct mr_stomp_client *client,
+                                       const struct mr_request *request)
+{
+    struct outgoing outgoing = {.request = *request};
+    mr_status status = prepare_locked(client, &outgoing);
+    if (status != MR_OK)
+        return status;
+    if (request->kind == MR_REQUEST_COMMIT && outgoing.transaction &&
+        outgoing.transaction->interrupted) {
+        outgoing.request.kind = MR_REQUEST_ROLLBACK;
+        status = mr_fail(MR_EROLLEDBACK,
+                         "the transaction was rolled back, since the connection was interrupted");
+    } else if ((request->token || request->kind == MR_REQUEST_SUBSCRIBE) &&
+               await_receipt_locked(client, &outgoing) != MR_OK) {
+        return MR_ENOMEM;
+    }
+
+    if (request->kind == MR_REQUEST_SEND)
+        write_send_locked(client, &outgoing);
+    else
+        write_other_locked(client, &outgoing);
+    note_locked(client, &outgoing);
+    return status;
+}

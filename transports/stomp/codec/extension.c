@@ -1,0 +1,154 @@
+/* Both directions of each extension lie side by side, so that they cannot drift apart. */
+#include "stomp/codec/extension.h"
+
+#include "base/error.h"
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+static const char *const actions[] = {
+    [MR_REQUEST_UNSUBSCRIBE] = "unsubscribe",
+    [MR_REQUEST_DELETE_DURABLE] = "delete-durable",
+    [MR_REQUEST_SETTLE] = "settle",
+    [MR_REQUEST_PREFETCH] = "prefetch",
+    [MR_REQUEST_PULL] = "pull",
+    [MR_REQUEST_CREATE_TEMPORARY] = "create-temporary",
+    [MR_REQUEST_DELETE_TEMPORARY] = "delete-temporary",
+};
+
+static const char *const outcomes[] = {
+    [MR_CONSUMED] = "consumed", [MR_RECEIVED] = "received", [MR_EXTENDED] = "extended",
+    [MR_FAILED] = "failed",     [MR_REJECTED] = "rejected", [MR_EXPIRED] = "expired",
+    [MR_RELEASED] = "released",
+};
+
+static mr_status read_choice(const struct mr_stomp_frame *frame, const char *name,
+                             const char *const *choices, size_t count, int *out)
+{
+    struct mr_text value = mr_stomp_find(frame, name);
+    for (size_t i = 0; i < count; i++) {
+        if (choices[i] && mr_text_equal(value, mr_text_of(choices[i]))) {
+            *out = (int)i;
+            return MR_OK;
+        }
+    }
+    return mr_fail(MR_EINVAL, "the %s header cannot be '%.*s'", name, MR_TEXT_ARGS(value));
+}
+
+static bool read_number(const struct mr_stomp_frame *frame, const char *name, int64_t least,
+                        int64_t *out)
+{
+    return mr_stomp_number(name, mr_stomp_find(frame, name), least, INT64_MAX, out) == MR_OK;
+}
+
+bool mr_stomp_is_control(enum mr_request_kind kind)
+{
+    return (size_t)kind < COUNT(actions) && actions[kind];
+}
+
+static bool has_cause(enum mr_outcome outcome)
+{
+    return outcome == MR_FAILED || outcome == MR_REJECTED;
+}
+
+static void add_settlement(struct mr_stomp_writer writer, const struct mr_settlement *settlement)
+{
+    mr_stomp_add(writer, "outcome", mr_text_of(outcomes[settlement->outcome]));
+    mr_stomp_add_number(writer, "first", (int64_t)settlement->first);
+    mr_stomp_add_number(writer, "last", (int64_t)settlement->last);
+    if (settlement->outcome == MR_EXTENDED)
+        mr_stomp_add_number(writer, "duration", settlement->duration);
+    if (has_cause(settlement->outcome))
+        mr_stomp_add(writer, "cause", mr_stomp_cut(mr_text_of(settlement->cause), MR_ERROR_SIZE));
+}
+
+static mr_status read_settlement(const struct mr_stomp_frame *frame, struct mr_settlement *out)
+{
+    int outcome;
+    int64_t first = 0, last = 0, duration = 0;
+    if (read_choice(frame, "outcome", outcomes, COUNT(outcomes), &outcome) != MR_OK ||
+        !read_number(frame, "first", 0, &first) || !read_number(frame, "last", 0, &last) ||
+        !read_number(frame, "duration", 0, &duration))
+        return MR_EINVAL;
+    *out = (struct mr_settlement){(uint64_t)first, (uint64_t)last, outcome, {.duration = duration}};
+    if (has_cause(out->outcome))
+        out->cause = mr_stomp_find(frame, "cause").data;
+    return MR_OK;
+}
+
+void mr_stomp_add_control(struct mr_stomp_writer writer, const struct mr_request *request)
+{
+    mr_stomp_add(writer, "action", mr_text_of(actions[request->kind]));
+    switch (request->kind) {
+    case MR_REQUEST_SETTLE:
+        add_settlement(writer, &request->settlement);
+        break;
+    case MR_REQUEST_UNSUBSCRIBE:
+        if (request->last_seen != MR_ALL_SEEN)
+            mr_stomp_add_number(writer, "last-seen", (int64_t)request->last_seen);
+        break;
+    case MR_REQUEST_PREFETCH:
+    case MR_REQUEST_PULL:
+        mr_stomp_add_number(writer, "amount", request->amount);
+        break;
+    default:
+        mr_stomp_add(writer, "name", mr_text_of(request->name));
+    }
+}
+
+mr_status mr_stomp_read_control(const struct mr_stomp_frame *frame, struct mr_request *request)
+{
+    int kind;
+    if (read_choice(frame, "action", actions, COUNT(actions), &kind) != MR_OK)
+        return MR_EINVAL;
+    request->kind = kind;
+    int64_t last_seen = -1;
+    switch (request->kind) {
+    case MR_REQUEST_SETTLE:
+        return read_settlement(frame, &request->settlement);
+    case MR_REQUEST_UNSUBSCRIBE:
+        if (!read_number(frame, "last-seen", 0, &last_seen))
+            return MR_EINVAL;
+        request->last_seen = last_seen < 0 ? MR_ALL_SEEN : (uint64_t)last_seen;
+        return MR_OK;
+    case MR_REQUEST_PREFETCH:
+    case MR_REQUEST_PULL:
+        request->amount = 0;
+        return read_number(frame, "amount", -1, &request->amount) ? MR_OK : MR_EINVAL;
+    default:
+        request->name = mr_stomp_find(frame, "name").data;
+        return request->name ? MR_OK : mr_fail(MR_EINVAL, "the name header is missing");
+    }
+}
+
+void mr_stomp_add_pause(struct mr_stomp_writer writer, const struct mr_pause *pause)
+{
+    mr_stomp_add(writer, "name", mr_text_of(pause->destination));
+    mr_stomp_add_flag(writer, "paused", pause->paused);
+    mr_stomp_add(writer, "reason", mr_text_of(pause->reason));
+    mr_stomp_add_number(writer, "timeout", pause->timeout);
+}
+
+mr_status mr_stomp_read_pause(const struct mr_stomp_frame *frame, struct mr_pause *out)
+{
+    const char *reason = mr_stomp_find(frame, "reason").data;
+    *out = (struct mr_pause){.paused = mr_stomp_find(frame, "paused").data != NULL,
+                             .destination = mr_stomp_find(frame, "name").data,
+                             .reason = reason ? reason : "the destination is full"};
+    if (!out->destination)
+        return mr_fail(MR_EPROTOCOL, "a PAUSE frame has no name header");
+    return read_number(frame, "timeout", INT64_MIN, &out->timeout) ? MR_OK : MR_EPROTOCOL;
+}
+
+void mr_stomp_add_status(struct mr_stomp_writer writer, mr_status status)
+{
+    mr_stomp_add(writer, "millrace-status", mr_text_of(mr_status_name(status)));
+}
+
+mr_status mr_stomp_read_status(const struct mr_stomp_frame *frame)
+{
+    struct mr_text name = mr_stomp_find(frame, "millrace-status");
+    for (mr_status status = MR_EFAILED; status <= MR_EUNKNOWN; status++)
+        if (mr_text_equal(name, mr_text_of(mr_status_name(status))))
+            return status;
+    return MR_EFAILED;
+}

@@ -1,0 +1,67 @@
+/* Between payloads and the two frames that carry them, SEND and MESSAGE. Pure functions. */
+#ifndef MR_STOMP_CODEC_MESSAGE_H
+#define MR_STOMP_CODEC_MESSAGE_H
+
+#include "message/delivery.h"
+#include "stomp/codec/frame.h"
+
+/* How the other end of a connection is spoken to. */
+struct mr_stomp_dialect {
+    enum mr_stomp_version version;
+    bool extended; /* both ends are Millrace */
+};
+
+/*
+ * Spells a destination as the link wants it: each name of a composite with its prefix, and no
+ * options. *out is the input if that was so already, and otherwise lies in `scratch`.
+ */
+mr_status mr_stomp_destination(struct mr_text given, struct mr_buffer *scratch,
+                               struct mr_text *out);
+
+/* Makes a payload of a SEND. What only a broker may set is left out. */
+mr_status mr_stomp_read_send(const struct mr_stomp_frame *frame, size_t max_properties,
+                             struct mr_payload **out);
+
+/* Makes a delivery of a MESSAGE, all but its tag. The caller releases it. */
+mr_status mr_stomp_read_message(const struct mr_stomp_frame *frame, struct mr_delivery *out);
+
+/*
+ * The writers give a frame up to its body. The caller adds the body and MR_STOMP_FRAME_END, so
+ * that a large body need not be copied.
+ */
+
+size_t mr_stomp_send_bound(const struct mr_payload *payload);
+
+/* The receipt and the transaction are left out if they are 0. */
+char *mr_stomp_write_send(char *to, const struct mr_payload *payload,
+                          struct mr_stomp_dialect dialect, uint64_t receipt, uint64_t transaction);
+
+/* What all MESSAGE frames of one subscription share, encoded once. */
+struct mr_stomp_template {
+    struct mr_stomp_dialect dialect;
+    bool acknowledged; /* the client acknowledges each delivery */
+    bool has_ack;      /* `text` ends in the middle of an ack header, before the tag */
+    struct mr_buffer text;
+
+    /* The last timestamp, which a burst shares. Guarded by the lock of what is written to. */
+    int64_t time;
+    char time_header[sizeof "timestamp:-" + MR_DECIMAL_SIZE];
+    size_t time_header_size; /* 0 before the first */
+};
+
+/* `id` is the client's name for the subscription, and `number` the server's. */
+bool mr_stomp_template_init(struct mr_stomp_template *template, struct mr_stomp_dialect dialect,
+                            struct mr_text id, uint64_t number, bool acknowledged);
+
+size_t mr_stomp_message_bound(const struct mr_stomp_template *template,
+                              const struct mr_delivery *delivery);
+char *mr_stomp_write_message(char *to, struct mr_stomp_template *template,
+                             const struct mr_delivery *delivery);
+
+/* The value of an ack header is "SUBSCRIPTION-TAG", so 1.2 needs no record of deliveries. */
+bool mr_stomp_read_ack(struct mr_text ack, uint64_t *subscription, uint64_t *tag);
+
+/* The values of amq-msg-type, by mr_body_format. ActiveMQ knows the first two. */
+extern const char *const mr_stomp_body_types[MR_FORMAT_OBJECT + 1];
+
+#endif

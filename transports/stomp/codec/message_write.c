@@ -1,0 +1,202 @@
+/* From a payload to a SEND or MESSAGE. This runs for every delivery, so constants are literals. */
+#include "message/property.h"
+#include "stomp/codec/message.h"
+#include "stomp/codec/writer.h"
+
+enum {
+    /* The names of all reserved headers, with the longest numbers and a broker-made id. */
+    FIXED_BOUND = 768
+};
+
+static inline char *put_number(char *to, struct mr_text name, int64_t value)
+{
+    to = mr_stomp_write_signed(mr_stomp_copy(to, name), value);
+    *to = '\n';
+    return to + 1;
+}
+
+/* An absent value writes nothing. */
+static inline char *put_text(char *to, struct mr_text name, struct mr_text value,
+                             enum mr_stomp_version version)
+{
+    return value.data ? mr_stomp_write_value(mr_stomp_copy(to, name), value, version) : to;
+}
+
+/* Whether headers would lose nothing of these properties, or the other end can read no better. */
+static bool fits_headers(struct mr_text packed, struct mr_stomp_dialect dialect)
+{
+    for (struct mr_property property; dialect.extended && mr_property_next(&packed, &property);) {
+        const struct mr_value *value = &property.value;
+        if (value->type != MR_VALUE_UNTYPED ||
+            mr_stomp_header_named(property.name) != MR_STOMP_HEADER_COUNT)
+            return false;
+    }
+    return true;
+}
+
+/* A property with a reserved name is left out, or it could pass for the broker's word. */
+static char *put_properties(char *to, struct mr_text packed, enum mr_stomp_version version)
+{
+    for (struct mr_property property; mr_property_next(&packed, &property);) {
+        char scratch[MR_VALUE_TEXT_SIZE];
+        struct mr_text value = mr_value_text(&property.value, scratch);
+        if (value.data && property.name.size &&
+            mr_stomp_header_named(property.name) == MR_STOMP_HEADER_COUNT)
+            to = mr_stomp_write_value(mr_stomp_write_name(to, property.name, version), value,
+                                      version);
+    }
+    return to;
+}
+
+/* Text goes without content-length where it can, since that is how ActiveMQ tells it from bytes. */
+static char *put_body_headers(char *to, const struct mr_payload *payload,
+                              struct mr_stomp_dialect dialect, size_t packed_size)
+{
+    struct mr_text body = mr_payload_field(payload, MR_FIELD_BODY);
+    enum mr_body_format format = payload->envelope.format;
+    if (format == MR_FORMAT_NONE && !dialect.extended)
+        format = MR_FORMAT_TEXT;
+    if (format == MR_FORMAT_TEXT && !packed_size &&
+        !(body.size && memchr(body.data, '\0', body.size)))
+        return to;
+
+    to = put_number(to, MR_TEXT("content-length:"), (int64_t)(packed_size + body.size));
+    if (format != MR_FORMAT_BYTES)
+        to = put_text(to, MR_TEXT("amq-msg-type:"), mr_text_of(mr_stomp_body_types[format]),
+                      dialect.version);
+    if (mr_payload_is(payload, MR_TRAIT_COMPRESSED))
+        to = mr_stomp_copy(to, MR_TEXT("millrace-compressed:true\n"));
+    return packed_size ? put_number(to, MR_TEXT("millrace-packed:"), (int64_t)packed_size) : to;
+}
+
+/* All that SEND and MESSAGE write alike, to the end of the headers. */
+static char *put_content(char *to, const struct mr_payload *payload, struct mr_text reply_to,
+                         struct mr_stomp_dialect dialect)
+{
+    enum mr_stomp_version version = dialect.version;
+    if (mr_payload_is(payload, MR_TRAIT_PERSISTENT))
+        to = mr_stomp_copy(to, MR_TEXT("persistent:true\n"));
+    to = put_text(to, MR_TEXT("reply-to:"), reply_to, version);
+    to = put_text(to, MR_TEXT("correlation-id:"),
+                  mr_payload_field(payload, MR_FIELD_CORRELATION_ID), version);
+    to = put_text(to, MR_TEXT("type:"), mr_payload_field(payload, MR_FIELD_TYPE), version);
+    to = put_text(to, MR_TEXT("JMSXGroupID:"), mr_payload_field(payload, MR_FIELD_GROUP_ID),
+                  version);
+    if (payload->envelope.group_sequence)
+        to = put_number(to, MR_TEXT("JMSXGroupSeq:"), payload->envelope.group_sequence);
+
+    struct mr_text packed = mr_payload_field(payload, MR_FIELD_PROPERTIES);
+    if (packed.size && fits_headers(packed, dialect)) {
+        to = put_properties(to, packed, version);
+        packed.size = 0;
+    }
+    to = put_body_headers(to, payload, dialect, packed.size);
+    *to = '\n';
+    return mr_stomp_copy(to + 1, packed);
+}
+
+/* The factor also covers a number's text, which is under three times its packed size. */
+size_t mr_stomp_send_bound(const struct mr_payload *payload)
+{
+    size_t size = payload->starts[MR_FIELD_BODY] - mr_payload_field(payload, MR_FIELD_NATIVE).size;
+    return FIXED_BOUND + (size_t)MR_STOMP_GROWTH * size;
+}
+
+char *mr_stomp_write_send(char *to, const struct mr_payload *payload,
+                          struct mr_stomp_dialect dialect, uint64_t receipt, uint64_t transaction)
+{
+    const struct mr_envelope *envelope = &payload->envelope;
+    to = mr_stomp_copy(to, MR_TEXT("SEND\n"));
+    to = put_text(to, MR_TEXT("destination:"), mr_payload_field(payload, MR_FIELD_DESTINATION),
+                  dialect.version);
+    if (receipt)
+        to = put_number(to, MR_TEXT("receipt:"), (int64_t)receipt);
+    if (transaction)
+        to = put_number(to, MR_TEXT("transaction:"), (int64_t)transaction);
+    if (envelope->priority != MR_DEFAULT_PRIORITY)
+        to = put_number(to, MR_TEXT("priority:"), envelope->priority);
+    if (envelope->expires)
+        to = put_number(to, MR_TEXT("expires:"), envelope->expires);
+    if (envelope->timestamp)
+        to = put_number(to, MR_TEXT("timestamp:"), envelope->timestamp);
+    return put_content(to, payload, mr_payload_field(payload, MR_FIELD_REPLY_TO), dialect);
+}
+
+bool mr_stomp_template_init(struct mr_stomp_template *template, struct mr_stomp_dialect dialect,
+                            struct mr_text id, uint64_t number, bool acknowledged)
+{
+    *template =
+        (struct mr_stomp_template){.dialect = dialect,
+                                   .acknowledged = acknowledged,
+                                   .has_ack = acknowledged && dialect.version == MR_STOMP_1_2};
+    size_t bound = sizeof "MESSAGE\nsubscription:\nack:-" + MR_STOMP_GROWTH * id.size;
+    char *start = mr_buffer_reserve(&template->text, bound + MR_DECIMAL_SIZE);
+    if (!start)
+        return false;
+    char *to = mr_stomp_copy(start, MR_TEXT("MESSAGE\n"));
+    to = put_text(to, MR_TEXT("subscription:"), id, dialect.version);
+    if (template->has_ack) {
+        to = mr_write_decimal(mr_stomp_copy(to, MR_TEXT("ack:")), number);
+        *to++ = '-';
+    }
+    template->text.size = (size_t)(to - start);
+    return true;
+}
+
+size_t mr_stomp_message_bound(const struct mr_stomp_template *template,
+                              const struct mr_delivery *delivery)
+{
+    return template->text.size + mr_stomp_send_bound(delivery->payload) +
+           (delivery->via ? MR_STOMP_GROWTH * delivery->via->size : 0);
+}
+
+static char *put_id(char *to, const struct mr_payload *payload, enum mr_stomp_version version)
+{
+    /* MR_ID_PREFIX, already escaped. */
+    if (version != MR_STOMP_1_0 && !mr_payload_field(payload, MR_FIELD_ID).data)
+        return put_number(to, MR_TEXT("message-id:ID\\cmr\\c1\\c1\\c"), (int64_t)payload->sequence);
+    char scratch[MR_ID_SIZE];
+    return put_text(to, MR_TEXT("message-id:"), mr_payload_id(payload, scratch), version);
+}
+
+static char *put_time(char *to, struct mr_stomp_template *template, int64_t time)
+{
+    if (time != template->time || !template->time_header_size) {
+        char *end = put_number(template->time_header, MR_TEXT("timestamp:"), time);
+        template->time = time;
+        template->time_header_size = (size_t)(end - template->time_header);
+    }
+    memcpy(to, template->time_header, sizeof template->time_header); /* within FIXED_BOUND */
+    return to + template->time_header_size;
+}
+
+char *mr_stomp_write_message(char *to, struct mr_stomp_template *template,
+                             const struct mr_delivery *delivery)
+{
+    const struct mr_payload *payload = delivery->payload;
+    const struct mr_envelope *envelope = &payload->envelope;
+    enum mr_stomp_version version = template->dialect.version;
+
+    to = mr_stomp_copy(to, mr_buffer_text(&template->text));
+    if (template->has_ack)
+        to = put_number(to, MR_TEXT(""), (int64_t)delivery->tag);
+    to = put_text(to, MR_TEXT("destination:"), mr_delivery_destination(delivery), version);
+    to = put_id(to, payload, version);
+    to = put_time(to, template, envelope->timestamp);
+    if (!envelope->expires && envelope->priority == MR_DEFAULT_PRIORITY) {
+        to = mr_stomp_copy(to, MR_TEXT("expires:0\npriority:4\n"));
+    } else {
+        to = put_number(to, MR_TEXT("expires:"), envelope->expires);
+        to = put_number(to, MR_TEXT("priority:"), envelope->priority);
+    }
+
+    if (delivery->count > 1)
+        to = mr_stomp_copy(to, MR_TEXT("redelivered:true\n"));
+    if (delivery->count > 1 || template->acknowledged)
+        to = put_number(to, MR_TEXT("delivery-count:"), delivery->count);
+    if (delivery->flags & MR_DELIVERY_FIRST_OF_GROUP)
+        to = mr_stomp_copy(to, MR_TEXT("JMSXGroupFirstForConsumer:true\n"));
+    to = put_text(to, MR_TEXT("original-destination:"), mr_delivery_original_destination(delivery),
+                  version);
+    return put_content(to, payload, mr_delivery_reply_to(delivery), template->dialect);
+}

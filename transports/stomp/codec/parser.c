@@ -1,0 +1,376 @@
+/*
+ * The parser moves through a frame in three stages, and keeps its place when the input runs out.
+ * Each stage checks its limit against the bytes that are there, or the length that was announced,
+ * before it keeps anything.
+ */
+#include "base/error.h"
+#include "base/map.h"
+#include "message/property.h"
+#include "stomp/codec/frame.h"
+
+enum {
+    FEW_PROPERTIES = 16,  /* up to here, comparing names beats hashing them */
+    KEPT_CAPACITY = 4096, /* what one large frame leaves to a connection that then idles */
+    TLS_HANDSHAKE = 0x16,
+    SHOWN_COMMAND_SIZE = 32
+};
+
+static const char command_names[MR_STOMP_COMMAND_COUNT][sizeof "UNSUBSCRIBE"] = {
+    [MR_STOMP_SEND] = "SEND",
+    [MR_STOMP_MESSAGE] = "MESSAGE",
+    [MR_STOMP_ACK] = "ACK",
+    [MR_STOMP_RECEIPT] = "RECEIPT",
+    [MR_STOMP_NACK] = "NACK",
+    [MR_STOMP_BEGIN] = "BEGIN",
+    [MR_STOMP_COMMIT] = "COMMIT",
+    [MR_STOMP_ABORT] = "ABORT",
+    [MR_STOMP_SUBSCRIBE] = "SUBSCRIBE",
+    [MR_STOMP_UNSUBSCRIBE] = "UNSUBSCRIBE",
+    [MR_STOMP_CONNECT] = "CONNECT",
+    [MR_STOMP_STOMP] = "STOMP",
+    [MR_STOMP_CONNECTED] = "CONNECTED",
+    [MR_STOMP_DISCONNECT] = "DISCONNECT",
+    [MR_STOMP_ERROR] = "ERROR",
+    [MR_STOMP_CONTROL] = "CONTROL",
+    [MR_STOMP_PAUSE] = "PAUSE",
+};
+
+const char *mr_stomp_command_name(enum mr_stomp_command command)
+{
+    return command_names[command];
+}
+
+static struct mr_text without_cr(struct mr_text line)
+{
+    if (line.size && line.data[line.size - 1] == '\r')
+        line.size--;
+    return line;
+}
+
+/* Spans count in 32 bits, as payloads do. */
+static size_t frame_limit(const struct mr_stomp_parser *parser)
+{
+    return parser->limits.frame_size < UINT32_MAX ? parser->limits.frame_size : UINT32_MAX;
+}
+
+static mr_status too_large(const struct mr_stomp_parser *parser)
+{
+    return mr_fail(MR_ELIMIT, "the frame is larger than %s (%zu bytes)",
+                   parser->limits.frame_setting, frame_limit(parser));
+}
+
+static mr_status refuse_command(struct mr_text input)
+{
+    if (input.data[0] == TLS_HANDSHAKE)
+        return mr_fail(MR_EPROTOCOL, "this is a plain STOMP port, but a TLS handshake arrived");
+    const char *end = memchr(input.data, '\n', input.size);
+    struct mr_text line = {input.data, end ? (size_t)(end - input.data) : input.size};
+    if (memmem(line.data, line.size, "HTTP/", strlen("HTTP/")))
+        return mr_fail(MR_EPROTOCOL, "HTTP arrived where STOMP was expected");
+
+    int size = 0;
+    while ((size_t)size < line.size && size < SHOWN_COMMAND_SIZE && line.data[size] >= ' ' &&
+           line.data[size] <= '~')
+        size++;
+    if (!size)
+        return mr_fail(MR_EPROTOCOL, "a frame cannot start with the byte 0x%02x",
+                       (unsigned char)line.data[0]);
+    return mr_fail(MR_EPROTOCOL, "'%.*s' is not a STOMP command", size, line.data);
+}
+
+/* Refuses as soon as the bytes can no longer become a command. */
+static mr_status read_command(struct mr_stomp_parser *parser, struct mr_text input)
+{
+    bool possible = false;
+    for (int command = 0; command < MR_STOMP_COMMAND_COUNT; command++) {
+        const char *name = command_names[command];
+        size_t at = 0;
+        while (at < input.size && name[at] && input.data[at] == name[at])
+            at++;
+        if (at < input.size && !name[at]) {
+            at += input.data[at] == '\r';
+            if (at < input.size && input.data[at] == '\n') {
+                parser->frame.command = (enum mr_stomp_command)command;
+                parser->start = parser->scanned = at + 1;
+                parser->stage = MR_STOMP_AT_HEADERS;
+                return MR_OK;
+            }
+        }
+        possible |= at == input.size;
+    }
+    return possible ? MR_OK : refuse_command(input);
+}
+
+/* The STOMP command came with 1.1, so its clients escape it though no version is agreed yet. */
+static enum mr_stomp_version rules_of(const struct mr_stomp_parser *parser)
+{
+    return parser->frame.command == MR_STOMP_STOMP ? MR_STOMP_1_2 : parser->version;
+}
+
+static char escaped_by(char letter, enum mr_stomp_version rules)
+{
+    switch (letter) {
+    case 'n':
+        return '\n';
+    case 'c':
+        return ':';
+    case '\\':
+        return '\\';
+    case 'r':
+        return rules == MR_STOMP_1_2 ? '\r' : '\0';
+    default:
+        return '\0';
+    }
+}
+
+/* Decodes *text to `to`, and points it there. */
+static mr_status unescape(const struct mr_stomp_parser *parser, struct mr_text *text, char *to)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < text->size; i++) {
+        char c = text->data[i];
+        if (c == '\\') {
+            char plain = '\0';
+            if (i + 1 < text->size)
+                plain = escaped_by(text->data[i + 1], rules_of(parser));
+            if (plain) {
+                c = plain;
+                i++;
+            } else if (parser->frame.command != MR_STOMP_STOMP) {
+                /* The text is not shown, since it may be a secret. */
+                return mr_fail(MR_EPROTOCOL,
+                               "header %zu has an undefined escape; write a "
+                               "backslash as two",
+                               parser->header_count);
+            }
+        }
+        to[size++] = c;
+    }
+    *text = (struct mr_text){to, size};
+    return MR_OK;
+}
+
+static mr_status unescape_header(struct mr_stomp_parser *parser, struct mr_text *name,
+                                 struct mr_text *value)
+{
+    struct mr_buffer *unescaped = &parser->frame.unescaped;
+    char *room = mr_buffer_reserve(unescaped, name->size + value->size);
+    if (!room)
+        return mr_out_of_memory();
+    mr_status status = unescape(parser, name, room);
+    if (status == MR_OK)
+        status = unescape(parser, value, room + name->size);
+    if (status == MR_OK)
+        unescaped->size += name->size + value->size;
+    return status;
+}
+
+static inline mr_status keep_header(struct mr_stomp_parser *parser, struct mr_text name,
+                                    struct mr_text value, bool escaped)
+{
+    struct mr_stomp_frame *frame = &parser->frame;
+    enum mr_stomp_header header = mr_stomp_header_named(name);
+    if (header == MR_STOMP_HEADER_COUNT) {
+        if (name.size > UINT16_MAX)
+            return mr_fail(MR_ELIMIT, "a header's name is longer than %d bytes", UINT16_MAX);
+        parser->property_count++;
+        struct mr_property property = {name, {.type = MR_VALUE_UNTYPED, .text = value}};
+        return mr_property_append(&parser->packed, &property) ? MR_OK : mr_out_of_memory();
+    }
+    if (!(frame->present >> header & 1)) {
+        frame->present |= 1U << header;
+        frame->escaped |= (uint32_t)escaped << header;
+        const char *base = escaped ? frame->unescaped.data : frame->bytes;
+        frame->spans[header].start = (uint32_t)(value.data - base);
+        frame->spans[header].size = (uint32_t)value.size;
+    }
+    return MR_OK;
+}
+
+static mr_status read_header(struct mr_stomp_parser *parser, struct mr_text line)
+{
+    if (++parser->header_count > parser->limits.headers)
+        return mr_fail(MR_ELIMIT, "the frame has more headers than maxHeaders (%zu)",
+                       parser->limits.headers);
+    enum mr_stomp_version rules = rules_of(parser);
+    if (rules == MR_STOMP_1_2)
+        line = without_cr(line);
+    const char *colon = memchr(line.data, ':', line.size);
+    if (!colon || colon == line.data)
+        return mr_fail(MR_EPROTOCOL, "header %zu needs a name and a colon", parser->header_count);
+
+    struct mr_text name = {line.data, (size_t)(colon - line.data)};
+    struct mr_text value = mr_text_after(line, name.size + 1);
+    bool escaped = parser->has_escape && rules != MR_STOMP_1_0;
+    if (rules == MR_STOMP_1_0)
+        value = mr_stomp_trim(value);
+    mr_status status = escaped ? unescape_header(parser, &name, &value) : MR_OK;
+    return status == MR_OK ? keep_header(parser, name, value, escaped) : status;
+}
+
+/* Of repeated names the first counts, so the others go before any consumer can prefer them. */
+static mr_status drop_repeats(struct mr_stomp_parser *parser)
+{
+    bool few = parser->property_count <= FEW_PROPERTIES;
+    struct mr_text names[FEW_PROPERTIES];
+    struct mr_map seen = {0};
+    size_t kept = 0;
+    char *to = parser->packed.data;
+    const char *from = to;
+    struct mr_text rest = mr_buffer_text(&parser->packed);
+    bool enough_memory = true;
+
+    for (struct mr_property property; enough_memory && mr_property_next(&rest, &property);
+         from = rest.data) {
+        bool repeated = !few && mr_map_get(&seen, property.name);
+        for (size_t i = 0; few && i < kept; i++)
+            repeated |= mr_text_equal(names[i], property.name);
+        if (repeated)
+            continue;
+        size_t size = (size_t)(rest.data - from);
+        if (to != from)
+            memmove(to, from, size);
+        struct mr_text name = {to + (property.name.data - from), property.name.size};
+        if (few)
+            names[kept++] = name;
+        else
+            enough_memory = mr_map_put(&seen, name, to);
+        to += size;
+    }
+    if (!few)
+        mr_map_free(&seen);
+    parser->packed.size = (size_t)(to - parser->packed.data);
+    return enough_memory ? MR_OK : mr_out_of_memory();
+}
+
+static mr_status end_headers(struct mr_stomp_parser *parser)
+{
+    parser->stage = MR_STOMP_AT_BODY;
+    int64_t length = -1;
+    if (mr_stomp_number("content-length",
+                        mr_stomp_get(&parser->frame, MR_STOMP_HEADER_CONTENT_LENGTH), 0, INT64_MAX,
+                        &length) != MR_OK)
+        return MR_EPROTOCOL;
+    if (length >= 0) {
+        if ((uint64_t)length >= frame_limit(parser) - parser->start)
+            return too_large(parser);
+        parser->total = parser->start + (size_t)length + 1;
+    }
+    return parser->property_count > 1 ? drop_repeats(parser) : MR_OK;
+}
+
+/* Moves on to the next line feed or NUL, or else to the end of the input. */
+static void scan_line(struct mr_stomp_parser *parser, struct mr_text input)
+{
+    size_t at = parser->scanned;
+    while ((at += mr_stomp_plain_span(mr_text_after(input, at), '\n')) < input.size) {
+        char c = input.data[at];
+        if (c == '\n' || c == '\0')
+            break;
+        parser->has_escape |= c == '\\';
+        at++;
+    }
+    parser->scanned = at;
+}
+
+static mr_status read_headers(struct mr_stomp_parser *parser, struct mr_text input)
+{
+    for (;;) {
+        scan_line(parser, input);
+        struct mr_text line = {input.data + parser->start, parser->scanned - parser->start};
+        size_t size = without_cr(line).size;
+        if (size > parser->limits.header_size)
+            return mr_fail(MR_ELIMIT, "a header is longer than maxHeaderSize (%zu bytes)",
+                           parser->limits.header_size);
+        if (parser->scanned == input.size)
+            return MR_OK;
+        if (input.data[parser->scanned] == '\0')
+            return mr_fail(MR_EPROTOCOL, "the frame ends before the blank line after its headers");
+
+        parser->start = ++parser->scanned;
+        if (size == 0)
+            return end_headers(parser);
+        mr_status status = read_header(parser, line);
+        if (status != MR_OK)
+            return status;
+        parser->has_escape = false;
+    }
+}
+
+/* Sets *size once the frame is whole. */
+static mr_status read_body(struct mr_stomp_parser *parser, struct mr_text input, size_t *size)
+{
+    if (parser->total) {
+        if (input.size < parser->total)
+            return MR_OK;
+        if (input.data[parser->total - 1] != '\0')
+            return mr_fail(MR_EPROTOCOL, "the body does not end where content-length says");
+        *size = parser->total;
+        return MR_OK;
+    }
+    const char *end = memchr(input.data + parser->scanned, '\0', input.size - parser->scanned);
+    parser->scanned = input.size;
+    if (end)
+        *size = (size_t)(end - input.data) + 1;
+    return MR_OK;
+}
+
+static void empty(struct mr_buffer *buffer)
+{
+    if (buffer->capacity > KEPT_CAPACITY)
+        mr_buffer_free(buffer);
+    buffer->size = 0;
+}
+
+/* Skips heart-beats too. */
+static void begin_frame(struct mr_stomp_parser *parser, struct mr_text *input)
+{
+    while (input->size && (input->data[0] == '\n' || input->data[0] == '\r'))
+        *input = mr_text_after(*input, 1);
+    parser->frame.present = parser->frame.escaped = 0;
+    parser->header_count = parser->property_count = 0;
+    empty(&parser->packed);
+    empty(&parser->frame.unescaped);
+}
+
+mr_status mr_stomp_parse(struct mr_stomp_parser *parser, struct mr_text *input,
+                         const struct mr_stomp_frame **out)
+{
+    *out = NULL;
+    if (parser->stage == MR_STOMP_AT_COMMAND)
+        begin_frame(parser, input);
+    if (!input->size)
+        return MR_OK;
+
+    /* No stage looks past the limit, so the result is the same however the bytes were cut. */
+    size_t limit = frame_limit(parser), size = 0;
+    struct mr_text visible = {input->data, input->size < limit ? input->size : limit};
+    struct mr_stomp_frame *frame = &parser->frame;
+    frame->bytes = visible.data;
+    mr_status status = MR_OK;
+    if (parser->stage == MR_STOMP_AT_COMMAND)
+        status = read_command(parser, visible);
+    if (status == MR_OK && parser->stage == MR_STOMP_AT_HEADERS)
+        status = read_headers(parser, visible);
+    if (status == MR_OK && parser->stage == MR_STOMP_AT_BODY)
+        status = read_body(parser, visible, &size);
+    if (status != MR_OK)
+        return status;
+    if (!size)
+        return visible.size == limit ? too_large(parser) : MR_OK;
+
+    frame->properties =
+        parser->property_count ? mr_buffer_text(&parser->packed) : (struct mr_text){0};
+    frame->body = (struct mr_text){visible.data + parser->start, size - 1 - parser->start};
+    *input = mr_text_after(*input, size);
+    parser->stage = MR_STOMP_AT_COMMAND;
+    parser->total = 0;
+    *out = frame;
+    return MR_OK;
+}
+
+void mr_stomp_parser_free(struct mr_stomp_parser *parser)
+{
+    mr_buffer_free(&parser->packed);
+    mr_buffer_free(&parser->frame.unescaped);
+}

@@ -1,0 +1,243 @@
+/* A connected client's frames, as requests to the broker: sends, settlements and transactions. */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "stomp/codec/extension.h"
+#include "stomp/server/peer.h"
+
+struct transaction {
+    uint64_t number;
+    char name[];
+};
+
+static mr_status submit(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame,
+                        struct mr_request *request)
+{
+    return mr_server_submit(&peer->server, request, mr_stomp_receipt(frame));
+}
+
+/* Leaves the request's transaction 0 if the frame names none. */
+static mr_status join_transaction(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame,
+                                  struct mr_request *request)
+{
+    struct mr_text name = mr_stomp_get(frame, MR_STOMP_HEADER_TRANSACTION);
+    if (!name.data)
+        return MR_OK;
+    const struct transaction *transaction = mr_map_get(&peer->transactions, name);
+    if (!transaction)
+        return mr_fail(MR_ENOTFOUND, "no transaction named '%.*s' is open", MR_TEXT_ARGS(name));
+    request->transaction = transaction->number;
+    return MR_OK;
+}
+
+static mr_status send_message(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame)
+{
+    struct mr_request request = {.kind = MR_REQUEST_SEND};
+    mr_status status = join_transaction(peer, frame, &request);
+    if (status == MR_OK)
+        status = mr_stomp_read_send(frame, peer->parser.limits.headers, &request.payload);
+    if (status == MR_OK)
+        status = submit(peer, frame, &request);
+    if (status != MR_OK)
+        mr_server_set_rollback_only(&peer->server, request.transaction);
+    return status;
+}
+
+static mr_status begin(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame)
+{
+    struct mr_text name = mr_stomp_get(frame, MR_STOMP_HEADER_TRANSACTION);
+    if (!name.data)
+        return mr_fail(MR_EINVAL, "the transaction header is missing");
+    if (mr_map_get(&peer->transactions, name))
+        return mr_fail(MR_EBUSY, "the transaction '%.*s' is open already", MR_TEXT_ARGS(name));
+    struct transaction *transaction = calloc(1, sizeof *transaction + name.size + 1);
+    if (!transaction)
+        return mr_out_of_memory();
+    transaction->number = ++peer->last_number;
+    mr_stomp_copy(transaction->name, name);
+
+    struct mr_request request = {.kind = MR_REQUEST_BEGIN, .transaction = transaction->number};
+    struct mr_text key = {transaction->name, name.size};
+    mr_status status = mr_map_put(&peer->transactions, key, transaction)
+                           ? submit(peer, frame, &request)
+                           : mr_out_of_memory();
+    if (status != MR_OK) {
+        mr_map_remove(&peer->transactions, name);
+        free(transaction);
+    }
+    return status;
+}
+
+static mr_status commit_or_abort(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame)
+{
+    struct mr_request request = {.kind = frame->command == MR_STOMP_COMMIT ? MR_REQUEST_COMMIT
+                                                                           : MR_REQUEST_ROLLBACK};
+    mr_status status = join_transaction(peer, frame, &request);
+    if (status != MR_OK)
+        return status;
+    if (!request.transaction)
+        return mr_fail(MR_EINVAL, "the transaction header is missing");
+    free(mr_map_remove(&peer->transactions, mr_stomp_get(frame, MR_STOMP_HEADER_TRANSACTION)));
+    return submit(peer, frame, &request);
+}
+
+void mr_stomp_free_transactions(struct mr_stomp_peer *peer)
+{
+    struct transaction *transaction;
+    for (size_t cursor = 0; (transaction = mr_map_next(&peer->transactions, &cursor));)
+        free(transaction);
+    mr_map_free(&peer->transactions);
+}
+
+/* A delivery, as an ACK or NACK names it. */
+struct target {
+    struct mr_stomp_subscription *subscription;
+    uint64_t tag;
+};
+
+static mr_status find_by_token(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame,
+                               struct target *out)
+{
+    struct mr_text id = mr_stomp_find(frame, "id");
+    if (!id.data)
+        return mr_fail(MR_EINVAL, "the id header is missing");
+    uint64_t number;
+    if (!mr_stomp_read_ack(id, &number, &out->tag) ||
+        !(out->subscription = mr_idmap_get(&peer->subscriptions, number)))
+        return mr_fail(MR_ESTALE, "the id '%.*s' is not the ack header of a message that is held",
+                       MR_TEXT_ARGS(id));
+    return MR_OK;
+}
+
+static bool holds_locked(struct mr_stomp_subscription *subscription, struct mr_text id,
+                         struct target *out)
+{
+    out->subscription = subscription;
+    out->tag = subscription ? mr_unsettled_find(&subscription->base.unsettled, id) : 0;
+    return out->tag != 0;
+}
+
+static bool anyone_holds_locked(struct mr_stomp_peer *peer, struct mr_text id, struct target *out)
+{
+    if (holds_locked(mr_idmap_get(&peer->subscriptions, peer->last_acknowledged), id, out))
+        return true;
+    struct mr_stomp_subscription *each;
+    for (size_t cursor = 0; (each = mr_idmap_next(&peer->subscriptions, &cursor));)
+        if (holds_locked(each, id, out))
+            return true;
+    return false;
+}
+
+static mr_status find_by_message_id(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame,
+                                    struct target *out)
+{
+    struct mr_text id = mr_stomp_get(frame, MR_STOMP_HEADER_MESSAGE_ID);
+    if (!id.data)
+        return mr_fail(MR_EINVAL, "the message-id header is missing");
+    struct mr_text name = mr_stomp_get(frame, MR_STOMP_HEADER_SUBSCRIPTION);
+    struct mr_stomp_subscription *named = NULL;
+    if (name.size && mr_stomp_find_subscription(peer, name, &named) != MR_OK)
+        return MR_ENOTFOUND;
+
+    pthread_mutex_lock(&peer->server.lock);
+    bool held = named ? holds_locked(named, id, out) : anyone_holds_locked(peer, id, out);
+    pthread_mutex_unlock(&peer->server.lock);
+    if (!held)
+        return mr_fail(MR_ESTALE, "no message with the id '%.*s' awaits an acknowledgement",
+                       MR_TEXT_ARGS(id));
+    peer->last_acknowledged = out->subscription->base.number;
+    return MR_OK;
+}
+
+/* A NACK covers one message in every mode. */
+static mr_status read_nack(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame,
+                           struct mr_settlement *settlement)
+{
+    if (peer->dialect.version == MR_STOMP_1_0)
+        return mr_fail(MR_EUNSUPPORTED, "NACK needs STOMP 1.1 or later");
+    bool requeue = true;
+    mr_status status = mr_stomp_flag("requeue", mr_stomp_find(frame, "requeue"), &requeue);
+    settlement->outcome = requeue ? MR_FAILED : MR_REJECTED;
+    settlement->cause =
+        requeue ? "the consumer sent NACK" : "the consumer sent NACK with requeue:false";
+    return status;
+}
+
+static mr_status acknowledge(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame)
+{
+    struct mr_request request = {.kind = MR_REQUEST_SETTLE, .settlement.outcome = MR_CONSUMED};
+    struct mr_settlement *settlement = &request.settlement;
+    bool by_token = peer->dialect.version == MR_STOMP_1_2, nack = frame->command == MR_STOMP_NACK;
+    struct target target;
+    mr_status status = join_transaction(peer, frame, &request);
+    if (status == MR_OK && nack)
+        status = read_nack(peer, frame, settlement);
+    if (status == MR_OK)
+        status = (by_token ? find_by_token : find_by_message_id)(peer, frame, &target);
+    if (status != MR_OK)
+        return status;
+
+    bool cumulative = !nack && target.subscription->ack == MR_STOMP_ACK_CUMULATIVE;
+    request.subscription = target.subscription->base.number;
+    settlement->first = cumulative ? 1 : target.tag;
+    settlement->last = target.tag;
+    status = submit(peer, frame, &request);
+
+    /* A stale delivery leaves the record too, so that its id then finds the next delivery. */
+    if (!by_token && (status == MR_OK || status == MR_ESTALE)) {
+        pthread_mutex_lock(&peer->server.lock);
+        mr_server_settle_locked(&peer->server, &target.subscription->base,
+                                status == MR_OK ? settlement->first : target.tag, target.tag,
+                                status == MR_OK ? request.transaction : 0);
+        pthread_mutex_unlock(&peer->server.lock);
+    }
+    return status;
+}
+
+static mr_status control(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame)
+{
+    struct mr_request request = {0};
+    struct mr_text id = mr_stomp_get(frame, MR_STOMP_HEADER_SUBSCRIPTION);
+    struct mr_stomp_subscription *subscription = NULL;
+    mr_status status = mr_stomp_read_control(frame, &request);
+    if (status == MR_OK)
+        status = join_transaction(peer, frame, &request);
+    if (status == MR_OK && id.data)
+        status = mr_stomp_find_subscription(peer, id, &subscription);
+    if (status != MR_OK)
+        return status;
+
+    request.subscription = subscription ? subscription->base.number : 0;
+    status = submit(peer, frame, &request);
+    if (status == MR_OK && subscription && request.kind == MR_REQUEST_UNSUBSCRIBE)
+        mr_stomp_remove_subscription(peer, subscription);
+    return status;
+}
+
+mr_status mr_stomp_serve(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame)
+{
+    switch (frame->command) {
+    case MR_STOMP_SEND:
+        return send_message(peer, frame);
+    case MR_STOMP_ACK:
+    case MR_STOMP_NACK:
+        return acknowledge(peer, frame);
+    case MR_STOMP_SUBSCRIBE:
+        return mr_stomp_subscribe(peer, frame);
+    case MR_STOMP_UNSUBSCRIBE:
+        return mr_stomp_unsubscribe(peer, frame);
+    case MR_STOMP_BEGIN:
+        return begin(peer, frame);
+    case MR_STOMP_COMMIT:
+    case MR_STOMP_ABORT:
+        return commit_or_abort(peer, frame);
+    case MR_STOMP_CONNECT:
+    case MR_STOMP_STOMP:
+        return mr_fail(MR_EINVAL, "the client is connected already");
+    default:
+        if (frame->command == MR_STOMP_CONTROL && peer->dialect.extended)
+            return control(peer, frame);
+        return mr_fail(MR_EPROTOCOL, "a client cannot send %s",
+                       mr_stomp_command_name(frame->command));
+    }
+}

@@ -1,0 +1,119 @@
+/*
+ * Cuts the stream into frames. A frame that is well formed but refused gets an ERROR and the
+ * connection goes on, as ActiveMQ's clients expect.
+ */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "stomp/server/peer.h"
+#include "stomp/stomp.h"
+
+static bool on_logged_out(struct mr_server *server, mr_status status)
+{
+    (void)server, (void)status;
+    return false;
+}
+
+static void free_peer(struct mr_server *server)
+{
+    struct mr_stomp_peer *peer = (struct mr_stomp_peer *)server;
+    mr_stomp_free_subscriptions(peer);
+    mr_stomp_free_transactions(peer);
+    mr_stomp_parser_free(&peer->parser);
+    free(peer);
+}
+
+static const struct mr_server_ops ops = {
+    .protocol = "stomp",
+    .title = "STOMP",
+    .events = &mr_stomp_events,
+    .reply = mr_stomp_reply,
+    .last_error = mr_stomp_last_error,
+    .logged_in = mr_stomp_on_logged_in,
+    .logged_out = on_logged_out,
+    .free = free_peer,
+};
+
+static mr_status on_open(struct mr_stream *stream, void **context)
+{
+    struct mr_stomp_peer *peer = calloc(1, sizeof *peer);
+    if (!peer)
+        return mr_out_of_memory();
+    mr_server_init(&peer->server, &ops, stream, *context);
+    const struct mr_broker_options *options = peer->server.options;
+    peer->parser.limits = (struct mr_stomp_limits){
+        .frame_size = (size_t)options->max_login_frame_size,
+        .frame_setting = "maxLoginFrameSize",
+        .header_size = (size_t)options->max_header_size,
+        .headers = (size_t)options->max_headers,
+    };
+    *context = peer;
+    return MR_OK;
+}
+
+static void take_frame(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame)
+{
+    struct mr_server *server = &peer->server;
+    struct mr_note receipt = mr_stomp_receipt(frame);
+    mr_server_flush(server);
+    if (peer->connected && frame->command == MR_STOMP_DISCONNECT) {
+        mr_server_hang_up(server, receipt);
+        return;
+    }
+    mr_status status = (peer->connected ? mr_stomp_serve : mr_stomp_connect)(peer, frame);
+    if (status == MR_OK)
+        return;
+    if (status == MR_EPROTOCOL || !peer->connected)
+        mr_server_give_up(server, status, receipt);
+    else
+        mr_stomp_reply(server, &(struct mr_reply){MR_REQUEST_SEND, .note = receipt,
+                                                  .status = status, .reason = mr_last_error()});
+}
+
+/* A frame that is refused here is refused again, in its turn, by take_frame. */
+static bool joins_batch(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame)
+{
+    struct mr_payload *payload;
+    if (frame->command != MR_STOMP_SEND || !peer->connected ||
+        mr_stomp_get(frame, MR_STOMP_HEADER_RECEIPT).data ||
+        mr_stomp_get(frame, MR_STOMP_HEADER_TRANSACTION).data ||
+        mr_stomp_read_send(frame, peer->parser.limits.headers, &payload) != MR_OK)
+        return false;
+    mr_server_batch_send(&peer->server, payload);
+    return true;
+}
+
+static struct mr_intake on_read(void *context, char *bytes, size_t size)
+{
+    struct mr_stomp_peer *peer = context;
+    struct mr_server *server = &peer->server;
+    struct mr_text input = {bytes, size};
+    size_t needed = 0;
+    while (mr_server_may_read(server) && mr_server_may_send(server)) {
+        const struct mr_stomp_frame *frame;
+        mr_status status = mr_stomp_parse(&peer->parser, &input, &frame);
+        if (status != MR_OK) {
+            mr_server_give_up(server, status, mr_stomp_receipt(&peer->parser.frame));
+        } else if (!frame) {
+            needed = peer->parser.total;
+            break;
+        } else if (!joins_batch(peer, frame)) {
+            take_frame(peer, frame);
+        }
+    }
+    return mr_server_end_read(server, (struct mr_intake){size - input.size, needed}, size);
+}
+
+static void on_beat(void *context)
+{
+    struct mr_server *server = context;
+    mr_stream_write(server->stream, MR_TEXT("\n"));
+}
+
+const struct mr_protocol mr_stomp_server = {
+    .open = on_open,
+    .read = on_read,
+    .wake = mr_server_on_wake,
+    .beat = on_beat,
+    MR_SERVER_STREAM_CALLS,
+};
