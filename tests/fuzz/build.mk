@@ -7,8 +7,7 @@ flags := -std=c11 -D_GNU_SOURCE -O1 -g1 -fsanitize=address,undefined -fno-saniti
 	$(addprefix -I$(root)/,include src transports tests)
 sources := $(patsubst $(root)/%,%,$(wildcard $(addprefix $(root)/,src/base/*.c src/message/*.c))) \
 	$(addprefix transports/net/,address.c upgrade.c) \
-	$(addprefix transports/stomp/codec/,frame.c message_read.c message_write.c parser.c writer.c) \
-	$(addprefix transports/openwire/codec/,codec.c convert.c layout.c names.c primitives.c wire.c)
+	$(patsubst $(root)/%,%,$(wildcard $(root)/transports/*/codec/*.c))
 sources := $(filter-out src/base/version.c,$(sources))
 
 fuzz-%: tests/fuzz/%.o parsers.a
