@@ -7,8 +7,11 @@
  *   full      Writes fail as on a full disk.
  *   cramped   The disk says that it has one block left, but writes still work.
  *   failing   Syncs fail with an I/O error.
+ *
+ * If MILLRACE_TEST_LAST_STEP is a number, the process is killed after that many writes and syncs.
  */
 #include <limits.h>
+#include <signal.h>
 #include <sqlite3.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -47,6 +50,14 @@ static bool fault_is_on(const char *name)
            access(path, F_OK) == 0;
 }
 
+static void take_step(void)
+{
+    static _Atomic long taken;
+    const char *last = getenv("MILLRACE_TEST_LAST_STEP");
+    if (last && taken++ == strtol(last, NULL, 10))
+        raise(SIGKILL);
+}
+
 /* Takes the place of the C library's. */
 int fstatvfs(int fildes, struct statvfs *buf)
 {
@@ -83,6 +94,7 @@ static int write_cache_out(sqlite3_file *base)
 static int file_write(sqlite3_file *base, const void *bytes, int size, sqlite3_int64 offset)
 {
     struct file *file = (struct file *)base;
+    take_step();
     if (fault_is_on("full"))
         return SQLITE_FULL;
     if (!file->is_volatile)
@@ -131,6 +143,7 @@ static int file_read(sqlite3_file *base, void *bytes, int size, sqlite3_int64 of
 
 static int file_sync(sqlite3_file *base, int flags)
 {
+    take_step();
     if (fault_is_on("failing"))
         return SQLITE_IOERR_FSYNC;
     /* The real sync comes first, so that the cache can be lost for as long as a sync takes. */

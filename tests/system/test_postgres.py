@@ -9,6 +9,7 @@ from pathlib import Path
 
 import harness
 import postgres
+import version_1
 from admin_client import ADMIN, Admin
 
 PERSISTENT = {"persistent": "true"}
@@ -19,6 +20,17 @@ class StoreTests(unittest.TestCase):
         with postgres.Server() as server:
             environment = os.environ | {"MILLRACE_TEST_DATABASE": server.uri}
             subprocess.run([harness.program("tests/store/test_store")], env=environment, check=True)
+
+    def test_a_store_of_version_1_is_upgraded_by_a_broker_and_not_by_a_check(self):
+        with postgres.Server() as server:
+            psql = ["psql", "-XAtq", "--set=ON_ERROR_STOP=1", server.uri]
+            ask_version = [*psql, "-c", "SELECT version FROM millrace_format"]
+            subprocess.check_output([*psql, "-f", version_1.DUMP])
+            self.assertIn(f"Found {version_1.STORED} sound", version_1.check_store(server.uri))
+            self.assertEqual(subprocess.check_output(ask_version), b"1\n")
+            with harness.Broker(data=server.uri) as broker:
+                version_1.check(self, broker)
+            self.assertEqual(subprocess.check_output(ask_version), b"2\n")
 
     def test_a_libpq_that_cannot_be_loaded_is_named(self):
         with tempfile.TemporaryDirectory() as folder:
