@@ -76,7 +76,7 @@ static void on_request(struct evhttp_request *request, void *argument)
     *job = (struct job){.task.run = answer, .reply.run = finish, .admin = admin};
     struct mr_exchange *exchange = &job->exchange;
     if (mr_exchange_read(exchange, &admin->site, request)) {
-        if (exchange->call.route->flags & MR_ROUTE_OPEN)
+        if (exchange->call.route->flags & MR_ADMIN_ROUTE_OPEN)
             mr_exchange_answer(exchange);
         else if (mr_executor_place(admin->workers, &job->task, MR_OVERFLOW_REFUSE) == MR_OK)
             return;

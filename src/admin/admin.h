@@ -33,7 +33,7 @@ mr_status mr_admin_start(const struct mr_admin_options *options, struct mr_admin
 /* "http://127.0.0.1:8161", with the port that it really has. */
 const char *mr_admin_uri(const struct mr_admin *admin);
 
-/* New connections use these. Only for a listener that started with TLS. */
+/* Replaces the certificates for new connections. Only for a listener that started with TLS. */
 void mr_admin_set_tls(struct mr_admin *admin, struct mr_tls *tls);
 
 /* Waits for requests under way, so hold no lock that the subject's functions take. Takes NULL. */

@@ -20,20 +20,20 @@ enum {
 };
 
 /* Takes the value, which may be NULL for want of memory. */
-static mr_status reply_with(struct mr_call *call, json_t *value)
+static mr_status reply_with(struct mr_admin_call *call, json_t *value)
 {
     bool written = value && mr_json_write(value, &call->reply);
     json_decref(value);
     return written ? MR_OK : mr_out_of_memory();
 }
 
-static mr_status reply_with_count(struct mr_call *call, const char *name, uint64_t count)
+static mr_status reply_with_count(struct mr_admin_call *call, const char *name, uint64_t count)
 {
     return reply_with(call, json_pack("{s:I}", name, (json_int_t)count));
 }
 
 /* Reads the arguments as json_unpack would. `usage` shows what was expected. */
-static mr_status unpack(struct mr_call *call, const char *usage, const char *format, ...)
+static mr_status unpack(struct mr_admin_call *call, const char *usage, const char *format, ...)
 {
     json_error_t error;
     va_list targets;
@@ -52,7 +52,7 @@ static mr_status read_number(const char *name, const char *text, int64_t most, i
     return MR_OK;
 }
 
-static mr_status health(struct mr_call *call)
+static mr_status health(struct mr_admin_call *call)
 {
     struct mr_core *core = call->subject->retain_core(call->subject->context);
     bool serving = core && mr_core_is_serving(core); /* past its lease, another may be serving */
@@ -65,7 +65,7 @@ static mr_status health(struct mr_call *call)
     return reply_with(call, json_pack("{s:s}", "state", state));
 }
 
-static mr_status metrics(struct mr_call *call)
+static mr_status metrics(struct mr_admin_call *call)
 {
     json_t *whole;
     mr_status status = mr_report_take(call->subject, NULL, &whole);
@@ -76,7 +76,7 @@ static mr_status metrics(struct mr_call *call)
     return written ? MR_OK : mr_out_of_memory();
 }
 
-static mr_status report(struct mr_call *call)
+static mr_status report(struct mr_admin_call *call)
 {
     json_t *parts;
     mr_status status = mr_report_take(call->subject, call->route->detail, &parts);
@@ -90,7 +90,7 @@ static mr_status report(struct mr_call *call)
     return reply_with(call, parts);
 }
 
-static mr_status browse(struct mr_call *call)
+static mr_status browse(struct mr_admin_call *call)
 {
     struct mr_browse wanted = {
         .user = call->user, .limit = DEFAULT_BROWSE_LIMIT, .body_limit = DEFAULT_BODY_LIMIT};
@@ -109,7 +109,7 @@ static mr_status browse(struct mr_call *call)
     return status == MR_OK ? reply_with(call, json_pack("{s:o}", "messages", messages)) : status;
 }
 
-static mr_status purge(struct mr_call *call)
+static mr_status purge(struct mr_admin_call *call)
 {
     const char *name;
     uint64_t purged = 0;
@@ -119,14 +119,14 @@ static mr_status purge(struct mr_call *call)
     return status == MR_OK ? reply_with_count(call, "purged", purged) : status;
 }
 
-static mr_status delete_destination(struct mr_call *call)
+static mr_status delete_destination(struct mr_admin_call *call)
 {
     const char *name;
     mr_status status = unpack(call, "a destination", "{s:s}", "destination", &name);
     return status == MR_OK ? mr_core_delete(call->core, name) : status;
 }
 
-static mr_status retry(struct mr_call *call)
+static mr_status retry(struct mr_admin_call *call)
 {
     const char *name;
     json_int_t limit = INT64_MAX;
@@ -140,14 +140,14 @@ static mr_status retry(struct mr_call *call)
     return status == MR_OK ? reply_with_count(call, "moved", moved) : status;
 }
 
-static mr_status close_connection(struct mr_call *call)
+static mr_status close_connection(struct mr_admin_call *call)
 {
     json_int_t id;
     mr_status status = unpack(call, "the id of a connection", "{s:I}", "connection", &id);
     return status == MR_OK ? mr_core_close_connection(call->core, (uint64_t)id) : status;
 }
 
-static mr_status backup(struct mr_call *call)
+static mr_status backup(struct mr_admin_call *call)
 {
     const char *folder = "";
     mr_status status = unpack(call, "a folder", "{s:s}", "folder", &folder);
@@ -169,7 +169,7 @@ static mr_status set_pool_key(mr_settings *settings, const char *id, const char 
 
 static mr_status edit_pool(mr_settings *settings, void *argument)
 {
-    json_t *arguments = ((struct mr_call *)argument)->arguments;
+    json_t *arguments = ((struct mr_admin_call *)argument)->arguments;
     const char *id = json_string_value(json_object_get(arguments, "pool"));
     if (!id || json_object_size(arguments) < 2)
         return mr_fail(MR_EINVAL, "/api/pool takes a pool, and keys such as corePoolSize");
@@ -197,18 +197,18 @@ static mr_status edit_dispatch(mr_settings *settings, void *call)
                                        optimized ? "true" : "false");
 }
 
-static mr_status change_pool(struct mr_call *call)
+static mr_status change_pool(struct mr_admin_call *call)
 {
     return call->subject->change_settings(call->subject->context, edit_pool, call);
 }
 
-static mr_status change_dispatch(struct mr_call *call)
+static mr_status change_dispatch(struct mr_admin_call *call)
 {
     return call->subject->change_settings(call->subject->context, edit_dispatch, call);
 }
 
 #ifdef HAVE_CONSOLE
-static mr_status console_file(struct mr_call *call)
+static mr_status console_file(struct mr_admin_call *call)
 {
     const struct mr_text *file = call->route->detail;
     return mr_buffer_append(&call->reply, file->data, file->size) ? MR_OK : mr_out_of_memory();
@@ -216,16 +216,16 @@ static mr_status console_file(struct mr_call *call)
 #endif
 
 enum {
-    ACTION = MR_ROUTE_CHANGES | MR_ROUTE_NEEDS_CORE
+    ACTION = MR_ADMIN_ROUTE_CHANGES | MR_ADMIN_ROUTE_NEEDS_CORE
 };
 
-static const struct mr_route routes[] = {
+static const struct mr_admin_route routes[] = {
 #ifdef HAVE_CONSOLE
     {"/", console_file, 0, "text/html; charset=utf-8", &mr_console_html},
     {"/console.css", console_file, 0, "text/css; charset=utf-8", &mr_console_css},
     {"/console.js", console_file, 0, "text/javascript; charset=utf-8", &mr_console_js},
 #endif
-    {"/healthz", health, MR_ROUTE_OPEN, NULL, NULL},
+    {"/healthz", health, MR_ADMIN_ROUTE_OPEN, NULL, NULL},
     {"/metrics", metrics, 0, "text/plain; version=0.0.4; charset=utf-8", NULL},
     {"/api/status", report, 0, NULL, NULL},
     {"/api/broker", report, 0, NULL, "broker"},
@@ -233,17 +233,17 @@ static const struct mr_route routes[] = {
     {"/api/consumers", report, 0, NULL, "consumers"},
     {"/api/connections", report, 0, NULL, "connections"},
     {"/api/pools", report, 0, NULL, "pools"},
-    {"/api/browse", browse, MR_ROUTE_NEEDS_CORE, NULL, NULL},
+    {"/api/browse", browse, MR_ADMIN_ROUTE_NEEDS_CORE, NULL, NULL},
     {"/api/purge", purge, ACTION, NULL, NULL},
     {"/api/delete", delete_destination, ACTION, NULL, NULL},
     {"/api/retry", retry, ACTION, NULL, NULL},
     {"/api/close", close_connection, ACTION, NULL, NULL},
     {"/api/backup", backup, ACTION, NULL, NULL},
-    {"/api/pool", change_pool, MR_ROUTE_CHANGES, NULL, NULL},
-    {"/api/dispatch", change_dispatch, MR_ROUTE_CHANGES, NULL, NULL},
+    {"/api/pool", change_pool, MR_ADMIN_ROUTE_CHANGES, NULL, NULL},
+    {"/api/dispatch", change_dispatch, MR_ADMIN_ROUTE_CHANGES, NULL, NULL},
 };
 
-const struct mr_route *mr_route_find(const char *path)
+const struct mr_admin_route *mr_admin_route_find(const char *path)
 {
     for (size_t i = 0; i < sizeof routes / sizeof *routes; i++) {
         if (strcmp(path, routes[i].path) == 0)
@@ -252,7 +252,7 @@ const struct mr_route *mr_route_find(const char *path)
     return NULL;
 }
 
-static void log_change(const struct mr_call *call)
+static void log_change(const struct mr_admin_call *call)
 {
     struct mr_buffer arguments = {0};
     if (mr_json_write(call->arguments, &arguments))
@@ -261,16 +261,16 @@ static void log_change(const struct mr_call *call)
     mr_buffer_free(&arguments);
 }
 
-mr_status mr_route_answer(struct mr_call *call)
+mr_status mr_admin_route_answer(struct mr_admin_call *call)
 {
     unsigned flags = call->route->flags;
     mr_status status =
-        flags & MR_ROUTE_NEEDS_CORE ? mr_subject_core(call->subject, &call->core) : MR_OK;
+        flags & MR_ADMIN_ROUTE_NEEDS_CORE ? mr_subject_core(call->subject, &call->core) : MR_OK;
     if (status == MR_OK)
         status = call->route->answer(call);
     if (call->core)
         mr_core_release(call->core);
-    if (status != MR_OK || !(flags & MR_ROUTE_CHANGES))
+    if (status != MR_OK || !(flags & MR_ADMIN_ROUTE_CHANGES))
         return status;
     log_change(call);
     return call->reply.size ? MR_OK : reply_with(call, json_object());

@@ -6,34 +6,34 @@
 #include "admin/json.h"
 #include "admin/rates.h"
 
-struct mr_call {
+struct mr_admin_call {
     const struct mr_admin_subject *subject;
     struct mr_rates *rates;
-    const struct mr_route *route;
+    const struct mr_admin_route *route;
     json_t *arguments;    /* an object: a POST's body, or a GET's query with each value a string */
     const char *user;     /* NULL if the broker has no users */
-    struct mr_core *core; /* for a route that has MR_ROUTE_NEEDS_CORE */
+    struct mr_core *core; /* for a route that has MR_ADMIN_ROUTE_NEEDS_CORE */
     int code;             /* HTTP's; 200 unless the route changes it */
     struct mr_buffer reply;
 };
 
-enum mr_route_flag {
-    MR_ROUTE_CHANGES = 1,    /* it takes a POST, and is logged */
-    MR_ROUTE_NEEDS_CORE = 2, /* a standby refuses it */
-    MR_ROUTE_OPEN = 4        /* it needs no login and never waits, so the loop answers it itself */
+enum mr_admin_route_flag {
+    MR_ADMIN_ROUTE_CHANGES = 1,    /* it takes a POST, and is logged */
+    MR_ADMIN_ROUTE_NEEDS_CORE = 2, /* a standby refuses it */
+    MR_ADMIN_ROUTE_OPEN = 4 /* it needs no login and never waits, so the loop answers it itself */
 };
 
-struct mr_route {
+struct mr_admin_route {
     const char *path;
-    mr_status (*answer)(struct mr_call *call);
+    mr_status (*answer)(struct mr_admin_call *call);
     unsigned flags;
     const char *type;   /* of the reply; NULL is JSON */
     const void *detail; /* for `answer` */
 };
 
 /* NULL if there is none. */
-const struct mr_route *mr_route_find(const char *path);
+const struct mr_admin_route *mr_admin_route_find(const char *path);
 
-mr_status mr_route_answer(struct mr_call *call);
+mr_status mr_admin_route_answer(struct mr_admin_call *call);
 
 #endif

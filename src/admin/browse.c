@@ -171,7 +171,7 @@ static json_t *describe_value(const struct mr_value *value)
     return mr_json_text(mr_value_text(value, scratch));
 }
 
-/* Takes the value. Of repeated names, the first counts. */
+/* Adds the value, and takes its reference. Of repeated names, the first counts. */
 static bool put_first(json_t *object, struct mr_text name, json_t *value)
 {
     json_t *key = mr_json_text(name);

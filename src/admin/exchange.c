@@ -42,7 +42,7 @@ static int code_for(mr_status status)
 
 static void fail_with_code(struct mr_exchange *exchange, mr_status status, int code)
 {
-    struct mr_call *call = &exchange->call;
+    struct mr_admin_call *call = &exchange->call;
     json_t *error = json_pack("{s:o, s:s}", "error", mr_json_string(mr_last_error()), "status",
                               mr_status_name(status));
     call->code = code;
@@ -94,17 +94,17 @@ static bool is_json(const char *type)
 static mr_status read_request(struct mr_exchange *exchange)
 {
     struct evhttp_request *request = exchange->request;
-    struct mr_call *call = &exchange->call;
+    struct mr_admin_call *call = &exchange->call;
     if (!mr_guard_host(request, exchange->site->hosts.data) || !mr_guard_site(request))
         return MR_EDENIED;
 
     const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(request);
     const char *path = evhttp_uri_get_path(uri);
-    call->route = mr_route_find(path ? path : "");
+    call->route = mr_admin_route_find(path ? path : "");
     if (!call->route)
         return mr_fail(MR_ENOTFOUND, "there is nothing at this path: try /api/status");
 
-    bool changes = call->route->flags & MR_ROUTE_CHANGES;
+    bool changes = call->route->flags & MR_ADMIN_ROUTE_CHANGES;
     const char *method = changes ? "POST" : "GET";
     if (changes != (evhttp_request_get_command(request) == EVHTTP_REQ_POST)) {
         evhttp_add_header(evhttp_request_get_output_headers(request), "Allow", method);
@@ -164,18 +164,18 @@ static mr_status log_in(struct mr_exchange *exchange, struct mr_access *access)
 
 void mr_exchange_answer(struct mr_exchange *exchange)
 {
-    struct mr_call *call = &exchange->call;
-    if (call->route->flags & MR_ROUTE_OPEN) {
-        conclude(exchange, mr_route_answer(call));
+    struct mr_admin_call *call = &exchange->call;
+    if (call->route->flags & MR_ADMIN_ROUTE_OPEN) {
+        conclude(exchange, mr_admin_route_answer(call));
         return;
     }
     struct mr_access *access = call->subject->retain_access(call->subject->context);
     mr_status status = log_in(exchange, access);
-    conclude(exchange, status == MR_OK ? mr_route_answer(call) : status);
+    conclude(exchange, status == MR_OK ? mr_admin_route_answer(call) : status);
     mr_access_release(access);
 }
 
-static void add_headers(struct evkeyvalq *headers, const struct mr_call *call)
+static void add_headers(struct evkeyvalq *headers, const struct mr_admin_call *call)
 {
     const char *type = call->code == HTTP_OK ? call->route->type : NULL;
     evhttp_add_header(headers, "Content-Type", type ? type : "application/json");
@@ -193,7 +193,7 @@ static void add_headers(struct evkeyvalq *headers, const struct mr_call *call)
 void mr_exchange_finish(struct mr_exchange *exchange)
 {
     struct evhttp_request *request = exchange->request;
-    struct mr_call *call = &exchange->call;
+    struct mr_admin_call *call = &exchange->call;
     add_headers(evhttp_request_get_output_headers(request), call);
     struct evbuffer *body = evhttp_request_get_output_buffer(request);
     if (call->reply.size && evhttp_request_get_command(request) != EVHTTP_REQ_HEAD &&

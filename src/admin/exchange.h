@@ -20,14 +20,15 @@ struct mr_exchange {
     struct mr_site *site;
     struct evhttp_request *request; /* for the loop's thread only */
     char *authorization;
-    struct mr_call call;
+    struct mr_admin_call call;
 };
 
 /* On the loop: checks and copies the request. False if that has led to a reply already. */
 bool mr_exchange_read(struct mr_exchange *exchange, struct mr_site *site,
                       struct evhttp_request *request);
 
-/* On any thread, and may wait unless the route is MR_ROUTE_OPEN: logs in and makes the reply. */
+/* On any thread, and may wait unless the route is MR_ADMIN_ROUTE_OPEN: logs in and makes the reply.
+ */
 void mr_exchange_answer(struct mr_exchange *exchange);
 
 /* Makes this thread's last error the reply. */

@@ -11,7 +11,7 @@ struct builder {
     json_t *value;
 };
 
-static void spoil(struct builder *builder)
+static void mark_failed(struct builder *builder)
 {
     json_decref(builder->value);
     builder->value = NULL;
@@ -20,7 +20,7 @@ static void spoil(struct builder *builder)
 static void put(struct builder *object, const char *key, json_t *value)
 {
     if (json_object_set_new_nocheck(object->value, key, value) != 0)
-        spoil(object);
+        mark_failed(object);
 }
 
 static void put_number(struct builder *object, const char *key, uint64_t number)
@@ -41,7 +41,7 @@ static void put_flag(struct builder *object, const char *key, bool flag)
 static void append(struct builder *array, json_t *item)
 {
     if (json_array_append_new(array->value, item) != 0)
-        spoil(array);
+        mark_failed(array);
 }
 
 static json_t *describe_broker(const struct mr_admin_subject *subject, struct mr_core *core)
@@ -205,7 +205,7 @@ static void add_pool(mr_executor *pool, void *list)
 static json_t *finish_list(struct builder *list, mr_status status)
 {
     if (status != MR_OK)
-        spoil(list);
+        mark_failed(list);
     return list->value;
 }
 

@@ -29,7 +29,7 @@ struct mr_broker {
     struct mr_access *access;
     bool stopping, store_lost; /* guarded by lock */
 
-    /* These belong to the standby thread while it runs, and otherwise to who starts or stops. */
+    /* Owned by the standby thread while it runs, and otherwise by whoever starts or stops. */
     struct mr_store *store;
     struct mr_net *net;
 
@@ -60,7 +60,7 @@ struct mr_admin_subject mr_broker_subject(mr_broker *broker);
 /* Becomes active, or, with a shared store, leaves a thread to do so whenever it can. */
 mr_status mr_standby_start(mr_broker *broker);
 
-/* Ends that thread, and drops the clients and the store. */
+/* Ends the standby thread, and drops the clients and the store. */
 void mr_standby_stop(mr_broker *broker);
 
 /* reload.c */

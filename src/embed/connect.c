@@ -9,7 +9,7 @@
 #include "vm/vm.h"
 
 struct local {
-    struct mr_visit visit;
+    struct mr_broker_use use;
     bool async;
 };
 
@@ -24,13 +24,13 @@ static mr_status open_local(void *context, const struct mr_link_events *events,
                             void *events_context, struct mr_link **out)
 {
     const struct local *local = context;
-    return mr_vm_open(local->visit.core, local->async, events, events_context, out);
+    return mr_vm_open(local->use.core, local->async, events, events_context, out);
 }
 
 static void leave_local(void *context)
 {
     struct local *local = context;
-    mr_visit_end(&local->visit);
+    mr_broker_use_end(&local->use);
     free(local);
 }
 
@@ -41,12 +41,12 @@ static mr_status connect_local(const char *name, const struct mr_connection_opti
     if (!local)
         return mr_out_of_memory();
     local->async = options->async;
-    mr_status status = mr_visit_begin(name, options->create, &local->visit);
+    mr_status status = mr_broker_use_begin(name, options->create, &local->use);
     if (status != MR_OK) {
         free(local);
         return status;
     }
-    parts->timers = mr_core_timers(local->visit.core);
+    parts->timers = mr_core_timers(local->use.core);
     parts->open_link = open_local;
     parts->on_gone = leave_local;
     parts->context = local;

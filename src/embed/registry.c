@@ -4,8 +4,6 @@
  */
 #include "embed/registry.h"
 
-#include <stdio.h>
-
 #include "base/error.h"
 #include "base/log.h"
 #include "base/thread.h"
@@ -33,10 +31,10 @@ static void unlist(mr_broker *broker)
 /* Closes a broker that failed to start, and keeps the sentence that says why. */
 static mr_status abandon(mr_broker *broker, mr_status status)
 {
-    char cause[MR_ERROR_SIZE];
-    snprintf(cause, sizeof cause, "%s", mr_last_error());
+    struct mr_error error;
+    mr_error_save(&error, status);
     mr_broker_close(broker);
-    return mr_fail(status, "%s", cause);
+    return mr_error_restore(&error);
 }
 
 mr_status mr_broker_start(const char *name, const mr_settings *settings, mr_broker **out)
@@ -101,7 +99,7 @@ static mr_status start_locked(const char *name, mr_broker **out)
     return MR_OK;
 }
 
-static mr_status visit_locked(const char *name, bool create, struct mr_visit *out)
+static mr_status visit_locked(const char *name, bool create, struct mr_broker_use *out)
 {
     mr_broker *broker = find_locked(name);
     bool kept = !broker || broker->connections > 0;
@@ -117,11 +115,11 @@ static mr_status visit_locked(const char *name, bool create, struct mr_visit *ou
     if (!core)
         return mr_fail(MR_EBUSY, "broker %.200s is starting or standing by", name);
     broker->connections += kept;
-    *out = (struct mr_visit){core, kept ? broker : NULL};
+    *out = (struct mr_broker_use){core, kept ? broker : NULL};
     return MR_OK;
 }
 
-mr_status mr_visit_begin(const char *name, bool create, struct mr_visit *out)
+mr_status mr_broker_use_begin(const char *name, bool create, struct mr_broker_use *out)
 {
     pthread_mutex_lock(&lock);
     mr_status status = visit_locked(name, create, out);
@@ -129,16 +127,16 @@ mr_status mr_visit_begin(const char *name, bool create, struct mr_visit *out)
     return status;
 }
 
-void mr_visit_end(const struct mr_visit *visit)
+void mr_broker_use_end(const struct mr_broker_use *use)
 {
-    mr_core_release(visit->core);
-    if (!visit->kept)
+    mr_core_release(use->core);
+    if (!use->kept)
         return;
     pthread_mutex_lock(&lock);
-    bool last = --visit->kept->connections == 0;
+    bool last = --use->kept->connections == 0;
     if (last)
-        mr_list_remove(&visit->kept->node);
+        mr_list_remove(&use->kept->node);
     pthread_mutex_unlock(&lock);
     if (last)
-        mr_broker_stop(visit->kept);
+        mr_broker_stop(use->kept);
 }

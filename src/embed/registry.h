@@ -7,15 +7,15 @@
 #include "broker/core.h"
 
 /* What one vm connection holds of its broker. */
-struct mr_visit {
+struct mr_broker_use {
     struct mr_core *core;
     mr_broker *kept; /* NULL unless it runs only for its connections */
 };
 
-/* Finds a broker, or with `create` starts one that runs until its last visitor leaves. */
-mr_status mr_visit_begin(const char *name, bool create, struct mr_visit *out);
+/* Finds a broker, or with `create` starts one that runs until its last connection closes. */
+mr_status mr_broker_use_begin(const char *name, bool create, struct mr_broker_use *out);
 
 /* May stop the broker, so it is not for the broker's own threads. */
-void mr_visit_end(const struct mr_visit *visit);
+void mr_broker_use_end(const struct mr_broker_use *use);
 
 #endif

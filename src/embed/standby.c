@@ -100,10 +100,10 @@ static mr_status activate(mr_broker *broker)
         mr_log(MR_LOG_INFO, "broker %s is ready", broker->name);
         return MR_OK;
     }
-    char cause[MR_ERROR_SIZE];
-    snprintf(cause, sizeof cause, "%s", mr_last_error());
+    struct mr_error error;
+    mr_error_save(&error, status);
     deactivate(broker);
-    return mr_fail(status, "%s", cause);
+    return mr_error_restore(&error);
 }
 
 /* Returns early once the store is lost, and false once the broker is stopping. */
@@ -118,7 +118,7 @@ static bool rest_until(mr_broker *broker, int64_t deadline)
     return !stopping;
 }
 
-/* Tries until it is active, and logs each new reason why not. False once the broker is stopping. */
+/* Tries until the broker is active, and logs each new reason why not. False once it is stopping. */
 static bool take_over(mr_broker *broker)
 {
     char logged[MR_ERROR_SIZE] = "";

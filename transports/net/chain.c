@@ -1,4 +1,4 @@
-/* A failed addition leaves its mark in the buffer, so a whole chain needs one check. */
+/* A failed addition is recorded in the buffer, so a whole chain needs one check. */
 #include "net/chain.h"
 
 void mr_chain_attach(struct mr_chain *chain, struct mr_payload *payload, struct mr_text bytes)

@@ -1,6 +1,7 @@
 /*
- * Output in the making: small things copied end to end, and notes of what goes between them. So a
- * run of small frames is one piece for the kernel, and a large body is never copied. Zero is empty.
+ * Pending output: small bytes copied end to end, with references to large ones between. So a
+ * series of small frames is one piece for the kernel, and a large body is never copied. Zero is
+ * empty.
  */
 #ifndef MR_NET_CHAIN_H
 #define MR_NET_CHAIN_H
@@ -44,11 +45,11 @@ void mr_chain_attach(struct mr_chain *chain, struct mr_payload *payload, struct 
 /* Does nothing if the frame would be empty. */
 void mr_chain_end_frame(struct mr_chain *chain);
 
-/* Both release the payloads. Clearing keeps the buffers. */
+/* Clearing and freeing release the payloads. Clearing keeps the buffers. */
 void mr_chain_clear(struct mr_chain *chain);
 void mr_chain_free(struct mr_chain *chain);
 
-/* Zero is the start. */
+/* A position in a chain. Zero is the start. */
 struct mr_chain_cursor {
     size_t offset, insert;
 };

@@ -115,7 +115,7 @@ static void offer(struct mr_stream *stream, char *bytes, size_t size)
         mr_stream_refuse(stream, mr_out_of_memory());
 }
 
-/* Joins new bytes to those that are held, by moving the fewer, and offers them all. */
+/* Joins new bytes to the held ones, by moving whichever are fewer, and offers them all. */
 static void take_in(struct mr_stream *stream, char *fresh, size_t size, bool in_place)
 {
     struct mr_buffer *held = &stream->input.held;

@@ -38,7 +38,7 @@ struct mr_acceptor_options {
     int64_t max_connections;     /* of the whole group */
     int64_t login_timeout;       /* from the accept, so handshakes count; 0: none */
     const struct mr_subprotocol *subprotocols; /* that a WebSocket client may ask for instead */
-    /* These count large, partly read frames of open streams against a limit. Both may be NULL. */
+    /* The accounting for large, partly read frames of open streams. Both may be NULL. */
     mr_status (*charge)(void *service, size_t bytes);
     void (*refund)(void *service, size_t bytes);
 };
@@ -49,7 +49,7 @@ mr_status mr_acceptor_open(struct mr_net *net, const struct mr_acceptor_options 
 
 int mr_acceptor_port(const struct mr_acceptor *acceptor);
 
-/* New connections use these; those that exist keep theirs. `tls` is NULL only if it always was. */
+/* Replaces the certificates for new connections only. `tls` is NULL only if it always was. */
 void mr_acceptor_set_tls(struct mr_acceptor *acceptor, struct mr_tls *tls);
 
 /* Frees the port. No `open` runs once it returns, and open streams go on. Takes NULL. */

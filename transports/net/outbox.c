@@ -6,7 +6,7 @@
 #include "net/stream_state.h"
 
 enum {
-    /* Below these, a copy is cheaper than a piece of its own, which under TLS is a record. */
+    /* A smaller body is cheaper to copy than to write as its own piece, or TLS record. */
     LEAST_ATTACHED = 4096,
     LEAST_ATTACHED_SECURE = 16384,
     MAX_QUEUED_REPLIES = 1024 * 1024

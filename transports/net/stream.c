@@ -115,7 +115,7 @@ void mr_stream_refuse(struct mr_stream *stream, mr_status status)
 {
     struct mr_error error;
     mr_error_save(&error, status);
-    /* Those past maxConnections may be a flood, so the acceptor logs them sparingly. */
+    /* Connections past maxConnections may be a flood, so the acceptor logs them sparingly. */
     if (stream->counted)
         mr_log(MR_LOG_WARNING, "closing the connection from %s: %s", stream->address, error.reason);
     mr_wakes_hold();

@@ -80,20 +80,21 @@ void mr_stream_end_frame(struct mr_stream *stream);
 
 /*
  * With the lock: asks for `sent` once the kernel has transmitted all that was appended so far.
+ * Neither number may be 0, and bytes must have been appended since the lock was taken.
  * Having written it is not enough, since a reset discards what the kernel still holds.
  */
 void mr_stream_mark(struct mr_stream *stream, uint64_t owner, uint64_t value);
 
-/* After replies. If they pile up because the peer does not read, an accepted stream stops too. */
+/* Unlocks after replies. If they pile up unread, an accepted stream stops reading too. */
 void mr_stream_unlock(struct mr_stream *stream);
 
-/* After messages. All were taken, but false means: write no more of them until `drained`. */
+/* Unlocks after messages. All were taken, but false means: write no more until `drained`. */
 bool mr_stream_unlock_paced(struct mr_stream *stream);
 
 /* Locks, appends one reply and unlocks. */
 void mr_stream_write(struct mr_stream *stream, struct mr_text frame);
 
-/* Has `wake` called soon. Calls merge. */
+/* Asks for a call of `wake` soon. Several requests may share one. */
 void mr_stream_wake(struct mr_stream *stream);
 
 /*
@@ -103,23 +104,23 @@ void mr_stream_wake(struct mr_stream *stream);
  */
 void mr_stream_close(struct mr_stream *stream);
 
-/* Likewise, but drops the outbox. */
+/* Closes as mr_stream_close does, but drops the outbox. */
 void mr_stream_abort(struct mr_stream *stream);
 
-/* These two are fixed from `open` on. "HOST:PORT", and the verified certificate's common name. */
+/* The peer's "HOST:PORT" and its verified certificate's common name, fixed from `open` on. */
 const char *mr_stream_address(const struct mr_stream *stream);
 const char *mr_stream_certified_name(const struct mr_stream *stream); /* or NULL */
 
 /* ---- Only on the stream's loop. */
 
-/* No `read` or `end` comes between these. They do not nest. Resuming offers what was left again. */
+/* No `read` or `end` comes during a pause. Pauses do not nest. Resuming offers the rest again. */
 void mr_stream_pause(struct mr_stream *stream);
 void mr_stream_resume(struct mr_stream *stream);
 
 /* Stops the listener's loginTimeout, or the wait that mr_stream_expect_close began. */
 void mr_stream_clear_deadline(struct mr_stream *stream);
 
-/* The value of the owner's last mark that is yet to be reported, or 0. Owner 0 means any. */
+/* The value of the owner's last mark that is yet to be reported, or 0. Owner 0 means any owner. */
 uint64_t mr_stream_last_mark(struct mr_stream *stream, uint64_t owner);
 
 /* For a protocol that waits for its marks before it closes: fails the stream if they take long. */

@@ -69,7 +69,7 @@ struct mr_mark {
     uint64_t owner, value;
 };
 
-/* Guarded by its lock. The atomics are written under it, and may be read without. */
+/* An outbox is guarded by its lock. The atomics are written under it, and may be read without. */
 struct mr_outbox {
     pthread_mutex_t lock;
     struct mr_chain chain;
@@ -128,7 +128,7 @@ struct mr_stream {
     /* The loop's thread alone uses the rest. */
     enum mr_stream_phase phase;
     void *context;
-    bool owes_closed;   /* the protocol has yet to hear the last of it */
+    bool owes_closed;   /* the protocol's `closed` is still to be called */
     bool expects_close; /* the deadline is mr_stream_expect_close's */
     bool counted; /* among the group's connections; an accepted stream that is not is refused */
     struct mr_list in_loop;
@@ -183,7 +183,7 @@ void mr_stream_set_deadline(struct mr_stream *stream, int64_t deadline);
 /* Calls one of the protocol's optional calls, if the stream is open. */
 void mr_stream_notify(struct mr_stream *stream, void (*call)(void *context));
 
-/* Three ways to end, with mr_last_error as the reason: after a last word, a flush, or at once. */
+/* Three ways to end, with mr_last_error as the reason: after a last error, a flush, or at once. */
 void mr_stream_refuse(struct mr_stream *stream, mr_status status);
 void mr_stream_finish(struct mr_stream *stream, mr_status status);
 void mr_stream_fail(struct mr_stream *stream, mr_status status);
@@ -220,7 +220,7 @@ void mr_acceptor_release(struct mr_acceptor *acceptor);
 /* Calls the protocol's `open`, unless the acceptor has closed. */
 mr_status mr_acceptor_open_stream(struct mr_acceptor *acceptor, struct mr_stream *stream);
 
-/* Turns away a stream that is past maxConnections. */
+/* Refuses a stream that is past maxConnections. */
 void mr_acceptor_refuse(struct mr_acceptor *acceptor, struct mr_stream *stream);
 
 /* ---- dial.c */

@@ -24,7 +24,7 @@ mr_status mr_websocket_upgrade(struct mr_websocket *websocket, const struct mr_u
  */
 size_t mr_websocket_unwrap(struct mr_websocket *websocket, char *bytes, size_t size, bool *ended);
 
-/* Whether it has something of its own to send, such as a pong. */
+/* Whether the WebSocket has something of its own to send, such as a pong. */
 bool mr_websocket_has_output(const struct mr_websocket *websocket);
 
 /*

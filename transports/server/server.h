@@ -167,7 +167,8 @@ static inline void mr_server_batch_send(struct mr_server *server, struct mr_payl
     mr_core_add_to_run(server->link, &server->sends, payload);
 }
 
-/* Batches such an MR_CONSUMED settlement. Consecutive ones become one range. */
+/* Batches an MR_CONSUMED settlement that has no note and no transaction. Neighbours become one
+ * range. */
 void mr_server_batch_ack(struct mr_server *server, const struct mr_request *request);
 
 /* Makes the transaction's commit fail, with mr_last_error as the cause. Takes 0 for none. */

@@ -18,10 +18,10 @@ struct mr_unsettled {
     uint32_t first_open, first_held; /* none in that state lies before */
 };
 
-/* Tags must rise. False if memory ran out. */
+/* Records a delivery. Tags must rise. False if memory ran out. */
 bool mr_unsettled_add(struct mr_unsettled *record, struct mr_text id, uint64_t tag);
 
-/* Gives the delivery just added a number of the protocol's own. These must rise too. */
+/* Gives the delivery just added a number of the protocol's own. Stamps must rise too. */
 void mr_unsettled_stamp(struct mr_unsettled *record, int64_t stamp);
 
 /* A tag that covers just the unsettled deliveries with stamps up to this one; it may be 0. */

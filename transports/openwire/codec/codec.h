@@ -74,7 +74,7 @@ enum mr_ow_ack_type {
     MR_OW_ACK_EXPIRED
 };
 
-/* The numbers between these belong to XA. */
+/* The missing numbers are XA's operations. */
 enum mr_ow_transaction_operation {
     MR_OW_BEGIN = 0,
     MR_OW_COMMIT = 2,
@@ -105,7 +105,7 @@ struct mr_ow_message_id {
     int64_t sequence, broker_sequence;
 };
 
-/* Present if it has a class name, which is only ever text here. */
+/* A Java exception, present if it has a class name. The name is only ever text here. */
 struct mr_ow_error {
     struct mr_text class_name, message;
 };

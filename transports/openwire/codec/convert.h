@@ -8,7 +8,8 @@
 #include "message/delivery.h"
 #include "openwire/codec/codec.h"
 
-/* Room that one conversion after another reuses, so that none allocates. Zero is ready for use. */
+/* Buffers that one conversion after another reuses, so that none allocates. Zero is ready for use.
+ */
 struct mr_ow_scratch {
     struct mr_buffer fields[MR_FIELD_COUNT];
     struct mr_buffer strings;
@@ -22,7 +23,7 @@ enum mr_ow_client {
     MR_OW_CPP_CLIENT    /* both as plain bytes */
 };
 
-/* These free each buffer that has grown past `keep` bytes, or has failed. */
+/* Trimming frees each buffer that has grown past `keep` bytes, or has failed. */
 void mr_ow_buffer_trim(struct mr_buffer *buffer, size_t keep);
 void mr_ow_scratch_trim(struct mr_ow_scratch *scratch, size_t keep);
 

@@ -31,7 +31,7 @@ struct mr_ow_field {
     uint16_t offset; /* in the type's struct, or 0 if that does not keep it */
 };
 
-/* Room for any field that is read only to be passed over. */
+/* Space for any field that is read only to be skipped. */
 union mr_ow_discarded {
     int64_t number;
     struct mr_text text;
@@ -54,7 +54,7 @@ struct mr_ow_layout {
     const char *refusal; /* for a type that Millrace knows and does not serve */
 };
 
-/* By type. */
+/* Each type's layout, by its number. */
 extern const struct mr_ow_layout mr_ow_layouts[UINT8_MAX + 1];
 
 /* For an object or an array that is known to be present. */

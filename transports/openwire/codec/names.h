@@ -15,7 +15,8 @@
 struct mr_text mr_ow_destination_import(const struct mr_ow_destination *destination,
                                         struct mr_buffer *scratch);
 
-/* The reverse. A name without a known prefix is a queue's, and a blank one is absent. */
+/* From the link's name to OpenWire's. A name without a known prefix is a queue's, and a blank one
+ * is absent. */
 struct mr_ow_destination mr_ow_destination_export(struct mr_text name, struct mr_buffer *scratch);
 
 /* What tells this id from all others: "connection:session:producer:sequence". */

@@ -1,6 +1,7 @@
 /*
  * OpenWire's big-endian numbers and its strings. A reader's first error sticks and makes every
- * later read give zero, as a buffer's `failed` does for writes, so a run of fields needs one check.
+ * later read give zero, as a buffer's `failed` does for writes, so a series of fields needs one
+ * check.
  */
 #ifndef MR_OPENWIRE_CODEC_WIRE_H
 #define MR_OPENWIRE_CODEC_WIRE_H
@@ -96,7 +97,7 @@ MR_OW_UNROLLED struct mr_text mr_ow_read_string(struct mr_ow_reader *reader, siz
 /* Whether the text is the same in UTF-8 and in modified UTF-8. */
 bool mr_ow_text_is_plain(struct mr_text text);
 
-/* What these bytes from the wire are. */
+/* How a string from the wire is encoded. */
 enum mr_ow_encoding mr_ow_encoding_of(struct mr_text text);
 
 /* The size of UTF-8 text once it is modified UTF-8, or SIZE_MAX if it is not UTF-8. */

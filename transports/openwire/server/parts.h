@@ -31,7 +31,7 @@ static inline struct mr_ow_key mr_ow_key_of(const struct mr_ow_id *id)
 
 void *mr_ow_parts_find(const struct mr_ow_parts *parts, struct mr_ow_key key);
 
-/* Its key must be new. False if memory ran out. */
+/* The part's key must be new. False if memory ran out. */
 bool mr_ow_parts_add(struct mr_ow_parts *parts, struct mr_ow_part *part);
 
 void mr_ow_parts_remove(struct mr_ow_parts *parts, struct mr_ow_part *part);

@@ -89,7 +89,7 @@ static bool has_deferred_send_locked(struct mr_stomp_client *client)
     return false;
 }
 
-/* Closing, and a pull that may not wait, do not wait for a broker that may never come. */
+/* Defers a request. A close, and a pull that may not wait, are answered without a broker. */
 static mr_status submit_offline_locked(struct mr_stomp_client *client,
                                        const struct mr_request *request)
 {

@@ -80,7 +80,7 @@ struct mr_stomp_client {
     bool connected;          /* CONNECTED has come on this socket */
     struct mr_error failure; /* why this socket is closing, if that is known */
 
-    /* Guards the rest. Events run under it, and the outbox's lock is inside it. */
+    /* The lock guards the rest. Events run under it, and the outbox's lock is inside it. */
     pthread_mutex_t lock;
     enum mr_stomp_client_phase phase;
     struct mr_stream *stream; /* or NULL */

@@ -1,4 +1,4 @@
-/* Requests, as frames. All that can refuse one is checked before a byte of it is written. */
+/* Requests, as frames. A request is fully checked before a byte of it is written. */
 #include <stdlib.h>
 
 #include "stomp/client/client.h"

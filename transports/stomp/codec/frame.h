@@ -22,7 +22,7 @@ enum mr_stomp_version {
 
 #define MR_STOMP_VERSIONS "1.0,1.1,1.2"
 
-/* The busiest come first. CONTROL and PAUSE are Millrace's own: see extension.h. */
+/* The most frequent commands come first. CONTROL and PAUSE are Millrace's own: see extension.h. */
 enum mr_stomp_command {
     MR_STOMP_SEND,
     MR_STOMP_MESSAGE,
@@ -81,7 +81,7 @@ enum mr_stomp_header mr_stomp_header_named(struct mr_text name);
 
 const char *mr_stomp_command_name(enum mr_stomp_command command);
 
-/* It borrows from the input and from its parser, until the next call to the parser. */
+/* A frame borrows from the input and from its parser, until the next call to the parser. */
 struct mr_stomp_frame {
     enum mr_stomp_command command;
     struct mr_text properties; /* the other headers, packed as MR_VALUE_UNTYPED; no name repeats */
@@ -109,7 +109,7 @@ static inline struct mr_text mr_stomp_get(const struct mr_stomp_frame *frame,
 /* Any other header, which may be absent. It ends in a NUL. */
 struct mr_text mr_stomp_find(const struct mr_stomp_frame *frame, const char *name);
 
-/* These read a header's value, and name the header if they fail. If absent, *out is left alone. */
+/* Each reads a header's value, and names the header if it fails. If absent, *out is left alone. */
 mr_status mr_stomp_number(const char *name, struct mr_text value, int64_t least, int64_t most,
                           int64_t *out);
 mr_status mr_stomp_flag(const char *name, struct mr_text value, bool *out);

@@ -322,7 +322,7 @@ static void empty(struct mr_buffer *buffer)
     buffer->size = 0;
 }
 
-/* Skips heart-beats too. */
+/* Skips any heart-beats, and resets the parser for the frame behind them. */
 static void begin_frame(struct mr_stomp_parser *parser, struct mr_text *input)
 {
     while (input->size && (input->data[0] == '\n' || input->data[0] == '\r'))

@@ -22,7 +22,7 @@ struct mr_stomp_peer {
     struct mr_map transactions; /* by the client's name for them */
     uint64_t last_acknowledged; /* the subscription that a 1.0 ACK is looked for in first */
 
-    /* The loop sets these under the outbox's lock, which other threads hold to read them. */
+    /* Set by the loop under the outbox's lock, which other threads hold to read them. */
     struct mr_stomp_dialect dialect; /* 1.0 until CONNECTED is written */
     bool connected;
 
