@@ -63,7 +63,8 @@ MR_API const char *mr_report_text(const mr_report *report, const char *part, siz
 MR_API mr_status mr_report_json(const mr_report *report, char **out);
 
 /**
- * Drops a queue's messages. Those in flight are dropped if they come back. `purged` may be NULL.
+ * Drops a queue's messages and counts them in `purged`, which may be NULL. Those in flight count
+ * too, once: their consumers may still settle them, but they never come back.
  *
  * Returns:   MR_OK, MR_ENOTFOUND or MR_ESTORE.
  */

@@ -21,7 +21,8 @@ typedef struct mr_retry mr_retry;
 
 /**
  * Sets *delay and returns true, or returns false to give up, which dead-letters the message.
- * It runs on the broker's threads, several at once, with no lock held, and must not block.
+ * It runs on a thread that each broker keeps for strategies, with no lock held, so it may send.
+ * While it runs, that broker's other messages that need a user's strategy wait.
  */
 typedef bool mr_redelivery_strategy(const mr_retry *retry, void *context, int64_t *delay);
 

@@ -120,6 +120,7 @@ struct mr_pool_options {
 };
 
 enum mr_slow_consumer {
+    MR_SLOW_PAGE,
     MR_SLOW_DISCONNECT,
     MR_SLOW_DROP_OLDEST,
     MR_SLOW_BLOCK
@@ -130,6 +131,7 @@ struct mr_flow_options {
     int64_t memory_limit;
     int64_t send_timeout;
     int64_t pending_limit;
+    int64_t pending_store_limit;
     int64_t max_lag;
     int64_t lock_duration;      /* 0: off */
     int64_t maximum_deliveries; /* or MR_UNLIMITED */

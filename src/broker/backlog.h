@@ -27,9 +27,10 @@ static inline struct mr_key mr_key_next(struct mr_key key)
 /* A message in one destination. */
 struct mr_entry {
     struct mr_row row;
-    uint32_t avoid; /* the number of the subscription whose lock on it passed, or 0 */
-    bool pending;   /* it has its place, but waits for its commit */
-    bool stored;    /* it has a row, or will once the journal gets to it */
+    uint32_t avoid;   /* the number of the subscription whose lock on it passed, or 0 */
+    bool pending;     /* it has its place, but waits for its commit */
+    bool stored;      /* it has a row, or will once the journal gets to it */
+    bool holds_group; /* it is in flight, and counted by its message group */
 };
 
 struct mr_backlog {

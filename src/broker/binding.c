@@ -144,7 +144,7 @@ void mr_binding_close(struct mr_binding *binding)
     bool was_exclusive = destination->exclusive == binding;
     if (was_exclusive)
         destination->exclusive = first_exclusive_locked(destination);
-    if (mr_groups_end_all_of(&destination->groups, binding) || destination->has_avoided ||
+    if (mr_groups_disown(&destination->groups, binding) || destination->has_avoided ||
         was_exclusive)
         mr_bindings_rewind_locked(destination, MR_FIRST_KEY);
     destination->has_avoided = false;

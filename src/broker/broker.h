@@ -27,6 +27,7 @@ struct mr_core {
     struct mr_timers *timers;
     mr_executor *attendant; /* drains the lanes of peers, subscriptions and the sweep */
     mr_executor *porter;    /* checks passwords */
+    mr_executor *retrier;   /* runs users' redelivery strategies */
     bool has_store;
 
     atomic_bool stopping;

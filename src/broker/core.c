@@ -7,6 +7,7 @@
 #include "broker/durable.h"
 #include "broker/identity.h"
 #include "broker/registry.h"
+#include "broker/watermark.h"
 
 mr_status mr_core_refuse(struct mr_core *core, mr_status status)
 {
@@ -134,6 +135,8 @@ static mr_status equip(struct mr_core *core, const struct mr_core_parts *parts)
     if (status == MR_OK)
         status = mr_executor_open_service("mr-login", &core->porter);
     if (status == MR_OK)
+        status = mr_executor_open_service("mr-retry", &core->retrier);
+    if (status == MR_OK)
         status = mr_timers_create("mr-timers", &core->timers);
     mr_lane_init(&core->sweep, &mr_sweep_lane_kind, core->attendant);
     mr_timer_init(&core->sweep_timer, &core->sweep);
@@ -215,6 +218,11 @@ void mr_core_stop(struct mr_core *core)
     mr_timer_cancel(core->timers, &core->sweep_timer);
     mr_executor_shutdown(core->porter);
     mr_executor_shutdown(core->attendant);
+    mr_executor_shutdown(core->retrier);
+    pthread_mutex_lock(&core->lock);
+    mr_list_each (destination, &core->destinations, struct mr_destination, node)
+        mr_watermark_close(destination);
+    pthread_mutex_unlock(&core->lock);
     if (core->has_store)
         mr_journal_stop(&core->journal);
 
@@ -246,6 +254,8 @@ void mr_core_release(struct mr_core *core)
         mr_journal_destroy(&core->journal);
     if (core->timers)
         mr_timers_destroy(core->timers);
+    if (core->retrier)
+        mr_executor_release(core->retrier);
     if (core->porter)
         mr_executor_release(core->porter);
     if (core->attendant)

@@ -3,10 +3,13 @@
 #include <stdlib.h>
 
 #include "broker/binding.h"
+#include "broker/call.h"
 #include "broker/dispatch.h"
 #include "broker/peer.h"
 #include "broker/schedule.h"
 #include "broker/shelf.h"
+#include "broker/slow.h"
+#include "broker/watermark.h"
 #include "broker/work.h"
 #include "message/selector.h"
 
@@ -20,6 +23,10 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
     if (destination->wake_at != MR_NEVER)
         mr_schedule_take_due_locked(destination, &work, &due);
     enum mr_drained result = mr_dispatch_locked(destination, borrowed, &work);
+    if (destination->lag.state != MR_KEEPS_UP)
+        mr_slow_review_locked(destination);
+    if (destination->watermark.review_at != MR_NEVER)
+        mr_watermark_review_locked(destination);
     bool retires = destination->removed && destination->in_flight == 0 && !destination->retired;
     destination->retired |= retires;
     pthread_mutex_unlock(&destination->lock);
@@ -112,6 +119,7 @@ mr_status mr_destination_configure(struct mr_destination *destination)
     destination->limit =
         (size_t)(destination->kind == MR_KIND_SUBSCRIBER ? options.flow.pending_limit
                                                          : options.flow.memory_limit);
+    destination->lag.store_limit = (size_t)options.flow.pending_store_limit;
     destination->optimized_dispatch = options.flow.optimized_dispatch;
     pthread_mutex_unlock(&destination->lock);
     return choose_pool(destination);
@@ -135,6 +143,7 @@ mr_status mr_destination_create(struct mr_core *core, enum mr_destination_kind k
         .ready.boundary = MR_LAST_KEY,
         .delayed.boundary = MR_LAST_KEY,
         .wake_at = MR_NEVER,
+        .watermark.review_at = MR_NEVER,
     };
     mr_lane_init(&destination->lane, &lane_kind, NULL);
     mr_timer_init(&destination->timer, &destination->lane);
@@ -260,12 +269,28 @@ void mr_destination_lend_locked(struct mr_destination *destination, const struct
     *lent = *entry;
     leave_line_locked(destination, entry);
     destination->in_flight++;
+    destination->in_flight_bytes += mr_memory_cost(lent->row.payload);
 }
 
-static void end_loan_locked(struct mr_destination *destination)
+static void end_loan_locked(struct mr_destination *destination, const struct mr_entry *lent)
 {
+    if (destination->purged_in_flight > 0 && mr_destination_purged_locked(destination, lent))
+        destination->purged_in_flight--;
+    const struct mr_payload *payload = lent->row.payload;
+    if (payload)
+        destination->in_flight_bytes -= mr_memory_cost(payload);
+    if (payload && lent->holds_group &&
+        mr_groups_settle(&destination->groups, mr_payload_field(payload, MR_FIELD_GROUP_ID)))
+        mr_bindings_rewind_locked(destination, lent->row.key);
     if (--destination->in_flight == 0 && destination->removed)
         mr_lane_wake(&destination->lane, MR_WAKE_POOL); /* to retire */
+}
+
+void mr_destination_drop_body_locked(struct mr_destination *destination, struct mr_entry *lent)
+{
+    destination->in_flight_bytes -= mr_memory_cost(lent->row.payload);
+    let_go_locked(destination, lent->row.payload);
+    lent->row.payload = NULL;
 }
 
 void mr_destination_write_off_locked(struct mr_destination *destination,
@@ -273,8 +298,11 @@ void mr_destination_write_off_locked(struct mr_destination *destination,
 {
     if (lent->stored && work)
         mr_work_remove_row(work, destination, lent);
-    let_go_locked(destination, lent->row.payload);
-    end_loan_locked(destination);
+    end_loan_locked(destination, lent);
+    if (lent->row.payload)
+        let_go_locked(destination, lent->row.payload);
+    else
+        mr_slow_settle_shed_locked(destination, lent);
 }
 
 bool mr_destination_take_back_locked(struct mr_destination *destination,
@@ -284,14 +312,16 @@ bool mr_destination_take_back_locked(struct mr_destination *destination,
         mr_destination_write_off_locked(destination, lent, work);
         return false;
     }
-    if (!enter_line_locked(destination, lent)) {
+    struct mr_entry entry = *lent;
+    entry.holds_group = false;
+    if (!enter_line_locked(destination, &entry)) {
         mr_log(MR_LOG_ERROR, "out of memory: a message of %s is %s", destination->name->text,
                lent->stored ? "set aside until a restart" : "lost");
         destination->counts.dropped++;
         mr_destination_write_off_locked(destination, lent, NULL);
         return false;
     }
-    end_loan_locked(destination);
+    end_loan_locked(destination, lent);
     return true;
 }
 
@@ -314,7 +344,10 @@ static uint64_t clear_locked(struct mr_destination *destination, int64_t below)
 
 uint64_t mr_destination_purge_locked(struct mr_destination *destination)
 {
-    uint64_t count = clear_locked(destination, mr_sequence_peek(&destination->core->sequence));
+    mr_call_conclude_all_locked(destination);
+    uint64_t count = clear_locked(destination, mr_sequence_peek(&destination->core->sequence)) +
+                     (destination->in_flight - destination->purged_in_flight);
+    destination->purged_in_flight = destination->in_flight;
     mr_shelf_purge_locked(destination);
     return count;
 }

@@ -53,6 +53,32 @@ static inline bool mr_filter_passes(const struct mr_filter *filter,
     return !filter->selector || mr_selector_matches(filter->selector, payload, delivery_count);
 }
 
+/* See watermark.h. All but `review_at` are serials. */
+struct mr_watermark {
+    int64_t inherited; /* what the store had at the start */
+    int64_t posted;    /* what the journal was last given */
+    int64_t committed; /* messages below this may be delivered */
+    int64_t delivered; /* no message from this on has been delivered since the start */
+    int64_t review_at;
+};
+
+enum mr_lag_state {
+    MR_KEEPS_UP,
+    MR_PAGES,    /* what does not fit in memory goes to the store */
+    MR_OVERDRAWN /* it may pass pendingLimit until maxLag is over */
+};
+
+/* How far a topic's subscriber is behind: see slow.h. The atomic fields are read without a lock. */
+struct mr_lag {
+    _Atomic enum mr_lag_state state;
+    atomic_size_t stored_bytes, store_limit; /* of paged and shed messages; pendingStoreLimit */
+    uint64_t progress;   /* 1 + its deliveries and acknowledgements, when last found full */
+    int64_t progress_at; /* when that figure was first seen */
+    uint64_t shed_tag;   /* the last delivery that was shed */
+    size_t shed;         /* how many of those are unacknowledged */
+    size_t shed_rows, shed_bytes; /* the ones among them that the store has */
+};
+
 struct mr_destination {
     struct mr_lane lane; /* dispatches; counts the references */
     struct mr_timer timer;
@@ -97,12 +123,12 @@ struct mr_destination {
     struct mr_backlog
         expiries; /* of ready entries: keyed by expiry and serial, `arrived` is the rank */
     struct mr_idmap in_memory; /* the serials of rows that a page must skip */
-    size_t in_flight;
+    size_t in_flight, in_flight_bytes;
+    size_t purged_in_flight; /* messages in flight that a purge has counted */
     int64_t purged_below;    /* lower serials are gone, wherever they turn up */
     int64_t wake_at;         /* what the timer is set to */
     int64_t due_skew;        /* a rank in `delayed`, less its due time by the steady clock */
     int64_t read_after;      /* no page is asked for earlier, after a failed read */
-    uint64_t stuck_mark;     /* subscriber: 1 + counts.consumed when messages were last dropped */
     bool shelved;            /* the store has been told of its shelf */
     bool room_wanted;        /* a producer waits for `bytes` to fall */
     bool retired;            /* removed, and the registry's reference is released */
@@ -114,6 +140,8 @@ struct mr_destination {
     struct mr_key furthest_cursor;
     bool has_avoided; /* a cursor has passed an entry because of its `avoid` */
     struct mr_groups groups;
+    struct mr_watermark watermark;
+    struct mr_lag lag;
     struct mr_destination_counts counts;
 };
 
@@ -171,6 +199,15 @@ static inline int64_t mr_destination_rank_locked(const struct mr_destination *de
                                                   : 0;
 }
 
+/* Whether a new message gets a row in the store, if the destination is `full` or if it is not. */
+static inline bool mr_destination_stores(const struct mr_destination *destination,
+                                         const struct mr_payload *payload, bool full)
+{
+    if (destination->kind == MR_KIND_SUBSCRIBER)
+        return full && destination->lag.state == MR_PAGES;
+    return destination->shelf.id && (full || mr_payload_is(payload, MR_TRAIT_PERSISTENT));
+}
+
 /* The entry that a new message would have here. */
 static inline struct mr_entry mr_destination_entry_locked(const struct mr_destination *destination,
                                                           struct mr_payload *payload, int64_t now)
@@ -181,8 +218,9 @@ static inline struct mr_entry mr_destination_entry_locked(const struct mr_destin
                 .payload = payload,
                 .arrived = now},
         .stored =
-            destination->shelf.id && (mr_payload_is(payload, MR_TRAIT_PERSISTENT) ||
-                                      mr_destination_is_full(destination, mr_memory_cost(payload))),
+            destination->shelf.id &&
+            mr_destination_stores(destination, payload,
+                                  mr_destination_is_full(destination, mr_memory_cost(payload))),
     };
 }
 
@@ -232,7 +270,11 @@ static inline void mr_destination_lend_new_locked(struct mr_destination *destina
     mr_destination_set_bytes_locked(destination, mr_destination_bytes(destination) +
                                                      mr_memory_cost(entry->row.payload));
     destination->in_flight++;
+    destination->in_flight_bytes += mr_memory_cost(entry->row.payload);
 }
+
+/* Lets go of a lent entry's payload, and leaves NULL in its place. */
+void mr_destination_drop_body_locked(struct mr_destination *destination, struct mr_entry *lent);
 
 /* Makes a lent entry resident again, under the key that it has now. False if it is gone instead. */
 bool mr_destination_take_back_locked(struct mr_destination *destination,
@@ -242,7 +284,14 @@ bool mr_destination_take_back_locked(struct mr_destination *destination,
 void mr_destination_write_off_locked(struct mr_destination *destination,
                                      const struct mr_entry *lent, struct mr_work *work);
 
-/* Drops every message that it has now, in memory and in the store, and returns how many. */
+/* Whether a purge has dropped a message that was in flight at the time. */
+static inline bool mr_destination_purged_locked(const struct mr_destination *destination,
+                                                const struct mr_entry *lent)
+{
+    return lent->row.key.serial < destination->purged_below && !destination->removed;
+}
+
+/* Drops every message that it has now, stored or in flight, and returns how many. */
 uint64_t mr_destination_purge_locked(struct mr_destination *destination);
 
 /*

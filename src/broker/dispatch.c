@@ -2,7 +2,9 @@
 
 #include "broker/failure.h"
 #include "broker/paging.h"
+#include "broker/slow.h"
 #include "broker/subscription.h"
+#include "broker/watermark.h"
 #include "broker/work.h"
 
 enum {
@@ -60,7 +62,9 @@ static enum find find_next(struct pass *pass, struct mr_binding *binding, struct
 /* Past both limits, a consumer must settle what it holds before more is read for it. */
 static bool may_load(const struct mr_binding *binding)
 {
-    const struct mr_destination *destination = binding->destination;
+    struct mr_destination *destination = binding->destination;
+    if (destination->kind == MR_KIND_SUBSCRIBER)
+        return mr_slow_may_load_locked(destination, binding->subscription);
     return binding->subscription->ledger.count == 0 ||
            mr_destination_bytes(destination) < destination->limit ||
            !mr_destination_crowds_broker(destination, 0);
@@ -71,7 +75,7 @@ static void retry_later(struct mr_destination *destination)
     mr_destination_wake_at_locked(destination, mr_timers_now(destination->core->timers) + RETRY_MS);
 }
 
-static bool join_group(struct mr_binding *binding, const struct mr_entry *entry, uint32_t *flags)
+static bool join_group(struct mr_binding *binding, struct mr_entry *entry, uint32_t *flags)
 {
     struct mr_destination *destination = binding->destination;
     struct mr_groups *groups = &destination->groups;
@@ -80,15 +84,13 @@ static bool join_group(struct mr_binding *binding, const struct mr_entry *entry,
     if (group.size == 0 || destination->kind != MR_KIND_QUEUE)
         return true;
 
-    bool is_new;
-    if (!mr_groups_use(groups, group, binding, &is_new))
+    bool is_first;
+    if (!mr_groups_deliver(groups, group, binding, payload->envelope.group_sequence < 0, &is_first))
         return false;
-    *flags |= is_new ? MR_DELIVERY_FIRST_OF_GROUP : 0;
-    if (payload->envelope.group_sequence < 0) {
-        mr_groups_end(groups, group);
-        mr_bindings_rewind_locked(destination, entry->row.key);
-    } else if (groups->by_name.count > (size_t)destination->core->options.max_message_groups) {
-        mr_groups_end_oldest(groups);
+    entry->holds_group = true;
+    *flags |= is_first ? MR_DELIVERY_FIRST_OF_GROUP : 0;
+    if (groups->by_name.count > (size_t)destination->core->options.max_message_groups &&
+        mr_groups_forget_oldest(groups)) {
         mr_bindings_rewind_locked(destination, MR_FIRST_KEY);
         if (mr_log_gate_pass(&destination->full_gate))
             mr_log(MR_LOG_INFO, "%s has reached maxMessageGroups, and forgets its oldest groups",
@@ -148,6 +150,8 @@ static size_t lend_run(struct pass *pass, struct mr_binding *binding, size_t lim
             mr_failures_expire_locked(pass->work, destination, entry);
             continue;
         }
+        if (entry->stored && !mr_watermark_admits_locked(destination, entry))
+            break;
         uint32_t flags = 0;
         if (!join_group(binding, entry, &flags)) {
             retry_later(destination);

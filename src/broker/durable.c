@@ -150,7 +150,7 @@ mr_status mr_durable_attach_locked(struct mr_subscription *subscription, bool no
     return MR_OK;
 }
 
-mr_status mr_durable_delete_locked(struct mr_peer *peer, const char *name)
+mr_status mr_durable_delete_locked(struct mr_peer *peer, const char *name, int64_t *shelf)
 {
     struct mr_destination *durable = NULL;
     mr_status status = find_free_locked(peer, name, &durable);
@@ -159,6 +159,7 @@ mr_status mr_durable_delete_locked(struct mr_peer *peer, const char *name)
     if (!durable)
         return mr_fail(MR_ENOTFOUND, "the client id %s has no durable subscription named %s",
                        mr_peer_client_id(peer), name);
+    *shelf = durable->shelf.id;
     mr_registry_remove_locked(durable);
     return MR_OK;
 }

@@ -11,7 +11,7 @@
 mr_status mr_durable_attach_locked(struct mr_subscription *subscription, bool no_local,
                                    struct mr_destination **out);
 
-mr_status mr_durable_delete_locked(struct mr_peer *peer, const char *name);
+mr_status mr_durable_delete_locked(struct mr_peer *peer, const char *name, int64_t *shelf);
 
 /* Makes the collector that a shelf describes, without touching the store. */
 mr_status mr_durable_add_locked(struct mr_core *core, const struct mr_shelf *shelf,

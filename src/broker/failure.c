@@ -23,6 +23,12 @@ struct failure {
     enum mr_outcome outcome;
 };
 
+/* Failures that wait for a user's strategy. */
+struct referral {
+    struct mr_task task;
+    struct mr_work work; /* retains its core */
+};
+
 bool mr_failures_add(struct mr_work *work, struct mr_destination *destination,
                      const struct mr_entry *lent, enum mr_outcome outcome)
 {
@@ -118,7 +124,7 @@ bool mr_failures_copy_to_dead_letters(struct mr_work *work, struct mr_destinatio
                                       const struct mr_entry *lent, const char *cause)
 {
     const struct mr_payload *payload = lent->row.payload;
-    struct mr_destination *queue = mr_payload_is(payload, MR_TRAIT_DEAD_LETTER)
+    struct mr_destination *queue = !payload || mr_payload_is(payload, MR_TRAIT_DEAD_LETTER)
                                        ? NULL
                                        : dead_letter_queue_of(work, destination);
     if (!queue)
@@ -177,7 +183,8 @@ static void expire(struct mr_work *work, const struct failure *failure,
 {
     const struct mr_destination *destination = failure->destination;
     const struct mr_payload *payload = failure->entry.row.payload;
-    bool lasting = mr_payload_is(payload, MR_TRAIT_PERSISTENT) && destination->shelf.id;
+    bool lasting = mr_payload_is(payload, MR_TRAIT_PERSISTENT) && destination->shelf.id &&
+                   !destination->shelf.transient;
     bool is_dead_already = mr_payload_is(payload, MR_TRAIT_DEAD_LETTER) ||
                            strcmp(destination->name->text, options->retry.dead_letter_queue) == 0;
     if (lasting && !is_dead_already)
@@ -186,52 +193,80 @@ static void expire(struct mr_work *work, const struct failure *failure,
         write_off(work, failure, false);
 }
 
-/* The setting that ends the retries, or NULL with the delay before the next. */
-static const char *end_of_retries(const struct failure *failure,
-                                  const struct mr_destination_options *options, int64_t *delay)
+/* The setting that ends a message's retries, or NULL if its strategy decides. */
+static const char *end_of_retries(const struct mr_row *row,
+                                  const struct mr_destination_options *options)
 {
-    struct mr_destination *destination = failure->destination;
-    const struct mr_row *row = &failure->entry.row;
     int64_t most = options->flow.maximum_deliveries;
     if (most != MR_UNLIMITED && row->deliveries >= most)
         return "maximumDeliveries was reached";
     most = options->retry.maximum_redeliveries;
-    if (most != MR_UNLIMITED && row->failures > most)
-        return "maximumRedeliveries was reached";
+    return most != MR_UNLIMITED && row->failures > most ? "maximumRedeliveries was reached" : NULL;
+}
 
+/* False if the strategy gives up. */
+static bool ask_strategy(const struct failure *failure, const struct mr_retry_options *options,
+                         int64_t *delay)
+{
+    struct mr_destination *destination = failure->destination;
     pthread_mutex_lock(&destination->lock);
     mr_call_conclude_all_locked(destination);
     uint64_t outstanding = mr_line_length(&destination->ready) +
                            mr_line_length(&destination->delayed) + destination->in_flight;
     pthread_mutex_unlock(&destination->lock);
-    bool again = mr_redelivery_delay(&options->retry, row->failures, outstanding,
-                                     destination->lane.executor, delay);
-    return again ? NULL : "its redeliveryStrategy gave up";
+    return mr_redelivery_delay(options, failure->entry.row.failures, outstanding,
+                               destination->lane.executor, delay);
 }
 
-static void judge(struct mr_work *work, struct failure *failure,
-                  const struct mr_destination_options *options)
+/* False, with nothing done, if that takes user code and `may_run_user_code` is false. */
+static bool judge(struct mr_work *work, struct failure failure,
+                  const struct mr_destination_options *options, bool may_run_user_code)
 {
-    failure->entry.row.failures++;
-    if (failure->outcome == MR_EXPIRED) {
-        expire(work, failure, options);
-        return;
+    failure.entry.row.failures++;
+    if (failure.outcome == MR_EXPIRED) {
+        expire(work, &failure, options);
+        return true;
     }
-    if (failure->outcome == MR_REJECTED) {
-        bury(work, failure, work->cause ? work->cause : MR_REJECTED_CAUSE);
-        return;
+    if (failure.outcome == MR_REJECTED) {
+        bury(work, &failure, work->cause ? work->cause : MR_REJECTED_CAUSE);
+        return true;
     }
+    const char *end = end_of_retries(&failure.entry.row, options);
+    if (!end && !may_run_user_code && !mr_redelivery_is_built_in(options->retry.strategy))
+        return false;
     int64_t delay = 0;
-    const char *end = end_of_retries(failure, options, &delay);
-    if (!end) {
-        retry(work, failure, delay);
-        return;
+    if (!end && ask_strategy(&failure, &options->retry, &delay)) {
+        retry(work, &failure, delay);
+        return true;
     }
-    const char *general = failure->outcome == MR_FAILED ? "its consumer failed"
-                                                        : "its consumer left without settling it";
+    const char *general = failure.outcome == MR_FAILED ? "its consumer failed"
+                                                       : "its consumer left without settling it";
     char cause[CAUSE_SIZE];
-    (void)snprintf(cause, sizeof cause, "%s; %s", work->cause ? work->cause : general, end);
-    bury(work, failure, cause);
+    (void)snprintf(cause, sizeof cause, "%s; %s", work->cause ? work->cause : general,
+                   end ? end : "its redeliveryStrategy gave up");
+    bury(work, &failure, cause);
+    return true;
+}
+
+/* Leaves in the work only the failures that it could not decide. */
+static void judge_all(struct mr_work *work, bool may_run_user_code)
+{
+    struct mr_core *core = work->core;
+    struct failure *failures = mr_buffer_items(&work->failures, struct failure);
+    const struct mr_destination *previous = NULL;
+    struct mr_destination_options options;
+    size_t left = 0;
+    for (size_t i = 0; i < mr_buffer_count(&work->failures, struct failure); i++) {
+        if (failures[i].destination != previous) {
+            previous = failures[i].destination;
+            pthread_mutex_lock(&core->lock);
+            mr_destination_options_for(core, mr_destination_name(previous), &options);
+            pthread_mutex_unlock(&core->lock);
+        }
+        if (!judge(work, failures[i], &options, may_run_user_code))
+            failures[left++] = failures[i];
+    }
+    work->failures.size = left * sizeof *failures;
 }
 
 static void forget_failures(struct mr_work *work)
@@ -241,27 +276,44 @@ static void forget_failures(struct mr_work *work)
     work->cause = NULL;
 }
 
-void mr_failures_judge(struct mr_work *work)
+static void run_referral(struct mr_task *task)
 {
-    struct mr_core *core = work->core;
-    struct failure *failures = mr_buffer_items(&work->failures, struct failure);
-    struct mr_destination_options options;
-    for (size_t i = 0; i < mr_buffer_count(&work->failures, struct failure); i++) {
-        if (i == 0 || failures[i].destination != failures[i - 1].destination) {
-            pthread_mutex_lock(&core->lock);
-            mr_destination_options_for(core, mr_destination_name(failures[i].destination),
-                                       &options);
-            pthread_mutex_unlock(&core->lock);
-        }
-        judge(work, &failures[i], &options);
-    }
-    forget_failures(work);
+    struct referral *referral = mr_container_of(task, struct referral, task);
+    judge_all(&referral->work, true);
+    forget_failures(&referral->work);
+    mr_work_finish(&referral->work);
+    mr_core_release(referral->work.core);
+    free(referral);
 }
 
-void mr_failures_pardon(struct mr_work *work)
+static bool refer(struct mr_work *work)
 {
-    const struct failure *failures = mr_buffer_items(&work->failures, struct failure);
-    for (size_t i = 0; i < mr_buffer_count(&work->failures, struct failure); i++)
-        retry(work, &failures[i], 0);
+    struct referral *referral = malloc(sizeof *referral);
+    if (!referral)
+        return false;
+    *referral = (struct referral){
+        .task.run = run_referral,
+        .work = {.core = mr_core_retain(work->core),
+                 .failures = work->failures,
+                 .cause = work->cause},
+    };
+    if (mr_executor_offer(work->core->retrier, &referral->task, false)) {
+        work->failures = (struct mr_buffer){0};
+        work->cause = NULL;
+        return true;
+    }
+    mr_core_release(work->core);
+    free(referral);
+    return false;
+}
+
+void mr_failures_judge(struct mr_work *work)
+{
+    judge_all(work, false);
+    if (work->failures.size > 0 && !refer(work)) {
+        const struct failure *failures = mr_buffer_items(&work->failures, struct failure);
+        for (size_t i = 0; i < mr_buffer_count(&work->failures, struct failure); i++)
+            retry(work, &failures[i], 0);
+    }
     forget_failures(work);
 }

@@ -1,6 +1,7 @@
 /*
  * What becomes of a message that failed or expired: a retry, or the dead-letter queue. Failures are
- * noted under locks and judged outside them, because a redelivery strategy may be user code.
+ * noted under a destination's lock and decided outside it. A user's redelivery strategy runs on the
+ * `mr-retry` thread, which holds no lock and which nobody waits for.
  */
 #ifndef MR_BROKER_FAILURE_H
 #define MR_BROKER_FAILURE_H
@@ -20,11 +21,8 @@ bool mr_failures_add(struct mr_work *work, struct mr_destination *destination,
 void mr_failures_expire_locked(struct mr_work *work, struct mr_destination *destination,
                                const struct mr_entry *entry);
 
-/* Turns the noted failures into steps of the same work. Hold no lock. */
+/* Turns the noted failures into steps of the same work. Hold no lock but a peer's. */
 void mr_failures_judge(struct mr_work *work);
-
-/* Puts them back as they were instead. Hold no destination's lock. */
-void mr_failures_pardon(struct mr_work *work);
 
 /*
  * Adds a dead-letter copy of a lent entry to the work, and leaves the loan to the caller. False if

@@ -1,4 +1,7 @@
-/* Which consumer owns each message group. The group used longest ago is forgotten first. */
+/*
+ * Which consumer owns each message group. A group with a message in flight keeps its consumer. Of
+ * the others, the one used longest ago is forgotten first.
+ */
 #ifndef MR_BROKER_GROUPS_H
 #define MR_BROKER_GROUPS_H
 
@@ -9,7 +12,8 @@ struct mr_binding;
 
 struct mr_groups {
     struct mr_map by_name;
-    struct mr_list by_use; /* latest last */
+    struct mr_list idle; /* with no message in flight; latest last */
+    struct mr_list busy;
 };
 
 void mr_groups_init(struct mr_groups *groups);
@@ -17,15 +21,21 @@ void mr_groups_init(struct mr_groups *groups);
 /* NULL if the group has none. */
 struct mr_binding *mr_groups_owner(const struct mr_groups *groups, struct mr_text name);
 
-/* Notes a use of the group, giving it to `owner` if it is new. False if memory ran out. */
-bool mr_groups_use(struct mr_groups *groups, struct mr_text name, struct mr_binding *owner,
-                   bool *is_new);
+/*
+ * Counts a message that `owner` is given. If that `is_last`, the group ends once nothing of it is
+ * in flight. False if memory ran out.
+ */
+bool mr_groups_deliver(struct mr_groups *groups, struct mr_text name, struct mr_binding *owner,
+                       bool is_last, bool *is_first);
 
-void mr_groups_end(struct mr_groups *groups, struct mr_text name);
-void mr_groups_end_oldest(struct mr_groups *groups);
+/* One of the group's messages is no longer in flight. Returns whether that has ended the group. */
+bool mr_groups_settle(struct mr_groups *groups, struct mr_text name);
 
-/* Returns whether it owned any. */
-bool mr_groups_end_all_of(struct mr_groups *groups, const struct mr_binding *owner);
+/* False if every group has a message in flight. */
+bool mr_groups_forget_oldest(struct mr_groups *groups);
+
+/* Frees a consumer's groups for others to take. Returns whether it owned any. */
+bool mr_groups_disown(struct mr_groups *groups, const struct mr_binding *owner);
 
 /* No group may be left. */
 void mr_groups_free(struct mr_groups *groups);

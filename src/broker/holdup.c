@@ -56,8 +56,7 @@ void mr_holdups_add(struct mr_holdups *holdups, struct mr_write *write)
         }
         if (change->kind == MR_CHANGE_ADD)
             hold(holdups, write, key_of(ADDITION, change->shelf, 0));
-        if (change->kind == MR_CHANGE_DEFINE ||
-            (change->kind == MR_CHANGE_DROP && change->definition->durable_name))
+        if (change->kind == MR_CHANGE_DEFINE)
             hold(holdups, write, key_of(DEFINITION, 0, 0));
     }
 }

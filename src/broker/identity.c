@@ -16,6 +16,7 @@ struct mr_resumable {
     struct mr_peer *peer;  /* guarded by the registry's lock; whose lock guards the rest */
     char *user;            /* or NULL; nobody else may resume it */
     struct mr_buffer sent; /* of uint64_t: a ring of the hashes of its latest message ids */
+    char *loss;            /* or NULL: why its last connection was closed with messages lost */
     size_t sent_count;
     size_t suspects; /* how many more sends may be repeats, which come first after a reconnect */
     size_t old_suspects; /* likewise, of what it may have sent to an earlier broker on this store */
@@ -35,6 +36,7 @@ static void forget_locked(struct mr_core *core, struct mr_resumable *resumable)
     mr_list_remove(&resumable->node);
     mr_buffer_free(&resumable->sent);
     free(resumable->user);
+    free(resumable->loss);
     free(resumable);
 }
 
@@ -99,10 +101,28 @@ static mr_status claim_locked(struct mr_peer *peer)
     return mr_map_put(client_ids, mr_text_of(peer->client_id), peer) ? MR_OK : mr_out_of_memory();
 }
 
+void mr_identity_note_loss(struct mr_peer *peer, const char *reason)
+{
+    if (peer->resumable && !peer->resumable->loss)
+        peer->resumable->loss = strdup(reason);
+}
+
+static void repeat_loss(struct mr_peer *peer)
+{
+    struct mr_resumable *resumable = peer->resumable;
+    if (!resumable || !resumable->loss)
+        return;
+    mr_peer_answer_locked(peer, 0, mr_fail(MR_EFULL, "before it reconnected, %s", resumable->loss));
+    free(resumable->loss);
+    resumable->loss = NULL;
+}
+
 static void conclude(struct mr_peer *peer, mr_status status)
 {
     peer->state = status == MR_OK ? MR_PEER_OPEN : MR_PEER_ENDED;
     mr_peer_answer_locked(peer, peer->connect_token, status);
+    if (status == MR_OK)
+        repeat_loss(peer);
     mr_peer_check_finished_locked(peer);
 }
 

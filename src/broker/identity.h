@@ -16,6 +16,12 @@ void mr_identity_claim(struct mr_peer *peer);
 
 void mr_identity_release_client_id(struct mr_peer *peer);
 
+/*
+ * Has the connection that resumes this one told why this one was closed. A subscriber that had
+ * stopped reading never saw the reason on its old socket.
+ */
+void mr_identity_note_loss(struct mr_peer *peer, const char *reason);
+
 /* Call once none of its sends can still take effect. */
 void mr_identity_release_resumable(struct mr_peer *peer);
 

@@ -77,7 +77,7 @@ mr_status mr_core_each_connection(struct mr_core *core,
 
 /* These wait for the store, so they are not for a network thread. */
 
-/* Drops a queue's ready and delayed messages, and those in flight if they come back. */
+/* Drops and counts a queue's messages. Those in flight can be settled, but never come back. */
 mr_status mr_core_purge(struct mr_core *core, const char *name, uint64_t *purged);
 
 /* Removes a destination with its messages. MR_EBUSY while a consumer names it. */

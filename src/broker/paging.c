@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "broker/binding.h"
+#include "broker/watermark.h"
 
 enum {
     READ_RETRY_MS = 1000,
@@ -26,8 +27,13 @@ void mr_paging_evict_if_full_locked(struct mr_destination *destination,
 
     struct mr_line *line = mr_destination_line(destination, row->key);
     if (line->paged++ == 0 && mr_log_gate_pass(&destination->full_gate))
-        mr_log(MR_LOG_INFO, "%s has reached memoryLimit, and pages to the store",
+        mr_log(MR_LOG_INFO,
+               destination->shelf.transient
+                   ? "a subscriber of %s is behind, and pages to the store up to pendingStoreLimit"
+                   : "%s has reached memoryLimit, and pages to the store",
                destination->name->text);
+    if (destination->shelf.transient)
+        destination->lag.stored_bytes += mr_memory_cost(row->payload);
     if (mr_key_before(row->key, line->boundary))
         line->boundary = row->key;
     if (line == &destination->ready) {
@@ -74,6 +80,7 @@ static void take_page_locked(const struct load *load, struct mr_row *rows, size_
         struct mr_entry entry = {.row = rows[i], .stored = true};
         if (!mr_paging_is_paged_locked(destination, &rows[i]))
             continue;
+        mr_watermark_mark_locked(destination, &entry.row);
         if (reader && !mr_binding_accepts_locked(reader, &entry)) {
             if (mr_key_before(entry.row.key, first_left))
                 first_left = entry.row.key;
@@ -89,6 +96,8 @@ static void take_page_locked(const struct load *load, struct mr_row *rows, size_
             break;
         }
         line->paged -= line->paged > 0;
+        size_t stored = destination->lag.stored_bytes, cost = mr_memory_cost(entry.row.payload);
+        destination->lag.stored_bytes = stored > cost ? stored - cost : 0;
     }
 
     if (reader) {

@@ -109,12 +109,14 @@ static void silence_locked(struct mr_peer *peer, mr_status status, const char *r
 {
     bool was_heard = !peer->silent;
     peer->silent = true;
+    if (status == MR_EFULL)
+        mr_identity_note_loss(peer, reason);
     struct mr_work work = {.core = peer->core, .peer = peer};
     mr_peer_end_locked(&work);
     mr_stalls_orphan(peer);
     if (was_heard && reason)
         peer->events->state(peer->context, MR_LINK_LOST, status, reason);
-    mr_work_finish_locked(&work);
+    mr_work_finish(&work);
     mr_peer_check_finished_locked(peer);
 }
 
@@ -168,7 +170,7 @@ static void destroy(struct mr_lane *lane)
     free(peer->resume_id);
     mr_idmap_free(&peer->subscriptions);
     mr_idmap_free(&peer->transactions);
-    mr_map_free(&peer->stalls.by_name);
+    mr_stalls_free(&peer->stalls);
     pthread_mutex_destroy(&peer->lock);
     free(peer);
     mr_core_release(core);
@@ -231,7 +233,7 @@ mr_status mr_core_open_link(struct mr_core *core, const struct mr_link_origin *o
     mr_list_init(&peer->watcher_node);
     mr_list_init(&peer->temporaries);
     mr_list_init(&peer->open_transactions);
-    mr_list_init(&peer->stalls.all);
+    mr_stalls_init(&peer->stalls);
 
     if (!enter_list(peer)) {
         mr_lane_release(&peer->lane);

@@ -5,6 +5,7 @@
 #include "broker/interest.h"
 #include "broker/peer.h"
 #include "broker/shelf.h"
+#include "broker/watermark.h"
 
 bool mr_virtual_topic_of(const struct mr_name *queue, struct mr_text *path)
 {
@@ -115,6 +116,7 @@ void mr_registry_take_shelf(struct mr_destination *destination, const struct mr_
     pthread_mutex_lock(&destination->lock);
     destination->shelf.id = shelf->id;
     destination->shelved = true;
+    mr_watermark_inherit_locked(destination, shelf->delivered_below);
     set_paged_locked(&destination->ready, shelf->ready_rows, 0);
     set_paged_locked(&destination->delayed, shelf->due_rows, MR_FIRST_DUE_RANK);
     if (shelf->due_rows > 0)

@@ -63,7 +63,7 @@ static mr_status on_registry(struct mr_work *work, const struct mr_request *requ
     mr_status status = MR_OK;
     pthread_mutex_lock(&peer->core->lock);
     if (request->kind == MR_REQUEST_DELETE_DURABLE)
-        status = mr_durable_delete_locked(peer, request->name);
+        status = mr_durable_delete_locked(peer, request->name, &work->barrier_shelf);
     else if (request->kind == MR_REQUEST_CREATE_TEMPORARY)
         status = mr_temporary_create_locked(peer, request->name);
     else if (request->kind == MR_REQUEST_DELETE_TEMPORARY)
@@ -145,7 +145,7 @@ static mr_status submit_locked(struct mr_peer *peer, const struct mr_request *re
     struct mr_work work = {.core = peer->core, .peer = peer, .token = request->token};
     mr_status status = handle(&work, request);
     if (status == MR_OK)
-        mr_work_finish_locked(&work);
+        mr_work_finish(&work);
     else
         mr_work_abandon(&work);
     if (peer->state == MR_PEER_ENDED)

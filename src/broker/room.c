@@ -4,7 +4,7 @@
 
 #include "broker/interest.h"
 #include "broker/route.h"
-#include "broker/subscription.h"
+#include "broker/slow.h"
 
 enum {
     MAX_UNCOMMITTED_BYTES = 8 << 20, /* enough for a full batch while another is being committed */
@@ -20,19 +20,23 @@ enum lack {
     STORE_LAGS
 };
 
-static enum lack lack_in_store(const struct mr_core *core, const struct mr_payload *payload)
+static enum lack lack_in_store(const struct mr_core *core, size_t size, bool persistent)
 {
     const struct mr_journal *journal = &core->journal;
     size_t queued = journal->queued_bytes;
     int64_t limit = core->options.store_limit;
-    if (limit != MR_UNLIMITED &&
-        journal->size + (int64_t)(queued + mr_payload_size(payload)) > limit)
+    if (limit != MR_UNLIMITED && journal->size + (int64_t)(queued + size) > limit)
         return STORE_LIMIT;
     /* A persistent send goes ahead, to learn its fate at once. */
-    if (!mr_payload_is(payload, MR_TRAIT_PERSISTENT) && journal->failing &&
-        mr_steady_ms() < journal->failed_until)
+    if (!persistent && journal->failing && mr_steady_ms() < journal->failed_until)
         return STORE_FAILS;
     return queued > MAX_UNCOMMITTED_BYTES ? STORE_LAGS : NONE;
+}
+
+bool mr_room_in_store(const struct mr_core *core, size_t size)
+{
+    enum lack lack = lack_in_store(core, size, false);
+    return lack == NONE || lack == STORE_LAGS;
 }
 
 static inline enum lack lack_of(const struct mr_destination *destination,
@@ -40,10 +44,17 @@ static inline enum lack lack_of(const struct mr_destination *destination,
 {
     size_t cost = mr_memory_cost(payload);
     bool full = mr_destination_is_full(destination, cost);
-    if (destination->shelf.id && (full || mr_payload_is(payload, MR_TRAIT_PERSISTENT)))
-        return lack_in_store(destination->core, payload);
+    bool subscriber = destination->kind == MR_KIND_SUBSCRIBER;
+    if (mr_destination_stores(destination, payload, full) &&
+        !(subscriber && destination->lag.stored_bytes + cost > destination->lag.store_limit))
+        return lack_in_store(destination->core, mr_payload_size(payload),
+                             !subscriber && mr_payload_is(payload, MR_TRAIT_PERSISTENT));
     if (!full)
         return NONE;
+    /* Shedding writes to the store too. */
+    if (subscriber && destination->lag.stored_bytes > 0 &&
+        lack_in_store(destination->core, 0, false) == STORE_LAGS)
+        return STORE_LAGS;
     return mr_destination_bytes(destination) + cost > destination->limit ? OWN_MEMORY
                                                                          : BROKER_MEMORY;
 }
@@ -72,76 +83,6 @@ static void describe(const struct mr_destination *destination, enum lack lack,
                    MR_TEXT_ARGS(mr_destination_name(destination)), limit, bytes);
 }
 
-static int64_t earlier(int64_t time, const struct mr_entry *entry)
-{
-    return entry && entry->row.arrived < time ? entry->row.arrived : time;
-}
-
-/* When the oldest message arrived that a subscriber has not finished with, or MR_NEVER. */
-static int64_t oldest_arrival_locked(struct mr_destination *collector)
-{
-    int64_t oldest = earlier(MR_NEVER, mr_backlog_from(&collector->ready.resident, MR_FIRST_KEY));
-    oldest = earlier(oldest, mr_backlog_from(&collector->delayed.resident, MR_FIRST_KEY));
-    mr_list_each (binding, &collector->bindings, struct mr_binding, node) {
-        pthread_mutex_lock(&binding->subscription->lock);
-        const struct mr_loan *loan = mr_ledger_from(&binding->subscription->ledger, 0);
-        oldest = earlier(oldest, loan ? &loan->entry : NULL);
-        pthread_mutex_unlock(&binding->subscription->lock);
-    }
-    return oldest;
-}
-
-static void drop_oldest_locked(struct mr_destination *collector, size_t cost)
-{
-    collector->stuck_mark = collector->counts.consumed + 1;
-    if (mr_log_gate_pass(&collector->full_gate))
-        mr_log(MR_LOG_WARNING,
-               "a subscriber of %s at %s is past pendingLimit and maxLag, so its oldest messages "
-               "are dropped",
-               collector->name->text, collector->owner->address);
-    while (collector->ready.resident.count > 0 && mr_destination_is_full(collector, cost)) {
-        mr_destination_forget_locked(collector,
-                                     mr_backlog_from(&collector->ready.resident, MR_FIRST_KEY));
-        collector->counts.dropped++;
-    }
-}
-
-static void disconnect_locked(struct mr_destination *collector)
-{
-    collector->abandoned = true;
-    collector->counts.dropped += mr_line_length(&collector->ready);
-    collector->core->slow_consumers_disconnected++;
-    mr_set_error("this subscriber of %s is too slow: it is past pendingLimit and maxLag, and "
-                 "slowConsumer is disconnect",
-                 collector->name->text);
-    mr_peer_evict(collector->owner, MR_EFULL, mr_last_error());
-}
-
-/* Whether the producer has to wait for a subscriber that is full. */
-static bool waits_for_subscriber_locked(struct mr_destination *collector, size_t cost,
-                                        struct mr_obstacle *obstacle)
-{
-    const struct mr_flow_options *flow = &collector->flow;
-    if (flow->slow_consumer == MR_SLOW_BLOCK)
-        return true;
-    int64_t oldest = oldest_arrival_locked(collector);
-    if (oldest == MR_NEVER)
-        return false; /* all that it holds is in a transaction */
-
-    /* Dropping makes the oldest message young again, which earns a stuck subscriber no new wait. */
-    bool stuck = collector->stuck_mark == collector->counts.consumed + 1;
-    int64_t patience_ends = mr_time_after(oldest, flow->max_lag);
-    if (!stuck && mr_timers_now(collector->core->timers) < patience_ends) {
-        obstacle->retry_at = patience_ends;
-        return true;
-    }
-    if (flow->slow_consumer == MR_SLOW_DROP_OLDEST)
-        drop_oldest_locked(collector, cost);
-    else
-        disconnect_locked(collector);
-    return false;
-}
-
 /* Asks to be told of room, and then looks again, so that room made meanwhile is not missed. */
 static bool is_blocked(struct mr_destination *destination, const struct mr_payload *payload,
                        struct mr_obstacle *obstacle)
@@ -153,12 +94,13 @@ static bool is_blocked(struct mr_destination *destination, const struct mr_paylo
         core->memory.wanted = true;
         lack = lack_of(destination, payload);
     }
-    obstacle->retry_at =
-        lack == STORE_FAILS ? mr_timers_now(core->timers) + STORE_RETRY_MS : MR_NEVER;
+    if (lack == STORE_FAILS)
+        obstacle->retry_at = mr_timers_now(core->timers) + STORE_RETRY_MS;
     obstacle->timeout = destination->flow.send_timeout;
-    bool blocked = lack != NONE &&
-                   (destination->kind != MR_KIND_SUBSCRIBER ||
-                    waits_for_subscriber_locked(destination, mr_memory_cost(payload), obstacle));
+    bool blocked = lack != NONE;
+    if (blocked && destination->kind == MR_KIND_SUBSCRIBER && lack != STORE_LAGS)
+        blocked = mr_slow_holds_producer_locked(destination, mr_memory_cost(payload),
+                                                &obstacle->retry_at);
     destination->room_wanted |= blocked;
     pthread_mutex_unlock(&destination->lock);
 
@@ -173,6 +115,7 @@ static bool is_blocked(struct mr_destination *destination, const struct mr_paylo
 bool mr_room_for(struct mr_destination *destination, const struct mr_payload *payload,
                  bool scheduled, const struct mr_peer *sender, struct mr_obstacle *obstacle)
 {
+    obstacle->retry_at = MR_NEVER;
     if (destination->kind != MR_KIND_TOPIC || scheduled)
         return lack_of(destination, payload) == NONE || !is_blocked(destination, payload, obstacle);
 
@@ -180,9 +123,10 @@ bool mr_room_for(struct mr_destination *destination, const struct mr_payload *pa
     pthread_mutex_lock(&destination->lock);
     mr_list_each (route, &destination->routes, struct mr_attachment, route_node) {
         struct mr_destination *collector = route->collector;
-        room = room && (lack_of(collector, payload) == NONE ||
-                        !mr_route_leads_to(collector, payload, sender) ||
-                        !is_blocked(collector, payload, obstacle));
+        /* Each is asked, so that the waits for several stuck subscribers run side by side. */
+        if (lack_of(collector, payload) != NONE && mr_route_leads_to(collector, payload, sender) &&
+            is_blocked(collector, payload, obstacle))
+            room = false;
     }
     if (!room)
         obstacle->timeout = destination->flow.send_timeout;

@@ -21,6 +21,9 @@ struct mr_obstacle {
 bool mr_room_for(struct mr_destination *destination, const struct mr_payload *payload,
                  bool scheduled, const struct mr_peer *sender, struct mr_obstacle *obstacle);
 
+/* Whether the store can take that many more bytes of messages that are not persistent. */
+bool mr_room_in_store(const struct mr_core *core, size_t size);
+
 /* Whether memory alone has room for messages of this cost in all, wherever they may go. */
 bool mr_room_is_ample(struct mr_destination *destination, size_t cost);
 

@@ -14,6 +14,7 @@ struct send {
     struct mr_work *work;
     struct mr_transaction *transaction;
     int64_t delay; /* -1: none */
+    bool as_named; /* it goes to one destination, whose name it spells as everyone knows it */
     size_t count;
     struct mr_destination *to[MR_MAX_COMPOSITE];
 };
@@ -101,10 +102,14 @@ static mr_status hand_over_copies(struct send *send, const struct mr_payload *pa
     return status;
 }
 
-/* *as_named: it goes to one destination, whose name it spells as everyone knows it. */
-static mr_status prepare(struct send *send, const struct mr_payload *payload, bool *as_named)
+static mr_status prepare(struct send *send, struct mr_work *work, const struct mr_payload *payload,
+                         struct mr_transaction *transaction)
 {
-    struct mr_work *work = send->work;
+    /* `to` is too large to clear for every message. */
+    send->work = work;
+    send->transaction = transaction;
+    send->delay = -1;
+    send->count = 0;
     if (mr_payload_is(payload, MR_TRAIT_PERSISTENT) && !work->core->has_store)
         return mr_fail(MR_ESTORE,
                        "this broker has no store, so it cannot take a persistent message");
@@ -115,45 +120,69 @@ static mr_status prepare(struct send *send, const struct mr_payload *payload, bo
     }
     struct mr_text names = mr_payload_field(payload, MR_FIELD_DESTINATION);
     struct mr_destination *known = mr_targets_find(&work->peer->targets, names);
-    *as_named = known != NULL;
+    send->as_named = known != NULL;
     if (known) {
         send->to[send->count++] = known;
         return MR_OK;
     }
     mr_status status = resolve_each(send, names);
-    *as_named = status == MR_OK && mr_text_equal(names, mr_destination_name(send->to[0]));
+    send->as_named = status == MR_OK && mr_text_equal(names, mr_destination_name(send->to[0]));
     return status;
 }
 
-mr_status mr_send_try_locked(struct mr_work *work, struct mr_payload *payload,
-                             struct mr_transaction *transaction, struct mr_destination **blocked,
-                             struct mr_obstacle *obstacle)
+static bool has_room(const struct send *send, const struct mr_payload *payload,
+                     struct mr_obstacle *obstacle)
 {
-    struct send send; /* `to` is too large to clear for every message */
-    send.work = work;
-    send.transaction = transaction;
-    send.delay = -1;
-    send.count = 0;
+    for (size_t i = 0; i < send->count; i++)
+        if (!mr_room_for(send->to[i], payload, send->delay >= 0, send->work->peer, obstacle))
+            return false;
+    return true;
+}
 
-    bool as_named;
-    mr_status status = prepare(&send, payload, &as_named);
-    for (size_t i = 0; status == MR_OK && i < send.count; i++) {
-        if (!mr_room_for(send.to[i], payload, send.delay >= 0, work->peer, obstacle)) {
-            *blocked = send.to[i];
-            return MR_OK;
-        }
-    }
-    if (status == MR_OK) {
-        work->refusable = true;
-        work->peer->sent++;
-        if (work->peer->resumable && !transaction)
-            mr_identity_note_send(work, payload);
-        if (as_named && !is_own_name(mr_payload_field(payload, MR_FIELD_REPLY_TO)))
-            return hand_over(&send, send.to[0], payload);
-        status = hand_over_copies(&send, payload);
-    }
+/* Takes the payload whatever the result. */
+static mr_status accept_send(struct send *send, struct mr_payload *payload)
+{
+    struct mr_work *work = send->work;
+    work->refusable = true;
+    work->peer->sent++;
+    if (work->peer->resumable && !send->transaction)
+        mr_identity_note_send(work, payload);
+    if (send->as_named && !is_own_name(mr_payload_field(payload, MR_FIELD_REPLY_TO)))
+        return hand_over(send, send->to[0], payload);
+    mr_status status = hand_over_copies(send, payload);
     mr_payload_release(payload);
     return status;
+}
+
+mr_status mr_send_again_locked(struct mr_work *work, struct mr_payload *payload,
+                               struct mr_transaction *transaction, bool *waits,
+                               struct mr_obstacle *obstacle)
+{
+    struct send send;
+    mr_status status = prepare(&send, work, payload, transaction);
+    if (status != MR_OK) {
+        mr_payload_release(payload);
+        return status;
+    }
+    *waits = !has_room(&send, payload, obstacle);
+    return *waits ? MR_OK : accept_send(&send, payload);
+}
+
+static mr_status send_or_wait(struct mr_work *work, struct mr_payload *payload,
+                              struct mr_transaction *transaction)
+{
+    struct send send;
+    mr_status status = prepare(&send, work, payload, transaction);
+    if (status != MR_OK) {
+        mr_payload_release(payload);
+        return status;
+    }
+    struct mr_obstacle obstacle;
+    const struct mr_obstacle *ahead = mr_stalls_ahead(&work->peer->stalls, send.to, send.count);
+    if (!ahead && has_room(&send, payload, &obstacle))
+        return accept_send(&send, payload);
+    return mr_stalls_add_send(work, payload, transaction, send.to, send.count,
+                              ahead ? ahead : &obstacle);
 }
 
 /* These are the broker's to say. */
@@ -179,16 +208,7 @@ mr_status mr_send_locked(struct mr_work *work, const struct mr_request *request)
         return status;
     }
     take_in(peer, payload);
-
-    struct mr_stall *stall = peer->stalls.by_name.count ? mr_stall_find(peer, payload) : NULL;
-    struct mr_destination *blocked = NULL;
-    struct mr_obstacle obstacle;
-    if (!stall)
-        status = mr_send_try_locked(work, payload, transaction, &blocked, &obstacle);
-    if (blocked)
-        status = mr_stall_start(work, payload, transaction, blocked, &obstacle);
-    else if (stall)
-        status = mr_stall_join(work, stall, payload, transaction);
+    status = send_or_wait(work, payload, transaction);
     if (status != MR_OK && transaction)
         transaction->spoilt = true;
     return status;
@@ -197,7 +217,7 @@ mr_status mr_send_locked(struct mr_work *work, const struct mr_request *request)
 /* Whether none of its sends can be a repeat, or has to keep its place behind one that waits. */
 static bool sends_plainly(const struct mr_peer *peer)
 {
-    return peer->state == MR_PEER_OPEN && !peer->resumable && peer->stalls.by_name.count == 0;
+    return peer->state == MR_PEER_OPEN && !peer->resumable && peer->stalls.lines.count == 0;
 }
 
 /* Whether it goes as it is: now, with no commit and no copy. */
@@ -249,6 +269,6 @@ size_t mr_send_followers_locked(struct mr_peer *peer, struct mr_payload *const *
     mr_memory_adopt(&peer->core->memory, payloads, count);
     struct mr_work work = {.core = peer->core, .peer = peer, .refusable = true};
     mr_peer_answer_locked(peer, 0, mr_route(&work, destination, payloads, count, 0));
-    mr_work_finish_locked(&work);
+    mr_work_finish(&work);
     return count;
 }

@@ -11,12 +11,12 @@ struct mr_transaction;
 mr_status mr_send_locked(struct mr_work *work, const struct mr_request *request);
 
 /*
- * One try, under the peer's lock. If it has to wait, *blocked is set to where, the obstacle is
- * filled in, and the payload is still the caller's; otherwise it passes on whatever the result.
+ * Another try of a send that is first in line, under the peer's lock. If it *waits, the obstacle is
+ * filled in and the payload is still the caller's; otherwise it passes on whatever the result.
  */
-mr_status mr_send_try_locked(struct mr_work *work, struct mr_payload *payload,
-                             struct mr_transaction *transaction, struct mr_destination **blocked,
-                             struct mr_obstacle *obstacle);
+mr_status mr_send_again_locked(struct mr_work *work, struct mr_payload *payload,
+                               struct mr_transaction *transaction, bool *waits,
+                               struct mr_obstacle *obstacle);
 
 /* Under the peer's lock. If it cannot go as a call (see call.h), it is still the caller's. */
 bool mr_send_as_call_locked(struct mr_peer *peer, struct mr_payload *payload);

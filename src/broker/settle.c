@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "broker/failure.h"
+#include "broker/slow.h"
 #include "broker/transaction.h"
 #include "broker/work.h"
 
@@ -18,6 +19,14 @@ static void end_loan_locked(struct mr_work *work, const struct mr_loan *loan,
     const struct mr_entry *entry = &loan->entry;
     if (outcome == MR_CONSUMED) {
         destination->counts.consumed++;
+        mr_destination_write_off_locked(destination, entry, work);
+        return;
+    }
+    if (!entry->row.payload) {
+        mr_slow_requeue_shed_locked(destination, entry);
+        return;
+    }
+    if (mr_destination_purged_locked(destination, entry)) {
         mr_destination_write_off_locked(destination, entry, work);
         return;
     }

@@ -5,34 +5,63 @@
 struct shelf_write {
     struct mr_write write;
     struct mr_destination *destination; /* retained, since a definition points into it */
+    void (*done)(struct mr_destination *destination, const struct mr_change *first);
 };
+
+static void answer(struct mr_write *write, mr_status status)
+{
+    (void)status;
+    struct shelf_write *posted = mr_container_of(write, struct shelf_write, write);
+    pthread_mutex_lock(&posted->destination->lock);
+    posted->done(posted->destination, mr_buffer_items(&write->changes, struct mr_change));
+    pthread_mutex_unlock(&posted->destination->lock);
+}
 
 static void finish(struct mr_write *write, bool committed)
 {
     (void)committed;
     struct shelf_write *posted = mr_container_of(write, struct shelf_write, write);
+    const struct mr_change *changes = mr_buffer_items(&write->changes, struct mr_change);
+    for (size_t i = 0; i < mr_buffer_count(&write->changes, struct mr_change); i++)
+        if (changes[i].kind == MR_CHANGE_ADD)
+            mr_payload_release(changes[i].row.payload);
     mr_lane_release(&posted->destination->lane);
     mr_buffer_free(&write->changes);
     free(posted);
 }
 
+bool mr_shelf_post_locked(struct mr_destination *destination, struct mr_buffer *changes,
+                          void (*done)(struct mr_destination *, const struct mr_change *))
+{
+    struct shelf_write *posted = changes->failed ? NULL : malloc(sizeof *posted);
+    if (!posted) {
+        mr_buffer_free(changes);
+        return false;
+    }
+    *posted = (struct shelf_write){
+        {.changes = *changes, .stubborn = true, .answer = done ? answer : NULL, .finish = finish},
+        destination,
+        done};
+    mr_lane_retain(&destination->lane);
+    const struct mr_change *items = mr_buffer_items(changes, struct mr_change);
+    for (size_t i = 0; i < mr_buffer_count(changes, struct mr_change); i++)
+        if (items[i].kind == MR_CHANGE_ADD)
+            posted->write.bytes += mr_memory_cost(mr_payload_retain(items[i].row.payload));
+    if (mr_journal_write(&destination->core->journal, &posted->write) == MR_OK)
+        return true;
+    finish(&posted->write, false);
+    return false;
+}
+
 static bool post(struct mr_destination *destination, enum mr_change_kind kind)
 {
-    struct shelf_write *posted = malloc(sizeof *posted);
-    if (!posted)
-        return false;
-    *posted = (struct shelf_write){{.stubborn = true, .finish = finish}, destination};
-    mr_lane_retain(&destination->lane);
-
     struct mr_change change = {kind,
                                destination->shelf.id,
                                {.serial = destination->purged_below},
                                .definition = &destination->shelf};
-    if (mr_buffer_append(&posted->write.changes, &change, sizeof change) &&
-        mr_journal_write(&destination->core->journal, &posted->write) == MR_OK)
-        return true;
-    finish(&posted->write, false);
-    return false;
+    struct mr_buffer changes = {0};
+    mr_buffer_append(&changes, &change, sizeof change);
+    return mr_shelf_post_locked(destination, &changes, NULL);
 }
 
 static void post_removal(struct mr_destination *destination, enum mr_change_kind kind)

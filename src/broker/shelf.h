@@ -10,6 +10,13 @@
 /* Does nothing the second time. False if memory ran out. */
 bool mr_shelf_define_locked(struct mr_destination *destination);
 
+/*
+ * Submits changes to the destination's rows, and takes the buffer. `done`, unless it is NULL, runs
+ * under the destination's lock after the first try. False if the changes could not be submitted.
+ */
+bool mr_shelf_post_locked(struct mr_destination *destination, struct mr_buffer *changes,
+                          void (*done)(struct mr_destination *, const struct mr_change *));
+
 /* Removes the rows below `purged_below`. */
 void mr_shelf_purge_locked(struct mr_destination *destination);
 

@@ -11,41 +11,67 @@ enum {
     SOCKET_BUFFERS = 64 << 20 /* more than both ends of a connection hold */
 };
 
-struct waiting_send {
+struct line {
+    struct mr_list node, places;
+    struct mr_destination *destination; /* retained */
+    struct mr_obstacle obstacle;        /* the latest that a send in this line met */
+};
+
+/* The client is told of a pause by the name that it used. */
+struct pause {
+    size_t sends;
+    char name[];
+};
+
+struct place {
     struct mr_list node;
+    struct line *line;
+    struct waiting *waiting;
+};
+
+/* A send, or the commit of a transaction whose sends wait. */
+struct waiting {
+    struct mr_list node;
+    struct pause *pause; /* NULL for a commit */
     struct mr_payload *payload;
     size_t cost;
     struct mr_transaction *transaction;
     uint64_t token;
     int64_t deadline;
+    size_t count;
+    struct place places[];
 };
 
-struct mr_stall {
-    struct mr_list node;
-    struct mr_list sends;
-    struct mr_destination *blocked; /* retained; where it began */
-    struct mr_obstacle obstacle;    /* the latest */
-    int64_t first_deadline;         /* no send's is earlier */
-    size_t size;
-    char name[];
-};
-
-static struct mr_text name_of(const struct mr_stall *stall)
+void mr_stalls_init(struct mr_stalls *stalls)
 {
-    return (struct mr_text){stall->name, stall->size};
+    *stalls = (struct mr_stalls){.first_deadline = MR_NEVER};
+    mr_list_init(&stalls->all);
+    mr_list_init(&stalls->due);
+    mr_list_init(&stalls->tried);
 }
 
-static void announce(struct mr_peer *peer, const struct mr_stall *stall, bool paused,
-                     bool whole_link)
+void mr_stalls_free(struct mr_stalls *stalls)
 {
-    struct mr_pause pause = {paused, whole_link ? NULL : stall->name, stall->obstacle.reason,
-                             stall->obstacle.timeout};
+    mr_map_free(&stalls->lines);
+    mr_map_free(&stalls->pauses);
+}
+
+static const struct mr_obstacle *obstacle_of(const struct waiting *waiting)
+{
+    return &waiting->places[0].line->obstacle;
+}
+
+/* Without an obstacle the pause ends. Without a name it is the whole link's. */
+static void announce(struct mr_peer *peer, const char *name, const struct mr_obstacle *obstacle)
+{
+    struct mr_pause pause = {obstacle != NULL, name, obstacle ? obstacle->reason : "",
+                             obstacle ? obstacle->timeout : 0};
     if (!peer->silent)
         peer->events->pause(peer->context, &pause);
 }
 
 /* One send may wait whatever its size, so that the acknowledgements behind it are still read. */
-static void review_link_pause(struct mr_peer *peer, const struct mr_stall *stall)
+static void review_link_pause(struct mr_peer *peer)
 {
     struct mr_stalls *stalls = &peer->stalls;
     const struct mr_core *core = peer->core;
@@ -56,205 +82,314 @@ static void review_link_pause(struct mr_peer *peer, const struct mr_stall *stall
     bool crowded = !peer->obeys_pauses && core->waiting_bytes > core->memory.limit / 4;
     bool too_much = stalls->sends > 1 && (stalls->bytes > most || crowded);
     if (too_much != stalls->link_paused)
-        announce(peer, stall, too_much, true);
+        announce(peer, NULL,
+                 too_much ? obstacle_of(mr_list_first(&stalls->all, struct waiting, node)) : NULL);
     stalls->link_paused = too_much;
 }
 
-struct mr_stall *mr_stall_find(struct mr_peer *peer, const struct mr_payload *payload)
+const struct mr_obstacle *mr_stalls_ahead(const struct mr_stalls *stalls,
+                                          struct mr_destination *const *destinations, size_t count)
 {
-    return mr_map_get(&peer->stalls.by_name, mr_payload_field(payload, MR_FIELD_DESTINATION));
+    for (size_t i = 0; i < count && stalls->lines.count > 0; i++) {
+        const struct line *line = mr_map_get(&stalls->lines, mr_destination_name(destinations[i]));
+        if (line)
+            return &line->obstacle;
+    }
+    return NULL;
 }
 
-static void set_deadline(struct mr_peer *peer, struct mr_stall *stall, struct waiting_send *send)
+static struct line *open_line(struct mr_peer *peer, struct mr_destination *destination,
+                              const struct mr_obstacle *obstacle)
 {
+    struct mr_stalls *stalls = &peer->stalls;
+    struct line *line = mr_map_get(&stalls->lines, mr_destination_name(destination));
+    if (line)
+        return line;
+    line = malloc(sizeof *line);
+    if (!line || !mr_map_put(&stalls->lines, mr_destination_name(destination), line)) {
+        free(line);
+        return NULL;
+    }
+    *line = (struct line){.destination = destination, .obstacle = *obstacle};
+    mr_list_init(&line->places);
+    mr_list_append(&stalls->due, &line->node);
+    mr_lane_retain(&destination->lane);
+    destination->blocked_producers++;
+    mr_lane_wake(&peer->lane, MR_WAKE_POOL); /* to enlist, and then look again */
+    return line;
+}
+
+/* Frees `waiting`. Whatever stood behind it is due a try. */
+static void leave_lines(struct mr_stalls *stalls, struct waiting *waiting)
+{
+    for (size_t i = 0; i < waiting->count; i++) {
+        struct line *line = waiting->places[i].line;
+        mr_list_remove(&waiting->places[i].node);
+        mr_list_remove(&line->node);
+        if (!mr_list_is_empty(&line->places)) {
+            mr_list_append(&stalls->due, &line->node);
+            continue;
+        }
+        mr_map_remove(&stalls->lines, mr_destination_name(line->destination));
+        line->destination->blocked_producers--;
+        mr_lane_release(&line->destination->lane);
+        free(line);
+    }
+    mr_list_remove(&waiting->node);
+    free(waiting);
+}
+
+/* NULL if memory ran out. A destination may be given more than once. */
+static struct waiting *join_lines(struct mr_peer *peer, struct mr_destination *const *destinations,
+                                  size_t count, const struct mr_obstacle *obstacle)
+{
+    struct waiting *waiting = malloc(sizeof *waiting + count * sizeof(struct place));
+    if (!waiting)
+        return NULL;
+    *waiting = (struct waiting){.deadline = MR_NEVER};
+    mr_list_append(&peer->stalls.all, &waiting->node);
+    for (size_t i = 0; i < count; i++) {
+        struct line *line = open_line(peer, destinations[i], obstacle);
+        if (!line) {
+            leave_lines(&peer->stalls, waiting);
+            return NULL;
+        }
+        const struct place *last =
+            mr_list_item(&line->places, line->places.previous, offsetof(struct place, node));
+        if (last && last->waiting == waiting)
+            continue;
+        struct place *place = &waiting->places[waiting->count++];
+        *place = (struct place){.line = line, .waiting = waiting};
+        mr_list_append(&line->places, &place->node);
+    }
+    return waiting;
+}
+
+static struct pause *open_pause(struct mr_peer *peer, struct mr_text name,
+                                const struct mr_obstacle *obstacle)
+{
+    struct pause *pause = mr_map_get(&peer->stalls.pauses, name);
+    if (pause)
+        return pause;
+    pause = calloc(1, sizeof *pause + name.size + 1);
+    if (!pause)
+        return NULL;
+    memcpy(pause->name, name.data, name.size);
+    if (!mr_map_put(&peer->stalls.pauses, mr_text_of(pause->name), pause)) {
+        free(pause);
+        return NULL;
+    }
+    announce(peer, pause->name, obstacle);
+    return pause;
+}
+
+/*
+ * A client that obeys pauses has reported a send without a token as done, so that send outwaits
+ * sendTimeout: for good in this process, and over a network while the connection lasts.
+ */
+static void set_deadline(struct mr_peer *peer, struct waiting *send)
+{
+    if (peer->obeys_pauses && !send->token && (peer->trusted || !peer->silent))
+        return;
     struct mr_timers *timers = peer->core->timers;
-    bool patient = peer->obeys_pauses && !send->token && !peer->silent;
-    send->deadline =
-        patient ? MR_NEVER : mr_time_after(mr_timers_now(timers), stall->obstacle.timeout);
-    if (send->deadline < stall->first_deadline) {
-        stall->first_deadline = send->deadline;
+    send->deadline = mr_time_after(mr_timers_now(timers), obstacle_of(send)->timeout);
+    if (send->deadline < peer->stalls.first_deadline) {
+        peer->stalls.first_deadline = send->deadline;
         mr_timer_set(timers, &peer->timer, send->deadline);
     }
 }
 
-mr_status mr_stall_join(struct mr_work *work, struct mr_stall *stall, struct mr_payload *payload,
-                        struct mr_transaction *transaction)
+mr_status mr_stalls_add_send(struct mr_work *work, struct mr_payload *payload,
+                             struct mr_transaction *transaction,
+                             struct mr_destination *const *destinations, size_t count,
+                             const struct mr_obstacle *obstacle)
 {
     struct mr_peer *peer = work->peer;
-    struct waiting_send *send = malloc(sizeof *send);
-    if (!send) {
+    struct waiting *send = join_lines(peer, destinations, count, obstacle);
+    if (send)
+        send->pause = open_pause(peer, mr_payload_field(payload, MR_FIELD_DESTINATION), obstacle);
+    if (!send || !send->pause) {
+        if (send)
+            leave_lines(&peer->stalls, send);
         mr_payload_release(payload);
         return mr_out_of_memory();
     }
-    *send = (struct waiting_send){.payload = payload,
-                                  .cost = mr_memory_cost(payload),
-                                  .transaction = transaction,
-                                  .token = work->token};
+    send->payload = payload;
+    send->cost = mr_memory_cost(payload);
+    send->transaction = transaction;
+    send->token = work->token;
     work->token = 0;
-    set_deadline(peer, stall, send);
-    mr_list_append(&stall->sends, &send->node);
+    set_deadline(peer, send);
+
+    send->pause->sends++;
     if (transaction)
         transaction->waiting_sends++;
     peer->stalls.sends++;
     peer->stalls.bytes += send->cost;
     peer->core->waiting_bytes += send->cost;
-    review_link_pause(peer, stall);
+    review_link_pause(peer);
     return MR_OK;
 }
 
-mr_status mr_stall_start(struct mr_work *work, struct mr_payload *payload,
-                         struct mr_transaction *transaction, struct mr_destination *blocked,
-                         const struct mr_obstacle *obstacle)
+mr_status mr_stalls_add_commit(struct mr_transaction *transaction, struct mr_buffer *destinations)
 {
-    struct mr_peer *peer = work->peer;
-    struct mr_text name = mr_payload_field(payload, MR_FIELD_DESTINATION);
-    struct mr_stall *stall = malloc(sizeof *stall + name.size + 1);
-    if (stall) {
-        *stall = (struct mr_stall){.blocked = blocked,
-                                   .obstacle = *obstacle,
-                                   .first_deadline = MR_NEVER,
-                                   .size = name.size};
-        memcpy(stall->name, name.data ? name.data : "", name.size + 1);
+    struct mr_peer *peer = transaction->peer;
+    const struct mr_obstacle *obstacle = NULL;
+    mr_list_each (send, &peer->stalls.all, struct waiting, node) {
+        for (size_t i = 0; i < send->count && send->transaction == transaction; i++) {
+            obstacle = obstacle_of(send);
+            mr_buffer_append(destinations, &send->places[i].line->destination,
+                             sizeof(struct mr_destination *));
+        }
     }
-    if (!stall || !mr_map_put(&peer->stalls.by_name, name_of(stall), stall)) {
-        free(stall);
-        mr_payload_release(payload);
+    struct waiting *commit =
+        destinations->failed || !obstacle
+            ? NULL
+            : join_lines(peer, mr_buffer_items(destinations, struct mr_destination *),
+                         mr_buffer_count(destinations, struct mr_destination *), obstacle);
+    mr_buffer_free(destinations);
+    if (!commit)
         return mr_out_of_memory();
-    }
-    mr_list_init(&stall->sends);
-    mr_list_append(&peer->stalls.all, &stall->node);
-    mr_lane_retain(&blocked->lane);
-    blocked->blocked_producers++;
-    announce(peer, stall, true, false);
-    mr_lane_wake(&peer->lane, MR_WAKE_POOL); /* to enlist, and then look again */
-    return mr_stall_join(work, stall, payload, transaction);
-}
-
-static void end_if_empty(struct mr_peer *peer, struct mr_stall *stall)
-{
-    review_link_pause(peer, stall);
-    if (!mr_list_is_empty(&stall->sends))
-        return;
-    announce(peer, stall, false, false);
-    mr_map_remove(&peer->stalls.by_name, name_of(stall));
-    mr_list_remove(&stall->node);
-    stall->blocked->blocked_producers--;
-    mr_lane_release(&stall->blocked->lane);
-    free(stall);
+    commit->transaction = transaction;
+    return MR_OK;
 }
 
 /* For a send whose payload and token have been seen to. */
-static void leave(struct mr_peer *peer, struct waiting_send *send, bool succeeded)
+static void end_wait(struct mr_peer *peer, struct waiting *send, bool succeeded)
 {
-    struct mr_transaction *transaction = send->transaction;
-    peer->stalls.sends--;
-    peer->stalls.bytes -= send->cost;
+    struct mr_stalls *stalls = &peer->stalls;
+    struct pause *pause = send->pause;
+    if (send->transaction) {
+        send->transaction->waiting_sends--;
+        send->transaction->spoilt |= !succeeded;
+    }
+    stalls->sends--;
+    stalls->bytes -= send->cost;
     peer->core->waiting_bytes -= send->cost;
-    mr_list_remove(&send->node);
-    free(send);
-    if (transaction)
-        mr_transaction_end_wait(transaction, succeeded);
+    leave_lines(stalls, send);
+    review_link_pause(peer);
+    if (--pause->sends > 0)
+        return;
+    announce(peer, pause->name, NULL);
+    mr_map_remove(&stalls->pauses, mr_text_of(pause->name));
+    free(pause);
 }
 
-static void refuse(struct mr_peer *peer, struct waiting_send *send, mr_status status)
+static void refuse(struct mr_peer *peer, struct waiting *send, mr_status status)
 {
     mr_peer_answer_locked(peer, send->token, status);
     mr_payload_release(send->payload);
-    leave(peer, send, false);
+    end_wait(peer, send, false);
+    mr_lane_wake(&peer->lane, MR_WAKE_POOL); /* the next in line may have room */
 }
 
-/* False if it still has to wait. */
-static bool retry(struct mr_peer *peer, struct mr_stall *stall, struct waiting_send *send)
+static void retry_send(struct mr_peer *peer, struct waiting *send)
 {
     struct mr_work work = {.core = peer->core, .peer = peer, .token = send->token};
-    struct mr_destination *blocked = NULL;
     struct mr_obstacle obstacle;
+    bool waits = false;
     mr_status status =
-        mr_send_try_locked(&work, send->payload, send->transaction, &blocked, &obstacle);
-    if (blocked) {
-        stall->obstacle = obstacle;
-        return false;
+        mr_send_again_locked(&work, send->payload, send->transaction, &waits, &obstacle);
+    if (waits) {
+        for (size_t i = 0; i < send->count; i++)
+            send->places[i].line->obstacle = obstacle;
+        if (obstacle.retry_at != MR_NEVER)
+            mr_timer_set(peer->core->timers, &peer->timer, obstacle.retry_at);
+        return;
     }
     if (status == MR_OK) {
-        mr_work_finish_locked(&work);
+        mr_work_finish(&work);
     } else {
         mr_work_abandon(&work);
         mr_peer_answer_locked(peer, send->token, status);
     }
-    leave(peer, send, status == MR_OK);
+    end_wait(peer, send, status == MR_OK);
+}
+
+static bool is_first_in_each_line(const struct waiting *waiting)
+{
+    for (size_t i = 0; i < waiting->count; i++)
+        if (waiting->places[i].line->places.next != &waiting->places[i].node)
+            return false;
     return true;
 }
 
-static void time_out(struct mr_peer *peer, struct mr_stall *stall, int64_t now)
+static void time_out(struct mr_peer *peer, int64_t now)
 {
-    uint64_t count = 0;
-    stall->first_deadline = MR_NEVER;
+    struct mr_stalls *stalls = &peer->stalls;
+    size_t count = 0;
+    stalls->first_deadline = MR_NEVER;
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a send leaves the list before it is freed */
-    mr_list_each (send, &stall->sends, struct waiting_send, node) {
+    mr_list_each (send, &stalls->all, struct waiting, node) {
         if (send->deadline > now) {
-            stall->first_deadline =
-                send->deadline < stall->first_deadline ? send->deadline : stall->first_deadline;
+            if (send->deadline < stalls->first_deadline)
+                stalls->first_deadline = send->deadline;
             continue;
+        }
+        for (size_t i = 0; i < send->count; i++) {
+            struct mr_destination *destination = send->places[i].line->destination;
+            pthread_mutex_lock(&destination->lock);
+            destination->counts.send_timeouts++;
+            pthread_mutex_unlock(&destination->lock);
         }
         count++;
         refuse(peer, send,
-               mr_fail(MR_EFULL, "%s, and sendTimeout has passed", stall->obstacle.reason));
+               mr_fail(MR_EFULL, "%s, and sendTimeout has passed", obstacle_of(send)->reason));
     }
-    pthread_mutex_lock(&stall->blocked->lock);
-    stall->blocked->counts.send_timeouts += count;
-    pthread_mutex_unlock(&stall->blocked->lock);
     if (count > 0 && peer->silent)
-        mr_log(MR_LOG_WARNING,
-               "%llu messages from %s, which has gone, are dropped: %s, and sendTimeout has passed",
-               (unsigned long long)count, peer->address, stall->obstacle.reason);
-}
-
-static void serve(struct mr_peer *peer, struct mr_stall *stall)
-{
-    struct mr_timers *timers = peer->core->timers;
-    int budget = BATCH;
-    mr_list_each (send, &stall->sends, struct waiting_send, node) {
-        if (budget-- == 0) {
-            mr_lane_wake(&peer->lane, MR_WAKE_POOL);
-            return;
-        }
-        if (!retry(peer, stall, send))
-            break;
-    }
-    int64_t now = mr_timers_now(timers);
-    if (stall->first_deadline <= now)
-        time_out(peer, stall, now);
-    int64_t next = stall->first_deadline < stall->obstacle.retry_at ? stall->first_deadline
-                                                                    : stall->obstacle.retry_at;
-    if (next != MR_NEVER && !mr_list_is_empty(&stall->sends))
-        mr_timer_set(timers, &peer->timer, next);
+        mr_log(MR_LOG_WARNING, "%zu messages from %s, which has gone, are dropped: %s", count,
+               peer->address, mr_last_error());
 }
 
 void mr_stalls_retry(struct mr_peer *peer)
 {
-    mr_list_each (stall, &peer->stalls.all, struct mr_stall, node) {
-        serve(peer, stall);
-        end_if_empty(peer, stall);
+    struct mr_stalls *stalls = &peer->stalls;
+    mr_list_take_all(&stalls->due, &stalls->tried);
+    int budget = BATCH;
+    for (struct line *line; (line = mr_list_first(&stalls->due, struct line, node));) {
+        mr_list_remove(&line->node);
+        mr_list_append(&stalls->tried, &line->node);
+        struct waiting *waiting = mr_list_first(&line->places, struct place, node)->waiting;
+        if (!is_first_in_each_line(waiting))
+            continue;
+        size_t sends = stalls->sends;
+        if (waiting->pause) {
+            retry_send(peer, waiting);
+        } else {
+            mr_transaction_commit_now(waiting->transaction);
+            leave_lines(stalls, waiting);
+        }
+        if (stalls->sends < sends && --budget == 0) {
+            mr_lane_wake(&peer->lane, MR_WAKE_POOL);
+            return;
+        }
     }
+    struct mr_timers *timers = peer->core->timers;
+    int64_t now = mr_timers_now(timers);
+    if (stalls->first_deadline <= now)
+        time_out(peer, now);
+    if (stalls->first_deadline != MR_NEVER && stalls->sends > 0)
+        mr_timer_set(timers, &peer->timer, stalls->first_deadline);
 }
 
 void mr_stalls_cancel(struct mr_peer *peer, struct mr_transaction *transaction)
 {
-    mr_list_each (stall, &peer->stalls.all, struct mr_stall, node) {
-        mr_list_each (send, &stall->sends, struct waiting_send, node) {
-            if (send->transaction != transaction)
-                continue;
-            send->transaction = NULL;
-            if (send->token)
-                mr_peer_answer_locked(
-                    peer, send->token,
-                    mr_fail(MR_EROLLEDBACK,
-                            "its transaction was rolled back while the send waited for room"));
-            mr_payload_release(send->payload);
-            leave(peer, send, false);
+    mr_list_each (waiting, &peer->stalls.all, struct waiting, node) {
+        if (waiting->transaction != transaction)
+            continue;
+        if (!waiting->pause) {
+            leave_lines(&peer->stalls, waiting);
+            continue;
         }
-        end_if_empty(peer, stall);
+        if (waiting->token)
+            mr_peer_answer_locked(
+                peer, waiting->token,
+                mr_fail(MR_EROLLEDBACK,
+                        "its transaction was rolled back while the send waited for room"));
+        mr_payload_release(waiting->payload);
+        end_wait(peer, waiting, false);
     }
+    mr_lane_wake(&peer->lane, MR_WAKE_POOL); /* the next in line may have room */
 }
 
 void mr_stalls_orphan(struct mr_peer *peer)
@@ -264,13 +399,10 @@ void mr_stalls_orphan(struct mr_peer *peer)
         mr_log(MR_LOG_WARNING,
                "the broker stops while %zu messages from %s wait for room; they are dropped",
                peer->stalls.sends, peer->address);
-    mr_list_each (stall, &peer->stalls.all, struct mr_stall, node) {
-        mr_list_each (send, &stall->sends, struct waiting_send, node) {
-            if (send->token || stopping)
-                refuse(peer, send, MR_ECLOSED);
-            else if (send->deadline == MR_NEVER)
-                set_deadline(peer, stall, send);
-        }
-        end_if_empty(peer, stall);
+    mr_list_each (send, &peer->stalls.all, struct waiting, node) {
+        if (send->token || stopping)
+            refuse(peer, send, MR_ECLOSED);
+        else if (send->deadline == MR_NEVER)
+            set_deadline(peer, send);
     }
 }

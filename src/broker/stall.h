@@ -1,7 +1,8 @@
 /*
- * A peer's sends that wait for room. They wait in line by destination, so that a full queue holds
- * up neither another queue nor the acknowledgements that would empty it. No thread waits with
- * them: the peer's lane tries again. Everything here is guarded by the peer's lock.
+ * A connection's sends that wait for room. Each destination has a line, and a send stands in the
+ * line of every destination that it names. So sends reach a destination in order, and a full queue
+ * holds up neither another queue nor the acknowledgements that would empty it. No thread waits with
+ * them: the connection's lane tries again. Everything here is guarded by the connection's lock.
  */
 #ifndef MR_BROKER_STALL_H
 #define MR_BROKER_STALL_H
@@ -9,24 +10,35 @@
 #include "broker/room.h"
 
 struct mr_transaction;
-struct mr_stall;
 
 struct mr_stalls {
-    struct mr_map by_name;
-    struct mr_list all;
+    struct mr_list all;        /* in the order of arrival */
+    struct mr_map lines;       /* by the destination's name */
+    struct mr_list due, tried; /* the lines, by whether this round has come to them */
+    struct mr_map pauses;      /* by the destination as the sends spelt it */
     size_t sends, bytes;
+    int64_t first_deadline; /* no send's is earlier */
     bool link_paused;
 };
 
-/* The stall that a message must wait in, behind earlier ones, or NULL. */
-struct mr_stall *mr_stall_find(struct mr_peer *peer, const struct mr_payload *payload);
+void mr_stalls_init(struct mr_stalls *stalls);
+void mr_stalls_free(struct mr_stalls *stalls);
 
-/* These take the payload whatever the result, and on success the work's token too. */
-mr_status mr_stall_start(struct mr_work *work, struct mr_payload *payload,
-                         struct mr_transaction *transaction, struct mr_destination *blocked,
-                         const struct mr_obstacle *obstacle);
-mr_status mr_stall_join(struct mr_work *work, struct mr_stall *stall, struct mr_payload *payload,
-                        struct mr_transaction *transaction);
+/* What holds up the connection's earlier sends to any of these destinations, or NULL. */
+const struct mr_obstacle *mr_stalls_ahead(const struct mr_stalls *stalls,
+                                          struct mr_destination *const *destinations, size_t count);
+
+/* Takes the payload whatever the result, and on success the work's token too. */
+mr_status mr_stalls_add_send(struct mr_work *work, struct mr_payload *payload,
+                             struct mr_transaction *transaction,
+                             struct mr_destination *const *destinations, size_t count,
+                             const struct mr_obstacle *obstacle);
+
+/*
+ * Commits a transaction once its waiting sends have joined it. Until then later sends wait too, if
+ * they name a destination of those sends or one in `destinations`, which this takes.
+ */
+mr_status mr_stalls_add_commit(struct mr_transaction *transaction, struct mr_buffer *destinations);
 
 /* Sends what has room now, and fails what has waited for sendTimeout. Enlist the peer first. */
 void mr_stalls_retry(struct mr_peer *peer);
@@ -35,8 +47,8 @@ void mr_stalls_retry(struct mr_peer *peer);
 void mr_stalls_cancel(struct mr_peer *peer, struct mr_transaction *transaction);
 
 /*
- * For a peer that can no longer be answered. Its client knows that a send which awaits an answer
- * may be lost, so those are dropped; the others wait on for sendTimeout, unless the broker stops.
+ * For a connection that can no longer be answered. Its client knows that a send which awaits an
+ * answer may be lost, so those are dropped. The others wait on, unless the broker stops.
  */
 void mr_stalls_orphan(struct mr_peer *peer);
 

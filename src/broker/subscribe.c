@@ -145,6 +145,8 @@ static mr_status make_collector_locked(struct mr_subscription *subscription, boo
     mr_lane_retain(&peer->lane);
     collector->owner = peer;
     collector->temporary = temporary;
+    collector->shelf.id = peer->core->has_store ? mr_core_next_number(peer->core) : 0;
+    collector->shelf.transient = true;
     status = make_filter(subscription, no_local, &collector->filter);
     if (status != MR_OK) {
         mr_lane_release(&collector->lane);
@@ -267,6 +269,7 @@ mr_status mr_subscribe_locked(struct mr_work *work, uint64_t id,
     /* What goes on collecting after the consumer has left is confirmed once it is stored. */
     work->barrier = options->durable_name ||
                     (subscription->interest && subscription->interest->names_virtual_queue);
+    work->barrier_shelf = options->durable_name ? subscription->collector->shelf.id : 0;
     work->then = open_subscription;
     work->subject = subscription;
     mr_lane_retain(&subscription->lane);
@@ -291,7 +294,8 @@ void mr_unsubscribe_locked(struct mr_work *work, struct mr_subscription *subscri
     for (struct mr_loan *loan = mr_ledger_from(&ledger, 0); loan;
          loan = mr_ledger_next(&ledger, loan)) {
         loan->entry.row.deliveries -= loan->tag > last_seen;
-        mr_settle_loans(work, loan, 1, MR_RELEASED);
+        bool was_shed = !loan->entry.row.payload; /* and so had been taken, from a topic */
+        mr_settle_loans(work, loan, 1, was_shed ? MR_CONSUMED : MR_RELEASED);
     }
     mr_ledger_free(&ledger);
 

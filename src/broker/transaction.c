@@ -200,7 +200,15 @@ static void after_commit(struct mr_work *work, mr_status status)
     else
         restore_loans(transaction, &rest);
     discard(transaction);
-    mr_work_finish_later(&rest);
+    mr_work_finish(&rest);
+}
+
+static bool was_purged(const struct mr_loan *loan)
+{
+    pthread_mutex_lock(&loan->destination->lock);
+    bool purged = mr_destination_purged_locked(loan->destination, &loan->entry);
+    pthread_mutex_unlock(&loan->destination->lock);
+    return purged;
 }
 
 static void record_loans(struct mr_transaction *transaction, struct mr_work *work)
@@ -213,7 +221,7 @@ static void record_loans(struct mr_transaction *transaction, struct mr_work *wor
         struct held_settlement *settlement = &settlements[i];
         settlement->is_recorded =
             settlement->outcome == MR_CONSUMED ||
-            (settlement->outcome == MR_REJECTED &&
+            (settlement->outcome == MR_REJECTED && !was_purged(loans) &&
              mr_failures_copy_to_dead_letters(work, loans->destination, &loans->entry, cause));
         for (size_t j = 0; j < settlement->count && settlement->is_recorded; j++)
             if (loans[j].entry.stored)
@@ -234,7 +242,7 @@ static mr_status route_sends(struct mr_transaction *transaction, struct mr_work 
     return status;
 }
 
-static void commit_now(struct mr_transaction *transaction)
+void mr_transaction_commit_now(struct mr_transaction *transaction)
 {
     struct mr_peer *peer = transaction->peer;
     struct mr_work work = {.core = peer->core,
@@ -252,7 +260,7 @@ static void commit_now(struct mr_transaction *transaction)
             : route_sends(transaction, &work);
     if (status == MR_OK) {
         record_loans(transaction, &work);
-        mr_work_finish_locked(&work);
+        mr_work_finish(&work);
         return;
     }
     mr_work_abandon(&work);
@@ -265,15 +273,18 @@ void mr_transaction_commit(struct mr_transaction *transaction, uint64_t token)
     mr_idmap_remove(&transaction->peer->transactions, transaction->id);
     transaction->committing = true;
     transaction->token = token;
-    if (transaction->waiting_sends == 0)
-        commit_now(transaction);
-}
-
-void mr_transaction_end_wait(struct mr_transaction *transaction, bool succeeded)
-{
-    transaction->spoilt |= !succeeded;
-    if (--transaction->waiting_sends == 0 && transaction->committing)
-        commit_now(transaction);
+    if (transaction->waiting_sends > 0) {
+        struct mr_buffer destinations = {0};
+        const struct held_send *sends = mr_buffer_items(&transaction->sends, struct held_send);
+        for (size_t i = 0; i < mr_buffer_count(&transaction->sends, struct held_send); i++)
+            if (i == 0 || sends[i].destination != sends[i - 1].destination)
+                mr_buffer_append(&destinations, &sends[i].destination,
+                                 sizeof(struct mr_destination *));
+        if (mr_stalls_add_commit(transaction, &destinations) == MR_OK)
+            return;
+        mr_stalls_cancel(transaction->peer, transaction);
+    }
+    mr_transaction_commit_now(transaction);
 }
 
 void mr_transaction_abort(struct mr_transaction *transaction, struct mr_work *work)
@@ -281,7 +292,7 @@ void mr_transaction_abort(struct mr_transaction *transaction, struct mr_work *wo
     if (!transaction->committing)
         mr_idmap_remove(&transaction->peer->transactions, transaction->id);
     mr_list_remove(&transaction->node);
-    if (transaction->waiting_sends > 0)
+    if (transaction->waiting_sends > 0 || transaction->committing)
         mr_stalls_cancel(transaction->peer, transaction);
     restore_loans(transaction, work);
     discard(transaction);

@@ -36,11 +36,11 @@ void mr_transaction_hold(struct mr_transaction *transaction, struct mr_work *wor
                          struct mr_subscription *subscription, const struct mr_loan *loans,
                          size_t count, enum mr_outcome outcome);
 
-/* One of its sends has stopped waiting for room. */
-void mr_transaction_end_wait(struct mr_transaction *transaction, bool succeeded);
-
 /* Takes the token, and answers it in time. */
 void mr_transaction_commit(struct mr_transaction *transaction, uint64_t token);
+
+/* For a transaction that is `committing`, once none of its sends waits for room. */
+void mr_transaction_commit_now(struct mr_transaction *transaction);
 
 void mr_transaction_abort(struct mr_transaction *transaction, struct mr_work *work);
 

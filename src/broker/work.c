@@ -6,6 +6,7 @@
 #include "broker/paging.h"
 #include "broker/peer.h"
 #include "broker/shelf.h"
+#include "broker/watermark.h"
 
 /* What the work did to one message, and so has left to do. */
 struct step {
@@ -17,11 +18,6 @@ struct step {
 
 struct journaled_work {
     struct mr_write write;
-    struct mr_work work;
-};
-
-struct late_work {
-    struct mr_task task;
     struct mr_work work;
 };
 
@@ -77,6 +73,8 @@ static bool place_pending_locked(struct mr_work *work, struct mr_destination *de
         (entry->stored && !mr_shelf_define_locked(destination)) ||
         !mr_destination_admit_locked(destination, entry))
         return false;
+    if (entry->stored)
+        mr_watermark_note_row_locked(destination, entry);
     add_step(work, &step);
     return true;
 }
@@ -235,8 +233,9 @@ static bool only_pages(const struct mr_work *work)
     size_t count;
     const struct step *steps = steps_of(work, &count);
     for (size_t i = 0; i < count; i++)
-        if (steps[i].in_store && (steps[i].change.kind != MR_CHANGE_ADD ||
-                                  mr_payload_is(steps[i].change.row.payload, MR_TRAIT_PERSISTENT)))
+        if (steps[i].in_store && !steps[i].destination->shelf.transient &&
+            (steps[i].change.kind != MR_CHANGE_ADD ||
+             mr_payload_is(steps[i].change.row.payload, MR_TRAIT_PERSISTENT)))
             return false;
     return count > 0 && !work->barrier;
 }
@@ -302,6 +301,7 @@ static mr_status send_to_journal(struct mr_work *work)
     write->mark = work->mark;
     write->stubborn = !work->refusable;
     write->barrier = work->barrier;
+    write->barrier_shelf = work->barrier_shelf;
     write->unhurried = write->stubborn && !work->token;
     write->answer = answer_write;
     write->finish = finish_write;
@@ -334,53 +334,13 @@ static bool is_trivial(const struct mr_work *work)
            !work->then;
 }
 
-void mr_work_finish_locked(struct mr_work *work)
-{
-    struct mr_peer *peer = work->peer;
-    if (is_trivial(work))
-        return;
-    bool judges = work->failures.data;
-    if (judges) {
-        peer->unfinished++;
-        pthread_mutex_unlock(&peer->lock);
-        mr_failures_judge(work);
-        pthread_mutex_lock(&peer->lock);
-        peer->unfinished--;
-    }
-    commit(work);
-    if (judges)
-        mr_peer_check_finished_locked(peer);
-}
-
 void mr_work_finish(struct mr_work *work)
 {
     if (is_trivial(work))
         return;
     mr_wakes_hold();
-    mr_failures_judge(work);
+    if (work->failures.data)
+        mr_failures_judge(work);
     commit(work);
     mr_wakes_release();
-}
-
-static void run_late_work(struct mr_task *task)
-{
-    struct late_work *late = mr_container_of(task, struct late_work, task);
-    mr_work_finish(&late->work);
-    mr_core_release(late->work.core);
-    free(late);
-}
-
-void mr_work_finish_later(struct mr_work *work)
-{
-    struct late_work *late = work->failures.data ? malloc(sizeof *late) : NULL;
-    if (late) {
-        *late = (struct late_work){.task.run = run_late_work, .work = *work};
-        mr_core_retain(work->core);
-        if (mr_executor_offer(work->core->attendant, &late->task, false))
-            return;
-        mr_core_release(work->core);
-        free(late);
-    }
-    mr_failures_pardon(work);
-    commit(work);
 }

@@ -22,7 +22,8 @@ struct mr_work {
     uint64_t mark;  /* see struct mr_write */
     bool atomic;    /* even what needs no store stays pending until the end */
     bool refusable; /* if the store fails, what it placed is withdrawn, and it is not tried again */
-    bool barrier;   /* it succeeds only once earlier writes are committed */
+    bool barrier;   /* this and the next: see struct mr_write */
+    int64_t barrier_shelf;
     /* For lack of memory it has left something undone, so its answer is a failure. */
     bool fell_short;
     struct journaled_work *journaled; /* made with its first step for the store */
@@ -49,13 +50,7 @@ void mr_work_remove_row(struct mr_work *work, struct mr_destination *destination
 /* Withdraws what it has placed, and answers nobody. Hold no destination's lock. */
 void mr_work_abandon(struct mr_work *work);
 
-/* For work with a peer, whose lock is held. That lock is let go while failures are judged. */
-void mr_work_finish_locked(struct mr_work *work);
-
-/* For work without a peer. Hold no lock. */
+/* Decides its failures, and commits it. Hold its peer's lock if it has a peer, and no later one. */
 void mr_work_finish(struct mr_work *work);
-
-/* For work without a peer, from under locks: the attendant finishes it. Hold no destination's. */
-void mr_work_finish_later(struct mr_work *work);
 
 #endif

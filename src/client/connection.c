@@ -151,7 +151,7 @@ static void finish_sessions(mr_connection *connection)
 
 /*
  * The answer says that every earlier send and acknowledgement has taken effect. Blocked sends are
- * not worth a long wait, since the broker keeps them for sendTimeout after the link closes.
+ * not worth a long wait, since the broker keeps them after the link closes.
  */
 static void disconnect(mr_connection *connection)
 {
@@ -165,7 +165,7 @@ static void disconnect(mr_connection *connection)
                         mr_deadline_after(DISCONNECT_TIMEOUT)) != MR_OK)
         mr_connection_report(connection, MR_EUNKNOWN,
                              "the connection closed before its last sends were confirmed; any "
-                             "that wait for room are dropped unless it comes within sendTimeout");
+                             "that wait for room go on waiting in the broker");
     mr_wakes_release();
 }
 

@@ -29,8 +29,8 @@ struct mr_consumer {
     atomic_bool call_unsettled; /* the flag of the link's `call` event */
 
     int64_t prefetch; /* as the broker has it; the lane's own once subscribed */
-    /* The lane's own if the lane runs the listener; otherwise guarded by the session's lock. */
-    uint64_t last_seen;
+    /* Written by the lane if that runs the listener, and otherwise under the session's lock. */
+    _Atomic uint64_t last_seen;
 
     /* Guarded by the session's lock. */
     struct mr_list node, closing_node;

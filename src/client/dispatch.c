@@ -147,7 +147,8 @@ static inline bool run_listener(const struct mr_pending_delivery *pending)
 {
     if (mr_pending_is_stale(pending))
         return false;
-    pending->consumer->last_seen = pending->delivery.tag;
+    atomic_store_explicit(&pending->consumer->last_seen, pending->delivery.tag,
+                          memory_order_relaxed);
     return mr_pending_dispatch(pending);
 }
 

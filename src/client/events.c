@@ -44,6 +44,13 @@ static atomic_bool *on_call(void *context, void *target, const struct mr_deliver
     return &consumer->call_unsettled;
 }
 
+static uint64_t on_taken(void *context, void *target)
+{
+    (void)context;
+    const mr_consumer *consumer = target;
+    return consumer->last_seen;
+}
+
 static void on_end(void *context, void *target)
 {
     (void)context;
@@ -100,5 +107,6 @@ const struct mr_link_events mr_connection_events = {
     .fail = on_fail,
     .pause = on_pause,
     .state = on_state,
+    .taken = on_taken,
     .call = on_call,
 };

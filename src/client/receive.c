@@ -97,7 +97,8 @@ static mr_status take_locked(struct attempt *attempt, mr_message **out)
     }
     mr_status status = mr_message_from_pending(mr_inbox_first(&consumer->inbox), out);
     if (status == MR_OK) {
-        consumer->last_seen = (*out)->pending.delivery.tag;
+        atomic_store_explicit(&consumer->last_seen, (*out)->pending.delivery.tag,
+                              memory_order_relaxed);
         drop_first_locked(consumer);
     }
     return status;

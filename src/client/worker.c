@@ -69,7 +69,8 @@ static bool start_job(const struct mr_pending_delivery *pending)
     if (started) {
         consumer->use_count++;
         if (consumer->last_seen < pending->delivery.tag)
-            consumer->last_seen = pending->delivery.tag;
+            atomic_store_explicit(&consumer->last_seen, pending->delivery.tag,
+                                  memory_order_relaxed);
     }
     pthread_mutex_unlock(&consumer->session->lock);
     return started;

@@ -124,6 +124,11 @@ static const struct strategy *built_in(const char *name)
     return NULL;
 }
 
+bool mr_redelivery_is_built_in(const char *name)
+{
+    return built_in(name) != NULL;
+}
+
 /* MR_EBUSY if the name has a working strategy already. */
 static mr_status add_locked(struct strategy strategy)
 {
@@ -184,11 +189,11 @@ static mr_redelivery_strategy *load(const char *name)
 
 static struct strategy resolve(const char *name)
 {
+    if (built_in(name))
+        return *built_in(name);
     struct strategy strategy = {.name = name};
     pthread_mutex_lock(&lock);
-    const struct strategy *known = built_in(name);
-    if (!known)
-        known = mr_map_get(&added, mr_text_of(name));
+    const struct strategy *known = mr_map_get(&added, mr_text_of(name));
     if (known)
         strategy = *known;
     pthread_mutex_unlock(&lock);

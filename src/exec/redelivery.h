@@ -15,6 +15,9 @@
 bool mr_redelivery_delay(const struct mr_retry_options *options, unsigned attempt,
                          uint64_t outstanding, mr_executor *pool, int64_t *delay);
 
+/* Whether the strategy of that name is Millrace's own, and so may be asked under a lock. */
+bool mr_redelivery_is_built_in(const char *name);
+
 /* Loads each named strategy, or warns that it cannot, ahead of the first failure. Hold no lock. */
 void mr_redelivery_prepare(const mr_settings *settings);
 

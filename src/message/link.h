@@ -93,8 +93,7 @@ enum mr_request_kind {
     MR_REQUEST_CONNECT, /* `hello`. First, with a token; submit no more until it is confirmed */
     /*
      * `payload`, whose one reference passes with the request, whatever the result. It may wait for
-     * room. Sends that spell their destination alike keep their order; others overtake one that
-     * waits.
+     * room. Sends that share a destination keep their order; others overtake one that waits.
      */
     MR_REQUEST_SEND,
     MR_REQUEST_SUBSCRIBE, /* `subscription`, `options`. Its confirmation precedes any delivery */
@@ -191,6 +190,11 @@ struct mr_link_events {
     void (*state)(void *context, enum mr_link_state state, mr_status status, const char *reason);
     /* Each temporary destination that exists, appears or goes, by its remote name. May be NULL. */
     void (*temporary)(void *context, const char *name, bool exists);
+    /*
+     * The highest tag that the application has been given, for a client that keeps deliveries in
+     * this process's memory. NULL means that they leave it.
+     */
+    uint64_t (*taken)(void *context, void *consumer);
     /*
      * Offers a delivery in place of `deliver`, to a consumer that `takes_calls`. NULL declines it.
      * To take it, and a reference with it, set a flag that outlives the subscription and return

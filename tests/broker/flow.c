@@ -1,4 +1,4 @@
-/* What a producer meets when a queue, a subscriber or the broker is full. */
+/* What a producer meets when a queue or the broker is full. */
 #include "broker/rig.h"
 
 enum {
@@ -81,62 +81,41 @@ START_TEST(unread_queues_leave_a_healthy_one_room)
 }
 END_TEST
 
-/* Leaves a second send waiting for a subscriber that takes nothing, and returns its token. */
-static uint64_t fall_behind(int optimized, const char *policy, struct probe **probes,
-                            struct inbox **inboxes)
+START_TEST(sends_keep_their_order_however_they_name_a_queue)
 {
-    set_everywhere("pendingLimit", "10KiB");
-    set_everywhere("slowConsumer", policy);
-    start(optimized);
-    probes[0] = connect_probe();
-    probes[1] = connect_probe();
-    inboxes[0] = subscribe(probes[0], 1, T, .auto_settle = true);
-    inboxes[1] = subscribe(probes[1], 0, T);
-    put(probes[0], T, "0", .padding = BIG);
-    expect(inboxes[0], "0");
-    uint64_t token = post(probes[0], sending(T, "1", .padding = BIG));
-    ck_assert(!is_answered(probes[0], token));
-    advance(2000);
-    return token;
-}
+    set_destination("queue.q", "memoryLimit", "10KiB");
+    start(_i);
+    struct probe *probe = connect_probe();
+    put(probe, Q, "0", .padding = BIG);
+    post(probe, sending("/queue/audit," Q, "1", .padding = BIG));
+    post(probe, sending(Q, "2"));
+    post(probe, sending("/queue/audit,/queue/third", "3"));
+    uint64_t last = post(probe, sending("/queue/third", "4"));
+    put(probe, "/queue/unrelated", "overtakes");
+    ck_assert(!is_answered(probe, last));
 
-START_TEST(a_slow_subscriber_is_disconnected_after_max_lag)
-{
-    struct probe *probes[2];
-    struct inbox *inboxes[2];
-    uint64_t token = fall_behind(_i, "disconnect", probes, inboxes);
-    assert_ok(answer(probes[0], token));
-    expect(inboxes[0], "1");
-    await(lost_status(probes[1]) == MR_EFULL);
-    ck_assert_uint_eq(core_report().slow_consumers_disconnected, 1);
+    consume_numbers(subscribe(probe, 1, Q), 0, 3, 1);
+    expect(subscribe(probe, 10, "/queue/audit"), "1 3");
+    expect(subscribe(probe, 10, "/queue/third"), "3 4");
+    await(!is_paused(probe, false));
 }
 END_TEST
 
-START_TEST(a_stuck_subscriber_loses_its_oldest_and_is_not_waited_for_again)
+START_TEST(no_send_overtakes_a_commit_that_waits_for_room)
 {
-    struct probe *probes[2];
-    struct inbox *inboxes[2];
-    uint64_t token = fall_behind(_i, "dropOldest", probes, inboxes);
-    assert_ok(answer(probes[0], token));
-    expect(inboxes[0], "1");
-    put(probes[0], T, "2", .padding = BIG);
-    ck_assert_uint_eq(report_of(T).counts.dropped, 2);
-    assert_ok(ask(probes[1], request_of(PREFETCH, .subscription = id_of(inboxes[1]), .amount = 5)));
-    expect(inboxes[1], "2");
-}
-END_TEST
+    set_destination("queue.q", "memoryLimit", "10KiB");
+    start(_i);
+    struct probe *probe = connect_probe();
+    put(probe, Q, "0", .padding = BIG);
+    assert_ok(ask(probe, request_of(BEGIN, .transaction = 1)));
+    put(probe, "/queue/other", "first", .transaction = 1);
+    post(probe, sending(Q, "1", .padding = BIG, .transaction = 1));
+    uint64_t commit = post(probe, request_of(COMMIT, .transaction = 1));
+    post(probe, sending("/queue/other", "second"));
 
-START_TEST(block_waits_for_a_slow_subscriber_past_max_lag)
-{
-    struct probe *probes[2];
-    struct inbox *inboxes[2];
-    uint64_t token = fall_behind(_i, "block", probes, inboxes);
-    assert_ok(ask(probes[1], request_of(PREFETCH, .subscription = id_of(inboxes[1]), .amount = 5)));
-    struct mr_delivery first = expect(inboxes[1], "0");
-    ck_assert(!is_answered(probes[0], token));
-    assert_ok(settle(inboxes[1], first, MR_CONSUMED));
-    assert_ok(answer(probes[0], token));
-    expect(inboxes[1], "1");
+    consume_numbers(subscribe(probe, 1, Q), 0, 2, 1);
+    assert_ok(answer(probe, commit));
+    expect(subscribe(probe, 10, "/queue/other"), "first second");
 }
 END_TEST
 
@@ -154,8 +133,7 @@ void add_flow_tests(Suite *suite)
     add_in_both_modes(tests, a_wait_ends_after_send_timeout_with_the_name_of_the_limit);
     add_in_both_modes(tests, a_client_that_breaks_its_word_to_obey_pauses_is_stopped);
     add_in_both_modes(tests, unread_queues_leave_a_healthy_one_room);
-    add_in_both_modes(tests, a_slow_subscriber_is_disconnected_after_max_lag);
-    add_in_both_modes(tests, a_stuck_subscriber_loses_its_oldest_and_is_not_waited_for_again);
-    add_in_both_modes(tests, block_waits_for_a_slow_subscriber_past_max_lag);
+    add_in_both_modes(tests, sends_keep_their_order_however_they_name_a_queue);
+    add_in_both_modes(tests, no_send_overtakes_a_commit_that_waits_for_room);
     add_in_both_modes(tests, a_broker_without_a_store_refuses_persistent_sends);
 }

@@ -142,6 +142,21 @@ START_TEST(a_queue_is_not_stored_again_until_its_deletion_is)
 }
 END_TEST
 
+START_TEST(a_durable_subscription_that_cannot_be_deleted_holds_up_no_other)
+{
+    start_with_store(_i);
+    struct probe *probe = connect_probe(.client_id = "c");
+    unsubscribe(subscribe(probe, 1, T, .durable_name = "stuck"), 0);
+    fail_changes(is_drop);
+    assert_status(ask(probe, request_of(DELETE_DURABLE, .name = "stuck")), MR_ESTORE);
+    struct mr_subscribe_options again = {.destination = T, .durable_name = "stuck"};
+    struct inbox *inbox;
+    assert_status(try_subscribe(probe, again, &inbox), MR_ESTORE);
+    subscribe(probe, 1, T, .durable_name = "other");
+    mend();
+}
+END_TEST
+
 START_TEST(a_removal_does_not_overtake_the_addition_of_its_row)
 {
     start_with_store(_i);
@@ -189,6 +204,7 @@ void add_journal_tests(Suite *suite)
     add_in_both_modes(tests, a_queue_that_fails_every_send_costs_few_tries_and_spares_others);
     add_in_both_modes(tests, no_send_is_confirmed_to_a_queue_that_the_store_does_not_know);
     add_in_both_modes(tests, a_queue_is_not_stored_again_until_its_deletion_is);
+    add_in_both_modes(tests, a_durable_subscription_that_cannot_be_deleted_holds_up_no_other);
     add_in_both_modes(tests, a_removal_does_not_overtake_the_addition_of_its_row);
     tcase_add_test(tests, kept_writes_that_always_fail_do_not_starve_those_behind_them);
 }

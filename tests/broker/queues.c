@@ -123,7 +123,11 @@ START_TEST(an_ended_group_is_open_to_those_who_had_passed_it_over)
     put(probe, Q, "free");
     expect(other, "free");
     assert_ok(settle(owner, first, MR_CONSUMED));
-    expect(owner, "2");
+    struct mr_delivery last = expect(owner, "2");
+    put(probe, Q, "free");
+    expect(other, "free"); /* and not "3", while "2" is in flight */
+    assert_ok(ask(probe, request_of(PREFETCH, .subscription = id_of(owner), .amount = 0)));
+    assert_ok(settle(owner, last, MR_CONSUMED));
     expect(other, "3");
 }
 END_TEST
@@ -140,9 +144,30 @@ START_TEST(past_max_message_groups_the_least_recently_used_is_forgotten)
     } steps[] = {{"a", true}, {"b", true}, {"a", false}, {"c", true}, {"a", false}, {"b", true}};
     for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
         put(probe, Q, "x", .group = steps[i].group);
-        bool is_new = next(inbox).flags & MR_DELIVERY_FIRST_OF_GROUP;
+        struct mr_delivery delivery = next(inbox);
+        bool is_new = delivery.flags & MR_DELIVERY_FIRST_OF_GROUP;
         ck_assert_msg(is_new == steps[i].is_new, "step %zu", i);
+        assert_ok(settle(inbox, delivery, MR_CONSUMED));
     }
+}
+END_TEST
+
+START_TEST(a_group_with_a_message_in_flight_is_never_forgotten)
+{
+    set_broker("maxMessageGroups", "1");
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *owner = subscribe(probe, 1, Q);
+    put(probe, Q, "create", .group = "busy");
+    struct mr_delivery create = expect(owner, "create");
+    struct inbox *other = subscribe(probe, 10, Q);
+    put(probe, Q, "cancel", .group = "busy");
+    for (const char *const *group = (const char *const[]){"a", "b", "c", NULL}; *group; group++) {
+        put(probe, Q, *group, .group = *group);
+        assert_ok(settle(other, expect(other, *group), MR_CONSUMED));
+    }
+    assert_ok(settle(owner, create, MR_CONSUMED));
+    expect(owner, "cancel");
 }
 END_TEST
 
@@ -184,7 +209,7 @@ START_TEST(a_purge_also_covers_what_comes_back)
     expect(inbox, "0");
     uint64_t purged;
     assert_ok(mr_core_purge(core, Q, &purged));
-    ck_assert_uint_eq(purged, 3);
+    ck_assert_uint_eq(purged, 4);
     assert_status(mr_core_delete(core, Q), MR_EBUSY);
     unsubscribe(inbox, MR_ALL_SEEN);
     ck_assert_uint_eq(core_report().memory_used, 0);
@@ -192,6 +217,35 @@ START_TEST(a_purge_also_covers_what_comes_back)
     assert_ok(mr_core_delete(core, Q));
     put(probe, Q, "new");
     expect(subscribe(probe, 1, Q), "new");
+}
+END_TEST
+
+START_TEST(a_purge_counts_each_message_in_flight_once_and_none_becomes_a_dead_letter)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *inbox = subscribe(probe, 10, Q);
+    put_numbers(probe, (struct letter){.to = Q}, 0, 3);
+    struct mr_delivery first = next(inbox), second = next(inbox), third = next(inbox);
+    uint64_t purged;
+    assert_ok(mr_core_purge(core, Q, &purged));
+    ck_assert_uint_eq(purged, 3);
+
+    assert_ok(settle(inbox, first, MR_REJECTED));
+    put(probe, Q, "later");
+    expect(inbox, "later");
+    assert_ok(mr_core_purge(core, Q, &purged));
+    ck_assert_uint_eq(purged, 1);
+
+    assert_ok(settle(inbox, second, MR_FAILED));
+    struct mr_request rejection = settlement_of(inbox, third.tag, third.tag, MR_REJECTED);
+    rejection.transaction = 1;
+    assert_ok(ask(probe, request_of(BEGIN, .transaction = 1)));
+    assert_ok(ask(probe, rejection));
+    assert_ok(ask(probe, request_of(COMMIT, .transaction = 1)));
+    assert_ok(mr_core_purge(core, Q, &purged));
+    ck_assert_uint_eq(purged, 0);
+    ck_assert_uint_eq(report_of(DLQ).depth, 0);
 }
 END_TEST
 
@@ -227,6 +281,25 @@ START_TEST(a_resumed_connection_evicts_the_old_and_drops_its_repeats)
 }
 END_TEST
 
+START_TEST(a_resumed_connection_is_told_that_it_was_too_slow)
+{
+    set_everywhere("pendingLimit", "10KiB");
+    set_everywhere("slowConsumer", "disconnect");
+    set_everywhere("maxLag", "0");
+    start(_i);
+    struct probe *old = connect_probe(.resume_id = "r"), *producer = connect_probe();
+    subscribe(old, 0, T);
+    put(producer, T, "0", .padding = 20000);
+    put(producer, T, "1", .padding = 20000);
+    await(lost_status(old) == MR_EFULL);
+
+    assert_status(answer(connect_probe(.resume_id = "r"), 0), MR_EFULL);
+    struct probe *later = connect_probe(.resume_id = "r");
+    put(later, Q, "after any failure");
+    ck_assert(!is_answered(later, 0));
+}
+END_TEST
+
 void add_queue_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "queues");
@@ -241,9 +314,13 @@ void add_queue_tests(Suite *suite)
     add_in_both_modes(tests, a_full_owner_delays_only_its_groups_which_move_when_it_leaves);
     add_in_both_modes(tests, an_ended_group_is_open_to_those_who_had_passed_it_over);
     add_in_both_modes(tests, past_max_message_groups_the_least_recently_used_is_forgotten);
+    add_in_both_modes(tests, a_group_with_a_message_in_flight_is_never_forgotten);
     add_in_both_modes(tests, a_selector_sees_a_message_that_returns_behind_it);
     add_in_both_modes(tests, priority_orders_only_a_queue_that_asks_for_it);
     add_in_both_modes(tests, a_purge_also_covers_what_comes_back);
+    add_in_both_modes(tests,
+                      a_purge_counts_each_message_in_flight_once_and_none_becomes_a_dead_letter);
     add_in_both_modes(tests, a_client_id_passes_on_only_when_its_holder_goes);
     add_in_both_modes(tests, a_resumed_connection_evicts_the_old_and_drops_its_repeats);
+    add_in_both_modes(tests, a_resumed_connection_is_told_that_it_was_too_slow);
 }

@@ -217,6 +217,7 @@ Suite *test_suite(void)
     add_run_tests(suite);
     add_time_tests(suite);
     add_flow_tests(suite);
+    add_slow_subscriber_tests(suite);
     add_store_tests(suite);
     add_journal_tests(suite);
     add_transaction_tests(suite);

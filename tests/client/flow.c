@@ -85,6 +85,25 @@ START_TEST(close_wakes_a_send_that_waits_for_room)
 }
 END_TEST
 
+START_TEST(a_send_that_returned_ok_outlasts_its_connection_and_send_timeout)
+{
+    set_queues("memoryLimit", "64KiB");
+    set_queues("sendTimeout", "0");
+    mr_connection *connection = disown(connect_in(_i));
+    mr_session *session = session_on(connection, MR_ACK_AUTO);
+    int accepted = 0;
+    while (accepted < FLOOD && send_large(session, QUEUE, accepted) == MR_OK)
+        accepted++;
+    mr_connection_close(connection);
+    advance_clock(3600000);
+
+    mr_consumer *consumer = consumer_on(session_in(_i, MR_ACK_AUTO), QUEUE);
+    for (int i = 0; i < accepted; i++)
+        expect_delivery(consumer, i, 1);
+    ck_assert_uint_eq(report_on(QUEUE).counts.send_timeouts, 0);
+}
+END_TEST
+
 static struct latch flooded = LATCH_INIT;
 
 static mr_status flood_from_listener(mr_message *message, void *session)
@@ -166,6 +185,8 @@ void add_flow_tests(Suite *suite)
                         2);
     tcase_add_loop_test(tcase, one_session_fills_and_drains_a_queue_without_deadlock, 0, MODES);
     tcase_add_loop_test(tcase, close_wakes_a_send_that_waits_for_room, 0, 2);
+    tcase_add_loop_test(tcase, a_send_that_returned_ok_outlasts_its_connection_and_send_timeout, 0,
+                        2);
     tcase_add_loop_test(tcase, a_listener_sends_more_than_any_mailbox_holds, 0, MODES);
     tcase_add_test(tcase, a_later_refusal_reaches_the_handler_before_close_returns);
     tcase_add_test(tcase, without_a_handler_the_next_send_reports_it);

@@ -233,6 +233,32 @@ START_TEST(a_stuck_handlers_job_goes_to_another_worker)
 }
 END_TEST
 
+static bool send_alert(const mr_retry *retry, void *session, int64_t *delay)
+{
+    *delay = 0;
+    mr_message *alert = message_with((int)mr_retry_attempt(retry));
+    bool sent = mr_send_confirmed(session, OTHER_QUEUE, alert) == MR_OK;
+    mr_message_release(alert);
+    return sent && mr_retry_attempt(retry) < 2;
+}
+
+START_TEST(a_strategy_may_send_on_the_connection_whose_listener_failed)
+{
+    set_queues("redeliveryStrategy", "alerting");
+    mr_session *session = session_in(_i, MR_ACK_AUTO);
+    assert_ok(mr_redelivery_register("alerting", send_alert, session));
+    static struct recorder failing = RECORDER(.result = MR_EFAILED);
+    assert_ok(mr_listen(session, QUEUE, record, &failing, NULL));
+    send_numbers(session, QUEUE, 0, 1);
+
+    mr_session *watching = session_in(ISOLATED, MR_ACK_AUTO);
+    mr_consumer *alerts = consumer_on(watching, OTHER_QUEUE);
+    expect_delivery(alerts, 1, 1);
+    expect_delivery(alerts, 2, 1);
+    expect_delivery(consumer_on(watching, DEAD_LETTERS), 0, 1);
+}
+END_TEST
+
 void add_worker_tests(Suite *suite)
 {
     TCase *tcase = broker_case(suite, "workers");
@@ -244,4 +270,6 @@ void add_worker_tests(Suite *suite)
     tcase_add_loop_test(tcase, close_returns_jobs_that_have_not_started, 0, 2);
     tcase_add_loop_test(tcase, close_waits_for_running_handlers, 0, 2);
     tcase_add_loop_test(tcase, a_stuck_handlers_job_goes_to_another_worker, 0, 2);
+    tcase_add_loop_test(tcase, a_strategy_may_send_on_the_connection_whose_listener_failed, 0,
+                        MODES);
 }

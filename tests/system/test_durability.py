@@ -67,6 +67,30 @@ class RestartTests(Tests):
         client.send(QUEUE, "next", PERSISTENT)
         self.assertNotEqual(client.message().headers["message-id"], before.headers["message-id"])
 
+    def test_only_what_a_consumer_may_have_held_at_a_kill_is_marked_redelivered(self):
+        broker = self.broker()
+        client = self.connect(broker)
+        client.send_all(QUEUE, numbers(3000), PERSISTENT)
+        client.send(OTHER, "never delivered", PERSISTENT)
+        client.subscribe(QUEUE, EACH, {"activemq.prefetchSize": 5}).take(5)
+
+        broker.restart(signal.SIGKILL).restart()  # the mark outlasts a clean stop
+        messages = self.connect(broker).subscribe(QUEUE).take(3000)
+        marked = [message.headers.get("redelivered") == "true" for message in messages]
+        self.assertEqual(marked[:5], [True] * 5)
+        self.assertNotIn(True, marked[1100:])
+        self.assertNotIn("redelivered", self.connect(broker).subscribe(OTHER).message().headers)
+
+    def test_a_clean_stop_marks_only_what_was_delivered(self):
+        broker = self.broker()
+        client = self.connect(broker).subscribe(QUEUE, EACH, {"activemq.prefetchSize": 1})
+        client.send_all(QUEUE, numbers(3), PERSISTENT)
+        client.message()
+
+        messages = self.connect(broker.restart()).subscribe(QUEUE).take(3)
+        marks = [message.headers.get("redelivered") for message in messages]
+        self.assertEqual(marks, ["true", None, None])
+
     def test_failures_count_across_restarts(self):
         broker = self.broker(for_queues(maximumRedeliveries=1, redeliveryDelay="1s"))
         client = self.connect(broker).subscribe(QUEUE, EACH)

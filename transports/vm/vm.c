@@ -334,6 +334,12 @@ static void on_state(void *context, enum mr_link_state state, mr_status status, 
     vm->events->state(vm->context, state, status, reason);
 }
 
+static uint64_t on_taken(void *context, void *consumer)
+{
+    struct vm *vm = context;
+    return vm->events->taken ? vm->events->taken(vm->context, consumer) : 0;
+}
+
 static void destroy(struct mr_lane *lane)
 {
     struct vm *vm = mr_container_of(lane, struct vm, lane);
@@ -361,6 +367,7 @@ static const struct mr_link_events vm_events = {
     .fail = on_fail,
     .pause = on_pause,
     .state = on_state,
+    .taken = on_taken,
 };
 
 mr_status mr_vm_open(struct mr_core *core, bool async, const struct mr_link_events *events,

@@ -1,0 +1,222 @@
+/* What becomes of a topic's subscriber that is behind, or only seems to be. */
+#include "broker/rig.h"
+
+enum {
+    BIG = 6000,
+    STUCK_MS = 100,
+    MAX_LAG_MS = 2000
+};
+
+/* Leaves a second send waiting for a subscriber that takes nothing, and returns its token. */
+static uint64_t fall_behind(int optimized, const char *policy, struct probe **probes,
+                            struct inbox **inboxes)
+{
+    set_everywhere("pendingLimit", "10KiB");
+    set_everywhere("slowConsumer", policy);
+    start(optimized);
+    probes[0] = connect_probe();
+    probes[1] = connect_probe();
+    inboxes[0] = subscribe(probes[0], 1, T, .auto_settle = true);
+    inboxes[1] = subscribe(probes[1], 0, T);
+    put(probes[0], T, "0", .padding = BIG);
+    expect(inboxes[0], "0");
+    uint64_t token = post(probes[0], sending(T, "1", .padding = BIG));
+    ck_assert(!is_answered(probes[0], token));
+    advance(2000);
+    return token;
+}
+
+START_TEST(a_slow_subscriber_is_disconnected_after_max_lag)
+{
+    struct probe *probes[2];
+    struct inbox *inboxes[2];
+    uint64_t token = fall_behind(_i, "disconnect", probes, inboxes);
+    assert_ok(answer(probes[0], token));
+    expect(inboxes[0], "1");
+    await(lost_status(probes[1]) == MR_EFULL);
+    ck_assert_uint_eq(core_report().slow_consumers_disconnected, 1);
+}
+END_TEST
+
+START_TEST(a_stuck_subscriber_loses_its_oldest_and_is_not_waited_for_again)
+{
+    struct probe *probes[2];
+    struct inbox *inboxes[2];
+    uint64_t token = fall_behind(_i, "dropOldest", probes, inboxes);
+    assert_ok(answer(probes[0], token));
+    expect(inboxes[0], "1");
+    put(probes[0], T, "2", .padding = BIG);
+    ck_assert_uint_eq(report_of(T).counts.dropped, 2);
+    assert_ok(ask(probes[1], request_of(PREFETCH, .subscription = id_of(inboxes[1]), .amount = 5)));
+    expect(inboxes[1], "2");
+}
+END_TEST
+
+START_TEST(block_waits_for_a_slow_subscriber_past_max_lag)
+{
+    struct probe *probes[2];
+    struct inbox *inboxes[2];
+    uint64_t token = fall_behind(_i, "block", probes, inboxes);
+    assert_ok(ask(probes[1], request_of(PREFETCH, .subscription = id_of(inboxes[1]), .amount = 5)));
+    struct mr_delivery first = expect(inboxes[1], "0");
+    ck_assert(!is_answered(probes[0], token));
+    assert_ok(settle(inboxes[1], first, MR_CONSUMED));
+    assert_ok(answer(probes[0], token));
+    expect(inboxes[1], "1");
+}
+END_TEST
+
+/* Sends the numbers up to `end`, of which the second has to wait until the subscriber is stuck. */
+static void overfill(struct probe *producer, int end)
+{
+    put(producer, T, "0", .padding = BIG);
+    uint64_t token = post(producer, sending(T, "1", .padding = BIG));
+    ck_assert(!is_answered(producer, token));
+    advance(STUCK_MS);
+    assert_ok(answer(producer, token));
+    if (end > 2)
+        put_numbers(producer, (struct letter){.to = T, .padding = BIG}, 2, end);
+}
+
+static void give_credit(struct probe *probe, struct inbox *inbox)
+{
+    assert_ok(ask(probe, request_of(PREFETCH, .subscription = id_of(inbox), .amount = 1)));
+}
+
+START_TEST(a_stuck_subscriber_holds_a_producer_briefly_and_then_pages_in_order)
+{
+    set_everywhere("pendingLimit", "10KiB");
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *inbox = subscribe(probe, 0, T);
+    overfill(connect_probe(), 200);
+    advance(10 * MAX_LAG_MS);
+    await(report_of(T).paged >= 198);
+    give_credit(probe, inbox);
+    consume_numbers(inbox, 0, 200, 1);
+    ck_assert_uint_eq(core_report().slow_consumers_disconnected, 0);
+
+    restart();
+    ck_assert_uint_eq(core_report().destinations, 0);
+}
+END_TEST
+
+START_TEST(a_subscriber_is_closed_at_pending_store_limit)
+{
+    set_everywhere("pendingLimit", "10KiB");
+    set_everywhere("pendingStoreLimit", "100KiB");
+    start_with_store(_i);
+    struct probe *probe = connect_probe(), *producer = connect_probe();
+    subscribe(probe, 0, T);
+    overfill(producer, 10);
+    ck_assert_uint_eq(core_report().slow_consumers_disconnected, 0);
+    for (int i = 0; i < 20; i++)
+        put(producer, T, "more", .padding = BIG);
+    await(lost_status(probe) == MR_EFULL);
+}
+END_TEST
+
+START_TEST(without_a_store_a_subscriber_may_pause_for_less_than_max_lag)
+{
+    set_everywhere("pendingLimit", "10KiB");
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *inbox = subscribe(probe, 0, T);
+    overfill(connect_probe(), 20);
+    give_credit(probe, inbox);
+    consume_numbers(inbox, 0, 20, 1);
+    ck_assert_uint_eq(core_report().slow_consumers_disconnected, 0);
+}
+END_TEST
+
+START_TEST(without_a_store_a_subscriber_is_closed_after_max_lag_with_no_further_send)
+{
+    set_everywhere("pendingLimit", "10KiB");
+    start(_i);
+    struct probe *probe = connect_probe();
+    subscribe(probe, 0, T);
+    overfill(connect_probe(), 2);
+    ck_assert_uint_eq(core_report().slow_consumers_disconnected, 0);
+    advance(MAX_LAG_MS);
+    await(lost_status(probe) == MR_EFULL);
+}
+END_TEST
+
+/* Has the subscriber take 100 messages, and acknowledge none. Returns the first. */
+static struct mr_delivery take_lazily(struct inbox *inbox)
+{
+    struct probe *producer = connect_probe();
+    struct mr_delivery first = {0};
+    for (int i = 0; i < 100; i++) {
+        uint64_t token = post(producer, sending(T, i ? "later" : "first", .padding = BIG));
+        advance(STUCK_MS);
+        assert_ok(answer(producer, token));
+        struct mr_delivery delivery = next(inbox);
+        first = i ? first : delivery;
+    }
+    ck_assert_uint_le(report_of(T).memory_used, 40 << 10);
+    ck_assert_uint_eq(report_of(T).in_flight, 100);
+    ck_assert_uint_eq(core_report().slow_consumers_disconnected, 0);
+    return first;
+}
+
+START_TEST(a_lazy_subscriber_is_not_slow_and_can_still_fail_an_old_message)
+{
+    set_everywhere("pendingLimit", "40KiB");
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *inbox = subscribe(probe, 1000, T);
+    assert_ok(settle(inbox, take_lazily(inbox), MR_FAILED));
+    struct mr_delivery again = expect(inbox, "first");
+    ck_assert_uint_eq(again.count, 2);
+    assert_ok(ask(probe, settlement_of(inbox, 1, again.tag, MR_CONSUMED)));
+    ck_assert_uint_eq(report_of(T).counts.consumed, 100);
+    ck_assert_uint_eq(report_of(T).memory_used, 0);
+}
+END_TEST
+
+START_TEST(without_a_store_a_lazy_subscriber_is_not_slow)
+{
+    set_everywhere("pendingLimit", "40KiB");
+    start(_i);
+    struct inbox *inbox = subscribe(connect_probe(), 1000, T);
+    assert_ok(settle(inbox, take_lazily(inbox), MR_FAILED));
+    ck_assert_uint_eq(report_of(T).counts.dropped, 1);
+}
+END_TEST
+
+START_TEST(other_queues_do_not_make_a_subscriber_slow)
+{
+    set_broker("memoryLimit", "1MiB");
+    set_everywhere("slowConsumer", "disconnect");
+    start(_i);
+    struct probe *probe = connect_probe(), *producer = connect_probe();
+    struct inbox *inbox = subscribe(probe, 0, T);
+    put(producer, "/queue/unread", "x", .padding = 2 << 20);
+    put(producer, T, "0");
+    uint64_t token = post(producer, sending(T, "1"));
+    advance(2 * MAX_LAG_MS);
+    post(connect_probe(), sending(T, "1"));
+    give_credit(probe, inbox);
+    for (int i = 0; i < 3; i++)
+        assert_ok(settle(inbox, next(inbox), MR_CONSUMED));
+    assert_ok(answer(producer, token));
+    ck_assert_uint_eq(core_report().slow_consumers_disconnected, 0);
+}
+END_TEST
+
+void add_slow_subscriber_tests(Suite *suite)
+{
+    TCase *tests = rig_case(suite, "slow subscribers");
+    add_in_both_modes(tests, a_slow_subscriber_is_disconnected_after_max_lag);
+    add_in_both_modes(tests, a_stuck_subscriber_loses_its_oldest_and_is_not_waited_for_again);
+    add_in_both_modes(tests, block_waits_for_a_slow_subscriber_past_max_lag);
+    add_in_both_modes(tests, a_stuck_subscriber_holds_a_producer_briefly_and_then_pages_in_order);
+    add_in_both_modes(tests, a_subscriber_is_closed_at_pending_store_limit);
+    add_in_both_modes(tests, without_a_store_a_subscriber_may_pause_for_less_than_max_lag);
+    add_in_both_modes(tests,
+                      without_a_store_a_subscriber_is_closed_after_max_lag_with_no_further_send);
+    add_in_both_modes(tests, a_lazy_subscriber_is_not_slow_and_can_still_fail_an_old_message);
+    add_in_both_modes(tests, without_a_store_a_lazy_subscriber_is_not_slow);
+    add_in_both_modes(tests, other_queues_do_not_make_a_subscriber_slow);
+}
