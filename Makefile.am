@@ -62,6 +62,7 @@ check-slow:
 	$(MAKE) $(AM_MAKEFLAGS) check TESTS='$(SLOW_TESTS)'
 
 include src/base/files.am
+include src/settings/files.am
 include src/exec/files.am
 include src/message/files.am
 include src/store/files.am
@@ -81,6 +82,7 @@ include man/files.am
 include packaging/files.am
 include tests/support/files.am
 include tests/base/files.am
+include tests/settings/files.am
 include tests/exec/files.am
 include tests/message/files.am
 include tests/store/files.am

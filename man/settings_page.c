@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/settings_table.h"
+#include "settings/table.h"
 
 #define LIST_START ".\\\" `make update-man` writes this list: "
 #define LIST_END   ".\\\" End of the list\n"

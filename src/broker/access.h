@@ -4,8 +4,8 @@
 
 #include <stdbool.h>
 
-#include "base/settings.h"
 #include "message/name.h"
+#include "settings/settings.h"
 
 enum mr_right {
     MR_RIGHT_READ = 1,

@@ -5,10 +5,10 @@
 #ifndef MR_BROKER_CORE_H
 #define MR_BROKER_CORE_H
 
-#include "base/settings.h"
 #include "exec/pools.h"
 #include "exec/timers.h"
 #include "message/link.h"
+#include "settings/settings.h"
 #include "store/store.h"
 
 struct mr_core;

@@ -14,10 +14,10 @@
 #include "base/list.h"
 #include "base/log.h"
 #include "base/map.h"
-#include "base/settings.h"
 #include "base/thread.h"
 #include "exec/timers.h"
 #include "message/link.h"
+#include "settings/settings.h"
 
 struct mr_connection {
     struct mr_lane lane;     /* calls the handler, and counts references */

@@ -12,8 +12,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/settings.h"
 #include "embed/broker.h"
+#include "settings/settings.h"
 
 enum {
     EXIT_USAGE = 2

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "base/settings.h"
 #include "client/connect.h"
 #include "embed/registry.h"
+#include "settings/settings.h"
 #include "stomp/stomp.h"
 #include "vm/vm.h"
 

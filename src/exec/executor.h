@@ -6,7 +6,7 @@
 #include <stdbool.h>
 
 #include "base/list.h"
-#include "base/settings.h"
+#include "settings/settings.h"
 
 /* A task that brings its own queue node, so that submitting it cannot fail for memory. */
 struct mr_task {

@@ -2,8 +2,8 @@
 #ifndef MR_EXEC_POOLS_H
 #define MR_EXEC_POOLS_H
 
-#include "base/settings.h"
 #include "exec/executor.h"
+#include "settings/settings.h"
 
 /* Gives a reference to the pool for a dotted id. It never waits, and calls nothing back. */
 mr_status mr_pools_take(mr_pools *pools, struct mr_text id, mr_executor **out);

@@ -5,8 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/settings.h"
 #include "exec/executor.h"
+#include "settings/settings.h"
 
 /*
  * `attempt` is 1 for the first redelivery. Returns false if the strategy gives up; otherwise *delay

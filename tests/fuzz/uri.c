@@ -1,8 +1,8 @@
 /* URIs and destinations, their options, and their redaction for logs. */
 #include "base/uri.h"
 
-#include "base/settings.h"
 #include "fuzz/fuzz.h"
+#include "settings/settings.h"
 
 static void read_options(const struct mr_uri *uri)
 {

@@ -6,9 +6,9 @@
 #ifndef MR_NET_NET_H
 #define MR_NET_NET_H
 
-#include "base/settings.h"
 #include "net/stream.h"
 #include "net/upgrade.h"
+#include "settings/settings.h"
 
 struct mr_net;
 struct mr_acceptor;

@@ -5,7 +5,7 @@
 #ifndef MR_NET_TLS_H
 #define MR_NET_TLS_H
 
-#include "base/settings.h"
+#include "settings/settings.h"
 
 struct mr_tls;
 struct ssl_ctx_st;

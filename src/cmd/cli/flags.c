@@ -2,8 +2,8 @@
 #include <getopt.h>
 #include <stdlib.h>
 
-#include "base/settings_table.h"
 #include "cmd/cli/cli.h"
+#include "settings/table.h"
 
 #define SETTING(NAME, FIELD, TYPE, FALLBACK, ...)                                                  \
     {                                                                                              \

@@ -14,10 +14,10 @@
 #include "base/error.h"
 #include "base/list.h"
 #include "base/map.h"
-#include "base/settings.h"
 #include "base/uri.h"
 #include "message/link.h"
 #include "net/net.h"
+#include "settings/settings.h"
 #include "stomp/codec/message.h"
 #include "stomp/codec/writer.h"
 

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "base/settings_entries.h"
+#include "settings/entries.h"
 
 #define EVERY_DESTINATION ">"
 

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/pattern.h"
-#include "base/settings_entries.h"
+#include "settings/entries.h"
 
 mr_status mr_settings_create(mr_settings **out)
 {

@@ -1,7 +1,7 @@
 /* URIs and the settings table. The settings file is tested through millraced --check. */
 #include <stdlib.h>
 
-#include "base/settings_table.h"
+#include "settings/table.h"
 #include "support/runner.h"
 
 static mr_settings *settings;

@@ -3,7 +3,7 @@
 #include <strings.h>
 
 #include "base/error.h"
-#include "base/settings_table.h"
+#include "settings/table.h"
 
 enum {
     LONGEST_NAME = 64 /* no more of a name is compared */

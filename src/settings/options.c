@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/pattern.h"
-#include "base/settings_entries.h"
+#include "settings/entries.h"
 
 static const struct mr_settings_entry *find(const mr_settings *settings, enum mr_group group,
                                             struct mr_text id)

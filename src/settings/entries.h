@@ -2,11 +2,11 @@
  * Inside an mr_settings. It keeps only what was set, as checked text, because an entry must know
  * which keys it leaves to others. Structs are filled from that on demand.
  */
-#ifndef MR_BASE_SETTINGS_ENTRIES_H
-#define MR_BASE_SETTINGS_ENTRIES_H
+#ifndef MR_SETTINGS_ENTRIES_H
+#define MR_SETTINGS_ENTRIES_H
 
 #include "base/map.h"
-#include "base/settings_table.h"
+#include "settings/table.h"
 
 #define MR_DEFAULT_POOL "default"
 

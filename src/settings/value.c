@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/pattern.h"
 #include "base/real.h"
-#include "base/settings_table.h"
+#include "settings/table.h"
 
 #define QUEUE_PREFIX "/queue/"
 #define TOPIC_PREFIX "/topic/"

@@ -9,7 +9,7 @@
 #include <yaml.h>
 
 #include "base/error.h"
-#include "base/settings_entries.h"
+#include "settings/entries.h"
 
 enum {
     MAX_FILE_SIZE = 16 << 20,

@@ -3,7 +3,7 @@
  * of the manual all read these rows. A default is written as a user would write it, and passes
  * through the same parser.
  */
-#include "base/settings_table.h"
+#include "settings/table.h"
 
 #define KiB    ((int64_t)1024)
 #define MiB    (1024 * KiB)

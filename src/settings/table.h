@@ -1,9 +1,9 @@
 /* The table that declares every setting, and the reading and writing of one setting's value. */
-#ifndef MR_BASE_SETTINGS_TABLE_H
-#define MR_BASE_SETTINGS_TABLE_H
+#ifndef MR_SETTINGS_TABLE_H
+#define MR_SETTINGS_TABLE_H
 
 #include "base/buffer.h"
-#include "base/settings.h"
+#include "settings/settings.h"
 
 /* Each group fills one struct of settings.h. */
 enum mr_group {

@@ -6,10 +6,10 @@
  * A string is NULL when it is not set, and is borrowed from the mr_settings or mr_uri that it came
  * from. A list is one string with commas and no spaces between its items: see mr_text_split.
  *
- * A new setting is one field here and one row in settings_table.c.
+ * A new setting is one field here and one row in table.c.
  */
-#ifndef MR_BASE_SETTINGS_H
-#define MR_BASE_SETTINGS_H
+#ifndef MR_SETTINGS_SETTINGS_H
+#define MR_SETTINGS_SETTINGS_H
 
 #include <millrace/settings.h>
 #include <millrace/status.h>
