@@ -166,12 +166,12 @@ static int queued_bytes(const struct mr_channel *channel, unsigned long queue)
     return count;
 }
 
-void mr_channel_hold_little(struct mr_channel *channel)
+void mr_channel_await_transmission(struct mr_channel *channel, bool on)
 {
-    int least = 1;
-    if (!channel->holds_little)
-        setsockopt(channel->socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &least, sizeof least);
-    channel->holds_little = true;
+    int low_water = on; /* 0 is the system's default */
+    if (channel->awaits_transmission != on)
+        setsockopt(channel->socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &low_water, sizeof low_water);
+    channel->awaits_transmission = on;
 }
 
 /*

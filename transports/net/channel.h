@@ -9,7 +9,7 @@
 struct mr_channel {
     int socket;         /* or -1 */
     struct ssl_st *ssl; /* or NULL */
-    bool holds_little;
+    bool awaits_transmission;
 };
 
 enum mr_io {
@@ -42,8 +42,8 @@ enum mr_io mr_channel_write(struct mr_channel *channel, struct iovec *pieces, si
 /* Tells the peer that nothing more will come. From here on, reads bypass TLS. */
 void mr_channel_finish(struct mr_channel *channel);
 
-/* From now on the socket is writable only while the kernel has transmitted all that it took. */
-void mr_channel_hold_little(struct mr_channel *channel);
+/* While this is on, the socket becomes writable only when the kernel has transmitted everything. */
+void mr_channel_await_transmission(struct mr_channel *channel, bool on);
 
 /* No more than this many of the last bytes written would be lost if the socket were reset now. */
 size_t mr_channel_untransmitted(const struct mr_channel *channel);

@@ -143,8 +143,6 @@ static bool take_chain(struct mr_stream *stream)
         output->marked_size = output->unsent = outbox->unsent;
     }
     pthread_mutex_unlock(&outbox->lock);
-    if (output->marks.size)
-        mr_channel_hold_little(&stream->channel);
 
     bool last = stream->phase == MR_PHASE_FLUSHING;
     if (stream->websocket && !mr_websocket_wrap(stream->websocket, &output->chain, last))
@@ -180,6 +178,7 @@ static bool write_chain(struct mr_stream *stream)
     advance(output, size);
     report_marks(stream);
     output->blocked = output->unsent > 0 || output->marks.size > 0;
+    mr_channel_await_transmission(&stream->channel, output->blocked && output->unsent == 0);
     note_write(stream);
     return true;
 }
