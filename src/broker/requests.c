@@ -50,6 +50,10 @@ static mr_status on_transaction(struct mr_work *work, const struct mr_request *r
         return status;
     if (request->kind == MR_REQUEST_ROLLBACK) {
         mr_transaction_abort(transaction, work);
+    } else if (request->kind == MR_REQUEST_ROLLBACK_ONLY) {
+        transaction->spoilt = true;
+        if (!transaction->rollback_cause) /* without memory, a general cause stands in */
+            transaction->rollback_cause = strdup(request->name);
     } else {
         mr_transaction_commit(transaction, work->token);
         work->token = 0;
@@ -126,6 +130,7 @@ static mr_status handle(struct mr_work *work, const struct mr_request *request)
         return mr_transaction_begin(work->peer, request->transaction);
     case MR_REQUEST_COMMIT:
     case MR_REQUEST_ROLLBACK:
+    case MR_REQUEST_ROLLBACK_ONLY:
         return on_transaction(work, request);
     case MR_REQUEST_DELETE_DURABLE:
     case MR_REQUEST_CREATE_TEMPORARY:

@@ -144,6 +144,7 @@ static void discard(struct mr_transaction *transaction)
     mr_buffer_free(&transaction->loans);
     mr_buffer_free(&transaction->settlements);
     free(transaction->cause);
+    free(transaction->rollback_cause);
     free(transaction);
 }
 
@@ -253,11 +254,11 @@ void mr_transaction_commit_now(struct mr_transaction *transaction)
                            .atomic = true,
                            .refusable = true};
     mr_list_remove(&transaction->node);
-    mr_status status =
-        transaction->spoilt
-            ? mr_fail(MR_EROLLEDBACK,
-                      "the transaction is rolled back, because a request in it failed")
-            : route_sends(transaction, &work);
+    mr_status status = transaction->spoilt
+                           ? mr_fail(MR_EROLLEDBACK, "the transaction was rolled back: %s",
+                                     transaction->rollback_cause ? transaction->rollback_cause
+                                                                 : "a request in it failed")
+                           : route_sends(transaction, &work);
     if (status == MR_OK) {
         record_loans(transaction, &work);
         mr_work_finish(&work);

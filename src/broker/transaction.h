@@ -15,8 +15,9 @@ struct mr_transaction {
     struct mr_buffer loans;       /* of struct mr_loan */
     struct mr_buffer settlements; /* of struct held_settlement: runs of those loans */
     size_t bytes;
-    char *cause; /* of its failures; may be NULL */
-    bool spoilt; /* a part of it failed, so it cannot commit */
+    char *cause;          /* of its failures; may be NULL */
+    bool spoilt;          /* a part of it failed, so it cannot commit */
+    char *rollback_cause; /* why it cannot, or NULL */
     size_t waiting_sends;
     bool committing; /* and will, with this token, when no send waits any more */
     uint64_t token;

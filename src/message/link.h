@@ -114,6 +114,7 @@ enum mr_request_kind {
     /* MR_EROLLEDBACK if a send in it had failed. Any failure but MR_EUNKNOWN means a rollback */
     MR_REQUEST_COMMIT,
     MR_REQUEST_ROLLBACK,          /* what it settled is the consumer's again, as MR_RECEIVED */
+    MR_REQUEST_ROLLBACK_ONLY,     /* `transaction`, `name`: why its commit is to fail */
     MR_REQUEST_CREATE_TEMPORARY,  /* `name`. Own names need none: they are made on first use */
     MR_REQUEST_DELETE_TEMPORARY,  /* `name` */
     MR_REQUEST_WATCH_TEMPORARIES, /* `amount`: 1 starts `temporary` events, and 0 stops them */

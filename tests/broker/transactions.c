@@ -127,6 +127,21 @@ START_TEST(a_rollback_ends_the_wait_of_its_own_sends_alone)
 }
 END_TEST
 
+START_TEST(a_rollback_only_transaction_fails_its_commit_with_the_first_cause)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    begin(probe, 1);
+    put(probe, Q, "before", .transaction = 1);
+    post(probe, request_of(ROLLBACK_ONLY, .transaction = 1, .name = "a bad frame"));
+    post(probe, request_of(ROLLBACK_ONLY, .transaction = 1, .name = "another"));
+    put(probe, Q, "after", .transaction = 1);
+    assert_status(commit(probe, 1), MR_EROLLEDBACK);
+    ck_assert_str_eq(mr_last_error(), "the transaction was rolled back: a bad frame");
+    ck_assert_uint_eq(report_of(Q).depth, 0);
+}
+END_TEST
+
 START_TEST(a_transaction_is_bounded)
 {
     set_broker("maxTransactionSize", "10KiB");
@@ -150,5 +165,6 @@ void add_transaction_tests(Suite *suite)
     add_in_both_modes(tests, settlements_outlive_their_consumer_until_the_transaction_ends);
     add_in_both_modes(tests, a_commit_waits_for_its_sends_and_fails_with_them);
     add_in_both_modes(tests, a_rollback_ends_the_wait_of_its_own_sends_alone);
+    add_in_both_modes(tests, a_rollback_only_transaction_fails_its_commit_with_the_first_cause);
     add_in_both_modes(tests, a_transaction_is_bounded);
 }

@@ -137,17 +137,7 @@ mr_status mr_server_submit(struct mr_server *server, struct mr_request *request,
         mr_idmap_remove(&server->auto_settled, request->subscription))
         mr_server_hold_unsent(server, request->subscription);
 
-    bool ends = kind == MR_REQUEST_COMMIT || kind == MR_REQUEST_ROLLBACK;
-    char *cause = ends ? mr_idmap_remove(&server->rollback_only, request->transaction) : NULL;
-    mr_status status = MR_EROLLEDBACK;
-    if (cause && kind == MR_REQUEST_COMMIT) {
-        request->kind = MR_REQUEST_ROLLBACK;
-        mr_link_submit(server->link, request);
-        mr_set_error("the transaction was rolled back: %s", cause);
-    } else {
-        status = submit(server, request, note);
-    }
-    free(cause);
+    mr_status status = submit(server, request, note);
     if (kind == MR_REQUEST_SUBSCRIBE && status != MR_OK)
         mr_idmap_remove(&server->auto_settled, request->subscription);
     if (kind == MR_REQUEST_ROLLBACK || (kind == MR_REQUEST_COMMIT && status != MR_OK))
@@ -181,13 +171,12 @@ void mr_server_batch_ack(struct mr_server *server, const struct mr_request *requ
 
 void mr_server_set_rollback_only(struct mr_server *server, uint64_t transaction)
 {
-    struct mr_idmap *causes = &server->rollback_only;
-    if (!transaction || mr_idmap_get(causes, transaction))
+    if (!transaction || !server->link)
         return;
-    bool fits = causes->count < (uint64_t)server->options->max_transactions;
-    char *cause = fits ? strdup(mr_last_error()) : NULL;
-    if (!cause || !mr_idmap_put(causes, transaction, cause)) {
-        free(cause);
-        mr_server_give_up(server, MR_EROLLEDBACK, (struct mr_note){0}); /* which rolls back too */
-    }
+    struct mr_error cause;
+    mr_error_save(&cause, MR_EROLLEDBACK);
+    struct mr_request request = {MR_REQUEST_ROLLBACK_ONLY, .transaction = transaction,
+                                 .name = cause.reason};
+    mr_link_submit(server->link, &request); /* refused only if no commit could succeed anyway */
+    (void)mr_error_restore(&cause);
 }

@@ -3,8 +3,6 @@
  * loop alone changes the phase. A stream can outlive its link: a client may try another client id
  * after a refusal, or log out and in again, as connection pools do.
  */
-#include <stdlib.h>
-
 #include "base/error.h"
 #include "base/log.h"
 #include "server/internal.h"
@@ -31,10 +29,6 @@ static bool close_link(struct mr_server *server, mr_status status)
     server->goodbye = NULL;
     mr_server_free_pending(server);
     mr_idmap_free(&server->auto_settled);
-    char *cause;
-    for (size_t cursor = 0; (cause = mr_idmap_next(&server->rollback_only, &cursor));)
-        free(cause);
-    mr_idmap_free(&server->rollback_only);
     atomic_store(&server->sends_paused, false);
     return server->ops->logged_out(server, status);
 }

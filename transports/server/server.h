@@ -76,12 +76,11 @@ struct mr_server {
     /* The loop's own. */
     struct mr_link *link; /* NULL while logged out */
     enum mr_server_phase phase;
-    bool paused;                   /* reads are */
-    struct mr_run sends;           /* batched; there are never both these and `acks` */
-    struct mr_request acks;        /* a batched range, if it has a subscription */
-    struct mr_idmap auto_settled;  /* the subscriptions that have that option */
-    struct mr_idmap rollback_only; /* by transaction: why it cannot commit */
-    struct mr_pending *goodbye;    /* a DISCONNECT that waits for messages to be sent, or NULL */
+    bool paused;                  /* reads are */
+    struct mr_run sends;          /* batched; there are never both these and `acks` */
+    struct mr_request acks;       /* a batched range, if it has a subscription */
+    struct mr_idmap auto_settled; /* the subscriptions that have that option */
+    struct mr_pending *goodbye;   /* a DISCONNECT that waits for messages to be sent, or NULL */
 
     atomic_int link_status; /* the answer to a login or logout, until the loop acts on it; or -1 */
     atomic_bool sends_paused; /* too many sends wait in the broker */

@@ -18,6 +18,7 @@ bool mr_vm_request_copy(const struct mr_request *request, struct mr_vm_request *
     case MR_REQUEST_SUBSCRIBE:
         out->request.options = out->copies = mr_subscribe_options_copy(request->options);
         return out->copies != NULL;
+    case MR_REQUEST_ROLLBACK_ONLY:
     case MR_REQUEST_DELETE_DURABLE:
     case MR_REQUEST_CREATE_TEMPORARY:
     case MR_REQUEST_DELETE_TEMPORARY:
