@@ -34,7 +34,8 @@ static mr_status abandon(mr_broker *broker, mr_status status)
     struct mr_error error;
     mr_error_save(&error, status);
     mr_broker_close(broker);
-    return mr_error_restore(&error);
+    (void)mr_error_restore(&error);
+    return status;
 }
 
 mr_status mr_broker_start(const char *name, const mr_settings *settings, mr_broker **out)
@@ -99,7 +100,7 @@ static mr_status start_locked(const char *name, mr_broker **out)
     return MR_OK;
 }
 
-static mr_status visit_locked(const char *name, bool create, struct mr_broker_use *out)
+static mr_status use_locked(const char *name, bool create, struct mr_broker_use *out)
 {
     mr_broker *broker = find_locked(name);
     bool kept = !broker || broker->connections > 0;
@@ -122,7 +123,7 @@ static mr_status visit_locked(const char *name, bool create, struct mr_broker_us
 mr_status mr_broker_use_begin(const char *name, bool create, struct mr_broker_use *out)
 {
     pthread_mutex_lock(&lock);
-    mr_status status = visit_locked(name, create, out);
+    mr_status status = use_locked(name, create, out);
     pthread_mutex_unlock(&lock);
     return status;
 }
