@@ -5,11 +5,22 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "store/damage.h"
 #include "store/open.h"
 
 enum {
     PAGE_ROWS = 2048,
     PAGE_BYTES = 4 << 20
+};
+
+/* Brokers number their shelves upwards, so the source has none with this id. */
+static const struct mr_shelf unfinished = {.id = INT64_MAX, .destination = MR_UNFINISHED_SHELF};
+
+/* What the target held when it was opened. */
+struct remains {
+    struct mr_buffer drops; /* of struct mr_change, one for each shelf but `unfinished` */
+    char first[256];        /* the destination of the first of those */
+    bool unfinished;
 };
 
 struct copy {
@@ -42,6 +53,10 @@ static void free_strings(const struct mr_shelf *shelf)
 static mr_status note_shelf(const struct mr_shelf *shelf, void *context)
 {
     struct copy *copy = context;
+    if (mr_shelf_is_unfinished(shelf)) {
+        mr_report_damage(copy->from, 0, "a copy or salvage into this store did not finish");
+        return MR_OK;
+    }
     /* These are of use only to clients that are still connected, or reconnecting. */
     if (mr_shelf_is_audit(shelf) || shelf->transient)
         return MR_OK;
@@ -58,11 +73,17 @@ static mr_status note_shelf(const struct mr_shelf *shelf, void *context)
     return MR_OK;
 }
 
-/* A queue without messages counts too, since its shelf's number may be one of the source's. */
-static mr_status refuse_shelf(const struct mr_shelf *shelf, void *context)
+static mr_status note_remains(const struct mr_shelf *shelf, void *context)
 {
-    (void)context;
-    return mr_fail(MR_EINVAL, "the target store is not empty: it holds %s", shelf->destination);
+    struct remains *remains = context;
+    if (mr_shelf_is_unfinished(shelf)) {
+        remains->unfinished = true;
+        return MR_OK;
+    }
+    if (!*remains->first)
+        (void)snprintf(remains->first, sizeof remains->first, "%s", shelf->destination);
+    struct mr_change drop = {.kind = MR_CHANGE_DROP, .shelf = shelf->id};
+    return mr_buffer_append(&remains->drops, &drop, sizeof drop) ? MR_OK : mr_out_of_memory();
 }
 
 static void report(const struct copy *copy)
@@ -131,26 +152,42 @@ static mr_status copy_shelf(struct copy *copy, const struct mr_shelf *shelf)
     return status;
 }
 
+static mr_status write_change(struct copy *copy, struct mr_change change)
+{
+    copy->changes[0] = change;
+    return write_changes(copy, 1);
+}
+
+/* Leaves the target empty, and marked as unfinished. */
+static mr_status claim_target(struct copy *copy)
+{
+    struct remains remains = {0};
+    int64_t high_water = 0;
+    mr_status status = copy->to->ops->list(copy->to, note_remains, &remains, &high_water);
+    if (high_water > copy->high_water)
+        copy->high_water = high_water;
+    size_t count = mr_buffer_count(&remains.drops, struct mr_change);
+    /* A queue without messages counts too, since its shelf's number may be one of the source's. */
+    if (status == MR_OK && !remains.unfinished)
+        status =
+            count ? mr_fail(MR_EINVAL, "the target store is not empty: it holds %s", remains.first)
+                  : write_change(copy, (struct mr_change){MR_CHANGE_DEFINE, unfinished.id,
+                                                          .definition = &unfinished});
+    for (size_t i = 0; status == MR_OK && i < count; i++)
+        status = write_change(copy, mr_buffer_items(&remains.drops, struct mr_change)[i]);
+    mr_buffer_free(&remains.drops);
+    return status;
+}
+
 static mr_status copy_shelves(struct copy *copy)
 {
-    int64_t target_high_water = 0;
-    mr_status status =
-        copy->to ? copy->to->ops->list(copy->to, refuse_shelf, NULL, &target_high_water) : MR_OK;
-    if (status == MR_OK)
-        status = copy->from->ops->list(copy->from, note_shelf, copy, &copy->high_water);
-    if (status != MR_OK)
-        return status;
-    if (target_high_water > copy->high_water)
-        copy->high_water = target_high_water;
-
+    mr_status status = MR_OK;
     report(copy);
-    status = write_changes(copy, 0);
     for (size_t i = 0; status == MR_OK && i < mr_buffer_count(&copy->shelves, struct mr_shelf); i++)
         status = copy_shelf(copy, &mr_buffer_items(&copy->shelves, struct mr_shelf)[i]);
-    if (status != MR_OK && copy->to)
-        return mr_fail(status, "%s; the target is incomplete, so empty it before trying again",
-                       mr_last_error());
-    return status;
+    if (status != MR_OK)
+        return status;
+    return write_change(copy, (struct mr_change){.kind = MR_CHANGE_DROP, .shelf = unfinished.id});
 }
 
 static mr_status run_copy(const char *from, const char *to, const char *broker_name,
@@ -166,11 +203,16 @@ static mr_status run_copy(const char *from, const char *to, const char *broker_n
     struct mr_inspector strict = {note_damage, copy};
     struct mr_store_place source = {from, broker_name,
                                     .inspector = inspector ? inspector : &strict};
+    struct mr_store_place target = {to, broker_name, .create = true};
     mr_status status = mr_store_open_at(&source, &copy->from);
+    if (status == MR_OK)
+        status = copy->from->ops->list(copy->from, note_shelf, copy, &copy->high_water);
     if (status == MR_OK)
         status = refuse_damage(copy);
     if (status == MR_OK && to)
-        status = mr_store_open(to, broker_name, &copy->to);
+        status = mr_store_open_at(&target, &copy->to);
+    if (status == MR_OK && to)
+        status = claim_target(copy);
     if (status == MR_OK)
         status = copy_shelves(copy);
 

@@ -25,8 +25,30 @@ mr_status mr_store_open_at(const struct mr_store_place *place, struct mr_store *
     return mr_sqlite_open(place, out);
 }
 
+static mr_status refuse_unfinished(const struct mr_shelf *shelf, void *context)
+{
+    (void)context;
+    return mr_shelf_is_unfinished(shelf)
+               ? mr_fail(MR_ESTORE, "the store is incomplete: a copy or salvage into it did not "
+                                    "finish; run that command again")
+               : MR_OK;
+}
+
 mr_status mr_store_open(const char *location, const char *broker_name, struct mr_store **out)
 {
     struct mr_store_place place = {location, broker_name, .create = true};
-    return mr_store_open_at(&place, out);
+    struct mr_store *store = NULL;
+    mr_status status = mr_store_open_at(&place, &store);
+    if (status != MR_OK)
+        return status;
+    int64_t high_water;
+    status = store->ops->list(store, refuse_unfinished, NULL, &high_water);
+    if (status != MR_OK) {
+        struct mr_error error;
+        mr_error_save(&error, status == MR_EUNKNOWN ? MR_EIO : status);
+        store->ops->close(store);
+        return mr_error_restore(&error);
+    }
+    *out = store;
+    return MR_OK;
 }

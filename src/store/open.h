@@ -13,6 +13,17 @@ struct mr_store_place {
     const struct mr_inspector *inspector;
 };
 
+/*
+ * The `destination` of an empty shelf that a copy defines in its target with the first commit, and
+ * drops with the last. A store that has it is incomplete, so mr_store_open refuses that store.
+ */
+#define MR_UNFINISHED_SHELF "an unfinished copy"
+
+static inline bool mr_shelf_is_unfinished(const struct mr_shelf *shelf)
+{
+    return strcmp(shelf->destination, MR_UNFINISHED_SHELF) == 0;
+}
+
 mr_status mr_store_open_at(const struct mr_store_place *place, struct mr_store **out);
 
 mr_status mr_sqlite_open(const struct mr_store_place *place, struct mr_store **out);

@@ -2,6 +2,7 @@
  * The SQLite store's file: its format, and the checks that come before any write. A new file is
  * built under another name and renamed, so an empty or half-made one is damage, never a new store.
  */
+#include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -11,6 +12,8 @@
 #include "store/sqlite.h"
 
 #define NEW_FILE MR_STORE_FILE ".new"
+/* A backup has a name of its own, so that one that was cut short is not taken for a new store. */
+#define BACKUP_FILE MR_STORE_FILE ".unfinished"
 
 enum {
     APPLICATION_ID = 0x4d696c6c, /* "Mill" */
@@ -61,21 +64,24 @@ static void write_copy(struct mr_sqlite *self, sqlite3 *target)
     mr_sqlite_check(self, sqlite3_backup_finish(backup));
 }
 
-static void build_file(struct mr_sqlite *self, const struct mr_folder *folder,
+static void build_file(struct mr_sqlite *self, const struct mr_folder *folder, const char *name,
                        void (*write_content)(struct mr_sqlite *self, sqlite3 *target))
 {
-    self->status = mr_folder_make_file(folder, NEW_FILE);
+    self->status = mr_folder_make_file(folder, name);
     if (self->status != MR_OK)
         return;
-    sqlite3 *target = connect_to(self, folder, NEW_FILE);
+    sqlite3 *target = connect_to(self, folder, name);
     execute(self, target, "PRAGMA journal_mode = OFF; PRAGMA synchronous = FULL");
     if (self->status == MR_OK)
         write_content(self, target);
     sqlite3_close(target);
     if (self->status == MR_OK)
-        self->status = mr_folder_rename(folder, NEW_FILE, MR_STORE_FILE);
-    if (self->status != MR_OK)
-        unlinkat(folder->descriptor, NEW_FILE, 0);
+        self->status = mr_folder_rename(folder, name, MR_STORE_FILE);
+    if (self->status != MR_OK) { /* gives the space back, and keeps the name */
+        int file = openat(folder->descriptor, name, O_WRONLY | O_TRUNC | O_CLOEXEC);
+        if (file >= 0)
+            close(file);
+    }
 }
 
 /* Returns the statement at its first row, or NULL. The caller finalizes it. */
@@ -203,8 +209,13 @@ static void provide_file(struct mr_sqlite *self, bool create)
     if (size == 0 || mr_folder_file_size(&self->folder, MR_LOG_FILE) > 0 ||
         mr_note_read(&self->folder) > 0)
         mr_sqlite_damaged(self, MR_STORE_FILE " is empty or missing");
+    else if (mr_folder_file_size(&self->folder, BACKUP_FILE) >= 0)
+        self->status = mr_fail(MR_ESTORE,
+                               "the store in %s is incomplete: a backup into it did not finish; "
+                               "back up again, or remove the folder",
+                               self->folder.path);
     else if (create)
-        build_file(self, &self->folder, write_schema);
+        build_file(self, &self->folder, NEW_FILE, write_schema);
     else
         self->status = mr_fail(MR_ENOTFOUND, "there is no store in %s", self->folder.path);
 }
@@ -273,7 +284,7 @@ mr_status mr_sqlite_backup(struct mr_store *store, const char *path)
         mr_folder_file_size(&folder, MR_LOG_FILE) >= 0 || mr_note_read(&folder) > 0)
         self->status = mr_fail(MR_EINVAL, "that folder holds a store already");
     else
-        build_file(self, &folder, write_copy);
+        build_file(self, &folder, BACKUP_FILE, write_copy);
     mr_folder_close(&folder);
 
     status = mr_sqlite_outcome(self);

@@ -1,6 +1,9 @@
 /* Copies between the store under test and a folder, so that each direction is covered. */
 #include "store/copy.h"
 
+#include <poll.h>
+#include <signal.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "fixture.h"
@@ -62,9 +65,66 @@ START_TEST(a_copy_needs_a_stopped_source_and_an_empty_target)
 }
 END_TEST
 
+static void die_at(int64_t copied, int64_t total, void *context)
+{
+    (void)total;
+    if (copied >= *(const int64_t *)context)
+        (void)raise(SIGKILL);
+}
+
+static void count_finding(const char *finding, int64_t messages, void *context)
+{
+    (void)messages;
+    *(int64_t *)context += strstr(finding, "did not finish") != NULL;
+}
+
+/* A copy is killed before its first message or after its last, and a salvage in between. */
+START_TEST(an_interrupted_copy_is_refused_until_it_is_run_again)
+{
+    const char *source = scratch_path("source");
+    define_queue(1);
+    assert_ok(add_range(1, 1, 5000, 100));
+    close_store();
+    assert_ok(mr_store_copy(location, source, broker_name, NULL, NULL));
+    if (!mr_store_is_shared(location))
+        location = scratch_path("target");
+    broker_name[0] = 'x';
+
+    pid_t child = fork();
+    if (child == 0) {
+        int64_t last = (int64_t)_i * 2500;
+        if (_i == 1)
+            mr_store_salvage(source, location, broker_name, die_at,
+                             &(struct mr_inspector){count_finding, &last});
+        else
+            mr_store_copy(source, location, broker_name, die_at, &last);
+        _exit(0);
+    }
+    int ending;
+    ck_assert(waitpid(child, &ending, 0) == child && WIFSIGNALED(ending));
+
+    mr_status status;
+    while ((status = mr_store_open(location, broker_name, &store)) == MR_EBUSY)
+        poll(NULL, 0, 50); /* until PostgreSQL's lease has run out */
+    assert_status(status, MR_ESTORE);
+    assert_error_has("did not finish");
+    assert_status(mr_store_copy(location, scratch_path("onward"), broker_name, NULL, NULL),
+                  MR_ESTORE);
+    int64_t findings = 0;
+    assert_ok(mr_store_salvage(location, NULL, broker_name, NULL,
+                               &(struct mr_inspector){count_finding, &findings}));
+    ck_assert_int_eq(findings, 1);
+
+    assert_ok(mr_store_copy(source, location, broker_name, NULL, NULL));
+    reopen_store();
+    assert_range(1, 1, 5000, 100);
+}
+END_TEST
+
 void add_copy_tests(Suite *suite)
 {
     TCase *tests = store_case(suite, "copy");
     tcase_add_test(tests, data_survives_a_trip_there_and_back);
     tcase_add_test(tests, a_copy_needs_a_stopped_source_and_an_empty_target);
+    tcase_add_loop_test(tests, an_interrupted_copy_is_refused_until_it_is_run_again, 0, 3);
 }

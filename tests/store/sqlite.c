@@ -295,6 +295,9 @@ START_TEST(a_backup_is_a_data_folder)
     switch_on(full);
     assert_status(store->ops->backup(store, backup), MR_EFULL);
     ck_assert_int_eq(unlink(full), 0);
+    struct mr_store *unfinished;
+    assert_status(mr_store_open(backup, broker_name, &unfinished), MR_ESTORE);
+    assert_error_has("a backup into it did not finish");
     assert_ok(store->ops->backup(store, backup));
 
     assert_ok(remove_range(1, 1, 100));
