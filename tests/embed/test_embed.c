@@ -1,5 +1,6 @@
 /* Starting, finding, changing and stopping embedded brokers, and the users that they know. */
 #include <millrace.h>
+#include <stdio.h>
 
 #include "broker/access.h"
 #include "broker/password.h"
@@ -164,6 +165,105 @@ START_TEST(right_must_cover_all_that_a_wildcard_reaches)
 }
 END_TEST
 
+struct closure {
+    struct latch heard;
+    char reason[256]; /* published by `heard` */
+};
+
+static void note_closure(mr_event event, mr_status status, const char *reason, void *context)
+{
+    (void)status;
+    struct closure *closure = context;
+    if (event != MR_EVENT_LOST)
+        return;
+    (void)snprintf(closure->reason, sizeof closure->reason, "%s", reason);
+    latch_open(&closure->heard);
+}
+
+static mr_session *log_in(const char *user, bool async, struct closure *closure,
+                          mr_connection **out)
+{
+    char uri[100];
+    mr_session *session;
+    (void)snprintf(uri, sizeof uri, "vm://a?async=%s&user=%s&password=secret",
+                   async ? "true" : "false", user);
+    assert_ok(mr_connect(uri, out));
+    mr_connection_set_handler(*out, note_closure, closure);
+    assert_ok(mr_session_open(*out, MR_ACK_CLIENT, &session));
+    return session;
+}
+
+static mr_status send_confirmed(mr_session *session, const char *destination)
+{
+    mr_message *message;
+    assert_ok(mr_message_create(&message));
+    mr_status status = mr_send_confirmed(session, destination, message);
+    mr_message_release(message);
+    return status;
+}
+
+START_TEST(reload_closes_a_removed_user_and_returns_its_messages)
+{
+    static struct closure closure = {LATCH_INIT, ""}, spared = {LATCH_INIT, ""};
+    mr_broker *broker;
+    mr_connection *al, *bo;
+    mr_consumer *consumer;
+    mr_message *message;
+    mr_settings *without_al;
+    add_user("bo", "secret");
+    assert_ok(mr_settings_set_user(settings, "bo", "read", ">"));
+    assert_ok(mr_settings_copy(settings, &without_al));
+    add_user("al", "secret");
+    assert_ok(mr_settings_set_user(settings, "al", "read", ">"));
+    assert_ok(mr_settings_set_user(settings, "al", "write", ">"));
+    assert_ok(mr_broker_start("a", settings, &broker));
+    mr_session *removed = log_in("al", _i, &closure, &al), *kept = log_in("bo", _i, &spared, &bo);
+    assert_ok(send_confirmed(removed, "/queue/q"));
+    assert_ok(mr_consumer_open(removed, "/queue/q", NULL, &consumer));
+    assert_ok(mr_receive(consumer, -1, &message));
+    mr_message_release(message);
+
+    assert_ok(mr_broker_reload(broker, without_al));
+    ck_assert(latch_wait(&closure.heard));
+    ck_assert_ptr_nonnull(strstr(closure.reason, "al has been removed"));
+    ck_assert_int_ne(send_confirmed(removed, "/queue/q"), MR_OK);
+    assert_ok(mr_consumer_open(kept, "/queue/q", NULL, &consumer));
+    assert_ok(mr_receive(consumer, -1, &message));
+    mr_message_release(message);
+    mr_connection_close(al);
+    mr_connection_close(bo);
+    mr_broker_stop(broker);
+    mr_settings_destroy(without_al);
+}
+END_TEST
+
+START_TEST(reload_ends_what_a_removed_right_allowed)
+{
+    static struct closure closure = {LATCH_INIT, ""}, spared = {LATCH_INIT, ""};
+    mr_broker *broker;
+    mr_connection *reader, *writer;
+    mr_consumer *consumer;
+    add_user("al", "secret");
+    assert_ok(mr_settings_set_user(settings, "al", "read", ">"));
+    assert_ok(mr_settings_set_user(settings, "al", "write", ">"));
+    assert_ok(mr_broker_start("a", settings, &broker));
+    assert_ok(mr_consumer_open(log_in("al", _i, &closure, &reader), "/queue/q", NULL, &consumer));
+    mr_session *sender = log_in("al", _i, &spared, &writer);
+    assert_ok(send_confirmed(sender, "/queue/q"));
+
+    assert_ok(mr_settings_set_user(settings, "al", "read", "queue.other"));
+    assert_ok(mr_settings_set_user(settings, "al", "write", "queue.other"));
+    assert_ok(mr_broker_reload(broker, settings));
+    ck_assert(latch_wait(&closure.heard));
+    ck_assert_ptr_nonnull(strstr(closure.reason, "al may not"));
+    assert_status(send_confirmed(sender, "/queue/q"), MR_EDENIED);
+    assert_ok(send_confirmed(sender, "/queue/other"));
+    mr_connection_close(reader);
+    mr_connection_close(writer);
+    mr_broker_stop(broker);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("embed");
@@ -176,5 +276,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, live_change_resizes_a_pool_or_does_nothing);
     tcase_add_test(tests, only_a_verified_password_is_recalled);
     tcase_add_test(tests, right_must_cover_all_that_a_wildcard_reaches);
+    tcase_add_loop_test(tests, reload_closes_a_removed_user_and_returns_its_messages, 0, 2);
+    tcase_add_loop_test(tests, reload_ends_what_a_removed_right_allowed, 0, 2);
     return suite;
 }

@@ -84,11 +84,18 @@ void client_offer(struct client *client, int version, struct mr_text options)
 
 void client_log_in(struct client *client)
 {
+    client_log_in_as(client, (struct mr_text){0}, (struct mr_text){0});
+}
+
+void client_log_in_as(struct client *client, struct mr_text user, struct mr_text password)
+{
     client_offer(client, MR_OW_NEWEST_VERSION, (struct mr_text){0});
     client_expect(client, MR_OW_BROKER_INFO);
     struct mr_ow_connection_info info = {.head.type = MR_OW_CONNECTION_INFO,
                                          .connection = client_id(client, MR_OW_CONNECTION_ID),
                                          .client_id = mr_text_of(client->name),
+                                         .user = user,
+                                         .password = password,
                                          .fault_tolerant = true};
     client_request(client, &info.head);
 }

@@ -33,6 +33,7 @@ void client_request(struct client *client, struct mr_ow_head *command);
 /* `options` is a primitive map, or absent. */
 void client_offer(struct client *client, int version, struct mr_text options);
 void client_log_in(struct client *client);
+void client_log_in_as(struct client *client, struct mr_text user, struct mr_text password);
 
 /* The ids of its one consumer and its one producer. */
 struct mr_ow_id client_id(const struct client *client, uint8_t type);

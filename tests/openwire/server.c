@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
+#include "broker/password.h"
 #include "client.h"
 #include "topics.h"
 
@@ -20,13 +21,19 @@ static mr_broker *broker;
 static int port;
 static struct client alice, bob;
 
-static void set_up(void)
+static mr_settings *make_settings(void)
 {
     mr_settings *settings;
     assert_ok(mr_settings_create(&settings));
     assert_ok(mr_settings_add_listener(settings, "tcp://127.0.0.1:0"));
     assert_ok(mr_settings_set(settings, "maxWaitingSize", "128KiB"));
     assert_ok(mr_settings_set_destination(settings, "queue.small", "memoryLimit", "64KiB"));
+    return settings;
+}
+
+static void set_up(void)
+{
+    mr_settings *settings = make_settings();
     assert_ok(mr_broker_start("openwire", settings, &broker));
     mr_settings_destroy(settings);
 
@@ -400,6 +407,66 @@ START_TEST(acknowledgement_with_the_number_of_another_message_settles_nothing)
 }
 END_TEST
 
+static void add_user(mr_settings *settings, const char *name, const char *hash, const char *rights)
+{
+    assert_ok(mr_settings_set_user(settings, name, "password", hash));
+    assert_ok(mr_settings_set_user(settings, name, "read", rights));
+    assert_ok(mr_settings_set_user(settings, name, "write", rights));
+}
+
+/* With NULL there is no user alice. The hash is made once, since a new one would close logins. */
+static void reload_users(const char *rights_of_alice, const char *rights_of_bob)
+{
+    static char hash[MR_PASSWORD_TEXT_SIZE];
+    if (!*hash)
+        assert_ok(mr_password_hash("secret", 10, hash));
+    mr_settings *settings = make_settings();
+    if (rights_of_alice)
+        add_user(settings, "alice", hash, rights_of_alice);
+    add_user(settings, "bob", hash, rights_of_bob);
+    assert_ok(mr_broker_reload(broker, settings));
+    mr_settings_destroy(settings);
+}
+
+/* Both have every right, and alice holds a message of the queue q. */
+static void log_in_as_users(void)
+{
+    client_close(&bob);
+    reload_users(">", ">");
+    client_open(&bob, port, "ID:user-bob");
+    client_log_in_as(&alice, MR_TEXT("alice"), MR_TEXT("secret"));
+    client_log_in_as(&bob, MR_TEXT("bob"), MR_TEXT("secret"));
+    client_subscribe(&alice, "q", 1);
+    send_text(&bob, "q", MR_TEXT("held"));
+    assert_text(client_receive(&alice), MR_TEXT("held"));
+}
+
+START_TEST(reload_closes_a_removed_user_and_returns_its_messages)
+{
+    log_in_as_users();
+    reload_users(NULL, ">");
+    expect_hang_up(&alice, "alice has been removed");
+    client_subscribe(&bob, "q", 1);
+    assert_text(client_receive(&bob), MR_TEXT("held"));
+}
+END_TEST
+
+START_TEST(reload_ends_what_a_removed_right_allowed)
+{
+    log_in_as_users();
+    reload_users("queue.other", "queue.other");
+    expect_hang_up(&alice, "alice may not");
+
+    struct mr_ow_message denied = client_text(&bob, "q", MR_TEXT("denied"));
+    denied.head.response_required = true;
+    client_write(&bob, &denied.head);
+    assert_mentions(client_expect(&bob, MR_OW_EXCEPTION_RESPONSE)->response.error.message,
+                    "bob may not");
+    struct mr_ow_message allowed = client_text(&bob, "other", MR_TEXT("allowed"));
+    client_request(&bob, &allowed.head);
+}
+END_TEST
+
 void add_server_tests(Suite *suite)
 {
     TCase *tests = test_case(suite, "server");
@@ -420,4 +487,6 @@ void add_server_tests(Suite *suite)
     tcase_add_test(tests, sends_of_one_read_keep_their_order_and_their_exceptions);
     tcase_add_test(tests, acknowledgements_of_one_read_leave_their_gaps_and_precede_a_close);
     tcase_add_test(tests, acknowledgement_with_the_number_of_another_message_settles_nothing);
+    tcase_add_test(tests, reload_closes_a_removed_user_and_returns_its_messages);
+    tcase_add_test(tests, reload_ends_what_a_removed_right_allowed);
 }
