@@ -9,4 +9,7 @@ bool mr_bench_isolation(const struct plan *plan, struct table *table);
 bool mr_bench_pools(const struct plan *plan, struct table *table);
 bool mr_bench_run(const struct plan *plan, struct table *table);
 
+/* Whether `isolation` knows every name in a list for --beside. */
+bool mr_bench_knows_troubles(const char *list);
+
 #endif

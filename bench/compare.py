@@ -7,6 +7,7 @@ A figure is the median of the rounds; in brackets is how far the least was below
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 from collections.abc import Callable
@@ -93,7 +94,9 @@ def broker(name: str, flags: str = "", label: str = "") -> Contender:
 
 
 def brokers(flags: str, *names: str) -> list[Contender]:
-    return [broker(name, flags) for name in names]
+    """Each broker gets those of the flags that it has a use for."""
+    plain = re.sub(r"--inline|--(dispatch-async|ack|prefetch) \S+", "", flags)
+    return [broker(name, plain if name.startswith(("NATS", "relay")) else flags) for name in names]
 
 
 def embedded(arguments: str, label: str = "Millrace", row: int = 0) -> Contender:

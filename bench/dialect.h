@@ -41,6 +41,16 @@ struct dialect {
     bool (*acknowledge)(struct bytes *out, const struct frame *frame);
 };
 
+/* Appends the sender's own headers, which are the same in every protocol. */
+static inline bool append_headers(struct bytes *out, const struct plan *plan, const char *line_end)
+{
+    for (int i = 0; i < plan->headers; i++) {
+        if (!mr_bench_bytes_format(out, "field%d:value-%d%s", i, i, line_end))
+            return false;
+    }
+    return true;
+}
+
 extern const struct dialect mr_bench_stomp, mr_bench_relay, mr_bench_nats;
 
 /* Input that holds no whole head after this many bytes is not the protocol. */

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "flags.h"
+
 static const struct scheme {
     const char *name;
     const struct dialect *dialect;
@@ -71,7 +73,13 @@ bool mr_bench_endpoint_init(struct endpoint *endpoint, const struct plan *plan)
 
     if (!endpoint->dialect->acknowledge && (plan->persistent || strcmp(plan->ack, "auto") != 0))
         return mr_bench_fail("--ack and --persistent need a STOMP broker");
-    if (!endpoint->dialect->subscribe && plan->producers + plan->consumers > 2)
+    if (!endpoint->dialect->acknowledge &&
+        (plan->dispatch_async || plan->prefetch || mr_bench_flag_given(plan, "virtual-host")))
+        return mr_bench_fail(
+            "--inline, --dispatch-async, --prefetch and --virtual-host need a STOMP broker");
+    if (plan->ca_file && !endpoint->tls)
+        return mr_bench_fail("--ca-file needs a stomp+ssl or nats+ssl URI");
+    if (!endpoint->dialect->subscribe && (plan->producers + plan->consumers > 2 || plan->neighbour))
         return mr_bench_fail("a relay joins one producer to one consumer");
     return true;
 }

@@ -3,10 +3,6 @@
  * Trouble lasts for a trial and then clears, so that every message can still be accounted for.
  * There is no window, since a stuck consumer would hold part of it.
  */
-#include <pthread.h>
-#include <stdatomic.h>
-#include <string.h>
-
 #include "commands.h"
 #include "stage.h"
 
@@ -15,79 +11,51 @@ static const struct trouble {
     enum work rival; /* what a second consumer of the same queue does, if there is one */
     bool by_socket, neighbour;
 } troubles[] = {
-    {"alone", WORK_NONE, false, false},
-    {"slow-listener", WORK_HANDLER_COST, false, false},
-    {"stuck-listener", WORK_STUCK, false, false},
-    {"stalled-socket", WORK_STUCK, true, false},
+    {"alone", WORK_NONE, false, false},           {"slow-listener", WORK_SLOW, false, false},
+    {"stuck-listener", WORK_STUCK, false, false}, {"stalled-socket", WORK_STUCK, true, false},
     {"busy-neighbour", WORK_NONE, false, true},
 };
 
-/* Another queue in the same mode and pool, kept as busy as it can be. */
-struct neighbour {
-    struct load *load;
-    pthread_t thread;
-    atomic_bool stop;
-    bool ok; /* the thread's until it is joined */
-};
-
-static void *keep_busy(void *context)
-{
-    struct neighbour *neighbour = context;
-    do {
-        struct trial trial = {.duration = 50 * MILLISECOND};
-        neighbour->ok = neighbour->load->run(neighbour->load, &trial);
-    } while (neighbour->ok && !neighbour->stop);
-    return NULL;
-}
-
-static bool measure_load(const struct plan *plan, const struct client_setup *setup, struct row *row)
-{
-    struct load *load = mr_bench_client_load(plan, setup);
-    if (!load)
-        return false;
-    bool ok = mr_bench_measure_both(load, plan, METRIC_BIT(METRIC_RATE),
-                                    METRIC_BIT(METRIC_P99) | METRIC_BIT(METRIC_LONGEST_SEND), row);
-    return load->close(load) && ok;
-}
-
-static bool measure_with_neighbour(const struct plan *plan, const struct client_setup *setup,
-                                   struct row *row)
+/* The neighbour is another queue in the same mode and pool. */
+static bool measure_load(const struct plan *plan, const struct client_setup *setup,
+                         bool has_neighbour, struct row *row)
 {
     struct client_setup other = {
-        .uri = setup->uri, .queue = "/queue/neighbour", .window = plan->window};
-    struct neighbour neighbour = {.load = mr_bench_client_load(plan, &other)};
-    if (!neighbour.load)
+        .uri = setup->uri, .destination = "/queue/neighbour", .window = plan->window};
+    struct load *neighbour = has_neighbour ? mr_bench_client_load(plan, &other) : NULL;
+    if (has_neighbour && !neighbour)
         return false;
 
-    int error = pthread_create(&neighbour.thread, NULL, keep_busy, &neighbour);
-    bool ok = error == 0 ? measure_load(plan, setup, row)
-                         : mr_bench_fail("cannot start a thread: %s", strerror(error));
-    neighbour.stop = true;
-    if (error == 0)
-        pthread_join(neighbour.thread, NULL);
-    return neighbour.load->close(neighbour.load) && ok && neighbour.ok;
+    struct load *load = mr_bench_client_load(plan, setup);
+    bool ok = load && mr_bench_measure_beside(
+                          load, neighbour, plan, METRIC_BIT(METRIC_RATE),
+                          METRIC_BIT(METRIC_P99) | METRIC_BIT(METRIC_LONGEST_SEND), row);
+    ok = load && load->close(load) && ok;
+    return (!neighbour || neighbour->close(neighbour)) && ok;
 }
 
 static bool measure_trouble(const struct mode *mode, const struct trouble *trouble,
                             const struct plan *plan, struct row *row)
 {
     struct stage stage;
-    if (!mr_bench_stage_open(&stage, mode->route != ROUTE_VM || trouble->by_socket))
+    if (!mr_bench_stage_open(&stage, mode->route != ROUTE_VM || trouble->by_socket, false))
         return false;
 
     char uri[URI_SIZE], socket_uri[URI_SIZE];
     mr_bench_stage_uri(&stage, mode->route, mode->hops, uri);
     struct client_setup setup = {.uri = uri,
-                                 .queue = "/queue/bench",
+                                 .destination = "/queue/bench",
                                  .rival_uri = trouble->rival != WORK_NONE ? uri : NULL,
+                                 .rival_options = "",
                                  .rival_work = trouble->rival};
     if (trouble->by_socket) {
         /* Its listener holds the thread that reads the socket, and no prefetch stops the broker. */
-        mr_bench_stage_uri(&stage, ROUTE_CLIENT, mode->hops & HOP_POOL, socket_uri);
+        mr_bench_stage_uri(&stage, ROUTE_CLIENT, mode->hops & (HOP_POOL | HOP_POOL_AUTO),
+                           socket_uri);
         setup.rival_uri = socket_uri;
         setup.rival_options = "?consumer.prefetchSize=1000000";
     }
-    bool ok = (trouble->neighbour ? measure_with_neighbour : measure_load)(plan, &setup, row);
+    bool ok = measure_load(plan, &setup, trouble->neighbour, row);
     mr_bench_stage_close(&stage);
     return ok;
 }
@@ -107,6 +75,14 @@ static bool measure_mode(const struct mode *mode, const struct plan *plan, struc
     return true;
 }
 
+bool mr_bench_knows_troubles(const char *list)
+{
+    size_t known = 0;
+    for (size_t i = 0; i < COUNT_OF(troubles); i++)
+        known += mr_bench_listed(list, troubles[i].name);
+    return known >= mr_bench_list_length(list);
+}
+
 bool mr_bench_isolation(const struct plan *plan, struct table *table)
 {
     table->title = "Isolation: what each mode risks";
@@ -118,10 +94,7 @@ bool mr_bench_isolation(const struct plan *plan, struct table *table)
     table->detail_heading = "beside";
     table->charted = METRIC_BIT(METRIC_SHARE) | METRIC_BIT(METRIC_LONGEST_SEND);
 
-    size_t known = 0;
-    for (size_t i = 0; i < COUNT_OF(troubles); i++)
-        known += mr_bench_listed(plan->beside, troubles[i].name);
-    if (known < mr_bench_list_length(plan->beside))
+    if (!mr_bench_knows_troubles(plan->beside))
         return mr_bench_fail("--beside takes some of: slow-listener stuck-listener stalled-socket "
                              "busy-neighbour");
     return mr_bench_each_mode(plan->modes, mr_bench_uses_client, measure_mode, plan, table);

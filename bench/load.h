@@ -1,6 +1,6 @@
 /*
  * A load is a set of connected producers and consumers that can run one trial after another. There
- * are two kinds: raw sockets, which any broker serves, and the library's own client.
+ * are three kinds: raw sockets, which any broker serves, the library's own client, and ZeroMQ.
  */
 #ifndef MR_BENCH_LOAD_H
 #define MR_BENCH_LOAD_H
@@ -10,7 +10,8 @@
 
 struct trial {
     int64_t duration;
-    int64_t rate; /* messages a second to offer; 0 for as many as the window allows */
+    int64_t count; /* messages to send flat out, if the duration is 0 */
+    int64_t rate;  /* messages a second to offer; 0 for as many as the window allows */
 
     /* The results. The caller zeroes them. */
     int64_t delivered, elapsed;
@@ -34,18 +35,27 @@ static inline int64_t trial_due(const struct trial *trial, int64_t start, int64_
 /* A sleep can overrun by this much, so a generator with less time to wait yields instead. */
 #define SLEEP_MARGIN (200 * MICROSECOND)
 
-/* Both return NULL after saying why. Their arguments must outlive the load. */
+/* These return NULL after saying why. Their arguments must outlive the load. */
 struct load *mr_bench_socket_load(const struct plan *plan);
+
+/* It runs only flat out, for a duration, and only after mr_bench_has_zeromq has returned true. */
+struct load *mr_bench_zeromq_load(const struct plan *plan);
+bool mr_bench_has_zeromq(void);
 
 /* What a listener does with a message, besides checking it. */
 enum work {
     WORK_NONE,
-    WORK_HANDLER_COST,
-    WORK_STUCK /* it returns when the trial's time is up */
+    WORK_HANDLER, /* the plan's */
+    WORK_SLOW,    /* each call takes the plan's handler_cost, until the trial's time is up */
+    WORK_STUCK    /* it returns when the trial's time is up */
 };
 
+struct shape;
+
 struct client_setup {
-    const char *uri, *queue;
+    const char *uri, *destination;
+    const struct shape *shape; /* NULL for bytes to a queue */
+    bool persistent;
     enum work work;
     int64_t handler_threads; /* 0 for no executor */
     int64_t window;          /* 0 leaves only the broker's flow control to hold the producer */

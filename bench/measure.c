@@ -26,9 +26,10 @@ static double thread_count(void)
     return stat("/proc/self/task", &folder) == 0 ? (double)folder.st_nlink - 2 : NAN;
 }
 
-static bool run_trial(struct load *load, int64_t duration, int64_t rate, double values[METRICS])
+static bool run_trial(struct load *load, int64_t duration, int64_t count, int64_t rate,
+                      double values[METRICS])
 {
-    struct trial trial = {.duration = duration, .rate = rate};
+    struct trial trial = {.duration = duration, .count = count, .rate = rate};
 
     struct usage before = usage_so_far();
     if (!load->run(load, &trial))
@@ -85,10 +86,10 @@ bool mr_bench_measure(struct load *load, const struct plan *plan, int64_t rate, 
     double trials[MOST_REPEATS][METRICS] = {0};
 
     show_progress(row, rate, 0, 1);
-    bool ok = plan->warm_up == 0 || run_trial(load, plan->warm_up, rate, trials[0]);
+    bool ok = plan->warm_up == 0 || run_trial(load, plan->warm_up, 0, rate, trials[0]);
     for (int64_t i = 0; ok && i < plan->repeats; i++) {
         show_progress(row, rate, i + 1, plan->repeats + 1);
-        ok = run_trial(load, plan->duration, rate, trials[i]);
+        ok = run_trial(load, plan->duration, plan->count, rate, trials[i]);
     }
     mr_bench_progress(NULL);
     if (!ok)

@@ -17,4 +17,8 @@ bool mr_bench_measure(struct load *load, const struct plan *plan, int64_t rate, 
 bool mr_bench_measure_both(struct load *load, const struct plan *plan, unsigned flat_out,
                            unsigned at_rate, struct row *row);
 
+/* The same, while another thread runs `busy` flat out. With NULL there is no such thread. */
+bool mr_bench_measure_beside(struct load *load, struct load *busy, const struct plan *plan,
+                             unsigned flat_out, unsigned at_rate, struct row *row);
+
 #endif

@@ -12,9 +12,8 @@ static bool part(struct bytes *out)
 
 static bool greet(struct bytes *out, const struct plan *plan, const struct login *login)
 {
-    (void)plan;
-    json_t *options = json_pack("{sb sb ss* ss*}", "verbose", 0, "pedantic", 0, "user", login->user,
-                                "pass", login->password);
+    json_t *options = json_pack("{sb sb sb ss* ss*}", "verbose", 0, "pedantic", 0, "headers",
+                                plan->headers > 0, "user", login->user, "pass", login->password);
     char *text = json_dumps(options, JSON_COMPACT);
     bool ok = text ? mr_bench_bytes_format(out, "CONNECT %s\r\nPING\r\n", text)
                    : mr_bench_fail("cannot write the login as JSON");
@@ -31,19 +30,33 @@ static bool subscribe(struct bytes *out, const struct plan *plan, int64_t destin
                                  destination, shared ? " workers" : "", destination);
 }
 
+static bool send_head_with_headers(struct bytes *out, const struct plan *plan, int64_t destination)
+{
+    struct bytes block = {0};
+    bool ok = mr_bench_bytes_format(&block, "NATS/1.0\r\n") &&
+              append_headers(&block, plan, "\r\n") && mr_bench_bytes_format(&block, "\r\n") &&
+              mr_bench_bytes_format(out, "HPUB %s.%" PRId64 " %zu %zu\r\n%.*s", plan->name,
+                                    destination, block.end, block.end + (size_t)plan->size,
+                                    (int)block.end, block.data);
+    free(block.data);
+    return ok;
+}
+
 static bool send_head(struct bytes *out, const struct plan *plan, int64_t destination)
 {
+    if (plan->headers > 0)
+        return send_head_with_headers(out, plan, destination);
     return mr_bench_bytes_format(out, "PUB %s.%" PRId64 " %" PRId64 "\r\n", plan->name, destination,
                                  plan->size);
 }
 
-/* The number with which a MSG line ends, before its CR LF. */
-static size_t announced_size(const char *line_end)
+/* Reads the number that ends just before *end, and moves *end to the space ahead of it. */
+static size_t number_before(const char **end)
 {
-    size_t size = 0, scale = 1;
-    for (const char *at = line_end - 2; *at >= '0' && *at <= '9'; at--, scale *= 10)
-        size += (size_t)(*at - '0') * scale;
-    return size;
+    size_t number = 0, scale = 1;
+    for (--*end; **end >= '0' && **end <= '9'; --*end, scale *= 10)
+        number += (size_t)(**end - '0') * scale;
+    return number;
 }
 
 static enum frame_kind parse_control(struct channel *channel, const char *line, size_t size)
@@ -71,16 +84,22 @@ static enum frame_kind parse(struct channel *channel, size_t body_size, struct f
                                              : parse_control(channel, line, bytes_size(in));
 
     size_t head_size = (size_t)(line_end + 1 - line);
-    if (head_size < sizeof "MSG 0\r" || memcmp(line, "MSG ", 4) != 0)
+    bool has_headers = line[0] == 'H';
+    if (head_size < sizeof "MSG 0\r" || memcmp(line + has_headers, "MSG ", 4) != 0)
         return parse_control(channel, line, head_size);
-    if (bytes_size(in) < head_size + body_size + 2 && announced_size(line_end) == body_size)
+
+    /* A MSG line ends with the size, and an HMSG line with that of the headers and the total. */
+    const char *at = line_end - 1;
+    size_t total = number_before(&at), headers = has_headers ? number_before(&at) : 0;
+    bool fits = headers < LONGEST_HEAD && total == headers + body_size;
+    if (fits && bytes_size(in) < head_size + total + 2)
         return FRAME_PARTIAL;
-    if (announced_size(line_end) != body_size || line[head_size + body_size] != '\r') {
+    if (!fits || line[head_size + total] != '\r') {
         mr_bench_fail("a message came with the wrong length: %.*s", (int)head_size, line);
         return FRAME_FAILED;
     }
-    *frame = (struct frame){.head = line, .body = line + head_size};
-    in->start += head_size + body_size + 2;
+    *frame = (struct frame){.head = line, .body = line + head_size + headers};
+    in->start += head_size + total + 2;
     return FRAME_DELIVERY;
 }
 

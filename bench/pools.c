@@ -3,36 +3,30 @@
 #include <stdlib.h>
 
 #include "commands.h"
+#include "handler.h"
 #include "stage.h"
 
 enum {
     MOST_THREADS = 4096
 };
 
-/* Enough to keep every thread busy, but no backlog that takes long to finish after a trial. */
-static int64_t window_for(const struct plan *plan, int64_t threads)
-{
-    int64_t jobs_each = larger(2, 20 * MILLISECOND / larger(plan->handler_cost, 1));
-    return larger(2 * threads, smaller(plan->window, jobs_each * threads));
-}
-
 static bool measure_size(const struct mode *mode, const struct plan *plan, int64_t threads,
                          struct row *row)
 {
     struct stage stage;
-    if (!mr_bench_stage_open(&stage, mode->route != ROUTE_VM))
+    if (!mr_bench_stage_open(&stage, mode->route != ROUTE_VM, false))
         return false;
 
     char uri[URI_SIZE];
     mr_bench_stage_uri(&stage, mode->route, mode->hops, uri);
     struct client_setup setup = {.uri = uri,
-                                 .queue = "/queue/jobs",
-                                 .work = WORK_HANDLER_COST,
+                                 .destination = "/queue/jobs",
+                                 .work = WORK_HANDLER,
                                  .handler_threads = threads,
-                                 .window = window_for(plan, threads)};
+                                 .window = mr_bench_handler_window(plan, threads)};
     struct load *load = mr_bench_client_load(plan, &setup);
     unsigned wanted = METRIC_BIT(METRIC_RATE) | COST_METRICS | METRIC_BIT(METRIC_THREADS);
-    bool ok = load && mr_bench_measure(load, plan, 0, wanted, row);
+    bool ok = load && mr_bench_measure_both(load, plan, wanted, LATENCY_METRICS, row);
     ok = load && load->close(load) && ok;
     mr_bench_stage_close(&stage);
     return ok;

@@ -8,6 +8,8 @@ const struct metric_info mr_bench_metrics[METRICS] = {
     [METRIC_RATE] = {"rate", "messages/s", "Messages delivered a second", false},
     [METRIC_SHARE] = {"percentOfAlone", "of alone", "Rate, against the same mode alone", false},
     [METRIC_SPEED_UP] = {"speedUp", "speed-up", "Rate, against the first size", false},
+    [METRIC_OF_ZEROMQ] = {"timesZeromq", "x ZeroMQ", "Rate, against ZeroMQ inproc", false},
+    [METRIC_OF_DEFAULTS] = {"timesDefaults", "x defaults", "Rate, against the default mode", false},
     [METRIC_P50] = {"p50Micros", "p50", "Median latency", true},
     [METRIC_P99] = {"p99Micros", "p99", "Latency, 99th percentile", true},
     [METRIC_P999] = {"p999Micros", "p99.9", "Latency, 99.9th percentile", true},
@@ -75,6 +77,8 @@ void mr_bench_format(const struct row *row, enum metric metric, char cell[CELL_S
         snprintf(cell, CELL_SIZE, "%.0f%%", figure->median);
     } else if (metric == METRIC_SPEED_UP) {
         snprintf(cell, CELL_SIZE, "%.1fx", figure->median);
+    } else if (metric == METRIC_OF_ZEROMQ || metric == METRIC_OF_DEFAULTS) {
+        snprintf(cell, CELL_SIZE, "%.*f", figure->median < 0.1 ? 3 : 2, figure->median);
     } else {
         snprintf(cell, CELL_SIZE, "%.*f", metric == METRIC_THREADS ? 0 : 4, figure->median);
     }

@@ -11,6 +11,8 @@ enum metric {
     METRIC_RATE,
     METRIC_SHARE,
     METRIC_SPEED_UP,
+    METRIC_OF_ZEROMQ,
+    METRIC_OF_DEFAULTS,
     METRIC_P50,
     METRIC_P99,
     METRIC_P999,
@@ -38,7 +40,7 @@ struct figure {
 };
 
 enum {
-    MOST_ROWS = 80,
+    MOST_ROWS = 256,
     MOST_TABLES = 4,
     CELL_SIZE = 96
 };

@@ -4,6 +4,32 @@
 
 #include "commands.h"
 
+enum {
+    NEIGHBOUR_WINDOW = 100 /* each of these is a delivery to every subscriber */
+};
+
+/* The neighbour is a topic on the same broker, whose subscribers are in the same mode. */
+static bool measure_load(struct load *load, const struct plan *plan, struct row *row)
+{
+    char name[CELL_SIZE];
+    snprintf(name, sizeof name, "%.80s.neighbour", plan->name);
+    struct plan other = *plan;
+    other.name = name;
+    other.topic = true;
+    other.producers = other.destinations = 1;
+    other.consumers = plan->neighbour;
+    other.window = NEIGHBOUR_WINDOW;
+    struct load *neighbour = plan->neighbour ? mr_bench_socket_load(&other) : NULL;
+    if (plan->neighbour && !neighbour)
+        return false;
+
+    /* The neighbour's generator is in this process, so the costs would be mostly its own. */
+    unsigned flat_out = METRIC_BIT(METRIC_RATE) | LATENCY_METRICS | (neighbour ? 0 : COST_METRICS);
+    unsigned at_rate = LATENCY_METRICS | (plan->latency_only ? METRIC_BIT(METRIC_RATE) : 0);
+    bool ok = mr_bench_measure_beside(load, neighbour, plan, flat_out, at_rate, row);
+    return (!neighbour || neighbour->close(neighbour)) && ok;
+}
+
 bool mr_bench_run(const struct plan *plan, struct table *table)
 {
     table->title = "Run";
@@ -19,18 +45,19 @@ bool mr_bench_run(const struct plan *plan, struct table *table)
     const char *host = strrchr(plan->uri, '@');
     snprintf(name, sizeof name, "%.*s%s%s", host ? (int)strcspn(plan->uri, ":") : 0, plan->uri,
              host ? "://" : "", host ? host + 1 : plan->uri);
-    snprintf(detail, sizeof detail, "%" PRId64 " to %" PRId64 " by %" PRId64 " %s%s, ack %s%s%s",
-             plan->producers, plan->consumers, plan->destinations, plan->topic ? "topic" : "queue",
+    snprintf(detail, sizeof detail,
+             "%" PRId64 " to %" PRId64 " by %" PRId64 " %s%s, ack %s%s%s%s%s", plan->producers,
+             plan->consumers, plan->destinations, plan->topic ? "topic" : "queue",
              plan->destinations > 1 ? "s" : "", plan->ack, plan->persistent ? ", persistent" : "",
-             plan->dispatch_inline ? ", inline" : "");
+             plan->dispatch_async ? ", dispatchAsync=" : "",
+             plan->dispatch_async ? plan->dispatch_async : "",
+             plan->neighbour ? ", busy neighbour" : "");
 
     struct row *row = mr_bench_add_row(table, name, detail);
     struct load *load = row ? mr_bench_socket_load(plan) : NULL;
     if (!load)
         return false;
 
-    unsigned flat_out = METRIC_BIT(METRIC_RATE) | COST_METRICS | LATENCY_METRICS;
-    unsigned at_rate = LATENCY_METRICS | (plan->latency_only ? METRIC_BIT(METRIC_RATE) : 0);
-    bool ok = mr_bench_measure_both(load, plan, flat_out, at_rate, row);
+    bool ok = measure_load(load, plan, row);
     return load->close(load) && ok;
 }

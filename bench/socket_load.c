@@ -189,7 +189,7 @@ static int64_t sendable(const struct generator *generator, int64_t time)
     const struct trial *trial = generator->trial;
     int64_t room = generator->plan->window - in_flight(generator);
     if (trial->rate == 0)
-        return room;
+        return trial->count > 0 ? smaller(room, trial->count - generator->sent) : room;
 
     int64_t until = smaller(time, generator->start + trial->duration - 1), count = 0;
     while (count < room && trial_due(trial, generator->start, generator->sent + count) <= until)
@@ -201,6 +201,8 @@ static int64_t sendable(const struct generator *generator, int64_t time)
 static int64_t next_due(const struct generator *generator, int64_t time)
 {
     const struct trial *trial = generator->trial;
+    if (trial->count > 0)
+        return generator->sent < trial->count ? time : INT64_MAX;
     int64_t due = trial->rate > 0 ? trial_due(trial, generator->start, generator->sent) : time;
     return due < generator->start + trial->duration || generator->sent == 0 ? due : INT64_MAX;
 }

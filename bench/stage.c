@@ -1,8 +1,12 @@
 /* A mode is named by its route and the numbers of the hops that it keeps. */
 #include "stage.h"
 
+#include <errno.h>
+#include <ftw.h>
+#include <stdlib.h>
 #include <string.h>
 
+/* Every command reads this table. Each route's default comes before its other modes. */
 static const struct mode modes[] = {
     {"vm-isolated", ROUTE_VM, HOP_TRANSPORT | HOP_POOL | HOP_SESSION, "transport, pool, session"},
     {"vm-12", ROUTE_VM, HOP_TRANSPORT | HOP_POOL, "transport, pool"},
@@ -19,6 +23,8 @@ static const struct mode modes[] = {
     {"client-3", ROUTE_CLIENT, HOP_SESSION, "socket, session"},
     {"client-inline", ROUTE_CLIENT, 0, "socket"},
 };
+
+_Static_assert(COUNT_OF(modes) <= MOST_MODES, "raise MOST_MODES");
 
 bool mr_bench_listed(const char *list, const char *name)
 {
@@ -46,12 +52,29 @@ bool mr_bench_uses_client(const struct mode *mode)
     return mode->route != ROUTE_GENERATOR;
 }
 
-bool mr_bench_each_mode(const char *list, bool (*applies)(const struct mode *),
-                        bool (*measure)(const struct mode *, const struct plan *, struct table *),
-                        const struct plan *plan, struct table *table)
+bool mr_bench_is_default(const struct mode *mode)
+{
+    return mode == modes || mode[-1].route != mode->route;
+}
+
+const char *mr_bench_dispatch_async(unsigned hops)
+{
+    if (hops & HOP_POOL_AUTO)
+        return "auto";
+    return hops & HOP_POOL ? "true" : "false";
+}
+
+static const char *optimized_dispatch(unsigned hops)
+{
+    if (hops & HOP_SESSION_AUTO)
+        return "auto";
+    return hops & HOP_SESSION ? "false" : "true";
+}
+
+size_t mr_bench_choose_modes(const char *list, bool (*applies)(const struct mode *),
+                             const char *command, const struct mode *chosen[MOST_MODES])
 {
     char names[COUNT_OF(modes) * 20] = "";
-    const struct mode *chosen[COUNT_OF(modes)];
     size_t count = 0, used = 0;
 
     for (const struct mode *mode = modes; mode < modes + COUNT_OF(modes); mode++) {
@@ -61,22 +84,52 @@ bool mr_bench_each_mode(const char *list, bool (*applies)(const struct mode *),
         if (mr_bench_listed(list, mode->name))
             chosen[count++] = mode;
     }
-    if (count < mr_bench_list_length(list))
-        return mr_bench_fail("--mode for %s takes some of:%s", table->key, names);
+    if (count >= mr_bench_list_length(list))
+        return count;
+    mr_bench_fail("--mode for %s takes some of:%s", command, names);
+    return 0;
+}
 
+bool mr_bench_each_mode(const char *list, bool (*applies)(const struct mode *),
+                        bool (*measure)(const struct mode *, const struct plan *, struct table *),
+                        const struct plan *plan, struct table *table)
+{
+    const struct mode *chosen[MOST_MODES];
+    size_t count = mr_bench_choose_modes(list, applies, table->key, chosen);
     for (size_t i = 0; i < count; i++) {
         if (!measure(chosen[i], plan, table))
             return false;
     }
-    return true;
+    return count > 0;
 }
 
-bool mr_bench_stage_open(struct stage *stage, bool listens)
+static bool make_folder(char folder[PATH_MAX])
+{
+    const char *parent = getenv("TMPDIR");
+    parent = parent && *parent ? parent : "/tmp";
+    snprintf(folder, PATH_MAX, "%s/millrace-bench-XXXXXX", parent);
+    return mkdtemp(folder) ||
+           mr_bench_fail("cannot make a store in %s: %s", parent, strerror(errno));
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    (void)status;
+    (void)type;
+    (void)place;
+    return remove(path);
+}
+
+bool mr_bench_stage_open(struct stage *stage, bool listens, bool stores)
 {
     *stage = (struct stage){0};
+    if (stores && !make_folder(stage->folder))
+        return false;
+
     mr_settings *settings = NULL;
     bool ok = mr_settings_create(&settings) == MR_OK &&
               (!listens || mr_settings_add_listener(settings, "stomp://127.0.0.1:0") == MR_OK) &&
+              (!stores || mr_settings_set(settings, "data", stage->folder) == MR_OK) &&
               mr_broker_start("bench", settings, &stage->broker) == MR_OK &&
               (!listens ||
                mr_broker_uri(stage->broker, 0, stage->address, sizeof stage->address) == MR_OK);
@@ -91,6 +144,8 @@ bool mr_bench_stage_open(struct stage *stage, bool listens)
 void mr_bench_stage_close(struct stage *stage)
 {
     mr_broker_stop(stage->broker);
+    if (*stage->folder && nftw(stage->folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS) != 0)
+        mr_bench_fail("cannot remove %s: %s", stage->folder, strerror(errno));
 }
 
 void mr_bench_stage_uri(const struct stage *stage, enum route route, unsigned hops,
@@ -99,5 +154,5 @@ void mr_bench_stage_uri(const struct stage *stage, enum route route, unsigned ho
     const char *vm = hops & HOP_TRANSPORT ? "vm://bench?async=true" : "vm://bench?async=false";
     snprintf(uri, URI_SIZE, "%s%cdispatchAsync=%s&optimizedDispatch=%s",
              route == ROUTE_VM ? vm : stage->address, route == ROUTE_VM ? '&' : '?',
-             hops & HOP_POOL ? "true" : "false", hops & HOP_SESSION ? "false" : "true");
+             mr_bench_dispatch_async(hops), optimized_dispatch(hops));
 }

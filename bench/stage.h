@@ -2,20 +2,23 @@
 #ifndef MR_BENCH_STAGE_H
 #define MR_BENCH_STAGE_H
 
-#include <millrace.h>
+#include <limits.h>
 
 #include "report.h"
 
 enum route {
     ROUTE_VM,
     ROUTE_GENERATOR, /* STOMP from the socket generator */
-    ROUTE_CLIENT     /* STOMP from the library's client */
+    ROUTE_CLIENT,    /* STOMP from the library's client */
+    ROUTES
 };
 
 enum hop {
     HOP_TRANSPORT = 1,
     HOP_POOL = 2,
-    HOP_SESSION = 4
+    HOP_SESSION = 4,
+    HOP_POOL_AUTO = 8, /* these two are taken only when Millrace sees the need */
+    HOP_SESSION_AUTO = 16
 };
 
 struct mode {
@@ -25,11 +28,25 @@ struct mode {
     const char *description;
 };
 
+enum {
+    MOST_MODES = 24
+};
+
+/* Fills `chosen` with the modes in the list for which `applies`. Returns 0 after saying why. */
+size_t mr_bench_choose_modes(const char *list, bool (*applies)(const struct mode *),
+                             const char *command, const struct mode *chosen[MOST_MODES]);
+
 /* Calls `measure` for each mode in the list, or each for which `applies`, until one fails. */
 bool mr_bench_each_mode(const char *list, bool (*applies)(const struct mode *),
                         bool (*measure)(const struct mode *, const struct plan *, struct table *),
                         const struct plan *plan, struct table *table);
 bool mr_bench_uses_client(const struct mode *mode);
+
+/* Whether a program that sets no switch gets this mode. */
+bool mr_bench_is_default(const struct mode *mode);
+
+/* The value of dispatchAsync for these hops. */
+const char *mr_bench_dispatch_async(unsigned hops);
 
 /* Whether a list with commas has the name. A NULL list has every name. */
 bool mr_bench_listed(const char *list, const char *name);
@@ -44,9 +61,10 @@ enum {
 struct stage {
     mr_broker *broker;
     char address[URI_SIZE / 2]; /* of the STOMP listener, if there is one */
+    char folder[PATH_MAX];      /* of the store, under TMPDIR, if there is one */
 };
 
-bool mr_bench_stage_open(struct stage *stage, bool listens);
+bool mr_bench_stage_open(struct stage *stage, bool listens, bool stores);
 void mr_bench_stage_close(struct stage *stage);
 
 /* Writes the URI with which the library's client takes this route with these hops. */

@@ -32,9 +32,12 @@ static bool subscribe(struct bytes *out, const struct plan *plan, int64_t destin
             mr_bench_bytes_format(out,
                                   "activemq.prefetchSize:%" PRId64 "\nprefetch-count:%" PRId64 "\n",
                                   plan->prefetch, plan->prefetch)) &&
-           mr_bench_bytes_format(out, "%sid:%" PRId64 "\nack:%s\nreceipt:r\n\n%c",
-                                 plan->dispatch_inline ? "activemq.dispatchAsync:false\n" : "",
-                                 destination, plan->ack, 0);
+           (!plan->dispatch_async ||
+            mr_bench_bytes_format(out, "activemq.dispatchAsync:%s\n", plan->dispatch_async)) &&
+           mr_bench_bytes_format(
+               out, "%sid:%" PRId64 "\nack:%s\nreceipt:r\n\n%c",
+               plan->selects ? "selector:field0 = 'value-0' AND field1 <> 'none'\n" : "",
+               destination, plan->ack, 0);
 }
 
 static bool part(struct bytes *out)
@@ -44,7 +47,7 @@ static bool part(struct bytes *out)
 
 static bool send_head(struct bytes *out, const struct plan *plan, int64_t destination)
 {
-    return address(out, "SEND", plan, destination) &&
+    return address(out, "SEND", plan, destination) && append_headers(out, plan, "\n") &&
            mr_bench_bytes_format(out, "%scontent-length:%" PRId64 "\n\n",
                                  plan->persistent ? "persistent:true\nreceipt:r\n" : "",
                                  plan->size);

@@ -1,28 +1,36 @@
 """Runs each millrace-bench command briefly, for correctness and not for time."""
 
+import ctypes.util
 import json
+import os
 import socket
 import subprocess
 import tempfile
 import threading
 import time
 from pathlib import Path
+from unittest import mock
 
 import harness
 
 BRIEF = ["--duration=20ms", "--warm-up=0", "--repeats=1", "--window=64", "--rate=500"]
+NO_ZEROMQ = "millrace-bench: libzmq.so.5 is not installed, so there is no ratio to ZeroMQ\n"
+SHAPES = ["bytes", "topic", "pipeline", "properties", "two-senders", "selector", "receive", "request"]
 
 
-def bench(*arguments):
-    command = [harness.program("millrace-bench"), *BRIEF, *arguments]
+def bench(*arguments, brief=BRIEF):
+    command = [harness.program("millrace-bench"), *brief, *arguments]
     return subprocess.run(command, capture_output=True, text=True, timeout=4 * harness.PATIENCE)
 
 
 class BenchCase(harness.TestCase):
-    def rows(self, command, *arguments):
-        done = bench(command, *arguments, "--json")
-        self.assertEqual((done.returncode, done.stderr), (0, ""))
-        return json.loads(done.stdout)[command]
+    def report(self, *arguments, brief=BRIEF):
+        done = bench(*arguments, "--json", brief=brief)
+        self.assertEqual((done.returncode, done.stderr.replace(NO_ZEROMQ, "")), (0, ""))
+        return json.loads(done.stdout)
+
+    def rows(self, command, *arguments, brief=BRIEF):
+        return self.report(command, *arguments, brief=brief)[command]
 
     def assert_fails(self, status, words, *arguments):
         done = bench(*arguments)
@@ -60,6 +68,7 @@ class Commands(BenchCase):
         uri = f"stomp://127.0.0.1:{self.broker().port}"
         for flags in (
             "--inline --window=1",
+            "--headers=5 --dispatch-async=true --neighbour=3",
             "--producers=3 --consumers=4 --ack=client-individual --prefetch=5",
             "--topic --producers=2 --consumers=5 --destinations=2",
             "--destinations=9 --producers=2 --consumers=2 --size=300KiB --window=9",
@@ -95,6 +104,81 @@ class Commands(BenchCase):
             unused.bind(("127.0.0.1", 0))
             port = unused.getsockname()[1]
             self.assert_fails(1, "cannot connect", "run", f"stomp://127.0.0.1:{port}")
+
+
+class Shapes(BenchCase):
+    def test_each_shape_runs_in_each_mode_that_can_take_it(self):
+        rows = self.rows("modes", "--shape=all", "--count=101", brief=["--window=16"])
+        modes = {shape: [row["name"] for row in rows if row["detail"] == shape] for shape in SHAPES}
+        with_library = [name for name in modes["bytes"] if not name.startswith("stomp-")]
+        self.assertLess(len(with_library), len(modes["bytes"]))
+        for shape, names in modes.items():
+            needs_library = shape in ("pipeline", "receive", "request")
+            self.assertEqual(names, with_library if needs_library else modes["bytes"], shape)
+        self.assertNotIn("zeromq", [row["name"] for row in rows])
+
+    def test_each_shape_has_a_latency_and_a_ratio_to_the_defaults(self):
+        rows = self.rows("modes", "--shape=all", "--mode=vm-isolated,vm-straight")
+        rows = [row for row in rows if row["name"] != "zeromq"]
+        self.assertEqual([row["detail"] for row in rows[::2]], SHAPES)
+        for isolated, straight in zip(rows[::2], rows[1::2], strict=True):
+            ratio = straight["rate"]["median"] / isolated["rate"]["median"]
+            self.assertAlmostEqual(straight["timesDefaults"]["median"] / ratio, 1, places=3)
+            self.assertGreater(straight["p50Micros"]["median"], 0)
+
+    def test_zeromq_is_measured_in_the_same_run(self):
+        if not ctypes.util.find_library("zmq"):
+            self.skipTest("ZeroMQ is not installed")
+        ours, zeromq = self.rows("modes", "--shape=topic", "--mode=vm-3")
+        ratio = ours["rate"]["median"] / zeromq["rate"]["median"]
+        self.assertAlmostEqual(ours["timesZeromq"]["median"] / ratio, 1, places=3)
+
+    def test_persistence_uses_a_store_and_removes_it(self):
+        arguments = ["modes", "--persistent", "--mode=vm-straight,stomp-inline,client-isolated"]
+        with tempfile.TemporaryDirectory() as folder:
+            with mock.patch.dict(os.environ, TMPDIR=folder):
+                report = self.report(*arguments, "--shape=all", "--count=3", brief=[])
+            self.assertIn("--persistent", report["conditions"])
+            self.assertEqual(list(Path(folder).iterdir()), [])
+            with mock.patch.dict(os.environ, TMPDIR=f"{folder}/missing"):
+                self.assert_fails(1, "cannot make a store", *arguments)
+
+    def test_a_handler_cannot_beat_its_cost(self):
+        for flags, most in (
+            ("--handler-cost=5ms", 200),
+            ("--handler-cost=5ms --compute", 200),
+            ("--slow-every=5 --slow-cost=10ms", 500),
+        ):
+            arguments = ["modes", "--mode=vm-isolated,vm-straight", "--count=10", *flags.split()]
+            for row in self.rows(*arguments, brief=[]):
+                self.assertLessEqual(row["rate"]["median"], most, flags)
+
+    def test_messages_that_a_slow_handler_kept_from_being_sent_count_as_late(self):
+        arguments = ["--mode=vm-straight", "--handler-cost=50ms", "--rate=100k", "--latency-only"]
+        (row,) = self.rows("modes", *arguments)
+        self.assertGreater(row["p50Micros"]["median"], 20_000)
+
+    def test_a_flag_that_would_have_no_effect_is_refused(self):
+        for status, words, arguments in (
+            (2, "--topic .* it is for run", "modes --topic"),
+            (2, "--persistent would have no effect", "isolation --persistent"),
+            (2, "--window would have no effect", "isolation --beside=stuck-listener"),
+            (2, "--window would have no effect", "modes --shape=request"),
+            (2, "--shape would have no effect", "pools --shape=topic"),
+            (2, "--mode would have no effect", "run stomp://127.0.0.1:1 --mode=vm-1"),
+            (2, "--duration cannot go with --count", "modes --count=5"),
+            (2, "--compute needs", "modes --compute"),
+            (2, "--slow-cost needs", "modes --slow-cost=1ms"),
+            (2, "--function needs", "modes --function=f"),
+            (1, "runs no handler", "modes --mode=vm-1,stomp-inline --handler-cost=1ms"),
+            (1, "library's calls", "modes --mode=stomp-inline --shape=bytes,receive"),
+            (1, "cannot wait", "modes --mode=client-inline --shape=pipeline --persistent"),
+            (1, "--shape takes all, or some of: bytes", "modes --shape=round"),
+            (1, "need a STOMP broker", "run nats://127.0.0.1:1 --inline"),
+            (1, "--ca-file needs", "run stomp://127.0.0.1:1 --ca-file=ca.pem"),
+        ):
+            with self.subTest(arguments):
+                self.assert_fails(status, words, *arguments.split())
 
 
 class FaultyBroker:
