@@ -8,6 +8,17 @@ extern "C" {
 
 #define MR_API __attribute__((visibility("default")))
 
+/** The version of these headers. mr_version gives that of the library that is running. */
+#define MR_VERSION       "1.0.0"
+#define MR_VERSION_MAJOR 1
+#define MR_VERSION_MINOR 0
+#define MR_VERSION_PATCH 0
+
+/** For #if: whether the headers are of that version or a later one. */
+#define MR_VERSION_AT_LEAST(major, minor, patch)                                                   \
+    (MR_VERSION_MAJOR * 1000000 + MR_VERSION_MINOR * 1000 + MR_VERSION_PATCH >=                    \
+     (major)*1000000 + (minor)*1000 + (patch))
+
 /** The result of a call. Later releases may add values; the numbers of these stay. */
 typedef enum mr_status {
     MR_OK = 0,

@@ -11,6 +11,10 @@
 #include "base/clock.h"
 #include "base/error.h"
 
+enum {
+    LEAST_STACK = 2 << 20 /* musl's default of 128 KiB is too little for nested listeners */
+};
+
 struct launch {
     char name[MR_THREAD_NAME_SIZE];
     enum mr_thread_role role;
@@ -39,11 +43,19 @@ mr_status mr_thread_start(pthread_t *thread, const char *name, enum mr_thread_ro
     *launch = (struct launch){.role = role, .run = run, .argument = argument};
     memcpy(launch->name, name, strnlen(name, sizeof launch->name - 1));
 
+    pthread_attr_t attributes;
+    size_t stack = 0;
+    pthread_attr_init(&attributes);
+    pthread_attr_getstacksize(&attributes, &stack);
+    if (stack < LEAST_STACK)
+        pthread_attr_setstacksize(&attributes, LEAST_STACK);
+
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(thread, NULL, thread_main, launch);
+    int error = pthread_create(thread, &attributes, thread_main, launch);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
     if (error) {
         free(launch);
         return mr_fail(MR_ENOMEM, "cannot start the thread %s: %s", name, strerror(error));

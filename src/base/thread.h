@@ -8,7 +8,11 @@
 #include <stdint.h>
 
 /* For small variables on a message's path: reached without a call, even in the shared library. */
+#ifdef __GLIBC__
 #define MR_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+#else /* musl's dlopen refuses a library with that model */
+#define MR_THREAD_LOCAL _Thread_local
+#endif
 
 enum {
     MR_THREAD_NAME_SIZE = 16

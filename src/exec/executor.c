@@ -119,6 +119,14 @@ static void executor_free(mr_executor *executor)
     free(executor);
 }
 
+#ifdef HAVE_SEM_CLOCKWAIT
+#define IDLE_CLOCK                CLOCK_MONOTONIC
+#define sem_wait_until(sem, time) sem_clockwait(sem, IDLE_CLOCK, time)
+#else /* as in musl; a step of the clock then only moves the end of an idle thread */
+#define IDLE_CLOCK     CLOCK_REALTIME
+#define sem_wait_until sem_timedwait
+#endif
+
 /* False if the timeout, which may be MR_NEVER, ran out first. */
 static bool sleep_until_woken(struct worker *worker, int64_t timeout)
 {
@@ -127,9 +135,9 @@ static bool sleep_until_woken(struct worker *worker, int64_t timeout)
         while ((result = sem_wait(&worker->wakeup)) != 0 && errno == EINTR)
             continue;
     } else {
-        struct timespec deadline = mr_timespec_of(mr_deadline_after(timeout));
-        while ((result = sem_clockwait(&worker->wakeup, CLOCK_MONOTONIC, &deadline)) != 0 &&
-               errno == EINTR)
+        struct timespec deadline =
+            mr_timespec_of(mr_time_after(mr_clock_read_ms(IDLE_CLOCK), timeout));
+        while ((result = sem_wait_until(&worker->wakeup, &deadline)) != 0 && errno == EINTR)
             continue;
     }
     return result == 0;

@@ -169,6 +169,16 @@ mr_status mr_redelivery_register(const char *name, mr_redelivery_strategy *strat
     return status == MR_OK ? MR_OK : mr_out_of_memory();
 }
 
+/* A plug-in calls the library by name, and a host that used dlopen may have kept those private. */
+static void share_own_symbols(void)
+{
+    Dl_info own;
+    void *library =
+        dladdr(&added, &own) ? dlopen(own.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL) : NULL;
+    if (library)
+        dlclose(library);
+}
+
 /* Runs the plug-in's constructors, so no lock is held. */
 static mr_redelivery_strategy *load(const char *name)
 {
@@ -176,6 +186,7 @@ static mr_redelivery_strategy *load(const char *name)
         mr_log(MR_LOG_WARNING, "redeliveryStrategy %s is unknown, so default is used", name);
         return NULL;
     }
+    share_own_symbols();
     void *plugin = dlopen(name, RTLD_NOW | RTLD_LOCAL);
     void *entry = plugin ? dlsym(plugin, "mr_redelivery_plugin") : NULL;
     if (!entry) {

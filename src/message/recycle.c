@@ -2,6 +2,7 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/thread.h"
 
@@ -12,11 +13,7 @@ enum {
     MOST_CHAINS = 48 /* of each size in the depot, which so holds under 10 MiB */
 };
 
-#ifdef __SANITIZE_ADDRESS__
-static const size_t largest = 0; /* reuse would hide a use after free */
-#else
 static const size_t largest = (size_t)STEP * SIZES;
-#endif
 
 struct block {
     struct block *next;
@@ -58,9 +55,20 @@ static void close_stocks(void *own)
     stocks = NULL;
 }
 
+/* NOLINTNEXTLINE(*-reserved-identifier,cert-dcl*) */
+extern void __asan_init(void) __attribute__((weak));
+
+/* Reuse would hide a use after free from ASan or valgrind, however this library was built. */
+static bool is_memory_checked(void)
+{
+    const char *preloaded = getenv("LD_PRELOAD"); /* NOLINT(concurrency-mt-unsafe) */
+    return __asan_init || (preloaded && strstr(preloaded, "vgpreload"));
+}
+
+/* Without a key no thread has stocks, and every block goes to malloc and free. */
 static void make_key(void)
 {
-    has_key = pthread_key_create(&stocks_key, close_stocks) == 0;
+    has_key = !is_memory_checked() && pthread_key_create(&stocks_key, close_stocks) == 0;
 }
 
 __attribute__((cold)) static bool open_stocks(void)

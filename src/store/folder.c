@@ -26,9 +26,8 @@ enum {
 static mr_status fail(const char *action, const char *path)
 {
     int cause = errno;
-    char words[128];
     return mr_fail(cause == ENOENT ? MR_ENOTFOUND : MR_ESTORE, "cannot %s the data folder %s: %s",
-                   action, path, strerror_r(cause, words, sizeof words));
+                   action, path, strerror(cause));
 }
 
 /* Syncs the parent too: a store that a power cut leaves without a name is lost. */
@@ -100,8 +99,10 @@ mr_status mr_folder_open(const char *path, bool create, struct mr_folder *out)
 
 void mr_folder_close(struct mr_folder *folder)
 {
-    if (folder->path && folder->descriptor >= 0)
+    if (folder->path && folder->descriptor >= 0) {
+        flock(folder->descriptor, LOCK_UN); /* a forked child's copy would keep the lock */
         close(folder->descriptor);
+    }
     free(folder->path);
     folder->path = NULL;
 }

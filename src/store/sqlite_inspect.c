@@ -34,12 +34,12 @@ static void connect_to_replay(struct mr_sqlite *self, int64_t last_frame)
     const char *folder = secure_getenv("SQLITE_TMPDIR");
     if (!folder)
         folder = secure_getenv("TMPDIR");
-    char path[PATH_MAX], words[128];
+    char path[PATH_MAX];
     (void)snprintf(path, sizeof path, "%s/millrace-XXXXXX", folder ? folder : "/var/tmp");
     int file = mkostemp(path, O_CLOEXEC);
     if (file < 0) {
-        self->status = mr_fail(MR_ESTORE, "cannot make the temporary file %s: %s", path,
-                               strerror_r(errno, words, sizeof words));
+        self->status =
+            mr_fail(MR_ESTORE, "cannot make the temporary file %s: %s", path, strerror(errno));
         return;
     }
     self->status = mr_log_replay(&self->folder, last_frame, file);

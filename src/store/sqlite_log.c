@@ -144,11 +144,10 @@ static bool next_frame(struct reader *reader)
 static mr_status close_log(struct reader *reader, const struct mr_folder *folder,
                            const char *action)
 {
-    char words[128];
     if (reader->file >= 0)
         close(reader->file);
     return reader->error ? mr_fail(MR_ESTORE, "cannot %s the log of the store in %s: %s", action,
-                                   folder->path, strerror_r(reader->error, words, sizeof words))
+                                   folder->path, strerror(reader->error))
                          : MR_OK;
 }
 

@@ -103,7 +103,6 @@ bool mr_sqlite_pass_over_damage(struct mr_sqlite *self)
 static mr_status explain(const struct mr_sqlite *self, int code)
 {
     const char *path = self->folder.path;
-    char words[128];
     switch (code) {
     case SQLITE_NOMEM:
         return mr_out_of_memory();
@@ -115,7 +114,7 @@ static mr_status explain(const struct mr_sqlite *self, int code)
     case SQLITE_CANTOPEN:
         if (sqlite3_system_errno(self->database))
             return mr_fail(MR_ESTORE, "the store in %s failed: %s (%s)", path, sqlite3_errstr(code),
-                           strerror_r(sqlite3_system_errno(self->database), words, sizeof words));
+                           strerror(sqlite3_system_errno(self->database)));
         break;
     default:
         break;

@@ -25,6 +25,15 @@ INSTALLED = {
     SETTINGS,
     UNIT,
 }
+CMAKE_PROJECT = """
+cmake_minimum_required(VERSION 3.16)
+project(embed C)
+find_package(Millrace 1.0 REQUIRED)
+add_executable(shared embed.c)
+target_link_libraries(shared Millrace::millrace)
+add_executable(static embed.c)
+target_link_libraries(static Millrace::static)
+"""
 
 
 def run(*command, cwd, **variables):
@@ -104,16 +113,25 @@ class Packaging(harness.TestCase):
         folder, lib = prefix.parent, prefix / "lib"
 
         def build_and_run(*how, **variables):
-            query = ["pkg-config", *how, "--cflags", "--libs", "millrace"]
+            query = ["pkg-config", "--cflags", "--libs", *how]
             flags = run(*query, cwd=folder, PKG_CONFIG_PATH=str(lib / "pkgconfig"))
             run("cc", "embed.c", *shlex.split(flags), "-o", "embed", cwd=folder)
             self.assertIn("received hello\n", run("./embed", cwd=folder, **variables))
             return run("readelf", "--dynamic", "embed", cwd=folder)
 
-        self.assertIn("[libmillrace.so.1]", build_and_run(LD_LIBRARY_PATH=str(lib)))
+        self.assertIn("[libmillrace.so.1]", build_and_run("millrace", LD_LIBRARY_PATH=str(lib)))
+        self.assertNotIn("libmillrace", build_and_run("millrace-static"))
+
+        (folder / "CMakeLists.txt").write_text(CMAKE_PROJECT)
+        run("cmake", "-B", "made", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=folder)
+        run("cmake", "--build", "made", cwd=folder)
+        for name in ("made/shared", "made/static"):
+            self.assertIn("received hello\n", run(folder / name, cwd=folder))
+        self.assertNotIn("libmillrace", run("readelf", "--dynamic", "made/static", cwd=folder))
+
         for shared in lib.glob("libmillrace.so*"):
             shared.unlink()
-        self.assertNotIn("libmillrace", build_and_run("--static"))
+        self.assertNotIn("libmillrace", build_and_run("--static", "millrace"))
 
 
 if __name__ == "__main__":

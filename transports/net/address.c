@@ -3,11 +3,17 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/error.h"
+
+enum {
+    MOST_PATIENCE = 10000 /* ms, for an address that is not the last */
+};
 
 mr_status mr_address_resolve(const char *host, int port, struct addrinfo **out)
 {
@@ -18,6 +24,47 @@ mr_status mr_address_resolve(const char *host, int port, struct addrinfo **out)
     if (error)
         return mr_fail(MR_EIO, "cannot find the host \"%s\": %s", host, gai_strerror(error));
     return MR_OK;
+}
+
+int64_t mr_address_patience(const struct addrinfo *address, int64_t time_left)
+{
+    int64_t count = 1;
+    while ((address = address->ai_next))
+        count++;
+    int64_t share = time_left > 0 ? time_left / count : 0;
+    return count == 1 || share < MOST_PATIENCE ? share : MOST_PATIENCE;
+}
+
+static bool accepts_within(const struct addrinfo *address, int timeout)
+{
+    struct pollfd probe = {
+        socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
+        .events = POLLOUT};
+    if (probe.fd < 0)
+        return false;
+    bool accepts =
+        (connect(probe.fd, address->ai_addr, address->ai_addrlen) == 0 || errno == EINPROGRESS) &&
+        poll(&probe, 1, timeout) == 1 && !(probe.revents & POLLERR);
+    close(probe.fd);
+    return accepts;
+}
+
+mr_status mr_address_choose(const char *host, int port, int64_t timeout, char out[NI_MAXHOST])
+{
+    struct addrinfo *addresses;
+    mr_status status = mr_address_resolve(host, port, &addresses);
+    if (status != MR_OK)
+        return status;
+    int64_t deadline = mr_deadline_after(timeout);
+    const struct addrinfo *chosen = addresses;
+    while (chosen->ai_next &&
+           !accepts_within(chosen, (int)mr_address_patience(chosen, deadline - mr_steady_ms())))
+        chosen = chosen->ai_next;
+    int error =
+        getnameinfo(chosen->ai_addr, chosen->ai_addrlen, out, NI_MAXHOST, NULL, 0, NI_NUMERICHOST);
+    freeaddrinfo(addresses);
+    return error ? mr_fail(MR_EIO, "cannot use the host \"%s\": %s", host, gai_strerror(error))
+                 : MR_OK;
 }
 
 bool mr_address_is_loopback(const struct sockaddr *address)

@@ -17,10 +17,25 @@
 
 #include "base/error.h"
 
+/* The system's default notices a vanished peer after two hours; these take two minutes. */
+enum {
+    PROBE_AFTER_SECONDS = 60,
+    PROBE_INTERVAL_SECONDS = 15,
+    PROBES = 4
+};
+
+static void set_tcp_option(int socket, int option, int value)
+{
+    setsockopt(socket, IPPROTO_TCP, option, &value, sizeof value);
+}
+
 void mr_channel_open(struct mr_channel *channel, int socket)
 {
     int on = 1;
-    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    set_tcp_option(socket, TCP_NODELAY, on);
+    set_tcp_option(socket, TCP_KEEPIDLE, PROBE_AFTER_SECONDS);
+    set_tcp_option(socket, TCP_KEEPINTVL, PROBE_INTERVAL_SECONDS);
+    set_tcp_option(socket, TCP_KEEPCNT, PROBES);
     setsockopt(socket, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
     channel->socket = socket;
 }

@@ -12,6 +12,7 @@
 struct mr_dial {
     struct mr_tls *tls; /* or NULL */
     int64_t delay, timeout;
+    int64_t deadline;           /* for all addresses together, and the TLS handshake */
     struct addrinfo *addresses; /* NULL during the delay */
     const struct addrinfo *next;
     int port;
@@ -51,6 +52,9 @@ static void try_next_address(struct mr_stream *stream, int error)
         mr_stream_close_socket(stream);
         error = start_connecting(stream, address);
         if (!error) {
+            int64_t now = mr_stream_now();
+            mr_stream_set_deadline(stream,
+                                   now + mr_address_patience(address, dial->deadline - now));
             mr_stream_watch(stream);
             return;
         }
@@ -65,9 +69,13 @@ void mr_dial_on_writable(struct mr_stream *stream)
     int error = 0;
     socklen_t size = sizeof error;
     getsockopt(stream->channel.socket, SOL_SOCKET, SO_ERROR, &error, &size);
-    if (error)
+    if (error) {
         try_next_address(stream, error);
-    else if (dial->tls && mr_channel_secure(&stream->channel, dial->tls, dial->host) != MR_OK)
+        return;
+    }
+    dial->next = NULL;
+    mr_stream_set_deadline(stream, dial->deadline);
+    if (dial->tls && mr_channel_secure(&stream->channel, dial->tls, dial->host) != MR_OK)
         mr_stream_fail(stream, MR_EIO);
     else
         mr_stream_connected(stream);
@@ -76,15 +84,18 @@ void mr_dial_on_writable(struct mr_stream *stream)
 void mr_dial_on_deadline(struct mr_stream *stream)
 {
     struct mr_dial *dial = stream->dial;
+    if (dial->next) {
+        try_next_address(stream, ETIMEDOUT);
+        return;
+    }
     if (dial->addresses) {
         mr_stream_fail(stream, mr_fail(MR_ETIMEDOUT,
                                        "cannot connect to %s:%d within connectTimeout (%lld ms)",
                                        dial->host, dial->port, (long long)dial->timeout));
         return;
     }
-    mr_stream_set_deadline(stream, dial->timeout ? mr_time_after(mr_stream_now(), dial->timeout)
-                                                 : MR_NEVER);
     mr_status status = mr_address_resolve(dial->host, dial->port, &dial->addresses);
+    dial->deadline = dial->timeout ? mr_time_after(mr_stream_now(), dial->timeout) : MR_NEVER;
     if (status != MR_OK) {
         mr_stream_fail(stream, status);
         return;

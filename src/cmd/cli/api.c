@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 #include "base/uri.h"
+#include "net/address.h"
 #include "net/tls.h"
 
 enum {
@@ -69,18 +70,24 @@ static mr_status start_tls(struct exchange *exchange, struct bufferevent **out)
 
 static mr_status open_connection(struct exchange *exchange)
 {
+    /* libevent would try only the host's first address. */
+    char address[NI_MAXHOST];
+    mr_status status = mr_address_choose(exchange->uri->host, exchange->port,
+                                         READ_TIMEOUT * INT64_C(1000), address);
+    if (status != MR_OK)
+        return status;
     exchange->base = event_base_new();
     if (!exchange->base)
         return mr_out_of_memory();
 
     struct bufferevent *secure = NULL;
     if (strcmp(exchange->uri->scheme, "https") == 0) {
-        mr_status status = start_tls(exchange, &secure);
+        status = start_tls(exchange, &secure);
         if (status != MR_OK)
             return status;
     }
     exchange->connection = evhttp_connection_base_bufferevent_new(
-        exchange->base, NULL, secure, exchange->uri->host, (uint16_t)exchange->port);
+        exchange->base, NULL, secure, address, (uint16_t)exchange->port);
     return exchange->connection ? MR_OK : mr_out_of_memory();
 }
 

@@ -1,0 +1,179 @@
+"""The shared library in the programs that host it: with checkers, forks, dlopen and odd names."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import harness
+
+SOURCE = Path(os.environ["MILLRACE_SOURCE"])
+LIBRARIES = harness.program(".libs")
+HEAD = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <millrace.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+"""
+
+VERSION = """
+#if !MR_VERSION_AT_LEAST(1, 0, 0) || MR_VERSION_AT_LEAST(MR_VERSION_MAJOR, MR_VERSION_MINOR + 1, 0)
+#error the comparison is wrong
+#endif
+int main(void)
+{
+    printf("%s %s %d.%d.%d", mr_version(), MR_VERSION, MR_VERSION_MAJOR, MR_VERSION_MINOR,
+           MR_VERSION_PATCH);
+}
+"""
+
+USE_AFTER_RETURN = """
+static mr_status keep(mr_message *message, void *kept)
+{
+    *(const void **)kept = mr_message_body(message, NULL);
+    return MR_OK;
+}
+int main(void)
+{
+    mr_connection *connection;
+    mr_session *session;
+    const char *kept;
+    mr_connect("vm://a?async=false&dispatchAsync=false&optimizedDispatch=true", &connection);
+    mr_session_open(connection, MR_ACK_AUTO, &session);
+    mr_listen(session, "/queue/a", keep, &kept, NULL);
+    mr_send_bytes(session, "/queue/a", "x", 1);
+    putchar(*kept);
+    mr_connection_close(connection);
+}
+"""
+
+RESTART_BESIDE_A_CHILD = """
+int main(void)
+{
+    mr_settings *settings;
+    mr_broker *broker;
+    int ends[2];
+    if (mr_settings_create(&settings) || mr_settings_set(settings, "data", "data") ||
+        mr_broker_start("a", settings, &broker) || pipe(ends))
+        return 1;
+    if (fork() == 0)
+        _exit(close(ends[1]) || read(ends[0], ends, 1));
+    mr_broker_stop(broker);
+    puts(mr_status_name(mr_broker_start("a", settings, &broker)));
+}
+"""
+
+FEW_DESCRIPTORS = """
+int main(void)
+{
+    mr_settings *settings;
+    mr_broker *broker;
+    if (mr_settings_create(&settings) || mr_settings_set(settings, "admin", "127.0.0.1:0"))
+        return 1;
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){64, 64});
+    while (open("/dev/null", O_RDONLY) >= 0)
+        continue;
+    for (int spare = 63; mr_broker_start("a", settings, &broker) != MR_OK; spare--)
+        close(spare);
+    puts("started");
+}
+"""
+
+TWO_ADDRESSES = """
+int getaddrinfo(const char *host, const char *port, const struct addrinfo *hints,
+                struct addrinfo **out)
+{
+    __typeof__(getaddrinfo) *real = dlsym(RTLD_NEXT, "getaddrinfo");
+    if (!host || strcmp(host, "localhost") != 0)
+        return real(host, port, hints, out);
+    return real("127.0.0.2", port, hints, out) || real("127.0.0.1", port, hints, &(*out)->ai_next);
+}
+"""
+
+PLUGIN_HOST = """
+import ctypes, sys
+library = ctypes.CDLL(sys.argv[1])
+kind = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)
+handler = kind(lambda level, line, context: print(line))
+library.mr_log_set_handler(1, handler, None)
+settings, broker = ctypes.c_void_p(), ctypes.c_void_p()
+library.mr_settings_create(ctypes.byref(settings))
+library.mr_settings_set_destination(settings, b"queue.a", b"redeliveryStrategy", sys.argv[2].encode())
+print(library.mr_broker_start(b"a", settings, ctypes.byref(broker)))
+library.mr_broker_stop(broker)
+"""
+
+
+class Hosts(harness.TestCase):
+    def setUp(self):
+        temporary = tempfile.TemporaryDirectory(prefix="millrace-")
+        self.addCleanup(temporary.cleanup)
+        self.folder = Path(temporary.name)
+
+    def output(self, *command, **variables):
+        done = subprocess.run(
+            command,
+            cwd=self.folder,
+            env=os.environ | variables,
+            capture_output=True,
+            text=True,
+            timeout=harness.PATIENCE,
+            check=False,
+        )
+        return done.stdout + done.stderr
+
+    def compiled(self, text, *flags):
+        (self.folder / "host.c").write_text(HEAD + text)
+        library = [f"-I{SOURCE}/include", f"-L{LIBRARIES}", f"-Wl,-rpath,{LIBRARIES}", "-lmillrace"]
+        self.assertEqual(self.output("cc", "host.c", "-o", "host", *library, *flags), "")
+        return str(self.folder / "host")
+
+    def test_the_version_macros_agree_with_the_library(self):
+        self.assertRegex(self.output(self.compiled(VERSION)), r"^([\d.]+) \1 \1$")
+
+    def test_checkers_see_a_body_that_is_used_after_its_listener_returned(self):
+        sanitized = self.compiled(USE_AFTER_RETURN, "-fsanitize=address")
+        self.assertIn("heap-use-after-free", self.output(sanitized))
+        self.assertIn("Invalid read", self.output("valgrind", self.compiled(USE_AFTER_RETURN)))
+
+    def test_a_forked_child_does_not_keep_the_store(self):
+        self.assertEqual(self.output(self.compiled(RESTART_BESIDE_A_CHILD)), "MR_OK\n")
+
+    def test_a_start_without_descriptors_returns(self):
+        self.assertEqual(self.output(self.compiled(FEW_DESCRIPTORS)), "started\n")
+
+    def test_a_plugin_loads_in_a_host_that_used_dlopen(self):
+        arguments = [f"{LIBRARIES}/libmillrace.so", harness.program("examples/retry_plugin.so")]
+        self.assertEqual(self.output(sys.executable, "-c", PLUGIN_HOST, *arguments), "0\n")
+
+    def silence(self, port):
+        """A listener whose backlog is full answers no more, like a host that is down."""
+        silent = socket.create_server(("127.0.0.2", port), backlog=0)
+        self.addCleanup(silent.close)
+        for _ in range(3):
+            filler = socket.socket()
+            self.addCleanup(filler.close)
+            filler.setblocking(False)
+            filler.connect_ex(silent.getsockname())
+
+    def test_every_address_of_a_name_is_tried(self):
+        resolver = self.compiled(TWO_ADDRESSES, "-shared", "-fPIC")
+        broker = self.broker(args=["--admin", "127.0.0.1:0"])
+        command = harness.program("millrace")
+        self.silence(broker.port)
+        url = f"--url=stomp://localhost:{broker.port}?connectTimeout=4s"
+        self.assertEqual(self.output(command, "send", "/queue/a", "x", url, LD_PRELOAD=resolver), "")
+        admin = f"--admin=localhost:{broker.port_of('http')}"
+        self.assertIn("/queue/a", self.output(command, "stat", admin, LD_PRELOAD=resolver))
+
+
+if __name__ == "__main__":
+    harness.main()
