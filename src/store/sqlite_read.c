@@ -100,8 +100,9 @@ static void recount(struct mr_sqlite *self, int64_t shelf, bool due)
     scan = mr_sqlite_query(self, MR_SQL_SCAN_KEYS, shelf, due ? MR_FIRST_DUE_RANK : 0,
                            due ? INT64_MAX : MR_FIRST_DUE_RANK - 1);
     for (; found < most && mr_sqlite_next(self, scan); found++) {
-        struct mr_stored key = {
-            {shelf, sqlite3_column_int64(scan, 0), sqlite3_column_int64(scan, 1)}};
+        /* SQLite checks only where the range ends, so a damaged `shelf` may come with the rest. */
+        struct mr_stored key = {{sqlite3_column_int64(scan, 0), sqlite3_column_int64(scan, 1),
+                                 sqlite3_column_int64(scan, 2)}};
         if (mr_entry_compare(&key, &last) <= 0)
             mr_sqlite_damaged(self, "entries are out of order");
         last = key;

@@ -414,6 +414,40 @@ static void silence_log(void)
     mr_log_set_handler(MR_LOG_ERROR, ignore_line, NULL);
 }
 
+/* SQLite leaves such an entry out of a scan from a key, but counts it with its neighbours. */
+START_TEST(an_entry_whose_shelf_number_has_fallen_is_named_as_lost)
+{
+    enum {
+        ROWS = 9
+    };
+    static const char stored_id[] = {1, 2, 3, 4, 5, 6, 7, 8};
+    const int64_t shelf = 0x0102030405060708;
+    define_queue(shelf);
+    assert_ok(add_range(shelf, 1, ROWS, 10));
+    close_store();
+    struct mr_buffer file = read_file(DATABASE);
+    char *id = file.data;
+    for (int i = 0; i <= _i; i++) {
+        id = memmem(id + 1, file.size - (size_t)(id + 1 - file.data), stored_id, sizeof stored_id);
+        ck_assert_ptr_nonnull(id);
+    }
+    id[3] ^= 4;
+    write_file(DATABASE, file);
+    mr_buffer_free(&file);
+
+    reopen_store();
+    struct mr_row rows[ROWS];
+    size_t count;
+    bool more;
+    struct mr_page_request request = {shelf, {0, 0}, INT64_MAX, ROWS, 1 << 20};
+    assert_ok(store->ops->read(store, &request, rows, &count, &more));
+    for (size_t i = 0; i < count; i++)
+        mr_payload_release(rows[i].payload);
+    ck_assert_uint_eq(count, ROWS - 1);
+    ck_assert_uint_eq(store->damaged, 1);
+}
+END_TEST
+
 void add_damage_tests(Suite *suite)
 {
     TCase *tests = store_case(suite, "damage");
@@ -428,4 +462,5 @@ void add_damage_tests(Suite *suite)
     tcase_add_test(tests, a_bad_last_commit_is_a_torn_tail_only_if_it_was_never_confirmed);
     tcase_add_loop_test(tests, after_any_flipped_bit_each_message_is_unchanged_or_its_loss_is_named,
                         0, 2);
+    tcase_add_loop_test(tests, an_entry_whose_shelf_number_has_fallen_is_named_as_lost, 0, 9);
 }
