@@ -3,23 +3,31 @@
 Each operation is a list of effects on queues. After a restart the queues must hold exactly what
 some set of whole operations would leave, in order, and that set must include every confirmed one.
 A message of AUTO may also have gone to its ack:auto consumer, and after a stop it is not in both.
+With a bit flipped in the store, each of those messages comes unchanged, or its loss is named.
 """
 
+import itertools
 import random
+import re
 import signal
+import tempfile
 import time
 from dataclasses import dataclass, field
 
 import harness
 import stomp_wire
+from test_damage import files_of, millrace
 from unreliable_disk import UnreliableDisk
 
 WORK, SIDE, DEAD = "/queue/work", "/queue/side", "/queue/ActiveMQ.DLQ"
 AUTO, TOPIC = "/queue/auto", "/topic/news"
 DURABLE = {"activemq.subscriptionName": "reader"}
 PERSISTENT = {"persistent": "true"}
+DATABASE, LOG = "millrace.db", "millrace.db-wal"
+REFUSAL = "is damaged|has format version"
 LIVES = 9
 BURST = 60
+FLIPS = 4
 
 
 @dataclass
@@ -33,6 +41,13 @@ def number_of(message):
     return int(message.body[:12])
 
 
+def restore(folder, files):
+    for file in folder.iterdir():
+        file.unlink()
+    for file, content in files.items():
+        file.write_bytes(content)
+
+
 class Load:
     """One connection's traffic during one life of the broker, and a slow consumer beside it."""
 
@@ -42,6 +57,7 @@ class Load:
         self.consumed = set()  # by the slow consumer, and so gone from AUTO
         self.stopped = False
         self.operations = []
+        self.sent = {}  # bodies, by number
         self.delivered = set()
         self.unsettled = []
         self.frames = []
@@ -55,6 +71,7 @@ class Load:
         number = next(self.numbers)
         operation.adds += [(name, number) for name in destination.split(",")]
         body = b"%-*d" % (size or self.dice.choice([12, 12, 1000, 9000]), number)
+        self.sent[number] = body
         self.post("SEND", {"destination": destination, **PERSISTENT, **headers}, body)
 
     def settle(self, operation, command, headers):
@@ -187,7 +204,7 @@ class Load:
 
 
 class CrashTests(harness.TestCase):
-    def contents(self, broker):
+    def bodies(self, broker):
         """Reads each destination up to a marker, and acknowledges only the marker."""
         client = self.connect(broker, headers={"client-id": "checker"})
         found = {}
@@ -197,10 +214,14 @@ class CrashTests(harness.TestCase):
             client.send(name, "end", PERSISTENT)
             found[name] = []
             while (message := client.message()).body != b"end":
-                found[name].append(number_of(message))
+                found[name].append(message.body)
             client.ack(message)
         client.disconnect()
         return found
+
+    def contents(self, broker):
+        found = self.bodies(broker)
+        return {name: [int(body) for body in bodies] for name, bodies in found.items()}
 
     def survive(self, broker, seed):
         dice, numbers = random.Random(seed), iter(range(10**9))
@@ -238,6 +259,74 @@ class CrashTests(harness.TestCase):
 
     def test_power_cut_inline(self):
         self.survive_power_cuts(self.settings(inline=True, memory="32MiB"), seed=4)
+
+    def salvage(self, broker, sound, place):
+        """Lost acknowledgements may bring messages back, so this asks less than `recover` does."""
+        with tempfile.TemporaryDirectory() as saved:
+            salvage = millrace("store", "salvage", broker.data, saved)
+            if salvage.returncode:
+                self.assertRegex(salvage.stderr, REFUSAL, place)
+                return
+            with harness.Broker(data=saved) as rescue:
+                found = self.bodies(rescue)
+        for body in itertools.chain(*found.values()):
+            self.assertTrue(body == self.sent.get(int(body)), f"changed {place}")
+        findings = salvage.stdout.splitlines()[:-1]
+        self.assertTrue(findings or found == sound, f"lost in silence {place}")
+
+    def recover(self, broker, sound, place):
+        """Holds a damaged store against what the sound one gave. True if damage was noticed."""
+        try:
+            found = self.bodies(broker.start())
+        except (AssertionError, stomp_wire.Failure):  # it refuses to start, or to take the marker
+            broker.process.kill()
+            broker.wait_exit()
+            self.assertRegex(broker.log, REFUSAL, place)
+            self.salvage(broker, sound, place)
+            return True
+        broker.kill()
+        missing = 0
+        for name, bodies in found.items():
+            kept = set(bodies)
+            self.assertTrue(bodies == [b for b in sound[name] if b in kept], f"changed {place}")
+            missing += len(sound[name]) - len(bodies)
+        counts = re.findall(r"has lost (\d+) of", broker.log)
+        named = broker.log.count("is set aside") + sum(map(int, counts))
+        self.assertEqual(missing, named, f"{place}:\n{broker.log}")
+        return named > 0
+
+    def flip_bits(self, broker, name, files, sound, dice):
+        """Every other flip is aimed at a message, as much of a file is free pages or old frames."""
+        bodies, noticed = list(itertools.chain(*sound.values())), 0
+        for number in range(FLIPS):
+            content = bytearray(files[broker.data / name])
+            place = dice.randrange(len(content))
+            if number % 2:
+                starts = (body[:12] for body in dice.sample(bodies, len(bodies)))
+                place = next((content.find(s) for s in starts if content.count(s) == 1), place)
+            content[place] ^= 1 << dice.randrange(8)
+            restore(broker.data, files | {broker.data / name: content})
+            noticed += self.recover(broker, sound, f"after a flip at {place} of {name}")
+        return noticed
+
+    def test_flipped_bits_after_a_stop_and_after_a_kill(self):
+        dice, numbers = random.Random(5), iter(range(10**9))
+        broker = self.broker(self.settings(inline=False, memory="256KiB"))
+        held, self.sent = self.contents(broker), {}
+        for life, names in [(1, [DATABASE]), (2, [DATABASE, LOG])]:
+            load = Load(self.connect(broker), self.connect(broker), dice, numbers)
+            load.run_and_end(broker, life)
+            self.sent |= load.sent
+            files = files_of(broker.data)
+            sound = self.bodies(broker.start())
+            found = {name: [int(body) for body in bodies] for name, bodies in sound.items()}
+            self.assertEqual(found, load.explain(held, found))
+            held = found
+            broker.kill()
+            noticed = [self.flip_bits(broker, name, files, sound, dice) for name in names]
+            self.assertGreater(noticed[-1], 0)
+            restore(broker.data, files)
+            broker.start()
 
 
 if __name__ == "__main__":

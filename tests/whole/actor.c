@@ -9,14 +9,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "whole/oracle.h"
+#include "whole/auto_ack.h"
+#include "whole/body.h"
+#include "whole/slow.h"
 
 enum {
     STEPS = 500,
     SOURCES = OWN + 1,
-    MOST_HELD = 4096,
-    PATIENCE_MS = 60000,
-    MARKER = -1
+    MOST_HELD = 4096
 };
 
 struct source {
@@ -73,54 +73,64 @@ static const char *either(struct actor *actor)
     return chance(actor, 2) ? "true" : "false";
 }
 
-static const char *name_of(int target)
+static int number_of(const struct source *source, const mr_message *message)
 {
-    static const char *const names[TARGETS] = {"/queue/shared", "/topic/news",  "/queue/own.0",
-                                               "/queue/own.1",  "/queue/own.2", "/queue/own.3"};
-    return names[target];
-}
-
-static int number_of(const mr_message *message)
-{
-    return (int)strtol(mr_message_body(message, NULL), NULL, 10);
+    size_t size;
+    const void *body = mr_message_body(message, &size);
+    return body_number(body, size, source->target);
 }
 
 /* Sending */
 
-static bool send_number(struct actor *actor, int target, int number, int size, bool persistent,
-                        bool confirmed)
+/* Several numbers make it a composite send. */
+static bool send_numbers(struct actor *actor, struct numbers numbers, size_t size, bool persistent,
+                         bool confirmed)
 {
-    char body[2048];
+    char body[LARGE_BODY], names[128];
+    size_t length = 0;
+    for (int target = 0; target < TARGETS; target++)
+        if (numbers.in[target])
+            length += (size_t)snprintf(names + length, sizeof names - length, "%s%s",
+                                       length ? "," : "", target_name(target));
+    body_write(body, size, numbers);
     mr_message *message;
     if (!TRY(mr_message_create(&message)))
         return false;
-    (void)snprintf(body, sizeof body, "%-*d", size, number);
-    bool sent =
-        TRY(mr_message_set_body(message, body, strlen(body))) &&
-        TRY(mr_message_set_persistent(message, persistent)) &&
-        TRY((confirmed ? mr_send_confirmed : mr_send)(actor->session, name_of(target), message));
+    bool sent = TRY(mr_message_set_body(message, body, size)) &&
+                TRY(mr_message_set_persistent(message, persistent)) &&
+                TRY((confirmed ? mr_send_confirmed : mr_send)(actor->session, names, message));
     mr_message_release(message);
     return sent;
 }
 
 static void end_transaction(struct actor *actor, bool commits);
 
+static void send_one(struct actor *actor, int target, bool persistent)
+{
+    bool transacted = actor->mode == MR_ACK_TRANSACTED, confirmed = chance(actor, 6);
+    size_t size = chance(actor, 4) ? LARGE_BODY : SMALL_BODY;
+    int second = chance(actor, 4) ? roll(&actor->dice, TARGETS) : target;
+    struct numbers numbers = {0};
+    for (int i = 0; i < TARGETS; i++)
+        if (i == target || i == second)
+            numbers.in[i] = oracle_send(&actor->visit, i, persistent, transacted ? STAGED : POSTED);
+
+    bool sent = send_numbers(actor, numbers, size, persistent, confirmed);
+    for (int i = 0; i < TARGETS && sent; i++) {
+        if (numbers.in[i] && transacted)
+            actor->staged[actor->staged_count++] = numbers.in[i];
+        else if (numbers.in[i] && (persistent || confirmed))
+            oracle_decide(&actor->visit, numbers.in[i], CONFIRMED);
+    }
+    if (transacted && !sent)
+        end_transaction(actor, false);
+}
+
 static void send_some(struct actor *actor)
 {
     int target = roll(&actor->dice, TARGETS);
-    bool transacted = actor->mode == MR_ACK_TRANSACTED;
-    for (int count = 1 + roll(&actor->dice, 4); count > 0; count--) {
-        bool persistent = chance(actor, 3), confirmed = chance(actor, 6);
-        int size = chance(actor, 4) ? 2000 : 1;
-        int number = oracle_send(&actor->visit, target, persistent, transacted ? STAGED : POSTED);
-        bool sent = send_number(actor, target, number, size, persistent, confirmed);
-        if (transacted && sent)
-            actor->staged[actor->staged_count++] = number;
-        else if (transacted)
-            end_transaction(actor, false);
-        else if (sent && (persistent || confirmed))
-            oracle_decide(&actor->visit, number, CONFIRMED);
-    }
+    for (int count = 1 + roll(&actor->dice, 4); count > 0; count--)
+        send_one(actor, target, chance(actor, 3));
 }
 
 /* Consuming */
@@ -129,7 +139,7 @@ static void send_some(struct actor *actor)
 static void hold(struct source *source, mr_message *message)
 {
     struct actor *actor = source->actor;
-    int number = number_of(message);
+    int number = number_of(source, message);
     pthread_mutex_lock(&actor->lock);
     if (actor->held_count == MOST_HELD)
         oracle_object("actor %d was given more than any prefetch allows", actor->role.number);
@@ -154,7 +164,7 @@ static mr_status on_message(mr_message *message, void *context)
             hold(source, kept);
         return MR_OK;
     }
-    int number = number_of(message);
+    int number = number_of(source, message);
     oracle_deliver(&actor->visit, source->target, number, !actor->has_workers);
     pthread_mutex_lock(&actor->lock);
     int choice = roll(&actor->listener_dice, 10);
@@ -162,9 +172,9 @@ static mr_status on_message(mr_message *message, void *context)
 
     if (choice == 1) { /* the shared queue promises no order, so a listener can send to it too */
         int forwarded = oracle_send(&actor->visit, SHARED, false, POSTED);
-        char body[16];
-        int size = snprintf(body, sizeof body, "%d", forwarded);
-        mr_status status = mr_send_bytes(actor->session, name_of(SHARED), body, (size_t)size);
+        char body[SMALL_BODY];
+        body_write(body, sizeof body, (struct numbers){.in[SHARED] = forwarded});
+        mr_status status = mr_send_bytes(actor->session, target_name(SHARED), body, sizeof body);
         /* It may not wait for room on a network thread, or while its session closes. */
         if (status == MR_EDEADLOCK || status == MR_ECLOSED)
             oracle_decide(&actor->visit, forwarded, CANCELLED);
@@ -183,7 +193,7 @@ static int receive(struct source *source, int64_t timeout)
     mr_status status = mr_receive(source->consumer, timeout, &message);
     if (status == MR_ETIMEDOUT || !succeeded(actor, status, "mr_receive"))
         return 0;
-    int number = number_of(message);
+    int number = number_of(source, message);
     if (actor->mode != MR_ACK_AUTO) {
         hold(source, message);
         return number;
@@ -312,8 +322,9 @@ static void subscribe(struct source *source)
     struct actor *actor = source->actor;
     int prefetch = prefetches[actor->listens + roll(&actor->dice, 5 - actor->listens)];
     char text[160];
-    (void)snprintf(text, sizeof text, "%s?consumer.prefetchSize=%d%s%s", name_of(source->target),
-                   prefetch, source->target == TOPIC ? "&consumer.durableName=all" : "",
+    (void)snprintf(text, sizeof text, "%s?consumer.prefetchSize=%d%s%s",
+                   target_name(source->target), prefetch,
+                   source->target == TOPIC ? "&consumer.durableName=all" : "",
                    chance(actor, 4) ? "&consumer.dispatchAsync=false" : "");
     pthread_mutex_lock(&actor->lock);
     source->closing = false;
@@ -431,19 +442,40 @@ static void disconnect(struct actor *actor)
 
 /* Playing */
 
+/* In some rounds the broker has one life, and so nothing at all may be lost. */
+static bool may_restart(const struct actor *actor)
+{
+    return actor->role.seed % 4 != 0;
+}
+
+static void take_step_between_connections(struct actor *actor)
+{
+    const struct role *role = &actor->role;
+    enum transport transport = (enum transport)roll(&actor->dice, role->transports);
+    int choice = roll(&actor->dice, 12),
+        target = actor->sources[roll(&actor->dice, SOURCES)].target;
+    if (choice == 0)
+        slow_subscribe(role->stage, role->number, transport != VM, &actor->dice);
+    else if (choice < 7 && transport != VM)
+        auto_ack_consume(role->stage, role->number, target, choice == 1 && may_restart(actor),
+                         &actor->dice);
+    else
+        connect_by(actor, transport);
+}
+
 static void take_step(struct actor *actor)
 {
     struct stage *stage = actor->role.stage;
     int choice = roll(&actor->dice, 1000);
     if (!actor->connection)
-        connect_by(actor, (enum transport)roll(&actor->dice, actor->role.transports));
+        take_step_between_connections(actor);
     else if (actor->lost || choice < 15)
         disconnect(actor);
     else if (!actor->session)
         open_session(actor);
     else if (choice < 35)
         close_session(actor);
-    else if (choice < 38 && actor->role.seed % 4 != 0) /* in one life, nothing at all may be lost */
+    else if (choice < 38 && may_restart(actor))
         stage_restart(stage);
     else if (choice < 55)
         stage_resize_pool(stage, &actor->dice);
@@ -506,12 +538,22 @@ void actor_prepare(const struct role *role)
     leave(actor);
 }
 
+void actor_stock(const struct role *role)
+{
+    struct actor *actor = enter(role);
+    for (int i = open_plainly(actor) ? 0 : TARGETS; i < TARGETS; i++)
+        send_one(actor, i, true);
+    leave(actor);
+}
+
 /* The first actor's marker on the topic serves them all. */
 static void drain(struct source *source)
 {
     struct actor *actor = source->actor;
+    struct numbers marker = {0};
+    marker.in[source->target] = MARKER;
     if (source->target != TOPIC || actor->role.number == 0)
-        send_number(actor, source->target, MARKER, 1, false, true);
+        send_numbers(actor, marker, SMALL_BODY, false, true);
     subscribe(source);
     int number;
     do

@@ -24,6 +24,9 @@ void actor_prepare(const struct role *role);
 /* A thread's main; takes a struct role. */
 void *actor_play(void *role);
 
+/* Leaves a persistent message in each target. */
+void actor_stock(const struct role *role);
+
 /* Consumes all that is left for it. Nobody else may be playing. */
 void actor_drain(const struct role *role);
 

@@ -1,16 +1,23 @@
 /*
  * Several actors do random things to one broker, and an oracle looks for loss, duplication and
- * disorder. Each round has a seed, from MODEL_SEED on, for MODEL_ROUNDS. The seed fixes the dice
- * but not the threads' timing, so a failure may take several runs to come again. Check prints it
- * after the test's name, for a crash or a hang as well.
+ * disorder. Some rounds end with bits flipped in the store. Each round has a seed, from MODEL_SEED
+ * on, for MODEL_ROUNDS. The seed fixes the dice but not the threads' timing, so a failure may take
+ * several runs to come again. Check prints it after the test's name, for a crash or a hang as well.
  */
 #include <stdlib.h>
 
 #include "support/runner.h"
 #include "whole/actor.h"
+#include "whole/damage.h"
 #include "whole/oracle.h"
 
-static void play_round(unsigned seed, int transports)
+enum ending {
+    DRAIN,
+    STOP_AND_DAMAGE,
+    CRASH_AND_DAMAGE
+};
+
+static void play_round(unsigned seed, int transports, enum ending ending)
 {
     struct stage stage;
     struct role roles[ACTORS];
@@ -25,6 +32,10 @@ static void play_round(unsigned seed, int transports)
         ck_assert_int_eq(pthread_create(&threads[i], NULL, actor_play, &roles[i]), 0);
     for (int i = 0; i < ACTORS; i++)
         ck_assert_int_eq(pthread_join(threads[i], NULL), 0);
+    if (ending != DRAIN && !oracle_violation()) {
+        actor_stock(&roles[0]);
+        damage_store(&stage, ending == CRASH_AND_DAMAGE, seed);
+    }
     for (int i = 0; i < ACTORS; i++)
         actor_drain(&roles[i]);
     stage_close(&stage);
@@ -36,13 +47,19 @@ static void play_round(unsigned seed, int transports)
 
 START_TEST(promises_hold_in_one_process)
 {
-    play_round((unsigned)_i, VM + 1);
+    play_round((unsigned)_i, VM + 1, DRAIN);
 }
 END_TEST
 
 START_TEST(promises_hold_over_all_transports)
 {
-    play_round((unsigned)_i, TRANSPORTS);
+    play_round((unsigned)_i, TRANSPORTS, DRAIN);
+}
+END_TEST
+
+START_TEST(flipped_bits_change_nothing_in_silence)
+{
+    play_round((unsigned)_i, TRANSPORTS, _i % 2 ? CRASH_AND_DAMAGE : STOP_AND_DAMAGE);
 }
 END_TEST
 
@@ -59,5 +76,7 @@ Suite *test_suite(void)
     Suite *suite = suite_create("model");
     tcase_add_loop_test(test_case(suite, "vm"), promises_hold_in_one_process, first, end);
     tcase_add_loop_test(test_case(suite, "all"), promises_hold_over_all_transports, first, end);
+    tcase_add_loop_test(test_case(suite, "damage"), flipped_bits_change_nothing_in_silence, first,
+                        end);
     return suite;
 }

@@ -14,6 +14,13 @@ int roll(unsigned *dice, int sides)
     return rand_r(dice) % sides;
 }
 
+const char *target_name(int target)
+{
+    static const char *const names[TARGETS] = {"/queue/shared", "/topic/news",  "/queue/own.0",
+                                               "/queue/own.1",  "/queue/own.2", "/queue/own.3"};
+    return names[target];
+}
+
 /* A socket that is bound, and never listens, keeps the port from others while the broker is away.
  */
 static void reserve_port(struct stage *stage)
@@ -44,11 +51,13 @@ void stage_open(struct stage *stage)
     (void)snprintf(uri, sizeof uri, "stomp://127.0.0.1:%d", stage->port);
     assert_ok(mr_settings_create(&stage->settings));
     assert_ok(mr_settings_add_listener(stage->settings, uri));
-    assert_ok(mr_settings_set(stage->settings, "data", stage->folder));
     assert_ok(mr_settings_set(stage->settings, "transportThreads", "2"));
     set_destinations(stage->settings, "queue.>");
     set_destinations(stage->settings, "topic.>");
-    assert_ok(mr_broker_start(STAGE_NAME, stage->settings, &stage->broker));
+    assert_ok(
+        mr_settings_set_destination(stage->settings, "topic.slow.>", "pendingLimit", "16KiB"));
+    assert_ok(mr_settings_set_destination(stage->settings, "topic.slow.>", "maxLag", "20ms"));
+    assert_ok(stage_start(stage, stage->folder));
 }
 
 void stage_close(struct stage *stage)
@@ -67,12 +76,24 @@ unsigned stage_await(struct stage *stage)
     return life;
 }
 
+void stage_stop(struct stage *stage)
+{
+    oracle_next_life();
+    mr_broker_stop(stage->broker);
+    stage->broker = NULL;
+}
+
+mr_status stage_start(struct stage *stage, const char *folder)
+{
+    mr_status status = mr_settings_set(stage->settings, "data", folder);
+    return status == MR_OK ? mr_broker_start(STAGE_NAME, stage->settings, &stage->broker) : status;
+}
+
 void stage_restart(struct stage *stage)
 {
     pthread_mutex_lock(&stage->lock);
-    oracle_next_life();
-    mr_broker_stop(stage->broker);
-    if (mr_broker_start(STAGE_NAME, stage->settings, &stage->broker) != MR_OK) {
+    stage_stop(stage);
+    if (stage_start(stage, stage->folder) != MR_OK) {
         /* Failover connections would wait for it for ever, so the test cannot end in order. */
         (void)fprintf(stderr, "the broker did not start again: %s\n", mr_last_error());
         abort();

@@ -5,7 +5,12 @@
 #include <millrace.h>
 #include <pthread.h>
 
-#define STAGE_NAME "stage"
+#define STAGE_NAME  "stage"
+#define SLOW_TOPICS "/topic/slow." /* these have a small pendingLimit */
+
+enum {
+    PATIENCE_MS = 60000 /* only there to end a hang */
+};
 
 struct stage {
     char *folder;
@@ -25,9 +30,15 @@ unsigned stage_await(struct stage *stage);
 /* Stops the broker under its clients' feet, and starts it again. */
 void stage_restart(struct stage *stage);
 
+/* The halves of a restart, for when nobody is playing. The broker may be given another folder. */
+void stage_stop(struct stage *stage);
+mr_status stage_start(struct stage *stage, const char *folder);
+
 /* Each changes the running broker, as the dice say. */
 void stage_resize_pool(struct stage *stage, unsigned *dice);
 void stage_change_destinations(struct stage *stage, unsigned *dice);
+
+const char *target_name(int target);
 
 /* From 0 to `sides` - 1. */
 int roll(unsigned *dice, int sides);
