@@ -94,6 +94,7 @@ include tests/openwire/files.am
 include tests/admin/files.am
 include tests/embed/files.am
 include tests/remote/files.am
+include tests/bench/files.am
 include tests/whole/files.am
 include tests/fuzz/files.am
 include tests/system/files.am

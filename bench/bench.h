@@ -26,6 +26,8 @@ struct plan {
     const char *modes, *beside, *pool_sizes; /* lists with commas; NULL chooses all */
     const char *shapes;                      /* the same, but NULL chooses the first */
     bool persistent;
+    int64_t latency_bound; /* on the 99th percentile; 0 for none */
+    bool remote;
 
     int64_t handler_cost, slow_every, slow_cost;
     bool handler_computes;

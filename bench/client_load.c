@@ -282,8 +282,8 @@ static bool close_client(struct load *load)
         mr_connection_close(client->senders[i].connection);
         free(client->senders[i].body);
     }
-    mr_bench_receiver_close(&client->rival);
     mr_bench_receiver_close(&client->healthy);
+    mr_bench_receiver_close(&client->rival);
     bool ok = order_held(client);
     free(client);
     return ok;
@@ -292,9 +292,11 @@ static bool close_client(struct load *load)
 static bool connect_all(struct client *client)
 {
     const struct client_setup *setup = &client->setup;
-    if (!mr_bench_receiver_start(&client->healthy, setup->uri, "") ||
+    if (!mr_bench_receiver_start(&client->healthy, setup->uri, "", NULL) ||
         (setup->rival_uri &&
-         !mr_bench_receiver_start(&client->rival, setup->rival_uri, setup->rival_options)))
+         !mr_bench_receiver_start(&client->rival, setup->rival_uri, setup->rival_options,
+                                  setup->rival_shares_connection ? client->healthy.connection
+                                                                 : NULL)))
         return false;
 
     for (int64_t i = 0; i < client->sender_count; i++) {

@@ -53,14 +53,9 @@ class Stage(ExitStack):
         return self._servers[name]
 
     def program(self, name: str) -> subprocess.Popen[bytes]:
-        """A peer with no sockets: "zeromq", or ActiveMQ's vm:// "straight" or "isolated"."""
+        """ActiveMQ's vm://, "straight" or "isolated"."""
         if name not in self._programs:
-            command: servers.Command
-            if name == "zeromq":
-                servers.require("libzmq3-dev")
-                command = [self.enter_context(servers.compiled("zeromq_inproc", "-lzmq"))]
-            else:
-                command = servers.java(servers.PEERS / "ActiveMQVmBench.java", name)
+            command = servers.java(servers.PEERS / "ActiveMQVmBench.java", name)
             self._programs[name] = self.enter_context(
                 servers.running(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
             )
@@ -106,6 +101,16 @@ def embedded(arguments: str, label: str = "Millrace", row: int = 0) -> Contender
     return Contender(label, trial)
 
 
+def zeromq() -> Contender:
+    """millrace-bench measures it after any shape, as the last row."""
+
+    def trial(stage: Stage, seconds: float, metric: str) -> float:
+        servers.require("libzmq5")
+        return stage.bench(["modes", "--shape=bytes", "--mode=vm-straight"], seconds, metric, -1)
+
+    return Contender("ZeroMQ inproc", trial)
+
+
 def program(name: str, label: str) -> Contender:
     def trial(stage: Stage, seconds: float, _metric: str) -> float:
         process = stage.program(name)
@@ -128,13 +133,28 @@ class Row:
 
 
 def vm_row(name: str, work: str, target: float) -> Row:
-    contenders = [embedded(f"modes --mode vm-{name}"), program("zeromq", "ZeroMQ inproc")]
+    contenders = [embedded(f"modes --mode vm-{name}"), zeromq()]
     return Row(f"vm-{name}", work, [*contenders, program(name, "ActiveMQ vm://")], target)
 
 
 def tenfold_row(name: str, work: str, flags: str, base: int) -> Row:
     sizes = (10 * base, base)
     return Row(name, work, [broker("Millrace", f"{flags} {n}", f"{n:,} {name}") for n in sizes])
+
+
+def latency_row(name: str, work: str, dispatch_async: str, target: float | None) -> Row:
+    flags = f"--dispatch-async {dispatch_async} --window 1"
+    return Row(name, work, brokers(flags, "Millrace", "relay"), target, "p50Micros")
+
+
+def neighbour_row(name: str, work: str, dispatch_async: str, target: float | None) -> Row:
+    """Holds a mode against the pool, while a topic with 1,000 subscribers in that mode is busy."""
+    flags = "--window 1 --neighbour 1000 --dispatch-async"
+    contenders = [
+        broker("Millrace", f"{flags} {value}", f"dispatchAsync={value}")
+        for value in (dispatch_async, "true")
+    ]
+    return Row(name, work, contenders, target, "p99Micros")
 
 
 ACKED = "--ack client-individual --prefetch 1000"
@@ -146,9 +166,11 @@ ROWS = [
         "inline",
         "STOMP queue, one to one, inline",
         brokers("--inline", "Millrace", "NATS", "relay"),
-        1.5,
+        2,
     ),
-    Row("pooled", "STOMP queue, one to one, through the pool", brokers("", "Millrace", "NATS"), 1),
+    Row(
+        "pooled", "STOMP queue, one to one, through the pool", brokers("", "Millrace", "NATS"), 1.4
+    ),
     Row(
         "acknowledged",
         "STOMP queue, each message acknowledged",
@@ -156,10 +178,31 @@ ROWS = [
         15,
     ),
     Row(
+        "acknowledged-nats",
+        "The same, against NATS, which acknowledges nothing",
+        brokers(ACKED, "Millrace", "NATS"),
+        1,
+    ),
+    Row(
+        "headers",
+        "Five headers and 1 KiB, inline",
+        brokers("--inline --headers 5 --size 1KiB", "Millrace", "NATS"),
+        2,
+    ),
+    Row(
+        "client",
+        "The library's STOMP client, inline",
+        [
+            embedded("modes --mode client-inline", "library"),
+            embedded("modes --mode stomp-inline", "bare generator"),
+        ],
+        0.8,
+    ),
+    Row(
         "fan-out",
         "Topic to 10 subscribers, inline, deliveries",
         brokers("--inline --topic --consumers 10", "Millrace", "NATS"),
-        1,
+        2.2,
     ),
     Row(
         "latency",
@@ -168,17 +211,19 @@ ROWS = [
         1.25,
         "p50Micros",
     ),
+    latency_row("latency-pooled", "One in flight, through the pool, p50", "true", None),
+    neighbour_row("neighbour-inline", "One in flight beside a busy topic, p99", "false", None),
     Row(
         "persistent-one",
         "Persistent 1 KiB, one at a time",
         brokers(f"{DURABLE} --window 1", "Millrace", "ActiveMQ"),
-        1,
+        1.5,
     ),
     Row(
         "persistent-many",
         "Persistent 1 KiB, 1,000 in flight",
         brokers(f"{DURABLE} --window 1000", "Millrace", "ActiveMQ", "RabbitMQ"),
-        20,
+        70,
     ),
     Row(
         "postgresql",
@@ -186,8 +231,8 @@ ROWS = [
         brokers(f"{DURABLE} --window 1000", "Millrace, PostgreSQL", "ActiveMQ"),
         5,
     ),
-    vm_row("straight", "vm:// straight through", 5),
-    vm_row("isolated", "vm:// isolated", 1),
+    vm_row("straight", "vm:// straight through", 3),
+    vm_row("isolated", "vm:// isolated", 1.5),
     Row(
         "stuck",
         "A healthy consumer beside a stuck one, isolated",
@@ -226,7 +271,7 @@ def measure(row: Row, stage: Stage, options: argparse.Namespace) -> results.Resu
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__,
-        epilog="rows:\n" + "\n".join(f"  {row.name:17}{row.work}" for row in ROWS),
+        epilog="rows:\n" + "\n".join(f"  {row.name:19}{row.work}" for row in ROWS),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("rows", nargs="*", metavar="ROW", help="the rows to measure (all)")

@@ -50,8 +50,8 @@ static const struct flag {
      "For all commands"},
     {"warm-up", FOR_ALL, &span, FIELD(warm_up), "100ms", 0, DAY, "length of the trial before them",
      NULL},
-    {"repeats", FOR_ALL, &number, FIELD(repeats), "3", 1, MOST_REPEATS, "trials for each figure",
-     NULL},
+    {"repeats", FOR_ALL, &number, FIELD(repeats), "3", 1, MOST_REPEATS,
+     "trials for each figure; advise takes 5", NULL},
     {"size", FOR_ALL, &size, FIELD(size), "100", sizeof(struct stamp), 1 << 30, "bytes in a body",
      NULL},
     {"window", (FOR_ALL & ~FOR_ISOLATION) | FOR_BUSY_NEIGHBOUR, &number, FIELD(window), "5000", 1,
@@ -86,11 +86,17 @@ static const struct flag {
     {"function", FOR_PROGRAMS, &text, FIELD(listener_name), "on_message", 0, 0,
      "that listener's name", NULL},
 
+    {"latency-bound", FOR_ADVISE, &span, FIELD(latency_bound), NULL, MICROSECOND, DAY,
+     "the most that the 99th percentile may be, at --rate", "For advise"},
+    {"remote", FOR_ADVISE, NULL, FIELD(remote), NULL, 0, 0,
+     "the program reaches its broker over STOMP, not vm://", NULL},
+
     {"count", FOR_MODES, &number, FIELD(count), NULL, 1, INT64_C(1) << 40,
      "one trial of exactly this many messages, for a profiler", "For modes"},
 
     {"beside", FOR_ISOLATION, &list, FIELD(beside), NULL, 0, 0,
-     "only these of slow-listener,stuck-listener,stalled-socket,busy-neighbour", "For isolation"},
+     "only these of slow-listener,stuck-listener,stalled-socket,busy-neighbour,slow-session",
+     "For isolation"},
 
     {"pool-sizes", FOR_POOLS, &list, FIELD(pool_sizes), "1,2,4,8,16,32", 0, 0,
      "handler threads to try", "For pools"},
@@ -125,7 +131,7 @@ _Static_assert(COUNT_OF(flags) <= 64, "plan.given has a bit for each flag");
 static const char *const rivals[][2] = {
     {"count", "duration"},     {"count", "warm-up"},         {"count", "repeats"},
     {"count", "latency-only"}, {"listener", "handler-cost"}, {"listener", "slow-every"},
-    {"listener", "compute"},   {"inline", "dispatch-async"},
+    {"listener", "compute"},   {"inline", "dispatch-async"}, {"mode", "remote"},
 };
 
 static bool read_quantity(const struct flag *flag, const char *value, int64_t *out)
@@ -214,7 +220,7 @@ static bool check_readers(const struct plan *plan, unsigned readers)
                                         "pools",
                                         "run",
                                         "advise",
-                                        "isolation beside slow-listener",
+                                        "isolation beside slow-listener or slow-session",
                                         "isolation beside busy-neighbour"};
     for (const struct flag *flag = flags; flag < flags + COUNT_OF(flags); flag++) {
         if (!mr_bench_flag_given(plan, flag->name) || (flag->readers & readers))
@@ -236,6 +242,8 @@ static bool check_combinations(const struct plan *plan, unsigned readers)
         if (mr_bench_flag_given(plan, rivals[i][0]) && mr_bench_flag_given(plan, rivals[i][1]))
             return mr_bench_fail("--%s cannot go with --%s", rivals[i][1], rivals[i][0]);
     }
+    if (plan->latency_only && readers & FOR_ADVISE)
+        return mr_bench_fail("--latency-only cannot go with advise");
     if (plan->count && readers != FOR_MODES)
         return mr_bench_fail("--count is for modes alone");
     if (plan->count && plan->rate > 0 && mr_bench_flag_given(plan, "rate"))
@@ -259,13 +267,19 @@ bool mr_bench_check_flags(struct plan *plan, unsigned commands)
     /* A misspelt --beside is the likelier mistake, so it is left for isolation to report. */
     const char *beside = mr_bench_knows_troubles(plan->beside) ? plan->beside : NULL;
     unsigned readers = commands;
-    if (commands & FOR_ISOLATION && mr_bench_listed(beside, "slow-listener"))
+    if (commands & FOR_ISOLATION &&
+        (mr_bench_listed(beside, "slow-listener") || mr_bench_listed(beside, "slow-session")))
         readers |= FOR_SLOW_LISTENER;
     if (commands & FOR_ISOLATION && mr_bench_listed(beside, "busy-neighbour"))
         readers |= FOR_BUSY_NEIGHBOUR;
     if (!check_readers(plan, readers) || !check_combinations(plan, readers))
         return false;
 
+    if (commands & FOR_ADVISE && !mr_bench_flag_given(plan, "repeats"))
+        plan->repeats = 5; /* three trials of one mode too often lie all above three more of it */
+    if (commands & FOR_ADVISE && (plan->repeats < 2 || plan->rate == 0))
+        return mr_bench_fail(
+            "advise needs a --rate above 0, and --repeats of 2 or more to see the noise");
     if (plan->dispatch_inline)
         plan->dispatch_async = "false";
     if (plan->count) {

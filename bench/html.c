@@ -1,4 +1,4 @@
-/* The report as one page that needs no script and no other file: the bars are plain CSS. */
+/* The report as one page that needs no script and no other file: the charts are CSS and SVG. */
 #include <errno.h>
 #include <string.h>
 
@@ -26,6 +26,17 @@ static const char page_head[] =
     "table{border-collapse:collapse;width:100%;font-size:14px;white-space:nowrap}\n"
     "th,td{padding:.25rem .6rem;border-bottom:1px solid var(--line);text-align:right}\n"
     "tr>:nth-child(-n+2){text-align:left}\n"
+    ".trade{display:block;max-width:60rem;margin:1.5rem 0}.trade path,.trade rect{fill:none}\n"
+    ".trade text{fill:var(--ink);text-anchor:middle;dominant-baseline:central}\n"
+    ".trade .tick{fill:var(--soft);font-size:12px}.grid{stroke:var(--line)}\n"
+    ".name{paint-order:stroke;stroke:var(--page);stroke-width:3px}.leader{stroke:var(--soft)}\n"
+    ".range{stroke:currentColor;opacity:.45}circle{fill:currentColor;stroke:var(--page)}\n"
+    "circle.advised{stroke:var(--ink);stroke-width:3}text.advised{font-weight:700}\n"
+    ".e0{color:#2f7fbf}.e1{color:#1f9e79}.e2{color:#9467bd}.e3{color:#d9a21b}.e4{color:#d1495b}\n"
+    ".legend{margin:0;max-width:none}.legend span{margin-left:.8rem;white-space:nowrap}\n"
+    "dl{display:grid;grid-template-columns:auto 1fr;gap:.4rem 1.2rem;max-width:52rem}\n"
+    "dt{font-weight:600}dd{margin:0;overflow-wrap:anywhere}dd:first-of-type{font-family:monospace;"
+    "font-size:15px}\n"
     "</style>\n<h1>Millrace benchmark</h1>\n";
 
 static void write_element(FILE *out, const char *tag, const char *text)
@@ -114,10 +125,24 @@ static void write_row(FILE *out, const struct table *table, const struct row *ro
     fputs("</tr>\n", out);
 }
 
+static void write_advice(FILE *out, const struct advice *advice)
+{
+    fputs("<dl>", out);
+    for (int part = 0; part < ADVICE_PARTS; part++) {
+        write_element(out, "dt", mr_bench_advice_parts[part].heading);
+        write_element(out, "dd", advice->parts[part]);
+    }
+    fputs("</dl>\n", out);
+}
+
 static void write_section(FILE *out, const struct table *table)
 {
     write_element(out, "h2", table->title);
     write_element(out, "p", table->explanation);
+    if (table->advice.mode)
+        write_advice(out, &table->advice);
+    if (table->point_count > 0)
+        mr_bench_write_trade_chart(table, out);
     fputs("\n<div class=charts>\n", out);
     for (int metric = 0; metric < METRICS; metric++) {
         if (table->charted & mr_bench_columns(table) & METRIC_BIT(metric))

@@ -9,11 +9,14 @@
 static const struct trouble {
     const char *name;
     enum work rival; /* what a second consumer of the same queue does, if there is one */
-    bool by_socket, neighbour;
+    bool by_socket, neighbour, same_connection;
 } troubles[] = {
-    {"alone", WORK_NONE, false, false},           {"slow-listener", WORK_SLOW, false, false},
-    {"stuck-listener", WORK_STUCK, false, false}, {"stalled-socket", WORK_STUCK, true, false},
-    {"busy-neighbour", WORK_NONE, false, true},
+    {.name = "alone"},
+    {.name = "slow-listener", .rival = WORK_SLOW},
+    {.name = "stuck-listener", .rival = WORK_STUCK},
+    {.name = "stalled-socket", .rival = WORK_STUCK, .by_socket = true},
+    {.name = "busy-neighbour", .neighbour = true},
+    {.name = "slow-session", .rival = WORK_SLOW, .same_connection = true},
 };
 
 /* The neighbour is another queue in the same mode and pool. */
@@ -47,6 +50,7 @@ static bool measure_trouble(const struct mode *mode, const struct trouble *troub
                                  .destination = "/queue/bench",
                                  .rival_uri = trouble->rival != WORK_NONE ? uri : NULL,
                                  .rival_options = "",
+                                 .rival_shares_connection = trouble->same_connection,
                                  .rival_work = trouble->rival};
     if (trouble->by_socket) {
         /* Its listener holds the thread that reads the socket, and no prefetch stops the broker. */
@@ -60,6 +64,13 @@ static bool measure_trouble(const struct mode *mode, const struct trouble *troub
     return ok;
 }
 
+bool mr_bench_measure_slow_session(const struct mode *mode, const struct plan *plan,
+                                   struct row *row)
+{
+    return measure_trouble(mode, &(struct trouble){.rival = WORK_SLOW, .same_connection = true},
+                           plan, row);
+}
+
 static bool measure_mode(const struct mode *mode, const struct plan *plan, struct table *table)
 {
     const struct row *alone = &table->rows[table->row_count];
@@ -71,6 +82,8 @@ static bool measure_mode(const struct mode *mode, const struct plan *plan, struc
             return false;
         if (i > 0)
             mr_bench_compare(row, alone, METRIC_SHARE, 100);
+        if (troubles[i].same_connection)
+            mr_bench_add_point(table, mode, alone, row);
     }
     return true;
 }
@@ -88,14 +101,16 @@ bool mr_bench_isolation(const struct plan *plan, struct table *table)
     table->title = "Isolation: what each mode risks";
     table->explanation =
         "A healthy consumer shares its queue with one that is slow, is stuck for the whole trial, "
-        "or does\nnot read its socket; or it shares its pool with a busy queue. The rate and p99 "
-        "are the healthy\nconsumer's. The longest send is the producer's, at a fixed rate.";
+        "or does\nnot read its socket; or it shares its pool with a busy queue. A slow session is "
+        "a slow listener on\n"
+        "the healthy consumer's own connection. The rate and p99 are the healthy consumer's. The "
+        "longest\nsend is the producer's, at a fixed rate.";
     table->name_heading = "mode";
     table->detail_heading = "beside";
     table->charted = METRIC_BIT(METRIC_SHARE) | METRIC_BIT(METRIC_LONGEST_SEND);
 
     if (!mr_bench_knows_troubles(plan->beside))
         return mr_bench_fail("--beside takes some of: slow-listener stuck-listener stalled-socket "
-                             "busy-neighbour");
+                             "busy-neighbour slow-session");
     return mr_bench_each_mode(plan->modes, mr_bench_uses_client, measure_mode, plan, table);
 }

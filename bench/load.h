@@ -63,6 +63,7 @@ struct client_setup {
     /* A second consumer of the queue, for a load with no window. Its messages are not timed. */
     const char *rival_uri, *rival_options;
     enum work rival_work;
+    bool rival_shares_connection; /* it is another session of the first consumer's */
 };
 
 struct load *mr_bench_client_load(const struct plan *plan, const struct client_setup *setup);

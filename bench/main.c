@@ -25,6 +25,7 @@ static const struct command {
     {"isolation", "", mr_bench_isolation, "what each mode risks beside a slow or stuck consumer"},
     {"pools", "", mr_bench_pools, "what more handler threads gain at a given handler cost"},
     {"run", "URI", mr_bench_run, "load any broker: stomp, stomp+ssl, nats, nats+ssl or relay://"},
+    {"advise", "", mr_bench_advise, "which mode a program should use, with its gain and risk"},
 };
 
 static void print_help(void)
@@ -36,6 +37,8 @@ static void print_help(void)
     }
     mr_bench_describe_flags(stdout);
     puts("\nA lost, repeated or reordered message ends the run with status 1.\n\nExamples:\n"
+         "  millrace-bench advise --shape properties --handler-cost 2us --compute --latency-bound "
+         "1ms\n"
          "  millrace-bench modes isolation --html report.html\n"
          "  millrace-bench run stomp://127.0.0.1:61613 --persistent --size 1KiB --rate 500\n"
          "  millrace-bench modes --shape all --mode vm-isolated,vm-straight --rate 0\n"
@@ -45,7 +48,7 @@ static void print_help(void)
 static bool choose_commands(char **words, struct plan *plan, unsigned *chosen)
 {
     if (!*words)
-        return mr_bench_fail("name a command: modes, isolation, pools or run URI");
+        return mr_bench_fail("name a command: modes, isolation, pools, advise or run URI");
     while (*words) {
         size_t i = 0;
         while (i < COUNT_OF(commands) && strcmp(commands[i].name, *words) != 0)

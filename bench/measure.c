@@ -54,6 +54,13 @@ static int compare_values(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
+struct figure mr_bench_figure_of(double *values, size_t count)
+{
+    qsort(values, count, sizeof values[0], compare_values);
+    return (struct figure){(values[(count - 1) / 2] + values[count / 2]) / 2, values[0],
+                           values[count - 1]};
+}
+
 static void summarise(double trials[][METRICS], int64_t repeats, enum metric metric,
                       struct row *row)
 {
@@ -66,9 +73,7 @@ static void summarise(double trials[][METRICS], int64_t repeats, enum metric met
     if (count == 0)
         return;
 
-    qsort(values, count, sizeof values[0], compare_values);
-    row->figures[metric] = (struct figure){(values[(count - 1) / 2] + values[count / 2]) / 2,
-                                           values[0], values[count - 1]};
+    row->figures[metric] = mr_bench_figure_of(values, count);
     row->measured |= METRIC_BIT(metric);
 }
 

@@ -9,6 +9,9 @@ enum {
     MOST_REPEATS = 100
 };
 
+/* Sorts the values, of which there must be at least one. */
+struct figure mr_bench_figure_of(double *values, size_t count);
+
 /* Warms the load up, repeats a trial at `rate`, and sets the row's `wanted` METRIC_BITs. */
 bool mr_bench_measure(struct load *load, const struct plan *plan, int64_t rate, unsigned wanted,
                       struct row *row);

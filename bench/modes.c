@@ -60,7 +60,7 @@ static bool measure_shape(const struct shape *shape, const struct selection *sel
             mr_bench_add_row(table, mode->name, plan->shapes ? shape->name : mode->description);
         if (!row || !mr_bench_measure_shape(shape, mode, plan, flat_out, LATENCY_METRICS, row))
             return false;
-        if (mr_bench_is_default(mode))
+        if (mode == mr_bench_default_mode(mode->route))
             defaults[mode->route] = row;
         if (plan->shapes && defaults[mode->route])
             mr_bench_compare(row, defaults[mode->route], METRIC_OF_DEFAULTS, 1);

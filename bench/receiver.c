@@ -164,7 +164,8 @@ static bool start_consuming(struct receiver *receiver, const char *source)
     return receiver->has_thread;
 }
 
-bool mr_bench_receiver_start(struct receiver *receiver, const char *uri, const char *options)
+bool mr_bench_receiver_start(struct receiver *receiver, const char *uri, const char *options,
+                             mr_connection *host)
 {
     const struct client_setup *setup = receiver->setup;
     const char *destination = start_forwarders(receiver, uri);
@@ -179,7 +180,10 @@ bool mr_bench_receiver_start(struct receiver *receiver, const char *uri, const c
              durable ? "?consumer.durableName=bench" : options);
 
     unsigned threads = (unsigned)setup->handler_threads;
-    return mr_bench_open_session(own_uri, &receiver->connection, &receiver->session) &&
+    bool opened =
+        host ? succeeded(mr_session_open(host, MR_ACK_AUTO, &receiver->session), "open a session")
+             : mr_bench_open_session(own_uri, &receiver->connection, &receiver->session);
+    return opened &&
            (threads == 0 ||
             succeeded(mr_session_set_threads(receiver->session, threads), "make a pool")) &&
            (!setup->shape->requests ||

@@ -56,7 +56,10 @@ struct receiver {
 void mr_bench_receiver_init(struct receiver *receiver, const struct plan *plan,
                             const struct client_setup *setup, enum work work, int64_t chunk,
                             int64_t credits);
-bool mr_bench_receiver_start(struct receiver *receiver, const char *uri, const char *options);
+
+/* With a `host` the receiver opens its session there, and must be closed after that connection. */
+bool mr_bench_receiver_start(struct receiver *receiver, const char *uri, const char *options,
+                             mr_connection *host);
 
 /* Call it after init, whether or not the receiver started. */
 void mr_bench_receiver_close(struct receiver *receiver);

@@ -13,11 +13,18 @@ const struct metric_info mr_bench_metrics[METRICS] = {
     [METRIC_P50] = {"p50Micros", "p50", "Median latency", true},
     [METRIC_P99] = {"p99Micros", "p99", "Latency, 99th percentile", true},
     [METRIC_P999] = {"p999Micros", "p99.9", "Latency, 99.9th percentile", true},
+    [METRIC_HARM] = {"harmMicros", "harm", "A healthy consumer's p99 beside a slow listener", true},
     [METRIC_LONGEST_SEND] = {"longestSendMicros", "longest send", "The producer's longest send",
                              true},
     [METRIC_CPU] = {"cpuMicrosPerMessage", "CPU/msg", "CPU time a message", true},
     [METRIC_SWITCHES] = {"switchesPerMessage", "switches/msg", "Context switches a message", false},
     [METRIC_THREADS] = {"threads", "threads", "Threads", false},
+};
+
+const struct advice_part_info mr_bench_advice_parts[ADVICE_PARTS] = {
+    [ADVICE_URI] = {"uri", "Use"},       [ADVICE_LATENCY] = {"latency", "Latency"},
+    [ADVICE_GAINS] = {"gains", "Gains"}, [ADVICE_RISKS] = {"risks", "Risks"},
+    [ADVICE_NOISE] = {"noise", "Noise"},
 };
 
 struct row *mr_bench_add_row(struct table *table, const char *name, const char *detail)
@@ -30,6 +37,14 @@ struct row *mr_bench_add_row(struct table *table, const char *name, const char *
     snprintf(row->name, sizeof row->name, "%s", name);
     snprintf(row->detail, sizeof row->detail, "%s", detail);
     return row;
+}
+
+void mr_bench_add_point(struct table *table, const struct mode *mode, const struct row *alone,
+                        const struct row *beside_slow)
+{
+    if (alone->measured & METRIC_BIT(METRIC_RATE) && beside_slow->measured & METRIC_BIT(METRIC_P99))
+        table->points[table->point_count++] =
+            (struct point){mode, alone->figures[METRIC_RATE], beside_slow->figures[METRIC_P99]};
 }
 
 void mr_bench_compare(struct row *row, const struct row *baseline, enum metric metric, double scale)
@@ -52,27 +67,36 @@ unsigned mr_bench_columns(const struct table *table)
 }
 
 /* Three digits, in the largest of the units, each 1000 times the last, that leaves at least 1. */
-static int format_scaled(char cell[CELL_SIZE], double value, const char *const *units)
+static void format_scaled(char cell[CELL_SIZE], double value, const char *const *units)
 {
     for (; value >= 999.5 && units[1]; units++)
         value /= 1000;
-    return snprintf(cell, CELL_SIZE, "%.*f%s", (value < 99.95) + (value < 9.995), value, *units);
+    snprintf(cell, CELL_SIZE, "%.*f%s", (value < 99.95) + (value < 9.995), value, *units);
+}
+
+void mr_bench_format_value(enum metric metric, double value, char cell[CELL_SIZE])
+{
+    static const char *const times[] = {" ns", " us", " ms", " s", NULL};
+    static const char *const counts[] = {"", " k", " M", NULL};
+    if (mr_bench_metrics[metric].is_time)
+        format_scaled(cell, value * 1000, times);
+    else
+        format_scaled(cell, value, counts);
 }
 
 void mr_bench_format(const struct row *row, enum metric metric, char cell[CELL_SIZE])
 {
-    static const char *const times[] = {" ns", " us", " ms", " s", NULL};
-    static const char *const counts[] = {"", " k", " M", NULL};
     const struct figure *figure = &row->figures[metric];
 
     if (!(row->measured & METRIC_BIT(metric))) {
         snprintf(cell, CELL_SIZE, "-");
     } else if (mr_bench_metrics[metric].is_time) {
-        format_scaled(cell, figure->median * 1000, times);
+        mr_bench_format_value(metric, figure->median, cell);
     } else if (metric == METRIC_RATE) {
-        int used = format_scaled(cell, figure->median, counts);
+        mr_bench_format_value(metric, figure->median, cell);
+        size_t used = strlen(cell);
         double spread = figure->most > 0 ? (figure->most - figure->least) / figure->most : 0;
-        snprintf(cell + used, (size_t)(CELL_SIZE - used), " (%2.0f%%)", 100 * spread);
+        snprintf(cell + used, CELL_SIZE - used, " (%2.0f%%)", 100 * spread);
     } else if (metric == METRIC_SHARE) {
         snprintf(cell, CELL_SIZE, "%.0f%%", figure->median);
     } else if (metric == METRIC_SPEED_UP) {
@@ -102,6 +126,21 @@ static const char *cell_text(const struct table *table, const struct row *row, i
     return cell;
 }
 
+static void write_advice(const struct advice *advice, FILE *out)
+{
+    const size_t width = 88;
+    fputc('\n', out);
+    for (int part = 0; part < ADVICE_PARTS; part++) {
+        const char *heading = mr_bench_advice_parts[part].heading;
+        for (const char *text = advice->parts[part]; *text; heading = "") {
+            const char *space = strlen(text) > width ? memrchr(text, ' ', width) : NULL;
+            size_t length = space ? (size_t)(space - text) : strlen(text);
+            fprintf(out, "%-9s%.*s\n", heading, (int)length, text);
+            text += length + (space != NULL);
+        }
+    }
+}
+
 void mr_bench_write_table(const struct table *table, FILE *out)
 {
     unsigned shown = mr_bench_columns(table) << LABELS | ((1u << LABELS) - 1);
@@ -123,6 +162,8 @@ void mr_bench_write_table(const struct table *table, FILE *out)
         }
         fputc('\n', out);
     }
+    if (table->advice.mode)
+        write_advice(&table->advice, out);
     fflush(out);
 }
 
@@ -140,6 +181,16 @@ static json_t *row_json(const struct row *row, int *errors)
     return object;
 }
 
+static json_t *advice_json(const struct advice *advice, int *errors)
+{
+    json_t *object = json_pack("{ss sb sb}", "mode", advice->mode, "meetsBound", advice->meets_need,
+                               "withinNoise", advice->within_noise);
+    for (int part = 0; part < ADVICE_PARTS; part++)
+        *errors |= json_object_set_new(object, mr_bench_advice_parts[part].key,
+                                       json_string(advice->parts[part]));
+    return object;
+}
+
 bool mr_bench_write_json(const struct report *report, FILE *out)
 {
     int errors = 0;
@@ -150,6 +201,10 @@ bool mr_bench_write_json(const struct report *report, FILE *out)
         for (size_t j = 0; j < table->row_count; j++)
             errors |= json_array_append_new(rows, row_json(&table->rows[j], &errors));
         errors |= json_object_set_new(root, table->key, rows);
+        if (table->advice.mode) {
+            json_t *advice = advice_json(&table->advice, &errors);
+            errors |= json_object_set_new(root, "advice", advice);
+        }
     }
     if (!errors)
         errors = json_dumpf(root, out, JSON_INDENT(2) | JSON_REAL_PRECISION(6));

@@ -16,6 +16,7 @@ enum metric {
     METRIC_P50,
     METRIC_P99,
     METRIC_P999,
+    METRIC_HARM,
     METRIC_LONGEST_SEND,
     METRIC_CPU,
     METRIC_SWITCHES,
@@ -41,7 +42,9 @@ struct figure {
 
 enum {
     MOST_ROWS = 256,
-    MOST_TABLES = 4,
+    MOST_TABLES = 5,
+    MOST_MODES = 24,
+    ADVICE_SIZE = 640,
     CELL_SIZE = 96
 };
 
@@ -51,12 +54,42 @@ struct row {
     struct figure figures[METRICS];
 };
 
+/* One mode in the chart of speed against harm. */
+struct point {
+    const struct mode *mode;
+    struct figure rate, harm;
+};
+
+enum advice_part {
+    ADVICE_URI,
+    ADVICE_LATENCY,
+    ADVICE_GAINS,
+    ADVICE_RISKS,
+    ADVICE_NOISE,
+    ADVICE_PARTS
+};
+
+struct advice_part_info {
+    const char *key, *heading;
+};
+
+extern const struct advice_part_info mr_bench_advice_parts[ADVICE_PARTS];
+
+struct advice {
+    const char *mode; /* NULL in a table that has no advice */
+    bool meets_need, within_noise;
+    char parts[ADVICE_PARTS][ADVICE_SIZE];
+};
+
 struct table {
     const char *key, *title, *explanation;
     const char *name_heading, *detail_heading;
     unsigned charted; /* METRIC_BITs */
     size_t row_count;
     struct row rows[MOST_ROWS];
+    size_t point_count;
+    struct point points[MOST_MODES];
+    struct advice advice;
 };
 
 struct report {
@@ -67,6 +100,10 @@ struct report {
 
 struct row *mr_bench_add_row(struct table *table, const char *name, const char *detail);
 
+/* Takes the rate from one row and the p99 from the other. Without both it adds nothing. */
+void mr_bench_add_point(struct table *table, const struct mode *mode, const struct row *alone,
+                        const struct row *beside_slow);
+
 /* Sets `metric` to the row's rate over the baseline's, times `scale`. */
 void mr_bench_compare(struct row *row, const struct row *baseline, enum metric metric,
                       double scale);
@@ -74,11 +111,17 @@ void mr_bench_compare(struct row *row, const struct row *baseline, enum metric m
 /* The metrics that some row has. */
 unsigned mr_bench_columns(const struct table *table);
 
-/* Writes a figure for people, such as "1.42 M +-3%" or "38.0 us"; "-" if it is not set. */
+/* Writes a figure for people, such as "1.42 M ( 3%)" or "38.0 us"; "-" if it is not set. */
 void mr_bench_format(const struct row *row, enum metric metric, char cell[CELL_SIZE]);
+
+/* Writes a rate or a time alone, such as "1.42 M". */
+void mr_bench_format_value(enum metric metric, double value, char cell[CELL_SIZE]);
 
 void mr_bench_write_table(const struct table *table, FILE *out);
 bool mr_bench_write_json(const struct report *report, FILE *out);
 bool mr_bench_write_html(const struct report *report, const char *path);
+
+/* The table must have a point. */
+void mr_bench_write_trade_chart(const struct table *table, FILE *out);
 
 #endif

@@ -52,9 +52,37 @@ bool mr_bench_uses_client(const struct mode *mode)
     return mode->route != ROUTE_GENERATOR;
 }
 
-bool mr_bench_is_default(const struct mode *mode)
+const struct mode *mr_bench_default_mode(enum route route)
 {
-    return mode == modes || mode[-1].route != mode->route;
+    const struct mode *mode = modes;
+    while (mode->route != route)
+        mode++;
+    return mode;
+}
+
+const struct exposure_info mr_bench_exposures[EXPOSURES] = {
+    [EXPOSES_SESSION] = {"its session's thread", "A slow listener holds up only its own session."},
+    [EXPOSES_ONE_CALL] = {"its session's thread, once it is slow",
+                          "When a listener turns slow, the thread that delivers to it waits for "
+                          "one slow call, and then the session moves to its own thread."},
+    [EXPOSES_POOL] = {"a pool thread", "A slow listener holds a thread of the destination's pool."},
+    [EXPOSES_CONNECTION] = {"its connection's thread",
+                            "A slow listener holds up every session of its connection, and no "
+                            "listener can wait for a reply."},
+    [EXPOSES_SENDER] = {"the sender's thread",
+                        "The sender runs the listener and waits for it, so a slow listener holds "
+                        "up the sender and every consumer that it feeds."},
+};
+
+enum exposure mr_bench_exposure(const struct mode *mode)
+{
+    if (mode->hops & HOP_SESSION)
+        return EXPOSES_SESSION;
+    if (mode->hops & HOP_SESSION_AUTO)
+        return EXPOSES_ONE_CALL;
+    if (mode->route != ROUTE_VM || mode->hops & HOP_TRANSPORT)
+        return EXPOSES_CONNECTION;
+    return mode->hops & HOP_POOL ? EXPOSES_POOL : EXPOSES_SENDER;
 }
 
 const char *mr_bench_dispatch_async(unsigned hops)
@@ -155,4 +183,20 @@ void mr_bench_stage_uri(const struct stage *stage, enum route route, unsigned ho
     snprintf(uri, URI_SIZE, "%s%cdispatchAsync=%s&optimizedDispatch=%s",
              route == ROUTE_VM ? vm : stage->address, route == ROUTE_VM ? '&' : '?',
              mr_bench_dispatch_async(hops), optimized_dispatch(hops));
+}
+
+void mr_bench_program_uri(const struct mode *mode, char uri[URI_SIZE])
+{
+    bool vm = mode->route == ROUTE_VM;
+    int base = snprintf(uri, URI_SIZE, "%s", vm ? "vm://NAME" : "stomp://HOST:PORT"), used = base;
+    if (vm && !(mode->hops & HOP_TRANSPORT))
+        used += snprintf(uri + used, (size_t)(URI_SIZE - used), "&async=false");
+    if (!(mode->hops & HOP_POOL))
+        used += snprintf(uri + used, (size_t)(URI_SIZE - used), "&dispatchAsync=%s",
+                         mr_bench_dispatch_async(mode->hops));
+    if (!(mode->hops & HOP_SESSION))
+        used += snprintf(uri + used, (size_t)(URI_SIZE - used), "&optimizedDispatch=%s",
+                         optimized_dispatch(mode->hops));
+    if (used > base)
+        uri[base] = '?';
 }

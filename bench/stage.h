@@ -28,9 +28,23 @@ struct mode {
     const char *description;
 };
 
-enum {
-    MOST_MODES = 24
+/* What a slow listener can hold up, from the least to the most. */
+enum exposure {
+    EXPOSES_SESSION,
+    EXPOSES_ONE_CALL,
+    EXPOSES_POOL,
+    EXPOSES_CONNECTION,
+    EXPOSES_SENDER,
+    EXPOSURES
 };
+
+struct exposure_info {
+    const char *thread, *risk;
+};
+
+extern const struct exposure_info mr_bench_exposures[EXPOSURES];
+
+enum exposure mr_bench_exposure(const struct mode *mode);
 
 /* Fills `chosen` with the modes in the list for which `applies`. Returns 0 after saying why. */
 size_t mr_bench_choose_modes(const char *list, bool (*applies)(const struct mode *),
@@ -42,8 +56,8 @@ bool mr_bench_each_mode(const char *list, bool (*applies)(const struct mode *),
                         const struct plan *plan, struct table *table);
 bool mr_bench_uses_client(const struct mode *mode);
 
-/* Whether a program that sets no switch gets this mode. */
-bool mr_bench_is_default(const struct mode *mode);
+/* The mode of a program that sets no switch. */
+const struct mode *mr_bench_default_mode(enum route route);
 
 /* The value of dispatchAsync for these hops. */
 const char *mr_bench_dispatch_async(unsigned hops);
@@ -70,5 +84,8 @@ void mr_bench_stage_close(struct stage *stage);
 /* Writes the URI with which the library's client takes this route with these hops. */
 void mr_bench_stage_uri(const struct stage *stage, enum route route, unsigned hops,
                         char uri[URI_SIZE]);
+
+/* Writes the URI for a user's program: placeholders, and only the options that it must set. */
+void mr_bench_program_uri(const struct mode *mode, char uri[URI_SIZE]);
 
 #endif

@@ -3,6 +3,7 @@
 import ctypes.util
 import json
 import os
+import re
 import socket
 import subprocess
 import tempfile
@@ -15,7 +16,16 @@ import harness
 
 BRIEF = ["--duration=20ms", "--warm-up=0", "--repeats=1", "--window=64", "--rate=500"]
 NO_ZEROMQ = "millrace-bench: libzmq.so.5 is not installed, so there is no ratio to ZeroMQ\n"
-SHAPES = ["bytes", "topic", "pipeline", "properties", "two-senders", "selector", "receive", "request"]
+SHAPES = [
+    "bytes",
+    "topic",
+    "pipeline",
+    "properties",
+    "two-senders",
+    "selector",
+    "receive",
+    "request",
+]
 
 
 def bench(*arguments, brief=BRIEF):
@@ -53,6 +63,7 @@ class Commands(BenchCase):
     def test_isolation_accounts_for_every_message_beside_each_trouble(self):
         rows = self.rows("isolation", "--mode=vm-isolated,vm-straight,client-isolated")
         troubles = ["alone", "slow-listener", "stuck-listener", "stalled-socket", "busy-neighbour"]
+        troubles.append("slow-session")
         self.assertEqual([row["detail"] for row in rows], 3 * troubles)
         for row in rows:
             self.assertIn("longestSendMicros", row)
@@ -179,6 +190,71 @@ class Shapes(BenchCase):
         ):
             with self.subTest(arguments):
                 self.assert_fails(status, words, *arguments.split())
+
+
+LISTENER = """
+#include <millrace.h>
+#include <unistd.h>
+
+mr_status on_message(mr_message *message, void *context)
+{
+    const char *region;
+    usleep(2000);
+    return mr_message_get_string(message, "region", &region);
+}
+"""
+
+
+class Advice(BenchCase):
+    def advise(self, *arguments):
+        return self.report("advise", "--repeats=2", *arguments)
+
+    def test_the_uri_is_that_of_the_mode_which_it_names(self):
+        uris = {
+            "vm-isolated": "vm://NAME",
+            "vm-straight": "vm://NAME?async=false&dispatchAsync=false&optimizedDispatch=true",
+        }
+        report = self.advise("--mode=vm-straight", "--latency-bound=100s")
+        advice = report["advice"]
+        self.assertEqual([row["name"] for row in report["advise"]], list(uris))
+        self.assertEqual(advice["uri"], uris[advice["mode"]])
+        self.assertIn("against a bound of 100 s", advice["latency"])
+        self.assertRegex(advice["risks"], "slow listener .* p99 was [0-9]")
+
+    def test_it_says_when_no_mode_meets_the_bound(self):
+        flags = ["--remote", "--handler-cost=1ms", "--latency-bound=500us"]
+        advice = self.advise(*flags)["advice"]
+        self.assertFalse(advice["meetsBound"])
+        self.assertRegex(advice["latency"], "^No mode")
+        self.assertRegex(advice["uri"], r"^stomp://HOST:PORT($|\?[do])")
+
+    def test_it_runs_the_users_own_listener(self):
+        include = Path(__file__).resolve().parents[2] / "include"
+        with tempfile.TemporaryDirectory() as folder:
+            plugin = Path(folder, "listener.so")
+            command = ["cc", "-shared", "-fPIC", f"-I{include}", "-xc", "-", "-o", plugin]
+            subprocess.run(command, input=LISTENER, text=True, check=True)
+            flags = ["--mode=vm-straight", f"--listener={plugin}"]
+            for row in self.advise(*flags, "--shape=properties")["advise"]:
+                self.assertLessEqual(row["rate"]["max"], 500)
+            self.assert_fails(1, "did not return MR_OK", "modes", *flags)
+            self.assert_fails(1, "no function absent", "modes", *flags, "--function=absent")
+        self.assert_fails(1, "cannot load", "modes", *flags)
+
+    def test_the_report_plots_speed_against_harm_for_each_mode(self):
+        for arguments in (["advise", "--repeats=2"], ["isolation"]):
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder, "report.html")
+                self.report(*arguments, "--mode=vm-isolated,vm-1,vm-straight", f"--html={path}")
+                page = path.read_text()
+            dots = re.findall(r"<circle [^>]*cx=[\d.]+ cy=[\d.]+ [^>]*><text[^>]*>([^<]+)", page)
+            self.assertEqual(dots, ["vm-isolated", "vm-1", "vm-straight"])
+
+    def test_mistakes_are_named(self):
+        self.assert_fails(2, "--repeats of 2 or more", "advise")
+        self.assert_fails(1, "one --shape", "advise", "--repeats=2", "--shape=all")
+        self.assert_fails(1, "either vm", "advise", "--repeats=2", "--mode=vm-1,client-2")
+        self.assert_fails(2, "it is for advise", "modes", "--latency-bound=1ms")
 
 
 class FaultyBroker:
