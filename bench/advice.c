@@ -93,15 +93,13 @@ static void say_noise(const struct contest *contest, const struct verdict *verdi
         say(text, "%s %s", advice->within_noise ? "," : "", contest->modes[i]->name);
         advice->within_noise = true;
     }
-    if (!advice->within_noise) {
+    if (advice->within_noise)
+        say(text, ". A quieter machine or a longer --duration may tell them apart.");
+    else
         say(text, "Its %s differs from every other mode's by more than the noise.", what);
-        return;
-    }
-    say(text, ".");
     if (verdict->best != verdict->choice)
-        say(text, " %s had the best median, but no clear gain to pay for a removed hop.",
+        say(text, " %s had the best median, but no clear gain over a safer mode.",
             contest->modes[verdict->best]->name);
-    say(text, " A quieter machine or a longer --duration may tell them apart.");
 }
 
 void mr_bench_write_advice(const struct contest *contest, struct table *table)

@@ -6,6 +6,7 @@
 #include "advice.h"
 #include "commands.h"
 #include "flags.h"
+#include "handler.h"
 #include "shape.h"
 
 static bool choose_contestants(const struct plan *plan, const struct shape *shape,
@@ -39,6 +40,7 @@ static bool run_rounds(const struct contest *contest, const struct shape *shape,
     unsigned wanted = METRIC_BIT(metrics[0]) | METRIC_BIT(metrics[1]);
     struct plan once = *plan;
     once.repeats = 1;
+    once.duration = larger(plan->duration, mr_bench_shortest_trial(plan, rate));
     once.rate = rate;
     once.latency_only = rate > 0;
 

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "commands.h"
+#include "handler.h"
 #include "stage.h"
 #include "stamp.h"
 
@@ -77,7 +78,7 @@ static const struct flag {
      "For modes and advise"},
     {"persistent", FOR_PROGRAMS | FOR_RUN, NULL, FIELD(persistent), NULL, 0, 0,
      "send persistently, each confirmed; also for run", NULL},
-    {"slow-every", FOR_PROGRAMS, &number, FIELD(slow_every), NULL, 1, 1000000000,
+    {"slow-every", FOR_PROGRAMS, &number, FIELD(slow_every), NULL, 1, 100000000,
      "one call of the handler in this many is slow", NULL},
     {"slow-cost", FOR_PROGRAMS, &span, FIELD(slow_cost), "10ms", MICROSECOND, 10 * SECOND,
      "time that a slow call takes", NULL},
@@ -262,6 +263,21 @@ static bool check_combinations(const struct plan *plan, unsigned readers)
     return true;
 }
 
+/* A trial that meets no slow call would report a handler that is always quick. */
+static bool fit_slow_calls(struct plan *plan)
+{
+    if (plan->count)
+        return plan->count >= plan->slow_every ||
+               mr_bench_fail("--count must be at least --slow-every");
+
+    int64_t shortest = mr_bench_shortest_trial(plan, plan->rate);
+    if (!mr_bench_flag_given(plan, "duration") && shortest <= 5 * SECOND)
+        plan->duration = larger(plan->duration, shortest);
+    return plan->duration >= shortest ||
+           mr_bench_fail("a trial needs a --duration of %gs to meet the slow calls of --slow-every",
+                         (double)shortest / SECOND);
+}
+
 bool mr_bench_check_flags(struct plan *plan, unsigned commands)
 {
     /* A misspelt --beside is the likelier mistake, so it is left for isolation to report. */
@@ -272,7 +288,8 @@ bool mr_bench_check_flags(struct plan *plan, unsigned commands)
         readers |= FOR_SLOW_LISTENER;
     if (commands & FOR_ISOLATION && mr_bench_listed(beside, "busy-neighbour"))
         readers |= FOR_BUSY_NEIGHBOUR;
-    if (!check_readers(plan, readers) || !check_combinations(plan, readers))
+    if (!check_readers(plan, readers) || !check_combinations(plan, readers) ||
+        !fit_slow_calls(plan))
         return false;
 
     if (commands & FOR_ADVISE && !mr_bench_flag_given(plan, "repeats"))

@@ -48,12 +48,12 @@ bool mr_bench_handle(const struct plan *plan, mr_message *message, int64_t numbe
         return plan->listener(message, NULL) == MR_OK ||
                mr_bench_fail("the listener in %s did not return MR_OK", plan->listener_path);
 
-    bool slow = plan->slow_every > 0 && (number + 1) % plan->slow_every == 0;
+    bool slow = plan->slow_every > 0 && number % plan->slow_every == plan->slow_every / 2;
     mr_bench_spend(slow ? plan->slow_cost : plan->handler_cost, plan->handler_computes);
     return true;
 }
 
-static int64_t mean_cost(const struct plan *plan)
+static int64_t usual_cost(const struct plan *plan)
 {
     if (plan->listener)
         return plan->listener_cost;
@@ -61,9 +61,15 @@ static int64_t mean_cost(const struct plan *plan)
     return larger(plan->handler_cost, sleeps ? TIMER_SLACK : 0);
 }
 
+int64_t mr_bench_shortest_trial(const struct plan *plan, int64_t rate)
+{
+    int64_t gap = larger(rate > 0 ? SECOND / rate : 0, usual_cost(plan));
+    return 2 * plan->slow_every * gap;
+}
+
 int64_t mr_bench_handler_window(const struct plan *plan, int64_t threads)
 {
-    int64_t jobs = LONGEST_BACKLOG / larger(mean_cost(plan), 1);
+    int64_t jobs = LONGEST_BACKLOG / larger(usual_cost(plan), 1);
 
     /* What queues behind one slow call must fit, or the window would hold up the producer. */
     if (plan->slow_every > 0)

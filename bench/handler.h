@@ -12,6 +12,9 @@ bool mr_bench_handle(const struct plan *plan, mr_message *message, int64_t numbe
 /* Keeps that many handlers busy, but leaves no backlog that takes long to finish after a trial. */
 int64_t mr_bench_handler_window(const struct plan *plan, int64_t threads);
 
+/* A shorter trial at this rate, or flat out for 0, could not hold two of the slow calls. */
+int64_t mr_bench_shortest_trial(const struct plan *plan, int64_t rate);
+
 /* Loads --listener, if there is one, and times it. It stays loaded until the program ends. */
 bool mr_bench_load_listener(struct plan *plan);
 

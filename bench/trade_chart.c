@@ -8,7 +8,7 @@
 enum {
     WIDTH = 900,
     HEIGHT = 470,
-    LEFT = 80,
+    LEFT = 88,
     RIGHT = WIDTH - 24,
     TOP = 16,
     BOTTOM = HEIGHT - 52,
@@ -45,11 +45,14 @@ static void write_line(FILE *out, const char *class, double x1, double y1, doubl
     fprintf(out, "<path class='%s' d='M%.1f %.1fL%.1f %.1f'/>", class, x1, y1, x2, y2);
 }
 
-/* Ticks are at 1, 2 and 5 times each power of ten, or only at the powers if those are many. */
+/* Ticks are at each power of ten, and at as many of its multiples as there is room for. */
 static void write_ticks(FILE *out, const struct axis *axis, enum metric metric)
 {
-    static const double steps[] = {1, 2, 5};
-    size_t step_count = 3 * (axis->most - axis->least) > MOST_TICKS ? 1 : COUNT_OF(steps);
+    static const double steps[] = {1, 2, 5, 3, 1.5, 7};
+    double powers = axis->most - axis->least;
+    size_t step_count = COUNT_OF(steps);
+    while (step_count > 1 && (double)step_count * powers > MOST_TICKS)
+        step_count /= 2;
     for (int power = (int)floor(axis->least); power < axis->most; power++) {
         for (size_t i = 0; i < step_count; i++) {
             double value = steps[i] * pow(10, power), at = place(axis, value);
@@ -62,7 +65,7 @@ static void write_ticks(FILE *out, const struct axis *axis, enum metric metric)
                 fprintf(out, "<text class=tick x=%.1f y=%d >%s</text>\n", at, BOTTOM + 14, cell);
             } else {
                 write_line(out, "grid", LEFT, at, RIGHT, at);
-                fprintf(out, "<text class=tick x=%d y=%.1f >%s</text>\n", LEFT - 26, at, cell);
+                fprintf(out, "<text class=tick x=%d y=%.1f >%s</text>\n", LEFT - 30, at, cell);
             }
         }
     }

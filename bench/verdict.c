@@ -24,23 +24,33 @@ static bool is_better(const struct candidate *a, const struct candidate *b, cons
     return meets ? a->rate.median > b->rate.median : a->p99.median < b->p99.median;
 }
 
+static bool ties(const struct candidate *a, const struct candidate *b, const struct need *need)
+{
+    if (!mr_bench_meets(b, need))
+        return mr_bench_within_noise(&a->p99, &b->p99);
+    return mr_bench_meets(a, need) && mr_bench_within_noise(&a->rate, &b->rate);
+}
+
 struct verdict mr_bench_judge(const struct candidate *candidates, size_t count,
                               const struct need *need)
 {
-    const struct candidate *best = candidates, *choice = NULL, *end = candidates + count;
+    const struct candidate *best = candidates, *end = candidates + count;
     for (const struct candidate *other = candidates + 1; other < end; other++) {
         if (is_better(other, best, need))
             best = other;
     }
 
-    bool meets = mr_bench_meets(best, need);
+    const struct candidate *choice = best;
     for (const struct candidate *other = candidates; other < end; other++) {
-        bool ties =
-            meets ? mr_bench_meets(other, need) && mr_bench_within_noise(&other->rate, &best->rate)
-                  : mr_bench_within_noise(&other->p99, &best->p99);
-        if (ties && (!choice || other->exposure < choice->exposure))
+        bool safer = other->exposure < choice->exposure ||
+                     (other->exposure == choice->exposure && other < choice);
+        if (safer && ties(other, best, need))
             choice = other;
     }
-    return (struct verdict){(size_t)(best - candidates),
-                            (size_t)((choice ? choice : best) - candidates), meets};
+
+    /* A mode can tie with both the best and the defaults, and then it has no gain to show. */
+    if (ties(candidates, choice, need))
+        choice = candidates;
+    return (struct verdict){(size_t)(best - candidates), (size_t)(choice - candidates),
+                            mr_bench_meets(best, need)};
 }

@@ -16,7 +16,8 @@ struct need {
 
 struct verdict {
     size_t best; /* the fastest that meets the need, or if none does, the one with the least p99 */
-    size_t choice; /* the safest that cannot be told from the best */
+    size_t
+        choice; /* the safest that ties with the best, or the defaults if they tie with that one */
     bool meets_need;
 };
 
@@ -25,7 +26,7 @@ bool mr_bench_within_noise(const struct figure *a, const struct figure *b);
 
 bool mr_bench_meets(const struct candidate *candidate, const struct need *need);
 
-/* There must be at least one candidate. */
+/* The first candidate is the defaults, and must be there. */
 struct verdict mr_bench_judge(const struct candidate *candidates, size_t count,
                               const struct need *need);
 

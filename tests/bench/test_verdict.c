@@ -1,5 +1,4 @@
-/* The rules by which `millrace-bench advise` chooses, on figures that are given and not measured.
- */
+/* The rules by which `millrace-bench advise` chooses, on figures that are made up. */
 #include "../../bench/verdict.h"
 #include "support/runner.h"
 
@@ -26,6 +25,12 @@ static const struct example {
      {{{100, 100, 100}, {50, 50, 50}, 0},
       {{103, 103, 103}, {50, 50, 50}, 0},
       {{104, 104, 104}, {5, 5, 5}, 4}},
+     {10, 0},
+     {2, 0, true}},
+    {"a mode that ties with the defaults is never advised",
+     {{{100, 100, 100}, {50, 50, 50}, 0},
+      {{103, 103, 103}, {50, 50, 50}, 0},
+      {{107, 107, 107}, {5, 5, 5}, 4}},
      {10, 0},
      {2, 0, true}},
     {"the fastest mode is out if it misses the bound",

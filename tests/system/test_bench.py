@@ -164,6 +164,12 @@ class Shapes(BenchCase):
             for row in self.rows(*arguments, brief=[]):
                 self.assertLessEqual(row["rate"]["median"], most, flags)
 
+    def test_trials_are_long_enough_to_meet_the_slow_calls(self):
+        flags = ["--mode=vm-straight", "--slow-every=400", "--slow-cost=50ms", "--latency-only"]
+        report = self.report("modes", *flags, brief=["--rate=2k", "--repeats=1", "--warm-up=0"])
+        self.assertGreater(report["modes"][0]["p999Micros"]["median"], 49_000)
+        self.assertIn("trials of 0.4 s", report["conditions"])
+
     def test_messages_that_a_slow_handler_kept_from_being_sent_count_as_late(self):
         arguments = ["--mode=vm-straight", "--handler-cost=50ms", "--rate=100k", "--latency-only"]
         (row,) = self.rows("modes", *arguments)
@@ -180,6 +186,7 @@ class Shapes(BenchCase):
             (2, "--duration cannot go with --count", "modes --count=5"),
             (2, "--compute needs", "modes --compute"),
             (2, "--slow-cost needs", "modes --slow-cost=1ms"),
+            (2, "needs a --duration of 4s", "modes --slow-every=1000"),
             (2, "--function needs", "modes --function=f"),
             (1, "runs no handler", "modes --mode=vm-1,stomp-inline --handler-cost=1ms"),
             (1, "library's calls", "modes --mode=stomp-inline --shape=bytes,receive"),
