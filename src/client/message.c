@@ -68,7 +68,8 @@ mr_status mr_message_check_writable(const mr_message *message)
 void mr_message_to_draft(const mr_message *message, struct mr_draft *out)
 {
     *out = (struct mr_draft){.envelope = *envelope_of(message)};
-    out->envelope.timestamp = 0;
+    if (!message->composition)
+        out->envelope.timestamp = 0;
     out->envelope.traits &= (uint8_t)~MR_TRAIT_DEAD_LETTER;
     for (size_t i = 0; i < sizeof writable_headers / sizeof *writable_headers; i++)
         out->fields[writable_headers[i]] = mr_message_field(message, writable_headers[i]);
@@ -89,28 +90,33 @@ mr_status mr_message_create(mr_message **out)
     return MR_OK;
 }
 
+mr_status mr_message_from_draft(const struct mr_draft *draft, mr_message **out)
+{
+    mr_message *message;
+    mr_status status = mr_message_create(&message);
+    if (status != MR_OK)
+        return status;
+    message->composition->envelope = draft->envelope;
+    for (int field = 0; field < MR_FIELD_COUNT && status == MR_OK; field++)
+        status = set_field(message, (enum mr_field)field, draft->fields[field]);
+    if (status != MR_OK) {
+        mr_message_release(message);
+        return status;
+    }
+    *out = message;
+    return MR_OK;
+}
+
 mr_status mr_message_copy(const mr_message *message, mr_message **out)
 {
     if (!message || !out)
         return mr_fail(MR_EINVAL, "a copy needs a message and a place for the result");
-    mr_message *copy;
-    mr_status status = mr_message_create(&copy);
-    if (status != MR_OK)
-        return status;
-
     struct mr_draft draft;
     mr_message_to_draft(message, &draft);
-    copy->composition->envelope = draft.envelope;
-    if (message->composition)
-        copy->composition->time_to_live = message->composition->time_to_live;
-    for (int field = 0; field < MR_FIELD_COUNT && status == MR_OK; field++)
-        status = set_field(copy, (enum mr_field)field, draft.fields[field]);
-    if (status != MR_OK) {
-        mr_message_release(copy);
-        return status;
-    }
-    *out = copy;
-    return MR_OK;
+    mr_status status = mr_message_from_draft(&draft, out);
+    if (status == MR_OK && message->composition)
+        (*out)->composition->time_to_live = message->composition->time_to_live;
+    return status;
 }
 
 mr_status mr_message_from_pending(const struct mr_pending_delivery *pending, mr_message **out)

@@ -22,6 +22,9 @@ struct mr_message {
 /* Makes a handle with references of its own. */
 mr_status mr_message_from_pending(const struct mr_pending_delivery *pending, mr_message **out);
 
+/* Makes a message that may be changed, from a copy of the draft. */
+mr_status mr_message_from_draft(const struct mr_draft *draft, mr_message **out);
+
 struct mr_text mr_message_field(const mr_message *message, enum mr_field field);
 
 /* What sending the message would send, but for its destination. It borrows from the message. */

@@ -109,7 +109,8 @@ static mr_status enter_with(mr_session *session, const mr_message *message, stru
     mr_message_to_draft(message, draft);
     if (message->composition && message->composition->time_to_live > 0) {
         int64_t now = mr_timers_wall(session->connection->timers);
-        draft->envelope.timestamp = now;
+        if (!draft->envelope.timestamp)
+            draft->envelope.timestamp = now;
         draft->envelope.expires = mr_time_after(now, message->composition->time_to_live);
     }
     return MR_OK;

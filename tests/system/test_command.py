@@ -122,6 +122,7 @@ class Messages(CommandCase):
     def test_a_broker_without_a_store_takes_all_but_an_explicitly_persistent_message(self):
         self.serve(data="none")
         self.assert_fails(1, "no store", "send", "/queue/a", "0", "--persistent")
+        self.assert_fails(1, "no store", "send", "/queue/a", "0", "-Hpersistent=true")
         self.output("send", "/queue/a", stdin=b"1\n2\n")
         self.assertEqual(self.output("receive", "/queue/a", "-n2"), b"1\n2\n")
 
@@ -154,6 +155,43 @@ class Messages(CommandCase):
         self.assertEqual((got["correlation-id"], got["properties"]["colour"]), ("a=b", "red"))
         self.assertGreater(got["expires"], got["timestamp"])
         self.assertRegex(self.text("browse", "/queue/a"), r"^ID .* BODY\n.* 5B  other\n$")
+
+    def test_a_header_does_what_it_does_over_stomp(self):
+        client = self.connect(self.serve())
+        client.subscribe("/queue/a", headers={"selector": "size > 5"})
+        for given in (
+            {"persistent": "false", "priority": "12", "expires": "4102444800000"},
+            {"JMSDeliveryMode": "NON_PERSISTENT", "JMSPriority": "1", "JMSType": "a:b\nc"},
+            {"persistent": "true", "JMSXGroupID": "g", "JMSXGroupSeq": "3", "reply-to": "bare"},
+            {"persistent": "false", "amq-msg-type": "bytes", "JMSCorrelationID": "c"},
+            {"persistent": "false", "JMSXUserID": "root", "redelivered": "true"},
+        ):
+            with self.subTest(given):
+                given = {"size": "10", "timestamp": "1234", "amq-msg-type": "text"} | given
+                client.send("/queue/a", "x", given)
+                self.output("send", "/queue/a", "x", *(f"-H{k}={v}" for k, v in given.items()))
+                wanted, got = (
+                    message.headers | {"message-id": "", "JMSXGroupFirstForConsumer": ""}
+                    for message in client.take(2)
+                )
+                self.assertEqual(got, wanted)
+
+    def test_a_header_that_cannot_take_effect_is_named(self):
+        self.serve()
+        for words, *flags in (
+            ("persistent header", "-Hpersistent=perhaps"),
+            ("priority header", "-Hpriority=high"),
+            ("sets the transaction header itself", "-Htransaction=t"),
+            ("--persistent or .* not both", "-p", "-Hpersistent=false"),
+            ("--priority or .* not both", "--priority=4", "-HJMSPriority=9"),
+            ("--ttl or .* not both", "--ttl=1s", "-Hexpires=0"),
+            ("--delay or .* not both", "--delay=1s", "-HAMQ_SCHEDULED_DELAY=5"),
+        ):
+            with self.subTest(flags):
+                self.assert_fails(2, words, "send", "/queue/a", "x", *flags)
+        done = self.attempt("send", "/queue/a", "x", "-Hmessage-id=7", "-Hgroup-id=g")
+        self.assertIn(b"only a broker sets message-id", done.stderr)
+        self.assertEqual(self.json("receive", "/queue/a", "-n1")["group-id"], "g")
 
     def test_a_durable_subscription_is_resumed(self):
         url = f"--url=stomp://127.0.0.1:{self.serve().port}?clientId=ann"

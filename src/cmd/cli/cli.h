@@ -34,6 +34,7 @@ enum mr_flag {
 /* Text that was not given is NULL, and times are milliseconds. */
 struct mr_invocation {
     char **operands; /* after the subcommand's name, ending in NULL */
+    unsigned given;  /* the MR_FLAGs that were typed */
     const char *url, *admin, *user, *password, *ca_file;
     bool json;
 

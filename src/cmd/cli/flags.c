@@ -23,7 +23,7 @@ static const struct flag {
                               "send this file as one message; - is standard input")},
     [MR_FLAG_HEADER] = {'H', "NAME=VALUE", NULL,
                         SETTING("header", headers, LIST, NULL,
-                                "a property, or correlation-id, reply-to, type or group-id")},
+                                "a STOMP header, such as reply-to, or a property")},
     [MR_FLAG_PERSISTENT] = {'p', NULL, NULL,
                             SETTING("persistent", persistent, BOOL, NULL,
                                     "fail if the broker has no store to keep it across a restart")},
@@ -107,6 +107,7 @@ static mr_status take_flag(int code, const char *word, struct mr_invocation *cal
     for (int i = 0; i < MR_FLAGS; i++) {
         if (code == FIRST_CODE + i || code == flags[i].letter) {
             *given |= 1u << i;
+            call->given |= 1u << i;
             return set_flag(&flags[i], optarg, call);
         }
     }

@@ -3,46 +3,14 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/message.h"
 #include "cmd/cli/cli.h"
-#include "cmd/cli/headers.h"
-
-static mr_status set_header(mr_message *message, const char *pair)
-{
-    const char *equals = strchr(pair, '=');
-    if (!equals || equals == pair)
-        return mr_fail(MR_EINVAL, "--header takes NAME=VALUE, not '%s'", pair);
-    char *name = strndup(pair, (size_t)(equals - pair));
-    if (!name)
-        return mr_out_of_memory();
-
-    int header = 0;
-    while (header < HEADER_COUNT && strcmp(header_names[header], name) != 0)
-        header++;
-    mr_status status = header < HEADER_COUNT ? mr_message_set_header(message, header, equals + 1)
-                                             : mr_message_set_string(message, name, equals + 1);
-    free(name);
-    return status;
-}
-
-static mr_status apply_flags(const struct mr_invocation *call, mr_message *message)
-{
-    mr_status status = mr_message_set_persistent(message, !call->non_persistent);
-    if (status == MR_OK)
-        status = mr_message_set_priority(message, (int)call->priority);
-    if (status == MR_OK)
-        status = mr_message_set_time_to_live(message, call->ttl);
-    if (status == MR_OK && call->delay > 0)
-        status = mr_message_set_delay(message, call->delay);
-    for (size_t i = 0; status == MR_OK && i < mr_buffer_count(&call->headers, const char *); i++)
-        status = set_header(message, mr_buffer_items(&call->headers, const char *)[i]);
-    return status;
-}
+#include "cmd/cli/compose.h"
 
 struct sender {
     mr_session *session;
     const char *destination;
-    mr_message *message;
-    bool needs_store;
+    struct mr_cli_template template;
 };
 
 /* MR_ESTORE alone may be a store that fails, and then the send must fail too. */
@@ -54,16 +22,21 @@ static bool broker_has_no_store(mr_status status)
 /* `body` has a NUL after it. What can be text goes as text, which is what JMS consumers expect. */
 static mr_status send_body(const struct sender *sender, struct mr_text body)
 {
+    const struct mr_cli_template *template = &sender->template;
+    mr_message *message = template->message;
+    struct mr_envelope given = message->composition->envelope;
     mr_status status = strlen(body.data) == body.size && mr_text_is_utf8(body)
-                           ? mr_message_set_text(sender->message, body.data)
-                           : mr_message_set_body(sender->message, body.data, body.size);
+                           ? mr_message_set_text(message, body.data)
+                           : mr_message_set_body(message, body.data, body.size);
     if (status != MR_OK)
         return status;
-    status = mr_send_confirmed(sender->session, sender->destination, sender->message);
-    if (sender->needs_store || !broker_has_no_store(status))
+    if (template->has_body_type)
+        message->composition->envelope = given;
+    status = mr_send_confirmed(sender->session, sender->destination, message);
+    if (template->has_persistence || !broker_has_no_store(status))
         return status;
-    mr_message_set_persistent(sender->message, false); /* for the later lines too */
-    return mr_send_confirmed(sender->session, sender->destination, sender->message);
+    mr_message_set_persistent(message, false); /* for the later lines too */
+    return mr_send_confirmed(sender->session, sender->destination, message);
 }
 
 static mr_status send_file(const struct sender *sender, const char *path)
@@ -111,15 +84,13 @@ static mr_status send_lines(const struct sender *sender)
 
 static mr_status send_all(const struct mr_invocation *call, mr_session *session)
 {
-    struct sender sender = {session, call->operands[0], NULL, call->persistent};
-    mr_status status = mr_message_create(&sender.message);
-    if (status == MR_OK)
-        status = apply_flags(call, sender.message);
+    struct sender sender = {.session = session, .destination = call->operands[0]};
+    mr_status status = mr_cli_compose(call, &sender.template);
     if (status == MR_OK && call->operands[1])
         status = send_body(&sender, mr_text_of(call->operands[1]));
     else if (status == MR_OK)
         status = call->file ? send_file(&sender, call->file) : send_lines(&sender);
-    mr_message_release(sender.message);
+    mr_message_release(sender.template.message);
     return status;
 }
 
