@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "store/damage.h"
 #include "store/open.h"
+#include "store/target.h"
 
 enum {
     PAGE_ROWS = 2048,
@@ -54,7 +55,8 @@ static mr_status note_shelf(const struct mr_shelf *shelf, void *context)
 {
     struct copy *copy = context;
     if (mr_shelf_is_unfinished(shelf)) {
-        mr_report_damage(copy->from, 0, "a copy or salvage into this store did not finish");
+        mr_report_damage(copy->from, MR_UNCOUNTED,
+                         "a copy or salvage into this store did not finish");
         return MR_OK;
     }
     /* These are of use only to clients that are still connected, or reconnecting. */
@@ -204,7 +206,9 @@ static mr_status run_copy(const char *from, const char *to, const char *broker_n
     struct mr_store_place source = {from, broker_name,
                                     .inspector = inspector ? inspector : &strict};
     struct mr_store_place target = {to, broker_name, .create = true};
-    mr_status status = mr_store_open_at(&source, &copy->from);
+    mr_status status = to ? mr_check_target(from, to) : MR_OK;
+    if (status == MR_OK)
+        status = mr_store_open_at(&source, &copy->from);
     if (status == MR_OK)
         status = copy->from->ops->list(copy->from, note_shelf, copy, &copy->high_water);
     if (status == MR_OK)

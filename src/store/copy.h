@@ -11,7 +11,8 @@ typedef void mr_copy_progress(int64_t copied, int64_t total, void *context);
  * `from` and `to` are as for mr_store_open, and `progress` may be NULL. The source is only read.
  * Fails with MR_ESTORE if it is damaged,
  * MR_ENOTFOUND if there is no source, MR_EBUSY if a broker holds either store, and
- * MR_EINVAL if the target is not empty. The target of a copy that did not finish counts as empty.
+ * MR_EINVAL if the target is not empty, or is in the source. The target of a copy that did not
+ * finish counts as empty.
  */
 mr_status mr_store_copy(const char *from, const char *to, const char *broker_name,
                         mr_copy_progress *progress, void *context);

@@ -36,7 +36,8 @@ void mr_report_damage(struct mr_store *store, int64_t messages, const char *form
     (void)vsnprintf(finding, sizeof finding, format, arguments);
     va_end(arguments);
 
-    store->damaged += (uint64_t)messages;
+    if (messages > 0)
+        store->damaged += (uint64_t)messages;
     if (store->inspector)
         store->inspector->report(finding, messages, store->inspector->context);
     else

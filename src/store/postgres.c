@@ -57,7 +57,9 @@ static mr_status list_shelves(struct mr_store *store, mr_shelf_visitor *visit, v
             .ready_rows = mr_pg_get_number(rows, i, 6),
             .due_rows = mr_pg_get_number(rows, i, 7),
             .transient = mr_pg_get_number(rows, i, 8),
-            .delivered_below = mr_pg_get_number(rows, i, 9),
+            .delivered_below = self->version == 1 && self->was_killed
+                                   ? self->high_water
+                                   : mr_pg_get_number(rows, i, 9),
         };
         status = visit(&shelf, context);
     }

@@ -15,6 +15,7 @@ struct mr_postgres {
     int64_t high_water, bytes; /* as of the last commit */
     int64_t next_body;
     int64_t version; /* of the format, as it was found */
+    bool was_killed; /* the holder before this one did not give its lease back */
     int64_t dropped; /* a dropped shelf whose rows upkeep is deleting, or 0 */
 };
 

@@ -30,8 +30,9 @@ static const char enrol_sql[] =
     "INSERT INTO millrace_brokers (name) SELECT $1::text"
     " WHERE NOT EXISTS (SELECT FROM millrace_brokers WHERE name = $1) ON CONFLICT DO NOTHING";
 
-static const char lock_sql[] = "SELECT id, pg_try_advisory_lock(" LOCK_KEY ")::int::bigint"
-                               " FROM millrace_brokers WHERE name = $1";
+static const char lock_sql[] =
+    "SELECT id, pg_try_advisory_lock(" LOCK_KEY ")::int::bigint,"
+    " isfinite(lease_end)::int::bigint FROM millrace_brokers WHERE name = $1";
 
 /* A holder whose statement is merely slow is spared: the database is not waiting for it. */
 static const char evict_sql[] =
@@ -52,8 +53,10 @@ static const char fence_sql[] =
     "UPDATE millrace_brokers SET epoch = CASE WHEN epoch = $2 THEN epoch END, high_water = $3,"
     " lease_end = " NEW_LEASE_END " WHERE id = $1 RETURNING epoch, bytes";
 
+/* A time in the past frees the store too, and keeps the sign of a kill for the upgrade. */
 static const char release_sql[] =
-    "UPDATE millrace_brokers SET lease_end = '-infinity' WHERE id = $1 AND epoch = $2"
+    "UPDATE millrace_brokers SET lease_end = CASE WHEN $3::bigint = 1 THEN " LONG_AGO
+    " ELSE '-infinity' END WHERE id = $1 AND epoch = $2"
     " RETURNING pg_advisory_unlock(" LOCK_KEY ")";
 
 static void extend_lease(struct mr_postgres *self, int64_t asked_at)
@@ -90,6 +93,7 @@ static mr_status take_lock(struct mr_postgres *self, const struct mr_store_place
     if (status != MR_OK)
         return status;
     self->broker = mr_pg_get_number(rows, 0, 0);
+    self->was_killed = mr_pg_get_number(rows, 0, 2);
     bool locked = mr_pg_get_number(rows, 0, 1);
     mr_libpq.PQclear(rows);
     if (locked)
@@ -176,6 +180,7 @@ void mr_postgres_release(struct mr_postgres *self)
     self->store.held_until = 0;
     mr_pg_number(&self->session, self->broker);
     mr_pg_number(&self->session, self->epoch);
+    mr_pg_number(&self->session, self->was_killed && self->version == 1);
     mr_pg_send(&self->session, release_sql);
     mr_pg_finish(&self->session, NULL); /* if this fails, the lease just runs out */
 }

@@ -1,4 +1,6 @@
 /* The PostgreSQL store's tables. Names are bytea, so the database's encoding does not matter. */
+#include <stdio.h>
+
 #include "base/error.h"
 #include "store/postgres.h"
 
@@ -40,9 +42,15 @@ static const char session_settings[] =
     "  destination bytea, reason text);"                                                           \
     " UPDATE millrace_format SET version = 2;"
 
-static const char upgrade[] =
-    "DO $$ BEGIN" TAKE_TURNS
-    " IF (SELECT max(version) FROM millrace_format) > 1 THEN RETURN; END IF;" FROM_1_TO_2 " END $$";
+/*
+ * Version 1 kept no record of deliveries, so after a kill any message may have had one. A broker
+ * that stopped cleanly gave its lease back. The number is that of one whose lease proves nothing.
+ */
+#define UPGRADE                                                                                    \
+    "DO $$ BEGIN" TAKE_TURNS                                                                       \
+    " IF (SELECT max(version) FROM millrace_format) > 1 THEN RETURN; END IF;" FROM_1_TO_2          \
+    " UPDATE millrace_shelves s SET delivered_below = b.high_water FROM millrace_brokers b"        \
+    "  WHERE s.broker = b.id AND isfinite(b.lease_end) AND b.id <> %lld; END $$"
 
 static const char schema[] =
     "DO $$ BEGIN" TAKE_TURNS " IF " HAS_TABLES " THEN RETURN; END IF;"
@@ -109,7 +117,12 @@ mr_status mr_postgres_upgrade(struct mr_postgres *self)
 {
     if (self->version == FORMAT_VERSION)
         return MR_OK;
+    char upgrade[sizeof UPGRADE + 20];
+    (void)snprintf(upgrade, sizeof upgrade, UPGRADE,
+                   self->was_killed ? 0 : (long long)self->broker);
     mr_pg_send(&self->session, upgrade);
-    self->version = FORMAT_VERSION;
-    return mr_postgres_finish(self, NULL);
+    mr_status status = mr_postgres_finish(self, NULL);
+    if (status == MR_OK)
+        self->version = FORMAT_VERSION;
+    return status;
 }

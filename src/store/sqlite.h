@@ -111,6 +111,7 @@ struct mr_sqlite {
     sqlite3 *database;
     sqlite3_stmt *statements[MR_SQL_STATEMENT_COUNT];
     mr_status status;
+    bool was_killed; /* its last broker left the log behind, which a clean stop removes */
     bool met_damage; /* that is what `status` is about */
 
     int64_t pages, free_pages; /* as of the last commit */
@@ -176,7 +177,7 @@ int64_t mr_sqlite_ask(struct mr_sqlite *self, enum mr_sql sql);
 
 /* sqlite_schema.c */
 
-extern const char mr_sqlite_schema[], mr_sqlite_upgrade[];
+extern const char mr_sqlite_schema[], mr_sqlite_upgrade[], mr_sqlite_upgrade_killed[];
 
 /* sqlite_file.c */
 
@@ -185,6 +186,9 @@ void mr_sqlite_open_file(struct mr_sqlite *self, bool create);
 
 /* Connects to the store's own file, or to the one at `path`, and as yet reads nothing. */
 void mr_sqlite_connect(struct mr_sqlite *self, const char *path);
+
+/* Runs a statement that seldom runs, and returns the first value that it gives, or 0. */
+int64_t mr_sqlite_ask_once(struct mr_sqlite *self, const char *sql);
 int mr_sqlite_check_version(struct mr_sqlite *self);
 int64_t mr_sqlite_last_commit(struct mr_sqlite *self, int version);
 
@@ -245,6 +249,11 @@ void mr_sqlite_report_losses(struct mr_sqlite *self, const struct mr_buffer *los
 /* sqlite_inspect.c */
 
 void mr_sqlite_inspect_file(struct mr_sqlite *self);
+
+/* sqlite_recover.c */
+
+/* `file` is the database with its log applied. */
+void mr_sqlite_recover_rows(struct mr_sqlite *self, int file);
 
 /* sqlite_pack.c */
 

@@ -94,7 +94,7 @@ static sqlite3_stmt *ask(struct mr_sqlite *self, const char *sql)
     return NULL;
 }
 
-static int64_t ask_number(struct mr_sqlite *self, const char *sql)
+int64_t mr_sqlite_ask_once(struct mr_sqlite *self, const char *sql)
 {
     sqlite3_stmt *statement = ask(self, sql);
     int64_t number = statement ? sqlite3_column_int64(statement, 0) : 0;
@@ -115,8 +115,8 @@ static bool pragma_says(struct mr_sqlite *self, const char *sql, const char *wan
 
 int mr_sqlite_check_version(struct mr_sqlite *self)
 {
-    int version = (int)ask_number(self, "PRAGMA user_version");
-    if (ask_number(self, "PRAGMA application_id") != APPLICATION_ID || version < 1)
+    int version = (int)mr_sqlite_ask_once(self, "PRAGMA user_version");
+    if (mr_sqlite_ask_once(self, "PRAGMA application_id") != APPLICATION_ID || version < 1)
         mr_sqlite_damaged(self, MR_STORE_FILE " is not a Millrace store");
     if (self->status == MR_OK && version > FORMAT_VERSION)
         self->status = mr_fail(
@@ -129,9 +129,9 @@ int64_t mr_sqlite_last_commit(struct mr_sqlite *self, int version)
 {
     return version < 2
                ? 0
-               : ask_number(self,
-                            "SELECT max(last_commit) FROM (SELECT last_commit FROM main.broker"
-                            " UNION ALL SELECT last_commit FROM main.shelves)");
+               : mr_sqlite_ask_once(
+                     self, "SELECT max(last_commit) FROM (SELECT last_commit FROM main.broker"
+                           " UNION ALL SELECT last_commit FROM main.shelves)");
 }
 
 static void check_log(struct mr_sqlite *self)
@@ -142,9 +142,7 @@ static void check_log(struct mr_sqlite *self)
     if (self->status != MR_OK || !log.lost_commits)
         return;
     char finding[160];
-    (void)snprintf(finding, sizeof finding,
-                   "frame %lld of " MR_LOG_FILE " is bad, which cuts off %lld confirmed commits",
-                   (long long)log.broken_frame, (long long)log.lost_commits);
+    mr_log_describe(&log, finding, sizeof finding);
     mr_sqlite_damaged(self, finding);
 }
 
@@ -153,14 +151,17 @@ static void check_catalogue(struct mr_sqlite *self, int version)
 {
     if (!pragma_says(self, "PRAGMA quick_check(shelves)", "ok") ||
         (version > 1 &&
-         ask_number(self, "SELECT count(*) FROM shelves WHERE checksum IS NOT " MR_SHELF_CHECKSUM)))
+         mr_sqlite_ask_once(
+             self, "SELECT count(*) FROM shelves WHERE checksum IS NOT " MR_SHELF_CHECKSUM)))
         mr_sqlite_damaged(self, "its list of queues and subscriptions fails its check");
-    if (version > 1 && !ask_number(self, "SELECT checksum = " MR_BROKER_CHECKSUM " FROM broker"))
+    if (version > 1 &&
+        !mr_sqlite_ask_once(self, "SELECT checksum = " MR_BROKER_CHECKSUM " FROM broker"))
         mr_sqlite_damaged(self, "the broker's numbers fail their check");
-    self->high_water = ask_number(self, "SELECT high_water FROM broker");
+    self->high_water = mr_sqlite_ask_once(self, "SELECT high_water FROM broker");
     /* The last pack's number may be damaged, and a new pack must not take its place. */
     self->next_pack =
-        2 + ask_number(self, "SELECT max(id) FROM (SELECT id FROM packs ORDER BY id DESC LIMIT 2)");
+        2 + mr_sqlite_ask_once(
+                self, "SELECT max(id) FROM (SELECT id FROM packs ORDER BY id DESC LIMIT 2)");
 
     self->last_commit = mr_sqlite_last_commit(self, version);
     int64_t noted = mr_note_read(&self->folder);
@@ -178,7 +179,7 @@ static void check_catalogue(struct mr_sqlite *self, int version)
  */
 static void check_pages(struct mr_sqlite *self)
 {
-    if (ask_number(self, "PRAGMA page_count") > FULL_CHECK_BYTES / MR_SQLITE_PAGE_SIZE ||
+    if (mr_sqlite_ask_once(self, "PRAGMA page_count") > FULL_CHECK_BYTES / MR_SQLITE_PAGE_SIZE ||
         self->status != MR_OK)
         return;
     sqlite3_stmt *check = ask(self, "PRAGMA quick_check");
@@ -238,6 +239,7 @@ void mr_sqlite_connect(struct mr_sqlite *self, const char *path)
 void mr_sqlite_open_file(struct mr_sqlite *self, bool create)
 {
     provide_file(self, create);
+    self->was_killed = mr_folder_file_size(&self->folder, MR_LOG_FILE) >= 0;
     if (self->status == MR_OK && self->store.inspector) {
         mr_sqlite_inspect_file(self);
         return;
@@ -249,7 +251,7 @@ void mr_sqlite_open_file(struct mr_sqlite *self, bool create)
     check_pages(self);
     mr_sqlite_execute(self, tuning);
     if (version == 1)
-        mr_sqlite_execute(self, mr_sqlite_upgrade);
+        mr_sqlite_execute(self, self->was_killed ? mr_sqlite_upgrade_killed : mr_sqlite_upgrade);
     mr_sqlite_prepare(self);
     pin_damaged_packs(self);
 

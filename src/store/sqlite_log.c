@@ -176,6 +176,8 @@ mr_status mr_log_survey(const struct mr_folder *folder, struct mr_log_survey *ou
             out->broken_frame = reader.number;
         }
         committed = reader.current && frame->commits ? frame->page : 0;
+        if (committed && !broken)
+            out->last_sound_frame = reader.number;
         if (!committed || !broken || repeat)
             continue;
         if (++commits == 1 || whole)
@@ -183,7 +185,19 @@ mr_status mr_log_survey(const struct mr_folder *folder, struct mr_log_survey *ou
         if (whole && out->lost_commits)
             out->lost_commits = commits;
     }
+    if (!broken)
+        out->broken_frame = reader.number;
     return close_log(&reader, folder, "read");
+}
+
+void mr_log_describe(const struct mr_log_survey *log, char *text, size_t size)
+{
+    char place[32] = "the header";
+    if (log->broken_frame)
+        (void)snprintf(place, sizeof place, "frame %" PRId64, log->broken_frame);
+    (void)snprintf(text, size,
+                   "%s of " MR_LOG_FILE " is bad, which cuts off %" PRId64 " confirmed commit%s",
+                   place, log->lost_commits, log->lost_commits == 1 ? "" : "s");
 }
 
 static void write_block(int file, const void *block, size_t size, off_t offset, int *error)
@@ -202,9 +216,13 @@ static int64_t copy_database(const struct mr_folder *folder, int file, int *erro
         return 0;
     }
     char page[MR_SQLITE_PAGE_SIZE];
+    off_t size = lseek(database, 0, SEEK_END);
     off_t offset = 0;
-    for (; !*error && read_block(database, page, sizeof page, offset, error); offset += sizeof page)
+    for (; !*error && offset < size; offset += sizeof page) {
+        memset(page, 0, sizeof page); /* the last page may be cut short */
+        read_block(database, page, sizeof page, offset, error);
         write_block(file, page, sizeof page, offset, error);
+    }
     close(database);
     return offset / MR_SQLITE_PAGE_SIZE;
 }
@@ -222,6 +240,11 @@ mr_status mr_log_replay(const struct mr_folder *folder, int64_t last_frame, int 
             write_block(file, reader.frame.words, MR_SQLITE_PAGE_SIZE,
                         (page - 1) * MR_SQLITE_PAGE_SIZE, &reader.error);
     }
+    /* What lies beyond the last commit's size is left from before a compaction. */
+    off_t size = (off_t)be32toh(reader.frame.commits) * MR_SQLITE_PAGE_SIZE;
+    if (!reader.error && reader.intact && size && size < lseek(file, 0, SEEK_END) &&
+        ftruncate(file, size) != 0)
+        reader.error = errno;
     /* The database's header is made to say that it has no log, and is as long as its file. */
     write_block(file, "\1\1", 2, 18, &reader.error);
     write_block(file, "\0\0\0\0", 4, 28, &reader.error);

@@ -23,18 +23,24 @@ const char mr_sqlite_schema[] =
     "CREATE TABLE entries " MR_ENTRIES_TABLE ";"
     "CREATE TABLE packs (id INTEGER PRIMARY KEY, slots BLOB, bodies BLOB);" TABLES_SINCE_2 "COMMIT";
 
-const char mr_sqlite_upgrade[] =
-    "BEGIN IMMEDIATE;"
-    "ALTER TABLE broker ADD last_commit INTEGER NOT NULL DEFAULT 0;"
-    "ALTER TABLE broker ADD checksum INTEGER;"
-    "ALTER TABLE shelves ADD kind INTEGER NOT NULL DEFAULT 0;"
-    "ALTER TABLE shelves ADD delivered_below INTEGER NOT NULL DEFAULT 0;"
-    "ALTER TABLE shelves ADD purged_below INTEGER NOT NULL DEFAULT 0;"
-    "ALTER TABLE shelves ADD next_expiry INTEGER NOT NULL DEFAULT 0;"
-    "ALTER TABLE shelves ADD last_commit INTEGER NOT NULL DEFAULT 0;"
-    "ALTER TABLE shelves ADD checksum INTEGER;"
-    "ALTER TABLE entries ADD expires INTEGER;"
-    "ALTER TABLE entries ADD batch INTEGER;"
-    "ALTER TABLE entries ADD payload_checksum INTEGER;"
-    "ALTER TABLE entries ADD checksum INTEGER;"
-    "ALTER TABLE entries ADD head BLOB;" TABLES_SINCE_2 "COMMIT";
+#define COLUMNS_SINCE_2                                                                            \
+    "ALTER TABLE broker ADD last_commit INTEGER NOT NULL DEFAULT 0;"                               \
+    "ALTER TABLE broker ADD checksum INTEGER;"                                                     \
+    "ALTER TABLE shelves ADD kind INTEGER NOT NULL DEFAULT 0;"                                     \
+    "ALTER TABLE shelves ADD delivered_below INTEGER NOT NULL DEFAULT 0;"                          \
+    "ALTER TABLE shelves ADD purged_below INTEGER NOT NULL DEFAULT 0;"                             \
+    "ALTER TABLE shelves ADD next_expiry INTEGER NOT NULL DEFAULT 0;"                              \
+    "ALTER TABLE shelves ADD last_commit INTEGER NOT NULL DEFAULT 0;"                              \
+    "ALTER TABLE shelves ADD checksum INTEGER;"                                                    \
+    "ALTER TABLE entries ADD expires INTEGER;"                                                     \
+    "ALTER TABLE entries ADD batch INTEGER;"                                                       \
+    "ALTER TABLE entries ADD payload_checksum INTEGER;"                                            \
+    "ALTER TABLE entries ADD checksum INTEGER;"                                                    \
+    "ALTER TABLE entries ADD head BLOB;"
+
+const char mr_sqlite_upgrade[] = "BEGIN IMMEDIATE;" COLUMNS_SINCE_2 TABLES_SINCE_2 "COMMIT";
+
+/* Version 1 kept no record of deliveries, so after a kill any message may have had one. */
+const char mr_sqlite_upgrade_killed[] =
+    "BEGIN IMMEDIATE;" COLUMNS_SINCE_2
+    "UPDATE shelves SET delivered_below = (SELECT high_water FROM broker);" TABLES_SINCE_2 "COMMIT";

@@ -122,7 +122,11 @@ struct mr_store_ops {
     void (*close)(struct mr_store *store);
 };
 
-/* Hears of damage in place of the log. `messages` is how many the finding is known to cost. */
+enum {
+    MR_UNCOUNTED = -1 /* a finding may cost messages, and no other finding will count them */
+};
+
+/* Hears of damage in place of the log. `messages` is what the finding costs, or MR_UNCOUNTED. */
 struct mr_inspector {
     void (*report)(const char *finding, int64_t messages, void *context);
     void *context;

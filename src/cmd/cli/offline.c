@@ -46,6 +46,7 @@ struct progress {
     bool redraws; /* on a terminal; a log gets a line for each tenth */
     int64_t copied, shown;
     int64_t findings, lost;
+    bool uncounted; /* more than `lost` may be */
 };
 
 static void show_progress(int64_t copied, int64_t total, void *context)
@@ -72,7 +73,10 @@ static void show_finding(const char *finding, int64_t messages, void *context)
 {
     struct progress *progress = context;
     progress->findings++;
-    progress->lost += messages;
+    if (messages == MR_UNCOUNTED)
+        progress->uncounted = true;
+    else
+        progress->lost += messages;
     clear_progress(progress);
     mr_cli_print_text(stdout, mr_text_of(finding));
     putchar('\n');
@@ -110,9 +114,13 @@ mr_status mr_cli_store(const struct mr_invocation *call)
            plural(progress.copied));
     if (progress.lost)
         printf("; %" PRId64 " more %s lost", progress.lost, progress.lost == 1 ? "is" : "are");
+    if (progress.uncounted)
+        printf("; an unknown number of others may be lost");
     puts(".");
+    fflush(stdout);
+    if (!checks && !progress.copied && (progress.lost || progress.uncounted))
+        return mr_fail(MR_ESTORE, "no message could be saved");
     if (!checks || !progress.findings)
         return MR_OK;
-    fflush(stdout);
     return mr_fail(MR_ESTORE, "the store is damaged; `millrace store salvage` saves what is sound");
 }
