@@ -206,11 +206,11 @@ static bool scan_page(struct mr_pages *pages, const char *page, mr_cell_visitor 
     return true;
 }
 
-bool mr_pages_scan(struct mr_pages *pages, bool free_ones, mr_cell_visitor *visit, void *context)
+bool mr_pages_scan(struct mr_pages *pages, bool free_too, mr_cell_visitor *visit, void *context)
 {
     char page[PAGE];
     for (uint64_t number = 2; number <= pages->count && !pages->record.failed; number++) {
-        if (pages->is_free[number] != free_ones)
+        if (pages->is_free[number] && !free_too)
             continue;
         read_page(pages, number, page);
         if (!scan_page(pages, page, visit, context))

@@ -43,7 +43,7 @@ void mr_pages_close(struct mr_pages *pages);
 /* Returns whether to go on. The cell lasts until then. */
 typedef bool mr_cell_visitor(const struct mr_cell *cell, void *context);
 
-/* Visits the rows on the pages in use, or on the free ones. False if memory runs out. */
-bool mr_pages_scan(struct mr_pages *pages, bool free_ones, mr_cell_visitor *visit, void *context);
+/* Visits the rows on the pages in use, or on all of them. False if memory runs out. */
+bool mr_pages_scan(struct mr_pages *pages, bool free_too, mr_cell_visitor *visit, void *context);
 
 #endif

@@ -53,7 +53,7 @@ struct recovery {
     struct mr_sqlite *self;
     struct mr_pages pages;
     sqlite3_stmt *queries[QUERY_COUNT];
-    bool free_ones;   /* the pages being read were taken for free ones */
+    bool free_too;    /* pages that were taken for free ones are read too */
     int64_t doubtful; /* entries taken from pages that may be free */
 };
 
@@ -104,7 +104,7 @@ static bool take_table_row(const struct mr_cell *cell, void *context)
         sqlite3_stmt *add = bind_cell(recovery, ADD_PACK, cell);
         sqlite3_bind_int64(add, 4, cell->numbers[2]);
         mr_sqlite_finish(self, add);
-    } else if (recovery->free_ones) {
+    } else if (recovery->free_too) {
         return self->status == MR_OK;
     } else if (strncmp(cell->shape, "nt", 2) == 0 &&
                (strcmp(cell->shape + 5, "iii") == 0 || strcmp(cell->shape + 5, "iiiiiiiii") == 0) &&
@@ -153,7 +153,7 @@ static bool take_entry(const struct mr_cell *cell, void *context)
         mr_sqlite_finish(
             self, mr_sqlite_bind_to(recovery->queries[ADD_ENTRY], entry.column, MR_ENTRY_NUMBERS));
         recovery->doubtful +=
-            recovery->free_ones || recovery->pages.free_list == MR_FREE_LIST_BROKEN;
+            recovery->free_too || recovery->pages.free_list == MR_FREE_LIST_BROKEN;
     }
     sqlite3_reset(row);
     return self->status == MR_OK;
@@ -162,7 +162,7 @@ static bool take_entry(const struct mr_cell *cell, void *context)
 static void scan(struct recovery *recovery, mr_cell_visitor *visit)
 {
     if (recovery->self->status == MR_OK &&
-        !mr_pages_scan(&recovery->pages, recovery->free_ones, visit, recovery))
+        !mr_pages_scan(&recovery->pages, recovery->free_too, visit, recovery))
         mr_sqlite_check(recovery->self, SQLITE_NOMEM);
 }
 
@@ -199,10 +199,9 @@ void mr_sqlite_recover_rows(struct mr_sqlite *self, int file)
     take_rows(&recovery);
 
     /* A payload can look like part of the free list, and so hide pages that are in use. */
-    recovery.free_ones =
-        recovery.pages.free_list == MR_FREE_LIST_GUESSED &&
-        mr_sqlite_ask_once(self, "SELECT 1 FROM shelves WHERE NOT " SHELF_IS_WHOLE);
-    if (recovery.free_ones)
+    recovery.free_too = recovery.pages.free_list == MR_FREE_LIST_GUESSED &&
+                        mr_sqlite_ask_once(self, "SELECT 1 FROM shelves WHERE NOT " SHELF_IS_WHOLE);
+    if (recovery.free_too)
         take_rows(&recovery);
     if (recovery.doubtful)
         mr_report_damage(&self->store, 0,

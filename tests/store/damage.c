@@ -34,7 +34,7 @@ static void note_finding(const char *finding, int64_t messages, void *context)
 {
     (void)context;
     findings.count++;
-    findings.messages += messages;
+    findings.messages += messages == MR_UNCOUNTED ? 0 : messages;
     snprintf(findings.last, sizeof findings.last, "%s", finding);
 }
 
@@ -259,8 +259,10 @@ START_TEST(zeroed_pages_cost_only_what_is_on_them)
     if (_i % 2) {
         must_commit({.kind = MR_CHANGE_PURGE, .shelf = 1, .old_key.serial = 3001});
     } else {
-        ck_assert_int_eq(count_sound(1, 1000, true), saved);
-        ck_assert_int_eq((int64_t)store->damaged, 3000 - saved);
+        /* Only a salvage reaches the entry that an interior page keeps beside each bad leaf. */
+        int64_t served = count_sound(1, 1000, true);
+        ck_assert_int_eq(served, saved - (cases[_i / 2].kind == ENTRY_LEAF ? 2 : 0));
+        ck_assert_int_eq((int64_t)store->damaged, 3000 - served);
     }
     assert_ok(add_range(1, 3001, 100, 1000));
     reopen_store();

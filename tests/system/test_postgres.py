@@ -32,6 +32,15 @@ class StoreTests(unittest.TestCase):
                 version_1.check(self, broker)
             self.assertEqual(subprocess.check_output(ask_version), b"2\n")
 
+    def test_the_messages_of_a_killed_version_1_broker_are_marked_even_after_a_check(self):
+        with postgres.Server() as server:
+            psql = ["psql", "-XAtq", "--set=ON_ERROR_STOP=1", server.uri]
+            keep_lease = "UPDATE public.millrace_brokers SET lease_end = now()"
+            subprocess.check_output([*psql, "-f", version_1.DUMP, "-c", keep_lease])
+            version_1.check_store(server.uri)
+            with harness.Broker(data=server.uri) as broker:
+                version_1.check(self, broker, killed=True)
+
     def test_a_libpq_that_cannot_be_loaded_is_named(self):
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "libpq.so.5").touch()

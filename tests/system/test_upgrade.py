@@ -2,6 +2,7 @@
 
 import itertools
 import signal
+import subprocess
 
 import harness
 import version_1
@@ -18,7 +19,15 @@ class UpgradeTests(harness.TestCase):
     def test_every_message_survives(self):
         for ending in version_1.ENDINGS:
             with self.subTest(ending):
-                version_1.check(self, self.old_broker(ending).start())
+                version_1.check(self, self.old_broker(ending).start(), ending == "killed")
+
+    def test_a_copy_marks_what_an_upgrade_would(self):
+        for ending in version_1.ENDINGS:
+            old = self.old_broker(ending)
+            copy = old.folder / "copy"
+            command = [harness.program("millrace"), "store", "copy", old.data, copy]
+            subprocess.run(command, capture_output=True, check=True)
+            version_1.check(self, self.broker(data=copy), ending == "killed")
 
     def test_a_check_does_not_upgrade(self):
         for ending in version_1.ENDINGS:
@@ -41,7 +50,7 @@ class UpgradeTests(harness.TestCase):
             else:
                 doomed.kill()
                 break
-            version_1.check(self, broker.start())
+            version_1.check(self, broker.start(), killed=True)
         self.assertGreater(step, 4)
 
 

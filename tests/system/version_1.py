@@ -48,7 +48,7 @@ def fill(broker):
     client.disconnect()
 
 
-def check(test, broker):
+def check(test, broker, killed=False):
     """Consumes all that is due, with a new message behind the old ones."""
     client = connect(broker)
     test.addCleanup(client.drop)
@@ -59,6 +59,7 @@ def check(test, broker):
         messages.append(subscribe_durably(client, name).message())
         test.assertEqual(messages[-1].body, b"shared")
     for message in messages:
+        test.assertEqual("redelivered" in message.headers, killed and message.body != b"new")
         test.assertLessEqual(HEADERS.items(), message.headers.items())
         client.ack(message)
     client.disconnect()
