@@ -2,7 +2,7 @@
 #ifndef MR_ADMIN_ADMIN_H
 #define MR_ADMIN_ADMIN_H
 
-#include "broker/access.h"
+#include "broker/auth/access.h"
 #include "broker/core.h"
 #include "net/tls.h"
 

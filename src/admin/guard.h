@@ -5,7 +5,7 @@
 #include <event2/http.h>
 #include <stdbool.h>
 
-#include "broker/access.h"
+#include "broker/auth/access.h"
 
 /* Whether the Host header names this machine, or is on the list `hosts`. */
 bool mr_guard_host(struct evhttp_request *request, const char *hosts);

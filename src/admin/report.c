@@ -132,8 +132,8 @@ static json_t *dispatch_hop(const struct mr_consumer_report *report)
         return removed_hop(2, bringer, "the consumer's dispatchAsync=false");
     if (report->optimized_dispatch)
         return removed_hop(2, bringer, "the destination's optimizedDispatch: true");
-    char pool[MR_SETTING_TEXT_SIZE];
-    snprintf(pool, sizeof pool, "pool %s", report->pool ? report->pool : "of each destination");
+    char pool[sizeof "pool " + sizeof report->pool];
+    snprintf(pool, sizeof pool, "pool %s", *report->pool ? report->pool : "of each destination");
     return hop(2, json_true(), mr_json_string(pool), "dispatchAsync=true");
 }
 

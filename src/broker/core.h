@@ -23,7 +23,7 @@ struct mr_core_parts {
     void *context;
 };
 
-/* Reads the store's list of shelves but none of their messages. The caller holds one reference. */
+/* Reads the store's list of queues but none of their messages. The caller holds one reference. */
 mr_status mr_core_start(const struct mr_core_parts *parts, struct mr_core **out);
 
 /*
@@ -57,31 +57,9 @@ bool mr_core_is_serving(const struct mr_core *core);
 
 struct mr_timers *mr_core_timers(struct mr_core *core);
 
-struct mr_link_origin {
-    const char *protocol;  /* "stomp", "openwire" or "vm" */
-    const char *address;   /* of the other end */
-    bool trusted;          /* inside this process: it needs no login unless it offers one */
-    bool transport_inline; /* hop 1 is removed; only shown to operators */
-};
-
 mr_status mr_core_open_link(struct mr_core *core, const struct mr_link_origin *origin,
                             const struct mr_link_events *events, void *context,
                             struct mr_link **out);
-
-/*
- * On a link from mr_core_open_link: submits each send of the run, and empties it. A refusal comes
- * as a `fail` event. Neighbours with one destination share their locks.
- */
-void mr_core_send_run(struct mr_link *link, struct mr_run *run);
-
-/* Takes the payload, and sends the run if that fills it. */
-static inline void mr_core_add_to_run(struct mr_link *link, struct mr_run *run,
-                                      struct mr_payload *payload)
-{
-    run->payloads[run->count++] = payload;
-    if (run->count == MR_RUN_SIZE)
-        mr_core_send_run(link, run);
-}
 
 /*
  * Counts memory that a transport holds, such as a partly read frame, against memoryLimit. Fails

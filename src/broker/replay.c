@@ -6,9 +6,8 @@
  */
 #include <stdio.h>
 
-#include "broker/failure.h"
 #include "broker/inspect.h"
-#include "broker/subscription.h"
+#include "broker/state.h"
 #include "message/property.h"
 
 enum {
@@ -20,6 +19,7 @@ enum {
 
 struct replay {
     struct mr_link *link;
+    uint64_t started_at; /* the broker's sequence number at the start */
     pthread_mutex_t lock;
     pthread_cond_t changed; /* with lock: `answered` was set */
     /* Guarded by lock. */
@@ -107,7 +107,7 @@ static mr_status ask(struct replay *replay, struct mr_request request)
 static mr_status revive(const struct mr_payload *letter, struct mr_payload **out)
 {
     struct mr_buffer properties = {0};
-    mr_failures_copy_own_properties(&properties, letter);
+    mr_dead_letter_own_properties(&properties, letter);
     struct mr_draft draft;
     mr_payload_to_draft(letter, &draft);
     draft.fields[MR_FIELD_DESTINATION] = draft.fields[MR_FIELD_ORIGINAL_DESTINATION];
@@ -136,23 +136,14 @@ static mr_status move(struct replay *replay, const struct mr_delivery *delivery)
 /*
  * Resending a subscriber's dead letter to its topic would repeat it for every other subscriber.
  * Letters numbered from `started_at` on may have been moved already, and failed anew.
+ * No selector can do this, since a sender may give any message a dead letter's properties.
  */
-bool mr_replay_takes(const struct mr_payload *payload, uint64_t started_at)
+static bool can_go_back(void *consumer, const struct mr_payload *payload)
 {
+    uint64_t started_at = ((const struct replay *)consumer)->started_at;
     return mr_payload_is(payload, MR_TRAIT_DEAD_LETTER) && payload->sequence < started_at &&
            mr_text_starts(mr_payload_field(payload, MR_FIELD_ORIGINAL_DESTINATION),
                           MR_TEXT("/queue/"));
-}
-
-/* No selector can do this, since a sender may give any message a dead letter's properties. */
-static void restrict_subscription(struct replay *replay, uint64_t started_at)
-{
-    struct mr_peer *peer = mr_container_of(replay->link, struct mr_peer, link);
-    pthread_mutex_lock(&peer->lock);
-    struct mr_subscription *subscription = mr_idmap_get(&peer->subscriptions, SUBSCRIPTION);
-    if (subscription) /* unless an operator has closed the connection */
-        subscription->replays_below = started_at;
-    pthread_mutex_unlock(&peer->lock);
 }
 
 /* Moves up to `most` in one transaction. */
@@ -180,19 +171,19 @@ static mr_status move_batch(struct replay *replay, uint64_t most, uint64_t *coun
                            : status;
 }
 
-static mr_status move_all(struct replay *replay, const char *name, uint64_t limit,
-                          uint64_t started_at, uint64_t *moved)
+static mr_status move_all(struct replay *replay, const char *name, uint64_t limit, uint64_t *moved)
 {
-    struct mr_subscribe_options options = {
-        .destination = name, .label = "retry", .lock_duration = MR_NEVER};
+    struct mr_subscribe_options options = {.consumer = replay,
+                                           .accepts = can_go_back,
+                                           .destination = name,
+                                           .label = "retry",
+                                           .lock_duration = MR_NEVER};
     mr_status status = ask(
         replay, (struct mr_request){.kind = MR_REQUEST_CONNECT, .hello = &(struct mr_hello){0}});
     if (status == MR_OK)
         status = ask(replay, (struct mr_request){.kind = MR_REQUEST_SUBSCRIBE,
                                                  .subscription = SUBSCRIPTION,
                                                  .options = &options});
-    if (status == MR_OK)
-        restrict_subscription(replay, started_at);
     for (uint64_t count = PER_TRANSACTION;
          status == MR_OK && count == PER_TRANSACTION && *moved < limit;) {
         count = 0;
@@ -207,20 +198,23 @@ mr_status mr_core_retry_dead_letters(struct mr_core *core, const char *name, uin
                                      uint64_t *moved)
 {
     *moved = 0;
-    pthread_mutex_lock(&core->lock);
-    const struct mr_destination *queue = mr_map_get(&core->named, mr_text_of(name));
-    bool exists = queue && queue->kind == MR_KIND_QUEUE;
-    pthread_mutex_unlock(&core->lock);
+    struct mr_destination *queue = NULL;
+    bool exists = mr_registry_find(core->shared.registry, mr_text_of(name), &queue) == MR_OK &&
+                  mr_destination_definition(queue)->kind == MR_KIND_QUEUE;
+    if (queue)
+        mr_destination_unpin(queue);
     if (!exists)
         return mr_fail(MR_ENOTFOUND, "there is no queue named %s", name);
 
-    struct replay replay = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    struct replay replay = {.started_at = (uint64_t)mr_sequence_peek(&core->shared.sequence),
+                            .lock = PTHREAD_MUTEX_INITIALIZER,
+                            .changed = PTHREAD_COND_INITIALIZER};
     struct mr_link_origin origin = {
         .protocol = "vm", .address = "an operator's retry", .trusted = true};
     mr_status status = mr_core_open_link(core, &origin, &events, &replay, &replay.link);
     if (status != MR_OK)
         return status;
-    status = move_all(&replay, name, limit, (uint64_t)mr_sequence_peek(&core->sequence), moved);
+    status = move_all(&replay, name, limit, moved);
     mr_link_close(replay.link);
     if (replay.delivery.payload)
         mr_delivery_release(&replay.delivery);

@@ -59,6 +59,8 @@ struct mr_subscribe_options {
     bool exclusive;
     bool no_local;
     bool browse;
+    /* On the broker's own link: takes the place of the selector, and runs under locks. Or NULL. */
+    bool (*accepts)(void *consumer, const struct mr_payload *payload);
 };
 
 /* One block that holds the strings too, for `free`; or NULL. */
@@ -143,16 +145,16 @@ struct mr_request {
 };
 
 enum {
-    MR_RUN_SIZE = 16
+    MR_BATCH_SIZE = 16
 };
 
 /* Sends that came together, and have neither a token nor a transaction. */
-struct mr_run {
+struct mr_batch {
     size_t count;
-    struct mr_payload *payloads[MR_RUN_SIZE];
+    struct mr_payload *payloads[MR_BATCH_SIZE];
 };
 
-/* Only such a send may join a run, or become a call. */
+/* Only such a send may join a batch. */
 static inline bool mr_request_is_bare_send(const struct mr_request *request)
 {
     return request->kind == MR_REQUEST_SEND && !request->token && !request->transaction;
@@ -206,6 +208,14 @@ struct mr_link_events {
     atomic_bool *(*call)(void *context, void *consumer, const struct mr_delivery *delivery);
 };
 
+/* Where a link to the broker comes from. */
+struct mr_link_origin {
+    const char *protocol;  /* "stomp", "openwire" or "vm" */
+    const char *address;   /* of the other end */
+    bool trusted;          /* inside this process: it needs no login unless it offers one */
+    bool transport_inline; /* hop 1 is removed; only shown to operators */
+};
+
 struct mr_link;
 
 struct mr_link_ops {
@@ -214,6 +224,11 @@ struct mr_link_ops {
      * event. Call with no lock held: unless wakes are held, inline lanes run before it returns.
      */
     mr_status (*submit)(struct mr_link *link, const struct mr_request *request);
+    /*
+     * Submits up to MR_BATCH_SIZE sends that have neither a token nor a transaction. A refusal
+     * comes as a `fail` event. Only the broker's own link has this.
+     */
+    void (*send)(struct mr_link *link, struct mr_payload *const *payloads, size_t count);
     /* Whether waiting here for an event would wait for ever. NULL means that it never would. */
     bool (*needs_this_thread)(struct mr_link *link);
     /*
@@ -236,6 +251,23 @@ struct mr_link {
 static inline mr_status mr_link_submit(struct mr_link *link, const struct mr_request *request)
 {
     return link->ops->submit(link, request);
+}
+
+/* Sends the batch, and empties it. */
+static inline void mr_link_send(struct mr_link *link, struct mr_batch *batch)
+{
+    if (batch->count > 0)
+        link->ops->send(link, batch->payloads, batch->count);
+    batch->count = 0;
+}
+
+/* Takes the payload, and sends the batch if that fills it. */
+static inline void mr_link_add_to_batch(struct mr_link *link, struct mr_batch *batch,
+                                        struct mr_payload *payload)
+{
+    batch->payloads[batch->count++] = payload;
+    if (batch->count == MR_BATCH_SIZE)
+        mr_link_send(link, batch);
 }
 
 static inline void mr_link_close(struct mr_link *link)

@@ -50,7 +50,7 @@ struct mr_shelf {
     bool transient;
 };
 
-/* The `destination` of the one shelf that holds no messages: see broker/audit.h. */
+/* The `destination` of the one shelf that holds no messages: see broker/journal/dedup.h. */
 #define MR_AUDIT_SHELF "an audit of sends"
 
 static inline bool mr_shelf_is_audit(const struct mr_shelf *shelf)

@@ -251,10 +251,10 @@ void put_numbers(struct probe *probe, struct letter letter, int first, int end)
 
 void post_run(struct probe *probe, const struct letter *letters, size_t count)
 {
-    struct mr_run run = {count, {NULL}};
+    struct mr_batch batch = {count, {NULL}};
     for (size_t i = 0; i < count; i++)
-        run.payloads[i] = send_of(letters[i]).payload;
-    mr_core_send_run(probe->link, &run);
+        batch.payloads[i] = send_of(letters[i]).payload;
+    mr_link_send(probe->link, &batch);
 }
 
 mr_status try_subscribe(struct probe *probe, struct mr_subscribe_options options,

@@ -175,6 +175,18 @@ START_TEST(a_lazy_subscriber_is_not_slow_and_can_still_fail_an_old_message)
 }
 END_TEST
 
+START_TEST(a_lazy_subscriber_can_still_reject_an_old_message)
+{
+    set_everywhere("pendingLimit", "40KiB");
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *inbox = subscribe(probe, 1000, T);
+    assert_ok(settle(inbox, take_lazily(inbox), MR_REJECTED));
+    expect(subscribe(probe, 1, DLQ), "first");
+    ck_assert_uint_eq(unread(inbox), 0);
+}
+END_TEST
+
 START_TEST(without_a_store_a_lazy_subscriber_is_not_slow)
 {
     set_everywhere("pendingLimit", "40KiB");
@@ -217,6 +229,7 @@ void add_slow_subscriber_tests(Suite *suite)
     add_in_both_modes(tests,
                       without_a_store_a_subscriber_is_closed_after_max_lag_with_no_further_send);
     add_in_both_modes(tests, a_lazy_subscriber_is_not_slow_and_can_still_fail_an_old_message);
+    add_in_both_modes(tests, a_lazy_subscriber_can_still_reject_an_old_message);
     add_in_both_modes(tests, without_a_store_a_lazy_subscriber_is_not_slow);
     add_in_both_modes(tests, other_queues_do_not_make_a_subscriber_slow);
 }

@@ -2,8 +2,8 @@
 #include <millrace.h>
 #include <stdio.h>
 
-#include "broker/access.h"
-#include "broker/password.h"
+#include "broker/auth/access.h"
+#include "broker/auth/password.h"
 #include "support/latch.h"
 #include "support/runner.h"
 

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-#include "broker/password.h"
+#include "broker/auth/password.h"
 #include "client.h"
 #include "topics.h"
 

@@ -1,7 +1,7 @@
 /* Over a socket, the client's calls mean what they mean in one process. */
 #include <stdlib.h>
 
-#include "broker/password.h"
+#include "broker/auth/password.h"
 #include "remote/fixture.h"
 
 static mr_session *connected(mr_ack_mode mode)

@@ -91,6 +91,15 @@ class RestartTests(Tests):
         marks = [message.headers.get("redelivered") for message in messages]
         self.assertEqual(marks, ["true", None, None])
 
+    def test_a_clean_stop_makes_the_dead_letter_queue_that_it_needs(self):
+        broker = self.broker(for_queues(maximumDeliveries=1))
+        client = self.connect(broker).subscribe(QUEUE, EACH)
+        client.send(QUEUE, "held", PERSISTENT)
+        client.message()
+
+        client = self.connect(broker.restart()).subscribe("/queue/ActiveMQ.DLQ")
+        self.assertEqual(client.message().body, b"held")
+
     def test_failures_count_across_restarts(self):
         broker = self.broker(for_queues(maximumRedeliveries=1, redeliveryDelay="1s"))
         client = self.connect(broker).subscribe(QUEUE, EACH)

@@ -148,7 +148,7 @@ mr_status mr_server_submit(struct mr_server *server, struct mr_request *request,
 void mr_server_flush(struct mr_server *server)
 {
     if (server->sends.count)
-        mr_core_send_run(server->link, &server->sends);
+        mr_link_send(server->link, &server->sends);
     if (!server->acks.subscription)
         return;
     mr_status status = mr_link_submit(server->link, &server->acks);

@@ -77,7 +77,7 @@ struct mr_server {
     struct mr_link *link; /* NULL while logged out */
     enum mr_server_phase phase;
     bool paused;                  /* reads are */
-    struct mr_run sends;          /* batched; there are never both these and `acks` */
+    struct mr_batch sends;        /* batched; there are never both these and `acks` */
     struct mr_request acks;       /* a batched range, if it has a subscription */
     struct mr_idmap auto_settled; /* the subscriptions that have that option */
     struct mr_pending *goodbye;   /* a DISCONNECT that waits for messages to be sent, or NULL */
@@ -163,7 +163,7 @@ static inline void mr_server_batch_send(struct mr_server *server, struct mr_payl
 {
     if (server->acks.subscription)
         mr_server_flush(server);
-    mr_core_add_to_run(server->link, &server->sends, payload);
+    mr_link_add_to_batch(server->link, &server->sends, payload);
 }
 
 /* Batches an MR_CONSUMED settlement that has no note and no transaction. Neighbours become one

@@ -138,21 +138,21 @@ static bool pass_up_in_turn(struct vm *vm, size_t most)
 {
     struct mr_vm_request *requests = mr_buffer_items(&vm->passing_up, struct mr_vm_request);
     size_t count = mr_buffer_count(&vm->passing_up, struct mr_vm_request);
-    struct mr_run run = {0};
+    struct mr_batch batch = {0};
     for (; vm->passed_up < count && most > 0; most--) {
         struct mr_vm_request *kept = &requests[vm->passed_up++];
         const struct mr_request *request = &kept->request;
         if (mr_request_is_bare_send(request)) {
-            mr_core_add_to_run(vm->broker, &run, request->payload);
+            mr_link_add_to_batch(vm->broker, &batch, request->payload);
             continue;
         }
-        mr_core_send_run(vm->broker, &run);
+        mr_link_send(vm->broker, &batch);
         mr_status status = forward_in_turn(vm, request);
         if (status != MR_OK)
             vm->events->fail(vm->context, request->token, status, mr_last_error());
         free(kept->copies);
     }
-    mr_core_send_run(vm->broker, &run);
+    mr_link_send(vm->broker, &batch);
     return vm->passed_up == count;
 }
 

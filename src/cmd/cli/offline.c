@@ -4,7 +4,7 @@
 #include <openssl/evp.h>
 #include <unistd.h>
 
-#include "broker/password.h"
+#include "broker/auth/password.h"
 #include "cmd/cli/cli.h"
 #include "cmd/cli/print.h"
 #include "store/copy.h"

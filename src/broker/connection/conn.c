@@ -1,0 +1,188 @@
+#include "broker/connection/conn.h"
+
+#include <stdlib.h>
+
+#include "broker/connection/login.h"
+#include "broker/connection/subscribe.h"
+#include "broker/connection/temporary.h"
+#include "broker/connection/transaction.h"
+
+void mr_conn_answer_locked(struct mr_conn *conn, uint64_t token, mr_status status)
+{
+    if (conn->silent)
+        return;
+    if (status != MR_OK)
+        conn->sink.events->fail(conn->sink.context, token, status, mr_last_error());
+    else if (token)
+        conn->sink.events->confirm(conn->sink.context, token);
+}
+
+void mr_conn_check_finished_locked(struct mr_conn *conn)
+{
+    struct mr_shared *shared = conn->sink.shared;
+    if (conn->state != MR_CONN_ENDED || !mr_list_is_empty(&conn->blocked.all) ||
+        conn->unfinished > 0)
+        return;
+    mr_login_release_resumable(conn);
+    mr_targets_forget(&conn->targets);
+    mr_waiter_delist(&shared->memory, &conn->waiter);
+    mr_timer_cancel(shared->timers, &conn->timer);
+    mr_conn_answer_locked(conn, conn->disconnect_token, MR_OK);
+    conn->disconnect_token = 0;
+    if (!conn->silent || !conn->listed)
+        return;
+
+    conn->listed = false;
+    pthread_mutex_lock(&conn->table->lock);
+    mr_list_remove(&conn->node);
+    conn->table->count--;
+    pthread_mutex_unlock(&conn->table->lock);
+    mr_lane_release(&conn->sink.lane); /* never the last: whoever holds the lock has a reference */
+}
+
+void mr_conn_end_locked(struct mr_conn *conn, struct mr_update *update)
+{
+    conn->state = MR_CONN_ENDED;
+    mr_transactions_abort(conn, update, conn->silent);
+    mr_unsubscribe_all_locked(conn, update);
+    mr_temporary_leave_locked(conn);
+    mr_login_release_client_id(conn);
+}
+
+/* With a reason, the link hears it as its last event. */
+static void silence_locked(struct mr_conn *conn, mr_status status, const char *reason)
+{
+    bool was_heard = !conn->silent;
+    conn->silent = true;
+    if (status == MR_EFULL)
+        mr_login_note_loss(conn, reason);
+    struct mr_operation operation = mr_operation_start(conn, 0);
+    mr_conn_end_locked(conn, &operation.update);
+    mr_blocked_orphan(conn);
+    if (was_heard && reason)
+        conn->sink.events->state(conn->sink.context, MR_LINK_LOST, status, reason);
+    mr_operation_finish(&operation);
+    mr_conn_check_finished_locked(conn);
+}
+
+void mr_conn_lose(struct mr_conn *conn, mr_status status, const char *reason)
+{
+    mr_wakes_hold();
+    pthread_mutex_lock(&conn->lock);
+    silence_locked(conn, status, reason);
+    pthread_mutex_unlock(&conn->lock);
+    mr_wakes_release();
+}
+
+void mr_conn_close_now_locked(struct mr_conn *conn, mr_status status, const char *reason)
+{
+    if (conn->silent)
+        return;
+    struct mr_error error; /* `reason` may be mr_last_error, which closing can replace */
+    mr_error_set(&error, status, reason);
+    mr_log(MR_LOG_WARNING, "the connection from %s is closed: %s", conn->sink.address,
+           error.reason);
+    silence_locked(conn, status, error.reason);
+}
+
+static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
+{
+    (void)borrowed;
+    struct mr_conn *conn = mr_container_of(lane, struct mr_conn, sink.lane);
+    pthread_mutex_lock(&conn->lock);
+    const struct mr_eviction *eviction = conn->sink.eviction;
+    if (eviction)
+        mr_conn_close_now_locked(conn, eviction->status, eviction->reason);
+    if (conn->state == MR_CONN_CLAIMING)
+        mr_login_claim(conn);
+    mr_blocked_retry(conn);
+    mr_conn_check_finished_locked(conn);
+    pthread_mutex_unlock(&conn->lock);
+    return MR_DRAINED;
+}
+
+static void destroy(struct mr_lane *lane)
+{
+    struct mr_conn *conn = mr_container_of(lane, struct mr_conn, sink.lane);
+    struct mr_shared *shared = conn->sink.shared;
+    mr_access_release(conn->access);
+    mr_sink_destroy(&conn->sink);
+    free(conn->resume_id);
+    mr_idmap_free(&conn->consumers);
+    mr_idmap_free(&conn->transactions);
+    mr_blocked_free(&conn->blocked);
+    pthread_mutex_destroy(&conn->lock);
+    free(conn);
+    mr_shared_release(shared);
+}
+
+static void close_link(struct mr_link *link)
+{
+    struct mr_conn *conn = mr_container_of(link, struct mr_conn, link);
+    mr_conn_lose(conn, MR_OK, NULL);
+    mr_lane_release(&conn->sink.lane);
+}
+
+static const struct mr_lane_kind lane_kind = {drain, destroy, .holds_wakes = true};
+static const struct mr_link_ops link_ops = {
+    .submit = mr_requests_submit, .send = mr_requests_send, .close = close_link};
+
+static bool enter_table(struct mr_conn *conn)
+{
+    struct mr_conn_table *table = conn->table;
+    pthread_mutex_lock(&table->lock);
+    conn->listed = !table->shared->stopping;
+    bool entered = conn->listed;
+    if (entered) {
+        mr_lane_retain(&conn->sink.lane);
+        mr_list_append(&table->all, &conn->node);
+        table->count++;
+    }
+    pthread_mutex_unlock(&table->lock);
+    return entered;
+}
+
+mr_status mr_conn_table_open(struct mr_conn_table *table, const struct mr_link_origin *origin,
+                             const struct mr_link_events *events, void *context,
+                             struct mr_link **out)
+{
+    struct mr_shared *shared = table->shared;
+    const char *address = origin->address ? origin->address : origin->protocol;
+    struct mr_conn *conn = malloc(sizeof *conn + strlen(address) + strlen(origin->protocol) + 2);
+    if (!conn)
+        return mr_out_of_memory();
+    *conn = (struct mr_conn){
+        .link.ops = &link_ops,
+        .sink = {.shared = mr_shared_retain(shared),
+                 .events = events,
+                 .context = context,
+                 .number = (uint64_t)mr_shared_next_number(shared),
+                 .address = conn->texts,
+                 .user_lock = PTHREAD_MUTEX_INITIALIZER},
+        .table = table,
+        .serial = ++table->opened,
+        .trusted = origin->trusted,
+        .transport_inline = origin->transport_inline,
+        .connected_at = mr_timers_wall(shared->timers),
+        .login_deadline =
+            mr_time_after(mr_timers_now(shared->timers), shared->options.login_timeout),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    char *protocol = stpcpy(conn->texts, address) + 1;
+    conn->protocol = memcpy(protocol, origin->protocol, strlen(origin->protocol) + 1);
+    *mr_write_decimal(stpcpy(conn->sink.made_id, MR_MADE_ID_PREFIX), conn->sink.number) = '\0';
+    mr_lane_init(&conn->sink.lane, &lane_kind, shared->housekeeper);
+    mr_timer_init(&conn->timer, &conn->sink.lane);
+    mr_waiter_init(&conn->waiter, &conn->sink.lane);
+    mr_list_init(&conn->id_waiters);
+    mr_list_init(&conn->watcher_node);
+    mr_list_init(&conn->open_transactions);
+    mr_blocked_init(&conn->blocked);
+
+    if (!enter_table(conn)) {
+        mr_lane_release(&conn->sink.lane);
+        return mr_fail(MR_ECLOSED, "the broker has stopped");
+    }
+    *out = &conn->link;
+    return MR_OK;
+}

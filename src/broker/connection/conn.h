@@ -1,0 +1,112 @@
+/* The broker's end of a link: one connection, whatever its protocol, and all that it owns. */
+#ifndef MR_BROKER_CONNECTION_CONN_H
+#define MR_BROKER_CONNECTION_CONN_H
+
+#include "broker/connection/blocked.h"
+#include "broker/connection/connection.h"
+#include "broker/connection/targets.h"
+
+/* Starts the id that the broker makes for each connection. */
+#define MR_MADE_ID_PREFIX "ID:mr-"
+
+enum {
+    MR_MAX_COMPOSITE = 128
+};
+
+#define mr_composite_too_long()                                                                    \
+    mr_fail(MR_ELIMIT, "a composite destination can list at most %d names", MR_MAX_COMPOSITE)
+
+enum mr_conn_state {
+    MR_CONN_NEW,
+    MR_CONN_CHECKING, /* its password */
+    MR_CONN_CLAIMING, /* its ids */
+    MR_CONN_OPEN,
+    MR_CONN_ENDED /* it owns nothing, though its sends may still be on their way */
+};
+
+struct mr_conn_table {
+    struct mr_shared *shared; /* fixed */
+    _Atomic uint64_t opened, refused_logins;
+    struct mr_log_gate login_gate;
+
+    pthread_mutex_t lock; /* after a connection's, and before the registry's */
+    /* Guarded by lock. */
+    struct mr_access *access;
+    struct mr_list all;
+    size_t count;
+    struct mr_list watchers;  /* connections that follow temporary destinations */
+    struct mr_map client_ids; /* to the connection that holds each */
+    struct mr_map resumables;
+    struct mr_list resumables_left; /* those without a connection, oldest first */
+    size_t resumables_left_count;
+
+    atomic_size_t waiting_bytes;     /* of blocked sends */
+    atomic_size_t transaction_bytes; /* of sends in open transactions */
+};
+
+struct mr_conn {
+    struct mr_link link;
+    struct mr_sink sink; /* its lane sees to whatever the connection waits for */
+    struct mr_timer timer;
+    struct mr_waiter waiter;   /* for another connection's ids */
+    struct mr_list id_waiters; /* for this one's; guarded by the memory's lock */
+
+    /* Fixed from the start. */
+    struct mr_conn_table *table;
+    uint64_t serial; /* what operators see: short, and exact in JavaScript */
+    const char *protocol;
+    bool trusted, transport_inline;
+    int64_t connected_at;   /* by the wall clock, for reports */
+    int64_t login_deadline; /* by the steady clock */
+
+    /* Fixed once it is open. */
+    char *resume_id; /* or NULL */
+    bool gave_password, needs_no_login, obeys_pauses;
+
+    struct mr_list node, watcher_node; /* guarded by the table's lock */
+    struct mr_map temporaries;         /* pinned, by name; changed under that lock and `lock` */
+
+    pthread_mutex_t lock;
+    /* Guarded by lock. */
+    enum mr_conn_state state;
+    struct mr_access *access; /* retained; holds the sink's user */
+    bool silent;              /* closed or lost: no event is called any more */
+    bool listed;              /* the table holds a reference */
+    uint64_t connect_token, disconnect_token;
+    int64_t claim_deadline;
+    struct mr_resumable *resumable;
+    struct mr_idmap consumers;        /* of struct mr_conn_consumer, by subscription id */
+    struct mr_idmap transactions;     /* those that can be named */
+    struct mr_list open_transactions; /* and those whose commit waits for room */
+    struct mr_targets targets;
+    struct mr_blocked_sends blocked;
+    size_t unfinished; /* operations that wait for the store */
+    uint64_t sent;
+
+    char texts[]; /* fixed: the address and the protocol */
+};
+
+/* Confirms the token, or fails it with mr_last_error. A failure is told even without a token. */
+void mr_conn_answer_locked(struct mr_conn *conn, uint64_t token, mr_status status);
+
+/* If it has ended and nothing of its is on the way, confirms its disconnection and lets it go. */
+void mr_conn_check_finished_locked(struct mr_conn *conn);
+
+/* Ends the connection now, and tells the client why unless `reason` is NULL. Hold no lock. */
+void mr_conn_lose(struct mr_conn *conn, mr_status status, const char *reason);
+
+/* Likewise, with a line in the log, unless it is closed already. */
+void mr_conn_close_now_locked(struct mr_conn *conn, mr_status status, const char *reason);
+
+/* Gives up all that the connection owns. Its blocked sends, and their commits, go on. */
+void mr_conn_end_locked(struct mr_conn *conn, struct mr_update *update);
+
+/* Visits the connections that there are now, with no lock held. */
+mr_status mr_conn_table_each(struct mr_conn_table *table, void (*visit)(struct mr_conn *, void *),
+                             void *context);
+
+/* The link's operations. They are in requests.c. */
+mr_status mr_requests_submit(struct mr_link *link, const struct mr_request *request);
+void mr_requests_send(struct mr_link *link, struct mr_payload *const *payloads, size_t count);
+
+#endif

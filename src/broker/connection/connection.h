@@ -1,0 +1,45 @@
+/* What the layer above sees of the broker's connections: their table. Hold no lock. */
+#ifndef MR_BROKER_CONNECTION_CONNECTION_H
+#define MR_BROKER_CONNECTION_CONNECTION_H
+
+#include "broker/registry/registry.h"
+
+struct mr_conn_table;
+
+/* NULL if memory ran out. */
+struct mr_conn_table *mr_conn_table_create(struct mr_shared *shared);
+
+/* Takes NULL too. */
+void mr_conn_table_destroy(struct mr_conn_table *table);
+
+/* Takes the users that logins are checked against from now on. */
+void mr_conn_table_set_access(struct mr_conn_table *table, struct mr_access *access);
+
+/* Applies those users to the open connections, and closes any that rests on a right that has gone.
+ */
+void mr_conn_table_review_rights(struct mr_conn_table *table);
+
+mr_status mr_conn_table_open(struct mr_conn_table *table, const struct mr_link_origin *origin,
+                             const struct mr_link_events *events, void *context,
+                             struct mr_link **out);
+
+/* For an operator. `id` is from a report. */
+mr_status mr_conn_table_close(struct mr_conn_table *table, uint64_t id);
+
+/* The two halves of a stop: see mr_core_announce_stop. */
+void mr_conn_table_announce_stop(struct mr_conn_table *table);
+void mr_conn_table_lose_all(struct mr_conn_table *table);
+
+/* Unpins the destinations that connections have sent to, so that a sweep may remove them. */
+void mr_conn_table_forget_targets(struct mr_conn_table *table);
+
+void mr_conn_table_count(struct mr_conn_table *table, uint64_t *open, uint64_t *refused_logins);
+
+mr_status mr_conn_table_each_connection(struct mr_conn_table *table,
+                                        void (*visit)(const struct mr_connection_report *, void *),
+                                        void *context);
+mr_status mr_conn_table_each_consumer(struct mr_conn_table *table,
+                                      void (*visit)(const struct mr_consumer_report *, void *),
+                                      void *context);
+
+#endif

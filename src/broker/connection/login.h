@@ -1,0 +1,37 @@
+/*
+ * Who a conn is: its user, its client id, and the earlier connection that it resumes. Connecting
+ * may take a while, for a password or for the id's last holder, but no caller waits for it.
+ * Everything here runs under the conn's lock.
+ */
+#ifndef MR_BROKER_CONNECTION_LOGIN_H
+#define MR_BROKER_CONNECTION_LOGIN_H
+
+#include "broker/connection/operation.h"
+
+/* Takes the operation's token, and answers it in time. */
+mr_status mr_login_connect(struct mr_operation *operation, const struct mr_hello *hello);
+
+/* Tries again for the ids that a connecting conn waits for. */
+void mr_login_claim(struct mr_conn *conn);
+
+void mr_login_release_client_id(struct mr_conn *conn);
+
+/*
+ * Has the connection that resumes this one told why this one was closed. A subscriber that had
+ * stopped reading never saw the reason on its old socket.
+ */
+void mr_login_note_loss(struct mr_conn *conn, const char *reason);
+
+/* Call once none of its sends can still take effect. */
+void mr_login_release_resumable(struct mr_conn *conn);
+
+/* For a conn with a resume id: whether its earlier connection got this message through. */
+bool mr_login_is_repeat(struct mr_conn *conn, const struct mr_payload *payload);
+
+/* Has the message remembered for that purpose if the operation succeeds. */
+void mr_login_note_send(struct mr_operation *operation, const struct mr_payload *payload);
+
+/* For the table's end. */
+void mr_login_forget_all(struct mr_conn_table *table);
+
+#endif

@@ -1,0 +1,169 @@
+/* The broker's side of a link: each request is one operation, done under its connection's lock. */
+#include "broker/connection/login.h"
+#include "broker/connection/send.h"
+#include "broker/connection/subscribe.h"
+#include "broker/connection/temporary.h"
+#include "broker/connection/transaction.h"
+
+static mr_status settle(struct mr_operation *operation, struct mr_subscription *subscription,
+                        const struct mr_request *request)
+{
+    if (!request->transaction)
+        return mr_settle(&operation->update, subscription, &request->settlement, NULL);
+    struct mr_transaction *transaction;
+    mr_status status = mr_transaction_find(operation->conn, request->transaction, &transaction);
+    if (status != MR_OK)
+        return status;
+    return mr_transaction_settle(transaction, &operation->update, subscription,
+                                 &request->settlement);
+}
+
+static mr_status on_subscription(struct mr_operation *operation, const struct mr_request *request)
+{
+    struct mr_conn_consumer *consumer =
+        mr_idmap_get(&operation->conn->consumers, request->subscription);
+    if (!consumer)
+        return mr_fail(MR_ENOTFOUND, "that subscription does not exist, or no longer");
+    if (request->kind == MR_REQUEST_SETTLE)
+        return settle(operation, consumer->subscription, request);
+    if (request->kind == MR_REQUEST_UNSUBSCRIBE)
+        mr_unsubscribe_locked(operation->conn, &operation->update, consumer, request->last_seen);
+    else if (request->kind == MR_REQUEST_PULL)
+        mr_subscription_pull(consumer->subscription, request->amount);
+    else
+        mr_subscription_set_prefetch(consumer->subscription,
+                                     request->amount > 0 ? (size_t)request->amount : 0);
+    return MR_OK;
+}
+
+static mr_status on_transaction(struct mr_operation *operation, const struct mr_request *request)
+{
+    struct mr_transaction *transaction;
+    mr_status status = mr_transaction_find(operation->conn, request->transaction, &transaction);
+    if (status != MR_OK)
+        return status;
+    if (request->kind == MR_REQUEST_ROLLBACK) {
+        mr_transaction_abort(transaction, &operation->update);
+    } else if (request->kind == MR_REQUEST_ROLLBACK_ONLY) {
+        mr_transaction_fail(transaction, request->name);
+    } else {
+        mr_transaction_commit(transaction, operation->token);
+        operation->token = 0;
+    }
+    return MR_OK;
+}
+
+static mr_status resume(struct mr_conn *conn)
+{
+    size_t cursor = 0;
+    for (struct mr_conn_consumer *consumer; (consumer = mr_idmap_next(&conn->consumers, &cursor));)
+        mr_subscription_resume(consumer->subscription);
+    return MR_OK;
+}
+
+static mr_status disconnect(struct mr_operation *operation)
+{
+    operation->conn->disconnect_token = operation->token;
+    operation->token = 0;
+    mr_conn_end_locked(operation->conn, &operation->update);
+    return MR_OK;
+}
+
+static mr_status not_open(const struct mr_conn *conn)
+{
+    return conn->state == MR_CONN_ENDED
+               ? mr_fail(MR_ECLOSED, "the connection has ended")
+               : mr_fail(MR_EPROTOCOL, "the connection has not logged in yet");
+}
+
+static mr_status send_batch(struct mr_operation *operation, uint64_t transaction,
+                            struct mr_payload *const *payloads, size_t *count)
+{
+    if (operation->conn->state == MR_CONN_OPEN)
+        return mr_send_locked(operation, transaction, payloads, count);
+    *count = 1;
+    mr_payload_release(payloads[0]);
+    return not_open(operation->conn);
+}
+
+static mr_status handle(struct mr_operation *operation, const struct mr_request *request)
+{
+    struct mr_conn *conn = operation->conn;
+    bool needs_login =
+        request->kind != MR_REQUEST_CONNECT && request->kind != MR_REQUEST_SEND &&
+        (request->kind != MR_REQUEST_DISCONNECT || conn->silent || conn->disconnect_token);
+    if (conn->state != MR_CONN_OPEN && needs_login)
+        return not_open(conn);
+    switch (request->kind) {
+    case MR_REQUEST_SEND:
+        return send_batch(operation, request->transaction, &request->payload, &(size_t){1});
+    case MR_REQUEST_SETTLE:
+    case MR_REQUEST_UNSUBSCRIBE:
+    case MR_REQUEST_PREFETCH:
+    case MR_REQUEST_PULL:
+        return on_subscription(operation, request);
+    case MR_REQUEST_SUBSCRIBE:
+        return mr_subscribe_locked(operation, request->subscription, request->options);
+    case MR_REQUEST_RESUME:
+        return resume(conn);
+    case MR_REQUEST_BEGIN:
+        return mr_transaction_begin(conn, request->transaction);
+    case MR_REQUEST_COMMIT:
+    case MR_REQUEST_ROLLBACK:
+    case MR_REQUEST_ROLLBACK_ONLY:
+        return on_transaction(operation, request);
+    case MR_REQUEST_DELETE_DURABLE:
+        operation->update.barrier = true;
+        return mr_registry_delete_durable(conn->sink.shared->registry, &conn->sink, request->name,
+                                          &operation->update.barrier_shelf);
+    case MR_REQUEST_CREATE_TEMPORARY:
+        return mr_temporary_create_locked(conn, request->name);
+    case MR_REQUEST_DELETE_TEMPORARY:
+        return mr_temporary_delete_locked(conn, request->name);
+    case MR_REQUEST_WATCH_TEMPORARIES:
+        mr_temporary_watch_locked(conn, request->amount != 0);
+        return MR_OK;
+    case MR_REQUEST_CONNECT:
+        return mr_login_connect(operation, request->hello);
+    case MR_REQUEST_DISCONNECT:
+        return disconnect(operation);
+    }
+    return mr_fail(MR_EINVAL, "unknown request");
+}
+
+static mr_status end(struct mr_operation *operation, mr_status status)
+{
+    if (status == MR_OK)
+        mr_operation_finish(operation);
+    else
+        mr_update_abandon(&operation->update);
+    if (operation->conn->state == MR_CONN_ENDED)
+        mr_conn_check_finished_locked(operation->conn);
+    return status;
+}
+
+mr_status mr_requests_submit(struct mr_link *link, const struct mr_request *request)
+{
+    struct mr_conn *conn = mr_container_of(link, struct mr_conn, link);
+    mr_wakes_hold();
+    pthread_mutex_lock(&conn->lock);
+    struct mr_operation operation = mr_operation_start(conn, request->token);
+    mr_status status = end(&operation, handle(&operation, request));
+    pthread_mutex_unlock(&conn->lock);
+    return mr_wakes_release_with(status);
+}
+
+void mr_requests_send(struct mr_link *link, struct mr_payload *const *payloads, size_t count)
+{
+    struct mr_conn *conn = mr_container_of(link, struct mr_conn, link);
+    mr_wakes_hold();
+    pthread_mutex_lock(&conn->lock);
+    for (size_t next = 0, sent; next < count; next += sent) {
+        struct mr_operation operation = mr_operation_start(conn, 0);
+        sent = count - next;
+        mr_status status = end(&operation, send_batch(&operation, 0, payloads + next, &sent));
+        mr_conn_answer_locked(conn, 0, status);
+    }
+    pthread_mutex_unlock(&conn->lock);
+    mr_wakes_release();
+}

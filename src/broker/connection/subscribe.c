@@ -1,0 +1,207 @@
+#include "broker/connection/subscribe.h"
+
+#include <stdlib.h>
+
+#include "broker/connection/temporary.h"
+
+/* ActiveMQ's defaults. */
+enum {
+    QUEUE_PREFETCH = 1000,
+    TOPIC_PREFETCH = 32767,
+    DURABLE_PREFETCH = 100,
+    BROWSER_PREFETCH = 500
+};
+
+static mr_status add_source(struct mr_conn *conn, struct mr_text text, struct mr_buffer *names,
+                            struct mr_sources *sources)
+{
+    struct mr_name name;
+    mr_status status = mr_names_parse(&conn->sink, text, MR_RIGHT_READ, &name);
+    if (status != MR_OK)
+        return status;
+    *(name.topic ? &sources->topics : &sources->queues) = true;
+    sources->many |= names->size > 0 || name.wildcard;
+    if (names->size)
+        mr_buffer_append(names, ",", 1);
+    if (name.scope == MR_SCOPE_PUBLIC)
+        return mr_buffer_append(names, text.data, text.size) ? MR_OK : mr_out_of_memory();
+
+    sources->temporary = true;
+    struct mr_destination *temporary;
+    status = mr_temporary_own_locked(conn, &name, &temporary);
+    if (status == MR_OK)
+        mr_buffer_printf(names, "%s", mr_destination_name(temporary).data);
+    return status;
+}
+
+/* Gives the names as a composite that ends in a NUL, with own names made remote. */
+static mr_status read_sources(struct mr_conn *conn, const char *destination,
+                              struct mr_buffer *names, struct mr_sources *sources)
+{
+    struct mr_text rest = mr_text_of(destination ? destination : ""), part;
+    mr_status status = MR_OK;
+    for (size_t count = 1; status == MR_OK && mr_text_split(&rest, ',', &part); count++)
+        status = count > MR_MAX_COMPOSITE ? mr_composite_too_long()
+                                          : add_source(conn, part, names, sources);
+    if (status == MR_OK && (!mr_buffer_append(names, "", 1) || names->failed))
+        status = mr_out_of_memory();
+    return status;
+}
+
+static mr_status check_options(const struct mr_subscribe_options *options,
+                               const struct mr_sources *sources)
+{
+    if (!sources->queues && !sources->topics)
+        return mr_fail(MR_EINVAL, "a subscription needs a destination");
+    if (options->prefetch < MR_DEFAULT_PREFETCH || options->lock_duration < 0)
+        return mr_fail(MR_EINVAL, "a subscription's prefetch and lockDuration cannot be negative");
+    if (options->browse && sources->topics)
+        return mr_fail(MR_EINVAL, "only a queue can be browsed, and %s is a topic",
+                       options->destination);
+    if (options->durable_name && (sources->queues || sources->temporary))
+        return mr_fail(MR_EINVAL,
+                       "a durable subscription needs a topic that is not temporary, unlike %s",
+                       options->destination);
+    return MR_OK;
+}
+
+static int64_t prefetch_of(const struct mr_subscribe_options *options,
+                           const struct mr_sources *sources)
+{
+    if (options->prefetch != MR_DEFAULT_PREFETCH)
+        return options->prefetch;
+    if (options->browse)
+        return BROWSER_PREFETCH;
+    if (options->durable_name)
+        return DURABLE_PREFETCH;
+    return sources->queues ? QUEUE_PREFETCH : TOPIC_PREFETCH;
+}
+
+static void fill_in_defaults(struct mr_conn *conn, struct mr_subscribe_options *options,
+                             const struct mr_sources *sources)
+{
+    options->prefetch = prefetch_of(options, sources);
+    if (options->auto_settle || options->browse) {
+        options->lock_duration = 0;
+    } else if (options->lock_duration == 0) {
+        struct mr_destination_options settings;
+        mr_registry_options(conn->sink.shared->registry, mr_text_of(options->destination),
+                            &settings);
+        options->lock_duration = settings.flow.lock_duration;
+    }
+    /* Direct delivery needs a consumer of one queue, with no lock to run. */
+    options->takes_calls &= conn->sink.events->call && !sources->topics && !sources->many &&
+                            !options->lock_duration && !options->browse;
+}
+
+static mr_status create(struct mr_conn *conn, struct mr_subscribe_options options,
+                        struct mr_sources *sources, struct mr_subscription **out)
+{
+    struct mr_buffer names = {0};
+    mr_status status = read_sources(conn, options.destination, &names, sources);
+    if (status == MR_OK)
+        status = check_options(&options, sources);
+    if (status == MR_OK) {
+        options.destination = names.data;
+        fill_in_defaults(conn, &options, sources);
+        status = mr_subscription_create(&conn->sink, &options, !sources->queues, out);
+    }
+    mr_buffer_free(&names);
+    return status;
+}
+
+static mr_status tie(struct mr_operation *operation, struct mr_conn_consumer *consumer,
+                     const struct mr_sources *sources)
+{
+    struct mr_registry *registry = operation->update.shared->registry;
+    const struct mr_subscribe_options *options = mr_subscription_options(consumer->subscription);
+    if (!options->browse)
+        return mr_registry_subscribe(registry, consumer->subscription, sources, &operation->update,
+                                     &consumer->matcher);
+    struct mr_buffer queues = {0};
+    mr_registry_list(registry, mr_text_of(options->destination), &queues);
+    return mr_subscription_browse(consumer->subscription, &queues);
+}
+
+/* Deliveries start only now, so that none overtakes the confirmation. */
+static void start(struct mr_operation *operation, mr_status status)
+{
+    struct mr_conn *conn = operation->conn;
+    struct mr_subscription *subscription = operation->subject;
+    struct mr_conn_consumer *consumer = mr_idmap_get(&conn->consumers, operation->number);
+    if (status == MR_OK)
+        mr_subscription_start(subscription);
+    else if (consumer && consumer->subscription == subscription)
+        mr_unsubscribe_locked(conn, &(struct mr_update){.shared = conn->sink.shared}, consumer, 0);
+    mr_subscription_release(subscription);
+}
+
+static mr_status check_id(struct mr_conn *conn, uint64_t id)
+{
+    int64_t most = conn->sink.shared->options.max_subscriptions;
+    if (id == 0 || mr_idmap_get(&conn->consumers, id))
+        return mr_fail(MR_EINVAL, "that subscription id is in use on this connection");
+    if ((int64_t)conn->consumers.count >= most)
+        return mr_shared_refuse(conn->sink.shared,
+                                mr_fail(MR_ELIMIT,
+                                        "this connection has reached maxSubscriptions (%lld)",
+                                        (long long)most));
+    return MR_OK;
+}
+
+mr_status mr_subscribe_locked(struct mr_operation *operation, uint64_t id,
+                              const struct mr_subscribe_options *options)
+{
+    struct mr_conn *conn = operation->conn;
+    struct mr_sources sources = {0};
+    struct mr_subscription *subscription;
+    mr_status status = check_id(conn, id);
+    if (status == MR_OK)
+        status = create(conn, *options, &sources, &subscription);
+    if (status != MR_OK)
+        return status;
+    struct mr_conn_consumer *consumer = malloc(sizeof *consumer);
+    if (!consumer || !mr_idmap_put(&conn->consumers, id, consumer)) {
+        free(consumer);
+        mr_subscription_release(subscription);
+        return mr_out_of_memory();
+    }
+    *consumer = (struct mr_conn_consumer){.id = id, .subscription = subscription};
+    status = tie(operation, consumer, &sources);
+    if (status != MR_OK) {
+        mr_unsubscribe_locked(conn, &operation->update, consumer, 0);
+        return status;
+    }
+    mr_subscription_retain(subscription);
+    operation->then = start;
+    operation->subject = subscription;
+    operation->number = id;
+    return MR_OK;
+}
+
+/* Its messages return before its groups or its exclusive place pass on, so that order holds. */
+static void end(struct mr_conn_consumer *consumer, struct mr_update *update, uint64_t last_seen)
+{
+    mr_subscription_stop(consumer->subscription, update, last_seen);
+    mr_registry_unsubscribe(consumer->matcher);
+    mr_subscription_release(consumer->subscription);
+    free(consumer);
+}
+
+void mr_unsubscribe_locked(struct mr_conn *conn, struct mr_update *update,
+                           struct mr_conn_consumer *consumer, uint64_t last_seen)
+{
+    mr_idmap_remove(&conn->consumers, consumer->id);
+    end(consumer, update, last_seen);
+}
+
+void mr_unsubscribe_all_locked(struct mr_conn *conn, struct mr_update *update)
+{
+    /* All stop first, or what one hands back would be delivered to the next. */
+    struct mr_conn_consumer *consumer;
+    for (size_t cursor = 0; (consumer = mr_idmap_next(&conn->consumers, &cursor));)
+        mr_subscription_set_prefetch(consumer->subscription, 0);
+    for (size_t cursor = 0; (consumer = mr_idmap_next(&conn->consumers, &cursor));)
+        end(consumer, update, MR_ALL_SEEN);
+    mr_idmap_free(&conn->consumers);
+}

@@ -1,0 +1,57 @@
+#include "broker/connection/targets.h"
+
+#include "broker/connection/temporary.h"
+
+enum {
+    MOST_TARGETS = 16384
+};
+
+void mr_targets_forget(struct mr_targets *targets)
+{
+    size_t cursor = 0;
+    for (struct mr_destination *destination;
+         (destination = mr_map_next(&targets->by_name, &cursor));)
+        mr_destination_unpin(destination);
+    mr_map_free(&targets->by_name);
+    targets->latest = NULL;
+}
+
+void mr_targets_trim(struct mr_targets *targets)
+{
+    if (targets->by_name.count > MOST_TARGETS)
+        mr_targets_forget(targets);
+}
+
+/* Takes the caller's pin. */
+static mr_status remember(struct mr_targets *targets, struct mr_destination *destination)
+{
+    struct mr_text name = mr_destination_name(destination);
+    struct mr_destination *known = mr_map_get(&targets->by_name, name);
+    if (known) { /* an earlier one of that name, since closed */
+        mr_map_remove(&targets->by_name, name);
+        mr_destination_unpin(known);
+    }
+    if (mr_map_put(&targets->by_name, name, destination))
+        return MR_OK;
+    mr_destination_unpin(destination);
+    return mr_out_of_memory();
+}
+
+mr_status mr_targets_resolve(struct mr_conn *conn, struct mr_text text, struct mr_destination **out)
+{
+    *out = mr_targets_find(&conn->targets, text);
+    if (*out)
+        return MR_OK;
+    struct mr_name name;
+    struct mr_text topic;
+    mr_status status = mr_names_parse(&conn->sink, text, MR_RIGHT_WRITE, &name);
+    if (status != MR_OK)
+        return status;
+    if (name.wildcard && !mr_virtual_topic_of(&name, &topic))
+        return mr_fail(MR_EINVAL, "%.*s has a wildcard, which only a subscription may have",
+                       MR_TEXT_ARGS(text));
+    if (name.scope == MR_SCOPE_OWN_TEMPORARY)
+        return mr_temporary_own_locked(conn, &name, out);
+    status = mr_registry_open(conn->sink.shared->registry, &name, out);
+    return status == MR_OK ? remember(&conn->targets, *out) : status;
+}

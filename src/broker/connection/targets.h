@@ -1,0 +1,41 @@
+/*
+ * The destinations that one conn has sent to, pinned, so that sending there again needs no parsing,
+ * no check of rights and no broker-wide lock. Guarded by the conn's lock. Zero is empty.
+ */
+#ifndef MR_BROKER_CONNECTION_TARGETS_H
+#define MR_BROKER_CONNECTION_TARGETS_H
+
+#include "broker/queue/queue.h"
+
+struct mr_conn;
+
+struct mr_targets {
+    struct mr_destination *latest;
+    struct mr_text latest_name;
+    struct mr_map by_name;
+};
+
+/* Makes the destination of that name the latest and returns it, if it is among them and exists. */
+static inline struct mr_destination *mr_targets_find(struct mr_targets *targets,
+                                                     struct mr_text name)
+{
+    if (!targets->latest || !mr_text_equal(name, targets->latest_name)) {
+        targets->latest = mr_map_get(&targets->by_name, name);
+        if (targets->latest)
+            targets->latest_name = mr_destination_name(targets->latest);
+    }
+    if (targets->latest && mr_destination_is_closed(targets->latest))
+        targets->latest = NULL;
+    return targets->latest;
+}
+
+/* Finds or makes the destination of one name. It stays pinned until mr_targets_forget. */
+mr_status mr_targets_resolve(struct mr_conn *conn, struct mr_text name,
+                             struct mr_destination **out);
+
+void mr_targets_forget(struct mr_targets *targets);
+
+/* Keeps a conn that invents names from pinning them all. Call between sends. */
+void mr_targets_trim(struct mr_targets *targets);
+
+#endif

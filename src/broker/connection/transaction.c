@@ -1,0 +1,312 @@
+#include "broker/connection/transaction.h"
+
+#include <stdlib.h>
+
+struct held_send {
+    struct mr_destination *destination; /* pinned */
+    struct mr_payload *payload;         /* held, or NULL once it is routed */
+    int64_t delay;
+};
+
+/* The next `count` of the transaction's deliveries. */
+struct held_settlement {
+    struct mr_subscription *subscription; /* retained */
+    size_t count;
+    enum mr_outcome outcome;
+    bool is_recorded; /* the commit itself ends these deliveries in the store */
+};
+
+mr_status mr_transaction_begin(struct mr_conn *conn, uint64_t id)
+{
+    struct mr_shared *shared = conn->sink.shared;
+    if (id == 0 || mr_idmap_get(&conn->transactions, id))
+        return mr_fail(MR_EINVAL, "that transaction has begun already");
+    if ((int64_t)conn->transactions.count >= shared->options.max_transactions)
+        return mr_shared_refuse(
+            shared, mr_fail(MR_ELIMIT, "this connection has reached maxTransactions (%lld)",
+                            (long long)shared->options.max_transactions));
+    struct mr_transaction *transaction = malloc(sizeof *transaction);
+    if (!transaction || !mr_idmap_put(&conn->transactions, id, transaction)) {
+        free(transaction);
+        return mr_out_of_memory();
+    }
+    *transaction = (struct mr_transaction){.conn = conn, .id = id};
+    mr_list_append(&conn->open_transactions, &transaction->node);
+    return MR_OK;
+}
+
+mr_status mr_transaction_find(struct mr_conn *conn, uint64_t id, struct mr_transaction **out)
+{
+    struct mr_transaction *transaction = mr_idmap_get(&conn->transactions, id);
+    if (!transaction)
+        return mr_fail(MR_ENOTFOUND, "that transaction has not begun, or has ended");
+    *out = transaction;
+    return MR_OK;
+}
+
+static mr_status check_size(const struct mr_transaction *transaction, size_t cost)
+{
+    struct mr_shared *shared = transaction->conn->sink.shared;
+    size_t most = (size_t)shared->options.max_transaction_size;
+    if (transaction->bytes + cost > most)
+        return mr_shared_refuse(
+            shared,
+            mr_fail(MR_ELIMIT, "the transaction would pass maxTransactionSize (%zu bytes)", most));
+    size_t all = transaction->conn->table->transaction_bytes + cost;
+    if (all > most && all > shared->memory.limit)
+        return mr_shared_refuse(
+            shared, mr_fail(MR_EFULL, "open transactions have filled the broker's memoryLimit"));
+    return MR_OK;
+}
+
+mr_status mr_transaction_add_send(struct mr_transaction *transaction,
+                                  struct mr_destination *destination, struct mr_payload *payload,
+                                  int64_t delay)
+{
+    struct mr_shared *shared = transaction->conn->sink.shared;
+    size_t cost = mr_memory_cost(payload);
+    struct held_send send = {destination, payload, delay};
+    mr_status status = check_size(transaction, cost);
+    if (status == MR_OK && !mr_buffer_append(&transaction->sends, &send, sizeof send))
+        status = mr_out_of_memory();
+    if (status != MR_OK) {
+        mr_memory_drop(&shared->memory, payload);
+        return status;
+    }
+    mr_destination_pin(destination);
+    transaction->bytes += cost;
+    transaction->conn->table->transaction_bytes += cost;
+    return MR_OK;
+}
+
+static struct held_settlement *settlements_of(const struct mr_transaction *transaction,
+                                              size_t *count)
+{
+    *count = mr_buffer_count(&transaction->settlements, struct held_settlement);
+    return mr_buffer_items(&transaction->settlements, struct held_settlement);
+}
+
+void mr_transaction_fail(struct mr_transaction *transaction, const char *reason)
+{
+    transaction->rollback_only = true;
+    if (!transaction->rollback_cause) /* without memory, a general cause stands in */
+        transaction->rollback_cause = strdup(reason);
+}
+
+/* Notes that the next `count` deliveries are the subscription's. False if memory ran out. */
+static bool add_stretch(struct mr_transaction *transaction, struct mr_subscription *subscription,
+                        size_t count, enum mr_outcome outcome)
+{
+    size_t known;
+    struct held_settlement *settlements = settlements_of(transaction, &known);
+    if (known > 0 && outcome == MR_CONSUMED && settlements[known - 1].outcome == outcome &&
+        settlements[known - 1].subscription == subscription) {
+        settlements[known - 1].count += count;
+        return true;
+    }
+    struct held_settlement settlement = {subscription, count, .outcome = outcome};
+    if (!mr_buffer_append(&transaction->settlements, &settlement, sizeof settlement))
+        return false;
+    mr_subscription_retain(subscription);
+    return true;
+}
+
+mr_status mr_transaction_settle(struct mr_transaction *transaction, struct mr_update *update,
+                                struct mr_subscription *subscription,
+                                const struct mr_settlement *settlement)
+{
+    struct mr_buffer *held = &transaction->unacked;
+    size_t next = mr_buffer_count(held, struct mr_unacked);
+    mr_status status = mr_settle(update, subscription, settlement, held);
+    /* If its lock has passed, someone else has the message, so this consumer's work must not count.
+     */
+    if (status != MR_OK && mr_subscription_options(subscription)->lock_duration)
+        mr_transaction_fail(transaction, mr_last_error());
+    if (status == MR_OK)
+        mr_settle_note_cause(&transaction->cause, settlement);
+
+    /* Each rejection stands alone, since each may or may not reach a dead-letter queue. */
+    size_t end = mr_buffer_count(held, struct mr_unacked);
+    size_t step = settlement->outcome == MR_REJECTED ? 1 : end - next;
+    while (next < end && add_stretch(transaction, subscription, step, settlement->outcome))
+        next += step;
+    if (next < end || held->failed)
+        mr_transaction_fail(transaction, "the broker ran out of memory");
+    if (next < end)
+        mr_settle_restore(update, subscription, mr_buffer_items(held, struct mr_unacked) + next,
+                          end - next);
+    held->size = next * sizeof(struct mr_unacked);
+    return status;
+}
+
+/* Frees a transaction that its conn no longer lists. */
+static void discard(struct mr_transaction *transaction)
+{
+    struct mr_shared *shared = transaction->conn->sink.shared;
+    const struct held_send *sends = mr_buffer_items(&transaction->sends, struct held_send);
+    for (size_t i = 0; i < mr_buffer_count(&transaction->sends, struct held_send); i++) {
+        if (sends[i].payload)
+            mr_memory_drop(&shared->memory, sends[i].payload);
+        mr_destination_unpin(sends[i].destination);
+    }
+    size_t count;
+    const struct held_settlement *settlements = settlements_of(transaction, &count);
+    for (size_t i = 0; i < count; i++)
+        mr_subscription_release(settlements[i].subscription);
+    transaction->conn->table->transaction_bytes -= transaction->bytes;
+    mr_buffer_free(&transaction->sends);
+    mr_buffer_free(&transaction->unacked);
+    mr_buffer_free(&transaction->settlements);
+    free(transaction->cause);
+    free(transaction->rollback_cause);
+    free(transaction);
+}
+
+/* Restores by subscription, not by stretch, because each restore sorts a whole unacked list. */
+static void restore_settlements(struct mr_transaction *transaction, struct mr_update *update)
+{
+    size_t count, first = 0, end = 0;
+    const struct held_settlement *settlements = settlements_of(transaction, &count);
+    for (size_t i = 0; i < count; i++) {
+        end += settlements[i].count;
+        if (i + 1 < count && settlements[i + 1].subscription == settlements[i].subscription)
+            continue;
+        mr_settle_restore(update, settlements[i].subscription,
+                          mr_buffer_items(&transaction->unacked, struct mr_unacked) + first,
+                          end - first);
+        first = end;
+    }
+}
+
+static void end_settlements(struct mr_transaction *transaction, struct mr_update *update)
+{
+    size_t count;
+    const struct held_settlement *settlements = settlements_of(transaction, &count);
+    const struct mr_unacked *items = mr_buffer_items(&transaction->unacked, struct mr_unacked);
+    for (size_t i = 0; i < count; items += settlements[i++].count) {
+        for (size_t j = 0; j < settlements[i].count && settlements[i].is_recorded; j++)
+            mr_settle_committed(&items[j], settlements[i].outcome == MR_REJECTED);
+        if (!settlements[i].is_recorded)
+            mr_settle_unacked(update, items, settlements[i].count, settlements[i].outcome);
+    }
+    if (update->undecided.data) {
+        update->cause = transaction->cause;
+        transaction->cause = NULL;
+    }
+}
+
+static void after_commit(struct mr_operation *operation, mr_status status)
+{
+    struct mr_transaction *transaction = operation->subject;
+    struct mr_update rest = {.shared = operation->update.shared};
+    if (status == MR_OK)
+        end_settlements(transaction, &rest);
+    else
+        restore_settlements(transaction, &rest);
+    discard(transaction);
+    mr_update_finish(&rest);
+}
+
+static void record_settlements(struct mr_transaction *transaction, struct mr_update *update)
+{
+    size_t count;
+    struct held_settlement *settlements = settlements_of(transaction, &count);
+    const struct mr_unacked *items = mr_buffer_items(&transaction->unacked, struct mr_unacked);
+    for (size_t i = 0; i < count; items += settlements[i++].count) {
+        struct held_settlement *settlement = &settlements[i];
+        settlement->is_recorded =
+            settlement->outcome == MR_CONSUMED ||
+            (settlement->outcome == MR_REJECTED &&
+             !mr_destination_has_purged(items->destination, &items->entry) &&
+             mr_dead_letter_add(update, items->destination, &items->entry, transaction->cause));
+        for (size_t j = 0; j < settlement->count && settlement->is_recorded; j++)
+            if (items[j].entry.stored)
+                mr_update_remove_row(update, items[j].destination, &items[j].entry);
+    }
+}
+
+static mr_status route_sends(struct mr_transaction *transaction, struct mr_update *update)
+{
+    struct held_send *sends = mr_buffer_items(&transaction->sends, struct held_send);
+    mr_status status = MR_OK;
+    for (size_t i = 0;
+         status == MR_OK && i < mr_buffer_count(&transaction->sends, struct held_send); i++) {
+        status = mr_route(update, sends[i].destination, &sends[i].payload, 1,
+                          mr_schedule_due(update->shared, sends[i].delay));
+        sends[i].payload = NULL;
+    }
+    return status;
+}
+
+void mr_transaction_commit_now(struct mr_transaction *transaction)
+{
+    struct mr_conn *conn = transaction->conn;
+    struct mr_operation operation = mr_operation_start(conn, transaction->token);
+    operation.then = after_commit;
+    operation.subject = transaction;
+    operation.update.atomic = operation.update.refusable = true;
+    mr_list_remove(&transaction->node);
+    const char *cause = transaction->rollback_cause;
+    mr_status status = transaction->rollback_only
+                           ? mr_fail(MR_EROLLEDBACK, "the transaction was rolled back: %s",
+                                     cause ? cause : "a request in it failed")
+                           : route_sends(transaction, &operation.update);
+    if (status == MR_OK) {
+        record_settlements(transaction, &operation.update);
+        mr_operation_finish(&operation);
+        return;
+    }
+    mr_update_abandon(&operation.update);
+    mr_conn_answer_locked(conn, operation.token, status);
+    after_commit(&operation, status);
+}
+
+void mr_transaction_commit(struct mr_transaction *transaction, uint64_t token)
+{
+    mr_idmap_remove(&transaction->conn->transactions, transaction->id);
+    transaction->committing = true;
+    transaction->token = token;
+    if (transaction->waiting_sends > 0) {
+        struct mr_buffer destinations = {0};
+        const struct held_send *sends = mr_buffer_items(&transaction->sends, struct held_send);
+        for (size_t i = 0; i < mr_buffer_count(&transaction->sends, struct held_send); i++)
+            if (i == 0 || sends[i].destination != sends[i - 1].destination)
+                mr_buffer_append(&destinations, &sends[i].destination,
+                                 sizeof(struct mr_destination *));
+        if (mr_blocked_add_commit(transaction, &destinations) == MR_OK)
+            return;
+        mr_transaction_fail(transaction, mr_last_error());
+        mr_blocked_cancel(transaction->conn, transaction);
+    }
+    mr_transaction_commit_now(transaction);
+}
+
+void mr_transaction_abort(struct mr_transaction *transaction, struct mr_update *update)
+{
+    if (!transaction->committing)
+        mr_idmap_remove(&transaction->conn->transactions, transaction->id);
+    mr_list_remove(&transaction->node);
+    if (transaction->waiting_sends > 0 || transaction->committing)
+        mr_blocked_cancel(transaction->conn, transaction);
+    restore_settlements(transaction, update);
+    discard(transaction);
+}
+
+void mr_transactions_check_rights(struct mr_conn *conn)
+{
+    mr_list_each (transaction, &conn->open_transactions, struct mr_transaction, node) {
+        const struct held_send *sends = mr_buffer_items(&transaction->sends, struct held_send);
+        struct mr_name name;
+        for (size_t i = 0; i < mr_buffer_count(&transaction->sends, struct held_send); i++)
+            if (mr_names_parse(&conn->sink, mr_destination_name(sends[i].destination),
+                               MR_RIGHT_WRITE, &name) == MR_EDENIED)
+                mr_transaction_fail(transaction, mr_last_error());
+    }
+}
+
+void mr_transactions_abort(struct mr_conn *conn, struct mr_update *update, bool all)
+{
+    mr_list_each (transaction, &conn->open_transactions, struct mr_transaction, node)
+        if (all || !transaction->committing)
+            mr_transaction_abort(transaction, update);
+}

@@ -1,0 +1,57 @@
+/*
+ * A transaction only collects: messages to send, and deliveries to settle. Its commit is one update
+ * that does them all. Everything here is guarded by the connection's lock.
+ */
+#ifndef MR_BROKER_CONNECTION_TRANSACTION_H
+#define MR_BROKER_CONNECTION_TRANSACTION_H
+
+#include "broker/connection/operation.h"
+
+struct mr_transaction {
+    struct mr_list node;
+    struct mr_conn *conn;
+    uint64_t id;
+    struct mr_buffer sends;       /* of struct held_send */
+    struct mr_buffer unacked;     /* of struct mr_unacked */
+    struct mr_buffer settlements; /* of struct held_settlement: stretches of `unacked` */
+    size_t bytes;
+    char *cause; /* of the failures that it settles; may be NULL */
+    bool rollback_only;
+    char *rollback_cause; /* why, or NULL */
+    size_t waiting_sends;
+    bool committing; /* and will, with this token, when no send waits any more */
+    uint64_t token;
+};
+
+mr_status mr_transaction_begin(struct mr_conn *conn, uint64_t id);
+
+/* Finds one that is open. */
+mr_status mr_transaction_find(struct mr_conn *conn, uint64_t id, struct mr_transaction **out);
+
+/* Takes the caller's hold on the payload whatever the result. */
+mr_status mr_transaction_add_send(struct mr_transaction *transaction,
+                                  struct mr_destination *destination, struct mr_payload *payload,
+                                  int64_t delay);
+
+mr_status mr_transaction_settle(struct mr_transaction *transaction, struct mr_update *update,
+                                struct mr_subscription *subscription,
+                                const struct mr_settlement *settlement);
+
+/* Makes the transaction rollback-only. Its commit fails with the first such reason. */
+void mr_transaction_fail(struct mr_transaction *transaction, const char *reason);
+
+/* Takes the token, and answers it in time. */
+void mr_transaction_commit(struct mr_transaction *transaction, uint64_t token);
+
+/* For a transaction that is `committing`, once none of its sends waits for room. */
+void mr_transaction_commit_now(struct mr_transaction *transaction);
+
+void mr_transaction_abort(struct mr_transaction *transaction, struct mr_update *update);
+
+/* Keeps each transaction from committing that holds a send which its user may no longer make. */
+void mr_transactions_check_rights(struct mr_conn *conn);
+
+/* Rolls back those that are open, and if `all`, those whose commit is waiting too. */
+void mr_transactions_abort(struct mr_conn *conn, struct mr_update *update, bool all);
+
+#endif

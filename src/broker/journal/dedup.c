@@ -1,0 +1,145 @@
+#include "broker/journal/dedup.h"
+
+#include <endian.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+
+enum {
+    KEPT_MARKS = 8192,
+    PURGE_EVERY = 2048,
+    PAGE_ROWS = 256,
+    PAGE_BYTES = 1 << 20
+};
+
+/* FNV-1a, over the text and a NUL. */
+static uint64_t absorb(uint64_t hash, struct mr_text text)
+{
+    for (size_t i = 0; i <= text.size; i++)
+        hash = (hash ^ (i < text.size ? (unsigned char)text.data[i] : 0U)) * 0x100000001b3;
+    return hash;
+}
+
+uint64_t mr_dedup_hash(const char *user, const char *connection, struct mr_text message_id)
+{
+    uint64_t hash = absorb(0xcbf29ce484222325, mr_text_of(user));
+    hash = absorb(absorb(hash, mr_text_of(connection)), message_id);
+    return hash ? hash : 1;
+}
+
+static int compare_marks(const void *left, const void *right)
+{
+    const uint64_t *a = left, *b = right;
+    return (*a > *b) - (*a < *b);
+}
+
+bool mr_dedup_inherited(const struct mr_dedup *dedup, uint64_t mark)
+{
+    size_t count = mr_buffer_count(&dedup->inherited, uint64_t);
+    return count > 0 && bsearch(&mark, dedup->inherited.data, count, sizeof mark, compare_marks);
+}
+
+bool mr_dedup_adopt(struct mr_dedup *dedup, const struct mr_shelf *shelf)
+{
+    if (!mr_shelf_is_audit(shelf))
+        return false;
+    dedup->shelf.id = shelf->id;
+    dedup->defined = true;
+    return true;
+}
+
+static void inherit(struct mr_dedup *dedup, const struct mr_row *row)
+{
+    struct mr_text marks = mr_payload_field(row->payload, MR_FIELD_BODY);
+    for (uint64_t mark; marks.size >= sizeof mark; marks = mr_text_after(marks, sizeof mark)) {
+        memcpy(&mark, marks.data, sizeof mark);
+        mark = le64toh(mark);
+        mr_buffer_append(&dedup->inherited, &mark, sizeof mark);
+    }
+    dedup->recorded = row->key.serial;
+}
+
+mr_status mr_dedup_load(struct mr_dedup *dedup, struct mr_store *store, int64_t unused_shelf_id)
+{
+    dedup->shelf.destination = MR_AUDIT_SHELF;
+    if (!dedup->defined)
+        dedup->shelf.id = unused_shelf_id;
+
+    for (bool more = dedup->defined; more;) {
+        struct mr_page_request request = {
+            dedup->shelf.id, {0, dedup->recorded + 1}, 1, PAGE_ROWS, PAGE_BYTES};
+        struct mr_row rows[PAGE_ROWS];
+        size_t count;
+        mr_status status = store->ops->read(store, &request, rows, &count, &more);
+        if (status != MR_OK)
+            return status;
+        for (size_t i = 0; i < count; i++) {
+            inherit(dedup, &rows[i]);
+            mr_payload_release(rows[i].payload);
+        }
+    }
+    if (dedup->inherited.failed)
+        return mr_out_of_memory();
+    if (dedup->inherited.size > 0)
+        qsort(dedup->inherited.data, mr_buffer_count(&dedup->inherited, uint64_t), sizeof(uint64_t),
+              compare_marks);
+    return MR_OK;
+}
+
+void mr_dedup_note(struct mr_dedup *dedup, uint64_t mark)
+{
+    mark = htole64(mark);
+    mr_buffer_append(&dedup->pending, &mark, sizeof mark);
+}
+
+static int64_t count_with_pending(const struct mr_dedup *dedup)
+{
+    return dedup->recorded + (int64_t)mr_buffer_count(&dedup->pending, uint64_t);
+}
+
+static void append(struct mr_buffer *batch, struct mr_change change)
+{
+    mr_buffer_append(batch, &change, sizeof change);
+}
+
+void mr_dedup_extend(struct mr_dedup *dedup, struct mr_buffer *batch)
+{
+    if (dedup->pending.size == 0 && !dedup->pending.failed)
+        return;
+    struct mr_draft draft = {.fields[MR_FIELD_BODY] = mr_buffer_text(&dedup->pending)};
+    if (dedup->pending.failed || mr_payload_create(&draft, &dedup->row) != MR_OK) {
+        batch->failed = true;
+        return;
+    }
+    int64_t shelf = dedup->shelf.id, count = count_with_pending(dedup);
+    if (!dedup->defined)
+        append(batch, (struct mr_change){MR_CHANGE_DEFINE, shelf, .definition = &dedup->shelf});
+    append(batch, (struct mr_change){MR_CHANGE_ADD, shelf,
+                                     .row = {.key.serial = count, .payload = dedup->row}});
+    dedup->trimming = count > KEPT_MARKS && count / PURGE_EVERY > dedup->trim_round;
+    if (dedup->trimming)
+        append(batch,
+               (struct mr_change){MR_CHANGE_PURGE, shelf, .old_key.serial = count - KEPT_MARKS});
+}
+
+void mr_dedup_conclude(struct mr_dedup *dedup, bool committed)
+{
+    /* A trim gets one try, so that sends do not fail for it. The next one covers its rows too. */
+    if (dedup->trimming) {
+        dedup->trim_round = count_with_pending(dedup) / PURGE_EVERY;
+        dedup->failed_trims += !committed;
+        dedup->trimming = false;
+    }
+    if (committed && dedup->row) {
+        dedup->defined = true;
+        dedup->recorded = count_with_pending(dedup);
+    }
+    mr_payload_release(dedup->row);
+    dedup->row = NULL;
+    mr_buffer_free(&dedup->pending);
+}
+
+void mr_dedup_free(struct mr_dedup *dedup)
+{
+    mr_buffer_free(&dedup->inherited);
+}

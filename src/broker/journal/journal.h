@@ -1,0 +1,121 @@
+/*
+ * The store's one thread. It commits whatever has gathered since the last commit as one batch,
+ * in order, and then tells each write how it went. Reads run on it too, between batches, so a read
+ * sees exactly the writes that have been told of their commit.
+ *
+ * A batch that fails is taken apart, so a write fails only for its own fault, or because it must
+ * follow one that has failed (holdup.h).
+ */
+#ifndef MR_BROKER_JOURNAL_JOURNAL_H
+#define MR_BROKER_JOURNAL_JOURNAL_H
+
+#include <pthread.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/list.h"
+#include "broker/journal/conflicts.h"
+#include "broker/journal/dedup.h"
+#include "broker/journal/memory.h"
+#include "broker/journal/sequence.h"
+#include "store/store.h"
+
+/* Callbacks run on the store's thread with wakes held, and with mr_last_error set on a failure. */
+struct mr_write {
+    struct mr_list node;      /* the journal's until `finish` */
+    struct mr_buffer changes; /* of struct mr_change; with none, it only keeps its place in order */
+    size_t bytes;             /* of the messages that it adds */
+    uint64_t id_hash;         /* of a send that may be repeated, for the dedup; or 0 */
+    /*
+     * It records what has happened in memory and cannot be undone there, such as an
+     * acknowledgement. After a failure it is answered, but kept, and tried again until it succeeds.
+     */
+    bool must_commit;
+    /* It fails while `barrier_shelf` waits to be defined or dropped; with 0, any to be defined. */
+    bool barrier;
+    int64_t barrier_shelf;
+    bool unhurried;                                           /* no client waits for its commit */
+    void (*answer)(struct mr_write *write, mr_status status); /* once; may be NULL */
+    void (*finish)(struct mr_write *write, bool committed);   /* last */
+
+    /* The journal's; they start as zero. */
+    uint64_t number;     /* rises in the order of submission */
+    int64_t rests_until; /* by mr_steady_ms: it was slow to fail, and is not tried before then */
+    bool answered;
+    bool left_out; /* of the commits of this pass */
+    bool had_turn; /* it has failed alone since all kept writes last had a try */
+};
+
+struct mr_journal_task {
+    struct mr_list node; /* the journal's until `run` */
+    /* `store` is NULL if it has been lost. */
+    void (*run)(struct mr_journal_task *task, struct mr_store *store);
+};
+
+struct mr_journal {
+    /* Fixed after the start. */
+    struct mr_store *store;
+    struct mr_memory *memory;
+    struct mr_sequence *sequence;
+    void (*on_lost)(void *context, const char *reason);
+    void *context;
+    pthread_t thread;
+
+    pthread_mutex_t lock;         /* innermost */
+    pthread_cond_t wake;          /* with lock: there is update, or `stopping` was set */
+    struct mr_list writes, tasks; /* guarded by lock */
+    bool stopping;                /* guarded by lock */
+
+    /* Written by the thread, and read by any. */
+    atomic_size_t queued_bytes; /* submitters add to it */
+    _Atomic int64_t size;
+    _Atomic int64_t held_until;   /* see struct mr_store; 0 once the store is lost */
+    _Atomic int64_t failed_until; /* by mr_steady_ms: until then, a send is expected to fail */
+    atomic_bool failing;          /* a write is kept, or a send or a read has just failed */
+    atomic_size_t kept_count;
+    _Atomic uint64_t commits, failed_commits;
+    _Atomic uint64_t damaged; /* messages: see struct mr_store */
+
+    struct mr_dedup dedup;
+
+    /* The thread's own. */
+    struct mr_list kept;           /* must_commit writes that have failed, in order */
+    struct mr_conflicts conflicts; /* of those */
+    int64_t retry_at;              /* for those */
+    bool turns_remain;             /* the last retry gave up before it had tried them all */
+    int64_t refused_until, unreadable_until; /* when those failures stop counting as `failing` */
+    const char *failing_to;                  /* "commit" or "read", for the log */
+    uint64_t last_number;
+    struct mr_buffer batch;
+    int64_t maintain_at;
+    bool lost;
+    char failure[MR_ERROR_SIZE];
+    mr_status failure_status;
+};
+
+/* The caller fills in the first five fields of a zeroed journal. */
+mr_status mr_journal_start(struct mr_journal *journal);
+
+/* Commits what has been submitted, and joins the thread. */
+void mr_journal_stop(struct mr_journal *journal);
+void mr_journal_destroy(struct mr_journal *journal);
+
+/* These fail with MR_ECLOSED, and call nothing, once the journal is stopping. */
+mr_status mr_journal_write(struct mr_journal *journal, struct mr_write *write);
+mr_status mr_journal_submit(struct mr_journal *journal, struct mr_journal_task *task);
+
+/* Runs `function` on the store's thread once earlier writes are answered, and waits for its result.
+ */
+mr_status mr_journal_call(struct mr_journal *journal,
+                          mr_status (*function)(struct mr_store *, const void *),
+                          const void *argument);
+
+/* Waits for earlier writes, and fails if one that defines, purges or drops the shelf is kept. */
+mr_status mr_journal_await_shelf(struct mr_journal *journal, int64_t shelf);
+
+/* For tasks: reads a page, and notices if the store turns out to be lost. */
+mr_status mr_journal_read(struct mr_journal *journal, struct mr_store *store,
+                          const struct mr_page_request *request, struct mr_row *rows, size_t *count,
+                          bool *more);
+
+#endif

@@ -1,0 +1,91 @@
+/*
+ * The broker's memory account, and the lists of those who wait for something to be given up. A
+ * payload is charged once, however many destinations hold it; its holders share one reference.
+ */
+#ifndef MR_BROKER_JOURNAL_MEMORY_H
+#define MR_BROKER_JOURNAL_MEMORY_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/list.h"
+#include "exec/lane.h"
+#include "message/payload.h"
+
+struct mr_memory {
+    atomic_size_t used;
+    atomic_size_t limit;
+    atomic_size_t in_transports; /* the part of `used` that is not messages yet */
+    atomic_bool wanted;          /* someone waits for `used` to fall, or for the journal */
+    pthread_mutex_t lock;        /* innermost; guards every list of waiters, wherever it is kept */
+    struct mr_list waiters;      /* for the broker's memoryLimit, or for the store */
+};
+
+struct mr_waiter {
+    struct mr_list node; /* guarded by the memory's lock */
+    struct mr_lane *lane;
+};
+
+/* What a message counts for: its payload, its entry and the allocator's share. */
+static inline size_t mr_memory_cost(const struct mr_payload *payload)
+{
+    enum {
+        OVERHEAD = 80
+    };
+    return mr_payload_size(payload) + OVERHEAD;
+}
+
+/* Replaces the caller's hold, which is the only one, by that many. */
+static inline void mr_memory_set_holds(struct mr_payload *payload, unsigned holds)
+{
+    atomic_store_explicit(&payload->holders, holds, memory_order_relaxed);
+}
+
+/* Turns the caller's reference to each, which is the only one, into the first hold. */
+static inline void mr_memory_adopt(struct mr_memory *memory, struct mr_payload *const *payloads,
+                                   size_t count)
+{
+    size_t cost = 0;
+    for (size_t i = 0; i < count; i++) {
+        mr_memory_set_holds(payloads[i], 1);
+        cost += mr_memory_cost(payloads[i]);
+    }
+    atomic_fetch_add(&memory->used, cost);
+}
+
+/* Gives up that many holds, and returns the bytes to refund. */
+static inline size_t mr_memory_let_go(struct mr_payload *payload, unsigned holds)
+{
+    if (atomic_load_explicit(&payload->holders, memory_order_acquire) != holds &&
+        atomic_fetch_sub_explicit(&payload->holders, holds, memory_order_acq_rel) != holds)
+        return 0;
+    size_t cost = mr_memory_cost(payload);
+    mr_payload_release(payload);
+    return cost;
+}
+
+void mr_memory_refund(struct mr_memory *memory, size_t bytes);
+
+static inline void mr_memory_drop(struct mr_memory *memory, struct mr_payload *payload)
+{
+    mr_memory_refund(memory, mr_memory_let_go(payload, 1));
+}
+
+void mr_memory_init(struct mr_memory *memory, size_t limit);
+void mr_memory_destroy(struct mr_memory *memory);
+
+void mr_waiter_init(struct mr_waiter *waiter, struct mr_lane *lane);
+
+/*
+ * Moves a waiter to a list. Enlist first and look for room afterwards, or the wake may fall between
+ * the two. Delist a waiter before its lane goes, and wake a list before it goes.
+ */
+void mr_waiter_enlist(struct mr_memory *memory, struct mr_waiter *waiter, struct mr_list *waiters);
+void mr_waiter_delist(struct mr_memory *memory, struct mr_waiter *waiter);
+
+/* Empties the list, and wakes each waiter's lane. */
+void mr_waiters_wake(struct mr_memory *memory, struct mr_list *waiters);
+
+void mr_memory_wake_if_wanted(struct mr_memory *memory);
+
+#endif

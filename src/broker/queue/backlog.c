@@ -1,0 +1,173 @@
+#include "broker/queue/backlog.h"
+
+#include "broker/queue/binding.h"
+#include "broker/queue/slow.h"
+#include "broker/queue/watermark.h"
+
+/*
+ * A rank is stored, and the next start reads it by the wall clock. The messages that wait together
+ * must share one clock, so ranks catch up with a step of the wall clock only when none waits.
+ */
+int64_t mr_destination_due_rank_locked(struct mr_destination *destination, int64_t due)
+{
+    if (mr_backlog_length(&destination->delayed) == 0)
+        destination->due_skew = mr_timers_skew(destination->shared->timers);
+    int64_t rank = mr_time_shift(due, destination->due_skew);
+    return rank < MR_FIRST_DUE_RANK ? MR_FIRST_DUE_RANK : rank;
+}
+
+static struct mr_key expiry_key(const struct mr_entry *entry)
+{
+    return (struct mr_key){entry->row.payload->envelope.expires, entry->row.key.serial};
+}
+
+static bool enter_locked(struct mr_destination *destination, const struct mr_entry *entry)
+{
+    struct mr_key key = entry->row.key;
+    struct mr_backlog *backlog = mr_destination_backlog(destination, key);
+    if (!mr_entries_insert(&backlog->resident, entry))
+        return false;
+    if (backlog == &destination->delayed) {
+        mr_destination_wake_at_locked(destination,
+                                      mr_destination_due_time_locked(destination, key.rank));
+        return true;
+    }
+    if (mr_key_before(key, destination->furthest_cursor))
+        mr_bindings_notice_locked(destination, entry);
+    if (entry->row.payload->envelope.expires > 0) {
+        /* If this fails, the message expires when a consumer comes to it. */
+        struct mr_entry marker = {.row = {.key = expiry_key(entry), .arrived = key.rank}};
+        mr_entries_insert(&destination->expiries, &marker);
+        mr_destination_wake_at_locked(
+            destination, mr_timers_from_wall(destination->shared->timers, marker.row.key.rank));
+    }
+    return true;
+}
+
+static void leave_locked(struct mr_destination *destination, const struct mr_entry *entry)
+{
+    const struct mr_entry *marker = destination->expiries.count
+                                        ? mr_entries_find(&destination->expiries, expiry_key(entry))
+                                        : NULL;
+    if (marker)
+        mr_entries_remove(&destination->expiries, marker);
+    mr_entries_remove(&mr_destination_backlog(destination, entry->row.key)->resident, entry);
+}
+
+static void let_go_locked(struct mr_destination *destination, struct mr_payload *payload)
+{
+    struct mr_memory *memory = &destination->shared->memory;
+    mr_destination_set_bytes_locked(destination,
+                                    mr_destination_bytes(destination) - mr_memory_cost(payload));
+    mr_memory_drop(memory, payload);
+    if (destination->has_waiters) {
+        destination->has_waiters = false;
+        mr_waiters_wake(memory, &destination->waiters);
+    }
+}
+
+bool mr_backlog_add_locked(struct mr_destination *destination, const struct mr_entry *entry)
+{
+    uint64_t serial = (uint64_t)entry->row.key.serial;
+    if (entry->stored && !mr_idmap_put(&destination->in_memory, serial, destination))
+        return false;
+    if (!enter_locked(destination, entry)) {
+        mr_idmap_remove(&destination->in_memory, serial);
+        return false;
+    }
+    mr_destination_set_bytes_locked(destination, mr_destination_bytes(destination) +
+                                                     mr_memory_cost(entry->row.payload));
+    return true;
+}
+
+void mr_backlog_forget_locked(struct mr_destination *destination, const struct mr_entry *entry)
+{
+    struct mr_payload *payload = entry->row.payload;
+    if (entry->stored)
+        mr_idmap_remove(&destination->in_memory, (uint64_t)entry->row.key.serial);
+    leave_locked(destination, entry);
+    let_go_locked(destination, payload);
+}
+
+void mr_in_flight_take_locked(struct mr_destination *destination, const struct mr_entry *entry,
+                              struct mr_entry *taken)
+{
+    *taken = *entry;
+    leave_locked(destination, entry);
+    destination->in_flight++;
+    destination->in_flight_bytes += mr_memory_cost(taken->row.payload);
+}
+
+static void end_flight_locked(struct mr_destination *destination, const struct mr_entry *taken)
+{
+    if (destination->purged_in_flight > 0 && mr_destination_purged_locked(destination, taken))
+        destination->purged_in_flight--;
+    const struct mr_payload *payload = taken->row.payload;
+    if (payload)
+        destination->in_flight_bytes -= mr_memory_cost(payload);
+    if (payload && taken->holds_group &&
+        mr_groups_settle(&destination->groups, mr_payload_field(payload, MR_FIELD_GROUP_ID)))
+        mr_bindings_rewind_locked(destination, taken->row.key);
+    if (--destination->in_flight > 0)
+        return;
+    if (destination->closed)
+        mr_lane_wake(&destination->lane, MR_WAKE_POOL); /* to retire */
+    else if (destination->watermark.delivered)
+        mr_watermark_note_idle_locked(destination);
+}
+
+void mr_in_flight_drop_body_locked(struct mr_destination *destination, struct mr_entry *taken)
+{
+    destination->in_flight_bytes -= mr_memory_cost(taken->row.payload);
+    let_go_locked(destination, taken->row.payload);
+    taken->row.payload = NULL;
+}
+
+void mr_in_flight_remove_locked(struct mr_destination *destination, const struct mr_entry *taken,
+                                struct mr_update *update)
+{
+    if (taken->stored && update)
+        mr_update_remove_row(update, destination, taken);
+    end_flight_locked(destination, taken);
+    if (taken->row.payload)
+        let_go_locked(destination, taken->row.payload);
+    else
+        mr_slow_settle_shed_locked(destination, taken);
+}
+
+bool mr_in_flight_requeue_locked(struct mr_destination *destination, const struct mr_entry *taken,
+                                 struct mr_update *update)
+{
+    if (taken->row.key.serial < destination->purged_below) {
+        mr_in_flight_remove_locked(destination, taken, update);
+        return false;
+    }
+    struct mr_entry entry = *taken;
+    entry.holds_group = false;
+    if (!enter_locked(destination, &entry)) {
+        mr_log(MR_LOG_ERROR, "out of memory: a message of %s is %s", destination->name->text,
+               taken->stored ? "set aside until a restart" : "lost");
+        destination->counts.dropped++;
+        mr_in_flight_remove_locked(destination, taken, NULL);
+        return false;
+    }
+    end_flight_locked(destination, taken);
+    return true;
+}
+
+static uint64_t clear_backlog_locked(struct mr_destination *destination, struct mr_backlog *backlog)
+{
+    uint64_t count = mr_backlog_length(backlog);
+    while (backlog->resident.count > 0)
+        mr_backlog_forget_locked(destination, mr_entries_from(&backlog->resident, MR_FIRST_KEY));
+    backlog->paged = 0;
+    backlog->boundary = MR_LAST_KEY;
+    return count;
+}
+
+uint64_t mr_backlog_clear_locked(struct mr_destination *destination, int64_t below)
+{
+    destination->purged_below = below;
+    return clear_backlog_locked(destination, &destination->ready) +
+           clear_backlog_locked(destination, &destination->delayed);
+}

@@ -1,0 +1,104 @@
+/* Moves messages into and out of a destination's backlogs, and keeps its accounts. */
+#ifndef MR_BROKER_QUEUE_BACKLOG_H
+#define MR_BROKER_QUEUE_BACKLOG_H
+
+#include "broker/queue/destination.h"
+
+static inline struct mr_backlog *mr_destination_backlog(struct mr_destination *destination,
+                                                        struct mr_key key)
+{
+    return key.rank < MR_FIRST_DUE_RANK ? &destination->ready : &destination->delayed;
+}
+
+static inline int64_t mr_destination_rank_locked(const struct mr_destination *destination,
+                                                 const struct mr_payload *payload)
+{
+    return destination->flow.prioritized_messages ? MR_MAX_PRIORITY - payload->envelope.priority
+                                                  : 0;
+}
+
+/* The entry that a new message would have here. */
+static inline struct mr_entry mr_destination_entry_locked(const struct mr_destination *destination,
+                                                          struct mr_payload *payload, int64_t now)
+{
+    return (struct mr_entry){
+        .row = {.key = {mr_destination_rank_locked(destination, payload),
+                        (int64_t)payload->sequence},
+                .payload = payload,
+                .arrived = now},
+        .stored =
+            destination->definition.stored.id &&
+            mr_destination_stores(destination, payload,
+                                  mr_destination_is_full(destination, mr_memory_cost(payload))),
+    };
+}
+
+/* The rank of a message that is due at that time of the steady clock. */
+int64_t mr_destination_due_rank_locked(struct mr_destination *destination, int64_t due);
+
+/* The reverse: when a message of that rank is due. */
+static inline int64_t mr_destination_due_time_locked(const struct mr_destination *destination,
+                                                     int64_t rank)
+{
+    return mr_time_shift(rank, -destination->due_skew);
+}
+
+/* Makes an entry resident; the caller's hold on its payload passes to it unless this fails. */
+bool mr_backlog_add_locked(struct mr_destination *destination, const struct mr_entry *entry);
+
+/* Takes a resident entry out of memory, and does nothing about its row. */
+void mr_backlog_forget_locked(struct mr_destination *destination, const struct mr_entry *entry);
+
+/* Puts a resident entry in flight. */
+void mr_in_flight_take_locked(struct mr_destination *destination, const struct mr_entry *entry,
+                              struct mr_entry *taken);
+
+/* Puts an entry in flight that was never resident, and has no row. Takes the caller's hold. */
+static inline void mr_in_flight_add_locked(struct mr_destination *destination,
+                                           const struct mr_entry *entry, struct mr_entry *taken)
+{
+    *taken = *entry;
+    mr_destination_set_bytes_locked(destination, mr_destination_bytes(destination) +
+                                                     mr_memory_cost(entry->row.payload));
+    destination->in_flight++;
+    destination->in_flight_bytes += mr_memory_cost(entry->row.payload);
+}
+
+/* Lets go of the payload of an entry in flight, and leaves NULL in its place. */
+void mr_in_flight_drop_body_locked(struct mr_destination *destination, struct mr_entry *taken);
+
+/* Makes an entry resident again, under the key that it has now. False if it is gone instead. */
+bool mr_in_flight_requeue_locked(struct mr_destination *destination, const struct mr_entry *taken,
+                                 struct mr_update *update);
+
+/* Removes an entry for good. The update removes its row, unless NULL says that this is seen to. */
+void mr_in_flight_remove_locked(struct mr_destination *destination, const struct mr_entry *taken,
+                                struct mr_update *update);
+
+/* Whether a purge has dropped a message that was in flight at the time. */
+static inline bool mr_destination_purged_locked(const struct mr_destination *destination,
+                                                const struct mr_entry *taken)
+{
+    return taken->row.key.serial < destination->purged_below && !destination->closed;
+}
+
+/* Empties both backlogs, and has lower serials dropped wherever they turn up. Returns the count. */
+uint64_t mr_backlog_clear_locked(struct mr_destination *destination, int64_t below);
+
+/* The steps of an update that change a backlog. They are in update.c. */
+
+/*
+ * Adds a new entry, with a row if it needs one. `due` is 0 for a message that is ready now. Takes
+ * over a hold on the payload, unless it returns false for want of memory.
+ */
+bool mr_update_place_locked(struct mr_update *update, struct mr_destination *destination,
+                            struct mr_entry entry, int64_t due);
+
+/* Makes an entry in flight resident again with a new rank, and has its row follow. */
+void mr_update_requeue_locked(struct mr_update *update, struct mr_destination *destination,
+                              const struct mr_entry *taken, int64_t rank);
+
+/* False if memory ran out. */
+bool mr_update_add_undecided(struct mr_update *update, const struct mr_undecided *undecided);
+
+#endif

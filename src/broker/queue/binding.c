@@ -1,0 +1,185 @@
+#include "broker/queue/binding.h"
+
+#include <stdlib.h>
+
+#include "broker/queue/direct.h"
+
+static int priority_of(struct mr_list *ready_node)
+{
+    return mr_container_of(ready_node, struct mr_binding, ready_node)
+        ->subscription->options->priority;
+}
+
+void mr_binding_await_turn_locked(struct mr_binding *binding)
+{
+    struct mr_list *ready_bindings = &binding->destination->ready_bindings;
+    mr_list_remove(&binding->ready_node);
+    struct mr_list *place = ready_bindings->previous;
+    while (place != ready_bindings && priority_of(place) < binding->subscription->options->priority)
+        place = place->previous;
+    mr_list_insert_after(place, &binding->ready_node);
+}
+
+void mr_binding_credit(struct mr_binding *binding)
+{
+    struct mr_destination *destination = binding->destination;
+    mr_list_remove(&binding->credit_node);
+    binding->next_credited = destination->credited;
+    while (!atomic_compare_exchange_weak(&destination->credited, &binding->next_credited, binding))
+        continue;
+    mr_destination_wake(destination, binding->mode);
+}
+
+void mr_bindings_admit_credited_locked(struct mr_destination *destination)
+{
+    struct mr_binding *oldest_first = NULL;
+    for (struct mr_binding *binding = atomic_exchange(&destination->credited, NULL), *next; binding;
+         binding = next) {
+        next = binding->next_credited;
+        binding->next_credited = oldest_first;
+        oldest_first = binding;
+    }
+    for (; oldest_first; oldest_first = oldest_first->next_credited)
+        mr_binding_await_turn_locked(oldest_first);
+}
+
+void mr_bindings_rewind_locked(struct mr_destination *destination, struct mr_key to)
+{
+    mr_list_each (binding, &destination->bindings, struct mr_binding, node) {
+        if (mr_key_before(to, binding->cursor))
+            binding->cursor = to;
+        if (mr_key_before(to, binding->searched_to))
+            binding->searched_to = to;
+    }
+    if (mr_key_before(to, destination->furthest_cursor))
+        destination->furthest_cursor = to;
+    mr_destination_wake_locked(destination); /* a pass that is running has left some behind */
+}
+
+void mr_bindings_notice_locked(struct mr_destination *destination, const struct mr_entry *entry)
+{
+    mr_list_each (binding, &destination->bindings, struct mr_binding, node)
+        if (mr_key_before(entry->row.key, binding->cursor) &&
+            mr_binding_accepts_locked(binding, entry))
+            binding->cursor = entry->row.key;
+}
+
+static bool wants(const struct mr_binding *binding, const struct mr_entry *entry)
+{
+    /* What a topic routed to a subscriber has passed the filter already. */
+    return binding->destination->definition.kind != MR_KIND_QUEUE ||
+           mr_subscription_wants(binding->subscription, entry->row.payload,
+                                 entry->row.deliveries + 1);
+}
+
+static bool another_wants_locked(const struct mr_binding *binding, const struct mr_entry *entry)
+{
+    mr_list_each (other, &binding->destination->bindings, struct mr_binding, node)
+        if (other != binding && wants(other, entry))
+            return true;
+    return false;
+}
+
+bool mr_binding_accepts_locked(struct mr_binding *binding, const struct mr_entry *entry)
+{
+    struct mr_destination *destination = binding->destination;
+    if (!wants(binding, entry))
+        return false;
+    if (destination->exclusive == binding)
+        return true;
+    struct mr_text group = mr_payload_field(entry->row.payload, MR_FIELD_GROUP_ID);
+    const struct mr_binding *owner =
+        group.size ? mr_groups_owner(&destination->groups, group) : NULL;
+    if (owner)
+        return owner == binding;
+    if (entry->avoid != binding->subscription->number || !another_wants_locked(binding, entry))
+        return true;
+    destination->has_avoided = true;
+    return false;
+}
+
+static void count_mode_locked(struct mr_destination *destination, enum mr_mode mode, int change)
+{
+    destination->bindings_in[mode] += (unsigned)change;
+    enum mr_mode highest = MR_DIRECT;
+    while (highest > MR_POOLED && destination->bindings_in[highest] == 0)
+        highest--;
+    destination->mode = highest;
+}
+
+void mr_binding_choose_mode_locked(struct mr_binding *binding)
+{
+    struct mr_destination *destination = binding->destination;
+    const struct mr_subscribe_options *options = binding->subscription->options;
+    enum mr_mode mode = MR_POOLED;
+    if (options->dispatch_inline || destination->flow.optimized_dispatch)
+        mode = options->takes_calls ? MR_DIRECT : MR_INLINE;
+    count_mode_locked(destination, mode, 1);
+    count_mode_locked(destination, atomic_exchange(&binding->mode, mode), -1);
+}
+
+struct mr_binding *mr_binding_open(struct mr_destination *queue,
+                                   struct mr_subscription *subscription)
+{
+    struct mr_binding *binding = malloc(sizeof *binding);
+    if (!binding)
+        return NULL;
+    *binding = (struct mr_binding){.destination = queue, .subscription = subscription};
+    mr_list_init(&binding->ready_node);
+
+    pthread_mutex_lock(&subscription->bindings_lock);
+    mr_list_append(&subscription->bindings, &binding->subscription_node);
+    pthread_mutex_lock(&queue->lock);
+    mr_list_append(&queue->bindings, &binding->node);
+    count_mode_locked(queue, binding->mode, 1);
+    mr_binding_choose_mode_locked(binding);
+    if (subscription->options->exclusive && !queue->exclusive)
+        queue->exclusive = binding;
+    mr_binding_lock_subscription(binding);
+    mr_list_append(&subscription->without_credit, &binding->credit_node);
+    mr_subscription_feed_locked(subscription);
+    pthread_mutex_unlock(&subscription->lock);
+    pthread_mutex_unlock(&queue->lock);
+    pthread_mutex_unlock(&subscription->bindings_lock);
+    return binding;
+}
+
+static struct mr_binding *first_exclusive_locked(struct mr_destination *destination)
+{
+    mr_list_each (binding, &destination->bindings, struct mr_binding, node)
+        if (binding->subscription->options->exclusive)
+            return binding;
+    return NULL;
+}
+
+void mr_binding_close(struct mr_binding *binding)
+{
+    struct mr_destination *destination = binding->destination;
+    struct mr_subscription *subscription = binding->subscription;
+
+    pthread_mutex_lock(&subscription->bindings_lock);
+    mr_list_remove(&binding->subscription_node);
+    pthread_mutex_unlock(&subscription->bindings_lock);
+
+    pthread_mutex_lock(&destination->lock);
+    mr_binding_lock_subscription(binding);
+    mr_list_remove(&binding->credit_node);
+    pthread_mutex_unlock(&subscription->lock);
+    mr_bindings_admit_credited_locked(destination);
+    mr_list_remove(&binding->ready_node);
+    mr_list_remove(&binding->node);
+
+    count_mode_locked(destination, binding->mode, -1);
+    if (destination->reader == binding)
+        destination->reader = NULL;
+    bool was_exclusive = destination->exclusive == binding;
+    if (was_exclusive)
+        destination->exclusive = first_exclusive_locked(destination);
+    if (mr_groups_disown(&destination->groups, binding) || destination->has_avoided ||
+        was_exclusive)
+        mr_bindings_rewind_locked(destination, MR_FIRST_KEY);
+    destination->has_avoided = false;
+    mr_destination_wake_locked(destination);
+    pthread_mutex_unlock(&destination->lock);
+    free(binding);
+}

@@ -1,0 +1,54 @@
+/*
+ * Who is bound to a queue, whose turn it is, and which messages each may have. A cursor remembers
+ * how far a consumer with a selector or groups has looked, so that it is offered no message twice.
+ */
+#ifndef MR_BROKER_QUEUE_BINDING_H
+#define MR_BROKER_QUEUE_BINDING_H
+
+#include "broker/queue/destination.h"
+
+/*
+ * One subscription's place at one queue; a wildcard subscription has many. A binding is in one of
+ * three lists: the queue's ready ones, its subscription's without credit, or, on its way from there
+ * to the first, the queue's credited ones.
+ */
+struct mr_binding {
+    struct mr_destination *destination;   /* fixed */
+    struct mr_subscription *subscription; /* fixed */
+    struct mr_list subscription_node;     /* guarded by the subscription's bindings_lock */
+    struct mr_list credit_node;           /* guarded by the subscription's lock */
+    struct mr_binding *next_credited;     /* belongs to the queue's `credited` stack */
+    _Atomic enum mr_mode mode;            /* written by mr_binding_choose_mode_locked alone */
+
+    /* Guarded by the queue's lock. */
+    struct mr_list node, ready_node;
+    struct mr_key cursor;      /* it accepts no resident message before this */
+    struct mr_key searched_to; /* and no paged one before this */
+};
+
+/* Decides which thread dispatches to the binding, from its consumer's options and its queue's. */
+void mr_binding_choose_mode_locked(struct mr_binding *binding);
+
+/* For a binding whose subscription has credit again. Hold the subscription's lock alone. */
+void mr_binding_credit(struct mr_binding *binding);
+void mr_bindings_admit_credited_locked(struct mr_destination *destination);
+
+/* Puts the binding behind the other ready ones of its priority. */
+void mr_binding_await_turn_locked(struct mr_binding *binding);
+
+bool mr_binding_accepts_locked(struct mr_binding *binding, const struct mr_entry *entry);
+
+/* Below this key, everything that it might accept is in memory. */
+static inline struct mr_key mr_binding_horizon_locked(const struct mr_binding *binding)
+{
+    struct mr_key boundary = binding->destination->ready.boundary;
+    return mr_key_before(boundary, binding->searched_to) ? binding->searched_to : boundary;
+}
+
+/* An entry has entered the ready backlog behind some cursor. */
+void mr_bindings_notice_locked(struct mr_destination *destination, const struct mr_entry *entry);
+
+/* What was turned down from this key on may be acceptable now. */
+void mr_bindings_rewind_locked(struct mr_destination *destination, struct mr_key to);
+
+#endif

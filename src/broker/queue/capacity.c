@@ -1,0 +1,155 @@
+/* Whether a producer may send now. While there is room in a queue, asking takes no lock. */
+#include <stdio.h>
+
+#include "broker/queue/route.h"
+#include "broker/queue/slow.h"
+
+enum {
+    MAX_UNCOMMITTED_BYTES = 8 << 20, /* enough for a full batch while another is being committed */
+    STORE_RETRY_MS = 250
+};
+
+enum lack {
+    NONE,
+    OWN_MEMORY,
+    BROKER_MEMORY,
+    STORE_LIMIT,
+    STORE_FAILS,
+    STORE_LAGS
+};
+
+static enum lack lack_in_store(const struct mr_shared *shared, size_t size, bool persistent)
+{
+    const struct mr_journal *journal = &shared->journal;
+    size_t queued = journal->queued_bytes;
+    int64_t limit = shared->options.store_limit;
+    if (limit != MR_UNLIMITED && journal->size + (int64_t)(queued + size) > limit)
+        return STORE_LIMIT;
+    /* A persistent send goes ahead, to learn its fate at once. */
+    if (!persistent && journal->failing && mr_steady_ms() < journal->failed_until)
+        return STORE_FAILS;
+    return queued > MAX_UNCOMMITTED_BYTES ? STORE_LAGS : NONE;
+}
+
+bool mr_capacity_in_store(const struct mr_shared *shared, size_t size)
+{
+    enum lack lack = lack_in_store(shared, size, false);
+    return lack == NONE || lack == STORE_LAGS;
+}
+
+static inline enum lack lack_of(const struct mr_destination *destination,
+                                const struct mr_demand *demand)
+{
+    const struct mr_payload *payload = demand->first;
+    size_t cost = demand->cost;
+    /* An empty destination takes any one message, but not any batch. */
+    bool full = mr_destination_is_full(destination, cost) ||
+                (demand->count > 1 &&
+                 (cost > destination->limit || mr_destination_crowds_broker(destination, cost)));
+    bool subscriber = destination->definition.kind == MR_KIND_SUBSCRIBER;
+    if (mr_destination_stores(destination, payload, full) &&
+        !(subscriber && destination->lag.stored_bytes + cost > destination->lag.store_limit))
+        return lack_in_store(destination->shared, cost,
+                             !subscriber && mr_payload_is(payload, MR_TRAIT_PERSISTENT));
+    if (!full)
+        return NONE;
+    /* Shedding writes to the store too. */
+    if (subscriber && destination->lag.stored_bytes > 0 &&
+        lack_in_store(destination->shared, 0, false) == STORE_LAGS)
+        return STORE_LAGS;
+    return mr_destination_bytes(destination) + cost > destination->limit ? OWN_MEMORY
+                                                                         : BROKER_MEMORY;
+}
+
+static void describe(const struct mr_destination *destination, enum lack lack,
+                     struct mr_limit *limit)
+{
+    const struct mr_shared *shared = destination->shared;
+    const char *cause = "the store is behind with its commits";
+    long long bytes = -1;
+    if (lack == OWN_MEMORY) {
+        cause = destination->definition.kind == MR_KIND_SUBSCRIBER
+                    ? "a subscriber has reached pendingLimit"
+                    : "it has reached its memoryLimit";
+        bytes = (long long)destination->limit;
+    } else if (lack == BROKER_MEMORY) {
+        cause = "the broker has reached its memoryLimit";
+        bytes = (long long)shared->memory.limit;
+    } else if (lack == STORE_LIMIT) {
+        cause = "the store has reached storeLimit";
+        bytes = shared->options.store_limit;
+    } else if (lack == STORE_FAILS) {
+        cause = "it has reached memoryLimit, and the store cannot take more";
+    }
+    (void)snprintf(limit->reason, sizeof limit->reason,
+                   bytes < 0 ? "%.*s has no room: %s" : "%.*s has no room: %s (%lld bytes)",
+                   MR_TEXT_ARGS(mr_destination_name(destination)), cause, bytes);
+}
+
+/* Enlists the waiter and then looks again, so that room made meanwhile is not missed. */
+static bool holds_producer(struct mr_destination *destination, const struct mr_demand *demand,
+                           struct mr_limit *limit)
+{
+    struct mr_shared *shared = destination->shared;
+    struct mr_memory *memory = &shared->memory;
+    pthread_mutex_lock(&destination->lock);
+    enum lack lack = lack_of(destination, demand);
+    if (demand->waiter && lack != NONE && lack != OWN_MEMORY) {
+        mr_waiter_enlist(memory, &demand->waiter->at_broker, &memory->waiters);
+        memory->wanted = true;
+        lack = lack_of(destination, demand);
+    }
+    if (lack == STORE_FAILS)
+        limit->retry_at = mr_timers_now(shared->timers) + STORE_RETRY_MS;
+    limit->timeout = destination->flow.send_timeout;
+    bool holds = lack != NONE && !destination->closed;
+    if (holds && destination->definition.kind == MR_KIND_SUBSCRIBER && lack != STORE_LAGS)
+        holds = mr_slow_holds_producer_locked(destination, demand->cost, &limit->retry_at);
+    if (holds && demand->waiter) {
+        mr_waiter_enlist(memory, &demand->waiter->at_destination, &destination->waiters);
+        destination->has_waiters = true;
+    }
+    /* A subscriber that has been sent everything only owes acknowledgements. */
+    bool is_notable = lack != STORE_LAGS && (destination->definition.kind != MR_KIND_SUBSCRIBER ||
+                                             mr_backlog_length(&destination->ready) > 0);
+    pthread_mutex_unlock(&destination->lock);
+
+    if (!holds)
+        return false;
+    describe(destination, lack, limit);
+    if (is_notable && mr_log_gate_pass(&destination->full_gate))
+        mr_log(MR_LOG_WARNING, "%s, so its producers wait", limit->reason);
+    return true;
+}
+
+static inline bool admits(struct mr_destination *queue, const struct mr_demand *demand,
+                          bool is_routed, struct mr_limit *limit)
+{
+    /* The store shares a body only among rows that are added one after another. */
+    if (is_routed && demand->count > 1 && queue->definition.stored.id &&
+        mr_destination_stores(queue, demand->first, mr_destination_is_full(queue, demand->cost)))
+        return false;
+    if (lack_of(queue, demand) == NONE)
+        return true;
+    if (demand->count > 1)
+        return false;
+    return (is_routed && !mr_route_leads_to(queue, demand->first, demand->client_id)) ||
+           !holds_producer(queue, demand, limit);
+}
+
+bool mr_capacity_admits(struct mr_destination *destination, const struct mr_demand *demand,
+                        struct mr_limit *limit)
+{
+    limit->retry_at = MR_NEVER;
+    if (destination->definition.kind != MR_KIND_TOPIC || demand->scheduled)
+        return admits(destination, demand, false, limit);
+
+    bool all_admit = true;
+    pthread_mutex_lock(&destination->lock);
+    /* Each is asked, so that the waits for several stuck subscribers run side by side. */
+    mr_list_each (route, &destination->routes, struct mr_route, node)
+        all_admit &= admits(route->queue, demand, true, limit);
+    limit->timeout = destination->flow.send_timeout;
+    pthread_mutex_unlock(&destination->lock);
+    return all_admit;
+}

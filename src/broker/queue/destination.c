@@ -1,0 +1,301 @@
+/* A destination's life: its creation, its settings, its lane and its end. */
+#include "broker/queue/destination.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+#include "broker/queue/backlog.h"
+#include "broker/queue/direct.h"
+#include "broker/queue/dispatch.h"
+#include "broker/queue/due.h"
+#include "broker/queue/slow.h"
+#include "broker/queue/stored.h"
+#include "broker/queue/watermark.h"
+
+enum {
+    ID_CAPACITY = 4096
+};
+
+static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
+{
+    struct mr_destination *destination = mr_container_of(lane, struct mr_destination, lane);
+    struct mr_update update = {.shared = destination->shared};
+
+    pthread_mutex_lock(&destination->lock);
+    if (destination->wake_at != MR_NEVER)
+        mr_due_take_locked(destination, &update);
+    enum mr_drained result = mr_dispatch_locked(destination, borrowed, &update);
+    if (destination->lag.state != MR_KEEPS_UP)
+        mr_slow_review_locked(destination);
+    if (destination->watermark.review_at != MR_NEVER)
+        mr_watermark_review_locked(destination);
+    bool retires = destination->closed && destination->in_flight == 0 && !destination->retired;
+    destination->retired |= retires;
+    pthread_mutex_unlock(&destination->lock);
+
+    mr_update_finish(&update);
+    if (retires)
+        mr_lane_release(lane);
+    return result;
+}
+
+static void destroy(struct mr_lane *lane)
+{
+    struct mr_destination *destination = mr_container_of(lane, struct mr_destination, lane);
+    struct mr_shared *shared = destination->shared;
+    for (size_t i = 0; i < mr_buffer_count(&destination->pools, mr_executor *); i++)
+        mr_pools_give_back(shared->pools, mr_buffer_items(&destination->pools, mr_executor *)[i]);
+    mr_buffer_free(&destination->pools);
+    mr_entries_free(&destination->ready.resident);
+    mr_entries_free(&destination->delayed.resident);
+    mr_entries_free(&destination->expiries);
+    mr_idmap_free(&destination->in_memory);
+    mr_groups_free(&destination->groups);
+    mr_selector_free(destination->filter.selector);
+    free((char *)destination->definition.stored
+             .client_id); /* the block that holds a durable one's texts */
+    mr_label_release(destination->name);
+    if (destination->definition.subscriber)
+        mr_lane_release(&destination->definition.subscriber->lane);
+    pthread_mutex_destroy(&destination->lock);
+    free(destination);
+    mr_shared_release(shared);
+}
+
+static const struct mr_lane_kind lane_kind = {drain, destroy, .holds_wakes = true};
+
+/* "queue.NAME" or "topic.NAME", which may be cut short: settings entries are far shorter. */
+static struct mr_text settings_id(struct mr_text names, char *id, size_t capacity)
+{
+    struct mr_text first = names;
+    struct mr_name name = {0};
+    mr_text_split(&names, ',', &first);
+    mr_name_split(first, &name);
+
+    struct mr_text kind = name.topic ? MR_TEXT("topic.") : MR_TEXT("queue.");
+    size_t size = name.path.size < capacity - kind.size ? name.path.size : capacity - kind.size;
+    memcpy(id, kind.data, kind.size);
+    if (size)
+        memcpy(id + kind.size, name.path.data, size);
+    return (struct mr_text){id, kind.size + size};
+}
+
+void mr_destination_options(const mr_settings *settings, struct mr_text name,
+                            struct mr_destination_options *out)
+{
+    char id[ID_CAPACITY];
+    mr_settings_destination_options(settings, settings_id(name, id, sizeof id), out);
+}
+
+/* A pool that the lane has had stays until the end, since a wake may still be on its way to it. */
+static mr_status choose_pool(struct mr_destination *destination)
+{
+    struct mr_shared *shared = destination->shared;
+    char id[ID_CAPACITY];
+    mr_executor *pool;
+    mr_status status = mr_pools_take(
+        shared->pools, settings_id(mr_destination_name(destination), id, sizeof id), &pool);
+    if (status != MR_OK)
+        return status;
+    bool changes = pool != destination->lane.executor;
+    if (changes && mr_buffer_append(&destination->pools, &pool, sizeof(mr_executor *))) {
+        destination->lane.executor = pool;
+        return MR_OK;
+    }
+    mr_pools_give_back(shared->pools, pool);
+    return changes ? mr_out_of_memory() : MR_OK;
+}
+
+mr_status mr_destination_configure(struct mr_destination *destination, const mr_settings *settings)
+{
+    struct mr_destination_options options;
+    mr_destination_options(settings, mr_destination_name(destination), &options);
+
+    pthread_mutex_lock(&destination->lock);
+    destination->flow = options.flow;
+    destination->limit =
+        (size_t)(destination->definition.kind == MR_KIND_SUBSCRIBER ? options.flow.pending_limit
+                                                                    : options.flow.memory_limit);
+    destination->lag.store_limit = (size_t)options.flow.pending_store_limit;
+    mr_direct_flush_all_locked(destination);
+    mr_list_each (binding, &destination->bindings, struct mr_binding, node)
+        mr_binding_choose_mode_locked(binding);
+    pthread_mutex_unlock(&destination->lock);
+    mr_waiters_wake(&destination->shared->memory, &destination->waiters);
+    return choose_pool(destination);
+}
+
+/* A durable subscription's texts go in one block, which starts with its client id and its name. */
+static bool copy_durable_texts(struct mr_shelf *to, const struct mr_shelf *from)
+{
+    char *block = malloc(strlen(from->client_id) + strlen(from->durable_name) +
+                         mr_text_of(from->selector).size + 3);
+    if (!block)
+        return false;
+    char *name = stpcpy(block, from->client_id) + 1,
+         *selector = stpcpy(name, from->durable_name) + 1;
+    stpcpy(selector, from->selector ? from->selector : "");
+    to->client_id = block;
+    to->durable_name = name;
+    to->selector = from->selector ? selector : NULL;
+    to->no_local = from->no_local;
+    return true;
+}
+
+static mr_status define(struct mr_destination *destination, const struct mr_definition *definition)
+{
+    const struct mr_shelf *given = &definition->stored;
+    struct mr_shelf *stored = &destination->definition.stored;
+    destination->definition = *definition;
+    *stored = (struct mr_shelf){.id = given->id,
+                                .destination = destination->name->text,
+                                .transient = definition->subscriber != NULL};
+    if (definition->subscriber) {
+        mr_lane_retain(&definition->subscriber->lane);
+        destination->filter.not_from_sender = given->no_local ? definition->subscriber->number : 0;
+    }
+    if (given->client_id && !copy_durable_texts(stored, given))
+        return mr_out_of_memory();
+    destination->filter.not_from_client = given->no_local ? stored->client_id : NULL;
+    /* Its subscription was held to maxSelectorDepth, and must open even if that is lower now. */
+    return given->selector ? mr_selector_compile(mr_text_of(given->selector), UINT_MAX,
+                                                 &destination->filter.selector)
+                           : MR_OK;
+}
+
+mr_status mr_destination_create(struct mr_shared *shared, const struct mr_definition *definition,
+                                const mr_settings *settings, struct mr_destination **out)
+{
+    struct mr_destination *destination = malloc(sizeof *destination);
+    struct mr_label *label =
+        destination ? mr_label_create(mr_text_of(definition->stored.destination)) : NULL;
+    if (!label) {
+        free(destination);
+        return mr_out_of_memory();
+    }
+    *destination = (struct mr_destination){
+        .shared = mr_shared_retain(shared),
+        .name = label,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .ready.boundary = MR_LAST_KEY,
+        .delayed.boundary = MR_LAST_KEY,
+        .wake_at = MR_NEVER,
+        .watermark.review_at = MR_NEVER,
+    };
+    mr_lane_init(&destination->lane, &lane_kind, NULL);
+    mr_timer_init(&destination->timer, &destination->lane);
+    mr_list_init(&destination->waiters);
+    mr_list_init(&destination->routes);
+    mr_list_init(&destination->bindings);
+    mr_list_init(&destination->ready_bindings);
+    mr_groups_init(&destination->groups);
+
+    mr_status status = define(destination, definition);
+    if (status == MR_OK)
+        status = mr_destination_configure(destination, settings);
+    if (status == MR_OK)
+        *out = destination;
+    else
+        mr_lane_release(&destination->lane);
+    return status;
+}
+
+void mr_destination_close(struct mr_destination *destination)
+{
+    pthread_mutex_lock(&destination->lock);
+    destination->closed = true;
+    mr_backlog_clear_locked(destination, INT64_MAX);
+    if (destination->shared->stopping)
+        destination->defined = false;
+    mr_stored_drop_locked(destination);
+    mr_timer_cancel(destination->shared->timers, &destination->timer);
+    mr_waiters_wake(&destination->shared->memory, &destination->waiters);
+    mr_lane_wake(&destination->lane, MR_WAKE_POOL); /* to retire */
+    pthread_mutex_unlock(&destination->lock);
+}
+
+void mr_destination_retain(struct mr_destination *destination)
+{
+    mr_lane_retain(&destination->lane);
+}
+
+void mr_destination_release(struct mr_destination *destination)
+{
+    mr_lane_release(&destination->lane);
+}
+
+void mr_destination_pin(struct mr_destination *destination)
+{
+    mr_lane_retain(&destination->lane);
+    destination->pins++;
+}
+
+void mr_destination_unpin(struct mr_destination *destination)
+{
+    destination->pins--;
+    mr_lane_release(&destination->lane);
+}
+
+const struct mr_definition *mr_destination_definition(const struct mr_destination *destination)
+{
+    return &destination->definition;
+}
+
+struct mr_text mr_destination_name(const struct mr_destination *destination)
+{
+    return (struct mr_text){destination->name->text, destination->name->size};
+}
+
+bool mr_destination_is_closed(const struct mr_destination *destination)
+{
+    return destination->closed;
+}
+
+static void set_paged(struct mr_backlog *backlog, int64_t rows, int64_t first_rank)
+{
+    backlog->paged = (uint64_t)rows;
+    if (rows > 0)
+        backlog->boundary = (struct mr_key){first_rank, 0};
+}
+
+void mr_destination_restore(struct mr_destination *destination, const struct mr_shelf *stored)
+{
+    pthread_mutex_lock(&destination->lock);
+    destination->definition.stored.id = stored->id;
+    destination->defined = true;
+    mr_watermark_inherit_locked(destination, stored->delivered_below);
+    set_paged(&destination->ready, stored->ready_rows, 0);
+    set_paged(&destination->delayed, stored->due_rows, MR_FIRST_DUE_RANK);
+    if (stored->due_rows > 0)
+        mr_destination_wake_at_locked(destination, 0);
+    pthread_mutex_unlock(&destination->lock);
+}
+
+bool mr_destination_store(struct mr_destination *destination)
+{
+    pthread_mutex_lock(&destination->lock);
+    bool defined = mr_stored_define_locked(destination);
+    pthread_mutex_unlock(&destination->lock);
+    return defined;
+}
+
+uint64_t mr_destination_purge(struct mr_destination *destination)
+{
+    mr_destination_lock_totals(destination);
+    int64_t below =
+        destination->closed ? INT64_MAX : mr_sequence_peek(&destination->shared->sequence);
+    uint64_t count = mr_backlog_clear_locked(destination, below) +
+                     (destination->in_flight - destination->purged_in_flight);
+    destination->purged_in_flight = destination->in_flight;
+    mr_stored_purge_locked(destination);
+    pthread_mutex_unlock(&destination->lock);
+    return count;
+}
+
+bool mr_destination_has_purged(struct mr_destination *destination, const struct mr_entry *taken)
+{
+    pthread_mutex_lock(&destination->lock);
+    bool purged = mr_destination_purged_locked(destination, taken);
+    pthread_mutex_unlock(&destination->lock);
+    return purged;
+}

@@ -1,0 +1,192 @@
+/*
+ * A destination's own state. Each of its messages is resident (an entry in one of its backlogs), in
+ * flight (with a consumer or a transaction), or paged (only in the store).
+ */
+#ifndef MR_BROKER_QUEUE_DESTINATION_H
+#define MR_BROKER_QUEUE_DESTINATION_H
+
+#include "broker/queue/groups.h"
+#include "broker/queue/queue.h"
+#include "message/selector.h"
+
+/* Which thread dispatches to a consumer. */
+enum mr_mode {
+    MR_POOLED, /* the destination's pool: hop 2 */
+    MR_INLINE, /* whichever thread brings a message or credit */
+    MR_DIRECT, /* likewise, and by direct delivery where that is possible */
+    MR_MODES
+};
+
+/* Messages in key order, of which some may be paged. */
+struct mr_backlog {
+    struct mr_entries resident;
+    uint64_t paged;
+    struct mr_key boundary; /* no paged message has a lower key; MR_LAST_KEY if there is none */
+    bool loading;           /* a page has been asked for */
+};
+
+static inline uint64_t mr_backlog_length(const struct mr_backlog *backlog)
+{
+    return backlog->resident.count + backlog->paged;
+}
+
+/* What a consumer or a topic's subscriber lets through. Zero lets everything through. */
+struct mr_filter {
+    struct mr_selector *selector;
+    uint64_t not_from_sender;
+    const char
+        *not_from_client; /* noLocal for a durable subscription, which outlives its connection */
+};
+
+static inline bool mr_filter_passes(const struct mr_filter *filter,
+                                    const struct mr_payload *payload, unsigned delivery_count)
+{
+    if (filter->not_from_sender && payload->sender == filter->not_from_sender)
+        return false;
+    return !filter->selector || mr_selector_matches(filter->selector, payload, delivery_count);
+}
+
+/* See watermark.h. The first four are serials. */
+struct mr_watermark {
+    int64_t inherited;  /* what the store had at the start */
+    int64_t posted;     /* what the journal was last given */
+    int64_t committed;  /* messages below this may be delivered */
+    int64_t delivered;  /* from this on, each row has its true delivery count */
+    int64_t idle_since; /* when the last message in flight ended */
+    int64_t review_at;
+};
+
+enum mr_lag_state {
+    MR_KEEPS_UP,
+    MR_PAGES,    /* what does not fit in memory goes to the store */
+    MR_OVERDRAWN /* it may pass pendingLimit until maxLag is over */
+};
+
+/* How far a topic's subscriber is behind: see slow.h. The atomic fields are read without a lock. */
+struct mr_lag {
+    _Atomic enum mr_lag_state state;
+    atomic_size_t stored_bytes, store_limit; /* of paged and shed messages; pendingStoreLimit */
+    uint64_t progress;            /* 1 + what it had taken and acknowledged when last found full */
+    int64_t progress_at;          /* when that figure was first seen */
+    uint64_t shed_tag;            /* the last delivery that was shed */
+    size_t shed;                  /* how many of those are unacknowledged */
+    size_t shed_rows, shed_bytes; /* the ones among them that the store has */
+};
+
+struct mr_destination {
+    struct mr_lane lane; /* dispatches; counts the references */
+    struct mr_timer timer;
+
+    /* Fixed once the broker has started. */
+    struct mr_shared *shared;
+    struct mr_definition definition; /* retains its subscriber */
+    struct mr_label *name;           /* for a subscriber's queue, what was subscribed to */
+    struct mr_filter filter;         /* for what topics route here */
+
+    struct mr_buffer
+        pools; /* mr_destination_configure's own: each executor that the lane has had */
+    atomic_size_t pins, blocked_producers;
+    struct mr_log_gate full_gate, failure_gate;
+    struct mr_list waiters; /* for `bytes` to fall; guarded by the memory's lock */
+    /* A stack of bindings that have credit again, pushed under their subscription's lock. */
+    _Atomic(struct mr_binding *) credited;
+
+    pthread_mutex_t lock;
+    /* Changed under lock, but read without it. */
+    atomic_size_t bytes;       /* of resident messages and those in flight */
+    atomic_size_t limit;       /* memoryLimit, or pendingLimit for a subscriber's queue */
+    _Atomic enum mr_mode mode; /* the highest of its bindings' */
+    atomic_bool closed;
+    atomic_bool abandoned; /* its subscriber is too slow, and is being evicted */
+
+    /* Guarded by lock. */
+    struct mr_flow_options flow;
+    struct mr_backlog ready, delayed;
+    struct mr_entries expiries; /* of ready entries, by expiry and serial; `arrived` is the rank */
+    struct mr_idmap in_memory;  /* the serials of rows that a page must skip */
+    size_t in_flight, in_flight_bytes; /* these and `counts` lack direct deliveries: see direct.h */
+    struct mr_destination_counts counts;
+    size_t purged_in_flight; /* messages in flight that a purge has counted */
+    int64_t purged_below;    /* lower serials are gone, wherever they turn up */
+    int64_t wake_at;         /* what the timer is set to */
+    int64_t due_skew;        /* a rank in `delayed`, less its due time by the steady clock */
+    int64_t read_after;      /* no page is asked for earlier, after a failed read */
+    bool defined;            /* the store has been told of the destination */
+    bool has_waiters;
+    bool retired;                  /* closed, and its creator's reference is released */
+    struct mr_list routes;         /* a topic's */
+    struct mr_list bindings;       /* oldest first */
+    struct mr_list ready_bindings; /* those with credit, by priority and then by turn */
+    unsigned bindings_in[MR_MODES];
+    struct mr_binding *exclusive;
+    struct mr_binding *reader; /* for whom the ready backlog is loading, unless it has left */
+    struct mr_key furthest_cursor;
+    bool has_avoided; /* a cursor has passed an entry because of its `avoid` */
+    struct mr_groups groups;
+    struct mr_watermark watermark;
+    struct mr_lag lag;
+};
+
+static inline size_t mr_destination_bytes(const struct mr_destination *destination)
+{
+    return atomic_load_explicit(&destination->bytes, memory_order_relaxed);
+}
+
+static inline void mr_destination_set_bytes_locked(struct mr_destination *destination, size_t bytes)
+{
+    atomic_store_explicit(&destination->bytes, bytes, memory_order_relaxed);
+}
+
+/* Whether `extra` more bytes would pass the broker's memoryLimit, as it applies to this one. */
+static inline bool mr_destination_crowds_broker(const struct mr_destination *destination,
+                                                size_t extra)
+{
+    const struct mr_memory *memory = &destination->shared->memory;
+    size_t limit = memory->limit;
+    /* The last eighth is kept for those that hold little, so that unread queues starve nobody. */
+    if (mr_destination_bytes(destination) > limit / 64)
+        limit -= limit / 8;
+    return memory->used + extra > limit;
+}
+
+/* Whether it has no memory for `extra` more bytes. An empty one always has. */
+static inline bool mr_destination_is_full(const struct mr_destination *destination, size_t extra)
+{
+    size_t bytes = mr_destination_bytes(destination);
+    return bytes > 0 &&
+           (bytes + extra > destination->limit || mr_destination_crowds_broker(destination, extra));
+}
+
+/* Whether a new message gets a row in the store, if the destination is `full` or if it is not. */
+static inline bool mr_destination_stores(const struct mr_destination *destination,
+                                         const struct mr_payload *payload, bool full)
+{
+    if (destination->definition.kind == MR_KIND_SUBSCRIBER)
+        return full && destination->lag.state == MR_PAGES;
+    return destination->definition.stored.id &&
+           (full || mr_payload_is(payload, MR_TRAIT_PERSISTENT));
+}
+
+static inline void mr_destination_wake(struct mr_destination *destination, enum mr_mode mode)
+{
+    mr_lane_wake(&destination->lane, mode == MR_POOLED ? MR_WAKE_POOL : MR_WAKE_INLINE);
+}
+
+/* Wakes the lane if a message is ready and a consumer has credit. */
+static inline void mr_destination_wake_locked(struct mr_destination *destination)
+{
+    if (!mr_list_is_empty(&destination->ready_bindings) &&
+        mr_backlog_length(&destination->ready) > 0)
+        mr_destination_wake(destination, destination->mode);
+}
+
+/* Has the lane run by `time`, on the steady clock. */
+static inline void mr_destination_wake_at_locked(struct mr_destination *destination, int64_t time)
+{
+    if (time >= destination->wake_at || destination->closed)
+        return;
+    destination->wake_at = time;
+    mr_timer_set(destination->shared->timers, &destination->timer, time);
+}
+
+#endif

@@ -1,0 +1,287 @@
+#include "broker/queue/dispatch.h"
+
+#include "broker/queue/backlog.h"
+#include "broker/queue/direct.h"
+#include "broker/queue/due.h"
+#include "broker/queue/paging.h"
+#include "broker/queue/slow.h"
+#include "broker/queue/watermark.h"
+
+enum {
+    BUDGET = 1024, /* messages delivered or passed over before the lane yields */
+    BATCH = 64,    /* handed over at once, if nobody else is due a turn */
+    BATCH_BYTES = 256 << 10,
+    RETRY_MS = 100 /* when memory or the hold on the store is lacking */
+};
+
+/* One thread's spell of dispatching for one queue. */
+struct pass {
+    struct mr_destination *destination;
+    struct mr_update *update;
+    bool borrowed; /* the thread is not the pool's */
+    int budget;
+    struct mr_arrival *arrival; /* the source of the messages; NULL for the backlog */
+    size_t next;                /* the first of the arrival's that is not delivered */
+};
+
+enum find {
+    FOUND,
+    NOTHING,
+    NOT_YET, /* the next one awaits its commit, or the batch is used up */
+    IS_PAGED
+};
+
+enum turn {
+    SERVED,
+    PASSED,
+    NO_CREDIT,
+    NEEDS_POOL
+};
+
+static enum find find_next(struct pass *pass, struct mr_binding *binding, struct mr_entry **out)
+{
+    struct mr_destination *destination = pass->destination;
+    if (destination->exclusive && destination->exclusive != binding)
+        return NOTHING;
+    for (; pass->budget > 0; pass->budget--) {
+        struct mr_entry *entry = mr_entries_from(&destination->ready.resident, binding->cursor);
+        if (destination->ready.paged &&
+            mr_key_before(mr_binding_horizon_locked(binding), entry ? entry->row.key : MR_LAST_KEY))
+            return IS_PAGED;
+        if (!entry)
+            return NOTHING;
+        if (mr_binding_accepts_locked(binding, entry)) {
+            *out = entry;
+            return entry->pending ? NOT_YET : FOUND;
+        }
+        binding->cursor = mr_key_next(entry->row.key);
+        if (mr_key_before(destination->furthest_cursor, binding->cursor))
+            destination->furthest_cursor = binding->cursor;
+    }
+    return NOT_YET;
+}
+
+/* Past both limits, a consumer must settle what it holds before more is read for it. */
+static bool may_load(const struct mr_binding *binding)
+{
+    struct mr_destination *destination = binding->destination;
+    if (destination->definition.kind == MR_KIND_SUBSCRIBER)
+        return mr_slow_may_load_locked(destination, binding->subscription);
+    return binding->subscription->unacked.count == 0 ||
+           mr_destination_bytes(destination) < destination->limit ||
+           !mr_destination_crowds_broker(destination, 0);
+}
+
+static void retry_later(struct mr_destination *destination)
+{
+    mr_destination_wake_at_locked(destination,
+                                  mr_timers_now(destination->shared->timers) + RETRY_MS);
+}
+
+static bool join_group(struct mr_binding *binding, struct mr_entry *entry, uint32_t *flags)
+{
+    struct mr_destination *destination = binding->destination;
+    struct mr_groups *groups = &destination->groups;
+    const struct mr_payload *payload = entry->row.payload;
+    struct mr_text group = mr_payload_field(payload, MR_FIELD_GROUP_ID);
+    if (group.size == 0 || destination->definition.kind != MR_KIND_QUEUE)
+        return true;
+
+    bool is_first;
+    if (!mr_groups_deliver(groups, group, binding, payload->envelope.group_sequence < 0, &is_first))
+        return false;
+    entry->holds_group = true;
+    *flags |= is_first ? MR_DELIVERY_FIRST_OF_GROUP : 0;
+    if (groups->by_name.count > (size_t)destination->shared->options.max_message_groups &&
+        mr_groups_forget_oldest(groups)) {
+        mr_bindings_rewind_locked(destination, MR_FIRST_KEY);
+        if (mr_log_gate_pass(&destination->full_gate))
+            mr_log(MR_LOG_INFO, "%s has reached maxMessageGroups, and forgets its oldest groups",
+                   destination->name->text);
+    }
+    return true;
+}
+
+static bool has_expired(const struct mr_destination *destination, const struct mr_entry *entry)
+{
+    int64_t expires = entry->row.payload->envelope.expires;
+    return expires > 0 && expires <= mr_timers_wall(destination->shared->timers);
+}
+
+/* The two sources. Each returns the next entry that the binding can have now, or NULL. */
+static struct mr_entry *next_in_backlog(struct pass *pass, struct mr_binding *binding)
+{
+    struct mr_destination *destination = pass->destination;
+    for (struct mr_entry *entry;;) {
+        enum find found = find_next(pass, binding, &entry);
+        if (found == IS_PAGED && may_load(binding))
+            mr_paging_load_locked(destination, &destination->ready, binding);
+        if (found != FOUND)
+            return NULL;
+        pass->budget--;
+        bool rejected = entry->row.failures == MR_REJECTED_ROW;
+        if (!rejected && !has_expired(destination, entry))
+            return !entry->stored || mr_watermark_admits_locked(destination, entry) ? entry : NULL;
+        mr_due_end_locked(pass->update, destination, entry, rejected ? MR_REJECTED : MR_EXPIRED);
+    }
+}
+
+static struct mr_entry *next_arrival(struct pass *pass, struct mr_binding *binding,
+                                     struct mr_entry *entry)
+{
+    const struct mr_arrival *arrival = pass->arrival;
+    *entry =
+        mr_destination_entry_locked(pass->destination, arrival->payloads[pass->next], arrival->now);
+    bool goes = !entry->stored && !has_expired(pass->destination, entry) &&
+                mr_binding_accepts_locked(binding, entry);
+    return goes ? entry : NULL;
+}
+
+/* Takes an entry from its source, and returns where it is now. `spare` may be the entry itself. */
+static struct mr_entry *take(struct pass *pass, struct mr_subscription *subscription,
+                             const struct mr_entry *entry, struct mr_entry *spare)
+{
+    struct mr_destination *destination = pass->destination;
+    struct mr_entry *taken = subscription->presettled
+                                 ? spare
+                                 : mr_subscription_add_unacked_locked(subscription, destination);
+    if (!pass->arrival) {
+        mr_in_flight_take_locked(destination, entry, taken);
+        return taken;
+    }
+    if (!subscription->presettled) { /* otherwise the sender's hold outlasts the delivery */
+        mr_in_flight_add_locked(destination, entry, taken);
+        pass->arrival->spare_holds[pass->next]--;
+    }
+    pass->next++;
+    destination->counts.enqueued++;
+    return taken;
+}
+
+/* Delivers up to `most` messages in one event. Hold the subscription's lock as well. */
+static size_t deliver_locked(struct pass *pass, struct mr_binding *binding, size_t most)
+{
+    struct mr_destination *destination = pass->destination;
+    struct mr_subscription *subscription = binding->subscription;
+    struct mr_delivery deliveries[BATCH];
+    struct mr_entry spares[BATCH];
+    size_t count = 0;
+    for (size_t bytes = 0; count < most && bytes < BATCH_BYTES; count++) {
+        struct mr_entry *entry = pass->arrival ? next_arrival(pass, binding, &spares[count])
+                                               : next_in_backlog(pass, binding);
+        if (!entry)
+            break;
+        uint32_t flags = 0;
+        if ((!subscription->presettled && !mr_unacked_reserve(&subscription->unacked, 1)) ||
+            !join_group(binding, entry, &flags)) {
+            retry_later(destination);
+            break;
+        }
+        entry = take(pass, subscription, entry, &spares[count]);
+        entry->row.deliveries++;
+        bytes += mr_payload_size(entry->row.payload);
+        deliveries[count] =
+            mr_subscription_describe_locked(subscription, destination, &entry->row, flags);
+    }
+    if (count == 0)
+        return 0;
+    mr_subscription_deliver_locked(subscription, deliveries, count);
+
+    struct mr_destination_counts *counts = &destination->counts;
+    *(pass->borrowed ? &counts->delivered_inline : &counts->delivered_pooled) += count;
+    counts->consumed += subscription->presettled ? count : 0;
+    for (size_t i = 0; subscription->presettled && !pass->arrival && i < count; i++)
+        mr_in_flight_remove_locked(destination, &spares[i], pass->update);
+    return count;
+}
+
+static enum turn take_turn(struct pass *pass, struct mr_binding *binding, size_t most)
+{
+    struct mr_subscription *subscription = binding->subscription;
+    struct mr_entry *entry;
+    enum turn turn = NO_CREDIT;
+    mr_binding_lock_subscription(binding);
+    size_t credit = mr_subscription_credit_locked(subscription);
+    if (credit == 0) {
+        mr_list_remove(&binding->ready_node);
+        mr_list_append(&subscription->without_credit, &binding->credit_node);
+    } else if (pass->borrowed && binding->mode == MR_POOLED) {
+        turn = find_next(pass, binding, &entry) == NOTHING ? PASSED : NEEDS_POOL;
+    } else {
+        turn = deliver_locked(pass, binding, credit < most ? credit : most) > 0 ? SERVED : PASSED;
+    }
+    pthread_mutex_unlock(&subscription->lock);
+    return turn;
+}
+
+static struct mr_binding *ready_at(struct mr_destination *destination, struct mr_list *node)
+{
+    return mr_list_item(&destination->ready_bindings, node,
+                        offsetof(struct mr_binding, ready_node));
+}
+
+static bool shares_turns(const struct mr_binding *binding, const struct mr_binding *next)
+{
+    return next &&
+           next->subscription->options->priority == binding->subscription->options->priority;
+}
+
+size_t mr_dispatch_on_arrival_locked(struct mr_destination *destination, struct mr_arrival *arrival,
+                                     size_t next, size_t end)
+{
+    struct pass pass = {destination, .borrowed = true, .arrival = arrival, .next = next};
+    for (struct mr_binding *binding;
+         pass.next < end && (binding = mr_dispatch_next_inline_locked(destination));) {
+        bool shares = shares_turns(binding, ready_at(destination, binding->ready_node.next));
+        if (take_turn(&pass, binding, shares ? 1 : end - pass.next) != SERVED)
+            break;
+        if (shares)
+            mr_binding_await_turn_locked(binding);
+    }
+    return pass.next;
+}
+
+enum mr_drained mr_dispatch_locked(struct mr_destination *destination, bool borrowed,
+                                   struct mr_update *update)
+{
+    if (destination->credited)
+        mr_bindings_admit_credited_locked(destination);
+    if (destination->shared->stopping)
+        return MR_DRAINED;
+    if (!mr_shared_holds_store(destination->shared)) {
+        retry_later(destination);
+        return MR_DRAINED;
+    }
+
+    struct pass pass = {destination, update, borrowed, .budget = BUDGET};
+    struct mr_binding *binding = ready_at(destination, destination->ready_bindings.next);
+    while (binding && mr_backlog_length(&destination->ready) > 0) {
+        struct mr_binding *next = ready_at(destination, binding->ready_node.next);
+        bool shares = shares_turns(binding, next);
+        enum turn turn = take_turn(&pass, binding, shares ? 1 : BATCH);
+        if (turn == NEEDS_POOL)
+            return MR_DRAIN_IN_POOL;
+        if (turn == SERVED && shares)
+            mr_binding_await_turn_locked(binding);
+        if (pass.budget <= 0)
+            return MR_DRAIN_AGAIN;
+        if (turn != SERVED || shares)
+            binding = next;
+    }
+    return MR_DRAINED;
+}
+
+bool mr_dispatch_has_prospects(struct mr_binding *binding)
+{
+    struct mr_destination *destination = binding->destination;
+    struct pass pass = {.destination = destination, .budget = BUDGET};
+    struct mr_entry *entry;
+
+    pthread_mutex_lock(&destination->lock);
+    enum find found = find_next(&pass, binding, &entry);
+    mr_binding_lock_subscription(binding);
+    bool prospects = found == IS_PAGED ? may_load(binding) : found != NOTHING;
+    pthread_mutex_unlock(&binding->subscription->lock);
+    pthread_mutex_unlock(&destination->lock);
+    return prospects;
+}

@@ -1,0 +1,46 @@
+/*
+ * The one way out of a queue. Consumers with credit take turns, and each takes the first message
+ * that it accepts. Messages come from the backlog or, if nothing waits there, as they arrive.
+ */
+#ifndef MR_BROKER_QUEUE_DISPATCH_H
+#define MR_BROKER_QUEUE_DISPATCH_H
+
+#include "broker/queue/subscription.h"
+
+/* New messages for one destination, between their stamping and their places. */
+struct mr_arrival {
+    struct mr_payload *const *payloads;
+    int64_t due, now; /* `due` is 0 if they are ready now */
+    /* Holds on each payload that are counted already. A destination that keeps it takes one. */
+    unsigned spare_holds[MR_BATCH_SIZE];
+};
+
+/* Does one batch. What is consumed or expires on the way is added to `update`. */
+enum mr_drained mr_dispatch_locked(struct mr_destination *destination, bool borrowed,
+                                   struct mr_update *update);
+
+/* Whether a binding with credit will be handed a message without another being sent. */
+bool mr_dispatch_has_prospects(struct mr_binding *binding);
+
+/* To whom the lane would first offer a new message, if it may run here and now; else NULL. */
+static inline struct mr_binding *mr_dispatch_next_inline_locked(struct mr_destination *destination)
+{
+    struct mr_binding *binding =
+        mr_list_first(&destination->ready_bindings, struct mr_binding, ready_node);
+    bool is_next = binding && binding->mode != MR_POOLED &&
+                   mr_backlog_length(&destination->ready) == 0 && !destination->credited &&
+                   !destination->shared->stopping && mr_shared_holds_store(destination->shared) &&
+                   mr_thread_role() != MR_THREAD_SERVICE &&
+                   (!destination->exclusive || destination->exclusive == binding);
+    return is_next ? binding : NULL;
+}
+
+/*
+ * A new message that finds the backlog empty, and an inline consumer ready for it, need not stand
+ * in backlog: the thread that brought it would deliver it next anyway. Delivers such messages from
+ * `next` up to `end`, and returns the index of the first that it leaves.
+ */
+size_t mr_dispatch_on_arrival_locked(struct mr_destination *destination, struct mr_arrival *arrival,
+                                     size_t next, size_t end);
+
+#endif

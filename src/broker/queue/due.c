@@ -1,0 +1,87 @@
+#include "broker/queue/due.h"
+
+#include "broker/queue/backlog.h"
+#include "broker/queue/paging.h"
+
+enum {
+    BATCH = 512,
+    RETRY_MS = 100
+};
+
+void mr_due_end_locked(struct mr_update *update, struct mr_destination *destination,
+                       const struct mr_entry *entry, enum mr_outcome outcome)
+{
+    struct mr_undecided ended = {.destination = destination, .outcome = outcome};
+    mr_in_flight_take_locked(destination, entry, &ended.entry);
+    if (mr_update_add_undecided(update, &ended))
+        return;
+    destination->counts.expired++;
+    mr_in_flight_remove_locked(destination, &ended.entry, NULL); /* its row expires at a restart */
+}
+
+/* These two return when they next have something to do. */
+static int64_t expire_locked(struct mr_destination *destination, struct mr_update *update,
+                             int64_t now)
+{
+    const struct mr_timers *timers = destination->shared->timers;
+    int64_t wall = mr_timers_wall(timers);
+    for (int budget = BATCH;; budget--) {
+        const struct mr_entry *marker = mr_entries_from(&destination->expiries, MR_FIRST_KEY);
+        if (!marker)
+            return MR_NEVER;
+        if (marker->row.key.rank > wall || budget == 0)
+            return mr_timers_from_wall(timers, marker->row.key.rank);
+        struct mr_key key = {marker->row.arrived, marker->row.key.serial};
+        const struct mr_entry *entry = mr_entries_find(&destination->ready.resident, key);
+        if (entry->pending)
+            return now + RETRY_MS;
+        mr_due_end_locked(update, destination, entry, MR_EXPIRED);
+    }
+}
+
+static int64_t release_locked(struct mr_destination *destination, struct mr_update *update,
+                              int64_t now)
+{
+    struct mr_backlog *backlog = &destination->delayed;
+    for (int budget = BATCH;; budget--) {
+        const struct mr_entry *entry = mr_entries_from(&backlog->resident, MR_FIRST_KEY);
+        if (backlog->paged && (!entry || mr_key_before(backlog->boundary, entry->row.key))) {
+            int64_t earliest = mr_destination_due_time_locked(destination, backlog->boundary.rank);
+            if (earliest > now)
+                return earliest;
+            mr_paging_load_locked(destination, backlog, NULL);
+            return MR_NEVER; /* the page brings the lane back */
+        }
+        if (!entry || entry->pending)
+            return MR_NEVER; /* and so does a commit */
+        struct mr_undecided released = {
+            .destination = destination,
+            .is_due = true,
+            .due = mr_destination_due_time_locked(destination, entry->row.key.rank)};
+        if (released.due > now || budget == 0)
+            return released.due;
+
+        struct mr_entry *taken = &released.entry;
+        bool is_retry = entry->row.failures > 0;
+        if (!is_retry && !mr_buffer_reserve(&update->undecided, sizeof released))
+            return now + RETRY_MS;
+        mr_in_flight_take_locked(destination, entry, taken);
+        if (is_retry)
+            mr_update_requeue_locked(update, destination, taken,
+                                     mr_destination_rank_locked(destination, taken->row.payload));
+        else
+            mr_update_add_undecided(update, &released);
+    }
+}
+
+void mr_due_take_locked(struct mr_destination *destination, struct mr_update *update)
+{
+    struct mr_shared *shared = destination->shared;
+    int64_t now = mr_timers_now(shared->timers);
+    if (now < destination->wake_at || shared->stopping)
+        return;
+    mr_timer_cancel(shared->timers, &destination->timer);
+    destination->wake_at = MR_NEVER;
+    mr_destination_wake_at_locked(destination, release_locked(destination, update, now));
+    mr_destination_wake_at_locked(destination, expire_locked(destination, update, now));
+}

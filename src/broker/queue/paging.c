@@ -1,0 +1,176 @@
+#include "broker/queue/paging.h"
+
+#include <stdlib.h>
+
+#include "broker/queue/backlog.h"
+#include "broker/queue/binding.h"
+#include "broker/queue/watermark.h"
+
+enum {
+    READ_RETRY_MS = 1000,
+    SMALL_PAGE_BYTES = 32 << 10
+};
+
+struct load {
+    struct mr_journal_task task;
+    struct mr_destination *destination; /* retained */
+    struct mr_backlog *backlog;
+    struct mr_page_request request;
+};
+
+void mr_paging_evict_if_full_locked(struct mr_destination *destination,
+                                    const struct mr_entry *entry)
+{
+    const struct mr_row *row = &entry->row;
+    if (!entry->stored || entry->pending || !mr_destination_is_full(destination, 0) ||
+        mr_destination_bytes(destination) == mr_memory_cost(row->payload))
+        return;
+
+    struct mr_backlog *backlog = mr_destination_backlog(destination, row->key);
+    if (backlog->paged++ == 0 && mr_log_gate_pass(&destination->full_gate))
+        mr_log(MR_LOG_INFO,
+               destination->definition.stored.transient
+                   ? "a subscriber of %s is behind, and pages to the store up to pendingStoreLimit"
+                   : "%s has reached memoryLimit, and pages to the store",
+               destination->name->text);
+    if (destination->definition.stored.transient)
+        destination->lag.stored_bytes += mr_memory_cost(row->payload);
+    if (mr_key_before(row->key, backlog->boundary))
+        backlog->boundary = row->key;
+    if (backlog == &destination->ready) {
+        mr_list_each (binding, &destination->bindings, struct mr_binding, node)
+            if (mr_key_before(row->key, binding->searched_to) &&
+                mr_binding_accepts_locked(binding, entry))
+                binding->searched_to = row->key;
+    }
+    mr_backlog_forget_locked(destination, entry);
+}
+
+bool mr_paging_is_paged_locked(const struct mr_destination *destination, const struct mr_row *row)
+{
+    return row->key.serial >= destination->purged_below &&
+           !mr_idmap_get(&destination->in_memory, (uint64_t)row->key.serial);
+}
+
+static void retry_later_locked(struct mr_destination *destination)
+{
+    destination->read_after = mr_timers_now(destination->shared->timers) + READ_RETRY_MS;
+    mr_destination_wake_at_locked(destination, destination->read_after);
+    if (mr_log_gate_pass(&destination->failure_gate))
+        mr_log(MR_LOG_ERROR, "the paged messages of %s cannot be read: %s", destination->name->text,
+               mr_last_error());
+}
+
+/* Moves a mark that the page started from, or from before, to the page's end. */
+static void advance(struct mr_key *mark, struct mr_key from, struct mr_key to)
+{
+    if (!mr_key_before(*mark, from) && mr_key_before(*mark, to))
+        *mark = to;
+}
+
+/* Takes the payloads of the rows that it makes resident. */
+static void take_page_locked(const struct load *load, struct mr_row *rows, size_t count, bool more)
+{
+    struct mr_destination *destination = load->destination;
+    struct mr_backlog *backlog = load->backlog;
+    struct mr_binding *reader = backlog == &destination->ready ? destination->reader : NULL;
+    struct mr_key end = more && count > 0 ? mr_key_next(rows[count - 1].key) : MR_LAST_KEY;
+    struct mr_key first_left = MR_LAST_KEY;
+
+    for (size_t i = 0; i < count; i++) {
+        struct mr_entry entry = {.row = rows[i], .stored = true};
+        if (!mr_paging_is_paged_locked(destination, &rows[i]))
+            continue;
+        mr_watermark_mark_locked(destination, &entry.row);
+        if (reader && !mr_binding_accepts_locked(reader, &entry)) {
+            if (mr_key_before(entry.row.key, first_left))
+                first_left = entry.row.key;
+            continue;
+        }
+        mr_memory_adopt(&destination->shared->memory, &rows[i].payload, 1);
+        rows[i].payload = NULL;
+        if (!mr_backlog_add_locked(destination, &entry)) {
+            mr_memory_drop(&destination->shared->memory, entry.row.payload);
+            end = entry.row.key;
+            (void)mr_out_of_memory();
+            retry_later_locked(destination);
+            break;
+        }
+        backlog->paged -= backlog->paged > 0;
+        size_t stored = destination->lag.stored_bytes, cost = mr_memory_cost(entry.row.payload);
+        destination->lag.stored_bytes = stored > cost ? stored - cost : 0;
+    }
+
+    if (reader) {
+        advance(&reader->searched_to, MR_FIRST_KEY, backlog->boundary);
+        advance(&reader->searched_to, load->request.from, end);
+    }
+    advance(&backlog->boundary, load->request.from,
+            mr_key_before(first_left, end) ? first_left : end);
+    if (backlog->paged == 0 || !mr_key_before(backlog->boundary, MR_LAST_KEY)) {
+        backlog->paged = 0;
+        backlog->boundary = MR_LAST_KEY;
+    }
+}
+
+static void run_load(struct mr_journal_task *task, struct mr_store *store)
+{
+    struct load *load = mr_container_of(task, struct load, task);
+    struct mr_destination *destination = load->destination;
+    struct mr_row rows[MR_PAGE_ROWS];
+    size_t count = 0;
+    bool more = false;
+    mr_status status =
+        mr_journal_read(&destination->shared->journal, store, &load->request, rows, &count, &more);
+
+    pthread_mutex_lock(&destination->lock);
+    load->backlog->loading = false;
+    if (status != MR_OK)
+        retry_later_locked(destination);
+    else if (load->backlog == &destination->delayed || destination->reader)
+        take_page_locked(load, rows, count, more);
+    if (load->backlog == &destination->delayed && status == MR_OK)
+        mr_destination_wake_at_locked(destination, 0);
+    mr_lane_wake(&destination->lane, MR_WAKE_POOL);
+    pthread_mutex_unlock(&destination->lock);
+
+    for (size_t i = 0; status == MR_OK && i < count; i++)
+        mr_payload_release(rows[i].payload);
+    mr_lane_release(&destination->lane);
+    free(load);
+}
+
+void mr_paging_load_locked(struct mr_destination *destination, struct mr_backlog *backlog,
+                           struct mr_binding *reader)
+{
+    if (backlog->loading)
+        return;
+    if (mr_timers_now(destination->shared->timers) < destination->read_after) {
+        mr_destination_wake_at_locked(destination, destination->read_after);
+        return;
+    }
+    struct load *load = malloc(sizeof *load);
+    if (!load) {
+        (void)mr_out_of_memory();
+        retry_later_locked(destination);
+        return;
+    }
+    *load = (struct load){.task.run = run_load, .destination = destination, .backlog = backlog};
+    load->request = (struct mr_page_request){
+        .shelf = destination->definition.stored.id,
+        .from = reader ? mr_binding_horizon_locked(reader) : backlog->boundary,
+        .rank_limit = reader ? MR_FIRST_DUE_RANK : INT64_MAX,
+        .max_rows = MR_PAGE_ROWS,
+        .max_bytes =
+            mr_destination_crowds_broker(destination, 0) ? SMALL_PAGE_BYTES : MR_PAGE_BYTES,
+    };
+    if (mr_journal_submit(&destination->shared->journal, &load->task) != MR_OK) {
+        free(load);
+        return;
+    }
+    /* In time, since the task needs the lock that is held here. */
+    mr_lane_retain(&destination->lane);
+    backlog->loading = true;
+    if (reader)
+        destination->reader = reader;
+}

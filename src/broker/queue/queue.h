@@ -1,0 +1,204 @@
+/*
+ * What the layers above see of destinations and subscriptions. A destination is a place where
+ * messages wait in order, with a lane that hands them out. A topic dispatches nothing itself: it
+ * routes each message to one queue for each subscriber. A binding ties a subscription to a queue.
+ *
+ * These functions take their own locks, so hold no destination's or subscription's.
+ */
+#ifndef MR_BROKER_QUEUE_QUEUE_H
+#define MR_BROKER_QUEUE_QUEUE_H
+
+#include "broker/queue/sink.h"
+#include "broker/queue/unacked.h"
+#include "broker/queue/update.h"
+#include "broker/shared/reports.h"
+
+struct mr_binding;
+struct mr_route;
+struct mr_subscription;
+
+/* Destinations. */
+
+enum mr_destination_kind {
+    MR_KIND_QUEUE,
+    MR_KIND_TOPIC,      /* holds only scheduled messages, until they are due */
+    MR_KIND_SUBSCRIBER, /* the queue of one subscription to topics, which ends with it */
+    MR_KIND_DURABLE     /* the same, for a durable subscription */
+};
+
+struct mr_definition {
+    enum mr_destination_kind kind;
+    struct mr_shelf stored; /* its names and filter; the id is 0 if it never uses the store */
+    bool temporary;
+    struct mr_sink *subscriber; /* MR_KIND_SUBSCRIBER: whose it is */
+};
+
+/* Copies the definition. The caller's reference ends with mr_destination_close. */
+mr_status mr_destination_create(struct mr_shared *shared, const struct mr_definition *definition,
+                                const mr_settings *settings, struct mr_destination **out);
+
+/* Empties it for good, and in the store too unless the broker is stopping. */
+void mr_destination_close(struct mr_destination *destination);
+
+void mr_destination_retain(struct mr_destination *destination);
+void mr_destination_release(struct mr_destination *destination);
+
+/* A pin is a reference that also keeps the destination from being removed as idle. */
+void mr_destination_pin(struct mr_destination *destination);
+void mr_destination_unpin(struct mr_destination *destination);
+
+const struct mr_definition *mr_destination_definition(const struct mr_destination *destination);
+struct mr_text mr_destination_name(const struct mr_destination *destination);
+bool mr_destination_is_closed(const struct mr_destination *destination);
+
+/* The settings for a name, or for a composite's first part. */
+void mr_destination_options(const mr_settings *settings, struct mr_text name,
+                            struct mr_destination_options *out);
+
+/* Takes on new settings. Calls for one destination must not overlap. */
+mr_status mr_destination_configure(struct mr_destination *destination, const mr_settings *settings);
+
+/* At the start: takes on what the store lists for the destination, as a paged backlog. */
+void mr_destination_restore(struct mr_destination *destination, const struct mr_shelf *stored);
+
+/* Has the store keep the destination even while it is empty. False if memory ran out. */
+bool mr_destination_store(struct mr_destination *destination);
+
+/* For a clean stop, once every delivery has ended and before the journal stops. */
+void mr_destination_prepare_stop(struct mr_destination *destination);
+
+/* Drops every message that it has now, stored or in flight, and returns how many. */
+uint64_t mr_destination_purge(struct mr_destination *destination);
+
+/* Whether a purge has dropped a message that was in flight at the time. */
+bool mr_destination_has_purged(struct mr_destination *destination, const struct mr_entry *taken);
+
+/* 0 while it is pinned or has messages. Otherwise a figure that any new message changes. */
+uint64_t mr_destination_idle_mark(struct mr_destination *destination);
+
+/* The messages that it has, in flight too, and its pool. */
+uint64_t mr_destination_load(struct mr_destination *destination, mr_executor **pool);
+
+void mr_destination_report(struct mr_destination *destination, struct mr_destination_report *out);
+void mr_destination_count_blocked(struct mr_destination *destination, int producers);
+void mr_destination_count_timeout(struct mr_destination *destination);
+
+/* The way in. */
+
+/* Is woken when a limit that it has met may have lifted. */
+struct mr_capacity_waiter {
+    struct mr_waiter at_destination, at_broker;
+};
+
+/* What a producer wants to send: `count` messages that are alike in persistence. */
+struct mr_demand {
+    const struct mr_payload *first;
+    size_t count, cost;
+    bool scheduled;
+    const char *client_id;             /* the sender's, or NULL */
+    struct mr_capacity_waiter *waiter; /* enlisted if there is no room; may be NULL */
+};
+
+/* Why there is no room. */
+struct mr_limit {
+    int64_t retry_at; /* when time alone may lift it, or MR_NEVER */
+    int64_t timeout;  /* the destination's sendTimeout */
+    char reason[MR_ERROR_SIZE];
+};
+
+/*
+ * Whether the messages may be sent now. The answer reserves nothing: senders who ask together may
+ * each pass a limit by what they bring. For a single message this fills in the limit, and applies
+ * `slowConsumer` on the way; a larger batch that is refused should ask again one by one.
+ */
+bool mr_capacity_admits(struct mr_destination *destination, const struct mr_demand *demand,
+                        struct mr_limit *limit);
+
+/*
+ * Stamps up to MR_BATCH_SIZE payloads and places them, without asking for capacity. The caller's
+ * hold on each, which is the only one, passes on whatever the result. `due` is 0, or when they are
+ * to be delivered.
+ */
+mr_status mr_route(struct mr_update *update, struct mr_destination *destination,
+                   struct mr_payload *const *payloads, size_t count, int64_t due);
+
+/*
+ * Makes a direct delivery (direct.h) of a message that needs no commit and has no due time, and
+ * takes the caller's reference, which is the only one. On false the message is still to be routed.
+ */
+bool mr_route_directly(struct mr_destination *destination, struct mr_payload *payload);
+
+/* Has a topic pass its messages to a queue. NULL if memory ran out. */
+struct mr_route *mr_route_open(struct mr_destination *topic, struct mr_destination *queue);
+void mr_route_close(struct mr_route *route);
+
+/* Subscriptions. */
+
+/*
+ * Copies the options, in which no default may be left. The subscription delivers nothing until it
+ * is started. The caller holds the one reference.
+ */
+mr_status mr_subscription_create(struct mr_sink *sink, const struct mr_subscribe_options *options,
+                                 bool topics_only, struct mr_subscription **out);
+
+void mr_subscription_retain(struct mr_subscription *subscription);
+void mr_subscription_release(struct mr_subscription *subscription);
+const struct mr_subscribe_options *
+mr_subscription_options(const struct mr_subscription *subscription);
+struct mr_sink *mr_subscription_sink(const struct mr_subscription *subscription);
+
+/* Has a browser show the queues in the buffer, and takes the buffer with its references. */
+mr_status mr_subscription_browse(struct mr_subscription *subscription, struct mr_buffer *queues);
+
+/* NULL if memory ran out. */
+struct mr_binding *mr_binding_open(struct mr_destination *queue,
+                                   struct mr_subscription *subscription);
+void mr_binding_close(struct mr_binding *binding);
+
+/* Does nothing after mr_subscription_stop. */
+void mr_subscription_start(struct mr_subscription *subscription);
+
+/* Requeues what is unacknowledged; tags after `last_seen` count as never delivered. */
+void mr_subscription_stop(struct mr_subscription *subscription, struct mr_update *update,
+                          uint64_t last_seen);
+
+void mr_subscription_set_prefetch(struct mr_subscription *subscription, size_t prefetch);
+void mr_subscription_pull(struct mr_subscription *subscription, int64_t timeout);
+
+/* The transport has room again. */
+void mr_subscription_resume(struct mr_subscription *subscription);
+
+/* Offers the subscription once more the messages that it has passed over. */
+void mr_subscription_rewind(struct mr_subscription *subscription);
+
+/* Fills in all that is not the connection's. */
+void mr_subscription_report(struct mr_subscription *subscription, struct mr_consumer_report *out);
+
+/* Settling. */
+
+/* With `held`, the deliveries that the settlement ends are appended there instead of ending. */
+mr_status mr_settle(struct mr_update *update, struct mr_subscription *subscription,
+                    const struct mr_settlement *settlement, struct mr_buffer *held);
+
+/* Ends deliveries that were held. */
+void mr_settle_unacked(struct mr_update *update, const struct mr_unacked *items, size_t count,
+                       enum mr_outcome outcome);
+
+/* Ends a held delivery whose row a commit has removed already. */
+void mr_settle_committed(const struct mr_unacked *unacked, bool dead_lettered);
+
+/* Gives held deliveries back to their consumer as received, or requeues them if it has gone. */
+void mr_settle_restore(struct mr_update *update, struct mr_subscription *subscription,
+                       const struct mr_unacked *items, size_t count);
+
+/* Keeps the cause of a failure or a rejection in *cause, unless that has one already. */
+void mr_settle_note_cause(char **cause, const struct mr_settlement *settlement);
+
+/* Requeues an undecided message, for that time or, if it is 0, in its old place. */
+void mr_undecided_requeue(struct mr_update *update, const struct mr_undecided *undecided,
+                          int64_t due);
+
+void mr_undecided_remove(struct mr_update *update, const struct mr_undecided *undecided,
+                         bool dead_lettered);
+
+#endif

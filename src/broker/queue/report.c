@@ -1,0 +1,131 @@
+/* What can be asked of a destination or a subscription. Each is copied under its own lock. */
+#include <stdio.h>
+
+#include "broker/queue/direct.h"
+#include "broker/queue/route.h"
+
+static int64_t age_of(const struct mr_shared *shared, const struct mr_entry *entry)
+{
+    int64_t age = entry ? mr_timers_now(shared->timers) - entry->row.arrived : 0;
+    return age > 0 ? age : 0;
+}
+
+static void add_contents_locked(struct mr_destination_report *report,
+                                struct mr_destination *destination)
+{
+    report->depth += mr_backlog_length(&destination->ready);
+    report->delayed += mr_backlog_length(&destination->delayed);
+    report->paged += destination->ready.paged + destination->delayed.paged;
+    report->in_flight += destination->in_flight;
+    report->memory_used += mr_destination_bytes(destination);
+    int64_t age =
+        age_of(destination->shared, mr_entries_from(&destination->ready.resident, MR_FIRST_KEY));
+    report->oldest_age = age > report->oldest_age ? age : report->oldest_age;
+}
+
+static void add_subscribers_locked(struct mr_destination_report *report,
+                                   struct mr_destination *topic)
+{
+    mr_list_each (route, &topic->routes, struct mr_route, node) {
+        struct mr_destination *queue = route->queue;
+        pthread_mutex_lock(&queue->lock);
+        report->consumers +=
+            queue->definition.kind != MR_KIND_QUEUE && !mr_list_is_empty(&queue->bindings);
+        if (mr_route_counts_for_topic(route)) {
+            add_contents_locked(report, queue);
+            mr_counts_add_subscriber(&report->counts, &queue->counts);
+        }
+        pthread_mutex_unlock(&queue->lock);
+    }
+}
+
+void mr_destination_report(struct mr_destination *destination, struct mr_destination_report *out)
+{
+    mr_destination_lock_totals(destination);
+    *out = (struct mr_destination_report){
+        .name = destination->name->text,
+        .client_id = destination->definition.stored.client_id,
+        .durable_name = destination->definition.stored.durable_name,
+        .pool = mr_executor_name(destination->lane.executor),
+        .topic = destination->definition.kind != MR_KIND_QUEUE,
+        .optimized_dispatch = destination->flow.optimized_dispatch,
+        .memory_limit = destination->limit,
+        .blocked_producers = destination->blocked_producers,
+        .counts = destination->counts,
+    };
+    for (int mode = 0; mode < MR_MODES; mode++)
+        out->consumers += destination->bindings_in[mode];
+    add_contents_locked(out, destination);
+    add_subscribers_locked(out, destination);
+    pthread_mutex_unlock(&destination->lock);
+}
+
+static uint64_t messages_locked(const struct mr_destination *destination)
+{
+    return mr_backlog_length(&destination->ready) + mr_backlog_length(&destination->delayed) +
+           destination->in_flight;
+}
+
+uint64_t mr_destination_load(struct mr_destination *destination, mr_executor **pool)
+{
+    mr_destination_lock_totals(destination);
+    uint64_t messages = messages_locked(destination);
+    pthread_mutex_unlock(&destination->lock);
+    *pool = destination->lane.executor;
+    return messages;
+}
+
+uint64_t mr_destination_idle_mark(struct mr_destination *destination)
+{
+    mr_destination_lock_totals(destination);
+    bool idle = destination->pins == 0 && messages_locked(destination) == 0;
+    uint64_t mark = idle ? 1 + destination->counts.enqueued : 0;
+    pthread_mutex_unlock(&destination->lock);
+    return mark;
+}
+
+void mr_destination_count_blocked(struct mr_destination *destination, int producers)
+{
+    destination->blocked_producers += (size_t)producers;
+}
+
+void mr_destination_count_timeout(struct mr_destination *destination)
+{
+    pthread_mutex_lock(&destination->lock);
+    destination->counts.send_timeouts++;
+    pthread_mutex_unlock(&destination->lock);
+}
+
+void mr_subscription_report(struct mr_subscription *subscription, struct mr_consumer_report *out)
+{
+    const struct mr_subscribe_options *options = subscription->options;
+    struct mr_destination_report source = {.pool = ""};
+    pthread_mutex_lock(&subscription->bindings_lock);
+    const struct mr_binding *first =
+        mr_list_first(&subscription->bindings, struct mr_binding, subscription_node);
+    if (first) /* it stands for all that the subscription reads from */
+        mr_destination_report(first->destination, &source);
+    (void)snprintf(out->pool, sizeof out->pool, "%s", source.pool);
+    pthread_mutex_unlock(&subscription->bindings_lock);
+
+    out->label = options->label;
+    out->destination = options->destination;
+    out->selector = options->selector;
+    out->durable_name = options->durable_name;
+    out->dispatch_inline = options->dispatch_inline;
+    out->optimized_dispatch = source.optimized_dispatch;
+    out->listener_inline = options->listener_inline;
+    out->exclusive = options->exclusive;
+    out->browser = options->browse;
+    out->auto_settle = options->auto_settle;
+    out->pending = source.topic ? source.depth : 0;
+
+    mr_subscription_lock(subscription);
+    const struct mr_unacked *oldest = mr_unacked_from(&subscription->unacked, 0);
+    out->oldest_in_flight_age = age_of(subscription->sink->shared, oldest ? &oldest->entry : NULL);
+    out->stalled = subscription->stalled;
+    out->prefetch = (int64_t)subscription->prefetch;
+    out->in_flight = subscription->unacked.count;
+    out->delivered = subscription->last_tag;
+    pthread_mutex_unlock(&subscription->lock);
+}

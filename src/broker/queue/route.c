@@ -1,0 +1,138 @@
+#include "broker/queue/route.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+#include "broker/queue/backlog.h"
+#include "broker/queue/dispatch.h"
+
+bool mr_route_leads_to(const struct mr_destination *queue, const struct mr_payload *payload,
+                       const char *client_id)
+{
+    const char *excluded = queue->filter.not_from_client;
+    if (excluded && client_id && strcmp(excluded, client_id) == 0)
+        return false;
+    return !queue->abandoned && mr_filter_passes(&queue->filter, payload, 1);
+}
+
+/* Gives the destination the arrival's messages from `next` up to `end`. False without memory. */
+static inline bool place_locked(struct mr_update *update, struct mr_destination *destination,
+                                struct mr_arrival *arrival, size_t next, size_t end)
+{
+    if (destination->closed) /* as if they had arrived just before the removal */
+        return true;
+    if (!arrival->due && !update->atomic)
+        next = mr_dispatch_on_arrival_locked(destination, arrival, next, end);
+    for (; next < end; next++) {
+        struct mr_entry entry =
+            mr_destination_entry_locked(destination, arrival->payloads[next], arrival->now);
+        if (!mr_update_place_locked(update, destination, entry, arrival->due))
+            return false;
+        arrival->spare_holds[next]--;
+    }
+    return true;
+}
+
+static bool pass_on(struct mr_update *update, struct mr_destination *queue,
+                    struct mr_arrival *arrival, size_t count)
+{
+    bool placed = true;
+    for (size_t first = 0, end = 0; placed && end < count; first = ++end) {
+        while (end < count && mr_route_leads_to(queue, arrival->payloads[end], update->client_id))
+            end++;
+        if (end == first)
+            continue;
+        pthread_mutex_lock(&queue->lock);
+        placed = place_locked(update, queue, arrival, first, end);
+        pthread_mutex_unlock(&queue->lock);
+    }
+    return placed;
+}
+
+/* The topic's lock is held throughout, so that all its subscribers see one order. */
+static bool fan_out_locked(struct mr_update *update, struct mr_destination *topic,
+                           struct mr_arrival *arrival, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        /* Nobody may see a persistent message before those who keep it have it. */
+        update->atomic |= mr_payload_is(arrival->payloads[i], MR_TRAIT_PERSISTENT);
+        arrival->spare_holds[i] = UINT_MAX;
+        mr_memory_set_holds(arrival->payloads[i], UINT_MAX);
+    }
+    topic->counts.enqueued += count;
+
+    bool placed = true;
+    mr_list_each (route, &topic->routes, struct mr_route, node)
+        placed = placed && pass_on(update, route->queue, arrival, count);
+    return placed;
+}
+
+mr_status mr_route(struct mr_update *update, struct mr_destination *destination,
+                   struct mr_payload *const *payloads, size_t count, int64_t due)
+{
+    struct mr_arrival arrival = {payloads, due,
+                                 .now = mr_timers_now_coarse(update->shared->timers)};
+    int64_t timestamp = mr_timers_wall_coarse(update->shared->timers);
+
+    pthread_mutex_lock(&destination->lock);
+    uint64_t sequence = (uint64_t)mr_sequence_take(&update->shared->sequence, count);
+    for (size_t i = 0; i < count; i++) {
+        mr_payload_stamp(payloads[i], sequence + i, timestamp);
+        arrival.spare_holds[i] = 1;
+    }
+    bool placed = destination->definition.kind == MR_KIND_TOPIC && !due
+                      ? fan_out_locked(update, destination, &arrival, count)
+                      : place_locked(update, destination, &arrival, 0, count);
+    pthread_mutex_unlock(&destination->lock);
+
+    size_t freed = 0;
+    for (size_t i = 0; i < count; i++)
+        if (arrival.spare_holds[i])
+            freed += mr_memory_let_go(payloads[i], arrival.spare_holds[i]);
+    mr_memory_refund(&update->shared->memory, freed);
+    return placed ? MR_OK : mr_out_of_memory();
+}
+
+bool mr_route_counts_for_topic(const struct mr_route *route)
+{
+    return route->queue->definition.kind == MR_KIND_SUBSCRIBER &&
+           mr_text_equal(mr_destination_name(route->queue), mr_destination_name(route->topic));
+}
+
+void mr_counts_add_subscriber(struct mr_destination_counts *topic,
+                              const struct mr_destination_counts *subscriber)
+{
+    topic->consumed += subscriber->consumed;
+    topic->delivered_inline += subscriber->delivered_inline;
+    topic->delivered_pooled += subscriber->delivered_pooled;
+    topic->retried += subscriber->retried;
+    topic->dead_lettered += subscriber->dead_lettered;
+    topic->expired += subscriber->expired;
+    topic->dropped += subscriber->dropped;
+}
+
+struct mr_route *mr_route_open(struct mr_destination *topic, struct mr_destination *queue)
+{
+    struct mr_route *route = malloc(sizeof *route);
+    if (!route)
+        return NULL;
+    *route = (struct mr_route){.topic = topic, .queue = queue};
+    pthread_mutex_lock(&topic->lock);
+    mr_list_append(&topic->routes, &route->node);
+    pthread_mutex_unlock(&topic->lock);
+    return route;
+}
+
+void mr_route_close(struct mr_route *route)
+{
+    struct mr_destination *topic = route->topic;
+    pthread_mutex_lock(&topic->lock);
+    mr_list_remove(&route->node);
+    if (mr_route_counts_for_topic(route)) {
+        pthread_mutex_lock(&route->queue->lock);
+        mr_counts_add_subscriber(&topic->counts, &route->queue->counts);
+        pthread_mutex_unlock(&route->queue->lock);
+    }
+    pthread_mutex_unlock(&topic->lock);
+    free(route);
+}

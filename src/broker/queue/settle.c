@@ -1,0 +1,228 @@
+#include "broker/queue/settle.h"
+
+#include <stdlib.h>
+
+#include "broker/queue/backlog.h"
+#include "broker/queue/direct.h"
+#include "broker/queue/slow.h"
+
+enum {
+    AT_ONCE = 64,
+    MAX_CAUSE = 1000
+};
+
+static void end_locked(struct mr_update *update, const struct mr_unacked *unacked,
+                       enum mr_outcome outcome)
+{
+    struct mr_destination *destination = unacked->destination;
+    const struct mr_entry *entry = &unacked->entry;
+    if (outcome == MR_CONSUMED) {
+        destination->counts.consumed++;
+        mr_in_flight_remove_locked(destination, entry, update);
+        return;
+    }
+    if (!entry->row.payload) {
+        mr_slow_requeue_shed_locked(destination, entry, outcome == MR_REJECTED);
+        return;
+    }
+    if (mr_destination_purged_locked(destination, entry)) {
+        mr_in_flight_remove_locked(destination, entry, update);
+        return;
+    }
+    int64_t most = destination->flow.maximum_deliveries;
+    bool is_undecided =
+        outcome != MR_RELEASED || (most != MR_UNLIMITED && entry->row.deliveries >= most);
+    if (!is_undecided ||
+        !mr_update_add_undecided(update,
+                                 &(struct mr_undecided){*entry, destination, .outcome = outcome}))
+        mr_update_requeue_locked(update, destination, entry, entry->row.key.rank);
+}
+
+void mr_settle_unacked(struct mr_update *update, const struct mr_unacked *items, size_t count,
+                       enum mr_outcome outcome)
+{
+    for (size_t i = 0; i < count;) {
+        struct mr_destination *destination = items[i].destination;
+        if (!destination) {
+            i++;
+            continue;
+        }
+        pthread_mutex_lock(&destination->lock);
+        for (; i < count && items[i].destination == destination; i++)
+            end_locked(update, &items[i], outcome);
+        if (destination->ready.paged)
+            mr_destination_wake_locked(destination); /* a page may have waited for this room */
+        pthread_mutex_unlock(&destination->lock);
+    }
+}
+
+void mr_settle_restore(struct mr_update *update, struct mr_subscription *subscription,
+                       const struct mr_unacked *items, size_t count)
+{
+    mr_subscription_lock(subscription);
+    bool restored =
+        !subscription->stopped && mr_unacked_restore(&subscription->unacked, items, count);
+    if (restored && subscription->options->lock_duration)
+        mr_lane_wake(&subscription->lane, MR_WAKE_POOL);
+    pthread_mutex_unlock(&subscription->lock);
+    if (!restored)
+        mr_settle_unacked(update, items, count, MR_RELEASED);
+}
+
+static void keep_locked(struct mr_subscription *subscription, struct mr_unacked *unacked,
+                        const struct mr_settlement *settlement)
+{
+    if (settlement->outcome == MR_RECEIVED) {
+        mr_unacked_receive(&subscription->unacked, unacked);
+    } else if (unacked->deadline != MR_NEVER) {
+        unacked->extended = true;
+        mr_subscription_start_lock_locked(
+            subscription, unacked,
+            settlement->duration > 0 ? settlement->duration : subscription->options->lock_duration);
+    }
+}
+
+/* Applies the settlement from *next on, and copies out up to AT_ONCE items that it ends. */
+static size_t take_locked(struct mr_subscription *subscription,
+                          const struct mr_settlement *settlement, uint64_t *next,
+                          struct mr_unacked *taken)
+{
+    struct mr_unacked_list *list = &subscription->unacked;
+    bool keeps = settlement->outcome == MR_RECEIVED || settlement->outcome == MR_EXTENDED;
+    size_t count = 0;
+    struct mr_unacked *unacked = *next <= settlement->last ? mr_unacked_from(list, *next) : NULL;
+    while (unacked && unacked->tag <= settlement->last && count < AT_ONCE) {
+        *next = unacked->tag + 1;
+        if (keeps) {
+            keep_locked(subscription, unacked, settlement);
+        } else {
+            unacked->entry.row.deliveries -= settlement->outcome == MR_RELEASED;
+            taken[count++] = *unacked;
+            mr_unacked_remove(list, unacked);
+        }
+        /* Many gaps may follow the last, and crossing them each time would be quadratic. */
+        unacked = unacked->tag < settlement->last ? mr_unacked_next(list, unacked) : NULL;
+    }
+    return count;
+}
+
+void mr_settle_note_cause(char **cause, const struct mr_settlement *settlement)
+{
+    bool has_cause = settlement->outcome == MR_FAILED || settlement->outcome == MR_REJECTED;
+    if (!has_cause || !settlement->cause || *cause)
+        return;
+    size_t size = strnlen(settlement->cause, MAX_CAUSE);
+    while (size > 0 && (settlement->cause[size] & 0xC0) == 0x80)
+        size--;                                /* do not cut a character in two */
+    *cause = strndup(settlement->cause, size); /* without memory, a general cause stands in */
+}
+
+mr_status mr_settle(struct mr_update *update, struct mr_subscription *subscription,
+                    const struct mr_settlement *settlement, struct mr_buffer *held)
+{
+    mr_subscription_lock(subscription);
+    const struct mr_unacked *last = mr_unacked_from(&subscription->unacked, settlement->last);
+    if (!last || last->tag != settlement->last) {
+        pthread_mutex_unlock(&subscription->lock);
+        return mr_fail(
+            MR_ESTALE,
+            subscription->options->lock_duration
+                ? "that message is settled already, or its lockDuration has passed"
+                : "that message is settled already, or was never delivered to this consumer");
+    }
+
+    for (uint64_t next = settlement->first;;) {
+        struct mr_unacked taken[AT_ONCE];
+        size_t count = take_locked(subscription, settlement, &next, taken);
+        bool done = count < AT_ONCE;
+        /* What is handed back must be in its place before its credit brings later messages. */
+        bool feeds_now = settlement->outcome != MR_RELEASED || count == 0;
+        if (feeds_now)
+            mr_subscription_feed_locked(subscription);
+        pthread_mutex_unlock(&subscription->lock);
+
+        if (!held)
+            mr_settle_unacked(update, taken, count, settlement->outcome);
+        else if (!subscription->browser && !mr_buffer_append(held, taken, count * sizeof *taken))
+            mr_settle_restore(update, subscription, taken, count);
+        if (done && feeds_now)
+            break;
+        mr_subscription_lock(subscription);
+    }
+    if (update->undecided.data)
+        mr_settle_note_cause(&update->cause, settlement);
+    return MR_OK;
+}
+
+void mr_settle_committed(const struct mr_unacked *unacked, bool dead_lettered)
+{
+    struct mr_destination *destination = unacked->destination;
+    pthread_mutex_lock(&destination->lock);
+    ++*(dead_lettered ? &destination->counts.dead_lettered : &destination->counts.consumed);
+    mr_in_flight_remove_locked(destination, &unacked->entry, NULL);
+    mr_destination_wake_locked(destination);
+    pthread_mutex_unlock(&destination->lock);
+}
+
+void mr_undecided_requeue(struct mr_update *update, const struct mr_undecided *undecided,
+                          int64_t due)
+{
+    struct mr_destination *destination = undecided->destination;
+    pthread_mutex_lock(&destination->lock);
+    destination->counts.retried += !undecided->is_due;
+    mr_update_requeue_locked(update, destination, &undecided->entry,
+                             due ? mr_destination_due_rank_locked(destination, due)
+                                 : undecided->entry.row.key.rank);
+    pthread_mutex_unlock(&destination->lock);
+}
+
+void mr_undecided_remove(struct mr_update *update, const struct mr_undecided *undecided,
+                         bool dead_lettered)
+{
+    struct mr_destination *destination = undecided->destination;
+    pthread_mutex_lock(&destination->lock);
+    destination->counts.expired += undecided->outcome == MR_EXPIRED;
+    destination->counts.dead_lettered += dead_lettered;
+    mr_in_flight_remove_locked(destination, &undecided->entry, update);
+    pthread_mutex_unlock(&destination->lock);
+}
+
+/* Locks start in tag order, so the search ends at the first live one that was never extended. */
+static size_t take_lapsed_locked(struct mr_subscription *subscription, int64_t now,
+                                 struct mr_unacked *taken)
+{
+    struct mr_unacked_list *list = &subscription->unacked;
+    size_t count = 0;
+    int64_t next = MR_NEVER;
+    for (struct mr_unacked *unacked = mr_unacked_from(list, 0); unacked;
+         unacked = mr_unacked_next(list, unacked)) {
+        if (unacked->deadline <= now && count < AT_ONCE) {
+            unacked->entry.avoid = subscription->number;
+            taken[count++] = *unacked;
+            mr_unacked_remove(list, unacked);
+            continue;
+        }
+        next = unacked->deadline < next ? unacked->deadline : next;
+        if (!unacked->extended)
+            break;
+    }
+    subscription->next_lapse = next;
+    if (next != MR_NEVER)
+        mr_timer_set(subscription->sink->shared->timers, &subscription->timer, next);
+    return count;
+}
+
+void mr_settle_lapsed(struct mr_subscription *subscription, int64_t now)
+{
+    struct mr_unacked taken[AT_ONCE];
+    mr_subscription_lock(subscription);
+    size_t count = take_lapsed_locked(subscription, now, taken);
+    mr_subscription_feed_locked(subscription);
+    pthread_mutex_unlock(&subscription->lock);
+
+    struct mr_update update = {.shared = subscription->sink->shared};
+    mr_settle_unacked(&update, taken, count, MR_FAILED);
+    if (update.undecided.data)
+        update.cause = strdup("it was not settled within lockDuration");
+    mr_update_finish(&update);
+}

@@ -1,0 +1,67 @@
+#include "broker/queue/sink.h"
+
+#include <stdlib.h>
+
+static struct mr_eviction eviction_without_memory = {MR_ENOMEM, "the broker is out of memory"};
+
+static void free_eviction(struct mr_eviction *eviction)
+{
+    if (eviction != &eviction_without_memory)
+        free(eviction);
+}
+
+void mr_sink_evict(struct mr_sink *sink, mr_status status, const char *reason)
+{
+    if (sink->eviction)
+        return;
+    size_t size = strlen(reason) + 1;
+    struct mr_eviction *eviction = malloc(sizeof *eviction + size), *none = NULL;
+    if (eviction) {
+        eviction->status = status;
+        eviction->reason = memcpy(eviction->text, reason, size);
+    } else {
+        eviction = &eviction_without_memory;
+    }
+    if (atomic_compare_exchange_strong(&sink->eviction, &none, eviction))
+        mr_lane_wake(&sink->lane, MR_WAKE_POOL);
+    else
+        free_eviction(eviction);
+}
+
+bool mr_sink_made_name(const struct mr_sink *sink, struct mr_text name)
+{
+    struct mr_name parsed;
+    struct mr_text id = mr_text_of(sink->made_id);
+    return mr_name_split(name, &parsed) && parsed.scope == MR_SCOPE_REMOTE_TEMPORARY &&
+           parsed.path.size > id.size && mr_text_starts(parsed.path, id) &&
+           parsed.path.data[id.size] == '/';
+}
+
+static bool may_read(struct mr_sink *sink, struct mr_text text)
+{
+    struct mr_name name;
+    if (!mr_name_split(text, &name))
+        return false;
+    pthread_mutex_lock(&sink->user_lock);
+    bool may = name.scope != MR_SCOPE_PUBLIC || mr_user_may(sink->user, MR_RIGHT_READ, &name);
+    pthread_mutex_unlock(&sink->user_lock);
+    return may;
+}
+
+/* A dead letter or a virtual topic's copy is no more public than where it came from. */
+bool mr_sink_may_read(struct mr_sink *sink, const struct mr_payload *payload)
+{
+    if (mr_payload_is(payload, MR_TRAIT_DEAD_LETTER) &&
+        !may_read(sink, mr_payload_field(payload, MR_FIELD_ORIGINAL_DESTINATION)))
+        return false;
+    return !mr_was_sent_to_topic(payload) ||
+           may_read(sink, mr_payload_field(payload, MR_FIELD_DESTINATION));
+}
+
+void mr_sink_destroy(struct mr_sink *sink)
+{
+    free_eviction(sink->eviction);
+    free(sink->user_name);
+    free(sink->client_id);
+    pthread_mutex_destroy(&sink->user_lock);
+}

@@ -1,0 +1,51 @@
+/* What a queue knows of a connection: where its events go, who it is, and how to end it. */
+#ifndef MR_BROKER_QUEUE_SINK_H
+#define MR_BROKER_QUEUE_SINK_H
+
+#include "broker/auth/access.h"
+#include "broker/shared/shared.h"
+#include "message/link.h"
+
+struct mr_eviction {
+    mr_status status;
+    const char *reason;
+    char text[];
+};
+
+struct mr_sink {
+    struct mr_lane lane; /* the connection's; counts the references */
+
+    /* Fixed from the start. */
+    struct mr_shared *shared; /* retained */
+    const struct mr_link_events *events;
+    void *context;
+    uint64_t number;
+    char made_id[MR_ID_SIZE];
+    const char *address;
+
+    char *user_name, *client_id; /* or NULL; fixed once it has logged in */
+
+    /* A reload changes `user` under this lock and the connection's, so either lets it be read. */
+    pthread_mutex_t user_lock;  /* innermost */
+    const struct mr_user *user; /* NULL: it may do anything */
+
+    _Atomic(struct mr_eviction *) eviction; /* the first one, left here for the lane */
+};
+
+void mr_sink_destroy(struct mr_sink *sink);
+
+/* Has the connection's lane end it and tell the client why. Any lock may be held. */
+void mr_sink_evict(struct mr_sink *sink, mr_status status, const char *reason);
+
+/* Whether the broker made this remote name from one of the connection's own names. */
+bool mr_sink_made_name(const struct mr_sink *sink, struct mr_text name);
+
+/* Whether its user may read a message that has come to a queue from somewhere else. */
+bool mr_sink_may_read(struct mr_sink *sink, const struct mr_payload *payload);
+
+static inline bool mr_was_sent_to_topic(const struct mr_payload *payload)
+{
+    return mr_text_starts(mr_payload_field(payload, MR_FIELD_DESTINATION), MR_TEXT("/topic/"));
+}
+
+#endif

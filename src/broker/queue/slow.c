@@ -1,0 +1,260 @@
+#include "broker/queue/slow.h"
+
+#include "broker/queue/backlog.h"
+#include "broker/queue/direct.h"
+#include "broker/queue/stored.h"
+
+enum {
+    STUCK_MS = 100,      /* without taking or acknowledging a message */
+    SHED_BYTES = 2 << 20 /* at a time, so that no producer waits for a long commit */
+};
+
+/* The last delivery that takes up no memory in this process but the broker's own. */
+static uint64_t last_taken_locked(const struct mr_subscription *subscription)
+{
+    const struct mr_sink *sink = subscription->sink;
+    if (!subscription->open)
+        return 0;
+    return sink->events->taken ? sink->events->taken(sink->context, subscription->options->consumer)
+                               : subscription->last_tag;
+}
+
+static bool has_store_room(const struct mr_destination *queue, size_t cost)
+{
+    return queue->definition.stored.id &&
+           queue->lag.stored_bytes + cost <= queue->lag.store_limit &&
+           mr_capacity_in_store(queue->shared, cost);
+}
+
+/* Gives the deliveries up to `last` rows, as far as the store has room. */
+static void store_bodies_locked(struct mr_destination *queue, struct mr_unacked_list *list,
+                                uint64_t last)
+{
+    struct mr_buffer changes = {0};
+    size_t bytes = 0;
+    struct mr_unacked *first = mr_unacked_from(list, queue->lag.shed_tag + 1), *end = first;
+    for (; end && end->tag <= last; end = mr_unacked_next(list, end)) {
+        const struct mr_row *row = &end->entry.row;
+        if (end->destination != queue || end->entry.stored)
+            continue;
+        bytes += mr_memory_cost(row->payload);
+        struct mr_change change = {MR_CHANGE_ADD, queue->definition.stored.id, .row = *row};
+        if (!has_store_room(queue, bytes) || !mr_stored_define_locked(queue) ||
+            !mr_idmap_put(&queue->in_memory, (uint64_t)row->key.serial, queue))
+            break;
+        mr_buffer_append(&changes, &change, sizeof change);
+    }
+    if (changes.size == 0 || !mr_stored_post_locked(queue, &changes, NULL))
+        return;
+    for (struct mr_unacked *unacked = first; unacked != end;
+         unacked = mr_unacked_next(list, unacked))
+        unacked->entry.stored |= unacked->destination == queue;
+}
+
+/* Hold the subscription's lock as well. */
+static void shed_locked(struct mr_destination *queue, struct mr_subscription *subscription,
+                        size_t cost)
+{
+    struct mr_lag *lag = &queue->lag;
+    struct mr_unacked_list *list = &subscription->unacked;
+    size_t most = queue->limit / 2, share = queue->shared->memory.limit / 64;
+    if (share < most && mr_destination_crowds_broker(queue, 0))
+        most = share;
+    if (queue->in_flight_bytes <= most)
+        return;
+
+    uint64_t taken = last_taken_locked(subscription), last = lag->shed_tag;
+    size_t left = queue->in_flight_bytes, keep = most / 2;
+    if (left - keep > SHED_BYTES + cost)
+        keep = left - SHED_BYTES - cost;
+    struct mr_unacked *first = mr_unacked_from(list, last + 1);
+    for (struct mr_unacked *unacked = first; unacked && unacked->tag <= taken && left > keep;
+         unacked = mr_unacked_next(list, unacked)) {
+        left -= unacked->destination == queue ? mr_memory_cost(unacked->entry.row.payload) : 0;
+        last = unacked->tag;
+    }
+    store_bodies_locked(queue, list, last);
+    for (struct mr_unacked *unacked = first; unacked && unacked->tag <= last;
+         unacked = mr_unacked_next(list, unacked)) {
+        if (unacked->destination != queue)
+            continue;
+        size_t stored = unacked->entry.stored ? mr_memory_cost(unacked->entry.row.payload) : 0;
+        lag->shed++;
+        lag->shed_rows += unacked->entry.stored;
+        lag->shed_bytes += stored;
+        lag->stored_bytes += stored;
+        mr_in_flight_drop_body_locked(queue, &unacked->entry);
+    }
+    lag->shed_tag = last;
+}
+
+/* Nothing remembers the size of a shed message, so each counts for the average. */
+void mr_slow_settle_shed_locked(struct mr_destination *queue, const struct mr_entry *shed)
+{
+    struct mr_lag *lag = &queue->lag;
+    lag->shed--;
+    if (!shed->stored)
+        return;
+    size_t cost = lag->shed_bytes / lag->shed_rows--;
+    lag->shed_bytes -= cost;
+    lag->stored_bytes -= cost < lag->stored_bytes ? cost : lag->stored_bytes;
+}
+
+void mr_slow_requeue_shed_locked(struct mr_destination *queue, const struct mr_entry *shed,
+                                 bool rejected)
+{
+    size_t stored_bytes = queue->lag.stored_bytes;
+    mr_in_flight_remove_locked(queue, shed, NULL);
+    if (queue->closed)
+        return;
+    if (!shed->stored) {
+        queue->counts.dropped++;
+        if (mr_log_gate_pass(&queue->failure_gate))
+            mr_log(MR_LOG_WARNING,
+                   "a subscriber of %s has failed a message after leaving more than pendingLimit "
+                   "unacknowledged, and no store had room for it, so it is dropped",
+                   queue->name->text);
+        return;
+    }
+    struct mr_change change = {MR_CHANGE_UPDATE, queue->definition.stored.id, shed->row.key,
+                               .row = shed->row};
+    change.row.failures = rejected ? MR_REJECTED_ROW : change.row.failures;
+    struct mr_buffer changes = {0};
+    mr_buffer_append(&changes, &change, sizeof change);
+    mr_stored_post_locked(queue, &changes, NULL); /* without memory, only its count is too low */
+
+    queue->lag.stored_bytes = stored_bytes;
+    mr_idmap_remove(&queue->in_memory, (uint64_t)shed->row.key.serial);
+    queue->ready.paged++;
+    if (mr_key_before(shed->row.key, queue->ready.boundary))
+        queue->ready.boundary = shed->row.key;
+    mr_bindings_rewind_locked(queue, shed->row.key);
+}
+
+bool mr_slow_may_load_locked(struct mr_destination *queue, struct mr_subscription *subscription)
+{
+    if (queue->in_flight_bytes >= queue->limit)
+        shed_locked(queue, subscription, queue->in_flight_bytes - queue->limit);
+    if (queue->in_flight_bytes < queue->limit || subscription->unacked.count == 0)
+        return true;
+    /* No request tells the broker when an application in this process takes a message. */
+    mr_destination_wake_at_locked(queue, mr_timers_now(queue->shared->timers) + STUCK_MS);
+    return false;
+}
+
+static int64_t earlier(int64_t time, const struct mr_entry *entry)
+{
+    return entry && entry->row.arrived < time ? entry->row.arrived : time;
+}
+
+/* Notes progress, sheds, and returns when the oldest message arrived that is yet to be taken. */
+static int64_t shed_and_measure_locked(struct mr_destination *queue, size_t cost, int64_t now)
+{
+    int64_t oldest = queue->ready.paged ? 0 : MR_NEVER;
+    oldest = earlier(oldest, mr_entries_from(&queue->ready.resident, MR_FIRST_KEY));
+    oldest = earlier(oldest, mr_entries_from(&queue->delayed.resident, MR_FIRST_KEY));
+    struct mr_binding *binding = mr_list_first(&queue->bindings, struct mr_binding, node);
+    if (!binding)
+        return oldest;
+
+    struct mr_subscription *subscription = binding->subscription;
+    mr_binding_lock_subscription(binding);
+    struct mr_lag *lag = &queue->lag;
+    uint64_t taken = last_taken_locked(subscription);
+    if (lag->progress != 1 + taken + queue->counts.consumed) {
+        lag->progress = 1 + taken + queue->counts.consumed;
+        lag->progress_at = now;
+    }
+    /* A remote client may be about to acknowledge, and a short wait is cheaper than a write. */
+    const struct mr_unacked *unacked = mr_unacked_from(&subscription->unacked, 0);
+    if (unacked &&
+        (subscription->sink->events->taken || lag->shed > 0 || now >= lag->progress_at + STUCK_MS ||
+         now >= mr_time_after(unacked->entry.row.arrived, queue->flow.max_lag)))
+        shed_locked(queue, subscription, cost);
+    unacked = mr_unacked_from(&subscription->unacked, taken + 1);
+    oldest = earlier(oldest, unacked ? &unacked->entry : NULL);
+    pthread_mutex_unlock(&subscription->lock);
+    return oldest;
+}
+
+static void drop_oldest_locked(struct mr_destination *queue, size_t cost)
+{
+    if (mr_log_gate_pass(&queue->full_gate))
+        mr_log(MR_LOG_WARNING,
+               "a subscriber of %s at %s is past pendingLimit and maxLag, so its oldest messages "
+               "are dropped",
+               queue->name->text, queue->definition.subscriber->address);
+    while (queue->ready.resident.count > 0 && mr_destination_is_full(queue, cost)) {
+        mr_backlog_forget_locked(queue, mr_entries_from(&queue->ready.resident, MR_FIRST_KEY));
+        queue->counts.dropped++;
+    }
+}
+
+static void disconnect_locked(struct mr_destination *queue, size_t cost)
+{
+    const char *limit = "pendingLimit and maxLag, and slowConsumer is disconnect";
+    if (queue->flow.slow_consumer == MR_SLOW_PAGE)
+        limit =
+            queue->definition.stored.id && queue->lag.stored_bytes + cost > queue->lag.store_limit
+                ? "pendingStoreLimit"
+                : "pendingLimit and maxLag, and no store has room for its messages";
+    queue->abandoned = true;
+    queue->counts.dropped += mr_backlog_length(&queue->ready);
+    queue->shared->slow_consumers_disconnected++;
+    mr_set_error("this subscriber of %s is too slow: it is past %s", queue->name->text, limit);
+    mr_sink_evict(queue->definition.subscriber, MR_EFULL, mr_last_error());
+}
+
+static bool wait_until(int64_t time, int64_t *retry_at)
+{
+    *retry_at = time < *retry_at ? time : *retry_at;
+    return true;
+}
+
+bool mr_slow_holds_producer_locked(struct mr_destination *queue, size_t cost, int64_t *retry_at)
+{
+    struct mr_lag *lag = &queue->lag;
+    int64_t now = mr_timers_now(queue->shared->timers);
+    int64_t oldest = shed_and_measure_locked(queue, cost, now);
+    int64_t stuck_at = lag->progress_at + STUCK_MS;
+    if (!mr_destination_is_full(queue, cost))
+        return false;
+    if (queue->flow.slow_consumer == MR_SLOW_BLOCK)
+        return wait_until(queue->in_flight ? now + STUCK_MS : MR_NEVER, retry_at);
+
+    int64_t deadline =
+        mr_time_after(oldest < lag->progress_at ? oldest : lag->progress_at, queue->flow.max_lag);
+    if (now < stuck_at && now < deadline)
+        return wait_until(stuck_at < deadline ? stuck_at : deadline, retry_at);
+    if (queue->flow.slow_consumer == MR_SLOW_PAGE && has_store_room(queue, cost)) {
+        lag->state = MR_PAGES;
+        return false;
+    }
+    lag->state = MR_OVERDRAWN;
+    if (oldest == MR_NEVER)
+        return false; /* it has taken all that it was sent */
+    size_t bytes = mr_destination_bytes(queue);
+    if (bytes + cost <= queue->limit && bytes <= queue->shared->memory.limit / 8)
+        return true; /* others have filled the broker, so producers wait as they would for a queue
+                      */
+    if (now < deadline && !mr_destination_crowds_broker(queue, cost))
+        mr_destination_wake_at_locked(queue, deadline);
+    else if (queue->flow.slow_consumer == MR_SLOW_DROP_OLDEST)
+        drop_oldest_locked(queue, cost);
+    else
+        disconnect_locked(queue, cost);
+    return false;
+}
+
+void mr_slow_review_locked(struct mr_destination *queue)
+{
+    struct mr_lag *lag = &queue->lag;
+    int64_t retry_at = MR_NEVER;
+    if (queue->abandoned || queue->closed)
+        return;
+    if (queue->ready.paged == 0 && mr_destination_bytes(queue) <= queue->limit / 2)
+        lag->state = MR_KEEPS_UP;
+    else if (lag->state == MR_OVERDRAWN && mr_destination_is_full(queue, 0) &&
+             mr_slow_holds_producer_locked(queue, 0, &retry_at))
+        mr_destination_wake_at_locked(queue, retry_at);
+}

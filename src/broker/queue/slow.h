@@ -1,0 +1,40 @@
+/*
+ * What becomes of a topic's subscriber whose queue is full.
+ *
+ * Producers wait only while the subscriber makes progress and is less than maxLag behind. After
+ * that it pages. If it cannot, it may pass pendingLimit until maxLag is over, and then slowConsumer
+ * applies.
+ *
+ * A subscriber that only acknowledges lazily is not behind. The bodies of its oldest unacknowledged
+ * deliveries are shed: they leave memory, and go to the store if that has room.
+ *
+ * Hold the queue's lock throughout.
+ */
+#ifndef MR_BROKER_QUEUE_SLOW_H
+#define MR_BROKER_QUEUE_SLOW_H
+
+#include "broker/queue/subscription.h"
+
+/* The `failures` of a row that was rejected while its body was shed. */
+#define MR_REJECTED_ROW UINT32_MAX
+
+/* Whether the store can take that many more bytes of such messages. It is in capacity.c. */
+bool mr_capacity_in_store(const struct mr_shared *shared, size_t size);
+
+/* Whether a producer that brings `cost` has to wait. Lowers *retry_at if time may change that. */
+bool mr_slow_holds_producer_locked(struct mr_destination *queue, size_t cost, int64_t *retry_at);
+
+/* Call from the lane of a subscriber that does not keep up. */
+void mr_slow_review_locked(struct mr_destination *queue);
+
+/* Whether the subscriber has room for another page. Hold the subscription's lock as well. */
+bool mr_slow_may_load_locked(struct mr_destination *queue, struct mr_subscription *subscription);
+
+/* Accounts for the end of a delivery that was shed. */
+void mr_slow_settle_shed_locked(struct mr_destination *queue, const struct mr_entry *shed);
+
+/* Ends a shed delivery that was not consumed. If it has a row, it returns from there. */
+void mr_slow_requeue_shed_locked(struct mr_destination *queue, const struct mr_entry *shed,
+                                 bool rejected);
+
+#endif

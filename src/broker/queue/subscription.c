@@ -1,0 +1,221 @@
+/* A subscription's life, and the requests that change its credit. */
+#include "broker/queue/subscription.h"
+
+#include <stdlib.h>
+
+#include "broker/queue/browser.h"
+#include "broker/queue/direct.h"
+#include "broker/queue/dispatch.h"
+#include "broker/queue/settle.h"
+
+enum {
+    PULL_RECHECK_MS = 5
+};
+
+static bool has_prospects(struct mr_subscription *subscription)
+{
+    bool prospects = false;
+    pthread_mutex_lock(&subscription->bindings_lock);
+    mr_list_each (binding, &subscription->bindings, struct mr_binding, subscription_node)
+        prospects = prospects || mr_dispatch_has_prospects(binding);
+    pthread_mutex_unlock(&subscription->bindings_lock);
+    return prospects;
+}
+
+static bool pull_is_over_locked(const struct mr_subscription *subscription, int64_t now)
+{
+    return subscription->open && subscription->pulling && subscription->pull_deadline <= now;
+}
+
+/* A pull finds nothing only if nothing is there; a message on its way is worth the wait. */
+static void end_pull_if_over(struct mr_subscription *subscription, int64_t now)
+{
+    struct mr_sink *sink = subscription->sink;
+    mr_subscription_lock(subscription);
+    bool over = pull_is_over_locked(subscription, now);
+    uint64_t last_tag = subscription->last_tag;
+    pthread_mutex_unlock(&subscription->lock);
+    bool nothing_there = over && !has_prospects(subscription);
+
+    mr_subscription_lock(subscription);
+    if (nothing_there && last_tag == subscription->last_tag &&
+        pull_is_over_locked(subscription, now)) {
+        subscription->pulling = false;
+        sink->events->end(sink->context, subscription->options->consumer);
+    } else if (subscription->open && subscription->pulling &&
+               subscription->pull_deadline != MR_NEVER) {
+        int64_t deadline = subscription->pull_deadline;
+        mr_timer_set(sink->shared->timers, &subscription->timer,
+                     deadline > now ? deadline : now + PULL_RECHECK_MS);
+    }
+    pthread_mutex_unlock(&subscription->lock);
+}
+
+static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
+{
+    (void)borrowed;
+    struct mr_subscription *subscription = mr_container_of(lane, struct mr_subscription, lane);
+    if (subscription->browser)
+        return mr_browser_advance(subscription->browser);
+    int64_t now = mr_timers_now(subscription->sink->shared->timers);
+    end_pull_if_over(subscription, now);
+    if (subscription->options->lock_duration)
+        mr_settle_lapsed(subscription, now);
+    return MR_DRAINED;
+}
+
+static void destroy(struct mr_lane *lane)
+{
+    struct mr_subscription *subscription = mr_container_of(lane, struct mr_subscription, lane);
+    mr_browser_free(subscription->browser);
+    mr_unacked_free(&subscription->unacked);
+    mr_selector_free(subscription->filter.selector);
+    free(subscription->options);
+    pthread_mutex_destroy(&subscription->bindings_lock);
+    mr_lane_release(&subscription->sink->lane);
+    pthread_mutex_destroy(&subscription->lock);
+    free(subscription);
+}
+
+static const struct mr_lane_kind lane_kind = {drain, destroy, .holds_wakes = true};
+
+static mr_status take_options(struct mr_subscription *subscription,
+                              const struct mr_subscribe_options *options)
+{
+    const struct mr_sink *sink = subscription->sink;
+    subscription->options = mr_subscribe_options_copy(options);
+    /* A direct delivery that has to be recorded must find room. */
+    if (!subscription->options ||
+        (options->takes_calls && !mr_unacked_reserve(&subscription->unacked, 1)))
+        return mr_out_of_memory();
+    subscription->filter.not_from_sender = options->no_local ? sink->number : 0;
+    if (!options->selector)
+        return MR_OK;
+    return mr_selector_compile(mr_text_of(options->selector),
+                               (unsigned)sink->shared->options.max_selector_depth,
+                               &subscription->filter.selector);
+}
+
+mr_status mr_subscription_create(struct mr_sink *sink, const struct mr_subscribe_options *options,
+                                 bool topics_only, struct mr_subscription **out)
+{
+    struct mr_subscription *subscription = malloc(sizeof *subscription);
+    if (!subscription)
+        return mr_out_of_memory();
+    *subscription = (struct mr_subscription){
+        .sink = sink,
+        .number = (uint32_t)(mr_shared_next_number(sink->shared) % UINT32_MAX) + 1,
+        .presettled =
+            options->auto_settle && (options->browse || (topics_only && !options->durable_name)),
+        .bindings_lock = PTHREAD_MUTEX_INITIALIZER,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .prefetch = (size_t)options->prefetch,
+        .next_lapse = MR_NEVER,
+    };
+    mr_lane_retain(&sink->lane);
+    mr_lane_init(&subscription->lane, &lane_kind, sink->shared->housekeeper);
+    mr_timer_init(&subscription->timer, &subscription->lane);
+    mr_list_init(&subscription->bindings);
+    mr_list_init(&subscription->without_credit);
+
+    mr_status status = take_options(subscription, options);
+    if (status == MR_OK)
+        *out = subscription;
+    else
+        mr_lane_release(&subscription->lane);
+    return status;
+}
+
+void mr_subscription_retain(struct mr_subscription *subscription)
+{
+    mr_lane_retain(&subscription->lane);
+}
+
+void mr_subscription_release(struct mr_subscription *subscription)
+{
+    mr_lane_release(&subscription->lane);
+}
+
+const struct mr_subscribe_options *
+mr_subscription_options(const struct mr_subscription *subscription)
+{
+    return subscription->options;
+}
+
+struct mr_sink *mr_subscription_sink(const struct mr_subscription *subscription)
+{
+    return subscription->sink;
+}
+
+void mr_subscription_start(struct mr_subscription *subscription)
+{
+    mr_subscription_lock(subscription);
+    subscription->open = !subscription->stopped;
+    mr_subscription_feed_locked(subscription);
+    if (subscription->open && subscription->pulling)
+        mr_lane_wake(&subscription->lane, MR_WAKE_POOL);
+    pthread_mutex_unlock(&subscription->lock);
+}
+
+void mr_subscription_stop(struct mr_subscription *subscription, struct mr_update *update,
+                          uint64_t last_seen)
+{
+    mr_subscription_lock(subscription);
+    subscription->open = false;
+    subscription->stopped = true;
+    struct mr_unacked_list list = subscription->unacked;
+    subscription->unacked = (struct mr_unacked_list){0};
+    mr_timer_cancel(update->shared->timers, &subscription->timer);
+    pthread_mutex_unlock(&subscription->lock);
+
+    for (struct mr_unacked *unacked = mr_unacked_from(&list, 0); unacked;
+         unacked = mr_unacked_next(&list, unacked)) {
+        unacked->entry.row.deliveries -= unacked->tag > last_seen;
+        bool was_shed = !unacked->entry.row.payload; /* and so had been taken, from a topic */
+        mr_settle_unacked(update, unacked, 1, was_shed ? MR_CONSUMED : MR_RELEASED);
+    }
+    mr_unacked_free(&list);
+}
+
+void mr_subscription_set_prefetch(struct mr_subscription *subscription, size_t prefetch)
+{
+    mr_subscription_lock(subscription);
+    subscription->prefetch = prefetch;
+    subscription->pulling = false;
+    mr_subscription_feed_locked(subscription);
+    pthread_mutex_unlock(&subscription->lock);
+}
+
+void mr_subscription_pull(struct mr_subscription *subscription, int64_t timeout)
+{
+    struct mr_timers *timers = subscription->sink->shared->timers;
+    mr_subscription_lock(subscription);
+    if (subscription->prefetch == 0) {
+        subscription->pulling = true;
+        subscription->pull_deadline =
+            timeout < 0 ? MR_NEVER : mr_time_after(mr_timers_now(timers), timeout);
+        mr_subscription_feed_locked(subscription);
+        if (timeout >= 0)
+            mr_lane_wake(&subscription->lane, MR_WAKE_POOL);
+    }
+    pthread_mutex_unlock(&subscription->lock);
+}
+
+void mr_subscription_resume(struct mr_subscription *subscription)
+{
+    mr_subscription_lock(subscription);
+    subscription->stalled = false;
+    mr_subscription_feed_locked(subscription);
+    pthread_mutex_unlock(&subscription->lock);
+}
+
+void mr_subscription_rewind(struct mr_subscription *subscription)
+{
+    pthread_mutex_lock(&subscription->bindings_lock);
+    mr_list_each (binding, &subscription->bindings, struct mr_binding, subscription_node) {
+        pthread_mutex_lock(&binding->destination->lock);
+        mr_bindings_rewind_locked(binding->destination, MR_FIRST_KEY);
+        pthread_mutex_unlock(&binding->destination->lock);
+    }
+    pthread_mutex_unlock(&subscription->bindings_lock);
+}

@@ -1,0 +1,104 @@
+/*
+ * One consumer, as the broker sees it: its credit and what it has not acknowledged. A subscription
+ * has a lock of its own because one credit may serve many queues. direct.h says how to take it.
+ */
+#ifndef MR_BROKER_QUEUE_SUBSCRIPTION_H
+#define MR_BROKER_QUEUE_SUBSCRIPTION_H
+
+#include "broker/queue/binding.h"
+
+/* A series of direct deliveries, of which all but the latest are consumed: see direct.h. */
+struct mr_direct {
+    struct mr_destination *queue; /* NULL: there is none. Changed under both locks */
+
+    /* Guarded by the queue's lock. */
+    uint64_t count; /* not yet in the queue's counts, nor in the subscription's tags */
+    atomic_bool *unsettled;
+    struct mr_payload *payload; /* whoever clears the flag has a reference to it */
+    int64_t arrived;
+};
+
+struct mr_subscription {
+    struct mr_lane lane; /* sees to locks, pulls and browsing; counts the references */
+    struct mr_timer timer;
+
+    /* Fixed once it has started. */
+    struct mr_sink *sink; /* retained */
+    struct mr_subscribe_options *options;
+    uint32_t number;            /* not 0, and unlike any other recent subscription's */
+    struct mr_filter filter;    /* for queues */
+    bool presettled;            /* auto_settle, and nothing could return, so a delivery consumes */
+    struct mr_browser *browser; /* or NULL; the lane's own */
+
+    pthread_mutex_t bindings_lock; /* before a queue's lock */
+    struct mr_list bindings;       /* guarded by bindings_lock */
+
+    pthread_mutex_t lock;
+    /* Guarded by lock. */
+    struct mr_unacked_list unacked;
+    struct mr_direct direct;
+    struct mr_list without_credit; /* bindings that found none */
+    size_t prefetch;
+    uint64_t last_tag;
+    bool open; /* started, and not stopped: the sink's events may be called */
+    bool stopped;
+    bool stalled; /* its transport is full */
+    bool pulling;
+    int64_t pull_deadline;
+    int64_t next_lapse; /* no lock passes earlier, and the timer is set for it */
+};
+
+/* Whether it may have a message from a queue: by its selector, noLocal and its user's rights. */
+static inline bool mr_subscription_wants(const struct mr_subscription *subscription,
+                                         const struct mr_payload *payload, unsigned delivery_count)
+{
+    const struct mr_subscribe_options *options = subscription->options;
+    if (options->accepts)
+        return options->accepts(options->consumer, payload);
+    return (!subscription->sink->user_name || mr_sink_may_read(subscription->sink, payload)) &&
+           mr_filter_passes(&subscription->filter, payload, delivery_count);
+}
+
+/* How many deliveries it can take now. */
+static inline size_t mr_subscription_credit_locked(const struct mr_subscription *subscription)
+{
+    if (!subscription->open || subscription->stalled)
+        return 0;
+    if (subscription->prefetch == 0)
+        return subscription->pulling;
+    if (subscription->options->auto_settle)
+        return SIZE_MAX;
+    size_t held = subscription->unacked.held;
+    return held < subscription->prefetch ? subscription->prefetch - held : 0;
+}
+
+/* Resumes dispatch from the queues that stopped when the subscription ran out of credit. */
+void mr_subscription_feed_locked(struct mr_subscription *subscription);
+
+/* Adds the delivery that is described next to the unacked list, in which room is reserved. */
+struct mr_entry *mr_subscription_add_unacked_locked(struct mr_subscription *subscription,
+                                                    struct mr_destination *destination);
+
+void mr_subscription_start_lock_locked(struct mr_subscription *subscription,
+                                       struct mr_unacked *unacked, int64_t duration);
+
+/* Which of a message's names are this consumer's own, as mr_delivery_flag bits. */
+static inline uint32_t mr_subscription_name_flags(const struct mr_subscription *subscription,
+                                                  const struct mr_destination *destination,
+                                                  const struct mr_payload *payload)
+{
+    struct mr_text reply_to = mr_payload_field(payload, MR_FIELD_REPLY_TO);
+    bool own_reply_to = reply_to.size && mr_sink_made_name(subscription->sink, reply_to);
+    return (own_reply_to ? MR_DELIVERY_OWN_REPLY_TO : 0) |
+           (destination->definition.temporary ? MR_DELIVERY_OWN_DESTINATION : 0);
+}
+
+/* Gives a delivery its tag, and the names that this consumer should see. */
+struct mr_delivery mr_subscription_describe_locked(struct mr_subscription *subscription,
+                                                   const struct mr_destination *destination,
+                                                   const struct mr_row *row, uint32_t flags);
+
+void mr_subscription_deliver_locked(struct mr_subscription *subscription,
+                                    const struct mr_delivery *deliveries, size_t count);
+
+#endif

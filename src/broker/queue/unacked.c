@@ -1,0 +1,99 @@
+#include "broker/queue/unacked.h"
+
+#include <stdlib.h>
+
+static void close_gaps(struct mr_unacked_list *list)
+{
+    size_t kept = 0;
+    for (size_t i = list->begin; i < list->end; i++)
+        if (!list->items[i].gone)
+            list->items[kept++] = list->items[i];
+    list->begin = 0;
+    list->end = kept;
+}
+
+bool mr_unacked_grow(struct mr_unacked_list *list, size_t extra)
+{
+    close_gaps(list);
+
+    /* With half of it free, closing the gaps costs a constant for each append. */
+    size_t wanted = 2 * list->count + extra;
+    if (list->capacity >= wanted)
+        return true;
+    struct mr_unacked *items = reallocarray(list->items, wanted, sizeof *items);
+    if (!items)
+        return false;
+    list->items = items;
+    list->capacity = wanted;
+    return true;
+}
+
+static int compare_tags(const void *left, const void *right)
+{
+    const struct mr_unacked *a = left, *b = right;
+    return (a->tag > b->tag) - (a->tag < b->tag);
+}
+
+bool mr_unacked_restore(struct mr_unacked_list *list, const struct mr_unacked *items, size_t count)
+{
+    close_gaps(list);
+    if (!mr_unacked_reserve(list, count))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        list->items[list->end] = items[i];
+        list->items[list->end++].received = true;
+    }
+    list->count += count;
+    qsort(list->items, list->end, sizeof *items, compare_tags);
+    return true;
+}
+
+static struct mr_unacked *skip_gaps(const struct mr_unacked_list *list, size_t index)
+{
+    while (index < list->end && list->items[index].gone)
+        index++;
+    return index < list->end ? &list->items[index] : NULL;
+}
+
+struct mr_unacked *mr_unacked_from(const struct mr_unacked_list *list, uint64_t tag)
+{
+    if (list->count == 0)
+        return NULL;
+    size_t low = list->begin, high = list->end;
+    if (list->items[low].tag >= tag)
+        return &list->items[low];
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (list->items[middle].tag < tag)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return skip_gaps(list, low);
+}
+
+struct mr_unacked *mr_unacked_next(const struct mr_unacked_list *list, struct mr_unacked *unacked)
+{
+    return skip_gaps(list, (size_t)(unacked - list->items) + 1);
+}
+
+void mr_unacked_receive(struct mr_unacked_list *list, struct mr_unacked *unacked)
+{
+    list->held -= !unacked->received;
+    unacked->received = true;
+}
+
+void mr_unacked_remove(struct mr_unacked_list *list, struct mr_unacked *unacked)
+{
+    list->held -= !unacked->received;
+    list->count--;
+    unacked->gone = true;
+    while (list->begin < list->end && list->items[list->begin].gone)
+        list->begin++;
+}
+
+void mr_unacked_free(struct mr_unacked_list *list)
+{
+    free(list->items);
+    *list = (struct mr_unacked_list){0};
+}

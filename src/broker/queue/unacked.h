@@ -1,0 +1,59 @@
+/*
+ * A subscription's unsettled deliveries, in tag order. Settling leaves a gap rather than moving
+ * anything, and gaps are closed when the array would otherwise grow. Zero is an empty list.
+ */
+#ifndef MR_BROKER_QUEUE_UNACKED_H
+#define MR_BROKER_QUEUE_UNACKED_H
+
+#include "broker/queue/entries.h"
+
+/* An entry that is out of its backlog, and that its destination counts as in flight. */
+struct mr_unacked {
+    struct mr_entry entry;
+    struct mr_destination *destination; /* NULL for what a browser was shown */
+    uint64_t tag;
+    int64_t deadline; /* of its lock, or MR_NEVER */
+    bool received;    /* it does not count against the prefetch */
+    bool extended;    /* its deadline may be out of tag order */
+    bool gone;        /* a gap */
+};
+
+struct mr_unacked_list {
+    struct mr_unacked *items;
+    size_t begin, end, capacity;
+    size_t count; /* without gaps */
+    size_t held;  /* those of them that are not `received` */
+};
+
+/* Makes room for that many calls of mr_unacked_append. */
+bool mr_unacked_grow(struct mr_unacked_list *list, size_t extra);
+
+static inline bool mr_unacked_reserve(struct mr_unacked_list *list, size_t extra)
+{
+    if (list->count == 0)
+        list->begin = list->end = 0;
+    return list->capacity - list->end >= extra || mr_unacked_grow(list, extra);
+}
+
+/* The caller fills in a tag above all the others, and the rest. */
+static inline struct mr_unacked *mr_unacked_append(struct mr_unacked_list *list)
+{
+    list->count++;
+    list->held++;
+    return &list->items[list->end++];
+}
+
+/* Puts back items that were removed, as `received`. */
+bool mr_unacked_restore(struct mr_unacked_list *list, const struct mr_unacked *items, size_t count);
+
+/* The first unacked with that tag or higher, or NULL. Pointers last until a reserve or restore. */
+struct mr_unacked *mr_unacked_from(const struct mr_unacked_list *list, uint64_t tag);
+
+/* The one after `unacked`, which may have been removed since, or NULL. */
+struct mr_unacked *mr_unacked_next(const struct mr_unacked_list *list, struct mr_unacked *unacked);
+
+void mr_unacked_receive(struct mr_unacked_list *list, struct mr_unacked *unacked);
+void mr_unacked_remove(struct mr_unacked_list *list, struct mr_unacked *unacked);
+void mr_unacked_free(struct mr_unacked_list *list);
+
+#endif

@@ -1,0 +1,335 @@
+#include "broker/queue/update.h"
+
+#include <stdlib.h>
+
+#include "broker/queue/backlog.h"
+#include "broker/queue/paging.h"
+#include "broker/queue/stored.h"
+#include "broker/queue/watermark.h"
+
+/* What the update did to one message, and so has left to do. */
+struct step {
+    struct mr_destination *destination; /* retained */
+    struct mr_change change;            /* retains the payload of an ADD */
+    bool in_store;                      /* `change` is for the store, and not just a note */
+    bool pending;
+};
+
+struct journaled_update {
+    struct mr_write write;
+    struct mr_update update;
+};
+
+static struct step *steps_of(const struct mr_update *update, size_t *count)
+{
+    *count = mr_buffer_count(&update->steps, struct step);
+    return mr_buffer_items(&update->steps, struct step);
+}
+
+static bool make_journaled(struct mr_update *update)
+{
+    if (!update->journaled && (update->journaled = malloc(sizeof *update->journaled)))
+        update->journaled->write = (struct mr_write){0};
+    return update->journaled;
+}
+
+/* Takes all the memory that steps need before they are taken, so that the store hears of each. */
+static bool reserve_steps(struct mr_update *update, size_t count, bool in_store)
+{
+    if (!mr_buffer_reserve(&update->steps, count * sizeof(struct step)))
+        return false;
+    return !in_store ||
+           (make_journaled(update) &&
+            mr_buffer_reserve(&update->journaled->write.changes, count * sizeof(struct mr_change)));
+}
+
+/* It has been reserved. */
+static void add_step(struct mr_update *update, const struct step *step)
+{
+    mr_buffer_append(&update->steps, step, sizeof *step);
+    mr_lane_retain(&step->destination->lane);
+    bool adds = step->change.kind == MR_CHANGE_ADD;
+    if (adds)
+        mr_payload_retain(step->change.row.payload);
+    if (!step->in_store)
+        return;
+    struct mr_write *write = &update->journaled->write;
+    mr_buffer_append(&write->changes, &step->change, sizeof step->change);
+    write->bytes += adds ? mr_memory_cost(step->change.row.payload) : 0;
+}
+
+static bool place_pending_locked(struct mr_update *update, struct mr_destination *destination,
+                                 const struct mr_entry *entry)
+{
+    struct step step = {
+        .destination = destination,
+        .change = {.kind = MR_CHANGE_ADD,
+                   .shelf = destination->definition.stored.id,
+                   .row = entry->row},
+        .in_store = entry->stored,
+        .pending = true,
+    };
+    /* What cannot be refused is a move, and the removal of the old row must not fail then. */
+    if (!reserve_steps(update, update->refusable ? 1 : 2, entry->stored) ||
+        (entry->stored && !mr_stored_define_locked(destination)) ||
+        !mr_backlog_add_locked(destination, entry))
+        return false;
+    if (entry->stored)
+        mr_watermark_note_row_locked(destination, entry);
+    add_step(update, &step);
+    return true;
+}
+
+bool mr_update_place_locked(struct mr_update *update, struct mr_destination *destination,
+                            struct mr_entry entry, int64_t due)
+{
+    if (due)
+        entry.row.key.rank = mr_destination_due_rank_locked(destination, due);
+    entry.pending = entry.stored || update->atomic;
+    if (entry.pending)
+        return place_pending_locked(update, destination, &entry);
+    if (!mr_backlog_add_locked(destination, &entry))
+        return false;
+    destination->counts.enqueued += !due;
+    mr_destination_wake_locked(destination);
+    return true;
+}
+
+void mr_update_requeue_locked(struct mr_update *update, struct mr_destination *destination,
+                              const struct mr_entry *taken, int64_t rank)
+{
+    struct mr_entry entry = *taken;
+    /* A row that moves must not be consumed under its new key before the store knows. */
+    bool can_record = entry.stored && reserve_steps(update, 1, true);
+    if (can_record || !entry.stored)
+        entry.row.key.rank = rank;
+    entry.pending = can_record && rank != taken->row.key.rank;
+
+    if (!mr_in_flight_requeue_locked(destination, &entry, update))
+        return;
+    if (can_record)
+        add_step(update, &(struct step){
+                             .destination = destination,
+                             .change = {MR_CHANGE_UPDATE, destination->definition.stored.id,
+                                        taken->row.key, .row = entry.row},
+                             .in_store = true,
+                             .pending = entry.pending,
+                         });
+    mr_destination_wake_locked(destination);
+}
+
+void mr_update_remove_row(struct mr_update *update, struct mr_destination *destination,
+                          const struct mr_entry *entry)
+{
+    if (!reserve_steps(update, 1, true)) {
+        update->fell_short = true;
+        if (!update->refusable && mr_log_gate_pass(&destination->failure_gate))
+            mr_log(MR_LOG_ERROR, "out of memory: a message of %s will return at a restart",
+                   destination->name->text);
+        return;
+    }
+    add_step(update, &(struct step){
+                         .destination = destination,
+                         .change = {.kind = MR_CHANGE_REMOVE,
+                                    .shelf = destination->definition.stored.id,
+                                    .old_key = entry->row.key},
+                         .in_store = true,
+                     });
+}
+
+/* Calls `visit` for each step under its destination's lock, locking once for a run of them. */
+static void each_step(struct mr_update *update, void (*visit)(const struct step *, bool),
+                      bool argument)
+{
+    size_t count;
+    const struct step *steps = steps_of(update, &count);
+    for (size_t i = 0; i < count;) {
+        struct mr_destination *destination = steps[i].destination;
+        pthread_mutex_lock(&destination->lock);
+        for (; i < count && steps[i].destination == destination; i++)
+            visit(&steps[i], argument);
+        mr_destination_wake_locked(destination);
+        pthread_mutex_unlock(&destination->lock);
+    }
+}
+
+static struct mr_entry *entry_of_locked(const struct step *step)
+{
+    struct mr_key key = step->change.row.key;
+    return mr_entries_find(&mr_destination_backlog(step->destination, key)->resident, key);
+}
+
+static void publish_locked(const struct step *step, bool row_follows)
+{
+    struct mr_destination *destination = step->destination;
+    struct mr_entry *entry = step->pending ? entry_of_locked(step) : NULL;
+    if (!entry)
+        return;
+    entry->pending = false;
+    if (entry->stored && !row_follows) {
+        entry->stored = false;
+        mr_idmap_remove(&destination->in_memory, (uint64_t)entry->row.key.serial);
+    }
+    if (entry->row.key.rank >= MR_FIRST_DUE_RANK)
+        mr_destination_wake_at_locked(
+            destination, mr_destination_due_time_locked(destination, entry->row.key.rank));
+    else if (step->change.kind == MR_CHANGE_ADD)
+        destination->counts.enqueued++;
+}
+
+static void withdraw_locked(const struct step *step, bool unused)
+{
+    (void)unused;
+    struct mr_entry *entry = step->pending ? entry_of_locked(step) : NULL;
+    if (!entry)
+        return;
+    mr_backlog_forget_locked(step->destination, entry);
+    mr_destination_wake_at_locked(step->destination, 0); /* it may have held up a due message */
+}
+
+/* What may happen to a message only once the store agrees with memory about it. */
+static void follow_commit_locked(const struct step *step, bool unused)
+{
+    (void)unused;
+    struct mr_destination *destination = step->destination;
+    if (!step->in_store)
+        return;
+    if (step->change.kind == MR_CHANGE_REMOVE) {
+        mr_idmap_remove(&destination->in_memory, (uint64_t)step->change.old_key.serial);
+    } else if (step->change.row.key.serial < destination->purged_below) {
+        mr_stored_purge_locked(destination); /* the purge may have reached the store first */
+    } else {
+        const struct mr_entry *entry = entry_of_locked(step);
+        if (entry)
+            mr_paging_evict_if_full_locked(destination, entry);
+    }
+}
+
+static void free_steps(struct mr_update *update)
+{
+    size_t count;
+    const struct step *steps = steps_of(update, &count);
+    for (size_t i = 0; i < count; i++) {
+        if (steps[i].change.kind == MR_CHANGE_ADD)
+            mr_payload_release(steps[i].change.row.payload);
+        mr_lane_release(&steps[i].destination->lane);
+    }
+    mr_buffer_free(&update->steps);
+
+    struct journaled_update *journaled = update->journaled;
+    update->journaled = NULL;
+    if (journaled)
+        mr_buffer_free(&journaled->write.changes);
+    free(journaled); /* last, since the update may lie in it */
+}
+
+void mr_update_abandon(struct mr_update *update)
+{
+    each_step(update, withdraw_locked, false);
+    free_steps(update);
+}
+
+/* Whether the store was asked only to take non-persistent messages off memory's hands. */
+static bool only_pages(const struct mr_update *update)
+{
+    size_t count;
+    const struct step *steps = steps_of(update, &count);
+    for (size_t i = 0; i < count; i++)
+        if (steps[i].in_store && !steps[i].destination->definition.stored.transient &&
+            (steps[i].change.kind != MR_CHANGE_ADD ||
+             mr_payload_is(steps[i].change.row.payload, MR_TRAIT_PERSISTENT)))
+            return false;
+    return count > 0 && !update->barrier;
+}
+
+static mr_status conclude(struct mr_update *update, mr_status status)
+{
+    bool row_follows = status == MR_OK || !update->refusable;
+    if (!row_follows && (status == MR_EFULL || status == MR_ESTORE) && only_pages(update))
+        status = MR_OK; /* they stay in memory, and later ones will wait for room */
+    if (status == MR_OK || !update->refusable)
+        each_step(update, publish_locked, row_follows);
+    else
+        each_step(update, withdraw_locked, false);
+    return status == MR_OK && update->fell_short ? mr_out_of_memory() : status;
+}
+
+static void answer_write(struct mr_write *write, mr_status status)
+{
+    struct mr_update *update = &mr_container_of(write, struct journaled_update, write)->update;
+    status = conclude(update, status);
+    if (update->done)
+        update->done(update->context, status);
+}
+
+static void finish_write(struct mr_write *write, bool committed)
+{
+    struct journaled_update *journaled = mr_container_of(write, struct journaled_update, write);
+    if (committed)
+        each_step(&journaled->update, follow_commit_locked, false);
+    free_steps(&journaled->update);
+}
+
+static bool needs_journal(const struct mr_update *update)
+{
+    if (!update->shared->has_store)
+        return false;
+    if (update->barrier || update->keeps_order)
+        return true;
+    return update->journaled && update->journaled->write.changes.size > 0;
+}
+
+static mr_status send_to_journal(struct mr_update *update)
+{
+    if (!make_journaled(update))
+        return mr_out_of_memory();
+    struct mr_write *write = &update->journaled->write;
+    write->id_hash = update->id_hash;
+    write->must_commit = !update->refusable;
+    write->barrier = update->barrier;
+    write->barrier_shelf = update->barrier_shelf;
+    write->unhurried = write->must_commit && !update->awaited;
+    write->answer = answer_write;
+    write->finish = finish_write;
+    update->journaled->update = *update;
+    return mr_journal_write(&update->shared->journal, write);
+}
+
+bool mr_update_prepare(struct mr_update *update)
+{
+    if (update->undecided.data)
+        update->shared->decide(update);
+    return needs_journal(update);
+}
+
+bool mr_update_submit(struct mr_update *update, mr_status *status)
+{
+    *status = update->fell_short && update->refusable ? mr_out_of_memory() : MR_OK;
+    if (*status == MR_OK && needs_journal(update)) {
+        *status = send_to_journal(update);
+        if (*status == MR_OK)
+            return true;
+    }
+    *status = conclude(update, *status);
+    free_steps(update);
+    return false;
+}
+
+void mr_update_finish(struct mr_update *update)
+{
+    mr_status status;
+    if (mr_update_is_empty(update))
+        return;
+    mr_update_prepare(update);
+    mr_update_submit(update, &status);
+}
+
+bool mr_update_add_undecided(struct mr_update *update, const struct mr_undecided *undecided)
+{
+    if (mr_buffer_append(&update->undecided, undecided, sizeof *undecided))
+        return true;
+    update->fell_short = true;
+    mr_log(MR_LOG_ERROR, "out of memory: a failure on %s goes unrecorded",
+           undecided->destination->name->text);
+    return false;
+}

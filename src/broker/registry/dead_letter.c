@@ -1,0 +1,94 @@
+/* Making a dead letter: a copy of a message that says where and why it failed. */
+#include "broker/registry/registration.h"
+#include "message/property.h"
+
+#define CAUSE_PROPERTY  MR_TEXT("dlqDeliveryFailureCause")
+#define EXPIRY_PROPERTY MR_TEXT("originalExpiration")
+
+void mr_dead_letter_own_properties(struct mr_buffer *packed, const struct mr_payload *payload)
+{
+    struct mr_text rest = mr_payload_field(payload, MR_FIELD_PROPERTIES);
+    for (struct mr_property property; mr_property_next(&rest, &property);)
+        if (!mr_text_equal(property.name, CAUSE_PROPERTY) &&
+            !mr_text_equal(property.name, EXPIRY_PROPERTY))
+            mr_property_append(packed, &property);
+}
+
+static void pack_properties(struct mr_buffer *packed, const struct mr_payload *payload,
+                            const char *cause)
+{
+    mr_dead_letter_own_properties(packed, payload);
+    mr_property_append(packed, &(struct mr_property){CAUSE_PROPERTY,
+                                                     {MR_VALUE_STRING, .text = mr_text_of(cause)}});
+    mr_property_append(
+        packed, &(struct mr_property){EXPIRY_PROPERTY,
+                                      {MR_VALUE_LONG, .integer = payload->envelope.expires}});
+}
+
+static struct mr_payload *make_dead_letter(const struct mr_destination *from,
+                                           const struct mr_payload *payload, struct mr_text queue,
+                                           const char *cause)
+{
+    struct mr_buffer properties = {0};
+    pack_properties(&properties, payload, cause);
+
+    char id[MR_ID_SIZE];
+    struct mr_draft draft;
+    mr_payload_to_draft(payload, &draft);
+    draft.fields[MR_FIELD_ID] = mr_payload_id(payload, id);
+    draft.fields[MR_FIELD_ORIGINAL_DESTINATION] =
+        mr_destination_definition(from)->kind == MR_KIND_QUEUE ? mr_destination_name(from)
+                                                               : draft.fields[MR_FIELD_DESTINATION];
+    draft.fields[MR_FIELD_DESTINATION] = queue;
+    draft.fields[MR_FIELD_PROPERTIES] = mr_buffer_text(&properties);
+    draft.envelope.expires = 0;
+    draft.envelope.traits |= MR_TRAIT_DEAD_LETTER;
+
+    struct mr_payload *letter = NULL;
+    if (!properties.failed && mr_payload_create(&draft, &letter) != MR_OK)
+        letter = NULL;
+    mr_buffer_free(&properties);
+    return letter;
+}
+
+/* Returns it pinned, or NULL if it is `destination` itself or cannot be had. */
+static struct mr_destination *dead_letter_queue_of(struct mr_update *update,
+                                                   const struct mr_destination *destination)
+{
+    struct mr_registry *registry = update->shared->registry;
+    struct mr_destination_options options;
+    struct mr_registration *found;
+    struct mr_name name;
+
+    pthread_mutex_lock(&registry->lock);
+    mr_destination_options(registry->settings, mr_destination_name(destination), &options);
+    mr_status status = mr_name_split(mr_text_of(options.retry.dead_letter_queue), &name)
+                           ? mr_registry_open_locked(registry, &name, MR_BEYOND_LIMIT, &found)
+                           : MR_EINVAL;
+    update->fell_short |= status == MR_ENOMEM;
+    struct mr_destination *queue =
+        status == MR_OK && found->destination != destination ? found->destination : NULL;
+    if (queue)
+        mr_destination_pin(queue);
+    pthread_mutex_unlock(&registry->lock);
+    return queue;
+}
+
+bool mr_dead_letter_add(struct mr_update *update, struct mr_destination *destination,
+                        const struct mr_entry *taken, const char *cause)
+{
+    const struct mr_payload *payload = taken->row.payload;
+    struct mr_destination *queue = !payload || mr_payload_is(payload, MR_TRAIT_DEAD_LETTER)
+                                       ? NULL
+                                       : dead_letter_queue_of(update, destination);
+    if (!queue)
+        return false;
+    struct mr_payload *letter = make_dead_letter(destination, payload, mr_destination_name(queue),
+                                                 cause ? cause : "its consumer rejected it");
+    if (letter)
+        mr_memory_adopt(&update->shared->memory, &letter, 1);
+    bool placed = letter && mr_route(update, queue, &letter, 1, 0) == MR_OK;
+    mr_destination_unpin(queue);
+    update->fell_short |= !placed;
+    return placed;
+}

@@ -1,0 +1,185 @@
+#include "broker/registry/matcher.h"
+
+#include <stdlib.h>
+
+#include "base/pattern.h"
+
+struct match {
+    struct mr_list node, target_node;
+    struct mr_registration *target;
+    struct mr_binding *binding; /* for a queue */
+    struct mr_route *route;     /* for a topic */
+    bool by_name;               /* rather than by a wildcard */
+};
+
+enum cover {
+    NOT_COVERED,
+    BY_WILDCARD,
+    BY_NAME
+};
+
+static struct mr_text names_of(const struct mr_matcher *matcher)
+{
+    return (struct mr_text){matcher->names, matcher->size};
+}
+
+/* Consumer.A.VirtualTopic.> is one queue that collects from many topics, and not a pattern. */
+static bool next_name(struct mr_text *rest, struct mr_name *name)
+{
+    struct mr_text part, topic;
+    if (!mr_text_split(rest, ',', &part) || !mr_name_split(part, name))
+        return false;
+    name->wildcard = name->scope == MR_SCOPE_PUBLIC && mr_pattern_has_wildcard(name->path) &&
+                     !mr_virtual_topic_of(name, &topic);
+    return true;
+}
+
+static enum cover cover(struct mr_text names, const struct mr_registration *registration)
+{
+    struct mr_name target, name;
+    if ((registration->kind != MR_KIND_QUEUE && registration->kind != MR_KIND_TOPIC) ||
+        !mr_name_split(mr_destination_name(registration->destination), &target))
+        return NOT_COVERED;
+    enum cover best = NOT_COVERED;
+    while (next_name(&names, &name)) {
+        if (mr_text_equal(name.whole, target.whole))
+            return BY_NAME;
+        if (name.wildcard && name.topic == target.topic && target.scope == MR_SCOPE_PUBLIC &&
+            mr_pattern_covers(name.path, target.path))
+            best = BY_WILDCARD;
+    }
+    return best;
+}
+
+bool mr_names_cover(struct mr_text names, const struct mr_registration *target)
+{
+    return cover(names, target) != NOT_COVERED;
+}
+
+static mr_status add_match(struct mr_matcher *matcher, struct mr_registration *target, bool by_name)
+{
+    struct match *match = malloc(sizeof *match);
+    if (!match)
+        return mr_out_of_memory();
+    *match = (struct match){.target = target, .by_name = by_name};
+    if (target->kind == MR_KIND_QUEUE)
+        match->binding = mr_binding_open(target->destination, matcher->subscription);
+    else
+        match->route = mr_route_open(target->destination, matcher->fed->destination);
+    if (!match->binding && !match->route) {
+        free(match);
+        return mr_out_of_memory();
+    }
+    mr_list_append(&matcher->matches, &match->node);
+    mr_list_append(&target->matches, &match->target_node);
+    target->named_by += by_name;
+    matcher->names_virtual_queue |= by_name && target->matcher;
+    return MR_OK;
+}
+
+static void remove_match(struct mr_registry *registry, struct match *match)
+{
+    if (match->binding)
+        mr_binding_close(match->binding);
+    else
+        mr_route_close(match->route);
+    match->target->named_by -= match->by_name;
+    mr_sweep_later_locked(registry);
+    mr_list_remove(&match->node);
+    mr_list_remove(&match->target_node);
+    free(match);
+}
+
+static bool has_match(const struct mr_matcher *matcher, const struct mr_registration *target)
+{
+    mr_list_each (match, &matcher->matches, struct match, node)
+        if (match->target == target)
+            return true;
+    return false;
+}
+
+static mr_status match_names(struct mr_matcher *matcher, bool *has_wildcard)
+{
+    /* A virtual topic comes with its queue, which has been counted. */
+    enum mr_registry_bound bound = matcher->subscription ? MR_WITHIN_LIMIT : MR_BEYOND_LIMIT;
+    struct mr_text rest = names_of(matcher);
+    mr_status status = MR_OK;
+    for (struct mr_name name; status == MR_OK && next_name(&rest, &name);) {
+        struct mr_registration *target;
+        *has_wildcard |= name.wildcard;
+        if (name.wildcard)
+            continue;
+        status = mr_registry_open_locked(matcher->registry, &name, bound, &target);
+        if (status == MR_OK && !has_match(matcher, target))
+            status = add_match(matcher, target, true);
+    }
+    return status;
+}
+
+static mr_status match_wildcards(struct mr_matcher *matcher)
+{
+    struct mr_registry *registry = matcher->registry;
+    mr_list_append(&registry->wildcards, &matcher->wildcard_node);
+    mr_status status = MR_OK;
+    mr_list_each (target, &registry->all, struct mr_registration, node)
+        if (status == MR_OK && cover(names_of(matcher), target) == BY_WILDCARD)
+            status = add_match(matcher, target, false);
+    return status;
+}
+
+mr_status mr_matcher_open_locked(struct mr_registry *registry, struct mr_text names,
+                                 struct mr_subscription *subscription, struct mr_registration *fed,
+                                 struct mr_matcher **out)
+{
+    struct mr_matcher *matcher = malloc(sizeof *matcher + names.size);
+    if (!matcher)
+        return mr_out_of_memory();
+    *matcher = (struct mr_matcher){registry, subscription, fed, .size = names.size};
+    memcpy(matcher->names, names.data, names.size);
+    mr_list_init(&matcher->wildcard_node);
+    mr_list_init(&matcher->matches);
+
+    bool has_wildcard = false;
+    mr_status status = MR_OK;
+    if (subscription && fed &&
+        !(matcher->fed_binding = mr_binding_open(fed->destination, subscription)))
+        status = mr_out_of_memory();
+    if (status == MR_OK)
+        status = match_names(matcher, &has_wildcard);
+    if (status == MR_OK && has_wildcard)
+        status = match_wildcards(matcher);
+    if (status == MR_OK)
+        *out = matcher;
+    else
+        mr_matcher_close_locked(matcher);
+    return status;
+}
+
+void mr_matcher_close_locked(struct mr_matcher *matcher)
+{
+    if (!matcher)
+        return;
+    mr_list_each (match, &matcher->matches, struct match, node)
+        remove_match(matcher->registry, match);
+    if (matcher->fed_binding)
+        mr_binding_close(matcher->fed_binding);
+    mr_list_remove(&matcher->wildcard_node);
+    free(matcher);
+}
+
+mr_status mr_matchers_meet_locked(struct mr_registry *registry, struct mr_registration *target)
+{
+    mr_status status = MR_OK;
+    mr_list_each (matcher, &registry->wildcards, struct mr_matcher, wildcard_node) {
+        enum cover found = cover(names_of(matcher), target);
+        if (status == MR_OK && found != NOT_COVERED)
+            status = add_match(matcher, target, found == BY_NAME);
+    }
+    return status;
+}
+
+void mr_matchers_leave_locked(struct mr_registry *registry, struct mr_registration *target)
+{
+    mr_list_each (match, &target->matches, struct match, target_node)
+        remove_match(registry, match);
+}

@@ -1,0 +1,39 @@
+/*
+ * A matcher is a list of names and patterns, with a match for every destination that it covers, now
+ * or later. A match binds a subscription to a queue, or routes a topic to a queue. So wildcards,
+ * composites and virtual topics are all resolved here, and cost a message nothing. Everything is
+ * guarded by the registry's lock.
+ */
+#ifndef MR_BROKER_REGISTRY_MATCHER_H
+#define MR_BROKER_REGISTRY_MATCHER_H
+
+#include "broker/registry/registration.h"
+
+struct mr_matcher {
+    struct mr_registry *registry;
+    struct mr_subscription *subscription; /* is bound to the queues; may be NULL */
+    struct mr_registration *fed;          /* is fed by the topics; may be NULL */
+    struct mr_binding *fed_binding;       /* of that subscription to that queue, or NULL */
+    struct mr_list wildcard_node;
+    struct mr_list matches;
+    bool names_virtual_queue;
+    size_t size;
+    char names[];
+};
+
+/* `names` is composite, checked already, and has no own names. Named destinations are made. */
+mr_status mr_matcher_open_locked(struct mr_registry *registry, struct mr_text names,
+                                 struct mr_subscription *subscription, struct mr_registration *fed,
+                                 struct mr_matcher **out);
+
+/* Takes NULL too. */
+void mr_matcher_close_locked(struct mr_matcher *matcher);
+
+/* Whether one of the names or patterns matches a queue or topic. */
+bool mr_names_cover(struct mr_text names, const struct mr_registration *target);
+
+/* For a new queue or topic, and for one that is being removed. */
+mr_status mr_matchers_meet_locked(struct mr_registry *registry, struct mr_registration *target);
+void mr_matchers_leave_locked(struct mr_registry *registry, struct mr_registration *target);
+
+#endif

@@ -1,0 +1,62 @@
+/* The registry's own state. Here `_locked` means the registry's lock. */
+#ifndef MR_BROKER_REGISTRY_REGISTRATION_H
+#define MR_BROKER_REGISTRY_REGISTRATION_H
+
+#include "broker/registry/registry.h"
+
+struct mr_registry {
+    struct mr_shared *shared;     /* fixed */
+    struct mr_timer *sweep_timer; /* fixed */
+    struct mr_log_gate dead_letter_gate;
+
+    pthread_mutex_t lock;
+    /* Guarded by lock. */
+    mr_settings *settings;
+    struct mr_list all;       /* the registrations of every kind */
+    struct mr_map named;      /* those of queues and topics, by name */
+    struct mr_map durables;   /* those of durable subscriptions, by client id and name */
+    struct mr_list wildcards; /* the matchers that a new destination may meet */
+    bool sweep_due, closed;
+};
+
+/* What the registry keeps for one destination. Guarded by the registry's lock. */
+struct mr_registration {
+    struct mr_list node;
+    struct mr_destination *destination;
+    enum mr_destination_kind kind;
+    struct mr_matcher *matcher; /* of the topics that feed a virtual or durable queue, or NULL */
+    struct mr_list matches;     /* that lead to it */
+    size_t named_by;            /* how many of those have no wildcard */
+    bool permanent;             /* never removed for being idle */
+    bool attached;              /* a durable subscription that has a consumer */
+    uint64_t idle_mark;         /* what the last sweep saw */
+};
+
+enum mr_registry_bound {
+    MR_WITHIN_LIMIT,
+    MR_BEYOND_LIMIT /* maxDestinations does not apply, nor does a stop that has begun */
+};
+
+/* Makes a destination, and lists it by its name or its durable key if it has one. */
+mr_status mr_registry_add_locked(struct mr_registry *registry,
+                                 const struct mr_definition *definition,
+                                 enum mr_registry_bound bound, struct mr_registration **out);
+
+/* The same, for a queue or topic whose name is not taken. */
+mr_status mr_registry_add_named_locked(struct mr_registry *registry, const struct mr_name *name,
+                                       enum mr_registry_bound bound, struct mr_registration **out);
+
+/* Finds a queue or topic, making it unless it is temporary. */
+mr_status mr_registry_open_locked(struct mr_registry *registry, const struct mr_name *name,
+                                  enum mr_registry_bound bound, struct mr_registration **out);
+
+/* Has the store keep a new destination while it is empty too. A failure removes it. */
+mr_status mr_registry_store_locked(struct mr_registry *registry,
+                                   struct mr_registration *registration);
+
+void mr_registry_remove_locked(struct mr_registry *registry, struct mr_registration *registration);
+
+/* Has a sweep run after idleDestinationTimeout, unless one is due already. */
+void mr_sweep_later_locked(struct mr_registry *registry);
+
+#endif

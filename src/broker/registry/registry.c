@@ -1,0 +1,222 @@
+/* The registry's life, and what is asked of it by name. */
+#include <millrace/settings.h>
+#include <stdlib.h>
+
+#include "broker/registry/matcher.h"
+#include "broker/registry/redelivery.h"
+
+mr_status mr_registry_create(struct mr_shared *shared, const mr_settings *settings,
+                             struct mr_timer *sweep_timer)
+{
+    struct mr_registry *registry = malloc(sizeof *registry);
+    if (!registry)
+        return mr_out_of_memory();
+    *registry = (struct mr_registry){shared, sweep_timer, .lock = PTHREAD_MUTEX_INITIALIZER};
+    mr_list_init(&registry->all);
+    mr_list_init(&registry->wildcards);
+    shared->registry = registry;
+    shared->decide = mr_redelivery_decide;
+    return mr_settings_copy(settings, &registry->settings);
+}
+
+void mr_registry_prepare_stop(struct mr_registry *registry)
+{
+    pthread_mutex_lock(&registry->lock);
+    mr_list_each (registration, &registry->all, struct mr_registration, node)
+        mr_destination_prepare_stop(registration->destination);
+    pthread_mutex_unlock(&registry->lock);
+}
+
+void mr_registry_close_all(struct mr_registry *registry)
+{
+    pthread_mutex_lock(&registry->lock);
+    registry->closed = true;
+    mr_list_each (registration, &registry->all, struct mr_registration, node)
+        mr_registry_remove_locked(registry, registration);
+    pthread_mutex_unlock(&registry->lock);
+}
+
+void mr_registry_destroy(struct mr_registry *registry)
+{
+    if (!registry)
+        return;
+    mr_map_free(&registry->named);
+    mr_map_free(&registry->durables);
+    mr_settings_destroy(registry->settings);
+    pthread_mutex_destroy(&registry->lock);
+    free(registry);
+}
+
+static mr_status restore_locked(struct mr_registry *registry, const struct mr_shelf *stored,
+                                struct mr_registration **out)
+{
+    struct mr_name name;
+    if (stored->client_id && stored->durable_name)
+        return mr_registry_add_locked(registry,
+                                      &(struct mr_definition){MR_KIND_DURABLE, .stored = *stored},
+                                      MR_BEYOND_LIMIT, out);
+    if (!mr_name_split(mr_text_of(stored->destination), &name) || name.scope != MR_SCOPE_PUBLIC)
+        return mr_fail(MR_ESTORE, "the store is damaged: it lists a destination named %s",
+                       stored->destination);
+    *out = mr_map_get(&registry->named, name.whole); /* a topic may have come with its subscriber */
+    return *out ? MR_OK : mr_registry_add_named_locked(registry, &name, MR_BEYOND_LIMIT, out);
+}
+
+mr_status mr_registry_restore(struct mr_registry *registry, const struct mr_shelf *stored)
+{
+    struct mr_registration *registration;
+    pthread_mutex_lock(&registry->lock);
+    mr_status status = restore_locked(registry, stored, &registration);
+    if (status == MR_OK)
+        mr_destination_restore(registration->destination, stored);
+    pthread_mutex_unlock(&registry->lock);
+    return status;
+}
+
+static mr_status declare_locked(struct mr_registry *registry, const char *id)
+{
+    struct mr_buffer text = {0};
+    struct mr_name name;
+    struct mr_registration *queue;
+    size_t longest = (size_t)registry->shared->options.max_name_length;
+    mr_status status = mr_buffer_printf(&text, "/queue/%s", id + strlen("queue."))
+                           ? mr_name_parse(mr_buffer_text(&text), longest, &name)
+                           : mr_out_of_memory();
+    if (status == MR_OK)
+        status = mr_registry_open_locked(registry, &name, MR_BEYOND_LIMIT, &queue);
+    if (status == MR_OK)
+        queue->permanent = true;
+    mr_buffer_free(&text);
+    return status;
+}
+
+mr_status mr_registry_declare(struct mr_registry *registry, const mr_settings *settings)
+{
+    mr_status status = MR_OK;
+    const char *id;
+    pthread_mutex_lock(&registry->lock);
+    for (size_t i = 0; status == MR_OK && (id = mr_settings_declared_queue(settings, i)); i++)
+        status = declare_locked(registry, id);
+    pthread_mutex_unlock(&registry->lock);
+    return status;
+}
+
+void mr_registry_configure(struct mr_registry *registry, mr_settings *settings)
+{
+    pthread_mutex_lock(&registry->lock);
+    mr_settings_destroy(registry->settings);
+    registry->settings = settings;
+    mr_list_each (registration, &registry->all, struct mr_registration, node)
+        if (mr_destination_configure(registration->destination, settings) != MR_OK)
+            mr_log(MR_LOG_WARNING, "%s keeps its old pool: %s",
+                   mr_destination_name(registration->destination).data, mr_last_error());
+    pthread_mutex_unlock(&registry->lock);
+}
+
+void mr_registry_options(struct mr_registry *registry, struct mr_text name,
+                         struct mr_destination_options *out)
+{
+    pthread_mutex_lock(&registry->lock);
+    mr_destination_options(registry->settings, name, out);
+    pthread_mutex_unlock(&registry->lock);
+}
+
+size_t mr_registry_count(struct mr_registry *registry)
+{
+    pthread_mutex_lock(&registry->lock);
+    size_t count = registry->named.count + registry->durables.count;
+    pthread_mutex_unlock(&registry->lock);
+    return count;
+}
+
+void mr_registry_list(struct mr_registry *registry, struct mr_text names, struct mr_buffer *out)
+{
+    pthread_mutex_lock(&registry->lock);
+    mr_list_each (registration, &registry->all, struct mr_registration, node)
+        if ((names.data ? mr_names_cover(names, registration)
+                        : registration->kind != MR_KIND_SUBSCRIBER) &&
+            mr_buffer_append(out, &registration->destination, sizeof(struct mr_destination *)))
+            mr_destination_retain(registration->destination);
+    pthread_mutex_unlock(&registry->lock);
+}
+
+static mr_status find_locked(struct mr_registry *registry, struct mr_text name,
+                             struct mr_registration **out)
+{
+    *out = mr_map_get(&registry->named, name);
+    return *out ? MR_OK
+                : mr_fail(MR_ENOTFOUND, "there is no destination named %.*s", MR_TEXT_ARGS(name));
+}
+
+static mr_status pin_and_unlock(struct mr_registry *registry, mr_status status,
+                                const struct mr_registration *found, struct mr_destination **out)
+{
+    if (status == MR_OK) {
+        *out = found->destination;
+        mr_destination_pin(*out);
+    }
+    pthread_mutex_unlock(&registry->lock);
+    return status;
+}
+
+mr_status mr_registry_find(struct mr_registry *registry, struct mr_text name,
+                           struct mr_destination **out)
+{
+    struct mr_registration *found;
+    pthread_mutex_lock(&registry->lock);
+    mr_status status = find_locked(registry, name, &found);
+    return pin_and_unlock(registry, status, found, out);
+}
+
+mr_status mr_registry_open(struct mr_registry *registry, const struct mr_name *name,
+                           struct mr_destination **out)
+{
+    struct mr_registration *found;
+    pthread_mutex_lock(&registry->lock);
+    mr_status status = mr_registry_open_locked(registry, name, MR_WITHIN_LIMIT, &found);
+    return pin_and_unlock(registry, status, found, out);
+}
+
+mr_status mr_registry_add_temporary(struct mr_registry *registry, const struct mr_name *name,
+                                    struct mr_destination **out)
+{
+    struct mr_registration *added = NULL;
+    pthread_mutex_lock(&registry->lock);
+    mr_status status =
+        mr_map_get(&registry->named, name->whole)
+            ? mr_fail(MR_EDENIED, "%.*s belongs to another connection", MR_TEXT_ARGS(name->whole))
+            : mr_registry_add_named_locked(registry, name, MR_WITHIN_LIMIT, &added);
+    return pin_and_unlock(registry, status, added, out);
+}
+
+void mr_registry_delete_temporary(struct mr_registry *registry, struct mr_text name)
+{
+    pthread_mutex_lock(&registry->lock);
+    mr_registry_remove_locked(registry, mr_map_get(&registry->named, name));
+    pthread_mutex_unlock(&registry->lock);
+}
+
+static mr_status delete_locked(struct mr_registry *registry, struct mr_registration *registration,
+                               int64_t *stored_id)
+{
+    const struct mr_definition *definition = mr_destination_definition(registration->destination);
+    const char *name = definition->stored.destination;
+    if (definition->temporary)
+        return mr_fail(MR_EBUSY, "%s is temporary, and goes with its connection", name);
+    if (registration->named_by > 0)
+        return mr_fail(MR_EBUSY, "%s has consumers or subscriptions: close them first", name);
+    *stored_id = definition->stored.id;
+    mr_registry_remove_locked(registry, registration);
+    return MR_OK;
+}
+
+mr_status mr_registry_delete(struct mr_registry *registry, const char *name, int64_t *stored_id)
+{
+    struct mr_registration *found;
+    pthread_mutex_lock(&registry->lock);
+    mr_status status = find_locked(registry, mr_text_of(name), &found);
+    if (status == MR_OK)
+        status = delete_locked(registry, found, stored_id);
+    pthread_mutex_unlock(&registry->lock);
+    return status;
+}

@@ -1,0 +1,117 @@
+/*
+ * The broker's destinations by name, and what ties subscriptions to them. Queues and topics are
+ * made on first use, and a sweep removes those that have since lain idle.
+ *
+ * These functions take the registry's lock. Hold wakes, and no lock but a connection's or their
+ * table's.
+ */
+#ifndef MR_BROKER_REGISTRY_REGISTRY_H
+#define MR_BROKER_REGISTRY_REGISTRY_H
+
+#include "broker/queue/queue.h"
+
+struct mr_matcher;
+
+/* Copies the settings, and enters the registry in `shared`. It sets the timer when a sweep is due.
+ */
+mr_status mr_registry_create(struct mr_shared *shared, const mr_settings *settings,
+                             struct mr_timer *sweep_timer);
+
+/* A stop calls the first before the journal stops, and the second after. */
+void mr_registry_prepare_stop(struct mr_registry *registry);
+void mr_registry_close_all(struct mr_registry *registry);
+
+/* Takes NULL too. */
+void mr_registry_destroy(struct mr_registry *registry);
+
+/* At the start: makes the destination or durable subscription that the store lists. */
+mr_status mr_registry_restore(struct mr_registry *registry, const struct mr_shelf *stored);
+
+/* Makes the queues that the settings declare. */
+mr_status mr_registry_declare(struct mr_registry *registry, const mr_settings *settings);
+
+/* Takes the settings, and applies them to every destination. */
+void mr_registry_configure(struct mr_registry *registry, mr_settings *settings);
+
+void mr_registry_options(struct mr_registry *registry, struct mr_text name,
+                         struct mr_destination_options *out);
+
+/* Removes the destinations that were made on first use, and have been idle since the last sweep. */
+void mr_registry_sweep(struct mr_registry *registry);
+
+/* Of queues, topics and durable subscriptions. */
+size_t mr_registry_count(struct mr_registry *registry);
+
+/* Appends those that the names or patterns match, retained; with no text, all that count. */
+void mr_registry_list(struct mr_registry *registry, struct mr_text names, struct mr_buffer *out);
+
+/* These three give the destination pinned. The second makes it, unless it is temporary. */
+mr_status mr_registry_find(struct mr_registry *registry, struct mr_text name,
+                           struct mr_destination **out);
+mr_status mr_registry_open(struct mr_registry *registry, const struct mr_name *name,
+                           struct mr_destination **out);
+/* MR_EDENIED if the name is taken. */
+mr_status mr_registry_add_temporary(struct mr_registry *registry, const struct mr_name *name,
+                                    struct mr_destination **out);
+
+void mr_registry_delete_temporary(struct mr_registry *registry, struct mr_text name);
+
+/* Deletes a queue or topic that no consumer names, and gives its id in the store. */
+mr_status mr_registry_delete(struct mr_registry *registry, const char *name, int64_t *stored_id);
+
+mr_status mr_registry_delete_durable(struct mr_registry *registry, const struct mr_sink *sink,
+                                     const char *name, int64_t *stored_id);
+
+/* What a subscription's destination names. */
+struct mr_sources {
+    bool queues, topics, temporary;
+    bool many; /* by a list or a wildcard */
+};
+
+/*
+ * Ties a subscription to all that it names, now or later. The update is made a barrier if something
+ * has to be stored before the subscription is confirmed.
+ */
+mr_status mr_registry_subscribe(struct mr_registry *registry, struct mr_subscription *subscription,
+                                const struct mr_sources *sources, struct mr_update *update,
+                                struct mr_matcher **out);
+
+/* Takes NULL too. */
+void mr_registry_unsubscribe(struct mr_matcher *matcher);
+
+/* Names. These take no lock. */
+
+/* Reads one name or pattern, and checks that the connection's user has the right on it. */
+mr_status mr_names_parse(const struct mr_sink *sink, struct mr_text text, enum mr_right right,
+                         struct mr_name *out);
+
+/* Checks the right on each part of a composite. */
+mr_status mr_names_check(const struct mr_sink *sink, struct mr_text names, enum mr_right right);
+
+/* The topic that a queue named Consumer.APP.VirtualTopic.X collects from, without its prefix. */
+bool mr_virtual_topic_of(const struct mr_name *queue, struct mr_text *path);
+
+/* Scheduled messages. */
+
+/* Reads a payload's AMQ_SCHEDULED_* properties. *delay is -1 if it is to go at once. */
+mr_status mr_schedule_delay_of(const struct mr_payload *payload, int64_t *delay);
+
+/* What mr_route takes as `due`, for a message with that delay. */
+static inline int64_t mr_schedule_due(const struct mr_shared *shared, int64_t delay)
+{
+    return delay < 0 ? 0 : mr_timers_now(shared->timers) + delay;
+}
+
+/* Dead letters. */
+
+/*
+ * Adds a dead-letter copy of a message in flight to the update, and leaves the message itself to
+ * the caller. False if the message has to stay where it is. `cause` may be NULL for a rejection.
+ */
+bool mr_dead_letter_add(struct mr_update *update, struct mr_destination *destination,
+                        const struct mr_entry *taken, const char *cause);
+
+/* Packs a message's properties, but for those that a dead letter is given. */
+void mr_dead_letter_own_properties(struct mr_buffer *packed, const struct mr_payload *payload);
+
+#endif

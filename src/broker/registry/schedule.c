@@ -1,0 +1,132 @@
+#include "broker/registry/schedule.h"
+
+#include "message/property.h"
+
+enum {
+    MAX_REPEAT = 1000,
+    RETRY_MS = 100
+};
+
+static const int64_t MAX_DELAY = INT64_C(100) * 365 * 24 * 60 * 60 * 1000;
+
+#define PREFIX          "AMQ_SCHEDULED_"
+#define REPEAT_PROPERTY MR_TEXT(PREFIX "REPEAT")
+#define JOB_PROPERTY    MR_TEXT("scheduledJobId")
+
+struct plan {
+    int64_t delay, period, repeat;
+};
+
+static mr_status read_number(const struct mr_property *property, int64_t most, int64_t *out)
+{
+    if (mr_value_to_int(&property->value, out) && *out >= 0 && *out <= most)
+        return MR_OK;
+    return mr_fail(MR_EINVAL, "%.*s must be a whole number from 0 to %lld",
+                   MR_TEXT_ARGS(property->name), (long long)most);
+}
+
+static mr_status read_plan(const struct mr_payload *payload, struct plan *plan)
+{
+    *plan = (struct plan){0};
+    struct mr_text rest = mr_payload_field(payload, MR_FIELD_PROPERTIES);
+    mr_status status = MR_OK;
+    for (struct mr_property property; status == MR_OK && mr_property_next(&rest, &property);) {
+        if (!mr_text_starts(property.name, MR_TEXT(PREFIX)))
+            continue;
+        if (mr_text_equal(property.name, MR_TEXT(PREFIX "DELAY")))
+            status = read_number(&property, MAX_DELAY, &plan->delay);
+        else if (mr_text_equal(property.name, MR_TEXT(PREFIX "PERIOD")))
+            status = read_number(&property, MAX_DELAY, &plan->period);
+        else if (mr_text_equal(property.name, REPEAT_PROPERTY))
+            status = read_number(&property, MAX_REPEAT, &plan->repeat);
+        else if (mr_text_equal(property.name, MR_TEXT(PREFIX "CRON")))
+            status = mr_fail(MR_EUNSUPPORTED, PREFIX "CRON is not supported: use " PREFIX
+                                                     "DELAY, _PERIOD and _REPEAT");
+    }
+    if (plan->period == 0)
+        plan->repeat = 0;
+    return status;
+}
+
+mr_status mr_schedule_delay_of(const struct mr_payload *payload, int64_t *delay)
+{
+    struct plan plan;
+    mr_status status = read_plan(payload, &plan);
+    *delay = plan.delay > 0 || plan.repeat > 0 ? plan.delay : -1;
+    return status;
+}
+
+/* A copy of a waiting message, with `added` in place of the properties whose names start so. */
+static struct mr_payload *derive(const struct mr_payload *waiting, struct mr_draft *draft,
+                                 struct mr_text dropped, const struct mr_property *added)
+{
+    struct mr_buffer packed = {0};
+    struct mr_text rest = mr_payload_field(waiting, MR_FIELD_PROPERTIES);
+    for (struct mr_property property; mr_property_next(&rest, &property);)
+        if (!mr_text_starts(property.name, dropped) && !mr_text_equal(property.name, added->name))
+            mr_property_append(&packed, &property);
+    mr_property_append(&packed, added);
+    draft->fields[MR_FIELD_PROPERTIES] = mr_buffer_text(&packed);
+
+    struct mr_payload *copy = NULL;
+    if (!packed.failed && mr_payload_create(draft, &copy) == MR_OK)
+        copy->sender = waiting->sender;
+    mr_buffer_free(&packed);
+    return copy;
+}
+
+/* The message as its consumers see it: with an id of its own, and as if it were sent now. */
+static struct mr_payload *make_delivery(const struct mr_payload *waiting, struct mr_text job,
+                                        int64_t now)
+{
+    struct mr_draft draft;
+    mr_payload_to_draft(waiting, &draft);
+    draft.fields[MR_FIELD_ID] = (struct mr_text){0};
+    int64_t sent = draft.envelope.timestamp;
+    if (draft.envelope.expires > 0 && sent > 0 && sent < now)
+        draft.envelope.expires = mr_time_after(draft.envelope.expires, now - sent);
+    draft.envelope.timestamp = now;
+    return derive(waiting, &draft, MR_TEXT(PREFIX),
+                  &(struct mr_property){JOB_PROPERTY, {MR_VALUE_STRING, .text = job}});
+}
+
+static struct mr_payload *make_repeat(const struct mr_payload *waiting, struct mr_text job,
+                                      int64_t repeat)
+{
+    struct mr_draft draft;
+    mr_payload_to_draft(waiting, &draft);
+    draft.fields[MR_FIELD_ID] = job;
+    return derive(waiting, &draft, REPEAT_PROPERTY,
+                  &(struct mr_property){REPEAT_PROPERTY, {MR_VALUE_LONG, .integer = repeat}});
+}
+
+static bool route_new(struct mr_update *update, struct mr_destination *destination,
+                      struct mr_payload *payload, int64_t due)
+{
+    if (!payload)
+        return false;
+    mr_memory_adopt(&update->shared->memory, &payload, 1);
+    return mr_route(update, destination, &payload, 1, due) == MR_OK;
+}
+
+void mr_schedule_publish(struct mr_update *update, const struct mr_undecided *due)
+{
+    const struct mr_timers *timers = update->shared->timers;
+    struct mr_destination *destination = due->destination;
+    const struct mr_payload *waiting = due->entry.row.payload;
+    char id[MR_ID_SIZE];
+    struct mr_text job = mr_payload_id(waiting, id);
+    struct plan plan;
+    (void)read_plan(waiting, &plan); /* it was checked on arrival */
+
+    /* Short of memory it is tried again, which may repeat a delivery but loses none. */
+    bool done =
+        route_new(update, destination, make_delivery(waiting, job, mr_timers_wall(timers)), 0) &&
+        (plan.repeat == 0 ||
+         route_new(update, destination, make_repeat(waiting, job, plan.repeat - 1),
+                   due->due + plan.period));
+    if (done)
+        mr_undecided_remove(update, due, false);
+    else
+        mr_undecided_requeue(update, due, mr_timers_now(timers) + RETRY_MS);
+}

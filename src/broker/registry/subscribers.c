@@ -1,0 +1,160 @@
+/*
+ * The queue that a subscription to topics reads from. A plain one's ends with it. A durable one's
+ * is kept by client id and name, and goes on collecting with no consumer.
+ */
+#include "broker/registry/matcher.h"
+
+static const char *client_id_of(const struct mr_sink *sink)
+{
+    return sink->client_id ? sink->client_id : sink->made_id;
+}
+
+/* Leaves *out NULL if there is none. Fails if there is one that the connection may not touch now.
+ */
+static mr_status find_durable_locked(struct mr_registry *registry, const struct mr_sink *sink,
+                                     const char *name, struct mr_registration **out)
+{
+    if (strlen(name) > (size_t)sink->shared->options.max_name_length)
+        return mr_shared_refuse(
+            sink->shared,
+            mr_fail(MR_ELIMIT, "the subscription's name is longer than maxNameLength"));
+    struct mr_buffer key = {0};
+    bool built = mr_buffer_printf(&key, "%s%c%s", client_id_of(sink), '\0', name);
+    *out = built ? mr_map_get(&registry->durables, mr_buffer_text(&key)) : NULL;
+    mr_buffer_free(&key);
+    if (!*out)
+        return built ? MR_OK : mr_out_of_memory();
+    if ((*out)->attached)
+        return mr_fail(MR_EBUSY, "the durable subscription %s is in use", name);
+    /* Whoever cannot read its topics cannot replace or delete it, whatever their client id. */
+    return mr_names_check(sink, mr_destination_name((*out)->destination), MR_RIGHT_READ);
+}
+
+static bool is_unchanged(const struct mr_registration *durable, const struct mr_shelf *wanted)
+{
+    const struct mr_shelf *stored = &mr_destination_definition(durable->destination)->stored;
+    return strcmp(stored->destination, wanted->destination) == 0 &&
+           mr_text_equal(mr_text_of(stored->selector), mr_text_of(wanted->selector)) &&
+           stored->no_local == wanted->no_local;
+}
+
+/* Another topic or selector starts the subscription anew. */
+static mr_status open_durable_locked(struct mr_registry *registry, const struct mr_sink *sink,
+                                     const struct mr_definition *wanted,
+                                     struct mr_registration **out)
+{
+    const char *name = wanted->stored.durable_name;
+    mr_status status = find_durable_locked(registry, sink, name, out);
+    if (status != MR_OK)
+        return status;
+    if (!sink->client_id)
+        mr_log(MR_LOG_WARNING,
+               "%s has no client-id, so nobody can resume its durable subscription %s",
+               sink->address, name);
+    if (*out && is_unchanged(*out, &wanted->stored))
+        return MR_OK;
+    if (*out) {
+        mr_log(MR_LOG_INFO, "the durable subscription %s of %s has changed, so it starts empty",
+               name, client_id_of(sink));
+        mr_registry_remove_locked(registry, *out);
+    }
+    status = mr_registry_add_locked(registry, wanted, MR_WITHIN_LIMIT, out);
+    return status == MR_OK ? mr_registry_store_locked(registry, *out) : status;
+}
+
+static mr_status open_queue_locked(struct mr_registry *registry,
+                                   struct mr_subscription *subscription, bool temporary,
+                                   struct mr_registration **out)
+{
+    const struct mr_subscribe_options *options = mr_subscription_options(subscription);
+    struct mr_sink *sink = mr_subscription_sink(subscription);
+    bool durable = options->durable_name != NULL;
+    struct mr_definition definition = {
+        .kind = durable ? MR_KIND_DURABLE : MR_KIND_SUBSCRIBER,
+        .stored = {.id = mr_shared_next_stored_id(registry->shared),
+                   .destination = options->destination,
+                   .client_id = durable ? client_id_of(sink) : NULL,
+                   .durable_name = options->durable_name,
+                   .selector = options->selector,
+                   .no_local = options->no_local},
+        .temporary = temporary,
+        .subscriber = durable ? NULL : sink,
+    };
+    return durable ? open_durable_locked(registry, sink, &definition, out)
+                   : mr_registry_add_locked(registry, &definition, MR_BEYOND_LIMIT, out);
+}
+
+static void leave_queue_locked(struct mr_registry *registry, struct mr_registration *queue)
+{
+    if (queue && queue->kind == MR_KIND_DURABLE)
+        queue->attached = false;
+    else if (queue)
+        mr_registry_remove_locked(registry, queue);
+}
+
+static mr_status subscribe_locked(struct mr_registry *registry,
+                                  struct mr_subscription *subscription,
+                                  const struct mr_sources *sources, struct mr_update *update,
+                                  struct mr_matcher **out)
+{
+    const struct mr_subscribe_options *options = mr_subscription_options(subscription);
+    struct mr_registration *queue = NULL;
+    mr_status status = sources->topics
+                           ? open_queue_locked(registry, subscription, sources->temporary, &queue)
+                           : MR_OK;
+    if (status != MR_OK)
+        return status;
+    /* A durable subscription's queue has a matcher of its own, which outlasts this one. */
+    bool durable = queue && queue->kind == MR_KIND_DURABLE;
+    status = mr_matcher_open_locked(registry, mr_text_of(durable ? "" : options->destination),
+                                    subscription, queue, out);
+    if (status != MR_OK) {
+        leave_queue_locked(registry, queue);
+        return status;
+    }
+    update->barrier = durable || (*out)->names_virtual_queue;
+    if (durable) {
+        queue->attached = true;
+        update->barrier_shelf = mr_destination_definition(queue->destination)->stored.id;
+    }
+    return MR_OK;
+}
+
+mr_status mr_registry_subscribe(struct mr_registry *registry, struct mr_subscription *subscription,
+                                const struct mr_sources *sources, struct mr_update *update,
+                                struct mr_matcher **out)
+{
+    pthread_mutex_lock(&registry->lock);
+    mr_status status = subscribe_locked(registry, subscription, sources, update, out);
+    pthread_mutex_unlock(&registry->lock);
+    return status;
+}
+
+void mr_registry_unsubscribe(struct mr_matcher *matcher)
+{
+    if (!matcher)
+        return;
+    struct mr_registry *registry = matcher->registry;
+    struct mr_registration *queue = matcher->fed;
+    pthread_mutex_lock(&registry->lock);
+    mr_matcher_close_locked(matcher);
+    leave_queue_locked(registry, queue);
+    pthread_mutex_unlock(&registry->lock);
+}
+
+mr_status mr_registry_delete_durable(struct mr_registry *registry, const struct mr_sink *sink,
+                                     const char *name, int64_t *stored_id)
+{
+    struct mr_registration *durable = NULL;
+    pthread_mutex_lock(&registry->lock);
+    mr_status status = find_durable_locked(registry, sink, name, &durable);
+    if (status == MR_OK && !durable)
+        status = mr_fail(MR_ENOTFOUND, "the client id %s has no durable subscription named %s",
+                         client_id_of(sink), name);
+    if (status == MR_OK) {
+        *stored_id = mr_destination_definition(durable->destination)->stored.id;
+        mr_registry_remove_locked(registry, durable);
+    }
+    pthread_mutex_unlock(&registry->lock);
+    return status;
+}

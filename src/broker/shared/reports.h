@@ -1,0 +1,52 @@
+/* What the broker reports of its parts. Strings are valid for as long as the part is. */
+#ifndef MR_BROKER_SHARED_REPORTS_H
+#define MR_BROKER_SHARED_REPORTS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "settings/settings.h"
+
+/* Counts since the destination was made. A topic's include those of its subscribers. */
+struct mr_destination_counts {
+    uint64_t enqueued, consumed, delivered_inline, delivered_pooled;
+    uint64_t retried, dead_lettered, expired, dropped, send_timeouts;
+};
+
+struct mr_destination_report {
+    const char *name;      /* with its prefix */
+    const char *client_id; /* this and the next: not NULL for a durable subscription */
+    const char *durable_name;
+    const char *pool;
+    bool topic, optimized_dispatch;
+    uint64_t depth; /* ready for delivery, in memory or paged */
+    uint64_t paged, delayed, in_flight, memory_used, memory_limit;
+    uint64_t consumers, blocked_producers;
+    int64_t oldest_age; /* ms, of the first ready message in memory; 0 if there is none */
+    struct mr_destination_counts counts;
+};
+
+struct mr_consumer_report {
+    uint64_t connection, id;
+    const char *label, *destination, *selector, *durable_name; /* all but destination may be NULL */
+    const char *protocol;
+    char pool[MR_SETTING_TEXT_SIZE];
+    bool transport_inline;   /* hop 1 is removed */
+    bool dispatch_inline;    /* hop 2 is removed by the consumer */
+    bool optimized_dispatch; /* hop 2 is removed by the destination */
+    bool listener_inline;    /* hop 3 is removed; known for vm consumers only */
+    bool exclusive, browser, auto_settle;
+    bool stalled; /* its transport has no room */
+    int64_t prefetch;
+    uint64_t in_flight, pending, delivered; /* pending: what waits for a topic's subscriber */
+    int64_t oldest_in_flight_age;           /* ms since that message arrived; 0 if there is none */
+};
+
+struct mr_connection_report {
+    uint64_t id;
+    const char *protocol, *address, *user, *client_id; /* the last two may be NULL */
+    int64_t connected_at;
+    uint64_t subscriptions, transactions, sent, waiting_sends;
+};
+
+#endif

@@ -1,0 +1,79 @@
+/* What every layer of the broker shares. docs/architecture.md gives the layers and the lock order.
+ */
+#ifndef MR_BROKER_SHARED_SHARED_H
+#define MR_BROKER_SHARED_SHARED_H
+
+#include "base/log.h"
+#include "broker/journal/journal.h"
+#include "exec/pools.h"
+#include "exec/timers.h"
+
+struct mr_registry;
+struct mr_update;
+
+struct mr_shared {
+    atomic_size_t references; /* each destination and connection holds one */
+
+    /* Fixed after the start. */
+    void (*destroy)(struct mr_shared *shared);
+    struct mr_broker_options options;
+    mr_pools *pools;
+    struct mr_timers *timers;
+    mr_executor *housekeeper; /* drains the lanes of connections, subscriptions and the sweep */
+    mr_executor *login_pool;  /* checks passwords */
+    mr_executor *retry_pool;  /* runs users' redelivery strategies */
+    bool has_store;
+    /* The one call from a queue to the registry: see struct mr_undecided. */
+    void (*decide)(struct mr_update *update);
+    struct mr_registry *registry;
+
+    atomic_bool stopping;
+    struct mr_journal journal;
+    _Atomic uint64_t refused_by_limit, slow_consumers_disconnected;
+    struct mr_log_gate limit_gate;
+
+    /* Every message writes these, so they are last, away from what every message reads. */
+    struct mr_sequence sequence;
+    struct mr_memory memory;
+};
+
+static inline struct mr_shared *mr_shared_retain(struct mr_shared *shared)
+{
+    shared->references++;
+    return shared;
+}
+
+static inline void mr_shared_release(struct mr_shared *shared)
+{
+    if (--shared->references == 0)
+        shared->destroy(shared);
+}
+
+static inline int64_t mr_shared_next_number(struct mr_shared *shared)
+{
+    return mr_sequence_take(&shared->sequence, 1);
+}
+
+/* An id for a new destination in the store, or 0 if there is no store. */
+static inline int64_t mr_shared_next_stored_id(struct mr_shared *shared)
+{
+    return shared->has_store ? mr_shared_next_number(shared) : 0;
+}
+
+/* False if another broker may have taken over the store, and with it these messages. */
+static inline bool mr_shared_holds_store(const struct mr_shared *shared)
+{
+    int64_t until = atomic_load_explicit(&shared->journal.held_until, memory_order_relaxed);
+    return until == MR_NEVER || mr_steady_ms() < until;
+}
+
+/* Counts and logs the refusal that mr_last_error describes, and returns `status`. */
+static inline mr_status mr_shared_refuse(struct mr_shared *shared, mr_status status)
+{
+    shared->refused_by_limit++;
+    if (mr_log_gate_pass(&shared->limit_gate))
+        mr_log(MR_LOG_WARNING, "a request is refused: %s", mr_last_error());
+    return status;
+}
+
+#endif

@@ -1,0 +1,17 @@
+/* The broker as a whole: its layers, put together. */
+#ifndef MR_BROKER_STATE_H
+#define MR_BROKER_STATE_H
+
+#include "broker/connection/connection.h"
+#include "broker/core.h"
+
+/* Fixed after the start. */
+struct mr_core {
+    char *name;
+    struct mr_conn_table *connections;
+    struct mr_lane sweep; /* its one reference is the core's, and it holds none to the core */
+    struct mr_timer sweep_timer;
+    struct mr_shared shared;
+};
+
+#endif
