@@ -6,7 +6,7 @@
 
 #include "broker/state.h"
 
-static mr_status restore_one(const struct mr_shelf *stored, void *context)
+static mr_status restore_one(const struct mr_stored_queue *stored, void *context)
 {
     struct mr_shared *shared = context;
     return mr_dedup_adopt(&shared->journal.dedup, stored)

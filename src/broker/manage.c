@@ -4,7 +4,7 @@
 
 static mr_status await_store(struct mr_core *core, int64_t stored_id)
 {
-    return stored_id ? mr_journal_await_shelf(&core->shared.journal, stored_id) : MR_OK;
+    return stored_id ? mr_journal_await_queue(&core->shared.journal, stored_id) : MR_OK;
 }
 
 mr_status mr_core_purge(struct mr_core *core, const char *name, uint64_t *purged)

@@ -14,12 +14,13 @@ enum {
     PAGE_BYTES = 4 << 20
 };
 
-/* Brokers number their shelves upwards, so the source has none with this id. */
-static const struct mr_shelf unfinished = {.id = INT64_MAX, .destination = MR_UNFINISHED_SHELF};
+/* Brokers number their queues upwards, so the source has none with this id. */
+static const struct mr_stored_queue unfinished = {.id = INT64_MAX,
+                                                  .destination = MR_UNFINISHED_QUEUE};
 
 /* What the target held when it was opened. */
 struct remains {
-    struct mr_buffer drops; /* of struct mr_change, one for each shelf but `unfinished` */
+    struct mr_buffer drops; /* of struct mr_change, one for each queue but `unfinished` */
     char first[256];        /* the destination of the first of those */
     bool unfinished;
 };
@@ -27,7 +28,7 @@ struct remains {
 struct copy {
     struct mr_store *from, *to; /* a check has no `to` */
     char damage[MR_ERROR_SIZE]; /* the first finding, if that ends the copy */
-    struct mr_buffer shelves;   /* of struct mr_shelf, which own their strings */
+    struct mr_buffer queues;    /* of struct mr_stored_queue, which own their strings */
     int64_t high_water, copied, total;
     mr_copy_progress *progress;
     void *context;
@@ -43,48 +44,48 @@ static bool own_string(const char **string)
     return *string != NULL;
 }
 
-static void free_strings(const struct mr_shelf *shelf)
+static void free_strings(const struct mr_stored_queue *queue)
 {
-    free((char *)shelf->destination);
-    free((char *)shelf->client_id);
-    free((char *)shelf->durable_name);
-    free((char *)shelf->selector);
+    free((char *)queue->destination);
+    free((char *)queue->client_id);
+    free((char *)queue->durable_name);
+    free((char *)queue->selector);
 }
 
-static mr_status note_shelf(const struct mr_shelf *shelf, void *context)
+static mr_status note_queue(const struct mr_stored_queue *queue, void *context)
 {
     struct copy *copy = context;
-    if (mr_shelf_is_unfinished(shelf)) {
+    if (mr_stored_queue_is_unfinished(queue)) {
         mr_report_damage(copy->from, MR_UNCOUNTED,
                          "a copy or salvage into this store did not finish");
         return MR_OK;
     }
     /* These are of use only to clients that are still connected, or reconnecting. */
-    if (mr_shelf_is_audit(shelf) || shelf->transient)
+    if (mr_stored_queue_is_dedup(queue) || queue->transient)
         return MR_OK;
-    struct mr_shelf own = *shelf;
+    struct mr_stored_queue own = *queue;
     bool owned = own_string(&own.destination);
     owned &= own_string(&own.client_id);
     owned &= own_string(&own.durable_name);
     owned &= own_string(&own.selector);
-    if (!owned || !mr_buffer_append(&copy->shelves, &own, sizeof own)) {
+    if (!owned || !mr_buffer_append(&copy->queues, &own, sizeof own)) {
         free_strings(&own);
         return mr_out_of_memory();
     }
-    copy->total += shelf->ready_rows + shelf->due_rows;
+    copy->total += queue->ready_rows + queue->due_rows;
     return MR_OK;
 }
 
-static mr_status note_remains(const struct mr_shelf *shelf, void *context)
+static mr_status note_remains(const struct mr_stored_queue *queue, void *context)
 {
     struct remains *remains = context;
-    if (mr_shelf_is_unfinished(shelf)) {
+    if (mr_stored_queue_is_unfinished(queue)) {
         remains->unfinished = true;
         return MR_OK;
     }
     if (!*remains->first)
-        (void)snprintf(remains->first, sizeof remains->first, "%s", shelf->destination);
-    struct mr_change drop = {.kind = MR_CHANGE_DROP, .shelf = shelf->id};
+        (void)snprintf(remains->first, sizeof remains->first, "%s", queue->destination);
+    struct mr_change drop = {.kind = MR_CHANGE_DROP, .queue = queue->id};
     return mr_buffer_append(&remains->drops, &drop, sizeof drop) ? MR_OK : mr_out_of_memory();
 }
 
@@ -127,7 +128,7 @@ static mr_status copy_page(struct copy *copy, struct mr_page_request *request, b
     if (status != MR_OK || count == 0)
         return status;
     for (size_t i = 0; i < count; i++)
-        copy->changes[i] = (struct mr_change){MR_CHANGE_ADD, request->shelf, .row = copy->rows[i]};
+        copy->changes[i] = (struct mr_change){MR_CHANGE_ADD, request->queue, .row = copy->rows[i]};
     status = write_changes(copy, count);
     for (size_t i = 0; i < count; i++)
         mr_payload_release(copy->rows[i].payload);
@@ -141,13 +142,13 @@ static mr_status copy_page(struct copy *copy, struct mr_page_request *request, b
     return MR_OK;
 }
 
-static mr_status copy_shelf(struct copy *copy, const struct mr_shelf *shelf)
+static mr_status copy_queue(struct copy *copy, const struct mr_stored_queue *queue)
 {
-    copy->changes[0] = (struct mr_change){MR_CHANGE_DEFINE, shelf->id, .definition = shelf};
-    copy->changes[1] = (struct mr_change){MR_CHANGE_DELIVERED, shelf->id,
-                                          .old_key.serial = shelf->delivered_below};
+    copy->changes[0] = (struct mr_change){MR_CHANGE_DEFINE, queue->id, .definition = queue};
+    copy->changes[1] = (struct mr_change){MR_CHANGE_DELIVERED, queue->id,
+                                          .old_key.serial = queue->delivered_below};
     mr_status status = write_changes(copy, 2);
-    struct mr_page_request request = {shelf->id, {0, 0}, INT64_MAX, PAGE_ROWS, PAGE_BYTES};
+    struct mr_page_request request = {queue->id, {0, 0}, INT64_MAX, PAGE_ROWS, PAGE_BYTES};
     for (bool more = true; status == MR_OK && more;)
         if ((status = copy_page(copy, &request, &more)) == MR_OK)
             status = refuse_damage(copy);
@@ -169,7 +170,7 @@ static mr_status claim_target(struct copy *copy)
     if (high_water > copy->high_water)
         copy->high_water = high_water;
     size_t count = mr_buffer_count(&remains.drops, struct mr_change);
-    /* A queue without messages counts too, since its shelf's number may be one of the source's. */
+    /* A queue without messages counts too, since its queue's number may be one of the source's. */
     if (status == MR_OK && !remains.unfinished)
         status =
             count ? mr_fail(MR_EINVAL, "the target store is not empty: it holds %s", remains.first)
@@ -181,15 +182,16 @@ static mr_status claim_target(struct copy *copy)
     return status;
 }
 
-static mr_status copy_shelves(struct copy *copy)
+static mr_status copy_queues(struct copy *copy)
 {
     mr_status status = MR_OK;
     report(copy);
-    for (size_t i = 0; status == MR_OK && i < mr_buffer_count(&copy->shelves, struct mr_shelf); i++)
-        status = copy_shelf(copy, &mr_buffer_items(&copy->shelves, struct mr_shelf)[i]);
+    for (size_t i = 0;
+         status == MR_OK && i < mr_buffer_count(&copy->queues, struct mr_stored_queue); i++)
+        status = copy_queue(copy, &mr_buffer_items(&copy->queues, struct mr_stored_queue)[i]);
     if (status != MR_OK)
         return status;
-    return write_change(copy, (struct mr_change){.kind = MR_CHANGE_DROP, .shelf = unfinished.id});
+    return write_change(copy, (struct mr_change){.kind = MR_CHANGE_DROP, .queue = unfinished.id});
 }
 
 static mr_status run_copy(const char *from, const char *to, const char *broker_name,
@@ -210,7 +212,7 @@ static mr_status run_copy(const char *from, const char *to, const char *broker_n
     if (status == MR_OK)
         status = mr_store_open_at(&source, &copy->from);
     if (status == MR_OK)
-        status = copy->from->ops->list(copy->from, note_shelf, copy, &copy->high_water);
+        status = copy->from->ops->list(copy->from, note_queue, copy, &copy->high_water);
     if (status == MR_OK)
         status = refuse_damage(copy);
     if (status == MR_OK && to)
@@ -218,15 +220,15 @@ static mr_status run_copy(const char *from, const char *to, const char *broker_n
     if (status == MR_OK && to)
         status = claim_target(copy);
     if (status == MR_OK)
-        status = copy_shelves(copy);
+        status = copy_queues(copy);
 
     if (copy->to)
         copy->to->ops->close(copy->to);
     if (copy->from)
         copy->from->ops->close(copy->from);
-    for (size_t i = 0; i < mr_buffer_count(&copy->shelves, struct mr_shelf); i++)
-        free_strings(&mr_buffer_items(&copy->shelves, struct mr_shelf)[i]);
-    mr_buffer_free(&copy->shelves);
+    for (size_t i = 0; i < mr_buffer_count(&copy->queues, struct mr_stored_queue); i++)
+        free_strings(&mr_buffer_items(&copy->queues, struct mr_stored_queue)[i]);
+    mr_buffer_free(&copy->queues);
     free(copy);
     return status;
 }

@@ -25,10 +25,10 @@ mr_status mr_store_open_at(const struct mr_store_place *place, struct mr_store *
     return mr_sqlite_open(place, out);
 }
 
-static mr_status refuse_unfinished(const struct mr_shelf *shelf, void *context)
+static mr_status refuse_unfinished(const struct mr_stored_queue *queue, void *context)
 {
     (void)context;
-    return mr_shelf_is_unfinished(shelf)
+    return mr_stored_queue_is_unfinished(queue)
                ? mr_fail(MR_ESTORE, "the store is incomplete: a copy or salvage into it did not "
                                     "finish; run that command again")
                : MR_OK;

@@ -14,14 +14,14 @@ struct mr_store_place {
 };
 
 /*
- * The `destination` of an empty shelf that a copy defines in its target with the first commit, and
+ * The `destination` of an empty queue that a copy defines in its target with the first commit, and
  * drops with the last. A store that has it is incomplete, so mr_store_open refuses that store.
  */
-#define MR_UNFINISHED_SHELF "an unfinished copy"
+#define MR_UNFINISHED_QUEUE "an unfinished copy"
 
-static inline bool mr_shelf_is_unfinished(const struct mr_shelf *shelf)
+static inline bool mr_stored_queue_is_unfinished(const struct mr_stored_queue *queue)
 {
-    return strcmp(shelf->destination, MR_UNFINISHED_SHELF) == 0;
+    return strcmp(queue->destination, MR_UNFINISHED_QUEUE) == 0;
 }
 
 mr_status mr_store_open_at(const struct mr_store_place *place, struct mr_store **out);

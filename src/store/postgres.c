@@ -34,8 +34,8 @@ static const char *get_string(const PGresult *rows, int row, int column)
     return mr_libpq.PQgetisnull(rows, row, column) ? NULL : mr_libpq.PQgetvalue(rows, row, column);
 }
 
-static mr_status list_shelves(struct mr_store *store, mr_shelf_visitor *visit, void *context,
-                              int64_t *high_water)
+static mr_status list_queues(struct mr_store *store, mr_stored_queue_visitor *visit, void *context,
+                             int64_t *high_water)
 {
     struct mr_postgres *self = postgres_of(store);
     PGresult *rows;
@@ -47,7 +47,7 @@ static mr_status list_shelves(struct mr_store *store, mr_shelf_visitor *visit, v
 
     *high_water = self->high_water;
     for (int i = 0; status == MR_OK && i < mr_libpq.PQntuples(rows); i++) {
-        struct mr_shelf shelf = {
+        struct mr_stored_queue queue = {
             .id = mr_pg_get_number(rows, i, 0),
             .destination = mr_libpq.PQgetvalue(rows, i, 1),
             .client_id = get_string(rows, i, 2),
@@ -61,7 +61,7 @@ static mr_status list_shelves(struct mr_store *store, mr_shelf_visitor *visit, v
                                    ? self->high_water
                                    : mr_pg_get_number(rows, i, 9),
         };
-        status = visit(&shelf, context);
+        status = visit(&queue, context);
     }
     mr_libpq.PQclear(rows);
     return status;
@@ -136,7 +136,7 @@ static void close_store(struct mr_store *store)
 }
 
 static const struct mr_store_ops postgres_ops = {
-    .list = list_shelves,
+    .list = list_queues,
     .commit = commit,
     .read = mr_postgres_read,
     .size = size_in_use,

@@ -16,7 +16,7 @@ struct mr_postgres {
     int64_t next_body;
     int64_t version; /* of the format, as it was found */
     bool was_killed; /* the holder before this one did not give its lease back */
-    int64_t dropped; /* a dropped shelf whose rows upkeep is deleting, or 0 */
+    int64_t dropped; /* a dropped queue whose rows upkeep is deleting, or 0 */
 };
 
 /* postgres_schema.c */
@@ -58,7 +58,7 @@ void mr_postgres_prepare_changes(struct mr_postgres *self);
 void mr_postgres_send_changes(struct mr_postgres *self, const struct mr_change *changes,
                               size_t count);
 
-/* Deletes a slice of the dropped shelf, and the shelf too once it is empty. */
+/* Deletes a slice of the dropped queue, and the queue too once it is empty. */
 void mr_postgres_send_sweep(struct mr_postgres *self);
 
 #endif

@@ -17,7 +17,7 @@ enum {
 
 _Static_assert(MR_FIRST_DUE_RANK == 10, "COUNT_MOVED spells this rank out");
 
-#define SHELF_PLACE "(SELECT ctid FROM millrace_shelves s WHERE s.broker = $1 AND s.id = k.shelf)"
+#define QUEUE_PLACE "(SELECT ctid FROM millrace_shelves s WHERE s.broker = $1 AND s.id = k.shelf)"
 #define ENTRY_PLACE                                                                                \
     "(SELECT ctid FROM millrace_entries e WHERE e.broker = $1 AND e.shelf = k.shelf"               \
     " AND e.rank = k.rank AND e.serial = k.serial)"
@@ -25,9 +25,9 @@ _Static_assert(MR_FIRST_DUE_RANK == 10, "COUNT_MOVED spells this rank out");
 /* What an entry counts for in the store's size: its payload, its row and its index item. */
 #define ENTRY_BYTES "coalesce(octet_length(payload), 0) + 150 AS bytes"
 
-/* Brings the shelves' counts up to date with `moved (shelf, rank, change)`. */
+/* Brings the queues' counts up to date with `moved (queue, rank, change)`. */
 #define COUNT_MOVED                                                                                \
-    "tallies AS MATERIALIZED (SELECT " SHELF_PLACE " AS place,"                                    \
+    "tallies AS MATERIALIZED (SELECT " QUEUE_PLACE " AS place,"                                    \
     " sum(change * (rank < 10)::int) AS ready, sum(change * (rank >= 10)::int) AS due"             \
     " FROM moved k GROUP BY shelf),"                                                               \
     " counted AS (UPDATE millrace_shelves s SET ready_rows = ready_rows + ready,"                  \
@@ -48,7 +48,7 @@ _Static_assert(MR_FIRST_DUE_RANK == 10, "COUNT_MOVED spells this rank out");
 
 /* Only the first of the entries that share a body brings the payload. */
 static const char add_sql[] =
-    "WITH given AS MATERIALIZED (SELECT *, " SHELF_PLACE " IS NOT NULL AS shelved"
+    "WITH given AS MATERIALIZED (SELECT *, " QUEUE_PLACE " IS NOT NULL AS shelved"
     " FROM unnest($2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[],"
     " $7::bigint[], $8::bigint[], $9::bytea[], $10::bigint[], $11::bigint[])"
     " AS k (shelf, rank, serial, deliveries, failures, arrived, body, payload, checksum, expires)),"
@@ -116,7 +116,7 @@ struct column {
 };
 
 static const struct column add_columns[] = {
-    COLUMN(shelf),
+    COLUMN(queue),
     COLUMN(row.key.rank),
     COLUMN(row.key.serial),
     COLUMN(row.deliveries),
@@ -125,11 +125,11 @@ static const struct column add_columns[] = {
     {0},
 };
 static const struct column update_columns[] = {
-    COLUMN(shelf),        COLUMN(old_key.rank), COLUMN(old_key.serial), COLUMN(row.deliveries),
+    COLUMN(queue),        COLUMN(old_key.rank), COLUMN(old_key.serial), COLUMN(row.deliveries),
     COLUMN(row.failures), COLUMN(row.key.rank), COLUMN(row.key.serial), {0},
 };
 static const struct column remove_columns[] = {
-    COLUMN(shelf),
+    COLUMN(queue),
     COLUMN(old_key.rank),
     COLUMN(old_key.serial),
     {0},
@@ -190,24 +190,24 @@ static mr_status send_adds(struct mr_postgres *self, const struct mr_round *roun
     return MR_OK;
 }
 
-static void send_definition(struct mr_postgres *self, const struct mr_shelf *shelf)
+static void send_definition(struct mr_postgres *self, const struct mr_stored_queue *queue)
 {
     struct mr_pg_session *session = &self->session;
     mr_pg_number(session, self->broker);
-    mr_pg_number(session, shelf->id);
-    mr_pg_number(session, shelf->no_local);
-    mr_pg_string(session, shelf->destination);
-    mr_pg_string(session, shelf->client_id);
-    mr_pg_string(session, shelf->durable_name);
-    mr_pg_string(session, shelf->selector);
-    mr_pg_number(session, shelf->transient);
+    mr_pg_number(session, queue->id);
+    mr_pg_number(session, queue->no_local);
+    mr_pg_string(session, queue->destination);
+    mr_pg_string(session, queue->client_id);
+    mr_pg_string(session, queue->durable_name);
+    mr_pg_string(session, queue->selector);
+    mr_pg_number(session, queue->transient);
     mr_pg_send_prepared(session, "define");
 }
 
 static void send_delivered(struct mr_postgres *self, const struct mr_change *change)
 {
     mr_pg_number(&self->session, self->broker);
-    mr_pg_number(&self->session, change->shelf);
+    mr_pg_number(&self->session, change->queue);
     mr_pg_number(&self->session, change->old_key.serial);
     mr_pg_send_prepared(&self->session, "delivered");
 }
@@ -219,12 +219,12 @@ static void send_purge_or_drop(struct mr_postgres *self, const struct mr_change 
     if (session->extra_ms < PURGE_MS)
         session->extra_ms = PURGE_MS;
     mr_pg_number(session, self->broker);
-    mr_pg_number(session, change->shelf);
+    mr_pg_number(session, change->queue);
     mr_pg_number(session, drop ? INT64_MAX : change->old_key.serial - 1);
     mr_pg_send_prepared(session, "purge");
     if (drop) {
         mr_pg_number(session, self->broker);
-        mr_pg_number(session, change->shelf);
+        mr_pg_number(session, change->queue);
         mr_pg_send_prepared(session, "drop");
     }
 }

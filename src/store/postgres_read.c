@@ -1,4 +1,4 @@
-/* Reads a page of a shelf from PostgreSQL, and moves damaged messages to millrace_damaged. */
+/* Reads a page of a queue from PostgreSQL, and moves damaged messages to millrace_damaged. */
 #include "base/list.h"
 #include "store/damage.h"
 #include "store/postgres.h"
@@ -35,13 +35,13 @@ void mr_postgres_prepare_read(struct mr_postgres *self)
                   self->version == 1 ? READ_SQL("0::bigint") : READ_SQL("payload_checksum"));
 }
 
-static mr_status set_aside(struct mr_postgres *self, int64_t shelf, const struct mr_row *row,
+static mr_status set_aside(struct mr_postgres *self, int64_t queue, const struct mr_row *row,
                            const char *flaw)
 {
     struct mr_pg_session *session = &self->session;
     PGresult *names;
     mr_pg_number(session, self->broker);
-    mr_pg_number(session, shelf);
+    mr_pg_number(session, queue);
     mr_pg_send(session, name_sql);
     mr_status status = mr_postgres_finish(self, &names);
     if (status != MR_OK)
@@ -53,14 +53,14 @@ static mr_status set_aside(struct mr_postgres *self, int64_t shelf, const struct
     if (!self->store.inspector) {
         mr_pg_send_prepared(session, "begin");
         mr_pg_number(session, self->broker);
-        mr_pg_number(session, shelf);
+        mr_pg_number(session, queue);
         mr_pg_number(session, row->key.rank);
         mr_pg_number(session, row->key.serial);
         mr_pg_string(session, name);
         mr_pg_string(session, flaw);
         mr_pg_send(session, set_aside_sql);
         mr_postgres_send_changes(
-            self, &(struct mr_change){MR_CHANGE_REMOVE, shelf, .old_key = row->key}, 1);
+            self, &(struct mr_change){MR_CHANGE_REMOVE, queue, .old_key = row->key}, 1);
         status = mr_postgres_commit_fenced(self, self->high_water);
     }
     mr_libpq.PQclear(names);
@@ -87,7 +87,7 @@ static mr_status decode_rows(struct mr_postgres *self, const PGresult *result,
         if (row.payload)
             rows[(*count)++] = row;
         else if (flaw)
-            status = set_aside(self, request->shelf, &row, flaw);
+            status = set_aside(self, request->queue, &row, flaw);
         request->from = row.key.serial < INT64_MAX
                             ? (struct mr_key){row.key.rank, row.key.serial + 1}
                             : (struct mr_key){row.key.rank + 1, 0};
@@ -107,7 +107,7 @@ static mr_status read_once(struct mr_postgres *self, struct mr_page_request *req
 {
     struct mr_pg_session *session = &self->session;
     mr_pg_number(session, self->broker);
-    mr_pg_number(session, request->shelf);
+    mr_pg_number(session, request->queue);
     mr_pg_number(session, request->from.rank);
     mr_pg_number(session, request->from.serial);
     mr_pg_number(session, request->rank_limit);

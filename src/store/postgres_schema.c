@@ -28,7 +28,7 @@ static const char session_settings[] =
 /* Makes brokers that start together take turns. */
 #define TAKE_TURNS " PERFORM pg_advisory_xact_lock(x'4d696c6c72616365'::bigint);"
 
-/* No row is read or rewritten. A shelf's `kind` is as in sqlite.h. */
+/* No row is read or rewritten. A queue's `kind` is as in sqlite.h. */
 #define FROM_1_TO_2                                                                                \
     " ALTER TABLE millrace_entries ADD expires bigint, ADD batch bigint,"                          \
     "  ADD payload_checksum bigint, ADD head bytea;"                                               \

@@ -23,9 +23,9 @@ static struct mr_key named_key(const struct mr_change *change)
     return change->kind == MR_CHANGE_ADD ? change->row.key : change->old_key;
 }
 
-static uint64_t row_hash(int64_t shelf, int64_t serial)
+static uint64_t row_hash(int64_t queue, int64_t serial)
 {
-    return (uint64_t)shelf * UINT64_C(0x9e3779b97f4a7c15) + (uint64_t)serial;
+    return (uint64_t)queue * UINT64_C(0x9e3779b97f4a7c15) + (uint64_t)serial;
 }
 
 static int compare_numbers(int64_t a, int64_t b)
@@ -36,8 +36,8 @@ static int compare_numbers(int64_t a, int64_t b)
 static int compare_rows(const struct mr_change *a, const struct mr_change *b)
 {
     struct mr_key first = named_key(a), second = named_key(b);
-    if (a->shelf != b->shelf)
-        return compare_numbers(a->shelf, b->shelf);
+    if (a->queue != b->queue)
+        return compare_numbers(a->queue, b->queue);
     return first.rank != second.rank ? compare_numbers(first.rank, second.rank)
                                      : compare_numbers(first.serial, second.serial);
 }
@@ -75,9 +75,9 @@ static mr_status take_steps(struct cutter *cutter)
 {
     for (; cutter->next < cutter->end && names_a_row(cutter->next); cutter->next++) {
         const struct mr_change *change = cutter->next;
-        uint64_t from = row_hash(change->shelf, named_key(change).serial);
+        uint64_t from = row_hash(change->queue, named_key(change).serial);
         uint64_t to = change->kind == MR_CHANGE_UPDATE
-                          ? row_hash(change->shelf, change->row.key.serial)
+                          ? row_hash(change->queue, change->row.key.serial)
                           : from;
         struct mr_step *earlier = mr_idmap_get(&cutter->named, from);
         if (earlier && cancels(change, earlier->change)) {
@@ -148,14 +148,14 @@ mr_status mr_apply_rounds(const struct mr_change *changes, size_t count, mr_roun
     return status;
 }
 
-bool mr_steps_split(struct mr_steps *rest, struct mr_steps *shelf)
+bool mr_steps_split(struct mr_steps *rest, struct mr_steps *queue)
 {
     if (rest->count == 0)
         return false;
     size_t count = 1;
-    while (count < rest->count && rest->items[count].change->shelf == rest->items->change->shelf)
+    while (count < rest->count && rest->items[count].change->queue == rest->items->change->queue)
         count++;
-    *shelf = (struct mr_steps){rest->items, count};
+    *queue = (struct mr_steps){rest->items, count};
     *rest = (struct mr_steps){rest->items + count, rest->count - count};
     return true;
 }

@@ -14,14 +14,14 @@ struct mr_step {
 };
 
 struct mr_steps {
-    const struct mr_step *items; /* by shelf, then by the key that they name */
+    const struct mr_step *items; /* by queue, then by the key that they name */
     size_t count;
 };
 
 struct mr_round {
     struct mr_steps adds, updates, removes;
     size_t body_count;
-    const struct mr_change *last; /* a change to a shelf that follows the rest, or NULL */
+    const struct mr_change *last; /* a change to a queue that follows the rest, or NULL */
 };
 
 typedef mr_status mr_round_applier(const struct mr_round *round, void *context);
@@ -30,7 +30,7 @@ typedef mr_status mr_round_applier(const struct mr_round *round, void *context);
 mr_status mr_apply_rounds(const struct mr_change *changes, size_t count, mr_round_applier *apply,
                           void *context);
 
-/* Moves the steps of the first shelf from *rest to *shelf. False once *rest is used up. */
-bool mr_steps_split(struct mr_steps *rest, struct mr_steps *shelf);
+/* Moves the steps of the first queue from *rest to *queue. False once *rest is used up. */
+bool mr_steps_split(struct mr_steps *rest, struct mr_steps *queue);
 
 #endif

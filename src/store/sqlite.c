@@ -32,14 +32,14 @@ static const char *column_string(struct mr_sqlite *self, sqlite3_stmt *statement
     return string;
 }
 
-static mr_status list_shelves(struct mr_store *store, mr_shelf_visitor *visit, void *context,
-                              int64_t *high_water)
+static mr_status list_queues(struct mr_store *store, mr_stored_queue_visitor *visit, void *context,
+                             int64_t *high_water)
 {
     struct mr_sqlite *self = sqlite_of(store);
     *high_water = self->high_water;
-    sqlite3_stmt *list = self->statements[MR_SQL_LIST_SHELVES];
+    sqlite3_stmt *list = self->statements[MR_SQL_LIST_QUEUES];
     while (mr_sqlite_next(self, list)) {
-        struct mr_shelf shelf = {
+        struct mr_stored_queue queue = {
             .id = sqlite3_column_int64(list, 0),
             .destination = column_string(self, list, 1),
             .client_id = column_string(self, list, 2),
@@ -51,10 +51,10 @@ static mr_status list_shelves(struct mr_store *store, mr_shelf_visitor *visit, v
             .transient = sqlite3_column_int(list, 8),
             .delivered_below = sqlite3_column_int64(list, 9),
         };
-        if (!shelf.destination)
+        if (!queue.destination)
             mr_sqlite_damaged(self, "a shelf has no destination");
         if (self->status == MR_OK)
-            self->status = visit(&shelf, context);
+            self->status = visit(&queue, context);
     }
     return mr_sqlite_outcome(self);
 }
@@ -101,7 +101,7 @@ static void note_commit(struct mr_sqlite *self)
         mr_log(MR_LOG_WARNING, "cannot write %s/" MR_NOTE_FILE, self->folder.path);
 }
 
-/* A commit's number goes in a shelf if it changes one, which spares the log a page. */
+/* A commit's number goes in a queue if it changes one, which spares the log a page. */
 void mr_sqlite_end(struct mr_sqlite *self, int64_t high_water, bool adds_messages)
 {
     int64_t pages = self->pages, free_pages = self->free_pages;
@@ -201,7 +201,7 @@ static mr_status trim(struct mr_sqlite *self, bool compact)
     return mr_sqlite_outcome(self);
 }
 
-/* Deletes a slice of a dropped shelf, so that other commits wait little. */
+/* Deletes a slice of a dropped queue, so that other commits wait little. */
 static mr_status sweep(struct mr_sqlite *self)
 {
     struct mr_change *changes = calloc(SWEEP_ROWS, sizeof *changes);
@@ -211,7 +211,7 @@ static mr_status sweep(struct mr_sqlite *self)
     sqlite3_stmt *scan = mr_sqlite_query(self, MR_SQL_ENTRIES_FROM, self->dropped, 0, 0);
     struct mr_stored entry;
     while (count < SWEEP_ROWS && mr_entry_next(self, scan, &entry) &&
-           entry.column[MR_ENTRY_SHELF] == self->dropped)
+           entry.column[MR_ENTRY_QUEUE] == self->dropped)
         changes[count++] = (struct mr_change){
             MR_CHANGE_REMOVE, self->dropped,
             .old_key = {entry.column[MR_ENTRY_RANK], entry.column[MR_ENTRY_SERIAL]}};
@@ -223,7 +223,7 @@ static mr_status sweep(struct mr_sqlite *self)
     }
     bool last = count < SWEEP_ROWS;
     if (last)
-        changes[count++] = (struct mr_change){.kind = MR_CHANGE_DROP, .shelf = self->dropped};
+        changes[count++] = (struct mr_change){.kind = MR_CHANGE_DROP, .queue = self->dropped};
     mr_status status = commit(&self->store, changes, count, self->high_water);
     free(changes);
     if (status != MR_OK || !last)
@@ -278,7 +278,7 @@ static void close_store(struct mr_store *store)
 }
 
 static const struct mr_store_ops sqlite_ops = {
-    .list = list_shelves,
+    .list = list_queues,
     .commit = commit,
     .read = mr_sqlite_read,
     .size = size_in_use,

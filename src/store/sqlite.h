@@ -1,6 +1,6 @@
 /*
  * What the files of the SQLite store share. An entry is a small row that orders one message on one
- * shelf. The payloads are kept apart from the entries, many to a pack: see sqlite_pack.c.
+ * queue. The payloads are kept apart from the entries, many to a pack: see sqlite_pack.c.
  *
  * The first failure of an operation is kept in `status`, and statements after it do nothing, so a
  * sequence of them needs one check. The operation ends with mr_sqlite_outcome.
@@ -18,12 +18,12 @@
 
 enum {
     MR_SQLITE_PAGE_SIZE = 4096,
-    MR_SHELF_NAME_SIZE = 512,
-    MR_SHELF_DROPPED = 2
+    MR_QUEUE_NAME_SIZE = 512,
+    MR_QUEUE_DROPPED = 2
 };
 
-/* A shelf's `kind` is 0, 1 if it is transient, or 2 if it is dropped and only its rows are left. */
-#define MR_SHELVES_TABLE                                                                           \
+/* A queue's `kind` is 0, 1 if it is transient, or 2 if it is dropped and only its rows are left. */
+#define MR_QUEUES_TABLE                                                                            \
     "(id INTEGER PRIMARY KEY, destination TEXT NOT NULL, client_id TEXT, durable_name TEXT,"       \
     " selector TEXT, no_local INTEGER NOT NULL, ready_rows INTEGER NOT NULL DEFAULT 0,"            \
     " due_rows INTEGER NOT NULL DEFAULT 0, kind INTEGER NOT NULL DEFAULT 0,"                       \
@@ -42,16 +42,16 @@ enum {
     "(" MR_ENTRY_COLUMNS ", found INTEGER, destination TEXT, messages INTEGER, reason TEXT)"
 
 #define MR_BROKER_CHECKSUM "checksum(high_water, last_commit)"
-#define MR_SHELF_CHECKSUM_WITH(changing)                                                           \
+#define MR_QUEUE_CHECKSUM_WITH(changing)                                                           \
     "checksum(id, destination, client_id, durable_name, selector, no_local, delivered_below,"      \
     " purged_below, next_expiry, " changing ")"
-#define MR_SHELF_CHECKSUM MR_SHELF_CHECKSUM_WITH("kind, ready_rows, due_rows, last_commit")
+#define MR_QUEUE_CHECKSUM MR_QUEUE_CHECKSUM_WITH("kind, ready_rows, due_rows, last_commit")
 
 #define MR_MISSING_COMMITS "commits %lld to %lld were confirmed, but are missing or damaged"
 
 /* The numbers among MR_ENTRY_COLUMNS. The last is the checksum of those before it. */
 enum mr_entry_column {
-    MR_ENTRY_SHELF,
+    MR_ENTRY_QUEUE,
     MR_ENTRY_RANK,
     MR_ENTRY_SERIAL,
     MR_ENTRY_PACK,
@@ -79,14 +79,14 @@ enum mr_sql {
     MR_SQL_FREE_PAGE_COUNT,
     MR_SQL_COMPACT,
     MR_SQL_SET_BROKER,
-    MR_SQL_LIST_SHELVES,
-    MR_SQL_GET_SHELF,
-    MR_SQL_DEFINE_SHELF,
-    MR_SQL_COUNT_ON_SHELF,
+    MR_SQL_LIST_QUEUES,
+    MR_SQL_GET_QUEUE,
+    MR_SQL_DEFINE_QUEUE,
+    MR_SQL_COUNT_ON_QUEUE,
     MR_SQL_SET_DELIVERED,
     MR_SQL_DROP_TRANSIENT,
     MR_SQL_FIND_DROPPED,
-    MR_SQL_DELETE_SHELF,
+    MR_SQL_DELETE_QUEUE,
     MR_SQL_ADD_ENTRY,
     MR_SQL_UPDATE_ENTRY,
     MR_SQL_ENTRIES_FROM,
@@ -119,10 +119,10 @@ struct mr_sqlite {
     int64_t next_trim_allowed; /* puts off another try after a failure */
 
     int64_t high_water, last_commit; /* as of the last commit */
-    bool numbered;                   /* the open transaction has written its number in a shelf */
+    bool numbered;                   /* the open transaction has written its number in a queue */
     int note;                        /* MR_NOTE_FILE, or -1 */
     struct mr_log_gate note_gate;
-    int64_t dropped; /* a dropped shelf whose rows upkeep is deleting, or 0 */
+    int64_t dropped; /* a dropped queue whose rows upkeep is deleting, or 0 */
 
     int64_t next_pack;
     struct mr_buffer slots, bodies; /* of the pack being filled */
@@ -200,8 +200,8 @@ mr_status mr_sqlite_backup(struct mr_store *store, const char *path);
 
 void mr_sqlite_apply(struct mr_sqlite *self, const struct mr_change *changes, size_t count);
 
-/* Adds to a shelf's counts, and renews its checksum. False if there is no such shelf. */
-bool mr_sqlite_count_on_shelf(struct mr_sqlite *self, int64_t shelf, int64_t ready, int64_t due);
+/* Adds to a queue's counts, and renews its checksum. False if there is no such queue. */
+bool mr_sqlite_count_on_queue(struct mr_sqlite *self, int64_t queue, int64_t ready, int64_t due);
 
 /* sqlite_entry.c */
 
@@ -223,7 +223,7 @@ void mr_sqlite_checksum_function(sqlite3_context *call, int count, sqlite3_value
 
 mr_status mr_sqlite_read(struct mr_store *store, const struct mr_page_request *request,
                          struct mr_row *rows, size_t *count, bool *more);
-void mr_sqlite_name_shelf(struct mr_sqlite *self, int64_t shelf, char name[MR_SHELF_NAME_SIZE]);
+void mr_sqlite_name_queue(struct mr_sqlite *self, int64_t queue, char name[MR_QUEUE_NAME_SIZE]);
 
 /* Adds a row to the table `damaged`, in the open transaction. */
 void mr_sqlite_record_damage(struct mr_sqlite *self, const struct mr_stored *entry,
@@ -232,7 +232,7 @@ void mr_sqlite_record_damage(struct mr_sqlite *self, const struct mr_stored *ent
 /* sqlite_rebuild.c */
 
 struct mr_loss {
-    int64_t shelf, messages;
+    int64_t queue, messages;
 };
 
 /* If the operation has failed for damage, rebuilds the entries. True if it is worth trying again.
@@ -242,8 +242,8 @@ bool mr_sqlite_repair(struct mr_sqlite *self);
 /* The table is a temporary one, and no transaction is open. */
 void mr_sqlite_copy_sound_entries(struct mr_sqlite *self, const char *table);
 
-/* Makes each shelf's counts true, and appends a struct mr_loss for each that falls. */
-void mr_sqlite_recount_shelves(struct mr_sqlite *self, struct mr_buffer *losses);
+/* Makes each queue's counts true, and appends a struct mr_loss for each that falls. */
+void mr_sqlite_recount_queues(struct mr_sqlite *self, struct mr_buffer *losses);
 void mr_sqlite_report_losses(struct mr_sqlite *self, const struct mr_buffer *losses);
 
 /* sqlite_inspect.c */

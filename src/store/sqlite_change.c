@@ -1,10 +1,10 @@
-/* Applies a batch inside the SQLite store's open transaction, a shelf at a time. */
+/* Applies a batch inside the SQLite store's open transaction, a queue at a time. */
 #include <stdlib.h>
 
 #include "store/round.h"
 #include "store/sqlite.h"
 
-/* A change in a shelf's counts. */
+/* A change in a queue's counts. */
 struct tally {
     int64_t ready, due;
 };
@@ -21,17 +21,17 @@ static void tally_rank(struct tally *tally, int64_t rank, int64_t rows)
     *(rank < MR_FIRST_DUE_RANK ? &tally->ready : &tally->due) += rows;
 }
 
-bool mr_sqlite_count_on_shelf(struct mr_sqlite *self, int64_t shelf, int64_t ready, int64_t due)
+bool mr_sqlite_count_on_queue(struct mr_sqlite *self, int64_t queue, int64_t ready, int64_t due)
 {
-    mr_sqlite_run(self, MR_SQL_COUNT_ON_SHELF, shelf, ready, due, self->last_commit + 1);
+    mr_sqlite_run(self, MR_SQL_COUNT_ON_QUEUE, queue, ready, due, self->last_commit + 1);
     bool found = self->status == MR_OK && sqlite3_changes(self->database) > 0;
     self->numbered |= found;
     return found;
 }
 
-static bool save_tally(struct mr_sqlite *self, int64_t shelf, struct tally tally)
+static bool save_tally(struct mr_sqlite *self, int64_t queue, struct tally tally)
 {
-    return mr_sqlite_count_on_shelf(self, shelf, tally.ready, tally.due);
+    return mr_sqlite_count_on_queue(self, queue, tally.ready, tally.due);
 }
 
 static bool count_additions(struct mr_sqlite *self, struct mr_steps adds, struct body *bodies)
@@ -39,15 +39,15 @@ static bool count_additions(struct mr_sqlite *self, struct mr_steps adds, struct
     struct tally tally = {0};
     for (size_t i = 0; i < adds.count; i++)
         tally_rank(&tally, adds.items[i].change->row.key.rank, 1);
-    if (!save_tally(self, adds.items->change->shelf, tally))
+    if (!save_tally(self, adds.items->change->queue, tally))
         return false;
     for (size_t i = 0; i < adds.count; i++)
         bodies[adds.items[i].body].uses++;
     return true;
 }
 
-/* Each shelf gets packs of its own, so that a backlog does not pin another queue's payloads. */
-static void add_to_shelf(struct mr_sqlite *self, struct mr_steps adds, struct body *bodies)
+/* Each queue gets packs of its own, so that a backlog does not pin another queue's payloads. */
+static void add_to_queue(struct mr_sqlite *self, struct mr_steps adds, struct body *bodies)
 {
     for (size_t i = 0; i < adds.count && self->status == MR_OK; i++) {
         const struct mr_change *change = adds.items[i].change;
@@ -56,7 +56,7 @@ static void add_to_shelf(struct mr_sqlite *self, struct mr_steps adds, struct bo
         if (!body->place.pack)
             body->place = mr_pack_add(self, row->payload, body->uses, &body->checksum);
         struct mr_stored entry = {
-            {change->shelf, row->key.rank, row->key.serial, body->place.pack, body->place.slot,
+            {change->queue, row->key.rank, row->key.serial, body->place.pack, body->place.slot,
              row->arrived, row->deliveries, row->failures,
              row->payload->envelope.expires, [MR_ENTRY_PAYLOAD_CHECKSUM] = body->checksum}};
         mr_entry_seal(&entry);
@@ -70,24 +70,24 @@ static void add_to_shelf(struct mr_sqlite *self, struct mr_steps adds, struct bo
 static void add_rows(struct mr_sqlite *self, const struct mr_round *round)
 {
     struct body *bodies = calloc(round->body_count, sizeof *bodies);
-    struct mr_steps *shelves = malloc(round->adds.count * sizeof *shelves);
-    if (bodies && shelves) {
+    struct mr_steps *queues = malloc(round->adds.count * sizeof *queues);
+    if (bodies && queues) {
         size_t count = 0;
-        for (struct mr_steps rest = round->adds; mr_steps_split(&rest, &shelves[count]);)
-            count += count_additions(self, shelves[count], bodies);
+        for (struct mr_steps rest = round->adds; mr_steps_split(&rest, &queues[count]);)
+            count += count_additions(self, queues[count], bodies);
         for (size_t i = 0; i < count; i++)
-            add_to_shelf(self, shelves[i], bodies);
+            add_to_queue(self, queues[i], bodies);
     } else {
         mr_sqlite_check(self, SQLITE_NOMEM);
     }
-    free(shelves);
+    free(queues);
     free(bodies);
 }
 
 /* False if there is no such entry. */
 static bool update_entry(struct mr_sqlite *self, const struct mr_change *change)
 {
-    struct mr_stored key = {{change->shelf, change->old_key.rank, change->old_key.serial}}, entry;
+    struct mr_stored key = {{change->queue, change->old_key.rank, change->old_key.serial}}, entry;
     sqlite3_stmt *get = mr_sqlite_bind(self, MR_SQL_ENTRIES_FROM, key.column, MR_ENTRY_KEY_SIZE);
     bool found = mr_entry_next(self, get, &entry) && mr_entry_compare(&entry, &key) == 0;
     sqlite3_reset(get);
@@ -100,13 +100,13 @@ static bool update_entry(struct mr_sqlite *self, const struct mr_change *change)
     entry.column[MR_ENTRY_DELIVERIES] = row->deliveries;
     entry.column[MR_ENTRY_FAILURES] = row->failures;
     mr_entry_seal(&entry);
-    mr_sqlite_run(self, MR_SQL_UPDATE_ENTRY, change->shelf, change->old_key.rank,
+    mr_sqlite_run(self, MR_SQL_UPDATE_ENTRY, change->queue, change->old_key.rank,
                   change->old_key.serial, row->key.rank, row->key.serial, row->deliveries,
                   row->failures, entry.column[MR_ENTRY_CHECKSUM]);
     return true;
 }
 
-static void update_on_shelf(struct mr_sqlite *self, struct mr_steps updates)
+static void update_on_queue(struct mr_sqlite *self, struct mr_steps updates)
 {
     struct tally tally = {0};
     for (size_t i = 0; i < updates.count; i++) {
@@ -115,7 +115,7 @@ static void update_on_shelf(struct mr_sqlite *self, struct mr_steps updates)
         tally_rank(&tally, change->old_key.rank, -found);
         tally_rank(&tally, change->row.key.rank, found);
     }
-    save_tally(self, updates.items->change->shelf, tally);
+    save_tally(self, updates.items->change->queue, tally);
 }
 
 static void release_entry(struct mr_sqlite *self, sqlite3_stmt *scan)
@@ -125,15 +125,15 @@ static void release_entry(struct mr_sqlite *self, sqlite3_stmt *scan)
 }
 
 /*
- * Removes the first row named, and those after it that are its neighbours on the shelf, with one
+ * Removes the first row named, and those after it that are its neighbours on the queue, with one
  * scan and one delete. Returns the number of steps that it has dealt with.
  */
 static size_t remove_run(struct mr_sqlite *self, const struct mr_step *steps, size_t count,
                          struct tally *tally)
 {
-    int64_t shelf = steps->change->shelf;
+    int64_t queue = steps->change->queue;
     struct mr_key first = steps->change->old_key;
-    sqlite3_stmt *scan = mr_sqlite_query(self, MR_SQL_SCAN_RUN, shelf, first.rank, first.serial);
+    sqlite3_stmt *scan = mr_sqlite_query(self, MR_SQL_SCAN_RUN, queue, first.rank, first.serial);
     size_t run = 0;
     while (run < count && steps[run].change->old_key.rank == first.rank &&
            mr_sqlite_next(self, scan) &&
@@ -144,57 +144,57 @@ static size_t remove_run(struct mr_sqlite *self, const struct mr_step *steps, si
     sqlite3_reset(scan);
     if (run == 0)
         return 1;
-    mr_sqlite_run(self, MR_SQL_DELETE_RUN, shelf, first.rank, first.serial,
+    mr_sqlite_run(self, MR_SQL_DELETE_RUN, queue, first.rank, first.serial,
                   steps[run - 1].change->old_key.serial);
     tally_rank(tally, first.rank, -(int64_t)run);
     return run;
 }
 
-static void remove_from_shelf(struct mr_sqlite *self, struct mr_steps removes)
+static void remove_from_queue(struct mr_sqlite *self, struct mr_steps removes)
 {
     struct tally tally = {0};
     for (size_t done = 0; done < removes.count;)
         done += remove_run(self, removes.items + done, removes.count - done, &tally);
-    save_tally(self, removes.items->change->shelf, tally);
+    save_tally(self, removes.items->change->queue, tally);
 }
 
-static void purge_shelf(struct mr_sqlite *self, int64_t shelf, int64_t last_serial)
+static void purge_queue(struct mr_sqlite *self, int64_t queue, int64_t last_serial)
 {
     struct tally tally = {0};
-    sqlite3_stmt *scan = mr_sqlite_query(self, MR_SQL_SCAN_OLDER, shelf, last_serial);
+    sqlite3_stmt *scan = mr_sqlite_query(self, MR_SQL_SCAN_OLDER, queue, last_serial);
     for (struct mr_stored entry; mr_entry_next(self, scan, &entry);) {
         tally_rank(&tally, entry.column[MR_ENTRY_RANK], -1);
         mr_pack_release(self, mr_entry_place(&entry));
     }
-    mr_sqlite_run(self, MR_SQL_DELETE_OLDER, shelf, last_serial);
-    save_tally(self, shelf, tally);
+    mr_sqlite_run(self, MR_SQL_DELETE_OLDER, queue, last_serial);
+    save_tally(self, queue, tally);
 }
 
-static void define_shelf(struct mr_sqlite *self, const struct mr_shelf *shelf)
+static void define_queue(struct mr_sqlite *self, const struct mr_stored_queue *queue)
 {
-    const char *texts[] = {shelf->destination, shelf->client_id, shelf->durable_name,
-                           shelf->selector};
-    sqlite3_stmt *define = mr_sqlite_query(self, MR_SQL_DEFINE_SHELF, shelf->id, shelf->no_local);
+    const char *texts[] = {queue->destination, queue->client_id, queue->durable_name,
+                           queue->selector};
+    sqlite3_stmt *define = mr_sqlite_query(self, MR_SQL_DEFINE_QUEUE, queue->id, queue->no_local);
     for (int i = 0; i < (int)(sizeof texts / sizeof *texts); i++)
         mr_sqlite_check(self, sqlite3_bind_text(define, 3 + i, texts[i], -1, SQLITE_STATIC));
-    sqlite3_bind_int(define, 7, shelf->transient);
+    sqlite3_bind_int(define, 7, queue->transient);
     mr_sqlite_finish(self, define);
     sqlite3_clear_bindings(define);
-    mr_sqlite_count_on_shelf(self, shelf->id, 0, 0);
+    mr_sqlite_count_on_queue(self, queue->id, 0, 0);
 }
 
-static void change_shelf(struct mr_sqlite *self, const struct mr_change *change)
+static void change_queue(struct mr_sqlite *self, const struct mr_change *change)
 {
     if (change->kind == MR_CHANGE_DEFINE) {
-        define_shelf(self, change->definition);
+        define_queue(self, change->definition);
     } else if (change->kind == MR_CHANGE_DELIVERED) {
-        mr_sqlite_run(self, MR_SQL_SET_DELIVERED, change->shelf, change->old_key.serial);
-        mr_sqlite_count_on_shelf(self, change->shelf, 0, 0);
+        mr_sqlite_run(self, MR_SQL_SET_DELIVERED, change->queue, change->old_key.serial);
+        mr_sqlite_count_on_queue(self, change->queue, 0, 0);
     } else if (change->kind == MR_CHANGE_PURGE) {
-        purge_shelf(self, change->shelf, change->old_key.serial - 1);
+        purge_queue(self, change->queue, change->old_key.serial - 1);
     } else {
-        purge_shelf(self, change->shelf, INT64_MAX);
-        mr_sqlite_run(self, MR_SQL_DELETE_SHELF, change->shelf);
+        purge_queue(self, change->queue, INT64_MAX);
+        mr_sqlite_run(self, MR_SQL_DELETE_QUEUE, change->queue);
         self->numbered = false;
     }
 }
@@ -203,16 +203,16 @@ static void change_shelf(struct mr_sqlite *self, const struct mr_change *change)
 static mr_status apply_round(const struct mr_round *round, void *context)
 {
     struct mr_sqlite *self = context;
-    struct mr_steps shelf;
-    for (struct mr_steps rest = round->removes; mr_steps_split(&rest, &shelf);)
-        remove_from_shelf(self, shelf);
+    struct mr_steps queue;
+    for (struct mr_steps rest = round->removes; mr_steps_split(&rest, &queue);)
+        remove_from_queue(self, queue);
     mr_pack_settle(self);
-    for (struct mr_steps rest = round->updates; mr_steps_split(&rest, &shelf);)
-        update_on_shelf(self, shelf);
+    for (struct mr_steps rest = round->updates; mr_steps_split(&rest, &queue);)
+        update_on_queue(self, queue);
     if (round->adds.count)
         add_rows(self, round);
     if (round->last) {
-        change_shelf(self, round->last);
+        change_queue(self, round->last);
         mr_pack_settle(self);
     }
     return self->status;

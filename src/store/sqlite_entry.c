@@ -26,7 +26,7 @@ bool mr_entry_load(sqlite3_stmt *row, struct mr_stored *out)
     if (column[MR_ENTRY_CHECKSUM] != MR_NO_CHECKSUM ||
         column[MR_ENTRY_PAYLOAD_CHECKSUM] != MR_NO_CHECKSUM)
         return column[MR_ENTRY_CHECKSUM] == entry_checksum(out);
-    return column[MR_ENTRY_SHELF] > 0 && column[MR_ENTRY_RANK] >= 0 &&
+    return column[MR_ENTRY_QUEUE] > 0 && column[MR_ENTRY_RANK] >= 0 &&
            column[MR_ENTRY_SERIAL] >= 0 && column[MR_ENTRY_PACK] > 0;
 }
 

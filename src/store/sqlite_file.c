@@ -152,7 +152,7 @@ static void check_catalogue(struct mr_sqlite *self, int version)
     if (!pragma_says(self, "PRAGMA quick_check(shelves)", "ok") ||
         (version > 1 &&
          mr_sqlite_ask_once(
-             self, "SELECT count(*) FROM shelves WHERE checksum IS NOT " MR_SHELF_CHECKSUM)))
+             self, "SELECT count(*) FROM shelves WHERE checksum IS NOT " MR_QUEUE_CHECKSUM)))
         mr_sqlite_damaged(self, "its list of queues and subscriptions fails its check");
     if (version > 1 &&
         !mr_sqlite_ask_once(self, "SELECT checksum = " MR_BROKER_CHECKSUM " FROM broker"))

@@ -95,7 +95,7 @@ static int make_tables(struct mr_sqlite *self)
                              " selector, no_local, ready_rows, due_rows, shelf, rank, serial"
                              " FROM broker, shelves, entries LIMIT 0");
     mr_sqlite_execute(self, "CREATE TEMP TABLE broker " MR_BROKER_TABLE ";"
-                            "CREATE TEMP TABLE shelves " MR_SHELVES_TABLE ";"
+                            "CREATE TEMP TABLE shelves " MR_QUEUES_TABLE ";"
                             "CREATE TEMP TABLE entries " MR_ENTRIES_TABLE ";"
                             "CREATE TEMP TABLE damaged " MR_DAMAGED_TABLE);
     mr_sqlite_prepare(self);
@@ -169,38 +169,38 @@ static void copy_high_water(struct mr_sqlite *self, int version)
     note_unreadable(self, 0, "the broker's numbers");
 }
 
-static void copy_shelves(struct mr_sqlite *self, int version)
+static void copy_queues(struct mr_sqlite *self, int version)
 {
     enum {
         COLUMNS = 11
     };
-    sqlite3_stmt *shelves = mr_sqlite_compile(
+    sqlite3_stmt *queues = mr_sqlite_compile(
         self, version == 1 ? "SELECT *, 0, ?, 0, 1 FROM main.shelves"
                            : "SELECT id, destination, client_id, durable_name, selector, no_local,"
                              " ready_rows, due_rows, kind, delivered_below, last_commit,"
-                             " checksum IS " MR_SHELF_CHECKSUM " FROM main.shelves");
+                             " checksum IS " MR_QUEUE_CHECKSUM " FROM main.shelves");
     sqlite3_stmt *insert =
         self->status != MR_OK
             ? NULL
             : mr_sqlite_compile(self, "INSERT OR IGNORE INTO temp.shelves VALUES (?, ?, ?, ?, ?, "
                                       "?, ?, ?, ?, ?, 0, 0, ?, 0)");
-    if (shelves && version == 1) /* as an upgrade would */
-        sqlite3_bind_int64(shelves, 1, self->was_killed ? self->high_water : 0);
-    while (mr_sqlite_next(self, shelves)) {
-        if (!sqlite3_column_int(shelves, COLUMNS)) {
-            const char *name = (const char *)sqlite3_column_text(shelves, 1);
+    if (queues && version == 1) /* as an upgrade would */
+        sqlite3_bind_int64(queues, 1, self->was_killed ? self->high_water : 0);
+    while (mr_sqlite_next(self, queues)) {
+        if (!sqlite3_column_int(queues, COLUMNS)) {
+            const char *name = (const char *)sqlite3_column_text(queues, 1);
             mr_report_damage(&self->store, MR_UNCOUNTED,
                              "the definition of shelf %lld is damaged; its destination reads '%s'",
-                             (long long)sqlite3_column_int64(shelves, 0), name ? name : "");
+                             (long long)sqlite3_column_int64(queues, 0), name ? name : "");
             continue;
         }
         for (int i = 0; i < COLUMNS; i++)
             mr_sqlite_check(self,
-                            sqlite3_bind_value(insert, i + 1, sqlite3_column_value(shelves, i)));
+                            sqlite3_bind_value(insert, i + 1, sqlite3_column_value(queues, i)));
         mr_sqlite_finish(self, insert);
     }
     sqlite3_finalize(insert);
-    sqlite3_finalize(shelves);
+    sqlite3_finalize(queues);
     note_unreadable(self, MR_UNCOUNTED, "the shelves");
 }
 
@@ -235,11 +235,11 @@ static void adopt_orphans(struct mr_sqlite *self)
               " SELECT DISTINCT shelf, '" SALVAGE_QUEUE "' || shelf, 0 FROM temp.entries"
               " WHERE shelf NOT IN (SELECT id FROM temp.shelves) RETURNING id");
     while (mr_sqlite_next(self, adopt)) {
-        long long shelf = sqlite3_column_int64(adopt, 0);
+        long long queue = sqlite3_column_int64(adopt, 0);
         mr_report_damage(&self->store, MR_UNCOUNTED,
                          "shelf %lld has no definition, so its messages go to " SALVAGE_QUEUE
                          "%lld",
-                         shelf, shelf);
+                         queue, queue);
     }
     sqlite3_finalize(adopt);
 }
@@ -257,7 +257,7 @@ void mr_sqlite_inspect_file(struct mr_sqlite *self)
         return;
     bool sound = check_structure(self) && !headless;
     copy_high_water(self, version);
-    copy_shelves(self, version);
+    copy_queues(self, version);
     mr_sqlite_copy_sound_entries(self, "entries");
     if (!sound)
         recover_rows(self, last_frame);
@@ -269,11 +269,11 @@ void mr_sqlite_inspect_file(struct mr_sqlite *self)
     check_commits(self, version);
 
     struct mr_buffer losses = {0};
-    mr_sqlite_recount_shelves(self, &losses);
+    mr_sqlite_recount_queues(self, &losses);
     mr_sqlite_report_losses(self, &losses);
     mr_buffer_free(&losses);
     if (version > 1 && self->status == MR_OK)
         take_earlier_damage(self);
     adopt_orphans(self);
-    mr_sqlite_recount_shelves(self, NULL);
+    mr_sqlite_recount_queues(self, NULL);
 }

@@ -1,5 +1,5 @@
 /*
- * Payloads that reach one shelf in one batch are stored end to end in a pack. With a row for each,
+ * Payloads that reach one queue in one batch are stored end to end in a pack. With a row for each,
  * pages would be part empty, and each would be written again when its rows were deleted. A pack
  * fills its pages, and SQLite frees them without writing them.
  *

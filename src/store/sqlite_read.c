@@ -1,5 +1,5 @@
 /*
- * Reads a page of a shelf, and trusts nothing that it finds. A damaged payload is set aside and
+ * Reads a page of a queue, and trusts nothing that it finds. A damaged payload is set aside and
  * passed over. Damage among the entries could hide any number of others, so it has them rebuilt.
  */
 #include <stdio.h>
@@ -61,7 +61,7 @@ static void take_entry(struct mr_sqlite *self, struct page *page, const struct m
 static void scan_entries(struct mr_sqlite *self, struct page *page)
 {
     const struct mr_page_request *request = page->request;
-    struct mr_stored least = {{request->shelf, request->from.rank, request->from.serial}}, entry;
+    struct mr_stored least = {{request->queue, request->from.rank, request->from.serial}}, entry;
     sqlite3_stmt *scan =
         mr_sqlite_bind(self, MR_SQL_ENTRIES_BEFORE, least.column, MR_ENTRY_KEY_SIZE);
     mr_entry_next(self, scan, &entry);
@@ -71,7 +71,7 @@ static void scan_entries(struct mr_sqlite *self, struct page *page)
     for (int order = 0; !page->more && mr_entry_next(self, scan, &entry); order = 1) {
         if (mr_entry_compare(&entry, &least) < order)
             mr_sqlite_damaged(self, "entries are out of order");
-        if (entry.column[MR_ENTRY_SHELF] != request->shelf ||
+        if (entry.column[MR_ENTRY_QUEUE] != request->queue ||
             entry.column[MR_ENTRY_RANK] >= request->rank_limit || self->status != MR_OK)
             break;
         least = entry;
@@ -84,20 +84,20 @@ static void scan_entries(struct mr_sqlite *self, struct page *page)
 }
 
 /*
- * Entries can also vanish without a trace, so a reader that comes to the end has the shelf counted.
+ * Entries can also vanish without a trace, so a reader that comes to the end has the queue counted.
  * Counting is paid for by the rows that were added or read, which keeps its cost linear.
  */
-static void recount(struct mr_sqlite *self, int64_t shelf, bool due)
+static void recount(struct mr_sqlite *self, int64_t queue, bool due)
 {
-    sqlite3_stmt *scan = mr_sqlite_query(self, MR_SQL_GET_SHELF, shelf);
+    sqlite3_stmt *scan = mr_sqlite_query(self, MR_SQL_GET_QUEUE, queue);
     int64_t stated = mr_sqlite_next(self, scan) ? sqlite3_column_int64(scan, 1 + due) : 0;
     sqlite3_reset(scan);
 
     int64_t most = FREE_RECOUNT + self->recount_credit, found = 0;
     if (most > LONGEST_RECOUNT)
         most = LONGEST_RECOUNT;
-    struct mr_stored last = {{shelf, -1}};
-    scan = mr_sqlite_query(self, MR_SQL_SCAN_KEYS, shelf, due ? MR_FIRST_DUE_RANK : 0,
+    struct mr_stored last = {{queue, -1}};
+    scan = mr_sqlite_query(self, MR_SQL_SCAN_KEYS, queue, due ? MR_FIRST_DUE_RANK : 0,
                            due ? INT64_MAX : MR_FIRST_DUE_RANK - 1);
     for (; found < most && mr_sqlite_next(self, scan); found++) {
         /* SQLite checks only where the range ends, so a damaged `shelf` may come with the rest. */
@@ -121,19 +121,19 @@ static void fill_page(struct mr_sqlite *self, struct page *page)
     scan_entries(self, page);
     self->recount_credit += (int64_t)page->count;
     if (!page->more && request->from.rank < MR_FIRST_DUE_RANK)
-        recount(self, request->shelf, false);
+        recount(self, request->queue, false);
     if (!page->more && request->rank_limit > MR_FIRST_DUE_RANK)
-        recount(self, request->shelf, true);
+        recount(self, request->queue, true);
     while (self->status != MR_OK && page->count > 0)
         mr_payload_release(page->rows[--page->count].payload);
 }
 
-void mr_sqlite_name_shelf(struct mr_sqlite *self, int64_t shelf, char name[MR_SHELF_NAME_SIZE])
+void mr_sqlite_name_queue(struct mr_sqlite *self, int64_t queue, char name[MR_QUEUE_NAME_SIZE])
 {
-    sqlite3_stmt *get = mr_sqlite_query(self, MR_SQL_GET_SHELF, shelf);
+    sqlite3_stmt *get = mr_sqlite_query(self, MR_SQL_GET_QUEUE, queue);
     const char *found =
         mr_sqlite_next(self, get) ? (const char *)sqlite3_column_text(get, 0) : NULL;
-    (void)snprintf(name, MR_SHELF_NAME_SIZE, "%s", found ? found : "an unknown destination");
+    (void)snprintf(name, MR_QUEUE_NAME_SIZE, "%s", found ? found : "an unknown destination");
     sqlite3_reset(get);
 }
 
@@ -154,8 +154,8 @@ static void set_aside(struct mr_sqlite *self, const struct page *page)
 {
     const struct casualty *casualties = mr_buffer_items(&page->casualties, struct casualty);
     size_t count = mr_buffer_count(&page->casualties, struct casualty);
-    char name[MR_SHELF_NAME_SIZE];
-    mr_sqlite_name_shelf(self, page->request->shelf, name);
+    char name[MR_QUEUE_NAME_SIZE];
+    mr_sqlite_name_queue(self, page->request->queue, name);
     for (size_t i = 0; i < count; i++) {
         struct mr_row row = row_of(&casualties[i].entry);
         mr_report_damaged_row(&self->store, name, &row, casualties[i].flaw);
@@ -164,7 +164,7 @@ static void set_aside(struct mr_sqlite *self, const struct page *page)
         mr_sqlite_begin(self);
         for (size_t i = 0; i < count; i++) {
             const struct mr_stored *entry = &casualties[i].entry;
-            struct mr_change remove = {MR_CHANGE_REMOVE, page->request->shelf,
+            struct mr_change remove = {MR_CHANGE_REMOVE, page->request->queue,
                                        .old_key = row_of(entry).key};
             mr_pack_pin(self, entry->column[MR_ENTRY_PACK]);
             mr_sqlite_record_damage(self, entry, 1, name, casualties[i].flaw);

@@ -1,7 +1,7 @@
 /*
  * A table with a damaged page cannot be changed near that page, so damaged entries are not mended
  * in place. The sound ones are copied to a new table, and the old one is kept as evidence. Each
- * shelf's count then tells how many it has lost.
+ * queue's count then tells how many it has lost.
  *
  * SQLite lets a transaction that has met damage write no more. So the damaged table is read outside
  * any, into a temporary table.
@@ -124,24 +124,24 @@ void mr_sqlite_copy_sound_entries(struct mr_sqlite *self, const char *table)
     free(walk);
 }
 
-void mr_sqlite_recount_shelves(struct mr_sqlite *self, struct mr_buffer *losses)
+void mr_sqlite_recount_queues(struct mr_sqlite *self, struct mr_buffer *losses)
 {
     _Static_assert(MR_FIRST_DUE_RANK == 10, "the query spells this rank out");
-    sqlite3_stmt *shelves = mr_sqlite_compile(
+    sqlite3_stmt *queues = mr_sqlite_compile(
         self, "SELECT id, kind,"
               " (SELECT count(*) FROM entries WHERE shelf = id AND rank < 10) - ready_rows,"
               " (SELECT count(*) FROM entries WHERE shelf = id AND rank >= 10) - due_rows"
               " FROM shelves ORDER BY id");
-    while (mr_sqlite_next(self, shelves)) {
-        int64_t ready = sqlite3_column_int64(shelves, 2), due = sqlite3_column_int64(shelves, 3);
-        struct mr_loss loss = {sqlite3_column_int64(shelves, 0), -(ready + due)};
-        bool wanted = sqlite3_column_int(shelves, 1) != MR_SHELF_DROPPED;
+    while (mr_sqlite_next(self, queues)) {
+        int64_t ready = sqlite3_column_int64(queues, 2), due = sqlite3_column_int64(queues, 3);
+        struct mr_loss loss = {sqlite3_column_int64(queues, 0), -(ready + due)};
+        bool wanted = sqlite3_column_int(queues, 1) != MR_QUEUE_DROPPED;
         if (ready || due)
-            mr_sqlite_count_on_shelf(self, loss.shelf, ready, due);
+            mr_sqlite_count_on_queue(self, loss.queue, ready, due);
         if (losses && wanted && loss.messages > 0 && !mr_buffer_append(losses, &loss, sizeof loss))
             mr_sqlite_check(self, SQLITE_NOMEM);
     }
-    sqlite3_finalize(shelves);
+    sqlite3_finalize(queues);
 }
 
 #define LOSS_REASON "the entries that list them are damaged"
@@ -150,8 +150,8 @@ void mr_sqlite_report_losses(struct mr_sqlite *self, const struct mr_buffer *los
 {
     for (size_t i = 0; i < mr_buffer_count(losses, struct mr_loss); i++) {
         struct mr_loss loss = mr_buffer_items(losses, struct mr_loss)[i];
-        char name[MR_SHELF_NAME_SIZE];
-        mr_sqlite_name_shelf(self, loss.shelf, name);
+        char name[MR_QUEUE_NAME_SIZE];
+        mr_sqlite_name_queue(self, loss.queue, name);
         mr_report_damage(&self->store, loss.messages,
                          "%s has lost %lld of its messages: " LOSS_REASON, name,
                          (long long)loss.messages);
@@ -166,12 +166,12 @@ static void replace_entries(struct mr_sqlite *self, const char *evidence, struct
     mr_sqlite_execute(self, rename);
     mr_sqlite_execute(self, "CREATE TABLE entries " MR_ENTRIES_TABLE ";"
                             "INSERT INTO entries SELECT * FROM " SOUND_TABLE);
-    mr_sqlite_recount_shelves(self, losses);
+    mr_sqlite_recount_queues(self, losses);
     for (size_t i = 0; i < mr_buffer_count(losses, struct mr_loss); i++) {
         struct mr_loss loss = mr_buffer_items(losses, struct mr_loss)[i];
-        char name[MR_SHELF_NAME_SIZE];
-        mr_sqlite_name_shelf(self, loss.shelf, name);
-        mr_sqlite_record_damage(self, &(struct mr_stored){{loss.shelf}}, loss.messages, name,
+        char name[MR_QUEUE_NAME_SIZE];
+        mr_sqlite_name_queue(self, loss.queue, name);
+        mr_sqlite_record_damage(self, &(struct mr_stored){{loss.queue}}, loss.messages, name,
                                 LOSS_REASON);
     }
     mr_sqlite_end(self, self->high_water, false);

@@ -3,7 +3,7 @@
  * temporary tables of sqlite_inspect.c. A row's shape tells its table.
  *
  * A row that was deleted can still lie on a free page, with a good checksum. So an entry is taken
- * only if its shelf is short of its count and its payload is in use. Where free pages cannot be
+ * only if its queue is short of its count and its payload is in use. Where free pages cannot be
  * told, a row is taken only if SQL meets damage in looking for it.
  */
 #include "store/damage.h"
@@ -12,10 +12,10 @@
 
 enum query {
     FIND_PACK,
-    FIND_SHELF,
+    FIND_QUEUE,
     FIND_ENTRY,
     ADD_PACK,
-    ADD_SHELF,
+    ADD_QUEUE,
     ADD_ENTRY,
     CHECK_BROKER,
     CHECK_ENTRY,
@@ -29,17 +29,17 @@ static const char tables[] =
 
 static const char *const query_texts[QUERY_COUNT] = {
     [FIND_PACK] = "SELECT slots FROM main.packs WHERE id = ?",
-    [FIND_SHELF] = "SELECT 1 FROM main.shelves WHERE id = ?",
+    [FIND_QUEUE] = "SELECT 1 FROM main.shelves WHERE id = ?",
     [FIND_ENTRY] = "SELECT 1 FROM main.entries WHERE shelf = ? AND rank = ? AND serial = ?",
     /* A pack only ever shrinks, so of two copies the smaller is the later. */
     [ADD_PACK] = "INSERT INTO found_packs VALUES (?1, ?2, ?4, ?3) ON CONFLICT (id) DO UPDATE"
                  " SET slots = ?2, size = ?4, bodies = ?3 WHERE ?4 < size",
-    [ADD_SHELF] =
+    [ADD_QUEUE] =
         "WITH found (id, destination, client_id, durable_name, selector, no_local, ready_rows,"
         " due_rows, kind, delivered_below, purged_below, next_expiry, last_commit, checksum)"
         " AS (VALUES (?, ?, ?, ?, ?, ?, ?, ?, ifnull(?, 0), ifnull(?, ?15), ifnull(?11, 0),"
         " ifnull(?12, 0), ifnull(?13, 0), ?14)) INSERT OR IGNORE INTO temp.shelves"
-        " SELECT * FROM found WHERE ?9 IS NULL OR checksum = " MR_SHELF_CHECKSUM,
+        " SELECT * FROM found WHERE ?9 IS NULL OR checksum = " MR_QUEUE_CHECKSUM,
     [ADD_ENTRY] = "INSERT OR IGNORE INTO temp.entries VALUES (" MR_ENTRY_VALUES ")",
     [CHECK_BROKER] = "SELECT 1 WHERE checksum(?1, ?2) = ?3",
     [CHECK_ENTRY] = "SELECT " MR_ENTRY_VALUES,
@@ -47,7 +47,7 @@ static const char *const query_texts[QUERY_COUNT] = {
                   " (SELECT 1 FROM temp.entries WHERE shelf = ?1 AND rank = ?2 AND serial = ?3)",
 };
 
-#define SHELF_IS_WHOLE "ready_rows + due_rows <= (SELECT count(*) FROM entries WHERE shelf = id)"
+#define QUEUE_IS_WHOLE "ready_rows + due_rows <= (SELECT count(*) FROM entries WHERE shelf = id)"
 
 struct recovery {
     struct mr_sqlite *self;
@@ -108,8 +108,8 @@ static bool take_table_row(const struct mr_cell *cell, void *context)
         return self->status == MR_OK;
     } else if (strncmp(cell->shape, "nt", 2) == 0 &&
                (strcmp(cell->shape + 5, "iii") == 0 || strcmp(cell->shape + 5, "iiiiiiiii") == 0) &&
-               is_cut_off(recovery, FIND_SHELF, &cell->rowid, 1)) {
-        sqlite3_stmt *add = bind_cell(recovery, ADD_SHELF, cell);
+               is_cut_off(recovery, FIND_QUEUE, &cell->rowid, 1)) {
+        sqlite3_stmt *add = bind_cell(recovery, ADD_QUEUE, cell);
         sqlite3_bind_int64(add, 15, self->was_killed ? self->high_water : 0);
         mr_sqlite_finish(self, add);
     } else if (!self->high_water && (strcmp(cell->shape, "i") == 0 ||
@@ -171,7 +171,7 @@ static void take_rows(struct recovery *recovery)
     scan(recovery, take_table_row);
     mr_sqlite_execute(
         recovery->self,
-        "INSERT OR IGNORE INTO whole_shelves SELECT id FROM shelves WHERE " SHELF_IS_WHOLE);
+        "INSERT OR IGNORE INTO whole_shelves SELECT id FROM shelves WHERE " QUEUE_IS_WHOLE);
     scan(recovery, take_entry);
 }
 
@@ -200,7 +200,7 @@ void mr_sqlite_recover_rows(struct mr_sqlite *self, int file)
 
     /* A payload can look like part of the free list, and so hide pages that are in use. */
     recovery.free_too = recovery.pages.free_list == MR_FREE_LIST_GUESSED &&
-                        mr_sqlite_ask_once(self, "SELECT 1 FROM shelves WHERE NOT " SHELF_IS_WHOLE);
+                        mr_sqlite_ask_once(self, "SELECT 1 FROM shelves WHERE NOT " QUEUE_IS_WHOLE);
     if (recovery.free_too)
         take_rows(&recovery);
     if (recovery.doubtful)

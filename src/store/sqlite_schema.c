@@ -10,7 +10,7 @@
     " checksum INTEGER, PRIMARY KEY (kind, key));"                                                 \
     "CREATE TABLE damaged " MR_DAMAGED_TABLE ";"                                                   \
     "UPDATE broker SET checksum = " MR_BROKER_CHECKSUM ";"                                         \
-    "UPDATE shelves SET checksum = " MR_SHELF_CHECKSUM ";"                                         \
+    "UPDATE shelves SET checksum = " MR_QUEUE_CHECKSUM ";"                                         \
     "PRAGMA user_version = 2;"
 
 const char mr_sqlite_schema[] =
@@ -19,7 +19,7 @@ const char mr_sqlite_schema[] =
     "PRAGMA application_id = 0x4d696c6c;"
     "CREATE TABLE broker " MR_BROKER_TABLE ";"
     "INSERT INTO broker (high_water) VALUES (0);"
-    "CREATE TABLE shelves " MR_SHELVES_TABLE ";"
+    "CREATE TABLE shelves " MR_QUEUES_TABLE ";"
     "CREATE TABLE entries " MR_ENTRIES_TABLE ";"
     "CREATE TABLE packs (id INTEGER PRIMARY KEY, slots BLOB, bodies BLOB);" TABLES_SINCE_2 "COMMIT";
 

@@ -10,25 +10,25 @@ static const char *const statement_texts[MR_SQL_STATEMENT_COUNT] = {
     [MR_SQL_COMPACT] = "VACUUM",
     [MR_SQL_SET_BROKER] =
         "UPDATE broker SET high_water = ?1, last_commit = ?2, checksum = checksum(?1, ?2)",
-    [MR_SQL_LIST_SHELVES] = "SELECT id, destination, client_id, durable_name, selector, no_local,"
-                            " ready_rows, due_rows, kind, delivered_below FROM shelves"
-                            " WHERE kind < 2 ORDER BY id",
-    [MR_SQL_GET_SHELF] =
+    [MR_SQL_LIST_QUEUES] = "SELECT id, destination, client_id, durable_name, selector, no_local,"
+                           " ready_rows, due_rows, kind, delivered_below FROM shelves"
+                           " WHERE kind < 2 ORDER BY id",
+    [MR_SQL_GET_QUEUE] =
         "SELECT destination || coalesce(' for ' || client_id || ':' || durable_name, ''),"
         " ready_rows, due_rows FROM shelves WHERE id = ?",
-    [MR_SQL_DEFINE_SHELF] =
+    [MR_SQL_DEFINE_QUEUE] =
         "INSERT INTO shelves (id, no_local, destination, client_id, durable_name, selector, kind)"
         " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (id) DO UPDATE SET no_local = ?2,"
         " destination = ?3, client_id = ?4, durable_name = ?5, selector = ?6",
-    [MR_SQL_COUNT_ON_SHELF] = "UPDATE shelves SET ready_rows = ready_rows + ?2, due_rows = "
+    [MR_SQL_COUNT_ON_QUEUE] = "UPDATE shelves SET ready_rows = ready_rows + ?2, due_rows = "
                               "due_rows + ?3, last_commit = ?4,"
-                              " checksum = " MR_SHELF_CHECKSUM_WITH(
+                              " checksum = " MR_QUEUE_CHECKSUM_WITH(
                                   "kind, ready_rows + ?2, due_rows + ?3, ?4") " WHERE id = ?1",
     [MR_SQL_SET_DELIVERED] = "UPDATE shelves SET delivered_below = ?2 WHERE id = ?1",
-    [MR_SQL_DROP_TRANSIENT] = "UPDATE shelves SET kind = 2, checksum = " MR_SHELF_CHECKSUM_WITH(
+    [MR_SQL_DROP_TRANSIENT] = "UPDATE shelves SET kind = 2, checksum = " MR_QUEUE_CHECKSUM_WITH(
         "2, ready_rows, due_rows, last_commit") " WHERE kind = 1",
     [MR_SQL_FIND_DROPPED] = "SELECT min(id) FROM shelves WHERE kind = 2",
-    [MR_SQL_DELETE_SHELF] = "DELETE FROM shelves WHERE id = ?",
+    [MR_SQL_DELETE_QUEUE] = "DELETE FROM shelves WHERE id = ?",
     [MR_SQL_ADD_ENTRY] = "INSERT INTO entries VALUES (" MR_ENTRY_VALUES ")",
     /* OR FAIL spares a statement journal; any failure rolls the whole batch back. */
     [MR_SQL_UPDATE_ENTRY] =

@@ -1,7 +1,7 @@
 /*
- * What the broker needs of a database. A store holds shelves, one for each destination or durable
- * subscription, and each shelf holds rows in key order. Calls block, and come from one thread at a
- * time; the broker's journal supplies that thread and the batching.
+ * What the broker needs of a database. A store holds queues (`shelves` in SQL), one for each
+ * destination or durable subscription, and each queue holds rows in key order. Calls block, and
+ * come from one thread at a time; the broker's journal supplies that thread and the batching.
  */
 #ifndef MR_STORE_STORE_H
 #define MR_STORE_STORE_H
@@ -13,7 +13,7 @@
 
 #include "message/payload.h"
 
-/* Rows sort by rank, then serial. Both are non-negative, and a serial is unique on its shelf. */
+/* Rows sort by rank, then serial. Both are non-negative, and a serial is unique on its queue. */
 struct mr_key {
     int64_t rank; /* below MR_FIRST_DUE_RANK: ready, 0 first. Otherwise the time when it is due */
     int64_t serial;
@@ -32,7 +32,7 @@ struct mr_row {
 };
 
 /* Strings are NULL when absent. */
-struct mr_shelf {
+struct mr_stored_queue {
     int64_t id;              /* chosen by the broker, positive, and never used again */
     const char *destination; /* with its prefix; for a durable subscription, as subscribed */
     const char *client_id;   /* this and the next three: durable subscriptions only */
@@ -45,42 +45,42 @@ struct mr_shelf {
     int64_t delivered_below;
     /*
      * For the pages of a subscriber that is not durable. Once the store has been opened again the
-     * shelf is not listed, and upkeep deletes its rows. Fixed by the shelf's first definition.
+     * queue is not listed, and upkeep deletes its rows. Fixed by the queue's first definition.
      */
     bool transient;
 };
 
-/* The `destination` of the one shelf that holds no messages: see broker/journal/dedup.h. */
-#define MR_AUDIT_SHELF "an audit of sends"
+/* The `destination` of the one queue that holds no messages: see broker/journal/dedup.h. */
+#define MR_DEDUP_QUEUE "an audit of sends"
 
-static inline bool mr_shelf_is_audit(const struct mr_shelf *shelf)
+static inline bool mr_stored_queue_is_dedup(const struct mr_stored_queue *queue)
 {
-    return strcmp(shelf->destination, MR_AUDIT_SHELF) == 0;
+    return strcmp(queue->destination, MR_DEDUP_QUEUE) == 0;
 }
 
-/* A change that names a row or shelf which is not there does nothing, and is no error. */
+/* A change that names a row or queue which is not there does nothing, and is no error. */
 enum mr_change_kind {
     MR_CHANGE_DEFINE,   /* `definition` */
-    MR_CHANGE_DROP,     /* the shelf and all its rows */
+    MR_CHANGE_DROP,     /* the queue and all its rows */
     MR_CHANGE_ADD,      /* `row`. Adds that follow one another with one payload store it once */
     MR_CHANGE_UPDATE,   /* the row at `old_key` takes the key and the counts of `row` */
     MR_CHANGE_REMOVE,   /* the row at `old_key` */
     MR_CHANGE_PURGE,    /* every row whose serial is below old_key.serial */
-    MR_CHANGE_DELIVERED /* the shelf's delivered_below becomes old_key.serial, higher or lower */
+    MR_CHANGE_DELIVERED /* the queue's delivered_below becomes old_key.serial, higher or lower */
 };
 
 struct mr_change {
     enum mr_change_kind kind;
-    int64_t shelf;
+    int64_t queue;
     struct mr_key old_key;
     union {
         struct mr_row row;
-        const struct mr_shelf *definition;
+        const struct mr_stored_queue *definition;
     };
 };
 
 struct mr_page_request {
-    int64_t shelf;
+    int64_t queue;
     struct mr_key from; /* inclusive */
     int64_t rank_limit; /* exclusive */
     size_t max_rows;
@@ -89,7 +89,7 @@ struct mr_page_request {
 
 struct mr_store;
 
-typedef mr_status mr_shelf_visitor(const struct mr_shelf *shelf, void *context);
+typedef mr_status mr_stored_queue_visitor(const struct mr_stored_queue *queue, void *context);
 
 /*
  * A failure is MR_EFULL for lack of space or MR_ESTORE otherwise; nothing has changed, and a later
@@ -97,15 +97,15 @@ typedef mr_status mr_shelf_visitor(const struct mr_shelf *shelf, void *context);
  * is in it: the only thing left to do is close it.
  */
 struct mr_store_ops {
-    /* Visits each shelf, and reports the last `high_water` that was committed, or 0. */
-    mr_status (*list)(struct mr_store *store, mr_shelf_visitor *visit, void *context,
+    /* Visits each queue, and reports the last `high_water` that was committed, or 0. */
+    mr_status (*list)(struct mr_store *store, mr_stored_queue_visitor *visit, void *context,
                       int64_t *high_water);
     /* Applies all the changes in order, or none. On return they would survive a power cut. */
     mr_status (*commit)(struct mr_store *store, const struct mr_change *changes, size_t count,
                         int64_t high_water);
     /*
      * Fills `rows`, whose payloads pass to the caller. *more: rows may follow the last of them.
-     * A damaged row is never among them: it is logged, counted in `damaged`, and leaves its shelf.
+     * A damaged row is never among them: it is logged, counted in `damaged`, and leaves its queue.
      */
     mr_status (*read)(struct mr_store *store, const struct mr_page_request *request,
                       struct mr_row *rows, size_t *count, bool *more);

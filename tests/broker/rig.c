@@ -23,7 +23,7 @@ static struct {
     atomic_long rows_read;
 } tap = {.held = PTHREAD_MUTEX_INITIALIZER};
 
-static mr_status tap_list(struct mr_store *store, mr_shelf_visitor *visit, void *context,
+static mr_status tap_list(struct mr_store *store, mr_stored_queue_visitor *visit, void *context,
                           int64_t *high_water)
 {
     (void)store;

@@ -80,7 +80,7 @@ START_TEST(a_send_repeated_after_a_restart_is_dropped_if_it_was_committed)
 }
 END_TEST
 
-START_TEST(the_audit_keeps_only_the_latest_sends)
+START_TEST(dedup_keeps_only_the_latest_sends)
 {
     enum {
         SENT = 11000,
@@ -230,7 +230,7 @@ void add_store_tests(Suite *suite)
                       a_persistent_message_has_its_place_at_once_and_the_rest_after_its_commit);
     add_in_both_modes(tests, a_backlog_pages_in_order_and_a_restart_reads_none_of_it);
     add_in_both_modes(tests, a_send_repeated_after_a_restart_is_dropped_if_it_was_committed);
-    tcase_add_test(tests, the_audit_keeps_only_the_latest_sends);
+    tcase_add_test(tests, dedup_keeps_only_the_latest_sends);
     add_in_both_modes(tests, a_selector_searches_a_paged_queue_once);
     add_in_both_modes(tests, priority_holds_through_paging);
     add_in_both_modes(tests, a_browser_sees_all_of_a_paged_queue_and_takes_none);

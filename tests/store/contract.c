@@ -3,44 +3,44 @@
 
 #define KEY(rank, serial) ((struct mr_key){rank, serial})
 
-START_TEST(a_shelf_keeps_its_definition)
+START_TEST(a_queue_keeps_its_definition)
 {
-    struct mr_shelf durable = {
+    struct mr_stored_queue durable = {
         7, "/topic/caf\xc3\xa9", "c'; --\xff", "", "a = '\\'", true, 5, 5, 5, false};
     struct mr_change define = {MR_CHANGE_DEFINE, 7, .definition = &durable};
     define_queue(3);
     assert_ok(store->ops->commit(store, &define, 1, INT64_MAX));
     reopen_store();
 
-    struct mr_shelf found = find_shelf(7);
+    struct mr_stored_queue found = find_queue(7);
     ck_assert_int_eq(listed_high_water, INT64_MAX);
     ck_assert_str_eq(found.destination, durable.destination);
     ck_assert_str_eq(found.client_id, durable.client_id);
     ck_assert_str_eq(found.durable_name, "");
     ck_assert_str_eq(found.selector, durable.selector);
     ck_assert(found.no_local && found.ready_rows == 0 && found.due_rows == 0);
-    found = find_shelf(3);
+    found = find_queue(3);
     ck_assert(found.id == 3 && !found.client_id && !found.durable_name && !found.selector);
 }
 END_TEST
 
-START_TEST(a_shelf_keeps_how_far_it_was_delivered)
+START_TEST(a_queue_keeps_how_far_it_was_delivered)
 {
     define_queue(1);
-    ck_assert_int_eq(find_shelf(1).delivered_below, 0);
+    ck_assert_int_eq(find_queue(1).delivered_below, 0);
     must_commit({MR_CHANGE_DELIVERED, 1, .old_key.serial = INT64_MAX},
                 {MR_CHANGE_DELIVERED, 2, .old_key.serial = 5});
     define_queue(1);
     reopen_store();
-    ck_assert_int_eq(find_shelf(1).delivered_below, INT64_MAX);
+    ck_assert_int_eq(find_queue(1).delivered_below, INT64_MAX);
     must_commit({MR_CHANGE_DELIVERED, 1, .old_key.serial = 7});
-    ck_assert_int_eq(find_shelf(1).delivered_below, 7);
+    ck_assert_int_eq(find_queue(1).delivered_below, 7);
 }
 END_TEST
 
-START_TEST(a_transient_shelf_goes_at_the_next_opening_and_its_rows_in_slices)
+START_TEST(a_transient_queue_goes_at_the_next_opening_and_its_rows_in_slices)
 {
-    struct mr_shelf old = {.id = 2, .destination = "/topic/t", .transient = true}, new = old;
+    struct mr_stored_queue old = {.id = 2, .destination = "/topic/t", .transient = true}, new = old;
     new.id = 3;
     define_queue(1);
     assert_ok(add_range(1, 1, 3, 10));
@@ -48,17 +48,17 @@ START_TEST(a_transient_shelf_goes_at_the_next_opening_and_its_rows_in_slices)
     must_commit({MR_CHANGE_DEFINE, 2, .definition = &old});
     assert_ok(add_range(2, 1, 3000, 1000));
     assert_range(2, 1, 3000, 1000);
-    ck_assert(find_shelf(2).transient);
+    ck_assert(find_queue(2).transient);
 
     reopen_store();
-    ck_assert_int_eq(find_shelf(2).id, 0);
+    ck_assert_int_eq(find_queue(2).id, 0);
     must_commit({MR_CHANGE_DEFINE, 3, .definition = &new});
     assert_ok(store->ops->maintain(store, false, &again_in));
     ck_assert_int_gt(store->ops->size(store), before + 1000000);
     for (int slice = 0; slice < 4; slice++)
         assert_ok(store->ops->maintain(store, false, &again_in));
     ck_assert_int_eq(store->ops->size(store), before);
-    ck_assert_int_eq(find_shelf(3).id, 3);
+    ck_assert_int_eq(find_queue(3).id, 3);
     assert_range(1, 1, 3, 10);
 }
 END_TEST
@@ -84,7 +84,7 @@ START_TEST(a_row_keeps_its_counts_and_times)
     ck_assert(row.arrived == 1700000000123 && row.deliveries == UINT32_MAX && row.failures == 3);
     assert_payload(row.payload, 9, 0);
     mr_payload_release(row.payload);
-    ck_assert_int_eq(find_shelf(1).due_rows, 1);
+    ck_assert_int_eq(find_queue(1).due_rows, 1);
 }
 END_TEST
 
@@ -123,7 +123,7 @@ END_TEST
 
 START_TEST(a_batch_that_fails_changes_nothing)
 {
-    struct mr_shelf other = {.id = 2, .destination = "/queue/other"};
+    struct mr_stored_queue other = {.id = 2, .destination = "/queue/other"};
     struct mr_payload *payload = make_payload(4, 100);
     define_queue(1);
     assert_ok(add_range(1, 1, 3, 100));
@@ -135,7 +135,7 @@ START_TEST(a_batch_that_fails_changes_nothing)
                   MR_ESTORE);
     assert_range(1, 1, 3, 100);
     ck_assert_int_eq(listed_high_water, 4);
-    ck_assert_int_eq(find_shelf(2).id, 0);
+    ck_assert_int_eq(find_queue(2).id, 0);
     ck_assert_int_eq(store->ops->size(store), size);
 
     must_commit(adding(1, KEY(0, 4), payload));
@@ -147,26 +147,26 @@ END_TEST
 START_TEST(a_shared_body_is_stored_once_and_goes_with_its_last_row)
 {
     enum {
-        SHELVES = 8,
+        QUEUES = 8,
         SIZE = 1 << 20
     };
     struct mr_payload *payload = make_payload(1, SIZE);
-    struct mr_change adds[SHELVES + 1] = {adding(99, KEY(0, 1), payload)}; /* no such shelf */
-    for (int shelf = 1; shelf <= SHELVES; shelf++) {
-        define_queue(shelf);
-        adds[shelf] = adding(shelf, KEY(0, 1), payload);
+    struct mr_change adds[QUEUES + 1] = {adding(99, KEY(0, 1), payload)}; /* no such queue */
+    for (int queue = 1; queue <= QUEUES; queue++) {
+        define_queue(queue);
+        adds[queue] = adding(queue, KEY(0, 1), payload);
     }
     int64_t empty = store->ops->size(store);
-    assert_ok(store->ops->commit(store, adds, SHELVES + 1, 0));
+    assert_ok(store->ops->commit(store, adds, QUEUES + 1, 0));
     mr_payload_release(payload);
     reopen_store();
 
-    for (int shelf = 1; shelf <= SHELVES; shelf++) {
+    for (int queue = 1; queue <= QUEUES; queue++) {
         ck_assert_int_gt(store->ops->size(store), empty + SIZE - 4096);
         ck_assert_int_lt(store->ops->size(store), empty + SIZE + SIZE / 10);
-        assert_range(shelf, 1, 1, SIZE);
-        must_commit(shelf % 2 ? removing(shelf, KEY(0, 1))
-                              : (struct mr_change){.kind = MR_CHANGE_DROP, .shelf = shelf});
+        assert_range(queue, 1, 1, SIZE);
+        must_commit(queue % 2 ? removing(queue, KEY(0, 1))
+                              : (struct mr_change){.kind = MR_CHANGE_DROP, .queue = queue});
     }
     ck_assert_int_eq(store->ops->size(store), empty);
 }
@@ -179,7 +179,7 @@ START_TEST(stragglers_hold_little_space)
     int64_t full = store->ops->size(store);
     for (int64_t first = 0; first < 2000; first += 40)
         assert_ok(remove_range(1, first + 1, 39));
-    ck_assert_int_eq(find_shelf(1).ready_rows, 50);
+    ck_assert_int_eq(find_queue(1).ready_rows, 50);
     ck_assert_int_lt(store->ops->size(store), full / 5);
 }
 END_TEST
@@ -196,7 +196,7 @@ START_TEST(a_purge_takes_a_long_backlog)
 {
     define_queue(1);
     assert_ok(add_range(1, 0, 20000, 10));
-    must_commit({.kind = MR_CHANGE_PURGE, .shelf = 1, .old_key.serial = 19990});
+    must_commit({.kind = MR_CHANGE_PURGE, .queue = 1, .old_key.serial = 19990});
     assert_range(1, 19990, 10, 10);
     ck_assert_int_lt(store->ops->size(store), 100000);
 }
@@ -209,7 +209,7 @@ START_TEST(a_second_broker_is_refused_by_name)
     assert_error_has(broker_name);
     define_queue(1);
     reopen_store();
-    ck_assert_int_eq(find_shelf(1).id, 1);
+    ck_assert_int_eq(find_queue(1).id, 1);
 }
 END_TEST
 
@@ -225,9 +225,9 @@ END_TEST
 void add_contract_tests(Suite *suite)
 {
     TCase *tests = store_case(suite, "contract");
-    tcase_add_test(tests, a_shelf_keeps_its_definition);
-    tcase_add_test(tests, a_shelf_keeps_how_far_it_was_delivered);
-    tcase_add_test(tests, a_transient_shelf_goes_at_the_next_opening_and_its_rows_in_slices);
+    tcase_add_test(tests, a_queue_keeps_its_definition);
+    tcase_add_test(tests, a_queue_keeps_how_far_it_was_delivered);
+    tcase_add_test(tests, a_transient_queue_goes_at_the_next_opening_and_its_rows_in_slices);
     tcase_add_test(tests, a_row_keeps_its_counts_and_times);
     tcase_add_loop_test(tests, a_page_stops_at_each_of_its_limits, 0, sizeof pages / sizeof *pages);
     tcase_add_test(tests, a_batch_that_fails_changes_nothing);

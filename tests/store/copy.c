@@ -20,7 +20,8 @@ static void note_progress(int64_t copied, int64_t total, void *context)
 
 START_TEST(data_survives_a_trip_there_and_back)
 {
-    struct mr_shelf durable = {2, "/topic/news", "client", "daily", "a = 1", true, 0, 0, 0, false};
+    struct mr_stored_queue durable = {2, "/topic/news", "client", "daily", "a = 1", true, 0, 0,
+                                      0, false};
     struct mr_change due = adding(2, (struct mr_key){1700000000000, 1}, make_payload(1, 10));
     must_commit({MR_CHANGE_DEFINE, 2, .definition = &durable}, due);
     mr_payload_release(due.row.payload);
@@ -41,9 +42,9 @@ START_TEST(data_survives_a_trip_there_and_back)
     reopen_store();
     assert_range(1, 1, 5000, 100);
     ck_assert_int_eq(listed_high_water, 5001);
-    ck_assert_int_eq(find_shelf(2).due_rows, 1);
-    ck_assert_int_eq(find_shelf(2).delivered_below, 77);
-    ck_assert_str_eq(find_shelf(2).selector, "a = 1");
+    ck_assert_int_eq(find_queue(2).due_rows, 1);
+    ck_assert_int_eq(find_queue(2).delivered_below, 77);
+    ck_assert_str_eq(find_queue(2).selector, "a = 1");
 }
 END_TEST
 

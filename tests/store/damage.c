@@ -11,7 +11,7 @@ enum {
     PAGE = 4096,
     LOG_HEADER = 32,
     FRAME = 24 + PAGE,
-    SHELVES = 2,
+    QUEUES = 2,
     MOST_ROWS = 4000
 };
 
@@ -90,13 +90,13 @@ static size_t find_payload(struct mr_buffer file, int64_t sequence)
     return place;
 }
 
-/* Reads a shelf as a consumer does. What it gets must be in order, and just as it was added. */
-static mr_status read_shelf(int64_t shelf, size_t size, bool consume, struct reading *reading)
+/* Reads a queue as a consumer does. What it gets must be in order, and just as it was added. */
+static mr_status read_queue(int64_t queue, size_t size, bool consume, struct reading *reading)
 {
     enum {
         ROWS = 100
     };
-    struct mr_page_request request = {shelf, {0, 0}, MR_FIRST_DUE_RANK, ROWS, SIZE_MAX};
+    struct mr_page_request request = {queue, {0, 0}, MR_FIRST_DUE_RANK, ROWS, SIZE_MAX};
     mr_status status = MR_OK;
     for (bool more = true; status == MR_OK && more;) {
         struct mr_row rows[ROWS];
@@ -112,7 +112,7 @@ static mr_status read_shelf(int64_t shelf, size_t size, bool consume, struct rea
             mr_payload_release(rows[i].payload);
             reading->seen[serial] = true;
             reading->count++;
-            removals[i] = removing(shelf, rows[i].key);
+            removals[i] = removing(queue, rows[i].key);
             request.from.serial = serial + 1;
         }
         if (consume && count)
@@ -121,10 +121,10 @@ static mr_status read_shelf(int64_t shelf, size_t size, bool consume, struct rea
     return status;
 }
 
-static int64_t count_sound(int64_t shelf, size_t size, bool consume)
+static int64_t count_sound(int64_t queue, size_t size, bool consume)
 {
     struct reading reading = {0};
-    assert_ok(read_shelf(shelf, size, consume, &reading));
+    assert_ok(read_queue(queue, size, consume, &reading));
     return reading.count;
 }
 
@@ -161,7 +161,7 @@ START_TEST(a_changed_payload_is_set_aside_once_and_kept)
     reopen_store();
     ck_assert_int_eq(count_sound(1, 1000, false), 299);
     ck_assert_uint_eq(store->damaged, 1);
-    ck_assert_int_eq(find_shelf(1).ready_rows, 299);
+    ck_assert_int_eq(find_queue(1).ready_rows, 299);
     reopen_store();
     ck_assert_int_eq(count_sound(1, 1000, true), 299);
     ck_assert_uint_eq(store->damaged, 0);
@@ -257,7 +257,7 @@ START_TEST(zeroed_pages_cost_only_what_is_on_them)
 
     reopen_store();
     if (_i % 2) {
-        must_commit({.kind = MR_CHANGE_PURGE, .shelf = 1, .old_key.serial = 3001});
+        must_commit({.kind = MR_CHANGE_PURGE, .queue = 1, .old_key.serial = 3001});
     } else {
         /* Only a salvage reaches the entry that an interior page keeps beside each bad leaf. */
         int64_t served = count_sound(1, 1000, true);
@@ -276,7 +276,7 @@ START_TEST(the_messages_of_a_damaged_definition_are_salvaged_to_a_queue)
     free_image(&image);
     run_sql("UPDATE shelves SET destination = '/queue/tesu'");
     salvage();
-    ck_assert_str_eq(find_shelf(1).destination, "/queue/salvaged.1");
+    ck_assert_str_eq(find_queue(1).destination, "/queue/salvaged.1");
     assert_range(1, 1, 10, 100);
 }
 END_TEST
@@ -333,19 +333,19 @@ END_TEST
 
 enum {
     FLIP_SIZE = 40,
-    FLIP_ROWS = 300, /* for each shelf */
-    FLIP_TOTAL = SHELVES * FLIP_ROWS
+    FLIP_ROWS = 300, /* for each queue */
+    FLIP_TOTAL = QUEUES * FLIP_ROWS
 };
 
 static struct image fill_database_and_log(void)
 {
-    for (int64_t shelf = 1; shelf <= SHELVES; shelf++)
-        define_queue(shelf);
+    for (int64_t queue = 1; queue <= QUEUES; queue++)
+        define_queue(queue);
     for (int64_t done = 0; done < FLIP_ROWS; done += 50) {
         if (done == FLIP_ROWS - 100)
             reopen_store(); /* empties the log */
-        for (int64_t shelf = 1; shelf <= SHELVES; shelf++)
-            assert_ok(add_range(shelf, shelf * 1000 + done, 50, FLIP_SIZE));
+        for (int64_t queue = 1; queue <= QUEUES; queue++)
+            assert_ok(add_range(queue, queue * 1000 + done, 50, FLIP_SIZE));
     }
     return take_image();
 }
@@ -364,8 +364,8 @@ static size_t pick_place(const struct mr_buffer *file, bool in_log, unsigned *se
 static bool read_all(mr_status opened, bool consume, struct reading *reading)
 {
     mr_status status = opened;
-    for (int64_t shelf = 1; status == MR_OK && shelf <= SHELVES; shelf++)
-        status = read_shelf(shelf, FLIP_SIZE, consume, reading);
+    for (int64_t queue = 1; status == MR_OK && queue <= QUEUES; queue++)
+        status = read_queue(queue, FLIP_SIZE, consume, reading);
     ck_assert_msg(status == MR_OK || status == MR_ESTORE, "%s", mr_last_error());
     return status != MR_OK;
 }
@@ -417,15 +417,15 @@ static void silence_log(void)
 }
 
 /* SQLite leaves such an entry out of a scan from a key, but counts it with its neighbours. */
-START_TEST(an_entry_whose_shelf_number_has_fallen_is_named_as_lost)
+START_TEST(an_entry_whose_queue_number_has_fallen_is_named_as_lost)
 {
     enum {
         ROWS = 9
     };
     static const char stored_id[] = {1, 2, 3, 4, 5, 6, 7, 8};
-    const int64_t shelf = 0x0102030405060708;
-    define_queue(shelf);
-    assert_ok(add_range(shelf, 1, ROWS, 10));
+    const int64_t queue = 0x0102030405060708;
+    define_queue(queue);
+    assert_ok(add_range(queue, 1, ROWS, 10));
     close_store();
     struct mr_buffer file = read_file(DATABASE);
     char *id = file.data;
@@ -441,7 +441,7 @@ START_TEST(an_entry_whose_shelf_number_has_fallen_is_named_as_lost)
     struct mr_row rows[ROWS];
     size_t count;
     bool more;
-    struct mr_page_request request = {shelf, {0, 0}, INT64_MAX, ROWS, 1 << 20};
+    struct mr_page_request request = {queue, {0, 0}, INT64_MAX, ROWS, 1 << 20};
     assert_ok(store->ops->read(store, &request, rows, &count, &more));
     for (size_t i = 0; i < count; i++)
         mr_payload_release(rows[i].payload);
@@ -464,5 +464,5 @@ void add_damage_tests(Suite *suite)
     tcase_add_test(tests, a_bad_last_commit_is_a_torn_tail_only_if_it_was_never_confirmed);
     tcase_add_loop_test(tests, after_any_flipped_bit_each_message_is_unchanged_or_its_loss_is_named,
                         0, 2);
-    tcase_add_loop_test(tests, an_entry_whose_shelf_number_has_fallen_is_named_as_lost, 0, 9);
+    tcase_add_loop_test(tests, an_entry_whose_queue_number_has_fallen_is_named_as_lost, 0, 9);
 }

@@ -115,28 +115,28 @@ void assert_payload(const struct mr_payload *payload, int64_t sequence, size_t s
     mr_payload_release(wanted);
 }
 
-struct mr_change adding(int64_t shelf, struct mr_key key, struct mr_payload *payload)
+struct mr_change adding(int64_t queue, struct mr_key key, struct mr_payload *payload)
 {
-    return (struct mr_change){MR_CHANGE_ADD, shelf, .row = {key, payload}};
+    return (struct mr_change){MR_CHANGE_ADD, queue, .row = {key, payload}};
 }
 
-struct mr_change removing(int64_t shelf, struct mr_key key)
+struct mr_change removing(int64_t queue, struct mr_key key)
 {
-    return (struct mr_change){MR_CHANGE_REMOVE, shelf, .old_key = key};
+    return (struct mr_change){MR_CHANGE_REMOVE, queue, .old_key = key};
 }
 
-void define_queue(int64_t shelf)
+void define_queue(int64_t queue)
 {
-    struct mr_shelf definition = {.id = shelf, .destination = "/queue/test"};
-    must_commit({MR_CHANGE_DEFINE, shelf, .definition = &definition});
+    struct mr_stored_queue definition = {.id = queue, .destination = "/queue/test"};
+    must_commit({MR_CHANGE_DEFINE, queue, .definition = &definition});
 }
 
-mr_status add_range(int64_t shelf, int64_t first, int64_t count, size_t size)
+mr_status add_range(int64_t queue, int64_t first, int64_t count, size_t size)
 {
     struct mr_change *changes = calloc((size_t)count, sizeof *changes);
     ck_assert_ptr_nonnull(changes);
     for (int64_t i = 0; i < count; i++)
-        changes[i] = adding(shelf, (struct mr_key){0, first + i}, make_payload(first + i, size));
+        changes[i] = adding(queue, (struct mr_key){0, first + i}, make_payload(first + i, size));
     mr_status status = store->ops->commit(store, changes, (size_t)count, first + count);
     for (int64_t i = 0; i < count; i++)
         mr_payload_release(changes[i].row.payload);
@@ -144,20 +144,20 @@ mr_status add_range(int64_t shelf, int64_t first, int64_t count, size_t size)
     return status;
 }
 
-mr_status remove_range(int64_t shelf, int64_t first, int64_t count)
+mr_status remove_range(int64_t queue, int64_t first, int64_t count)
 {
     struct mr_change *changes = calloc((size_t)count, sizeof *changes);
     ck_assert_ptr_nonnull(changes);
     for (int64_t i = 0; i < count; i++)
-        changes[i] = removing(shelf, (struct mr_key){0, first + i});
+        changes[i] = removing(queue, (struct mr_key){0, first + i});
     mr_status status = store->ops->commit(store, changes, (size_t)count, 0);
     free(changes);
     return status;
 }
 
-void assert_range(int64_t shelf, int64_t first, int64_t count, size_t size)
+void assert_range(int64_t queue, int64_t first, int64_t count, size_t size)
 {
-    struct mr_page_request request = {shelf, {0, 0}, INT64_MAX, PAGE_ROWS, 1 << 20};
+    struct mr_page_request request = {queue, {0, 0}, INT64_MAX, PAGE_ROWS, 1 << 20};
     int64_t next = first;
     for (bool more = true; more;) {
         struct mr_row rows[PAGE_ROWS];
@@ -170,7 +170,7 @@ void assert_range(int64_t shelf, int64_t first, int64_t count, size_t size)
         }
     }
     ck_assert_int_eq(next - first, count);
-    ck_assert_int_eq(find_shelf(shelf).ready_rows, count);
+    ck_assert_int_eq(find_queue(queue).ready_rows, count);
 }
 
 static const char *keep_string(const char *string, char room[PATH_SIZE])
@@ -183,26 +183,26 @@ static const char *keep_string(const char *string, char room[PATH_SIZE])
 
 struct search {
     int64_t id;
-    struct mr_shelf found;
+    struct mr_stored_queue found;
 };
 
-static mr_status match_shelf(const struct mr_shelf *shelf, void *context)
+static mr_status match_queue(const struct mr_stored_queue *queue, void *context)
 {
     static char strings[4][PATH_SIZE];
     struct search *search = context;
-    if (shelf->id == search->id) {
-        search->found = *shelf;
-        search->found.destination = keep_string(shelf->destination, strings[0]);
-        search->found.client_id = keep_string(shelf->client_id, strings[1]);
-        search->found.durable_name = keep_string(shelf->durable_name, strings[2]);
-        search->found.selector = keep_string(shelf->selector, strings[3]);
+    if (queue->id == search->id) {
+        search->found = *queue;
+        search->found.destination = keep_string(queue->destination, strings[0]);
+        search->found.client_id = keep_string(queue->client_id, strings[1]);
+        search->found.durable_name = keep_string(queue->durable_name, strings[2]);
+        search->found.selector = keep_string(queue->selector, strings[3]);
     }
     return MR_OK;
 }
 
-struct mr_shelf find_shelf(int64_t id)
+struct mr_stored_queue find_queue(int64_t id)
 {
     struct search search = {.id = id};
-    assert_ok(store->ops->list(store, match_shelf, &search, &listed_high_water));
+    assert_ok(store->ops->list(store, match_queue, &search, &listed_high_water));
     return search.found;
 }

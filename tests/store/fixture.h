@@ -11,7 +11,7 @@
 extern struct mr_store *store;
 extern const char *location;
 extern char broker_name[];
-extern int64_t listed_high_water; /* as the latest find_shelf saw it */
+extern int64_t listed_high_water; /* as the latest find_queue saw it */
 
 TCase *store_case(Suite *suite, const char *name);
 void add_contract_tests(Suite *suite);
@@ -38,20 +38,20 @@ void assert_payload(const struct mr_payload *payload, int64_t sequence, size_t s
                        0)
 #define must_commit(...) assert_ok(try_commit(__VA_ARGS__))
 
-struct mr_change adding(int64_t shelf, struct mr_key key, struct mr_payload *payload);
-struct mr_change removing(int64_t shelf, struct mr_key key);
+struct mr_change adding(int64_t queue, struct mr_key key, struct mr_payload *payload);
+struct mr_change removing(int64_t queue, struct mr_key key);
 
-void define_queue(int64_t shelf);
+void define_queue(int64_t queue);
 
 /* Rows of rank 0, in one commit. A payload's sequence number is its row's serial. */
-mr_status add_range(int64_t shelf, int64_t first, int64_t count, size_t size);
-mr_status remove_range(int64_t shelf, int64_t first, int64_t count);
+mr_status add_range(int64_t queue, int64_t first, int64_t count, size_t size);
+mr_status remove_range(int64_t queue, int64_t first, int64_t count);
 
-/* The shelf holds just these rows, and says so in its counts. */
-void assert_range(int64_t shelf, int64_t first, int64_t count, size_t size);
+/* The queue holds just these rows, and says so in its counts. */
+void assert_range(int64_t queue, int64_t first, int64_t count, size_t size);
 
-/* The id is 0 if there is no such shelf. The strings last until the next call. */
-struct mr_shelf find_shelf(int64_t id);
+/* The id is 0 if there is no such queue. The strings last until the next call. */
+struct mr_stored_queue find_queue(int64_t id);
 
 #define assert_error_has(words)                                                                    \
     ck_assert_msg(strstr(mr_last_error(), words), "no '%s' in: %s", words, mr_last_error())

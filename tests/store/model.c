@@ -7,7 +7,7 @@
 #include "fixture.h"
 
 enum {
-    SHELVES = 4,
+    QUEUES = 4,
     SERIALS = 64,
     BATCHES = 60,
     MAX_BATCH = 120
@@ -19,10 +19,10 @@ struct model_row {
     uint32_t deliveries;
 };
 
-static struct model_shelf {
+static struct model_queue {
     bool defined;
     struct model_row rows[SERIALS];
-} model[SHELVES + 1];
+} model[QUEUES + 1];
 
 static const int64_t ranks[] = {0, 0, 0, 9, MR_FIRST_DUE_RANK, 1700000000000};
 static unsigned seed;
@@ -43,21 +43,21 @@ static size_t size_of(int64_t sequence)
     return sequence % 50 == 0 ? 70000 : (size_t)(sequence * 37 % 3000);
 }
 
-static struct mr_change make_add(int64_t shelf, int serial, const struct mr_change *previous)
+static struct mr_change make_add(int64_t queue, int serial, const struct mr_change *previous)
 {
     bool share = previous && previous->kind == MR_CHANGE_ADD && pick(2);
     last_sequence += !share;
     struct mr_payload *payload = share ? mr_payload_retain(previous->row.payload)
                                        : make_payload(last_sequence, size_of(last_sequence));
     struct mr_key key = {pick_rank(), serial};
-    model[shelf].rows[serial] =
-        (struct model_row){model[shelf].defined, key.rank, last_sequence, 0};
-    return adding(shelf, key, payload);
+    model[queue].rows[serial] =
+        (struct model_row){model[queue].defined, key.rank, last_sequence, 0};
+    return adding(queue, key, payload);
 }
 
-static struct mr_change make_update(int64_t shelf, struct mr_key from)
+static struct mr_change make_update(int64_t queue, struct mr_key from)
 {
-    struct model_row *rows = model[shelf].rows, moved = rows[from.serial];
+    struct model_row *rows = model[queue].rows, moved = rows[from.serial];
     struct mr_key to = {pick_rank(), pick(SERIALS)};
     if (rows[to.serial].present || pick(2))
         to.serial = from.serial;
@@ -66,54 +66,54 @@ static struct mr_change make_update(int64_t shelf, struct mr_key from)
         rows[from.serial].present = false;
         rows[to.serial] = (struct model_row){true, to.rank, moved.sequence, deliveries};
     }
-    return (struct mr_change){MR_CHANGE_UPDATE, shelf, from, .row = {to, .deliveries = deliveries}};
+    return (struct mr_change){MR_CHANGE_UPDATE, queue, from, .row = {to, .deliveries = deliveries}};
 }
 
-static struct mr_change make_shelf_change(int64_t shelf, int serial)
+static struct mr_change make_queue_change(int64_t queue, int serial)
 {
-    static struct mr_shelf definitions[SHELVES + 1];
+    static struct mr_stored_queue definitions[QUEUES + 1];
     switch (pick(8)) {
     case 0:
-        model[shelf] = (struct model_shelf){0};
-        return (struct mr_change){.kind = MR_CHANGE_DROP, .shelf = shelf};
+        model[queue] = (struct model_queue){0};
+        return (struct mr_change){.kind = MR_CHANGE_DROP, .queue = queue};
     case 1:
         for (int older = 0; older < serial; older++)
-            model[shelf].rows[older].present = false;
-        return (struct mr_change){MR_CHANGE_PURGE, shelf, .old_key.serial = serial};
+            model[queue].rows[older].present = false;
+        return (struct mr_change){MR_CHANGE_PURGE, queue, .old_key.serial = serial};
     default:
-        model[shelf].defined = true;
-        definitions[shelf] = (struct mr_shelf){.id = shelf, .destination = "/queue/model"};
-        return (struct mr_change){MR_CHANGE_DEFINE, shelf, .definition = &definitions[shelf]};
+        model[queue].defined = true;
+        definitions[queue] = (struct mr_stored_queue){.id = queue, .destination = "/queue/model"};
+        return (struct mr_change){MR_CHANGE_DEFINE, queue, .definition = &definitions[queue]};
     }
 }
 
 static struct mr_change make_change(const struct mr_change *previous)
 {
-    int64_t shelf = 1 + pick(SHELVES);
+    int64_t queue = 1 + pick(QUEUES);
     int serial = pick(SERIALS), dice = pick(100);
-    struct model_row *row = &model[shelf].rows[serial];
+    struct model_row *row = &model[queue].rows[serial];
     struct mr_key named = {pick(8) ? row->rank : pick_rank(), serial};
     if (dice < 2)
-        return make_shelf_change(shelf, serial);
+        return make_queue_change(queue, serial);
     if (!row->present && dice < 85)
-        return make_add(shelf, serial, previous);
+        return make_add(queue, serial, previous);
     if (dice % 3 == 0)
-        return make_update(shelf, named);
+        return make_update(queue, named);
     row->present &= row->rank != named.rank;
-    return removing(shelf, named);
+    return removing(queue, named);
 }
 
-static void compare_shelf(int64_t shelf)
+static void compare_queue(int64_t queue)
 {
     int64_t ready = 0, due = 0;
-    for (const struct model_row *row = model[shelf].rows; row < model[shelf].rows + SERIALS; row++)
+    for (const struct model_row *row = model[queue].rows; row < model[queue].rows + SERIALS; row++)
         *(row->rank < MR_FIRST_DUE_RANK ? &ready : &due) += row->present;
-    struct mr_shelf listed = find_shelf(shelf);
-    ck_assert_int_eq(listed.id != 0, model[shelf].defined);
+    struct mr_stored_queue listed = find_queue(queue);
+    ck_assert_int_eq(listed.id != 0, model[queue].defined);
     ck_assert_int_eq(listed.ready_rows, ready);
     ck_assert_int_eq(listed.due_rows, due);
 
-    struct mr_page_request request = {shelf, {0, 0}, INT64_MAX, SERIALS, SIZE_MAX};
+    struct mr_page_request request = {queue, {0, 0}, INT64_MAX, SERIALS, SIZE_MAX};
     struct mr_row rows[SERIALS];
     size_t count;
     bool more;
@@ -121,7 +121,7 @@ static void compare_shelf(int64_t shelf)
     ck_assert_int_eq((int64_t)count, ready + due);
     for (size_t i = 0; i < count; i++) {
         struct mr_key key = rows[i].key, before = i ? rows[i - 1].key : (struct mr_key){-1, 0};
-        const struct model_row *wanted = &model[shelf].rows[key.serial];
+        const struct model_row *wanted = &model[queue].rows[key.serial];
         ck_assert(wanted->present && wanted->rank == key.rank &&
                   wanted->deliveries == rows[i].deliveries &&
                   (before.rank == key.rank ? before.serial < key.serial : before.rank < key.rank));
@@ -150,12 +150,12 @@ START_TEST(batches_act_as_their_changes_would_one_by_one)
         run_batch();
         if (pick(15) == 0)
             reopen_store();
-        for (int64_t shelf = 1; shelf <= SHELVES; shelf++)
-            compare_shelf(shelf);
+        for (int64_t queue = 1; queue <= QUEUES; queue++)
+            compare_queue(queue);
         ck_assert_int_eq(listed_high_water, last_sequence);
     }
-    for (int64_t shelf = 1; shelf <= SHELVES; shelf++)
-        must_commit({.kind = MR_CHANGE_DROP, .shelf = shelf});
+    for (int64_t queue = 1; queue <= QUEUES; queue++)
+        must_commit({.kind = MR_CHANGE_DROP, .queue = queue});
     ck_assert_int_eq(store->ops->size(store), empty);
 }
 END_TEST

@@ -86,10 +86,10 @@ START_TEST(brokers_with_other_names_share_the_database)
     assert_ok(add_range(1, 1, 3, 10));
     broker_name[0] = 'x';
     assert_ok(mr_store_open(location, broker_name, &store));
-    ck_assert_int_eq(find_shelf(1).id, 0);
+    ck_assert_int_eq(find_queue(1).id, 0);
     define_queue(1);
     assert_ok(add_range(1, 1, 5, 20));
-    must_commit({.kind = MR_CHANGE_DROP, .shelf = 1});
+    must_commit({.kind = MR_CHANGE_DROP, .queue = 1});
     close_store();
     store = first;
     assert_range(1, 1, 3, 10);

@@ -53,7 +53,7 @@ static mr_report *report_on(const char *folder)
     return report;
 }
 
-static const char *audit_order(const mr_report *report, const struct outcome *outcome, int order)
+static const char *dedup_order(const mr_report *report, const struct outcome *outcome, int order)
 {
     const struct path *path = &shop_paths[order];
     int64_t waiting = length_of(report, path->from);
@@ -76,7 +76,7 @@ static const char *audit(const char *folder, const struct outcome *outcome)
     mr_report *report = report_on(folder);
     const char *wrong = NULL;
     for (int order = 0; order < ORDERS && !wrong; order++)
-        wrong = audit_order(report, outcome, order);
+        wrong = dedup_order(report, outcome, order);
     mr_report_destroy(report);
     return wrong;
 }

@@ -115,7 +115,7 @@ static mr_status handle(struct mr_operation *operation, const struct mr_request 
     case MR_REQUEST_DELETE_DURABLE:
         operation->update.barrier = true;
         return mr_registry_delete_durable(conn->sink.shared->registry, &conn->sink, request->name,
-                                          &operation->update.barrier_shelf);
+                                          &operation->update.barrier_queue);
     case MR_REQUEST_CREATE_TEMPORARY:
         return mr_temporary_create_locked(conn, request->name);
     case MR_REQUEST_DELETE_TEMPORARY:

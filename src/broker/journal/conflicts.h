@@ -20,8 +20,8 @@ void mr_conflicts_add(struct mr_conflicts *conflicts, struct mr_write *write);
 /* Whether the write must not be committed before an earlier one that was added. */
 bool mr_conflicts_block(const struct mr_conflicts *conflicts, const struct mr_write *write);
 
-/* Whether a write that was added defines, purges or drops the shelf. */
-bool mr_conflicts_change_shelf(const struct mr_conflicts *conflicts, int64_t shelf);
+/* Whether a write that was added defines, purges or drops the queue. */
+bool mr_conflicts_change_queue(const struct mr_conflicts *conflicts, int64_t queue);
 
 void mr_conflicts_clear(struct mr_conflicts *conflicts);
 

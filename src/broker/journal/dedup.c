@@ -39,11 +39,11 @@ bool mr_dedup_inherited(const struct mr_dedup *dedup, uint64_t mark)
     return count > 0 && bsearch(&mark, dedup->inherited.data, count, sizeof mark, compare_marks);
 }
 
-bool mr_dedup_adopt(struct mr_dedup *dedup, const struct mr_shelf *shelf)
+bool mr_dedup_adopt(struct mr_dedup *dedup, const struct mr_stored_queue *queue)
 {
-    if (!mr_shelf_is_audit(shelf))
+    if (!mr_stored_queue_is_dedup(queue))
         return false;
-    dedup->shelf.id = shelf->id;
+    dedup->queue.id = queue->id;
     dedup->defined = true;
     return true;
 }
@@ -59,15 +59,15 @@ static void inherit(struct mr_dedup *dedup, const struct mr_row *row)
     dedup->recorded = row->key.serial;
 }
 
-mr_status mr_dedup_load(struct mr_dedup *dedup, struct mr_store *store, int64_t unused_shelf_id)
+mr_status mr_dedup_load(struct mr_dedup *dedup, struct mr_store *store, int64_t unused_queue_id)
 {
-    dedup->shelf.destination = MR_AUDIT_SHELF;
+    dedup->queue.destination = MR_DEDUP_QUEUE;
     if (!dedup->defined)
-        dedup->shelf.id = unused_shelf_id;
+        dedup->queue.id = unused_queue_id;
 
     for (bool more = dedup->defined; more;) {
         struct mr_page_request request = {
-            dedup->shelf.id, {0, dedup->recorded + 1}, 1, PAGE_ROWS, PAGE_BYTES};
+            dedup->queue.id, {0, dedup->recorded + 1}, 1, PAGE_ROWS, PAGE_BYTES};
         struct mr_row rows[PAGE_ROWS];
         size_t count;
         mr_status status = store->ops->read(store, &request, rows, &count, &more);
@@ -111,15 +111,15 @@ void mr_dedup_extend(struct mr_dedup *dedup, struct mr_buffer *batch)
         batch->failed = true;
         return;
     }
-    int64_t shelf = dedup->shelf.id, count = count_with_pending(dedup);
+    int64_t queue = dedup->queue.id, count = count_with_pending(dedup);
     if (!dedup->defined)
-        append(batch, (struct mr_change){MR_CHANGE_DEFINE, shelf, .definition = &dedup->shelf});
-    append(batch, (struct mr_change){MR_CHANGE_ADD, shelf,
+        append(batch, (struct mr_change){MR_CHANGE_DEFINE, queue, .definition = &dedup->queue});
+    append(batch, (struct mr_change){MR_CHANGE_ADD, queue,
                                      .row = {.key.serial = count, .payload = dedup->row}});
     dedup->trimming = count > KEPT_MARKS && count / PURGE_EVERY > dedup->trim_round;
     if (dedup->trimming)
         append(batch,
-               (struct mr_change){MR_CHANGE_PURGE, shelf, .old_key.serial = count - KEPT_MARKS});
+               (struct mr_change){MR_CHANGE_PURGE, queue, .old_key.serial = count - KEPT_MARKS});
 }
 
 void mr_dedup_conclude(struct mr_dedup *dedup, bool committed)

@@ -1,6 +1,6 @@
 /*
  * Lets a broker know a send that a reconnecting client repeats although an earlier broker on this
- * store committed it. Each commit that holds such sends adds one row of their marks to a shelf of
+ * store committed it. Each commit that holds such sends adds one row of their marks to a queue of
  * its own, so a mark is stored exactly if its message was, and outlives the message.
  */
 #ifndef MR_BROKER_JOURNAL_DEDUP_H
@@ -12,7 +12,7 @@ struct mr_dedup {
     struct mr_buffer inherited; /* of uint64_t, sorted; fixed once loaded */
 
     /* The store's thread's own. */
-    struct mr_shelf shelf;
+    struct mr_stored_queue queue;
     bool defined;
     int64_t recorded;         /* marks ever stored; a row's serial is this count after it */
     struct mr_buffer pending; /* the marks of the commit in hand, as they are stored */
@@ -28,9 +28,9 @@ uint64_t mr_dedup_hash(const char *user, const char *connection, struct mr_text 
 /* Whether the store had this mark when the broker started. Any thread may ask. */
 bool mr_dedup_inherited(const struct mr_dedup *dedup, uint64_t mark);
 
-/* At the start: `mr_dedup_adopt` says whether a listed shelf is the dedup's, and takes it if so. */
-bool mr_dedup_adopt(struct mr_dedup *dedup, const struct mr_shelf *shelf);
-mr_status mr_dedup_load(struct mr_dedup *dedup, struct mr_store *store, int64_t unused_shelf_id);
+/* At the start: `mr_dedup_adopt` says whether a listed queue is the dedup's, and takes it if so. */
+bool mr_dedup_adopt(struct mr_dedup *dedup, const struct mr_stored_queue *queue);
+mr_status mr_dedup_load(struct mr_dedup *dedup, struct mr_store *store, int64_t unused_queue_id);
 
 /* Around a commit, in this order. Without memory, `mr_dedup_extend` marks the batch as failed. */
 void mr_dedup_note(struct mr_dedup *dedup, uint64_t mark);

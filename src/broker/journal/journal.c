@@ -14,7 +14,7 @@ enum {
     LONGEST_REST_MS = 60000,
     SHOWN_MS = 10000, /* for how long a failure that is not tried again counts as present */
     /* After this many writes of one kind have failed alone in a pass, the rest are not tried. */
-    MISSES_ON_A_SHELF = 4,
+    MISSES_ON_A_QUEUE = 4,
     MISSES_ANYWHERE = 16,
     MISSES_OF_ALL_KINDS = 4 * MISSES_ANYWHERE
 };
@@ -23,7 +23,7 @@ enum {
 struct pass {
     struct miss {
         enum mr_change_kind kind;
-        int64_t shelf;
+        int64_t queue;
     } misses[MISSES_OF_ALL_KINDS]; /* the first change of each write that failed alone */
     size_t miss_count;
     bool gave_up;     /* on a write that it did not try */
@@ -178,13 +178,13 @@ static void leave_out(struct mr_journal *journal, struct mr_write *write)
 static bool is_hopeless(const struct pass *pass, const struct mr_write *write)
 {
     const struct mr_change *change = mr_buffer_items(&write->changes, struct mr_change);
-    int anywhere = 0, on_its_shelf = 0;
+    int anywhere = 0, on_its_queue = 0;
     for (size_t i = 0; i < pass->miss_count; i++) {
         bool alike = pass->misses[i].kind == change->kind;
         anywhere += alike;
-        on_its_shelf += alike && pass->misses[i].shelf == change->shelf;
+        on_its_queue += alike && pass->misses[i].queue == change->queue;
     }
-    return on_its_shelf >= MISSES_ON_A_SHELF || anywhere >= MISSES_ANYWHERE ||
+    return on_its_queue >= MISSES_ON_A_QUEUE || anywhere >= MISSES_ANYWHERE ||
            pass->miss_count == MISSES_OF_ALL_KINDS;
 }
 
@@ -205,7 +205,7 @@ static void blame(struct mr_journal *journal, struct pass *pass, struct mr_write
                   int64_t took)
 {
     const struct mr_change *change = mr_buffer_items(&write->changes, struct mr_change);
-    pass->misses[pass->miss_count++] = (struct miss){change->kind, change->shelf};
+    pass->misses[pass->miss_count++] = (struct miss){change->kind, change->queue};
     write->had_turn = true;
     int64_t rest = took < LONGEST_REST_MS / REST_FACTOR ? took * REST_FACTOR : LONGEST_REST_MS;
     write->rests_until = took > RETRY_MS ? mr_steady_ms() + rest : 0;
@@ -514,22 +514,22 @@ mr_status mr_journal_call(struct mr_journal *journal,
     return call.status == MR_OK ? MR_OK : mr_fail(call.status, "%s", call.error);
 }
 
-struct shelf_check {
+struct queue_check {
     const struct mr_journal *journal;
-    int64_t shelf;
+    int64_t queue;
 };
 
-static mr_status check_shelf(struct mr_store *store, const void *argument)
+static mr_status check_queue(struct mr_store *store, const void *argument)
 {
     (void)store;
-    const struct shelf_check *check = argument;
+    const struct queue_check *check = argument;
     const struct mr_journal *journal = check->journal;
-    return mr_conflicts_change_shelf(&journal->conflicts, check->shelf)
+    return mr_conflicts_change_queue(&journal->conflicts, check->queue)
                ? mr_fail(journal->failure_status, "%s", journal->failure)
                : MR_OK;
 }
 
-mr_status mr_journal_await_shelf(struct mr_journal *journal, int64_t shelf)
+mr_status mr_journal_await_queue(struct mr_journal *journal, int64_t queue)
 {
-    return mr_journal_call(journal, check_shelf, &(struct shelf_check){journal, shelf});
+    return mr_journal_call(journal, check_queue, &(struct queue_check){journal, queue});
 }

@@ -31,9 +31,9 @@ struct mr_write {
      * acknowledgement. After a failure it is answered, but kept, and tried again until it succeeds.
      */
     bool must_commit;
-    /* It fails while `barrier_shelf` waits to be defined or dropped; with 0, any to be defined. */
+    /* It fails while `barrier_queue` waits to be defined or dropped; with 0, any to be defined. */
     bool barrier;
-    int64_t barrier_shelf;
+    int64_t barrier_queue;
     bool unhurried;                                           /* no client waits for its commit */
     void (*answer)(struct mr_write *write, mr_status status); /* once; may be NULL */
     void (*finish)(struct mr_write *write, bool committed);   /* last */
@@ -110,8 +110,8 @@ mr_status mr_journal_call(struct mr_journal *journal,
                           mr_status (*function)(struct mr_store *, const void *),
                           const void *argument);
 
-/* Waits for earlier writes, and fails if one that defines, purges or drops the shelf is kept. */
-mr_status mr_journal_await_shelf(struct mr_journal *journal, int64_t shelf);
+/* Waits for earlier writes, and fails if one that defines, purges or drops the queue is kept. */
+mr_status mr_journal_await_queue(struct mr_journal *journal, int64_t queue);
 
 /* For tasks: reads a page, and notices if the store turns out to be lost. */
 mr_status mr_journal_read(struct mr_journal *journal, struct mr_store *store,

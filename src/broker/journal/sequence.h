@@ -1,4 +1,4 @@
-/* The broker's rising numbers, for messages, peers and shelves. */
+/* The broker's rising numbers, for messages, peers and queues. */
 #ifndef MR_BROKER_JOURNAL_SEQUENCE_H
 #define MR_BROKER_JOURNAL_SEQUENCE_H
 

@@ -126,7 +126,7 @@ mr_status mr_destination_configure(struct mr_destination *destination, const mr_
 }
 
 /* A durable subscription's texts go in one block, which starts with its client id and its name. */
-static bool copy_durable_texts(struct mr_shelf *to, const struct mr_shelf *from)
+static bool copy_durable_texts(struct mr_stored_queue *to, const struct mr_stored_queue *from)
 {
     char *block = malloc(strlen(from->client_id) + strlen(from->durable_name) +
                          mr_text_of(from->selector).size + 3);
@@ -144,12 +144,12 @@ static bool copy_durable_texts(struct mr_shelf *to, const struct mr_shelf *from)
 
 static mr_status define(struct mr_destination *destination, const struct mr_definition *definition)
 {
-    const struct mr_shelf *given = &definition->stored;
-    struct mr_shelf *stored = &destination->definition.stored;
+    const struct mr_stored_queue *given = &definition->stored;
+    struct mr_stored_queue *stored = &destination->definition.stored;
     destination->definition = *definition;
-    *stored = (struct mr_shelf){.id = given->id,
-                                .destination = destination->name->text,
-                                .transient = definition->subscriber != NULL};
+    *stored = (struct mr_stored_queue){.id = given->id,
+                                       .destination = destination->name->text,
+                                       .transient = definition->subscriber != NULL};
     if (definition->subscriber) {
         mr_lane_retain(&definition->subscriber->lane);
         destination->filter.not_from_sender = given->no_local ? definition->subscriber->number : 0;
@@ -258,7 +258,8 @@ static void set_paged(struct mr_backlog *backlog, int64_t rows, int64_t first_ra
         backlog->boundary = (struct mr_key){first_rank, 0};
 }
 
-void mr_destination_restore(struct mr_destination *destination, const struct mr_shelf *stored)
+void mr_destination_restore(struct mr_destination *destination,
+                            const struct mr_stored_queue *stored)
 {
     pthread_mutex_lock(&destination->lock);
     destination->definition.stored.id = stored->id;

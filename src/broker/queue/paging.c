@@ -157,7 +157,7 @@ void mr_paging_load_locked(struct mr_destination *destination, struct mr_backlog
     }
     *load = (struct load){.task.run = run_load, .destination = destination, .backlog = backlog};
     load->request = (struct mr_page_request){
-        .shelf = destination->definition.stored.id,
+        .queue = destination->definition.stored.id,
         .from = reader ? mr_binding_horizon_locked(reader) : backlog->boundary,
         .rank_limit = reader ? MR_FIRST_DUE_RANK : INT64_MAX,
         .max_rows = MR_PAGE_ROWS,

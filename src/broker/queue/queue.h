@@ -28,7 +28,8 @@ enum mr_destination_kind {
 
 struct mr_definition {
     enum mr_destination_kind kind;
-    struct mr_shelf stored; /* its names and filter; the id is 0 if it never uses the store */
+    struct mr_stored_queue
+        stored; /* its names and filter; the id is 0 if it never uses the store */
     bool temporary;
     struct mr_sink *subscriber; /* MR_KIND_SUBSCRIBER: whose it is */
 };
@@ -59,7 +60,8 @@ void mr_destination_options(const mr_settings *settings, struct mr_text name,
 mr_status mr_destination_configure(struct mr_destination *destination, const mr_settings *settings);
 
 /* At the start: takes on what the store lists for the destination, as a paged backlog. */
-void mr_destination_restore(struct mr_destination *destination, const struct mr_shelf *stored);
+void mr_destination_restore(struct mr_destination *destination,
+                            const struct mr_stored_queue *stored);
 
 /* Has the store keep the destination even while it is empty. False if memory ran out. */
 bool mr_destination_store(struct mr_destination *destination);

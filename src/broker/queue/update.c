@@ -64,7 +64,7 @@ static bool place_pending_locked(struct mr_update *update, struct mr_destination
     struct step step = {
         .destination = destination,
         .change = {.kind = MR_CHANGE_ADD,
-                   .shelf = destination->definition.stored.id,
+                   .queue = destination->definition.stored.id,
                    .row = entry->row},
         .in_store = entry->stored,
         .pending = true,
@@ -131,7 +131,7 @@ void mr_update_remove_row(struct mr_update *update, struct mr_destination *desti
     add_step(update, &(struct step){
                          .destination = destination,
                          .change = {.kind = MR_CHANGE_REMOVE,
-                                    .shelf = destination->definition.stored.id,
+                                    .queue = destination->definition.stored.id,
                                     .old_key = entry->row.key},
                          .in_store = true,
                      });
@@ -287,7 +287,7 @@ static mr_status send_to_journal(struct mr_update *update)
     write->id_hash = update->id_hash;
     write->must_commit = !update->refusable;
     write->barrier = update->barrier;
-    write->barrier_shelf = update->barrier_shelf;
+    write->barrier_queue = update->barrier_queue;
     write->unhurried = write->must_commit && !update->awaited;
     write->answer = answer_write;
     write->finish = finish_write;

@@ -36,7 +36,7 @@ struct mr_update {
     bool awaited;     /* a client waits for the result */
     bool keeps_order; /* it ends after earlier updates even if it has nothing for the store */
     bool barrier;     /* this and the next two: see struct mr_write */
-    int64_t barrier_shelf;
+    int64_t barrier_queue;
     uint64_t id_hash;
 
     bool fell_short; /* for lack of memory something is left undone, so the result is a failure */

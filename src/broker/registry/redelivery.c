@@ -44,7 +44,7 @@ static void dead_letter(struct mr_update *update, const struct mr_undecided *fai
 static void expire(struct mr_update *update, const struct mr_undecided *failure,
                    const struct mr_destination_options *options)
 {
-    const struct mr_shelf *stored = &mr_destination_definition(failure->destination)->stored;
+    const struct mr_stored_queue *stored = &mr_destination_definition(failure->destination)->stored;
     const struct mr_payload *payload = failure->entry.row.payload;
     bool lasting = mr_payload_is(payload, MR_TRAIT_PERSISTENT) && stored->id && !stored->transient;
     bool is_dead_already = mr_payload_is(payload, MR_TRAIT_DEAD_LETTER) ||

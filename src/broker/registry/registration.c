@@ -9,7 +9,8 @@
 static struct mr_map *map_of(struct mr_registry *registry,
                              const struct mr_registration *registration, struct mr_text *key)
 {
-    const struct mr_shelf *stored = &mr_destination_definition(registration->destination)->stored;
+    const struct mr_stored_queue *stored =
+        &mr_destination_definition(registration->destination)->stored;
     *key = mr_destination_name(registration->destination);
     if (registration->kind != MR_KIND_DURABLE)
         return registration->kind == MR_KIND_SUBSCRIBER ? NULL : &registry->named;

@@ -47,7 +47,7 @@ void mr_registry_destroy(struct mr_registry *registry)
     free(registry);
 }
 
-static mr_status restore_locked(struct mr_registry *registry, const struct mr_shelf *stored,
+static mr_status restore_locked(struct mr_registry *registry, const struct mr_stored_queue *stored,
                                 struct mr_registration **out)
 {
     struct mr_name name;
@@ -62,7 +62,7 @@ static mr_status restore_locked(struct mr_registry *registry, const struct mr_sh
     return *out ? MR_OK : mr_registry_add_named_locked(registry, &name, MR_BEYOND_LIMIT, out);
 }
 
-mr_status mr_registry_restore(struct mr_registry *registry, const struct mr_shelf *stored)
+mr_status mr_registry_restore(struct mr_registry *registry, const struct mr_stored_queue *stored)
 {
     struct mr_registration *registration;
     pthread_mutex_lock(&registry->lock);

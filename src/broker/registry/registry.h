@@ -25,7 +25,7 @@ void mr_registry_close_all(struct mr_registry *registry);
 void mr_registry_destroy(struct mr_registry *registry);
 
 /* At the start: makes the destination or durable subscription that the store lists. */
-mr_status mr_registry_restore(struct mr_registry *registry, const struct mr_shelf *stored);
+mr_status mr_registry_restore(struct mr_registry *registry, const struct mr_stored_queue *stored);
 
 /* Makes the queues that the settings declare. */
 mr_status mr_registry_declare(struct mr_registry *registry, const mr_settings *settings);

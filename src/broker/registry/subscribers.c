@@ -30,9 +30,10 @@ static mr_status find_durable_locked(struct mr_registry *registry, const struct 
     return mr_names_check(sink, mr_destination_name((*out)->destination), MR_RIGHT_READ);
 }
 
-static bool is_unchanged(const struct mr_registration *durable, const struct mr_shelf *wanted)
+static bool is_unchanged(const struct mr_registration *durable,
+                         const struct mr_stored_queue *wanted)
 {
-    const struct mr_shelf *stored = &mr_destination_definition(durable->destination)->stored;
+    const struct mr_stored_queue *stored = &mr_destination_definition(durable->destination)->stored;
     return strcmp(stored->destination, wanted->destination) == 0 &&
            mr_text_equal(mr_text_of(stored->selector), mr_text_of(wanted->selector)) &&
            stored->no_local == wanted->no_local;
@@ -115,7 +116,7 @@ static mr_status subscribe_locked(struct mr_registry *registry,
     update->barrier = durable || (*out)->names_virtual_queue;
     if (durable) {
         queue->attached = true;
-        update->barrier_shelf = mr_destination_definition(queue->destination)->stored.id;
+        update->barrier_queue = mr_destination_definition(queue->destination)->stored.id;
     }
     return MR_OK;
 }
