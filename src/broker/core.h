@@ -32,7 +32,7 @@ mr_status mr_core_start(const struct mr_core_parts *parts, struct mr_core **out)
  */
 void mr_core_announce_stop(struct mr_core *core);
 
-/* Tells each link that it is lost, returns what they held, and commits what is outstanding. */
+/* Tells each link that it is lost, requeues what it held, and commits what is outstanding. */
 void mr_core_stop(struct mr_core *core);
 
 /* Each link holds a reference too. The last release never waits, and must follow mr_core_stop. */
@@ -48,11 +48,12 @@ mr_status mr_core_reconfigure(struct mr_core *core, const mr_settings *settings)
  */
 void mr_core_review_rights(struct mr_core *core);
 
-/* As they were at the start. */
+/* The options as they were at the start. */
 const struct mr_broker_options *mr_core_options(const struct mr_core *core);
 const char *mr_core_name(const struct mr_core *core);
 
-/* False while it confirms and delivers nothing, because its hold on the store has lapsed. */
+/* False while the broker confirms and delivers nothing, because its hold on the store has lapsed.
+ */
 bool mr_core_is_serving(const struct mr_core *core);
 
 struct mr_timers *mr_core_timers(struct mr_core *core);

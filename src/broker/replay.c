@@ -75,7 +75,7 @@ static void on_fail(void *context, uint64_t token, mr_status status, const char 
 
 static void on_pause(void *context, const struct mr_pause *pause)
 {
-    (void)context, (void)pause; /* it waits for each send, so it never has to stop */
+    (void)context, (void)pause; /* each send is awaited, so none has to be held back */
 }
 
 static void on_state(void *context, enum mr_link_state state, mr_status status, const char *reason)
@@ -104,7 +104,7 @@ static mr_status ask(struct replay *replay, struct mr_request request)
     return status;
 }
 
-static mr_status revive(const struct mr_payload *letter, struct mr_payload **out)
+static mr_status original_of(const struct mr_payload *letter, struct mr_payload **out)
 {
     struct mr_buffer properties = {0};
     mr_dead_letter_own_properties(&properties, letter);
@@ -121,7 +121,7 @@ static mr_status revive(const struct mr_payload *letter, struct mr_payload **out
 static mr_status move(struct replay *replay, const struct mr_delivery *delivery)
 {
     struct mr_request send = {.kind = MR_REQUEST_SEND, .transaction = TRANSACTION};
-    mr_status status = revive(delivery->payload, &send.payload);
+    mr_status status = original_of(delivery->payload, &send.payload);
     if (status == MR_OK)
         status = ask(replay, send);
     if (status != MR_OK)

@@ -23,7 +23,7 @@ struct mr_hello {
     const char *certified_user; /* vouched for by a client certificate, in place of those two */
     const char *client_id;      /* keys durable subscriptions; one connection holds it at a time */
     /*
-     * For a client that reconnects and repeats what went unanswered. A link with the same one is
+     * For a client that reconnects and repeats what went unanswered. A link with the same id is
      * evicted first, and a repeated send, known by its producer's id, is confirmed but dropped.
      */
     const char *resume_id;
@@ -108,8 +108,10 @@ enum mr_request_kind {
     MR_REQUEST_DELETE_DURABLE, /* `name`. MR_EBUSY while it has a consumer */
     MR_REQUEST_SETTLE,         /* `subscription`, `settlement` */
     MR_REQUEST_PREFETCH,       /* `subscription`, `amount`: the new prefetch */
-    /* `subscription`, `amount`: one delivery, or `end` after that many ms (0: if none is there; -1:
-     * never) */
+    /*
+     * `subscription`, `amount`: one delivery, or `end` after that many ms. With 0 it ends if no
+     * message is there, and with -1 never.
+     */
     MR_REQUEST_PULL,
     MR_REQUEST_RESUME, /* there is room again after `deliver` returned false */
     MR_REQUEST_BEGIN,  /* `transaction` */
@@ -161,11 +163,10 @@ static inline bool mr_request_is_bare_send(const struct mr_request *request)
 }
 
 struct mr_pause {
-    bool paused; /* false ends the pause */
-    const char
-        *destination;   /* as the sends spelt it; NULL: too much waits, so submit no send at all */
-    const char *reason; /* names the limit */
-    int64_t timeout;    /* the destination's sendTimeout */
+    bool paused;             /* false ends the pause */
+    const char *destination; /* as the sends spelt it; NULL: submit no send at all */
+    const char *reason;      /* names the limit */
+    int64_t timeout;         /* the destination's sendTimeout */
 };
 
 enum mr_link_state {
@@ -180,7 +181,8 @@ enum mr_link_state {
  * the rest. It never calls the link. Arguments are borrowed for the length of the call.
  */
 struct mr_link_events {
-    /* Takes them all. False stops that subscription's deliveries until MR_REQUEST_RESUME. */
+    /* Takes all the deliveries. False stops that subscription's deliveries until MR_REQUEST_RESUME.
+     */
     bool (*deliver)(void *context, void *consumer, const struct mr_delivery *deliveries,
                     size_t count);
     /* A browser has seen everything, or a pull found nothing. */
@@ -199,11 +201,11 @@ struct mr_link_events {
      */
     uint64_t (*taken)(void *context, void *consumer);
     /*
-     * Offers a delivery in place of `deliver`, to a consumer that `takes_calls`. NULL declines it.
-     * To take it, and a reference with it, set a flag that outlives the subscription and return
-     * that. Whoever clears the flag gets a second reference. If that is the client, the delivery is
-     * consumed; any other outcome is a request as usual. Leave the payload alone until this
-     * thread's wakes act, since the references are counted only after the return. May be NULL.
+     * Offers a direct delivery in place of `deliver`, to a consumer that `takes_calls`. NULL
+     * declines it. To take it, and a reference with it, set a flag that outlives the subscription
+     * and return that. Whoever clears the flag gets a second reference. If that is the client, the
+     * delivery is consumed; any other outcome is a request as usual. Leave the payload alone until
+     * this thread's wakes act, since the references are counted only after the return. May be NULL.
      */
     atomic_bool *(*call)(void *context, void *consumer, const struct mr_delivery *delivery);
 };
@@ -212,7 +214,7 @@ struct mr_link_events {
 struct mr_link_origin {
     const char *protocol;  /* "stomp", "openwire" or "vm" */
     const char *address;   /* of the other end */
-    bool trusted;          /* inside this process: it needs no login unless it offers one */
+    bool trusted;          /* in this process: the client needs no login unless it offers one */
     bool transport_inline; /* hop 1 is removed; only shown to operators */
 };
 

@@ -1,4 +1,4 @@
-/* Requests that wait for the vm thread. Each keeps its own copy of what its caller only lent. */
+/* Requests that wait for the vm thread. Each keeps its own copy of what it borrowed. */
 #ifndef MR_VM_REQUESTS_H
 #define MR_VM_REQUESTS_H
 

@@ -1,6 +1,7 @@
 /*
  * Hop 1: a link that wraps the broker's own, with a mailbox for each direction and one thread that
- * drains both. The prefetch bounds the way down, and a pause of the whole link bounds the way up.
+ * drains both. The prefetch bounds the way down, to the client, and a pause of the whole link
+ * bounds the way up, to the broker.
  *
  * With hop 3 removed this thread runs listeners, which may send, subscribe and commit. So a request
  * made on it goes straight to the broker, after those that wait, and every event but a delivery
@@ -22,7 +23,7 @@ enum {
 
 #define MAILBOX_FULL "the vm connection has 256 KiB of sends waiting, and its thread is held up"
 
-/* That many deliveries for one consumer, or its `end` if there are none. */
+/* A number of deliveries for one consumer, or its `end` event if the count is 0. */
 struct stretch {
     void *consumer;
     size_t count;
@@ -133,7 +134,7 @@ static void take_mailbox_in_turn(struct vm *vm)
     pthread_mutex_unlock(&vm->up_lock);
 }
 
-/* Passes on up to `most` of the requests that were taken. True if that was all of them. */
+/* Submits up to `most` of the requests in `passing_up`. True if none is left. */
 static bool pass_up_in_turn(struct vm *vm, size_t most)
 {
     struct mr_vm_request *requests = mr_buffer_items(&vm->passing_up, struct mr_vm_request);

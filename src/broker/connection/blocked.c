@@ -61,7 +61,7 @@ static const struct mr_limit *limit_of(const struct waiting *waiting)
     return &waiting->places[0].line->limit;
 }
 
-/* Without an limit the pause ends. Without a name it is the whole link's. */
+/* Tells the client of a pause, or of its end if `limit` is NULL. No name means the whole link. */
 static void announce(struct mr_conn *conn, const char *name, const struct mr_limit *limit)
 {
     struct mr_pause pause = {limit != NULL, name, limit ? limit->reason : "",
@@ -260,7 +260,7 @@ mr_status mr_blocked_add_commit(struct mr_transaction *transaction, struct mr_bu
     return MR_OK;
 }
 
-/* For a send whose payload and token have been seen to. */
+/* Removes a send whose payload has passed on and whose token is answered. */
 static void end_wait(struct mr_conn *conn, struct waiting *send, bool succeeded)
 {
     struct mr_blocked_sends *blocked = &conn->blocked;

@@ -19,7 +19,7 @@ struct mr_blocked_sends {
     struct mr_list due, tried; /* the lines, by whether this round has come to them */
     struct mr_map pauses;      /* by the destination as the sends spelt it */
     size_t sends, bytes;
-    int64_t first_deadline; /* no send's is earlier */
+    int64_t first_deadline; /* no send times out earlier */
     bool link_paused;
 };
 
@@ -49,7 +49,7 @@ void mr_blocked_retry(struct mr_conn *conn);
 void mr_blocked_cancel(struct mr_conn *conn, struct mr_transaction *transaction);
 
 /*
- * For a connection that can no longer be answered. Its client knows that a send which awaits an
+ * Call when a connection can no longer be answered. Its client knows that a send which awaits an
  * answer may be lost, so those are dropped. The others wait on, unless the broker stops.
  */
 void mr_blocked_orphan(struct mr_conn *conn);

@@ -18,10 +18,10 @@ enum {
 
 enum mr_conn_state {
     MR_CONN_NEW,
-    MR_CONN_CHECKING, /* its password */
-    MR_CONN_CLAIMING, /* its ids */
+    MR_CONN_CHECKING, /* its password is being checked */
+    MR_CONN_CLAIMING, /* it waits for its client id or resume id */
     MR_CONN_OPEN,
-    MR_CONN_ENDED /* it owns nothing, though its sends may still be on their way */
+    MR_CONN_ENDED /* the connection owns nothing, though its sends may still be on their way */
 };
 
 struct mr_conn_table {
@@ -37,7 +37,7 @@ struct mr_conn_table {
     struct mr_list watchers;  /* connections that follow temporary destinations */
     struct mr_map client_ids; /* to the connection that holds each */
     struct mr_map resumables;
-    struct mr_list resumables_left; /* those without a connection, oldest first */
+    struct mr_list resumables_left; /* resumables without a connection, oldest first */
     size_t resumables_left_count;
 
     atomic_size_t waiting_bytes;     /* of blocked sends */
@@ -46,10 +46,10 @@ struct mr_conn_table {
 
 struct mr_conn {
     struct mr_link link;
-    struct mr_sink sink; /* its lane sees to whatever the connection waits for */
+    struct mr_sink sink; /* its lane retries whatever the connection waits for */
     struct mr_timer timer;
-    struct mr_waiter waiter;   /* for another connection's ids */
-    struct mr_list id_waiters; /* for this one's; guarded by the memory's lock */
+    struct mr_waiter waiter;   /* waits for another connection's ids */
+    struct mr_list id_waiters; /* who waits for this one's; guarded by the memory's lock */
 
     /* Fixed from the start. */
     struct mr_conn_table *table;
@@ -59,7 +59,7 @@ struct mr_conn {
     int64_t connected_at;   /* by the wall clock, for reports */
     int64_t login_deadline; /* by the steady clock */
 
-    /* Fixed once it is open. */
+    /* Fixed once the connection is open. */
     char *resume_id; /* or NULL */
     bool gave_password, needs_no_login, obeys_pauses;
 
@@ -76,8 +76,8 @@ struct mr_conn {
     int64_t claim_deadline;
     struct mr_resumable *resumable;
     struct mr_idmap consumers;        /* of struct mr_conn_consumer, by subscription id */
-    struct mr_idmap transactions;     /* those that can be named */
-    struct mr_list open_transactions; /* and those whose commit waits for room */
+    struct mr_idmap transactions;     /* by id, until their commit is asked for */
+    struct mr_list open_transactions; /* also those whose commit waits for room */
     struct mr_targets targets;
     struct mr_blocked_sends blocked;
     size_t unfinished; /* operations that wait for the store */
@@ -89,7 +89,7 @@ struct mr_conn {
 /* Confirms the token, or fails it with mr_last_error. A failure is told even without a token. */
 void mr_conn_answer_locked(struct mr_conn *conn, uint64_t token, mr_status status);
 
-/* If it has ended and nothing of its is on the way, confirms its disconnection and lets it go. */
+/* Confirms the disconnection of an ended connection, and unlists it, once no send is pending. */
 void mr_conn_check_finished_locked(struct mr_conn *conn);
 
 /* Ends the connection now, and tells the client why unless `reason` is NULL. Hold no lock. */

@@ -15,15 +15,14 @@ void mr_conn_table_destroy(struct mr_conn_table *table);
 /* Takes the users that logins are checked against from now on. */
 void mr_conn_table_set_access(struct mr_conn_table *table, struct mr_access *access);
 
-/* Applies those users to the open connections, and closes any that rests on a right that has gone.
- */
+/* Applies the current users to open connections, and closes any that has lost a right in use. */
 void mr_conn_table_review_rights(struct mr_conn_table *table);
 
 mr_status mr_conn_table_open(struct mr_conn_table *table, const struct mr_link_origin *origin,
                              const struct mr_link_events *events, void *context,
                              struct mr_link **out);
 
-/* For an operator. `id` is from a report. */
+/* Closes a connection for an operator. `id` is from a report. */
 mr_status mr_conn_table_close(struct mr_conn_table *table, uint64_t id);
 
 /* The two halves of a stop: see mr_core_announce_stop. */

@@ -13,7 +13,7 @@ enum {
 /* What outlives a connection that may be resumed. */
 struct mr_resumable {
     struct mr_list node;   /* guarded by the table's lock */
-    struct mr_conn *conn;  /* guarded by the table's lock; whose lock guards the rest */
+    struct mr_conn *conn;  /* likewise; this connection's lock guards the rest */
     char *user;            /* or NULL; nobody else may resume it */
     struct mr_buffer sent; /* of uint64_t: a ring of the hashes of its latest message ids */
     char *loss;            /* or NULL: why its last connection was closed with messages lost */
@@ -196,7 +196,7 @@ static void check_password(struct mr_task *task)
     struct password_check *check = mr_container_of(task, struct password_check, task);
     struct mr_conn *conn = check->conn;
     const char *password = check->texts + strlen(check->texts) + 1;
-    /* No hash is worked out for a client that has left, so connections bound the backlog's cost. */
+    /* No hash is worked out for a client that has left, so maxConnections bounds the work. */
     const struct mr_user *user =
         is_checking(conn) ? mr_access_verify(conn->access, check->texts, password) : NULL;
 

@@ -1,7 +1,7 @@
 /*
- * Who a conn is: its user, its client id, and the earlier connection that it resumes. Connecting
- * may take a while, for a password or for the id's last holder, but no caller waits for it.
- * Everything here runs under the conn's lock.
+ * Who a connection is: its user, its client id, and the earlier connection that it resumes.
+ * Connecting may take a while, for a password or for the id's last holder, but no caller waits for
+ * it. Everything here runs under the connection's lock.
  */
 #ifndef MR_BROKER_CONNECTION_LOGIN_H
 #define MR_BROKER_CONNECTION_LOGIN_H
@@ -11,7 +11,7 @@
 /* Takes the operation's token, and answers it in time. */
 mr_status mr_login_connect(struct mr_operation *operation, const struct mr_hello *hello);
 
-/* Tries again for the ids that a connecting conn waits for. */
+/* Tries again to claim the client id and the resume id. */
 void mr_login_claim(struct mr_conn *conn);
 
 void mr_login_release_client_id(struct mr_conn *conn);
@@ -22,16 +22,16 @@ void mr_login_release_client_id(struct mr_conn *conn);
  */
 void mr_login_note_loss(struct mr_conn *conn, const char *reason);
 
-/* Call once none of its sends can still take effect. */
+/* Frees the resume id. Call once none of the connection's sends can still take effect. */
 void mr_login_release_resumable(struct mr_conn *conn);
 
-/* For a conn with a resume id: whether its earlier connection got this message through. */
+/* Whether an earlier connection with the same resume id got this message through. */
 bool mr_login_is_repeat(struct mr_conn *conn, const struct mr_payload *payload);
 
 /* Has the message remembered for that purpose if the operation succeeds. */
 void mr_login_note_send(struct mr_operation *operation, const struct mr_payload *payload);
 
-/* For the table's end. */
+/* Frees what is remembered of ended connections, when the table is destroyed. */
 void mr_login_forget_all(struct mr_conn_table *table);
 
 #endif

@@ -45,7 +45,7 @@ void mr_operation_finish(struct mr_operation *operation)
     mr_status status;
     bool is_in_store = mr_update_submit(update, &status);
     if (is_in_store && kept) {
-        /* In time, since on_done needs the lock that is held here. */
+        /* on_done cannot run first, since it needs the lock that is held here. */
         mr_lane_retain(&conn->sink.lane);
         conn->unfinished++;
         return;

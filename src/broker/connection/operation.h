@@ -1,6 +1,6 @@
 /*
  * One request on its way: the update that it makes, and the answer that its client is owed. Answers
- * keep the order in which the requests took effect. Hold the connection's lock, and wakes.
+ * keep the order in which the requests took effect. Hold the connection's lock, and hold wakes.
  */
 #ifndef MR_BROKER_CONNECTION_OPERATION_H
 #define MR_BROKER_CONNECTION_OPERATION_H

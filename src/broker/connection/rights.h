@@ -9,8 +9,8 @@
 #include "broker/connection/conn.h"
 
 /*
- * Gives the conn its user from the broker's current settings. Fails with MR_EDENIED if its login
- * no longer holds, and leaves it with no rights.
+ * Gives the connection its user from the broker's current settings. Fails with MR_EDENIED if its
+ * login no longer holds, and leaves it with no rights.
  */
 mr_status mr_rights_renew_login_locked(struct mr_conn *conn);
 

@@ -11,7 +11,7 @@ struct send {
     struct mr_payload *const *payloads;
     struct mr_demand demand;
     int64_t delay; /* -1: none */
-    bool as_is;    /* it has one destination, and its names are as consumers should see them */
+    bool as_is;    /* one destination, and names that are as consumers should see them */
     size_t to_count;
     struct mr_destination *to[MR_MAX_COMPOSITE];
 };

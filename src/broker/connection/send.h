@@ -1,4 +1,4 @@
-/* The one way in: a batch of sends, from the request to their place. Hold the connection's lock. */
+/* The one way in: a batch of sends, from request to destination. Hold the connection's lock. */
 #ifndef MR_BROKER_CONNECTION_SEND_H
 #define MR_BROKER_CONNECTION_SEND_H
 
@@ -6,7 +6,8 @@
 
 /*
  * Sends the first of *count payloads, with as many after it as can share its steps, and leaves in
- * *count how many that was. Those pass on whatever the result. `transaction` is an id, or 0.
+ * *count how many that was. Those payloads pass on whatever the result. `transaction` is an id, or
+ * 0.
  */
 mr_status mr_send_locked(struct mr_operation *operation, uint64_t transaction,
                          struct mr_payload *const *payloads, size_t *count);

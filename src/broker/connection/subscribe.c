@@ -179,7 +179,7 @@ mr_status mr_subscribe_locked(struct mr_operation *operation, uint64_t id,
     return MR_OK;
 }
 
-/* Its messages return before its groups or its exclusive place pass on, so that order holds. */
+/* A consumer's messages return before its groups or exclusive place pass on, to keep order. */
 static void end(struct mr_conn_consumer *consumer, struct mr_update *update, uint64_t last_seen)
 {
     mr_subscription_stop(consumer->subscription, update, last_seen);
@@ -197,7 +197,7 @@ void mr_unsubscribe_locked(struct mr_conn *conn, struct mr_update *update,
 
 void mr_unsubscribe_all_locked(struct mr_conn *conn, struct mr_update *update)
 {
-    /* All stop first, or what one hands back would be delivered to the next. */
+    /* All stop first, or what one requeues would be delivered to the next. */
     struct mr_conn_consumer *consumer;
     for (size_t cursor = 0; (consumer = mr_idmap_next(&conn->consumers, &cursor));)
         mr_subscription_set_prefetch(consumer->subscription, 0);

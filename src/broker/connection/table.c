@@ -103,8 +103,7 @@ void mr_conn_table_announce_stop(struct mr_conn_table *table)
     mr_conn_table_each(table, announce_stop, NULL);
 }
 
-/* A connection leaves the table only when its writes are done, so this sets each aside as it goes.
- */
+/* A connection leaves the table only when its writes are done, so each is set aside in turn. */
 void mr_conn_table_lose_all(struct mr_conn_table *table)
 {
     struct mr_list lost;
@@ -133,6 +132,6 @@ static void forget_targets(struct mr_conn *conn, void *unused)
 
 void mr_conn_table_forget_targets(struct mr_conn_table *table)
 {
-    mr_conn_table_each(table, forget_targets,
-                       NULL); /* without memory, pins wait for the next sweep */
+    /* Without memory, the pins stay until the next sweep. */
+    mr_conn_table_each(table, forget_targets, NULL);
 }

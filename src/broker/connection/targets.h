@@ -1,6 +1,7 @@
 /*
- * The destinations that one conn has sent to, pinned, so that sending there again needs no parsing,
- * no check of rights and no broker-wide lock. Guarded by the conn's lock. Zero is empty.
+ * The destinations that one connection has sent to, pinned, so that sending there again needs no
+ * parsing, no check of rights and no broker-wide lock. Guarded by the connection's lock. Zero is
+ * empty.
  */
 #ifndef MR_BROKER_CONNECTION_TARGETS_H
 #define MR_BROKER_CONNECTION_TARGETS_H
@@ -15,7 +16,7 @@ struct mr_targets {
     struct mr_map by_name;
 };
 
-/* Makes the destination of that name the latest and returns it, if it is among them and exists. */
+/* The open target of that name, or NULL. The latest one is found without a hash. */
 static inline struct mr_destination *mr_targets_find(struct mr_targets *targets,
                                                      struct mr_text name)
 {
@@ -35,7 +36,7 @@ mr_status mr_targets_resolve(struct mr_conn *conn, struct mr_text name,
 
 void mr_targets_forget(struct mr_targets *targets);
 
-/* Keeps a conn that invents names from pinning them all. Call between sends. */
+/* Keeps a connection that invents names from pinning them all. Call between sends. */
 void mr_targets_trim(struct mr_targets *targets);
 
 #endif

@@ -118,8 +118,7 @@ mr_status mr_transaction_settle(struct mr_transaction *transaction, struct mr_up
     struct mr_buffer *held = &transaction->unacked;
     size_t next = mr_buffer_count(held, struct mr_unacked);
     mr_status status = mr_settle(update, subscription, settlement, held);
-    /* If its lock has passed, someone else has the message, so this consumer's work must not count.
-     */
+    /* After lockDuration another consumer has the message, so this one's work must not count. */
     if (status != MR_OK && mr_subscription_options(subscription)->lock_duration)
         mr_transaction_fail(transaction, mr_last_error());
     if (status == MR_OK)
@@ -139,7 +138,7 @@ mr_status mr_transaction_settle(struct mr_transaction *transaction, struct mr_up
     return status;
 }
 
-/* Frees a transaction that its conn no longer lists. */
+/* Frees a transaction that its connection no longer lists. */
 static void discard(struct mr_transaction *transaction)
 {
     struct mr_shared *shared = transaction->conn->sink.shared;

@@ -19,13 +19,13 @@ struct mr_transaction {
     bool rollback_only;
     char *rollback_cause; /* why, or NULL */
     size_t waiting_sends;
-    bool committing; /* and will, with this token, when no send waits any more */
+    bool committing; /* it commits, and answers `token`, once no send waits */
     uint64_t token;
 };
 
 mr_status mr_transaction_begin(struct mr_conn *conn, uint64_t id);
 
-/* Finds one that is open. */
+/* Finds an open transaction. */
 mr_status mr_transaction_find(struct mr_conn *conn, uint64_t id, struct mr_transaction **out);
 
 /* Takes the caller's hold on the payload whatever the result. */
@@ -51,7 +51,7 @@ void mr_transaction_abort(struct mr_transaction *transaction, struct mr_update *
 /* Keeps each transaction from committing that holds a send which its user may no longer make. */
 void mr_transactions_check_rights(struct mr_conn *conn);
 
-/* Rolls back those that are open, and if `all`, those whose commit is waiting too. */
+/* Rolls back the open transactions, and if `all`, those whose commit is waiting too. */
 void mr_transactions_abort(struct mr_conn *conn, struct mr_update *update, bool all);
 
 #endif

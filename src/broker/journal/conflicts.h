@@ -1,6 +1,6 @@
 /*
- * What the writes that the store has failed hold up. A later write may overtake them, unless the
- * two orders would leave the store in different states. Zero holds nothing up.
+ * Which later writes must wait for the writes that the store has failed. A later write may overtake
+ * them, unless the two orders would leave the store in different states. Zero holds nothing up.
  */
 #ifndef MR_BROKER_JOURNAL_CONFLICTS_H
 #define MR_BROKER_JOURNAL_CONFLICTS_H

@@ -6,7 +6,7 @@
 #include "base/error.h"
 
 enum {
-    KEPT_MARKS = 8192,
+    KEPT_HASHES = 8192,
     PURGE_EVERY = 2048,
     PAGE_ROWS = 256,
     PAGE_BYTES = 1 << 20
@@ -27,16 +27,16 @@ uint64_t mr_dedup_hash(const char *user, const char *connection, struct mr_text 
     return hash ? hash : 1;
 }
 
-static int compare_marks(const void *left, const void *right)
+static int compare_hashes(const void *left, const void *right)
 {
     const uint64_t *a = left, *b = right;
     return (*a > *b) - (*a < *b);
 }
 
-bool mr_dedup_inherited(const struct mr_dedup *dedup, uint64_t mark)
+bool mr_dedup_inherited(const struct mr_dedup *dedup, uint64_t hash)
 {
     size_t count = mr_buffer_count(&dedup->inherited, uint64_t);
-    return count > 0 && bsearch(&mark, dedup->inherited.data, count, sizeof mark, compare_marks);
+    return count > 0 && bsearch(&hash, dedup->inherited.data, count, sizeof hash, compare_hashes);
 }
 
 bool mr_dedup_adopt(struct mr_dedup *dedup, const struct mr_stored_queue *queue)
@@ -50,11 +50,11 @@ bool mr_dedup_adopt(struct mr_dedup *dedup, const struct mr_stored_queue *queue)
 
 static void inherit(struct mr_dedup *dedup, const struct mr_row *row)
 {
-    struct mr_text marks = mr_payload_field(row->payload, MR_FIELD_BODY);
-    for (uint64_t mark; marks.size >= sizeof mark; marks = mr_text_after(marks, sizeof mark)) {
-        memcpy(&mark, marks.data, sizeof mark);
-        mark = le64toh(mark);
-        mr_buffer_append(&dedup->inherited, &mark, sizeof mark);
+    struct mr_text hashes = mr_payload_field(row->payload, MR_FIELD_BODY);
+    for (uint64_t hash; hashes.size >= sizeof hash; hashes = mr_text_after(hashes, sizeof hash)) {
+        memcpy(&hash, hashes.data, sizeof hash);
+        hash = le64toh(hash);
+        mr_buffer_append(&dedup->inherited, &hash, sizeof hash);
     }
     dedup->recorded = row->key.serial;
 }
@@ -82,14 +82,14 @@ mr_status mr_dedup_load(struct mr_dedup *dedup, struct mr_store *store, int64_t 
         return mr_out_of_memory();
     if (dedup->inherited.size > 0)
         qsort(dedup->inherited.data, mr_buffer_count(&dedup->inherited, uint64_t), sizeof(uint64_t),
-              compare_marks);
+              compare_hashes);
     return MR_OK;
 }
 
-void mr_dedup_note(struct mr_dedup *dedup, uint64_t mark)
+void mr_dedup_note(struct mr_dedup *dedup, uint64_t hash)
 {
-    mark = htole64(mark);
-    mr_buffer_append(&dedup->pending, &mark, sizeof mark);
+    hash = htole64(hash);
+    mr_buffer_append(&dedup->pending, &hash, sizeof hash);
 }
 
 static int64_t count_with_pending(const struct mr_dedup *dedup)
@@ -116,10 +116,10 @@ void mr_dedup_extend(struct mr_dedup *dedup, struct mr_buffer *batch)
         append(batch, (struct mr_change){MR_CHANGE_DEFINE, queue, .definition = &dedup->queue});
     append(batch, (struct mr_change){MR_CHANGE_ADD, queue,
                                      .row = {.key.serial = count, .payload = dedup->row}});
-    dedup->trimming = count > KEPT_MARKS && count / PURGE_EVERY > dedup->trim_round;
+    dedup->trimming = count > KEPT_HASHES && count / PURGE_EVERY > dedup->trim_round;
     if (dedup->trimming)
         append(batch,
-               (struct mr_change){MR_CHANGE_PURGE, queue, .old_key.serial = count - KEPT_MARKS});
+               (struct mr_change){MR_CHANGE_PURGE, queue, .old_key.serial = count - KEPT_HASHES});
 }
 
 void mr_dedup_conclude(struct mr_dedup *dedup, bool committed)

@@ -1,7 +1,6 @@
 #include "broker/journal/journal.h"
 
 #include <sched.h>
-#include <stdio.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -40,15 +39,14 @@ static void note_result(struct mr_journal *journal, mr_status status)
     }
     if (status == MR_OK)
         return;
-    journal->failure_status = status;
-    (void)snprintf(journal->failure, sizeof journal->failure, "%s", mr_last_error());
+    mr_error_save(&journal->failure, status);
     if (status != MR_EUNKNOWN || journal->lost)
         return;
     journal->lost = true;
     journal->held_until = 0;
-    mr_log(MR_LOG_ERROR, "the store is lost: %s", journal->failure);
+    mr_log(MR_LOG_ERROR, "the store is lost: %s", journal->failure.reason);
     if (journal->on_lost)
-        journal->on_lost(journal->context, journal->failure);
+        journal->on_lost(journal->context, journal->failure.reason);
 }
 
 static void show_failing(struct mr_journal *journal, const char *verb)
@@ -56,7 +54,7 @@ static void show_failing(struct mr_journal *journal, const char *verb)
     if (atomic_exchange(&journal->failing, true) || journal->lost)
         return;
     journal->failing_to = verb;
-    mr_log(MR_LOG_ERROR, "the store cannot %s: %s", verb, journal->failure);
+    mr_log(MR_LOG_ERROR, "the store cannot %s: %s", verb, journal->failure.reason);
 }
 
 static void review_failing(struct mr_journal *journal)
@@ -122,7 +120,7 @@ static void answer(struct mr_journal *journal, struct mr_write *write, bool comm
         return;
     write->answered = true;
     journal->queued_bytes -= write->bytes;
-    mr_status status = committed ? MR_OK : mr_fail(journal->failure_status, "%s", journal->failure);
+    mr_status status = committed ? MR_OK : mr_error_restore(&journal->failure);
     if (write->answer)
         write->answer(write, status);
 }
@@ -220,7 +218,7 @@ static void maintain_if_due(struct mr_journal *journal, bool idle)
     mr_status status = journal->store->ops->maintain(journal->store, idle, &again_in);
     note_result(journal, status);
     if (status != MR_OK)
-        mr_log(MR_LOG_DEBUG, "the store's upkeep failed: %s", journal->failure);
+        mr_log(MR_LOG_DEBUG, "the store's upkeep failed: %s", journal->failure.reason);
     journal->maintain_at = journal->lost ? MR_NEVER : mr_time_after(mr_steady_ms(), again_in);
     mr_memory_wake_if_wanted(journal->memory);
 }
@@ -455,7 +453,7 @@ mr_status mr_journal_read(struct mr_journal *journal, struct mr_store *store,
                           bool *more)
 {
     if (!store)
-        return mr_fail(MR_EUNKNOWN, "%s", journal->failure);
+        return mr_fail(MR_EUNKNOWN, "%s", journal->failure.reason);
     mr_status status = store->ops->read(store, request, rows, count, more);
     note_result(journal, status);
     if (status != MR_OK) {
@@ -472,19 +470,16 @@ struct call {
     const void *argument;
     pthread_cond_t finished; /* with the journal's lock: `done` was set */
     bool done;               /* guarded by the journal's lock; it publishes the result */
-    mr_status status;
-    char error[MR_ERROR_SIZE];
+    struct mr_error result;
 };
 
 static void run_call(struct mr_journal_task *task, struct mr_store *store)
 {
     struct call *call = mr_container_of(task, struct call, task);
     struct mr_journal *journal = call->journal;
-    if (!store)
-        call->status = mr_fail(journal->failure_status, "%s", journal->failure);
-    else
-        call->status = call->function(store, call->argument);
-    (void)snprintf(call->error, sizeof call->error, "%s", mr_last_error());
+    mr_status status =
+        store ? call->function(store, call->argument) : mr_error_restore(&journal->failure);
+    mr_error_save(&call->result, status);
 
     pthread_mutex_lock(&journal->lock);
     call->done = true;
@@ -511,7 +506,7 @@ mr_status mr_journal_call(struct mr_journal *journal,
         pthread_cond_wait(&call.finished, &journal->lock);
     pthread_mutex_unlock(&journal->lock);
     pthread_cond_destroy(&call.finished);
-    return call.status == MR_OK ? MR_OK : mr_fail(call.status, "%s", call.error);
+    return call.result.status == MR_OK ? MR_OK : mr_error_restore(&call.result);
 }
 
 struct queue_check {
@@ -525,7 +520,7 @@ static mr_status check_queue(struct mr_store *store, const void *argument)
     const struct queue_check *check = argument;
     const struct mr_journal *journal = check->journal;
     return mr_conflicts_change_queue(&journal->conflicts, check->queue)
-               ? mr_fail(journal->failure_status, "%s", journal->failure)
+               ? mr_error_restore(&journal->failure)
                : MR_OK;
 }
 

@@ -4,7 +4,7 @@
  * sees exactly the writes that have been told of their commit.
  *
  * A batch that fails is taken apart, so a write fails only for its own fault, or because it must
- * follow one that has failed (holdup.h).
+ * follow one that has failed (conflicts.h).
  */
 #ifndef MR_BROKER_JOURNAL_JOURNAL_H
 #define MR_BROKER_JOURNAL_JOURNAL_H
@@ -25,13 +25,13 @@ struct mr_write {
     struct mr_list node;      /* the journal's until `finish` */
     struct mr_buffer changes; /* of struct mr_change; with none, it only keeps its place in order */
     size_t bytes;             /* of the messages that it adds */
-    uint64_t id_hash;         /* of a send that may be repeated, for the dedup; or 0 */
+    uint64_t id_hash;         /* of a send that may be repeated, see dedup.h; or 0 */
     /*
-     * It records what has happened in memory and cannot be undone there, such as an
+     * The write records what has happened in memory and cannot be undone there, such as an
      * acknowledgement. After a failure it is answered, but kept, and tried again until it succeeds.
      */
     bool must_commit;
-    /* It fails while `barrier_queue` waits to be defined or dropped; with 0, any to be defined. */
+    /* Fails the write while `barrier_queue` awaits its definition or drop; 0: any definition. */
     bool barrier;
     int64_t barrier_queue;
     bool unhurried;                                           /* no client waits for its commit */
@@ -62,7 +62,7 @@ struct mr_journal {
     pthread_t thread;
 
     pthread_mutex_t lock;         /* innermost */
-    pthread_cond_t wake;          /* with lock: there is update, or `stopping` was set */
+    pthread_cond_t wake;          /* with lock: a write or a task came, or `stopping` was set */
     struct mr_list writes, tasks; /* guarded by lock */
     bool stopping;                /* guarded by lock */
 
@@ -80,8 +80,8 @@ struct mr_journal {
 
     /* The thread's own. */
     struct mr_list kept;           /* must_commit writes that have failed, in order */
-    struct mr_conflicts conflicts; /* of those */
-    int64_t retry_at;              /* for those */
+    struct mr_conflicts conflicts; /* of the kept writes */
+    int64_t retry_at;              /* of the kept writes */
     bool turns_remain;             /* the last retry gave up before it had tried them all */
     int64_t refused_until, unreadable_until; /* when those failures stop counting as `failing` */
     const char *failing_to;                  /* "commit" or "read", for the log */
@@ -89,8 +89,7 @@ struct mr_journal {
     struct mr_buffer batch;
     int64_t maintain_at;
     bool lost;
-    char failure[MR_ERROR_SIZE];
-    mr_status failure_status;
+    struct mr_error failure; /* the latest */
 };
 
 /* The caller fills in the first five fields of a zeroed journal. */
@@ -104,8 +103,7 @@ void mr_journal_destroy(struct mr_journal *journal);
 mr_status mr_journal_write(struct mr_journal *journal, struct mr_write *write);
 mr_status mr_journal_submit(struct mr_journal *journal, struct mr_journal_task *task);
 
-/* Runs `function` on the store's thread once earlier writes are answered, and waits for its result.
- */
+/* Runs `function` on the store's thread once earlier writes are answered, and waits for it. */
 mr_status mr_journal_call(struct mr_journal *journal,
                           mr_status (*function)(struct mr_store *, const void *),
                           const void *argument);

@@ -1,5 +1,5 @@
 /*
- * The broker's memory account, and the lists of those who wait for something to be given up. A
+ * The broker's memory account, and the lists of lanes that wait for room or for an id. A
  * payload is charged once, however many destinations hold it; its holders share one reference.
  */
 #ifndef MR_BROKER_JOURNAL_MEMORY_H

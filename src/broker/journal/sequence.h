@@ -1,4 +1,4 @@
-/* The broker's rising numbers, for messages, peers and queues. */
+/* The broker's rising numbers, for messages, connections and stored queues. */
 #ifndef MR_BROKER_JOURNAL_SEQUENCE_H
 #define MR_BROKER_JOURNAL_SEQUENCE_H
 
@@ -11,7 +11,7 @@ struct mr_sequence {
     _Atomic uint64_t taken;
 };
 
-/* Returns the first of them. */
+/* Takes `count` numbers, and returns the first. */
 static inline int64_t mr_sequence_take(struct mr_sequence *sequence, size_t count)
 {
     return sequence->first + (int64_t)atomic_fetch_add(&sequence->taken, count);

@@ -54,7 +54,7 @@ static void leave_locked(struct mr_destination *destination, const struct mr_ent
     mr_entries_remove(&mr_destination_backlog(destination, entry->row.key)->resident, entry);
 }
 
-static void let_go_locked(struct mr_destination *destination, struct mr_payload *payload)
+static void drop_payload_locked(struct mr_destination *destination, struct mr_payload *payload)
 {
     struct mr_memory *memory = &destination->shared->memory;
     mr_destination_set_bytes_locked(destination,
@@ -86,28 +86,28 @@ void mr_backlog_forget_locked(struct mr_destination *destination, const struct m
     if (entry->stored)
         mr_idmap_remove(&destination->in_memory, (uint64_t)entry->row.key.serial);
     leave_locked(destination, entry);
-    let_go_locked(destination, payload);
+    drop_payload_locked(destination, payload);
 }
 
 void mr_in_flight_take_locked(struct mr_destination *destination, const struct mr_entry *entry,
-                              struct mr_entry *taken)
+                              struct mr_entry *in_flight)
 {
-    *taken = *entry;
+    *in_flight = *entry;
     leave_locked(destination, entry);
     destination->in_flight++;
-    destination->in_flight_bytes += mr_memory_cost(taken->row.payload);
+    destination->in_flight_bytes += mr_memory_cost(in_flight->row.payload);
 }
 
-static void end_flight_locked(struct mr_destination *destination, const struct mr_entry *taken)
+static void end_flight_locked(struct mr_destination *destination, const struct mr_entry *in_flight)
 {
-    if (destination->purged_in_flight > 0 && mr_destination_purged_locked(destination, taken))
+    if (destination->purged_in_flight > 0 && mr_destination_purged_locked(destination, in_flight))
         destination->purged_in_flight--;
-    const struct mr_payload *payload = taken->row.payload;
+    const struct mr_payload *payload = in_flight->row.payload;
     if (payload)
         destination->in_flight_bytes -= mr_memory_cost(payload);
-    if (payload && taken->holds_group &&
+    if (payload && in_flight->holds_group &&
         mr_groups_settle(&destination->groups, mr_payload_field(payload, MR_FIELD_GROUP_ID)))
-        mr_bindings_rewind_locked(destination, taken->row.key);
+        mr_bindings_rewind_locked(destination, in_flight->row.key);
     if (--destination->in_flight > 0)
         return;
     if (destination->closed)
@@ -116,42 +116,42 @@ static void end_flight_locked(struct mr_destination *destination, const struct m
         mr_watermark_note_idle_locked(destination);
 }
 
-void mr_in_flight_drop_body_locked(struct mr_destination *destination, struct mr_entry *taken)
+void mr_in_flight_drop_body_locked(struct mr_destination *destination, struct mr_entry *in_flight)
 {
-    destination->in_flight_bytes -= mr_memory_cost(taken->row.payload);
-    let_go_locked(destination, taken->row.payload);
-    taken->row.payload = NULL;
+    destination->in_flight_bytes -= mr_memory_cost(in_flight->row.payload);
+    drop_payload_locked(destination, in_flight->row.payload);
+    in_flight->row.payload = NULL;
 }
 
-void mr_in_flight_remove_locked(struct mr_destination *destination, const struct mr_entry *taken,
-                                struct mr_update *update)
+void mr_in_flight_remove_locked(struct mr_destination *destination,
+                                const struct mr_entry *in_flight, struct mr_update *update)
 {
-    if (taken->stored && update)
-        mr_update_remove_row(update, destination, taken);
-    end_flight_locked(destination, taken);
-    if (taken->row.payload)
-        let_go_locked(destination, taken->row.payload);
+    if (in_flight->stored && update)
+        mr_update_remove_row(update, destination, in_flight);
+    end_flight_locked(destination, in_flight);
+    if (in_flight->row.payload)
+        drop_payload_locked(destination, in_flight->row.payload);
     else
-        mr_slow_settle_shed_locked(destination, taken);
+        mr_slow_settle_shed_locked(destination, in_flight);
 }
 
-bool mr_in_flight_requeue_locked(struct mr_destination *destination, const struct mr_entry *taken,
-                                 struct mr_update *update)
+bool mr_in_flight_requeue_locked(struct mr_destination *destination,
+                                 const struct mr_entry *in_flight, struct mr_update *update)
 {
-    if (taken->row.key.serial < destination->purged_below) {
-        mr_in_flight_remove_locked(destination, taken, update);
+    if (in_flight->row.key.serial < destination->purged_below) {
+        mr_in_flight_remove_locked(destination, in_flight, update);
         return false;
     }
-    struct mr_entry entry = *taken;
+    struct mr_entry entry = *in_flight;
     entry.holds_group = false;
     if (!enter_locked(destination, &entry)) {
         mr_log(MR_LOG_ERROR, "out of memory: a message of %s is %s", destination->name->text,
-               taken->stored ? "set aside until a restart" : "lost");
+               in_flight->stored ? "set aside until a restart" : "lost");
         destination->counts.dropped++;
-        mr_in_flight_remove_locked(destination, taken, NULL);
+        mr_in_flight_remove_locked(destination, in_flight, NULL);
         return false;
     }
-    end_flight_locked(destination, taken);
+    end_flight_locked(destination, in_flight);
     return true;
 }
 

@@ -49,37 +49,37 @@ bool mr_backlog_add_locked(struct mr_destination *destination, const struct mr_e
 /* Takes a resident entry out of memory, and does nothing about its row. */
 void mr_backlog_forget_locked(struct mr_destination *destination, const struct mr_entry *entry);
 
-/* Puts a resident entry in flight. */
+/* Puts a resident entry in flight, and copies it to *out. */
 void mr_in_flight_take_locked(struct mr_destination *destination, const struct mr_entry *entry,
-                              struct mr_entry *taken);
+                              struct mr_entry *out);
 
 /* Puts an entry in flight that was never resident, and has no row. Takes the caller's hold. */
 static inline void mr_in_flight_add_locked(struct mr_destination *destination,
-                                           const struct mr_entry *entry, struct mr_entry *taken)
+                                           const struct mr_entry *entry, struct mr_entry *in_flight)
 {
-    *taken = *entry;
+    *in_flight = *entry;
     mr_destination_set_bytes_locked(destination, mr_destination_bytes(destination) +
                                                      mr_memory_cost(entry->row.payload));
     destination->in_flight++;
     destination->in_flight_bytes += mr_memory_cost(entry->row.payload);
 }
 
-/* Lets go of the payload of an entry in flight, and leaves NULL in its place. */
-void mr_in_flight_drop_body_locked(struct mr_destination *destination, struct mr_entry *taken);
+/* Releases the payload of an entry in flight, and leaves NULL in its place. */
+void mr_in_flight_drop_body_locked(struct mr_destination *destination, struct mr_entry *in_flight);
 
 /* Makes an entry resident again, under the key that it has now. False if it is gone instead. */
-bool mr_in_flight_requeue_locked(struct mr_destination *destination, const struct mr_entry *taken,
-                                 struct mr_update *update);
+bool mr_in_flight_requeue_locked(struct mr_destination *destination,
+                                 const struct mr_entry *in_flight, struct mr_update *update);
 
-/* Removes an entry for good. The update removes its row, unless NULL says that this is seen to. */
-void mr_in_flight_remove_locked(struct mr_destination *destination, const struct mr_entry *taken,
-                                struct mr_update *update);
+/* Removes an entry in flight for good. Its row goes too, unless `update` is NULL. */
+void mr_in_flight_remove_locked(struct mr_destination *destination,
+                                const struct mr_entry *in_flight, struct mr_update *update);
 
 /* Whether a purge has dropped a message that was in flight at the time. */
 static inline bool mr_destination_purged_locked(const struct mr_destination *destination,
-                                                const struct mr_entry *taken)
+                                                const struct mr_entry *in_flight)
 {
-    return taken->row.key.serial < destination->purged_below && !destination->closed;
+    return in_flight->row.key.serial < destination->purged_below && !destination->closed;
 }
 
 /* Empties both backlogs, and has lower serials dropped wherever they turn up. Returns the count. */
@@ -96,7 +96,7 @@ bool mr_update_place_locked(struct mr_update *update, struct mr_destination *des
 
 /* Makes an entry in flight resident again with a new rank, and has its row follow. */
 void mr_update_requeue_locked(struct mr_update *update, struct mr_destination *destination,
-                              const struct mr_entry *taken, int64_t rank);
+                              const struct mr_entry *in_flight, int64_t rank);
 
 /* False if memory ran out. */
 bool mr_update_add_undecided(struct mr_update *update, const struct mr_undecided *undecided);

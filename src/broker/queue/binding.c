@@ -53,7 +53,7 @@ void mr_bindings_rewind_locked(struct mr_destination *destination, struct mr_key
     }
     if (mr_key_before(to, destination->furthest_cursor))
         destination->furthest_cursor = to;
-    mr_destination_wake_locked(destination); /* a pass that is running has left some behind */
+    mr_destination_wake_locked(destination); /* a running dispatch may have passed them */
 }
 
 void mr_bindings_notice_locked(struct mr_destination *destination, const struct mr_entry *entry)

@@ -1,6 +1,7 @@
 /*
- * Who is bound to a queue, whose turn it is, and which messages each may have. A cursor remembers
- * how far a consumer with a selector or groups has looked, so that it is offered no message twice.
+ * Which consumers are bound to a queue, whose turn it is, and which messages each may have. A
+ * cursor remembers how far a consumer with a selector or groups has looked, so that it is offered
+ * no message twice.
  */
 #ifndef MR_BROKER_QUEUE_BINDING_H
 #define MR_BROKER_QUEUE_BINDING_H
@@ -22,14 +23,14 @@ struct mr_binding {
 
     /* Guarded by the queue's lock. */
     struct mr_list node, ready_node;
-    struct mr_key cursor;      /* it accepts no resident message before this */
+    struct mr_key cursor;      /* the binding accepts no resident message before this */
     struct mr_key searched_to; /* and no paged one before this */
 };
 
 /* Decides which thread dispatches to the binding, from its consumer's options and its queue's. */
 void mr_binding_choose_mode_locked(struct mr_binding *binding);
 
-/* For a binding whose subscription has credit again. Hold the subscription's lock alone. */
+/* Tells the queue that a binding has credit again. Needs only the subscription's lock. */
 void mr_binding_credit(struct mr_binding *binding);
 void mr_bindings_admit_credited_locked(struct mr_destination *destination);
 
@@ -38,17 +39,17 @@ void mr_binding_await_turn_locked(struct mr_binding *binding);
 
 bool mr_binding_accepts_locked(struct mr_binding *binding, const struct mr_entry *entry);
 
-/* Below this key, everything that it might accept is in memory. */
+/* Below this key, everything that the binding might accept is in memory. */
 static inline struct mr_key mr_binding_horizon_locked(const struct mr_binding *binding)
 {
     struct mr_key boundary = binding->destination->ready.boundary;
     return mr_key_before(boundary, binding->searched_to) ? binding->searched_to : boundary;
 }
 
-/* An entry has entered the ready backlog behind some cursor. */
+/* Moves back each cursor that is past a new ready entry which its binding accepts. */
 void mr_bindings_notice_locked(struct mr_destination *destination, const struct mr_entry *entry);
 
-/* What was turned down from this key on may be acceptable now. */
+/* Moves every cursor back to the key, since what was passed over may be acceptable now. */
 void mr_bindings_rewind_locked(struct mr_destination *destination, struct mr_key to);
 
 #endif

@@ -12,11 +12,11 @@ enum {
 struct mr_browser {
     struct mr_subscription *subscription;
     struct mr_buffer queues; /* of struct mr_destination *, retained */
-    int64_t started_at;      /* the first serial that it does not show */
+    int64_t started_at;      /* the first serial that is not shown */
     struct mr_journal_task task;
     atomic_bool reading; /* while it is set, what follows belongs to the store's thread */
 
-    size_t queue;                  /* the one that it has come to */
+    size_t queue;                  /* the index of the queue being shown */
     struct mr_key cursor;          /* in that queue: where the next page starts */
     struct mr_row page[PAGE_ROWS]; /* retains its payloads */
     size_t next, count;

@@ -8,7 +8,7 @@
 
 #include "broker/queue/subscription.h"
 
-/* One batch of the subscription's lane. */
+/* Shows as much as the credit allows. Call from the subscription's lane. */
 enum mr_drained mr_browser_advance(struct mr_browser *browser);
 
 /* Takes NULL too. */

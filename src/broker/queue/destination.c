@@ -52,8 +52,7 @@ static void destroy(struct mr_lane *lane)
     mr_idmap_free(&destination->in_memory);
     mr_groups_free(&destination->groups);
     mr_selector_free(destination->filter.selector);
-    free((char *)destination->definition.stored
-             .client_id); /* the block that holds a durable one's texts */
+    free((char *)destination->definition.stored.client_id); /* see copy_durable_texts */
     mr_label_release(destination->name);
     if (destination->definition.subscriber)
         mr_lane_release(&destination->definition.subscriber->lane);
@@ -157,7 +156,7 @@ static mr_status define(struct mr_destination *destination, const struct mr_defi
     if (given->client_id && !copy_durable_texts(stored, given))
         return mr_out_of_memory();
     destination->filter.not_from_client = given->no_local ? stored->client_id : NULL;
-    /* Its subscription was held to maxSelectorDepth, and must open even if that is lower now. */
+    /* A stored selector has passed maxSelectorDepth, and must open even if that is lower now. */
     return given->selector ? mr_selector_compile(mr_text_of(given->selector), UINT_MAX,
                                                  &destination->filter.selector)
                            : MR_OK;
@@ -293,10 +292,10 @@ uint64_t mr_destination_purge(struct mr_destination *destination)
     return count;
 }
 
-bool mr_destination_has_purged(struct mr_destination *destination, const struct mr_entry *taken)
+bool mr_destination_has_purged(struct mr_destination *destination, const struct mr_entry *entry)
 {
     pthread_mutex_lock(&destination->lock);
-    bool purged = mr_destination_purged_locked(destination, taken);
+    bool purged = mr_destination_purged_locked(destination, entry);
     pthread_mutex_unlock(&destination->lock);
     return purged;
 }

@@ -34,8 +34,7 @@ static inline uint64_t mr_backlog_length(const struct mr_backlog *backlog)
 struct mr_filter {
     struct mr_selector *selector;
     uint64_t not_from_sender;
-    const char
-        *not_from_client; /* noLocal for a durable subscription, which outlives its connection */
+    const char *not_from_client; /* noLocal, for a subscription that outlives its connection */
 };
 
 static inline bool mr_filter_passes(const struct mr_filter *filter,
@@ -59,17 +58,17 @@ struct mr_watermark {
 enum mr_lag_state {
     MR_KEEPS_UP,
     MR_PAGES,    /* what does not fit in memory goes to the store */
-    MR_OVERDRAWN /* it may pass pendingLimit until maxLag is over */
+    MR_OVERDRAWN /* the queue may pass pendingLimit until maxLag is over */
 };
 
 /* How far a topic's subscriber is behind: see slow.h. The atomic fields are read without a lock. */
 struct mr_lag {
     _Atomic enum mr_lag_state state;
     atomic_size_t stored_bytes, store_limit; /* of paged and shed messages; pendingStoreLimit */
-    uint64_t progress;            /* 1 + what it had taken and acknowledged when last found full */
+    uint64_t progress;            /* 1 + messages taken and acknowledged, when last found full */
     int64_t progress_at;          /* when that figure was first seen */
     uint64_t shed_tag;            /* the last delivery that was shed */
-    size_t shed;                  /* how many of those are unacknowledged */
+    size_t shed;                  /* shed deliveries that are unacknowledged */
     size_t shed_rows, shed_bytes; /* the ones among them that the store has */
 };
 
@@ -83,8 +82,7 @@ struct mr_destination {
     struct mr_label *name;           /* for a subscriber's queue, what was subscribed to */
     struct mr_filter filter;         /* for what topics route here */
 
-    struct mr_buffer
-        pools; /* mr_destination_configure's own: each executor that the lane has had */
+    struct mr_buffer pools; /* each executor that the lane has had; changed by configuring */
     atomic_size_t pins, blocked_producers;
     struct mr_log_gate full_gate, failure_gate;
     struct mr_list waiters; /* for `bytes` to fall; guarded by the memory's lock */
@@ -119,7 +117,7 @@ struct mr_destination {
     struct mr_list ready_bindings; /* those with credit, by priority and then by turn */
     unsigned bindings_in[MR_MODES];
     struct mr_binding *exclusive;
-    struct mr_binding *reader; /* for whom the ready backlog is loading, unless it has left */
+    struct mr_binding *reader; /* the binding that the ready backlog is loading for, or NULL */
     struct mr_key furthest_cursor;
     bool has_avoided; /* a cursor has passed an entry because of its `avoid` */
     struct mr_groups groups;
@@ -137,19 +135,19 @@ static inline void mr_destination_set_bytes_locked(struct mr_destination *destin
     atomic_store_explicit(&destination->bytes, bytes, memory_order_relaxed);
 }
 
-/* Whether `extra` more bytes would pass the broker's memoryLimit, as it applies to this one. */
+/* Whether `extra` more bytes would pass the broker's memoryLimit, as it applies to this queue. */
 static inline bool mr_destination_crowds_broker(const struct mr_destination *destination,
                                                 size_t extra)
 {
     const struct mr_memory *memory = &destination->shared->memory;
     size_t limit = memory->limit;
-    /* The last eighth is kept for those that hold little, so that unread queues starve nobody. */
+    /* The last eighth is kept for queues that hold little, so that unread ones block nobody. */
     if (mr_destination_bytes(destination) > limit / 64)
         limit -= limit / 8;
     return memory->used + extra > limit;
 }
 
-/* Whether it has no memory for `extra` more bytes. An empty one always has. */
+/* Whether the destination has no memory for `extra` more bytes. An empty one always has. */
 static inline bool mr_destination_is_full(const struct mr_destination *destination, size_t extra)
 {
     size_t bytes = mr_destination_bytes(destination);

@@ -56,8 +56,7 @@ void mr_subscription_lock(struct mr_subscription *subscription)
     struct mr_destination *queue = subscription->direct.queue;
     if (!queue)
         return;
-    /* It reads from one queue, so any series that begins while the lock is let go is on that too.
-     */
+    /* The subscription has one queue, so a series that begins meanwhile is on that one too. */
     mr_lane_retain(&queue->lane);
     pthread_mutex_unlock(&subscription->lock);
     pthread_mutex_lock(&queue->lock);
@@ -88,7 +87,7 @@ __attribute__((always_inline)) static inline bool offer_locked(struct mr_destina
         sink->events->call(sink->context, subscription->options->consumer, &delivery);
     if (!unsettled)
         return false;
-    /* One for the client and one for the flag. The listener waits for this thread's wakes. */
+    /* One reference for the client and one for the flag. No listener has run yet. */
     atomic_store_explicit(&payload->references, 2, memory_order_relaxed);
     direct->unsettled = unsettled;
     direct->payload = payload;

@@ -1,7 +1,8 @@
 /*
  * Direct delivery, the one exception to the dispatch path. It is a delivery whose listener the
- * sending thread runs next, in an idle session that acknowledges by itself. Nearly all end before
- * anyone has looked, so one is neither put in the unacked list nor counted unless someone does.
+ * sending thread runs next, in an idle session that acknowledges by itself. Nearly all such
+ * deliveries end before anything reads the unacked list or the counts, so they are entered there
+ * only on demand.
  *
  * A flag of the consumer's stands for the delivery meanwhile, and whoever clears it decides. The
  * client clears it to acknowledge. The broker clears it to flush the delivery into the list and the
@@ -13,10 +14,10 @@
 
 #include "broker/queue/subscription.h"
 
-/* Hold the locks of both the subscription and its queue. */
+/* Enters a subscription's direct deliveries. Hold the locks of both it and its queue. */
 void mr_direct_flush_locked(struct mr_subscription *subscription);
 
-/* Hold only the queue's lock. */
+/* Flushes each subscription of the queue. Hold only the queue's lock. */
 void mr_direct_flush_all_locked(struct mr_destination *queue);
 
 /* Locks a subscription. Hold no destination's lock. */

@@ -14,20 +14,20 @@ enum {
     RETRY_MS = 100 /* when memory or the hold on the store is lacking */
 };
 
-/* One thread's spell of dispatching for one queue. */
+/* One round of dispatching for one queue, on one thread. */
 struct pass {
     struct mr_destination *destination;
     struct mr_update *update;
     bool borrowed; /* the thread is not the pool's */
     int budget;
     struct mr_arrival *arrival; /* the source of the messages; NULL for the backlog */
-    size_t next;                /* the first of the arrival's that is not delivered */
+    size_t next;                /* the first new message that is not delivered */
 };
 
 enum find {
     FOUND,
     NOTHING,
-    NOT_YET, /* the next one awaits its commit, or the batch is used up */
+    NOT_YET, /* the next message awaits its commit, or the budget is used up */
     IS_PAGED
 };
 
@@ -142,20 +142,20 @@ static struct mr_entry *take(struct pass *pass, struct mr_subscription *subscrip
                              const struct mr_entry *entry, struct mr_entry *spare)
 {
     struct mr_destination *destination = pass->destination;
-    struct mr_entry *taken = subscription->presettled
-                                 ? spare
+    struct mr_entry *in_flight =
+        subscription->presettled ? spare
                                  : mr_subscription_add_unacked_locked(subscription, destination);
     if (!pass->arrival) {
-        mr_in_flight_take_locked(destination, entry, taken);
-        return taken;
+        mr_in_flight_take_locked(destination, entry, in_flight);
+        return in_flight;
     }
     if (!subscription->presettled) { /* otherwise the sender's hold outlasts the delivery */
-        mr_in_flight_add_locked(destination, entry, taken);
+        mr_in_flight_add_locked(destination, entry, in_flight);
         pass->arrival->spare_holds[pass->next]--;
     }
     pass->next++;
     destination->counts.enqueued++;
-    return taken;
+    return in_flight;
 }
 
 /* Delivers up to `most` messages in one event. Hold the subscription's lock as well. */

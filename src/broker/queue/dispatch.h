@@ -7,7 +7,7 @@
 
 #include "broker/queue/subscription.h"
 
-/* New messages for one destination, between their stamping and their places. */
+/* New messages for one destination, stamped but not yet placed. */
 struct mr_arrival {
     struct mr_payload *const *payloads;
     int64_t due, now; /* `due` is 0 if they are ready now */
@@ -15,14 +15,15 @@ struct mr_arrival {
     unsigned spare_holds[MR_BATCH_SIZE];
 };
 
-/* Does one batch. What is consumed or expires on the way is added to `update`. */
+/* Dispatches one batch from the backlog. What is consumed or expires on the way is added to
+ * `update`. */
 enum mr_drained mr_dispatch_locked(struct mr_destination *destination, bool borrowed,
                                    struct mr_update *update);
 
 /* Whether a binding with credit will be handed a message without another being sent. */
 bool mr_dispatch_has_prospects(struct mr_binding *binding);
 
-/* To whom the lane would first offer a new message, if it may run here and now; else NULL. */
+/* The binding that is next in turn, if this thread may deliver a new message to it; else NULL. */
 static inline struct mr_binding *mr_dispatch_next_inline_locked(struct mr_destination *destination)
 {
     struct mr_binding *binding =
@@ -36,8 +37,8 @@ static inline struct mr_binding *mr_dispatch_next_inline_locked(struct mr_destin
 }
 
 /*
- * A new message that finds the backlog empty, and an inline consumer ready for it, need not stand
- * in backlog: the thread that brought it would deliver it next anyway. Delivers such messages from
+ * A new message that finds the backlog empty, and an inline consumer ready for it, need not enter
+ * the backlog: the thread that brought it would deliver it next anyway. Delivers such messages from
  * `next` up to `end`, and returns the index of the first that it leaves.
  */
 size_t mr_dispatch_on_arrival_locked(struct mr_destination *destination, struct mr_arrival *arrival,

@@ -19,7 +19,7 @@ void mr_due_end_locked(struct mr_update *update, struct mr_destination *destinat
     mr_in_flight_remove_locked(destination, &ended.entry, NULL); /* its row expires at a restart */
 }
 
-/* These two return when they next have something to do. */
+/* This and the next function return the time at which they next have something to do. */
 static int64_t expire_locked(struct mr_destination *destination, struct mr_update *update,
                              int64_t now)
 {
@@ -61,14 +61,15 @@ static int64_t release_locked(struct mr_destination *destination, struct mr_upda
         if (released.due > now || budget == 0)
             return released.due;
 
-        struct mr_entry *taken = &released.entry;
+        struct mr_entry *in_flight = &released.entry;
         bool is_retry = entry->row.failures > 0;
         if (!is_retry && !mr_buffer_reserve(&update->undecided, sizeof released))
             return now + RETRY_MS;
-        mr_in_flight_take_locked(destination, entry, taken);
+        mr_in_flight_take_locked(destination, entry, in_flight);
         if (is_retry)
-            mr_update_requeue_locked(update, destination, taken,
-                                     mr_destination_rank_locked(destination, taken->row.payload));
+            mr_update_requeue_locked(
+                update, destination, in_flight,
+                mr_destination_rank_locked(destination, in_flight->row.payload));
         else
             mr_update_add_undecided(update, &released);
     }

@@ -7,7 +7,7 @@
 
 #include "broker/queue/destination.h"
 
-/* Does one batch of what is due. */
+/* Handles one batch of the messages that are due or have expired. */
 void mr_due_take_locked(struct mr_destination *destination, struct mr_update *update);
 
 /* Takes a resident entry out, as an undecided message that has expired or was rejected. */

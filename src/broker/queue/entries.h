@@ -1,7 +1,7 @@
 /*
  * Messages in key order. They lie by value in small sorted chunks, so that the usual steps, adding
  * at the end and taking from the front, touch one array and rarely allocate. A search tree over
- * the chunks keeps every other step logarithmic. Zero is an empty entries.
+ * the chunks keeps every other step logarithmic. A zeroed struct is empty.
  */
 #ifndef MR_BROKER_QUEUE_ENTRIES_H
 #define MR_BROKER_QUEUE_ENTRIES_H
@@ -27,8 +27,8 @@ static inline struct mr_key mr_key_next(struct mr_key key)
 /* A message in one destination. */
 struct mr_entry {
     struct mr_row row;
-    uint32_t avoid;   /* the number of the subscription whose lock on it passed, or 0 */
-    bool pending;     /* it has its place, but waits for its commit */
+    uint32_t avoid;   /* the number of the subscription whose lock on it ran out, or 0 */
+    bool pending;     /* the entry has its place, but waits for its commit */
     bool stored;      /* it has a row, or will once the journal gets to it */
     bool holds_group; /* it is in flight, and counted by its message group */
 };
@@ -42,7 +42,7 @@ struct mr_entries {
 /* No entry may have that key already. False if memory ran out. */
 bool mr_entries_insert(struct mr_entries *entries, const struct mr_entry *entry);
 
-/* The first entry at or after the key, or NULL. Pointers last until the entries next changes. */
+/* The first entry at or after the key, or NULL. Any change invalidates the pointer. */
 struct mr_entry *mr_entries_from(const struct mr_entries *entries, struct mr_key key);
 
 struct mr_entry *mr_entries_find(const struct mr_entries *entries, struct mr_key key);

@@ -4,7 +4,7 @@
 
 struct group {
     struct mr_list node;
-    struct mr_binding *owner; /* NULL once it has left, though a transaction may hold messages */
+    struct mr_binding *owner; /* NULL once the owner has left; a transaction may hold messages */
     size_t in_flight;
     bool ending;
     size_t size;

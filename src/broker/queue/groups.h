@@ -18,7 +18,7 @@ struct mr_groups {
 
 void mr_groups_init(struct mr_groups *groups);
 
-/* NULL if the group has none. */
+/* NULL if the group has no owner. */
 struct mr_binding *mr_groups_owner(const struct mr_groups *groups, struct mr_text name);
 
 /*
@@ -28,7 +28,7 @@ struct mr_binding *mr_groups_owner(const struct mr_groups *groups, struct mr_tex
 bool mr_groups_deliver(struct mr_groups *groups, struct mr_text name, struct mr_binding *owner,
                        bool is_last, bool *is_first);
 
-/* One of the group's messages is no longer in flight. Returns whether that has ended the group. */
+/* Counts a message as no longer in flight. Returns whether that has ended its group. */
 bool mr_groups_settle(struct mr_groups *groups, struct mr_text name);
 
 /* False if every group has a message in flight. */

@@ -61,11 +61,11 @@ static void retry_later_locked(struct mr_destination *destination)
                mr_last_error());
 }
 
-/* Moves a mark that the page started from, or from before, to the page's end. */
-static void advance(struct mr_key *mark, struct mr_key from, struct mr_key to)
+/* Moves a position that lies within the page to the page's end. */
+static void advance(struct mr_key *position, struct mr_key from, struct mr_key to)
 {
-    if (!mr_key_before(*mark, from) && mr_key_before(*mark, to))
-        *mark = to;
+    if (!mr_key_before(*position, from) && mr_key_before(*position, to))
+        *position = to;
 }
 
 /* Takes the payloads of the rows that it makes resident. */
@@ -168,7 +168,7 @@ void mr_paging_load_locked(struct mr_destination *destination, struct mr_backlog
         free(load);
         return;
     }
-    /* In time, since the task needs the lock that is held here. */
+    /* The task cannot end first, since it needs the lock that is held here. */
     mr_lane_retain(&destination->lane);
     backlog->loading = true;
     if (reader)

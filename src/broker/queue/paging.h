@@ -14,7 +14,7 @@ enum {
     MR_PAGE_BYTES = 1 << 20
 };
 
-/* For an entry whose row has just been committed. */
+/* Pages out an entry whose row has just been committed, if the destination is full. */
 void mr_paging_evict_if_full_locked(struct mr_destination *destination,
                                     const struct mr_entry *entry);
 

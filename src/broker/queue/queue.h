@@ -28,17 +28,16 @@ enum mr_destination_kind {
 
 struct mr_definition {
     enum mr_destination_kind kind;
-    struct mr_stored_queue
-        stored; /* its names and filter; the id is 0 if it never uses the store */
+    struct mr_stored_queue stored; /* names and filter; the id is 0 if it never uses the store */
     bool temporary;
-    struct mr_sink *subscriber; /* MR_KIND_SUBSCRIBER: whose it is */
+    struct mr_sink *subscriber; /* the connection that owns an MR_KIND_SUBSCRIBER queue */
 };
 
 /* Copies the definition. The caller's reference ends with mr_destination_close. */
 mr_status mr_destination_create(struct mr_shared *shared, const struct mr_definition *definition,
                                 const mr_settings *settings, struct mr_destination **out);
 
-/* Empties it for good, and in the store too unless the broker is stopping. */
+/* Empties the destination for good, and in the store too unless the broker is stopping. */
 void mr_destination_close(struct mr_destination *destination);
 
 void mr_destination_retain(struct mr_destination *destination);
@@ -69,16 +68,16 @@ bool mr_destination_store(struct mr_destination *destination);
 /* For a clean stop, once every delivery has ended and before the journal stops. */
 void mr_destination_prepare_stop(struct mr_destination *destination);
 
-/* Drops every message that it has now, stored or in flight, and returns how many. */
+/* Drops the destination's messages, paged and in flight too, and returns how many. */
 uint64_t mr_destination_purge(struct mr_destination *destination);
 
 /* Whether a purge has dropped a message that was in flight at the time. */
-bool mr_destination_has_purged(struct mr_destination *destination, const struct mr_entry *taken);
+bool mr_destination_has_purged(struct mr_destination *destination, const struct mr_entry *entry);
 
-/* 0 while it is pinned or has messages. Otherwise a figure that any new message changes. */
-uint64_t mr_destination_idle_mark(struct mr_destination *destination);
+/* 0 while the destination is pinned or has messages; else a figure that each message changes. */
+uint64_t mr_destination_idle_stamp(struct mr_destination *destination);
 
-/* The messages that it has, in flight too, and its pool. */
+/* Counts the destination's messages, in flight too, and gives its pool. */
 uint64_t mr_destination_load(struct mr_destination *destination, mr_executor **pool);
 
 void mr_destination_report(struct mr_destination *destination, struct mr_destination_report *out);
@@ -87,7 +86,7 @@ void mr_destination_count_timeout(struct mr_destination *destination);
 
 /* The way in. */
 
-/* Is woken when a limit that it has met may have lifted. */
+/* A blocked producer's lane, which is woken when the limit that it met may have lifted. */
 struct mr_capacity_waiter {
     struct mr_waiter at_destination, at_broker;
 };
@@ -173,7 +172,7 @@ void mr_subscription_resume(struct mr_subscription *subscription);
 /* Offers the subscription once more the messages that it has passed over. */
 void mr_subscription_rewind(struct mr_subscription *subscription);
 
-/* Fills in all that is not the connection's. */
+/* Fills in the report, but for the fields that describe the connection. */
 void mr_subscription_report(struct mr_subscription *subscription, struct mr_consumer_report *out);
 
 /* Settling. */

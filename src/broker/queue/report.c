@@ -75,13 +75,13 @@ uint64_t mr_destination_load(struct mr_destination *destination, mr_executor **p
     return messages;
 }
 
-uint64_t mr_destination_idle_mark(struct mr_destination *destination)
+uint64_t mr_destination_idle_stamp(struct mr_destination *destination)
 {
     mr_destination_lock_totals(destination);
     bool idle = destination->pins == 0 && messages_locked(destination) == 0;
-    uint64_t mark = idle ? 1 + destination->counts.enqueued : 0;
+    uint64_t stamp = idle ? 1 + destination->counts.enqueued : 0;
     pthread_mutex_unlock(&destination->lock);
-    return mark;
+    return stamp;
 }
 
 void mr_destination_count_blocked(struct mr_destination *destination, int producers)
@@ -103,7 +103,7 @@ void mr_subscription_report(struct mr_subscription *subscription, struct mr_cons
     pthread_mutex_lock(&subscription->bindings_lock);
     const struct mr_binding *first =
         mr_list_first(&subscription->bindings, struct mr_binding, subscription_node);
-    if (first) /* it stands for all that the subscription reads from */
+    if (first) /* the first queue stands for all that the subscription reads from */
         mr_destination_report(first->destination, &source);
     (void)snprintf(out->pool, sizeof out->pool, "%s", source.pool);
     pthread_mutex_unlock(&subscription->bindings_lock);

@@ -54,7 +54,7 @@ static bool fan_out_locked(struct mr_update *update, struct mr_destination *topi
                            struct mr_arrival *arrival, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        /* Nobody may see a persistent message before those who keep it have it. */
+        /* Nobody may see a persistent message before the durable subscriptions have stored it. */
         update->atomic |= mr_payload_is(arrival->payloads[i], MR_TRAIT_PERSISTENT);
         arrival->spare_holds[i] = UINT_MAX;
         mr_memory_set_holds(arrival->payloads[i], UINT_MAX);

@@ -82,10 +82,10 @@ static void keep_locked(struct mr_subscription *subscription, struct mr_unacked 
     }
 }
 
-/* Applies the settlement from *next on, and copies out up to AT_ONCE items that it ends. */
+/* Applies the settlement from *next on, and copies out up to AT_ONCE deliveries that it ends. */
 static size_t take_locked(struct mr_subscription *subscription,
                           const struct mr_settlement *settlement, uint64_t *next,
-                          struct mr_unacked *taken)
+                          struct mr_unacked *ended)
 {
     struct mr_unacked_list *list = &subscription->unacked;
     bool keeps = settlement->outcome == MR_RECEIVED || settlement->outcome == MR_EXTENDED;
@@ -97,7 +97,7 @@ static size_t take_locked(struct mr_subscription *subscription,
             keep_locked(subscription, unacked, settlement);
         } else {
             unacked->entry.row.deliveries -= settlement->outcome == MR_RELEASED;
-            taken[count++] = *unacked;
+            ended[count++] = *unacked;
             mr_unacked_remove(list, unacked);
         }
         /* Many gaps may follow the last, and crossing them each time would be quadratic. */
@@ -132,19 +132,19 @@ mr_status mr_settle(struct mr_update *update, struct mr_subscription *subscripti
     }
 
     for (uint64_t next = settlement->first;;) {
-        struct mr_unacked taken[AT_ONCE];
-        size_t count = take_locked(subscription, settlement, &next, taken);
+        struct mr_unacked ended[AT_ONCE];
+        size_t count = take_locked(subscription, settlement, &next, ended);
         bool done = count < AT_ONCE;
-        /* What is handed back must be in its place before its credit brings later messages. */
+        /* What is requeued must be in its place before its credit brings later messages. */
         bool feeds_now = settlement->outcome != MR_RELEASED || count == 0;
         if (feeds_now)
             mr_subscription_feed_locked(subscription);
         pthread_mutex_unlock(&subscription->lock);
 
         if (!held)
-            mr_settle_unacked(update, taken, count, settlement->outcome);
-        else if (!subscription->browser && !mr_buffer_append(held, taken, count * sizeof *taken))
-            mr_settle_restore(update, subscription, taken, count);
+            mr_settle_unacked(update, ended, count, settlement->outcome);
+        else if (!subscription->browser && !mr_buffer_append(held, ended, count * sizeof *ended))
+            mr_settle_restore(update, subscription, ended, count);
         if (done && feeds_now)
             break;
         mr_subscription_lock(subscription);
@@ -189,7 +189,7 @@ void mr_undecided_remove(struct mr_update *update, const struct mr_undecided *un
 
 /* Locks start in tag order, so the search ends at the first live one that was never extended. */
 static size_t take_lapsed_locked(struct mr_subscription *subscription, int64_t now,
-                                 struct mr_unacked *taken)
+                                 struct mr_unacked *ended)
 {
     struct mr_unacked_list *list = &subscription->unacked;
     size_t count = 0;
@@ -198,7 +198,7 @@ static size_t take_lapsed_locked(struct mr_subscription *subscription, int64_t n
          unacked = mr_unacked_next(list, unacked)) {
         if (unacked->deadline <= now && count < AT_ONCE) {
             unacked->entry.avoid = subscription->number;
-            taken[count++] = *unacked;
+            ended[count++] = *unacked;
             mr_unacked_remove(list, unacked);
             continue;
         }
@@ -214,14 +214,14 @@ static size_t take_lapsed_locked(struct mr_subscription *subscription, int64_t n
 
 void mr_settle_lapsed(struct mr_subscription *subscription, int64_t now)
 {
-    struct mr_unacked taken[AT_ONCE];
+    struct mr_unacked ended[AT_ONCE];
     mr_subscription_lock(subscription);
-    size_t count = take_lapsed_locked(subscription, now, taken);
+    size_t count = take_lapsed_locked(subscription, now, ended);
     mr_subscription_feed_locked(subscription);
     pthread_mutex_unlock(&subscription->lock);
 
     struct mr_update update = {.shared = subscription->sink->shared};
-    mr_settle_unacked(&update, taken, count, MR_FAILED);
+    mr_settle_unacked(&update, ended, count, MR_FAILED);
     if (update.undecided.data)
         update.cause = strdup("it was not settled within lockDuration");
     mr_update_finish(&update);

@@ -1,4 +1,4 @@
-/* The end of a delivery: acknowledged, failed, handed back, or held past its lock. */
+/* The end of a delivery: acknowledged, failed, requeued, or held past lockDuration. */
 #ifndef MR_BROKER_QUEUE_SETTLE_H
 #define MR_BROKER_QUEUE_SETTLE_H
 

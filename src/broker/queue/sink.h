@@ -27,7 +27,7 @@ struct mr_sink {
 
     /* A reload changes `user` under this lock and the connection's, so either lets it be read. */
     pthread_mutex_t user_lock;  /* innermost */
-    const struct mr_user *user; /* NULL: it may do anything */
+    const struct mr_user *user; /* NULL: the connection may do anything */
 
     _Atomic(struct mr_eviction *) eviction; /* the first one, left here for the lane */
 };
@@ -40,7 +40,7 @@ void mr_sink_evict(struct mr_sink *sink, mr_status status, const char *reason);
 /* Whether the broker made this remote name from one of the connection's own names. */
 bool mr_sink_made_name(const struct mr_sink *sink, struct mr_text name);
 
-/* Whether its user may read a message that has come to a queue from somewhere else. */
+/* Whether the connection's user may read a message that has come to a queue from somewhere else. */
 bool mr_sink_may_read(struct mr_sink *sink, const struct mr_payload *payload);
 
 static inline bool mr_was_sent_to_topic(const struct mr_payload *payload)

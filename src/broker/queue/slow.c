@@ -9,7 +9,7 @@ enum {
     SHED_BYTES = 2 << 20 /* at a time, so that no producer waits for a long commit */
 };
 
-/* The last delivery that takes up no memory in this process but the broker's own. */
+/* The tag of the last delivery that has left this process, or that its application has taken. */
 static uint64_t last_taken_locked(const struct mr_subscription *subscription)
 {
     const struct mr_sink *sink = subscription->sink;
@@ -26,7 +26,7 @@ static bool has_store_room(const struct mr_destination *queue, size_t cost)
            mr_capacity_in_store(queue->shared, cost);
 }
 
-/* Gives the deliveries up to `last` rows, as far as the store has room. */
+/* Stores the deliveries up to the tag `last`, as far as the store has room. */
 static void store_bodies_locked(struct mr_destination *queue, struct mr_unacked_list *list,
                                 uint64_t last)
 {
@@ -232,11 +232,10 @@ bool mr_slow_holds_producer_locked(struct mr_destination *queue, size_t cost, in
     }
     lag->state = MR_OVERDRAWN;
     if (oldest == MR_NEVER)
-        return false; /* it has taken all that it was sent */
+        return false; /* the subscriber has taken all that it was sent */
     size_t bytes = mr_destination_bytes(queue);
     if (bytes + cost <= queue->limit && bytes <= queue->shared->memory.limit / 8)
-        return true; /* others have filled the broker, so producers wait as they would for a queue
-                      */
+        return true; /* others have filled the broker, so producers wait as for a queue */
     if (now < deadline && !mr_destination_crowds_broker(queue, cost))
         mr_destination_wake_at_locked(queue, deadline);
     else if (queue->flow.slow_consumer == MR_SLOW_DROP_OLDEST)

@@ -18,7 +18,7 @@
 /* The `failures` of a row that was rejected while its body was shed. */
 #define MR_REJECTED_ROW UINT32_MAX
 
-/* Whether the store can take that many more bytes of such messages. It is in capacity.c. */
+/* Whether the store can take that many more bytes of such messages. See capacity.c. */
 bool mr_capacity_in_store(const struct mr_shared *shared, size_t size);
 
 /* Whether a producer that brings `cost` has to wait. Lowers *retry_at if time may change that. */

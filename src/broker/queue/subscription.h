@@ -19,10 +19,10 @@ struct mr_direct {
 };
 
 struct mr_subscription {
-    struct mr_lane lane; /* sees to locks, pulls and browsing; counts the references */
+    struct mr_lane lane; /* ends locks and pulls, and browses; counts the references */
     struct mr_timer timer;
 
-    /* Fixed once it has started. */
+    /* Fixed once the subscription has started. */
     struct mr_sink *sink; /* retained */
     struct mr_subscribe_options *options;
     uint32_t number;            /* not 0, and unlike any other recent subscription's */
@@ -48,7 +48,7 @@ struct mr_subscription {
     int64_t next_lapse; /* no lock passes earlier, and the timer is set for it */
 };
 
-/* Whether it may have a message from a queue: by its selector, noLocal and its user's rights. */
+/* Whether a queue's message passes the subscription's selector, noLocal and user's rights. */
 static inline bool mr_subscription_wants(const struct mr_subscription *subscription,
                                          const struct mr_payload *payload, unsigned delivery_count)
 {
@@ -59,7 +59,7 @@ static inline bool mr_subscription_wants(const struct mr_subscription *subscript
            mr_filter_passes(&subscription->filter, payload, delivery_count);
 }
 
-/* How many deliveries it can take now. */
+/* How many deliveries the subscription can take now. */
 static inline size_t mr_subscription_credit_locked(const struct mr_subscription *subscription)
 {
     if (!subscription->open || subscription->stalled)
@@ -75,7 +75,7 @@ static inline size_t mr_subscription_credit_locked(const struct mr_subscription 
 /* Resumes dispatch from the queues that stopped when the subscription ran out of credit. */
 void mr_subscription_feed_locked(struct mr_subscription *subscription);
 
-/* Adds the delivery that is described next to the unacked list, in which room is reserved. */
+/* Adds the next tag to the unacked list, in which room is reserved. The caller fills the entry. */
 struct mr_entry *mr_subscription_add_unacked_locked(struct mr_subscription *subscription,
                                                     struct mr_destination *destination);
 

@@ -16,7 +16,7 @@ bool mr_unacked_grow(struct mr_unacked_list *list, size_t extra)
 {
     close_gaps(list);
 
-    /* With half of it free, closing the gaps costs a constant for each append. */
+    /* With half of the array free, closing the gaps costs a constant for each append. */
     size_t wanted = 2 * list->count + extra;
     if (list->capacity >= wanted)
         return true;

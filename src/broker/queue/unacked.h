@@ -22,7 +22,7 @@ struct mr_unacked_list {
     struct mr_unacked *items;
     size_t begin, end, capacity;
     size_t count; /* without gaps */
-    size_t held;  /* those of them that are not `received` */
+    size_t held;  /* deliveries that are not `received` */
 };
 
 /* Makes room for that many calls of mr_unacked_append. */
@@ -43,13 +43,13 @@ static inline struct mr_unacked *mr_unacked_append(struct mr_unacked_list *list)
     return &list->items[list->end++];
 }
 
-/* Puts back items that were removed, as `received`. */
+/* Puts back deliveries that were removed, as `received`. */
 bool mr_unacked_restore(struct mr_unacked_list *list, const struct mr_unacked *items, size_t count);
 
-/* The first unacked with that tag or higher, or NULL. Pointers last until a reserve or restore. */
+/* The first delivery with that tag or higher, or NULL. Pointers last until a reserve or restore. */
 struct mr_unacked *mr_unacked_from(const struct mr_unacked_list *list, uint64_t tag);
 
-/* The one after `unacked`, which may have been removed since, or NULL. */
+/* The delivery after `unacked`, which itself may have been removed since, or NULL. */
 struct mr_unacked *mr_unacked_next(const struct mr_unacked_list *list, struct mr_unacked *unacked);
 
 void mr_unacked_receive(struct mr_unacked_list *list, struct mr_unacked *unacked);

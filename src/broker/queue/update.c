@@ -43,7 +43,7 @@ static bool reserve_steps(struct mr_update *update, size_t count, bool in_store)
             mr_buffer_reserve(&update->journaled->write.changes, count * sizeof(struct mr_change)));
 }
 
-/* It has been reserved. */
+/* Call reserve_steps first. */
 static void add_step(struct mr_update *update, const struct step *step)
 {
     mr_buffer_append(&update->steps, step, sizeof *step);
@@ -96,14 +96,14 @@ bool mr_update_place_locked(struct mr_update *update, struct mr_destination *des
 }
 
 void mr_update_requeue_locked(struct mr_update *update, struct mr_destination *destination,
-                              const struct mr_entry *taken, int64_t rank)
+                              const struct mr_entry *in_flight, int64_t rank)
 {
-    struct mr_entry entry = *taken;
+    struct mr_entry entry = *in_flight;
     /* A row that moves must not be consumed under its new key before the store knows. */
     bool can_record = entry.stored && reserve_steps(update, 1, true);
     if (can_record || !entry.stored)
         entry.row.key.rank = rank;
-    entry.pending = can_record && rank != taken->row.key.rank;
+    entry.pending = can_record && rank != in_flight->row.key.rank;
 
     if (!mr_in_flight_requeue_locked(destination, &entry, update))
         return;
@@ -111,7 +111,7 @@ void mr_update_requeue_locked(struct mr_update *update, struct mr_destination *d
         add_step(update, &(struct step){
                              .destination = destination,
                              .change = {MR_CHANGE_UPDATE, destination->definition.stored.id,
-                                        taken->row.key, .row = entry.row},
+                                        in_flight->row.key, .row = entry.row},
                              .in_store = true,
                              .pending = entry.pending,
                          });
@@ -137,7 +137,7 @@ void mr_update_remove_row(struct mr_update *update, struct mr_destination *desti
                      });
 }
 
-/* Calls `visit` for each step under its destination's lock, locking once for a run of them. */
+/* Calls `visit` for each step under its destination's lock, locking once for neighbours. */
 static void each_step(struct mr_update *update, void (*visit)(const struct step *, bool),
                       bool argument)
 {
@@ -229,7 +229,7 @@ void mr_update_abandon(struct mr_update *update)
     free_steps(update);
 }
 
-/* Whether the store was asked only to take non-persistent messages off memory's hands. */
+/* Whether the store was asked only to page non-persistent messages out of memory. */
 static bool only_pages(const struct mr_update *update)
 {
     size_t count;

@@ -43,7 +43,7 @@ struct mr_update {
     struct journaled_update *journaled; /* made with its first step for the store */
     struct mr_buffer steps;
     struct mr_buffer undecided; /* of struct mr_undecided */
-    char *cause;                /* of the failures among those; may be NULL */
+    char *cause;                /* of the failures in `undecided`; may be NULL */
 };
 
 static inline bool mr_update_is_empty(const struct mr_update *update)
@@ -55,18 +55,18 @@ static inline bool mr_update_is_empty(const struct mr_update *update)
 void mr_update_remove_row(struct mr_update *update, struct mr_destination *destination,
                           const struct mr_entry *entry);
 
-/* For the rest, hold no lock but a connection's, and hold wakes. */
+/* For the functions below, hold no lock but a connection's, and hold wakes. */
 
 /* Withdraws what the update has placed. */
 void mr_update_abandon(struct mr_update *update);
 
-/* Has its undecided messages decided, and says whether it will go to the store. */
+/* Has the undecided messages decided, and says whether the update will go to the store. */
 bool mr_update_prepare(struct mr_update *update);
 
 /* Ends a prepared update. True if it has gone to the store; otherwise *status is its result. */
 bool mr_update_submit(struct mr_update *update, mr_status *status);
 
-/* Does both, for an update whose result nobody needs. */
+/* Prepares and submits an update whose result nobody needs. */
 void mr_update_finish(struct mr_update *update);
 
 #endif

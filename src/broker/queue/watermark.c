@@ -16,15 +16,15 @@ static void on_raised(struct mr_destination *destination, const struct mr_change
 
 static void post_locked(struct mr_destination *destination, int64_t serial)
 {
-    struct mr_watermark *mark = &destination->watermark;
+    struct mr_watermark *watermark = &destination->watermark;
     struct mr_change change = {MR_CHANGE_DELIVERED, destination->definition.stored.id,
                                .old_key.serial = serial};
     struct mr_buffer changes = {0};
     mr_buffer_append(&changes, &change, sizeof change);
-    bool raises = serial > mark->posted;
-    mark->posted = serial;
+    bool raises = serial > watermark->posted;
+    watermark->posted = serial;
     if (!mr_stored_post_locked(destination, &changes, raises ? on_raised : NULL) || !raises)
-        mark->committed = serial;
+        watermark->committed = serial;
 }
 
 /* The inherited watermark may run ahead too, but covers only rows from before the start. */
@@ -36,25 +36,25 @@ static int64_t inherited(const struct mr_destination *destination)
 
 static void pull_back_locked(struct mr_destination *destination)
 {
-    const struct mr_watermark *mark = &destination->watermark;
+    const struct mr_watermark *watermark = &destination->watermark;
     int64_t lowest = inherited(destination);
-    lowest = lowest > mark->delivered ? lowest : mark->delivered;
-    if (lowest < mark->posted && mark->committed == mark->posted)
+    lowest = lowest > watermark->delivered ? lowest : watermark->delivered;
+    if (lowest < watermark->posted && watermark->committed == watermark->posted)
         post_locked(destination, lowest);
 }
 
 static void review_later_locked(struct mr_destination *destination)
 {
-    struct mr_watermark *mark = &destination->watermark;
-    if (mark->review_at == MR_NEVER)
-        mark->review_at = mr_timers_now(destination->shared->timers) + REVIEW_MS;
-    mr_destination_wake_at_locked(destination, mark->review_at);
+    struct mr_watermark *watermark = &destination->watermark;
+    if (watermark->review_at == MR_NEVER)
+        watermark->review_at = mr_timers_now(destination->shared->timers) + REVIEW_MS;
+    mr_destination_wake_at_locked(destination, watermark->review_at);
 }
 
 void mr_watermark_inherit_locked(struct mr_destination *destination, int64_t delivered_below)
 {
-    struct mr_watermark *mark = &destination->watermark;
-    mark->inherited = mark->posted = mark->committed = delivered_below;
+    struct mr_watermark *watermark = &destination->watermark;
+    watermark->inherited = watermark->posted = watermark->committed = delivered_below;
 }
 
 void mr_watermark_mark_locked(const struct mr_destination *destination, struct mr_row *row)
@@ -79,18 +79,18 @@ static int64_t look_ahead_locked(const struct mr_destination *destination,
 
 bool mr_watermark_admits_locked(struct mr_destination *destination, const struct mr_entry *entry)
 {
-    struct mr_watermark *mark = &destination->watermark;
+    struct mr_watermark *watermark = &destination->watermark;
     int64_t serial = entry->row.key.serial;
     if (destination->definition.stored.transient ||
         !mr_payload_is(entry->row.payload, MR_TRAIT_PERSISTENT))
         return true;
-    if (serial >= mark->posted) {
+    if (serial >= watermark->posted) {
         post_locked(destination, look_ahead_locked(destination, entry));
         review_later_locked(destination);
     }
-    if (serial >= mark->committed)
+    if (serial >= watermark->committed)
         return false;
-    mark->delivered = serial < mark->delivered ? mark->delivered : serial + 1;
+    watermark->delivered = serial < watermark->delivered ? watermark->delivered : serial + 1;
     return true;
 }
 
@@ -111,19 +111,19 @@ void mr_watermark_note_idle_locked(struct mr_destination *destination)
 
 void mr_watermark_review_locked(struct mr_destination *destination)
 {
-    struct mr_watermark *mark = &destination->watermark;
+    struct mr_watermark *watermark = &destination->watermark;
     int64_t now = mr_timers_now(destination->shared->timers);
     bool is_idle = destination->in_flight == 0 && !destination->shared->journal.failing;
-    if (now >= mark->review_at) {
-        mark->review_at = MR_NEVER;
+    if (now >= watermark->review_at) {
+        watermark->review_at = MR_NEVER;
         /* By now, whoever ended the last delivery has told the journal how it ended. */
-        if (is_idle && now >= mark->idle_since + REVIEW_MS)
-            mark->delivered = 0;
+        if (is_idle && now >= watermark->idle_since + REVIEW_MS)
+            watermark->delivered = 0;
         if (mr_backlog_length(&destination->ready) + mr_backlog_length(&destination->delayed) > 0)
             pull_back_locked(destination);
     }
-    if (mark->review_at != MR_NEVER || mark->committed != mark->posted ||
-        (is_idle && mark->delivered))
+    if (watermark->review_at != MR_NEVER || watermark->committed != watermark->posted ||
+        (is_idle && watermark->delivered))
         review_later_locked(destination);
 }
 

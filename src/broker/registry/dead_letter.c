@@ -51,7 +51,7 @@ static struct mr_payload *make_dead_letter(const struct mr_destination *from,
     return letter;
 }
 
-/* Returns it pinned, or NULL if it is `destination` itself or cannot be had. */
+/* The dead-letter queue, pinned; or NULL if that is `destination` itself or cannot be had. */
 static struct mr_destination *dead_letter_queue_of(struct mr_update *update,
                                                    const struct mr_destination *destination)
 {
@@ -75,9 +75,9 @@ static struct mr_destination *dead_letter_queue_of(struct mr_update *update,
 }
 
 bool mr_dead_letter_add(struct mr_update *update, struct mr_destination *destination,
-                        const struct mr_entry *taken, const char *cause)
+                        const struct mr_entry *entry, const char *cause)
 {
-    const struct mr_payload *payload = taken->row.payload;
+    const struct mr_payload *payload = entry->row.payload;
     struct mr_destination *queue = !payload || mr_payload_is(payload, MR_TRAIT_DEAD_LETTER)
                                        ? NULL
                                        : dead_letter_queue_of(update, destination);

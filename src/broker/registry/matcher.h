@@ -32,7 +32,7 @@ void mr_matcher_close_locked(struct mr_matcher *matcher);
 /* Whether one of the names or patterns matches a queue or topic. */
 bool mr_names_cover(struct mr_text names, const struct mr_registration *target);
 
-/* For a new queue or topic, and for one that is being removed. */
+/* These match the wildcards to a new queue or topic, and unmatch one that is being removed. */
 mr_status mr_matchers_meet_locked(struct mr_registry *registry, struct mr_registration *target);
 void mr_matchers_leave_locked(struct mr_registry *registry, struct mr_registration *target);
 

@@ -15,7 +15,7 @@ enum {
 /* Failures that wait for a user's strategy. */
 struct referral {
     struct mr_task task;
-    struct mr_update update; /* retains what is shared */
+    struct mr_update update; /* retains its mr_shared */
 };
 
 static void retry(struct mr_update *update, const struct mr_undecided *failure, int64_t delay)
@@ -75,7 +75,7 @@ static bool ask_strategy(const struct mr_undecided *failure, const struct mr_ret
     return mr_redelivery_delay(options, failure->entry.row.failures, outstanding, pool, delay);
 }
 
-/* False, with nothing done, if that takes user code and `may_run_user_code` is false. */
+/* Retries or dead-letters a failure. False if that needs user code, which may not run here. */
 static bool decide(struct mr_update *update, struct mr_undecided failure,
                    const struct mr_destination_options *options, bool may_run_user_code)
 {

@@ -8,7 +8,7 @@
 
 #include "broker/registry/registry.h"
 
-/* Turns an update's undecided messages into steps of it, or hands them to that thread. */
+/* Turns an update's undecided messages into steps of it, or hands them to `mr-retry`. */
 void mr_redelivery_decide(struct mr_update *update);
 
 #endif

@@ -33,7 +33,7 @@ static mr_status check_bound_locked(struct mr_registry *registry, enum mr_regist
         mr_fail(MR_ELIMIT, "the broker has reached maxDestinations (%lld)", (long long)most));
 }
 
-/* Has topics feed a durable subscription or a virtual topic's queue, and wildcards meet a name. */
+/* Has topics feed a durable subscription or a virtual topic's queue, and matches wildcards. */
 static mr_status match_locked(struct mr_registry *registry, struct mr_registration *registration)
 {
     struct mr_text names = mr_destination_name(registration->destination), path;

@@ -13,9 +13,9 @@ struct mr_registry {
     /* Guarded by lock. */
     mr_settings *settings;
     struct mr_list all;       /* the registrations of every kind */
-    struct mr_map named;      /* those of queues and topics, by name */
-    struct mr_map durables;   /* those of durable subscriptions, by client id and name */
-    struct mr_list wildcards; /* the matchers that a new destination may meet */
+    struct mr_map named;      /* queues and topics, by name */
+    struct mr_map durables;   /* durable subscriptions, by client id and name */
+    struct mr_list wildcards; /* the matchers that may cover a new destination */
     bool sweep_due, closed;
 };
 
@@ -25,11 +25,11 @@ struct mr_registration {
     struct mr_destination *destination;
     enum mr_destination_kind kind;
     struct mr_matcher *matcher; /* of the topics that feed a virtual or durable queue, or NULL */
-    struct mr_list matches;     /* that lead to it */
-    size_t named_by;            /* how many of those have no wildcard */
+    struct mr_list matches;     /* the matches that cover this destination */
+    size_t named_by;            /* how many matches have no wildcard */
     bool permanent;             /* never removed for being idle */
     bool attached;              /* a durable subscription that has a consumer */
-    uint64_t idle_mark;         /* what the last sweep saw */
+    uint64_t idle_stamp;        /* what the last sweep saw */
 };
 
 enum mr_registry_bound {

@@ -12,8 +12,7 @@
 
 struct mr_matcher;
 
-/* Copies the settings, and enters the registry in `shared`. It sets the timer when a sweep is due.
- */
+/* Copies the settings, and sets shared->registry. The timer fires when a sweep is due. */
 mr_status mr_registry_create(struct mr_shared *shared, const mr_settings *settings,
                              struct mr_timer *sweep_timer);
 
@@ -39,10 +38,10 @@ void mr_registry_options(struct mr_registry *registry, struct mr_text name,
 /* Removes the destinations that were made on first use, and have been idle since the last sweep. */
 void mr_registry_sweep(struct mr_registry *registry);
 
-/* Of queues, topics and durable subscriptions. */
+/* Counts queues, topics and durable subscriptions. */
 size_t mr_registry_count(struct mr_registry *registry);
 
-/* Appends those that the names or patterns match, retained; with no text, all that count. */
+/* Appends the destinations that match, retained; with no names, all but subscribers' queues. */
 void mr_registry_list(struct mr_registry *registry, struct mr_text names, struct mr_buffer *out);
 
 /* These three give the destination pinned. The second makes it, unless it is temporary. */
@@ -109,7 +108,7 @@ static inline int64_t mr_schedule_due(const struct mr_shared *shared, int64_t de
  * the caller. False if the message has to stay where it is. `cause` may be NULL for a rejection.
  */
 bool mr_dead_letter_add(struct mr_update *update, struct mr_destination *destination,
-                        const struct mr_entry *taken, const char *cause);
+                        const struct mr_entry *entry, const char *cause);
 
 /* Packs a message's properties, but for those that a dead letter is given. */
 void mr_dead_letter_own_properties(struct mr_buffer *packed, const struct mr_payload *payload);

@@ -1,6 +1,6 @@
 /*
- * The queue that a subscription to topics reads from. A plain one's ends with it. A durable one's
- * is kept by client id and name, and goes on collecting with no consumer.
+ * The queue that a subscription to topics reads from. A plain subscription's queue ends with it. A
+ * durable subscription's is kept by client id and name, and goes on collecting with no consumer.
  */
 #include "broker/registry/matcher.h"
 
@@ -9,8 +9,7 @@ static const char *client_id_of(const struct mr_sink *sink)
     return sink->client_id ? sink->client_id : sink->made_id;
 }
 
-/* Leaves *out NULL if there is none. Fails if there is one that the connection may not touch now.
- */
+/* Leaves *out NULL if there is no such subscription. Fails if it is in use, or forbidden. */
 static mr_status find_durable_locked(struct mr_registry *registry, const struct mr_sink *sink,
                                      const char *name, struct mr_registration **out)
 {

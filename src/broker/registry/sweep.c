@@ -1,6 +1,6 @@
 /*
  * Removes destinations that were made on first use and have been empty and unused from one sweep to
- * the next. No sweep is due while there is none that could be.
+ * the next. No sweep is scheduled while no destination could be removed.
  */
 #include "broker/registry/registration.h"
 
@@ -21,9 +21,9 @@ void mr_registry_sweep(struct mr_registry *registry)
     registry->sweep_due = false;
     mr_list_each (registration, &registry->all, struct mr_registration, node) {
         bool stays = registration->permanent || registration->named_by > 0;
-        uint64_t before = registration->idle_mark;
-        registration->idle_mark = stays ? 0 : mr_destination_idle_mark(registration->destination);
-        if (before && before == registration->idle_mark)
+        uint64_t before = registration->idle_stamp;
+        registration->idle_stamp = stays ? 0 : mr_destination_idle_stamp(registration->destination);
+        if (before && before == registration->idle_stamp)
             mr_registry_remove_locked(registry, registration);
         else if (!stays)
             mr_sweep_later_locked(registry);

@@ -1,5 +1,4 @@
-/* What every layer of the broker shares. docs/architecture.md gives the layers and the lock order.
- */
+/* What the broker's layers share. docs/architecture.md gives the layers and the lock order. */
 #ifndef MR_BROKER_SHARED_SHARED_H
 #define MR_BROKER_SHARED_SHARED_H
 
