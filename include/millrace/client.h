@@ -19,6 +19,8 @@
  * runs. A call that would wait for its own thread returns MR_EDEADLOCK. Any call that returns a
  * status may also give MR_EINVAL, MR_ENOMEM, or MR_ECLOSED once its object is closed or the broker
  * is lost. Times are milliseconds.
+ *
+ * Every callback must return: a C++ exception or a longjmp must not leave it.
  */
 #ifndef MILLRACE_CLIENT_H
 #define MILLRACE_CLIENT_H
@@ -106,11 +108,12 @@ MR_API void mr_session_close(mr_session *session);
 /**
  * Has the session's listeners run on any thread pool, several at once. No consumer fetches more
  * messages than the runner's capacity, and each message is acknowledged as its listener returns.
+ * A consumer's messages of one group run in order, one at a time. A capacity of 0 runs nothing.
  * Call it before the first consumer is made, on an MR_ACK_AUTO or MR_ACK_INDIVIDUAL session.
  *
  * Ownership: the pool stays the caller's, may be shared with other sessions, and must run every
- * task that it accepts. context is passed to both functions, and must outlive the session. Returns:
- * MR_OK.
+ *            task that it accepts. context goes to both functions, and must outlive the session.
+ * Returns:   MR_OK.
  */
 MR_API mr_status mr_session_set_runner(mr_session *session, mr_runner_submit *submit,
                                        mr_runner_capacity *capacity, void *context);
@@ -145,6 +148,26 @@ MR_API mr_status mr_session_set_backoff_strategy(mr_session *session, mr_backoff
                                                  void *context);
 
 /**
+ * Has the application's own loop run the session: from now on its listeners and completions run
+ * only inside mr_session_dispatch, and *out is readable while any is due. Call it before the first
+ * consumer or completion, on a session without an executor. Later calls give the same descriptor.
+ *
+ * Ownership: the descriptor is the session's. Only poll it, and stop that before closing.
+ * Returns:   MR_OK, or MR_EIO if the process has no descriptor to spare.
+ */
+MR_API mr_status mr_session_descriptor(mr_session *session, int *out);
+
+/**
+ * Runs a batch of such a session's listeners, and its due completions, and waits for none. If more
+ * remain, the descriptor becomes readable again, also for an edge-triggered poll.
+ *
+ * Threads:   the callbacks run on the calling thread.
+ * Returns:   MR_OK, or MR_EBUSY if they are running already. A lost broker makes the descriptor
+ *            readable, and the result MR_ECLOSED.
+ */
+MR_API mr_status mr_session_dispatch(mr_session *session);
+
+/**
  * Sends bytes, not persistently, and waits for no confirmation. While the destination is full it
  * waits for room, up to the destination's sendTimeout.
  *
@@ -173,14 +196,48 @@ MR_API mr_status mr_send_confirmed(mr_session *session, const char *destination,
                                    const mr_message *message);
 
 /**
+ * Takes the result that the waiting form of the call would have returned; after a failure,
+ * mr_last_error says why. `message_id` is the message's MR_HEADER_ID, valid during the call. It is
+ * NULL for a send to a broker that chooses its own ids.
+ */
+typedef void mr_completion(mr_status status, const char *message_id, void *context);
+
+/**
+ * Like mr_send_confirmed, but `completion` gets the answer. A session's completions come in the
+ * order of their calls. With 1,000 outstanding, the call waits until one has come. In a completion,
+ * in a polled session or on the connection's network thread, it goes on up to 4,000 instead.
+ *
+ * Threads:   completions run one at a time on a thread of the session's, beside its listeners, or
+ *            in mr_session_dispatch. Closing waits for them.
+ * Ownership: message stays the caller's. On MR_OK completion runs exactly once, and otherwise
+ * never. If it is NULL, a failure goes to the connection's handler. Returns:   MR_OK, or MR_EFULL
+ * if the destination stayed full or 4,000 are outstanding.
+ */
+MR_API mr_status mr_send_async(mr_session *session, const char *destination,
+                               const mr_message *message, mr_completion *completion, void *context);
+
+/**
  * Sends `request` with a reply address and a correlation id of its own, and waits for the reply.
- * Any number of threads may do so at once. It takes no part in a transaction.
+ * Any number of threads may do so at once. It takes no part in a transaction. The request
+ * expires when the time is up, so it is not delivered after that.
  *
  * Ownership: the caller ends *reply with mr_message_release. It needs no acknowledgement.
  * Returns:   MR_OK, MR_ETIMEDOUT, or what mr_send_confirmed does.
  */
 MR_API mr_status mr_send_request(mr_session *session, const char *destination,
                                  const mr_message *request, int64_t timeout_ms, mr_message **reply);
+
+/** Borrows `reply`, which is NULL unless the status is MR_OK: see mr_message_retain. */
+typedef void mr_reply_handler(mr_status status, mr_message *reply, void *context);
+
+/**
+ * Like mr_send_request, but `handler` gets the result. It runs like the completion of
+ * mr_send_async, and counts as one, but replies come in any order. Closing gives it MR_ECLOSED.
+ * A connection's first request waits until the queue for the replies is subscribed to.
+ */
+MR_API mr_status mr_send_request_async(mr_session *session, const char *destination,
+                                       const mr_message *request, int64_t timeout_ms,
+                                       mr_reply_handler *handler, void *context);
 
 /**
  * Sends `reply`, as by mr_send, to the reply address of `request` and with its correlation id.
@@ -221,9 +278,26 @@ MR_API mr_status mr_consumer_open(mr_session *session, const char *destination,
  * Takes the next message, waiting up to `timeout_ms` for one, or MR_FOREVER.
  *
  * Ownership: the caller ends *out with mr_message_release.
- * Returns:   MR_OK, MR_ETIMEDOUT, or MR_ENOTFOUND once a browser has shown everything.
+ * Returns:   MR_OK, MR_ETIMEDOUT, MR_EWOKEN, or MR_ENOTFOUND once a browser has shown everything.
  */
 MR_API mr_status mr_receive(mr_consumer *consumer, int64_t timeout_ms, mr_message **out);
+
+/**
+ * Waits for one message as mr_receive does, and takes with it those that have arrived already, up
+ * to `most` in all. *count is how many, and 0 after a failure.
+ *
+ * Ownership: the caller ends each of them with mr_message_release.
+ */
+MR_API mr_status mr_receive_batch(mr_consumer *consumer, int64_t timeout_ms, mr_message **out,
+                                  size_t most, size_t *count);
+
+/**
+ * Has each receive that waits on the consumer return MR_EWOKEN. If none waits, the next that finds
+ * no message does. The consumer stays open. NULL is ignored.
+ *
+ * Threads:   call from any thread, but not from a signal handler.
+ */
+MR_API void mr_consumer_wake(mr_consumer *consumer);
 
 /**
  * Like mr_connection_close, for one consumer; it waits for whichever listener its session's thread
@@ -241,11 +315,15 @@ MR_API mr_status mr_delete_durable(mr_session *session, const char *name);
 
 /**
  * Consumes a delivered message, and waits for the broker's answer: for a persistent message, until
- * that is on disk. This call and the next three are not for a transacted session or a browser.
+ * that is on disk. This call and the next four are not for a transacted session or a browser.
  *
  * Returns:   MR_OK, MR_ESTALE if it is settled already or its lock has passed, or MR_EUNKNOWN.
  */
 MR_API mr_status mr_acknowledge(mr_message *message);
+
+/** Like mr_acknowledge, but `completion` gets the answer, as for mr_send_async. */
+MR_API mr_status mr_acknowledge_async(mr_message *message, mr_completion *completion,
+                                      void *context);
 
 /**
  * Has the message redelivered as its destination's strategy says, and dead-lettered in the end.

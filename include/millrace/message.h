@@ -66,6 +66,21 @@ MR_API bool mr_message_is_text(const mr_message *message);
 
 MR_API mr_status mr_message_set_body(mr_message *message, const void *body, size_t size);
 
+typedef void mr_free_fn(void *buffer, void *context);
+
+/**
+ * Makes the first `size` bytes of `buffer` the body. Every send, copy and delivery in this process
+ * then shares them. A body ends in a NUL, which is written at buffer[size] if `capacity` is above
+ * `size`. If it is not, the bytes are copied once and the buffer is freed at once.
+ *
+ * Threads:   free_buffer runs once, on the thread that is the last to use the body, in the middle
+ *            of its work. It must only free, and not call the library. It may be NULL.
+ * Ownership: on MR_OK the buffer is the library's until then, and must not change. On any error it
+ *            stays the caller's.
+ */
+MR_API mr_status mr_message_adopt_body(mr_message *message, void *buffer, size_t size,
+                                       size_t capacity, mr_free_fn *free_buffer, void *context);
+
 /** Sets a text body, which must be UTF-8. */
 MR_API mr_status mr_message_set_text(mr_message *message, const char *text);
 

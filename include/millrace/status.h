@@ -40,7 +40,9 @@ typedef enum mr_status {
     MR_EDEADLOCK,    /**< the call would wait for the thread that made it */
     MR_ESTALE,       /**< the delivery is settled already, or its lock has passed */
     MR_EROLLEDBACK,  /**< the transaction was rolled back instead of committed */
-    MR_EUNKNOWN      /**< contact was lost, so the request may or may not have taken effect */
+    MR_EUNKNOWN,     /**< contact was lost, so the request may or may not have taken effect */
+    MR_EWOKEN,       /**< mr_consumer_wake ended the receive */
+    MR_ENOCONSUMER   /**< the message needs a consumer, and its destination has none */
 } mr_status;
 
 /**

@@ -32,11 +32,12 @@ const char *mr_status_name(mr_status status)
 {
 #define NAME(status) [status] = #status
     static const char *const names[] = {
-        NAME(MR_OK),        NAME(MR_EFAILED),   NAME(MR_EINVAL),      NAME(MR_ENOMEM),
-        NAME(MR_ECLOSED),   NAME(MR_ETIMEDOUT), NAME(MR_EFULL),       NAME(MR_ELIMIT),
-        NAME(MR_ENOTFOUND), NAME(MR_EBUSY),     NAME(MR_EDENIED),     NAME(MR_EIO),
-        NAME(MR_ESTORE),    NAME(MR_EPROTOCOL), NAME(MR_ESELECTOR),   NAME(MR_EUNSUPPORTED),
-        NAME(MR_EDEADLOCK), NAME(MR_ESTALE),    NAME(MR_EROLLEDBACK), NAME(MR_EUNKNOWN),
+        NAME(MR_OK),        NAME(MR_EFAILED),     NAME(MR_EINVAL),      NAME(MR_ENOMEM),
+        NAME(MR_ECLOSED),   NAME(MR_ETIMEDOUT),   NAME(MR_EFULL),       NAME(MR_ELIMIT),
+        NAME(MR_ENOTFOUND), NAME(MR_EBUSY),       NAME(MR_EDENIED),     NAME(MR_EIO),
+        NAME(MR_ESTORE),    NAME(MR_EPROTOCOL),   NAME(MR_ESELECTOR),   NAME(MR_EUNSUPPORTED),
+        NAME(MR_EDEADLOCK), NAME(MR_ESTALE),      NAME(MR_EROLLEDBACK), NAME(MR_EUNKNOWN),
+        NAME(MR_EWOKEN),    NAME(MR_ENOCONSUMER),
     };
 #undef NAME
     return (size_t)status < sizeof names / sizeof *names ? names[status] : "unknown status";

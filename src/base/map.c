@@ -7,6 +7,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -28,6 +29,16 @@ static void choose_secret(void)
 {
     if (getentropy(secret, sizeof secret) != 0)
         mr_log(MR_LOG_WARNING, "the system gives no random bytes, so hashes are predictable");
+}
+
+uint64_t mr_unique_number(void)
+{
+    uint64_t number;
+    if (getentropy(&number, sizeof number) == 0)
+        return number;
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return ((uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec) ^ (uint64_t)getpid() << 40;
 }
 
 static uint64_t rotate(uint64_t word, unsigned bits)

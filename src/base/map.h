@@ -18,6 +18,9 @@ struct mr_map {
 
 uint64_t mr_hash(struct mr_text text);
 
+/* A random number, for a name that no other process or host will choose. */
+uint64_t mr_unique_number(void);
+
 void *mr_map_get(const struct mr_map *map, struct mr_text key);
 /* Adds or replaces. The key's bytes are borrowed: usually they are part of the value. */
 bool mr_map_put(struct mr_map *map, struct mr_text key, void *value);

@@ -12,6 +12,7 @@ struct mr_connection_parts {
     struct mr_hello hello;   /* the client sets obeys_pauses itself */
     bool dispatch_async;     /* hop 2: each consumer's default */
     bool optimized_dispatch; /* hop 3 is removed */
+    bool repeats_sends;      /* after a reconnect, the link repeats what went unanswered */
     int64_t prefetch;        /* each consumer's default, or MR_DEFAULT_PREFETCH */
     int64_t request_timeout; /* for the link's answers after the login; 0: none */
     /* An embedded broker's, valid until on_gone. NULL: the connection starts its own if need be. */

@@ -5,6 +5,7 @@
  */
 #include "client/connection.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "client/answer.h"
@@ -13,15 +14,11 @@
 #include "client/events.h"
 #include "client/flow.h"
 
-enum {
-    DISCONNECT_TIMEOUT = 30000,
-    BLOCKED_TIMEOUT = 500
-};
-
 static void destroy(struct mr_lane *lane)
 {
     mr_connection *connection = mr_container_of(lane, mr_connection, lane);
     mr_flow_clear(connection);
+    mr_idmap_free(&connection->operations);
     mr_executor_release(connection->executor);
     pthread_cond_destroy(&connection->changed);
     pthread_mutex_destroy(&connection->lock);
@@ -42,6 +39,9 @@ static mr_connection *allocate(const struct mr_connection_parts *parts)
     mr_lane_init(&connection->lane, &connection_kind, connection->executor);
     connection->timers = parts->timers;
     connection->optimized_dispatch = parts->optimized_dispatch;
+    connection->repeats_sends = parts->repeats_sends;
+    (void)snprintf(connection->id_prefix, sizeof connection->id_prefix,
+                   "ID:mr-%016" PRIx64 ":1:1:", mr_unique_number());
     mr_consumer_options_init(&connection->consumer_defaults,
                              &(struct mr_connection_options){
                                  .dispatch_async = parts->dispatch_async,
@@ -143,8 +143,7 @@ static void finish_sessions(mr_connection *connection)
     mr_list_each (session, &connection->sessions, mr_session, node) {
         mr_session_end_handle(session);
         pthread_mutex_lock(&connection->lock);
-        while (!session->finished)
-            pthread_cond_wait(&connection->changed, &connection->lock);
+        mr_session_await_finished_locked(session);
         pthread_mutex_unlock(&connection->lock);
     }
 }
@@ -156,13 +155,13 @@ static void finish_sessions(mr_connection *connection)
 static void disconnect(mr_connection *connection)
 {
     struct mr_answer answer = {.connection = connection,
-                               .deadline_if_full = mr_deadline_after(BLOCKED_TIMEOUT)};
+                               .deadline_if_full = mr_deadline_after(MR_CLOSE_TIMEOUT_IF_FULL)};
     if (mr_answer_expect(&answer) != MR_OK)
         return; /* the connection is lost, and that has been reported */
     struct mr_request request = {.kind = MR_REQUEST_DISCONNECT, .token = answer.token};
     mr_wakes_hold();
     if (mr_answer_await(&answer, mr_link_submit(connection->link, &request),
-                        mr_deadline_after(DISCONNECT_TIMEOUT)) != MR_OK)
+                        mr_deadline_after(MR_CLOSE_TIMEOUT)) != MR_OK)
         mr_connection_report(connection, MR_EUNKNOWN,
                              "the connection closed before its last sends were confirmed; any "
                              "that wait for room go on waiting in the broker");

@@ -19,6 +19,12 @@
 #include "message/link.h"
 #include "settings/settings.h"
 
+/* How long a close waits for the broker's last answers. */
+enum {
+    MR_CLOSE_TIMEOUT = 30000,
+    MR_CLOSE_TIMEOUT_IF_FULL = 500
+};
+
 struct mr_connection {
     struct mr_lane lane;     /* calls the handler, and counts references */
     struct mr_task teardown; /* finishes a close that was made inside a callback */
@@ -29,7 +35,9 @@ struct mr_connection {
     struct mr_timers *timers;
     bool owns_timers;
     bool optimized_dispatch;
-    int64_t request_timeout; /* 0: none */
+    bool repeats_sends; /* the link does, so a confirmed send needs an id */
+    char id_prefix[sizeof "ID:mr-0123456789abcdef:1:1:"]; /* of the ids that it gives */
+    int64_t request_timeout;                              /* 0: none */
     struct mr_consumer_options consumer_defaults;
     void (*on_gone)(void *context);
     void *gone_context;
@@ -37,8 +45,8 @@ struct mr_connection {
     _Atomic uint64_t last_number; /* of tokens, subscriptions and transactions */
     struct mr_log_gate error_gate;
 
-    pthread_mutex_t reply_lock; /* outermost; held while subscribing to the reply queue */
-    bool has_reply_queue;       /* guarded by reply_lock */
+    pthread_mutex_t reply_lock;  /* outermost; held while subscribing to the reply queue */
+    atomic_bool has_reply_queue; /* written under reply_lock */
 
     /* Written under lock, and read without it. */
     atomic_bool sends_need_check; /* there is a pause, an unreported error or a loss */
@@ -50,9 +58,10 @@ struct mr_connection {
     struct mr_list sessions;
     size_t consumers;             /* how many may still run a listener */
     struct mr_list answers;       /* that calls wait for */
+    struct mr_idmap operations;   /* unanswered, by token; see completion.h */
     struct mr_list unsubscribing; /* consumers whose UNSUBSCRIBE is unanswered */
     struct mr_map pauses;         /* by destination; "" is the whole link */
-    uint64_t pause_changes;
+    uint64_t pause_changes, interruptions;
     struct mr_error unreported; /* for the next send, since there was no handler */
     mr_event_handler *handler;
     void *handler_context;

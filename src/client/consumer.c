@@ -15,6 +15,7 @@ void mr_consumer_release(mr_consumer *consumer)
     if (atomic_fetch_sub(&consumer->references, 1) != 1)
         return;
     mr_buffer_free(&consumer->inbox.items);
+    mr_map_free(&consumer->groups);
     pthread_cond_destroy(&consumer->arrived);
     mr_lane_release(&consumer->session->lane);
     free(consumer);
@@ -25,7 +26,7 @@ static void retire_if_unused_locked(mr_consumer *consumer)
 {
     if (!consumer->closing || consumer->use_count > 0)
         return;
-    consumer->session->has_closing_consumers = true;
+    consumer->session->needs_attention = true;
     mr_lane_wake(&consumer->session->lane, MR_WAKE_INLINE);
 }
 
@@ -143,7 +144,7 @@ void mr_consumers_retire(mr_session *session)
     struct mr_list ready;
     mr_list_init(&ready);
     pthread_mutex_lock(&session->lock);
-    session->has_closing_consumers = false;
+    session->needs_attention = false;
     mr_inbox_discard(&session->batch, is_closing);
     mr_inbox_discard(&session->mailbox, is_closing);
     mr_list_each (consumer, &session->closing_consumers, mr_consumer, closing_node) {

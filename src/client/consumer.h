@@ -37,7 +37,10 @@ struct mr_consumer {
     struct mr_inbox inbox; /* for mr_receive */
     pthread_cond_t arrived;
     uint64_t last_delivered;
-    size_t use_count; /* API calls and jobs that keep the consumer from retiring */
+    size_t use_count;     /* API calls and jobs that keep the consumer from retiring */
+    struct mr_map groups; /* of a worker's consumer: see jobs.c */
+    uint64_t wakes;       /* calls of mr_consumer_wake */
+    bool wake_pending;    /* no receive has returned for the latest yet */
     bool subscribed, pulling, ended, retired;
 
     /* Guarded by the connection's lock. */

@@ -166,7 +166,7 @@ static void run_call(mr_session *session)
     call->consumer = NULL;
 }
 
-static void run_listeners(mr_session *session)
+void mr_session_run_listeners(mr_session *session)
 {
     const struct mr_pending_delivery *next = mr_inbox_first(&session->batch);
     for (unsigned count = 1; next; count++) {
@@ -176,13 +176,19 @@ static void run_listeners(mr_session *session)
                                   memory_order_release);
         mr_delivery_release(&pending.delivery);
 
-        next = count < BATCH && !session->has_closing_consumers ? mr_inbox_first(&session->batch)
-                                                                : NULL;
+        next = count < BATCH && !session->needs_attention ? mr_inbox_first(&session->batch) : NULL;
         if (next && next->consumer == pending.consumer)
             acknowledge_later(pending.consumer);
         else
             acknowledge_handled(pending.consumer);
     }
+}
+
+void mr_session_attend(mr_session *session)
+{
+    mr_consumers_retire(session);
+    if (session->worker)
+        mr_worker_attend(session);
 }
 
 bool mr_session_refill(mr_session *session)
@@ -203,19 +209,18 @@ enum mr_drained mr_session_drain(struct mr_lane *lane, bool borrowed)
     mr_session *session = mr_container_of(lane, mr_session, lane);
     if (session->call.consumer) {
         run_call(session);
-        if (!session->has_mail && !session->has_closing_consumers)
+        if (!session->has_mail && !session->needs_attention)
             return MR_DRAINED;
     }
-    if (session->has_closing_consumers)
-        mr_consumers_retire(session);
+    if (session->needs_attention)
+        mr_session_attend(session);
 
     /* What reaches the mailbox after a refill wakes the lane again. */
     bool refilled = mr_session_refill(session);
     if (borrowed && session->wake == MR_WAKE_POOL)
         return session->worker || mr_inbox_first(&session->batch) ? MR_DRAIN_IN_POOL : MR_DRAINED;
-    if (!session->worker)
-        run_listeners(session);
-    else if (!mr_worker_drain(session))
-        return MR_DRAINED;
+    if (session->worker)
+        return mr_worker_drain(session) ? MR_DRAIN_AGAIN : MR_DRAINED;
+    mr_session_run_listeners(session);
     return refilled && !mr_inbox_first(&session->batch) ? MR_DRAINED : MR_DRAIN_AGAIN;
 }

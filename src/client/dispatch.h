@@ -7,6 +7,12 @@
 enum mr_drained mr_session_drain(struct mr_lane *lane, bool borrowed);
 void mr_watchdog_init(mr_session *session);
 
+/* On the lane, between two listeners: sees to consumers that are closing. */
+void mr_session_attend(mr_session *session);
+
+/* On the lane: runs listeners from the batch, up to a bound. */
+void mr_session_run_listeners(mr_session *session);
+
 /* On the lane: swaps the mailbox for the batch. False if the batch is not empty yet. */
 bool mr_session_refill(mr_session *session);
 

@@ -1,6 +1,7 @@
 #include "client/events.h"
 
 #include "client/answer.h"
+#include "client/completion.h"
 #include "client/consumer.h"
 #include "client/flow.h"
 
@@ -64,13 +65,15 @@ static void on_end(void *context, void *target)
 
 static void on_confirm(void *context, uint64_t token)
 {
-    if (!mr_answer_give(context, token, MR_OK, NULL))
+    if (!mr_answer_give(context, token, MR_OK, NULL) &&
+        !mr_operation_answer(context, token, MR_OK, NULL))
         mr_consumer_unsubscribed(context, token);
 }
 
 static void on_fail(void *context, uint64_t token, mr_status status, const char *reason)
 {
     if (!mr_answer_give(context, token, status, reason) &&
+        !mr_operation_answer(context, token, status, reason) &&
         !mr_consumer_unsubscribed(context, token))
         mr_connection_report(context, status, reason);
 }
@@ -90,6 +93,7 @@ static void on_state(void *context, enum mr_link_state state, mr_status status, 
     pthread_mutex_lock(&connection->lock);
     connection->interrupted = state == MR_LINK_INTERRUPTED;
     if (connection->interrupted) {
+        connection->interruptions++;
         mr_flow_clear(connection); /* the pauses were the lost broker's */
         mr_answers_abandon_replies_locked(connection);
         mr_connection_forget_deliveries_locked(connection);

@@ -34,6 +34,7 @@ static bool add_locked(mr_connection *connection, struct mr_text key, const stru
 void mr_flow_pause(mr_connection *connection, const struct mr_pause *pause)
 {
     struct mr_text key = pause->destination ? mr_text_of(pause->destination) : WHOLE_LINK;
+    mr_wakes_hold();
     pthread_mutex_lock(&connection->lock);
     free(mr_map_remove(&connection->pauses, key));
     bool recorded = !pause->paused || add_locked(connection, key, pause);
@@ -43,6 +44,7 @@ void mr_flow_pause(mr_connection *connection, const struct mr_pause *pause)
     pthread_mutex_unlock(&connection->lock);
     if (!recorded)
         mr_connection_lose(connection, MR_ENOMEM, "the client has no memory for flow control");
+    mr_wakes_release();
 }
 
 void mr_flow_clear(mr_connection *connection)

@@ -34,16 +34,34 @@ static const struct mr_envelope *envelope_of(const mr_message *message)
 
 inline struct mr_text mr_message_field(const mr_message *message, enum mr_field field)
 {
-    if (message->composition)
-        return mr_buffer_text(&message->composition->fields[field]);
-    return mr_payload_field(message->pending.delivery.payload, field);
+    const struct mr_composition *composition = message->composition;
+    if (!composition)
+        return mr_payload_field(message->pending.delivery.payload, field);
+    if (field == MR_FIELD_BODY && composition->body)
+        return composition->body->bytes;
+    return mr_buffer_text(&composition->fields[field]);
 }
+
+/* Takes the reference. NULL stands for a body that there was no memory for. */
+static mr_status set_shared_body(mr_message *message, struct mr_body *body)
+{
+    if (!body)
+        return mr_out_of_memory();
+    mr_buffer_free(&message->composition->fields[MR_FIELD_BODY]);
+    mr_body_release(message->composition->body);
+    message->composition->body = body;
+    return MR_OK;
+}
+
+#define too_large() mr_fail(MR_EINVAL, "a message cannot hold 4 GiB or more")
 
 /* The value may lie in the field itself. */
 static mr_status set_field(mr_message *message, enum mr_field field, struct mr_text value)
 {
     if (value.size >= UINT32_MAX)
-        return mr_fail(MR_EINVAL, "a message cannot hold 4 GiB or more");
+        return too_large();
+    if (field == MR_FIELD_BODY && value.size >= MR_SHARED_BODY_SIZE)
+        return set_shared_body(message, mr_body_copy(value));
     struct mr_buffer copy = {0};
     if (value.data) {
         if (!mr_buffer_reserve(&copy, value.size + 1))
@@ -53,6 +71,10 @@ static mr_status set_field(mr_message *message, enum mr_field field, struct mr_t
     }
     mr_buffer_free(&message->composition->fields[field]);
     message->composition->fields[field] = copy;
+    if (field == MR_FIELD_BODY) {
+        mr_body_release(message->composition->body);
+        message->composition->body = NULL;
+    }
     return MR_OK;
 }
 
@@ -107,16 +129,35 @@ mr_status mr_message_from_draft(const struct mr_draft *draft, mr_message **out)
     return MR_OK;
 }
 
+static mr_status copy_body(mr_message *copy, const mr_message *message)
+{
+    struct mr_payload *payload = message->pending.delivery.payload;
+    if (message->composition && message->composition->body)
+        return set_shared_body(copy, mr_body_retain(message->composition->body));
+    if (!message->composition && mr_payload_body_is_worth_sharing(payload))
+        return set_shared_body(copy, mr_payload_share_body(payload));
+    return set_field(copy, MR_FIELD_BODY, mr_message_field(message, MR_FIELD_BODY));
+}
+
 mr_status mr_message_copy(const mr_message *message, mr_message **out)
 {
     if (!message || !out)
         return mr_fail(MR_EINVAL, "a copy needs a message and a place for the result");
     struct mr_draft draft;
     mr_message_to_draft(message, &draft);
-    mr_status status = mr_message_from_draft(&draft, out);
-    if (status == MR_OK && message->composition)
-        (*out)->composition->time_to_live = message->composition->time_to_live;
-    return status;
+    draft.fields[MR_FIELD_BODY] = (struct mr_text){0};
+    mr_message *copy = NULL;
+    mr_status status = mr_message_from_draft(&draft, &copy);
+    if (status == MR_OK)
+        status = copy_body(copy, message);
+    if (status != MR_OK) {
+        mr_message_release(copy);
+        return status;
+    }
+    if (message->composition)
+        copy->composition->time_to_live = message->composition->time_to_live;
+    *out = copy;
+    return MR_OK;
 }
 
 mr_status mr_message_from_pending(const struct mr_pending_delivery *pending, mr_message **out)
@@ -146,6 +187,7 @@ void mr_message_release(mr_message *message)
     if (message->composition) {
         for (int field = 0; field < MR_FIELD_COUNT; field++)
             mr_buffer_free(&message->composition->fields[field]);
+        mr_body_release(message->composition->body);
     } else {
         mr_delivery_release(&message->pending.delivery);
         mr_consumer_release(message->pending.consumer);
@@ -166,15 +208,45 @@ bool mr_message_is_text(const mr_message *message)
     return envelope_of(message)->format == MR_FORMAT_TEXT;
 }
 
+static void set_format(mr_message *message, enum mr_body_format format)
+{
+    message->composition->envelope.format = (uint8_t)format;
+    message->composition->envelope.traits &= (uint8_t)~MR_TRAIT_COMPRESSED;
+}
+
 static mr_status set_body(mr_message *message, struct mr_text body, enum mr_body_format format)
 {
     mr_status status = mr_message_check_writable(message);
     if (status == MR_OK)
         status = set_field(message, MR_FIELD_BODY, body);
+    if (status == MR_OK)
+        set_format(message, format);
+    return status;
+}
+
+mr_status mr_message_adopt_body(mr_message *message, void *buffer, size_t size, size_t capacity,
+                                mr_free_fn *free_buffer, void *context)
+{
+    if (!buffer || capacity < size)
+        return mr_fail(MR_EINVAL, "a body needs a buffer whose capacity is at least its size");
+    if (size >= UINT32_MAX)
+        return too_large();
+    mr_status status = mr_message_check_writable(message);
     if (status != MR_OK)
         return status;
-    message->composition->envelope.format = (uint8_t)format;
-    message->composition->envelope.traits &= (uint8_t)~MR_TRAIT_COMPRESSED;
+
+    struct mr_text bytes = {buffer, size};
+    bool has_room_for_nul = capacity > size;
+    status = set_shared_body(message, has_room_for_nul ? mr_body_adopt(bytes, free_buffer, context)
+                                                       : mr_body_copy(bytes));
+    if (status != MR_OK)
+        return status;
+    set_format(message, MR_FORMAT_BYTES);
+    char *end = (char *)buffer + size;
+    if (has_room_for_nul && *end != '\0') /* a constant that ends in one is not written to */
+        *end = '\0';
+    if (!has_room_for_nul && free_buffer)
+        free_buffer(buffer, context);
     return MR_OK;
 }
 

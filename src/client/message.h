@@ -8,6 +8,7 @@ struct mr_composition {
     struct mr_envelope envelope;
     int64_t time_to_live;
     struct mr_buffer fields[MR_FIELD_COUNT]; /* each ends in a NUL, unless it is absent */
+    struct mr_body *body;                    /* or NULL; stands in for that field */
 };
 
 struct mr_message {
@@ -29,6 +30,16 @@ struct mr_text mr_message_field(const mr_message *message, enum mr_field field);
 
 /* What sending the message would send, but for its destination. It borrows from the message. */
 void mr_message_to_draft(const mr_message *message, struct mr_draft *out);
+
+/* Makes the payload of such a draft, which shares the message's body if that is large. */
+static inline mr_status mr_message_to_payload(const mr_message *message,
+                                              const struct mr_draft *draft, struct mr_payload **out)
+{
+    if (!message->composition)
+        return mr_payload_derive(draft, message->pending.delivery.payload, out);
+    struct mr_body *body = message->composition->body;
+    return body ? mr_payload_create_sharing(draft, body, out) : mr_payload_create(draft, out);
+}
 
 /* Fails unless the message is one that may be changed. */
 mr_status mr_message_check_writable(const mr_message *message);

@@ -3,7 +3,9 @@
 #include <stdlib.h>
 
 #include "client/answer.h"
+#include "client/completion.h"
 #include "client/consumer.h"
+#include "client/poller.h"
 
 enum {
     MOST_QUEUED_EVENTS = 1024 /* further errors are reported as if there were no handler */
@@ -28,6 +30,13 @@ void mr_connection_wake_waiters_locked(mr_connection *connection)
     mr_list_each (answer, &connection->answers, struct mr_answer, node)
         pthread_cond_signal(&answer->arrived);
     pthread_cond_broadcast(&connection->changed);
+    bool disturbed = connection->lost || connection->interrupted;
+    mr_list_each (session, &connection->sessions, mr_session, node) {
+        if (mr_completions_left_locked(session) > 0 && (disturbed || session->closing)) {
+            session->completions->needs_review = true;
+            mr_lane_wake(&session->completions->lane, MR_WAKE_POOL);
+        }
+    }
 }
 
 bool mr_connection_notify_locked(mr_connection *connection, mr_event event, mr_status status,
@@ -147,6 +156,8 @@ void mr_connection_forget_deliveries_locked(mr_connection *connection)
             pthread_cond_broadcast(&consumer->arrived);
         }
         pthread_mutex_unlock(&session->lock);
+        if (session->poller && connection->lost)
+            mr_poller_signal_locked(session);
     }
     mr_connection_wake_waiters_locked(connection);
 }

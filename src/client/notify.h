@@ -1,6 +1,6 @@
 /*
  * Makes errors and the loss of the link known: to the application's handler, to calls that wait and
- * to the next send. Every other file of the client may call this one, which calls none of them.
+ * to the next send. Every other file of the client may call this one.
  */
 #ifndef MR_CLIENT_NOTIFY_H
 #define MR_CLIENT_NOTIFY_H
@@ -32,7 +32,7 @@ static inline mr_status mr_connection_loss(const mr_connection *connection)
 /* Marks every delivery so far as stale, because the broker has requeued it. */
 void mr_connection_forget_deliveries_locked(mr_connection *connection);
 
-/* Wakes every waiting call, so that it checks its condition again. */
+/* Has every waiting call and operation check its condition again. Hold wakes. */
 void mr_connection_wake_waiters_locked(mr_connection *connection);
 
 /* Sets `sends_need_check` from the pauses, the unreported error and the loss. */

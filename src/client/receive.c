@@ -8,7 +8,9 @@ struct attempt {
     mr_consumer *consumer;
     int64_t timeout;
     int64_t deadline; /* 0 until the first wait, so that a ready message costs no clock read */
+    uint64_t wakes;   /* the consumer's count, read together with `deadline` */
     bool pulled, handed_off;
+    bool takes_only_ready; /* it has a message already */
 };
 
 /* Asks the broker for one message, with the time that the caller has left. */
@@ -46,10 +48,18 @@ static mr_status hand_off_locked(struct attempt *attempt)
 static mr_status advance_locked(struct attempt *attempt)
 {
     mr_consumer *consumer = attempt->consumer;
+    if (attempt->takes_only_ready)
+        return MR_ETIMEDOUT;
     if (consumer->ended)
         return mr_fail(MR_ENOTFOUND, "the browser has shown every message");
-    if (attempt->deadline == 0)
+    if (attempt->deadline == 0) {
         attempt->deadline = mr_deadline_after(attempt->timeout);
+        attempt->wakes = consumer->wakes;
+    }
+    if (consumer->wake_pending || consumer->wakes != attempt->wakes) {
+        consumer->wake_pending = false;
+        return mr_fail(MR_EWOKEN, "the receive was woken");
+    }
 
     bool late = attempt->timeout >= 0 && mr_steady_ms() >= attempt->deadline;
     if (consumer->pulls && !consumer->pulling && !(late && attempt->pulled))
@@ -116,10 +126,6 @@ static mr_status receive(struct attempt *attempt, mr_message **out)
             return status;
 
         if (mr_pending_prepare(&message->pending)) {
-            if (consumer->mode == MR_ACK_AUTO) {
-                message->settled = true;
-                mr_pending_settle(&message->pending, MR_CONSUMED, NULL);
-            }
             *out = message;
             return MR_OK;
         }
@@ -128,16 +134,58 @@ static mr_status receive(struct attempt *attempt, mr_message **out)
     }
 }
 
-mr_status mr_receive(mr_consumer *consumer, int64_t timeout_ms, mr_message **out)
+/* A range names only the batch's own tags, since other threads may be receiving too. */
+static void acknowledge(mr_consumer *consumer, mr_message **messages, size_t count)
 {
-    if (!consumer || !out)
+    for (size_t first = 0, i = 0; i < count; i++) {
+        uint64_t tag = messages[i]->pending.delivery.tag;
+        atomic_store_explicit(&messages[i]->settled, true, memory_order_relaxed);
+        if (i + 1 < count && messages[i + 1]->pending.delivery.tag == tag + 1)
+            continue;
+        mr_consumer_settle(consumer, (struct mr_settlement){messages[first]->pending.delivery.tag,
+                                                            tag, .outcome = MR_CONSUMED});
+        first = i + 1;
+    }
+}
+
+mr_status mr_receive_batch(mr_consumer *consumer, int64_t timeout_ms, mr_message **out, size_t most,
+                           size_t *count)
+{
+    if (count)
+        *count = 0;
+    if (!consumer || !out || !count || most == 0)
         return mr_fail(MR_EINVAL, "a receive needs a consumer and a place for the message");
     if (consumer->listener)
         return mr_fail(MR_EINVAL, "this consumer has a listener; receive from mr_consumer_open's");
     if (!mr_consumer_begin_use(consumer))
         return consumer_closed();
     mr_wakes_hold();
-    mr_status status = receive(&(struct attempt){.consumer = consumer, .timeout = timeout_ms}, out);
+    struct attempt attempt = {.consumer = consumer, .timeout = timeout_ms};
+    mr_status status = receive(&attempt, out);
+    if (status == MR_OK) {
+        attempt.takes_only_ready = true;
+        for (*count = 1; *count < most && receive(&attempt, out + *count) == MR_OK;)
+            ++*count;
+        if (consumer->mode == MR_ACK_AUTO)
+            acknowledge(consumer, out, *count);
+    }
     mr_consumer_end_use(consumer);
     return mr_wakes_release_with(status);
+}
+
+mr_status mr_receive(mr_consumer *consumer, int64_t timeout_ms, mr_message **out)
+{
+    size_t count;
+    return mr_receive_batch(consumer, timeout_ms, out, 1, &count);
+}
+
+void mr_consumer_wake(mr_consumer *consumer)
+{
+    if (!consumer)
+        return;
+    pthread_mutex_lock(&consumer->session->lock);
+    consumer->wakes++;
+    consumer->wake_pending = true;
+    pthread_cond_broadcast(&consumer->arrived);
+    pthread_mutex_unlock(&consumer->session->lock);
 }

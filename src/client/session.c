@@ -3,16 +3,22 @@
 
 #include <stdlib.h>
 
+#include "client/completion.h"
 #include "client/dispatch.h"
+#include "client/poller.h"
 #include "client/transaction.h"
 #include "client/worker.h"
 
 static const struct mr_backoff default_backoff = {.initial = 10, .factor = 2, .maximum = 5000};
 
-static void destroy(struct mr_lane *lane)
+void mr_session_destroy(struct mr_lane *lane)
 {
     mr_session *session = mr_container_of(lane, mr_session, lane);
     mr_worker_free(session->worker);
+    mr_poller_free(session->poller);
+    if (session->completions)
+        mr_executor_release(session->completions->executor);
+    free(session->completions);
     mr_buffer_free(&session->mailbox.items);
     mr_buffer_free(&session->batch.items);
     mr_buffer_free(&session->received);
@@ -23,7 +29,8 @@ static void destroy(struct mr_lane *lane)
     free(session);
 }
 
-static const struct mr_lane_kind session_kind = {.drain = mr_session_drain, .destroy = destroy};
+static const struct mr_lane_kind session_kind = {.drain = mr_session_drain,
+                                                 .destroy = mr_session_destroy};
 
 static mr_session *allocate(mr_connection *connection, mr_ack_mode mode)
 {
@@ -75,6 +82,8 @@ mr_status mr_session_open(mr_connection *connection, mr_ack_mode mode, mr_sessio
 
 void mr_session_mark_closing_locked(mr_session *session)
 {
+    if (session->poller && !session->closing)
+        session->poller->abandoned = mr_callback_depth > 0;
     pthread_mutex_lock(&session->lock);
     mr_list_each (consumer, &session->consumers, mr_consumer, node)
         mr_consumer_mark_closing_locked(consumer);
@@ -102,6 +111,8 @@ void mr_session_finish(mr_session *session)
     mr_timer_cancel(connection->timers, &session->watchdog.timer);
 
     pthread_mutex_lock(&connection->lock);
+    if (session->completions)
+        mr_timer_cancel(connection->timers, &session->completions->timer);
     session->finished = true;
     /* A closing connection keeps its sessions, since other listeners may still use them. */
     bool alone = !connection->closing;
@@ -118,21 +129,33 @@ void mr_session_join_threads(mr_session *session)
 {
     mr_worker_join(session->worker);
     mr_executor_shutdown(session->executor);
+    if (session->completions)
+        mr_executor_shutdown(session->completions->executor);
 }
 
 void mr_session_dispose(mr_session *session)
 {
     mr_list_each (consumer, &session->retired, mr_consumer, node)
         mr_consumer_release(consumer);
+    if (session->completions)
+        mr_lane_release(&session->completions->lane);
     mr_lane_release(&session->watchdog.lane);
     mr_lane_release(&session->lane);
+}
+
+void mr_session_await_finished_locked(mr_session *session)
+{
+    while (!session->finished)
+        if (!mr_poller_serve_locked(session))
+            pthread_cond_wait(&session->connection->changed, &session->connection->lock);
 }
 
 static void await_closed(mr_session *session)
 {
     mr_connection *connection = session->connection;
     pthread_mutex_lock(&connection->lock);
-    while (!session->finished || (session->unsubscribing > 0 && !connection->lost))
+    mr_session_await_finished_locked(session);
+    while (session->unsubscribing > 0 && !connection->lost)
         pthread_cond_wait(&connection->changed, &connection->lock);
     pthread_mutex_unlock(&connection->lock);
     mr_session_join_threads(session);

@@ -11,6 +11,8 @@
 #include "client/inbox.h"
 #include "client/notify.h"
 
+struct mr_completions;
+struct mr_poller;
 struct mr_worker;
 
 /* Sends the acknowledgements that wait for the end of a batch, if that is slow to come. */
@@ -40,11 +42,12 @@ struct mr_session {
     /* Set under lock before the first consumer, and fixed after that. */
     enum mr_wake wake; /* hop 3 */
     struct mr_worker *worker;
+    struct mr_poller *poller; /* set under the connection's lock too */
 
     _Atomic uint64_t use_count;
-    atomic_bool closing;               /* set under the connection's lock */
-    atomic_bool has_closing_consumers; /* written under lock: a consumer may be ready to retire */
-    atomic_bool has_mail;              /* written under lock: the mailbox may hold something */
+    atomic_bool closing;         /* set under the connection's lock */
+    atomic_bool needs_attention; /* written under lock: see mr_session_attend */
+    atomic_bool has_mail;        /* written under lock: the mailbox may hold something */
 
     /* The lane's own. */
     struct mr_pending_delivery call; /* runs before the batch, if it has a consumer; see link.h */
@@ -64,7 +67,8 @@ struct mr_session {
 
     /* Guarded by the connection's lock. */
     struct mr_list node;
-    size_t unsubscribing; /* its consumers in the connection's `unsubscribing` */
+    struct mr_completions *completions; /* NULL until the first operation, and then fixed */
+    size_t unsubscribing;               /* its consumers in the connection's `unsubscribing` */
     bool handle_ended, finished;
 };
 
@@ -112,6 +116,12 @@ void mr_session_mark_closing_locked(mr_session *session);
 
 /* Ends the use that the application's handle counts as. Further calls do nothing. */
 void mr_session_end_handle(mr_session *session);
+
+/* Waits until the session has finished, and runs a polled one's last completions meanwhile. */
+void mr_session_await_finished_locked(mr_session *session);
+
+/* The `destroy` of the session's lane. */
+void mr_session_destroy(struct mr_lane *lane);
 
 /* These two are for a finished session. The second ends the connection's reference to it. */
 void mr_session_join_threads(mr_session *session);

@@ -5,6 +5,7 @@
 #include "client/settle.h"
 
 #include "client/answer.h"
+#include "client/completion.h"
 #include "client/consumer.h"
 #include "client/message.h"
 
@@ -42,8 +43,21 @@ static mr_status check(const mr_message *message)
     return MR_OK;
 }
 
-/* Fills in the settlement's tags. */
-static mr_status settle(mr_message *message, struct mr_settlement settlement)
+static mr_status submit_async(mr_session *session, struct mr_request request,
+                              const struct mr_operation_spec *spec)
+{
+    mr_connection *connection = session->connection;
+    request.token = mr_connection_number(connection);
+    mr_status status = mr_operation_begin(session, spec, request.token);
+    if (status != MR_OK)
+        return status;
+    return mr_operation_submitted(connection, request.token,
+                                  mr_link_submit(connection->link, &request));
+}
+
+/* Fills in the settlement's tags. Without `async` it waits for the answer. */
+static mr_status submit(mr_message *message, struct mr_settlement settlement,
+                        const struct mr_operation_spec *async)
 {
     mr_status status = check(message);
     if (status != MR_OK)
@@ -57,14 +71,32 @@ static mr_status settle(mr_message *message, struct mr_settlement settlement)
     settlement.first = cumulative ? 1 : settlement.last;
     mr_session *session = consumer->session;
     mr_wakes_hold();
-    status =
-        mr_connection_ask_if_able(session->connection, session, request_for(consumer, settlement));
+    struct mr_request request = request_for(consumer, settlement);
+    char scratch[MR_ID_SIZE];
+    if (async) {
+        struct mr_operation_spec spec = *async;
+        spec.message_id = mr_payload_id(message->pending.delivery.payload, scratch);
+        status = submit_async(session, request, &spec);
+    } else {
+        status = mr_connection_ask_if_able(session->connection, session, request);
+    }
     if (status == MR_OK && settlement.outcome == MR_EXTENDED)
         message->ack_alone = true;
-    else if (status == MR_OK || status == MR_ESTALE || status == MR_ECLOSED)
+    else if (status == MR_OK || (!async && (status == MR_ESTALE || status == MR_ECLOSED)))
         message->settled = true;
     mr_consumer_end_use(consumer);
     return mr_wakes_release_with(status);
+}
+
+static mr_status settle(mr_message *message, struct mr_settlement settlement)
+{
+    return submit(message, settlement, NULL);
+}
+
+mr_status mr_acknowledge_async(mr_message *message, mr_completion *completion, void *context)
+{
+    return submit(message, (struct mr_settlement){.outcome = MR_CONSUMED},
+                  &(struct mr_operation_spec){.on_done = completion, .context = context});
 }
 
 mr_status mr_acknowledge(mr_message *message)

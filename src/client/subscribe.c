@@ -81,7 +81,8 @@ static mr_status subscribe(mr_consumer *consumer, const char *destination,
                            const struct mr_consumer_options *options)
 {
     mr_session *session = consumer->session;
-    bool listener_inline = consumer->listener && session->wake == MR_WAKE_INLINE;
+    bool listener_inline =
+        consumer->listener && session->wake == MR_WAKE_INLINE && !session->poller;
     struct mr_subscribe_options wanted = {
         .consumer = consumer,
         .destination = destination,
@@ -101,12 +102,18 @@ static mr_status subscribe(mr_consumer *consumer, const char *destination,
     struct mr_request request = {
         .kind = MR_REQUEST_SUBSCRIBE, .subscription = consumer->id, .options = &wanted};
     mr_status status = mr_connection_ask_if_able(session->connection, session, request);
+    if (status == MR_EUNSUPPORTED && consumer->listener && consumer->prefetch == 0) {
+        wanted.prefetch = consumer->prefetch = 1; /* a worker without capacity, of another broker */
+        status = mr_connection_ask_if_able(session->connection, session, request);
+    }
 
     pthread_mutex_lock(&session->lock);
     /* Without an answer, the link may have the subscription all the same. */
     consumer->subscribed = status == MR_OK || status == MR_ECLOSED || status == MR_EUNKNOWN;
     if (status != MR_OK)
         mr_consumer_mark_closing_locked(consumer);
+    else if (session->worker)
+        mr_worker_admit_consumer_locked(session);
     pthread_mutex_unlock(&session->lock);
     return status;
 }

@@ -8,37 +8,14 @@
  */
 #include "client/worker.h"
 
-#include <math.h>
-#include <stdlib.h>
-
 #include "client/dispatch.h"
 #include "client/settle.h"
 #include "exec/delay.h"
 
 enum {
     BATCH = 256,
-    MOST_CAPACITY = 32767,
-    REFUSALS_TO_GIVE_BACK = 2
-};
-
-struct runner {
-    mr_runner_submit *submit;
-    mr_runner_capacity *capacity;
-    void *context;
-};
-
-struct mr_worker {
-    struct runner runner;
-    mr_executor *own_pool; /* or NULL */
-    struct mr_timer timer; /* ends a pause */
-    int64_t window;        /* the lane's own: the prefetch that it last asked for, or -1 */
-
-    /* Guarded by the session's lock. */
-    int64_t jobs; /* given to the pool, started or not */
-    uint64_t jobs_ended;
-    unsigned refusals;  /* in a row */
-    int64_t resumes_at; /* 0: not paused */
-    bool awaits_job;    /* the end of a job must wake the lane */
+    REFUSALS_TO_GIVE_BACK = 2,
+    RECHECK_DELAY = 50 /* ms; for what cannot wake the lane: a foreign pool's capacity, or memory */
 };
 
 static int64_t capacity_of(struct mr_worker *worker)
@@ -46,9 +23,7 @@ static int64_t capacity_of(struct mr_worker *worker)
     mr_callback_depth++;
     size_t capacity = worker->runner.capacity(worker->runner.context);
     mr_callback_depth--;
-    if (capacity == 0)
-        return 1;
-    return capacity < MOST_CAPACITY ? (int64_t)capacity : MOST_CAPACITY;
+    return capacity < MR_MOST_CAPACITY ? (int64_t)capacity : MR_MOST_CAPACITY;
 }
 
 static int64_t prefetch_within(int64_t window, int64_t wanted)
@@ -59,6 +34,12 @@ static int64_t prefetch_within(int64_t window, int64_t wanted)
 int64_t mr_worker_prefetch(struct mr_worker *worker, int64_t wanted)
 {
     return prefetch_within(capacity_of(worker), wanted);
+}
+
+void mr_worker_admit_consumer_locked(mr_session *session)
+{
+    session->worker->window = -1;
+    mr_lane_wake(&session->lane, MR_WAKE_POOL);
 }
 
 static bool start_job(const struct mr_pending_delivery *pending)
@@ -76,11 +57,12 @@ static bool start_job(const struct mr_pending_delivery *pending)
     return started;
 }
 
-static void end_job(mr_session *session)
+/* Comes before the acknowledgement, so that the delivery which that earns finds room. */
+static void leave_pool(mr_session *session)
 {
     struct mr_worker *worker = session->worker;
     pthread_mutex_lock(&session->lock);
-    worker->jobs--;
+    worker->running--;
     worker->jobs_ended++;
     worker->resumes_at = 0;
     worker->refusals = 0;
@@ -90,41 +72,32 @@ static void end_job(mr_session *session)
     pthread_mutex_unlock(&session->lock);
 }
 
+static void remove_job(mr_session *session, struct mr_listener_job *job)
+{
+    pthread_mutex_lock(&session->lock);
+    if (mr_jobs_remove(&session->worker->jobs, job))
+        mr_lane_wake(&session->lane, MR_WAKE_POOL);
+    pthread_mutex_unlock(&session->lock);
+}
+
+/* A job retains its consumer but uses it only once started, so closing waits for no queued job. */
 static void run_job(void *argument)
 {
-    struct mr_pending_delivery *pending = argument;
+    struct mr_listener_job *job = argument;
+    const struct mr_pending_delivery *pending = &job->pending;
     mr_consumer *consumer = pending->consumer;
     bool started = start_job(pending);
     bool handled = started && mr_pending_dispatch(pending);
 
     mr_wakes_hold();
-    end_job(consumer->session);
+    leave_pool(consumer->session);
     if (handled)
         mr_pending_settle(pending, MR_CONSUMED, NULL);
+    remove_job(consumer->session, job);
     if (started)
         mr_consumer_end_use(consumer);
-    mr_delivery_release(&pending->delivery);
-    mr_consumer_release(consumer);
-    free(pending);
+    mr_job_free(job);
     mr_wakes_release();
-}
-
-/* A job retains its consumer but uses it only once started, so closing waits for no queued job. */
-static bool offer(struct mr_worker *worker, const struct mr_pending_delivery *pending)
-{
-    struct mr_pending_delivery *job = malloc(sizeof *job);
-    if (!job)
-        return false;
-    *job = *pending;
-    mr_consumer_retain(pending->consumer);
-    mr_callback_depth++;
-    mr_status status = worker->runner.submit(worker->runner.context, run_job, job);
-    mr_callback_depth--;
-    if (status != MR_OK) {
-        mr_consumer_release(pending->consumer);
-        free(job);
-    }
-    return status == MR_OK;
 }
 
 /* A link that cannot change a prefetch refuses, and the consumer keeps the one it has. */
@@ -140,11 +113,12 @@ static void set_prefetch(mr_consumer *consumer, int64_t prefetch)
 /* Only the lane removes a consumer, so the walk can let go of the lock. */
 static void set_window(mr_session *session, int64_t window)
 {
-    if (session->worker->window == window)
-        return;
-    session->worker->window = window;
     pthread_mutex_lock(&session->lock);
+    bool changed = session->worker->window != window;
+    session->worker->window = window;
     mr_list_each (consumer, &session->consumers, mr_consumer, node) {
+        if (!changed)
+            break;
         if (!consumer->listener || !consumer->subscribed)
             continue;
         pthread_mutex_unlock(&session->lock);
@@ -154,17 +128,74 @@ static void set_window(mr_session *session, int64_t window)
     pthread_mutex_unlock(&session->lock);
 }
 
+/* Takes out the waiting jobs that `unwanted` picks, and returns to the broker any that it awaits.
+ */
+static void drop_jobs(mr_session *session, bool (*unwanted)(const struct mr_listener_job *job))
+{
+    struct mr_jobs *jobs = &session->worker->jobs;
+    struct mr_list dropped;
+    mr_list_init(&dropped);
+    pthread_mutex_lock(&session->lock);
+    mr_list_each (job, &jobs->all, struct mr_listener_job, node) {
+        if (!mr_job_is_in_pool(job) && unwanted(job)) {
+            mr_jobs_remove(jobs, job);
+            mr_list_append(&dropped, &job->node);
+        }
+    }
+    pthread_mutex_unlock(&session->lock);
+    mr_list_each (job, &dropped, struct mr_listener_job, node) {
+        if (!mr_pending_is_stale(&job->pending))
+            mr_pending_settle(&job->pending, MR_RELEASED, NULL);
+        mr_job_free(job);
+    }
+}
+
+static bool is_stale(const struct mr_listener_job *job)
+{
+    return mr_pending_is_stale(&job->pending);
+}
+
+/* A group would come back to this consumer anyway, and a later message could overtake meanwhile. */
+static bool may_go_to_another_worker(const struct mr_listener_job *job)
+{
+    return job->pending.consumer->prefetch == 0 && !job->group;
+}
+
+void mr_worker_attend(mr_session *session)
+{
+    drop_jobs(session, is_stale);
+}
+
 static void give_back(mr_session *session)
 {
-    for (;;) {
-        mr_session_refill(session);
+    set_window(session, 0);
+    drop_jobs(session, may_go_to_another_worker);
+}
+
+static void look_again_soon(mr_session *session)
+{
+    struct mr_timers *timers = session->connection->timers;
+    mr_timer_set(timers, &session->worker->timer, mr_timers_now(timers) + RECHECK_DELAY);
+}
+
+/* Turns the batch, and then the mailbox, into jobs. */
+static void take_batch(mr_session *session)
+{
+    struct mr_jobs *jobs = &session->worker->jobs;
+    for (bool refilled = false; !refilled || mr_inbox_first(&session->batch);) {
         const struct mr_pending_delivery *next = mr_inbox_first(&session->batch);
-        if (!next || next->consumer->prefetch != 0)
+        if (!next) {
+            refilled = mr_session_refill(session);
+            continue;
+        }
+        pthread_mutex_lock(&session->lock);
+        const struct mr_listener_job *job = mr_jobs_add(jobs, next);
+        pthread_mutex_unlock(&session->lock);
+        if (!job) {
+            look_again_soon(session);
             return;
-        struct mr_pending_delivery pending = mr_inbox_take(&session->batch);
-        if (!mr_pending_is_stale(&pending))
-            mr_pending_settle(&pending, MR_RELEASED, NULL);
-        mr_delivery_release(&pending.delivery);
+        }
+        mr_inbox_take(&session->batch);
     }
 }
 
@@ -179,12 +210,13 @@ static int64_t pause_for(const struct mr_backoff *backoff, unsigned refusals)
 }
 
 /* Pauses, unless a job has ended since `jobs_ended` was read, before the refusal. */
-static void back_off(mr_session *session, uint64_t jobs_ended)
+static void back_off(mr_session *session, struct mr_listener_job *refused, uint64_t jobs_ended)
 {
     struct mr_worker *worker = session->worker;
     struct mr_timers *timers = session->connection->timers;
     pthread_mutex_lock(&session->lock);
-    worker->jobs--;
+    worker->running--;
+    mr_list_insert_after(&worker->jobs.ready, &refused->line_node);
     unsigned refusals = worker->refusals + 1;
     struct mr_backoff backoff = session->backoff;
     pthread_mutex_unlock(&session->lock);
@@ -199,25 +231,33 @@ static void back_off(mr_session *session, uint64_t jobs_ended)
     pthread_mutex_unlock(&session->lock);
 }
 
-/* Starts the first delivery of the batch, or backs off. False if the pool has all that it can run.
- */
+/* Gives the pool the first ready job, or backs off. False if there is none, or no room for it. */
 static bool start_next(mr_session *session, int64_t capacity)
 {
     struct mr_worker *worker = session->worker;
     pthread_mutex_lock(&session->lock);
-    bool has_room = worker->jobs < capacity;
-    worker->jobs += has_room;
-    worker->awaits_job = !has_room;
+    struct mr_listener_job *job =
+        mr_list_first(&worker->jobs.ready, struct mr_listener_job, line_node);
+    bool full = worker->running >= capacity;
+    worker->awaits_job = job && full;
     uint64_t jobs_ended = worker->jobs_ended;
+    if (job && !full) {
+        mr_list_remove(&job->line_node);
+        worker->running++;
+    }
     pthread_mutex_unlock(&session->lock);
-    if (!has_room)
+    if (full && !worker->executor)
+        look_again_soon(session);
+    if (!job || full)
         return false;
 
-    if (!offer(worker, mr_inbox_first(&session->batch))) {
-        back_off(session, jobs_ended);
+    mr_callback_depth++;
+    mr_status status = worker->runner.submit(worker->runner.context, run_job, job);
+    mr_callback_depth--;
+    if (status != MR_OK) {
+        back_off(session, job, jobs_ended);
         return true;
     }
-    mr_inbox_take(&session->batch);
     pthread_mutex_lock(&session->lock);
     worker->refusals = 0;
     pthread_mutex_unlock(&session->lock);
@@ -240,144 +280,24 @@ static bool must_wait(mr_session *session)
         return no_consumer;
 
     mr_timer_set(timers, &worker->timer, resumes_at);
-    if (gives_back) {
-        set_window(session, 0);
+    if (gives_back)
         give_back(session);
-    }
     return true;
 }
 
 bool mr_worker_drain(mr_session *session)
 {
-    for (unsigned count = 0; count < BATCH && !session->has_closing_consumers; count++) {
+    take_batch(session);
+    for (unsigned count = 0; count < BATCH && !session->needs_attention; count++) {
         if (must_wait(session))
             return false;
         int64_t capacity = capacity_of(session->worker);
-        set_window(session, capacity);
-        if (!mr_inbox_first(&session->batch))
-            break;
+        if (capacity > 0)
+            set_window(session, capacity);
+        else
+            give_back(session);
         if (!start_next(session, capacity))
             return false;
     }
     return true;
-}
-
-void mr_worker_stop(mr_session *session)
-{
-    if (session->worker)
-        mr_timer_cancel(session->connection->timers, &session->worker->timer);
-}
-
-void mr_worker_join(struct mr_worker *worker)
-{
-    if (worker && worker->own_pool)
-        mr_executor_shutdown(worker->own_pool);
-}
-
-void mr_worker_free(struct mr_worker *worker)
-{
-    if (worker)
-        mr_executor_release(worker->own_pool);
-    free(worker);
-}
-
-static mr_status attach_worker(mr_session *session, struct mr_worker *worker)
-{
-    if (session->mode != MR_ACK_AUTO && session->mode != MR_ACK_INDIVIDUAL)
-        return mr_fail(MR_EINVAL, "listeners that overlap need MR_ACK_AUTO or MR_ACK_INDIVIDUAL");
-    mr_timer_init(&worker->timer, &session->lane);
-    pthread_mutex_lock(&session->lock);
-    bool fresh = !session->had_consumer && !session->worker;
-    if (fresh) {
-        session->worker = worker;
-        /* A job that offered the next one itself would find its own thread busy. */
-        session->wake = MR_WAKE_POOL;
-    }
-    pthread_mutex_unlock(&session->lock);
-    return fresh ? MR_OK
-                 : mr_fail(MR_EINVAL, "a session takes one executor, before its first consumer");
-}
-
-/* own_pool passes to the session, or is released. */
-static mr_status set_runner(mr_session *session, struct runner runner, mr_executor *own_pool)
-{
-    struct mr_worker *worker = malloc(sizeof *worker);
-    if (!worker) {
-        mr_executor_release(own_pool);
-        return mr_out_of_memory();
-    }
-    *worker = (struct mr_worker){.runner = runner, .own_pool = own_pool, .window = -1};
-    mr_status status = mr_session_enter(session);
-    if (status != MR_OK) {
-        mr_worker_free(worker);
-        return status;
-    }
-    status = attach_worker(session, worker);
-    if (status != MR_OK)
-        mr_worker_free(worker);
-    return mr_session_leave(session, status);
-}
-
-static struct runner runner_of(mr_executor *executor)
-{
-    return (struct runner){mr_executor_run_job, mr_executor_capacity, executor};
-}
-
-mr_status mr_session_set_runner(mr_session *session, mr_runner_submit *submit,
-                                mr_runner_capacity *capacity, void *context)
-{
-    if (!submit || !capacity)
-        return mr_fail(MR_EINVAL, "a runner needs both its submit and its capacity function");
-    return set_runner(session, (struct runner){submit, capacity, context}, NULL);
-}
-
-mr_status mr_session_set_executor(mr_session *session, mr_executor *executor)
-{
-    if (!executor)
-        return mr_fail(MR_EINVAL, "the executor is NULL");
-    return set_runner(session, runner_of(executor), NULL);
-}
-
-mr_status mr_session_set_threads(mr_session *session, unsigned threads)
-{
-    if (threads == 0 || threads > MOST_CAPACITY)
-        return mr_fail(MR_EINVAL, "a session has 1 to %d threads, not %u", MOST_CAPACITY, threads);
-    struct mr_pool_options options;
-    mr_pool_options_init(&options);
-    options.core_pool_size = options.maximum_pool_size = threads;
-    options.queue_size = MR_UNLIMITED;
-    mr_executor *pool;
-    mr_status status = mr_executor_open("mr-worker", &options, &pool);
-    return status == MR_OK ? set_runner(session, runner_of(pool), pool) : status;
-}
-
-static mr_status set_backoff(mr_session *session, struct mr_backoff backoff)
-{
-    mr_status status = mr_session_enter(session);
-    if (status != MR_OK)
-        return status;
-    pthread_mutex_lock(&session->lock);
-    session->backoff = backoff;
-    pthread_mutex_unlock(&session->lock);
-    return mr_session_leave(session, MR_OK);
-}
-
-mr_status mr_session_set_backoff(mr_session *session, int64_t initial_ms, double factor,
-                                 int64_t maximum_ms)
-{
-    if (initial_ms < 1 || maximum_ms < initial_ms || !isfinite(factor) || factor < 1)
-        return mr_fail(MR_EINVAL,
-                       "a back-off needs an initial delay of 1 ms or more, a factor of 1 "
-                       "or more, and a maximum no less than the initial delay");
-    return set_backoff(
-        session,
-        (struct mr_backoff){.initial = initial_ms, .factor = factor, .maximum = maximum_ms});
-}
-
-mr_status mr_session_set_backoff_strategy(mr_session *session, mr_backoff_strategy *strategy,
-                                          void *context)
-{
-    if (!strategy)
-        return mr_fail(MR_EINVAL, "the back-off strategy is NULL");
-    return set_backoff(session, (struct mr_backoff){.strategy = strategy, .context = context});
 }

@@ -22,6 +22,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "exec/lane.h"
 
 struct worker {
     mr_executor *executor;
@@ -38,7 +39,8 @@ struct mr_executor {
     struct mr_executor_report now;
     struct mr_task_queue queue;
     struct mr_list idle; /* of workers, the most recent first */
-    unsigned waking;     /* workers that were handed a task, and have not woken yet */
+    struct mr_list watchers;
+    unsigned waking; /* workers that were handed a task, and have not woken yet */
     unsigned threads_ever;
     pthread_t last_ended; /* if `unjoined`; each thread that ends joins the one before it */
     bool unjoined;
@@ -358,6 +360,7 @@ mr_status mr_executor_open(const char *name, const struct mr_pool_options *optio
     pthread_mutex_init(&executor->lock, NULL);
     mr_steady_cond_init(&executor->changed);
     mr_list_init(&executor->idle);
+    mr_list_init(&executor->watchers);
     executor->role = MR_THREAD_GENERAL;
     executor->now.options = *options;
     warn_of_unreachable_sizes(name, options);
@@ -405,6 +408,7 @@ mr_status mr_executor_edit(mr_executor *executor,
                            mr_status (*edit)(struct mr_pool_options *options, const void *context),
                            const void *context)
 {
+    mr_wakes_hold();
     pthread_mutex_lock(&executor->lock);
     struct mr_pool_options options = executor->now.options;
     mr_status status = edit(&options, context);
@@ -415,10 +419,27 @@ mr_status mr_executor_edit(mr_executor *executor,
             warn_of_unreachable_sizes(executor->name, &options);
             wake_all_locked(executor);
             grow_locked(executor);
+            mr_list_each (watcher, &executor->watchers, struct mr_size_watcher, node)
+                mr_lane_wake(watcher->lane, MR_WAKE_POOL);
         }
     }
     pthread_mutex_unlock(&executor->lock);
-    return status;
+    return mr_wakes_release_with(status);
+}
+
+void mr_executor_watch(mr_executor *executor, struct mr_size_watcher *watcher)
+{
+    pthread_mutex_lock(&mr_executor_retain(executor)->lock);
+    mr_list_append(&executor->watchers, &watcher->node);
+    pthread_mutex_unlock(&executor->lock);
+}
+
+void mr_executor_unwatch(mr_executor *executor, struct mr_size_watcher *watcher)
+{
+    pthread_mutex_lock(&executor->lock);
+    mr_list_remove(&watcher->node);
+    pthread_mutex_unlock(&executor->lock);
+    mr_executor_release(executor);
 }
 
 void mr_executor_report(mr_executor *executor, struct mr_executor_report *out)

@@ -95,6 +95,16 @@ void mr_executor_each_figure(mr_executor *executor,
                              void (*visit)(const char *name, int64_t value, void *context),
                              void *context);
 
+/* A lane that is woken whenever the executor's sizes change. */
+struct mr_size_watcher {
+    struct mr_list node; /* guarded by the executor's lock */
+    struct mr_lane *lane;
+};
+
+/* Retains the executor until mr_executor_unwatch. The caller keeps the lane alive that long. */
+void mr_executor_watch(mr_executor *executor, struct mr_size_watcher *watcher);
+void mr_executor_unwatch(mr_executor *executor, struct mr_size_watcher *watcher);
+
 /* Lets `edit` change a copy of the options, under the executor's lock, and applies it on MR_OK. */
 mr_status mr_executor_edit(mr_executor *executor,
                            mr_status (*edit)(struct mr_pool_options *options, const void *context),

@@ -25,6 +25,7 @@ static struct mr_payload *allocate(size_t data_size)
     atomic_init(&payload->holders, 0);
     payload->sequence = 0;
     payload->sender = 0;
+    payload->shares_body = false;
     return payload;
 }
 
@@ -94,6 +95,57 @@ mr_status mr_payload_create(const struct mr_draft *draft, struct mr_payload **ou
     return copy_draft(draft, out);
 }
 
+/* The pointer is copied as if it were the body, and `starts` is then given the true size. */
+mr_status mr_payload_create_sharing(const struct mr_draft *draft, struct mr_body *body,
+                                    struct mr_payload **out)
+{
+    void *pointer = body;
+    struct mr_draft headers = *draft;
+    headers.fields[MR_FIELD_BODY] = (struct mr_text){(const char *)&pointer, sizeof pointer};
+    struct mr_payload *payload;
+    mr_status status = mr_payload_create(&headers, &payload);
+    if (status != MR_OK)
+        return status;
+    uint64_t total = (uint64_t)payload->starts[MR_FIELD_BODY] + body->bytes.size + 1;
+    if (is_too_large(total, body->bytes.size)) {
+        mr_payload_release(payload);
+        return too_large();
+    }
+    payload->starts[MR_FIELD_COUNT] = (uint32_t)total;
+    payload->shares_body = true;
+    mr_body_retain(body);
+    *out = payload;
+    return MR_OK;
+}
+
+static void release_owner(void *bytes, void *payload)
+{
+    (void)bytes;
+    mr_payload_release(payload);
+}
+
+struct mr_body *mr_payload_share_body(struct mr_payload *payload)
+{
+    if (payload->shares_body)
+        return mr_body_retain(mr_payload_shared_body(payload));
+    struct mr_body *body =
+        mr_body_adopt(mr_payload_field(payload, MR_FIELD_BODY), release_owner, payload);
+    if (body)
+        mr_payload_retain(payload);
+    return body;
+}
+
+mr_status mr_payload_derive(const struct mr_draft *draft, struct mr_payload *source,
+                            struct mr_payload **out)
+{
+    if (!mr_payload_body_is_worth_sharing(source))
+        return mr_payload_create(draft, out);
+    struct mr_body *body = mr_payload_share_body(source);
+    mr_status status = body ? mr_payload_create_sharing(draft, body, out) : mr_out_of_memory();
+    mr_body_release(body);
+    return status;
+}
+
 mr_status mr_payload_create_bytes(struct mr_text destination, struct mr_text body,
                                   struct mr_payload **out)
 {
@@ -128,11 +180,21 @@ void mr_payload_to_draft(const struct mr_payload *payload, struct mr_draft *out)
         out->fields[field] = mr_payload_field(payload, field);
 }
 
+__attribute__((noinline)) static void free_sharer(struct mr_payload *payload)
+{
+    mr_body_release(mr_payload_shared_body(payload));
+    mr_recycle_give(payload, sizeof *payload + payload->starts[MR_FIELD_BODY] + sizeof(void *) + 1);
+}
+
 static inline void release(struct mr_payload *payload, unsigned count)
 {
     /* A sole owner has nobody to race with, and so skips the locked instruction. */
-    if (atomic_load_explicit(&payload->references, memory_order_acquire) == count ||
-        atomic_fetch_sub_explicit(&payload->references, count, memory_order_acq_rel) == count)
+    if (atomic_load_explicit(&payload->references, memory_order_acquire) != count &&
+        atomic_fetch_sub_explicit(&payload->references, count, memory_order_acq_rel) != count)
+        return;
+    if (payload->shares_body)
+        free_sharer(payload);
+    else
         mr_recycle_give(payload, mr_payload_size(payload));
 }
 
@@ -177,7 +239,10 @@ bool mr_payload_encode(const struct mr_payload *payload, struct mr_buffer *to)
     mr_put_little(&at, envelope->traits, 1);
     for (int field = 1; field <= MR_FIELD_COUNT; field++)
         mr_put_little(&at, payload->starts[field], 4);
-    memcpy(at, payload->data, data_size);
+    struct mr_text body = mr_payload_field(payload, MR_FIELD_BODY);
+    at = mempcpy(at, payload->data, payload->starts[MR_FIELD_BODY]);
+    if (body.data)
+        memcpy(at, body.data, body.size + 1);
     to->size += HEAD_SIZE + data_size;
     return true;
 }

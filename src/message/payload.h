@@ -13,6 +13,7 @@
 
 #include "base/buffer.h"
 #include "base/text.h"
+#include "message/body.h"
 
 /* The numbers in these three enums are part of the store's format. */
 enum mr_field {
@@ -76,6 +77,7 @@ struct mr_payload {
     uint64_t sender;     /* stamped by the broker: the number of the connection; not stored */
     struct mr_envelope envelope;
     uint32_t starts[MR_FIELD_COUNT + 1]; /* into data; a field that is present ends in a NUL */
+    bool shares_body; /* `data` has a pointer to an mr_body where `starts` has the body itself */
     char data[];
 };
 
@@ -85,7 +87,18 @@ struct mr_payload {
  */
 mr_status mr_payload_create(const struct mr_draft *draft, struct mr_payload **out);
 
-/* The same for bytes that have no header but their destination, neither of them absent. */
+/* The same, with `body` retained in place of the draft's. */
+mr_status mr_payload_create_sharing(const struct mr_draft *draft, struct mr_body *body,
+                                    struct mr_payload **out);
+
+/* The same, for a draft that has the body of `source`, which is shared unless it is small. */
+mr_status mr_payload_derive(const struct mr_draft *draft, struct mr_payload *source,
+                            struct mr_payload **out);
+
+/* A reference to the payload's body, which must be present; or NULL without memory. */
+struct mr_body *mr_payload_share_body(struct mr_payload *payload);
+
+/* Makes a payload of bytes that have no header but their destination, neither of them absent. */
 mr_status mr_payload_create_bytes(struct mr_text destination, struct mr_text body,
                                   struct mr_payload **out);
 
@@ -111,14 +124,24 @@ static inline void mr_payload_stamp(struct mr_payload *payload, uint64_t sequenc
         payload->envelope.timestamp = now;
 }
 
+/* Only for a payload that shares its body. */
+static inline struct mr_body *mr_payload_shared_body(const struct mr_payload *payload)
+{
+    void *body;
+    memcpy((void *)&body, payload->data + payload->starts[MR_FIELD_BODY], sizeof body);
+    return body;
+}
+
 static inline struct mr_text mr_payload_field(const struct mr_payload *payload, enum mr_field field)
 {
+    if (field == MR_FIELD_BODY && __builtin_expect(payload->shares_body, 0))
+        return mr_payload_shared_body(payload)->bytes;
     uint32_t start = payload->starts[field], end = payload->starts[field + 1];
     return start == end ? (struct mr_text){0}
                         : (struct mr_text){payload->data + start, end - start - 1};
 }
 
-/* What it costs in memory. */
+/* What it costs in memory. A shared body counts in full for each payload. */
 static inline size_t mr_payload_size(const struct mr_payload *payload)
 {
     return sizeof *payload + payload->starts[MR_FIELD_COUNT];
@@ -127,6 +150,12 @@ static inline size_t mr_payload_size(const struct mr_payload *payload)
 static inline bool mr_payload_is(const struct mr_payload *payload, enum mr_trait trait)
 {
     return payload->envelope.traits & trait;
+}
+
+static inline bool mr_payload_body_is_worth_sharing(const struct mr_payload *payload)
+{
+    return payload->shares_body ||
+           payload->starts[MR_FIELD_COUNT] - payload->starts[MR_FIELD_BODY] > MR_SHARED_BODY_SIZE;
 }
 
 /* The producer's id, or else the broker's, which is written in `scratch`. It ends in a NUL. */

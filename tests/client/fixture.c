@@ -276,6 +276,7 @@ Suite *test_suite(void)
 {
     Suite *suite = suite_create("client");
     add_message_tests(suite);
+    add_body_tests(suite);
     add_mode_tests(suite);
     add_call_tests(suite);
     add_close_tests(suite);

@@ -36,6 +36,7 @@ enum {
 #define DEAD_LETTERS "/queue/ActiveMQ.DLQ"
 
 void add_call_tests(Suite *suite);
+void add_body_tests(Suite *suite);
 void add_close_tests(Suite *suite);
 void add_flow_tests(Suite *suite);
 void add_message_tests(Suite *suite);

@@ -77,10 +77,12 @@ static mr_status manual_submit(void *context, mr_task_fn *task, void *argument)
     return MR_OK;
 }
 
+static atomic_size_t manual_room = CAPACITY;
+
 static size_t manual_capacity(void *context)
 {
     (void)context;
-    return CAPACITY;
+    return manual_room;
 }
 
 static void run_task(int index)
@@ -170,6 +172,83 @@ START_TEST(close_returns_jobs_that_have_not_started)
     mr_consumer *successor = consumer_on(session_in(_i, MR_ACK_AUTO), QUEUE);
     expect_delivery(successor, 1, 1);
     expect_delivery(successor, 2, 1);
+}
+END_TEST
+
+START_TEST(a_capacity_of_0_takes_nothing_until_it_grows)
+{
+    manual_room = 0;
+    manual_worker(_i, 2, 2);
+    mr_consumer *other = consumer_on(session_in(_i, MR_ACK_AUTO), QUEUE "?prefetchSize=0");
+    eventually(report_on(QUEUE).depth == 2);
+    expect_delivery(other, 0, 1);
+    ck_assert_int_eq(latch_count(&manual.accepted), 0);
+    manual_room = 1;
+    eventually((advance_clock(1000), latch_count(&manual.accepted) == 1));
+    run_task(0);
+    ck_assert_int_eq(handled.numbers[0], 1);
+}
+END_TEST
+
+/* The clock is stopped, so no timer can be what notices. */
+START_TEST(a_busy_worker_follows_a_resize)
+{
+    static struct recorder recorder = RECORDER(.block_from = 1);
+    advance_clock(0);
+    mr_executor *executor;
+    assert_ok(mr_executor_create("jobs", "corePoolSize=2", &executor));
+    mr_session *session = session_in(_i, MR_ACK_AUTO);
+    assert_ok(mr_session_set_executor(session, executor));
+    assert_ok(mr_listen(session, QUEUE, record, &recorder, NULL));
+    send_numbers(session, QUEUE, 0, 20);
+    ck_assert(latch_wait_for(&recorder.entered, 2));
+    assert_ok(mr_executor_configure(executor, "corePoolSize=8"));
+    ck_assert(latch_wait_for(&recorder.entered, 8));
+    latch_open(&recorder.release);
+    mr_session_close(session);
+    mr_executor_close(executor);
+}
+END_TEST
+
+enum {
+    GROUP_SIZE = 50
+};
+
+static struct {
+    struct latch started, finished;
+    atomic_int inside[CAPACITY], next[CAPACITY], faults;
+} groups = {.started = LATCH_INIT, .finished = LATCH_INIT};
+
+/* Each group's first message waits for every other group's, so they must run side by side. */
+static mr_status run_in_group(mr_message *message, void *context)
+{
+    (void)context;
+    int group = number_in(message) / GROUP_SIZE, place = number_in(message) % GROUP_SIZE;
+    groups.faults += groups.inside[group]++ != 0 || groups.next[group]++ != place;
+    if (place == 0) {
+        latch_open(&groups.started);
+        groups.faults += !latch_wait_for(&groups.started, CAPACITY);
+    }
+    groups.inside[group]--;
+    latch_open(&groups.finished);
+    return MR_OK;
+}
+
+START_TEST(a_group_runs_in_order_beside_other_groups)
+{
+    mr_session *session = session_in(_i, MR_ACK_AUTO);
+    assert_ok(mr_session_set_threads(session, CAPACITY));
+    assert_ok(mr_listen(session, QUEUE, run_in_group, NULL, NULL));
+    for (int i = 0; i < CAPACITY * GROUP_SIZE; i++) {
+        int group = i % CAPACITY;
+        mr_message *message = message_with(group * GROUP_SIZE + i / CAPACITY);
+        assert_ok(
+            mr_message_set_header(message, MR_HEADER_GROUP_ID, (char[]){(char)('a' + group), 0}));
+        assert_ok(mr_send(session, QUEUE, message));
+        mr_message_release(message);
+    }
+    ck_assert(latch_wait_for(&groups.finished, (long)CAPACITY * GROUP_SIZE));
+    ck_assert_int_eq(groups.faults, 0);
 }
 END_TEST
 
@@ -268,6 +347,9 @@ void add_worker_tests(Suite *suite)
     tcase_add_loop_test(tcase, a_worker_that_is_refused_again_gives_back_and_resumes_later, 0, 2);
     tcase_add_loop_test(tcase, an_idle_worker_never_backs_off, 0, 2);
     tcase_add_loop_test(tcase, close_returns_jobs_that_have_not_started, 0, 2);
+    tcase_add_loop_test(tcase, a_capacity_of_0_takes_nothing_until_it_grows, 0, 2);
+    tcase_add_loop_test(tcase, a_busy_worker_follows_a_resize, 0, 2);
+    tcase_add_loop_test(tcase, a_group_runs_in_order_beside_other_groups, 0, MODES);
     tcase_add_loop_test(tcase, close_waits_for_running_handlers, 0, 2);
     tcase_add_loop_test(tcase, a_stuck_handlers_job_goes_to_another_worker, 0, 2);
     tcase_add_loop_test(tcase, a_strategy_may_send_on_the_connection_whose_listener_failed, 0,

@@ -58,7 +58,7 @@ static void pass_on(const struct mr_stomp_frame *frame)
     struct mr_delivery delivery = {.count = 1};
     mr_status status = frame->command == MR_STOMP_MESSAGE
                            ? mr_stomp_read_message(frame, &delivery)
-                           : mr_stomp_read_send(frame, MAX_HEADERS, &delivery.payload);
+                           : mr_stomp_read_send(frame, MAX_HEADERS, true, &delivery.payload);
     if (status != MR_OK)
         return;
     delivery.tag = UINT64_MAX;

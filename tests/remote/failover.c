@@ -155,6 +155,33 @@ START_TEST(request_gives_up_on_a_reply_that_cannot_come)
 }
 END_TEST
 
+/* Each restart catches sends at every stage: unread, uncommitted, and committed but unconfirmed. */
+START_TEST(a_repeated_send_is_delivered_once)
+{
+    mr_session *session = connected(MR_ACK_AUTO, ")");
+    for (int i = 0; i < 3000; i++) {
+        mr_message *message = message_with(i);
+        mr_message_set_persistent(message, true);
+        assert_ok(mr_send_async(session, "/queue/a", message, note_completion, &numbers[i]));
+        mr_message_release(message);
+        if (i % 700 == 699) {
+            stop_broker();
+            start_broker();
+        }
+    }
+    ck_assert(latch_wait_for(&completions.came, 3000));
+    expect_completions(3000, MR_OK);
+    send_numbers(session, "/queue/a", 3000, 1);
+    mr_consumer *consumer = open_consumer(session, "/queue/a");
+    for (int i = 0; i <= 3000; i++) {
+        mr_message *message;
+        assert_ok(mr_receive(consumer, MR_FOREVER, &message));
+        ck_assert_int_eq(number_in(message), i);
+        mr_message_release(message);
+    }
+}
+END_TEST
+
 START_TEST(browser_starts_again)
 {
     mr_session *session = connected(MR_ACK_AUTO, ")");
@@ -242,6 +269,7 @@ void add_failover_tests(Suite *suite)
     tcase_add_test(tests, calls_wait_for_the_next_broker);
     tcase_add_test(tests, close_does_not_wait_for_a_broker);
     tcase_add_test(tests, request_gives_up_on_a_reply_that_cannot_come);
+    tcase_add_test(tests, a_repeated_send_is_delivered_once);
     tcase_add_test(tests, browser_starts_again);
     tcase_add_test(tests, message_that_is_too_large_is_not_fetched_for_ever);
     tcase_add_test(tests, request_timeout_bounds_the_wait);

@@ -164,6 +164,52 @@ START_TEST(consumer_that_the_next_broker_cannot_serve_closes_alone)
 }
 END_TEST
 
+#define LEVEL_2 "CONNECTED\nversion:1.2\nmillrace:1\nmillrace-level:2\n\n"
+
+START_TEST(a_send_is_repeated_only_to_a_broker_that_would_know_it)
+{
+    static struct cue script[] = {{"CONNECT", LEVEL_2},
+                                  {"message-id:ID", NULL},
+                                  {"CONNECT", LEVEL_2},
+                                  {"message-id:ID", "RECEIPT\nreceipt-id:2\n\n"},
+                                  {"DISCONNECT", "RECEIPT\nreceipt-id:3\n\n"},
+                                  {0}};
+    if (_i)
+        script[2].answer = WELCOME, script[3].awaited = "DISCONNECT";
+    start_playing(script);
+    assert_ok(connect_with("failover:(", ")"));
+    assert_status(send_text(open_session(MR_ACK_AUTO), "/queue/a", "one"),
+                  _i ? MR_EUNKNOWN : MR_OK);
+}
+END_TEST
+
+static mr_status always_fail(mr_message *message, void *counts)
+{
+    *(unsigned *)counts = *(unsigned *)counts * 10 + mr_message_delivery_count(message);
+    return MR_EFAILED;
+}
+
+START_TEST(a_failed_message_is_retried_and_then_moved_before_it_is_acknowledged)
+{
+    static const struct cue script[] = {
+        {"CONNECT", WELCOME},
+        {"SUBSCRIBE", "RECEIPT\nreceipt-id:1\n\n"},
+        {"", "MESSAGE\nsubscription:2\ndestination:/queue/a\ndelivery-count:6\nack:a\n\nbody"},
+        {"SEND\ndestination:/queue/ActiveMQ.DLQ\nreceipt:2\noriginal-destination:/queue/a\n",
+         "RECEIPT\nreceipt-id:2\n\n"},
+        {"ACK\nid:a\n", NULL},
+        {0}};
+    static unsigned counts;
+    start_playing(script);
+    assert_ok(connect_with("", ""));
+    assert_ok(mr_listen(open_session(MR_ACK_AUTO), "/queue/a", always_fail, &counts, NULL));
+    ck_assert(latch_wait_for(&played, 5));
+    mr_connection_close(connection);
+    connection = NULL;
+    ck_assert_uint_eq(counts, 67);
+}
+END_TEST
+
 START_TEST(request_timeout_bounds_a_consumers_close)
 {
     static const struct cue script[] = {
@@ -209,6 +255,8 @@ void add_scripted_tests(Suite *suite)
     tcase_add_test(tests, silent_broker_is_given_up);
     tcase_add_test(tests, cumulative_acknowledgement_names_each_message);
     tcase_add_test(tests, consumer_that_the_next_broker_cannot_serve_closes_alone);
+    tcase_add_loop_test(tests, a_send_is_repeated_only_to_a_broker_that_would_know_it, 0, 2);
+    tcase_add_test(tests, a_failed_message_is_retried_and_then_moved_before_it_is_acknowledged);
     tcase_add_test(tests, request_timeout_bounds_a_consumers_close);
     tcase_add_loop_test(tests, failed_login_names_its_cause, 0,
                         sizeof bad_welcomes / sizeof *bad_welcomes);

@@ -2,6 +2,7 @@
 #include <millrace.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     PATIENCE = 30000
@@ -89,6 +90,25 @@ static void use_transactions(void)
     mr_session_close(session);
 }
 
+/* ActiveMQ drops a message that is not persistent on a NACK. */
+static void use_failures(void)
+{
+    mr_session *transacted = open_session(MR_ACK_TRANSACTED);
+    mr_session *session = open_session(MR_ACK_INDIVIDUAL);
+    must(mr_send_bytes(session, "/queue/tour", "fragile", strlen("fragile")));
+    mr_consumer *consumer = open_consumer(transacted, "/queue/tour", NULL);
+    show("rolled back", consumer, NULL);
+    must(mr_rollback(transacted));
+    show("retried", consumer, NULL);
+    must(mr_commit(transacted));
+    mr_session_close(transacted);
+
+    must(mr_send_bytes(session, "/queue/tour", "unwanted", strlen("unwanted")));
+    show("rejected", open_consumer(session, "/queue/tour", NULL), reject);
+    show("dead", open_consumer(session, "/queue/ActiveMQ.DLQ", NULL), mr_acknowledge);
+    mr_session_close(session);
+}
+
 static void use_a_durable_subscription(void)
 {
     mr_session *session = open_session(MR_ACK_INDIVIDUAL);
@@ -105,6 +125,7 @@ int main(int argc, char **argv)
     must(mr_connect(argc > 1 ? argv[1] : NULL, &connection));
     use_queues();
     use_transactions();
+    use_failures();
     use_a_durable_subscription();
     mr_connection_close(connection);
     return EXIT_SUCCESS;

@@ -7,7 +7,7 @@
 
 #define AWKWARD MR_TEXT(" a:b\\n\nc\r ")
 
-static const struct mr_stomp_dialect extended = {MR_STOMP_1_2, true};
+static const struct mr_stomp_dialect extended = {MR_STOMP_1_2, true, false};
 
 static struct mr_stomp_parser parser;
 static struct mr_buffer wire;
@@ -117,7 +117,7 @@ static void assert_survives(struct mr_payload *payload, struct mr_stomp_dialect 
     const struct mr_stomp_frame *frame = as_send(payload, dialect);
     assert_text(mr_stomp_get(frame, MR_STOMP_HEADER_RECEIPT), MR_TEXT("9223372036854775807"));
     assert_text(mr_stomp_get(frame, MR_STOMP_HEADER_TRANSACTION), MR_TEXT("7"));
-    assert_ok(mr_stomp_read_send(frame, 1, &sent));
+    assert_ok(mr_stomp_read_send(frame, 1, false, &sent));
     assert_same_content(sent, payload);
     mr_payload_release(sent);
 
@@ -162,7 +162,7 @@ END_TEST
 
 START_TEST(a_plain_client_gets_properties_as_text_but_none_with_a_reserved_name)
 {
-    struct mr_stomp_dialect plain = {MR_STOMP_1_2, false};
+    struct mr_stomp_dialect plain = {MR_STOMP_1_2, false, false};
     struct mr_property number = {MR_TEXT("n"), {MR_VALUE_LONG, .integer = INT64_MIN}};
     struct mr_delivery delivery = {full_payload(AWKWARD, MR_FORMAT_BYTES, number), .count = 1};
     assert_text(mr_stomp_find(as_message(&delivery, plain), "n"), MR_TEXT("-9223372036854775808"));

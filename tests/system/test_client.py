@@ -15,8 +15,13 @@ acknowledged: two
 rejected: three
 dead: three
 committed: kept
+rolled back: fragile
+retried: fragile
+rejected: unwanted
+dead: unwanted
 durable: missed
 """
+QUICK_RETRIES = "destinations: {queue.tour: {redeliveryStrategy: fixed, redeliveryDelay: 0}}"
 
 
 def tour(uri, *options):
@@ -34,12 +39,12 @@ class Tour(harness.TestCase):
         self.authority = secure_wire.Authority(Path(folder.name), "Test authority")
         self.trust = f"tlsCa={self.authority.certificate}"
         certificate, key = self.authority.issue("broker", "DNS:localhost")
-        settings = [f"tlsCertificate: {certificate}", f"tlsKey: {key}", *settings]
+        settings = [f"tlsCertificate: {certificate}", f"tlsKey: {key}", QUICK_RETRIES, *settings]
         text = "\n".join(settings).replace("AUTHORITY", str(self.authority.certificate))
         return self.broker(text, ["stomp+ssl://127.0.0.1:0"]).port_of("stomp+ssl")
 
     def test_plain(self):
-        self.assertEqual(tour(f"stomp://127.0.0.1:{self.broker().port}"), TOUR)
+        self.assertEqual(tour(f"stomp://127.0.0.1:{self.broker(QUICK_RETRIES).port}"), TOUR)
 
     def test_chain_and_host_name_are_verified_by_default(self):
         port = self.start_secure()

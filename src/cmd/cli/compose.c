@@ -109,7 +109,7 @@ static mr_status read_frame(struct mr_text bytes, mr_message **out)
     struct mr_payload *payload = NULL;
     mr_status status = mr_stomp_parse(&parser, &bytes, &frame);
     if (status == MR_OK)
-        status = mr_stomp_read_send(frame, SIZE_MAX, &payload);
+        status = mr_stomp_read_send(frame, SIZE_MAX, false, &payload);
     if (status == MR_OK) {
         struct mr_draft draft;
         mr_payload_to_draft(payload, &draft);

@@ -3,30 +3,47 @@
 
 #include "stomp/client/client.h"
 
-bool mr_stomp_client_keep_ack_id(struct mr_stomp_client_subscription *subscription, uint64_t tag,
-                                 struct mr_text id)
+void mr_stomp_client_free_unacked(struct mr_stomp_client_unacked *unacked)
 {
-    char *copy = strndup(id.data, id.size);
-    if (copy && mr_idmap_put(&subscription->ack_ids, tag, copy))
-        return true;
-    free(copy);
-    return false;
+    if (unacked)
+        mr_delivery_release(&unacked->delivery);
+    free(unacked);
 }
 
-static void add_ack(struct mr_buffer *to, const char *id, enum mr_outcome outcome,
-                    const struct mr_stomp_client_transaction *transaction, uint64_t receipt)
+bool mr_stomp_client_keep_ack_id(struct mr_stomp_client_subscription *subscription,
+                                 const struct mr_delivery *delivery, struct mr_text id)
 {
-    bool failed = outcome == MR_FAILED || outcome == MR_REJECTED;
-    struct mr_stomp_writer writer =
-        mr_stomp_start(to, MR_STOMP_1_2, failed ? MR_STOMP_NACK : MR_STOMP_ACK);
+    struct mr_stomp_client_unacked *unacked = malloc(sizeof *unacked + id.size + 1);
+    if (!unacked || !mr_idmap_put(&subscription->ack_ids, delivery->tag, unacked)) {
+        free(unacked);
+        return false;
+    }
+    unacked->delivery = *delivery;
+    mr_delivery_retain(delivery);
+    *mr_stomp_copy(unacked->id, id) = '\0';
+    return true;
+}
+
+void mr_stomp_client_add_ack(struct mr_buffer *to, enum mr_stomp_command command, const char *id,
+                             uint64_t transaction, uint64_t receipt)
+{
+    struct mr_stomp_writer writer = mr_stomp_start(to, MR_STOMP_1_2, command);
     mr_stomp_add(writer, "id", mr_text_of(id));
-    if (outcome == MR_REJECTED)
-        mr_stomp_add(writer, "requeue", MR_TEXT("false"));
     if (transaction)
-        mr_stomp_add_number(writer, "transaction", (int64_t)transaction->number);
+        mr_stomp_add_number(writer, "transaction", (int64_t)transaction);
     if (receipt)
         mr_stomp_add_number(writer, "receipt", (int64_t)receipt);
     mr_stomp_finish(writer, (struct mr_text){0});
+}
+
+uint64_t mr_stomp_client_first_tag(struct mr_stomp_client_subscription *subscription,
+                                   const struct mr_settlement *settlement)
+{
+    while (subscription->oldest_tag < settlement->last &&
+           !mr_idmap_get(&subscription->ack_ids, subscription->oldest_tag))
+        subscription->oldest_tag++;
+    return settlement->first > subscription->oldest_tag ? settlement->first
+                                                        : subscription->oldest_tag;
 }
 
 /* An id that a transaction has used stays until the commit, since a rollback needs it again. */
@@ -36,22 +53,19 @@ void mr_stomp_client_add_acks(struct mr_buffer *to,
                               struct mr_stomp_client_transaction *transaction, uint64_t receipt)
 {
     struct mr_idmap *ids = &subscription->ack_ids;
-    while (subscription->oldest_tag < settlement->last &&
-           !mr_idmap_get(ids, subscription->oldest_tag))
-        subscription->oldest_tag++;
-    uint64_t first =
-        settlement->first > subscription->oldest_tag ? settlement->first : subscription->oldest_tag;
-
-    for (uint64_t tag = first; tag <= settlement->last; tag++) {
-        const char *id = mr_idmap_get(ids, tag);
-        if (!id)
+    for (uint64_t tag = mr_stomp_client_first_tag(subscription, settlement);
+         tag <= settlement->last; tag++) {
+        const struct mr_stomp_client_unacked *unacked = mr_idmap_get(ids, tag);
+        if (!unacked)
             continue;
-        add_ack(to, id, settlement->outcome, transaction, tag == settlement->last ? receipt : 0);
+        mr_stomp_client_add_ack(to, MR_STOMP_ACK, unacked->id,
+                                transaction ? transaction->number : 0,
+                                tag == settlement->last ? receipt : 0);
         struct mr_stomp_client_tag used = {subscription->number, tag};
         if (transaction)
             mr_buffer_append(&transaction->settled, &used, sizeof used);
         else
-            free(mr_idmap_remove(ids, tag));
+            mr_stomp_client_free_unacked(mr_idmap_remove(ids, tag));
     }
 }
 
@@ -65,15 +79,18 @@ void mr_stomp_client_commit_acks_locked(struct mr_stomp_client *client,
         struct mr_stomp_client_subscription *subscription =
             mr_idmap_get(&client->subscriptions, used[i].subscription);
         if (subscription)
-            free(mr_idmap_remove(&subscription->ack_ids, used[i].tag));
+            mr_stomp_client_free_unacked(mr_idmap_remove(&subscription->ack_ids, used[i].tag));
     }
 }
 
 void mr_stomp_client_free_ack_ids(struct mr_stomp_client_subscription *subscription)
 {
-    char *id;
-    for (size_t cursor = 0; (id = mr_idmap_next(&subscription->ack_ids, &cursor));)
-        free(id);
+    struct mr_stomp_client_unacked *unacked;
+    for (size_t cursor = 0; (unacked = mr_idmap_next(&subscription->ack_ids, &cursor));)
+        mr_stomp_client_free_unacked(unacked);
+    mr_list_each (waiting, &subscription->retries, struct mr_stomp_client_unacked, node)
+        mr_stomp_client_free_unacked(waiting);
+    mr_list_init(&subscription->retries);
     mr_idmap_free(&subscription->ack_ids);
     subscription->oldest_tag = subscription->last_tag + 1;
 }

@@ -1,11 +1,13 @@
 /* The link's state: what is set up, what is deferred, and what a lost socket does to each. */
 #include "stomp/client/client.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "exec/lane.h"
 #include "net/tls.h"
+#include "stomp/codec/extension.h"
 #include "stomp/stomp.h"
 
 enum {
@@ -45,6 +47,7 @@ static mr_status remember_locked(struct mr_stomp_client *client, const struct mr
     if (!subscription)
         return mr_out_of_memory();
     subscription->number = request->subscription;
+    mr_list_init(&subscription->retries);
     subscription->options = mr_subscribe_options_copy(request->options);
     if (subscription->options &&
         mr_idmap_put(&client->subscriptions, request->subscription, subscription))
@@ -73,7 +76,7 @@ static mr_status defer_locked(struct mr_stomp_client *client, const struct mr_re
     return MR_OK;
 }
 
-static void free_deferred(struct mr_stomp_client_request *pending)
+void mr_stomp_client_free_request(struct mr_stomp_client_request *pending)
 {
     if (pending->request.kind == MR_REQUEST_SEND)
         mr_payload_release(pending->request.payload);
@@ -213,9 +216,14 @@ mr_status mr_stomp_client_restore_locked(struct mr_stomp_client *client)
             return MR_ENOMEM;
     }
     mr_list_each (pending, &client->deferred, struct mr_stomp_client_request, node) {
-        if (replay_locked(client, &pending->request) != MR_OK)
+        if (pending->repeats && !client->dialect.level_2)
+            mr_stomp_client_answer_locked(
+                client, pending->request.token, MR_EUNKNOWN,
+                "the outcome is unknown, since the connection was interrupted, "
+                "and the next broker would not know a repeat");
+        else if (replay_locked(client, &pending->request) != MR_OK)
             return MR_ENOMEM;
-        free_deferred(pending);
+        mr_stomp_client_free_request(pending);
     }
     mr_stomp_client_check_restored_locked(client);
     return MR_OK;
@@ -236,17 +244,38 @@ static void abandon_locked(struct mr_stomp_client *client, struct mr_stomp_clien
         }
     } else if (request->kind == MR_REQUEST_UNSUBSCRIBE) {
         mr_stomp_client_answer_locked(client, request->token, MR_OK, NULL);
-    } else {
+    } else if (request->token) {
         mr_set_error("the outcome is unknown, since the connection was interrupted: %s", reason);
         mr_stomp_client_answer_locked(client, request->token, MR_EUNKNOWN, mr_last_error());
     }
-    free(pending);
+    mr_stomp_client_free_request(pending);
+}
+
+static bool can_repeat(const struct mr_stomp_client_request *pending)
+{
+    return pending->request.kind == MR_REQUEST_SEND && pending->request.payload;
+}
+
+/* A broker remembers only a client's latest sends, so only the newest are repeated. */
+static void repeat_or_abandon_locked(struct mr_stomp_client *client, const char *reason)
+{
+    size_t left = 0;
+    mr_list_each (pending, &client->awaited, struct mr_stomp_client_request, node)
+        left += can_repeat(pending);
+    mr_list_each (pending, &client->awaited, struct mr_stomp_client_request, node) {
+        pending->repeats = can_repeat(pending) && left-- <= MR_STOMP_MOST_REPEATS;
+        if (pending->repeats) {
+            mr_list_remove(&pending->node);
+            mr_list_append(&client->deferred, &pending->node);
+        } else {
+            abandon_locked(client, pending, reason);
+        }
+    }
 }
 
 void mr_stomp_client_interrupt_locked(struct mr_stomp_client *client, const char *reason)
 {
-    mr_list_each (pending, &client->awaited, struct mr_stomp_client_request, node)
-        abandon_locked(client, pending, reason);
+    repeat_or_abandon_locked(client, reason);
     struct mr_stomp_client_subscription *subscription;
     for (size_t cursor = 0; (subscription = mr_idmap_next(&client->subscriptions, &cursor));) {
         subscription->stale_through = subscription->last_tag;
@@ -265,9 +294,9 @@ static bool needs_this_thread(struct mr_link *link)
 static void free_state(struct mr_stomp_client *client)
 {
     mr_list_each (pending, &client->deferred, struct mr_stomp_client_request, node)
-        free_deferred(pending);
+        mr_stomp_client_free_request(pending);
     mr_list_each (pending, &client->awaited, struct mr_stomp_client_request, node)
-        free(pending);
+        mr_stomp_client_free_request(pending);
     void *each;
     for (size_t cursor = 0; (each = mr_idmap_next(&client->subscriptions, &cursor));)
         free_subscription(each);
@@ -284,6 +313,7 @@ static void close_link(struct mr_link *link)
     client->phase = MR_STOMP_CLIENT_ENDED;
     pthread_mutex_unlock(&client->lock);
     mr_net_destroy(client->net);
+    mr_stomp_retrier_close(client->retrier);
 
     free_state(client);
     for (size_t i = 0; i < client->member_count; i++)
@@ -327,8 +357,11 @@ static mr_status read_members(struct mr_stomp_client *client)
         if (status != MR_OK)
             return status;
     }
-    if (is_list)
+    if (is_list) {
         client->failover = client->members[0].options.failover;
+        (void)snprintf(client->resume_id, sizeof client->resume_id, "ID:mr-%016" PRIx64,
+                       mr_unique_number());
+    }
     if (client->failover.randomize)
         client->member = mr_hash(mr_text_of(uri->scheme)) % count; /* the hash's key is random */
     return MR_OK;

@@ -15,6 +15,7 @@
 #include "base/list.h"
 #include "base/map.h"
 #include "base/uri.h"
+#include "exec/timers.h"
 #include "message/link.h"
 #include "net/net.h"
 #include "settings/settings.h"
@@ -29,6 +30,14 @@ struct mr_stomp_client_member {
     struct mr_tls *tls; /* or NULL */
 };
 
+/* An unsettled delivery from a broker without the extension. */
+struct mr_stomp_client_unacked {
+    struct mr_list node;         /* among its subscription's `retries`, while it has no tag */
+    int64_t due;                 /* of that retry */
+    struct mr_delivery delivery; /* retained */
+    char id[];                   /* what the broker calls it */
+};
+
 struct mr_stomp_client_subscription {
     uint64_t number;
     struct mr_subscribe_options *options;
@@ -36,8 +45,9 @@ struct mr_stomp_client_subscription {
     bool refused;   /* but not this one, so it waits for the next */
     uint64_t last_tag;
     uint64_t stale_through;  /* tags of earlier sockets; Millrace's own count on from here */
-    struct mr_idmap ack_ids; /* from tags to what another broker calls its unsettled deliveries */
+    struct mr_idmap ack_ids; /* from tags to struct mr_stomp_client_unacked */
     uint64_t oldest_tag;     /* none before it is in ack_ids */
+    struct mr_list retries;  /* failed deliveries that are to be made again, the earliest first */
 };
 
 struct mr_stomp_client_transaction {
@@ -54,7 +64,9 @@ struct mr_stomp_client_tag {
 struct mr_stomp_client_request {
     struct mr_list node;
     uint64_t receipt;
-    struct mr_request request; /* a deferred one retains its payload, and has its name below */
+    struct mr_request request; /* retains a payload that may be written; its name lies below */
+    bool repeats;              /* an earlier socket has carried this send */
+    bool moves_dead_letter;    /* its receipt lets the delivery named below be acknowledged */
     char name[];
 };
 
@@ -74,6 +86,7 @@ struct mr_stomp_client {
     struct mr_stomp_client_member *members;
     size_t member_count;
     struct mr_failover_options failover;
+    char resume_id[sizeof "ID:mr-0123456789abcdef"]; /* empty unless it is a failover list */
 
     /* The loop's own. */
     struct mr_stomp_parser parser;
@@ -85,9 +98,11 @@ struct mr_stomp_client {
     enum mr_stomp_client_phase phase;
     struct mr_stream *stream; /* or NULL */
     struct mr_stomp_dialect dialect;
-    size_t member;        /* whose stream it is */
-    uint64_t failures;    /* attempts since the last login */
-    uint64_t login_token; /* of MR_REQUEST_CONNECT; 0 once that is answered */
+    bool is_activemq;
+    struct mr_stomp_retrier *retrier; /* NULL until the first retry; see retry.c */
+    size_t member;                    /* whose stream it is */
+    uint64_t failures;                /* attempts since the last login */
+    uint64_t login_token;             /* of MR_REQUEST_CONNECT; 0 once that is answered */
     bool obeys_pauses;
     bool last_socket; /* MR_REQUEST_DISCONNECT has come, or another would fare no better */
     bool congested;   /* the outbox is full */
@@ -106,6 +121,7 @@ void mr_stomp_client_answer_locked(struct mr_stomp_client *client, uint64_t toke
                                    const char *reason);
 /* Makes all sends wait for this reason, or with NULL lets them go on. */
 void mr_stomp_client_pause_sends_locked(struct mr_stomp_client *client, const char *reason);
+void mr_stomp_client_free_request(struct mr_stomp_client_request *pending);
 /* Writes all that was set up or deferred to a socket that has just logged in. */
 mr_status mr_stomp_client_restore_locked(struct mr_stomp_client *client);
 /* Announces the restoration, if it is due and every subscription has its answer. */
@@ -137,14 +153,27 @@ struct mr_intake mr_stomp_client_read(void *context, char *bytes, size_t size);
 /* Only while the link is open. Takes no reference from the request. */
 mr_status mr_stomp_client_write_locked(struct mr_stomp_client *client,
                                        const struct mr_request *request);
+/* Gives a request its receipt's number, and keeps it with a copy of `name`. NULL without memory. */
+struct mr_stomp_client_request *mr_stomp_client_await_locked(struct mr_stomp_client *client,
+                                                             const struct mr_request *request,
+                                                             const char *name);
+void mr_stomp_client_write_send_locked(struct mr_stomp_client *client, struct mr_payload *payload,
+                                       uint64_t receipt, uint64_t transaction);
 void mr_stomp_client_write_login_locked(struct mr_stomp_client *client);
 void mr_stomp_client_free_transaction(struct mr_stomp_client_transaction *transaction);
 
 /* acks.c: settling with a broker that lacks Millrace's extension. */
 
-bool mr_stomp_client_keep_ack_id(struct mr_stomp_client_subscription *subscription, uint64_t tag,
-                                 struct mr_text id);
-/* Appends an ACK or NACK for each delivery. The receipt, unless it is 0, goes on the last. */
+bool mr_stomp_client_keep_ack_id(struct mr_stomp_client_subscription *subscription,
+                                 const struct mr_delivery *delivery, struct mr_text id);
+void mr_stomp_client_free_unacked(struct mr_stomp_client_unacked *unacked);
+/* The first of the settlement's tags that may be unsettled. */
+uint64_t mr_stomp_client_first_tag(struct mr_stomp_client_subscription *subscription,
+                                   const struct mr_settlement *settlement);
+/* Appends an ACK or a NACK. The transaction and the receipt may be 0. */
+void mr_stomp_client_add_ack(struct mr_buffer *to, enum mr_stomp_command command, const char *id,
+                             uint64_t transaction, uint64_t receipt);
+/* Appends an ACK for each delivery. The receipt, unless it is 0, goes on the last. */
 void mr_stomp_client_add_acks(struct mr_buffer *to,
                               struct mr_stomp_client_subscription *subscription,
                               const struct mr_settlement *settlement,
@@ -152,5 +181,17 @@ void mr_stomp_client_add_acks(struct mr_buffer *to,
 void mr_stomp_client_commit_acks_locked(struct mr_stomp_client *client,
                                         const struct mr_stomp_client_transaction *transaction);
 void mr_stomp_client_free_ack_ids(struct mr_stomp_client_subscription *subscription);
+
+/* retry.c: failing a delivery of such a broker. */
+
+/* For a settlement that is MR_FAILED or MR_REJECTED. */
+mr_status mr_stomp_client_fail_locked(struct mr_stomp_client *client,
+                                      struct mr_stomp_client_subscription *subscription,
+                                      const struct mr_request *request);
+/* The broker has the dead letter, so its original can go. */
+void mr_stomp_client_end_move_locked(struct mr_stomp_client *client,
+                                     const struct mr_stomp_client_request *moved);
+/* Call with no lock held, once the link has ended. Takes NULL. */
+void mr_stomp_retrier_close(struct mr_stomp_retrier *retrier);
 
 #endif

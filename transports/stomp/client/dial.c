@@ -90,9 +90,8 @@ mr_status mr_stomp_client_on_connected(struct mr_stomp_client *client,
     client->parser.version = MR_STOMP_1_2;
 
     pthread_mutex_lock(&client->lock);
-    client->dialect = (struct mr_stomp_dialect){
-        MR_STOMP_1_2,
-        mr_text_equal(mr_stomp_find(frame, MR_STOMP_EXTENSION), MR_STOMP_EXTENSION_VERSION)};
+    client->dialect = mr_stomp_offered_dialect(frame);
+    client->is_activemq = mr_text_starts(mr_stomp_find(frame, "server"), MR_TEXT("ActiveMQ/"));
     int64_t beat = client->members[client->member].options.heart_beat;
     mr_stomp_keep_alive(client->stream, agreed_beat(beat, wants), agreed_beat(beat, sends));
     status = resume_locked(client);

@@ -34,7 +34,7 @@ static bool deliver_locked(struct mr_stomp_client *client, struct batch *batch,
         *tag = ack_id.data ? subscription->last_tag + 1 : subscription->stale_through + *tag;
         subscription->last_tag = *tag;
     }
-    if (ack_id.data && !mr_stomp_client_keep_ack_id(subscription, subscription->last_tag, ack_id))
+    if (ack_id.data && !mr_stomp_client_keep_ack_id(subscription, batch->deliveries, ack_id))
         return false;
     client->events->deliver(client->context, subscription->options->consumer, batch->deliveries,
                             batch->count);
@@ -133,11 +133,13 @@ static void take_answer(struct mr_stomp_client *client, const struct mr_stomp_fr
     if (client->phase == MR_STOMP_CLIENT_OPEN) {
         struct mr_stomp_client_request *pending =
             find_pending_locked(client, mr_stomp_find(frame, "receipt-id"));
-        conclude_locked(client, pending ? &pending->request : &(struct mr_request){0}, status,
-                        reason);
+        if (pending && pending->moves_dead_letter && status == MR_OK)
+            mr_stomp_client_end_move_locked(client, pending);
+        else
+            conclude_locked(client, pending ? &pending->request : &(struct mr_request){0}, status,
+                            reason);
         if (pending)
-            mr_list_remove(&pending->node);
-        free(pending);
+            mr_stomp_client_free_request(pending);
         mr_stomp_client_check_restored_locked(client);
     }
     pthread_mutex_unlock(&client->lock);

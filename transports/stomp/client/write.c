@@ -30,19 +30,22 @@ void mr_stomp_client_write_login_locked(struct mr_stomp_client *client)
     mr_buffer_printf(outbox, "heart-beat:%lld,%lld\n", (long long)own->heart_beat,
                      (long long)own->heart_beat);
     mr_stomp_add(writer, MR_STOMP_EXTENSION, MR_STOMP_EXTENSION_VERSION);
+    mr_stomp_add_number(writer, MR_STOMP_LEVEL, MR_STOMP_OWN_LEVEL);
+    if (*client->resume_id)
+        mr_stomp_add(writer, MR_STOMP_RESUME_ID, mr_text_of(client->resume_id));
     mr_stomp_add_flag(writer, MR_STOMP_OBEYS_PAUSES, client->obeys_pauses);
     mr_stomp_finish(writer, (struct mr_text){0});
     mr_stream_unlock(client->stream);
 }
 
-static void write_send_locked(struct mr_stomp_client *client, const struct outgoing *outgoing)
+inline void mr_stomp_client_write_send_locked(struct mr_stomp_client *client,
+                                              struct mr_payload *payload, uint64_t receipt,
+                                              uint64_t transaction)
 {
-    struct mr_payload *payload = outgoing->request.payload;
     struct mr_buffer *outbox = mr_stream_lock(client->stream);
     char *to = mr_buffer_reserve(outbox, mr_stomp_send_bound(payload));
     if (to) {
-        to = mr_stomp_write_send(to, payload, client->dialect, outgoing->receipt,
-                                 outgoing->request.transaction);
+        to = mr_stomp_write_send(to, payload, client->dialect, receipt, transaction);
         mr_stomp_end_message(client->stream, outbox, to, payload);
     }
     if (!mr_stream_unlock_paced(client->stream) && !client->congested) {
@@ -218,17 +221,39 @@ static mr_status prepare_locked(struct mr_stomp_client *client, struct outgoing 
                                   : MR_OK;
 }
 
+struct mr_stomp_client_request *mr_stomp_client_await_locked(struct mr_stomp_client *client,
+                                                             const struct mr_request *request,
+                                                             const char *name)
+{
+    struct mr_stomp_client_request *pending = malloc(sizeof *pending + mr_text_of(name).size + 1);
+    if (!pending)
+        return NULL;
+    *pending = (struct mr_stomp_client_request){
+        .receipt = ++client->last_receipt,
+        .request = {request->kind, request->token, .subscription = request->subscription}};
+    if (name)
+        memcpy(pending->name, name, strlen(name) + 1);
+    mr_list_append(&client->awaited, &pending->node);
+    return pending;
+}
+
+/* Whether the broker would know the send again, if its receipt were lost with the socket. */
+static bool may_be_repeated_locked(const struct mr_stomp_client *client,
+                                   const struct mr_request *request)
+{
+    return request->kind == MR_REQUEST_SEND && *client->resume_id && client->dialect.level_2 &&
+           !request->transaction && mr_payload_field(request->payload, MR_FIELD_ID).data;
+}
+
 static mr_status await_receipt_locked(struct mr_stomp_client *client, struct outgoing *outgoing)
 {
     const struct mr_request *request = &outgoing->request;
-    struct mr_stomp_client_request *pending = malloc(sizeof *pending);
+    struct mr_stomp_client_request *pending = mr_stomp_client_await_locked(client, request, NULL);
     if (!pending)
         return mr_out_of_memory();
-    outgoing->receipt = ++client->last_receipt;
-    *pending = (struct mr_stomp_client_request){
-        .receipt = outgoing->receipt,
-        .request = {request->kind, request->token, .subscription = request->subscription}};
-    mr_list_append(&client->awaited, &pending->node);
+    outgoing->receipt = pending->receipt;
+    pending->request.payload =
+        may_be_repeated_locked(client, request) ? mr_payload_retain(request->payload) : NULL;
     return MR_OK;
 }
 
@@ -252,6 +277,9 @@ mr_status mr_stomp_client_write_locked(struct mr_stomp_client *client,
     mr_status status = prepare_locked(client, &outgoing);
     if (status != MR_OK)
         return status;
+    if (request->kind == MR_REQUEST_SETTLE && !client->dialect.extended && outgoing.subscription &&
+        (request->settlement.outcome == MR_FAILED || request->settlement.outcome == MR_REJECTED))
+        return mr_stomp_client_fail_locked(client, outgoing.subscription, request);
     if (request->kind == MR_REQUEST_COMMIT && outgoing.transaction &&
         outgoing.transaction->interrupted) {
         outgoing.request.kind = MR_REQUEST_ROLLBACK;
@@ -263,7 +291,8 @@ mr_status mr_stomp_client_write_locked(struct mr_stomp_client *client,
     }
 
     if (request->kind == MR_REQUEST_SEND)
-        write_send_locked(client, &outgoing);
+        mr_stomp_client_write_send_locked(client, request->payload, outgoing.receipt,
+                                          request->transaction);
     else
         write_other_locked(client, &outgoing);
     note_locked(client, &outgoing);

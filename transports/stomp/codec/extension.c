@@ -40,6 +40,16 @@ static bool read_number(const struct mr_stomp_frame *frame, const char *name, in
     return mr_stomp_number(name, mr_stomp_find(frame, name), least, INT64_MAX, out) == MR_OK;
 }
 
+struct mr_stomp_dialect mr_stomp_offered_dialect(const struct mr_stomp_frame *frame)
+{
+    bool extended =
+        mr_text_equal(mr_stomp_find(frame, MR_STOMP_EXTENSION), MR_STOMP_EXTENSION_VERSION);
+    int64_t level;
+    return (struct mr_stomp_dialect){
+        MR_STOMP_1_2, extended,
+        extended && mr_text_to_int(mr_stomp_find(frame, MR_STOMP_LEVEL), &level) && level >= 2};
+}
+
 bool mr_stomp_is_control(enum mr_request_kind kind)
 {
     return (size_t)kind < COUNT(actions) && actions[kind];
@@ -147,7 +157,7 @@ void mr_stomp_add_status(struct mr_stomp_writer writer, mr_status status)
 mr_status mr_stomp_read_status(const struct mr_stomp_frame *frame)
 {
     struct mr_text name = mr_stomp_find(frame, "millrace-status");
-    for (mr_status status = MR_EFAILED; status <= MR_EUNKNOWN; status++)
+    for (mr_status status = MR_EFAILED; status <= MR_ENOCONSUMER; status++)
         if (mr_text_equal(name, mr_text_of(mr_status_name(status))))
             return status;
     return MR_EFAILED;

@@ -7,12 +7,23 @@
 
 #include "message/link.h"
 #include "stomp/codec/frame.h"
+#include "stomp/codec/message.h"
 #include "stomp/codec/writer.h"
 
 #define MR_STOMP_EXTENSION         "millrace"
 #define MR_STOMP_EXTENSION_VERSION MR_TEXT("1")
 #define MR_STOMP_OBEYS_PAUSES      "millrace-obeys-pauses" /* on CONNECT */
+#define MR_STOMP_RESUME_ID         "millrace-resume-id"    /* on CONNECT */
+#define MR_STOMP_LEVEL             "millrace-level"        /* on CONNECT and CONNECTED */
 #define MR_STOMP_FINAL             "millrace-final"        /* on an ERROR that the close follows */
+
+enum {
+    MR_STOMP_OWN_LEVEL = 2,
+    MR_STOMP_MOST_REPEATS = 1024 /* a broker knows a repeat of that many of a client's last sends */
+};
+
+/* What a CONNECT or a CONNECTED of STOMP 1.2 offers. */
+struct mr_stomp_dialect mr_stomp_offered_dialect(const struct mr_stomp_frame *frame);
 
 /*
  * A CONTROL frame carries a request that STOMP has no exact words for. Its `subscription` and

@@ -9,6 +9,7 @@
 struct mr_stomp_dialect {
     enum mr_stomp_version version;
     bool extended; /* both ends are Millrace */
+    bool level_2;  /* and both have the extension's second level */
 };
 
 /*
@@ -20,7 +21,7 @@ mr_status mr_stomp_destination(struct mr_text given, struct mr_buffer *scratch,
 
 /* Makes a payload of a SEND. What only a broker may set is left out. */
 mr_status mr_stomp_read_send(const struct mr_stomp_frame *frame, size_t max_properties,
-                             struct mr_payload **out);
+                             bool level_2, struct mr_payload **out);
 
 /* Makes a delivery of a MESSAGE, all but its tag. The caller releases it. */
 mr_status mr_stomp_read_message(const struct mr_stomp_frame *frame, struct mr_delivery *out);

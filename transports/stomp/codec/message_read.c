@@ -171,12 +171,14 @@ static mr_status read_draft(const struct mr_stomp_frame *frame, size_t max_prope
 }
 
 mr_status mr_stomp_read_send(const struct mr_stomp_frame *frame, size_t max_properties,
-                             struct mr_payload **out)
+                             bool level_2, struct mr_payload **out)
 {
     struct mr_draft draft;
     struct mr_buffer scratch = {0};
     struct mr_text *destination = &draft.fields[MR_FIELD_DESTINATION];
     mr_status status = read_draft(frame, max_properties, &draft);
+    if (level_2)
+        draft.fields[MR_FIELD_ID] = mr_stomp_get(frame, MR_STOMP_HEADER_MESSAGE_ID);
     if (status == MR_OK)
         status = mr_stomp_destination(*destination, &scratch, destination);
     if (status == MR_OK)

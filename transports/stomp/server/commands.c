@@ -35,7 +35,8 @@ static mr_status send_message(struct mr_stomp_peer *peer, const struct mr_stomp_
     struct mr_request request = {.kind = MR_REQUEST_SEND};
     mr_status status = join_transaction(peer, frame, &request);
     if (status == MR_OK)
-        status = mr_stomp_read_send(frame, peer->parser.limits.headers, &request.payload);
+        status = mr_stomp_read_send(frame, peer->parser.limits.headers, peer->dialect.level_2,
+                                    &request.payload);
     if (status == MR_OK)
         status = submit(peer, frame, &request);
     if (status != MR_OK)

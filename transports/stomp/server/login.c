@@ -52,14 +52,14 @@ mr_status mr_stomp_connect(struct mr_stomp_peer *peer, const struct mr_stomp_fra
         return status;
     peer->client_beat = at_least_shortest(sends);
     peer->server_beat = at_least_shortest(wants);
-    peer->agreed.extended =
-        peer->agreed.version == MR_STOMP_1_2 &&
-        mr_text_equal(mr_stomp_find(frame, MR_STOMP_EXTENSION), MR_STOMP_EXTENSION_VERSION);
+    if (peer->agreed.version == MR_STOMP_1_2)
+        peer->agreed = mr_stomp_offered_dialect(frame);
 
     struct mr_hello hello = {
         .user = find_filled(frame, "login"),
         .password = mr_stomp_find(frame, "passcode").data,
         .client_id = find_filled(frame, "client-id"),
+        .resume_id = peer->agreed.level_2 ? find_filled(frame, MR_STOMP_RESUME_ID) : NULL,
         .obeys_pauses = peer->agreed.extended && find_filled(frame, MR_STOMP_OBEYS_PAUSES),
     };
     return mr_server_log_in(&peer->server, hello, (struct mr_note){0});
@@ -76,6 +76,8 @@ void mr_stomp_on_logged_in(struct mr_server *server)
                      (long long)mr_wall_ms(), (unsigned long long)++sessions,
                      (long long)peer->server_beat, (long long)peer->client_beat, mr_version());
     mr_stomp_add(writer, MR_STOMP_EXTENSION, MR_STOMP_EXTENSION_VERSION);
+    if (peer->agreed.level_2)
+        mr_stomp_add_number(writer, MR_STOMP_LEVEL, MR_STOMP_OWN_LEVEL);
     mr_stomp_finish(writer, (struct mr_text){0});
     peer->dialect = peer->agreed;
     peer->connected = true;

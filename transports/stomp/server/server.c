@@ -77,7 +77,8 @@ static bool joins_batch(struct mr_stomp_peer *peer, const struct mr_stomp_frame 
     if (frame->command != MR_STOMP_SEND || !peer->connected ||
         mr_stomp_get(frame, MR_STOMP_HEADER_RECEIPT).data ||
         mr_stomp_get(frame, MR_STOMP_HEADER_TRANSACTION).data ||
-        mr_stomp_read_send(frame, peer->parser.limits.headers, &payload) != MR_OK)
+        mr_stomp_read_send(frame, peer->parser.limits.headers, peer->dialect.level_2, &payload) !=
+            MR_OK)
         return false;
     mr_server_batch_send(&peer->server, payload);
     return true;

@@ -1,0 +1,89 @@
+#include "client/jobs.h"
+
+#include <stdlib.h>
+
+/* Exists while the group has a job. Its consumer's map has it by name. */
+struct mr_job_group {
+    struct mr_listener_job *first;
+    struct mr_list behind;
+    size_t size;
+    char name[];
+};
+
+void mr_jobs_init(struct mr_jobs *jobs)
+{
+    *jobs = (struct mr_jobs){0};
+    mr_list_init(&jobs->all);
+    mr_list_init(&jobs->ready);
+}
+
+static struct mr_job_group *join_group(struct mr_listener_job *job, struct mr_text name)
+{
+    struct mr_map *groups = &job->pending.consumer->groups;
+    struct mr_job_group *group = mr_map_get(groups, name);
+    if (group)
+        return group;
+    group = malloc(sizeof *group + name.size);
+    if (!group)
+        return NULL;
+    group->first = job;
+    group->size = name.size;
+    mr_list_init(&group->behind);
+    if (mr_map_put(groups, (struct mr_text){memcpy(group->name, name.data, name.size), name.size},
+                   group))
+        return group;
+    free(group);
+    return NULL;
+}
+
+bool mr_job_is_behind(const struct mr_listener_job *job)
+{
+    return job->group && job->group->first != job;
+}
+
+struct mr_listener_job *mr_jobs_add(struct mr_jobs *jobs, const struct mr_pending_delivery *pending)
+{
+    struct mr_listener_job *job = malloc(sizeof *job);
+    if (!job)
+        return NULL;
+    *job = (struct mr_listener_job){.pending = *pending};
+    struct mr_text name = mr_payload_field(pending->delivery.payload, MR_FIELD_GROUP_ID);
+    if (name.size > 0 && !(job->group = join_group(job, name))) {
+        free(job);
+        return NULL;
+    }
+    mr_consumer_retain(pending->consumer);
+    mr_list_append(&jobs->all, &job->node);
+    bool behind = mr_job_is_behind(job);
+    mr_list_append(behind ? &job->group->behind : &jobs->ready, &job->line_node);
+    jobs->behind += behind;
+    return job;
+}
+
+bool mr_jobs_remove(struct mr_jobs *jobs, struct mr_listener_job *job)
+{
+    mr_list_remove(&job->node);
+    mr_list_remove(&job->line_node);
+    struct mr_job_group *group = job->group;
+    if (!group || mr_job_is_behind(job)) {
+        jobs->behind -= group != NULL;
+        return false;
+    }
+    group->first = mr_list_first(&group->behind, struct mr_listener_job, line_node);
+    if (!group->first) {
+        mr_map_remove(&job->pending.consumer->groups, (struct mr_text){group->name, group->size});
+        free(group);
+        return false;
+    }
+    mr_list_remove(&group->first->line_node);
+    mr_list_append(&jobs->ready, &group->first->line_node);
+    jobs->behind--;
+    return true;
+}
+
+void mr_job_free(struct mr_listener_job *job)
+{
+    mr_delivery_release(&job->pending.delivery);
+    mr_consumer_release(job->pending.consumer);
+    free(job);
+}

@@ -1,0 +1,33 @@
+/* A counted body that several payloads and messages share, so that passing it on copies nothing. */
+#ifndef MR_MESSAGE_BODY_H
+#define MR_MESSAGE_BODY_H
+
+#include <stdatomic.h>
+
+#include "base/text.h"
+
+enum {
+    MR_SHARED_BODY_SIZE = 16 << 10 /* a smaller body is cheaper to copy than to share */
+};
+
+struct mr_body {
+    atomic_uint references;
+    struct mr_text bytes;                      /* a NUL follows them */
+    void (*dispose)(void *bytes, void *owner); /* or NULL; runs on whichever thread releases last */
+    void *owner;
+};
+
+/* Each gives the one reference, or NULL without memory. */
+struct mr_body *mr_body_copy(struct mr_text bytes);
+struct mr_body *mr_body_adopt(struct mr_text bytes, void (*dispose)(void *, void *), void *owner);
+
+static inline struct mr_body *mr_body_retain(struct mr_body *body)
+{
+    atomic_fetch_add_explicit(&body->references, 1, memory_order_relaxed);
+    return body;
+}
+
+/* Takes NULL too. */
+void mr_body_release(struct mr_body *body);
+
+#endif
