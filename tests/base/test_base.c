@@ -7,6 +7,8 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/map.h"
+#include "base/name_tree.h"
+#include "base/pattern.h"
 #include "base/thread.h"
 #include "support/runner.h"
 
@@ -178,6 +180,74 @@ START_TEST(a_thread_has_a_name_and_a_role_and_takes_no_signals)
 }
 END_TEST
 
+struct indexed {
+    struct mr_name_item item;
+    struct mr_buffer name;
+};
+
+/* A quarter are longer than the tree is deep. */
+static void make_name(struct mr_buffer *name, unsigned *seed, bool *is_long)
+{
+    static const char *const segments[] = {"a", "a", "b", "c", "", "*", "*", ">"};
+    *is_long = rand_r(seed) % 4 == 0;
+    name->size = 0;
+    mr_buffer_printf(name, "%s", *is_long ? "x.x.x.x.x.x.x.x.x.x.x.x.x.x." : "");
+    for (int left = rand_r(seed) % 4; left >= 0; left--)
+        mr_buffer_printf(name, "%s%s", segments[rand_r(seed) % 8], left ? "." : "");
+}
+
+static int times_found(const struct mr_buffer *found, const struct indexed *wanted)
+{
+    int times = 0;
+    for (size_t i = 0; i < mr_buffer_count(found, void *); i++)
+        times += mr_buffer_items(found, void *)[i] == wanted;
+    return times;
+}
+
+START_TEST(a_name_tree_finds_what_patterns_cover_and_little_else)
+{
+    enum {
+        COUNT = 60
+    };
+    struct indexed all[COUNT] = {0};
+    struct mr_name_tree tree = {0};
+    struct mr_buffer query = {0}, names = {0}, patterns = {0};
+    unsigned seed = 1;
+    for (int round = 0; round < 1000; round++) {
+        bool is_long;
+        struct indexed *changed = &all[round % COUNT];
+        mr_name_tree_remove(&tree, &changed->item);
+        make_name(&changed->name, &seed, &is_long);
+        ck_assert(mr_name_tree_add(&tree, mr_buffer_text(&changed->name), &changed->item, changed));
+
+        make_name(&query, &seed, &is_long);
+        struct mr_text text = mr_buffer_text(&query);
+        names.size = patterns.size = 0;
+        mr_name_tree_find_names(&tree, text, &names);
+        mr_name_tree_find_patterns(&tree, text, &patterns);
+        for (const struct indexed *each = all; each < all + COUNT && each->item.place; each++) {
+            struct mr_text name = mr_buffer_text(&each->name);
+            if (strcmp(name.data, ">") == 0 || strcmp(text.data, ">") == 0)
+                continue; /* no destination has that name */
+            bool exact = !is_long && !strchr(name.data, '>') && !strchr(text.data, '>');
+            bool is_name = mr_pattern_covers(text, name);
+            bool is_pattern = mr_pattern_covers(name, text);
+            if (((is_name || exact) && times_found(&names, each) != is_name) ||
+                ((is_pattern || exact) && times_found(&patterns, each) != is_pattern))
+                ck_abort_msg("searching for %s is wrong about %s", text.data, name.data);
+        }
+    }
+    for (int i = 0; i < COUNT; i++) {
+        mr_name_tree_remove(&tree, &all[i].item);
+        mr_buffer_free(&all[i].name);
+    }
+    ck_assert_ptr_null(tree.root);
+    mr_buffer_free(&query);
+    mr_buffer_free(&names);
+    mr_buffer_free(&patterns);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("base");
@@ -188,6 +258,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, utf8_must_be_shortest_whole_and_in_range);
     tcase_add_test(tests, a_buffer_keeps_its_bytes_and_remembers_a_failure);
     tcase_add_test(tests, maps_agree_with_an_array_while_they_grow_and_shrink);
+    tcase_add_test(tests, a_name_tree_finds_what_patterns_cover_and_little_else);
     tcase_add_test(tests, an_error_may_wrap_the_last_one);
     tcase_add_test(tests, the_log_filters_by_level_and_escapes_controls);
     tcase_add_test(tests, a_thread_has_a_name_and_a_role_and_takes_no_signals);
