@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "admin/clients.h"
 #include "admin/exchange.h"
 #include "base/error.h"
 #include "net/address.h"
@@ -30,7 +31,8 @@ struct mr_admin {
     mr_executor *workers;
 
     struct mr_loop loop;
-    struct evhttp *http; /* the loop's thread alone uses it while that runs */
+    struct evhttp *http;             /* the loop's thread alone uses it while that runs */
+    struct mr_admin_clients clients; /* likewise */
 
     pthread_mutex_t lock; /* innermost */
     struct mr_tls *tls;   /* guarded by lock */
@@ -46,6 +48,7 @@ struct job {
 static void finish(struct mr_job *reply)
 {
     struct job *job = mr_container_of(reply, struct job, reply);
+    mr_admin_clients_set_busy(&job->admin->clients, job->exchange.request, false);
     mr_exchange_finish(&job->exchange);
     free(job);
 }
@@ -75,6 +78,7 @@ static void on_request(struct evhttp_request *request, void *argument)
     }
     *job = (struct job){.task.run = answer, .reply.run = finish, .admin = admin};
     struct mr_exchange *exchange = &job->exchange;
+    mr_admin_clients_set_busy(&admin->clients, request, true);
     if (mr_exchange_read(exchange, &admin->site, request)) {
         if (exchange->call.route->flags & MR_ADMIN_ROUTE_OPEN)
             mr_exchange_answer(exchange);
@@ -86,15 +90,24 @@ static void on_request(struct evhttp_request *request, void *argument)
     finish(&job->reply);
 }
 
-static struct bufferevent *open_tls(struct event_base *base, void *argument)
+static struct bufferevent *open_tls(struct event_base *base, struct mr_admin *admin)
 {
-    struct mr_admin *admin = argument;
     pthread_mutex_lock(&admin->lock);
     SSL *ssl = SSL_new(mr_tls_context(admin->tls));
     pthread_mutex_unlock(&admin->lock);
     return ssl ? bufferevent_openssl_socket_new(base, -1, ssl, BUFFEREVENT_SSL_ACCEPTING,
                                                 BEV_OPT_CLOSE_ON_FREE)
                : NULL;
+}
+
+static struct bufferevent *open_stream(struct event_base *base, void *argument)
+{
+    struct mr_admin *admin = argument;
+    struct bufferevent *stream =
+        admin->secure ? open_tls(base, admin) : bufferevent_socket_new(base, -1, 0);
+    if (stream)
+        mr_admin_clients_add(&admin->clients, stream);
+    return stream;
 }
 
 static void resume_accepting(evutil_socket_t none, short what, void *listener)
@@ -117,6 +130,7 @@ static void on_stop(struct mr_loop *loop)
 {
     struct mr_admin *admin = mr_container_of(loop, struct mr_admin, loop);
     event_base_loop(loop->base, EVLOOP_ONCE | EVLOOP_NONBLOCK); /* writes the last answers */
+    mr_admin_clients_free(&admin->clients);
     evhttp_free(admin->http);
     admin->http = NULL;
 }
@@ -154,7 +168,7 @@ static mr_status accept_from(struct mr_admin *admin, int socket)
         return mr_out_of_memory();
     }
     evconnlistener_set_error_cb(listener, rest_from_accepting);
-    return MR_OK;
+    return mr_admin_clients_init(&admin->clients, listener) ? MR_OK : mr_out_of_memory();
 }
 
 static mr_status listen_at(struct mr_admin *admin, const struct mr_uri *address, const char *hosts)
@@ -201,8 +215,7 @@ static mr_status make_server(struct mr_admin *admin)
     evhttp_set_max_body_size(admin->http, MOST_BODY_BYTES);
     evhttp_set_timeout(admin->http, IDLE_SECONDS);
     evhttp_set_gencb(admin->http, on_request, admin);
-    if (admin->secure)
-        evhttp_set_bevcb(admin->http, open_tls, admin);
+    evhttp_set_bevcb(admin->http, open_stream, admin);
 
     static const struct mr_pool_options workers = {
         .core_pool_size = 4, .maximum_pool_size = 4, .queue_size = 128};
@@ -212,6 +225,7 @@ static mr_status make_server(struct mr_admin *admin)
 static void admin_free(struct mr_admin *admin)
 {
     mr_executor_close(admin->workers);
+    mr_admin_clients_free(&admin->clients);
     if (admin->http)
         evhttp_free(admin->http);
     mr_loop_close(&admin->loop);

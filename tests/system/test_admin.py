@@ -48,6 +48,17 @@ class Anonymous(harness.TestCase):
         self.assertEqual((connection["protocol"], connection["sent"]), ("stomp", 5))
         self.assertEqual(self.admin.named("pools", "default")["corePoolSize"], 8)
 
+    def test_past_its_limit_the_longest_idle_connection_is_closed(self):
+        address = ("127.0.0.1", self.admin.port)
+        idle = [socket.create_connection(address, harness.PATIENCE) for _ in range(300)]
+        for each in idle:
+            self.addCleanup(each.close)
+        self.assertEqual([each.recv(1) for each in idle[:-256]], [b""] * 44)
+        self.server.wait_log("the admin listener has reached its limit")
+        self.assertEqual(self.admin.code("/healthz"), 200)
+        idle[-1].sendall(b"GET /healthz HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n")
+        self.assertEqual(idle[-1].recv(12), b"HTTP/1.1 200")
+
     def test_a_route_names_the_setting_that_decided_it(self):
         def dispatch_hop():
             (consumer,) = self.admin.items("consumers")
