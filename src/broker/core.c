@@ -66,6 +66,7 @@ static void destroy(struct mr_shared *shared)
     mr_executor_release(shared->housekeeper);
     mr_pools_release(shared->pools);
     mr_memory_destroy(&shared->memory);
+    pthread_mutex_destroy(&shared->reclaimer.lock);
     free(core->name);
     free(core);
 }
@@ -85,6 +86,8 @@ static mr_status equip(struct mr_core *core, const struct mr_core_parts *parts)
     };
     mr_settings_broker_options(parts->settings, &shared->options);
     mr_memory_init(&shared->memory, (size_t)shared->options.memory_limit);
+    pthread_mutex_init(&shared->reclaimer.lock, NULL);
+    mr_list_init(&shared->reclaimer.destinations);
     core->connections = mr_conn_table_create(shared);
 
     struct mr_access *access;
@@ -224,22 +227,45 @@ struct mr_timers *mr_core_timers(struct mr_core *core)
     return core->shared.timers;
 }
 
-mr_status mr_core_charge(struct mr_core *core, size_t bytes)
+static size_t if_small(size_t size)
+{
+    return size <= MR_SMALL_MESSAGE ? size : 0;
+}
+
+mr_status mr_core_resize_frame(struct mr_core *core, size_t from, size_t to)
 {
     struct mr_memory *memory = &core->shared.memory;
-    if (atomic_fetch_add(&memory->in_transports, bytes) + bytes > memory->limit) {
-        memory->in_transports -= bytes;
+    if (to > from && to > memory->limit && to > MR_LEAST_RESERVE)
         return mr_shared_refuse(
             &core->shared,
-            mr_fail(MR_EFULL, "partly read frames would pass the broker's memoryLimit (%zu bytes)",
+            mr_fail(MR_EFULL, "this frame is larger than the broker's memoryLimit (%zu bytes)",
                     (size_t)memory->limit));
-    }
-    memory->used += bytes;
+    memory->in_transports += to - from;
+    memory->in_small_frames += if_small(to) - if_small(from);
+    if (to > from)
+        memory->used += to - from;
+    else
+        mr_memory_refund(memory, from - to);
     return MR_OK;
 }
 
-void mr_core_refund(struct mr_core *core, size_t bytes)
+/* Frames have a share even of a full broker, since they may be for queues that page or are empty.
+ */
+bool mr_core_has_room_for_frame(const struct mr_core *core, size_t size)
 {
-    core->shared.memory.in_transports -= bytes;
-    mr_memory_refund(&core->shared.memory, bytes);
+    const struct mr_memory *memory = &core->shared.memory;
+    size_t limit = memory->limit, frames = memory->in_transports;
+    if (frames <= limit / 4 && memory->used + memory->in_blocked_sends <= limit)
+        return true;
+    /* Large frames that stall must not stop small ones. */
+    if (size <= MR_SMALL_MESSAGE)
+        return memory->in_small_frames <= mr_memory_reserve(memory) / 2;
+    return frames <= mr_memory_reserve(memory) / 4 && mr_core_lets_a_frame_overdraw(core);
+}
+
+/* A frame that ends as a blocked send frees nothing, so those must go on or fail first. */
+bool mr_core_lets_a_frame_overdraw(const struct mr_core *core)
+{
+    const struct mr_memory *memory = &core->shared.memory;
+    return memory->in_blocked_sends <= 2 * mr_memory_reserve(memory);
 }

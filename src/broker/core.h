@@ -63,10 +63,13 @@ mr_status mr_core_open_link(struct mr_core *core, const struct mr_link_origin *o
                             struct mr_link **out);
 
 /*
- * Counts memory that a transport holds, such as a partly read frame, against memoryLimit. Fails
- * with MR_EFULL if transports alone would then hold more than the limit.
+ * Counts a partly read frame, whose size starts and ends as 0, against memoryLimit. Fails with
+ * MR_EFULL if the frame alone would pass that.
  */
-mr_status mr_core_charge(struct mr_core *core, size_t bytes);
-void mr_core_refund(struct mr_core *core, size_t bytes);
+mr_status mr_core_resize_frame(struct mr_core *core, size_t from, size_t to);
+
+/* Whether a partly read frame of that size may grow, and if not, whether one at a time may. */
+bool mr_core_has_room_for_frame(const struct mr_core *core, size_t size);
+bool mr_core_lets_a_frame_overdraw(const struct mr_core *core);
 
 #endif

@@ -151,23 +151,29 @@ static mr_status open_endpoint(struct mr_endpoint *endpoint, const mr_settings *
     return mr_acceptor_open(net, &options, &endpoint->acceptor);
 }
 
-static mr_status charge(void *core, size_t bytes)
+static mr_status resize(void *core, size_t from, size_t to)
 {
-    return mr_core_charge(core, bytes);
+    return mr_core_resize_frame(core, from, to);
 }
 
-static void refund(void *core, size_t bytes)
+static bool has_room(void *core, size_t size)
 {
-    mr_core_refund(core, bytes);
+    return mr_core_has_room_for_frame(core, size);
 }
+
+static bool may_overdraw(void *core)
+{
+    return mr_core_lets_a_frame_overdraw(core);
+}
+
+static const struct mr_frame_account frame_account = {resize, has_room, may_overdraw};
 
 mr_status mr_endpoints_open(struct mr_endpoints *endpoints, const mr_settings *settings,
                             struct mr_net *net, struct mr_core *core)
 {
     const struct mr_acceptor_options shared = {
         .service = core,
-        .charge = charge,
-        .refund = refund,
+        .frames = &frame_account,
         .subprotocols = subprotocols,
         .loopback_only = needs_loopback(settings),
         .max_connections = mr_core_options(core)->max_connections,

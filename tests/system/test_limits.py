@@ -5,6 +5,7 @@ import re
 import resource
 import ssl
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import harness
@@ -147,6 +148,30 @@ class Limits(secure_wire.TestCase):
             client.send("/topic/unheard", "x" * 3 * MIB)
             client.write(head + b"x" * 5 * MIB)
             self.assert_closed_for(client, "memoryLimit")
+
+    def test_large_frames_that_overlap_take_turns(self):
+        self.start("memoryLimit: 4MiB")
+        clients = [self.client() for _ in range(8)]
+        head = f"SEND\ndestination:/topic/unheard\nreceipt:r\ncontent-length:{3 * MIB}\n\n".encode()
+        for client in clients:  # together these pass the limit, and the kernel takes the excess
+            client.write(head + b"x" * (600 << 10))
+        self.assert_served(self.bystander)
+
+        def finish(client):
+            client.write(b"x" * (3 * MIB - (600 << 10)) + b"\0")
+            client.expect("RECEIPT")
+
+        with ThreadPoolExecutor(len(clients)) as pool:
+            list(pool.map(finish, clients))
+
+    def test_a_frame_that_stalls_gives_way_to_those_that_wait(self):
+        self.start("memoryLimit: 4MiB")
+        stalled, waiting = self.client(), self.client()
+        head = f"SEND\ndestination:/topic/unheard\nreceipt:r\ncontent-length:{3 * MIB}\n\n".encode()
+        for client in stalled, waiting:
+            client.write(head + b"x" * 2 * MIB)
+        self.server.wait_log("a frame has stalled.*memoryLimit")
+        self.assert_served(self.bystander)
 
     def test_other_protocols_are_refused_at_once(self):
         self.start("loginTimeout: 1h")

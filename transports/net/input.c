@@ -9,52 +9,22 @@
 #include "net/stream_state.h"
 #include "net/websocket.h"
 
-enum {
-    MAX_UNCHARGED = 16 * 1024 /* so that ordinary traffic never touches the broker's counter */
-};
-
-bool mr_input_is_wanted(const struct mr_stream *stream)
+bool mr_input_is_open(const struct mr_stream *stream)
 {
     const struct mr_input *input = &stream->input;
     return !input->paused && !input->ended &&
            !atomic_load_explicit(&stream->outbox.backed_up, memory_order_relaxed);
 }
 
-static bool set_charge(struct mr_stream *stream, size_t size)
+bool mr_input_is_wanted(const struct mr_stream *stream)
 {
-    struct mr_input *input = &stream->input;
-    if (size == input->charged || !stream->acceptor)
-        return true;
-    const struct mr_acceptor_options *options = mr_acceptor_options(stream->acceptor);
-    if (!options->charge)
-        return true;
-    if (size < input->charged)
-        options->refund(options->service, input->charged - size);
-    else if (options->charge(options->service, size - input->charged) != MR_OK)
-        return false;
-    input->charged = size;
-    return true;
-}
-
-/* What a pause leaves is whole frames from one read, which are no reason to refuse anyone. */
-static void charge_for_held(struct mr_stream *stream)
-{
-    struct mr_input *input = &stream->input;
-    size_t size = input->held.size > MAX_UNCHARGED ? input->held.size : 0;
-    if ((input->paused || input->offer_due) && size > input->charged)
-        return;
-    if (!set_charge(stream, size))
-        mr_stream_refuse(
-            stream, mr_fail(MR_EFULL,
-                            "partly read frames fill the broker's memoryLimit; this one is at %zu "
-                            "bytes",
-                            size));
+    return mr_input_is_open(stream) && !stream->frame.starved;
 }
 
 void mr_input_free(struct mr_stream *stream)
 {
     mr_buffer_free(&stream->input.held);
-    set_charge(stream, 0);
+    mr_frame_charge(stream);
 }
 
 static size_t unwrap(struct mr_stream *stream, char *bytes, size_t size)
@@ -110,7 +80,7 @@ static void offer(struct mr_stream *stream, char *bytes, size_t size)
     if (stream->phase > MR_PHASE_OPEN)
         return;
     if (keep(&input->held, (struct mr_text){bytes + used, size - used}))
-        charge_for_held(stream);
+        mr_frame_charge(stream);
     else
         mr_stream_refuse(stream, mr_out_of_memory());
 }
@@ -180,6 +150,8 @@ static void read_once(struct mr_stream *stream)
 
 void mr_input_read(struct mr_stream *stream)
 {
+    if (stream->frame.charged)
+        mr_frame_ask_for_room(stream);
     if (mr_input_is_wanted(stream)) {
         mr_wakes_hold();
         read_once(stream);
@@ -203,7 +175,7 @@ void mr_input_catch_up(struct mr_stream *stream)
         mr_wakes_release();
         mr_stream_watch(stream);
     }
-    if (input->read_due && stream->phase <= MR_PHASE_OPEN)
+    if ((input->read_due || stream->frame.starved) && stream->phase <= MR_PHASE_OPEN)
         mr_input_read(stream);
 }
 

@@ -60,6 +60,8 @@ mr_status mr_net_create(const char *name, size_t threads, struct mr_net **out)
     if (!net)
         return mr_out_of_memory();
     atomic_init(&net->references, 1);
+    pthread_mutex_init(&net->lock, NULL);
+    mr_list_init(&net->starved);
     while (net->count < threads) {
         mr_status status = add_thread(net, name);
         if (status != MR_OK) {
@@ -105,5 +107,6 @@ void mr_net_release(struct mr_net *net)
         return;
     for (size_t i = 0; i < net->count; i++)
         mr_loop_close(&net->threads[i].loop);
+    pthread_mutex_destroy(&net->lock);
     free(net);
 }

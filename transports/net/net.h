@@ -25,7 +25,14 @@ void mr_net_destroy(struct mr_net *net);
 
 bool mr_net_owns_this_thread(const struct mr_net *net);
 
-/* Everything is copied or retained, except the protocols and `service`. */
+/* Accounts for large frames that are partly read. Each call gets the acceptor's service. */
+struct mr_frame_account {
+    mr_status (*resize)(void *service, size_t from, size_t to);
+    bool (*has_room)(void *service, size_t size); /* for a frame of that size to grow */
+    bool (*may_overdraw)(void *service);          /* whether one frame may grow without room */
+};
+
+/* Everything is copied or retained, except the protocols, `service` and `frames`. */
 struct mr_acceptor_options {
     const char *host; /* a name or an address */
     int port;         /* 0: any free one */
@@ -38,9 +45,7 @@ struct mr_acceptor_options {
     int64_t max_connections;     /* of the whole group */
     int64_t login_timeout;       /* from the accept, so handshakes count; 0: none */
     const struct mr_subprotocol *subprotocols; /* that a WebSocket client may ask for instead */
-    /* The accounting for large, partly read frames of open streams. Both may be NULL. */
-    mr_status (*charge)(void *service, size_t bytes);
-    void (*refund)(void *service, size_t bytes);
+    const struct mr_frame_account *frames;     /* or NULL */
 };
 
 /* Binds and starts accepting. MR_EBUSY if the port is in use. */

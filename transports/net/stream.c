@@ -179,6 +179,8 @@ static void set_timer(struct mr_stream *stream)
     if (stream->phase == MR_PHASE_GONE)
         return;
     int64_t now = mr_stream_now(), due = stream->deadline;
+    if (stream->frame.review_at)
+        due = earlier(due, stream->frame.review_at);
     if (stream->phase == MR_PHASE_OPEN) {
         due = earlier(due, due_after(stream->output.last_at, stream->beat_interval));
         due = earlier(due, due_after(stream->input.last_at, stream->max_silence));
@@ -259,6 +261,8 @@ static void on_timer(evutil_socket_t none, short what, void *argument)
     int64_t now = mr_stream_now();
     if (now >= stream->deadline)
         pass_deadline(stream);
+    else if (stream->frame.review_at && now >= stream->frame.review_at)
+        mr_frame_review(stream);
     else if (stream->phase == MR_PHASE_OPEN)
         check_heart_beats(stream, now);
     else if (stream->phase == MR_PHASE_DRAINING && stream->thread->loop.stopping &&

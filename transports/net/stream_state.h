@@ -5,6 +5,7 @@
  *   acceptor.c, dial.c   getting a socket
  *   stream.c             phases, timing, and closing
  *   input.c              from the socket to the protocol
+ *   frames.c             memory for large frames
  *   outbox.c             what other threads may do
  *   output.c             from the outbox to the socket
  */
@@ -41,6 +42,11 @@ struct mr_net {
     atomic_bool stopping;
     _Atomic int64_t connections; /* accepted, and within maxConnections */
     size_t count;                /* fixed after creation */
+
+    pthread_mutex_t lock;   /* before an outbox's */
+    struct mr_list starved; /* guarded by lock: streams whose frames wait for room, oldest first */
+    bool overdrawn;         /* guarded by lock: a stream has the turn to overdraw */
+
     struct mr_net_thread threads[];
 };
 
@@ -88,13 +94,21 @@ struct mr_outbox {
 struct mr_input {
     struct mr_buffer held; /* offered but not consumed */
     size_t needed;         /* how much `held` must have before the next offer */
-    size_t charged;        /* to the acceptor's service */
     int64_t last_at;
     bool paused;
     bool offer_due;   /* resumed: `held` is to be offered again */
     bool read_due;    /* TLS may hold input that the socket does not show */
     bool wants_write; /* TLS must write before it can read */
     bool ended, end_reported;
+};
+
+/* A large frame that is partly read: see frames.c. */
+struct mr_frame {
+    size_t charged;            /* to the acceptor's service */
+    struct mr_list in_starved; /* guarded by the net's lock */
+    bool starved, overdraws;
+    int64_t review_at;    /* while either holds; otherwise 0 */
+    size_t reviewed_size; /* `charged` when that time was set */
 };
 
 struct mr_output {
@@ -140,6 +154,7 @@ struct mr_stream {
     int64_t deadline; /* of the phase, or of the login; or MR_NEVER */
     int64_t beat_interval, max_silence;
     struct mr_input input;
+    struct mr_frame frame;
     struct mr_output output;
 };
 
@@ -200,10 +215,17 @@ unsigned mr_stream_take_flags(struct mr_stream *stream); /* a wake is left until
 
 /* ---- input.c */
 
+bool mr_input_is_open(const struct mr_stream *stream); /* wanted, if memory allows */
 bool mr_input_is_wanted(const struct mr_stream *stream);
 void mr_input_read(struct mr_stream *stream);
 void mr_input_catch_up(struct mr_stream *stream); /* does what is due without the socket's say */
 void mr_input_free(struct mr_stream *stream);
+
+/* ---- frames.c */
+
+void mr_frame_charge(struct mr_stream *stream);       /* after the held input has changed */
+void mr_frame_ask_for_room(struct mr_stream *stream); /* before a read, if anything is charged */
+void mr_frame_review(struct mr_stream *stream);       /* at `review_at` */
 
 /* ---- output.c */
 

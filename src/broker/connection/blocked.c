@@ -79,7 +79,8 @@ static void review_link_pause(struct mr_conn *conn)
     /* A client that obeys pauses is believed for as much as can be on its way before it hears. */
     if (conn->obeys_pauses)
         most += 2 * (size_t)shared->options.max_frame_size + SOCKET_BUFFERS;
-    bool crowded = !conn->obeys_pauses && conn->table->waiting_bytes > shared->memory.limit / 4;
+    bool crowded =
+        !conn->obeys_pauses && shared->memory.in_blocked_sends > mr_memory_reserve(&shared->memory);
     bool too_much = blocked->sends > 1 && (blocked->bytes > most || crowded);
     if (too_much != blocked->link_paused)
         announce(conn, NULL,
@@ -232,7 +233,7 @@ mr_status mr_blocked_add_send(struct mr_operation *operation, struct mr_payload 
         transaction->waiting_sends++;
     conn->blocked.sends++;
     conn->blocked.bytes += send->cost;
-    conn->table->waiting_bytes += send->cost;
+    conn->sink.shared->memory.in_blocked_sends += send->cost;
     review_link_pause(conn);
     return MR_OK;
 }
@@ -272,7 +273,7 @@ static void end_wait(struct mr_conn *conn, struct waiting *send, bool succeeded)
     }
     blocked->sends--;
     blocked->bytes -= send->cost;
-    conn->table->waiting_bytes -= send->cost;
+    conn->sink.shared->memory.in_blocked_sends -= send->cost;
     leave_lines(conn, send);
     review_link_pause(conn);
     if (--pause->sends > 0)

@@ -40,8 +40,8 @@ struct mr_conn_table {
     struct mr_list resumables_left; /* resumables without a connection, oldest first */
     size_t resumables_left_count;
 
-    atomic_size_t waiting_bytes;     /* of blocked sends */
-    atomic_size_t transaction_bytes; /* of sends in open transactions */
+    atomic_size_t transaction_bytes; /* of open transactions: see budget.h */
+    atomic_size_t transacting;       /* the connections that hold some of those */
 };
 
 struct mr_conn {
@@ -78,6 +78,7 @@ struct mr_conn {
     struct mr_idmap consumers;        /* of struct mr_conn_consumer, by subscription id */
     struct mr_idmap transactions;     /* by id, until their commit is asked for */
     struct mr_list open_transactions; /* also those whose commit waits for room */
+    size_t transaction_bytes;         /* its part of the table's */
     struct mr_targets targets;
     struct mr_blocked_sends blocked;
     size_t unfinished; /* operations that wait for the store */

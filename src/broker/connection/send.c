@@ -91,7 +91,9 @@ static bool has_capacity(const struct send *send, const struct mr_demand *demand
                          struct mr_limit *limit)
 {
     for (size_t i = 0; i < send->to_count; i++)
-        if (!mr_capacity_admits(send->to[i], demand, limit))
+        if (!mr_capacity_admits(send->to[i], demand, limit) ||
+            (send->transaction &&
+             !mr_transaction_has_room(send->transaction, send->to[i], demand, limit)))
             return false;
     return true;
 }

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "broker/connection/budget.h"
+
 struct held_send {
     struct mr_destination *destination; /* pinned */
     struct mr_payload *payload;         /* held, or NULL once it is routed */
@@ -44,7 +46,18 @@ mr_status mr_transaction_find(struct mr_conn *conn, uint64_t id, struct mr_trans
     return MR_OK;
 }
 
-static mr_status check_size(const struct mr_transaction *transaction, size_t cost)
+bool mr_transaction_has_room(const struct mr_transaction *transaction,
+                             struct mr_destination *destination, const struct mr_demand *demand,
+                             struct mr_limit *limit)
+{
+    const struct mr_conn *conn = transaction->conn;
+    struct mr_demand whole = *demand;
+    whole.cost += mr_budget_overhead(destination);
+    return transaction->rollback_only || mr_budget_refuses(conn, whole.cost) ||
+           mr_capacity_in_memory(destination, &whole, mr_budget_may_overdraw(conn), limit);
+}
+
+static mr_status check_size(const struct mr_transaction *transaction, size_t cost, size_t overhead)
 {
     struct mr_shared *shared = transaction->conn->sink.shared;
     size_t most = (size_t)shared->options.max_transaction_size;
@@ -52,10 +65,12 @@ static mr_status check_size(const struct mr_transaction *transaction, size_t cos
         return mr_shared_refuse(
             shared,
             mr_fail(MR_ELIMIT, "the transaction would pass maxTransactionSize (%zu bytes)", most));
-    size_t all = transaction->conn->table->transaction_bytes + cost;
-    if (all > most && all > shared->memory.limit)
+    if (mr_budget_refuses(transaction->conn, cost + overhead))
         return mr_shared_refuse(
-            shared, mr_fail(MR_EFULL, "open transactions have filled the broker's memoryLimit"));
+            shared, mr_fail(MR_EFULL,
+                            "this connection's open transactions would pass their share of the "
+                            "broker's memoryLimit (%zu bytes)",
+                            (size_t)shared->memory.limit));
     return MR_OK;
 }
 
@@ -64,18 +79,22 @@ mr_status mr_transaction_add_send(struct mr_transaction *transaction,
                                   int64_t delay)
 {
     struct mr_shared *shared = transaction->conn->sink.shared;
-    size_t cost = mr_memory_cost(payload);
+    size_t cost = mr_memory_cost(payload), overhead = mr_budget_overhead(destination);
     struct held_send send = {destination, payload, delay};
-    mr_status status = check_size(transaction, cost);
-    if (status == MR_OK && !mr_buffer_append(&transaction->sends, &send, sizeof send))
+    mr_status status = check_size(transaction, cost, overhead);
+    bool keeps = !transaction->rollback_only;
+    if (status == MR_OK && keeps && !mr_buffer_append(&transaction->sends, &send, sizeof send))
         status = mr_out_of_memory();
-    if (status != MR_OK) {
+    if (status != MR_OK || !keeps) {
         mr_memory_drop(&shared->memory, payload);
         return status;
     }
     mr_destination_pin(destination);
     transaction->bytes += cost;
-    transaction->conn->table->transaction_bytes += cost;
+    transaction->overhead += overhead;
+    shared->memory.used += overhead;
+    transaction->budgeted += cost + overhead;
+    mr_budget_take(transaction->conn, cost + overhead);
     return MR_OK;
 }
 
@@ -86,11 +105,33 @@ static struct held_settlement *settlements_of(const struct mr_transaction *trans
     return mr_buffer_items(&transaction->settlements, struct held_settlement);
 }
 
+static void give_budget_back(struct mr_transaction *transaction)
+{
+    mr_budget_give_back(transaction->conn, transaction->budgeted);
+    transaction->budgeted = 0;
+}
+
+static void drop_sends(struct mr_transaction *transaction)
+{
+    struct mr_memory *memory = &transaction->conn->sink.shared->memory;
+    const struct held_send *sends = mr_buffer_items(&transaction->sends, struct held_send);
+    for (size_t i = 0; i < mr_buffer_count(&transaction->sends, struct held_send); i++) {
+        if (sends[i].payload)
+            mr_memory_drop(memory, sends[i].payload);
+        mr_destination_unpin(sends[i].destination);
+    }
+    mr_buffer_free(&transaction->sends);
+    give_budget_back(transaction);
+    mr_memory_refund(memory, transaction->overhead);
+    transaction->bytes = transaction->overhead = 0;
+}
+
 void mr_transaction_fail(struct mr_transaction *transaction, const char *reason)
 {
     transaction->rollback_only = true;
     if (!transaction->rollback_cause) /* without memory, a general cause stands in */
         transaction->rollback_cause = strdup(reason);
+    drop_sends(transaction);
 }
 
 /* Notes that the next `count` deliveries are the subscription's. False if memory ran out. */
@@ -108,6 +149,7 @@ static bool add_stretch(struct mr_transaction *transaction, struct mr_subscripti
     if (!mr_buffer_append(&transaction->settlements, &settlement, sizeof settlement))
         return false;
     mr_subscription_retain(subscription);
+    mr_subscription_count_transaction(subscription, 1);
     return true;
 }
 
@@ -141,19 +183,11 @@ mr_status mr_transaction_settle(struct mr_transaction *transaction, struct mr_up
 /* Frees a transaction that its connection no longer lists. */
 static void discard(struct mr_transaction *transaction)
 {
-    struct mr_shared *shared = transaction->conn->sink.shared;
-    const struct held_send *sends = mr_buffer_items(&transaction->sends, struct held_send);
-    for (size_t i = 0; i < mr_buffer_count(&transaction->sends, struct held_send); i++) {
-        if (sends[i].payload)
-            mr_memory_drop(&shared->memory, sends[i].payload);
-        mr_destination_unpin(sends[i].destination);
-    }
+    drop_sends(transaction);
     size_t count;
     const struct held_settlement *settlements = settlements_of(transaction, &count);
     for (size_t i = 0; i < count; i++)
         mr_subscription_release(settlements[i].subscription);
-    transaction->conn->table->transaction_bytes -= transaction->bytes;
-    mr_buffer_free(&transaction->sends);
     mr_buffer_free(&transaction->unacked);
     mr_buffer_free(&transaction->settlements);
     free(transaction->cause);
@@ -167,6 +201,7 @@ static void restore_settlements(struct mr_transaction *transaction, struct mr_up
     size_t count, first = 0, end = 0;
     const struct held_settlement *settlements = settlements_of(transaction, &count);
     for (size_t i = 0; i < count; i++) {
+        mr_subscription_count_transaction(settlements[i].subscription, -1);
         end += settlements[i].count;
         if (i + 1 < count && settlements[i + 1].subscription == settlements[i].subscription)
             continue;
@@ -183,6 +218,7 @@ static void end_settlements(struct mr_transaction *transaction, struct mr_update
     const struct held_settlement *settlements = settlements_of(transaction, &count);
     const struct mr_unacked *items = mr_buffer_items(&transaction->unacked, struct mr_unacked);
     for (size_t i = 0; i < count; items += settlements[i++].count) {
+        mr_subscription_count_transaction(settlements[i].subscription, -1);
         for (size_t j = 0; j < settlements[i].count && settlements[i].is_recorded; j++)
             mr_settle_committed(&items[j], settlements[i].outcome == MR_REJECTED);
         if (!settlements[i].is_recorded)
@@ -245,6 +281,7 @@ void mr_transaction_commit_now(struct mr_transaction *transaction)
     operation.subject = transaction;
     operation.update.atomic = operation.update.refusable = true;
     mr_list_remove(&transaction->node);
+    give_budget_back(transaction);
     const char *cause = transaction->rollback_cause;
     mr_status status = transaction->rollback_only
                            ? mr_fail(MR_EROLLEDBACK, "the transaction was rolled back: %s",
@@ -298,8 +335,10 @@ void mr_transactions_check_rights(struct mr_conn *conn)
         struct mr_name name;
         for (size_t i = 0; i < mr_buffer_count(&transaction->sends, struct held_send); i++)
             if (mr_names_parse(&conn->sink, mr_destination_name(sends[i].destination),
-                               MR_RIGHT_WRITE, &name) == MR_EDENIED)
+                               MR_RIGHT_WRITE, &name) == MR_EDENIED) {
                 mr_transaction_fail(transaction, mr_last_error());
+                break;
+            }
     }
 }
 

@@ -14,8 +14,10 @@ struct mr_transaction {
     struct mr_buffer sends;       /* of struct held_send */
     struct mr_buffer unacked;     /* of struct mr_unacked */
     struct mr_buffer settlements; /* of struct held_settlement: stretches of `unacked` */
-    size_t bytes;
-    char *cause; /* of the failures that it settles; may be NULL */
+    size_t bytes;                 /* of its sends */
+    size_t overhead; /* charged to the broker for what the commit of those sends will need */
+    size_t budgeted; /* both, until the commit begins */
+    char *cause;     /* of the failures that it settles; may be NULL */
     bool rollback_only;
     char *rollback_cause; /* why, or NULL */
     size_t waiting_sends;
@@ -27,6 +29,11 @@ mr_status mr_transaction_begin(struct mr_conn *conn, uint64_t id);
 
 /* Finds an open transaction. */
 mr_status mr_transaction_find(struct mr_conn *conn, uint64_t id, struct mr_transaction **out);
+
+/* Whether a send need not wait for memory. It may still be refused. */
+bool mr_transaction_has_room(const struct mr_transaction *transaction,
+                             struct mr_destination *destination, const struct mr_demand *demand,
+                             struct mr_limit *limit);
 
 /* Takes the caller's hold on the payload whatever the result. */
 mr_status mr_transaction_add_send(struct mr_transaction *transaction,

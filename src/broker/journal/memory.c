@@ -19,6 +19,20 @@ void mr_memory_refund(struct mr_memory *memory, size_t bytes)
     mr_memory_wake_if_wanted(memory);
 }
 
+bool mr_memory_reserve_admits(struct mr_memory *memory, size_t used, size_t cost)
+{
+    size_t limit = memory->limit, largest = memory->largest;
+    if (used + cost <= limit)
+        return true;
+    /* Half of the reserve is kept for small messages. */
+    size_t reserve = mr_memory_reserve(memory) / (cost > MR_SMALL_MESSAGE ? 2 : 1);
+    if (used + cost > limit + reserve + (cost > largest ? cost : largest))
+        return false;
+    while (cost > largest && !atomic_compare_exchange_weak(&memory->largest, &largest, cost))
+        continue;
+    return true;
+}
+
 void mr_waiter_init(struct mr_waiter *waiter, struct mr_lane *lane)
 {
     waiter->lane = lane;

@@ -12,13 +12,23 @@
 #include "exec/lane.h"
 #include "message/payload.h"
 
+enum {
+    MR_SMALL_MESSAGE = 64 << 10,
+    /* A message's place in one destination: its entry, and its share of the indexes over those. */
+    MR_ENTRY_COST = 128,
+    MR_LEAST_RESERVE = 1 << 20
+};
+
 struct mr_memory {
     atomic_size_t used;
     atomic_size_t limit;
-    atomic_size_t in_transports; /* the part of `used` that is not messages yet */
-    atomic_bool wanted;          /* someone waits for `used` to fall, or for the journal */
-    pthread_mutex_t lock;        /* innermost; guards every list of waiters, wherever it is kept */
-    struct mr_list waiters;      /* for the broker's memoryLimit, or for the store */
+    atomic_size_t in_transports;    /* the part of `used` that is partly read frames */
+    atomic_size_t in_small_frames;  /* the part of that in frames of up to MR_SMALL_MESSAGE */
+    atomic_size_t in_blocked_sends; /* not in `used`, where it would keep those sends waiting */
+    atomic_size_t largest;          /* the highest cost that the reserve has admitted */
+    atomic_bool wanted;             /* someone waits for `used` to fall, or for the journal */
+    pthread_mutex_t lock;   /* innermost; guards every list of waiters, wherever it is kept */
+    struct mr_list waiters; /* for the broker's memoryLimit, or for the store */
 };
 
 struct mr_waiter {
@@ -26,7 +36,7 @@ struct mr_waiter {
     struct mr_lane *lane;
 };
 
-/* What a message counts for: its payload, its entry and the allocator's share. */
+/* What a message counts for in a destination: its payload, and the allocator's share. */
 static inline size_t mr_memory_cost(const struct mr_payload *payload)
 {
     enum {
@@ -34,6 +44,19 @@ static inline size_t mr_memory_cost(const struct mr_payload *payload)
     };
     return mr_payload_size(payload) + OVERHEAD;
 }
+
+/* How far small messages may pass the limit, so that no destination is starved by the others. */
+static inline size_t mr_memory_reserve(const struct mr_memory *memory)
+{
+    size_t eighth = memory->limit / 8;
+    return eighth > MR_LEAST_RESERVE ? eighth : MR_LEAST_RESERVE;
+}
+
+/*
+ * Whether someone who holds next to nothing may add one message to the `used` bytes. This is the
+ * ceiling of the account: the limit, the reserve and the largest message.
+ */
+bool mr_memory_reserve_admits(struct mr_memory *memory, size_t used, size_t cost);
 
 /* Replaces the caller's hold, which is the only one, by that many. */
 static inline void mr_memory_set_holds(struct mr_payload *payload, unsigned holds)

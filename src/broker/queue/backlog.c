@@ -21,6 +21,14 @@ static struct mr_key expiry_key(const struct mr_entry *entry)
     return (struct mr_key){entry->row.payload->envelope.expires, entry->row.key.serial};
 }
 
+static void discount_entry_locked(struct mr_destination *destination)
+{
+    if (--destination->uncharged_entries >= 0)
+        return;
+    destination->uncharged_entries += MR_ENTRY_BATCH;
+    mr_memory_refund(&destination->shared->memory, (size_t)MR_ENTRY_BATCH * MR_ENTRY_COST);
+}
+
 static bool enter_locked(struct mr_destination *destination, const struct mr_entry *entry)
 {
     struct mr_key key = entry->row.key;
@@ -77,6 +85,7 @@ bool mr_backlog_add_locked(struct mr_destination *destination, const struct mr_e
     }
     mr_destination_set_bytes_locked(destination, mr_destination_bytes(destination) +
                                                      mr_memory_cost(entry->row.payload));
+    mr_destination_count_entry_locked(destination);
     return true;
 }
 
@@ -86,6 +95,7 @@ void mr_backlog_forget_locked(struct mr_destination *destination, const struct m
     if (entry->stored)
         mr_idmap_remove(&destination->in_memory, (uint64_t)entry->row.key.serial);
     leave_locked(destination, entry);
+    discount_entry_locked(destination);
     drop_payload_locked(destination, payload);
 }
 
@@ -129,6 +139,7 @@ void mr_in_flight_remove_locked(struct mr_destination *destination,
     if (in_flight->stored && update)
         mr_update_remove_row(update, destination, in_flight);
     end_flight_locked(destination, in_flight);
+    discount_entry_locked(destination);
     if (in_flight->row.payload)
         drop_payload_locked(destination, in_flight->row.payload);
     else
@@ -160,7 +171,7 @@ static uint64_t clear_backlog_locked(struct mr_destination *destination, struct 
     uint64_t count = mr_backlog_length(backlog);
     while (backlog->resident.count > 0)
         mr_backlog_forget_locked(destination, mr_entries_from(&backlog->resident, MR_FIRST_KEY));
-    backlog->paged = 0;
+    backlog->paged = backlog->refused_cost = 0;
     backlog->boundary = MR_LAST_KEY;
     return count;
 }

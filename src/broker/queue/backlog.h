@@ -2,7 +2,7 @@
 #ifndef MR_BROKER_QUEUE_BACKLOG_H
 #define MR_BROKER_QUEUE_BACKLOG_H
 
-#include "broker/queue/destination.h"
+#include "broker/queue/paging.h"
 
 static inline struct mr_backlog *mr_destination_backlog(struct mr_destination *destination,
                                                         struct mr_key key)
@@ -28,8 +28,9 @@ static inline struct mr_entry mr_destination_entry_locked(const struct mr_destin
                 .arrived = now},
         .stored =
             destination->definition.stored.id &&
-            mr_destination_stores(destination, payload,
-                                  mr_destination_is_full(destination, mr_memory_cost(payload))),
+            (mr_destination_stores(destination, payload,
+                                   mr_destination_is_full(destination, mr_memory_cost(payload))) ||
+             mr_paging_takes_only_message_locked(destination, mr_memory_cost(payload))),
     };
 }
 
@@ -60,6 +61,7 @@ static inline void mr_in_flight_add_locked(struct mr_destination *destination,
     *in_flight = *entry;
     mr_destination_set_bytes_locked(destination, mr_destination_bytes(destination) +
                                                      mr_memory_cost(entry->row.payload));
+    mr_destination_count_entry_locked(destination);
     destination->in_flight++;
     destination->in_flight_bytes += mr_memory_cost(entry->row.payload);
 }

@@ -1,12 +1,14 @@
 /* Whether a producer may send now. While there is room in a queue, asking takes no lock. */
 #include <stdio.h>
 
+#include "broker/queue/reclaim.h"
 #include "broker/queue/route.h"
 #include "broker/queue/slow.h"
 
 enum {
     MAX_UNCOMMITTED_BYTES = 8 << 20, /* enough for a full batch while another is being committed */
-    STORE_RETRY_MS = 250
+    STORE_RETRY_MS = 250,
+    RECLAIM_RETRY_MS = 50
 };
 
 enum lack {
@@ -28,13 +30,30 @@ static enum lack lack_in_store(const struct mr_shared *shared, size_t size, bool
     /* A persistent send goes ahead, to learn its fate at once. */
     if (!persistent && journal->failing && mr_steady_ms() < journal->failed_until)
         return STORE_FAILS;
-    return queued > MAX_UNCOMMITTED_BYTES ? STORE_LAGS : NONE;
+    /* What is on its way to the store cannot be evicted yet, and its changes take memory too. */
+    bool lags = queued > MAX_UNCOMMITTED_BYTES ||
+                (queued > MR_LEAST_RESERVE && queued > shared->memory.limit / 32);
+    return lags ? STORE_LAGS : NONE;
 }
 
 bool mr_capacity_in_store(const struct mr_shared *shared, size_t size)
 {
     enum lack lack = lack_in_store(shared, size, false);
     return lack == NONE || lack == STORE_LAGS;
+}
+
+/* An empty destination is not full, but past the broker's limit it pages or needs the reserve. */
+__attribute__((noinline)) static enum lack lack_when_empty(const struct mr_destination *destination,
+                                                           size_t cost)
+{
+    struct mr_shared *shared = destination->shared;
+    if (destination->definition.stored.id && destination->definition.kind != MR_KIND_SUBSCRIBER) {
+        enum lack lack = lack_in_store(shared, cost, false);
+        if (lack == NONE || lack == STORE_LAGS)
+            return lack;
+    }
+    return mr_memory_reserve_admits(&shared->memory, shared->memory.used, cost) ? NONE
+                                                                                : BROKER_MEMORY;
 }
 
 static inline enum lack lack_of(const struct mr_destination *destination,
@@ -51,8 +70,9 @@ static inline enum lack lack_of(const struct mr_destination *destination,
         !(subscriber && destination->lag.stored_bytes + cost > destination->lag.store_limit))
         return lack_in_store(destination->shared, cost,
                              !subscriber && mr_payload_is(payload, MR_TRAIT_PERSISTENT));
+    const struct mr_memory *memory = &destination->shared->memory;
     if (!full)
-        return NONE;
+        return memory->used + cost <= memory->limit ? NONE : lack_when_empty(destination, cost);
     /* Shedding writes to the store too. */
     if (subscriber && destination->lag.stored_bytes > 0 &&
         lack_in_store(destination->shared, 0, false) == STORE_LAGS)
@@ -99,11 +119,14 @@ static bool holds_producer(struct mr_destination *destination, const struct mr_d
         memory->wanted = true;
         lack = lack_of(destination, demand);
     }
+    if (lack == BROKER_MEMORY)
+        mr_reclaim_request(shared);
     if (lack == STORE_FAILS)
         limit->retry_at = mr_timers_now(shared->timers) + STORE_RETRY_MS;
     limit->timeout = destination->flow.send_timeout;
     bool holds = lack != NONE && !destination->closed;
-    if (holds && destination->definition.kind == MR_KIND_SUBSCRIBER && lack != STORE_LAGS)
+    if (holds && destination->definition.kind == MR_KIND_SUBSCRIBER && lack != STORE_LAGS &&
+        mr_destination_bytes(destination) > 0)
         holds = mr_slow_holds_producer_locked(destination, demand->cost, &limit->retry_at);
     if (holds && demand->waiter) {
         mr_waiter_enlist(memory, &demand->waiter->at_destination, &destination->waiters);
@@ -152,4 +175,44 @@ bool mr_capacity_admits(struct mr_destination *destination, const struct mr_dema
     limit->timeout = destination->flow.send_timeout;
     pthread_mutex_unlock(&destination->lock);
     return all_admit;
+}
+
+static bool has_memory(struct mr_memory *memory, size_t cost, bool may_overdraw)
+{
+    size_t used = memory->used, limit = memory->limit;
+    return used + cost <= limit - limit / 16 ||
+           (may_overdraw && mr_memory_reserve_admits(memory, used, cost));
+}
+
+bool mr_capacity_in_memory(struct mr_destination *destination, const struct mr_demand *demand,
+                           bool may_overdraw, struct mr_limit *limit)
+{
+    struct mr_shared *shared = destination->shared;
+    struct mr_memory *memory = &shared->memory;
+    if (has_memory(memory, demand->cost, may_overdraw))
+        return true;
+    if (demand->waiter) {
+        mr_waiter_enlist(memory, &demand->waiter->at_broker, &memory->waiters);
+        memory->wanted = true;
+        if (has_memory(memory, demand->cost, may_overdraw))
+            return true;
+    }
+    mr_reclaim_request(shared);
+    limit->retry_at =
+        shared->has_store ? mr_timers_now(shared->timers) + RECLAIM_RETRY_MS : MR_NEVER;
+    pthread_mutex_lock(&destination->lock);
+    limit->timeout = destination->flow.send_timeout;
+    pthread_mutex_unlock(&destination->lock);
+    describe(destination, BROKER_MEMORY, limit);
+    return false;
+}
+
+size_t mr_destination_fan_out(struct mr_destination *destination)
+{
+    if (destination->definition.kind != MR_KIND_TOPIC)
+        return 1;
+    pthread_mutex_lock(&destination->lock);
+    size_t count = destination->route_count;
+    pthread_mutex_unlock(&destination->lock);
+    return count;
 }

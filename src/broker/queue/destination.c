@@ -8,6 +8,7 @@
 #include "broker/queue/direct.h"
 #include "broker/queue/dispatch.h"
 #include "broker/queue/due.h"
+#include "broker/queue/reclaim.h"
 #include "broker/queue/slow.h"
 #include "broker/queue/stored.h"
 #include "broker/queue/watermark.h"
@@ -184,6 +185,7 @@ mr_status mr_destination_create(struct mr_shared *shared, const struct mr_defini
     mr_lane_init(&destination->lane, &lane_kind, NULL);
     mr_timer_init(&destination->timer, &destination->lane);
     mr_list_init(&destination->waiters);
+    mr_list_init(&destination->reclaim_node);
     mr_list_init(&destination->routes);
     mr_list_init(&destination->bindings);
     mr_list_init(&destination->ready_bindings);
@@ -203,6 +205,7 @@ void mr_destination_close(struct mr_destination *destination)
 {
     pthread_mutex_lock(&destination->lock);
     destination->closed = true;
+    mr_reclaim_forget_locked(destination);
     mr_backlog_clear_locked(destination, INT64_MAX);
     if (destination->shared->stopping)
         destination->defined = false;

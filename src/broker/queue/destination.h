@@ -23,6 +23,7 @@ struct mr_backlog {
     uint64_t paged;
     struct mr_key boundary; /* no paged message has a lower key; MR_LAST_KEY if there is none */
     bool loading;           /* a page has been asked for */
+    size_t refused_cost;    /* of the message that the last page had no room for, or 0 */
 };
 
 static inline uint64_t mr_backlog_length(const struct mr_backlog *backlog)
@@ -85,7 +86,8 @@ struct mr_destination {
     struct mr_buffer pools; /* each executor that the lane has had; changed by configuring */
     atomic_size_t pins, blocked_producers;
     struct mr_log_gate full_gate, failure_gate;
-    struct mr_list waiters; /* for `bytes` to fall; guarded by the memory's lock */
+    struct mr_list waiters;      /* for `bytes` to fall; guarded by the memory's lock */
+    struct mr_list reclaim_node; /* see reclaim.h; guarded by the reclaimer's lock */
     /* A stack of bindings that have credit again, pushed under their subscription's lock. */
     _Atomic(struct mr_binding *) credited;
 
@@ -105,14 +107,17 @@ struct mr_destination {
     size_t in_flight, in_flight_bytes; /* these and `counts` lack direct deliveries: see direct.h */
     struct mr_destination_counts counts;
     size_t purged_in_flight; /* messages in flight that a purge has counted */
+    int uncharged_entries;   /* see mr_destination_count_entry_locked */
     int64_t purged_below;    /* lower serials are gone, wherever they turn up */
     int64_t wake_at;         /* what the timer is set to */
     int64_t due_skew;        /* a rank in `delayed`, less its due time by the steady clock */
     int64_t read_after;      /* no page is asked for earlier, after a failed read */
     bool defined;            /* the store has been told of the destination */
     bool has_waiters;
-    bool retired;                  /* closed, and its creator's reference is released */
-    struct mr_list routes;         /* a topic's */
+    bool is_reclaimable;   /* it is on the reclaimer's list, or about to be visited */
+    bool retired;          /* closed, and its creator's reference is released */
+    struct mr_list routes; /* a topic's */
+    size_t route_count;
     struct mr_list bindings;       /* oldest first */
     struct mr_list ready_bindings; /* those with credit, by priority and then by turn */
     unsigned bindings_in[MR_MODES];
@@ -133,6 +138,19 @@ static inline size_t mr_destination_bytes(const struct mr_destination *destinati
 static inline void mr_destination_set_bytes_locked(struct mr_destination *destination, size_t bytes)
 {
     atomic_store_explicit(&destination->bytes, bytes, memory_order_relaxed);
+}
+
+enum {
+    MR_ENTRY_BATCH = 16
+};
+
+/* The broker is charged for entries a batch at a time, which spares most messages an atomic. */
+static inline void mr_destination_count_entry_locked(struct mr_destination *destination)
+{
+    if (++destination->uncharged_entries < 2 * MR_ENTRY_BATCH)
+        return;
+    destination->uncharged_entries -= MR_ENTRY_BATCH;
+    destination->shared->memory.used += (size_t)MR_ENTRY_BATCH * MR_ENTRY_COST;
 }
 
 /* Whether `extra` more bytes would pass the broker's memoryLimit, as it applies to this queue. */

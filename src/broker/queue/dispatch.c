@@ -61,15 +61,20 @@ static enum find find_next(struct pass *pass, struct mr_binding *binding, struct
     return NOT_YET;
 }
 
-/* Past both limits, a consumer must settle what it holds before more is read for it. */
+/* While memory is short, a consumer must settle and commit what it holds before more is read. */
+static bool may_overdraw(const struct mr_binding *binding)
+{
+    const struct mr_subscription *subscription = binding->subscription;
+    return binding->destination->in_flight_bytes < MR_SMALL_PAGE_BYTES ||
+           (subscription->unacked.count == 0 && subscription->in_transactions == 0);
+}
+
 static bool may_load(const struct mr_binding *binding)
 {
     struct mr_destination *destination = binding->destination;
-    if (destination->definition.kind == MR_KIND_SUBSCRIBER)
-        return mr_slow_may_load_locked(destination, binding->subscription);
-    return binding->subscription->unacked.count == 0 ||
-           mr_destination_bytes(destination) < destination->limit ||
-           !mr_destination_crowds_broker(destination, 0);
+    return (destination->definition.kind != MR_KIND_SUBSCRIBER ||
+            mr_slow_may_load_locked(destination, binding->subscription)) &&
+           mr_paging_has_room_locked(destination, &destination->ready, may_overdraw(binding));
 }
 
 static void retry_later(struct mr_destination *destination)
@@ -115,7 +120,7 @@ static struct mr_entry *next_in_backlog(struct pass *pass, struct mr_binding *bi
     for (struct mr_entry *entry;;) {
         enum find found = find_next(pass, binding, &entry);
         if (found == IS_PAGED && may_load(binding))
-            mr_paging_load_locked(destination, &destination->ready, binding);
+            mr_paging_load_locked(destination, &destination->ready, binding, may_overdraw(binding));
         if (found != FOUND)
             return NULL;
         pass->budget--;

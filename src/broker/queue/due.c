@@ -49,7 +49,7 @@ static int64_t release_locked(struct mr_destination *destination, struct mr_upda
             int64_t earliest = mr_destination_due_time_locked(destination, backlog->boundary.rank);
             if (earliest > now)
                 return earliest;
-            mr_paging_load_locked(destination, backlog, NULL);
+            mr_paging_load_locked(destination, backlog, NULL, true);
             return MR_NEVER; /* the page brings the lane back */
         }
         if (!entry || entry->pending)

@@ -4,11 +4,13 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/binding.h"
+#include "broker/queue/reclaim.h"
+#include "broker/queue/slow.h"
 #include "broker/queue/watermark.h"
 
 enum {
     READ_RETRY_MS = 1000,
-    SMALL_PAGE_BYTES = 32 << 10
+    ROOM_RETRY_MS = 50
 };
 
 struct load {
@@ -16,16 +18,22 @@ struct load {
     struct mr_destination *destination; /* retained */
     struct mr_backlog *backlog;
     struct mr_page_request request;
+    bool may_overdraw;
 };
 
-void mr_paging_evict_if_full_locked(struct mr_destination *destination,
-                                    const struct mr_entry *entry)
+bool mr_paging_relieves_broker_locked(const struct mr_destination *destination, size_t cost)
+{
+    struct mr_memory *memory = &destination->shared->memory;
+    size_t used = memory->used;
+    if (used <= memory->limit || !mr_capacity_in_store(destination->shared, cost))
+        return false;
+    return mr_list_is_empty(&destination->ready_bindings) ||
+           !mr_memory_reserve_admits(memory, used > cost ? used - cost : 0, cost);
+}
+
+void mr_paging_evict_locked(struct mr_destination *destination, const struct mr_entry *entry)
 {
     const struct mr_row *row = &entry->row;
-    if (!entry->stored || entry->pending || !mr_destination_is_full(destination, 0) ||
-        mr_destination_bytes(destination) == mr_memory_cost(row->payload))
-        return;
-
     struct mr_backlog *backlog = mr_destination_backlog(destination, row->key);
     if (backlog->paged++ == 0 && mr_log_gate_pass(&destination->full_gate))
         mr_log(MR_LOG_INFO,
@@ -44,6 +52,42 @@ void mr_paging_evict_if_full_locked(struct mr_destination *destination,
                 binding->searched_to = row->key;
     }
     mr_backlog_forget_locked(destination, entry);
+}
+
+void mr_paging_evict_if_full_locked(struct mr_destination *destination,
+                                    const struct mr_entry *entry)
+{
+    if (!entry->stored || entry->pending)
+        return;
+    size_t cost = mr_memory_cost(entry->row.payload);
+    if (mr_destination_bytes(destination) == cost
+            ? mr_paging_relieves_broker_locked(destination, cost)
+            : mr_destination_is_full(destination, 0))
+        mr_paging_evict_locked(destination, entry);
+    else
+        mr_reclaim_note_locked(destination);
+}
+
+/* A backlog stops at seven eighths of the broker's limit, and a consumer's pages a little later. */
+static bool has_room(const struct mr_destination *destination, size_t cost, bool may_overdraw)
+{
+    struct mr_memory *memory = &destination->shared->memory;
+    size_t used = memory->used, limit = memory->limit;
+    return !mr_destination_crowds_broker(destination, cost) ||
+           (mr_destination_bytes(destination) + cost <= destination->limit &&
+            used + cost <= limit - limit / 16) ||
+           (may_overdraw && mr_memory_reserve_admits(memory, used, cost));
+}
+
+bool mr_paging_has_room_locked(struct mr_destination *destination, const struct mr_backlog *backlog,
+                               bool may_overdraw)
+{
+    if (has_room(destination, backlog->refused_cost, may_overdraw))
+        return true;
+    struct mr_shared *shared = destination->shared;
+    mr_reclaim_request(shared);
+    mr_destination_wake_at_locked(destination, mr_timers_now(shared->timers) + ROOM_RETRY_MS);
+    return false;
 }
 
 bool mr_paging_is_paged_locked(const struct mr_destination *destination, const struct mr_row *row)
@@ -76,6 +120,8 @@ static void take_page_locked(const struct load *load, struct mr_row *rows, size_
     struct mr_binding *reader = backlog == &destination->ready ? destination->reader : NULL;
     struct mr_key end = more && count > 0 ? mr_key_next(rows[count - 1].key) : MR_LAST_KEY;
     struct mr_key first_left = MR_LAST_KEY;
+    size_t loaded = 0;
+    backlog->refused_cost = 0;
 
     for (size_t i = 0; i < count; i++) {
         struct mr_entry entry = {.row = rows[i], .stored = true};
@@ -87,6 +133,13 @@ static void take_page_locked(const struct load *load, struct mr_row *rows, size_
                 first_left = entry.row.key;
             continue;
         }
+        size_t cost = mr_memory_cost(entry.row.payload);
+        if (!has_room(destination, cost, load->may_overdraw && loaded < MR_SMALL_PAGE_BYTES)) {
+            backlog->refused_cost = cost;
+            end = entry.row.key;
+            break;
+        }
+        loaded += cost + MR_ENTRY_COST;
         mr_memory_adopt(&destination->shared->memory, &rows[i].payload, 1);
         rows[i].payload = NULL;
         if (!mr_backlog_add_locked(destination, &entry)) {
@@ -97,10 +150,12 @@ static void take_page_locked(const struct load *load, struct mr_row *rows, size_
             break;
         }
         backlog->paged -= backlog->paged > 0;
-        size_t stored = destination->lag.stored_bytes, cost = mr_memory_cost(entry.row.payload);
+        size_t stored = destination->lag.stored_bytes;
         destination->lag.stored_bytes = stored > cost ? stored - cost : 0;
     }
 
+    if (loaded > 0)
+        mr_reclaim_note_locked(destination);
     if (reader) {
         advance(&reader->searched_to, MR_FIRST_KEY, backlog->boundary);
         advance(&reader->searched_to, load->request.from, end);
@@ -108,7 +163,7 @@ static void take_page_locked(const struct load *load, struct mr_row *rows, size_
     advance(&backlog->boundary, load->request.from,
             mr_key_before(first_left, end) ? first_left : end);
     if (backlog->paged == 0 || !mr_key_before(backlog->boundary, MR_LAST_KEY)) {
-        backlog->paged = 0;
+        backlog->paged = backlog->refused_cost = 0;
         backlog->boundary = MR_LAST_KEY;
     }
 }
@@ -120,6 +175,9 @@ static void run_load(struct mr_journal_task *task, struct mr_store *store)
     struct mr_row rows[MR_PAGE_ROWS];
     size_t count = 0;
     bool more = false;
+    load->request.max_bytes = mr_destination_crowds_broker(destination, MR_PAGE_BYTES)
+                                  ? MR_SMALL_PAGE_BYTES
+                                  : MR_PAGE_BYTES;
     mr_status status =
         mr_journal_read(&destination->shared->journal, store, &load->request, rows, &count, &more);
 
@@ -141,9 +199,9 @@ static void run_load(struct mr_journal_task *task, struct mr_store *store)
 }
 
 void mr_paging_load_locked(struct mr_destination *destination, struct mr_backlog *backlog,
-                           struct mr_binding *reader)
+                           struct mr_binding *reader, bool may_overdraw)
 {
-    if (backlog->loading)
+    if (backlog->loading || !mr_paging_has_room_locked(destination, backlog, may_overdraw))
         return;
     if (mr_timers_now(destination->shared->timers) < destination->read_after) {
         mr_destination_wake_at_locked(destination, destination->read_after);
@@ -155,14 +213,15 @@ void mr_paging_load_locked(struct mr_destination *destination, struct mr_backlog
         retry_later_locked(destination);
         return;
     }
-    *load = (struct load){.task.run = run_load, .destination = destination, .backlog = backlog};
+    *load = (struct load){.task.run = run_load,
+                          .destination = destination,
+                          .backlog = backlog,
+                          .may_overdraw = may_overdraw};
     load->request = (struct mr_page_request){
         .queue = destination->definition.stored.id,
         .from = reader ? mr_binding_horizon_locked(reader) : backlog->boundary,
         .rank_limit = reader ? MR_FIRST_DUE_RANK : INT64_MAX,
         .max_rows = MR_PAGE_ROWS,
-        .max_bytes =
-            mr_destination_crowds_broker(destination, 0) ? SMALL_PAGE_BYTES : MR_PAGE_BYTES,
     };
     if (mr_journal_submit(&destination->shared->journal, &load->task) != MR_OK) {
         free(load);

@@ -11,19 +11,42 @@
 
 enum {
     MR_PAGE_ROWS = 512,
-    MR_PAGE_BYTES = 1 << 20
+    MR_PAGE_BYTES = 1 << 20,
+    MR_SMALL_PAGE_BYTES = 32 << 10 /* while memory is short */
 };
 
-/* Pages out an entry whose row has just been committed, if the destination is full. */
+/* Whether a message that is charged already should leave an overdrawn broker's memory. */
+bool mr_paging_relieves_broker_locked(const struct mr_destination *destination, size_t cost);
+
+/* Whether a message gets a row although its destination is empty, and so not full. */
+static inline bool mr_paging_takes_only_message_locked(const struct mr_destination *destination,
+                                                       size_t cost)
+{
+    const struct mr_memory *memory = &destination->shared->memory;
+    return memory->used > memory->limit && destination->definition.kind != MR_KIND_SUBSCRIBER &&
+           mr_paging_relieves_broker_locked(destination, cost);
+}
+
+/* For an entry whose row is committed, on the store's thread. */
+void mr_paging_evict_locked(struct mr_destination *destination, const struct mr_entry *entry);
+
+/* The same for a row that has just been committed, unless there is room for it. */
 void mr_paging_evict_if_full_locked(struct mr_destination *destination,
                                     const struct mr_entry *entry);
+
+/*
+ * Whether there is memory for the backlog's next message. If not, the lane will run again. Only a
+ * reader that holds next to nothing `may_overdraw`, into the broker's reserve.
+ */
+bool mr_paging_has_room_locked(struct mr_destination *destination, const struct mr_backlog *backlog,
+                               bool may_overdraw);
 
 /*
  * Asks for the next page of a backlog, unless one is on its way, and has the lane woken when it has
  * come. For the ready backlog it loads only what `reader` accepts.
  */
 void mr_paging_load_locked(struct mr_destination *destination, struct mr_backlog *backlog,
-                           struct mr_binding *reader);
+                           struct mr_binding *reader, bool may_overdraw);
 
 /* Whether a row that was read is paged, rather than in memory already or purged. */
 bool mr_paging_is_paged_locked(const struct mr_destination *destination, const struct mr_row *row);

@@ -116,6 +116,16 @@ bool mr_capacity_admits(struct mr_destination *destination, const struct mr_dema
                         struct mr_limit *limit);
 
 /*
+ * The same question for a message that no store can take off memory's hands, as in a transaction.
+ * Only a sender that holds next to nothing `may_overdraw`, into the broker's reserve.
+ */
+bool mr_capacity_in_memory(struct mr_destination *destination, const struct mr_demand *demand,
+                           bool may_overdraw, struct mr_limit *limit);
+
+/* The most entries that one message to the destination makes now. */
+size_t mr_destination_fan_out(struct mr_destination *destination);
+
+/*
  * Stamps up to MR_BATCH_SIZE payloads and places them, without asking for capacity. The caller's
  * hold on each, which is the only one, passes on whatever the result. `due` is 0, or when they are
  * to be delivered.
@@ -162,6 +172,9 @@ void mr_subscription_start(struct mr_subscription *subscription);
 /* Requeues what is unacknowledged; tags after `last_seen` count as never delivered. */
 void mr_subscription_stop(struct mr_subscription *subscription, struct mr_update *update,
                           uint64_t last_seen);
+
+/* A transaction has begun (1) or ceased (-1) to hold some of the subscription's deliveries. */
+void mr_subscription_count_transaction(struct mr_subscription *subscription, int change);
 
 void mr_subscription_set_prefetch(struct mr_subscription *subscription, size_t prefetch);
 void mr_subscription_pull(struct mr_subscription *subscription, int64_t timeout);

@@ -119,6 +119,7 @@ struct mr_route *mr_route_open(struct mr_destination *topic, struct mr_destinati
     *route = (struct mr_route){.topic = topic, .queue = queue};
     pthread_mutex_lock(&topic->lock);
     mr_list_append(&topic->routes, &route->node);
+    topic->route_count++;
     pthread_mutex_unlock(&topic->lock);
     return route;
 }
@@ -128,6 +129,7 @@ void mr_route_close(struct mr_route *route)
     struct mr_destination *topic = route->topic;
     pthread_mutex_lock(&topic->lock);
     mr_list_remove(&route->node);
+    topic->route_count--;
     if (mr_route_counts_for_topic(route)) {
         pthread_mutex_lock(&route->queue->lock);
         mr_counts_add_subscriber(&topic->counts, &route->queue->counts);

@@ -58,7 +58,7 @@ static void shed_locked(struct mr_destination *queue, struct mr_subscription *su
     struct mr_lag *lag = &queue->lag;
     struct mr_unacked_list *list = &subscription->unacked;
     size_t most = queue->limit / 2, share = queue->shared->memory.limit / 64;
-    if (share < most && mr_destination_crowds_broker(queue, 0))
+    if (share < most && mr_destination_crowds_broker(queue, queue->ready.refused_cost))
         most = share;
     if (queue->in_flight_bytes <= most)
         return;
@@ -135,6 +135,8 @@ bool mr_slow_may_load_locked(struct mr_destination *queue, struct mr_subscriptio
 {
     if (queue->in_flight_bytes >= queue->limit)
         shed_locked(queue, subscription, queue->in_flight_bytes - queue->limit);
+    else if (mr_destination_crowds_broker(queue, queue->ready.refused_cost))
+        shed_locked(queue, subscription, queue->ready.refused_cost);
     if (queue->in_flight_bytes < queue->limit || subscription->unacked.count == 0)
         return true;
     /* No request tells the broker when an application in this process takes a message. */

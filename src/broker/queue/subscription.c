@@ -126,6 +126,11 @@ mr_status mr_subscription_create(struct mr_sink *sink, const struct mr_subscribe
     return status;
 }
 
+void mr_subscription_count_transaction(struct mr_subscription *subscription, int change)
+{
+    subscription->in_transactions += (size_t)change;
+}
+
 void mr_subscription_retain(struct mr_subscription *subscription)
 {
     mr_lane_retain(&subscription->lane);

@@ -30,6 +30,8 @@ struct mr_subscription {
     bool presettled;            /* auto_settle, and nothing could return, so a delivery consumes */
     struct mr_browser *browser; /* or NULL; the lane's own */
 
+    atomic_size_t in_transactions; /* not 0 while an open transaction holds deliveries of its */
+
     pthread_mutex_t bindings_lock; /* before a queue's lock */
     struct mr_list bindings;       /* guarded by bindings_lock */
 

@@ -10,6 +10,14 @@
 struct mr_registry;
 struct mr_update;
 
+/* See queue/reclaim.h. */
+struct mr_reclaimer {
+    pthread_mutex_t lock;        /* innermost */
+    struct mr_list destinations; /* guarded by lock; oldest first */
+    atomic_bool requested;       /* whoever sets it submits the task */
+    struct mr_journal_task task;
+};
+
 struct mr_shared {
     atomic_size_t references; /* each destination and connection holds one */
 
@@ -28,6 +36,7 @@ struct mr_shared {
 
     atomic_bool stopping;
     struct mr_journal journal;
+    struct mr_reclaimer reclaimer;
     _Atomic uint64_t refused_by_limit, slow_consumers_disconnected;
     struct mr_log_gate limit_gate;
 

@@ -1,0 +1,103 @@
+#include "broker/queue/reclaim.h"
+
+#include "broker/queue/paging.h"
+
+enum {
+    BUDGET = 16384 /* entries that are evicted before commits get their turn */
+};
+
+void mr_reclaim_note_locked(struct mr_destination *destination)
+{
+    if (destination->is_reclaimable || destination->closed)
+        return;
+    struct mr_reclaimer *reclaimer = &destination->shared->reclaimer;
+    destination->is_reclaimable = true;
+    pthread_mutex_lock(&reclaimer->lock);
+    mr_list_append(&reclaimer->destinations, &destination->reclaim_node);
+    pthread_mutex_unlock(&reclaimer->lock);
+}
+
+void mr_reclaim_forget_locked(struct mr_destination *destination)
+{
+    struct mr_reclaimer *reclaimer = &destination->shared->reclaimer;
+    pthread_mutex_lock(&reclaimer->lock);
+    mr_list_remove(&destination->reclaim_node);
+    pthread_mutex_unlock(&reclaimer->lock);
+    destination->is_reclaimable = false;
+}
+
+/* While a write is kept, a row that looks committed may not be in the store. */
+static bool is_wanted(const struct mr_shared *shared)
+{
+    size_t limit = shared->memory.limit;
+    return shared->memory.used > limit - limit / 4 && shared->journal.kept_count == 0;
+}
+
+/* Leaves the first `spared` bytes. True if it has come to the end of the backlog. */
+static bool evict_locked(struct mr_destination *destination, struct mr_backlog *backlog,
+                         size_t spared, int *budget)
+{
+    size_t passed = 0;
+    struct mr_key key = MR_FIRST_KEY;
+    for (const struct mr_entry *entry; (entry = mr_entries_from(&backlog->resident, key));) {
+        if (*budget <= 0 || !is_wanted(destination->shared))
+            return false;
+        key = mr_key_next(entry->row.key);
+        /* After a delivery, the row's counts may still be on their way to the store. */
+        if (passed < spared || !entry->stored || entry->pending || entry->row.deliveries > 0) {
+            passed += mr_memory_cost(entry->row.payload);
+        } else {
+            mr_paging_evict_locked(destination, entry);
+            --*budget;
+        }
+    }
+    return true;
+}
+
+/* A page that a consumer or a timer is about to use stays, or it would be read again at once. */
+static void visit(struct mr_destination *destination, int *budget)
+{
+    pthread_mutex_lock(&destination->lock);
+    size_t spared = mr_list_is_empty(&destination->ready_bindings) ? 0 : MR_SMALL_PAGE_BYTES;
+    if (evict_locked(destination, &destination->ready, spared, budget) &&
+        evict_locked(destination, &destination->delayed, MR_SMALL_PAGE_BYTES, budget))
+        mr_reclaim_forget_locked(destination);
+    mr_destination_wake_locked(destination);
+    pthread_mutex_unlock(&destination->lock);
+}
+
+/* A listed destination is not closed, so its creator's reference is still there. */
+static struct mr_destination *retain_first(struct mr_reclaimer *reclaimer)
+{
+    pthread_mutex_lock(&reclaimer->lock);
+    struct mr_destination *destination =
+        mr_list_first(&reclaimer->destinations, struct mr_destination, reclaim_node);
+    if (destination)
+        mr_destination_retain(destination);
+    pthread_mutex_unlock(&reclaimer->lock);
+    return destination;
+}
+
+static void run(struct mr_journal_task *task, struct mr_store *store)
+{
+    struct mr_shared *shared = mr_container_of(task, struct mr_shared, reclaimer.task);
+    int budget = BUDGET;
+    for (struct mr_destination *destination; store && budget > 0 && is_wanted(shared) &&
+                                             (destination = retain_first(&shared->reclaimer));
+         budget--) {
+        visit(destination, &budget);
+        mr_destination_release(destination);
+    }
+    shared->reclaimer.requested = false;
+    if (budget <= 0)
+        mr_reclaim_request(shared);
+}
+
+void mr_reclaim_request(struct mr_shared *shared)
+{
+    struct mr_reclaimer *reclaimer = &shared->reclaimer;
+    if (!shared->has_store || atomic_exchange(&reclaimer->requested, true))
+        return;
+    reclaimer->task.run = run;
+    mr_journal_submit(&shared->journal, &reclaimer->task); /* it fails only at a stop */
+}

@@ -1,0 +1,123 @@
+/*
+ * Memory for large frames that are partly read. A stream whose frame finds no room is not read, so
+ * TCP slows its peer. If all waited, no frame would ever be complete, so one stream at a time may
+ * overdraw until its frame ends. Streams get that turn in the order in which they ran out.
+ */
+#include "base/error.h"
+#include "net/stream_state.h"
+
+enum {
+    MAX_UNCHARGED = 16 * 1024, /* so that ordinary traffic never touches the broker's counter */
+    RETRY_MS = 50,
+    STALL_MS = 10000,          /* while others wait, an overdrawing frame must in this time */
+    LEAST_PROGRESS = 16 * 1024 /* grow by this much */
+};
+
+static const struct mr_frame_account *account_of(const struct mr_stream *stream)
+{
+    return stream->acceptor ? mr_acceptor_options(stream->acceptor)->frames : NULL;
+}
+
+static void *service_of(const struct mr_stream *stream)
+{
+    return mr_acceptor_options(stream->acceptor)->service;
+}
+
+static struct mr_stream *first_starved_locked(struct mr_net *net)
+{
+    return mr_list_first(&net->starved, struct mr_stream, frame.in_starved);
+}
+
+/* Takes the stream out of the line and ends its overdraft. Whoever is next then looks again. */
+static void step_aside(struct mr_stream *stream)
+{
+    struct mr_frame *frame = &stream->frame;
+    struct mr_net *net = stream->thread->net;
+    if (!frame->starved && !frame->overdraws)
+        return;
+    pthread_mutex_lock(&net->lock);
+    if (frame->starved)
+        mr_list_remove(&frame->in_starved);
+    net->overdrawn &= !frame->overdraws;
+    struct mr_stream *next = net->overdrawn ? NULL : first_starved_locked(net);
+    if (next)
+        mr_stream_post(next);
+    pthread_mutex_unlock(&net->lock);
+    frame->starved = frame->overdraws = false;
+    frame->review_at = 0;
+}
+
+void mr_frame_charge(struct mr_stream *stream)
+{
+    struct mr_frame *frame = &stream->frame;
+    size_t size = stream->input.held.size > MAX_UNCHARGED ? stream->input.held.size : 0;
+    if (size == frame->charged || !account_of(stream))
+        return;
+    mr_status status = account_of(stream)->resize(service_of(stream), frame->charged, size);
+    if (status != MR_OK) {
+        mr_stream_refuse(stream, status);
+        return;
+    }
+    if (size < frame->charged)
+        step_aside(stream);
+    frame->charged = size;
+}
+
+static void review_in(struct mr_stream *stream, int64_t delay)
+{
+    stream->frame.review_at = mr_stream_now() + delay;
+    stream->frame.reviewed_size = stream->frame.charged;
+    mr_stream_set_deadline(stream, stream->deadline);
+}
+
+static void wait_or_overdraw(struct mr_stream *stream, bool may_overdraw)
+{
+    struct mr_frame *frame = &stream->frame;
+    struct mr_net *net = stream->thread->net;
+    pthread_mutex_lock(&net->lock);
+    if (!frame->starved)
+        mr_list_append(&net->starved, &frame->in_starved);
+    frame->overdraws = may_overdraw && !net->overdrawn && first_starved_locked(net) == stream;
+    frame->starved = !frame->overdraws;
+    if (frame->overdraws) {
+        mr_list_remove(&frame->in_starved);
+        net->overdrawn = true;
+    }
+    pthread_mutex_unlock(&net->lock);
+    review_in(stream, frame->overdraws ? STALL_MS : RETRY_MS);
+}
+
+void mr_frame_ask_for_room(struct mr_stream *stream)
+{
+    struct mr_frame *frame = &stream->frame;
+    if (frame->overdraws)
+        return;
+    const struct mr_frame_account *account = account_of(stream);
+    if (!mr_input_is_open(stream) || account->has_room(service_of(stream), frame->charged))
+        step_aside(stream);
+    else
+        wait_or_overdraw(stream, account->may_overdraw(service_of(stream)));
+}
+
+void mr_frame_review(struct mr_stream *stream)
+{
+    struct mr_frame *frame = &stream->frame;
+    if (frame->starved) {
+        mr_input_read(stream);
+        return;
+    }
+    struct mr_net *net = stream->thread->net;
+    pthread_mutex_lock(&net->lock);
+    bool others_wait = !mr_list_is_empty(&net->starved);
+    pthread_mutex_unlock(&net->lock);
+
+    if (others_wait && !stream->input.paused &&
+        frame->charged < frame->reviewed_size + LEAST_PROGRESS &&
+        (!mr_input_is_open(stream) || !mr_channel_has_input(&stream->channel)))
+        mr_stream_refuse(stream, mr_fail(MR_ETIMEDOUT,
+                                         "a frame has stalled at %zu bytes, while others wait for "
+                                         "its share of the broker's memoryLimit",
+                                         frame->charged));
+    else
+        review_in(stream, STALL_MS);
+}
