@@ -1,8 +1,10 @@
 """What the footprint benchmarks see a broker with: a small STOMP client, and /proc."""
 
+import ctypes
 import os
 import re
 import socket
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
@@ -113,9 +115,11 @@ def wake_ups(server: Server) -> int:
 
 
 def cpu_seconds(server: Server) -> float:
-    fields = (_folder(server) / "stat").read_text().rpartition(")")[2].split()
-    user, system = fields[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+    """By the process's CPU clock, since /proc counts only in steps of 10 ms."""
+    clock = ctypes.c_int()
+    if ctypes.CDLL(None).clock_getcpuclockid(server.process.pid, ctypes.byref(clock)) != 0:
+        raise BenchError("the broker has exited")
+    return time.clock_gettime(clock.value)
 
 
 def folder_size(folder: Path) -> int:

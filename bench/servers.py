@@ -149,15 +149,16 @@ def certificate() -> Iterator[Certificate]:
 
 @contextmanager
 def millraced(
-    build: Path, data: str | Path | None = None, tls: Certificate | None = None
+    build: Path, data: str | Path | None = None, tls: Certificate | None = None, settings: str = ""
 ) -> Iterator[Server]:
-    """With default settings. `data` is a folder or a postgresql:// URI; by default, a new one."""
+    """`data` is a folder, by default a new one, or a postgresql:// URI. `settings` is YAML."""
     port, openwire_port = free_port(), free_port()
     scheme = "stomp+ssl" if tls else "stomp"
     with scratch() as folder:
-        settings = folder / "millrace.yaml"
-        settings.write_text(f"tlsCertificate: {tls.file}\ntlsKey: {tls.key}\n" if tls else "")
-        command: list[str | Path] = [build / "millraced", "--config", settings]
+        config = folder / "millrace.yaml"
+        keys = f"tlsCertificate: {tls.file}\ntlsKey: {tls.key}\n" if tls else ""
+        config.write_text(keys + settings)
+        command: list[str | Path] = [build / "millraced", "--config", config]
         command += ["--data", data or folder / "data"]
         command += ["--listen", f"tcp://{HOST}:{openwire_port}"]
         command += ["--listen", f"{scheme}://{HOST}:{port}"]
