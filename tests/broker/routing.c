@@ -21,6 +21,19 @@ START_TEST(overlapping_patterns_deliver_once_from_old_and_new_destinations)
 }
 END_TEST
 
+START_TEST(a_new_queue_goes_to_the_oldest_exclusive_wildcard_consumer)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *oldest = subscribe(probe, 5, "/queue/a.*.c", .exclusive = true);
+    struct inbox *newest = subscribe(probe, 5, "/queue/>", .exclusive = true);
+    put(probe, "/queue/a.b.c", "both");
+    put(probe, "/queue/a.b.d", "one");
+    expect(oldest, "both");
+    expect(newest, "one");
+}
+END_TEST
+
 START_TEST(subscribers_share_one_payload_that_is_charged_once)
 {
     start(_i);
@@ -121,6 +134,7 @@ void add_routing_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "routing");
     add_in_both_modes(tests, overlapping_patterns_deliver_once_from_old_and_new_destinations);
+    add_in_both_modes(tests, a_new_queue_goes_to_the_oldest_exclusive_wildcard_consumer);
     add_in_both_modes(tests, subscribers_share_one_payload_that_is_charged_once);
     add_in_both_modes(tests, a_virtual_topics_queue_collects_across_a_restart);
     add_in_both_modes(tests, a_temporary_queue_is_read_only_by_its_owner_and_goes_with_it);

@@ -51,9 +51,43 @@ static enum cover cover(struct mr_text names, const struct mr_registration *regi
     return best;
 }
 
-bool mr_names_cover(struct mr_text names, const struct mr_registration *target)
+/* For pointers to registrations or to matchers, which both start with their age. */
+static int by_age(const void *a, const void *b)
 {
-    return cover(names, target) != NOT_COVERED;
+    const uint64_t *first = *(void *const *)a, *second = *(void *const *)b;
+    return (*first > *second) - (*first < *second);
+}
+
+/* The order decides who is served first, and which exclusive consumer gets a new queue. */
+static void sort_without_repeats(struct mr_buffer *found)
+{
+    void **items = mr_buffer_items(found, void *);
+    size_t count = mr_buffer_count(found, void *), kept = 0;
+    if (count > 1)
+        qsort(items, count, sizeof *items, by_age);
+    for (size_t i = 0; i < count; i++)
+        if (kept == 0 || items[i] != items[kept - 1])
+            items[kept++] = items[i];
+    found->size = kept * sizeof *items;
+}
+
+void mr_names_find_locked(struct mr_registry *registry, struct mr_text names, struct mr_buffer *out)
+{
+    struct mr_text rest = names;
+    for (struct mr_name name; next_name(&rest, &name);) {
+        void *named = name.wildcard ? NULL : mr_map_get(&registry->named, name.whole);
+        if (name.wildcard)
+            mr_name_tree_find_names(&registry->names[name.topic], name.path, out);
+        else if (named)
+            mr_buffer_append(out, &named, sizeof named);
+    }
+    sort_without_repeats(out);
+    void **items = mr_buffer_items(out, void *);
+    size_t kept = 0;
+    for (size_t i = 0; i < mr_buffer_count(out, void *); i++)
+        if (cover(names, items[i]) != NOT_COVERED)
+            items[kept++] = items[i];
+    out->size = kept * sizeof *items;
 }
 
 static mr_status add_match(struct mr_matcher *matcher, struct mr_registration *target, bool by_name)
@@ -116,14 +150,42 @@ static mr_status match_names(struct mr_matcher *matcher, bool *has_wildcard)
     return status;
 }
 
+static bool index_wildcards(struct mr_matcher *matcher)
+{
+    size_t count = 1;
+    for (size_t i = 0; i < matcher->size; i++)
+        count += matcher->names[i] == ',';
+    struct mr_name_item *item = matcher->items = calloc(count, sizeof *item);
+    struct mr_text rest = names_of(matcher);
+    bool added = item != NULL;
+    for (struct mr_name name; added && next_name(&rest, &name); item++)
+        added = !name.wildcard || mr_name_tree_add(&matcher->registry->wildcards[name.topic],
+                                                   name.path, item, matcher);
+    return added;
+}
+
+static void unindex_wildcards(struct mr_matcher *matcher)
+{
+    struct mr_name_item *item = matcher->items;
+    struct mr_text rest = names_of(matcher);
+    for (struct mr_name name; item && next_name(&rest, &name); item++)
+        mr_name_tree_remove(&matcher->registry->wildcards[name.topic], item);
+    free(matcher->items);
+}
+
 static mr_status match_wildcards(struct mr_matcher *matcher)
 {
-    struct mr_registry *registry = matcher->registry;
-    mr_list_append(&registry->wildcards, &matcher->wildcard_node);
-    mr_status status = MR_OK;
-    mr_list_each (target, &registry->all, struct mr_registration, node)
-        if (status == MR_OK && cover(names_of(matcher), target) == BY_WILDCARD)
+    if (!index_wildcards(matcher))
+        return mr_out_of_memory();
+    struct mr_buffer found = {0};
+    mr_names_find_locked(matcher->registry, names_of(matcher), &found);
+    mr_status status = found.failed ? mr_out_of_memory() : MR_OK;
+    for (size_t i = 0; status == MR_OK && i < mr_buffer_count(&found, void *); i++) {
+        struct mr_registration *target = mr_buffer_items(&found, void *)[i];
+        if (cover(names_of(matcher), target) == BY_WILDCARD)
             status = add_match(matcher, target, false);
+    }
+    mr_buffer_free(&found);
     return status;
 }
 
@@ -134,9 +196,9 @@ mr_status mr_matcher_open_locked(struct mr_registry *registry, struct mr_text na
     struct mr_matcher *matcher = malloc(sizeof *matcher + names.size);
     if (!matcher)
         return mr_out_of_memory();
-    *matcher = (struct mr_matcher){registry, subscription, fed, .size = names.size};
+    *matcher =
+        (struct mr_matcher){++registry->last_age, registry, subscription, fed, .size = names.size};
     memcpy(matcher->names, names.data, names.size);
-    mr_list_init(&matcher->wildcard_node);
     mr_list_init(&matcher->matches);
 
     bool has_wildcard = false;
@@ -163,18 +225,30 @@ void mr_matcher_close_locked(struct mr_matcher *matcher)
         remove_match(matcher->registry, match);
     if (matcher->fed_binding)
         mr_binding_close(matcher->fed_binding);
-    mr_list_remove(&matcher->wildcard_node);
+    unindex_wildcards(matcher);
     free(matcher);
 }
 
 mr_status mr_matchers_meet_locked(struct mr_registry *registry, struct mr_registration *target)
 {
-    mr_status status = MR_OK;
-    mr_list_each (matcher, &registry->wildcards, struct mr_matcher, wildcard_node) {
-        enum cover found = cover(names_of(matcher), target);
-        if (status == MR_OK && found != NOT_COVERED)
-            status = add_match(matcher, target, found == BY_NAME);
+    struct mr_name name;
+    if (!mr_name_split(mr_destination_name(target->destination), &name) ||
+        name.scope != MR_SCOPE_PUBLIC)
+        return MR_OK;
+    if (!mr_name_tree_add(&registry->names[name.topic], name.path, &target->name_item, target))
+        return mr_out_of_memory();
+
+    struct mr_buffer found = {0};
+    mr_name_tree_find_patterns(&registry->wildcards[name.topic], name.path, &found);
+    sort_without_repeats(&found);
+    mr_status status = found.failed ? mr_out_of_memory() : MR_OK;
+    for (size_t i = 0; status == MR_OK && i < mr_buffer_count(&found, void *); i++) {
+        struct mr_matcher *matcher = mr_buffer_items(&found, void *)[i];
+        enum cover how = cover(names_of(matcher), target);
+        if (how != NOT_COVERED)
+            status = add_match(matcher, target, how == BY_NAME);
     }
+    mr_buffer_free(&found);
     return status;
 }
 
@@ -182,4 +256,5 @@ void mr_matchers_leave_locked(struct mr_registry *registry, struct mr_registrati
 {
     mr_list_each (match, &target->matches, struct match, target_node)
         remove_match(registry, match);
+    mr_name_tree_remove(&registry->names[target->kind == MR_KIND_TOPIC], &target->name_item);
 }

@@ -10,11 +10,12 @@
 #include "broker/registry/registration.h"
 
 struct mr_matcher {
+    uint64_t age; /* first, as in a registration */
     struct mr_registry *registry;
     struct mr_subscription *subscription; /* is bound to the queues; may be NULL */
     struct mr_registration *fed;          /* is fed by the topics; may be NULL */
     struct mr_binding *fed_binding;       /* of that subscription to that queue, or NULL */
-    struct mr_list wildcard_node;
+    struct mr_name_item *items;           /* one for each of its names, if any has a wildcard */
     struct mr_list matches;
     bool names_virtual_queue;
     size_t size;
@@ -29,8 +30,9 @@ mr_status mr_matcher_open_locked(struct mr_registry *registry, struct mr_text na
 /* Takes NULL too. */
 void mr_matcher_close_locked(struct mr_matcher *matcher);
 
-/* Whether one of the names or patterns matches a queue or topic. */
-bool mr_names_cover(struct mr_text names, const struct mr_registration *target);
+/* Fills `out` with pointers to the registrations that the names or patterns cover, oldest first. */
+void mr_names_find_locked(struct mr_registry *registry, struct mr_text names,
+                          struct mr_buffer *out);
 
 /* These match the wildcards to a new queue or topic, and unmatch one that is being removed. */
 mr_status mr_matchers_meet_locked(struct mr_registry *registry, struct mr_registration *target);

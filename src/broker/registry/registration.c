@@ -73,6 +73,7 @@ mr_status mr_registry_add_locked(struct mr_registry *registry,
         free(registration);
         return status;
     }
+    registration->age = ++registry->last_age;
     registration->kind = definition->kind;
     registration->permanent =
         definition->temporary || definition->stored.client_id || definition->subscriber;

@@ -2,6 +2,7 @@
 #ifndef MR_BROKER_REGISTRY_REGISTRATION_H
 #define MR_BROKER_REGISTRY_REGISTRATION_H
 
+#include "base/name_tree.h"
 #include "broker/registry/registry.h"
 
 struct mr_registry {
@@ -12,15 +13,20 @@ struct mr_registry {
     pthread_mutex_t lock;
     /* Guarded by lock. */
     mr_settings *settings;
-    struct mr_list all;       /* the registrations of every kind */
-    struct mr_map named;      /* queues and topics, by name */
-    struct mr_map durables;   /* durable subscriptions, by client id and name */
-    struct mr_list wildcards; /* the matchers that may cover a new destination */
+    struct mr_list all;     /* the registrations of every kind */
+    struct mr_map named;    /* queues and topics, by name */
+    struct mr_map durables; /* durable subscriptions, by client id and name */
+    /* Each pair of trees is for queues and for topics. */
+    struct mr_name_tree names[2];     /* the registrations that a wildcard may cover */
+    struct mr_name_tree wildcards[2]; /* the matchers that may cover a new destination */
+    uint64_t last_age;                /* orders registrations, and matchers, oldest first */
     bool sweep_due, closed;
 };
 
 /* What the registry keeps for one destination. Guarded by the registry's lock. */
 struct mr_registration {
+    uint64_t age; /* first, as in a matcher */
+    struct mr_name_item name_item;
     struct mr_list node;
     struct mr_destination *destination;
     enum mr_destination_kind kind;

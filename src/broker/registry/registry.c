@@ -13,7 +13,6 @@ mr_status mr_registry_create(struct mr_shared *shared, const mr_settings *settin
         return mr_out_of_memory();
     *registry = (struct mr_registry){shared, sweep_timer, .lock = PTHREAD_MUTEX_INITIALIZER};
     mr_list_init(&registry->all);
-    mr_list_init(&registry->wildcards);
     shared->registry = registry;
     shared->decide = mr_redelivery_decide;
     return mr_settings_copy(settings, &registry->settings);
@@ -129,15 +128,28 @@ size_t mr_registry_count(struct mr_registry *registry)
     return count;
 }
 
+static void list(const struct mr_registration *registration, struct mr_buffer *out)
+{
+    if (mr_buffer_append(out, &registration->destination, sizeof(struct mr_destination *)))
+        mr_destination_retain(registration->destination);
+}
+
 void mr_registry_list(struct mr_registry *registry, struct mr_text names, struct mr_buffer *out)
 {
+    struct mr_buffer covered = {0};
     pthread_mutex_lock(&registry->lock);
-    mr_list_each (registration, &registry->all, struct mr_registration, node)
-        if ((names.data ? mr_names_cover(names, registration)
-                        : registration->kind != MR_KIND_SUBSCRIBER) &&
-            mr_buffer_append(out, &registration->destination, sizeof(struct mr_destination *)))
-            mr_destination_retain(registration->destination);
+    if (names.data) {
+        mr_names_find_locked(registry, names, &covered);
+    } else {
+        mr_list_each (registration, &registry->all, struct mr_registration, node)
+            if (registration->kind != MR_KIND_SUBSCRIBER)
+                list(registration, out);
+    }
+    for (size_t i = 0; i < mr_buffer_count(&covered, void *); i++)
+        list(mr_buffer_items(&covered, void *)[i], out);
     pthread_mutex_unlock(&registry->lock);
+    out->failed |= covered.failed;
+    mr_buffer_free(&covered);
 }
 
 static mr_status find_locked(struct mr_registry *registry, struct mr_text name,
