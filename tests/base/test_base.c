@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/fair_queue.h"
 #include "base/log.h"
 #include "base/map.h"
 #include "base/name_tree.h"
@@ -248,6 +249,27 @@ START_TEST(a_name_tree_finds_what_patterns_cover_and_little_else)
 }
 END_TEST
 
+START_TEST(a_crowd_in_a_fair_queue_holds_up_no_other_key_and_no_latecomer)
+{
+    static const struct mr_text crowd[] = {{"a", 1}, {"x", 1}}, other_user[] = {{"a", 1}, {"y", 1}},
+                                other_host[] = {{"b", 1}, {"x", 1}};
+    struct mr_fair_node queue, items[100];
+    mr_fair_queue_init(&queue);
+    for (int i = 0; i < 100; i++) {
+        const struct mr_text *keys = i == 40 ? other_user : crowd;
+        ck_assert(mr_fair_queue_add(&queue, i == 60 ? other_host : keys, 2, &items[i]));
+    }
+    static const int first[] = {0, 60, 40, 99, 1, 98};
+    for (int i = 0; i < 100; i++) {
+        const struct mr_fair_node *item = mr_fair_queue_take(&queue);
+        ck_assert_ptr_nonnull(item);
+        if (i < 6)
+            ck_assert_int_eq(item - items, first[i]);
+    }
+    ck_assert_ptr_null(mr_fair_queue_take(&queue));
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("base");
@@ -259,6 +281,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_buffer_keeps_its_bytes_and_remembers_a_failure);
     tcase_add_test(tests, maps_agree_with_an_array_while_they_grow_and_shrink);
     tcase_add_test(tests, a_name_tree_finds_what_patterns_cover_and_little_else);
+    tcase_add_test(tests, a_crowd_in_a_fair_queue_holds_up_no_other_key_and_no_latecomer);
     tcase_add_test(tests, an_error_may_wrap_the_last_one);
     tcase_add_test(tests, the_log_filters_by_level_and_escapes_controls);
     tcase_add_test(tests, a_thread_has_a_name_and_a_role_and_takes_no_signals);
