@@ -278,7 +278,7 @@ Suite *test_suite(void)
     add_message_tests(suite);
     add_body_tests(suite);
     add_mode_tests(suite);
-    add_call_tests(suite);
+    add_direct_tests(suite);
     add_close_tests(suite);
     add_session_tests(suite);
     add_flow_tests(suite);

@@ -35,7 +35,7 @@ enum {
 #define OTHER_QUEUE  "/queue/b"
 #define DEAD_LETTERS "/queue/ActiveMQ.DLQ"
 
-void add_call_tests(Suite *suite);
+void add_direct_tests(Suite *suite);
 void add_body_tests(Suite *suite);
 void add_close_tests(Suite *suite);
 void add_flow_tests(Suite *suite);

@@ -1,8 +1,8 @@
-/* Straight through, a loan is written down only if someone looks. Nobody may be able to tell. */
+/* A direct delivery enters the unacked list only on demand. Nobody may be able to tell. */
 #include "client/consumer.h"
 #include "client/fixture.h"
 
-/* A producer that knows the queue already, so that its next send can be a call. */
+/* A producer that knows the queue already, so that its next send can be direct. */
 static mr_session *producer_for(const char *queue, struct recorder *recorder)
 {
     mr_session *session = session_in(STRAIGHT, MR_ACK_AUTO);
@@ -29,9 +29,9 @@ static mr_status send_one(void *session)
     return send_number(session, QUEUE, 1);
 }
 
-/* Returns while the listener is blocked in a call with the number 1, which nobody has looked at. */
-static void start_call(const char *destination, struct recorder *recorder,
-                       struct background *sender)
+/* Returns while the listener is blocked in an unflushed direct delivery of the number 1. */
+static void start_direct(const char *destination, struct recorder *recorder,
+                         struct background *sender)
 {
     recorder->block_from = 2;
     listen_on(destination, record, recorder);
@@ -40,7 +40,7 @@ static void start_call(const char *destination, struct recorder *recorder,
     ck_assert_uint_eq(memory_used(), 0);
 }
 
-static void end_call(struct recorder *recorder, struct background *sender)
+static void end_direct(struct recorder *recorder, struct background *sender)
 {
     latch_open(&recorder->release);
     assert_ok(background_join(sender));
@@ -66,7 +66,7 @@ static struct mr_consumer_report report_on_consumer(void)
     return report;
 }
 
-START_TEST(calls_that_nobody_saw_are_counted)
+START_TEST(direct_deliveries_that_nobody_saw_are_counted)
 {
     struct recorder recorder = RECORDER();
     listen_on(QUEUE, record, &recorder);
@@ -77,12 +77,12 @@ START_TEST(calls_that_nobody_saw_are_counted)
 }
 END_TEST
 
-START_TEST(an_operator_sees_a_running_call_in_flight)
+START_TEST(an_operator_sees_a_running_direct_delivery_in_flight)
 {
     struct recorder recorder = RECORDER();
     struct background sender;
     advance_clock(0);
-    start_call(QUEUE, &recorder, &sender);
+    start_direct(QUEUE, &recorder, &sender);
     advance_clock(700);
     if (_i == 0) {
         ck_assert_uint_eq(report_on_consumer().in_flight, 1);
@@ -94,30 +94,31 @@ START_TEST(an_operator_sees_a_running_call_in_flight)
     ck_assert_uint_gt(report.memory_used, 0);
     ck_assert_uint_eq(memory_used(), report.memory_used);
 
-    end_call(&recorder, &sender);
+    end_direct(&recorder, &sender);
     expect_all_consumed(2);
 }
 END_TEST
 
-/* The second send is another try at a call, or is confirmed and so takes the long way. */
-START_TEST(a_running_call_counts_against_the_prefetch)
+/* The second send is another try at a direct delivery, or is confirmed and so takes the long way.
+ */
+START_TEST(a_running_direct_delivery_counts_against_the_prefetch)
 {
     struct recorder recorder = RECORDER();
     struct background sender;
-    start_call(QUEUE "?consumer.prefetchSize=1", &recorder, &sender);
+    start_direct(QUEUE "?consumer.prefetchSize=1", &recorder, &sender);
     mr_message *message = message_with(2);
     assert_ok((_i ? mr_send : mr_send_confirmed)(sender.argument, QUEUE, message));
     mr_message_release(message);
     ck_assert_uint_eq(report_on(QUEUE).depth, 1);
 
-    end_call(&recorder, &sender);
+    end_direct(&recorder, &sender);
     ck_assert_int_eq(recorder.calls, 3);
     ck_assert_int_eq(recorder.numbers[2], 2);
     expect_all_consumed(3);
 }
 END_TEST
 
-START_TEST(a_call_that_fails_is_retried)
+START_TEST(a_direct_delivery_that_fails_is_retried)
 {
     set_queues("redeliveryStrategy", "fixed");
     set_queues("redeliveryDelay", "0");
@@ -135,30 +136,30 @@ START_TEST(a_call_that_fails_is_retried)
 }
 END_TEST
 
-START_TEST(a_call_returns_to_the_queue_if_its_connection_is_closed_by_an_operator)
+START_TEST(a_direct_delivery_returns_to_the_queue_if_an_operator_closes_its_connection)
 {
     struct recorder recorder = RECORDER();
     struct background sender;
-    start_call(QUEUE, &recorder, &sender);
+    start_direct(QUEUE, &recorder, &sender);
     assert_ok(mr_core_close_connection(broker_core(), 1));
-    end_call(&recorder, &sender);
+    end_direct(&recorder, &sender);
     expect_delivery(consumer_on(session_in(ISOLATED, MR_ACK_AUTO), QUEUE), 1, 2);
 }
 END_TEST
 
-START_TEST(a_call_outlives_its_broker)
+START_TEST(a_direct_delivery_outlives_its_broker)
 {
     struct recorder recorder = RECORDER();
     struct background sender;
-    start_call(QUEUE, &recorder, &sender);
+    start_direct(QUEUE, &recorder, &sender);
     stop_broker();
-    end_call(&recorder, &sender);
+    end_direct(&recorder, &sender);
     ck_assert_uint_eq(memory_used(), 0);
 }
 END_TEST
 
-/* Held wakes open the gap between the call's start and its listener's. */
-START_TEST(a_call_whose_consumer_closes_first_is_not_counted_as_a_delivery)
+/* Held wakes open the gap between the delivery's start and its listener's. */
+START_TEST(a_direct_delivery_whose_consumer_closes_first_is_not_counted_as_a_delivery)
 {
     struct recorder recorder = RECORDER();
     mr_consumer *consumer;
@@ -178,7 +179,7 @@ START_TEST(a_call_whose_consumer_closes_first_is_not_counted_as_a_delivery)
 }
 END_TEST
 
-START_TEST(what_arrives_before_the_listener_starts_follows_the_call)
+START_TEST(what_arrives_before_the_listener_starts_follows_the_direct_delivery)
 {
     struct recorder recorder = RECORDER();
     mr_session *session = session_in(STRAIGHT, MR_ACK_AUTO);
@@ -202,7 +203,7 @@ static mr_status acknowledge_and_record(mr_message *message, void *recorder)
     return status == MR_OK ? record(message, recorder) : status;
 }
 
-START_TEST(a_listener_may_settle_its_call_itself)
+START_TEST(a_listener_may_settle_a_direct_delivery_itself)
 {
     struct recorder recorder = RECORDER();
     listen_on(QUEUE, acknowledge_and_record, &recorder);
@@ -212,7 +213,7 @@ START_TEST(a_listener_may_settle_its_call_itself)
 }
 END_TEST
 
-START_TEST(calls_take_turns_and_obey_selectors)
+START_TEST(direct_deliveries_take_turns_and_obey_selectors)
 {
     struct recorder first = RECORDER(), second = RECORDER(), choosy = RECORDER();
     listen_on(QUEUE, record, &first);
@@ -249,7 +250,7 @@ static mr_status count_call(mr_message *message, void *calls)
     return MR_OK;
 }
 
-START_TEST(the_books_balance_while_operators_and_senders_race)
+START_TEST(the_counts_add_up_while_operators_and_senders_race)
 {
     atomic_int calls = 0;
     listen_on(QUEUE, count_call, &calls);
@@ -271,18 +272,21 @@ START_TEST(the_books_balance_while_operators_and_senders_race)
 }
 END_TEST
 
-void add_call_tests(Suite *suite)
+void add_direct_tests(Suite *suite)
 {
-    TCase *tcase = broker_case(suite, "calls");
-    tcase_add_test(tcase, calls_that_nobody_saw_are_counted);
-    tcase_add_loop_test(tcase, an_operator_sees_a_running_call_in_flight, 0, 2);
-    tcase_add_loop_test(tcase, a_running_call_counts_against_the_prefetch, 0, 2);
-    tcase_add_test(tcase, a_call_that_fails_is_retried);
-    tcase_add_test(tcase, a_call_returns_to_the_queue_if_its_connection_is_closed_by_an_operator);
-    tcase_add_test(tcase, a_call_outlives_its_broker);
-    tcase_add_test(tcase, a_call_whose_consumer_closes_first_is_not_counted_as_a_delivery);
-    tcase_add_loop_test(tcase, what_arrives_before_the_listener_starts_follows_the_call, 0, 2);
-    tcase_add_test(tcase, a_listener_may_settle_its_call_itself);
-    tcase_add_test(tcase, calls_take_turns_and_obey_selectors);
-    tcase_add_loop_test(tcase, the_books_balance_while_operators_and_senders_race, 0, 2);
+    TCase *tcase = broker_case(suite, "direct");
+    tcase_add_test(tcase, direct_deliveries_that_nobody_saw_are_counted);
+    tcase_add_loop_test(tcase, an_operator_sees_a_running_direct_delivery_in_flight, 0, 2);
+    tcase_add_loop_test(tcase, a_running_direct_delivery_counts_against_the_prefetch, 0, 2);
+    tcase_add_test(tcase, a_direct_delivery_that_fails_is_retried);
+    tcase_add_test(tcase,
+                   a_direct_delivery_returns_to_the_queue_if_an_operator_closes_its_connection);
+    tcase_add_test(tcase, a_direct_delivery_outlives_its_broker);
+    tcase_add_test(tcase,
+                   a_direct_delivery_whose_consumer_closes_first_is_not_counted_as_a_delivery);
+    tcase_add_loop_test(tcase, what_arrives_before_the_listener_starts_follows_the_direct_delivery,
+                        0, 2);
+    tcase_add_test(tcase, a_listener_may_settle_a_direct_delivery_itself);
+    tcase_add_test(tcase, direct_deliveries_take_turns_and_obey_selectors);
+    tcase_add_loop_test(tcase, the_counts_add_up_while_operators_and_senders_race, 0, 2);
 }
