@@ -1,4 +1,6 @@
 /* What an operator can do to destinations, connections and the store. */
+#include <unistd.h>
+
 #include "broker/inspect.h"
 #include "broker/state.h"
 
@@ -30,16 +32,27 @@ mr_status mr_core_delete(struct mr_core *core, const char *name)
     return status == MR_OK ? await_store(core, stored_id) : status;
 }
 
-static mr_status back_up(struct mr_store *store, const void *folder)
+static mr_status back_up(struct mr_store *store, const void *backup)
 {
-    return store->ops->backup(store, folder);
+    return store->ops->backup(store, (struct mr_backup *)backup);
 }
 
 mr_status mr_core_backup(struct mr_core *core, const char *folder)
 {
     if (!core->shared.has_store)
         return mr_fail(MR_ESTORE, "this broker has no store to back up");
-    return mr_journal_call(&core->shared.journal, back_up, folder);
+    struct mr_backup backup = {.folder = folder, .file = -1};
+    mr_status status;
+    /*
+     * Each step is synced here, so that the store's thread has next to nothing to sync in the end.
+     * That last sync is of another descriptor, and so still reports any write that has failed.
+     */
+    while ((status = mr_journal_call(&core->shared.journal, back_up, &backup)) == MR_OK &&
+           !backup.done)
+        (void)fdatasync(backup.file);
+    if (backup.file >= 0)
+        close(backup.file);
+    return status;
 }
 
 mr_status mr_core_close_connection(struct mr_core *core, uint64_t id)

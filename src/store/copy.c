@@ -179,6 +179,9 @@ static mr_status claim_target(struct copy *copy)
     for (size_t i = 0; status == MR_OK && i < count; i++)
         status = write_change(copy, mr_buffer_items(&remains.drops, struct mr_change)[i]);
     mr_buffer_free(&remains.drops);
+    for (int64_t again_in; status == MR_OK && copy->to->sweeping;)
+        if ((status = copy->to->ops->maintain(copy->to, false, &again_in)) == MR_OK)
+            status = copy->from->ops->maintain(copy->from, false, &again_in);
     return status;
 }
 

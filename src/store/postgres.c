@@ -15,13 +15,20 @@ enum {
     SWEEP_PAUSE_MS = 5
 };
 
+/* The stored counts include the rows that a purge has hidden. */
 static const char list_sql[] =
-    "SELECT id, destination, client_id, durable_name, selector, no_local, ready_rows, due_rows,"
-    " kind, delivered_below FROM millrace_shelves WHERE broker = $1 AND kind < 2 ORDER BY id";
+    "SELECT id, destination, client_id, durable_name, selector, no_local,"
+    " CASE purged_below WHEN 0 THEN ready_rows ELSE (SELECT sum((SELECT count(*)"
+    "  FROM millrace_entries WHERE broker = $1 AND shelf = s.id AND rank = r"
+    "  AND serial >= purged_below))::bigint FROM generate_series(0::bigint, 9) r) END,"
+    " CASE purged_below WHEN 0 THEN due_rows ELSE (SELECT count(*) FROM millrace_entries"
+    "  WHERE broker = $1 AND shelf = s.id AND rank >= 10 AND serial >= purged_below) END,"
+    " kind, delivered_below, next_expiry FROM millrace_shelves s WHERE broker = $1 AND kind < 2"
+    " ORDER BY id";
 
 static const char list_version_1_sql[] =
     "SELECT id, destination, client_id, durable_name, selector, no_local, ready_rows, due_rows,"
-    " 0::bigint, 0::bigint FROM millrace_shelves WHERE broker = $1 ORDER BY id";
+    " 0::bigint, 0::bigint, 0::bigint FROM millrace_shelves WHERE broker = $1 ORDER BY id";
 
 static struct mr_postgres *postgres_of(struct mr_store *store)
 {
@@ -60,6 +67,7 @@ static mr_status list_queues(struct mr_store *store, mr_stored_queue_visitor *vi
             .delivered_below = self->version == 1 && self->was_killed
                                    ? self->high_water
                                    : mr_pg_get_number(rows, i, 9),
+            .next_expiry = mr_pg_get_number(rows, i, 10),
         };
         status = visit(&queue, context);
     }
@@ -85,26 +93,32 @@ static int64_t size_in_use(struct mr_store *store)
     return postgres_of(store)->bytes;
 }
 
-static mr_status find_dropped(struct mr_postgres *self)
+/* A sweep stays with its queue until that has no hidden rows. */
+static mr_status find_sweep(struct mr_postgres *self)
 {
     PGresult *rows;
     mr_pg_number(&self->session, self->broker);
+    mr_pg_number(&self->session, self->swept_queue);
     mr_pg_send(&self->session,
-               "SELECT min(id) FROM millrace_shelves WHERE broker = $1 AND kind = 2");
+               "SELECT coalesce((SELECT id FROM millrace_shelves WHERE broker = $1 AND id = $2"
+               " AND (kind = 2 OR purged_below > 0)), (SELECT min(id) FROM millrace_shelves"
+               " WHERE broker = $1 AND (kind = 2 OR purged_below > 0)))");
     mr_status status = mr_postgres_finish(self, &rows);
     if (status != MR_OK)
         return status;
-    self->dropped = mr_pg_get_number(rows, 0, 0);
+    int64_t queue = mr_pg_get_number(rows, 0, 0);
     mr_libpq.PQclear(rows);
+    if (queue != self->swept_queue)
+        self->sweep_from = (struct mr_key){0, 0};
+    self->swept_queue = queue;
+    self->store.sweeping = queue != 0;
     return MR_OK;
 }
 
 static mr_status sweep(struct mr_postgres *self)
 {
-    mr_pg_send_prepared(&self->session, "begin");
-    mr_postgres_send_sweep(self);
-    mr_status status = mr_postgres_commit_fenced(self, self->high_water);
-    return status == MR_OK ? find_dropped(self) : status;
+    mr_status status = find_sweep(self);
+    return status == MR_OK && self->swept_queue ? mr_postgres_sweep(self) : status;
 }
 
 /* Giving space back is autovacuum's job. */
@@ -113,17 +127,17 @@ static mr_status maintain(struct mr_store *store, bool idle, int64_t *again_in)
     (void)idle;
     struct mr_postgres *self = postgres_of(store);
     mr_status status = mr_postgres_keep_lease(self);
-    if (status == MR_OK && self->dropped)
+    if (status == MR_OK && store->sweeping)
         status = sweep(self);
-    int64_t left = self->dropped ? SWEEP_PAUSE_MS : self->renew_at - mr_steady_ms();
+    int64_t left = store->sweeping ? SWEEP_PAUSE_MS : self->renew_at - mr_steady_ms();
     *again_in = status != MR_OK ? RETRY_MS : left > 0 ? left : 0;
     return status;
 }
 
-static mr_status backup(struct mr_store *store, const char *folder)
+static mr_status back_up(struct mr_store *store, struct mr_backup *backup)
 {
     (void)store;
-    (void)folder;
+    (void)backup;
     return mr_fail(MR_EUNSUPPORTED, "a PostgreSQL store is backed up by pg_dump or pg_basebackup");
 }
 
@@ -139,9 +153,10 @@ static const struct mr_store_ops postgres_ops = {
     .list = list_queues,
     .commit = commit,
     .read = mr_postgres_read,
+    .find_expired = mr_postgres_find_expired,
     .size = size_in_use,
     .maintain = maintain,
-    .backup = backup,
+    .backup = back_up,
     .close = close_store,
 };
 
@@ -154,7 +169,7 @@ static mr_status start_serving(struct mr_postgres *self)
     mr_pg_number(&self->session, self->broker);
     mr_pg_send(&self->session,
                "UPDATE millrace_shelves SET kind = 2 WHERE broker = $1 AND kind = 1");
-    return find_dropped(self);
+    return find_sweep(self);
 }
 
 mr_status mr_postgres_open(const struct mr_store_place *place, struct mr_store **out)

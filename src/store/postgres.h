@@ -5,6 +5,11 @@
 #include "store/open.h"
 #include "store/postgres_session.h"
 
+/* The rows of queue $2 with a lower serial are hidden. */
+#define MR_PG_PURGED_BELOW                                                                         \
+    "(SELECT CASE kind WHEN 2 THEN 9223372036854775807 ELSE purged_below END"                      \
+    " FROM millrace_shelves WHERE broker = $1 AND id = $2)"
+
 /* Used by one thread at a time, as store.h says. */
 struct mr_postgres {
     struct mr_store store;
@@ -16,7 +21,10 @@ struct mr_postgres {
     int64_t next_body;
     int64_t version; /* of the format, as it was found */
     bool was_killed; /* the holder before this one did not give its lease back */
-    int64_t dropped; /* a dropped queue whose rows upkeep is deleting, or 0 */
+
+    int64_t swept_queue;      /* whose hidden rows upkeep is deleting, or 0 */
+    struct mr_key sweep_from; /* how far it has got */
+    int purges_left;          /* that the open transaction may start on, and not only record */
 };
 
 /* postgres_schema.c */
@@ -49,6 +57,8 @@ void mr_postgres_prepare_read(struct mr_postgres *self);
 mr_status mr_postgres_read(struct mr_store *store, const struct mr_page_request *request,
                            struct mr_row *rows, size_t *count, bool *more);
 
+mr_status mr_postgres_find_expired(struct mr_store *store, struct mr_expiry_search *search);
+
 /* Tells the inspector of the messages that were set aside earlier. */
 mr_status mr_postgres_report_set_aside(struct mr_postgres *self);
 
@@ -58,7 +68,7 @@ void mr_postgres_prepare_changes(struct mr_postgres *self);
 void mr_postgres_send_changes(struct mr_postgres *self, const struct mr_change *changes,
                               size_t count);
 
-/* Deletes a slice of the dropped queue, and the queue too once it is empty. */
-void mr_postgres_send_sweep(struct mr_postgres *self);
+/* Commits the deletion of a slice of `swept_queue`, and moves `sweep_from` on. */
+mr_status mr_postgres_sweep(struct mr_postgres *self);
 
 #endif

@@ -12,7 +12,7 @@
 #include "store/round.h"
 
 enum {
-    PURGE_MS = 10 * 60 * 1000 /* a purge says nothing until it has deleted a whole backlog */
+    PURGES_IN_A_COMMIT = 8
 };
 
 _Static_assert(MR_FIRST_DUE_RANK == 10, "COUNT_MOVED spells this rank out");
@@ -25,17 +25,19 @@ _Static_assert(MR_FIRST_DUE_RANK == 10, "COUNT_MOVED spells this rank out");
 /* What an entry counts for in the store's size: its payload, its row and its index item. */
 #define ENTRY_BYTES "coalesce(octet_length(payload), 0) + 150 AS bytes"
 
-/* Brings the queues' counts up to date with `moved (queue, rank, change)`. */
+/* Brings the queues' counts up to date with `moved (queue, rank, change, expires)`. */
 #define COUNT_MOVED                                                                                \
-    "tallies AS MATERIALIZED (SELECT " QUEUE_PLACE " AS place,"                                    \
+    "tallies AS MATERIALIZED (SELECT " QUEUE_PLACE " AS place, min(nullif(expires, 0)) AS expiry," \
     " sum(change * (rank < 10)::int) AS ready, sum(change * (rank >= 10)::int) AS due"             \
     " FROM moved k GROUP BY shelf),"                                                               \
     " counted AS (UPDATE millrace_shelves s SET ready_rows = ready_rows + ready,"                  \
-    " due_rows = due_rows + due FROM tallies WHERE s.ctid = place)"
+    " due_rows = due_rows + due, next_expiry = least(expiry, CASE ready_rows + due_rows WHEN 0"    \
+    " THEN 9223372036854775807 ELSE next_expiry END) FROM tallies WHERE s.ctid = place)"
 
 #define DELETE_ENTRIES(condition)                                                                  \
     "WITH moved AS (DELETE FROM millrace_entries WHERE " condition                                 \
-    " RETURNING shelf, rank, -1 AS change, body, " ENTRY_BYTES "), " COUNT_MOVED ","               \
+    " RETURNING shelf, rank, -1 AS change, 0::bigint AS expires, body, " ENTRY_BYTES               \
+    "), " COUNT_MOVED ","                                                                          \
     " released AS MATERIALIZED (SELECT count(*) AS entries, (SELECT ctid FROM millrace_bodies b"   \
     " WHERE b.broker = $1 AND b.id = moved.body) AS place FROM moved WHERE body IS NOT NULL"       \
     " GROUP BY body),"                                                                             \
@@ -48,7 +50,8 @@ _Static_assert(MR_FIRST_DUE_RANK == 10, "COUNT_MOVED spells this rank out");
 
 /* Only the first of the entries that share a body brings the payload. */
 static const char add_sql[] =
-    "WITH given AS MATERIALIZED (SELECT *, " QUEUE_PLACE " IS NOT NULL AS shelved"
+    "WITH given AS MATERIALIZED (SELECT *, (SELECT kind < 2 FROM millrace_shelves s"
+    " WHERE s.broker = $1 AND s.id = k.shelf) AS shelved"
     " FROM unnest($2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[],"
     " $7::bigint[], $8::bigint[], $9::bytea[], $10::bigint[], $11::bigint[])"
     " AS k (shelf, rank, serial, deliveries, failures, arrived, body, payload, checksum, expires)),"
@@ -57,7 +60,7 @@ static const char add_sql[] =
     " payload_checksum, expires) SELECT $1, shelf, rank, serial, deliveries, failures, arrived, "
     "nullif(body, 0),"
     " CASE WHEN body = 0 THEN payload END, checksum, expires FROM given WHERE shelved"
-    " RETURNING shelf, rank, 1 AS change, " ENTRY_BYTES "), " COUNT_MOVED ","
+    " RETURNING shelf, rank, 1 AS change, expires, " ENTRY_BYTES "), " COUNT_MOVED ","
     " shared AS (INSERT INTO millrace_bodies (broker, id, uses, payload)"
     " SELECT $1, body, uses, payload FROM (SELECT body, payload,"
     " count(*) FILTER (WHERE shelved) OVER (PARTITION BY body) AS uses FROM given WHERE body > 0) g"
@@ -65,26 +68,51 @@ static const char add_sql[] =
     " UPDATE millrace_brokers SET bytes = bytes + (SELECT coalesce(sum(bytes), 0) FROM moved)"
     " + (SELECT coalesce(sum(bytes), 0) FROM shared) WHERE id = $1";
 
+/* A hidden row stays where it is, or the sweep could miss it. */
 static const char update_sql[] =
-    "WITH given AS MATERIALIZED (SELECT *, " ENTRY_PLACE " AS place"
+    "WITH given AS MATERIALIZED (SELECT *, CASE WHEN (SELECT kind < 2 AND purged_below <= k.serial"
+    " FROM millrace_shelves s WHERE s.broker = $1 AND s.id = k.shelf) THEN " ENTRY_PLACE
+    " END AS place"
     " FROM unnest($2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[],"
     " $7::bigint[], $8::bigint[])"
     " AS k (shelf, rank, serial, deliveries, failures, new_rank, new_serial)),"
     " updated AS (UPDATE millrace_entries e SET rank = new_rank, serial = new_serial,"
     " deliveries = g.deliveries, failures = g.failures FROM given g WHERE e.ctid = place"
     " RETURNING g.shelf, g.rank, new_rank),"
-    " moved AS (SELECT shelf, rank, -1 AS change FROM updated"
-    " UNION ALL SELECT shelf, new_rank, 1 FROM updated), " COUNT_MOVED " SELECT";
+    " moved AS (SELECT shelf, rank, -1 AS change, 0::bigint AS expires FROM updated"
+    " UNION ALL SELECT shelf, new_rank, 1, 0 FROM updated), " COUNT_MOVED " SELECT";
 
 static const char remove_sql[] = DELETE_ENTRIES(
     "ctid = ANY (ARRAY(SELECT " ENTRY_PLACE
     " FROM unnest($2::bigint[], $3::bigint[], $4::bigint[]) AS k (shelf, rank, serial)))");
 
-static const char purge_sql[] = DELETE_ENTRIES("broker = $1 AND shelf = $2 AND serial <= $3");
+/* A purge or a drop hides its rows. They go a slice at a time, the first in the same commit. */
+static const char hide_sql[] =
+    "UPDATE millrace_shelves SET purged_below = greatest(purged_below, $3),"
+    " kind = greatest(kind, $4) WHERE broker = $1 AND id = $2";
+
+#define NEXT_ROWS                                                                                  \
+    "(SELECT ctid AS place, rank, serial, coalesce(octet_length(payload), 0) AS size"              \
+    " FROM millrace_entries WHERE broker = $1 AND shelf = $2 AND (rank, serial) >= ($3, $4)"       \
+    " ORDER BY rank, serial LIMIT 1024) AS next"
+#define SLICE                                                                                      \
+    "(SELECT *, sum(size) OVER (ORDER BY rank, serial ROWS UNBOUNDED PRECEDING) - size AS before"  \
+    " FROM " NEXT_ROWS ") AS sized WHERE before < 8388608"
+#define IS_HIDDEN "least(serial, 9223372036854775806) < " MR_PG_PURGED_BELOW
+
+static const char slice_sql[] = "SELECT rank, serial FROM " SLICE " ORDER BY rank, serial";
 
 static const char sweep_sql[] =
-    DELETE_ENTRIES("ctid = ANY (ARRAY(SELECT ctid FROM millrace_entries"
-                   " WHERE broker = $1 AND shelf = $2 ORDER BY rank, serial LIMIT 1024))");
+    DELETE_ENTRIES("ctid = ANY (ARRAY(SELECT place FROM " SLICE " AND " IS_HIDDEN "))");
+
+/* Ends the purge or the drop, if no hidden row is left from the slice's start on. */
+static const char swept_sql[] =
+    "WITH rest AS MATERIALIZED (SELECT count(*) < 1024 AND count(*) FILTER (WHERE " IS_HIDDEN
+    ") = 0 AS is_clear FROM " NEXT_ROWS "),"
+    " dropped AS (DELETE FROM millrace_shelves WHERE broker = $1 AND id = $2 AND kind = 2"
+    " AND (SELECT is_clear FROM rest))"
+    " UPDATE millrace_shelves SET purged_below = 0 WHERE broker = $1 AND id = $2 AND kind < 2"
+    " AND (SELECT is_clear FROM rest)";
 
 static const char define_sql[] =
     "INSERT INTO millrace_shelves"
@@ -98,11 +126,13 @@ void mr_postgres_prepare_changes(struct mr_postgres *self)
     mr_pg_prepare(session, "add", add_sql);
     mr_pg_prepare(session, "update", update_sql);
     mr_pg_prepare(session, "remove", remove_sql);
-    mr_pg_prepare(session, "purge", purge_sql);
+    mr_pg_prepare(session, "hide", hide_sql);
+    mr_pg_prepare(session, "slice", slice_sql);
+    mr_pg_prepare(session, "sweep", sweep_sql);
+    mr_pg_prepare(session, "swept", swept_sql);
     mr_pg_prepare(session, "define", define_sql);
     mr_pg_prepare(session, "delivered",
                   "UPDATE millrace_shelves SET delivered_below = $3 WHERE broker = $1 AND id = $2");
-    mr_pg_prepare(session, "drop", "DELETE FROM millrace_shelves WHERE broker = $1 AND id = $2");
 }
 
 /* Where the numbers of a statement's arrays are in a change. */
@@ -212,21 +242,36 @@ static void send_delivered(struct mr_postgres *self, const struct mr_change *cha
     mr_pg_send_prepared(&self->session, "delivered");
 }
 
+static void send_for_slice(struct mr_postgres *self, const char *statement, int64_t queue,
+                           struct mr_key from)
+{
+    mr_pg_number(&self->session, self->broker);
+    mr_pg_number(&self->session, queue);
+    mr_pg_number(&self->session, from.rank);
+    mr_pg_number(&self->session, from.serial);
+    mr_pg_send_prepared(&self->session, statement);
+}
+
+static void send_sweep(struct mr_postgres *self, int64_t queue, struct mr_key from)
+{
+    send_for_slice(self, "sweep", queue, from);
+    send_for_slice(self, "swept", queue, from);
+}
+
 static void send_purge_or_drop(struct mr_postgres *self, const struct mr_change *change)
 {
     struct mr_pg_session *session = &self->session;
     bool drop = change->kind == MR_CHANGE_DROP;
-    if (session->extra_ms < PURGE_MS)
-        session->extra_ms = PURGE_MS;
     mr_pg_number(session, self->broker);
     mr_pg_number(session, change->queue);
-    mr_pg_number(session, drop ? INT64_MAX : change->old_key.serial - 1);
-    mr_pg_send_prepared(session, "purge");
-    if (drop) {
-        mr_pg_number(session, self->broker);
-        mr_pg_number(session, change->queue);
-        mr_pg_send_prepared(session, "drop");
-    }
+    mr_pg_number(session, drop ? INT64_MAX : change->old_key.serial);
+    mr_pg_number(session, drop ? 2 : 0);
+    mr_pg_send_prepared(session, "hide");
+    if (self->purges_left-- > 0)
+        send_sweep(self, change->queue, (struct mr_key){0, 0});
+    if (self->swept_queue == change->queue)
+        self->sweep_from = (struct mr_key){0, 0};
+    self->store.sweeping = true;
 }
 
 static mr_status send_round(const struct mr_round *round, void *context)
@@ -253,20 +298,30 @@ static mr_status send_round(const struct mr_round *round, void *context)
 void mr_postgres_send_changes(struct mr_postgres *self, const struct mr_change *changes,
                               size_t count)
 {
+    self->purges_left = PURGES_IN_A_COMMIT;
     mr_status status = mr_apply_rounds(changes, count, send_round, self);
     if (self->session.status == MR_OK)
         self->session.status = status;
 }
 
-void mr_postgres_send_sweep(struct mr_postgres *self)
+mr_status mr_postgres_sweep(struct mr_postgres *self)
 {
-    static const char drop_if_empty[] =
-        "DELETE FROM millrace_shelves WHERE broker = $1 AND id = $2"
-        " AND NOT EXISTS (SELECT FROM millrace_entries WHERE broker = $1 AND shelf = $2)";
-    const char *const statements[] = {sweep_sql, drop_if_empty};
-    for (size_t i = 0; i < sizeof statements / sizeof *statements; i++) {
-        mr_pg_number(&self->session, self->broker);
-        mr_pg_number(&self->session, self->dropped);
-        mr_pg_send(&self->session, statements[i]);
-    }
+    PGresult *rows;
+    send_for_slice(self, "slice", self->swept_queue, self->sweep_from);
+    mr_status status = mr_postgres_finish(self, &rows);
+    if (status != MR_OK)
+        return status;
+    int last = mr_libpq.PQntuples(rows) - 1;
+    struct mr_key next =
+        last < 0 ? self->sweep_from
+                 : mr_stored_key_after((struct mr_key){mr_pg_get_number(rows, last, 0),
+                                                       mr_pg_get_number(rows, last, 1)});
+    mr_libpq.PQclear(rows);
+
+    mr_pg_send_prepared(&self->session, "begin");
+    send_sweep(self, self->swept_queue, self->sweep_from);
+    status = mr_postgres_commit_fenced(self, self->high_water);
+    if (status == MR_OK)
+        self->sweep_from = next;
+    return status;
 }

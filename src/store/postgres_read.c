@@ -1,23 +1,32 @@
 /* Reads a page of a queue from PostgreSQL, and moves damaged messages to millrace_damaged. */
 #include "base/list.h"
 #include "store/damage.h"
+#include "store/expiry.h"
 #include "store/postgres.h"
 
 #define PAYLOAD_OF_ENTRY                                                                           \
     "coalesce(payload, (SELECT b.payload FROM millrace_bodies b WHERE b.broker = $1 AND b.id = "   \
     "body), '')"
 
+/* The rows from the key ($3, $4) on. The search starts past the hidden rows of the first rank. */
+#define FROM_KEY(purged_below)                                                                     \
+    " FROM millrace_entries WHERE broker = $1 AND shelf = $2 AND serial >= " purged_below          \
+    " AND (rank, serial) >= ($3, greatest($4, " purged_below "))"
+
 /* A large payload is fetched only if it is sent: its length is known without reading it. */
-#define READ_SQL(checksum)                                                                         \
+#define READ_SQL(checksum, purged_below)                                                           \
     "SELECT rank, serial, arrived, deliveries, failures, payload, more, checksum FROM ("           \
     " SELECT *, sum(octet_length(payload)) OVER w - octet_length(payload) AS bytes_before,"        \
     " lead(1::bigint) OVER w AS more FROM ("                                                       \
     "  SELECT rank, serial, arrived, deliveries, failures, " PAYLOAD_OF_ENTRY                      \
-    " AS payload, " checksum " AS checksum FROM millrace_entries WHERE broker = $1 AND shelf = $2" \
-    "  AND (rank, serial) >= ($3, $4) AND rank < $5 ORDER BY rank, serial LIMIT $6::bigint + 1) "  \
-    "AS page"                                                                                      \
-    " WINDOW w AS (ORDER BY rank, serial ROWS UNBOUNDED PRECEDING)) AS sized"                      \
-    " WHERE bytes_before <= $7::bigint ORDER BY rank, serial LIMIT $6"
+    " AS payload, " checksum " AS checksum" FROM_KEY(                                              \
+        purged_below) " AND rank < $5 ORDER BY rank, serial LIMIT $6::bigint + 1) AS page"         \
+                      " WINDOW w AS (ORDER BY rank, serial ROWS UNBOUNDED PRECEDING)) AS sized"    \
+                      " WHERE bytes_before <= $7::bigint ORDER BY rank, serial LIMIT $6"
+
+static const char expiries_sql[] =
+    "SELECT rank, serial, expires" FROM_KEY(MR_PG_PURGED_BELOW) " AND rank < $5"
+                                                                " ORDER BY rank, serial LIMIT $6";
 
 static const char name_sql[] =
     "SELECT destination || coalesce(' for '::bytea || client_id || ':'::bytea || durable_name, '')"
@@ -32,7 +41,8 @@ static const char set_aside_sql[] =
 void mr_postgres_prepare_read(struct mr_postgres *self)
 {
     mr_pg_prepare(&self->session, "read",
-                  self->version == 1 ? READ_SQL("0::bigint") : READ_SQL("payload_checksum"));
+                  self->version == 1 ? READ_SQL("0::bigint", "0::bigint")
+                                     : READ_SQL("payload_checksum", MR_PG_PURGED_BELOW));
 }
 
 static mr_status set_aside(struct mr_postgres *self, int64_t queue, const struct mr_row *row,
@@ -88,9 +98,7 @@ static mr_status decode_rows(struct mr_postgres *self, const PGresult *result,
             rows[(*count)++] = row;
         else if (flaw)
             status = set_aside(self, request->queue, &row, flaw);
-        request->from = row.key.serial < INT64_MAX
-                            ? (struct mr_key){row.key.rank, row.key.serial + 1}
-                            : (struct mr_key){row.key.rank + 1, 0};
+        request->from = mr_stored_key_after(row.key);
     }
     while (status != MR_OK && *count > 0)
         mr_payload_release(rows[--*count].payload);
@@ -137,6 +145,33 @@ mr_status mr_postgres_read(struct mr_store *store, const struct mr_page_request 
         status = read_once(self, &rest, rows, count, more);
     while (status == MR_OK && *count == 0 && *more && rest.max_rows > 0);
     return status;
+}
+
+mr_status mr_postgres_find_expired(struct mr_store *store, struct mr_expiry_search *search)
+{
+    struct mr_postgres *self = mr_container_of(store, struct mr_postgres, store);
+    struct mr_pg_session *session = &self->session;
+    PGresult *rows;
+    mr_pg_number(session, self->broker);
+    mr_pg_number(session, search->queue);
+    mr_pg_number(session, search->from.rank);
+    mr_pg_number(session, search->from.serial);
+    mr_pg_number(session, MR_FIRST_DUE_RANK);
+    mr_pg_number(session, MR_EXPIRY_STEP_ROWS);
+    mr_pg_send(session, expiries_sql);
+    mr_status status = mr_postgres_finish(self, &rows);
+    if (status != MR_OK)
+        return status;
+    struct mr_expiry_step step = mr_expiry_step_start(search);
+    for (int i = 0; i < mr_libpq.PQntuples(rows); i++) {
+        struct mr_key key = {mr_pg_get_number(rows, i, 0), mr_pg_get_number(rows, i, 1)};
+        int64_t expires =
+            mr_libpq.PQgetisnull(rows, i, 2) ? MR_UNKNOWN_EXPIRY : mr_pg_get_number(rows, i, 2);
+        if (!mr_expiry_step_take(&step, key, expires))
+            break;
+    }
+    mr_libpq.PQclear(rows);
+    return MR_OK;
 }
 
 mr_status mr_postgres_report_set_aside(struct mr_postgres *self)

@@ -14,7 +14,6 @@ enum {
     MIB = (1 << 20) / MR_SQLITE_PAGE_SIZE, /* in pages */
     QUIET_MS = 2000,
     RETRY_MS = 10000,
-    SWEEP_ROWS = 1024,
     SWEEP_PAUSE_MS = 5
 };
 
@@ -50,7 +49,9 @@ static mr_status list_queues(struct mr_store *store, mr_stored_queue_visitor *vi
             .due_rows = sqlite3_column_int64(list, 7),
             .transient = sqlite3_column_int(list, 8),
             .delivered_below = sqlite3_column_int64(list, 9),
+            .next_expiry = sqlite3_column_int64(list, 10),
         };
+        mr_sqlite_count_unpurged(self, &queue);
         if (!queue.destination)
             mr_sqlite_damaged(self, "a shelf has no destination");
         if (self->status == MR_OK)
@@ -89,6 +90,8 @@ void mr_sqlite_begin(struct mr_sqlite *self)
 {
     self->numbered = false;
     self->failed_pack = 0;
+    self->sweep_rows = MR_SWEEP_ROWS;
+    self->sweep_bytes = MR_SWEEP_BYTES;
     mr_sqlite_ask(self, MR_SQL_BEGIN);
 }
 
@@ -108,13 +111,15 @@ void mr_sqlite_end(struct mr_sqlite *self, int64_t high_water, bool adds_message
     if (!self->numbered || high_water != self->high_water)
         mr_sqlite_run(self, MR_SQL_SET_BROKER, high_water, self->last_commit + 1);
     count_pages(self); /* here, so that nothing can fail after the commit */
-    if (self->pages > pages && adds_messages)
-        mr_sqlite_check_room(self, self->pages - pages);
+    int64_t new_pages = self->pages - pages + mr_space_needed(self);
+    if (new_pages > 0 && adds_messages)
+        mr_sqlite_check_room(self, new_pages);
     mr_sqlite_ask(self, MR_SQL_COMMIT);
     if (self->status == MR_OK) {
         self->high_water = high_water;
         self->last_commit++;
         note_commit(self);
+        mr_space_note_commit(self);
     } else {
         roll_back(self);
         self->pages = pages;
@@ -140,14 +145,16 @@ static mr_status give_up_rebuilding(struct mr_sqlite *self)
     return mr_sqlite_outcome(self);
 }
 
-static mr_status commit(struct mr_store *store, const struct mr_change *changes, size_t count,
-                        int64_t high_water)
+/* Unless `swept` is NULL, the commit takes the sweep a slice further, to there. */
+static mr_status transact(struct mr_sqlite *self, const struct mr_change *changes, size_t count,
+                          int64_t high_water, struct mr_sweep *swept)
 {
-    struct mr_sqlite *self = sqlite_of(store);
     for (bool again = true, rebuilt = false; again;) {
         int64_t first_new_pack = self->next_pack;
         mr_sqlite_begin(self);
         mr_sqlite_apply(self, changes, count);
+        if (swept)
+            *swept = mr_sqlite_sweep(self, self->sweep);
         mr_sqlite_end(self, high_water, adds_a_message(changes, count));
         if (self->failed_pack)
             again = pin_failed_pack(self, first_new_pack);
@@ -159,6 +166,12 @@ static mr_status commit(struct mr_store *store, const struct mr_change *changes,
     return mr_sqlite_outcome(self);
 }
 
+static mr_status commit(struct mr_store *store, const struct mr_change *changes, size_t count,
+                        int64_t high_water)
+{
+    return transact(sqlite_of(store), changes, count, high_water, NULL);
+}
+
 static int64_t size_in_use(struct mr_store *store)
 {
     struct mr_sqlite *self = sqlite_of(store);
@@ -166,19 +179,20 @@ static int64_t size_in_use(struct mr_store *store)
 }
 
 /*
- * Compacting rewrites all that is in use while commits wait, so it is done only when that is
- * little, and less than it frees. Until then free pages are reused. SQLite's incremental vacuum
- * would not hold commits up, but it searches the whole free list for each page that it moves.
+ * Compacting shortens the file, but rewrites all that is in use and frees the rest while commits
+ * wait. So it is done only when both are little, unless there is no other way to give space back.
  */
-static bool worth_compacting(const struct mr_sqlite *self, bool quiet)
+static bool worth_compacting(const struct mr_sqlite *self)
 {
     int64_t in_use = self->pages - self->free_pages;
-    return quiet ? in_use <= (int64_t)256 * MIB && self->free_pages > in_use + MIB / 4
-                 : in_use <= (int64_t)16 * MIB && self->free_pages > (int64_t)128 * MIB;
+    bool is_quick =
+        in_use <= (int64_t)4 * MIB && self->free_pages - self->space.holes <= (int64_t)32 * MIB;
+    return (is_quick || (self->space.unsupported && in_use <= (int64_t)256 * MIB)) &&
+           self->free_pages > in_use + MIB / 4 && !self->cannot_compact &&
+           mr_list_is_empty(&self->backups);
 }
 
-/* Empties the log into the database, and returns how many pages it held. */
-static int checkpoint(struct mr_sqlite *self, int mode)
+int mr_sqlite_checkpoint(struct mr_sqlite *self, int mode)
 {
     int pages = 0;
     mr_sqlite_check(self, sqlite3_wal_checkpoint_v2(self->database, NULL, mode, &pages, NULL));
@@ -189,71 +203,52 @@ static int checkpoint(struct mr_sqlite *self, int mode)
  * A mere pause leaves the log its length, because a sync that must also record a new length takes
  * nearly twice as long. It is cut only after a backlog or an outsize commit.
  */
-static mr_status trim(struct mr_sqlite *self, bool compact)
+static mr_status trim(struct mr_sqlite *self)
 {
+    bool compact = worth_compacting(self);
     if (compact) {
         mr_sqlite_ask(self, MR_SQL_COMPACT);
         self->cannot_compact = self->met_damage;
         count_pages(self);
+        mr_space_note_commit(self);
     }
-    if (compact || checkpoint(self, SQLITE_CHECKPOINT_RESTART) > 32 * MIB)
-        checkpoint(self, SQLITE_CHECKPOINT_TRUNCATE);
+    if (compact || mr_sqlite_checkpoint(self, SQLITE_CHECKPOINT_RESTART) > 32 * MIB)
+        mr_sqlite_checkpoint(self, SQLITE_CHECKPOINT_TRUNCATE);
     return mr_sqlite_outcome(self);
 }
 
-/* Deletes a slice of a dropped queue, so that other commits wait little. */
+static void find_sweep(struct mr_sqlite *self)
+{
+    if (!self->sweep.queue)
+        self->sweep.queue = mr_sqlite_ask(self, MR_SQL_FIND_PURGED);
+    if (self->status == MR_OK)
+        self->store.sweeping = self->sweep.queue != 0;
+}
+
 static mr_status sweep(struct mr_sqlite *self)
 {
-    struct mr_change *changes = calloc(SWEEP_ROWS, sizeof *changes);
-    if (!changes)
-        return mr_out_of_memory();
-    size_t count = 0;
-    sqlite3_stmt *scan = mr_sqlite_query(self, MR_SQL_ENTRIES_FROM, self->dropped, 0, 0);
-    struct mr_stored entry;
-    while (count < SWEEP_ROWS && mr_entry_next(self, scan, &entry) &&
-           entry.column[MR_ENTRY_QUEUE] == self->dropped)
-        changes[count++] = (struct mr_change){
-            MR_CHANGE_REMOVE, self->dropped,
-            .old_key = {entry.column[MR_ENTRY_RANK], entry.column[MR_ENTRY_SERIAL]}};
-    sqlite3_reset(scan);
-    if (self->status != MR_OK) {
-        free(changes);
-        mr_sqlite_repair(self);
+    find_sweep(self);
+    if (!self->sweep.queue)
         return mr_sqlite_outcome(self);
-    }
-    bool last = count < SWEEP_ROWS;
-    if (last)
-        changes[count++] = (struct mr_change){.kind = MR_CHANGE_DROP, .queue = self->dropped};
-    mr_status status = commit(&self->store, changes, count, self->high_water);
-    free(changes);
-    if (status != MR_OK || !last)
+    struct mr_sweep swept;
+    mr_status status = transact(self, NULL, 0, self->high_water, &swept);
+    if (status != MR_OK)
         return status;
-    self->dropped = mr_sqlite_ask(self, MR_SQL_FIND_DROPPED);
+    self->sweep = swept;
+    find_sweep(self);
     return mr_sqlite_outcome(self);
 }
 
-static mr_status maintain(struct mr_store *store, bool idle, int64_t *again_in)
+static mr_status trim_if_quiet(struct mr_sqlite *self, bool idle, int64_t *again_in)
 {
-    struct mr_sqlite *self = sqlite_of(store);
-    if (store->inspector) {
-        *again_in = MR_NEVER;
-        return MR_OK;
-    }
-    if (self->dropped) {
-        mr_status swept = sweep(self);
-        *again_in = swept == MR_OK ? SWEEP_PAUSE_MS : RETRY_MS;
-        return swept;
-    }
     int64_t now = mr_steady_ms();
-    bool quiet = idle && now >= self->trim_at;
-    bool compact = worth_compacting(self, quiet) && !self->cannot_compact;
     mr_status status = MR_OK;
-    if ((quiet || compact) && now >= self->next_trim_allowed) {
-        status = trim(self, compact);
-        if (status != MR_OK)
-            self->next_trim_allowed = now + RETRY_MS;
-        else if (quiet)
+    if (idle && now >= self->trim_at && now >= self->next_trim_allowed) {
+        status = trim(self);
+        if (status == MR_OK)
             self->trim_at = MR_NEVER;
+        else
+            self->next_trim_allowed = now + RETRY_MS;
     }
     *again_in = self->trim_at == MR_NEVER ? MR_NEVER
                 : self->trim_at > now     ? self->trim_at - now
@@ -261,12 +256,36 @@ static mr_status maintain(struct mr_store *store, bool idle, int64_t *again_in)
     return status;
 }
 
+/* Each call does at most one slice of each job, so that commits wait little. */
+static mr_status maintain(struct mr_store *store, bool idle, int64_t *again_in)
+{
+    struct mr_sqlite *self = sqlite_of(store);
+    *again_in = MR_NEVER;
+    if (store->inspector)
+        return MR_OK;
+    int64_t holes = self->space.holes, space_in = mr_space_maintain(self);
+    mr_status status = mr_sqlite_outcome(self), next = MR_OK;
+    if (self->space.holes > holes) { /* it may be worth compacting now */
+        self->trim_at = self->trim_at == MR_NEVER ? mr_steady_ms() + QUIET_MS : self->trim_at;
+    } else if (store->sweeping) {
+        next = sweep(self);
+        *again_in = next == MR_OK ? SWEEP_PAUSE_MS : RETRY_MS;
+    } else {
+        next = trim_if_quiet(self, idle, again_in);
+    }
+    *again_in = space_in < *again_in ? space_in : *again_in;
+    return next != MR_OK ? next : status;
+}
+
 static void close_store(struct mr_store *store)
 {
     struct mr_sqlite *self = sqlite_of(store);
+    mr_sqlite_abandon_backups(self);
     for (size_t i = 0; i < MR_SQL_STATEMENT_COUNT; i++)
         sqlite3_finalize(self->statements[i]);
     sqlite3_close(self->database);
+    if (self->space.file >= 0)
+        close(self->space.file);
     if (self->note >= 0)
         close(self->note);
     mr_folder_close(&self->folder);
@@ -281,6 +300,7 @@ static const struct mr_store_ops sqlite_ops = {
     .list = list_queues,
     .commit = commit,
     .read = mr_sqlite_read,
+    .find_expired = mr_sqlite_find_expired,
     .size = size_in_use,
     .maintain = maintain,
     .backup = mr_sqlite_backup,
@@ -294,7 +314,8 @@ mr_status mr_sqlite_open(const struct mr_store_place *place, struct mr_store **o
         return mr_out_of_memory();
     self->store.ops = &sqlite_ops;
     self->store.inspector = place->inspector;
-    self->note = -1;
+    self->note = self->space.file = -1;
+    mr_list_init(&self->backups);
     atomic_init(&self->store.held_until, MR_NEVER);
     self->trim_at = mr_steady_ms() + QUIET_MS;
 
@@ -302,7 +323,7 @@ mr_status mr_sqlite_open(const struct mr_store_place *place, struct mr_store **o
     if (self->status == MR_OK)
         mr_sqlite_open_file(self, place->create);
     mr_sqlite_ask(self, MR_SQL_DROP_TRANSIENT);
-    self->dropped = mr_sqlite_ask(self, MR_SQL_FIND_DROPPED);
+    find_sweep(self);
     if (!place->inspector)
         count_pages(self);
 
@@ -311,8 +332,10 @@ mr_status mr_sqlite_open(const struct mr_store_place *place, struct mr_store **o
         close_store(&self->store);
         return status;
     }
-    if (!place->inspector)
+    if (!place->inspector) {
+        mr_space_open(self);
         mr_folder_sign(&self->folder, place->broker_name);
+    }
     *out = &self->store;
     return MR_OK;
 }

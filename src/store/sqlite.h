@@ -11,6 +11,7 @@
 #include <sqlite3.h>
 
 #include "base/buffer.h"
+#include "base/list.h"
 #include "base/log.h"
 #include "base/map.h"
 #include "store/sqlite_log.h"
@@ -19,7 +20,9 @@
 enum {
     MR_SQLITE_PAGE_SIZE = 4096,
     MR_QUEUE_NAME_SIZE = 512,
-    MR_QUEUE_DROPPED = 2
+    MR_QUEUE_DROPPED = 2,
+    MR_SWEEP_ROWS = 1024, /* one transaction purges at most this many rows, or these bytes */
+    MR_SWEEP_BYTES = 8 << 20
 };
 
 /* A queue's `kind` is 0, 1 if it is transient, or 2 if it is dropped and only its rows are left. */
@@ -44,8 +47,12 @@ enum {
 #define MR_BROKER_CHECKSUM "checksum(high_water, last_commit)"
 #define MR_QUEUE_CHECKSUM_WITH(changing)                                                           \
     "checksum(id, destination, client_id, durable_name, selector, no_local, delivered_below,"      \
-    " purged_below, next_expiry, " changing ")"
-#define MR_QUEUE_CHECKSUM MR_QUEUE_CHECKSUM_WITH("kind, ready_rows, due_rows, last_commit")
+    " purged_below, " changing ")"
+#define MR_QUEUE_CHECKSUM                                                                          \
+    MR_QUEUE_CHECKSUM_WITH("next_expiry, kind, ready_rows, due_rows, last_commit")
+
+/* A backup has a name of its own, so that one that was cut short is not taken for a new store. */
+#define MR_BACKUP_FILE MR_STORE_FILE ".unfinished"
 
 #define MR_MISSING_COMMITS "commits %lld to %lld were confirmed, but are missing or damaged"
 
@@ -85,7 +92,10 @@ enum mr_sql {
     MR_SQL_COUNT_ON_QUEUE,
     MR_SQL_SET_DELIVERED,
     MR_SQL_DROP_TRANSIENT,
-    MR_SQL_FIND_DROPPED,
+    MR_SQL_FIND_PURGED,
+    MR_SQL_GET_PURGED,
+    MR_SQL_SET_PURGED,
+    MR_SQL_COUNT_FROM,
     MR_SQL_DELETE_QUEUE,
     MR_SQL_ADD_ENTRY,
     MR_SQL_UPDATE_ENTRY,
@@ -94,14 +104,30 @@ enum mr_sql {
     MR_SQL_SCAN_KEYS,
     MR_SQL_SCAN_RUN,
     MR_SQL_DELETE_RUN,
-    MR_SQL_SCAN_OLDER,
-    MR_SQL_DELETE_OLDER,
     MR_SQL_ADD_DAMAGED,
     MR_SQL_PUT_PACK,
     MR_SQL_GET_PACK,
     MR_SQL_GET_SLOTS,
+    MR_SQL_GET_PACK_SIZE,
     MR_SQL_DELETE_PACK,
     MR_SQL_STATEMENT_COUNT
+};
+
+/* How far upkeep has got with deleting a queue's hidden rows. */
+struct mr_sweep {
+    int64_t queue; /* or 0 */
+    struct mr_key from;
+};
+
+/* See sqlite_space.c. The counts are of free pages. */
+struct mr_space {
+    int file; /* the database, or -1. It is closed after SQLite's, whose lock it would end */
+    int64_t holes;
+    int64_t refilled;   /* holes that commits have used again, up to a log's worth */
+    int64_t spare;      /* the fewest in the last period, or since */
+    int64_t least_free; /* the fewest in this period */
+    int64_t period_end;
+    bool unsupported; /* by the file system */
 };
 
 /* Used by one thread at a time, as store.h says. */
@@ -122,7 +148,11 @@ struct mr_sqlite {
     bool numbered;                   /* the open transaction has written its number in a queue */
     int note;                        /* MR_NOTE_FILE, or -1 */
     struct mr_log_gate note_gate;
-    int64_t dropped; /* a dropped queue whose rows upkeep is deleting, or 0 */
+
+    struct mr_sweep sweep;
+    int64_t sweep_rows, sweep_bytes; /* what the open transaction may still purge */
+    struct mr_space space;
+    struct mr_list backups; /* in progress */
 
     int64_t next_pack;
     struct mr_buffer slots, bodies; /* of the pack being filled */
@@ -139,6 +169,9 @@ struct mr_sqlite {
 /* Every write is between these. mr_sqlite_end commits, or rolls back if anything has failed. */
 void mr_sqlite_begin(struct mr_sqlite *self);
 void mr_sqlite_end(struct mr_sqlite *self, int64_t high_water, bool adds_messages);
+
+/* Empties the log into the database, and returns how many pages it held. */
+int mr_sqlite_checkpoint(struct mr_sqlite *self, int mode);
 
 /* sqlite_statement.c */
 
@@ -194,7 +227,42 @@ int64_t mr_sqlite_last_commit(struct mr_sqlite *self, int version);
 
 /* Fails the open transaction if the disk lacks room for the pages that it has added. */
 void mr_sqlite_check_room(struct mr_sqlite *self, int64_t new_pages);
-mr_status mr_sqlite_backup(struct mr_store *store, const char *path);
+
+/* Makes an empty file in the folder, and connects to it. The result may be NULL after a failure. */
+sqlite3 *mr_sqlite_start_file(struct mr_sqlite *self, const struct mr_folder *folder,
+                              const char *name);
+
+/* Closes such a file, and makes it the folder's store, or empties it if anything has failed. */
+void mr_sqlite_end_file(struct mr_sqlite *self, const struct mr_folder *folder, const char *name,
+                        sqlite3 *file);
+
+/* sqlite_backup.c */
+
+mr_status mr_sqlite_backup(struct mr_store *store, struct mr_backup *backup);
+void mr_sqlite_abandon_backups(struct mr_sqlite *self);
+
+/* sqlite_space.c */
+
+void mr_space_open(struct mr_sqlite *self);
+
+/* The pages of disk that the open transaction needs for the holes that it has used, or 0. */
+int64_t mr_space_needed(const struct mr_sqlite *self);
+void mr_space_note_commit(struct mr_sqlite *self);
+
+/* Gives a slice of disk space back if it is time to. Returns the ms until it may do more. */
+int64_t mr_space_maintain(struct mr_sqlite *self);
+
+/* sqlite_purge.c */
+
+/* The queue's rows with a lower serial are hidden. 0 if none is, and INT64_MAX if it is dropped. */
+int64_t mr_sqlite_purged_below(struct mr_sqlite *self, int64_t queue);
+
+/* Takes the hidden rows out of a queue's counts. */
+void mr_sqlite_count_unpurged(struct mr_sqlite *self, struct mr_stored_queue *queue);
+
+/* These two work in the open transaction. The second returns where the next slice begins. */
+void mr_sqlite_purge(struct mr_sqlite *self, const struct mr_change *purge_or_drop);
+struct mr_sweep mr_sqlite_sweep(struct mr_sqlite *self, struct mr_sweep sweep);
 
 /* sqlite_change.c */
 
@@ -223,6 +291,7 @@ void mr_sqlite_checksum_function(sqlite3_context *call, int count, sqlite3_value
 
 mr_status mr_sqlite_read(struct mr_store *store, const struct mr_page_request *request,
                          struct mr_row *rows, size_t *count, bool *more);
+mr_status mr_sqlite_find_expired(struct mr_store *store, struct mr_expiry_search *search);
 void mr_sqlite_name_queue(struct mr_sqlite *self, int64_t queue, char name[MR_QUEUE_NAME_SIZE]);
 
 /* Adds a row to the table `damaged`, in the open transaction. */
@@ -281,6 +350,9 @@ void mr_pack_settle(struct mr_sqlite *self);
  * follow page numbers that may be wrong.
  */
 void mr_pack_pin(struct mr_sqlite *self, int64_t pack);
+
+/* The bytes that freeing a pack would have to walk through. */
+int64_t mr_pack_size(struct mr_sqlite *self, int64_t pack);
 
 /* Keeps the latest pack at hand, since neighbours share one. Zero is ready for use. */
 struct mr_pack_reader {

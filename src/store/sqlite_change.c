@@ -1,6 +1,7 @@
 /* Applies a batch inside the SQLite store's open transaction, a queue at a time. */
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "store/round.h"
 #include "store/sqlite.h"
 
@@ -21,12 +22,18 @@ static void tally_rank(struct tally *tally, int64_t rank, int64_t rows)
     *(rank < MR_FIRST_DUE_RANK ? &tally->ready : &tally->due) += rows;
 }
 
-bool mr_sqlite_count_on_queue(struct mr_sqlite *self, int64_t queue, int64_t ready, int64_t due)
+static bool save_counts(struct mr_sqlite *self, int64_t queue, struct tally tally, int64_t expiry)
 {
-    mr_sqlite_run(self, MR_SQL_COUNT_ON_QUEUE, queue, ready, due, self->last_commit + 1);
+    mr_sqlite_run(self, MR_SQL_COUNT_ON_QUEUE, queue, tally.ready, tally.due, self->last_commit + 1,
+                  expiry);
     bool found = self->status == MR_OK && sqlite3_changes(self->database) > 0;
     self->numbered |= found;
     return found;
+}
+
+bool mr_sqlite_count_on_queue(struct mr_sqlite *self, int64_t queue, int64_t ready, int64_t due)
+{
+    return save_counts(self, queue, (struct tally){ready, due}, MR_NEVER);
 }
 
 static bool save_tally(struct mr_sqlite *self, int64_t queue, struct tally tally)
@@ -37,9 +44,15 @@ static bool save_tally(struct mr_sqlite *self, int64_t queue, struct tally tally
 static bool count_additions(struct mr_sqlite *self, struct mr_steps adds, struct body *bodies)
 {
     struct tally tally = {0};
-    for (size_t i = 0; i < adds.count; i++)
-        tally_rank(&tally, adds.items[i].change->row.key.rank, 1);
-    if (!save_tally(self, adds.items->change->queue, tally))
+    int64_t queue = adds.items->change->queue, expiry = MR_NEVER;
+    for (size_t i = 0; i < adds.count; i++) {
+        const struct mr_row *row = &adds.items[i].change->row;
+        int64_t expires = row->payload->envelope.expires;
+        tally_rank(&tally, row->key.rank, 1);
+        expiry = expires > 0 && expires < expiry ? expires : expiry;
+    }
+    if (mr_sqlite_purged_below(self, queue) == INT64_MAX ||
+        !save_counts(self, queue, tally, expiry))
         return false;
     for (size_t i = 0; i < adds.count; i++)
         bodies[adds.items[i].body].uses++;
@@ -109,9 +122,11 @@ static bool update_entry(struct mr_sqlite *self, const struct mr_change *change)
 static void update_on_queue(struct mr_sqlite *self, struct mr_steps updates)
 {
     struct tally tally = {0};
+    /* A hidden row stays where it is, or the sweep could miss it. */
+    int64_t purged_below = mr_sqlite_purged_below(self, updates.items->change->queue);
     for (size_t i = 0; i < updates.count; i++) {
         const struct mr_change *change = updates.items[i].change;
-        int64_t found = update_entry(self, change);
+        int64_t found = change->old_key.serial >= purged_below && update_entry(self, change);
         tally_rank(&tally, change->old_key.rank, -found);
         tally_rank(&tally, change->row.key.rank, found);
     }
@@ -158,18 +173,6 @@ static void remove_from_queue(struct mr_sqlite *self, struct mr_steps removes)
     save_tally(self, removes.items->change->queue, tally);
 }
 
-static void purge_queue(struct mr_sqlite *self, int64_t queue, int64_t last_serial)
-{
-    struct tally tally = {0};
-    sqlite3_stmt *scan = mr_sqlite_query(self, MR_SQL_SCAN_OLDER, queue, last_serial);
-    for (struct mr_stored entry; mr_entry_next(self, scan, &entry);) {
-        tally_rank(&tally, entry.column[MR_ENTRY_RANK], -1);
-        mr_pack_release(self, mr_entry_place(&entry));
-    }
-    mr_sqlite_run(self, MR_SQL_DELETE_OLDER, queue, last_serial);
-    save_tally(self, queue, tally);
-}
-
 static void define_queue(struct mr_sqlite *self, const struct mr_stored_queue *queue)
 {
     const char *texts[] = {queue->destination, queue->client_id, queue->durable_name,
@@ -190,12 +193,8 @@ static void change_queue(struct mr_sqlite *self, const struct mr_change *change)
     } else if (change->kind == MR_CHANGE_DELIVERED) {
         mr_sqlite_run(self, MR_SQL_SET_DELIVERED, change->queue, change->old_key.serial);
         mr_sqlite_count_on_queue(self, change->queue, 0, 0);
-    } else if (change->kind == MR_CHANGE_PURGE) {
-        purge_queue(self, change->queue, change->old_key.serial - 1);
     } else {
-        purge_queue(self, change->queue, INT64_MAX);
-        mr_sqlite_run(self, MR_SQL_DELETE_QUEUE, change->queue);
-        self->numbered = false;
+        mr_sqlite_purge(self, change);
     }
 }
 

@@ -7,13 +7,10 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/list.h"
 #include "store/damage.h"
 #include "store/sqlite.h"
 
 #define NEW_FILE MR_STORE_FILE ".new"
-/* A backup has a name of its own, so that one that was cut short is not taken for a new store. */
-#define BACKUP_FILE MR_STORE_FILE ".unfinished"
 
 enum {
     APPLICATION_ID = 0x4d696c6c, /* "Mill" */
@@ -52,36 +49,35 @@ static void execute(struct mr_sqlite *self, sqlite3 *database, const char *sql)
         mr_sqlite_check(self, sqlite3_exec(database, sql, NULL, NULL, NULL));
 }
 
-static void write_schema(struct mr_sqlite *self, sqlite3 *target)
-{
-    execute(self, target, mr_sqlite_schema);
-}
-
-static void write_copy(struct mr_sqlite *self, sqlite3 *target)
-{
-    sqlite3_backup *backup = sqlite3_backup_init(target, "main", self->database, "main");
-    mr_sqlite_check(self, backup ? sqlite3_backup_step(backup, -1) : sqlite3_errcode(target));
-    mr_sqlite_check(self, sqlite3_backup_finish(backup));
-}
-
-static void build_file(struct mr_sqlite *self, const struct mr_folder *folder, const char *name,
-                       void (*write_content)(struct mr_sqlite *self, sqlite3 *target))
+sqlite3 *mr_sqlite_start_file(struct mr_sqlite *self, const struct mr_folder *folder,
+                              const char *name)
 {
     self->status = mr_folder_make_file(folder, name);
     if (self->status != MR_OK)
-        return;
-    sqlite3 *target = connect_to(self, folder, name);
-    execute(self, target, "PRAGMA journal_mode = OFF; PRAGMA synchronous = FULL");
-    if (self->status == MR_OK)
-        write_content(self, target);
-    sqlite3_close(target);
+        return NULL;
+    sqlite3 *file = connect_to(self, folder, name);
+    execute(self, file, "PRAGMA journal_mode = OFF; PRAGMA synchronous = FULL");
+    return file;
+}
+
+void mr_sqlite_end_file(struct mr_sqlite *self, const struct mr_folder *folder, const char *name,
+                        sqlite3 *file)
+{
+    sqlite3_close(file);
     if (self->status == MR_OK)
         self->status = mr_folder_rename(folder, name, MR_STORE_FILE);
     if (self->status != MR_OK) { /* gives the space back, and keeps the name */
-        int file = openat(folder->descriptor, name, O_WRONLY | O_TRUNC | O_CLOEXEC);
-        if (file >= 0)
-            close(file);
+        int emptied = openat(folder->descriptor, name, O_WRONLY | O_TRUNC | O_CLOEXEC);
+        if (emptied >= 0)
+            close(emptied);
     }
+}
+
+static void build_new_store(struct mr_sqlite *self)
+{
+    sqlite3 *file = mr_sqlite_start_file(self, &self->folder, NEW_FILE);
+    execute(self, file, mr_sqlite_schema);
+    mr_sqlite_end_file(self, &self->folder, NEW_FILE, file);
 }
 
 /* Returns the statement at its first row, or NULL. The caller finalizes it. */
@@ -210,13 +206,13 @@ static void provide_file(struct mr_sqlite *self, bool create)
     if (size == 0 || mr_folder_file_size(&self->folder, MR_LOG_FILE) > 0 ||
         mr_note_read(&self->folder) > 0)
         mr_sqlite_damaged(self, MR_STORE_FILE " is empty or missing");
-    else if (mr_folder_file_size(&self->folder, BACKUP_FILE) >= 0)
+    else if (mr_folder_file_size(&self->folder, MR_BACKUP_FILE) >= 0)
         self->status = mr_fail(MR_ESTORE,
                                "the store in %s is incomplete: a backup into it did not finish; "
                                "back up again, or remove the folder",
                                self->folder.path);
     else if (create)
-        build_file(self, &self->folder, NEW_FILE, write_schema);
+        build_new_store(self);
     else
         self->status = mr_fail(MR_ENOTFOUND, "there is no store in %s", self->folder.path);
 }
@@ -273,25 +269,4 @@ void mr_sqlite_check_room(struct mr_sqlite *self, int64_t new_pages)
         self->pages * MR_SQLITE_PAGE_SIZE - mr_folder_file_size(&self->folder, MR_STORE_FILE);
     if (!mr_folder_has_room(&self->folder, (owed > 0 ? owed : 0) + new_pages * MR_SQLITE_PAGE_SIZE))
         mr_sqlite_check(self, SQLITE_FULL);
-}
-
-mr_status mr_sqlite_backup(struct mr_store *store, const char *path)
-{
-    struct mr_sqlite *self = mr_container_of(store, struct mr_sqlite, store);
-    struct mr_folder folder;
-    mr_status status = mr_folder_open(path, true, &folder);
-    if (status != MR_OK)
-        return status;
-    if (mr_folder_file_size(&folder, MR_STORE_FILE) >= 0 ||
-        mr_folder_file_size(&folder, MR_LOG_FILE) >= 0 || mr_note_read(&folder) > 0)
-        self->status = mr_fail(MR_EINVAL, "that folder holds a store already");
-    else
-        build_file(self, &folder, BACKUP_FILE, write_copy);
-    mr_folder_close(&folder);
-
-    status = mr_sqlite_outcome(self);
-    if (status == MR_EFULL)
-        return mr_fail(status, "cannot back up to %s: its disk is full", path);
-    return status == MR_OK ? MR_OK
-                           : mr_fail(status, "cannot back up to %s: %s", path, mr_last_error());
 }

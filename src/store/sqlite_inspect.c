@@ -172,18 +172,19 @@ static void copy_high_water(struct mr_sqlite *self, int version)
 static void copy_queues(struct mr_sqlite *self, int version)
 {
     enum {
-        COLUMNS = 11
+        COLUMNS = 12
     };
     sqlite3_stmt *queues = mr_sqlite_compile(
-        self, version == 1 ? "SELECT *, 0, ?, 0, 1 FROM main.shelves"
+        self, version == 1 ? "SELECT *, 0, ?, 0, 0, 1 FROM main.shelves"
                            : "SELECT id, destination, client_id, durable_name, selector, no_local,"
-                             " ready_rows, due_rows, kind, delivered_below, last_commit,"
+                             " ready_rows, due_rows, kind, delivered_below, purged_below,"
+                             " last_commit,"
                              " checksum IS " MR_QUEUE_CHECKSUM " FROM main.shelves");
     sqlite3_stmt *insert =
         self->status != MR_OK
             ? NULL
             : mr_sqlite_compile(self, "INSERT OR IGNORE INTO temp.shelves VALUES (?, ?, ?, ?, ?, "
-                                      "?, ?, ?, ?, ?, 0, 0, ?, 0)");
+                                      "?, ?, ?, ?, ?, ?, 0, ?, 0)");
     if (queues && version == 1) /* as an upgrade would */
         sqlite3_bind_int64(queues, 1, self->was_killed ? self->high_water : 0);
     while (mr_sqlite_next(self, queues)) {

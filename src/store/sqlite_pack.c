@@ -158,6 +158,18 @@ void mr_pack_pin(struct mr_sqlite *self, int64_t pack)
         mr_sqlite_check(self, SQLITE_NOMEM);
 }
 
+int64_t mr_pack_size(struct mr_sqlite *self, int64_t pack)
+{
+    if (self->status != MR_OK || mr_idmap_get(&self->pinned, (uint64_t)pack))
+        return 0;
+    sqlite3_stmt *get = mr_sqlite_query(self, MR_SQL_GET_PACK_SIZE, pack);
+    int64_t size = mr_sqlite_next(self, get) ? sqlite3_column_int64(get, 0) : 0;
+    sqlite3_reset(get);
+    if (self->met_damage)
+        self->failed_pack = pack;
+    return size;
+}
+
 static struct mr_text directory_bytes(const struct directory *directory)
 {
     return (struct mr_text){(const char *)directory->slots, directory->count * sizeof(struct slot)};

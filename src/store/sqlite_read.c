@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/list.h"
 #include "store/damage.h"
+#include "store/expiry.h"
 #include "store/sqlite.h"
 
 enum {
@@ -57,6 +58,18 @@ static void take_entry(struct mr_sqlite *self, struct page *page, const struct m
     }
 }
 
+/* True for a hidden entry. Among ready ones, the scan also jumps over the rest of its rank's. */
+static bool pass_if_purged(sqlite3_stmt *scan, const struct mr_stored *entry, int64_t purged_below)
+{
+    const int64_t *column = entry->column;
+    if (column[MR_ENTRY_SERIAL] >= purged_below)
+        return false;
+    const int64_t key[] = {column[MR_ENTRY_QUEUE], column[MR_ENTRY_RANK], purged_below};
+    if (column[MR_ENTRY_RANK] < MR_FIRST_DUE_RANK)
+        mr_sqlite_bind_to(scan, key, MR_ENTRY_KEY_SIZE);
+    return true;
+}
+
 /* A damaged key can lead a search astray, but then it is one of the two where the search ends. */
 static void scan_entries(struct mr_sqlite *self, struct page *page)
 {
@@ -67,6 +80,7 @@ static void scan_entries(struct mr_sqlite *self, struct page *page)
     mr_entry_next(self, scan, &entry);
     sqlite3_reset(scan);
 
+    int64_t purged_below = mr_sqlite_purged_below(self, request->queue);
     scan = mr_sqlite_bind(self, MR_SQL_ENTRIES_FROM, least.column, MR_ENTRY_KEY_SIZE);
     for (int order = 0; !page->more && mr_entry_next(self, scan, &entry); order = 1) {
         if (mr_entry_compare(&entry, &least) < order)
@@ -75,6 +89,8 @@ static void scan_entries(struct mr_sqlite *self, struct page *page)
             entry.column[MR_ENTRY_RANK] >= request->rank_limit || self->status != MR_OK)
             break;
         least = entry;
+        if (pass_if_purged(scan, &entry, purged_below))
+            continue;
         page->more = page->count == request->max_rows || page->bytes > request->max_bytes;
         if (!page->more)
             take_entry(self, page, &entry);
@@ -190,4 +206,26 @@ mr_status mr_sqlite_read(struct mr_store *store, const struct mr_page_request *r
     *count = page.count;
     *more = page.more;
     return status;
+}
+
+mr_status mr_sqlite_find_expired(struct mr_store *store, struct mr_expiry_search *search)
+{
+    struct mr_sqlite *self = mr_container_of(store, struct mr_sqlite, store);
+    struct mr_expiry_step step = mr_expiry_step_start(search);
+    int64_t purged_below = mr_sqlite_purged_below(self, search->queue);
+    sqlite3_stmt *scan = mr_sqlite_query(self, MR_SQL_ENTRIES_FROM, search->queue,
+                                         search->from.rank, search->from.serial);
+    for (struct mr_stored entry; mr_entry_next(self, scan, &entry);) {
+        const int64_t *column = entry.column;
+        if (column[MR_ENTRY_QUEUE] != search->queue || column[MR_ENTRY_RANK] >= MR_FIRST_DUE_RANK)
+            break;
+        bool is_known = column[MR_ENTRY_PAYLOAD_CHECKSUM] != MR_NO_CHECKSUM;
+        if (!pass_if_purged(scan, &entry, purged_below) &&
+            !mr_expiry_step_take(&step, row_of(&entry).key,
+                                 is_known ? column[MR_ENTRY_EXPIRES] : MR_UNKNOWN_EXPIRY))
+            break;
+    }
+    sqlite3_reset(scan);
+    search->more |= mr_sqlite_repair(self);
+    return mr_sqlite_outcome(self);
 }

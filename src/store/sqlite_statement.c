@@ -2,6 +2,11 @@
 #include "base/error.h"
 #include "store/sqlite.h"
 
+#define LAST_NUMBER "9223372036854775807"
+
+/* A queue's `next_expiry` only falls, until the queue has been empty. */
+#define NEXT_EXPIRY "min(iif(ready_rows + due_rows = 0, " LAST_NUMBER ", next_expiry), ?5)"
+
 static const char *const statement_texts[MR_SQL_STATEMENT_COUNT] = {
     [MR_SQL_BEGIN] = "BEGIN IMMEDIATE",
     [MR_SQL_COMMIT] = "COMMIT",
@@ -11,7 +16,7 @@ static const char *const statement_texts[MR_SQL_STATEMENT_COUNT] = {
     [MR_SQL_SET_BROKER] =
         "UPDATE broker SET high_water = ?1, last_commit = ?2, checksum = checksum(?1, ?2)",
     [MR_SQL_LIST_QUEUES] = "SELECT id, destination, client_id, durable_name, selector, no_local,"
-                           " ready_rows, due_rows, kind, delivered_below FROM shelves"
+                           " ready_rows, due_rows, kind, delivered_below, next_expiry FROM shelves"
                            " WHERE kind < 2 ORDER BY id",
     [MR_SQL_GET_QUEUE] =
         "SELECT destination || coalesce(' for ' || client_id || ':' || durable_name, ''),"
@@ -20,14 +25,21 @@ static const char *const statement_texts[MR_SQL_STATEMENT_COUNT] = {
         "INSERT INTO shelves (id, no_local, destination, client_id, durable_name, selector, kind)"
         " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (id) DO UPDATE SET no_local = ?2,"
         " destination = ?3, client_id = ?4, durable_name = ?5, selector = ?6",
-    [MR_SQL_COUNT_ON_QUEUE] = "UPDATE shelves SET ready_rows = ready_rows + ?2, due_rows = "
-                              "due_rows + ?3, last_commit = ?4,"
-                              " checksum = " MR_QUEUE_CHECKSUM_WITH(
-                                  "kind, ready_rows + ?2, due_rows + ?3, ?4") " WHERE id = ?1",
+    [MR_SQL_COUNT_ON_QUEUE] =
+        "UPDATE shelves SET ready_rows = ready_rows + ?2, due_rows = due_rows + ?3,"
+        " last_commit = ?4, next_expiry = " NEXT_EXPIRY ", checksum = " MR_QUEUE_CHECKSUM_WITH(
+            NEXT_EXPIRY ", kind, ready_rows + ?2, due_rows + ?3, ?4") " WHERE id = ?1",
     [MR_SQL_SET_DELIVERED] = "UPDATE shelves SET delivered_below = ?2 WHERE id = ?1",
     [MR_SQL_DROP_TRANSIENT] = "UPDATE shelves SET kind = 2, checksum = " MR_QUEUE_CHECKSUM_WITH(
-        "2, ready_rows, due_rows, last_commit") " WHERE kind = 1",
-    [MR_SQL_FIND_DROPPED] = "SELECT min(id) FROM shelves WHERE kind = 2",
+        "next_expiry, 2, ready_rows, due_rows, last_commit") " WHERE kind = 1",
+    [MR_SQL_FIND_PURGED] = "SELECT min(id) FROM shelves WHERE kind = 2 OR purged_below > 0",
+    [MR_SQL_GET_PURGED] =
+        "SELECT iif(kind = 2, " LAST_NUMBER ", purged_below), kind FROM shelves WHERE id = ?",
+    [MR_SQL_SET_PURGED] = "UPDATE shelves SET purged_below = ?2, kind = ?3 WHERE id = ?1",
+    [MR_SQL_COUNT_FROM] =
+        "SELECT iif(?2 < 10, (SELECT count(*) FROM entries WHERE shelf = ?1 AND rank = ?2"
+        " AND serial >= ?3), (SELECT count(*) FROM entries WHERE shelf = ?1 AND rank >= ?2"
+        " AND serial >= ?3))",
     [MR_SQL_DELETE_QUEUE] = "DELETE FROM shelves WHERE id = ?",
     [MR_SQL_ADD_ENTRY] = "INSERT INTO entries VALUES (" MR_ENTRY_VALUES ")",
     /* OR FAIL spares a statement journal; any failure rolls the whole batch back. */
@@ -44,12 +56,11 @@ static const char *const statement_texts[MR_SQL_STATEMENT_COUNT] = {
                         " WHERE shelf = ? AND rank = ? AND serial >= ? ORDER BY serial",
     [MR_SQL_DELETE_RUN] =
         "DELETE FROM entries WHERE shelf = ? AND rank = ? AND serial BETWEEN ? AND ?",
-    [MR_SQL_SCAN_OLDER] = "SELECT * FROM entries WHERE shelf = ? AND serial <= ?",
-    [MR_SQL_DELETE_OLDER] = "DELETE FROM entries WHERE shelf = ? AND serial <= ?",
     [MR_SQL_ADD_DAMAGED] = "INSERT INTO damaged VALUES (" MR_ENTRY_VALUES ", ?, ?, ?, ?)",
     [MR_SQL_PUT_PACK] = "INSERT OR REPLACE INTO packs (id, slots, bodies) VALUES (?, ?, ?)",
     [MR_SQL_GET_PACK] = "SELECT slots, bodies FROM packs WHERE id = ?",
     [MR_SQL_GET_SLOTS] = "SELECT slots FROM packs WHERE id = ?",
+    [MR_SQL_GET_PACK_SIZE] = "SELECT length(bodies) FROM packs WHERE id = ?",
     [MR_SQL_DELETE_PACK] = "DELETE FROM packs WHERE id = ?",
 };
 

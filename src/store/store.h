@@ -19,6 +19,13 @@ struct mr_key {
     int64_t serial;
 };
 
+static inline struct mr_key mr_stored_key_after(struct mr_key key)
+{
+    if (key.serial < INT64_MAX)
+        return (struct mr_key){key.rank, key.serial + 1};
+    return key.rank < INT64_MAX ? (struct mr_key){key.rank + 1, 0} : key;
+}
+
 enum {
     MR_FIRST_DUE_RANK = MR_MAX_PRIORITY + 1
 };
@@ -48,6 +55,8 @@ struct mr_stored_queue {
      * queue is not listed, and upkeep deletes its rows. Fixed by the queue's first definition.
      */
     bool transient;
+    /* Reported by `list`: no row expires earlier. 0 if that is not known, or MR_NEVER. */
+    int64_t next_expiry;
 };
 
 /* The `destination` of the one queue that holds no messages: see broker/journal/dedup.h. */
@@ -58,7 +67,13 @@ static inline bool mr_stored_queue_is_dedup(const struct mr_stored_queue *queue)
     return strcmp(queue->destination, MR_DEDUP_QUEUE) == 0;
 }
 
-/* A change that names a row or queue which is not there does nothing, and is no error. */
+/*
+ * A change that names a row or queue which is not there does nothing, and is no error.
+ *
+ * A purge or a drop takes effect at once, but deletes only a slice of a long backlog. The rest is
+ * hidden, and upkeep deletes it. While the store is `sweeping` in this way, a row that is added
+ * below the purge's serial may be lost, and a dropped queue must not be defined again.
+ */
 enum mr_change_kind {
     MR_CHANGE_DEFINE,   /* `definition` */
     MR_CHANGE_DROP,     /* the queue and all its rows */
@@ -87,6 +102,26 @@ struct mr_page_request {
     size_t max_bytes; /* the row that passes it is the last */
 };
 
+/* A walk over a queue's ready rows that reads no payload. */
+struct mr_expiry_search {
+    int64_t queue;
+    int64_t now;        /* ms since 1970 */
+    size_t max_span;    /* at least 1 */
+    struct mr_key from; /* moves past the rows that have not expired */
+    int64_t earliest;   /* falls to the earliest expiry among those */
+    size_t passed;      /* rises by their number */
+    size_t span; /* set: that many rows at `from` begin and end with one that may have expired */
+    bool more;   /* set: false if no row is left at `from` */
+};
+
+/* A backup in progress. The caller sets `folder`, and -1 for `file`. */
+struct mr_backup {
+    const char *folder;
+    int file; /* the copy, which the caller syncs between steps and closes in the end */
+    bool done;
+    void *job; /* the store's; it ends with a failure, or when the store is closed */
+};
+
 struct mr_store;
 
 typedef mr_status mr_stored_queue_visitor(const struct mr_stored_queue *queue, void *context);
@@ -109,6 +144,8 @@ struct mr_store_ops {
      */
     mr_status (*read)(struct mr_store *store, const struct mr_page_request *request,
                       struct mr_row *rows, size_t *count, bool *more);
+    /* Takes one short step of the search. */
+    mr_status (*find_expired)(struct mr_store *store, struct mr_expiry_search *search);
     /* The bytes in use, which storeLimit is held against. Cheap: it is asked after every commit. */
     int64_t (*size)(struct mr_store *store);
     /*
@@ -117,8 +154,8 @@ struct mr_store_ops {
      * commit.
      */
     mr_status (*maintain)(struct mr_store *store, bool idle, int64_t *again_in);
-    /* Writes a consistent copy into a new data folder. */
-    mr_status (*backup)(struct mr_store *store, const char *folder);
+    /* Takes one short step of a copy into a new data folder. The copy is as of the last step. */
+    mr_status (*backup)(struct mr_store *store, struct mr_backup *backup);
     void (*close)(struct mr_store *store);
 };
 
@@ -140,6 +177,7 @@ struct mr_store {
      */
     _Atomic int64_t held_until;
     uint64_t damaged; /* messages found damaged or missing since it was opened */
+    bool sweeping;    /* upkeep may have purged or dropped rows left to delete */
     const struct mr_inspector *inspector; /* NULL for a broker's store: see open.h */
 };
 

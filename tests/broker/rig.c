@@ -53,6 +53,12 @@ static mr_status tap_read(struct mr_store *store, const struct mr_page_request *
     return status;
 }
 
+static mr_status tap_find_expired(struct mr_store *store, struct mr_expiry_search *search)
+{
+    (void)store;
+    return tap.real->ops->find_expired(tap.real, search);
+}
+
 static int64_t tap_size(struct mr_store *store)
 {
     (void)store;
@@ -109,8 +115,8 @@ static void start_core(void)
     struct mr_core_parts parts = {.name = "rig", .settings = settings, .pools = pools};
     if (folder) {
         assert_ok(mr_store_open(folder, "rig", &tap.real));
-        tap.ops = (struct mr_store_ops){tap_list, tap_commit, tap_read, tap_size,
-                                        .maintain = tap_maintain};
+        tap.ops = (struct mr_store_ops){tap_list,         tap_commit, tap_read,
+                                        tap_find_expired, tap_size,   .maintain = tap_maintain};
         tap.store = (struct mr_store){.ops = &tap.ops, .held_until = MR_NEVER};
         parts.store = &tap.store;
     }

@@ -1,4 +1,5 @@
 /* What store.h promises, for either kind of store. */
+#include "base/clock.h"
 #include "fixture.h"
 
 #define KEY(rank, serial) ((struct mr_key){rank, serial})
@@ -6,7 +7,7 @@
 START_TEST(a_queue_keeps_its_definition)
 {
     struct mr_stored_queue durable = {
-        7, "/topic/caf\xc3\xa9", "c'; --\xff", "", "a = '\\'", true, 5, 5, 5, false};
+        7, "/topic/caf\xc3\xa9", "c'; --\xff", "", "a = '\\'", true, 5, 5, 5, false, 5};
     struct mr_change define = {MR_CHANGE_DEFINE, 7, .definition = &durable};
     define_queue(3);
     assert_ok(store->ops->commit(store, &define, 1, INT64_MAX));
@@ -192,13 +193,87 @@ START_TEST(a_batch_may_be_larger_than_a_round)
 }
 END_TEST
 
-START_TEST(a_purge_takes_a_long_backlog)
+static void sweep_once(void)
+{
+    int64_t again_in;
+    assert_ok(store->ops->maintain(store, false, &again_in));
+}
+
+/* Loops over many small rows and few large ones, with and without a restart after each slice. */
+START_TEST(a_purge_holds_at_once_and_deletes_in_slices)
+{
+    int64_t rows = _i % 2 ? 40 : 5000;
+    size_t size = _i % 2 ? 1 << 20 : 200;
+    struct mr_payload *old = make_payload(0, size);
+    define_queue(1);
+    assert_ok(add_range(1, 3, rows, size));
+    must_commit(adding(1, KEY(5, 1), old), adding(1, KEY(1700000000000, 2), old));
+    mr_payload_release(old);
+    int64_t full = store->ops->size(store);
+
+    must_commit({.kind = MR_CHANGE_PURGE, .queue = 1, .old_key.serial = rows + 2});
+    ck_assert_int_gt(store->ops->size(store), full / 2);
+    sweep_once();
+    must_commit({MR_CHANGE_UPDATE, 1, KEY(5, 1), .row.key = KEY(0, 1)});
+    while (store->sweeping) {
+        assert_range(1, rows + 2, 1, size);
+        ck_assert_int_eq(find_queue(1).due_rows, 0);
+        sweep_once();
+        if (_i / 2)
+            reopen_store();
+    }
+    assert_range(1, rows + 2, 1, size);
+    ck_assert_int_lt(store->ops->size(store), 100000 + (int64_t)size);
+}
+END_TEST
+
+START_TEST(a_drop_holds_at_once_and_deletes_in_slices)
+{
+    int64_t empty = store->ops->size(store);
+    define_queue(1);
+    assert_ok(add_range(1, 10, 5000, 200));
+    must_commit({.kind = MR_CHANGE_DROP, .queue = 1});
+    ck_assert_int_gt(store->ops->size(store), empty + 500000);
+    while (store->sweeping) {
+        ck_assert_int_eq(find_queue(1).id, 0);
+        sweep_once();
+        assert_ok(add_range(1, 1, 1, 200));
+        if (_i)
+            reopen_store();
+    }
+    ck_assert_int_eq(store->ops->size(store), empty);
+}
+END_TEST
+
+static void add_expiring(struct mr_key key, int64_t expires)
+{
+    struct mr_payload *payload = make_payload(key.serial, 10);
+    payload->envelope.expires = expires;
+    must_commit(adding(1, key, payload));
+    mr_payload_release(payload);
+}
+
+START_TEST(expired_rows_are_found_in_short_steps)
 {
     define_queue(1);
-    assert_ok(add_range(1, 0, 20000, 10));
-    must_commit({.kind = MR_CHANGE_PURGE, .queue = 1, .old_key.serial = 19990});
-    assert_range(1, 19990, 10, 10);
-    ck_assert_int_lt(store->ops->size(store), 100000);
+    assert_ok(add_range(1, 1, 3000, 10));
+    ck_assert_int_eq(find_queue(1).next_expiry, MR_NEVER);
+    const int64_t expiries[] = {900, 500, 0, 400, 800};
+    for (int i = 0; i < 5; i++)
+        add_expiring(KEY(0, 4000 + i), expiries[i]);
+    add_expiring(KEY(1700000000000, 5000), 450);
+    reopen_store();
+    ck_assert_int_eq(find_queue(1).next_expiry, 400);
+
+    struct mr_expiry_search search = {1, .now = 500, .max_span = 10, .earliest = MR_NEVER};
+    assert_ok(store->ops->find_expired(store, &search));
+    ck_assert(search.more && search.span == 0 && search.passed < 3000);
+    assert_ok(store->ops->find_expired(store, &search));
+    ck_assert(search.more && search.from.serial == 4001 && search.span == 3);
+    ck_assert(search.earliest == 900 && search.passed == 3001);
+    search.from.serial = 4004;
+    assert_ok(store->ops->find_expired(store, &search));
+    ck_assert(!search.more && search.span == 0 && search.earliest == 800);
 }
 END_TEST
 
@@ -234,7 +309,9 @@ void add_contract_tests(Suite *suite)
     tcase_add_test(tests, a_shared_body_is_stored_once_and_goes_with_its_last_row);
     tcase_add_test(tests, stragglers_hold_little_space);
     tcase_add_test(tests, a_batch_may_be_larger_than_a_round);
-    tcase_add_test(tests, a_purge_takes_a_long_backlog);
+    tcase_add_loop_test(tests, a_purge_holds_at_once_and_deletes_in_slices, 0, 4);
+    tcase_add_loop_test(tests, a_drop_holds_at_once_and_deletes_in_slices, 0, 2);
+    tcase_add_test(tests, expired_rows_are_found_in_short_steps);
     tcase_add_test(tests, a_second_broker_is_refused_by_name);
     tcase_add_test(tests, a_location_with_another_scheme_is_refused_unquoted);
 }

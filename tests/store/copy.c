@@ -21,7 +21,7 @@ static void note_progress(int64_t copied, int64_t total, void *context)
 START_TEST(data_survives_a_trip_there_and_back)
 {
     struct mr_stored_queue durable = {2, "/topic/news", "client", "daily", "a = 1", true, 0, 0,
-                                      0, false};
+                                      0, false,         0};
     struct mr_change due = adding(2, (struct mr_key){1700000000000, 1}, make_payload(1, 10));
     must_commit({MR_CHANGE_DEFINE, 2, .definition = &durable}, due);
     mr_payload_release(due.row.payload);

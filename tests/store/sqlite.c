@@ -287,22 +287,100 @@ START_TEST(a_pause_cuts_an_outsize_log)
 }
 END_TEST
 
+static int64_t disk_taken_by(const char *path)
+{
+    struct stat facts;
+    ck_assert_int_eq(stat(path, &facts), 0);
+    return facts.st_blocks * 512;
+}
+
+START_TEST(disk_space_returns_from_a_store_that_is_neither_quiet_nor_small)
+{
+    define_queue(1);
+    define_queue(2);
+    for (int64_t i = 0; i < 10; i++) {
+        assert_ok(add_range(1, i, 1, 1 << 20));
+        assert_ok(add_range(2, i * 500, 500, 10000));
+    }
+    assert_ok(remove_range(2, 0, 5000));
+    ck_assert_int_gt(disk_taken_by(DATABASE), 50 << 20);
+    int64_t ticks = 0;
+    for (int64_t again_in = 0; disk_taken_by(DATABASE) > 24 << 20; ticks++) {
+        poll(NULL, 0, (int)again_in);
+        assert_ok(add_range(2, ticks, 1, 10000));
+        assert_ok(store->ops->maintain(store, false, &again_in));
+    }
+
+    reopen_store();
+    switch_on(scratch_path("cramped"));
+    assert_status(add_range(2, ticks, 3000, 10000), MR_EFULL); /* a hole takes room again */
+    ck_assert_int_eq(unlink(scratch_path("cramped")), 0);
+    assert_ok(add_range(2, ticks, 3000, 10000));
+    reopen_store();
+    assert_range(1, 0, 10, 1 << 20);
+    assert_range(2, 0, ticks + 3000, 10000);
+}
+END_TEST
+
+static mr_status back_up(const char *folder)
+{
+    struct mr_backup backup = {.folder = folder, .file = -1};
+    mr_status status = MR_OK;
+    while (status == MR_OK && !backup.done)
+        status = store->ops->backup(store, &backup);
+    if (backup.file >= 0)
+        close(backup.file);
+    return status;
+}
+
+START_TEST(commits_between_the_steps_of_a_backup_are_in_it)
+{
+    struct mr_backup backup = {.folder = scratch_path("backup"), .file = -1};
+    define_queue(1);
+    assert_ok(add_range(1, 0, 1000, 10000));
+    int64_t steps = 0;
+    for (; !backup.done; steps++) {
+        assert_ok(add_range(1, 1000 + 300 * steps, 300, 10000)); /* more than a step copies */
+        assert_ok(remove_range(1, 10 * steps, 10));
+        assert_ok(store->ops->backup(store, &backup));
+    }
+    close(backup.file);
+    ck_assert_int_gt(steps, 3);
+    location = backup.folder;
+    reopen_store();
+    assert_range(1, 10 * steps, 1000 + 290 * steps, 10000);
+}
+END_TEST
+
+START_TEST(closing_the_store_leaves_a_backup_unfinished)
+{
+    struct mr_backup backup = {.folder = scratch_path("backup"), .file = -1};
+    define_queue(1);
+    assert_ok(add_range(1, 0, 500, 10000));
+    assert_ok(store->ops->backup(store, &backup));
+    close_store();
+    close(backup.file);
+    assert_status(mr_store_open(backup.folder, broker_name, &store), MR_ESTORE);
+    assert_error_has("a backup into it did not finish");
+}
+END_TEST
+
 START_TEST(a_backup_is_a_data_folder)
 {
     const char *backup = scratch_path("backup"), *full = scratch_path("full");
     define_queue(1);
     assert_ok(add_range(1, 1, 100, 1000));
     switch_on(full);
-    assert_status(store->ops->backup(store, backup), MR_EFULL);
+    assert_status(back_up(backup), MR_EFULL);
     ck_assert_int_eq(unlink(full), 0);
     struct mr_store *unfinished;
     assert_status(mr_store_open(backup, broker_name, &unfinished), MR_ESTORE);
     assert_error_has("a backup into it did not finish");
-    assert_ok(store->ops->backup(store, backup));
+    assert_ok(back_up(backup));
 
     assert_ok(remove_range(1, 1, 100));
-    assert_status(store->ops->backup(store, backup), MR_EINVAL);
-    assert_status(store->ops->backup(store, location), MR_EBUSY);
+    assert_status(back_up(backup), MR_EINVAL);
+    assert_status(back_up(location), MR_EBUSY);
     location = backup;
     reopen_store();
     assert_range(1, 1, 100, 1000);
@@ -322,5 +400,8 @@ void add_sqlite_tests(Suite *suite)
     tcase_add_test(tests, disk_space_returns_once_rows_have_gone);
     tcase_add_test(tests, a_pause_keeps_the_log_for_reuse);
     tcase_add_test(tests, a_pause_cuts_an_outsize_log);
+    tcase_add_test(tests, disk_space_returns_from_a_store_that_is_neither_quiet_nor_small);
+    tcase_add_test(tests, commits_between_the_steps_of_a_backup_are_in_it);
+    tcase_add_test(tests, closing_the_store_leaves_a_backup_unfinished);
     tcase_add_test(tests, a_backup_is_a_data_folder);
 }
