@@ -111,7 +111,10 @@ static mr_status request_and_wait(mr_session *session, const mr_message *request
     if (status != MR_OK)
         return status;
 
-    status = mr_answer_await(&answer, submit(session, request, *draft, answer.token), deadline);
+    /* An inline responder runs here, as after any send. The wait would hand it to a thread. */
+    status = mr_wakes_release_with(submit(session, request, *draft, answer.token));
+    mr_wakes_hold();
+    status = mr_answer_await(&answer, status, deadline);
     if (status == MR_OK)
         *reply = answer.reply;
     else
