@@ -104,8 +104,9 @@ static bool starts_with_ascii_word(struct mr_text text)
 bool mr_text_is_utf8(struct mr_text text)
 {
     while (text.size > 0) {
-        size_t size =
-            starts_with_ascii_word(text) ? sizeof(uint64_t) : mr_text_character_size(text);
+        size_t size = starts_with_ascii_word(text) ? sizeof(uint64_t) : 1;
+        if ((unsigned char)text.data[0] >= 0x80)
+            size = mr_text_character_size(text);
         if (size == 0)
             return false;
         text = mr_text_after(text, size);

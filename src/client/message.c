@@ -42,12 +42,32 @@ inline struct mr_text mr_message_field(const mr_message *message, enum mr_field 
     return mr_buffer_text(&composition->fields[field]);
 }
 
+inline void mr_composition_replace(struct mr_composition *composition, enum mr_field field,
+                                   struct mr_buffer bytes)
+{
+    char *old = composition->fields[field].data;
+    if (old && old != composition->body_room && old != composition->properties_room)
+        free(old);
+    composition->fields[field] = bytes;
+}
+
+/* Where a field of that size could lie without an allocation. Its `data` is NULL if nowhere. */
+static struct mr_buffer room_for(struct mr_composition *composition, enum mr_field field,
+                                 size_t size)
+{
+    if (size >= MR_COMPOSITION_ROOM || (field != MR_FIELD_BODY && field != MR_FIELD_PROPERTIES))
+        return (struct mr_buffer){0};
+    return (struct mr_buffer){.data = field == MR_FIELD_BODY ? composition->body_room
+                                                             : composition->properties_room,
+                              .capacity = MR_COMPOSITION_ROOM};
+}
+
 /* Takes the reference. NULL stands for a body that there was no memory for. */
 static mr_status set_shared_body(mr_message *message, struct mr_body *body)
 {
     if (!body)
         return mr_out_of_memory();
-    mr_buffer_free(&message->composition->fields[MR_FIELD_BODY]);
+    mr_composition_replace(message->composition, MR_FIELD_BODY, (struct mr_buffer){0});
     mr_body_release(message->composition->body);
     message->composition->body = body;
     return MR_OK;
@@ -64,13 +84,14 @@ static mr_status set_field(mr_message *message, enum mr_field field, struct mr_t
         return set_shared_body(message, mr_body_copy(value));
     struct mr_buffer copy = {0};
     if (value.data) {
+        copy = room_for(message->composition, field, value.size);
         if (!mr_buffer_reserve(&copy, value.size + 1))
             return mr_out_of_memory();
-        mr_buffer_append(&copy, value.data, value.size);
+        memmove(copy.data, value.data, value.size);
+        copy.size = value.size;
         copy.data[copy.size] = '\0';
     }
-    mr_buffer_free(&message->composition->fields[field]);
-    message->composition->fields[field] = copy;
+    mr_composition_replace(message->composition, field, copy);
     if (field == MR_FIELD_BODY) {
         mr_body_release(message->composition->body);
         message->composition->body = NULL;
@@ -103,9 +124,10 @@ mr_status mr_message_create(mr_message **out)
 {
     if (!out)
         return mr_fail(MR_EINVAL, "there is no place for the message");
-    struct composed_message *made = calloc(1, sizeof *made);
+    struct composed_message *made = malloc(sizeof *made);
     if (!made)
         return mr_out_of_memory();
+    memset(made, 0, offsetof(struct composed_message, composition.body_room));
     made->composition.envelope.priority = MR_DEFAULT_PRIORITY;
     made->handle.composition = &made->composition;
     *out = &made->handle;
@@ -186,7 +208,8 @@ void mr_message_release(mr_message *message)
         return;
     if (message->composition) {
         for (int field = 0; field < MR_FIELD_COUNT; field++)
-            mr_buffer_free(&message->composition->fields[field]);
+            if (message->composition->fields[field].data)
+                mr_composition_replace(message->composition, field, (struct mr_buffer){0});
         mr_body_release(message->composition->body);
     } else {
         mr_delivery_release(&message->pending.delivery);

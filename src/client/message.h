@@ -4,12 +4,22 @@
 
 #include "client/inbox.h"
 
+enum {
+    MR_COMPOSITION_ROOM = 256
+};
+
 struct mr_composition {
     struct mr_envelope envelope;
     int64_t time_to_live;
     struct mr_buffer fields[MR_FIELD_COUNT]; /* each ends in a NUL, unless it is absent */
     struct mr_body *body;                    /* or NULL; stands in for that field */
+    /* These two fields start here, so that a small message is one allocation. Never cleared. */
+    char body_room[MR_COMPOSITION_ROOM], properties_room[MR_COMPOSITION_ROOM];
 };
+
+/* Frees the field's bytes, unless they lie in the composition, and puts others in their place. */
+void mr_composition_replace(struct mr_composition *composition, enum mr_field field,
+                            struct mr_buffer bytes);
 
 struct mr_message {
     struct mr_composition *composition; /* NULL for a delivered message, which has the rest */

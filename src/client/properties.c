@@ -21,6 +21,23 @@ static void remove_earlier(struct mr_buffer *packed, size_t size, struct mr_text
     }
 }
 
+/*
+ * Appends to a larger copy, and frees the old bytes only then: the property's texts may lie there.
+ */
+static bool append_to_copy(struct mr_composition *composition, const struct mr_property *property)
+{
+    const struct mr_buffer *packed = &composition->fields[MR_FIELD_PROPERTIES];
+    struct mr_buffer larger = {0};
+    if (!mr_buffer_reserve(&larger, 2 * packed->capacity) ||
+        !mr_buffer_append(&larger, packed->data, packed->size) ||
+        !mr_property_append(&larger, property)) {
+        mr_buffer_free(&larger);
+        return false;
+    }
+    mr_composition_replace(composition, MR_FIELD_PROPERTIES, larger);
+    return true;
+}
+
 static mr_status set(mr_message *message, const char *name, struct mr_value value)
 {
     mr_status status = mr_message_check_writable(message);
@@ -31,20 +48,22 @@ static mr_status set(mr_message *message, const char *name, struct mr_value valu
         !mr_text_is_utf8(property.name))
         return mr_fail(MR_EINVAL, "a property's name must be 1 to %d bytes of UTF-8", UINT16_MAX);
 
-    /* Packed apart first, since the name or the value may lie in the bytes that are to move. */
-    struct mr_buffer one = {0};
-    struct mr_buffer *packed = &message->composition->fields[MR_FIELD_PROPERTIES];
+    struct mr_composition *composition = message->composition;
+    struct mr_buffer *packed = &composition->fields[MR_FIELD_PROPERTIES];
+    if (!packed->data)
+        *packed = (struct mr_buffer){composition->properties_room, .capacity = MR_COMPOSITION_ROOM};
     size_t earlier = packed->size;
-    if (mr_property_append(&one, &property) && mr_buffer_append(packed, one.data, one.size)) {
-        struct mr_text added = mr_buffer_text(&one);
-        mr_property_next(&added, &property);
-        remove_earlier(packed, earlier, property.name);
-    } else {
-        packed->failed = false;
-        status = mr_out_of_memory();
+    bool fits = mr_property_size(&property) <= packed->capacity - earlier;
+    if (!(fits ? mr_property_append(packed, &property) : append_to_copy(composition, &property))) {
+        if (earlier == 0) /* the field stays absent */
+            mr_composition_replace(composition, MR_FIELD_PROPERTIES, (struct mr_buffer){0});
+        return mr_out_of_memory();
     }
-    mr_buffer_free(&one);
-    return status;
+
+    struct mr_text name_as_packed = {packed->data + earlier + MR_PROPERTY_HEAD_SIZE,
+                                     property.name.size};
+    remove_earlier(packed, earlier, name_as_packed);
+    return MR_OK;
 }
 
 mr_status mr_message_set_string(mr_message *message, const char *name, const char *value)

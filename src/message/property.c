@@ -1,19 +1,6 @@
-/* Reading checks every size, since packed bytes may have come from a damaged store. */
 #include "message/property.h"
 
 #include "base/real.h"
-#include "message/little_endian.h"
-
-enum {
-    HEAD_SIZE = 1 + 2 + 4,
-    NUMBER_SIZE = 8
-};
-
-/* `integer` and `real` share their bytes, so one of them moves either kind of number. */
-static bool is_number(enum mr_value_type type)
-{
-    return type >= MR_VALUE_BOOL && type <= MR_VALUE_DOUBLE;
-}
 
 static char *put_terminated(char *to, struct mr_text text)
 {
@@ -26,18 +13,18 @@ static char *put_terminated(char *to, struct mr_text text)
 bool mr_property_append(struct mr_buffer *packed, const struct mr_property *property)
 {
     const struct mr_value *value = &property->value;
-    char number[NUMBER_SIZE];
+    char number[MR_PROPERTY_NUMBER_SIZE];
     struct mr_text bytes = {0};
-    if (is_number(value->type)) {
-        mr_put_little(&(char *){number}, (uint64_t)value->integer, NUMBER_SIZE);
-        bytes = (struct mr_text){number, NUMBER_SIZE};
+    if (mr_value_is_number(value->type)) {
+        mr_put_little(&(char *){number}, (uint64_t)value->integer, MR_PROPERTY_NUMBER_SIZE);
+        bytes = (struct mr_text){number, MR_PROPERTY_NUMBER_SIZE};
     } else if (value->type != MR_VALUE_NULL) {
         bytes = value->text;
     }
     if (property->name.size > UINT16_MAX || bytes.size > INT32_MAX)
         return false;
 
-    size_t size = HEAD_SIZE + property->name.size + 1 + bytes.size + 1;
+    size_t size = mr_property_size(property);
     char *at = mr_buffer_reserve(packed, size);
     if (!at)
         return false;
@@ -46,31 +33,6 @@ bool mr_property_append(struct mr_buffer *packed, const struct mr_property *prop
     mr_put_little(&at, bytes.size, 4);
     put_terminated(put_terminated(at, property->name), bytes);
     packed->size += size;
-    return true;
-}
-
-bool mr_property_next(struct mr_text *packed, struct mr_property *out)
-{
-    if (packed->size < HEAD_SIZE)
-        return false;
-    const char *name = packed->data;
-    uint64_t type = mr_take_little(&name, 1);
-    uint64_t name_size = mr_take_little(&name, 2);
-    uint64_t value_size = mr_take_little(&name, 4);
-    uint64_t size = HEAD_SIZE + name_size + 1 + value_size + 1;
-    if (type > MR_VALUE_OPAQUE || size > packed->size)
-        return false;
-    const char *bytes = name + name_size + 1;
-    if (name[name_size] || bytes[value_size] || (is_number(type) && value_size != NUMBER_SIZE))
-        return false;
-
-    out->name = (struct mr_text){name, name_size};
-    out->value.type = type;
-    if (is_number(type))
-        out->value.integer = (int64_t)mr_take_little(&bytes, NUMBER_SIZE);
-    else
-        out->value.text = (struct mr_text){bytes, value_size};
-    *packed = mr_text_after(*packed, size);
     return true;
 }
 

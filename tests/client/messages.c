@@ -186,11 +186,46 @@ START_TEST(a_message_that_expires_while_prefetched_is_not_handed_over)
 }
 END_TEST
 
+/* The sizes cross from the room inside a message to the heap, and the values lie in what moves. */
+START_TEST(a_message_grows_and_shrinks_by_its_own_values)
+{
+    mr_message *message;
+    assert_ok(mr_message_create(&message));
+    assert_ok(mr_message_set_string(message, "first", "a value of some length"));
+    const char *value;
+    for (int i = 0; i < 100; i++) {
+        char name[] = {(char)('a' + i % 26), (char)('a' + i / 26), '\0'};
+        assert_ok(mr_message_get_string(message, "first", &value));
+        assert_ok(mr_message_set_string(message, name, value));
+        assert_ok(mr_message_get_string(message, name, &value));
+        assert_ok(mr_message_set_string(message, "first", value));
+    }
+    int count = 0;
+    size_t cursor = 0;
+    for (const char *name; (name = mr_message_next_property(message, &cursor)); count++) {
+        assert_ok(mr_message_get_string(message, name, &value));
+        ck_assert_str_eq(value, "a value of some length");
+    }
+    ck_assert_int_eq(count, 101);
+
+    char body[301] = "";
+    for (size_t i = 0; i < sizeof body - 1; i++)
+        body[i] = (char)('a' + i % 26);
+    assert_ok(mr_message_set_text(message, body));
+    for (size_t i = 1; i < sizeof body; i++) {
+        assert_ok(mr_message_set_text(message, (const char *)mr_message_body(message, NULL) + 1));
+        ck_assert_str_eq(mr_message_body(message, NULL), body + i);
+    }
+    mr_message_release(message);
+}
+END_TEST
+
 void add_message_tests(Suite *suite)
 {
     TCase *tcase = broker_case(suite, "messages");
     tcase_add_test(tcase, everything_survives_a_send_a_forward_and_a_copy);
     tcase_add_test(tcase, text_reads_as_what_it_spells);
+    tcase_add_test(tcase, a_message_grows_and_shrinks_by_its_own_values);
     tcase_add_test(tcase, bad_values_are_refused);
     tcase_add_test(tcase, a_delay_holds_a_message_back);
     tcase_add_test(tcase, a_repeated_message_comes_once_a_period_and_then_no_more);
