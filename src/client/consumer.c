@@ -110,6 +110,7 @@ static void retire(mr_consumer *consumer)
 {
     mr_session *session = consumer->session;
     mr_connection *connection = session->connection;
+    mr_deferred_acks_finish(consumer);
     unsubscribe(consumer);
 
     pthread_mutex_lock(&connection->lock);

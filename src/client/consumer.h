@@ -6,6 +6,7 @@
 #ifndef MR_CLIENT_CONSUMER_H
 #define MR_CLIENT_CONSUMER_H
 
+#include "client/deferred_acks.h"
 #include "client/session.h"
 
 struct mr_consumer {
@@ -35,6 +36,7 @@ struct mr_consumer {
     /* Guarded by the session's lock. */
     struct mr_list node, closing_node;
     struct mr_inbox inbox; /* for mr_receive */
+    struct mr_deferred_acks deferred_acks;
     pthread_cond_t arrived;
     uint64_t last_delivered;
     size_t use_count;     /* API calls and jobs that keep the consumer from retiring */

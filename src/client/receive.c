@@ -87,6 +87,17 @@ static void drop_first_locked(mr_consumer *consumer)
 }
 
 /* The handle is made first, so that running out of memory loses no delivery. */
+static mr_status take_first_locked(mr_consumer *consumer, mr_message **out)
+{
+    mr_status status = mr_message_from_pending(mr_inbox_first(&consumer->inbox), out);
+    if (status == MR_OK) {
+        atomic_store_explicit(&consumer->last_seen, (*out)->pending.delivery.tag,
+                              memory_order_relaxed);
+        drop_first_locked(consumer);
+    }
+    return status;
+}
+
 static mr_status take_locked(struct attempt *attempt, mr_message **out)
 {
     mr_consumer *consumer = attempt->consumer;
@@ -105,13 +116,25 @@ static mr_status take_locked(struct attempt *attempt, mr_message **out)
         if (first)
             drop_first_locked(consumer);
     }
-    mr_status status = mr_message_from_pending(mr_inbox_first(&consumer->inbox), out);
-    if (status == MR_OK) {
-        atomic_store_explicit(&consumer->last_seen, (*out)->pending.delivery.tag,
-                              memory_order_relaxed);
-        drop_first_locked(consumer);
+    return take_first_locked(consumer, out);
+}
+
+/* Takes a message whose acknowledgement can wait. That needs no use of the consumer, nor the link.
+ */
+static bool take_deferring_ack(mr_consumer *consumer, mr_message **out)
+{
+    mr_session *session = consumer->session;
+    pthread_mutex_lock(&session->lock);
+    const struct mr_pending_delivery *first = mr_inbox_first(&consumer->inbox);
+    bool taken = first && !mr_pending_is_stale(first) && !session->connection->lost &&
+                 mr_deferred_acks_admit_locked(consumer) &&
+                 take_first_locked(consumer, out) == MR_OK;
+    if (taken) {
+        atomic_store_explicit(&(*out)->settled, true, memory_order_relaxed);
+        mr_deferred_acks_add_locked(consumer, (*out)->pending.delivery.tag);
     }
-    return status;
+    pthread_mutex_unlock(&session->lock);
+    return taken;
 }
 
 static mr_status receive(struct attempt *attempt, mr_message **out)
@@ -157,9 +180,14 @@ mr_status mr_receive_batch(mr_consumer *consumer, int64_t timeout_ms, mr_message
         return mr_fail(MR_EINVAL, "a receive needs a consumer and a place for the message");
     if (consumer->listener)
         return mr_fail(MR_EINVAL, "this consumer has a listener; receive from mr_consumer_open's");
+    if (most == 1 && consumer->mode == MR_ACK_AUTO && take_deferring_ack(consumer, out)) {
+        *count = 1;
+        return MR_OK;
+    }
     if (!mr_consumer_begin_use(consumer))
         return consumer_closed();
     mr_wakes_hold();
+    mr_deferred_acks_send(consumer);
     struct attempt attempt = {.consumer = consumer, .timeout = timeout_ms};
     mr_status status = receive(&attempt, out);
     if (status == MR_OK) {

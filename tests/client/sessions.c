@@ -347,6 +347,88 @@ START_TEST(a_late_reply_is_not_taken_for_the_next)
 }
 END_TEST
 
+struct responder {
+    mr_session *session;
+    pthread_t thread;
+};
+
+static mr_status echo_and_note_thread(mr_message *request, void *context)
+{
+    struct responder *responder = context;
+    responder->thread = pthread_self();
+    return echo(request, responder->session);
+}
+
+START_TEST(straight_through_a_request_is_answered_on_its_own_thread)
+{
+    struct responder responder = {.session = session_in(STRAIGHT, MR_ACK_AUTO)};
+    assert_ok(mr_listen(responder.session, QUEUE, echo_and_note_thread, &responder, NULL));
+    mr_session *session = session_in(STRAIGHT, MR_ACK_AUTO);
+    for (int number = 0; number < 3; number++) {
+        mr_message *request = message_with(number), *reply;
+        assert_ok(mr_send_request(session, QUEUE, request, PATIENCE, &reply));
+        ck_assert(pthread_equal(responder.thread, pthread_self()));
+        ck_assert_int_eq(number_in(reply), number);
+        mr_message_release(reply);
+        mr_message_release(request);
+    }
+    ck_assert_uint_eq(report_on(QUEUE).counts.consumed, 3);
+}
+END_TEST
+
+enum {
+    BACKLOG = 700
+};
+
+/* Receives the first `count` of a backlog that is all in the inbox, with the clock stopped. */
+static mr_consumer *receive_from_backlog(mr_session *session, int count)
+{
+    send_numbers(session, QUEUE, 0, BACKLOG);
+    mr_consumer *consumer = consumer_on(session, QUEUE);
+    eventually(report_on(QUEUE).in_flight == BACKLOG);
+    for (int number = 0; number < count; number++)
+        expect_delivery(consumer, number, 1);
+    return consumer;
+}
+
+START_TEST(receives_are_acknowledged_together_and_all_by_the_last)
+{
+    advance_clock(0);
+    mr_consumer *consumer = receive_from_backlog(session_in(STRAIGHT, MR_ACK_AUTO), 5);
+    ck_assert_uint_eq(report_on(QUEUE).counts.consumed, 0);
+    for (int number = 5; number < BACKLOG; number++)
+        expect_delivery(consumer, number, 1);
+    ck_assert_uint_eq(report_on(QUEUE).counts.consumed, BACKLOG);
+}
+END_TEST
+
+START_TEST(receives_are_acknowledged_if_the_application_stops_receiving)
+{
+    advance_clock(0);
+    mr_consumer *consumer =
+        receive_from_backlog(session_in(_i ? STRAIGHT : ISOLATED, MR_ACK_AUTO), 5);
+    advance_clock(10);
+    eventually(report_on(QUEUE).counts.consumed == 5);
+    expect_delivery(consumer, 5, 1);
+    advance_clock(10);
+    eventually(report_on(QUEUE).counts.consumed == 6);
+}
+END_TEST
+
+START_TEST(a_close_acknowledges_what_was_received_and_no_more)
+{
+    advance_clock(0);
+    mr_connection *connection = connect_in(_i & 1 ? STRAIGHT : ISOLATED);
+    mr_consumer *consumer = receive_from_backlog(session_on(connection, MR_ACK_AUTO), 5);
+    if (_i & 2)
+        mr_connection_close(disown(connection));
+    else
+        mr_consumer_close(consumer);
+    ck_assert_uint_eq(report_on(QUEUE).counts.consumed, 5);
+    expect_delivery(consumer_on(session_in(ISOLATED, MR_ACK_AUTO), QUEUE), 5, 1);
+}
+END_TEST
+
 void add_session_tests(Suite *suite)
 {
     TCase *tcase = broker_case(suite, "sessions");
@@ -368,4 +450,8 @@ void add_session_tests(Suite *suite)
     tcase_add_loop_test(tcase, a_prefetch_of_zero_fetches_on_demand, 0, 2);
     tcase_add_loop_test(tcase, each_of_several_requesters_gets_its_own_reply, 0, MODES);
     tcase_add_loop_test(tcase, a_late_reply_is_not_taken_for_the_next, 0, 2);
+    tcase_add_test(tcase, straight_through_a_request_is_answered_on_its_own_thread);
+    tcase_add_test(tcase, receives_are_acknowledged_together_and_all_by_the_last);
+    tcase_add_loop_test(tcase, receives_are_acknowledged_if_the_application_stops_receiving, 0, 2);
+    tcase_add_loop_test(tcase, a_close_acknowledges_what_was_received_and_no_more, 0, 4);
 }
