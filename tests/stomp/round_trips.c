@@ -222,7 +222,7 @@ static struct mr_request through_control(struct mr_request request)
 START_TEST(a_settlement_survives_with_each_outcome)
 {
     bool has_cause = _i == MR_FAILED || _i == MR_REJECTED;
-    struct mr_request request = {MR_REQUEST_SETTLE, .settlement = {3, 9, _i, {.duration = 250}}};
+    struct mr_request request = {MR_REQUEST_SETTLE, .settlement = {3, 9, _i, .duration = 250}};
     if (has_cause)
         request.settlement.cause = AWKWARD.data;
     struct mr_settlement got = through_control(request).settlement;
@@ -279,6 +279,16 @@ START_TEST(each_message_of_a_subscription_has_its_own_timestamp)
     } stamps[] = {{0, "0"},
                   {1700000000000, "1700000000000"},
                   {1700000000000, "1700000000000"},
+                  {1700000009999, "1700000009999"},
+                  {1700000010000, "1700000010000"},
+                  {1700000000203, "1700000000203"},
+                  {INT64_MAX, "9223372036854775807"},
+                  {10000, "10000"},
+                  {9999, "9999"},
+                  {1005, "1005"},
+                  {100, "100"},
+                  {99, "99"},
+                  {10, "10"},
                   {INT64_MIN, "-9223372036854775808"},
                   {7, "7"}};
     struct mr_stomp_template template;
@@ -299,6 +309,35 @@ START_TEST(each_message_of_a_subscription_has_its_own_timestamp)
 }
 END_TEST
 
+START_TEST(a_special_byte_survives_at_any_place_in_a_header)
+{
+    for (size_t size = 1; size <= 50; size++) {
+        for (size_t at = 0; at < size; at++) {
+            char text[51] = {0};
+            for (size_t i = 0; i < size; i++)
+                text[i] = (char)('A' + i % 26);
+            text[at] = ":\\\n\r\t-"[_i];
+            struct mr_property property = {mr_text_of(text),
+                                           {MR_VALUE_UNTYPED, .text = mr_text_of(text)}};
+            struct mr_payload *payload = full_payload(property.name, MR_FORMAT_BYTES, property);
+            const struct mr_stomp_frame *frame = as_send(payload, extended);
+            assert_text(mr_stomp_get(frame, MR_STOMP_HEADER_TYPE), property.name);
+            assert_text(mr_stomp_find(frame, text), property.name);
+            mr_payload_release(payload);
+        }
+    }
+}
+END_TEST
+
+START_TEST(each_reserved_name_is_known_only_in_full)
+{
+    struct mr_text name = mr_stomp_header_names[_i];
+    ck_assert_int_eq(mr_stomp_header_named(name), _i);
+    name.size--;
+    ck_assert_int_eq(mr_stomp_header_named(name), MR_STOMP_HEADER_COUNT);
+}
+END_TEST
+
 void add_round_trip_tests(Suite *suite)
 {
     TCase *tests = test_case(suite, "round trips");
@@ -308,6 +347,8 @@ void add_round_trip_tests(Suite *suite)
                         MR_FORMAT_OBJECT + 1);
     tcase_add_test(tests, a_plain_client_gets_properties_as_text_but_none_with_a_reserved_name);
     tcase_add_loop_test(tests, each_version_has_its_own_escapes, 0, MR_STOMP_1_2 + 1);
+    tcase_add_loop_test(tests, a_special_byte_survives_at_any_place_in_a_header, 0, 6);
+    tcase_add_loop_test(tests, each_reserved_name_is_known_only_in_full, 0, MR_STOMP_HEADER_COUNT);
     tcase_add_test(tests, destinations_get_one_spelling);
     tcase_add_test(tests, each_message_of_a_subscription_has_its_own_timestamp);
     tcase_add_loop_test(tests, a_settlement_survives_with_each_outcome, 0, MR_RELEASED + 1);

@@ -79,7 +79,7 @@ static mr_status read_settlement(const struct mr_stomp_frame *frame, struct mr_s
         !read_number(frame, "first", 0, &first) || !read_number(frame, "last", 0, &last) ||
         !read_number(frame, "duration", 0, &duration))
         return MR_EINVAL;
-    *out = (struct mr_settlement){(uint64_t)first, (uint64_t)last, outcome, {.duration = duration}};
+    *out = (struct mr_settlement){(uint64_t)first, (uint64_t)last, outcome, .duration = duration};
     if (has_cause(out->outcome))
         out->cause = mr_stomp_find(frame, "cause").data;
     return MR_OK;

@@ -60,16 +60,39 @@ static enum mr_stomp_header jms_header_named(struct mr_text name)
     return MR_STOMP_HEADER_COUNT;
 }
 
-enum mr_stomp_header mr_stomp_header_named(struct mr_text name)
+/* Unrolled for a constant size, this compiles to a word compare with each name of that size. */
+__attribute__((always_inline)) static inline enum mr_stomp_header header_of_size(const char *name,
+                                                                                 size_t size)
 {
-    /* Unrolled over a constant table, this compiles to a switch on the size and word compares. */
 #pragma GCC unroll 32
     for (int header = 0; header < MR_STOMP_HEADER_COUNT; header++) {
         const struct mr_text *known = &mr_stomp_header_names[header];
-        if (name.size == known->size && memcmp(name.data, known->data, known->size) == 0)
+        if (size == known->size && memcmp(name, known->data, known->size) == 0)
             return (enum mr_stomp_header)header;
     }
-    return mr_text_starts(name, MR_TEXT("JMS")) ? jms_header_named(name) : MR_STOMP_HEADER_COUNT;
+    struct mr_text text = {name, size};
+    return mr_text_starts(text, MR_TEXT("JMS")) ? jms_header_named(text) : MR_STOMP_HEADER_COUNT;
+}
+
+#define SIZE(size)                                                                                 \
+    case size:                                                                                     \
+        return header_of_size(name.data, size)
+#define FOUR_SIZES(least)                                                                          \
+    SIZE(least);                                                                                   \
+    SIZE((least) + 1);                                                                             \
+    SIZE((least) + 2);                                                                             \
+    SIZE((least) + 3)
+
+enum mr_stomp_header mr_stomp_header_named(struct mr_text name)
+{
+    switch (name.size) {
+        FOUR_SIZES(1);
+        FOUR_SIZES(5);
+        FOUR_SIZES(9);
+        FOUR_SIZES(13);
+    default:
+        return header_of_size(name.data, name.size);
+    }
 }
 
 struct mr_text mr_stomp_find(const struct mr_stomp_frame *frame, const char *name)
@@ -108,7 +131,7 @@ mr_status mr_stomp_number(const char *name, struct mr_text value, int64_t least,
     if (!value.data)
         return MR_OK;
     int64_t number;
-    if (!mr_text_to_int(mr_stomp_trim(value), &number))
+    if (!mr_text_to_int(value, &number) && !mr_text_to_int(mr_stomp_trim(value), &number))
         return mr_fail(MR_EINVAL, "the %s header must be a whole number, not '%.*s'", name,
                        MR_TEXT_ARGS(value));
     if (number < least || number > most)

@@ -6,7 +6,6 @@
 #ifndef MR_STOMP_CODEC_FRAME_H
 #define MR_STOMP_CODEC_FRAME_H
 
-#include <endian.h>
 #include <millrace/status.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -117,38 +116,6 @@ mr_status mr_stomp_flag(const char *name, struct mr_text value, bool *out);
 /* Reads "SEND,RECEIVE" from a heart-beat header. Both are 0 if there is none. */
 mr_status mr_stomp_heart_beat(const struct mr_stomp_frame *frame, int64_t *sends, int64_t *wants);
 
-/* Works on one byte or on a vector of them. */
-#define MR_STOMP_IS_SPECIAL(bytes, also)                                                           \
-    (((bytes) <= '\r') | ((bytes) == '\\') | ((bytes) == (also)))
-
-typedef unsigned char mr_stomp_block __attribute__((vector_size(16)));
-
-/* How many bytes come before the first backslash, control character up to a return, or `also`. */
-static inline size_t mr_stomp_plain_span(struct mr_text text, unsigned char also)
-{
-    mr_stomp_block block;
-    size_t at = 0;
-    if (text.size < sizeof block) {
-        while (at < text.size && !MR_STOMP_IS_SPECIAL((unsigned char)text.data[at], also))
-            at++;
-        return at;
-    }
-    /* The last block overlaps the one before it. */
-    for (size_t last = text.size - sizeof block;;
-         at = at + sizeof block < last ? at + sizeof block : last) {
-        uint64_t marks[2];
-        memcpy(&block, text.data + at, sizeof block);
-        block = (mr_stomp_block)MR_STOMP_IS_SPECIAL(block, also);
-        memcpy(marks, &block, sizeof marks);
-        if (marks[0])
-            return at + (unsigned)__builtin_ctzll(le64toh(marks[0])) / 8;
-        if (marks[1])
-            return at + 8 + (unsigned)__builtin_ctzll(le64toh(marks[1])) / 8;
-        if (at == last)
-            return text.size;
-    }
-}
-
 struct mr_text mr_stomp_trim(struct mr_text text);
 
 /* Whether the text is that word, but for case and surrounding blanks. */
@@ -179,6 +146,8 @@ struct mr_stomp_parser {
     bool has_escape; /* the line has one, so far */
     size_t total;    /* the frame's size once content-length has told it; otherwise 0 */
     size_t header_count, property_count;
+    uint64_t name_hashes[4]; /* a bit for each property's name */
+    bool may_repeat;         /* two names have had the same bit */
 };
 
 /*

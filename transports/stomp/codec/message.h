@@ -37,6 +37,13 @@ size_t mr_stomp_send_bound(const struct mr_payload *payload);
 char *mr_stomp_write_send(char *to, const struct mr_payload *payload,
                           struct mr_stomp_dialect dialect, uint64_t receipt, uint64_t transaction);
 
+/* A number that changes little from frame to frame keeps all but its last four digits as text. */
+struct mr_stomp_counter {
+    uint64_t base; /* a multiple of 10,000, which `digits` spells without those; 0 at first */
+    char digits[MR_DECIMAL_SIZE];
+    unsigned size;
+};
+
 /* What all MESSAGE frames of one subscription share, encoded once. */
 struct mr_stomp_template {
     struct mr_stomp_dialect dialect;
@@ -44,10 +51,8 @@ struct mr_stomp_template {
     bool has_ack;      /* `text` ends in the middle of an ack header, before the tag */
     struct mr_buffer text;
 
-    /* The last timestamp, which a burst shares. Guarded by the lock of what is written to. */
-    int64_t time;
-    char time_header[sizeof "timestamp:-" + MR_DECIMAL_SIZE];
-    size_t time_header_size; /* 0 before the first */
+    /* Guarded by the lock of what is written to. */
+    struct mr_stomp_counter tag, sequence, time;
 };
 
 /* `id` is the client's name for the subscription, and `number` the server's. */

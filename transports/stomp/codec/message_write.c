@@ -8,9 +8,50 @@ enum {
     FIXED_BOUND = 768
 };
 
+static inline char *put_pair(char *to, unsigned value)
+{
+    static const char pairs[] = "00010203040506070809101112131415161718192021222324"
+                                "25262728293031323334353637383940414243444546474849"
+                                "50515253545556575859606162636465666768697071727374"
+                                "75767778798081828384858687888990919293949596979899";
+    memcpy(to, pairs + (size_t)2 * value, 2);
+    return to + 2;
+}
+
+/* Counts, priorities and most lengths have four digits or fewer. */
+static inline char *put_small(char *to, unsigned value)
+{
+    unsigned upper = value < 100 ? value : value / 100;
+    if (upper < 10)
+        *to++ = (char)('0' + upper);
+    else
+        to = put_pair(to, upper);
+    return value < 100 ? to : put_pair(to, value % 100);
+}
+
 static inline char *put_number(char *to, struct mr_text name, int64_t value)
 {
-    to = mr_stomp_write_signed(mr_stomp_copy(to, name), value);
+    to = mr_stomp_copy(to, name);
+    to = value >= 0 && value < 10000 ? put_small(to, (unsigned)value)
+                                     : mr_stomp_write_signed(to, value);
+    *to = '\n';
+    return to + 1;
+}
+
+static inline char *put_counter(char *to, struct mr_text name, struct mr_stomp_counter *counter,
+                                int64_t value)
+{
+    if (value < 10000)
+        return put_number(to, name, value);
+    if ((uint64_t)value - counter->base >= 10000) {
+        counter->base = (uint64_t)(value - value % 10000);
+        counter->size =
+            (unsigned)(mr_write_decimal(counter->digits, counter->base / 10000) - counter->digits);
+    }
+    unsigned rest = (unsigned)((uint64_t)value - counter->base);
+    to = mr_stomp_copy(to, name);
+    memcpy(to, counter->digits, sizeof counter->digits); /* within FIXED_BOUND */
+    to = put_pair(put_pair(to + counter->size, rest / 100), rest % 100);
     *to = '\n';
     return to + 1;
 }
@@ -156,24 +197,15 @@ size_t mr_stomp_message_bound(const struct mr_stomp_template *template,
            (delivery->via ? MR_STOMP_GROWTH * delivery->via->size : 0);
 }
 
-static char *put_id(char *to, const struct mr_payload *payload, enum mr_stomp_version version)
+static char *put_id(char *to, struct mr_stomp_template *template, const struct mr_payload *payload)
 {
+    enum mr_stomp_version version = template->dialect.version;
     /* MR_ID_PREFIX, already escaped. */
     if (version != MR_STOMP_1_0 && !mr_payload_field(payload, MR_FIELD_ID).data)
-        return put_number(to, MR_TEXT("message-id:ID\\cmr\\c1\\c1\\c"), (int64_t)payload->sequence);
+        return put_counter(to, MR_TEXT("message-id:ID\\cmr\\c1\\c1\\c"), &template->sequence,
+                           (int64_t)payload->sequence);
     char scratch[MR_ID_SIZE];
     return put_text(to, MR_TEXT("message-id:"), mr_payload_id(payload, scratch), version);
-}
-
-static char *put_time(char *to, struct mr_stomp_template *template, int64_t time)
-{
-    if (time != template->time || !template->time_header_size) {
-        char *end = put_number(template->time_header, MR_TEXT("timestamp:"), time);
-        template->time = time;
-        template->time_header_size = (size_t)(end - template->time_header);
-    }
-    memcpy(to, template->time_header, sizeof template->time_header); /* within FIXED_BOUND */
-    return to + template->time_header_size;
 }
 
 char *mr_stomp_write_message(char *to, struct mr_stomp_template *template,
@@ -185,10 +217,10 @@ char *mr_stomp_write_message(char *to, struct mr_stomp_template *template,
 
     to = mr_stomp_copy(to, mr_buffer_text(&template->text));
     if (template->has_ack)
-        to = put_number(to, MR_TEXT(""), (int64_t)delivery->tag);
+        to = put_counter(to, MR_TEXT(""), &template->tag, (int64_t)delivery->tag);
     to = put_text(to, MR_TEXT("destination:"), mr_delivery_destination(delivery), version);
-    to = put_id(to, payload, version);
-    to = put_time(to, template, envelope->timestamp);
+    to = put_id(to, template, payload);
+    to = put_counter(to, MR_TEXT("timestamp:"), &template->time, envelope->timestamp);
     if (!envelope->expires && envelope->priority == MR_DEFAULT_PRIORITY) {
         to = mr_stomp_copy(to, MR_TEXT("expires:0\npriority:4\n"));
     } else {

@@ -7,6 +7,7 @@
 #include "base/map.h"
 #include "message/property.h"
 #include "stomp/codec/frame.h"
+#include "stomp/codec/scan.h"
 
 enum {
     FEW_PROPERTIES = 16,  /* up to here, comparing names beats hashing them */
@@ -78,9 +79,24 @@ static mr_status refuse_command(struct mr_text input)
     return mr_fail(MR_EPROTOCOL, "'%.*s' is not a STOMP command", size, line.data);
 }
 
+static inline bool take_command(struct mr_stomp_parser *parser, struct mr_text input,
+                                enum mr_stomp_command command, struct mr_text line)
+{
+    if (!mr_text_starts(input, line))
+        return false;
+    parser->frame.command = command;
+    parser->start = parser->scanned = line.size;
+    parser->stage = MR_STOMP_AT_HEADERS;
+    return true;
+}
+
 /* Refuses as soon as the bytes can no longer become a command. */
 static mr_status read_command(struct mr_stomp_parser *parser, struct mr_text input)
 {
+    if (take_command(parser, input, MR_STOMP_SEND, MR_TEXT("SEND\n")) ||
+        take_command(parser, input, MR_STOMP_MESSAGE, MR_TEXT("MESSAGE\n")) ||
+        take_command(parser, input, MR_STOMP_ACK, MR_TEXT("ACK\n")))
+        return MR_OK;
     bool possible = false;
     for (int command = 0; command < MR_STOMP_COMMAND_COUNT; command++) {
         const char *name = command_names[command];
@@ -165,8 +181,19 @@ static mr_status unescape_header(struct mr_stomp_parser *parser, struct mr_text 
     return status;
 }
 
-static inline mr_status keep_header(struct mr_stomp_parser *parser, struct mr_text name,
-                                    struct mr_text value, bool escaped)
+/* A rough hash is enough, since names that share one are only compared in full. */
+static void note_name(struct mr_stomp_parser *parser, struct mr_text name)
+{
+    const unsigned char *bytes = (const unsigned char *)name.data;
+    uint8_t hash = (uint8_t)(name.size * 97 + (size_t)bytes[0] * 59 +
+                             (size_t)bytes[(name.size - 1) / 2] * 23 + bytes[name.size - 1]);
+    uint64_t *word = &parser->name_hashes[hash / 64], bit = UINT64_C(1) << hash % 64;
+    parser->may_repeat |= (*word & bit) != 0;
+    *word |= bit;
+}
+
+__attribute__((always_inline)) static inline mr_status
+keep_header(struct mr_stomp_parser *parser, struct mr_text name, struct mr_text value, bool escaped)
 {
     struct mr_stomp_frame *frame = &parser->frame;
     enum mr_stomp_header header = mr_stomp_header_named(name);
@@ -174,6 +201,7 @@ static inline mr_status keep_header(struct mr_stomp_parser *parser, struct mr_te
         if (name.size > UINT16_MAX)
             return mr_fail(MR_ELIMIT, "a header's name is longer than %d bytes", UINT16_MAX);
         parser->property_count++;
+        note_name(parser, name);
         struct mr_property property = {name, {.type = MR_VALUE_UNTYPED, .text = value}};
         return mr_property_append(&parser->packed, &property) ? MR_OK : mr_out_of_memory();
     }
@@ -256,14 +284,16 @@ static mr_status end_headers(struct mr_stomp_parser *parser)
             return too_large(parser);
         parser->total = parser->start + (size_t)length + 1;
     }
-    return parser->property_count > 1 ? drop_repeats(parser) : MR_OK;
+    return parser->may_repeat ? drop_repeats(parser) : MR_OK;
 }
 
 /* Moves on to the next line feed or NUL, or else to the end of the input. */
 static void scan_line(struct mr_stomp_parser *parser, struct mr_text input)
 {
     size_t at = parser->scanned;
-    while ((at += mr_stomp_plain_span(mr_text_after(input, at), '\n')) < input.size) {
+    if (at < input.size && input.data[at] == '\n')
+        return;
+    while ((at = mr_stomp_next_special(input, at, '\n')) < input.size) {
         char c = input.data[at];
         if (c == '\n' || c == '\0')
             break;
@@ -273,9 +303,41 @@ static void scan_line(struct mr_stomp_parser *parser, struct mr_text input)
     parser->scanned = at;
 }
 
+/*
+ * Takes headers for as long as they are whole, within the limits, and need no escape or trimming.
+ * Most are, and then one pass finds both the colon and the line's end.
+ */
+static mr_status read_plain_headers(struct mr_stomp_parser *parser, struct mr_text input)
+{
+    size_t start = parser->start;
+    bool trims = rules_of(parser) == MR_STOMP_1_0;
+    mr_status status = MR_OK;
+    while (status == MR_OK && start < input.size && input.data[start] != '\n' &&
+           parser->header_count < parser->limits.headers) {
+        size_t colon = mr_stomp_next_special(input, start, ':');
+        if (colon == start || colon == input.size || input.data[colon] != ':')
+            break;
+        size_t end = mr_stomp_next_special(input, colon + 1, '\n');
+        if (end == input.size || input.data[end] != '\n' ||
+            end - start > parser->limits.header_size)
+            break;
+        struct mr_text value = {input.data + colon + 1, end - colon - 1};
+        parser->header_count++;
+        status = keep_header(parser, (struct mr_text){input.data + start, colon - start},
+                             trims ? mr_stomp_trim(value) : value, false);
+        start = end + 1;
+    }
+    parser->start = parser->scanned = start;
+    return status;
+}
+
 static mr_status read_headers(struct mr_stomp_parser *parser, struct mr_text input)
 {
     for (;;) {
+        mr_status status =
+            parser->scanned == parser->start ? read_plain_headers(parser, input) : MR_OK;
+        if (status != MR_OK)
+            return status;
         scan_line(parser, input);
         struct mr_text line = {input.data + parser->start, parser->scanned - parser->start};
         size_t size = without_cr(line).size;
@@ -290,7 +352,7 @@ static mr_status read_headers(struct mr_stomp_parser *parser, struct mr_text inp
         parser->start = ++parser->scanned;
         if (size == 0)
             return end_headers(parser);
-        mr_status status = read_header(parser, line);
+        status = read_header(parser, line);
         if (status != MR_OK)
             return status;
         parser->has_escape = false;
@@ -329,6 +391,8 @@ static void begin_frame(struct mr_stomp_parser *parser, struct mr_text *input)
         *input = mr_text_after(*input, 1);
     parser->frame.present = parser->frame.escaped = 0;
     parser->header_count = parser->property_count = 0;
+    memset(parser->name_hashes, 0, sizeof parser->name_hashes);
+    parser->may_repeat = false;
     empty(&parser->packed);
     empty(&parser->frame.unescaped);
 }

@@ -1,6 +1,8 @@
 /* Escaping, and the frames that carry no message. */
 #include "stomp/codec/writer.h"
 
+#include "stomp/codec/scan.h"
+
 /*
  * 1.0 has no escapes, but a byte that would break the frame is written as one all the same. No
  * version can carry a NUL.
@@ -26,7 +28,7 @@ static struct mr_text spelling(const char *c, enum mr_stomp_version version, boo
 static char *escape(char *to, struct mr_text text, enum mr_stomp_version version, bool in_name)
 {
     for (;;) {
-        size_t plain = mr_stomp_plain_span(text, ':');
+        size_t plain = mr_stomp_next_special(text, 0, ':');
         to = mr_stomp_copy(to, (struct mr_text){text.data, plain});
         if (plain == text.size)
             return to;
@@ -35,16 +37,49 @@ static char *escape(char *to, struct mr_text text, enum mr_stomp_version version
     }
 }
 
+/* Copies from `width` to twice that many bytes as two words that may overlap, and checks them. */
+static inline bool copy_short(char *to, struct mr_text text, size_t width)
+{
+    const uint64_t filler = 0x2020202020202020;
+    uint64_t first = filler, last = filler;
+    memcpy(&first, text.data, width);
+    memcpy(&last, text.data + text.size - width, width);
+    memcpy(to, &first, width);
+    memcpy(to + text.size - width, &last, width);
+    typedef uint64_t words __attribute__((vector_size(sizeof(mr_stomp_block))));
+    return !mr_stomp_specials((mr_stomp_block)(words){first, last}, ':');
+}
+
+/* Copies the text as it is, and says whether that was right. It nearly always is. */
+__attribute__((always_inline)) static inline bool copy_plain(char *to, struct mr_text text)
+{
+    if (text.size <= sizeof(mr_stomp_block))
+        return text.size >= 8   ? copy_short(to, text, 8)
+               : text.size >= 4 ? copy_short(to, text, 4)
+               : text.size >= 2 ? copy_short(to, text, 2)
+                                : text.size == 0 || copy_short(to, text, 1);
+    size_t last = text.size - sizeof(mr_stomp_block);
+    for (size_t at = 0;; at += sizeof(mr_stomp_block)) {
+        at = at < last ? at : last;
+        mr_stomp_block block = mr_stomp_block_at(text.data + at);
+        memcpy(to + at, &block, sizeof block);
+        if (mr_stomp_specials(block, ':'))
+            return false;
+        if (at == last)
+            return true;
+    }
+}
+
 char *mr_stomp_write_value(char *to, struct mr_text value, enum mr_stomp_version version)
 {
-    to = escape(to, value, version, false);
+    to = copy_plain(to, value) ? to + value.size : escape(to, value, version, false);
     *to = '\n';
     return to + 1;
 }
 
 char *mr_stomp_write_name(char *to, struct mr_text name, enum mr_stomp_version version)
 {
-    to = escape(to, name, version, true);
+    to = copy_plain(to, name) ? to + name.size : escape(to, name, version, true);
     *to = ':';
     return to + 1;
 }
