@@ -196,6 +196,23 @@ START_TEST(kept_writes_that_always_fail_do_not_starve_those_behind_them)
 }
 END_TEST
 
+START_TEST(an_acknowledgement_that_nobody_awaits_is_committed_without_company)
+{
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    put(probe, Q, "consumed", .persistent = true);
+    struct inbox *inbox = subscribe(probe, 1, Q);
+    uint64_t tag = expect(inbox, "consumed").tag;
+    damaged_below = INT64_MAX;
+    fail_changes(removes_damaged_row);
+    assert_ok(tell(probe, settlement_of(inbox, tag, tag, MR_CONSUMED)));
+    await(core_report().kept_writes == 1);
+    mend();
+    restart();
+    ck_assert_uint_eq(report_of(Q).depth, 0);
+}
+END_TEST
+
 void add_journal_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "journal");
@@ -206,5 +223,6 @@ void add_journal_tests(Suite *suite)
     add_in_both_modes(tests, a_queue_is_not_stored_again_until_its_deletion_is);
     add_in_both_modes(tests, a_durable_subscription_that_cannot_be_deleted_holds_up_no_other);
     add_in_both_modes(tests, a_removal_does_not_overtake_the_addition_of_its_row);
+    add_in_both_modes(tests, an_acknowledgement_that_nobody_awaits_is_committed_without_company);
     tcase_add_test(tests, kept_writes_that_always_fail_do_not_starve_those_behind_them);
 }

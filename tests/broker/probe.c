@@ -164,6 +164,11 @@ uint64_t post(struct probe *probe, struct mr_request request)
     return request.token;
 }
 
+mr_status tell(struct probe *probe, struct mr_request request)
+{
+    return mr_link_submit(probe->link, &request);
+}
+
 mr_status answer(struct probe *probe, uint64_t token)
 {
     const struct result *result;

@@ -55,6 +55,9 @@ bool is_answered(struct probe *probe, uint64_t token);
 mr_status ask(struct probe *probe, struct mr_request request);
 #define request_of(KIND, ...) ((struct mr_request){.kind = MR_REQUEST_##KIND, __VA_ARGS__})
 
+/* Submits a request that wants no answer. */
+mr_status tell(struct probe *probe, struct mr_request request);
+
 bool is_paused(struct probe *probe, bool whole_link);
 mr_status lost_status(struct probe *probe);
 

@@ -1,7 +1,5 @@
 #include "broker/journal/journal.h"
 
-#include <sched.h>
-
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
@@ -9,6 +7,7 @@
 enum {
     RETRY_MS = 250,         /* after a failure */
     AFTER_COMMIT_MS = 1000, /* the longest that upkeep waits after a commit */
+    LINGER_NS = 1000000,    /* the longest that removals wait for a commit to share */
     REST_FACTOR = 10,       /* a write that is slow to fail gets a tenth of the thread's time */
     LONGEST_REST_MS = 60000,
     SHOWN_MS = 10000, /* for how long a failure that is not tried again counts as present */
@@ -345,17 +344,20 @@ static void wait_for_work_locked(struct mr_journal *journal)
 }
 
 /*
- * This thread often wakes by displacing the one that woke it, in the middle of what that has read.
- * A lone acknowledgement would then get a sync of its own, with the next send waiting behind it.
+ * An acknowledgement that nobody waits for usually comes just ahead of the next send, which would
+ * then wait for two syncs. So such writes linger, until anything else is submitted.
  */
-static void let_waker_finish_locked(struct mr_journal *journal)
+static void linger_locked(struct mr_journal *journal)
 {
-    const struct mr_write *first = mr_list_first(&journal->writes, struct mr_write, node);
-    if (!first || !first->unhurried || first->node.next != &journal->writes)
+    if (journal->urgent || is_idle_locked(journal) || journal->memory->wanted)
         return;
-    pthread_mutex_unlock(&journal->lock);
-    sched_yield();
-    pthread_mutex_lock(&journal->lock);
+    struct timespec deadline;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    long nanoseconds = deadline.tv_nsec + LINGER_NS;
+    deadline =
+        (struct timespec){deadline.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+    for (int error = 0; error == 0 && !journal->urgent && !journal->stopping;)
+        error = pthread_cond_clockwait(&journal->wake, &journal->lock, CLOCK_MONOTONIC, &deadline);
 }
 
 static void run(void *argument)
@@ -368,7 +370,8 @@ static void run(void *argument)
 
         pthread_mutex_lock(&journal->lock);
         wait_for_work_locked(journal);
-        let_waker_finish_locked(journal);
+        linger_locked(journal);
+        journal->urgent = false;
         bool idle = is_idle_locked(journal);
         last = journal->stopping;
         mr_list_take_all(&writes, &journal->writes);
@@ -424,13 +427,14 @@ void mr_journal_destroy(struct mr_journal *journal)
 }
 
 static mr_status submit(struct mr_journal *journal, struct mr_list *list, struct mr_list *node,
-                        size_t bytes)
+                        size_t bytes, bool urgent)
 {
     pthread_mutex_lock(&journal->lock);
     bool open = !journal->stopping;
     if (open) {
-        if (is_idle_locked(journal))
+        if (is_idle_locked(journal) || (urgent && !journal->urgent))
             pthread_cond_signal(&journal->wake);
+        journal->urgent |= urgent;
         journal->queued_bytes += bytes;
         mr_list_append(list, node);
     }
@@ -440,12 +444,12 @@ static mr_status submit(struct mr_journal *journal, struct mr_list *list, struct
 
 mr_status mr_journal_write(struct mr_journal *journal, struct mr_write *write)
 {
-    return submit(journal, &journal->writes, &write->node, write->bytes);
+    return submit(journal, &journal->writes, &write->node, write->bytes, !write->may_linger);
 }
 
 mr_status mr_journal_submit(struct mr_journal *journal, struct mr_journal_task *task)
 {
-    return submit(journal, &journal->tasks, &task->node, 0);
+    return submit(journal, &journal->tasks, &task->node, 0, true);
 }
 
 mr_status mr_journal_read(struct mr_journal *journal, struct mr_store *store,

@@ -34,7 +34,8 @@ struct mr_write {
     /* Fails the write while `barrier_queue` awaits its definition or drop; 0: any definition. */
     bool barrier;
     int64_t barrier_queue;
-    bool unhurried;                                           /* no client waits for its commit */
+    bool unhurried;  /* no client waits for its commit */
+    bool may_linger; /* nor does a message, so it may wait a moment to share a commit */
     void (*answer)(struct mr_write *write, mr_status status); /* once; may be NULL */
     void (*finish)(struct mr_write *write, bool committed);   /* last */
 
@@ -64,6 +65,7 @@ struct mr_journal {
     pthread_mutex_t lock;         /* innermost */
     pthread_cond_t wake;          /* with lock: a write or a task came, or `stopping` was set */
     struct mr_list writes, tasks; /* guarded by lock */
+    bool urgent;                  /* guarded by lock: one of those must not linger */
     bool stopping;                /* guarded by lock */
 
     /* Written by the thread, and read by any. */

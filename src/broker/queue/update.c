@@ -279,6 +279,17 @@ static bool needs_journal(const struct mr_update *update)
     return update->journaled && update->journaled->write.changes.size > 0;
 }
 
+/* No delivery waits for a row to be removed, whereas one may wait for any other step. */
+static bool only_removes(const struct mr_update *update)
+{
+    size_t count;
+    const struct step *steps = steps_of(update, &count);
+    for (size_t i = 0; i < count; i++)
+        if (steps[i].change.kind != MR_CHANGE_REMOVE)
+            return false;
+    return count > 0 && !update->barrier;
+}
+
 static mr_status send_to_journal(struct mr_update *update)
 {
     if (!make_journaled(update))
@@ -289,6 +300,7 @@ static mr_status send_to_journal(struct mr_update *update)
     write->barrier = update->barrier;
     write->barrier_queue = update->barrier_queue;
     write->unhurried = write->must_commit && !update->awaited;
+    write->may_linger = write->unhurried && only_removes(update);
     write->answer = answer_write;
     write->finish = finish_write;
     update->journaled->update = *update;
