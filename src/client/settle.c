@@ -27,7 +27,8 @@ void mr_pending_settle(const struct mr_pending_delivery *pending, enum mr_outcom
                        const char *cause)
 {
     uint64_t tag = pending->delivery.tag;
-    mr_consumer_settle(pending->consumer, (struct mr_settlement){tag, tag, outcome, {cause}});
+    mr_consumer_settle(pending->consumer,
+                       (struct mr_settlement){tag, tag, outcome, .cause = cause});
 }
 
 static mr_status check(const mr_message *message)

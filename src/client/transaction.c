@@ -99,8 +99,8 @@ static void forget(struct mr_buffer *received, const char *cause)
     for (size_t i = 0; i < mr_buffer_count(received, struct range); i++) {
         const struct range *range = &ranges[i];
         if (cause && mr_consumer_begin_use(range->consumer)) {
-            mr_consumer_settle(range->consumer, (struct mr_settlement){
-                                                    range->first, range->last, MR_FAILED, {cause}});
+            mr_consumer_settle(range->consumer, (struct mr_settlement){range->first, range->last,
+                                                                       MR_FAILED, .cause = cause});
             mr_consumer_end_use(range->consumer);
         }
         mr_consumer_release(range->consumer);

@@ -87,6 +87,15 @@ struct mr_settlement {
         const char *cause; /* FAILED and REJECTED; may be NULL */
         int64_t duration;  /* EXTENDED */
     };
+    /*
+     * On the broker's own link: so many tags just before `last` must be unsettled too, because each
+     * ended a settlement that was joined to this one. At most MR_MAX_JOINED.
+     */
+    unsigned joined;
+};
+
+enum {
+    MR_MAX_JOINED = 63
 };
 
 #define MR_ALL_SEEN UINT64_MAX

@@ -1,6 +1,6 @@
 """Cases where Millrace means to differ from ActiveMQ. The broker needs SETTINGS."""
 
-from stomp_wire import EACH, PERSISTENT, Suite, bodies, check, equal, numbers, redelivered
+from stomp_wire import EACH, PERSISTENT, Suite, bodies, check, encode, equal, numbers, redelivered
 
 case = Suite()
 
@@ -118,6 +118,21 @@ def lock_that_passes_makes_its_ack_stale(t):
     equal(second.headers["delivery-count"], "2", "delivery-count")
     error = client.refused("ACK", {"id": first.headers["ack"]})
     equal(error.headers["millrace-status"], "MR_ESTALE", "status")
+
+
+@case
+def acks_that_come_together_each_get_their_own_result(t):
+    for settled in (0, 1, 63, 64, 98):
+        queue = f"{t.queue}.{settled}"
+        client = t.consumer(queue, EACH, {"activemq.prefetchSize": "100"})
+        client.send_all(queue, numbers(100))
+        messages = client.take(100)
+        client.ack(messages[settled])
+        acks = [encode("ACK", {"id": message.headers["ack"]}) for message in messages[:99]]
+        client.write(b"".join(acks))
+        equal(client.expect("ERROR").headers["millrace-status"], "MR_ESTALE", "status")
+        client.disconnect()
+        t.consumer(queue, EACH).gets(["99"])
 
 
 # Transactions

@@ -145,24 +145,41 @@ mr_status mr_server_submit(struct mr_server *server, struct mr_request *request,
     return status;
 }
 
+/* If the range is refused, each acknowledgement in it gets the result that it would have alone. */
+static void flush_acks(struct mr_server *server)
+{
+    struct mr_request request = server->acks;
+    struct mr_settlement *range = &request.settlement;
+    server->acks.subscription = 0;
+    if (range->joined && mr_link_submit(server->link, &request) == MR_OK)
+        return;
+    unsigned count = range->joined + 1;
+    range->last -= range->joined;
+    for (range->joined = 0; count > 0; count--, range->last++) {
+        mr_status status = mr_link_submit(server->link, &request);
+        if (status != MR_OK)
+            mr_server_on_fail(server, 0, status, mr_last_error());
+    }
+}
+
 void mr_server_flush(struct mr_server *server)
 {
     if (server->sends.count)
         mr_link_send(server->link, &server->sends);
-    if (!server->acks.subscription)
-        return;
-    mr_status status = mr_link_submit(server->link, &server->acks);
-    server->acks.subscription = 0;
-    if (status != MR_OK)
-        mr_server_on_fail(server, 0, status, mr_last_error());
+    if (server->acks.subscription)
+        flush_acks(server);
 }
 
 void mr_server_batch_ack(struct mr_server *server, const struct mr_request *request)
 {
     struct mr_request *range = &server->acks;
-    if (range->subscription == request->subscription &&
-        range->settlement.last + 1 == request->settlement.first) {
-        range->settlement.last = request->settlement.last;
+    struct mr_settlement *so_far = &range->settlement;
+    const struct mr_settlement *next = &request->settlement;
+    if (range->subscription == request->subscription && next->last == so_far->last + 1 &&
+        (next->first == next->last || next->first == so_far->first) &&
+        so_far->joined < MR_MAX_JOINED) {
+        so_far->last++;
+        so_far->joined++;
         return;
     }
     mr_server_flush(server);

@@ -7,7 +7,7 @@
 #include "broker/queue/slow.h"
 
 enum {
-    AT_ONCE = 64,
+    AT_ONCE = MR_MAX_JOINED + 1, /* so that joined settlements are checked and taken as one */
     MAX_CAUSE = 1000
 };
 
@@ -88,22 +88,22 @@ static size_t take_locked(struct mr_subscription *subscription,
                           struct mr_unacked *ended)
 {
     struct mr_unacked_list *list = &subscription->unacked;
-    bool keeps = settlement->outcome == MR_RECEIVED || settlement->outcome == MR_EXTENDED;
-    size_t count = 0;
-    struct mr_unacked *unacked = *next <= settlement->last ? mr_unacked_from(list, *next) : NULL;
-    while (unacked && unacked->tag <= settlement->last && count < AT_ONCE) {
-        *next = unacked->tag + 1;
-        if (keeps) {
-            keep_locked(subscription, unacked, settlement);
-        } else {
-            unacked->entry.row.deliveries -= settlement->outcome == MR_RELEASED;
-            ended[count++] = *unacked;
-            mr_unacked_remove(list, unacked);
-        }
+    if (*next > settlement->last)
+        return 0;
+    if (settlement->outcome != MR_RECEIVED && settlement->outcome != MR_EXTENDED) {
+        size_t count = mr_unacked_take(list, *next, settlement->last, ended, AT_ONCE);
+        for (size_t i = 0; settlement->outcome == MR_RELEASED && i < count; i++)
+            ended[i].entry.row.deliveries--;
+        *next = count > 0 ? ended[count - 1].tag + 1 : *next;
+        return count;
+    }
+    struct mr_unacked *unacked = mr_unacked_from(list, *next);
+    while (unacked && unacked->tag <= settlement->last) {
+        keep_locked(subscription, unacked, settlement);
         /* Many gaps may follow the last, and crossing them each time would be quadratic. */
         unacked = unacked->tag < settlement->last ? mr_unacked_next(list, unacked) : NULL;
     }
-    return count;
+    return 0;
 }
 
 void mr_settle_note_cause(char **cause, const struct mr_settlement *settlement)
@@ -121,8 +121,8 @@ mr_status mr_settle(struct mr_update *update, struct mr_subscription *subscripti
                     const struct mr_settlement *settlement, struct mr_buffer *held)
 {
     mr_subscription_lock(subscription);
-    const struct mr_unacked *last = mr_unacked_from(&subscription->unacked, settlement->last);
-    if (!last || last->tag != settlement->last) {
+    if (!mr_unacked_holds(&subscription->unacked, settlement->last - settlement->joined,
+                          settlement->last)) {
         pthread_mutex_unlock(&subscription->lock);
         return mr_fail(
             MR_ESTALE,
@@ -134,7 +134,7 @@ mr_status mr_settle(struct mr_update *update, struct mr_subscription *subscripti
     for (uint64_t next = settlement->first;;) {
         struct mr_unacked ended[AT_ONCE];
         size_t count = take_locked(subscription, settlement, &next, ended);
-        bool done = count < AT_ONCE;
+        bool done = count < AT_ONCE || next > settlement->last;
         /* What is requeued must be in its place before its credit brings later messages. */
         bool feeds_now = settlement->outcome != MR_RELEASED || count == 0;
         if (feeds_now)

@@ -83,13 +83,52 @@ void mr_unacked_receive(struct mr_unacked_list *list, struct mr_unacked *unacked
     unacked->received = true;
 }
 
+static void drop_leading_gaps(struct mr_unacked_list *list)
+{
+    size_t begin = list->count > 0 ? list->begin : list->end;
+    while (begin < list->end && list->items[begin].gone)
+        begin++;
+    list->begin = begin;
+}
+
 void mr_unacked_remove(struct mr_unacked_list *list, struct mr_unacked *unacked)
 {
     list->held -= !unacked->received;
     list->count--;
     unacked->gone = true;
-    while (list->begin < list->end && list->items[list->begin].gone)
-        list->begin++;
+    drop_leading_gaps(list);
+}
+
+bool mr_unacked_holds(const struct mr_unacked_list *list, uint64_t first, uint64_t last)
+{
+    const struct mr_unacked *unacked = mr_unacked_from(list, first);
+    if (!unacked || last - first >= (size_t)(list->items + list->end - unacked))
+        return false;
+    for (uint64_t i = 0; i <= last - first; i++)
+        if (unacked[i].gone || unacked[i].tag != first + i)
+            return false;
+    return true;
+}
+
+size_t mr_unacked_take(struct mr_unacked_list *list, uint64_t first, uint64_t last,
+                       struct mr_unacked *taken, size_t most)
+{
+    struct mr_unacked *unacked = mr_unacked_from(list, first);
+    if (!unacked)
+        return 0;
+    size_t count = 0, received = 0;
+    for (const struct mr_unacked *end = list->items + list->end;
+         unacked < end && unacked->tag <= last && count < most; unacked++) {
+        if (unacked->gone)
+            continue;
+        taken[count++] = *unacked;
+        received += unacked->received;
+        unacked->gone = true;
+    }
+    list->count -= count;
+    list->held -= count - received;
+    drop_leading_gaps(list);
+    return count;
 }
 
 void mr_unacked_free(struct mr_unacked_list *list)

@@ -52,6 +52,13 @@ struct mr_unacked *mr_unacked_from(const struct mr_unacked_list *list, uint64_t 
 /* The delivery after `unacked`, which itself may have been removed since, or NULL. */
 struct mr_unacked *mr_unacked_next(const struct mr_unacked_list *list, struct mr_unacked *unacked);
 
+/* Whether every tag from `first` to `last` is there. */
+bool mr_unacked_holds(const struct mr_unacked_list *list, uint64_t first, uint64_t last);
+
+/* Moves up to `most` items with tags from `first` to `last` into `taken`, and returns how many. */
+size_t mr_unacked_take(struct mr_unacked_list *list, uint64_t first, uint64_t last,
+                       struct mr_unacked *taken, size_t most);
+
 void mr_unacked_receive(struct mr_unacked_list *list, struct mr_unacked *unacked);
 void mr_unacked_remove(struct mr_unacked_list *list, struct mr_unacked *unacked);
 void mr_unacked_free(struct mr_unacked_list *list);

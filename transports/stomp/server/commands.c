@@ -195,6 +195,19 @@ static mr_status acknowledge(struct mr_stomp_peer *peer, const struct mr_stomp_f
     return status;
 }
 
+bool mr_stomp_batch_ack(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame)
+{
+    struct target target;
+    if (peer->dialect.version != MR_STOMP_1_2 || find_by_token(peer, frame, &target) != MR_OK)
+        return false;
+    bool cumulative = target.subscription->ack == MR_STOMP_ACK_CUMULATIVE;
+    struct mr_request request = {
+        MR_REQUEST_SETTLE, .subscription = target.subscription->base.number,
+        .settlement = {cumulative ? 1 : target.tag, target.tag, MR_CONSUMED}};
+    mr_server_batch_ack(&peer->server, &request);
+    return true;
+}
+
 static mr_status control(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame)
 {
     struct mr_request request = {0};

@@ -82,6 +82,9 @@ void mr_stomp_free_subscriptions(struct mr_stomp_peer *peer);
 
 /* Serves any frame between CONNECT and DISCONNECT. A failure refuses that frame alone. */
 mr_status mr_stomp_serve(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame);
+/* Batches an ACK that has no receipt and no transaction. False: it must be served as usual. */
+bool mr_stomp_batch_ack(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame);
+
 void mr_stomp_free_transactions(struct mr_stomp_peer *peer);
 
 #endif

@@ -73,10 +73,13 @@ static void take_frame(struct mr_stomp_peer *peer, const struct mr_stomp_frame *
 /* A frame that is refused here is refused again, in its turn, by take_frame. */
 static bool joins_batch(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame)
 {
+    if (!peer->connected || mr_stomp_get(frame, MR_STOMP_HEADER_RECEIPT).data ||
+        mr_stomp_get(frame, MR_STOMP_HEADER_TRANSACTION).data)
+        return false;
+    if (frame->command == MR_STOMP_ACK)
+        return mr_stomp_batch_ack(peer, frame);
     struct mr_payload *payload;
-    if (frame->command != MR_STOMP_SEND || !peer->connected ||
-        mr_stomp_get(frame, MR_STOMP_HEADER_RECEIPT).data ||
-        mr_stomp_get(frame, MR_STOMP_HEADER_TRANSACTION).data ||
+    if (frame->command != MR_STOMP_SEND ||
         mr_stomp_read_send(frame, peer->parser.limits.headers, peer->dialect.level_2, &payload) !=
             MR_OK)
         return false;
