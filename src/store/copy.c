@@ -170,7 +170,7 @@ static mr_status claim_target(struct copy *copy)
     if (high_water > copy->high_water)
         copy->high_water = high_water;
     size_t count = mr_buffer_count(&remains.drops, struct mr_change);
-    /* A queue without messages counts too, since its queue's number may be one of the source's. */
+    /* A queue without messages counts too, since its id may be one of the source's. */
     if (status == MR_OK && !remains.unfinished)
         status =
             count ? mr_fail(MR_EINVAL, "the target store is not empty: it holds %s", remains.first)

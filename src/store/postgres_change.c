@@ -25,7 +25,7 @@ _Static_assert(MR_FIRST_DUE_RANK == 10, "COUNT_MOVED spells this rank out");
 /* What an entry counts for in the store's size: its payload, its row and its index item. */
 #define ENTRY_BYTES "coalesce(octet_length(payload), 0) + 150 AS bytes"
 
-/* Brings the queues' counts up to date with `moved (queue, rank, change, expires)`. */
+/* Brings the queues' counts up to date with `moved (shelf, rank, change, expires)`. */
 #define COUNT_MOVED                                                                                \
     "tallies AS MATERIALIZED (SELECT " QUEUE_PLACE " AS place, min(nullif(expires, 0)) AS expiry," \
     " sum(change * (rank < 10)::int) AS ready, sum(change * (rank >= 10)::int) AS due"             \
@@ -51,7 +51,7 @@ _Static_assert(MR_FIRST_DUE_RANK == 10, "COUNT_MOVED spells this rank out");
 /* Only the first of the entries that share a body brings the payload. */
 static const char add_sql[] =
     "WITH given AS MATERIALIZED (SELECT *, (SELECT kind < 2 FROM millrace_shelves s"
-    " WHERE s.broker = $1 AND s.id = k.shelf) AS shelved"
+    " WHERE s.broker = $1 AND s.id = k.shelf) AS has_queue"
     " FROM unnest($2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[],"
     " $7::bigint[], $8::bigint[], $9::bytea[], $10::bigint[], $11::bigint[])"
     " AS k (shelf, rank, serial, deliveries, failures, arrived, body, payload, checksum, expires)),"
@@ -59,11 +59,12 @@ static const char add_sql[] =
     " (broker, shelf, rank, serial, deliveries, failures, arrived, body, payload,"
     " payload_checksum, expires) SELECT $1, shelf, rank, serial, deliveries, failures, arrived, "
     "nullif(body, 0),"
-    " CASE WHEN body = 0 THEN payload END, checksum, expires FROM given WHERE shelved"
+    " CASE WHEN body = 0 THEN payload END, checksum, expires FROM given WHERE has_queue"
     " RETURNING shelf, rank, 1 AS change, expires, " ENTRY_BYTES "), " COUNT_MOVED ","
     " shared AS (INSERT INTO millrace_bodies (broker, id, uses, payload)"
     " SELECT $1, body, uses, payload FROM (SELECT body, payload,"
-    " count(*) FILTER (WHERE shelved) OVER (PARTITION BY body) AS uses FROM given WHERE body > 0) g"
+    " count(*) FILTER (WHERE has_queue) OVER (PARTITION BY body) AS uses FROM given WHERE body > "
+    "0) g"
     " WHERE payload IS NOT NULL AND uses > 0 RETURNING octet_length(payload) AS bytes)"
     " UPDATE millrace_brokers SET bytes = bytes + (SELECT coalesce(sum(bytes), 0) FROM moved)"
     " + (SELECT coalesce(sum(bytes), 0) FROM shared) WHERE id = $1";

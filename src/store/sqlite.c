@@ -53,7 +53,7 @@ static mr_status list_queues(struct mr_store *store, mr_stored_queue_visitor *vi
         };
         mr_sqlite_count_unpurged(self, &queue);
         if (!queue.destination)
-            mr_sqlite_damaged(self, "a shelf has no destination");
+            mr_sqlite_damaged(self, "a queue has no destination");
         if (self->status == MR_OK)
             self->status = visit(&queue, context);
     }

@@ -140,11 +140,11 @@ static void release_entry(struct mr_sqlite *self, sqlite3_stmt *scan)
 }
 
 /*
- * Removes the first row named, and those after it that are its neighbours on the queue, with one
+ * Removes the first row named, and those after it that are its neighbours in the queue, with one
  * scan and one delete. Returns the number of steps that it has dealt with.
  */
-static size_t remove_run(struct mr_sqlite *self, const struct mr_step *steps, size_t count,
-                         struct tally *tally)
+static size_t remove_range(struct mr_sqlite *self, const struct mr_step *steps, size_t count,
+                           struct tally *tally)
 {
     int64_t queue = steps->change->queue;
     struct mr_key first = steps->change->old_key;
@@ -169,7 +169,7 @@ static void remove_from_queue(struct mr_sqlite *self, struct mr_steps removes)
 {
     struct tally tally = {0};
     for (size_t done = 0; done < removes.count;)
-        done += remove_run(self, removes.items + done, removes.count - done, &tally);
+        done += remove_range(self, removes.items + done, removes.count - done, &tally);
     save_tally(self, removes.items->change->queue, tally);
 }
 

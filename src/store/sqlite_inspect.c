@@ -191,7 +191,7 @@ static void copy_queues(struct mr_sqlite *self, int version)
         if (!sqlite3_column_int(queues, COLUMNS)) {
             const char *name = (const char *)sqlite3_column_text(queues, 1);
             mr_report_damage(&self->store, MR_UNCOUNTED,
-                             "the definition of shelf %lld is damaged; its destination reads '%s'",
+                             "the definition of queue %lld is damaged; its destination reads '%s'",
                              (long long)sqlite3_column_int64(queues, 0), name ? name : "");
             continue;
         }
@@ -238,7 +238,7 @@ static void adopt_orphans(struct mr_sqlite *self)
     while (mr_sqlite_next(self, adopt)) {
         long long queue = sqlite3_column_int64(adopt, 0);
         mr_report_damage(&self->store, MR_UNCOUNTED,
-                         "shelf %lld has no definition, so its messages go to " SALVAGE_QUEUE
+                         "queue %lld has no definition, so its messages go to " SALVAGE_QUEUE
                          "%lld",
                          queue, queue);
     }

@@ -126,7 +126,7 @@ static void recount(struct mr_sqlite *self, int64_t queue, bool due)
     sqlite3_reset(scan);
     self->recount_credit -= found < self->recount_credit ? found : self->recount_credit;
     if (found < most ? stated != found : stated < found)
-        mr_sqlite_damaged(self, "a shelf's entries do not match its count");
+        mr_sqlite_damaged(self, "a queue's entries do not match its count");
 }
 
 static void fill_page(struct mr_sqlite *self, struct page *page)

@@ -13,7 +13,7 @@
 
 #include "message/payload.h"
 
-/* Rows sort by rank, then serial. Both are non-negative, and a serial is unique on its queue. */
+/* Rows sort by rank, then serial. Both are non-negative, and a serial is unique in its queue. */
 struct mr_key {
     int64_t rank; /* below MR_FIRST_DUE_RANK: ready, 0 first. Otherwise the time when it is due */
     int64_t serial;
