@@ -85,7 +85,7 @@ static void on_request(struct evhttp_request *request, void *argument)
         else if (mr_executor_place(admin->workers, &job->task, MR_OVERFLOW_REFUSE) == MR_OK)
             return;
         else
-            mr_exchange_fail(exchange, mr_fail(MR_EFULL, "too many requests wait: try again"));
+            mr_exchange_conclude(exchange, mr_fail(MR_EFULL, "too many requests wait: try again"));
     }
     finish(&job->reply);
 }

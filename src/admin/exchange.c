@@ -6,7 +6,6 @@
 #include <openssl/crypto.h>
 #include <stdlib.h>
 
-#include "admin/guard.h"
 #include "base/error.h"
 
 enum {
@@ -40,20 +39,17 @@ static int code_for(mr_status status)
     }
 }
 
-static void fail_with_code(struct mr_exchange *exchange, mr_status status, int code)
+void mr_exchange_conclude(struct mr_exchange *exchange, mr_status status)
 {
+    if (status == MR_OK)
+        return;
     struct mr_admin_call *call = &exchange->call;
     json_t *error = json_pack("{s:o, s:s}", "error", mr_json_string(mr_last_error()), "status",
                               mr_status_name(status));
-    call->code = code;
+    call->code = call->code == HTTP_OK ? code_for(status) : call->code;
     call->reply.size = 0;
     mr_json_write(error, &call->reply);
     json_decref(error);
-}
-
-void mr_exchange_fail(struct mr_exchange *exchange, mr_status status)
-{
-    fail_with_code(exchange, status, code_for(status));
 }
 
 static mr_status read_query(const char *query, json_t **out)
@@ -124,13 +120,6 @@ static mr_status read_request(struct mr_exchange *exchange)
                    : read_query(evhttp_uri_get_query(uri), &call->arguments);
 }
 
-static void conclude(struct mr_exchange *exchange, mr_status status)
-{
-    int code = exchange->call.code;
-    if (status != MR_OK)
-        fail_with_code(exchange, status, code == HTTP_OK ? code_for(status) : code);
-}
-
 bool mr_exchange_read(struct mr_exchange *exchange, struct mr_site *site,
                       struct evhttp_request *request)
 {
@@ -139,7 +128,7 @@ bool mr_exchange_read(struct mr_exchange *exchange, struct mr_site *site,
         .request = request,
         .call = {.subject = &site->subject, .rates = &site->rates, .code = HTTP_OK}};
     mr_status status = read_request(exchange);
-    conclude(exchange, status);
+    mr_exchange_conclude(exchange, status);
     return status == MR_OK;
 }
 
@@ -166,12 +155,12 @@ void mr_exchange_answer(struct mr_exchange *exchange)
 {
     struct mr_admin_call *call = &exchange->call;
     if (call->route->flags & MR_ADMIN_ROUTE_OPEN) {
-        conclude(exchange, mr_admin_route_answer(call));
+        mr_exchange_conclude(exchange, mr_admin_route_answer(call));
         return;
     }
     struct mr_access *access = call->subject->retain_access(call->subject->context);
     mr_status status = log_in(exchange, access);
-    conclude(exchange, status == MR_OK ? mr_admin_route_answer(call) : status);
+    mr_exchange_conclude(exchange, status == MR_OK ? mr_admin_route_answer(call) : status);
     mr_access_release(access);
 }
 

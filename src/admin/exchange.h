@@ -31,10 +31,21 @@ bool mr_exchange_read(struct mr_exchange *exchange, struct mr_site *site,
  */
 void mr_exchange_answer(struct mr_exchange *exchange);
 
-/* Makes this thread's last error the reply. */
-void mr_exchange_fail(struct mr_exchange *exchange, mr_status status);
+/* Makes this thread's last error the reply, unless the status is MR_OK. */
+void mr_exchange_conclude(struct mr_exchange *exchange, mr_status status);
 
 /* On the loop: sends the reply, and frees all but the struct itself. */
 void mr_exchange_finish(struct mr_exchange *exchange);
+
+/* Who may use the admin listener. Each refusal sets the error's sentence. */
+
+/* Whether the Host header names this machine, or is on the list `hosts`. */
+bool mr_guard_host(struct evhttp_request *request, const char *hosts);
+
+/* Whether the request comes from anything but another site's page. */
+bool mr_guard_site(struct evhttp_request *request);
+
+/* Slow. The user whom an Authorization header, which may be NULL, logs in; or NULL. */
+const struct mr_user *mr_guard_login(struct mr_access *access, const char *authorization);
 
 #endif

@@ -3,7 +3,7 @@
  * Such a page can send requests here, which give themselves away by their Origin, or can point its
  * own domain name at 127.0.0.1 and so read the answers, which gives itself away by its Host.
  */
-#include "admin/guard.h"
+#include "admin/exchange.h"
 
 #include <event2/bufferevent.h>
 #include <netdb.h>
@@ -98,10 +98,7 @@ bool mr_guard_site(struct evhttp_request *request)
 static const struct mr_user *check_password(struct mr_access *access, char *credentials)
 {
     const char *name = strsep(&credentials, ":");
-    if (!credentials)
-        return NULL;
-    const struct mr_user *user = mr_access_recall(access, name, credentials);
-    return user ? user : mr_access_verify(access, name, credentials);
+    return mr_access_verify(access, name, credentials);
 }
 
 const struct mr_user *mr_guard_login(struct mr_access *access, const char *authorization)
