@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "store/damage.h"
 #include "store/open.h"
-#include "store/target.h"
 
 enum {
     PAGE_ROWS = 2048,

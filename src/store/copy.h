@@ -24,4 +24,10 @@ mr_status mr_store_copy(const char *from, const char *to, const char *broker_nam
 mr_status mr_store_salvage(const char *from, const char *to, const char *broker_name,
                            mr_copy_progress *progress, const struct mr_inspector *inspector);
 
+/* ---- target.c */
+
+/* MR_EINVAL if `to` is the source, lies in it, or holds files that are not a store's. Only reads.
+ */
+mr_status mr_check_target(const char *from, const char *to);
+
 #endif

@@ -1,4 +1,5 @@
-#include "store/target.h"
+/* Where a copy or a salvage may write. */
+#include "store/copy.h"
 
 #include <dirent.h>
 #include <limits.h>
