@@ -3,7 +3,6 @@
  * itself, so a first pass bounds the depth and the second walks only the shape that settings have.
  * It loads into a copy, so a bad file changes nothing.
  */
-#include <errno.h>
 #include <stdio.h>
 #include <strings.h>
 #include <yaml.h>

@@ -1,5 +1,4 @@
 /* Requests to the link, and what a client hears of them: responses, producer acks and errors. */
-#include "base/error.h"
 #include "openwire/server/peer.h"
 
 void mr_ow_send(struct mr_ow_peer *peer, const struct mr_ow_head *command)
