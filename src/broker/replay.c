@@ -20,6 +20,7 @@ enum {
 struct replay {
     struct mr_link *link;
     uint64_t started_at; /* the broker's sequence number at the start */
+    size_t most_bytes;   /* so little that no transaction of the replay is refused for memory */
     pthread_mutex_t lock;
     pthread_cond_t changed; /* with lock: `answered` was set */
     /* Guarded by lock. */
@@ -104,7 +105,7 @@ static mr_status ask(struct replay *replay, struct mr_request request)
     return status;
 }
 
-static mr_status original_of(const struct mr_payload *letter, struct mr_payload **out)
+static mr_status original_of(struct mr_payload *letter, struct mr_payload **out)
 {
     struct mr_buffer properties = {0};
     mr_dead_letter_own_properties(&properties, letter);
@@ -113,7 +114,8 @@ static mr_status original_of(const struct mr_payload *letter, struct mr_payload 
     draft.fields[MR_FIELD_DESTINATION] = draft.fields[MR_FIELD_ORIGINAL_DESTINATION];
     draft.fields[MR_FIELD_ORIGINAL_DESTINATION] = (struct mr_text){0};
     draft.fields[MR_FIELD_PROPERTIES] = mr_buffer_text(&properties);
-    mr_status status = properties.failed ? mr_out_of_memory() : mr_payload_create(&draft, out);
+    mr_status status =
+        properties.failed ? mr_out_of_memory() : mr_payload_derive(&draft, letter, out);
     mr_buffer_free(&properties);
     return status;
 }
@@ -146,12 +148,12 @@ static bool can_go_back(void *consumer, const struct mr_payload *payload)
                           MR_TEXT("/queue/"));
 }
 
-/* Moves up to `most` in one transaction. */
+/* Moves up to `most` in one transaction, which ends early once it holds `most_bytes`. */
 static mr_status move_batch(struct replay *replay, uint64_t most, uint64_t *count)
 {
     mr_status status =
         ask(replay, (struct mr_request){.kind = MR_REQUEST_BEGIN, .transaction = TRANSACTION});
-    while (status == MR_OK && *count < most) {
+    for (size_t bytes = 0; status == MR_OK && *count < most && bytes < replay->most_bytes;) {
         status =
             ask(replay, (struct mr_request){.kind = MR_REQUEST_PULL, .subscription = SUBSCRIPTION});
         pthread_mutex_lock(&replay->lock);
@@ -162,6 +164,7 @@ static mr_status move_batch(struct replay *replay, uint64_t most, uint64_t *coun
             break;
         if (status == MR_OK) {
             status = move(replay, &delivery);
+            bytes += mr_memory_cost(delivery.payload);
             ++*count;
         }
         mr_delivery_release(&delivery);
@@ -184,8 +187,7 @@ static mr_status move_all(struct replay *replay, const char *name, uint64_t limi
         status = ask(replay, (struct mr_request){.kind = MR_REQUEST_SUBSCRIBE,
                                                  .subscription = SUBSCRIPTION,
                                                  .options = &options});
-    for (uint64_t count = PER_TRANSACTION;
-         status == MR_OK && count == PER_TRANSACTION && *moved < limit;) {
+    for (uint64_t count = 1; status == MR_OK && count > 0 && *moved < limit;) {
         count = 0;
         status = move_batch(
             replay, limit - *moved < PER_TRANSACTION ? limit - *moved : PER_TRANSACTION, &count);
@@ -207,6 +209,7 @@ mr_status mr_core_retry_dead_letters(struct mr_core *core, const char *name, uin
         return mr_fail(MR_ENOTFOUND, "there is no queue named %s", name);
 
     struct replay replay = {.started_at = (uint64_t)mr_sequence_peek(&core->shared.sequence),
+                            .most_bytes = mr_memory_reserve(&core->shared.memory) / 32,
                             .lock = PTHREAD_MUTEX_INITIALIZER,
                             .changed = PTHREAD_COND_INITIALIZER};
     struct mr_link_origin origin = {

@@ -12,6 +12,9 @@ enum {
 
 struct mr_body {
     atomic_uint references;
+    /* The first broker to hold it charges it once, for this many payloads. Any other, for each. */
+    atomic_uint holders;
+    _Atomic(const void *) account;
     struct mr_text bytes;                      /* a NUL follows them */
     void (*dispose)(void *bytes, void *owner); /* or NULL; runs on whichever thread releases last */
     void *owner;

@@ -145,8 +145,22 @@ static mr_status make_remote(struct mr_conn *conn, struct mr_text *reply_to)
     return status;
 }
 
+/* Room was asked for one message, so what each further destination adds must be little. */
+static mr_status check_copies(const struct send *send, size_t size)
+{
+    struct mr_shared *shared = send->operation->update.shared;
+    size_t reserve = mr_memory_reserve(&shared->memory);
+    if (size <= (size_t)2 * MR_SHARED_BODY_SIZE || size * (send->to_count - 1) <= reserve)
+        return MR_OK;
+    return mr_shared_refuse(
+        shared, mr_fail(MR_ELIMIT,
+                        "headers of %zu bytes for each of %zu destinations would take more than an "
+                        "eighth of the broker's memoryLimit",
+                        size, send->to_count));
+}
+
 /* For a message whose names are not as consumers should see them: each destination gets a copy. */
-static mr_status hand_over_copies(struct send *send, const struct mr_payload *payload)
+static mr_status hand_over_copies(struct send *send, struct mr_payload *payload)
 {
     struct mr_update *update = &send->operation->update;
     struct mr_draft draft;
@@ -165,13 +179,21 @@ static mr_status hand_over_copies(struct send *send, const struct mr_payload *pa
             draft.fields[MR_FIELD_ID] = (struct mr_text){id, (size_t)(end - id)};
         }
     }
+    struct mr_body *body = NULL;
+    if (status == MR_OK && mr_payload_body_is_worth_sharing(payload) &&
+        !(body = mr_payload_share_body(payload)))
+        status = mr_out_of_memory();
+    if (status == MR_OK)
+        status = check_copies(send, mr_payload_size(payload) - (body ? body->bytes.size : 0));
     for (size_t i = 0; status == MR_OK && i < send->to_count; i++) {
         struct mr_payload *copy;
         draft.fields[MR_FIELD_DESTINATION] = mr_destination_name(send->to[i]);
-        status = mr_payload_create(&draft, &copy);
+        status = body ? mr_payload_create_sharing(&draft, body, &copy)
+                      : mr_payload_create(&draft, &copy);
         if (status == MR_OK)
             status = hand_over(send, send->to[i], &copy, 1);
     }
+    mr_body_release(body);
     return status;
 }
 

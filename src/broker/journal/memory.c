@@ -19,13 +19,28 @@ void mr_memory_refund(struct mr_memory *memory, size_t bytes)
     mr_memory_wake_if_wanted(memory);
 }
 
-bool mr_memory_reserve_admits(struct mr_memory *memory, size_t used, size_t cost)
+size_t mr_memory_hold_body(const struct mr_memory *memory, const struct mr_payload *payload)
+{
+    struct mr_body *body = mr_payload_shared_body(payload);
+    const void *account = NULL;
+    if (!atomic_compare_exchange_strong(&body->account, &account, memory) && account != memory)
+        return 0;
+    return body->holders++ > 0 ? body->bytes.size : 0;
+}
+
+size_t mr_memory_let_body_go(const struct mr_memory *memory, const struct mr_payload *payload)
+{
+    struct mr_body *body = mr_payload_shared_body(payload);
+    return body->account == memory && --body->holders > 0 ? body->bytes.size : 0;
+}
+
+bool mr_memory_reserve_admits(struct mr_memory *memory, size_t used, size_t cost, bool awaited)
 {
     size_t limit = memory->limit, largest = memory->largest;
     if (used + cost <= limit)
         return true;
-    /* Half of the reserve is kept for small messages. */
-    size_t reserve = mr_memory_reserve(memory) / (cost > MR_SMALL_MESSAGE ? 2 : 1);
+    size_t quarters = cost > MR_SMALL_MESSAGE ? 2 : cost > MR_TINY_MESSAGE || !awaited ? 3 : 4;
+    size_t reserve = mr_memory_reserve(memory) / 4 * quarters;
     if (used + cost > limit + reserve + (cost > largest ? cost : largest))
         return false;
     while (cost > largest && !atomic_compare_exchange_weak(&memory->largest, &largest, cost))

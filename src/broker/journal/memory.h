@@ -13,6 +13,7 @@
 #include "message/payload.h"
 
 enum {
+    MR_TINY_MESSAGE = 4 << 10,
     MR_SMALL_MESSAGE = 64 << 10,
     /* A message's place in one destination: its entry, and its share of the indexes over those. */
     MR_ENTRY_COST = 128,
@@ -54,9 +55,14 @@ static inline size_t mr_memory_reserve(const struct mr_memory *memory)
 
 /*
  * Whether someone who holds next to nothing may add one message to the `used` bytes. This is the
- * ceiling of the account: the limit, the reserve and the largest message.
+ * ceiling of the account: the limit, the reserve and the largest message. Large messages may use
+ * half of the reserve, and its last quarter is for tiny ones that a consumer awaits.
  */
-bool mr_memory_reserve_admits(struct mr_memory *memory, size_t used, size_t cost);
+bool mr_memory_reserve_admits(struct mr_memory *memory, size_t used, size_t cost, bool awaited);
+
+/* For a payload that shares its body. Each returns the bytes that other payloads pay for. */
+size_t mr_memory_hold_body(const struct mr_memory *memory, const struct mr_payload *payload);
+size_t mr_memory_let_body_go(const struct mr_memory *memory, const struct mr_payload *payload);
 
 /* Replaces the caller's hold, which is the only one, by that many. */
 static inline void mr_memory_set_holds(struct mr_payload *payload, unsigned holds)
@@ -72,17 +78,22 @@ static inline void mr_memory_adopt(struct mr_memory *memory, struct mr_payload *
     for (size_t i = 0; i < count; i++) {
         mr_memory_set_holds(payloads[i], 1);
         cost += mr_memory_cost(payloads[i]);
+        if (__builtin_expect(payloads[i]->shares_body, 0))
+            cost -= mr_memory_hold_body(memory, payloads[i]);
     }
     atomic_fetch_add(&memory->used, cost);
 }
 
 /* Gives up that many holds, and returns the bytes to refund. */
-static inline size_t mr_memory_let_go(struct mr_payload *payload, unsigned holds)
+static inline size_t mr_memory_let_go(const struct mr_memory *memory, struct mr_payload *payload,
+                                      unsigned holds)
 {
     if (atomic_load_explicit(&payload->holders, memory_order_acquire) != holds &&
         atomic_fetch_sub_explicit(&payload->holders, holds, memory_order_acq_rel) != holds)
         return 0;
     size_t cost = mr_memory_cost(payload);
+    if (__builtin_expect(payload->shares_body, 0))
+        cost -= mr_memory_let_body_go(memory, payload);
     mr_payload_release(payload);
     return cost;
 }
@@ -91,7 +102,7 @@ void mr_memory_refund(struct mr_memory *memory, size_t bytes);
 
 static inline void mr_memory_drop(struct mr_memory *memory, struct mr_payload *payload)
 {
-    mr_memory_refund(memory, mr_memory_let_go(payload, 1));
+    mr_memory_refund(memory, mr_memory_let_go(memory, payload, 1));
 }
 
 void mr_memory_init(struct mr_memory *memory, size_t limit);

@@ -33,6 +33,19 @@ static struct mr_destination *queue_at(const struct mr_browser *browser, size_t 
     return mr_buffer_items(&browser->queues, struct mr_destination *)[index];
 }
 
+static size_t page_bytes(const struct mr_destination *queue)
+{
+    return mr_destination_crowds_broker(queue, MR_PAGE_BYTES) ? MR_SMALL_PAGE_BYTES : MR_PAGE_BYTES;
+}
+
+/* A page is charged in full, since it keeps its payloads even if their queue lets them go. */
+static void release_next(struct mr_browser *browser)
+{
+    struct mr_payload *payload = browser->page[browser->next++].payload;
+    mr_memory_refund(&browser->subscription->sink->shared->memory, mr_memory_cost(payload));
+    mr_payload_release(payload);
+}
+
 static void release_queues(struct mr_buffer *queues)
 {
     for (size_t i = 0; i < mr_buffer_count(queues, struct mr_destination *); i++)
@@ -59,7 +72,7 @@ void mr_browser_free(struct mr_browser *browser)
     if (!browser)
         return;
     while (browser->next < browser->count)
-        mr_payload_release(browser->page[browser->next++].payload);
+        release_next(browser);
     release_queues(&browser->queues);
     free(browser);
 }
@@ -71,7 +84,8 @@ static void merge_locked(struct mr_browser *browser, const struct mr_row *rows, 
     struct mr_destination *queue = queue_at(browser, browser->queue);
     const struct mr_row *rows_end = count ? rows + count : rows;
     browser->next = browser->count = 0;
-    for (int budget = PAGE_ROWS; budget > 0; budget--) {
+    size_t bytes = 0, most_bytes = page_bytes(queue);
+    for (int budget = PAGE_ROWS; budget > 0 && bytes < most_bytes; budget--) {
         while (rows != rows_end && (mr_key_before(rows->key, browser->cursor) ||
                                     !mr_paging_is_paged_locked(queue, rows)))
             rows++;
@@ -85,7 +99,9 @@ static void merge_locked(struct mr_browser *browser, const struct mr_row *rows, 
         bool is_newer = row->key.serial >= browser->started_at;
         browser->cursor = is_newer ? (struct mr_key){row->key.rank + 1, 0} : mr_key_next(row->key);
         if (!is_newer && !(is_resident && entry->pending)) {
-            mr_payload_retain(row->payload);
+            size_t cost = mr_memory_cost(mr_payload_retain(row->payload));
+            bytes += cost;
+            queue->shared->memory.used += cost;
             browser->page[browser->count++] = *row;
         }
     }
@@ -97,7 +113,7 @@ static void read_page(struct mr_journal_task *task, struct mr_store *store)
     struct mr_subscription *subscription = browser->subscription;
     struct mr_destination *queue = queue_at(browser, browser->queue);
     struct mr_page_request request = {queue->definition.stored.id, browser->cursor,
-                                      MR_FIRST_DUE_RANK, PAGE_ROWS, MR_PAGE_BYTES};
+                                      MR_FIRST_DUE_RANK, PAGE_ROWS, page_bytes(queue)};
     struct mr_row rows[PAGE_ROWS];
     size_t count = 0;
     bool more = false;
@@ -173,15 +189,20 @@ enum mr_drained mr_browser_advance(struct mr_browser *browser)
     mr_subscription_lock(subscription);
     while (browser->next < browser->count && mr_subscription_credit_locked(subscription) > 0) {
         show_locked(browser, browser->page[browser->next]);
-        mr_payload_release(browser->page[browser->next++].payload);
+        release_next(browser);
     }
     bool needs_page = subscription->open && browser->next == browser->count;
+    bool has_credit = mr_subscription_credit_locked(subscription) > 0;
     browser->ended = needs_page && browser->queue == queue_count(browser);
     if (browser->ended)
         sink->events->end(sink->context, subscription->options->consumer);
     pthread_mutex_unlock(&subscription->lock);
 
     if (!needs_page || browser->ended)
+        return MR_DRAINED;
+    /* While memory is short, nothing is read ahead of the client. */
+    if (!has_credit && mr_key_before(browser->cursor, MR_LAST_KEY) &&
+        page_bytes(queue_at(browser, browser->queue)) < MR_PAGE_BYTES)
         return MR_DRAINED;
     turn_page(browser);
     return MR_DRAIN_AGAIN;

@@ -1,14 +1,17 @@
 /* Whether a producer may send now. While there is room in a queue, asking takes no lock. */
 #include <stdio.h>
 
+#include "broker/queue/due.h"
 #include "broker/queue/reclaim.h"
 #include "broker/queue/route.h"
 #include "broker/queue/slow.h"
+#include "message/property.h"
 
 enum {
     MAX_UNCOMMITTED_BYTES = 8 << 20, /* enough for a full batch while another is being committed */
     STORE_RETRY_MS = 250,
-    RECLAIM_RETRY_MS = 50
+    COMMIT_RETRY_MS = 2,
+    ROOM_RETRY_MS = 50
 };
 
 enum lack {
@@ -52,8 +55,9 @@ __attribute__((noinline)) static enum lack lack_when_empty(const struct mr_desti
         if (lack == NONE || lack == STORE_LAGS)
             return lack;
     }
-    return mr_memory_reserve_admits(&shared->memory, shared->memory.used, cost) ? NONE
-                                                                                : BROKER_MEMORY;
+    return mr_memory_reserve_admits(&shared->memory, shared->memory.used, cost, false)
+               ? NONE
+               : BROKER_MEMORY;
 }
 
 static inline enum lack lack_of(const struct mr_destination *destination,
@@ -119,6 +123,10 @@ static bool holds_producer(struct mr_destination *destination, const struct mr_d
         memory->wanted = true;
         lack = lack_of(destination, demand);
     }
+    if (lack == BROKER_MEMORY && mr_destination_bytes(destination) == 0 &&
+        mr_memory_reserve_admits(memory, memory->used, demand->cost,
+                                 !mr_list_is_empty(&destination->bindings)))
+        lack = NONE;
     if (lack == BROKER_MEMORY)
         mr_reclaim_request(shared);
     if (lack == STORE_FAILS)
@@ -181,7 +189,7 @@ static bool has_memory(struct mr_memory *memory, size_t cost, bool may_overdraw)
 {
     size_t used = memory->used, limit = memory->limit;
     return used + cost <= limit - limit / 16 ||
-           (may_overdraw && mr_memory_reserve_admits(memory, used, cost));
+           (may_overdraw && mr_memory_reserve_admits(memory, used, cost, false));
 }
 
 bool mr_capacity_in_memory(struct mr_destination *destination, const struct mr_demand *demand,
@@ -198,13 +206,47 @@ bool mr_capacity_in_memory(struct mr_destination *destination, const struct mr_d
             return true;
     }
     mr_reclaim_request(shared);
-    limit->retry_at =
-        shared->has_store ? mr_timers_now(shared->timers) + RECLAIM_RETRY_MS : MR_NEVER;
+    limit->retry_at = shared->has_store ? mr_timers_now(shared->timers) + ROOM_RETRY_MS : MR_NEVER;
     pthread_mutex_lock(&destination->lock);
     limit->timeout = destination->flow.send_timeout;
     pthread_mutex_unlock(&destination->lock);
     describe(destination, BROKER_MEMORY, limit);
     return false;
+}
+
+/*
+ * A move between queues adds no memory, but it makes room for the next send. A message that stays
+ * instead slows its own producers, and not everybody's.
+ */
+bool mr_capacity_for_dead_letter(const struct mr_destination *queue,
+                                 const struct mr_destination *from,
+                                 const struct mr_payload *payload)
+{
+    size_t cost = mr_memory_cost(payload);
+    /* Each of a topic's subscribers makes a letter of its own. */
+    size_t extra = from->definition.kind == MR_KIND_QUEUE ? 0 : cost;
+    return mr_destination_bytes(queue) == 0 || !mr_destination_crowds_broker(queue, extra) ||
+           (queue->definition.stored.id && mr_capacity_in_store(queue->shared, cost));
+}
+
+int64_t mr_capacity_delay_of_due_locked(struct mr_destination *destination,
+                                        const struct mr_payload *payload)
+{
+    struct mr_demand demand = {payload, .count = 1, .cost = mr_memory_cost(payload)};
+    struct mr_limit limit = {.retry_at = MR_NEVER};
+    bool all_admit = true;
+    mr_list_each (route, &destination->routes, struct mr_route, node)
+        all_admit &= admits(route->queue, &demand, true, &limit);
+    /* In a queue only a repeat adds a message, and one that is ready will make room for it. */
+    struct mr_value repeat;
+    if (mr_backlog_length(&destination->ready) > 0 &&
+        mr_property_find(mr_payload_field(payload, MR_FIELD_PROPERTIES), MR_REPEAT_PROPERTY,
+                         &repeat))
+        all_admit = lack_of(destination, &demand) == NONE;
+    if (all_admit)
+        return 0;
+    return lack_in_store(destination->shared, 0, true) == STORE_LAGS ? COMMIT_RETRY_MS
+                                                                     : ROOM_RETRY_MS;
 }
 
 size_t mr_destination_fan_out(struct mr_destination *destination)

@@ -5,6 +5,7 @@
 
 enum {
     BATCH = 512,
+    BATCH_BYTES = 256 << 10,
     RETRY_MS = 100
 };
 
@@ -43,6 +44,7 @@ static int64_t release_locked(struct mr_destination *destination, struct mr_upda
                               int64_t now)
 {
     struct mr_backlog *backlog = &destination->delayed;
+    size_t bytes = 0; /* that the batch will add, which the next question of room cannot see */
     for (int budget = BATCH;; budget--) {
         const struct mr_entry *entry = mr_entries_from(&backlog->resident, MR_FIRST_KEY);
         if (backlog->paged && (!entry || mr_key_before(backlog->boundary, entry->row.key))) {
@@ -58,11 +60,16 @@ static int64_t release_locked(struct mr_destination *destination, struct mr_upda
             .destination = destination,
             .is_due = true,
             .due = mr_destination_due_time_locked(destination, entry->row.key.rank)};
-        if (released.due > now || budget == 0)
+        if (released.due > now || budget == 0 || bytes > BATCH_BYTES)
             return released.due;
 
         struct mr_entry *in_flight = &released.entry;
         bool is_retry = entry->row.failures > 0;
+        int64_t delay =
+            is_retry ? 0 : mr_capacity_delay_of_due_locked(destination, entry->row.payload);
+        if (delay > 0)
+            return now + delay;
+        bytes += mr_memory_cost(entry->row.payload) + destination->route_count * MR_ENTRY_COST;
         if (!is_retry && !mr_buffer_reserve(&update->undecided, sizeof released))
             return now + RETRY_MS;
         mr_in_flight_take_locked(destination, entry, in_flight);

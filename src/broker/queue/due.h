@@ -14,4 +14,8 @@ void mr_due_take_locked(struct mr_destination *destination, struct mr_update *up
 void mr_due_end_locked(struct mr_update *update, struct mr_destination *destination,
                        const struct mr_entry *entry, enum mr_outcome outcome);
 
+/* 0 if a due message has room to be published, or else the ms until the next try. In capacity.c. */
+int64_t mr_capacity_delay_of_due_locked(struct mr_destination *destination,
+                                        const struct mr_payload *payload);
+
 #endif

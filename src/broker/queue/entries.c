@@ -5,15 +5,16 @@
 #include <string.h>
 
 enum {
-    CHUNK_ENTRIES = 32
+    CHUNK_ENTRIES = 32,
+    FIRST_ENTRIES = 2 /* of the first chunk, until it is full: most queues hold next to nothing */
 };
 
 /* Holds the keys from its floor up to the next chunk's. Only a lone chunk is ever empty. */
 struct mr_chunk {
     struct mr_key floor; /* first, so that the tree can be searched with a bare key */
     struct mr_chunk *previous, *next;
-    unsigned begin, end;
-    struct mr_entry entries[CHUNK_ENTRIES];
+    unsigned begin, end, capacity;
+    struct mr_entry entries[];
 };
 
 static int compare_floors(const void *left, const void *right)
@@ -61,9 +62,11 @@ static unsigned index_for(const struct mr_chunk *chunk, struct mr_key key)
 static struct mr_chunk *add_chunk(struct mr_entries *entries, struct mr_chunk *previous,
                                   struct mr_key floor)
 {
-    struct mr_chunk *chunk = malloc(sizeof *chunk);
+    unsigned capacity = previous ? CHUNK_ENTRIES : FIRST_ENTRIES;
+    struct mr_chunk *chunk = malloc(sizeof *chunk + capacity * sizeof *chunk->entries);
     if (!chunk)
         return NULL;
+    chunk->capacity = capacity;
     chunk->floor = floor;
     if (!tsearch(chunk, &entries->tree, compare_floors)) {
         free(chunk);
@@ -100,10 +103,24 @@ static void pack(struct mr_chunk *chunk)
     chunk->begin = 0;
 }
 
+/* Only a lone chunk is small. */
+static struct mr_chunk *enlarge(struct mr_entries *entries, struct mr_chunk *chunk)
+{
+    struct mr_chunk **in_tree = (struct mr_chunk **)tfind(chunk, &entries->tree, compare_floors);
+    chunk = realloc(chunk, sizeof *chunk + CHUNK_ENTRIES * sizeof *chunk->entries);
+    if (!chunk)
+        return NULL;
+    chunk->capacity = CHUNK_ENTRIES;
+    *in_tree = entries->first = entries->last = chunk;
+    return chunk;
+}
+
 /* Returns a chunk with room at its end in which the key belongs, or NULL. */
 static struct mr_chunk *make_room(struct mr_entries *entries, struct mr_chunk *chunk,
                                   struct mr_key key)
 {
+    if (chunk->capacity < CHUNK_ENTRIES)
+        return enlarge(entries, chunk);
     if (index_for(chunk, key) == CHUNK_ENTRIES && !chunk->next)
         return add_chunk(entries, chunk, key);
     if (chunk->begin > 0) {
@@ -123,7 +140,7 @@ bool mr_entries_insert(struct mr_entries *entries, const struct mr_entry *entry)
     struct mr_key key = entry->row.key;
     struct mr_chunk *chunk =
         entries->first ? chunk_for(entries, key) : add_chunk(entries, NULL, key);
-    if (chunk && chunk->end == CHUNK_ENTRIES)
+    if (chunk && chunk->end == chunk->capacity)
         chunk = make_room(entries, chunk, key);
     if (!chunk)
         return false;

@@ -28,7 +28,7 @@ bool mr_paging_relieves_broker_locked(const struct mr_destination *destination, 
     if (used <= memory->limit || !mr_capacity_in_store(destination->shared, cost))
         return false;
     return mr_list_is_empty(&destination->ready_bindings) ||
-           !mr_memory_reserve_admits(memory, used > cost ? used - cost : 0, cost);
+           !mr_memory_reserve_admits(memory, used > cost ? used - cost : 0, cost, true);
 }
 
 void mr_paging_evict_locked(struct mr_destination *destination, const struct mr_entry *entry)
@@ -76,7 +76,8 @@ static bool has_room(const struct mr_destination *destination, size_t cost, bool
     return !mr_destination_crowds_broker(destination, cost) ||
            (mr_destination_bytes(destination) + cost <= destination->limit &&
             used + cost <= limit - limit / 16) ||
-           (may_overdraw && mr_memory_reserve_admits(memory, used, cost));
+           (may_overdraw &&
+            mr_memory_reserve_admits(memory, used, cost, destination->in_flight == 0));
 }
 
 bool mr_paging_has_room_locked(struct mr_destination *destination, const struct mr_backlog *backlog,

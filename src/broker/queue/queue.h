@@ -86,6 +86,8 @@ void mr_destination_count_timeout(struct mr_destination *destination);
 
 /* The way in. */
 
+#define MR_REPEAT_PROPERTY MR_TEXT("AMQ_SCHEDULED_REPEAT")
+
 /* A blocked producer's lane, which is woken when the limit that it met may have lifted. */
 struct mr_capacity_waiter {
     struct mr_waiter at_destination, at_broker;
@@ -121,6 +123,11 @@ bool mr_capacity_admits(struct mr_destination *destination, const struct mr_dema
  */
 bool mr_capacity_in_memory(struct mr_destination *destination, const struct mr_demand *demand,
                            bool may_overdraw, struct mr_limit *limit);
+
+/* Whether a dead-letter queue may take a message of `from`. Only the broker's limit says no. */
+bool mr_capacity_for_dead_letter(const struct mr_destination *queue,
+                                 const struct mr_destination *from,
+                                 const struct mr_payload *payload);
 
 /* The most entries that one message to the destination makes now. */
 size_t mr_destination_fan_out(struct mr_destination *destination);

@@ -88,7 +88,7 @@ mr_status mr_route(struct mr_update *update, struct mr_destination *destination,
     size_t freed = 0;
     for (size_t i = 0; i < count; i++)
         if (arrival.spare_holds[i])
-            freed += mr_memory_let_go(payloads[i], arrival.spare_holds[i]);
+            freed += mr_memory_let_go(&update->shared->memory, payloads[i], arrival.spare_holds[i]);
     mr_memory_refund(&update->shared->memory, freed);
     return placed ? MR_OK : mr_out_of_memory();
 }

@@ -26,7 +26,7 @@ static void pack_properties(struct mr_buffer *packed, const struct mr_payload *p
 }
 
 static struct mr_payload *make_dead_letter(const struct mr_destination *from,
-                                           const struct mr_payload *payload, struct mr_text queue,
+                                           struct mr_payload *payload, struct mr_text queue,
                                            const char *cause)
 {
     struct mr_buffer properties = {0};
@@ -45,7 +45,7 @@ static struct mr_payload *make_dead_letter(const struct mr_destination *from,
     draft.envelope.traits |= MR_TRAIT_DEAD_LETTER;
 
     struct mr_payload *letter = NULL;
-    if (!properties.failed && mr_payload_create(&draft, &letter) != MR_OK)
+    if (!properties.failed && mr_payload_derive(&draft, payload, &letter) != MR_OK)
         letter = NULL;
     mr_buffer_free(&properties);
     return letter;
@@ -77,12 +77,16 @@ static struct mr_destination *dead_letter_queue_of(struct mr_update *update,
 bool mr_dead_letter_add(struct mr_update *update, struct mr_destination *destination,
                         const struct mr_entry *entry, const char *cause)
 {
-    const struct mr_payload *payload = entry->row.payload;
+    struct mr_payload *payload = entry->row.payload;
     struct mr_destination *queue = !payload || mr_payload_is(payload, MR_TRAIT_DEAD_LETTER)
                                        ? NULL
                                        : dead_letter_queue_of(update, destination);
     if (!queue)
         return false;
+    if (!mr_capacity_for_dead_letter(queue, destination, payload)) {
+        mr_destination_unpin(queue);
+        return false;
+    }
     struct mr_payload *letter = make_dead_letter(destination, payload, mr_destination_name(queue),
                                                  cause ? cause : "its consumer rejected it");
     if (letter)

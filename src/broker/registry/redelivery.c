@@ -34,8 +34,8 @@ static void dead_letter(struct mr_update *update, const struct mr_undecided *fai
     /* A dead-letter queue never feeds itself, and nothing is dropped. */
     if (mr_log_gate_pass(&update->shared->registry->dead_letter_gate))
         mr_log(MR_LOG_WARNING,
-               "a message of %s is a dead letter already, or no memory is left to make it one, so "
-               "it returns in a minute",
+               "a message of %s is a dead letter already, or the broker's memoryLimit leaves no "
+               "room to make it one, so it returns in a minute",
                mr_destination_name(failure->destination).data);
     retry(update, failure, DEAD_LETTER_RETRY_MS);
 }

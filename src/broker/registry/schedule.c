@@ -9,9 +9,8 @@ enum {
 
 static const int64_t MAX_DELAY = INT64_C(100) * 365 * 24 * 60 * 60 * 1000;
 
-#define PREFIX          "AMQ_SCHEDULED_"
-#define REPEAT_PROPERTY MR_TEXT(PREFIX "REPEAT")
-#define JOB_PROPERTY    MR_TEXT("scheduledJobId")
+#define PREFIX       "AMQ_SCHEDULED_"
+#define JOB_PROPERTY MR_TEXT("scheduledJobId")
 
 struct plan {
     int64_t delay, period, repeat;
@@ -37,7 +36,7 @@ static mr_status read_plan(const struct mr_payload *payload, struct plan *plan)
             status = read_number(&property, MAX_DELAY, &plan->delay);
         else if (mr_text_equal(property.name, MR_TEXT(PREFIX "PERIOD")))
             status = read_number(&property, MAX_DELAY, &plan->period);
-        else if (mr_text_equal(property.name, REPEAT_PROPERTY))
+        else if (mr_text_equal(property.name, MR_REPEAT_PROPERTY))
             status = read_number(&property, MAX_REPEAT, &plan->repeat);
         else if (mr_text_equal(property.name, MR_TEXT(PREFIX "CRON")))
             status = mr_fail(MR_EUNSUPPORTED, PREFIX "CRON is not supported: use " PREFIX
@@ -57,7 +56,7 @@ mr_status mr_schedule_delay_of(const struct mr_payload *payload, int64_t *delay)
 }
 
 /* A copy of a waiting message, with `added` in place of the properties whose names start so. */
-static struct mr_payload *derive(const struct mr_payload *waiting, struct mr_draft *draft,
+static struct mr_payload *derive(struct mr_payload *waiting, struct mr_draft *draft,
                                  struct mr_text dropped, const struct mr_property *added)
 {
     struct mr_buffer packed = {0};
@@ -69,15 +68,14 @@ static struct mr_payload *derive(const struct mr_payload *waiting, struct mr_dra
     draft->fields[MR_FIELD_PROPERTIES] = mr_buffer_text(&packed);
 
     struct mr_payload *copy = NULL;
-    if (!packed.failed && mr_payload_create(draft, &copy) == MR_OK)
+    if (!packed.failed && mr_payload_derive(draft, waiting, &copy) == MR_OK)
         copy->sender = waiting->sender;
     mr_buffer_free(&packed);
     return copy;
 }
 
 /* The message as its consumers see it: with an id of its own, and as if it were sent now. */
-static struct mr_payload *make_delivery(const struct mr_payload *waiting, struct mr_text job,
-                                        int64_t now)
+static struct mr_payload *make_delivery(struct mr_payload *waiting, struct mr_text job, int64_t now)
 {
     struct mr_draft draft;
     mr_payload_to_draft(waiting, &draft);
@@ -90,14 +88,14 @@ static struct mr_payload *make_delivery(const struct mr_payload *waiting, struct
                   &(struct mr_property){JOB_PROPERTY, {MR_VALUE_STRING, .text = job}});
 }
 
-static struct mr_payload *make_repeat(const struct mr_payload *waiting, struct mr_text job,
+static struct mr_payload *make_repeat(struct mr_payload *waiting, struct mr_text job,
                                       int64_t repeat)
 {
     struct mr_draft draft;
     mr_payload_to_draft(waiting, &draft);
     draft.fields[MR_FIELD_ID] = job;
-    return derive(waiting, &draft, REPEAT_PROPERTY,
-                  &(struct mr_property){REPEAT_PROPERTY, {MR_VALUE_LONG, .integer = repeat}});
+    return derive(waiting, &draft, MR_REPEAT_PROPERTY,
+                  &(struct mr_property){MR_REPEAT_PROPERTY, {MR_VALUE_LONG, .integer = repeat}});
 }
 
 static bool route_new(struct mr_update *update, struct mr_destination *destination,
@@ -113,7 +111,7 @@ void mr_schedule_publish(struct mr_update *update, const struct mr_undecided *du
 {
     const struct mr_timers *timers = update->shared->timers;
     struct mr_destination *destination = due->destination;
-    const struct mr_payload *waiting = due->entry.row.payload;
+    struct mr_payload *waiting = due->entry.row.payload;
     char id[MR_ID_SIZE];
     struct mr_text job = mr_payload_id(waiting, id);
     struct plan plan;
