@@ -38,7 +38,7 @@ struct plan {
     const char *uri, *name, *virtual_host, *ca_file, *ack;
     const char *dispatch_async; /* the subscription's header; NULL sends none */
     int64_t producers, consumers, destinations, prefetch, headers, neighbour;
-    bool topic, dispatch_inline;
+    bool topic, dispatch_inline, library;
     bool selects; /* the subscriptions have a selector on the first two headers */
 
     uint64_t given; /* a bit for each flag on the command line; see mr_bench_flag_given */

@@ -96,6 +96,13 @@ static bool fill_message(const struct sender *sender, mr_message *message)
              mr_message_set_bool(message, "urgent", false) == MR_OK));
 }
 
+static void check_confirmation(mr_status status, const char *message_id, void *client)
+{
+    (void)message_id;
+    if (!succeeded(status, "send"))
+        ((struct client *)client)->healthy.failed = true;
+}
+
 static bool send_message(struct sender *sender)
 {
     const struct client_setup *setup = &sender->client->setup;
@@ -105,6 +112,10 @@ static bool send_message(struct sender *sender)
         ok = mr_bench_fail("cannot make a message: %s", mr_last_error());
     else if (setup->shape->requests)
         ok = send_request(sender, message);
+    else if (setup->pipelined)
+        ok = succeeded(mr_send_async(sender->session, setup->destination, message,
+                                     check_confirmation, sender->client),
+                       "send");
     else
         ok = succeeded(mr_send(sender->session, setup->destination, message), "send");
     mr_message_release(message);

@@ -107,6 +107,8 @@ static const struct flag {
     {"consumers", FOR_RUN, &number, FIELD(consumers), "1", 1, 10000, "receiving connections", NULL},
     {"destinations", FOR_RUN, &number, FIELD(destinations), "1", 1, 100000,
      "destinations, shared out among both", NULL},
+    {"library", FOR_RUN, NULL, FIELD(library), NULL, 0, 0,
+     "use the C client, with mr_send_async if persistent", NULL},
     {"topic", FOR_RUN, NULL, FIELD(topic), NULL, 0, 0, "use topics, not queues", NULL},
     {"headers", FOR_RUN, &number, FIELD(headers), "0", 0, 1000,
      "headers of the sender's own on each message", NULL},
@@ -130,9 +132,13 @@ _Static_assert(COUNT_OF(flags) <= 64, "plan.given has a bit for each flag");
 
 /* Pairs of flags of which the first would leave the second with no effect. */
 static const char *const rivals[][2] = {
-    {"count", "duration"},     {"count", "warm-up"},         {"count", "repeats"},
-    {"count", "latency-only"}, {"listener", "handler-cost"}, {"listener", "slow-every"},
-    {"listener", "compute"},   {"inline", "dispatch-async"}, {"mode", "remote"},
+    {"count", "duration"},         {"count", "warm-up"},         {"count", "repeats"},
+    {"count", "latency-only"},     {"listener", "handler-cost"}, {"listener", "slow-every"},
+    {"listener", "compute"},       {"inline", "dispatch-async"}, {"mode", "remote"},
+    {"library", "producers"},      {"library", "consumers"},     {"library", "destinations"},
+    {"library", "topic"},          {"library", "headers"},       {"library", "ack"},
+    {"library", "dispatch-async"}, {"library", "inline"},        {"library", "prefetch"},
+    {"library", "virtual-host"},   {"library", "ca-file"},
 };
 
 static bool read_quantity(const struct flag *flag, const char *value, int64_t *out)

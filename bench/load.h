@@ -56,6 +56,7 @@ struct client_setup {
     const char *uri, *destination;
     const struct shape *shape; /* NULL for bytes to a queue */
     bool persistent;
+    bool pipelined; /* a persistent send does not wait for its confirmation */
     enum work work;
     int64_t handler_threads; /* 0 for no executor */
     int64_t window;          /* 0 leaves only the broker's flow control to hold the producer */

@@ -1,4 +1,5 @@
-/* `run URI`: the socket generator against a broker that someone else started. */
+/* `run URI`: the socket generator, or the library's client, against a broker that someone else
+ * started. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -35,7 +36,7 @@ bool mr_bench_run(const struct plan *plan, struct table *table)
     table->title = "Run";
     table->explanation =
         "Latency is taken at --rate; with --rate 0 --window 1, back to back. CPU time and "
-        "context\nswitches are the generator's own, which has one thread.";
+        "context\nswitches are the generator's own, which has one thread unless it is --library.";
     table->name_heading = "broker";
     table->detail_heading = "work";
     table->charted = METRIC_BIT(METRIC_RATE) | LATENCY_METRICS;
@@ -48,13 +49,19 @@ bool mr_bench_run(const struct plan *plan, struct table *table)
     snprintf(detail, sizeof detail,
              "%" PRId64 " to %" PRId64 " by %" PRId64 " %s%s, ack %s%s%s%s%s", plan->producers,
              plan->consumers, plan->destinations, plan->topic ? "topic" : "queue",
-             plan->destinations > 1 ? "s" : "", plan->ack, plan->persistent ? ", persistent" : "",
-             plan->dispatch_async ? ", dispatchAsync=" : "",
+             plan->destinations > 1 ? "s" : "", plan->library ? "by the library" : plan->ack,
+             plan->persistent ? ", persistent" : "", plan->dispatch_async ? ", dispatchAsync=" : "",
              plan->dispatch_async ? plan->dispatch_async : "",
              plan->neighbour ? ", busy neighbour" : "");
 
     struct row *row = mr_bench_add_row(table, name, detail);
-    struct load *load = row ? mr_bench_socket_load(plan) : NULL;
+    char queue[CELL_SIZE];
+    snprintf(queue, sizeof queue, "/queue/%.80s", plan->name);
+    struct client_setup setup = {plan->uri, queue, .persistent = plan->persistent,
+                                 .pipelined = plan->persistent, .window = plan->window};
+    struct load *load = !row            ? NULL
+                        : plan->library ? mr_bench_client_load(plan, &setup)
+                                        : mr_bench_socket_load(plan);
     if (!load)
         return false;
 

@@ -84,6 +84,7 @@ class Commands(BenchCase):
             "--topic --producers=2 --consumers=5 --destinations=2",
             "--destinations=9 --producers=2 --consumers=2 --size=300KiB --window=9",
             "--persistent --ack=client --size=1KiB --latency-only",
+            "--persistent --library --window=1000",
         ):
             with self.subTest(flags):
                 (row,) = self.rows("run", uri, *flags.split())
