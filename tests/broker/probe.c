@@ -254,7 +254,7 @@ void put_numbers(struct probe *probe, struct letter letter, int first, int end)
     assert_ok(answer(probe, token));
 }
 
-void post_run(struct probe *probe, const struct letter *letters, size_t count)
+void post_batch(struct probe *probe, const struct letter *letters, size_t count)
 {
     struct mr_batch batch = {count, {NULL}};
     for (size_t i = 0; i < count; i++)

@@ -80,7 +80,7 @@ struct mr_request send_of(struct letter letter);
 void put_numbers(struct probe *probe, struct letter letter, int first, int end);
 
 /* Hands them over as one run. The last refusal is the answer to token 0. */
-void post_run(struct probe *probe, const struct letter *letters, size_t count);
+void post_batch(struct probe *probe, const struct letter *letters, size_t count);
 
 mr_status try_subscribe(struct probe *probe, struct mr_subscribe_options options,
                         struct inbox **out);
@@ -121,7 +121,7 @@ struct mr_core_report core_report(void);
 void add_container_tests(Suite *suite);
 void add_queue_tests(Suite *suite);
 void add_routing_tests(Suite *suite);
-void add_run_tests(Suite *suite);
+void add_batch_tests(Suite *suite);
 void add_time_tests(Suite *suite);
 void add_flow_tests(Suite *suite);
 void add_slow_subscriber_tests(Suite *suite);
