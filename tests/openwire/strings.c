@@ -23,7 +23,7 @@ static struct mr_text read_written(void)
 {
     converted.size = 0;
     struct mr_ow_reader reader = {.rest = mr_buffer_text(&written), .strings = &converted};
-    struct mr_text text = mr_ow_read_string(&reader, 2);
+    struct mr_text text = mr_ow_read_string(&reader);
     assert_ok(reader.status);
     ck_assert_uint_eq(reader.rest.size, 0);
     return text;

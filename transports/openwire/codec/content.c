@@ -1,4 +1,8 @@
-#include "openwire/codec/content.h"
+/*
+ * A JMS message's content to a payload's body, and back. Text and bytes become UTF-8 and are
+ * inflated, for the other protocols. Map, stream and object bodies pass through unread.
+ */
+#include "openwire/codec/convert.h"
 
 #define ZLIB_CONST
 #include <zlib.h>

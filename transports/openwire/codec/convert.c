@@ -1,7 +1,6 @@
 #include "openwire/codec/convert.h"
 
 #include "message/property.h"
-#include "openwire/codec/content.h"
 #include "openwire/codec/names.h"
 #include "openwire/codec/primitives.h"
 

@@ -7,6 +7,7 @@
 
 #include "message/delivery.h"
 #include "openwire/codec/codec.h"
+#include "openwire/codec/wire.h"
 
 /* Buffers that one conversion after another reuses, so that none allocates. Zero is ready for use.
  */
@@ -42,5 +43,35 @@ mr_status mr_ow_message_import(const struct mr_ow_message *message,
  */
 mr_status mr_ow_message_export(const struct mr_delivery *delivery, enum mr_ow_client client,
                                struct mr_ow_scratch *scratch, struct mr_ow_message *out);
+
+/*
+ * A payload holds its message in the form that every protocol understands. Its native field holds
+ * what that form loses, so that an OpenWire consumer gets the bytes that an OpenWire sender wrote.
+ * Most messages lose nothing, and have no such field.
+ */
+struct mr_ow_native {
+    struct mr_text id;      /* the encoded MessageId, if its text is lossy */
+    struct mr_text content; /* as it came, if the payload's body cannot give it back */
+    bool compressed;        /* `content` is */
+    enum mr_ow_encoding text, properties;
+};
+
+/* The field's bytes, in `scratch`. Absent if there is nothing to keep. */
+struct mr_text mr_ow_native_pack(const struct mr_ow_native *native, struct mr_buffer *scratch);
+
+/* The result borrows from the payload. */
+struct mr_ow_native mr_ow_native_of(const struct mr_payload *payload);
+
+/* ---- content.c */
+
+/* Sets the body of a draft that has its format, and notes in `native` what that body loses. */
+mr_status mr_ow_content_import(const struct mr_ow_message *message, size_t limit,
+                               struct mr_ow_scratch *scratch, struct mr_draft *draft,
+                               struct mr_ow_native *native);
+
+/* Sets the content of a message that has its type. Text that is not UTF-8 may change that type. */
+void mr_ow_content_export(const struct mr_payload *payload, const struct mr_ow_native *native,
+                          enum mr_ow_client client, struct mr_buffer *scratch,
+                          struct mr_ow_message *out);
 
 #endif

@@ -5,7 +5,7 @@
  *
  * In format 1 it is an encoded MessageId alone. That starts with a boolean, so it lacks HAS_HEAD.
  */
-#include "openwire/codec/native.h"
+#include "openwire/codec/convert.h"
 
 enum {
     HAS_CONTENT = 1,

@@ -113,7 +113,7 @@ static mr_status read_entries(struct mr_ow_reader reader, size_t count, struct m
 {
     reader.strings->size = 0;
     for (; count > 0 && reader.status == MR_OK; count--) {
-        struct mr_property property = {.name = mr_ow_read_string(&reader, 2)};
+        struct mr_property property = {.name = mr_ow_read_string(&reader)};
         struct mr_value *value = &property.value;
         *value = read_value(&reader, 0);
         if (value->type == MR_VALUE_STRING && *encoding != MR_OW_VERBATIM) {

@@ -9,7 +9,7 @@
 
 MR_OW_UNROLLED struct mr_text mr_ow_read_optional_string(struct mr_ow_reader *reader)
 {
-    return mr_ow_read(reader, 1) ? mr_ow_read_string(reader, 2) : (struct mr_text){0};
+    return mr_ow_read(reader, 1) ? mr_ow_read_string(reader) : (struct mr_text){0};
 }
 
 static inline void mr_ow_read_error(struct mr_ow_reader *reader, struct mr_ow_error *error)

@@ -123,9 +123,9 @@ __attribute__((noinline)) struct mr_text mr_ow_to_utf8(struct mr_ow_reader *read
     return (struct mr_text){start, reader->strings->size - before};
 }
 
-struct mr_text mr_ow_read_text(struct mr_ow_reader *reader, uint64_t size)
+struct mr_text mr_ow_read_string(struct mr_ow_reader *reader)
 {
-    struct mr_text text = mr_ow_read_bytes(reader, size);
+    struct mr_text text = mr_ow_read_bytes(reader, mr_ow_read(reader, 2));
     return !text.data || is_ascii(text) ? text : mr_ow_to_utf8(reader, text);
 }
 

@@ -80,19 +80,13 @@ MR_OW_UNROLLED void mr_ow_write(struct mr_buffer *to, uint64_t number, size_t wi
 }
 
 /*
- * Reads that many bytes of modified UTF-8, and returns it as UTF-8. Half a surrogate pair keeps its
- * three bytes, so that whatever Java can say comes back to it unchanged.
+ * Reads modified UTF-8 after its 16-bit count, and returns it as UTF-8. Half a surrogate pair keeps
+ * its three bytes, so that whatever Java can say comes back to it unchanged.
  */
-struct mr_text mr_ow_read_text(struct mr_ow_reader *reader, uint64_t size);
+struct mr_text mr_ow_read_string(struct mr_ow_reader *reader);
 
 /* The same for text that has just been read from this reader. */
 struct mr_text mr_ow_to_utf8(struct mr_ow_reader *reader, struct mr_text text);
-
-/* mr_ow_read_text after a count of `width` bytes. */
-MR_OW_UNROLLED struct mr_text mr_ow_read_string(struct mr_ow_reader *reader, size_t width)
-{
-    return mr_ow_read_text(reader, mr_ow_read(reader, width));
-}
 
 /* Whether the text is the same in UTF-8 and in modified UTF-8. */
 bool mr_ow_text_is_plain(struct mr_text text);
