@@ -3,13 +3,18 @@
  * loop alone changes the phase. A stream can outlive its link: a client may try another client id
  * after a refusal, or log out and in again, as connection pools do.
  */
+#include <stdlib.h>
+
 #include "base/error.h"
 #include "base/log.h"
 #include "server/internal.h"
 
-void mr_server_init(struct mr_server *server, const struct mr_server_ops *ops,
-                    struct mr_stream *stream, struct mr_core *core)
+void *mr_server_create(size_t size, const struct mr_server_ops *ops, struct mr_stream *stream,
+                       struct mr_core *core)
 {
+    struct mr_server *server = calloc(1, size);
+    if (!server)
+        return NULL;
     *server = (struct mr_server){.ops = ops,
                                  .stream = stream,
                                  .core = mr_core_retain(core),
@@ -19,6 +24,7 @@ void mr_server_init(struct mr_server *server, const struct mr_server_ops *ops,
     mr_list_init(&server->pending);
     mr_list_init(&server->spare);
     mr_list_init(&server->holders);
+    return server;
 }
 
 static bool close_link(struct mr_server *server, mr_status status)
@@ -30,7 +36,7 @@ static bool close_link(struct mr_server *server, mr_status status)
     mr_server_free_pending(server);
     mr_idmap_free(&server->auto_settled);
     atomic_store(&server->sends_paused, false);
-    return server->ops->logged_out(server, status);
+    return server->ops->logged_out && server->ops->logged_out(server, status);
 }
 
 /* A refusal on the spot changes the phase as an answer does: after the protocol has replied. */
@@ -171,4 +177,5 @@ void mr_server_on_closed(void *context, mr_status status, const char *reason)
     pthread_mutex_destroy(&server->lock);
     mr_core_release(server->core);
     server->ops->free(server);
+    free(server);
 }

@@ -51,10 +51,10 @@ struct mr_server_ops {
     void (*logged_in)(struct mr_server *server);
     /*
      * On the loop: the link has closed, so forget what belonged to it. The status is that of a
-     * refused login, or MR_OK. Returning false closes the stream too.
+     * refused login, or MR_OK. Returning false closes the stream too, as does a NULL hook.
      */
     bool (*logged_out)(struct mr_server *server, mr_status status);
-    /* The last call, after `logged_out`. */
+    /* The last call, after `logged_out`: frees all but the struct itself. */
     void (*free)(struct mr_server *server);
 };
 
@@ -93,8 +93,9 @@ struct mr_server {
 
 /* ---- server.c: the connection's life. On the loop, unless a comment says otherwise. */
 
-void mr_server_init(struct mr_server *server, const struct mr_server_ops *ops,
-                    struct mr_stream *stream, struct mr_core *core);
+/* Makes a protocol's zeroed struct of that size, and fills in its server. NULL: no memory. */
+void *mr_server_create(size_t size, const struct mr_server_ops *ops, struct mr_stream *stream,
+                       struct mr_core *core);
 
 /* Opens the link, and adds the client's certificate to the hello. `logged_in` or `_out` follows. */
 mr_status mr_server_log_in(struct mr_server *server, struct mr_hello hello, struct mr_note note);

@@ -1,8 +1,6 @@
 /* A peer's life. Its buffers last as long as it does, so that a frame allocates nothing. */
 #include "openwire/server/peer.h"
 
-#include <stdlib.h>
-
 #include "base/clock.h"
 #include "base/error.h"
 
@@ -35,7 +33,6 @@ static void free_peer(struct mr_server *server)
     mr_buffer_free(&peer->last_destination);
     mr_buffer_free(&peer->dispatch_key);
     mr_buffer_free(&peer->dispatch_frame);
-    free(peer);
 }
 
 static const struct mr_server_ops ops = {
@@ -48,16 +45,17 @@ static const struct mr_server_ops ops = {
     .free = free_peer,
 };
 
-struct mr_ow_peer *mr_ow_peer_create(struct mr_stream *stream, struct mr_core *core)
+mr_status mr_ow_on_open(struct mr_stream *stream, void **context)
 {
-    struct mr_ow_peer *peer = calloc(1, sizeof *peer);
+    struct mr_ow_peer *peer = mr_server_create(sizeof *peer, &ops, stream, *context);
     if (!peer)
-        return NULL;
-    mr_server_init(&peer->server, &ops, stream, core);
+        return mr_out_of_memory();
     peer->version = MR_OW_NEWEST_VERSION;
     /* Above any number that a reconnecting client remembers from its last socket. */
     peer->last_dispatch = mr_wall_ms() * DISPATCHES_A_MILLISECOND;
-    return peer;
+    mr_ow_offer(peer);
+    *context = peer;
+    return MR_OK;
 }
 
 mr_status mr_ow_to_strings(struct mr_ow_peer *peer, size_t count, const struct mr_text texts[],

@@ -72,7 +72,7 @@ typedef mr_status mr_ow_handler(struct mr_ow_peer *peer, const union mr_ow_comma
 
 /* ---- peer.c */
 
-struct mr_ow_peer *mr_ow_peer_create(struct mr_stream *stream, struct mr_core *core);
+mr_status mr_ow_on_open(struct mr_stream *stream, void **context);
 
 static inline struct mr_ow_id mr_ow_id_of(const struct mr_ow_peer *peer, uint8_t type,
                                           struct mr_ow_key key)

@@ -193,18 +193,8 @@ static void on_wake(void *context)
     mr_server_on_wake(context);
 }
 
-static mr_status on_open(struct mr_stream *stream, void **context)
-{
-    struct mr_ow_peer *peer = mr_ow_peer_create(stream, *context);
-    if (!peer)
-        return mr_out_of_memory();
-    mr_ow_offer(peer);
-    *context = peer;
-    return MR_OK;
-}
-
 const struct mr_protocol mr_openwire_server = {
-    .open = on_open,
+    .open = mr_ow_on_open,
     .read = on_read,
     .wake = on_wake,
     .beat = on_beat,

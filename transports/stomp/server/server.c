@@ -2,17 +2,9 @@
  * Cuts the stream into frames. A frame that is well formed but refused gets an ERROR and the
  * connection goes on, as ActiveMQ's clients expect.
  */
-#include <stdlib.h>
-
 #include "base/error.h"
 #include "stomp/server/peer.h"
 #include "stomp/stomp.h"
-
-static bool on_logged_out(struct mr_server *server, mr_status status)
-{
-    (void)server, (void)status;
-    return false;
-}
 
 static void free_peer(struct mr_server *server)
 {
@@ -20,7 +12,6 @@ static void free_peer(struct mr_server *server)
     mr_stomp_free_subscriptions(peer);
     mr_stomp_free_transactions(peer);
     mr_stomp_parser_free(&peer->parser);
-    free(peer);
 }
 
 static const struct mr_server_ops ops = {
@@ -30,16 +21,14 @@ static const struct mr_server_ops ops = {
     .reply = mr_stomp_reply,
     .last_error = mr_stomp_last_error,
     .logged_in = mr_stomp_on_logged_in,
-    .logged_out = on_logged_out,
     .free = free_peer,
 };
 
 static mr_status on_open(struct mr_stream *stream, void **context)
 {
-    struct mr_stomp_peer *peer = calloc(1, sizeof *peer);
+    struct mr_stomp_peer *peer = mr_server_create(sizeof *peer, &ops, stream, *context);
     if (!peer)
         return mr_out_of_memory();
-    mr_server_init(&peer->server, &ops, stream, *context);
     const struct mr_broker_options *options = peer->server.options;
     peer->parser.limits = (struct mr_stomp_limits){
         .frame_size = (size_t)options->max_login_frame_size,
