@@ -46,7 +46,7 @@ static mr_status list_queues(struct mr_store *store, mr_stored_queue_visitor *vi
 {
     struct mr_postgres *self = postgres_of(store);
     PGresult *rows;
-    mr_pg_number(&self->session, self->broker);
+    mr_pg_numbers(&self->session, self->broker);
     mr_pg_send(&self->session, self->version == 1 ? list_version_1_sql : list_sql);
     mr_status status = mr_postgres_finish(self, &rows);
     if (status != MR_OK)
@@ -97,8 +97,7 @@ static int64_t size_in_use(struct mr_store *store)
 static mr_status find_sweep(struct mr_postgres *self)
 {
     PGresult *rows;
-    mr_pg_number(&self->session, self->broker);
-    mr_pg_number(&self->session, self->swept_queue);
+    mr_pg_numbers(&self->session, self->broker, self->swept_queue);
     mr_pg_send(&self->session,
                "SELECT coalesce((SELECT id FROM millrace_shelves WHERE broker = $1 AND id = $2"
                " AND (kind = 2 OR purged_below > 0)), (SELECT min(id) FROM millrace_shelves"
@@ -166,7 +165,7 @@ static mr_status start_serving(struct mr_postgres *self)
     if (status != MR_OK)
         return status;
     mr_postgres_prepare_changes(self);
-    mr_pg_number(&self->session, self->broker);
+    mr_pg_numbers(&self->session, self->broker);
     mr_pg_send(&self->session,
                "UPDATE millrace_shelves SET kind = 2 WHERE broker = $1 AND kind = 1");
     return find_sweep(self);

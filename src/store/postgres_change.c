@@ -169,7 +169,7 @@ static const struct column remove_columns[] = {
 static void put_columns(struct mr_postgres *self, struct mr_steps steps,
                         const struct column *columns)
 {
-    mr_pg_number(&self->session, self->broker);
+    mr_pg_numbers(&self->session, self->broker);
     for (const struct column *column = columns; column->size; column++) {
         mr_pg_array(&self->session, MR_PG_BIGINT, steps.count);
         for (size_t i = 0; i < steps.count; i++) {
@@ -224,32 +224,19 @@ static mr_status send_adds(struct mr_postgres *self, const struct mr_round *roun
 static void send_definition(struct mr_postgres *self, const struct mr_stored_queue *queue)
 {
     struct mr_pg_session *session = &self->session;
-    mr_pg_number(session, self->broker);
-    mr_pg_number(session, queue->id);
-    mr_pg_number(session, queue->no_local);
+    mr_pg_numbers(session, self->broker, queue->id, queue->no_local);
     mr_pg_string(session, queue->destination);
     mr_pg_string(session, queue->client_id);
     mr_pg_string(session, queue->durable_name);
     mr_pg_string(session, queue->selector);
-    mr_pg_number(session, queue->transient);
+    mr_pg_numbers(session, queue->transient);
     mr_pg_send_prepared(session, "define");
-}
-
-static void send_delivered(struct mr_postgres *self, const struct mr_change *change)
-{
-    mr_pg_number(&self->session, self->broker);
-    mr_pg_number(&self->session, change->queue);
-    mr_pg_number(&self->session, change->old_key.serial);
-    mr_pg_send_prepared(&self->session, "delivered");
 }
 
 static void send_for_slice(struct mr_postgres *self, const char *statement, int64_t queue,
                            struct mr_key from)
 {
-    mr_pg_number(&self->session, self->broker);
-    mr_pg_number(&self->session, queue);
-    mr_pg_number(&self->session, from.rank);
-    mr_pg_number(&self->session, from.serial);
+    mr_pg_numbers(&self->session, self->broker, queue, from.rank, from.serial);
     mr_pg_send_prepared(&self->session, statement);
 }
 
@@ -263,10 +250,8 @@ static void send_purge_or_drop(struct mr_postgres *self, const struct mr_change 
 {
     struct mr_pg_session *session = &self->session;
     bool drop = change->kind == MR_CHANGE_DROP;
-    mr_pg_number(session, self->broker);
-    mr_pg_number(session, change->queue);
-    mr_pg_number(session, drop ? INT64_MAX : change->old_key.serial);
-    mr_pg_number(session, drop ? 2 : 0);
+    mr_pg_numbers(session, self->broker, change->queue, drop ? INT64_MAX : change->old_key.serial,
+                  drop ? 2 : 0);
     mr_pg_send_prepared(session, "hide");
     if (self->purges_left-- > 0)
         send_sweep(self, change->queue, (struct mr_key){0, 0});
@@ -287,12 +272,15 @@ static mr_status send_round(const struct mr_round *round, void *context)
         mr_pg_send_prepared(&self->session, "update");
     }
     mr_status status = round->adds.count ? send_adds(self, round) : MR_OK;
-    if (round->last && round->last->kind == MR_CHANGE_DEFINE)
-        send_definition(self, round->last->definition);
-    else if (round->last && round->last->kind == MR_CHANGE_DELIVERED)
-        send_delivered(self, round->last);
-    else if (round->last)
-        send_purge_or_drop(self, round->last);
+    const struct mr_change *last = round->last;
+    if (last && last->kind == MR_CHANGE_DEFINE) {
+        send_definition(self, last->definition);
+    } else if (last && last->kind == MR_CHANGE_DELIVERED) {
+        mr_pg_numbers(&self->session, self->broker, last->queue, last->old_key.serial);
+        mr_pg_send_prepared(&self->session, "delivered");
+    } else if (last) {
+        send_purge_or_drop(self, last);
+    }
     return status;
 }
 

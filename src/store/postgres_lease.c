@@ -102,7 +102,7 @@ static mr_status take_lock(struct mr_postgres *self, const struct mr_store_place
         return mr_fail(MR_ENOTFOUND, "that PostgreSQL database has no store for the broker '%s'",
                        place->broker_name);
 
-    mr_pg_number(session, self->broker);
+    mr_pg_numbers(session, self->broker);
     mr_pg_send(session, evict_sql);
     status = mr_pg_finish(session, NULL);
     return status == MR_OK ? refuse_as_held(place) : status;
@@ -120,7 +120,7 @@ mr_status mr_postgres_acquire(struct mr_postgres *self, const struct mr_store_pl
     mr_pg_prepare(session, "begin", "BEGIN");
     mr_pg_prepare(session, "fence", fence_sql);
     mr_pg_prepare(session, "commit", "COMMIT");
-    mr_pg_number(session, self->broker);
+    mr_pg_numbers(session, self->broker);
     mr_pg_send(session, take_sql);
     status = mr_pg_finish(session, &rows);
     if (status != MR_OK)
@@ -142,9 +142,7 @@ mr_status mr_postgres_commit_fenced(struct mr_postgres *self, int64_t high_water
 {
     struct mr_pg_session *session = &self->session;
     int64_t asked_at = mr_steady_ms();
-    mr_pg_number(session, self->broker);
-    mr_pg_number(session, self->epoch);
-    mr_pg_number(session, high_water);
+    mr_pg_numbers(session, self->broker, self->epoch, high_water);
     mr_pg_send_prepared(session, "fence");
     mr_pg_send_prepared(session, "commit");
 
@@ -178,9 +176,8 @@ void mr_postgres_release(struct mr_postgres *self)
     if (!self->epoch || self->session.lost)
         return;
     self->store.held_until = 0;
-    mr_pg_number(&self->session, self->broker);
-    mr_pg_number(&self->session, self->epoch);
-    mr_pg_number(&self->session, self->was_killed && self->version == 1);
+    mr_pg_numbers(&self->session, self->broker, self->epoch,
+                  self->was_killed && self->version == 1);
     mr_pg_send(&self->session, release_sql);
     mr_pg_finish(&self->session, NULL); /* if this fails, the lease just runs out */
 }

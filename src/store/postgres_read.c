@@ -50,8 +50,7 @@ static mr_status set_aside(struct mr_postgres *self, int64_t queue, const struct
 {
     struct mr_pg_session *session = &self->session;
     PGresult *names;
-    mr_pg_number(session, self->broker);
-    mr_pg_number(session, queue);
+    mr_pg_numbers(session, self->broker, queue);
     mr_pg_send(session, name_sql);
     mr_status status = mr_postgres_finish(self, &names);
     if (status != MR_OK)
@@ -62,10 +61,7 @@ static mr_status set_aside(struct mr_postgres *self, int64_t queue, const struct
 
     if (!self->store.inspector) {
         mr_pg_send_prepared(session, "begin");
-        mr_pg_number(session, self->broker);
-        mr_pg_number(session, queue);
-        mr_pg_number(session, row->key.rank);
-        mr_pg_number(session, row->key.serial);
+        mr_pg_numbers(session, self->broker, queue, row->key.rank, row->key.serial);
         mr_pg_string(session, name);
         mr_pg_string(session, flaw);
         mr_pg_send(session, set_aside_sql);
@@ -114,13 +110,8 @@ static mr_status read_once(struct mr_postgres *self, struct mr_page_request *req
                            struct mr_row *rows, size_t *count, bool *more)
 {
     struct mr_pg_session *session = &self->session;
-    mr_pg_number(session, self->broker);
-    mr_pg_number(session, request->queue);
-    mr_pg_number(session, request->from.rank);
-    mr_pg_number(session, request->from.serial);
-    mr_pg_number(session, request->rank_limit);
-    mr_pg_number(session, bounded(request->max_rows));
-    mr_pg_number(session, bounded(request->max_bytes));
+    mr_pg_numbers(session, self->broker, request->queue, request->from.rank, request->from.serial,
+                  request->rank_limit, bounded(request->max_rows), bounded(request->max_bytes));
     mr_pg_send_prepared(session, "read");
 
     PGresult *result;
@@ -152,12 +143,8 @@ mr_status mr_postgres_find_expired(struct mr_store *store, struct mr_expiry_sear
     struct mr_postgres *self = mr_container_of(store, struct mr_postgres, store);
     struct mr_pg_session *session = &self->session;
     PGresult *rows;
-    mr_pg_number(session, self->broker);
-    mr_pg_number(session, search->queue);
-    mr_pg_number(session, search->from.rank);
-    mr_pg_number(session, search->from.serial);
-    mr_pg_number(session, MR_FIRST_DUE_RANK);
-    mr_pg_number(session, MR_EXPIRY_STEP_ROWS);
+    mr_pg_numbers(session, self->broker, search->queue, search->from.rank, search->from.serial,
+                  MR_FIRST_DUE_RANK, MR_EXPIRY_STEP_ROWS);
     mr_pg_send(session, expiries_sql);
     mr_status status = mr_postgres_finish(self, &rows);
     if (status != MR_OK)
@@ -179,7 +166,7 @@ mr_status mr_postgres_report_set_aside(struct mr_postgres *self)
     if (self->version == 1)
         return MR_OK;
     PGresult *rows;
-    mr_pg_number(&self->session, self->broker);
+    mr_pg_numbers(&self->session, self->broker);
     mr_pg_send(&self->session,
                "SELECT serial, destination, reason FROM millrace_damaged WHERE broker = $1");
     mr_status status = mr_postgres_finish(self, &rows);

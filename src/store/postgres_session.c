@@ -135,10 +135,12 @@ static void start_argument(struct mr_pg_session *session, bool absent)
     session->absent[session->argument_count++] = absent;
 }
 
-void mr_pg_number(struct mr_pg_session *session, int64_t value)
+void mr_pg_add_numbers(struct mr_pg_session *session, const int64_t *values, size_t count)
 {
-    start_argument(session, false);
-    append_number(session, value);
+    for (size_t i = 0; i < count; i++) {
+        start_argument(session, false);
+        append_number(session, values[i]);
+    }
 }
 
 void mr_pg_string(struct mr_pg_session *session, const char *string)

@@ -36,8 +36,11 @@ struct mr_pg_session {
 mr_status mr_pg_connect(struct mr_pg_session *session, const char *uri);
 void mr_pg_close(struct mr_pg_session *session);
 
-/* Each adds an argument. An array's items follow it, and a NULL pointer is SQL's NULL. */
-void mr_pg_number(struct mr_pg_session *session, int64_t value);
+/* These add arguments. An array's items follow it, and a NULL pointer is SQL's NULL. */
+void mr_pg_add_numbers(struct mr_pg_session *session, const int64_t *values, size_t count);
+#define mr_pg_numbers(session, ...)                                                                \
+    mr_pg_add_numbers(session, (int64_t[]){__VA_ARGS__},                                           \
+                      sizeof(int64_t[]){__VA_ARGS__} / sizeof(int64_t))
 void mr_pg_string(struct mr_pg_session *session, const char *string);
 void mr_pg_array(struct mr_pg_session *session, enum mr_pg_type type, size_t count);
 void mr_pg_number_item(struct mr_pg_session *session, int64_t value);
