@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "store/damage.h"
 #include "store/open.h"
+#include "store/stage.h"
 
 enum {
     PAGE_ROWS = 2048,
@@ -28,6 +29,7 @@ struct copy {
     struct mr_store *from, *to; /* a check has no `to` */
     char damage[MR_ERROR_SIZE]; /* the first finding, if that ends the copy */
     struct mr_buffer queues;    /* of struct mr_stored_queue, which own their strings */
+    struct mr_buffer void_rows; /* of transactions that were cut short: see stage.h */
     int64_t high_water, copied, total;
     mr_copy_progress *progress;
     void *context;
@@ -59,6 +61,8 @@ static mr_status note_queue(const struct mr_stored_queue *queue, void *context)
                          "a copy or salvage into this store did not finish");
         return MR_OK;
     }
+    if (mr_stored_queue_is_stage(queue))
+        return MR_OK;
     /* These are of use only to clients that are still connected, or reconnecting. */
     if (mr_stored_queue_is_dedup(queue) || queue->transient)
         return MR_OK;
@@ -126,6 +130,10 @@ static mr_status copy_page(struct copy *copy, struct mr_page_request *request, b
     mr_status status = copy->from->ops->read(copy->from, request, copy->rows, &count, more);
     if (status != MR_OK || count == 0)
         return status;
+    request->from = mr_stored_key_after(copy->rows[count - 1].key);
+    size_t found = count;
+    count = mr_row_names_filter(&copy->void_rows, request->queue, copy->rows, found);
+    copy->total -= (int64_t)(found - count);
     for (size_t i = 0; i < count; i++)
         copy->changes[i] = (struct mr_change){MR_CHANGE_ADD, request->queue, .row = copy->rows[i]};
     status = write_changes(copy, count);
@@ -134,8 +142,6 @@ static mr_status copy_page(struct copy *copy, struct mr_page_request *request, b
     if (status != MR_OK)
         return status;
 
-    request->from = copy->rows[count - 1].key;
-    request->from.serial++;
     copy->copied += (int64_t)count;
     report(copy);
     return MR_OK;
@@ -216,6 +222,8 @@ static mr_status run_copy(const char *from, const char *to, const char *broker_n
     if (status == MR_OK)
         status = copy->from->ops->list(copy->from, note_queue, copy, &copy->high_water);
     if (status == MR_OK)
+        status = mr_stages_read(copy->from, &copy->void_rows);
+    if (status == MR_OK)
         status = refuse_damage(copy);
     if (status == MR_OK && to)
         status = mr_store_open_at(&target, &copy->to);
@@ -231,6 +239,7 @@ static mr_status run_copy(const char *from, const char *to, const char *broker_n
     for (size_t i = 0; i < mr_buffer_count(&copy->queues, struct mr_stored_queue); i++)
         free_strings(&mr_buffer_items(&copy->queues, struct mr_stored_queue)[i]);
     mr_buffer_free(&copy->queues);
+    mr_buffer_free(&copy->void_rows);
     free(copy);
     return status;
 }

@@ -2,6 +2,7 @@
 #include "store/open.h"
 
 #include "base/error.h"
+#include "store/stage.h"
 
 bool mr_store_is_shared(const char *location)
 {
@@ -43,6 +44,8 @@ mr_status mr_store_open(const char *location, const char *broker_name, struct mr
         return status;
     int64_t high_water;
     status = store->ops->list(store, refuse_unfinished, NULL, &high_water);
+    if (status == MR_OK)
+        status = mr_stages_resolve(store);
     if (status != MR_OK) {
         struct mr_error error;
         mr_error_save(&error, status == MR_EUNKNOWN ? MR_EIO : status);

@@ -70,10 +70,12 @@ static void count_pages(struct mr_sqlite *self)
     }
 }
 
+/* The broker's own rows have no destination. A large acknowledgement needs them to make room. */
 static bool adds_a_message(const struct mr_change *changes, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (changes[i].kind == MR_CHANGE_ADD)
+        if (changes[i].kind == MR_CHANGE_ADD &&
+            mr_payload_field(changes[i].row.payload, MR_FIELD_DESTINATION).data)
             return true;
     return false;
 }

@@ -184,7 +184,8 @@ struct mr_store {
 /*
  * Opens a folder, made if need be, or a postgresql:// URI, under a broker's name. It does not wait
  * for another broker that holds it: that is MR_EBUSY. A database that cannot be reached is MR_EIO.
- * The target of a copy or a backup that did not finish is MR_ESTORE.
+ * The target of a copy or a backup that did not finish is MR_ESTORE. A transaction that a kill cut
+ * short is undone or completed: see stage.h.
  */
 mr_status mr_store_open(const char *location, const char *broker_name, struct mr_store **out);
 

@@ -157,6 +157,35 @@ START_TEST(a_transaction_is_bounded)
 }
 END_TEST
 
+static bool adds_message_7000(const struct mr_change *change)
+{
+    return change->kind == MR_CHANGE_ADD &&
+           mr_text_starts(mr_payload_field(change->row.payload, MR_FIELD_BODY), MR_TEXT("7000"));
+}
+
+START_TEST(a_large_commit_is_refused_or_delivered_whole)
+{
+    enum {
+        SENDS = 9000
+    };
+    set_everywhere("memoryLimit", "50KiB");
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    put(probe, Q, "0", .persistent = true);
+    for (int broken = 1; broken >= 0; broken--) {
+        begin(probe, 1);
+        put_numbers(probe, (struct letter){.to = Q, .persistent = true, .transaction = 1}, 1,
+                    SENDS);
+        fail_changes(broken ? adds_message_7000 : NULL);
+        assert_status(commit(probe, 1), broken ? MR_ESTORE : MR_OK);
+        ck_assert_uint_eq(report_of(Q).depth, broken ? 1 : SENDS);
+    }
+    consume_numbers(subscribe(probe, 100, Q), 0, SENDS, 1);
+    restart();
+    ck_assert_uint_eq(report_of(Q).depth, 0);
+}
+END_TEST
+
 void add_transaction_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "transactions");
@@ -167,4 +196,5 @@ void add_transaction_tests(Suite *suite)
     add_in_both_modes(tests, a_rollback_ends_the_wait_of_its_own_sends_alone);
     add_in_both_modes(tests, a_rollback_only_transaction_fails_its_commit_with_the_first_cause);
     add_in_both_modes(tests, a_transaction_is_bounded);
+    add_in_both_modes(tests, a_large_commit_is_refused_or_delivered_whole);
 }

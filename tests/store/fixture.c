@@ -73,6 +73,7 @@ Suite *test_suite(void)
     Suite *suite = suite_create("store");
     add_contract_tests(suite);
     add_model_tests(suite);
+    add_slice_tests(suite);
     add_copy_tests(suite);
     add_embedded_tests(suite);
     if (!getenv("MILLRACE_TEST_DATABASE")) {

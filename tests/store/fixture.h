@@ -16,6 +16,7 @@ extern int64_t listed_high_water; /* as the latest find_queue saw it */
 TCase *store_case(Suite *suite, const char *name);
 void add_contract_tests(Suite *suite);
 void add_model_tests(Suite *suite);
+void add_slice_tests(Suite *suite);
 void add_copy_tests(Suite *suite);
 void add_embedded_tests(Suite *suite);
 void add_sqlite_tests(Suite *suite);

@@ -28,6 +28,7 @@ void mr_operation_finish(struct mr_operation *operation)
     struct mr_update *update = &operation->update;
     if (mr_update_is_empty(update) && !operation->token && !operation->then)
         return;
+    update->owner = conn;
     update->awaited = operation->token != 0;
     update->keeps_order =
         update->awaited && (conn->unfinished > 0 || !mr_shared_holds_store(update->shared));

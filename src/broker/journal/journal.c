@@ -3,12 +3,14 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "broker/journal/sliced.h"
 
 enum {
     RETRY_MS = 250,         /* after a failure */
     AFTER_COMMIT_MS = 1000, /* the longest that upkeep waits after a commit */
     LINGER_NS = 1000000,    /* the longest that removals wait for a commit to share */
     REST_FACTOR = 10,       /* a write that is slow to fail gets a tenth of the thread's time */
+    TASKS_MS = 10,          /* of tasks between two batches */
     LONGEST_REST_MS = 60000,
     SHOWN_MS = 10000, /* for how long a failure that is not tried again counts as present */
     /* After this many writes of one kind have failed alone in a pass, the rest are not tried. */
@@ -301,6 +303,75 @@ static void write_batch(struct mr_journal *journal, struct mr_list *writes, bool
     mr_wakes_release();
 }
 
+static bool commit_slice(struct mr_journal *journal, struct mr_sliced *sliced)
+{
+    if (journal->lost)
+        return sliced->phase == MR_SLICED_SETTLING;
+    if (!mr_sliced_cut(sliced)) {
+        note_result(journal, mr_out_of_memory());
+        return false;
+    }
+    struct mr_list writes;
+    mr_list_init(&writes);
+    mr_list_append(&writes, &sliced->slice.node);
+    return !has_changes(&sliced->slice) || commit(journal, &writes, &writes);
+}
+
+/* Answers a sliced write that has run to its end, or that is refused. */
+static void conclude_sliced(struct mr_journal *journal, struct mr_write *write, bool committed)
+{
+    struct mr_list writes;
+    mr_list_init(&writes);
+    write->left_out = !committed;
+    mr_list_append(&writes, &write->node);
+    conclude(journal, &writes, &writes);
+}
+
+/* True if the write has stopped running. What is left of it for a batch goes to `writes`. */
+static bool take_slice(struct mr_journal *journal, struct mr_sliced *sliced, struct mr_list *writes)
+{
+    struct mr_write *write = sliced->write;
+    if (write && !sliced->begun && mr_conflicts_block(&journal->conflicts, write)) {
+        mr_sliced_free(sliced);
+        mr_list_append(writes, &write->node);
+        return true;
+    }
+    sliced->begun = true;
+    if (commit_slice(journal, sliced)) {
+        mr_wakes_hold();
+        bool done = mr_sliced_advance(sliced);
+        mr_wakes_release();
+        if (done)
+            mr_sliced_free(sliced);
+        if (done && write)
+            conclude_sliced(journal, write, true);
+        return done;
+    }
+    if (write && mr_sliced_can_refuse(sliced)) {
+        if (!mr_sliced_refuse(sliced))
+            mr_sliced_free(sliced);
+        conclude_sliced(journal, write, false);
+        return true;
+    }
+    struct mr_write *rest = mr_sliced_unslice(sliced);
+    if (rest) {
+        mr_list_remove(&sliced->node);
+        mr_list_append(&journal->slicer.unsliced, &sliced->node);
+        mr_list_append(writes, &rest->node);
+    }
+    return rest;
+}
+
+static void write_slice(struct mr_journal *journal, bool last)
+{
+    struct mr_list writes;
+    mr_list_init(&writes);
+    if (!take_slice(journal, mr_slicer_next(&journal->slicer), &writes))
+        return;
+    mr_slicer_release(&journal->slicer, &writes);
+    write_batch(journal, &writes, last);
+}
+
 static void abandon_kept(struct mr_journal *journal)
 {
     mr_conflicts_clear(&journal->conflicts);
@@ -313,12 +384,19 @@ static void abandon_kept(struct mr_journal *journal)
     journal->kept_count = 0;
 }
 
-static void run_tasks(struct mr_journal *journal, struct mr_list *tasks)
+/* Leaves the rest for the next turn once writes may have waited long enough, unless `all`. */
+static void run_tasks(struct mr_journal *journal, bool all)
 {
-    mr_list_each (task, tasks, struct mr_journal_task, node) {
+    int64_t deadline = mr_steady_ms() + TASKS_MS;
+    mr_list_each (task, &journal->due_tasks, struct mr_journal_task, node) {
+        if (task->follows_purges && journal->slicer.purge_waits)
+            continue;
+        mr_list_remove(&task->node);
         mr_wakes_hold();
         task->run(task, journal->lost ? NULL : journal->store);
         mr_wakes_release();
+        if (!all && mr_steady_ms() >= deadline)
+            break;
     }
 }
 
@@ -364,25 +442,30 @@ static void run(void *argument)
 {
     struct mr_journal *journal = argument;
     for (bool last = false; !last;) {
-        struct mr_list writes, tasks;
+        struct mr_list writes;
         mr_list_init(&writes);
-        mr_list_init(&tasks);
+        bool busy = mr_slicer_is_busy(&journal->slicer) || !mr_list_is_empty(&journal->due_tasks);
 
         pthread_mutex_lock(&journal->lock);
-        wait_for_work_locked(journal);
-        linger_locked(journal);
+        if (!busy) {
+            wait_for_work_locked(journal);
+            linger_locked(journal);
+        }
         journal->urgent = false;
-        bool idle = is_idle_locked(journal);
+        bool idle = !busy && is_idle_locked(journal);
         last = journal->stopping;
         mr_list_take_all(&writes, &journal->writes);
-        mr_list_take_all(&tasks, &journal->tasks);
+        mr_list_take_all(&journal->due_tasks, &journal->tasks);
         pthread_mutex_unlock(&journal->lock);
 
         mr_list_each (write, &writes, struct mr_write, node)
             write->number = ++journal->last_number;
         maintain_if_due(journal, idle);
+        mr_slicer_admit(&journal->slicer, &writes);
         write_batch(journal, &writes, last);
-        run_tasks(journal, &tasks);
+        for (bool more = true; more && mr_slicer_is_busy(&journal->slicer); more = last)
+            write_slice(journal, last);
+        run_tasks(journal, last);
         if (journal->lost)
             abandon_kept(journal);
     }
@@ -399,6 +482,8 @@ mr_status mr_journal_start(struct mr_journal *journal)
     mr_list_init(&journal->writes);
     mr_list_init(&journal->tasks);
     mr_list_init(&journal->kept);
+    mr_list_init(&journal->due_tasks);
+    mr_slicer_init(&journal->slicer, journal->sequence);
     note_result(journal, MR_OK);
     mr_status status =
         mr_thread_start(&journal->thread, "mr-store", MR_THREAD_SERVICE, run, journal);
@@ -452,19 +537,38 @@ mr_status mr_journal_submit(struct mr_journal *journal, struct mr_journal_task *
     return submit(journal, &journal->tasks, &task->node, 0, true);
 }
 
-mr_status mr_journal_read(struct mr_journal *journal, struct mr_store *store,
-                          const struct mr_page_request *request, struct mr_row *rows, size_t *count,
-                          bool *more)
+static mr_status note_read(struct mr_journal *journal, mr_status status)
 {
-    if (!store)
-        return mr_fail(MR_EUNKNOWN, "%s", journal->failure.reason);
-    mr_status status = store->ops->read(store, request, rows, count, more);
     note_result(journal, status);
     if (status != MR_OK) {
         journal->unreadable_until = mr_steady_ms() + SHOWN_MS;
         show_failing(journal, "read");
     }
     return status;
+}
+
+mr_status mr_journal_read(struct mr_journal *journal, struct mr_store *store,
+                          const struct mr_page_request *request, struct mr_row *rows, size_t *count,
+                          bool *more)
+{
+    if (!store)
+        return mr_fail(MR_EUNKNOWN, "%s", journal->failure.reason);
+    for (struct mr_page_request rest = *request;;) {
+        mr_status status = note_read(journal, store->ops->read(store, &rest, rows, count, more));
+        if (status != MR_OK || *count == 0)
+            return status;
+        rest.from = mr_stored_key_after(rows[*count - 1].key);
+        *count = mr_slicer_filter(&journal->slicer, rest.queue, rows, *count);
+        if (*count > 0 || !*more)
+            return MR_OK;
+    }
+}
+
+mr_status mr_journal_find_expired(struct mr_journal *journal, struct mr_store *store,
+                                  struct mr_expiry_search *search)
+{
+    return store ? note_read(journal, store->ops->find_expired(store, search))
+                 : mr_fail(MR_EUNKNOWN, "%s", journal->failure.reason);
 }
 
 struct call {
@@ -495,7 +599,7 @@ mr_status mr_journal_call(struct mr_journal *journal,
                           mr_status (*function)(struct mr_store *, const void *),
                           const void *argument)
 {
-    struct call call = {.task.run = run_call,
+    struct call call = {.task = {.run = run_call, .follows_purges = true},
                         .journal = journal,
                         .function = function,
                         .argument = argument,

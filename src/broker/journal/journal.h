@@ -3,6 +3,8 @@
  * in order, and then tells each write how it went. Reads run on it too, between batches, so a read
  * sees exactly the writes that have been told of their commit.
  *
+ * A large write is committed in slices instead, and others overtake it (slicer.h).
+ *
  * A batch that fails is taken apart, so a write fails only for its own fault, or because it must
  * follow one that has failed (conflicts.h).
  */
@@ -18,6 +20,7 @@
 #include "broker/journal/dedup.h"
 #include "broker/journal/memory.h"
 #include "broker/journal/sequence.h"
+#include "broker/journal/slicer.h"
 #include "store/store.h"
 
 /* Callbacks run on the store's thread with wakes held, and with mr_last_error set on a failure. */
@@ -38,6 +41,12 @@ struct mr_write {
     bool may_linger; /* nor does a message, so it may wait a moment to share a commit */
     void (*answer)(struct mr_write *write, mr_status status); /* once; may be NULL */
     void (*finish)(struct mr_write *write, bool committed);   /* last */
+    const void *owner; /* writes that have the same are answered in order; may be NULL */
+    /*
+     * Lets a large write of rows be sliced; may be NULL. Once all the slices are committed, it is
+     * called until it returns false, to do in short steps what `answer` and `finish` would at once.
+     */
+    bool (*settle)(struct mr_write *write);
 
     /* The journal's; they start as zero. */
     uint64_t number;     /* rises in the order of submission */
@@ -51,6 +60,7 @@ struct mr_journal_task {
     struct mr_list node; /* the journal's until `run` */
     /* `store` is NULL if it has been lost. */
     void (*run)(struct mr_journal_task *task, struct mr_store *store);
+    bool follows_purges; /* even those that wait for a sliced write */
 };
 
 struct mr_journal {
@@ -79,6 +89,7 @@ struct mr_journal {
     _Atomic uint64_t damaged; /* messages: see struct mr_store */
 
     struct mr_dedup dedup;
+    struct mr_slicer slicer;
 
     /* The thread's own. */
     struct mr_list kept;           /* must_commit writes that have failed, in order */
@@ -88,6 +99,7 @@ struct mr_journal {
     int64_t refused_until, unreadable_until; /* when those failures stop counting as `failing` */
     const char *failing_to;                  /* "commit" or "read", for the log */
     uint64_t last_number;
+    struct mr_list due_tasks; /* taken from `tasks`, and not run yet */
     struct mr_buffer batch;
     int64_t maintain_at;
     bool lost;
@@ -105,7 +117,7 @@ void mr_journal_destroy(struct mr_journal *journal);
 mr_status mr_journal_write(struct mr_journal *journal, struct mr_write *write);
 mr_status mr_journal_submit(struct mr_journal *journal, struct mr_journal_task *task);
 
-/* Runs `function` on the store's thread once earlier writes are answered, and waits for it. */
+/* Runs `function` on the store's thread, and waits for it. It overtakes only sliced writes. */
 mr_status mr_journal_call(struct mr_journal *journal,
                           mr_status (*function)(struct mr_store *, const void *),
                           const void *argument);
@@ -117,5 +129,16 @@ mr_status mr_journal_await_queue(struct mr_journal *journal, int64_t queue);
 mr_status mr_journal_read(struct mr_journal *journal, struct mr_store *store,
                           const struct mr_page_request *request, struct mr_row *rows, size_t *count,
                           bool *more);
+
+/* For tasks: likewise, takes a step of a search for expired rows. */
+mr_status mr_journal_find_expired(struct mr_journal *journal, struct mr_store *store,
+                                  struct mr_expiry_search *search);
+
+/* The bytes that wait for the next commits. A sliced write holds nobody up, so it is left out. */
+static inline size_t mr_journal_lag(const struct mr_journal *journal)
+{
+    size_t sliced = journal->slicer.bytes, queued = journal->queued_bytes;
+    return queued > sliced ? queued - sliced : 0;
+}
 
 #endif

@@ -34,8 +34,9 @@ static enum lack lack_in_store(const struct mr_shared *shared, size_t size, bool
     if (!persistent && journal->failing && mr_steady_ms() < journal->failed_until)
         return STORE_FAILS;
     /* What is on its way to the store cannot be evicted yet, and its changes take memory too. */
-    bool lags = queued > MAX_UNCOMMITTED_BYTES ||
-                (queued > MR_LEAST_RESERVE && queued > shared->memory.limit / 32);
+    size_t lag = mr_journal_lag(journal);
+    bool lags =
+        lag > MAX_UNCOMMITTED_BYTES || (lag > MR_LEAST_RESERVE && lag > shared->memory.limit / 32);
     return lags ? STORE_LAGS : NONE;
 }
 

@@ -7,6 +7,10 @@
 #include "broker/queue/stored.h"
 #include "broker/queue/watermark.h"
 
+enum {
+    SETTLE_STEPS = 4096
+};
+
 /* What the update did to one message, and so has left to do. */
 struct step {
     struct mr_destination *destination; /* retained */
@@ -18,6 +22,7 @@ struct step {
 struct journaled_update {
     struct mr_write write;
     struct mr_update update;
+    size_t settled; /* steps that are over, if the write was sliced */
 };
 
 static struct step *steps_of(const struct mr_update *update, size_t *count)
@@ -205,7 +210,7 @@ static void follow_commit_locked(const struct step *step, bool unused)
     }
 }
 
-static void free_steps(struct mr_update *update)
+static void release_steps(const struct mr_update *update)
 {
     size_t count;
     const struct step *steps = steps_of(update, &count);
@@ -214,6 +219,11 @@ static void free_steps(struct mr_update *update)
             mr_payload_release(steps[i].change.row.payload);
         mr_lane_release(&steps[i].destination->lane);
     }
+}
+
+static void free_steps(struct mr_update *update)
+{
+    release_steps(update);
     mr_buffer_free(&update->steps);
 
     struct journaled_update *journaled = update->journaled;
@@ -270,6 +280,22 @@ static void finish_write(struct mr_write *write, bool committed)
     free_steps(&journaled->update);
 }
 
+static bool settle_write(struct mr_write *write)
+{
+    struct journaled_update *journaled = mr_container_of(write, struct journaled_update, write);
+    size_t count;
+    struct step *first = steps_of(&journaled->update, &count) + journaled->settled;
+    size_t left = count - journaled->settled, taken = left < SETTLE_STEPS ? left : SETTLE_STEPS;
+    struct mr_update part = {.steps = {.data = (char *)first, .size = taken * sizeof *first}};
+    each_step(&part, publish_locked, true);
+    each_step(&part, follow_commit_locked, false);
+    release_steps(&part);
+    journaled->settled += taken;
+    if (taken == left)
+        journaled->update.steps.size = 0;
+    return taken < left;
+}
+
 static bool needs_journal(const struct mr_update *update)
 {
     if (!update->shared->has_store)
@@ -303,6 +329,9 @@ static mr_status send_to_journal(struct mr_update *update)
     write->may_linger = write->unhurried && only_removes(update);
     write->answer = answer_write;
     write->finish = finish_write;
+    write->settle = settle_write;
+    write->owner = update->owner;
+    update->journaled->settled = 0;
     update->journaled->update = *update;
     return mr_journal_write(&update->shared->journal, write);
 }

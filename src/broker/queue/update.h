@@ -38,6 +38,7 @@ struct mr_update {
     bool barrier;     /* this and the next two: see struct mr_write */
     int64_t barrier_queue;
     uint64_t id_hash;
+    const void *owner; /* see struct mr_write */
 
     bool fell_short; /* for lack of memory something is left undone, so the result is a failure */
     struct journaled_update *journaled; /* made with its first step for the store */

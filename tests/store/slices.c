@@ -1,0 +1,232 @@
+/* A large write goes through the journal in slices, and is atomic wherever they stop. */
+#include "base/clock.h"
+#include "broker/journal/journal.h"
+#include "fixture.h"
+#include "store/copy.h"
+#include "support/latch.h"
+
+/* The write moves ROWS messages from the queue FROM to the queue TO. */
+enum {
+    FROM = 1,
+    TO = 2,
+    OTHER = 3,
+    ROWS = 3000,
+    SIZE = 20,
+    DECIDING_COMMIT = 3,
+    COMMITS = 5,
+    NEVER = -1
+};
+
+struct job {
+    struct mr_write write;
+    struct latch answered;
+    mr_status status;
+    int commits; /* that the store had been asked for by the answer */
+};
+
+/* The journal's thread alone changes these while it runs. */
+static struct mr_store tap;
+static struct mr_journal journal;
+static int commits, fail_from;
+static size_t largest_commit;
+static _Atomic mr_status failure;
+static void (*after_first_commit)(void);
+static struct job large, bystander, follower, purge;
+
+static mr_status tap_commit(struct mr_store *unused, const struct mr_change *changes, size_t count,
+                            int64_t high_water)
+{
+    (void)unused;
+    largest_commit = count > largest_commit ? count : largest_commit;
+    mr_status status = failure;
+    if (commits++ >= fail_from && status != MR_OK)
+        return mr_fail(status, "the test says so");
+    if (commits == 1 && after_first_commit)
+        after_first_commit();
+    return store->ops->commit(store, changes, count, high_water);
+}
+
+static int64_t tap_size(struct mr_store *unused)
+{
+    (void)unused;
+    return 0;
+}
+
+static mr_status tap_maintain(struct mr_store *unused, bool idle, int64_t *again_in)
+{
+    (void)unused;
+    return store->ops->maintain(store, idle, again_in);
+}
+
+static void note_answer(struct mr_write *write, mr_status status)
+{
+    struct job *job = mr_container_of(write, struct job, write);
+    job->status = status;
+    job->commits = commits;
+    latch_open(&job->answered);
+}
+
+static void free_changes(struct mr_write *write, bool committed)
+{
+    (void)committed;
+    const struct mr_change *changes = mr_buffer_items(&write->changes, struct mr_change);
+    for (size_t i = 0; i < mr_buffer_count(&write->changes, struct mr_change); i++)
+        if (changes[i].kind == MR_CHANGE_ADD)
+            mr_payload_release(changes[i].row.payload);
+    mr_buffer_free(&write->changes);
+}
+
+static bool settle_nothing(struct mr_write *write)
+{
+    (void)write;
+    return false;
+}
+
+static void add_change(struct job *job, struct mr_change change)
+{
+    mr_buffer_append(&job->write.changes, &change, sizeof change);
+    job->write.bytes += change.kind == MR_CHANGE_ADD ? SIZE : 0;
+}
+
+static struct mr_change adding_number(int64_t queue, int64_t serial)
+{
+    return adding(queue, (struct mr_key){0, serial}, make_payload(serial, SIZE));
+}
+
+/* The commits from `first_to_fail` on, counted from 0, fail with that status. */
+static void start_journal(int first_to_fail, mr_status status)
+{
+    static const struct mr_store_ops ops = {
+        .commit = tap_commit, .size = tap_size, .maintain = tap_maintain};
+    static struct mr_sequence sequence = {.first = 1000000};
+    static struct mr_memory memory;
+    for (int64_t queue = FROM; queue <= OTHER; queue++)
+        define_queue(queue);
+    assert_ok(add_range(FROM, 1, ROWS, SIZE));
+
+    large = bystander = follower = purge = (struct job){
+        .write = {.answer = note_answer, .finish = free_changes, .settle = settle_nothing},
+        .answered = LATCH_INIT};
+    large.write.owner = follower.write.owner = &large;
+    for (int64_t serial = 1; serial <= ROWS; serial++) {
+        add_change(&large, adding_number(TO, serial));
+        add_change(&large, removing(FROM, (struct mr_key){0, serial}));
+    }
+    commits = 0;
+    fail_from = first_to_fail;
+    failure = status;
+    tap = (struct mr_store){.ops = &ops, .held_until = MR_NEVER};
+    mr_memory_init(&memory, SIZE_MAX);
+    journal = (struct mr_journal){.store = &tap, .memory = &memory, .sequence = &sequence};
+    assert_ok(mr_journal_start(&journal));
+}
+
+static mr_status write_large(void)
+{
+    assert_ok(mr_journal_write(&journal, &large.write));
+    ck_assert(latch_wait(&large.answered));
+    return large.status;
+}
+
+static void stop_journal(void)
+{
+    mr_journal_stop(&journal);
+    mr_journal_destroy(&journal);
+    mr_memory_destroy(journal.memory);
+}
+
+static mr_status count_queue(const struct mr_stored_queue *queue, void *count)
+{
+    (void)queue;
+    ++*(int *)count;
+    return MR_OK;
+}
+
+static void assert_moved(bool moved)
+{
+    assert_range(FROM, 1, moved ? 0 : ROWS, SIZE);
+    assert_range(TO, 1, moved ? ROWS : 0, SIZE);
+    int queues = 0;
+    assert_ok(store->ops->list(store, count_queue, &queues, &listed_high_water));
+    ck_assert_int_eq(queues, OTHER);
+}
+
+/* To the store, a journal that has lost it is a broker that was killed. */
+START_TEST(a_kill_at_any_slice_leaves_all_or_nothing_in_the_store_and_in_a_copy)
+{
+    int survivors = _i / 2;
+    start_journal(survivors, MR_EUNKNOWN);
+    large.write.must_commit = _i % 2;
+    assert_status(write_large(), survivors == COMMITS ? MR_OK : MR_EUNKNOWN);
+    stop_journal();
+    ck_assert_uint_lt(largest_commit, ROWS);
+
+    close_store();
+    assert_ok(mr_store_copy(location, scratch_path("copy"), broker_name, NULL, NULL));
+    reopen_store();
+    assert_moved(survivors >= DECIDING_COMMIT);
+    location = scratch_path("copy");
+    reopen_store();
+    assert_moved(survivors >= DECIDING_COMMIT);
+}
+END_TEST
+
+static mr_status read_none_from_target(struct mr_store *unused, const void *argument)
+{
+    (void)unused;
+    (void)argument;
+    struct mr_page_request request = {TO, {0, 0}, INT64_MAX, 100, SIZE_MAX};
+    struct mr_row rows[100];
+    size_t count;
+    bool more;
+    mr_status status = mr_journal_read(&journal, store, &request, rows, &count, &more);
+    return status == MR_OK && (count > 0 || more) ? MR_EINVAL : status;
+}
+
+START_TEST(a_full_disk_at_any_slice_leaves_all_or_nothing_without_a_restart)
+{
+    bool decided = _i / 2 >= DECIDING_COMMIT, must_commit = _i % 2;
+    start_journal(_i / 2, MR_EFULL);
+    large.write.must_commit = must_commit;
+    assert_status(write_large(), decided && !must_commit ? MR_OK : MR_EFULL);
+    if (!decided && !must_commit)
+        assert_ok(mr_journal_call(&journal, read_none_from_target, NULL));
+    failure = MR_OK;
+    stop_journal();
+    assert_moved(decided || must_commit);
+}
+END_TEST
+
+static void submit_others(void)
+{
+    add_change(&follower, adding_number(OTHER, 2));
+    add_change(&purge, (struct mr_change){MR_CHANGE_PURGE, TO, .old_key.serial = ROWS});
+    add_change(&bystander, adding_number(OTHER, 1));
+    mr_journal_write(&journal, &follower.write);
+    mr_journal_write(&journal, &purge.write);
+    mr_journal_write(&journal, &bystander.write);
+}
+
+START_TEST(only_its_owner_and_a_purge_of_its_queue_wait_for_a_large_write)
+{
+    after_first_commit = submit_others;
+    start_journal(NEVER, MR_OK);
+    assert_ok(write_large());
+    stop_journal();
+    after_first_commit = NULL;
+    ck_assert_int_eq(bystander.commits, 2);
+    ck_assert_int_gt(follower.commits, large.commits);
+    assert_range(OTHER, 1, 2, SIZE);
+    assert_range(TO, ROWS, 1, SIZE);
+}
+END_TEST
+
+void add_slice_tests(Suite *suite)
+{
+    TCase *tests = store_case(suite, "slices");
+    tcase_add_loop_test(tests, a_kill_at_any_slice_leaves_all_or_nothing_in_the_store_and_in_a_copy,
+                        0, 2 * (COMMITS + 1));
+    tcase_add_loop_test(tests, a_full_disk_at_any_slice_leaves_all_or_nothing_without_a_restart, 0,
+                        2 * COMMITS);
+    tcase_add_test(tests, only_its_owner_and_a_purge_of_its_queue_wait_for_a_large_write);
+}
