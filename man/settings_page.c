@@ -35,8 +35,10 @@ static const char *kind_of(const struct mr_setting *setting)
 {
     switch (setting->type) {
     case MR_SETTING_BOOL:
-    case MR_SETTING_OPPOSITE:
         return "true,false";
+    case MR_SETTING_SWITCH:
+    case MR_SETTING_OPPOSITE:
+        return "true,false,auto";
     case MR_SETTING_CHOICE:
         return setting->choices;
     case MR_SETTING_COUNT:

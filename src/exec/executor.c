@@ -23,12 +23,14 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "exec/lane.h"
+#include "exec/takeover.h"
 
 struct worker {
     mr_executor *executor;
     struct mr_list idle_node; /* guarded by the executor's lock */
     struct mr_task *task; /* set by whoever takes it off the idle stack; NULL: check the queue */
     sem_t wakeup;         /* posted once by that same thread */
+    struct mr_takeover takeover;
 };
 
 struct mr_executor {
@@ -40,7 +42,8 @@ struct mr_executor {
     struct mr_task_queue queue;
     struct mr_list idle; /* of workers, the most recent first */
     struct mr_list watchers;
-    unsigned waking; /* workers that were handed a task, and have not woken yet */
+    unsigned waking;   /* workers that were handed a task, and have not woken yet */
+    unsigned replaced; /* workers that a listener blocks; the rules do not count them */
     unsigned threads_ever;
     pthread_t last_ended; /* if `unjoined`; each thread that ends joins the one before it */
     bool unjoined;
@@ -57,11 +60,16 @@ static bool below(int64_t count, int64_t bound)
     return bound == MR_UNLIMITED || count < bound;
 }
 
+static int64_t size_locked(const mr_executor *executor)
+{
+    return executor->now.threads - executor->replaced;
+}
+
 static bool below_core_locked(const mr_executor *executor)
 {
-    const struct mr_executor_report *now = &executor->now;
-    return now->threads == 0 || (now->threads < now->options.core_pool_size &&
-                                 below(now->threads, now->options.maximum_pool_size));
+    const struct mr_pool_options *options = &executor->now.options;
+    int64_t size = size_locked(executor);
+    return size == 0 || (size < options->core_pool_size && below(size, options->maximum_pool_size));
 }
 
 static void push_locked(mr_executor *executor, struct mr_task *task)
@@ -150,7 +158,7 @@ static bool idle(struct worker *worker)
 {
     mr_executor *executor = worker->executor;
     const struct mr_executor_report *now = &executor->now;
-    bool above_core = now->threads > now->options.core_pool_size;
+    bool above_core = size_locked(executor) > now->options.core_pool_size;
     int64_t timeout = above_core ? now->options.keep_alive_time : MR_NEVER;
     worker->task = NULL;
     mr_list_insert_after(&executor->idle, &worker->idle_node);
@@ -170,14 +178,14 @@ static struct mr_task *next_task(struct worker *worker)
 {
     mr_executor *executor = worker->executor;
     struct mr_executor_report *now = &executor->now;
-    for (bool wanted = true; below(now->threads - 1, now->options.maximum_pool_size);) {
+    for (bool wanted = true; below(size_locked(executor) - 1, now->options.maximum_pool_size);) {
         if (now->queued > 0) {
             struct mr_task *task = pop_locked(executor);
             now->active++;
             pthread_mutex_unlock(&executor->lock);
             return task;
         }
-        if (executor->stopping || (!wanted && now->threads > now->options.core_pool_size))
+        if (executor->stopping || (!wanted && size_locked(executor) > now->options.core_pool_size))
             break;
         wanted = idle(worker);
         if (wanted && worker->task) {
@@ -190,8 +198,9 @@ static struct mr_task *next_task(struct worker *worker)
 }
 
 /* Enters with the lock held and leaves without it. */
-static void retire(mr_executor *executor)
+static void retire(struct worker *worker)
 {
+    mr_executor *executor = worker->executor;
     bool must_join = executor->unjoined;
     pthread_t previous = executor->last_ended;
     executor->last_ended = pthread_self();
@@ -200,27 +209,64 @@ static void retire(mr_executor *executor)
     pthread_cond_broadcast(&executor->changed);
     pthread_mutex_unlock(&executor->lock);
 
+    mr_takeover_detach(&worker->takeover);
+    sem_destroy(&worker->wakeup);
+    free(worker);
     if (must_join)
         pthread_join(previous, NULL);
     if (last)
         executor_free(executor);
 }
 
+static bool start_worker_locked(mr_executor *executor, struct mr_task *first);
+static void grow_locked(mr_executor *executor);
+
+static bool replace_worker(struct mr_takeover *takeover)
+{
+    mr_executor *executor = mr_container_of(takeover, struct worker, takeover)->executor;
+    pthread_mutex_lock(&executor->lock);
+    executor->replaced++;
+    grow_locked(executor);
+    bool replaced = size_locked(executor) > 0 || start_worker_locked(executor, NULL);
+    executor->replaced -= !replaced;
+    pthread_mutex_unlock(&executor->lock);
+    return replaced;
+}
+
+/* Whichever worker next finds the pool too large ends. */
+static void restore_worker(struct mr_takeover *takeover)
+{
+    mr_executor *executor = mr_container_of(takeover, struct worker, takeover)->executor;
+    pthread_mutex_lock(&executor->lock);
+    executor->replaced--;
+    pthread_mutex_unlock(&executor->lock);
+}
+
+/* Enters without the lock, and leaves with it. */
+static void run_task(struct worker *worker, struct mr_task *task)
+{
+    mr_executor *executor = worker->executor;
+    if (task)
+        task->run(task);
+    if (worker->takeover.has_deferred)
+        mr_takeover_serve(&worker->takeover);
+    pthread_mutex_lock(&executor->lock);
+    executor->now.completed += task != NULL;
+    if (--executor->now.active == 0 && executor->now.queued == 0)
+        pthread_cond_broadcast(&executor->changed);
+}
+
 static void work(void *argument)
 {
+    static const struct mr_takeover_kind takeover_kind = {replace_worker, restore_worker};
     struct worker *worker = argument;
-    mr_executor *executor = worker->executor;
-    this_threads_executor = executor;
-    for (struct mr_task *task = worker->task; task; task = next_task(worker)) {
-        task->run(task);
-        pthread_mutex_lock(&executor->lock);
-        executor->now.completed++;
-        if (--executor->now.active == 0 && executor->now.queued == 0)
-            pthread_cond_broadcast(&executor->changed);
-    }
-    sem_destroy(&worker->wakeup);
-    free(worker);
-    retire(executor);
+    this_threads_executor = worker->executor;
+    mr_takeover_attach(&worker->takeover, &takeover_kind);
+    struct mr_task *task = worker->task; /* NULL for one that replaces another */
+    do
+        run_task(worker, task);
+    while ((task = next_task(worker)));
+    retire(worker);
 }
 
 /* "orders-3", cutting the name and not the number. An executor's only thread has no number. */
@@ -285,7 +331,7 @@ static mr_status place_locked(mr_executor *executor, struct mr_task *task,
         return MR_ECLOSED;
     if (below_core_locked(executor) && start_worker_locked(executor, task))
         return MR_OK;
-    if (now->threads == 0)
+    if (size_locked(executor) == 0)
         return MR_ENOMEM;
     bool can_queue = below(now->queued, now->options.queue_size);
     if (!mr_list_is_empty(&executor->idle) && !(is_lane && can_queue && executor->waking > 0)) {
@@ -296,7 +342,8 @@ static mr_status place_locked(mr_executor *executor, struct mr_task *task,
         push_locked(executor, task);
         return MR_OK;
     }
-    if (below(now->threads, now->options.maximum_pool_size) && start_worker_locked(executor, task))
+    if (below(size_locked(executor), now->options.maximum_pool_size) &&
+        start_worker_locked(executor, task))
         return MR_OK;
     return overflow_locked(executor, task, overflow);
 }
@@ -387,9 +434,9 @@ mr_status mr_executor_open_service(const char *name, mr_executor **out)
 static void grow_locked(mr_executor *executor)
 {
     struct mr_executor_report *now = &executor->now;
-    while (now->queued > 0 &&
-           (below_core_locked(executor) || (!below(now->queued - 1, now->options.queue_size) &&
-                                            below(now->threads, now->options.maximum_pool_size)))) {
+    while (now->queued > 0 && (below_core_locked(executor) ||
+                               (!below(now->queued - 1, now->options.queue_size) &&
+                                below(size_locked(executor), now->options.maximum_pool_size)))) {
         struct mr_task_queue rest = executor->queue; /* a started task is no longer ours to read */
         if (!start_worker_locked(executor, mr_task_pop(&rest)))
             return;

@@ -9,6 +9,7 @@
 #include "exec/lane.h"
 
 #include "base/error.h"
+#include "exec/takeover.h"
 
 enum {
     MOST_BATCHES = 8,    /* of one lane, on a thread that is not its executor's */
@@ -20,12 +21,14 @@ enum {
 enum route {
     ROUTE_POOL = MR_WAKE_POOL, /* its executor, or this thread by rule 4 */
     ROUTE_INLINE = MR_WAKE_INLINE,
+    ROUTE_AUTO = MR_WAKE_AUTO,
     ROUTE_POOL_ONLY
 };
 
 struct mr_wake_frame {
     struct mr_wake_frame *outer;
     unsigned depth;
+    bool ends_task;               /* its worker is free once it closes */
     struct mr_task_queue waiting; /* lanes that this thread will drain */
 };
 
@@ -85,9 +88,26 @@ static bool offer(struct mr_lane *lane, bool caller_may_run)
     return false;
 }
 
-static bool may_borrow_for(const struct mr_lane *lane, bool within_bounds)
+/* Whether the thread has other work, which an automatic lane must not be able to hold up. */
+static inline bool has_other_work(const struct mr_wake_frame *frame)
 {
-    return lane->route == ROUTE_INLINE && within_bounds && mr_thread_role() != MR_THREAD_SERVICE;
+    return mr_thread_role() != MR_THREAD_GENERAL || frame->ends_task ||
+           mr_takeover_covers_this_thread();
+}
+
+static inline bool may_borrow_for(const struct mr_wake_frame *frame, const struct mr_lane *lane,
+                                  bool within_bounds)
+{
+    if (lane->route == ROUTE_INLINE)
+        return within_bounds && mr_thread_role() != MR_THREAD_SERVICE;
+    return lane->route == ROUTE_AUTO && within_bounds && !has_other_work(frame);
+}
+
+static bool defer(const struct mr_wake_frame *frame, struct mr_lane *lane)
+{
+    return lane->route == ROUTE_AUTO && has_other_work(frame) && mr_this_takeover &&
+           mr_thread_role() != MR_THREAD_SERVICE &&
+           mr_takeover_defer(mr_this_takeover, &lane->task);
 }
 
 /* Sends each held lane to its executor, or has it wait in the frame. */
@@ -98,7 +118,9 @@ __attribute__((noinline)) static void route_held(struct mr_wake_frame *frame, un
 
     for (struct mr_task *task; (task = mr_task_pop(&mr_wakes.held));) {
         struct mr_lane *lane = lane_of(task);
-        if (may_borrow_for(lane, within_bounds) ||
+        if (defer(frame, lane))
+            continue;
+        if (may_borrow_for(frame, lane, within_bounds) ||
             !offer(lane, lane->route == ROUTE_POOL && caller_may_run)) {
             lane->generation = within_bounds ? generation : MOST_GENERATIONS;
             mr_task_push(&frame->waiting, task);
@@ -111,7 +133,8 @@ __attribute__((always_inline)) static inline void drain_here(struct mr_wake_fram
 {
     unsigned generation = lane->generation + 1U;
     for (unsigned batches = 1;; batches++) {
-        enum mr_drained left = drain_batch(lane, lane->route == ROUTE_INLINE);
+        enum mr_drained left =
+            drain_batch(lane, lane->route == ROUTE_INLINE || lane->route == ROUTE_AUTO);
         if (mr_wakes.held.first)
             route_held(frame, generation);
         if (left == MR_DRAINED)
@@ -126,6 +149,7 @@ static inline void open_frame(struct mr_wake_frame *frame)
     struct mr_wake_frame *outer = mr_wakes.frame;
     frame->outer = outer;
     frame->depth = outer ? outer->depth + 1 : 1;
+    frame->ends_task = false;
     frame->waiting.first = NULL;
     mr_wakes.frame = frame;
 }
@@ -148,7 +172,8 @@ void mr_wakes_act(void)
     struct mr_wake_frame frame;
     open_frame(&frame);
     struct mr_task *first = mr_wakes.held.first;
-    if (first && !first->next && may_borrow_for(lane_of(first), frame.depth <= MOST_DEPTH)) {
+    if (first && !first->next &&
+        may_borrow_for(&frame, lane_of(first), frame.depth <= MOST_DEPTH)) {
         mr_wakes.held.first = NULL; /* the only lane need not queue in the frame */
         lane_of(first)->generation = 1;
         drain_here(&frame, lane_of(first));
@@ -158,12 +183,27 @@ void mr_wakes_act(void)
     close_frame(&frame);
 }
 
+void mr_lane_drain_deferred(struct mr_task *task)
+{
+    struct mr_wake_frame frame;
+    open_frame(&frame);
+    lane_of(task)->generation = 1;
+    drain_here(&frame, lane_of(task));
+    close_frame(&frame);
+}
+
+bool mr_lane_pass_to_executor(struct mr_task *task)
+{
+    return offer(lane_of(task), false);
+}
+
 /* Between two batches on a worker: true if the lane went back to an executor. */
 static bool yield_to_others(const struct mr_wake_frame *frame, struct mr_lane *lane)
 {
     mr_executor *executor = lane->executor;
     /* What waits in the frame may block this worker, so the lane needs another. */
-    if (frame->waiting.first || !mr_executor_owns_this_thread(executor))
+    if (frame->waiting.first || mr_this_takeover->has_deferred ||
+        !mr_executor_owns_this_thread(executor))
         return offer(lane, false);
     return mr_executor_yield(executor, &lane->task);
 }
@@ -173,6 +213,7 @@ static void drain_in_pool(struct mr_task *task)
     struct mr_lane *lane = lane_of(task);
     struct mr_wake_frame frame;
     open_frame(&frame);
+    frame.ends_task = true;
     enum mr_drained left;
     do {
         left = drain_batch(lane, false);
@@ -231,4 +272,6 @@ void mr_wakes_hand_off(void)
     mr_wakes.holds = 0;
     mr_wakes_act();
     mr_wakes.holds = holds;
+    if (mr_this_takeover)
+        mr_takeover_hand_off(mr_this_takeover);
 }

@@ -25,7 +25,8 @@ enum mr_drained {
 
 enum mr_wake {
     MR_WAKE_POOL,
-    MR_WAKE_INLINE
+    MR_WAKE_INLINE,
+    MR_WAKE_AUTO /* inline, but a loop or a worker first makes itself replaceable: takeover.h */
 };
 
 struct mr_lane;
@@ -79,6 +80,10 @@ void mr_lane_wake(struct mr_lane *lane, enum mr_wake how);
 
 /* Wakes only an idle lane. Hold wakes; until they act, the caller may use the drain's fields. */
 bool mr_lane_wake_if_idle(struct mr_lane *lane, enum mr_wake how);
+
+/* For takeover.c: the two ends of a deferred lane. After false the lane is still the caller's. */
+void mr_lane_drain_deferred(struct mr_task *task);
+bool mr_lane_pass_to_executor(struct mr_task *task);
 
 /* One thread's wakes. Visible only so that the two functions below can be inline. */
 struct mr_wakes {

@@ -227,6 +227,11 @@ void mr_timers_set_clock(struct mr_timers *timers, int64_t now)
     pthread_mutex_unlock(&timers->lock);
 }
 
+bool mr_timers_are_injected(const struct mr_timers *timers)
+{
+    return timers->injected_now != REAL_CLOCK;
+}
+
 void mr_timer_init(struct mr_timer *timer, struct mr_lane *lane)
 {
     *timer = (struct mr_timer){.lane = lane, .due = MR_NEVER};

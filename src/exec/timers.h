@@ -51,6 +51,7 @@ int64_t mr_timers_from_wall(const struct mr_timers *timers, int64_t time);
 
 /* Injects both clocks: from here on they stand at `now` until the next call. What is due fires. */
 void mr_timers_set_clock(struct mr_timers *timers, int64_t now);
+bool mr_timers_are_injected(const struct mr_timers *timers);
 
 /* Puts the injected wall clock that far ahead of the injected steady clock. */
 void mr_timers_set_skew(struct mr_timers *timers, int64_t skew);

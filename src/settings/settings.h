@@ -73,6 +73,20 @@ struct mr_user_options {
     const char *read, *write, *admin;
 };
 
+/* A setting that is true, false or auto. */
+enum mr_switch {
+    MR_SWITCH_OFF,
+    MR_SWITCH_ON,
+    MR_SWITCH_AUTO
+};
+
+static inline const char *mr_switch_name(enum mr_switch value)
+{
+    if (value == MR_SWITCH_AUTO)
+        return "auto";
+    return value == MR_SWITCH_ON ? "true" : "false";
+}
+
 struct mr_failover_options {
     int64_t initial_reconnect_delay;
     int64_t max_reconnect_delay;
@@ -84,9 +98,10 @@ struct mr_failover_options {
 
 /* The options of a URI that is given to mr_connect. */
 struct mr_connection_options {
-    bool async;              /* false removes hop 1 */
-    bool dispatch_async;     /* false removes hop 2 */
-    bool optimized_dispatch; /* true removes hop 3, as does alwaysSessionAsync=false */
+    bool async;                        /* false removes hop 1 */
+    enum mr_switch dispatch_async;     /* false removes hop 2 */
+    enum mr_switch optimized_dispatch; /* true removes hop 3, as does alwaysSessionAsync=false */
+    int64_t inline_budget;             /* microseconds */
     bool create;
     int64_t prefetch; /* -1: the default for the kind of destination */
     const char *client_id;
@@ -103,7 +118,7 @@ struct mr_connection_options {
 
 /* The options of a destination that is given to a consumer. */
 struct mr_consumer_options {
-    bool dispatch_async;
+    enum mr_switch dispatch_async;
     int64_t prefetch;      /* -1: the default for the kind of destination */
     int64_t lock_duration; /* 0: the destination's */
     int64_t priority;
@@ -136,7 +151,7 @@ struct mr_flow_options {
     int64_t lock_duration;      /* 0: off */
     int64_t maximum_deliveries; /* or MR_UNLIMITED */
     int slow_consumer;          /* an mr_slow_consumer */
-    bool optimized_dispatch;
+    enum mr_switch optimized_dispatch;
     bool prioritized_messages;
 };
 

@@ -116,7 +116,9 @@ static const struct mr_setting pool[] = {
 #define OPTIONS struct mr_destination_options
 static const struct mr_setting destination[] = {
     ROW("optimizedDispatch", flow.optimized_dispatch, "false",
-        "Deliver on the thread that brought the message, not on the pool.", TYPE(BOOL)),
+        "Deliver on the thread that brought the message, not on the pool; auto: while that is "
+        "cheap.",
+        TYPE(SWITCH)),
     ROW("prioritizedMessages", flow.prioritized_messages, "false",
         "Deliver higher priorities first.", TYPE(BOOL)),
     ROW("memoryLimit", flow.memory_limit, "32MiB",
@@ -176,12 +178,19 @@ static const struct mr_setting user[] = {
 #define OPTIONS struct mr_connection_options
 static const struct mr_setting connection[] = {
     ROW("async", async, "true", "Give a vm:// connection a transport thread (hop 1).", TYPE(BOOL)),
-    ROW("dispatchAsync", dispatch_async, "true", "Deliver on the destination's pool (hop 2).",
-        TYPE(BOOL)),
+    ROW("dispatchAsync", dispatch_async, "true",
+        "Deliver on the destination's pool (hop 2); auto: only when delivery is costly.",
+        TYPE(SWITCH)),
     ROW("optimizedDispatch", optimized_dispatch, "false",
-        "Run listeners on the transport thread, not the session's (hop 3).", TYPE(BOOL)),
+        "Run listeners on the transport thread, not the session's (hop 3); auto: while their calls "
+        "fit inlineBudget.",
+        TYPE(SWITCH)),
     ROW("alwaysSessionAsync", optimized_dispatch, "true", "The opposite of optimizedDispatch.",
         TYPE(OPPOSITE)),
+    ROW("inlineBudget", inline_budget, "100us",
+        "With optimizedDispatch=auto, a listener call that takes longer moves its session to its "
+        "own thread.",
+        TYPE(DURATION), RANGE(1, 1000000), .flags = MR_SETTING_MICROSECONDS),
     ROW("create", create, "true", "Make an in-memory broker if vm://NAME finds none.", TYPE(BOOL)),
     ROW("prefetchSize", prefetch, "-1",
         "Messages that a consumer may hold; -1 goes by the kind of destination.", COUNT(-1, PLENTY),
@@ -219,7 +228,7 @@ static const struct mr_setting connection[] = {
 
 #define OPTIONS struct mr_consumer_options
 static const struct mr_setting consumer[] = {
-    ROW("dispatchAsync", dispatch_async, NULL, "Overrides the connection's.", TYPE(BOOL)),
+    ROW("dispatchAsync", dispatch_async, NULL, "Overrides the connection's.", TYPE(SWITCH)),
     ROW("prefetchSize", prefetch, NULL, "Overrides the connection's.", COUNT(-1, PLENTY),
         .alias = "prefetch"),
     ROW("lockDuration", lock_duration, "off", "Overrides the destination's, unless it is off.",

@@ -22,7 +22,8 @@ enum mr_group {
 
 enum mr_setting_type {
     MR_SETTING_BOOL,
-    MR_SETTING_OPPOSITE, /* a bool that is stored negated */
+    MR_SETTING_SWITCH,   /* enum mr_switch */
+    MR_SETTING_OPPOSITE, /* likewise, with true and false exchanged */
     MR_SETTING_COUNT,    /* this and the next two: int64_t */
     MR_SETTING_SIZE,
     MR_SETTING_DURATION,
@@ -37,10 +38,11 @@ enum mr_setting_type {
 };
 
 enum mr_setting_flag {
-    MR_SETTING_UNLIMITED = 1, /* also takes -1 and "unlimited" */
-    MR_SETTING_CORES = 2,     /* also takes "auto": half the processors, from 1 to 8 */
-    MR_SETTING_LIVE = 4,      /* a top-level key that a running broker can take on */
-    MR_SETTING_LOCATION = 8   /* may be a URI with a password in it */
+    MR_SETTING_UNLIMITED = 1,    /* also takes -1 and "unlimited" */
+    MR_SETTING_CORES = 2,        /* also takes "auto": half the processors, from 1 to 8 */
+    MR_SETTING_LIVE = 4,         /* a top-level key that a running broker can take on */
+    MR_SETTING_LOCATION = 8,     /* may be a URI with a password in it */
+    MR_SETTING_MICROSECONDS = 16 /* a duration that is stored in these, not in milliseconds */
 };
 
 struct mr_setting {

@@ -37,12 +37,20 @@ static const struct unit time_units[] = {
     {"ms,millisecond,milliseconds,", 1},
     {0},
 };
+static const struct unit short_time_units[] = {
+    {"s,sec,second,seconds", 1000000},
+    {"ms,millisecond,milliseconds,", 1000},
+    {"us,microsecond,microseconds", 1},
+    {0},
+};
 static const struct unit no_units[] = {{"", 1}, {0}};
 
 static const struct unit *units_of(const struct mr_setting *setting)
 {
     if (setting->type == MR_SETTING_SIZE)
         return size_units;
+    if (setting->flags & MR_SETTING_MICROSECONDS)
+        return short_time_units;
     return setting->type == MR_SETTING_DURATION ? time_units : no_units;
 }
 
@@ -138,7 +146,29 @@ static mr_status store_bool(const struct mr_setting *setting, const char *text, 
     bool yes = mr_setting_place_in("true,yes,on", text) >= 0;
     if (!yes && mr_setting_place_in("false,no,off", text) < 0)
         return mr_fail(MR_EINVAL, "%s must be true or false, not '%.64s'", setting->name, text);
-    *field = yes != (setting->type == MR_SETTING_OPPOSITE);
+    *field = yes;
+    return MR_OK;
+}
+
+/* Turns what is written into what is stored, and back. */
+static enum mr_switch orient(const struct mr_setting *setting, enum mr_switch value)
+{
+    if (setting->type != MR_SETTING_OPPOSITE || value == MR_SWITCH_AUTO)
+        return value;
+    return value == MR_SWITCH_ON ? MR_SWITCH_OFF : MR_SWITCH_ON;
+}
+
+static mr_status store_switch(const struct mr_setting *setting, const char *text,
+                              enum mr_switch *field)
+{
+    bool yes;
+    if (strcasecmp(text, "auto") == 0)
+        *field = MR_SWITCH_AUTO;
+    else if (store_bool(setting, text, &yes) == MR_OK)
+        *field = orient(setting, yes ? MR_SWITCH_ON : MR_SWITCH_OFF);
+    else
+        return mr_fail(MR_EINVAL, "%s must be true or false, or auto, not '%.64s'", setting->name,
+                       text);
     return MR_OK;
 }
 
@@ -194,8 +224,10 @@ static mr_status store_field(const struct mr_setting *setting, const char *text,
 
     switch (setting->type) {
     case MR_SETTING_BOOL:
-    case MR_SETTING_OPPOSITE:
         return store_bool(setting, text, field);
+    case MR_SETTING_SWITCH:
+    case MR_SETTING_OPPOSITE:
+        return store_switch(setting, text, field);
     case MR_SETTING_COUNT:
     case MR_SETTING_SIZE:
     case MR_SETTING_DURATION:
@@ -385,11 +417,12 @@ bool mr_setting_print(const struct mr_setting *setting, const void *options, str
 
     switch (setting->type) {
     case MR_SETTING_BOOL:
-    case MR_SETTING_OPPOSITE: {
-        bool yes = *(const bool *)field != (setting->type == MR_SETTING_OPPOSITE);
-        mr_buffer_printf(to, "%s", yes ? "true" : "false");
+        mr_buffer_printf(to, "%s", *(const bool *)field ? "true" : "false");
         return true;
-    }
+    case MR_SETTING_SWITCH:
+    case MR_SETTING_OPPOSITE:
+        mr_buffer_printf(to, "%s", mr_switch_name(orient(setting, *(const enum mr_switch *)field)));
+        return true;
     case MR_SETTING_COUNT:
     case MR_SETTING_SIZE:
     case MR_SETTING_DURATION:
@@ -421,8 +454,10 @@ bool mr_setting_equal(const struct mr_setting *setting, const void *options, con
 
     switch (setting->type) {
     case MR_SETTING_BOOL:
-    case MR_SETTING_OPPOSITE:
         return *(const bool *)a == *(const bool *)b;
+    case MR_SETTING_SWITCH:
+    case MR_SETTING_OPPOSITE:
+        return *(const enum mr_switch *)a == *(const enum mr_switch *)b;
     case MR_SETTING_COUNT:
     case MR_SETTING_SIZE:
     case MR_SETTING_DURATION:

@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -33,7 +34,7 @@ bool mr_loop_enqueue(struct mr_loop *loop, struct mr_job *job)
     bool asleep = !loop->alerted;
     loop->alerted = true;
     pthread_mutex_unlock(&loop->lock);
-    return asleep && loop != this_loop;
+    return asleep && (loop != this_loop || mr_takeover_covers_this_thread());
 }
 
 void mr_loop_ring(struct mr_loop *loop)
@@ -110,17 +111,59 @@ static void free_base(struct mr_loop *loop)
     loop->base = NULL;
 }
 
-static void run_loop(void *argument)
+static void run_pass(struct mr_loop *loop, bool idle)
+{
+    event_base_loop(loop->base, idle ? EVLOOP_ONCE : EVLOOP_ONCE | EVLOOP_NONBLOCK);
+    mr_loop_run_jobs(loop);
+}
+
+/* A substitute cannot be replaced in turn, so automatic lanes go to their executors meanwhile. */
+static void run_as_substitute(void *argument)
 {
     struct mr_loop *loop = argument;
     this_loop = loop;
+    for (loop->recalled = false; !loop->recalled;)
+        run_pass(loop, prepare_to_sleep(loop));
+}
+
+static void recall(struct mr_job *job)
+{
+    mr_container_of(job, struct mr_loop, recall)->recalled = true;
+}
+
+static bool start_substitute(struct mr_takeover *takeover)
+{
+    struct mr_loop *loop = mr_container_of(takeover, struct mr_loop, takeover);
+    return mr_thread_start(&loop->substitute, loop->name, loop->kind->role, run_as_substitute,
+                           loop) == MR_OK;
+}
+
+static void end_substitute(struct mr_takeover *takeover)
+{
+    struct mr_loop *loop = mr_container_of(takeover, struct mr_loop, takeover);
+    mr_loop_enqueue(loop, &loop->recall);
+    mr_loop_ring(loop);
+    pthread_join(loop->substitute, NULL);
+}
+
+static void run_loop(void *argument)
+{
+    static const struct mr_takeover_kind takeover_kind = {start_substitute, end_substitute};
+    struct mr_loop *loop = argument;
+    this_loop = loop;
+    mr_takeover_attach(&loop->takeover, &takeover_kind);
     for (;;) {
-        bool idle = prepare_to_sleep(loop);
+        bool idle = !loop->takeover.has_deferred && prepare_to_sleep(loop);
         if (idle && loop->stopping && mr_list_is_empty(&loop->members))
             break;
-        event_base_loop(loop->base, idle ? EVLOOP_ONCE : EVLOOP_ONCE | EVLOOP_NONBLOCK);
-        mr_loop_run_jobs(loop);
+        run_pass(loop, idle);
+        /* Only between passes can another thread enter the base. */
+        if (loop->takeover.has_deferred) {
+            mr_takeover_serve(&loop->takeover);
+            mr_loop_run_jobs(loop);
+        }
     }
+    mr_takeover_detach(&loop->takeover);
     free_base(loop);
     if (loop->kind->ended)
         loop->kind->ended(loop);
@@ -154,6 +197,7 @@ mr_status mr_loop_open(struct mr_loop *loop, const struct mr_loop_kind *kind)
 {
     loop->kind = kind;
     loop->stop.run = stop;
+    loop->recall.run = recall;
     pthread_mutex_init(&loop->lock, NULL);
     mr_list_init(&loop->members);
     loop->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -171,7 +215,8 @@ mr_status mr_loop_open(struct mr_loop *loop, const struct mr_loop_kind *kind)
 
 mr_status mr_loop_start(struct mr_loop *loop, const char *thread_name)
 {
-    return mr_thread_start(&loop->thread, thread_name, loop->kind->role, run_loop, loop);
+    (void)snprintf(loop->name, sizeof loop->name, "%s", thread_name);
+    return mr_thread_start(&loop->thread, loop->name, loop->kind->role, run_loop, loop);
 }
 
 void mr_loop_close(struct mr_loop *loop)

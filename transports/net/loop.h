@@ -1,6 +1,8 @@
 /*
  * One event loop and its thread. No other thread touches its event base: work reaches it as jobs in
  * an inbox. The loop knows nothing of what it serves, and calls its owner's hooks for that.
+ *
+ * While an automatic listener blocks the thread, a substitute is the loop's thread in its place.
  */
 #ifndef MR_NET_LOOP_H
 #define MR_NET_LOOP_H
@@ -9,6 +11,7 @@
 
 #include "base/list.h"
 #include "base/thread.h"
+#include "exec/takeover.h"
 
 /* A job lives in its owner, so posting one cannot fail. */
 struct mr_job {
@@ -31,6 +34,10 @@ struct mr_loop {
     const struct mr_loop_kind *kind;
     pthread_t thread;
     int doorbell; /* an eventfd */
+    char name[MR_THREAD_NAME_SIZE];
+
+    struct mr_takeover takeover;
+    pthread_t substitute; /* set under the takeover's lock */
 
     pthread_mutex_t lock;        /* innermost, even to an outbox's */
     struct mr_job *first, *last; /* guarded by lock */
@@ -39,8 +46,9 @@ struct mr_loop {
     /* From the start on, the loop's thread alone uses the rest. */
     struct event_base *base;
     struct event *ring, *sweep;
-    struct mr_job stop;
+    struct mr_job stop, recall;
     bool stopping;
+    bool recalled;          /* the substitute is to end */
     size_t read_since_jobs; /* bytes */
     struct mr_list members;
 };
@@ -52,7 +60,7 @@ mr_status mr_loop_start(struct mr_loop *loop, const char *thread_name);
 /* The thread must have ended, after the job `stop` was posted, or never have started. */
 void mr_loop_close(struct mr_loop *loop);
 
-/* The loop whose thread this is, or NULL. */
+/* The loop whose thread this is, even if a substitute has its place; or NULL. */
 struct mr_loop *mr_loop_current(void);
 
 /* From any thread. After true, call mr_loop_ring, best with no lock held. */
