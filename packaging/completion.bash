@@ -30,7 +30,7 @@ _millrace() {
     elif [[ $previous == store ]]; then
         words='check copy salvage'
     elif [[ ${COMP_WORDS[COMP_CWORD - 2]} == dispatch ]]; then
-        words='inline pooled'
+        words='inline pooled auto'
     elif [[ $command == pool && $previous != @(pool|=|-*) ]]; then
         words='corePoolSize= maximumPoolSize= queueSize= keepAliveTime= dedicated='
     elif [[ $previous == @(send|receive|browse|explain|dispatch|retry|purge|delete) ]]; then

@@ -5,7 +5,8 @@
  * Destinations are written /queue/NAME, /topic/NAME, /temp-queue/NAME and /temp-topic/NAME. A
  * consumer's options follow its destination, as in "/queue/orders?consumer.prefetchSize=10":
  *
- *   dispatchAsync  false: whoever brings a message delivers it, and not the destination's pool
+ *   dispatchAsync  false: whoever brings a message delivers it, and not the destination's pool;
+ *                  auto: likewise, while that is cheap
  *   prefetchSize   the most messages sent ahead; 0, only for mr_receive, fetches on demand
  *   selector       a JMS selector, URI-escaped; mr_listen_where takes one as it is
  *   exclusive      true: of a queue's exclusive consumers, one gets everything
@@ -258,7 +259,7 @@ typedef mr_status mr_listener(mr_message *message, void *context);
  * Subscribes, and has `listener` called with each message. Delivery may start before it returns.
  *
  * Threads:   the listener runs on the session's thread, unless the connection has
- *            optimizedDispatch=true or the session has a runner.
+ *            optimizedDispatch=true or auto, or the session has a runner.
  * Ownership: *out is the session's, until mr_consumer_close; out may be NULL. It is set before the
  *            listener first runs. context must outlive the consumer.
  * Returns:   MR_OK, MR_EDENIED, MR_ESELECTOR, MR_ELIMIT, or MR_EBUSY for a durable name in use.

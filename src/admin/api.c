@@ -187,14 +187,18 @@ static mr_status edit_pool(mr_settings *settings, void *argument)
 static mr_status edit_dispatch(mr_settings *settings, void *call)
 {
     const char *pattern;
-    int optimized = 0;
+    const char *wanted = "a destination, and optimizedDispatch as true or false, or \"auto\"";
+    json_t *given = NULL;
     mr_status status =
-        unpack(call, "a destination, and optimizedDispatch as true or false", "{s:s, s:b}",
-               "destination", &pattern, "optimizedDispatch", &optimized);
+        unpack(call, wanted, "{s:s, s:o}", "destination", &pattern, "optimizedDispatch", &given);
     if (status != MR_OK)
         return status;
-    return mr_settings_set_destination(settings, pattern, "optimizedDispatch",
-                                       optimized ? "true" : "false");
+    const char *value = json_is_true(given) ? "true" : "false";
+    if (json_is_string(given) && strcmp(json_string_value(given), "auto") == 0)
+        value = "auto";
+    else if (!json_is_boolean(given))
+        return mr_fail(MR_EINVAL, "/api/dispatch takes %s", wanted);
+    return mr_settings_set_destination(settings, pattern, "optimizedDispatch", value);
 }
 
 static mr_status change_pool(struct mr_admin_call *call)

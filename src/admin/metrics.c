@@ -39,6 +39,8 @@ static const struct metric broker_metrics[] = {
     {"store_failed_commits_total", "failedCommits", "Commits that failed.", PLAIN},
     {"store_damaged_messages_total", "damagedMessages", "Stored messages found damaged or missing.",
      PLAIN},
+    {"takeovers_total", "takeovers", "Times that a thread took over from one that a listener held.",
+     PLAIN},
     {"refused_logins_total", "refusedLogins", "Logins that were refused.", PLAIN},
     {"refused_by_limit_total", "refusedByLimit", "Requests refused for passing a limit.", PLAIN},
     {"slow_consumers_disconnected_total", "slowConsumersDisconnected",
@@ -145,6 +147,41 @@ static void write_metric(struct mr_buffer *to, const struct family *family,
         write_sample(to, family, metric, json_array_get(part, i));
 }
 
+static void write_choice(struct mr_buffer *to, const char *name, bool is_count,
+                         const json_t *consumer, const json_t *hop)
+{
+    const char *reason = json_string_value(json_object_get(hop, "reason"));
+    const char *destination = json_string_value(json_object_get(consumer, "destination"));
+    if (!reason || !destination)
+        return;
+    mr_buffer_printf(to, "%s{connection=\"%lld\",consumer=\"%lld\",destination=\"", name,
+                     (long long)json_integer_value(json_object_get(consumer, "connection")),
+                     (long long)json_integer_value(json_object_get(consumer, "id")));
+    write_escaped(to, destination);
+    mr_buffer_printf(to, "\",hop=\"%s\"", json_string_value(json_object_get(hop, "name")));
+    if (is_count)
+        mr_buffer_printf(to, "} %lld\n",
+                         (long long)json_integer_value(json_object_get(hop, "changes")));
+    else
+        mr_buffer_printf(to, ",reason=\"%s\"} %d\n", reason,
+                         json_is_false(json_object_get(hop, "crossed")));
+}
+
+/* One sample for each hop of each consumer that is set to `auto`. */
+static void write_choices(struct mr_buffer *to, const char *name, const char *help,
+                          const json_t *consumers)
+{
+    bool is_count = strstr(name, "_total");
+    mr_buffer_printf(to, "# HELP %s %s\n# TYPE %s %s\n", name, help, name,
+                     is_count ? "counter" : "gauge");
+    for (size_t i = 0; i < json_array_size(consumers); i++) {
+        const json_t *consumer = json_array_get(consumers, i);
+        const json_t *route = json_object_get(consumer, "route");
+        for (size_t j = 0; j < json_array_size(route); j++)
+            write_choice(to, name, is_count, consumer, json_array_get(route, j));
+    }
+}
+
 bool mr_metrics_write(const json_t *report, struct mr_buffer *to)
 {
     for (size_t i = 0; i < sizeof families / sizeof *families; i++) {
@@ -152,5 +189,10 @@ bool mr_metrics_write(const json_t *report, struct mr_buffer *to)
         for (const struct metric *metric = family->metrics; metric->name; metric++)
             write_metric(to, family, metric, json_object_get(report, family->part));
     }
+    const json_t *consumers = json_object_get(report, "consumers");
+    write_choices(to, "millrace_auto_inline", "1 while auto has removed the hop, and 0 otherwise.",
+                  consumers);
+    write_choices(to, "millrace_auto_changes_total", "Times that auto has changed its choice.",
+                  consumers);
     return !to->failed;
 }

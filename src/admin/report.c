@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "broker/inspect.h"
+#include "exec/takeover.h"
 
 /* An object or array in the making. A failure leaves NULL, so additions need no check. */
 struct builder {
@@ -67,6 +68,7 @@ static json_t *describe_broker(const struct mr_admin_subject *subject, struct mr
     put_number(&item, "unstoredChanges", report.kept_writes);
     put_number(&item, "connections", report.connections);
     put_number(&item, "destinations", report.destinations);
+    put_number(&item, "takeovers", mr_takeover_count());
     put_number(&item, "refusedLogins", report.refused_logins);
     put_number(&item, "refusedByLimit", report.refused_by_limit);
     put_number(&item, "slowConsumersDisconnected", report.slow_consumers_disconnected);
@@ -81,7 +83,10 @@ static void add_destination(const struct mr_destination_report *report, void *li
     put_string(&item, "clientId", report->client_id);
     put_string(&item, "durableName", report->durable_name);
     put_string(&item, "pool", report->pool);
-    put_flag(&item, "optimizedDispatch", report->optimized_dispatch);
+    if (report->optimized_dispatch == MR_SWITCH_AUTO)
+        put_string(&item, "optimizedDispatch", "auto");
+    else
+        put_flag(&item, "optimizedDispatch", report->optimized_dispatch == MR_SWITCH_ON);
     put_number(&item, "depth", report->depth);
     put_number(&item, "paged", report->paged);
     put_number(&item, "delayed", report->delayed);
@@ -116,6 +121,16 @@ static json_t *removed_hop(int number, const char *thread, const char *setting)
     return hop(number, json_false(), json_string(thread), setting);
 }
 
+/* Adds what `auto` has chosen to a hop. `reason` is one word, and `why` is for people. */
+static json_t *with_choice(json_t *chosen, const char *reason, const char *why, uint64_t changes)
+{
+    struct builder item = {chosen};
+    put_string(&item, "reason", reason);
+    put_string(&item, "why", why);
+    put_number(&item, "changes", changes);
+    return item.value;
+}
+
 static json_t *transport_hop(const struct mr_consumer_report *report, bool embedded)
 {
     if (!embedded)
@@ -127,20 +142,51 @@ static json_t *transport_hop(const struct mr_consumer_report *report, bool embed
 
 static json_t *dispatch_hop(const struct mr_consumer_report *report)
 {
+    static const struct {
+        const char *reason, *why;
+    } costs[] = {
+        [MR_COST_LOW] = {"cheap", "dispatch is cheap"},
+        [MR_COST_FAN_OUT] = {"fan-out", "its topic has many subscribers"},
+        [MR_COST_SELECTORS] = {"selectors", "its queue's selectors are costly"},
+        [MR_COST_BACKLOG] = {"backlog", "its queue has a backlog"},
+    };
     const char *bringer = "the thread that brought it";
     if (report->dispatch_inline)
         return removed_hop(2, bringer, "the consumer's dispatchAsync=false");
-    if (report->optimized_dispatch)
+    if (report->optimized_dispatch == MR_SWITCH_ON)
         return removed_hop(2, bringer, "the destination's optimizedDispatch: true");
     char pool[sizeof "pool " + sizeof report->pool];
     snprintf(pool, sizeof pool, "pool %s", *report->pool ? report->pool : "of each destination");
-    return hop(2, json_true(), mr_json_string(pool), "dispatchAsync=true");
+    if (!report->dispatch_auto && report->optimized_dispatch == MR_SWITCH_OFF)
+        return hop(2, json_true(), mr_json_string(pool), "dispatchAsync=true");
+
+    const char *setting = report->dispatch_auto ? "the consumer's dispatchAsync=auto"
+                                                : "the destination's optimizedDispatch: auto";
+    enum mr_dispatch_cost cost = report->dispatch_cost;
+    json_t *chosen = cost == MR_COST_LOW ? removed_hop(2, bringer, setting)
+                                         : hop(2, json_true(), mr_json_string(pool), setting);
+    return with_choice(chosen, costs[cost].reason, costs[cost].why, report->dispatch_moves);
+}
+
+static json_t *automatic_session_hop(const struct mr_consumer_report *report)
+{
+    const char *setting = "the connection's optimizedDispatch=auto";
+    if (report->listener_moves % 2 == 0)
+        return with_choice(removed_hop(3, "the delivering thread", setting), "quick",
+                           "its calls fit inlineBudget", report->listener_moves);
+    char why[80];
+    snprintf(why, sizeof why, "a call took %lld us, more than inlineBudget",
+             (long long)report->slow_call);
+    return with_choice(hop(3, json_true(), json_string("session thread"), setting), "slow", why,
+                       report->listener_moves);
 }
 
 static json_t *session_hop(const struct mr_consumer_report *report, bool embedded)
 {
     if (!embedded)
         return hop(3, json_null(), json_string("in the client"), "the client's own choice");
+    if (report->listener_auto)
+        return automatic_session_hop(report);
     if (report->listener_inline)
         return removed_hop(3, "the delivering thread", "the connection's optimizedDispatch=true");
     return hop(3, json_true(), json_string("session thread"), "optimizedDispatch=false");

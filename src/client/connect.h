@@ -6,12 +6,14 @@
 
 #include "exec/timers.h"
 #include "message/link.h"
+#include "settings/settings.h"
 
 /* Everything is borrowed for the length of the call, except where it says otherwise. */
 struct mr_connection_parts {
-    struct mr_hello hello;   /* the client sets obeys_pauses itself */
-    bool dispatch_async;     /* hop 2: each consumer's default */
-    bool optimized_dispatch; /* hop 3 is removed */
+    struct mr_hello hello;             /* the client sets obeys_pauses itself */
+    enum mr_switch dispatch_async;     /* hop 2: each consumer's default */
+    enum mr_switch optimized_dispatch; /* hop 3 is removed */
+    int64_t inline_budget;             /* microseconds */
     bool repeats_sends;      /* after a reconnect, the link repeats what went unanswered */
     int64_t prefetch;        /* each consumer's default, or MR_DEFAULT_PREFETCH */
     int64_t request_timeout; /* for the link's answers after the login; 0: none */

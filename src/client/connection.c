@@ -39,6 +39,7 @@ static mr_connection *allocate(const struct mr_connection_parts *parts)
     mr_lane_init(&connection->lane, &connection_kind, connection->executor);
     connection->timers = parts->timers;
     connection->optimized_dispatch = parts->optimized_dispatch;
+    connection->inline_budget = parts->inline_budget;
     connection->repeats_sends = parts->repeats_sends;
     (void)snprintf(connection->id_prefix, sizeof connection->id_prefix,
                    "ID:mr-%016" PRIx64 ":1:1:", mr_unique_number());

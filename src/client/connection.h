@@ -34,8 +34,9 @@ struct mr_connection {
     struct mr_link *link;
     struct mr_timers *timers;
     bool owns_timers;
-    bool optimized_dispatch;
-    bool repeats_sends; /* the link does, so a confirmed send needs an id */
+    enum mr_switch optimized_dispatch;
+    int64_t inline_budget; /* microseconds */
+    bool repeats_sends;    /* the link does, so a confirmed send needs an id */
     char id_prefix[sizeof "ID:mr-0123456789abcdef:1:1:"]; /* of the ids that it gives */
     int64_t request_timeout;                              /* 0: none */
     struct mr_consumer_options consumer_defaults;

@@ -13,6 +13,7 @@
 #include "client/settle.h"
 #include "client/transaction.h"
 #include "client/worker.h"
+#include "exec/takeover.h"
 
 enum {
     BATCH = 256,
@@ -149,7 +150,13 @@ static inline bool run_listener(const struct mr_pending_delivery *pending)
         return false;
     atomic_store_explicit(&pending->consumer->last_seen, pending->delivery.tag,
                           memory_order_relaxed);
-    return mr_pending_dispatch(pending);
+    mr_session *session = pending->consumer->session;
+    if (session->wake != MR_WAKE_AUTO)
+        return mr_pending_dispatch(pending);
+    struct mr_stopwatch watch = mr_budget_start(&session->budget);
+    bool handled = mr_pending_dispatch(pending);
+    mr_budget_stop(&session->budget, watch);
+    return handled;
 }
 
 static void run_call(mr_session *session)
@@ -169,6 +176,7 @@ static void run_call(mr_session *session)
 void mr_session_run_listeners(mr_session *session)
 {
     const struct mr_pending_delivery *next = mr_inbox_first(&session->batch);
+    enum mr_wake wake = mr_session_wake(session);
     for (unsigned count = 1; next; count++) {
         struct mr_pending_delivery pending = mr_inbox_take(&session->batch);
         if (run_listener(&pending))
@@ -176,7 +184,9 @@ void mr_session_run_listeners(mr_session *session)
                                   memory_order_release);
         mr_delivery_release(&pending.delivery);
 
-        next = count < BATCH && !session->needs_attention ? mr_inbox_first(&session->batch) : NULL;
+        bool goes_on =
+            count < BATCH && !session->needs_attention && mr_session_wake(session) == wake;
+        next = goes_on ? mr_inbox_first(&session->batch) : NULL;
         if (next && next->consumer == pending.consumer)
             acknowledge_later(pending.consumer);
         else
@@ -204,6 +214,15 @@ bool mr_session_refill(mr_session *session)
     return true;
 }
 
+/* A close wakes any session inline, so being borrowed does not settle this. */
+static bool may_run_borrowed(const mr_session *session)
+{
+    enum mr_wake wake = mr_session_wake(session);
+    if (wake == MR_WAKE_AUTO)
+        return mr_thread_role() == MR_THREAD_GENERAL || mr_takeover_covers_this_thread();
+    return wake == MR_WAKE_INLINE;
+}
+
 enum mr_drained mr_session_drain(struct mr_lane *lane, bool borrowed)
 {
     mr_session *session = mr_container_of(lane, mr_session, lane);
@@ -217,7 +236,7 @@ enum mr_drained mr_session_drain(struct mr_lane *lane, bool borrowed)
 
     /* What reaches the mailbox after a refill wakes the lane again. */
     bool refilled = mr_session_refill(session);
-    if (borrowed && session->wake == MR_WAKE_POOL)
+    if (borrowed && !may_run_borrowed(session))
         return session->worker || mr_inbox_first(&session->batch) ? MR_DRAIN_IN_POOL : MR_DRAINED;
     if (session->worker)
         return mr_worker_drain(session) ? MR_DRAIN_AGAIN : MR_DRAINED;

@@ -19,7 +19,7 @@ static bool on_deliver(void *context, void *target, const struct mr_delivery *de
             kept = mr_inbox_add(&session->mailbox, consumer, deliveries, count);
             if (!session->has_mail)
                 session->has_mail = true;
-            mr_lane_wake(&session->lane, session->wake);
+            mr_lane_wake(&session->lane, mr_session_wake(session));
         } else {
             kept = mr_inbox_add(&consumer->inbox, consumer, deliveries, count);
             consumer->pulling = false;
@@ -38,7 +38,7 @@ static atomic_bool *on_call(void *context, void *target, const struct mr_deliver
     (void)context;
     mr_consumer *consumer = target;
     mr_session *session = consumer->session;
-    if (consumer->closing || !mr_lane_wake_if_idle(&session->lane, MR_WAKE_INLINE))
+    if (consumer->closing || !mr_lane_wake_if_idle(&session->lane, mr_session_wake(session)))
         return NULL;
     session->call = (struct mr_pending_delivery){consumer, *delivery};
     atomic_store_explicit(&consumer->call_unsettled, true, memory_order_relaxed);

@@ -34,6 +34,9 @@ static const struct mr_lane_kind session_kind = {.drain = mr_session_drain,
 
 static mr_session *allocate(mr_connection *connection, mr_ack_mode mode)
 {
+    static const enum mr_wake wakes[] = {[MR_SWITCH_OFF] = MR_WAKE_POOL,
+                                         [MR_SWITCH_ON] = MR_WAKE_INLINE,
+                                         [MR_SWITCH_AUTO] = MR_WAKE_AUTO};
     mr_session *session = calloc(1, sizeof *session);
     if (!session || mr_executor_open_single("mr-session", &session->executor) != MR_OK) {
         free(session);
@@ -43,7 +46,8 @@ static mr_session *allocate(mr_connection *connection, mr_ack_mode mode)
     mr_lane_retain(&connection->lane);
     session->connection = connection;
     session->mode = mode;
-    session->wake = connection->optimized_dispatch ? MR_WAKE_INLINE : MR_WAKE_POOL;
+    session->wake = wakes[connection->optimized_dispatch];
+    mr_budget_init(&session->budget, connection->inline_budget, connection->timers);
     session->backoff = default_backoff;
     session->use_count = 1;
     pthread_mutex_init(&session->lock, NULL);

@@ -10,6 +10,7 @@
 
 #include "client/inbox.h"
 #include "client/notify.h"
+#include "exec/budget.h"
 
 struct mr_completions;
 struct mr_poller;
@@ -52,6 +53,7 @@ struct mr_session {
     /* The lane's own. */
     struct mr_pending_delivery call; /* runs before the batch, if it has a consumer; see link.h */
     struct mr_inbox batch;
+    struct mr_budget budget; /* used if `wake` is MR_WAKE_AUTO */
 
     pthread_mutex_t lock; /* innermost; guards this group of fields */
     struct mr_inbox mailbox;
@@ -71,6 +73,12 @@ struct mr_session {
     size_t unsubscribing;               /* its consumers in the connection's `unsubscribing` */
     bool handle_ended, finished;
 };
+
+/* How a delivery wakes the lane at present. */
+static inline enum mr_wake mr_session_wake(const mr_session *session)
+{
+    return mr_budget_has_moved(&session->budget) ? MR_WAKE_POOL : session->wake;
+}
 
 static inline mr_status mr_session_refusal(const mr_session *session)
 {

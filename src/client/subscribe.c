@@ -81,8 +81,7 @@ static mr_status subscribe(mr_consumer *consumer, const char *destination,
                            const struct mr_consumer_options *options)
 {
     mr_session *session = consumer->session;
-    bool listener_inline =
-        consumer->listener && session->wake == MR_WAKE_INLINE && !session->poller;
+    bool listener_inline = consumer->listener && session->wake != MR_WAKE_POOL && !session->poller;
     struct mr_subscribe_options wanted = {
         .consumer = consumer,
         .destination = destination,
@@ -92,8 +91,11 @@ static mr_status subscribe(mr_consumer *consumer, const char *destination,
         .prefetch = consumer->prefetch,
         .lock_duration = options->lock_duration,
         .priority = (int)options->priority,
-        .dispatch_inline = !options->dispatch_async,
+        .dispatch_inline = options->dispatch_async == MR_SWITCH_OFF,
+        .dispatch_auto = options->dispatch_async == MR_SWITCH_AUTO,
         .listener_inline = listener_inline,
+        .listener_budget =
+            listener_inline && session->wake == MR_WAKE_AUTO ? &session->budget : NULL,
         .takes_calls = listener_inline && consumer->mode == MR_ACK_AUTO,
         .exclusive = options->exclusive,
         .no_local = options->no_local,

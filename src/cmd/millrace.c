@@ -40,7 +40,7 @@ static const struct command {
      "Show the pools, or resize one while it runs",
      "pool queue.orders corePoolSize=16 maximumPoolSize=64"},
     {"dispatch", "DESTINATION MODE", 2, 2, ADMIN, mr_cli_dispatch,
-     "Make a destination's delivery inline or pooled while it runs",
+     "Make a destination's delivery inline, pooled or auto while it runs",
      "dispatch /queue/ticks inline"},
     {"retry", "[QUEUE]", 0, 1, ADMIN | MR_FLAG(COUNT), mr_cli_retry,
      "Move dead letters back to where they failed", "retry /queue/ActiveMQ.DLQ --count 10"},

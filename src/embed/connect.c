@@ -75,6 +75,7 @@ static mr_status connect_to(const char *text, const struct mr_uri *uri, mr_conne
                   .client_id = options.client_id},
         .dispatch_async = options.dispatch_async,
         .optimized_dispatch = options.optimized_dispatch,
+        .inline_budget = options.inline_budget,
         .repeats_sends = uri->member_count > 0,
         .prefetch = options.prefetch,
         .request_timeout = options.request_timeout,

@@ -38,6 +38,8 @@ enum {
     MR_DEFAULT_PREFETCH = -1
 };
 
+struct mr_budget;
+
 struct mr_subscribe_options {
     void *consumer;           /* passed back in events */
     const char *destination;  /* may be composite, and have wildcards */
@@ -48,6 +50,7 @@ struct mr_subscribe_options {
     int64_t lock_duration;    /* ms; 0: the destination's */
     int priority;
     bool dispatch_inline; /* dispatchAsync=false */
+    bool dispatch_auto;   /* dispatchAsync=auto */
     bool listener_inline; /* hop 3 is removed; only shown to operators */
     bool takes_calls;     /* see the `call` event */
     /*
@@ -59,6 +62,8 @@ struct mr_subscribe_options {
     bool exclusive;
     bool no_local;
     bool browse;
+    /* With optimizedDispatch=auto, for operators; valid until the unsubscribe. Or NULL. */
+    const struct mr_budget *listener_budget;
     /* On the broker's own link: takes the place of the selector, and runs under locks. Or NULL. */
     bool (*accepts)(void *consumer, const struct mr_payload *payload);
 };

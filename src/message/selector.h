@@ -20,6 +20,9 @@ mr_status mr_selector_compile(struct mr_text source, unsigned max_depth, struct 
 bool mr_selector_matches(const struct mr_selector *selector, const struct mr_payload *payload,
                          unsigned delivery_count);
 
+/* Roughly what one evaluation costs, in steps such as a comparison. 0 for NULL. */
+size_t mr_selector_cost(const struct mr_selector *selector);
+
 /* Takes NULL too. */
 void mr_selector_free(struct mr_selector *selector);
 

@@ -403,6 +403,20 @@ mr_status mr_selector_compile(struct mr_text source, unsigned max_depth, struct 
     return MR_OK;
 }
 
+size_t mr_selector_cost(const struct mr_selector *selector)
+{
+    enum {
+        LIKE_COST = 32 /* it reads the whole of a text */
+    };
+    if (!selector)
+        return 0;
+    const struct mr_step *steps = mr_buffer_items(&selector->steps, struct mr_step);
+    size_t cost = 0;
+    for (size_t i = 1; i < mr_buffer_count(&selector->steps, struct mr_step); i++)
+        cost += steps[i].operation == MR_OP_LIKE ? LIKE_COST : 1;
+    return cost;
+}
+
 void mr_selector_free(struct mr_selector *selector)
 {
     if (!selector)

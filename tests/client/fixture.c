@@ -106,6 +106,13 @@ static void on_gone(void *context)
     latch_open(&broker.gone);
 }
 
+static enum mr_switch switch_for(bool is_auto, bool is_on)
+{
+    if (is_auto)
+        return MR_SWITCH_AUTO;
+    return is_on ? MR_SWITCH_ON : MR_SWITCH_OFF;
+}
+
 mr_connection *connect_as(int mode, const char *client_id)
 {
     bool by_destination = mode & BY_DESTINATION;
@@ -113,8 +120,9 @@ mr_connection *connect_as(int mode, const char *client_id)
         set_queues("optimizedDispatch", "true");
     struct mr_connection_parts parts = {
         .hello = {.client_id = client_id},
-        .dispatch_async = by_destination || !(mode & NO_HOP_2),
-        .optimized_dispatch = mode & NO_HOP_3,
+        .dispatch_async = switch_for(mode & AUTO_HOP_2, by_destination || !(mode & NO_HOP_2)),
+        .optimized_dispatch = switch_for(mode & AUTO_HOP_3, mode & NO_HOP_3),
+        .inline_budget = INLINE_BUDGET_MS * 1000L,
         .prefetch = MR_DEFAULT_PREFETCH,
         .timers = mr_core_timers(broker_core()),
         .open_link = open_link,
@@ -279,6 +287,7 @@ Suite *test_suite(void)
     add_body_tests(suite);
     add_mode_tests(suite);
     add_direct_tests(suite);
+    add_automatic_tests(suite);
     add_close_tests(suite);
     add_session_tests(suite);
     add_flow_tests(suite);

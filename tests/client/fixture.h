@@ -23,11 +23,14 @@ enum {
     MODES = 8,
     /* In the modes from MODES up, it is the destination that removes hop 2. */
     BY_DESTINATION = 8,
-    ALL_MODES = 16
+    ALL_MODES = 16,
+    AUTO_HOP_2 = 16,
+    AUTO_HOP_3 = 32
 };
 
 enum {
     PATIENCE = 60000, /* only there to end a hang */
+    INLINE_BUDGET_MS = 5,
     MOST_RECORDS = 128
 };
 
@@ -37,6 +40,7 @@ enum {
 
 void add_direct_tests(Suite *suite);
 void add_body_tests(Suite *suite);
+void add_automatic_tests(Suite *suite);
 void add_close_tests(Suite *suite);
 void add_flow_tests(Suite *suite);
 void add_message_tests(Suite *suite);

@@ -194,5 +194,6 @@ Suite *test_suite(void)
     add_loop_tests(suite);
     add_failover_tests(suite);
     add_scripted_tests(suite);
+    add_takeover_tests(suite);
     return suite;
 }

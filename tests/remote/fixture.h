@@ -74,5 +74,6 @@ void add_loop_tests(Suite *suite);
 void add_feature_tests(Suite *suite);
 void add_failover_tests(Suite *suite);
 void add_scripted_tests(Suite *suite);
+void add_takeover_tests(Suite *suite);
 
 #endif

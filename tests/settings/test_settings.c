@@ -41,6 +41,22 @@ START_TEST(failover_uri_is_taken_apart)
 }
 END_TEST
 
+START_TEST(thread_switches_take_auto_and_a_budget_in_microseconds)
+{
+    struct mr_uri *uri;
+    assert_ok(mr_uri_parse("vm://a?dispatchAsync=AUTO&alwaysSessionAsync=auto&inlineBudget=0.25ms",
+                           &uri));
+    struct mr_connection_options options;
+    mr_connection_options_init(&options);
+    ck_assert_int_eq(options.inline_budget, 100);
+    assert_ok(mr_connection_options_read(&options, uri));
+    ck_assert_int_eq(options.dispatch_async, MR_SWITCH_AUTO);
+    ck_assert_int_eq(options.optimized_dispatch, MR_SWITCH_AUTO);
+    ck_assert_int_eq(options.inline_budget, 250);
+    mr_uri_free(uri);
+}
+END_TEST
+
 START_TEST(bad_uris_are_refused)
 {
     static const char *const bad[] = {
@@ -150,6 +166,7 @@ Suite *test_suite(void)
     TCase *tests = test_case(suite, "settings");
     tcase_add_checked_fixture(tests, make_settings, free_settings);
     tcase_add_test(tests, failover_uri_is_taken_apart);
+    tcase_add_test(tests, thread_switches_take_auto_and_a_budget_in_microseconds);
     tcase_add_test(tests, bad_uris_are_refused);
     tcase_add_test(tests, passwords_are_redacted);
     tcase_add_test(tests, every_default_is_a_valid_value);

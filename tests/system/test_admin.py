@@ -59,6 +59,22 @@ class Anonymous(harness.TestCase):
         idle[-1].sendall(b"GET /healthz HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n")
         self.assertEqual(idle[-1].recv(12), b"HTTP/1.1 200")
 
+    def test_auto_shows_its_choice_and_counts_its_changes(self):
+        def choice():
+            routes = [consumer["route"][1] for consumer in self.admin.items("consumers")]
+            (hop,) = (hop for hop in routes if "reason" in hop)
+            return hop["crossed"], hop["reason"], hop["changes"]
+
+        self.client.subscribe("/topic/t", headers={"activemq.dispatchAsync": "auto"})
+        self.assertEqual(choice(), (False, "cheap", 0))
+        for number in range(16):
+            self.client.subscribe("/topic/t", id=f"other-{number}")
+        self.assertEqual(choice(), (True, "fan-out", 1))
+        metrics = self.admin.request("GET", "/metrics").text
+        labels = r'{connection="\d+",consumer="\d+",destination="/topic/t",hop="dispatch"'
+        self.assertRegex(metrics, rf'(?m)^millrace_auto_inline{labels},reason="fan-out"}} 0$')
+        self.assertRegex(metrics, rf"(?m)^millrace_auto_changes_total{labels}}} 1$")
+
     def test_a_route_names_the_setting_that_decided_it(self):
         def dispatch_hop():
             (consumer,) = self.admin.items("consumers")

@@ -256,6 +256,11 @@ class Administration(CommandCase):
         self.assertRegex(self.text("explain", "/queue/a"), r"(?m)^ *2 .* no .*optimizedDispatch")
         (consumer,) = self.json("explain", "/queue/a")["consumers"]
         self.assertEqual(len(consumer["route"]), 3)
+        self.output("dispatch", "/queue/a", "auto")
+        self.assertIn(
+            "auto has removed hop 2, since dispatch is cheap. Changes so far: 0.",
+            self.text("explain", "/queue/a"),
+        )
 
     def test_disconnect(self):
         self.connect(self.serve()).subscribe("/queue/a")

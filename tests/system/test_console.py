@@ -62,8 +62,11 @@ class Console(harness.TestCase):
     def test_the_route_follows_the_dispatch_mode(self):
         self.client.subscribe("/queue/a")
         self.wait_for_text(".route .crossed:nth-child(2)", "pool default")
-        self.page.evaluate(f"{self.row('/queue/a')}.querySelector('input').click()")
-        self.wait_for_text(".route .removed:nth-child(2)", "optimizedDispatch: true")
+        choice = f"{self.row('/queue/a')}.querySelector('select')"
+        for mode, shown in ("true", "optimizedDispatch: true"), ("auto", "dispatch is cheap"):
+            self.page.evaluate(f"{choice}.value = '{mode}'; {choice}.onchange(); 0")
+            self.wait_for_text(".route .removed:nth-child(2)", shown)
+        self.wait_for_text(".route .removed:nth-child(2)", "changes: 0")
 
     def test_a_pool_is_resized(self):
         self.client.send("/queue/a")

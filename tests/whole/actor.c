@@ -73,6 +73,11 @@ static const char *either(struct actor *actor)
     return chance(actor, 2) ? "true" : "false";
 }
 
+static const char *any_switch(struct actor *actor)
+{
+    return chance(actor, 3) ? "auto" : either(actor);
+}
+
 static int number_of(const struct source *source, const mr_message *message)
 {
     size_t size;
@@ -421,9 +426,12 @@ static void connect_by(struct actor *actor, enum transport transport)
     else
         (void)snprintf(place, sizeof place,
                        "failover:(stomp://127.0.0.1:%d)?maxReconnectDelay=10ms&", stage->port);
-    const char *hop_2 = either(actor), *no_hop_3 = either(actor);
-    (void)snprintf(uri, sizeof uri, "%sclientId=actor%d&dispatchAsync=%s&optimizedDispatch=%s",
-                   place, actor->role.number, hop_2, no_hop_3);
+    const char *hop_2 = any_switch(actor), *no_hop_3 = any_switch(actor);
+    /* Nearly every call is slow by the first budget, some by the second, and none by the third. */
+    static const char *const budgets[] = {"1us", "20us", "1s"};
+    (void)snprintf(uri, sizeof uri,
+                   "%sclientId=actor%d&dispatchAsync=%s&optimizedDispatch=%s&inlineBudget=%s",
+                   place, actor->role.number, hop_2, no_hop_3, budgets[roll(&actor->dice, 3)]);
 
     actor->visit = (struct visit){actor->role.number, stage_await(stage), transport == FAILOVER};
     actor->lost = actor->in_doubt = false;

@@ -137,8 +137,9 @@ void stage_resize_pool(struct stage *stage, unsigned *dice)
 void stage_change_destinations(struct stage *stage, unsigned *dice)
 {
     static const struct change changes[] = {
-        {"optimizedDispatch", "true"}, {"optimizedDispatch", "false"}, {"memoryLimit", "2KiB"},
-        {"memoryLimit", "16KiB"},      {"memoryLimit", "32MiB"},
+        {"optimizedDispatch", "true"}, {"optimizedDispatch", "false"},
+        {"memoryLimit", "2KiB"},       {"memoryLimit", "16KiB"},
+        {"memoryLimit", "32MiB"},      {"optimizedDispatch", "auto"},
     };
     const char *pattern = roll(dice, 3) ? "queue.>" : "topic.>";
     apply(stage, mr_broker_set_destination, pattern,

@@ -13,6 +13,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "exec/takeover.h"
 #include "vm/requests.h"
 
 enum {
@@ -236,7 +237,7 @@ static bool catch_up(struct mr_link *link)
     pthread_mutex_lock(&vm->turn);
     pass_all_up_in_turn(vm);
     pthread_mutex_unlock(&vm->turn);
-    return true;
+    return !mr_takeover_covers_this_thread();
 }
 
 static void close_link(struct mr_link *link)

@@ -186,18 +186,20 @@ function follow(destination) {
   render();
 }
 
+const DISPATCH_MODES = { false: false, true: true, auto: "auto" };
+
 function destinationView(first) {
   const name = button(first.name, () => follow(first), "name");
   name.title = "Chart this destination";
   const alarm = styled("span", "tag bad");
   const remarks = styled("span", "quiet name");
   const cells = Array.from({ length: 10 }, () => element("td"));
-  const optimized = element("input", {
-    type: "checkbox",
+  const optimized = element("select", {
     ariaLabel: `optimizedDispatch on ${first.name}`,
-    onchange: () => act("dispatch", { destination: first.name, optimizedDispatch: optimized.checked },
+    onchange: () => act("dispatch",
+      { destination: first.name, optimizedDispatch: DISPATCH_MODES[optimized.value] },
       () => `Changed optimizedDispatch on ${first.name}`),
-  });
+  }, ...Object.keys(DISPATCH_MODES).map((mode) => element("option", {}, mode)));
   const node = element("tr", {}, element("td", {}, name, alarm, remarks), ...cells,
     element("td", {}, optimized), element("td", {}, ...destinationActions(first)));
 
@@ -216,7 +218,7 @@ function destinationView(first) {
     setText(remarks, notes(
       item.durableName && `durable ${item.clientId}:${item.durableName}`,
       item.paged && `${count(item.paged)} paged`, item.expired && `${count(item.expired)} expired`));
-    optimized.checked = item.optimizedDispatch;
+    if (optimized.value !== String(item.optimizedDispatch)) optimized.value = item.optimizedDispatch;
     node.classList.toggle("chosen", !!chosen && destinationKey(chosen) === destinationKey(item));
   }
   return { node, update };
@@ -250,11 +252,11 @@ function consumerView(first) {
       `${count(item.delivered)} delivered`,
       !item.autoAcknowledge && `${count(item.inFlight)} of ${count(item.prefetch)} in flight`,
       item.pending && `${count(item.pending)} pending`));
-    item.route.forEach(({ hop, name, crossed, thread, setting }, i) => {
+    item.route.forEach(({ hop, name, crossed, thread, setting, why, changes }, i) => {
       hops[i].className = crossed ? "crossed" : crossed === false ? "removed" : "unknown";
       hops[i].title = `Hop ${hop}, ${name}: ${hops[i].className}`;
       setText($("b", hops[i]), thread);
-      setText($("small", hops[i]), setting);
+      setText($("small", hops[i]), notes(setting, why, why && `changes: ${count(changes)}`));
     });
   }
   return { node, update };

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "broker/queue/direct.h"
+#include "broker/queue/load.h"
 
 static int priority_of(struct mr_list *ready_node)
 {
@@ -111,11 +112,26 @@ void mr_binding_choose_mode_locked(struct mr_binding *binding)
 {
     struct mr_destination *destination = binding->destination;
     const struct mr_subscribe_options *options = binding->subscription->options;
+    enum mr_switch optimized = destination->flow.optimized_dispatch;
+    bool always = options->dispatch_inline || optimized == MR_SWITCH_ON;
+    bool is_automatic = !always && (options->dispatch_auto || optimized == MR_SWITCH_AUTO);
     enum mr_mode mode = MR_POOLED;
-    if (options->dispatch_inline || destination->flow.optimized_dispatch)
+    if (always || (is_automatic && destination->load.cost == MR_COST_LOW))
         mode = options->takes_calls ? MR_DIRECT : MR_INLINE;
+
+    binding->moves += is_automatic && binding->is_automatic && mode != binding->mode;
+    destination->load.automatic_bindings += (unsigned)(is_automatic - binding->is_automatic);
+    binding->is_automatic = is_automatic;
     count_mode_locked(destination, mode, 1);
     count_mode_locked(destination, atomic_exchange(&binding->mode, mode), -1);
+}
+
+/* A topic's subscriber is filtered before its queue, whoever dispatches from that. */
+static size_t selector_cost(const struct mr_binding *binding)
+{
+    return binding->destination->definition.kind == MR_KIND_QUEUE
+               ? mr_selector_cost(binding->subscription->filter.selector)
+               : 0;
 }
 
 struct mr_binding *mr_binding_open(struct mr_destination *queue,
@@ -130,6 +146,8 @@ struct mr_binding *mr_binding_open(struct mr_destination *queue,
     pthread_mutex_lock(&subscription->bindings_lock);
     mr_list_append(&subscription->bindings, &binding->subscription_node);
     pthread_mutex_lock(&queue->lock);
+    queue->load.selector_cost += selector_cost(binding);
+    mr_load_review_locked(queue);
     mr_list_append(&queue->bindings, &binding->node);
     count_mode_locked(queue, binding->mode, 1);
     mr_binding_choose_mode_locked(binding);
@@ -170,6 +188,9 @@ void mr_binding_close(struct mr_binding *binding)
     mr_list_remove(&binding->node);
 
     count_mode_locked(destination, binding->mode, -1);
+    destination->load.automatic_bindings -= binding->is_automatic;
+    destination->load.selector_cost -= selector_cost(binding);
+    mr_load_review_locked(destination);
     if (destination->reader == binding)
         destination->reader = NULL;
     bool was_exclusive = destination->exclusive == binding;

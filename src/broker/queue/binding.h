@@ -23,6 +23,8 @@ struct mr_binding {
 
     /* Guarded by the queue's lock. */
     struct mr_list node, ready_node;
+    bool is_automatic;         /* its mode follows the queue's load */
+    uint64_t moves;            /* to the pool and back, for that reason */
     struct mr_key cursor;      /* the binding accepts no resident message before this */
     struct mr_key searched_to; /* and no paged one before this */
 };

@@ -8,6 +8,7 @@
 #include "broker/queue/direct.h"
 #include "broker/queue/dispatch.h"
 #include "broker/queue/due.h"
+#include "broker/queue/load.h"
 #include "broker/queue/reclaim.h"
 #include "broker/queue/slow.h"
 #include "broker/queue/stored.h"
@@ -25,7 +26,9 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
     pthread_mutex_lock(&destination->lock);
     if (destination->wake_at != MR_NEVER)
         mr_due_take_locked(destination, &update);
+    mr_load_note_backlog_locked(destination);
     enum mr_drained result = mr_dispatch_locked(destination, borrowed, &update);
+    mr_load_note_backlog_locked(destination);
     if (destination->lag.state != MR_KEEPS_UP)
         mr_slow_review_locked(destination);
     if (destination->watermark.review_at != MR_NEVER)

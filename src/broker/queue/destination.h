@@ -73,6 +73,17 @@ struct mr_lag {
     size_t shed_rows, shed_bytes; /* the ones among them that the store has */
 };
 
+/* What makes dispatch from a queue costly: see load.h. */
+struct mr_load {
+    size_t routes; /* this and the next are a topic's */
+    bool is_wide;
+    bool has_backlog;
+    unsigned wide_topics; /* among those that fill it */
+    size_t selector_cost;
+    enum mr_dispatch_cost cost; /* what the last three amount to */
+    unsigned automatic_bindings;
+};
+
 struct mr_destination {
     struct mr_lane lane; /* dispatches; counts the references */
     struct mr_timer timer;
@@ -128,6 +139,7 @@ struct mr_destination {
     struct mr_groups groups;
     struct mr_watermark watermark;
     struct mr_lag lag;
+    struct mr_load load;
 };
 
 static inline size_t mr_destination_bytes(const struct mr_destination *destination)

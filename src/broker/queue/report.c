@@ -3,6 +3,7 @@
 
 #include "broker/queue/direct.h"
 #include "broker/queue/route.h"
+#include "exec/budget.h"
 
 static int64_t age_of(const struct mr_shared *shared, const struct mr_entry *entry)
 {
@@ -96,6 +97,20 @@ void mr_destination_count_timeout(struct mr_destination *destination)
     pthread_mutex_unlock(&destination->lock);
 }
 
+/* Hold the subscription's bindings_lock. */
+static void add_dispatch_choices(struct mr_consumer_report *report,
+                                 struct mr_subscription *subscription)
+{
+    mr_list_each (binding, &subscription->bindings, struct mr_binding, subscription_node) {
+        struct mr_destination *queue = binding->destination;
+        pthread_mutex_lock(&queue->lock);
+        if (binding->is_automatic && binding->mode == MR_POOLED)
+            report->dispatch_cost = queue->load.cost;
+        report->dispatch_moves += binding->moves;
+        pthread_mutex_unlock(&queue->lock);
+    }
+}
+
 void mr_subscription_report(struct mr_subscription *subscription, struct mr_consumer_report *out)
 {
     const struct mr_subscribe_options *options = subscription->options;
@@ -106,6 +121,7 @@ void mr_subscription_report(struct mr_subscription *subscription, struct mr_cons
     if (first) /* the first queue stands for all that the subscription reads from */
         mr_destination_report(first->destination, &source);
     (void)snprintf(out->pool, sizeof out->pool, "%s", source.pool);
+    add_dispatch_choices(out, subscription);
     pthread_mutex_unlock(&subscription->bindings_lock);
 
     out->label = options->label;
@@ -113,6 +129,8 @@ void mr_subscription_report(struct mr_subscription *subscription, struct mr_cons
     out->selector = options->selector;
     out->durable_name = options->durable_name;
     out->dispatch_inline = options->dispatch_inline;
+    out->dispatch_auto = options->dispatch_auto;
+    out->listener_auto = options->listener_budget != NULL;
     out->optimized_dispatch = source.optimized_dispatch;
     out->listener_inline = options->listener_inline;
     out->exclusive = options->exclusive;
@@ -123,6 +141,10 @@ void mr_subscription_report(struct mr_subscription *subscription, struct mr_cons
     mr_subscription_lock(subscription);
     const struct mr_unacked *oldest = mr_unacked_from(&subscription->unacked, 0);
     out->oldest_in_flight_age = age_of(subscription->sink->shared, oldest ? &oldest->entry : NULL);
+    if (options->listener_budget && subscription->open) {
+        out->listener_moves = options->listener_budget->moves;
+        out->slow_call = options->listener_budget->slow_call / 1000;
+    }
     out->stalled = subscription->stalled;
     out->prefetch = (int64_t)subscription->prefetch;
     out->in_flight = subscription->unacked.count;

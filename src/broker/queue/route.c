@@ -5,6 +5,7 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/dispatch.h"
+#include "broker/queue/load.h"
 
 bool mr_route_leads_to(const struct mr_destination *queue, const struct mr_payload *payload,
                        const char *client_id)
@@ -118,6 +119,7 @@ struct mr_route *mr_route_open(struct mr_destination *topic, struct mr_destinati
         return NULL;
     *route = (struct mr_route){.topic = topic, .queue = queue};
     pthread_mutex_lock(&topic->lock);
+    mr_load_add_route_locked(topic, queue);
     mr_list_append(&topic->routes, &route->node);
     topic->route_count++;
     pthread_mutex_unlock(&topic->lock);
@@ -129,6 +131,7 @@ void mr_route_close(struct mr_route *route)
     struct mr_destination *topic = route->topic;
     pthread_mutex_lock(&topic->lock);
     mr_list_remove(&route->node);
+    mr_load_remove_route_locked(topic, route->queue);
     topic->route_count--;
     if (mr_route_counts_for_topic(route)) {
         pthread_mutex_lock(&route->queue->lock);

@@ -13,12 +13,21 @@ struct mr_destination_counts {
     uint64_t retried, dead_lettered, expired, dropped, send_timeouts;
 };
 
+/* Why `auto` leaves a queue's dispatch to the pool, unless the cost is low. */
+enum mr_dispatch_cost {
+    MR_COST_LOW,
+    MR_COST_FAN_OUT,
+    MR_COST_SELECTORS,
+    MR_COST_BACKLOG
+};
+
 struct mr_destination_report {
     const char *name;      /* with its prefix */
     const char *client_id; /* this and the next: not NULL for a durable subscription */
     const char *durable_name;
     const char *pool;
-    bool topic, optimized_dispatch;
+    bool topic;
+    enum mr_switch optimized_dispatch;
     uint64_t depth; /* ready for delivery, in memory or paged */
     uint64_t paged, delayed, in_flight, memory_used, memory_limit;
     uint64_t consumers, blocked_producers;
@@ -31,10 +40,17 @@ struct mr_consumer_report {
     const char *label, *destination, *selector, *durable_name; /* all but destination may be NULL */
     const char *protocol;
     char pool[MR_SETTING_TEXT_SIZE];
-    bool transport_inline;   /* hop 1 is removed */
-    bool dispatch_inline;    /* hop 2 is removed by the consumer */
-    bool optimized_dispatch; /* hop 2 is removed by the destination */
-    bool listener_inline;    /* hop 3 is removed; known for vm consumers only */
+    bool transport_inline;             /* hop 1 is removed */
+    bool dispatch_inline;              /* hop 2 is removed by the consumer */
+    bool dispatch_auto;                /* the consumer leaves hop 2 to the broker */
+    enum mr_switch optimized_dispatch; /* the destination's */
+    bool listener_inline;              /* hop 3 is removed; known for vm consumers only */
+    /* What `auto` has done. For many queues: the cost of any that is pooled, and all moves. */
+    enum mr_dispatch_cost dispatch_cost;
+    uint64_t dispatch_moves;
+    bool listener_auto;
+    uint64_t listener_moves; /* odd while it is on the session's thread */
+    int64_t slow_call;       /* microseconds, of the last call that passed the budget */
     bool exclusive, browser, auto_settle;
     bool stalled; /* its transport has no room */
     int64_t prefetch;

@@ -64,10 +64,12 @@ mr_status mr_cli_retry(const struct mr_invocation *call)
 mr_status mr_cli_dispatch(const struct mr_invocation *call)
 {
     bool is_inline = strcmp(call->operands[1], "inline") == 0;
-    if (!is_inline && strcmp(call->operands[1], "pooled") != 0)
-        return mr_fail(MR_EINVAL, "the mode is inline or pooled, not '%s'", call->operands[1]);
-    json_t *body =
-        with(naming(call->operands[0]), MR_TEXT("optimizedDispatch"), json_boolean(is_inline));
+    bool is_auto = strcmp(call->operands[1], "auto") == 0;
+    if (!is_inline && !is_auto && strcmp(call->operands[1], "pooled") != 0)
+        return mr_fail(MR_EINVAL, "the mode is inline or pooled, or auto, not '%s'",
+                       call->operands[1]);
+    json_t *body = with(naming(call->operands[0]), MR_TEXT("optimizedDispatch"),
+                        is_auto ? json_string("auto") : json_boolean(is_inline));
     return act(call, "dispatch", body, NULL, "Changed, until the settings are next loaded");
 }
 

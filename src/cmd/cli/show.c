@@ -157,6 +157,19 @@ mr_status mr_cli_stat(const struct mr_invocation *call)
     return mr_cli_show(call, what, call->operands[1]);
 }
 
+static void print_choice(const json_t *hop)
+{
+    const char *why = json_string_value(json_object_get(hop, "why"));
+    if (!why)
+        return;
+    printf("auto has %s hop %" JSON_INTEGER_FORMAT ", since ",
+           json_is_true(json_object_get(hop, "crossed")) ? "kept" : "removed",
+           json_integer_value(json_object_get(hop, "hop")));
+    mr_cli_print_text(stdout, mr_text_of(why));
+    printf(". Changes so far: %" JSON_INTEGER_FORMAT ".\n",
+           json_integer_value(json_object_get(hop, "changes")));
+}
+
 static mr_status print_route(const json_t *consumer)
 {
     static const struct mr_column columns[] = {
@@ -171,7 +184,11 @@ static mr_status print_route(const json_t *consumer)
            json_integer_value(json_object_get(consumer, "connection")));
     mr_cli_print_text(stdout, mr_text_of(json_string_value(json_object_get(consumer, "protocol"))));
     puts(json_is_true(json_object_get(consumer, "stalled")) ? ", which is not reading" : "");
-    return mr_cli_print_table(columns, json_object_get(consumer, "route"));
+    const json_t *route = json_object_get(consumer, "route");
+    mr_status status = mr_cli_print_table(columns, route);
+    for (size_t i = 0; i < json_array_size(route); i++)
+        print_choice(json_array_get(route, i));
+    return status;
 }
 
 static mr_status explain(const struct mr_invocation *call, json_t *report)

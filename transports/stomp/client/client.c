@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "exec/lane.h"
+#include "exec/takeover.h"
 #include "net/tls.h"
 #include "stomp/codec/extension.h"
 #include "stomp/stomp.h"
@@ -288,7 +289,8 @@ void mr_stomp_client_interrupt_locked(struct mr_stomp_client *client, const char
 
 static bool needs_this_thread(struct mr_link *link)
 {
-    return mr_net_owns_this_thread(mr_container_of(link, struct mr_stomp_client, link)->net);
+    return mr_net_owns_this_thread(mr_container_of(link, struct mr_stomp_client, link)->net) &&
+           !mr_takeover_covers_this_thread();
 }
 
 static void free_state(struct mr_stomp_client *client)

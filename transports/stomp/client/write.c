@@ -63,8 +63,9 @@ static void add_subscription(struct mr_stomp_writer writer,
     mr_stomp_add(writer, "ack", MR_TEXT("client-individual"));
     mr_stomp_add(writer, "selector", mr_text_of(options->selector));
     mr_stomp_add(writer, "activemq.subscriptionName", mr_text_of(options->durable_name));
+    const char *dispatch_async = options->dispatch_inline ? "false" : "true";
     mr_stomp_add(writer, "activemq.dispatchAsync",
-                 options->dispatch_inline ? MR_TEXT("false") : MR_TEXT("true"));
+                 mr_text_of(options->dispatch_auto ? "auto" : dispatch_async));
     mr_stomp_add_flag(writer, "activemq.exclusive", options->exclusive);
     mr_stomp_add_flag(writer, "activemq.noLocal", options->no_local);
     mr_stomp_add_flag(writer, "browser", options->browse);
