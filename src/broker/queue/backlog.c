@@ -62,16 +62,22 @@ static void leave_locked(struct mr_destination *destination, const struct mr_ent
     mr_entries_remove(&mr_destination_backlog(destination, entry->row.key)->resident, entry);
 }
 
-static void drop_payload_locked(struct mr_destination *destination, struct mr_payload *payload)
+/* The destination holds `cost` bytes fewer, and nobody else held `freed` of them. */
+static void refund_locked(struct mr_destination *destination, size_t cost, size_t freed)
 {
     struct mr_memory *memory = &destination->shared->memory;
-    mr_destination_set_bytes_locked(destination,
-                                    mr_destination_bytes(destination) - mr_memory_cost(payload));
-    mr_memory_drop(memory, payload);
+    mr_destination_set_bytes_locked(destination, mr_destination_bytes(destination) - cost);
+    mr_memory_refund(memory, freed);
     if (destination->has_waiters) {
         destination->has_waiters = false;
         mr_waiters_wake(memory, &destination->waiters);
     }
+}
+
+static void drop_payload_locked(struct mr_destination *destination, struct mr_payload *payload)
+{
+    size_t cost = mr_memory_cost(payload);
+    refund_locked(destination, cost, mr_memory_let_go(&destination->shared->memory, payload, 1));
 }
 
 bool mr_backlog_add_locked(struct mr_destination *destination, const struct mr_entry *entry)
@@ -108,22 +114,35 @@ void mr_in_flight_take_locked(struct mr_destination *destination, const struct m
     destination->in_flight_bytes += mr_memory_cost(in_flight->row.payload);
 }
 
-static void end_flight_locked(struct mr_destination *destination, const struct mr_entry *in_flight)
+/* Tells a purge and a message group that the entry is no longer in flight. */
+static inline void leave_flight_locked(struct mr_destination *destination,
+                                       const struct mr_entry *in_flight)
 {
     if (destination->purged_in_flight > 0 && mr_destination_purged_locked(destination, in_flight))
         destination->purged_in_flight--;
     const struct mr_payload *payload = in_flight->row.payload;
-    if (payload)
-        destination->in_flight_bytes -= mr_memory_cost(payload);
     if (payload && in_flight->holds_group &&
         mr_groups_settle(&destination->groups, mr_payload_field(payload, MR_FIELD_GROUP_ID)))
         mr_bindings_rewind_locked(destination, in_flight->row.key);
-    if (--destination->in_flight > 0)
+}
+
+static void reduce_flight_locked(struct mr_destination *destination, size_t count, size_t cost)
+{
+    destination->in_flight_bytes -= cost;
+    destination->in_flight -= count;
+    if (destination->in_flight > 0)
         return;
     if (destination->closed)
         mr_lane_wake(&destination->lane, MR_WAKE_POOL); /* to retire */
     else if (destination->watermark.delivered)
         mr_watermark_note_idle_locked(destination);
+}
+
+static void end_flight_locked(struct mr_destination *destination, const struct mr_entry *in_flight)
+{
+    leave_flight_locked(destination, in_flight);
+    reduce_flight_locked(destination, 1,
+                         in_flight->row.payload ? mr_memory_cost(in_flight->row.payload) : 0);
 }
 
 void mr_in_flight_drop_body_locked(struct mr_destination *destination, struct mr_entry *in_flight)
@@ -144,6 +163,28 @@ void mr_in_flight_remove_locked(struct mr_destination *destination,
         drop_payload_locked(destination, in_flight->row.payload);
     else
         mr_slow_settle_shed_locked(destination, in_flight);
+}
+
+void mr_in_flight_consume_locked(struct mr_destination *destination, const struct mr_unacked *items,
+                                 size_t count, struct mr_update *update)
+{
+    size_t cost = 0, freed = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct mr_entry *in_flight = &items[i].entry;
+        if (in_flight->stored && update)
+            mr_update_remove_row(update, destination, in_flight);
+        leave_flight_locked(destination, in_flight);
+        discount_entry_locked(destination);
+        if (in_flight->row.payload) {
+            cost += mr_memory_cost(in_flight->row.payload);
+            freed += mr_memory_let_go(&destination->shared->memory, in_flight->row.payload, 1);
+        } else {
+            mr_slow_settle_shed_locked(destination, in_flight);
+        }
+    }
+    destination->counts.consumed += count;
+    reduce_flight_locked(destination, count, cost);
+    refund_locked(destination, cost, freed);
 }
 
 bool mr_in_flight_requeue_locked(struct mr_destination *destination,

@@ -50,7 +50,7 @@ bool mr_backlog_add_locked(struct mr_destination *destination, const struct mr_e
 /* Takes a resident entry out of memory, and does nothing about its row. */
 void mr_backlog_forget_locked(struct mr_destination *destination, const struct mr_entry *entry);
 
-/* Puts a resident entry in flight, and copies it to *out. */
+/* Puts a resident entry in flight, and copies it to *in_flight. */
 void mr_in_flight_take_locked(struct mr_destination *destination, const struct mr_entry *entry,
                               struct mr_entry *out);
 
@@ -76,6 +76,10 @@ bool mr_in_flight_requeue_locked(struct mr_destination *destination,
 /* Removes an entry in flight for good. Its row goes too, unless `update` is NULL. */
 void mr_in_flight_remove_locked(struct mr_destination *destination,
                                 const struct mr_entry *in_flight, struct mr_update *update);
+
+/* Does the same for a range of consumed deliveries, and adjusts each account once. */
+void mr_in_flight_consume_locked(struct mr_destination *destination, const struct mr_unacked *items,
+                                 size_t count, struct mr_update *update);
 
 /* Whether a purge has dropped a message that was in flight at the time. */
 static inline bool mr_destination_purged_locked(const struct mr_destination *destination,

@@ -11,16 +11,11 @@ enum {
     MAX_CAUSE = 1000
 };
 
-static void end_locked(struct mr_update *update, const struct mr_unacked *unacked,
-                       enum mr_outcome outcome)
+static void fail_or_return_locked(struct mr_update *update, const struct mr_unacked *unacked,
+                                  enum mr_outcome outcome)
 {
     struct mr_destination *destination = unacked->destination;
     const struct mr_entry *entry = &unacked->entry;
-    if (outcome == MR_CONSUMED) {
-        destination->counts.consumed++;
-        mr_in_flight_remove_locked(destination, entry, update);
-        return;
-    }
     if (!entry->row.payload) {
         mr_slow_requeue_shed_locked(destination, entry, outcome == MR_REJECTED);
         return;
@@ -47,9 +42,16 @@ void mr_settle_unacked(struct mr_update *update, const struct mr_unacked *items,
             i++;
             continue;
         }
+        size_t end = i + 1;
+        while (end < count && items[end].destination == destination)
+            end++;
         pthread_mutex_lock(&destination->lock);
-        for (; i < count && items[i].destination == destination; i++)
-            end_locked(update, &items[i], outcome);
+        if (outcome == MR_CONSUMED)
+            mr_in_flight_consume_locked(destination, items + i, end - i, update);
+        else
+            for (size_t each = i; each < end; each++)
+                fail_or_return_locked(update, &items[each], outcome);
+        i = end;
         if (destination->ready.paged)
             mr_destination_wake_locked(destination); /* a page may have waited for this room */
         pthread_mutex_unlock(&destination->lock);
