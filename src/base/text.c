@@ -21,8 +21,18 @@ bool mr_text_to_int(struct mr_text text, int64_t *out)
     if (text.size == 0)
         return false;
 
+    enum {
+        SAFE_DIGITS = 18 /* so many cannot overflow */
+    };
     int64_t value = 0;
-    for (size_t i = 0; i < text.size; i++) {
+    size_t i = 0;
+    for (size_t safe = text.size < SAFE_DIGITS ? text.size : SAFE_DIGITS; i < safe; i++) {
+        unsigned digit = (unsigned)(text.data[i] - '0');
+        if (digit > 9)
+            return false;
+        value = value * 10 + digit;
+    }
+    for (value = negative ? -value : value; i < text.size; i++) {
         int digit = text.data[i] - '0';
         if (digit < 0 || digit > 9 || __builtin_mul_overflow(value, 10, &value) ||
             __builtin_add_overflow(value, negative ? -digit : digit, &value))

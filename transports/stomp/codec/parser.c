@@ -142,13 +142,15 @@ static char escaped_by(char letter, enum mr_stomp_version rules)
 /* Decodes *text to `to`, and points it there. */
 static mr_status unescape(const struct mr_stomp_parser *parser, struct mr_text *text, char *to)
 {
+    const struct mr_text from = *text; /* a copy, which the stores below cannot change */
+    enum mr_stomp_version rules = rules_of(parser);
     size_t size = 0;
-    for (size_t i = 0; i < text->size; i++) {
-        char c = text->data[i];
+    for (size_t i = 0; i < from.size; i++) {
+        char c = from.data[i];
         if (c == '\\') {
             char plain = '\0';
-            if (i + 1 < text->size)
-                plain = escaped_by(text->data[i + 1], rules_of(parser));
+            if (i + 1 < from.size)
+                plain = escaped_by(from.data[i + 1], rules);
             if (plain) {
                 c = plain;
                 i++;
@@ -304,13 +306,13 @@ static void scan_line(struct mr_stomp_parser *parser, struct mr_text input)
 }
 
 /*
- * Takes headers for as long as they are whole, within the limits, and need no escape or trimming.
- * Most are, and then one pass finds both the colon and the line's end.
+ * Takes headers for as long as they are whole and within the limits, and have a plain name and no
+ * control character. Nearly all do, and then one pass finds both the colon and the line's end.
  */
 static mr_status read_plain_headers(struct mr_stomp_parser *parser, struct mr_text input)
 {
     size_t start = parser->start;
-    bool trims = rules_of(parser) == MR_STOMP_1_0;
+    bool is_1_0 = rules_of(parser) == MR_STOMP_1_0;
     mr_status status = MR_OK;
     while (status == MR_OK && start < input.size && input.data[start] != '\n' &&
            parser->header_count < parser->limits.headers) {
@@ -318,13 +320,21 @@ static mr_status read_plain_headers(struct mr_stomp_parser *parser, struct mr_te
         if (colon == start || colon == input.size || input.data[colon] != ':')
             break;
         size_t end = mr_stomp_next_special(input, colon + 1, '\n');
+        bool escaped = false;
+        while (end < input.size && input.data[end] == '\\') {
+            escaped = !is_1_0;
+            end = mr_stomp_next_special(input, end + 1, '\n');
+        }
         if (end == input.size || input.data[end] != '\n' ||
             end - start > parser->limits.header_size)
             break;
         struct mr_text value = {input.data + colon + 1, end - colon - 1};
         parser->header_count++;
-        status = keep_header(parser, (struct mr_text){input.data + start, colon - start},
-                             trims ? mr_stomp_trim(value) : value, false);
+        if (escaped)
+            status = unescape_header(parser, &(struct mr_text){0}, &value);
+        if (status == MR_OK)
+            status = keep_header(parser, (struct mr_text){input.data + start, colon - start},
+                                 is_1_0 ? mr_stomp_trim(value) : value, escaped);
         start = end + 1;
     }
     parser->start = parser->scanned = start;
