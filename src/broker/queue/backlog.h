@@ -52,7 +52,7 @@ void mr_backlog_forget_locked(struct mr_destination *destination, const struct m
 
 /* Puts a resident entry in flight, and copies it to *in_flight. */
 void mr_in_flight_take_locked(struct mr_destination *destination, const struct mr_entry *entry,
-                              struct mr_entry *out);
+                              struct mr_entry *in_flight);
 
 /* Puts an entry in flight that was never resident, and has no row. Takes the caller's hold. */
 static inline void mr_in_flight_add_locked(struct mr_destination *destination,
