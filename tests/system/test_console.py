@@ -105,6 +105,7 @@ class Metrics(harness.TestCase):
         server = self.broker(args=ADMIN)
         client = self.connect(server, headers={"client-id": 'a "client"'})
         client.subscribe("/topic/t", headers={"activemq.subscriptionName": "durable"})
+        client.subscribe("/queue/a", headers={"activemq.dispatchAsync": "auto"}, id="auto")
         for name in HOSTILE_NAMES:
             client.send(name)
         text = Admin(server).request("GET", "/metrics").text

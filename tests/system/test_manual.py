@@ -94,7 +94,7 @@ class Completion(Case):
             ("millrace send /q", "/queue/"),
             ("millrace send /queue/a --file ", ""),
             ("millrace stat con", "consumers connections"),
-            ("millrace dispatch /queue/a ", "inline pooled"),
+            ("millrace dispatch /queue/a ", "inline pooled auto"),
             ("millrace pool default co", "corePoolSize="),
             ("millraced --c", "--config --check"),
             ("millraced --config ", ""),
