@@ -212,7 +212,9 @@ ROWS = [
         "p50Micros",
     ),
     latency_row("latency-pooled", "One in flight, through the pool, p50", "true", None),
+    latency_row("latency-auto", "One in flight, auto, p50", "auto", 1.15),
     neighbour_row("neighbour-inline", "One in flight beside a busy topic, p99", "false", None),
+    neighbour_row("neighbour-auto", "One in flight beside a busy topic, auto, p99", "auto", 1),
     Row(
         "persistent-one",
         "Persistent 1 KiB, one at a time",

@@ -40,8 +40,8 @@ size_t mr_bench_choose_shapes(const char *list, const struct shape *chosen[MOST_
 const char *mr_bench_obstacle(const struct shape *shape, const struct mode *mode,
                               const struct plan *plan)
 {
-    if (mode->route == ROUTE_CLIENT && !(mode->hops & HOP_SESSION) && shape->forwarders > 0 &&
-        plan->persistent)
+    if (mode->route == ROUTE_CLIENT && !(mode->hops & (HOP_SESSION | HOP_SESSION_AUTO)) &&
+        shape->forwarders > 0 && plan->persistent)
         return "a listener on the network thread cannot wait for a persistent send";
     if (mr_bench_uses_client(mode))
         return NULL;

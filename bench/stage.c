@@ -16,12 +16,15 @@ static const struct mode modes[] = {
     {"vm-2", ROUTE_VM, HOP_POOL, "pool"},
     {"vm-3", ROUTE_VM, HOP_SESSION, "session"},
     {"vm-straight", ROUTE_VM, 0, "none"},
+    {"vm-auto", ROUTE_VM, HOP_POOL_AUTO | HOP_SESSION_AUTO, "auto"},
     {"stomp-pooled", ROUTE_GENERATOR, HOP_POOL, "socket, pool"},
     {"stomp-inline", ROUTE_GENERATOR, 0, "socket"},
+    {"stomp-auto", ROUTE_GENERATOR, HOP_POOL_AUTO, "socket, auto"},
     {"client-isolated", ROUTE_CLIENT, HOP_POOL | HOP_SESSION, "socket, pool, session"},
     {"client-2", ROUTE_CLIENT, HOP_POOL, "socket, pool"},
     {"client-3", ROUTE_CLIENT, HOP_SESSION, "socket, session"},
     {"client-inline", ROUTE_CLIENT, 0, "socket"},
+    {"client-auto", ROUTE_CLIENT, HOP_POOL_AUTO | HOP_SESSION_AUTO, "socket, auto"},
 };
 
 _Static_assert(COUNT_OF(modes) <= MOST_MODES, "raise MOST_MODES");
@@ -64,7 +67,8 @@ const struct exposure_info mr_bench_exposures[EXPOSURES] = {
     [EXPOSES_SESSION] = {"its session's thread", "A slow listener holds up only its own session."},
     [EXPOSES_ONE_CALL] = {"its session's thread, once it is slow",
                           "When a listener turns slow, the thread that delivers to it waits for "
-                          "one slow call, and then the session moves to its own thread."},
+                          "one slow call, and then the session moves to its own thread. If that is "
+                          "one of Millrace's threads, another takes over its work within 10 ms."},
     [EXPOSES_POOL] = {"a pool thread", "A slow listener holds a thread of the destination's pool."},
     [EXPOSES_CONNECTION] = {"its connection's thread",
                             "A slow listener holds up every session of its connection, and no "

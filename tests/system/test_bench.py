@@ -52,7 +52,7 @@ class Commands(BenchCase):
     def test_modes_measures_every_switch_setting(self):
         rows = self.rows("modes", "--repeats=2", "--warm-up=5ms")
         routes = [row["name"].split("-")[0] for row in rows]
-        self.assertEqual(routes, ["vm"] * 8 + ["stomp"] * 2 + ["client"] * 4)
+        self.assertEqual(routes, ["vm"] * 9 + ["stomp"] * 3 + ["client"] * 5)
         for row in rows:
             rate = row["rate"]
             self.assertTrue(0 < rate["min"] <= rate["median"] <= rate["max"], row)
@@ -221,8 +221,9 @@ class Advice(BenchCase):
         uris = {
             "vm-isolated": "vm://NAME",
             "vm-straight": "vm://NAME?async=false&dispatchAsync=false&optimizedDispatch=true",
+            "vm-auto": "vm://NAME?async=false&dispatchAsync=auto&optimizedDispatch=auto",
         }
-        report = self.advise("--mode=vm-straight", "--latency-bound=100s")
+        report = self.advise("--mode=vm-straight,vm-auto", "--latency-bound=100s")
         advice = report["advice"]
         self.assertEqual([row["name"] for row in report["advise"]], list(uris))
         self.assertEqual(advice["uri"], uris[advice["mode"]])

@@ -124,6 +124,7 @@ START_TEST(an_allocation_or_a_thread_fails)
     static const char *const uris[] = {
         "vm://" SHOP_NAME "?create=false",
         "vm://" SHOP_NAME "?async=false&dispatchAsync=false&optimizedDispatch=true",
+        "vm://" SHOP_NAME "?dispatchAsync=auto&optimizedDispatch=auto",
         "%s?dispatchAsync=true",
         "failover:(%s)?maxReconnectAttempts=3&startupMaxReconnectAttempts=3",
     };
