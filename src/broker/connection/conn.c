@@ -176,6 +176,7 @@ mr_status mr_conn_table_open(struct mr_conn_table *table, const struct mr_link_o
     mr_waiter_init(&conn->waiter, &conn->sink.lane);
     mr_list_init(&conn->id_waiters);
     mr_list_init(&conn->watcher_node);
+    mr_list_init(&conn->owner_node);
     mr_list_init(&conn->open_transactions);
     mr_blocked_init(&conn->blocked);
 

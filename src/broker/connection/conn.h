@@ -2,6 +2,7 @@
 #ifndef MR_BROKER_CONNECTION_CONN_H
 #define MR_BROKER_CONNECTION_CONN_H
 
+#include "base/fair_queue.h"
 #include "broker/connection/blocked.h"
 #include "broker/connection/connection.h"
 #include "broker/connection/targets.h"
@@ -39,6 +40,9 @@ struct mr_conn_table {
     struct mr_map resumables;
     struct mr_list resumables_left; /* resumables without a connection, oldest first */
     size_t resumables_left_count;
+    struct mr_list owners;               /* connections that have had a temporary destination */
+    struct mr_fair_node password_checks; /* by the client's network, and then by user */
+    struct mr_task checker;              /* works them off on mr-login; `run` is NULL while idle */
 
     atomic_size_t transaction_bytes; /* of open transactions: see budget.h */
     atomic_size_t transacting;       /* the connections that hold some of those */
@@ -63,8 +67,8 @@ struct mr_conn {
     char *resume_id; /* or NULL */
     bool gave_password, needs_no_login, obeys_pauses;
 
-    struct mr_list node, watcher_node; /* guarded by the table's lock */
-    struct mr_map temporaries;         /* pinned, by name; changed under that lock and `lock` */
+    struct mr_list node, watcher_node, owner_node; /* guarded by the table's lock */
+    struct mr_map temporaries; /* pinned, by name; changed under that lock and `lock` */
 
     pthread_mutex_t lock;
     /* Guarded by lock. */

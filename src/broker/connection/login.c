@@ -1,5 +1,6 @@
 #include "broker/connection/login.h"
 
+#include <arpa/inet.h>
 #include <stdlib.h>
 
 #include "broker/connection/rights.h"
@@ -24,7 +25,7 @@ struct mr_resumable {
 };
 
 struct password_check {
-    struct mr_task task;
+    struct mr_fair_node node;
     struct mr_conn *conn; /* retained */
     size_t size;
     char texts[]; /* the user, then the password */
@@ -191,9 +192,8 @@ static void free_check(struct password_check *check)
     free(check);
 }
 
-static void check_password(struct mr_task *task)
+static void check_password(struct password_check *check)
 {
-    struct password_check *check = mr_container_of(task, struct password_check, task);
     struct mr_conn *conn = check->conn;
     const char *password = check->texts + strlen(check->texts) + 1;
     /* No hash is worked out for a client that has left, so maxConnections bounds the work. */
@@ -209,19 +209,65 @@ static void check_password(struct mr_task *task)
     free_check(check);
 }
 
+static void check_passwords(struct mr_task *task)
+{
+    struct mr_conn_table *table = mr_container_of(task, struct mr_conn_table, checker);
+    for (;;) {
+        pthread_mutex_lock(&table->lock);
+        struct mr_fair_node *next = mr_fair_queue_take(&table->password_checks);
+        if (!next)
+            task->run = NULL;
+        pthread_mutex_unlock(&table->lock);
+        if (!next)
+            return;
+        check_password(mr_container_of(next, struct password_check, node));
+    }
+}
+
+/* The address without its port. One IPv6 host may use all of a /64, so that counts as one. */
+static struct mr_text network_of(const char *address, struct in6_addr *scratch)
+{
+    const char *colon = strrchr(address, ':');
+    struct mr_text host = {address, colon ? (size_t)(colon - address) : strlen(address)};
+    char text[INET6_ADDRSTRLEN] = "";
+    if (sscanf(address, "[%45[^]%]", text) == 1 && inet_pton(AF_INET6, text, scratch) == 1 &&
+        !IN6_IS_ADDR_V4MAPPED(scratch))
+        return (struct mr_text){(const char *)scratch->s6_addr, sizeof scratch->s6_addr / 2};
+    return host;
+}
+
+static mr_status queue_check_locked(struct mr_conn_table *table, struct password_check *check)
+{
+    struct in6_addr scratch;
+    struct mr_text keys[] = {network_of(check->conn->sink.address, &scratch),
+                             mr_text_of(check->texts)};
+    if (!mr_fair_queue_add(&table->password_checks, keys, 2, &check->node))
+        return mr_out_of_memory();
+    if (table->checker.run)
+        return MR_OK;
+    table->checker.run = check_passwords;
+    if (mr_executor_offer(table->shared->login_pool, &table->checker, false))
+        return MR_OK;
+    table->checker.run = NULL;
+    mr_fair_queue_take(&table->password_checks); /* no other waits while the checker is idle */
+    return mr_fail(MR_ENOMEM, "no thread can be started to check the password");
+}
+
 static mr_status start_check(struct mr_conn *conn, const char *user, const char *password)
 {
     size_t size = strlen(user) + strlen(password) + 2;
     struct password_check *check = malloc(sizeof *check + size);
     if (!check)
         return mr_out_of_memory();
-    *check = (struct password_check){.task.run = check_password, .conn = conn, .size = size};
+    *check = (struct password_check){.conn = conn, .size = size};
     stpcpy(stpcpy(check->texts, user) + 1, password);
     mr_lane_retain(&conn->sink.lane);
-    if (mr_executor_offer(conn->sink.shared->login_pool, &check->task, false))
-        return MR_OK;
-    free_check(check);
-    return mr_fail(MR_ENOMEM, "no thread can be started to check the password");
+    pthread_mutex_lock(&conn->table->lock);
+    mr_status status = queue_check_locked(conn->table, check);
+    pthread_mutex_unlock(&conn->table->lock);
+    if (status != MR_OK)
+        free_check(check);
+    return status;
 }
 
 static mr_status copy_id(const struct mr_shared *shared, const char *id, char **out)

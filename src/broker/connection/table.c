@@ -14,6 +14,8 @@ struct mr_conn_table *mr_conn_table_create(struct mr_shared *shared)
     *table = (struct mr_conn_table){shared, .lock = PTHREAD_MUTEX_INITIALIZER};
     mr_list_init(&table->all);
     mr_list_init(&table->watchers);
+    mr_list_init(&table->owners);
+    mr_fair_queue_init(&table->password_checks);
     mr_list_init(&table->resumables_left);
     return table;
 }

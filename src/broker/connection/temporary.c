@@ -14,6 +14,8 @@ static mr_status add(struct mr_conn *conn, struct mr_text remote_name, struct mr
     pthread_mutex_lock(&conn->table->lock);
     mr_status status = mr_registry_add_temporary(registry, &name, out);
     if (status == MR_OK && mr_map_put(&conn->temporaries, mr_destination_name(*out), *out)) {
+        mr_list_remove(&conn->owner_node);
+        mr_list_append(&conn->table->owners, &conn->owner_node);
         announce_locked(conn->table, mr_destination_name(*out), true);
     } else if (status == MR_OK) {
         mr_registry_delete_temporary(registry, remote_name);
@@ -116,7 +118,7 @@ void mr_temporary_watch_locked(struct mr_conn *conn, bool watching)
     mr_list_remove(&conn->watcher_node);
     if (watching && conn->sink.events->temporary) {
         mr_list_append(&table->watchers, &conn->watcher_node);
-        mr_list_each (owner, &table->all, struct mr_conn, node) {
+        mr_list_each (owner, &table->owners, struct mr_conn, owner_node) {
             size_t cursor = 0;
             for (struct mr_destination *each; (each = mr_map_next(&owner->temporaries, &cursor));)
                 conn->sink.events->temporary(conn->sink.context, mr_destination_name(each).data,
@@ -131,6 +133,7 @@ void mr_temporary_leave_locked(struct mr_conn *conn)
     size_t cursor = 0;
     pthread_mutex_lock(&conn->table->lock);
     mr_list_remove(&conn->watcher_node);
+    mr_list_remove(&conn->owner_node);
     for (struct mr_destination *each; (each = mr_map_next(&conn->temporaries, &cursor));)
         delete_locked(conn, each);
     mr_map_free(&conn->temporaries);
