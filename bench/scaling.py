@@ -259,8 +259,8 @@ class Result:
 
 
 @contextmanager
-def bystander(server: Server, result: Result) -> Iterator[None]:
-    """Every 20 ms, has a persistent message confirmed and delivered on a queue of its own."""
+def bystander(server: Server, result: Result, *headers: str) -> Iterator[None]:
+    """Every 20 ms, has a message confirmed and delivered on a queue of its own."""
     done = threading.Event()
     errors: list[Exception] = []
 
@@ -268,7 +268,7 @@ def bystander(server: Server, result: Result) -> Iterator[None]:
         try:
             while True:
                 began = time.monotonic()
-                producer.confirm("SEND", "destination:/queue/bystander", PERSISTENT)
+                producer.confirm("SEND", "destination:/queue/bystander", *headers)
                 consumer.expect()
                 result.longest_wait = max(result.longest_wait, 1e3 * (time.monotonic() - began))
                 if done.wait(0.02):
@@ -294,7 +294,7 @@ def measure(dimension: Dimension, n: int, options: argparse.Namespace) -> Result
     data = None if dimension.has_store else "none"
     with servers.millraced(options.build, data, settings=SETTINGS) as server, ExitStack() as stack:
         work = dimension.prepare(Scene(server, stack, options.scale), n)
-        with bystander(server, result):
+        with bystander(server, result, *([PERSISTENT] if dimension.has_store else [])):
             before = probe.cpu_seconds(server)
             messages = work()
             result.microseconds = 1e6 * (probe.cpu_seconds(server) - before) / messages
