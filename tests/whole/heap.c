@@ -24,7 +24,7 @@ static int64_t size_of(void *block)
 
 static void *count(void *block)
 {
-    int64_t total = now += size_of(block), highest = peak;
+    int64_t size = size_of(block), total = atomic_fetch_add(&now, size) + size, highest = peak;
     while (total > highest && !atomic_compare_exchange_weak(&peak, &highest, total))
         continue;
     return block;

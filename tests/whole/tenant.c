@@ -21,8 +21,9 @@ static bool on_deliver(void *context, void *consumer, const struct mr_delivery *
     pthread_mutex_lock(&tenant->lock);
     tenant->last_tag = last->tag;
     tenant->delivered += count;
-    memcpy(&tenant->last_mark, mr_payload_field(last->payload, MR_FIELD_BODY).data,
-           sizeof tenant->last_mark);
+    struct mr_text body = mr_payload_field(last->payload, MR_FIELD_BODY);
+    if (body.data)
+        memcpy(&tenant->last_mark, body.data, sizeof tenant->last_mark);
     pthread_mutex_unlock(&tenant->lock);
     note_answer(tenant, !consumer, MR_OK);
     return true;
