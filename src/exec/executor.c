@@ -129,15 +129,10 @@ static void executor_free(mr_executor *executor)
     free(executor);
 }
 
-#ifdef HAVE_SEM_CLOCKWAIT
-#define IDLE_CLOCK                CLOCK_MONOTONIC
-#define sem_wait_until(sem, time) sem_clockwait(sem, IDLE_CLOCK, time)
-#else /* as in musl; a step of the clock then only moves the end of an idle thread */
-#define IDLE_CLOCK     CLOCK_REALTIME
-#define sem_wait_until sem_timedwait
-#endif
-
-/* False if the timeout, which may be MR_NEVER, ran out first. */
+/*
+ * False if the timeout, which may be MR_NEVER, ran out first. ThreadSanitizer does not know
+ * sem_clockwait and musl lacks it; a step of the wall clock only moves the end of an idle thread.
+ */
 static bool sleep_until_woken(struct worker *worker, int64_t timeout)
 {
     int result;
@@ -146,8 +141,8 @@ static bool sleep_until_woken(struct worker *worker, int64_t timeout)
             continue;
     } else {
         struct timespec deadline =
-            mr_timespec_of(mr_time_after(mr_clock_read_ms(IDLE_CLOCK), timeout));
-        while ((result = sem_wait_until(&worker->wakeup, &deadline)) != 0 && errno == EINTR)
+            mr_timespec_of(mr_time_after(mr_clock_read_ms(CLOCK_REALTIME), timeout));
+        while ((result = sem_timedwait(&worker->wakeup, &deadline)) != 0 && errno == EINTR)
             continue;
     }
     return result == 0;
