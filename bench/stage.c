@@ -66,7 +66,7 @@ const struct mode *mr_bench_default_mode(enum route route)
 const struct exposure_info mr_bench_exposures[EXPOSURES] = {
     [EXPOSES_SESSION] = {"its session's thread", "A slow listener holds up only its own session."},
     [EXPOSES_ONE_CALL] = {"its session's thread, once it is slow",
-                          "When a listener turns slow, the thread that delivers to it waits for "
+                          "A slow listener holds up the thread that delivers to it for "
                           "one slow call, and then the session moves to its own thread. If that is "
                           "one of Millrace's threads, another takes over its work within 10 ms."},
     [EXPOSES_POOL] = {"a pool thread", "A slow listener holds a thread of the destination's pool."},

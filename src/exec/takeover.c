@@ -6,7 +6,7 @@
 #include "exec/lane.h"
 
 enum {
-    LOOK_INTERVAL = 3 /* a thread is taken over at the second look that finds it lent */
+    LOOK_INTERVAL = 2 /* a thread is taken over at the second look that finds it lent */
 };
 
 /* One run of the monitor's thread. A new run may begin while the last is being joined. */
