@@ -180,7 +180,12 @@ START_TEST(a_large_commit_is_refused_or_delivered_whole)
         assert_status(commit(probe, 1), broken ? MR_ESTORE : MR_OK);
         ck_assert_uint_eq(report_of(Q).depth, broken ? 1 : SENDS);
     }
-    consume_numbers(subscribe(probe, 100, Q), 0, SENDS, 1);
+    begin(probe, 1);
+    put_numbers(probe, (struct letter){.to = Q, .transaction = 1}, SENDS, 2 * SENDS);
+    uint64_t token = post(probe, request_of(COMMIT, .transaction = 1));
+    put_numbers(probe, (struct letter){.to = Q}, 2 * SENDS, 2 * SENDS + 1); /* stays behind it */
+    assert_ok(answer(probe, token));
+    consume_numbers(subscribe(probe, 100, Q), 0, 2 * SENDS + 1, 1);
     restart();
     ck_assert_uint_eq(report_of(Q).depth, 0);
 }

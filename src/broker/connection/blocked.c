@@ -348,6 +348,7 @@ static void time_out(struct mr_conn *conn, int64_t now)
 void mr_blocked_retry(struct mr_conn *conn)
 {
     struct mr_blocked_sends *blocked = &conn->blocked;
+    mr_transactions_continue_commit(conn);
     mr_list_take_all(&blocked->due, &blocked->tried);
     int budget = BATCH;
     for (struct line *line; (line = mr_list_first(&blocked->due, struct line, node));) {

@@ -142,11 +142,20 @@ static mr_status end(struct mr_operation *operation, mr_status status)
     return status;
 }
 
+static bool may_overtake_commit(const struct mr_request *request)
+{
+    return !request->token &&
+           (request->kind == MR_REQUEST_SETTLE || request->kind == MR_REQUEST_PREFETCH ||
+            request->kind == MR_REQUEST_RESUME);
+}
+
 mr_status mr_requests_submit(struct mr_link *link, const struct mr_request *request)
 {
     struct mr_conn *conn = mr_container_of(link, struct mr_conn, link);
     mr_wakes_hold();
     pthread_mutex_lock(&conn->lock);
+    if (conn->blocked.placing && !may_overtake_commit(request))
+        mr_transactions_complete_commit(conn);
     struct mr_operation operation = mr_operation_start(conn, request->token);
     mr_status status = end(&operation, handle(&operation, request));
     pthread_mutex_unlock(&conn->lock);
@@ -158,6 +167,8 @@ void mr_requests_send(struct mr_link *link, struct mr_payload *const *payloads, 
     struct mr_conn *conn = mr_container_of(link, struct mr_conn, link);
     mr_wakes_hold();
     pthread_mutex_lock(&conn->lock);
+    if (conn->blocked.placing)
+        mr_transactions_complete_commit(conn);
     for (size_t next = 0, sent; next < count; next += sent) {
         struct mr_operation operation = mr_operation_start(conn, 0);
         sent = count - next;

@@ -4,6 +4,10 @@
 
 #include "broker/connection/budget.h"
 
+enum {
+    SLICE_SENDS = 4096
+};
+
 struct held_send {
     struct mr_destination *destination; /* pinned */
     struct mr_payload *payload;         /* held, or NULL once it is routed */
@@ -260,12 +264,13 @@ static void record_settlements(struct mr_transaction *transaction, struct mr_upd
     }
 }
 
-static mr_status route_sends(struct mr_transaction *transaction, struct mr_update *update)
+static mr_status route_sends(struct mr_transaction *transaction, size_t end)
 {
+    struct mr_update *update = &transaction->commit.update;
     struct held_send *sends = mr_buffer_items(&transaction->sends, struct held_send);
     mr_status status = MR_OK;
-    for (size_t i = 0;
-         status == MR_OK && i < mr_buffer_count(&transaction->sends, struct held_send); i++) {
+    while (status == MR_OK && transaction->routed < end) {
+        size_t i = transaction->routed++;
         status = mr_route(update, sends[i].destination, &sends[i].payload, 1,
                           mr_schedule_due(update->shared, sends[i].delay));
         sends[i].payload = NULL;
@@ -273,7 +278,7 @@ static mr_status route_sends(struct mr_transaction *transaction, struct mr_updat
     return status;
 }
 
-void mr_transaction_commit_now(struct mr_transaction *transaction)
+static void begin_commit(struct mr_transaction *transaction)
 {
     struct mr_conn *conn = transaction->conn;
     struct mr_operation operation = mr_operation_start(conn, transaction->token);
@@ -282,11 +287,28 @@ void mr_transaction_commit_now(struct mr_transaction *transaction)
     operation.update.atomic = operation.update.refusable = true;
     mr_list_remove(&transaction->node);
     give_budget_back(transaction);
+    transaction->commit = operation;
+}
+
+/* Places up to `most` sends, and submits the commit if they are the last. */
+static void advance_commit(struct mr_transaction *transaction, size_t most)
+{
+    struct mr_conn *conn = transaction->conn;
+    size_t left = mr_buffer_count(&transaction->sends, struct held_send) - transaction->routed;
     const char *cause = transaction->rollback_cause;
-    mr_status status = transaction->rollback_only
-                           ? mr_fail(MR_EROLLEDBACK, "the transaction was rolled back: %s",
-                                     cause ? cause : "a request in it failed")
-                           : route_sends(transaction, &operation.update);
+    mr_status status =
+        transaction->rollback_only
+            ? mr_fail(MR_EROLLEDBACK, "the transaction was rolled back: %s",
+                      cause ? cause : "a request in it failed")
+            : route_sends(transaction, transaction->routed + (left < most ? left : most));
+    if (status == MR_OK && left > most) {
+        conn->blocked.placing = transaction;
+        mr_lane_wake(&conn->sink.lane, MR_WAKE_POOL);
+        return;
+    }
+    if (conn->blocked.placing == transaction)
+        conn->blocked.placing = NULL;
+    struct mr_operation operation = transaction->commit; /* the transaction may go first */
     if (status == MR_OK) {
         record_settlements(transaction, &operation.update);
         mr_operation_finish(&operation);
@@ -295,6 +317,24 @@ void mr_transaction_commit_now(struct mr_transaction *transaction)
     mr_update_abandon(&operation.update);
     mr_conn_answer_locked(conn, operation.token, status);
     after_commit(&operation, status);
+}
+
+void mr_transaction_commit_now(struct mr_transaction *transaction)
+{
+    begin_commit(transaction);
+    advance_commit(transaction, SIZE_MAX);
+}
+
+void mr_transactions_continue_commit(struct mr_conn *conn)
+{
+    if (conn->blocked.placing)
+        advance_commit(conn->blocked.placing, SLICE_SENDS);
+}
+
+void mr_transactions_complete_commit(struct mr_conn *conn)
+{
+    if (conn->blocked.placing)
+        advance_commit(conn->blocked.placing, SIZE_MAX);
 }
 
 void mr_transaction_commit(struct mr_transaction *transaction, uint64_t token)
@@ -314,7 +354,8 @@ void mr_transaction_commit(struct mr_transaction *transaction, uint64_t token)
         mr_transaction_fail(transaction, mr_last_error());
         mr_blocked_cancel(transaction->conn, transaction);
     }
-    mr_transaction_commit_now(transaction);
+    begin_commit(transaction);
+    advance_commit(transaction, SLICE_SENDS);
 }
 
 void mr_transaction_abort(struct mr_transaction *transaction, struct mr_update *update)
@@ -344,6 +385,7 @@ void mr_transactions_check_rights(struct mr_conn *conn)
 
 void mr_transactions_abort(struct mr_conn *conn, struct mr_update *update, bool all)
 {
+    mr_transactions_complete_commit(conn);
     mr_list_each (transaction, &conn->open_transactions, struct mr_transaction, node)
         if (all || !transaction->committing)
             mr_transaction_abort(transaction, update);

@@ -23,6 +23,8 @@ struct mr_transaction {
     size_t waiting_sends;
     bool committing; /* it commits, and answers `token`, once no send waits */
     uint64_t token;
+    struct mr_operation commit; /* once it has begun */
+    size_t routed;              /* sends that the commit has placed */
 };
 
 mr_status mr_transaction_begin(struct mr_conn *conn, uint64_t id);
@@ -52,6 +54,15 @@ void mr_transaction_commit(struct mr_transaction *transaction, uint64_t token);
 
 /* For a transaction that is `committing`, once none of its sends waits for room. */
 void mr_transaction_commit_now(struct mr_transaction *transaction);
+
+/*
+ * A commit of many sends places them in slices, on the connection's lane, so that the thread which
+ * brought it can serve others. This takes the next slice, if there is such a commit.
+ */
+void mr_transactions_continue_commit(struct mr_conn *conn);
+
+/* Takes all its slices at once, before a request that must come after it. */
+void mr_transactions_complete_commit(struct mr_conn *conn);
 
 void mr_transaction_abort(struct mr_transaction *transaction, struct mr_update *update);
 
