@@ -143,6 +143,32 @@ START_TEST(messages_expire_with_no_consumer_and_only_persistent_ones_are_kept)
 }
 END_TEST
 
+START_TEST(paged_messages_expire_with_no_consumer)
+{
+    set_everywhere("memoryLimit", "20KiB");
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    struct letter lasting = {.to = Q, .persistent = true}, soon = {.to = Q}, later = lasting;
+    soon.expires = clock_now() + 10000;
+    later.expires = clock_now() + 60000;
+    put_numbers(probe, lasting, 0, 2500);
+    put_numbers(probe, later, 0, 600);
+    put_numbers(probe, soon, 0, 1000);
+    put_numbers(probe, lasting, 2500, 2600);
+    long read = rows_read();
+    advance(10000);
+    await(report_of(Q).counts.expired == 1000);
+    ck_assert_uint_eq(report_of(Q).depth, 3200);
+    ck_assert_int_eq(rows_read() - read, 1000);
+
+    advance(50000);
+    await(report_of(Q).counts.expired == 1600);
+    consume_numbers(subscribe(probe, 100, DLQ), 0, 600, 1);
+    consume_numbers(subscribe(probe, 100, Q), 0, 2600, 1);
+    ck_assert_uint_eq(report_of(Q).depth, 0);
+}
+END_TEST
+
 START_TEST(a_schedule_repeats_across_a_restart)
 {
     start_with_store(_i);
@@ -252,6 +278,7 @@ void add_time_tests(Suite *suite)
     add_in_both_modes(tests, maximum_deliveries_stops_a_message_that_kills_its_consumers);
     add_in_both_modes(tests, a_lapsed_lock_passes_the_message_to_another_consumer);
     add_in_both_modes(tests, messages_expire_with_no_consumer_and_only_persistent_ones_are_kept);
+    add_in_both_modes(tests, paged_messages_expire_with_no_consumer);
     add_in_both_modes(tests, a_schedule_repeats_across_a_restart);
     add_in_both_modes(tests, a_scheduled_topic_message_goes_to_those_who_subscribe_by_then);
     add_in_both_modes(tests, delayed_messages_page_and_come_back_in_due_order);

@@ -84,6 +84,16 @@ struct mr_load {
     unsigned automatic_bindings;
 };
 
+/* See expiry.h. */
+struct mr_paged_expiry {
+    int64_t earliest;    /* by the wall clock; during a search, of the rows behind `from` */
+    int64_t rests_until; /* by the steady clock */
+    struct mr_key from;  /* how far the search has got */
+    size_t passed;       /* rows that it has left in the store */
+    bool searching;
+    bool stepping; /* the journal has a task for it */
+};
+
 struct mr_destination {
     struct mr_lane lane; /* dispatches; counts the references */
     struct mr_timer timer;
@@ -125,9 +135,10 @@ struct mr_destination {
     int64_t read_after;      /* no page is asked for earlier, after a failed read */
     bool defined;            /* the store has been told of the destination */
     bool has_waiters;
-    bool is_reclaimable;   /* it is on the reclaimer's list, or about to be visited */
-    bool retired;          /* closed, and its creator's reference is released */
-    struct mr_list routes; /* a topic's */
+    unsigned purges_posted; /* that the journal has not answered yet */
+    bool is_reclaimable;    /* it is on the reclaimer's list, or about to be visited */
+    bool retired;           /* closed, and its creator's reference is released */
+    struct mr_list routes;  /* a topic's */
     size_t route_count;
     struct mr_list bindings;       /* oldest first */
     struct mr_list ready_bindings; /* those with credit, by priority and then by turn */
@@ -138,6 +149,7 @@ struct mr_destination {
     bool has_avoided; /* a cursor has passed an entry because of its `avoid` */
     struct mr_groups groups;
     struct mr_watermark watermark;
+    struct mr_paged_expiry paged_expiry;
     struct mr_lag lag;
     struct mr_load load;
 };

@@ -1,6 +1,7 @@
 #include "broker/queue/due.h"
 
 #include "broker/queue/backlog.h"
+#include "broker/queue/expiry.h"
 #include "broker/queue/paging.h"
 
 enum {
@@ -91,5 +92,8 @@ void mr_due_take_locked(struct mr_destination *destination, struct mr_update *up
     mr_timer_cancel(shared->timers, &destination->timer);
     destination->wake_at = MR_NEVER;
     mr_destination_wake_at_locked(destination, release_locked(destination, update, now));
-    mr_destination_wake_at_locked(destination, expire_locked(destination, update, now));
+    int64_t next = expire_locked(destination, update, now);
+    mr_destination_wake_at_locked(destination, next);
+    if (next > now) /* so that no more is loaded until the last page has gone */
+        mr_destination_wake_at_locked(destination, mr_expiry_search_locked(destination, now));
 }

@@ -4,6 +4,7 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/binding.h"
+#include "broker/queue/expiry.h"
 #include "broker/queue/reclaim.h"
 #include "broker/queue/slow.h"
 #include "broker/queue/watermark.h"
@@ -46,6 +47,8 @@ void mr_paging_evict_locked(struct mr_destination *destination, const struct mr_
     if (mr_key_before(row->key, backlog->boundary))
         backlog->boundary = row->key;
     if (backlog == &destination->ready) {
+        if (row->payload->envelope.expires > 0)
+            mr_expiry_note_locked(destination, row->payload->envelope.expires);
         mr_list_each (binding, &destination->bindings, struct mr_binding, node)
             if (mr_key_before(row->key, binding->searched_to) &&
                 mr_binding_accepts_locked(binding, entry))
@@ -113,6 +116,24 @@ static void advance(struct mr_key *position, struct mr_key from, struct mr_key t
         *position = to;
 }
 
+bool mr_paging_take_locked(struct mr_destination *destination, struct mr_row *row)
+{
+    struct mr_backlog *backlog = mr_destination_backlog(destination, row->key);
+    struct mr_entry entry = {.row = *row, .stored = true};
+    row->payload = NULL;
+    mr_watermark_mark_locked(destination, &entry.row);
+    mr_memory_adopt(&destination->shared->memory, &entry.row.payload, 1);
+    if (!mr_backlog_add_locked(destination, &entry)) {
+        mr_memory_drop(&destination->shared->memory, entry.row.payload);
+        return false;
+    }
+    if (backlog->paged > 0 && --backlog->paged == 0)
+        backlog->boundary = MR_LAST_KEY;
+    size_t stored = destination->lag.stored_bytes, cost = mr_memory_cost(entry.row.payload);
+    destination->lag.stored_bytes = stored > cost ? stored - cost : 0;
+    return true;
+}
+
 /* Takes the payloads of the rows that it makes resident. */
 static void take_page_locked(const struct load *load, struct mr_row *rows, size_t count, bool more)
 {
@@ -141,18 +162,12 @@ static void take_page_locked(const struct load *load, struct mr_row *rows, size_
             break;
         }
         loaded += cost + MR_ENTRY_COST;
-        mr_memory_adopt(&destination->shared->memory, &rows[i].payload, 1);
-        rows[i].payload = NULL;
-        if (!mr_backlog_add_locked(destination, &entry)) {
-            mr_memory_drop(&destination->shared->memory, entry.row.payload);
+        if (!mr_paging_take_locked(destination, &rows[i])) {
             end = entry.row.key;
             (void)mr_out_of_memory();
             retry_later_locked(destination);
             break;
         }
-        backlog->paged -= backlog->paged > 0;
-        size_t stored = destination->lag.stored_bytes;
-        destination->lag.stored_bytes = stored > cost ? stored - cost : 0;
     }
 
     if (loaded > 0)

@@ -51,4 +51,7 @@ void mr_paging_load_locked(struct mr_destination *destination, struct mr_backlog
 /* Whether a row that was read is paged, rather than in memory already or purged. */
 bool mr_paging_is_paged_locked(const struct mr_destination *destination, const struct mr_row *row);
 
+/* Makes such a row resident, and takes its payload in any case. False if memory ran out. */
+bool mr_paging_take_locked(struct mr_destination *destination, struct mr_row *row);
+
 #endif

@@ -55,6 +55,12 @@ bool mr_stored_post_locked(struct mr_destination *destination, struct mr_buffer 
     return false;
 }
 
+static void on_purged(struct mr_destination *destination, const struct mr_change *change)
+{
+    (void)change;
+    destination->purges_posted--;
+}
+
 static bool post(struct mr_destination *destination, enum mr_change_kind kind)
 {
     struct mr_change change = {kind,
@@ -63,7 +69,10 @@ static bool post(struct mr_destination *destination, enum mr_change_kind kind)
                                .definition = &destination->definition.stored};
     struct mr_buffer changes = {0};
     mr_buffer_append(&changes, &change, sizeof change);
-    return mr_stored_post_locked(destination, &changes, NULL);
+    bool purges = kind == MR_CHANGE_PURGE;
+    bool posted = mr_stored_post_locked(destination, &changes, purges ? on_purged : NULL);
+    destination->purges_posted += posted && purges;
+    return posted;
 }
 
 static void post_removal(struct mr_destination *destination, enum mr_change_kind kind)

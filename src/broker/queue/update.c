@@ -202,7 +202,9 @@ static void follow_commit_locked(const struct step *step, bool unused)
     if (step->change.kind == MR_CHANGE_REMOVE) {
         mr_idmap_remove(&destination->in_memory, (uint64_t)step->change.old_key.serial);
     } else if (step->change.row.key.serial < destination->purged_below) {
-        mr_stored_purge_locked(destination); /* the purge may have reached the store first */
+        /* The purge may have reached the store first. One more covers all these rows. */
+        if (destination->purges_posted == 0)
+            mr_stored_purge_locked(destination);
     } else {
         const struct mr_entry *entry = entry_of_locked(step);
         if (entry)
