@@ -3,141 +3,15 @@
 
 #include <math.h>
 #include <openssl/evp.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "admin/json.h"
-#include "base/error.h"
-#include "base/thread.h"
-#include "broker/inspect.h"
+#include "broker/sync_link.h"
 #include "message/property.h"
 
 enum {
     PATIENCE = 30000
 };
-
-enum token {
-    CONNECT = 1,
-    SUBSCRIBE
-};
-
-struct browser {
-    pthread_mutex_t lock; /* innermost; guards the rest */
-    pthread_cond_t changed;
-    struct mr_buffer deliveries; /* of struct mr_delivery, each retained */
-    size_t limit;
-    bool connected, finished;
-    mr_status status;
-    char reason[MR_ERROR_SIZE];
-};
-
-static void raise_flag(struct browser *browser, bool *flag)
-{
-    pthread_mutex_lock(&browser->lock);
-    *flag = true;
-    pthread_cond_signal(&browser->changed);
-    pthread_mutex_unlock(&browser->lock);
-}
-
-static bool on_deliver(void *context, void *consumer, const struct mr_delivery *deliveries,
-                       size_t count)
-{
-    (void)consumer;
-    struct browser *browser = context;
-    struct mr_buffer *kept = &browser->deliveries;
-    pthread_mutex_lock(&browser->lock);
-    for (size_t i = 0; i < count && !browser->finished; i++) {
-        if (mr_buffer_append(kept, &deliveries[i], sizeof *deliveries))
-            mr_delivery_retain(&deliveries[i]);
-        browser->finished =
-            kept->failed || mr_buffer_count(kept, struct mr_delivery) == browser->limit;
-    }
-    pthread_cond_signal(&browser->changed);
-    pthread_mutex_unlock(&browser->lock);
-    return true;
-}
-
-static void on_end(void *context, void *consumer)
-{
-    (void)consumer;
-    struct browser *browser = context;
-    raise_flag(browser, &browser->finished);
-}
-
-static void on_confirm(void *context, uint64_t token)
-{
-    struct browser *browser = context;
-    if (token == CONNECT)
-        raise_flag(browser, &browser->connected);
-}
-
-static void on_fail(void *context, uint64_t token, mr_status status, const char *reason)
-{
-    (void)token;
-    struct browser *browser = context;
-    pthread_mutex_lock(&browser->lock);
-    browser->status = status;
-    snprintf(browser->reason, sizeof browser->reason, "%s", reason);
-    pthread_cond_signal(&browser->changed);
-    pthread_mutex_unlock(&browser->lock);
-}
-
-static void on_pause(void *context, const struct mr_pause *pause)
-{
-    (void)context, (void)pause; /* a browser sends nothing */
-}
-
-static void on_state(void *context, enum mr_link_state state, mr_status status, const char *reason)
-{
-    (void)state;
-    on_fail(context, 0, status, reason);
-}
-
-static mr_status ask(struct browser *browser, struct mr_link *link,
-                     const struct mr_request *request, const bool *answered)
-{
-    mr_status status = mr_link_submit(link, request);
-    if (status != MR_OK)
-        return status;
-    int64_t deadline = mr_steady_ms() + PATIENCE;
-    pthread_mutex_lock(&browser->lock);
-    while (!*answered && browser->status == MR_OK &&
-           mr_cond_wait_until(&browser->changed, &browser->lock, deadline))
-        continue;
-    if (browser->status != MR_OK)
-        status = mr_fail(browser->status, "%s", browser->reason);
-    else if (!*answered)
-        status = mr_fail(MR_ETIMEDOUT, "the queue did not answer in time: is its pool stuck?");
-    pthread_mutex_unlock(&browser->lock);
-    return status;
-}
-
-static mr_status collect(struct mr_core *core, const struct mr_browse *browse,
-                         struct browser *browser)
-{
-    static const struct mr_link_events events = {on_deliver, on_end,   on_confirm,
-                                                 on_fail,    on_pause, .state = on_state};
-    static const struct mr_link_origin origin = {.protocol = "admin", .address = "the console"};
-    struct mr_link *link;
-    mr_status status = mr_core_open_link(core, &origin, &events, browser, &link);
-    if (status != MR_OK)
-        return status;
-
-    struct mr_hello hello = {.certified_user = browse->user};
-    struct mr_request connect = {.kind = MR_REQUEST_CONNECT, .token = CONNECT, .hello = &hello};
-    struct mr_subscribe_options options = {.consumer = browser,
-                                           .destination = browse->destination,
-                                           .selector = browse->selector,
-                                           .prefetch = browse->limit,
-                                           .browse = true};
-    struct mr_request subscribe = {
-        .kind = MR_REQUEST_SUBSCRIBE, .token = SUBSCRIBE, .subscription = 1, .options = &options};
-    status = ask(browser, link, &connect, &browser->connected);
-    if (status == MR_OK)
-        status = ask(browser, link, &subscribe, &browser->finished);
-    mr_link_close(link);
-    return status;
-}
 
 static json_t *base64(struct mr_text bytes)
 {
@@ -245,54 +119,25 @@ static json_t *describe_message(const struct mr_delivery *delivery, size_t body_
     /* clang-format on */
 }
 
-struct search {
-    const char *name;
-    bool found, topic;
-};
-
-static void compare_name(const struct mr_destination_report *report, void *context)
-{
-    struct search *search = context;
-    if (strcmp(report->name, search->name) == 0) {
-        search->found = true;
-        search->topic = report->topic;
-    }
-}
-
-/* Subscribing would make a queue of a misspelt name. */
-static mr_status check_queue_exists(struct mr_core *core, const char *name)
-{
-    struct search search = {.name = name};
-    mr_status status = mr_core_each_destination(core, compare_name, &search);
-    if (status == MR_OK && !search.found)
-        return mr_fail(MR_ENOTFOUND, "there is no queue %.200s", name);
-    if (status == MR_OK && search.topic)
-        return mr_fail(MR_EINVAL, "%.200s is a topic, and only a queue can be browsed", name);
-    return status;
-}
-
 mr_status mr_browse(struct mr_core *core, const struct mr_browse *browse, json_t **out)
 {
-    mr_status status = check_queue_exists(core, browse->destination);
-    if (status != MR_OK)
-        return status;
-    struct browser browser = {.lock = PTHREAD_MUTEX_INITIALIZER, .limit = (size_t)browse->limit};
-    mr_steady_cond_init(&browser.changed);
-    status = collect(core, browse, &browser);
-    pthread_cond_destroy(&browser.changed);
-    pthread_mutex_destroy(&browser.lock);
-
+    static const struct mr_link_origin origin = {.protocol = "admin", .address = "the console"};
+    struct mr_subscribe_options options = {.destination = browse->destination,
+                                           .selector = browse->selector,
+                                           .prefetch = browse->limit,
+                                           .browse = true};
+    struct mr_sync_link link = {.timeout = PATIENCE};
     json_t *messages = json_array();
-    bool whole = messages && !browser.deliveries.failed;
-    const struct mr_delivery *deliveries = mr_buffer_items(&browser.deliveries, struct mr_delivery);
-    for (size_t i = 0; i < mr_buffer_count(&browser.deliveries, struct mr_delivery); i++) {
-        json_t *message = describe_message(&deliveries[i], (size_t)browse->body_limit);
-        whole = json_array_append_new(messages, message) == 0 && whole;
-        mr_delivery_release(&deliveries[i]);
+    mr_status status = mr_sync_link_open(&link, core, &origin, browse->user, &options);
+    for (size_t i = 0; status == MR_OK && i < mr_buffer_count(&link.deliveries, struct mr_delivery);
+         i++) {
+        const struct mr_delivery *delivery =
+            &mr_buffer_items(&link.deliveries, struct mr_delivery)[i];
+        if (json_array_append_new(messages, describe_message(delivery, (size_t)browse->body_limit)))
+            status = mr_out_of_memory();
     }
-    mr_buffer_free(&browser.deliveries);
-
-    if (status == MR_OK && !whole)
+    mr_sync_link_close(&link);
+    if (status == MR_OK && !messages)
         status = mr_out_of_memory();
     if (status == MR_OK)
         *out = messages;

@@ -4,106 +4,14 @@
  * new. Its subscription takes only the letters that it moves, so other messages never leave their
  * place in the queue.
  */
-#include <stdio.h>
-
 #include "broker/inspect.h"
 #include "broker/state.h"
-#include "message/property.h"
+#include "broker/sync_link.h"
 
 enum {
-    SUBSCRIPTION = 1,
     TRANSACTION = 1,
-    TOKEN = 1,
     PER_TRANSACTION = 256
 };
-
-struct replay {
-    struct mr_link *link;
-    uint64_t started_at; /* the broker's sequence number at the start */
-    size_t most_bytes;   /* so little that no transaction of the replay is refused for memory */
-    pthread_mutex_t lock;
-    pthread_cond_t changed; /* with lock: `answered` was set */
-    /* Guarded by lock. */
-    bool answered;
-    struct mr_delivery delivery; /* retained; its payload is NULL if the answer was no message */
-    mr_status status;
-    char reason[MR_ERROR_SIZE];
-};
-
-static void answer(struct replay *replay, const struct mr_delivery *delivery)
-{
-    pthread_mutex_lock(&replay->lock);
-    if (delivery) {
-        mr_delivery_retain(delivery);
-        replay->delivery = *delivery;
-    }
-    replay->answered = true;
-    pthread_cond_signal(&replay->changed);
-    pthread_mutex_unlock(&replay->lock);
-}
-
-static bool on_deliver(void *context, void *consumer, const struct mr_delivery *deliveries,
-                       size_t count)
-{
-    (void)consumer, (void)count; /* a pull brings one */
-    answer(context, deliveries);
-    return true;
-}
-
-static void on_end(void *context, void *consumer)
-{
-    (void)consumer;
-    answer(context, NULL);
-}
-
-static void on_confirm(void *context, uint64_t token)
-{
-    (void)token;
-    answer(context, NULL);
-}
-
-static void on_fail(void *context, uint64_t token, mr_status status, const char *reason)
-{
-    (void)token;
-    struct replay *replay = context;
-    pthread_mutex_lock(&replay->lock);
-    if (replay->status == MR_OK)
-        (void)snprintf(replay->reason, sizeof replay->reason, "%s", reason);
-    replay->status = replay->status == MR_OK ? status : replay->status;
-    pthread_mutex_unlock(&replay->lock);
-    answer(replay, NULL);
-}
-
-static void on_pause(void *context, const struct mr_pause *pause)
-{
-    (void)context, (void)pause; /* each send is awaited, so none has to be held back */
-}
-
-static void on_state(void *context, enum mr_link_state state, mr_status status, const char *reason)
-{
-    (void)state;
-    on_fail(context, 0, status, reason);
-}
-
-static const struct mr_link_events events = {on_deliver, on_end,   on_confirm,
-                                             on_fail,    on_pause, .state = on_state};
-
-/* Submits a request that has exactly one answer, and waits for it. */
-static mr_status ask(struct replay *replay, struct mr_request request)
-{
-    request.token = request.kind == MR_REQUEST_PULL ? 0 : TOKEN;
-    mr_status status = mr_link_submit(replay->link, &request);
-    if (status != MR_OK)
-        return status;
-    mr_wakes_hand_off();
-    pthread_mutex_lock(&replay->lock);
-    while (!replay->answered)
-        pthread_cond_wait(&replay->changed, &replay->lock);
-    replay->answered = false;
-    status = replay->status == MR_OK ? MR_OK : mr_fail(replay->status, "%s", replay->reason);
-    pthread_mutex_unlock(&replay->lock);
-    return status;
-}
 
 static mr_status original_of(struct mr_payload *letter, struct mr_payload **out)
 {
@@ -120,19 +28,16 @@ static mr_status original_of(struct mr_payload *letter, struct mr_payload **out)
     return status;
 }
 
-static mr_status move(struct replay *replay, const struct mr_delivery *delivery)
+static mr_status move(struct mr_sync_link *link, const struct mr_delivery *delivery)
 {
-    struct mr_request send = {.kind = MR_REQUEST_SEND, .transaction = TRANSACTION};
+    struct mr_request send = {MR_REQUEST_SEND, .transaction = TRANSACTION};
+    struct mr_request settle = {MR_REQUEST_SETTLE, .transaction = TRANSACTION,
+                                .subscription = MR_SYNC_SUBSCRIPTION,
+                                .settlement = {delivery->tag, delivery->tag, MR_CONSUMED}};
     mr_status status = original_of(delivery->payload, &send.payload);
     if (status == MR_OK)
-        status = ask(replay, send);
-    if (status != MR_OK)
-        return status;
-    return ask(replay, (struct mr_request){
-                           .kind = MR_REQUEST_SETTLE,
-                           .transaction = TRANSACTION,
-                           .subscription = SUBSCRIPTION,
-                           .settlement = {delivery->tag, delivery->tag, .outcome = MR_CONSUMED}});
+        status = mr_sync_link_ask(link, send, 0);
+    return status == MR_OK ? mr_sync_link_ask(link, settle, 0) : status;
 }
 
 /*
@@ -142,86 +47,53 @@ static mr_status move(struct replay *replay, const struct mr_delivery *delivery)
  */
 static bool can_go_back(void *consumer, const struct mr_payload *payload)
 {
-    uint64_t started_at = ((const struct replay *)consumer)->started_at;
+    uint64_t started_at = *(const uint64_t *)consumer;
     return mr_payload_is(payload, MR_TRAIT_DEAD_LETTER) && payload->sequence < started_at &&
            mr_text_starts(mr_payload_field(payload, MR_FIELD_ORIGINAL_DESTINATION),
                           MR_TEXT("/queue/"));
 }
 
 /* Moves up to `most` in one transaction, which ends early once it holds `most_bytes`. */
-static mr_status move_batch(struct replay *replay, uint64_t most, uint64_t *count)
+static mr_status move_batch(struct mr_sync_link *link, uint64_t most, size_t most_bytes,
+                            uint64_t *count)
 {
-    mr_status status =
-        ask(replay, (struct mr_request){.kind = MR_REQUEST_BEGIN, .transaction = TRANSACTION});
-    for (size_t bytes = 0; status == MR_OK && *count < most && bytes < replay->most_bytes;) {
-        status =
-            ask(replay, (struct mr_request){.kind = MR_REQUEST_PULL, .subscription = SUBSCRIPTION});
-        pthread_mutex_lock(&replay->lock);
-        struct mr_delivery delivery = replay->delivery;
-        replay->delivery.payload = NULL;
-        pthread_mutex_unlock(&replay->lock);
-        if (!delivery.payload)
+    struct mr_request begin = {MR_REQUEST_BEGIN, .transaction = TRANSACTION};
+    struct mr_request pull = {MR_REQUEST_PULL, .subscription = MR_SYNC_SUBSCRIPTION};
+    struct mr_request commit = {MR_REQUEST_COMMIT, .transaction = TRANSACTION};
+    mr_status status = mr_sync_link_ask(link, begin, 0);
+    for (size_t bytes = 0; status == MR_OK && *count < most && bytes < most_bytes; ++*count) {
+        status = mr_sync_link_ask(link, pull, 1);
+        if (status != MR_OK || link->deliveries.size == 0)
             break;
-        if (status == MR_OK) {
-            status = move(replay, &delivery);
-            bytes += mr_memory_cost(delivery.payload);
-            ++*count;
-        }
-        mr_delivery_release(&delivery);
+        const struct mr_delivery *letter = mr_buffer_items(&link->deliveries, struct mr_delivery);
+        bytes += mr_memory_cost(letter->payload);
+        status = move(link, letter);
     }
-    return status == MR_OK ? ask(replay, (struct mr_request){.kind = MR_REQUEST_COMMIT,
-                                                             .transaction = TRANSACTION})
-                           : status;
-}
-
-static mr_status move_all(struct replay *replay, const char *name, uint64_t limit, uint64_t *moved)
-{
-    struct mr_subscribe_options options = {.consumer = replay,
-                                           .accepts = can_go_back,
-                                           .destination = name,
-                                           .label = "retry",
-                                           .lock_duration = MR_NEVER};
-    mr_status status = ask(
-        replay, (struct mr_request){.kind = MR_REQUEST_CONNECT, .hello = &(struct mr_hello){0}});
-    if (status == MR_OK)
-        status = ask(replay, (struct mr_request){.kind = MR_REQUEST_SUBSCRIBE,
-                                                 .subscription = SUBSCRIPTION,
-                                                 .options = &options});
-    for (uint64_t count = 1; status == MR_OK && count > 0 && *moved < limit;) {
-        count = 0;
-        status = move_batch(
-            replay, limit - *moved < PER_TRANSACTION ? limit - *moved : PER_TRANSACTION, &count);
-        *moved += status == MR_OK ? count : 0;
-    }
-    return status;
+    return status == MR_OK ? mr_sync_link_ask(link, commit, 0) : status;
 }
 
 mr_status mr_core_retry_dead_letters(struct mr_core *core, const char *name, uint64_t limit,
                                      uint64_t *moved)
 {
-    *moved = 0;
-    struct mr_destination *queue = NULL;
-    bool exists = mr_registry_find(core->shared.registry, mr_text_of(name), &queue) == MR_OK &&
-                  mr_destination_definition(queue)->kind == MR_KIND_QUEUE;
-    if (queue)
-        mr_destination_unpin(queue);
-    if (!exists)
-        return mr_fail(MR_ENOTFOUND, "there is no queue named %s", name);
-
-    struct replay replay = {.started_at = (uint64_t)mr_sequence_peek(&core->shared.sequence),
-                            .most_bytes = mr_memory_reserve(&core->shared.memory) / 32,
-                            .lock = PTHREAD_MUTEX_INITIALIZER,
-                            .changed = PTHREAD_COND_INITIALIZER};
-    struct mr_link_origin origin = {
+    static const struct mr_link_origin origin = {
         .protocol = "vm", .address = "an operator's retry", .trusted = true};
-    mr_status status = mr_core_open_link(core, &origin, &events, &replay, &replay.link);
-    if (status != MR_OK)
-        return status;
-    status = move_all(&replay, name, limit, moved);
-    mr_link_close(replay.link);
-    if (replay.delivery.payload)
-        mr_delivery_release(&replay.delivery);
-    pthread_cond_destroy(&replay.changed);
-    pthread_mutex_destroy(&replay.lock);
+    uint64_t started_at = (uint64_t)mr_sequence_peek(&core->shared.sequence);
+    struct mr_subscribe_options options = {.consumer = &started_at,
+                                           .accepts = can_go_back,
+                                           .destination = name,
+                                           .label = "retry",
+                                           .lock_duration = MR_NEVER};
+    struct mr_sync_link link = {.timeout = -1};
+    mr_status status = mr_sync_link_open(&link, core, &origin, NULL, &options);
+    *moved = 0;
+    /* So little that no transaction of the replay is refused for memory. */
+    size_t most_bytes = mr_memory_reserve(&core->shared.memory) / 32;
+    for (uint64_t count = 1; status == MR_OK && count > 0 && *moved < limit;) {
+        uint64_t most = limit - *moved < PER_TRANSACTION ? limit - *moved : PER_TRANSACTION;
+        count = 0;
+        status = move_batch(&link, most, most_bytes, &count);
+        *moved += status == MR_OK ? count : 0;
+    }
+    mr_sync_link_close(&link);
     return status;
 }
