@@ -14,7 +14,6 @@
 
 #include "base/error.h"
 #include "exec/takeover.h"
-#include "vm/requests.h"
 
 enum {
     MAILBOX_LIMIT = 256 * 1024, /* bytes of sends */
@@ -28,6 +27,12 @@ enum {
 struct stretch {
     void *consumer;
     size_t count;
+};
+
+/* A request that waits for the vm thread, with its own copy of what it borrowed. */
+struct kept_request {
+    struct mr_request request;
+    void *copies; /* one allocation, to free; may be NULL */
 };
 
 struct downward {
@@ -138,11 +143,11 @@ static void take_mailbox_in_turn(struct vm *vm)
 /* Submits up to `most` of the requests in `passing_up`. True if none is left. */
 static bool pass_up_in_turn(struct vm *vm, size_t most)
 {
-    struct mr_vm_request *requests = mr_buffer_items(&vm->passing_up, struct mr_vm_request);
-    size_t count = mr_buffer_count(&vm->passing_up, struct mr_vm_request);
+    struct kept_request *requests = mr_buffer_items(&vm->passing_up, struct kept_request);
+    size_t count = mr_buffer_count(&vm->passing_up, struct kept_request);
     struct mr_batch batch = {0};
     for (; vm->passed_up < count && most > 0; most--) {
-        struct mr_vm_request *kept = &requests[vm->passed_up++];
+        struct kept_request *kept = &requests[vm->passed_up++];
         const struct mr_request *request = &kept->request;
         if (mr_request_is_bare_send(request)) {
             mr_link_add_to_batch(vm->broker, &batch, request->payload);
@@ -180,7 +185,40 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
     return drained ? MR_DRAINED : MR_DRAIN_AGAIN;
 }
 
-static bool enqueue(struct vm *vm, const struct mr_vm_request *kept, size_t bytes)
+static bool copy_string(struct kept_request *kept, const char **string)
+{
+    if (!*string)
+        return true;
+    *string = kept->copies = strdup(*string);
+    return kept->copies != NULL;
+}
+
+/*
+ * Not for MR_REQUEST_CONNECT. False if memory ran out. A send or a plain acknowledgement borrows
+ * nothing, so only the rare requests allocate here.
+ */
+static bool copy_request(const struct mr_request *request, struct kept_request *out)
+{
+    *out = (struct kept_request){.request = *request};
+    switch (request->kind) {
+    case MR_REQUEST_SUBSCRIBE:
+        out->request.options = out->copies = mr_subscribe_options_copy(request->options);
+        return out->copies != NULL;
+    case MR_REQUEST_ROLLBACK_ONLY:
+    case MR_REQUEST_DELETE_DURABLE:
+    case MR_REQUEST_CREATE_TEMPORARY:
+    case MR_REQUEST_DELETE_TEMPORARY:
+        return copy_string(out, &out->request.name);
+    case MR_REQUEST_SETTLE:
+        if (request->settlement.outcome == MR_FAILED || request->settlement.outcome == MR_REJECTED)
+            return copy_string(out, &out->request.settlement.cause);
+        return true;
+    default:
+        return true;
+    }
+}
+
+static bool enqueue(struct vm *vm, const struct kept_request *kept, size_t bytes)
 {
     pthread_mutex_lock(&vm->up_lock);
     bool first = vm->up.size == 0;
@@ -200,9 +238,8 @@ static bool enqueue(struct vm *vm, const struct mr_vm_request *kept, size_t byte
 static mr_status submit_later(struct vm *vm, const struct mr_request *request)
 {
     struct mr_payload *payload = request->kind == MR_REQUEST_SEND ? request->payload : NULL;
-    struct mr_vm_request kept;
-    if (mr_vm_request_copy(request, &kept) &&
-        enqueue(vm, &kept, payload ? mr_payload_size(payload) : 0))
+    struct kept_request kept;
+    if (copy_request(request, &kept) && enqueue(vm, &kept, payload ? mr_payload_size(payload) : 0))
         return MR_OK;
     free(kept.copies);
     mr_payload_release(payload);
