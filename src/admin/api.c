@@ -4,8 +4,6 @@
  */
 #include "admin/api.h"
 
-#include "admin/browse.h"
-#include "admin/console.h"
 #include "admin/report.h"
 #include "base/error.h"
 #include "base/log.h"

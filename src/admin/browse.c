@@ -1,5 +1,5 @@
 /* Events come under the broker's locks, so they only keep a reference; the JSON comes later. */
-#include "admin/browse.h"
+#include "admin/api.h"
 
 #include <math.h>
 #include <openssl/evp.h>
