@@ -3,15 +3,9 @@
 
 #include "admin/report.h"
 
-enum unit {
-    PLAIN,
-    MILLISECONDS /* in the report; Prometheus wants seconds */
-};
-
-/* A name that ends in _total is a counter, and any other a gauge. */
+/* A name with _total is a counter, and any other a gauge. One with _seconds has a key in ms. */
 struct metric {
     const char *name, *key, *help;
-    enum unit unit;
 };
 
 struct label {
@@ -25,62 +19,61 @@ struct family {
 };
 
 static const struct metric broker_metrics[] = {
-    {"active", "active", "1 while the broker serves clients, 0 while it stands by.", PLAIN},
-    {"memory_used_bytes", "memoryUsed", "Memory counted against memoryLimit.", PLAIN},
-    {"memory_limit_bytes", "memoryLimit", "The broker's memoryLimit.", PLAIN},
-    {"connections", "connections", "Open client connections.", PLAIN},
-    {"destinations", "destinations", "Queues, topics and durable subscriptions.", PLAIN},
-    {"store_size_bytes", "storeSize", "The size of the store.", PLAIN},
-    {"store_failing", "storeFailing", "1 while the store fails to commit or read something.",
-     PLAIN},
+    {"active", "active", "1 while the broker serves clients, 0 while it stands by."},
+    {"memory_used_bytes", "memoryUsed", "Memory counted against memoryLimit."},
+    {"memory_limit_bytes", "memoryLimit", "The broker's memoryLimit."},
+    {"connections", "connections", "Open client connections."},
+    {"destinations", "destinations", "Queues, topics and durable subscriptions."},
+    {"store_size_bytes", "storeSize", "The size of the store."},
+    {"store_failing", "storeFailing", "1 while the store fails to commit or read something."},
     {"store_unstored_changes", "unstoredChanges",
-     "Acknowledgements, purges and the like that failed and are tried again.", PLAIN},
-    {"store_commits_total", "commits", "Commits to the store.", PLAIN},
-    {"store_failed_commits_total", "failedCommits", "Commits that failed.", PLAIN},
-    {"store_damaged_messages_total", "damagedMessages", "Stored messages found damaged or missing.",
-     PLAIN},
-    {"takeovers_total", "takeovers", "Times that a thread took over from one that a listener held.",
-     PLAIN},
-    {"refused_logins_total", "refusedLogins", "Logins that were refused.", PLAIN},
-    {"refused_by_limit_total", "refusedByLimit", "Requests refused for passing a limit.", PLAIN},
+     "Acknowledgements, purges and the like that failed and are tried again."},
+    {"store_commits_total", "commits", "Commits to the store."},
+    {"store_failed_commits_total", "failedCommits", "Commits that failed."},
+    {"store_damaged_messages_total", "damagedMessages",
+     "Stored messages found damaged or missing."},
+    {"takeovers_total", "takeovers",
+     "Times that a thread took over from one that a listener held."},
+    {"refused_logins_total", "refusedLogins", "Logins that were refused."},
+    {"refused_by_limit_total", "refusedByLimit", "Requests refused for passing a limit."},
     {"slow_consumers_disconnected_total", "slowConsumersDisconnected",
-     "Subscribers disconnected for falling behind.", PLAIN},
+     "Subscribers disconnected for falling behind."},
     {0},
 };
 
 static const struct metric destination_metrics[] = {
-    {"depth", "depth", "Messages ready for delivery.", PLAIN},
-    {"paged", "paged", "Ready messages that are in the store only.", PLAIN},
-    {"delayed", "delayed", "Messages that wait for a retry or their scheduled time.", PLAIN},
-    {"in_flight", "inFlight", "Messages delivered and not yet settled.", PLAIN},
-    {"oldest_age_seconds", "oldestAge", "The age of the first ready message.", MILLISECONDS},
-    {"memory_used_bytes", "memoryUsed", "Memory counted against its memoryLimit.", PLAIN},
-    {"memory_limit_bytes", "memoryLimit", "The destination's memoryLimit.", PLAIN},
-    {"consumers", "consumers", "Consumers attached.", PLAIN},
-    {"blocked_producers", "blockedProducers", "Connections that wait for room.", PLAIN},
-    {"enqueued_total", "enqueued", "Messages that arrived.", PLAIN},
-    {"consumed_total", "consumed", "Messages that were acknowledged.", PLAIN},
-    {"delivered_inline_total", "deliveredInline", "Deliveries by a borrowed thread.", PLAIN},
-    {"delivered_pooled_total", "deliveredPooled", "Deliveries by the pool.", PLAIN},
-    {"retried_total", "retried", "Failures that led to a retry.", PLAIN},
-    {"dead_lettered_total", "deadLettered", "Messages moved to a dead-letter queue.", PLAIN},
-    {"expired_total", "expired", "Messages that expired.", PLAIN},
-    {"dropped_total", "dropped", "Messages dropped for a slow subscriber.", PLAIN},
-    {"send_timeouts_total", "sendTimeouts", "Sends refused after sendTimeout.", PLAIN},
+    {"depth", "depth", "Messages ready for delivery."},
+    {"paged", "paged", "Ready messages that are in the store only."},
+    {"delayed", "delayed", "Messages that wait for a retry or their scheduled time."},
+    {"in_flight", "inFlight", "Messages delivered and not yet settled."},
+    {"oldest_age_seconds", "oldestAge", "The age of the first ready message."},
+    {"memory_used_bytes", "memoryUsed", "Memory counted against its memoryLimit."},
+    {"memory_limit_bytes", "memoryLimit", "The destination's memoryLimit."},
+    {"consumers", "consumers", "Consumers attached."},
+    {"blocked_producers", "blockedProducers", "Connections that wait for room."},
+    {"enqueued_total", "enqueued", "Messages that arrived."},
+    {"consumed_total", "consumed", "Messages that were acknowledged."},
+    {"delivered_inline_total", "deliveredInline", "Deliveries by a borrowed thread."},
+    {"delivered_pooled_total", "deliveredPooled", "Deliveries by the pool."},
+    {"retried_total", "retried", "Failures that led to a retry."},
+    {"dead_lettered_total", "deadLettered", "Messages moved to a dead-letter queue."},
+    {"expired_total", "expired", "Messages that expired."},
+    {"dropped_total", "dropped", "Messages dropped for a slow subscriber."},
+    {"send_timeouts_total", "sendTimeouts", "Sends refused after sendTimeout."},
     {0},
 };
 
 static const struct metric pool_metrics[] = {
-    {"threads", "threads", "Threads that exist.", PLAIN},
-    {"active_threads", "active", "Threads that are running a task.", PLAIN},
-    {"core_threads", "corePoolSize", "The pool's corePoolSize.", PLAIN},
-    {"maximum_threads", "maximumPoolSize", "The pool's maximumPoolSize; -1 is no bound.", PLAIN},
-    {"queue_length", "queued", "Tasks that wait for a thread.", PLAIN},
-    {"queue_size", "queueSize", "The pool's queueSize; -1 is no bound.", PLAIN},
-    {"completed_total", "completed", "Tasks that its threads ran.", PLAIN},
-    {"caller_runs_total", "callerRuns", "Tasks run by their caller, the pool being full.", PLAIN},
-    {"deferred_total", "deferred", "Lanes queued past queueSize.", PLAIN},
-    {"refused_total", "refused", "Tasks refused, the pool being full.", PLAIN},
+    {"threads", "threads", "Threads that exist."},
+    {"active_threads", "active", "Threads that are running a task."},
+    {"core_threads", "corePoolSize", "The pool's corePoolSize."},
+    {"maximum_threads", "maximumPoolSize", "The pool's maximumPoolSize; -1 is no bound."},
+    {"queue_length", "queued", "Tasks that wait for a thread."},
+    {"queue_size", "queueSize", "The pool's queueSize; -1 is no bound."},
+    {"completed_total", "completed", "Tasks that its threads ran."},
+    {"caller_runs_total", "callerRuns", "Tasks run by their caller, the pool being full."},
+    {"deferred_total", "deferred", "Lanes queued past queueSize."},
+    {"refused_total", "refused", "Tasks refused, the pool being full."},
     {0},
 };
 
@@ -128,7 +121,7 @@ static void write_sample(struct mr_buffer *to, const struct family *family,
         return;
     mr_buffer_printf(to, "%s%s", family->prefix, metric->name);
     write_labels(to, family->labels, item);
-    if (metric->unit == MILLISECONDS) /* %f would take its point from the host's locale */
+    if (strstr(metric->name, "_seconds")) /* %f would take its point from the host's locale */
         mr_buffer_printf(to, " %s%jd.%03jd\n", value < 0 ? "-" : "", imaxabs(value / 1000),
                          imaxabs(value % 1000));
     else
