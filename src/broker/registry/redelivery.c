@@ -1,10 +1,13 @@
-#include "broker/registry/redelivery.h"
+/*
+ * What becomes of a message that failed or expired: a retry, or the dead-letter queue. A user's
+ * redelivery strategy runs on the `mr-retry` thread, which holds no lock and which nobody waits
+ * for.
+ */
 
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "broker/registry/registration.h"
-#include "broker/registry/schedule.h"
 #include "exec/redelivery.h"
 
 enum {

@@ -65,4 +65,14 @@ void mr_registry_remove_locked(struct mr_registry *registry, struct mr_registrat
 /* Has a sweep run after idleDestinationTimeout, unless one is due already. */
 void mr_sweep_later_locked(struct mr_registry *registry);
 
+/* ---- schedule.c */
+
+/* Sends a scheduled message whose time has come, and schedules its next repeat. */
+void mr_schedule_publish(struct mr_update *update, const struct mr_undecided *due);
+
+/* ---- redelivery.c */
+
+/* Turns an update's undecided messages into steps of it, or hands them to `mr-retry`. */
+void mr_redelivery_decide(struct mr_update *update);
+
 #endif

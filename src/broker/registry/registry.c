@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "broker/registry/matcher.h"
-#include "broker/registry/redelivery.h"
+#include "broker/registry/registration.h"
 
 mr_status mr_registry_create(struct mr_shared *shared, const mr_settings *settings,
                              struct mr_timer *sweep_timer)

@@ -1,4 +1,5 @@
-#include "broker/registry/schedule.h"
+/* Messages that are sent for later, with the AMQ_SCHEDULED_* properties. */
+#include "broker/registry/registration.h"
 
 #include "message/property.h"
 
