@@ -53,8 +53,7 @@ mr_status mr_broker_create(const char *name, const mr_settings *settings, mr_bro
     pthread_mutex_init(&broker->lock, NULL);
     mr_steady_cond_init(&broker->signalled);
 
-    mr_status status = settings ? mr_settings_copy(settings, &broker->settings)
-                                : mr_settings_create(&broker->settings);
+    mr_status status = mr_settings_copy(settings, &broker->settings);
     if (status == MR_OK)
         status = take_names(broker, name);
     if (status == MR_OK)

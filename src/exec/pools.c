@@ -105,11 +105,6 @@ void mr_pools_give_back(mr_pools *pools, mr_executor *executor)
     mr_executor_release(executor);
 }
 
-static mr_status copy_settings(const mr_settings *settings, mr_settings **out)
-{
-    return settings ? mr_settings_copy(settings, out) : mr_settings_create(out);
-}
-
 static mr_status replace_options(struct mr_pool_options *options, const void *replacement)
 {
     *options = *(const struct mr_pool_options *)replacement;
@@ -119,7 +114,7 @@ static mr_status replace_options(struct mr_pool_options *options, const void *re
 mr_status mr_pools_reconfigure(mr_pools *pools, const mr_settings *settings)
 {
     mr_settings *copy;
-    mr_status status = copy_settings(settings, &copy);
+    mr_status status = mr_settings_copy(settings, &copy);
     if (status != MR_OK)
         return status;
 
@@ -171,7 +166,7 @@ mr_status mr_pools_create(const mr_settings *settings, mr_pools **out)
     mr_pools *pools = calloc(1, sizeof *pools);
     if (!pools)
         return mr_out_of_memory();
-    mr_status status = copy_settings(settings, &pools->settings);
+    mr_status status = mr_settings_copy(settings, &pools->settings);
     if (status != MR_OK) {
         free(pools);
         return status;

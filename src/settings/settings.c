@@ -271,6 +271,8 @@ static mr_status copy_listeners(mr_settings *to, const mr_settings *from)
 
 mr_status mr_settings_copy(const mr_settings *settings, mr_settings **out)
 {
+    if (!settings)
+        return mr_settings_create(out);
     mr_settings *copy;
     mr_status status = mr_settings_create(&copy);
     if (status != MR_OK)

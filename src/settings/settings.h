@@ -171,6 +171,7 @@ struct mr_destination_options {
     struct mr_retry_options retry;
 };
 
+/* NULL is copied as the defaults. */
 mr_status mr_settings_copy(const mr_settings *settings, mr_settings **out);
 
 void mr_settings_clear_listeners(mr_settings *settings);
