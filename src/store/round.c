@@ -12,7 +12,7 @@ enum {
 
 struct cutter {
     const struct mr_change *next, *end;
-    struct mr_step *steps; /* of the round being cut; a cancelled one has no change */
+    struct mr_round_step *steps; /* of the round being cut; a cancelled one has no change */
     size_t step_count, bytes;
     struct mr_idmap named; /* row hash -> the step that names it */
     struct mr_round round;
@@ -44,8 +44,8 @@ static int compare_rows(const struct mr_change *a, const struct mr_change *b)
 
 static int compare_steps(const void *left, const void *right)
 {
-    const struct mr_change *a = ((const struct mr_step *)left)->change;
-    const struct mr_change *b = ((const struct mr_step *)right)->change;
+    const struct mr_change *a = ((const struct mr_round_step *)left)->change;
+    const struct mr_change *b = ((const struct mr_round_step *)right)->change;
     if (!a || !b)
         return !a - !b;
     return a->kind != b->kind ? compare_numbers(a->kind, b->kind) : compare_rows(a, b);
@@ -79,7 +79,7 @@ static mr_status take_steps(struct cutter *cutter)
         uint64_t to = change->kind == MR_CHANGE_UPDATE
                           ? row_hash(change->queue, change->row.key.serial)
                           : from;
-        struct mr_step *earlier = mr_idmap_get(&cutter->named, from);
+        struct mr_round_step *earlier = mr_idmap_get(&cutter->named, from);
         if (earlier && cancels(change, earlier->change)) {
             earlier->change = NULL;
             continue;
@@ -92,8 +92,8 @@ static mr_status take_steps(struct cutter *cutter)
             cutter->bytes += mr_payload_size(change->row.payload);
             cutter->round.body_count++;
         }
-        struct mr_step *step = &cutter->steps[cutter->step_count++];
-        *step = (struct mr_step){change, cutter->round.body_count - 1};
+        struct mr_round_step *step = &cutter->steps[cutter->step_count++];
+        *step = (struct mr_round_step){change, cutter->round.body_count - 1};
         if (!mr_idmap_put(&cutter->named, from, step) ||
             (to != from && !mr_idmap_put(&cutter->named, to, step)))
             return mr_out_of_memory();
@@ -133,7 +133,7 @@ mr_status mr_apply_rounds(const struct mr_change *changes, size_t count, mr_roun
 {
     if (count == 0)
         return MR_OK;
-    struct mr_step *steps = malloc(count * sizeof *steps);
+    struct mr_round_step *steps = malloc(count * sizeof *steps);
     if (!steps)
         return mr_out_of_memory();
 

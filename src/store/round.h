@@ -8,13 +8,13 @@
 
 #include "store/store.h"
 
-struct mr_step {
+struct mr_round_step {
     const struct mr_change *change;
     size_t body; /* for an add, below body_count; adds that share a payload have the same */
 };
 
 struct mr_steps {
-    const struct mr_step *items; /* by queue, then by the key that they name */
+    const struct mr_round_step *items; /* by queue, then by the key that they name */
     size_t count;
 };
 

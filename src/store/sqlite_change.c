@@ -143,7 +143,7 @@ static void release_entry(struct mr_sqlite *self, sqlite3_stmt *scan)
  * Removes the first row named, and those after it that are its neighbours in the queue, with one
  * scan and one delete. Returns the number of steps that it has dealt with.
  */
-static size_t remove_range(struct mr_sqlite *self, const struct mr_step *steps, size_t count,
+static size_t remove_range(struct mr_sqlite *self, const struct mr_round_step *steps, size_t count,
                            struct tally *tally)
 {
     int64_t queue = steps->change->queue;
