@@ -21,11 +21,6 @@ static const char *header(struct evhttp_request *request, const char *name)
     return evhttp_find_header(evhttp_request_get_input_headers(request), name);
 }
 
-static bool same_name(struct mr_text a, struct mr_text b)
-{
-    return a.size > 0 && a.size == b.size && strncasecmp(a.data, b.data, a.size) == 0;
-}
-
 /* Without the port, and without an IPv6 address's brackets. */
 static struct mr_text name_in(const char *host)
 {
@@ -35,11 +30,7 @@ static struct mr_text name_in(const char *host)
 
 static bool is_listed(struct mr_text name, const char *list)
 {
-    for (struct mr_text rest = mr_text_of(list), item; mr_text_split(&rest, ',', &item);) {
-        if (same_name(name, item))
-            return true;
-    }
-    return false;
+    return name.size > 0 && mr_text_lists(mr_text_of(list), name);
 }
 
 static bool is_address_reached(struct mr_text name, struct evhttp_request *request)
@@ -54,8 +45,8 @@ static bool is_address_reached(struct mr_text name, struct evhttp_request *reque
                     NI_NUMERICHOST) != 0)
         return false;
     struct mr_text reached = mr_text_of(digits), mapped = MR_TEXT("::ffff:");
-    return same_name(name, mr_text_starts(reached, mapped) ? mr_text_after(reached, mapped.size)
-                                                           : reached);
+    return mr_text_equal_any_case(
+        name, mr_text_starts(reached, mapped) ? mr_text_after(reached, mapped.size) : reached);
 }
 
 bool mr_guard_host(struct evhttp_request *request, const char *hosts)

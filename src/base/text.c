@@ -2,6 +2,34 @@
 #include "base/text.h"
 
 #include <endian.h>
+#include <strings.h>
+
+bool mr_text_equal_any_case(struct mr_text a, struct mr_text b)
+{
+    return a.size == b.size && (a.size == 0 || strncasecmp(a.data, b.data, a.size) == 0);
+}
+
+static bool is_blank(char c)
+{
+    return c == ' ' || c == '\t' || c == '\r';
+}
+
+struct mr_text mr_text_trim(struct mr_text text)
+{
+    while (text.size && is_blank(text.data[text.size - 1]))
+        text.size--;
+    while (text.size && is_blank(text.data[0]))
+        text = mr_text_after(text, 1);
+    return text;
+}
+
+bool mr_text_lists(struct mr_text list, struct mr_text wanted)
+{
+    for (struct mr_text item; mr_text_split(&list, ',', &item);)
+        if (mr_text_equal_any_case(mr_text_trim(item), wanted))
+            return true;
+    return false;
+}
 
 bool mr_text_split(struct mr_text *rest, char separator, struct mr_text *part)
 {
@@ -80,26 +108,30 @@ char *mr_write_decimal(char *to, uint64_t value)
     return put_digits(to, eight_digits(value % group), 0);
 }
 
+size_t mr_text_decode(struct mr_text text, uint32_t *character)
+{
+    static const uint32_t lowest[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+    uint8_t first = (uint8_t)text.data[0];
+    size_t size = first >= 0xF0 ? 4 : first >= 0xE0 ? 3 : 2;
+    if (first < 0xC0 || first > 0xF4 || size > text.size)
+        return 0;
+
+    *character = first & (0x7FU >> size);
+    for (size_t i = 1; i < size; i++) {
+        if (!mr_continues_character(text.data[i]))
+            return 0;
+        *character = *character << 6 | (text.data[i] & 0x3F);
+    }
+    return *character >= lowest[size] && *character <= 0x10FFFF ? size : 0;
+}
+
 size_t mr_text_character_size(struct mr_text text)
 {
-    const unsigned char *bytes = (const unsigned char *)text.data;
-    if (text.size == 0)
-        return 0;
-    if (bytes[0] < 0x80)
-        return 1;
-
-    size_t size = bytes[0] >= 0xf0 ? 4 : bytes[0] >= 0xe0 ? 3 : 2;
-    if (bytes[0] < 0xc0 || bytes[0] >= 0xf8 || size > text.size)
-        return 0;
-    uint32_t code = bytes[0] & (0x7fU >> size);
-    for (size_t i = 1; i < size; i++) {
-        if ((bytes[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (bytes[i] & 0x3fU);
-    }
-    static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
-    bool surrogate = code >= 0xd800 && code <= 0xdfff;
-    return code >= least[size] && code <= 0x10ffff && !surrogate ? size : 0;
+    if (text.size == 0 || (uint8_t)text.data[0] < 0x80)
+        return text.size > 0;
+    uint32_t character;
+    size_t size = mr_text_decode(text, &character);
+    return size > 0 && (character < 0xD800 || character > 0xDFFF) ? size : 0;
 }
 
 static bool starts_with_ascii_word(struct mr_text text)

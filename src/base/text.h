@@ -38,6 +38,20 @@ static inline bool mr_text_equal(struct mr_text a, struct mr_text b)
     return a.size == b.size && mr_text_starts(a, b);
 }
 
+/* Whether a byte of UTF-8 is not the first of its character. */
+static inline bool mr_continues_character(char byte)
+{
+    return (byte & 0xC0) == 0x80;
+}
+
+bool mr_text_equal_any_case(struct mr_text a, struct mr_text b);
+
+/* Without spaces, tabs and carriage returns at either end. */
+struct mr_text mr_text_trim(struct mr_text text);
+
+/* Whether a list with commas has the item, in any letter case and with any spaces around it. */
+bool mr_text_lists(struct mr_text list, struct mr_text wanted);
+
 /* Moves what precedes the next separator from *rest to *part. False once *rest is used up. */
 bool mr_text_split(struct mr_text *rest, char separator, struct mr_text *part);
 
@@ -52,6 +66,9 @@ enum {
 char *mr_write_decimal(char *to, uint64_t value);
 
 bool mr_text_is_utf8(struct mr_text text);
+
+/* Reads a character of several bytes, or half a surrogate pair. Returns its size, or 0. */
+size_t mr_text_decode(struct mr_text text, uint32_t *character);
 
 /* The size of the UTF-8 character that starts the text; 0 if it is empty or starts with none. */
 size_t mr_text_character_size(struct mr_text text);

@@ -46,16 +46,11 @@ mr_status mr_like_compile(char *pattern, size_t *size, struct mr_text escape)
     return check_pieces((struct mr_text){pattern, *size});
 }
 
-static bool continues_character(char byte)
-{
-    return (byte & 0xC0) == 0x80;
-}
-
 static struct mr_text after_character(struct mr_text text)
 {
     do
         text = mr_text_after(text, 1);
-    while (text.size && continues_character(*text.data));
+    while (text.size && mr_continues_character(*text.data));
     return text;
 }
 
@@ -79,7 +74,7 @@ static bool ends_with(struct mr_text text, struct mr_text piece)
         if (text.size == 0 || (wanted != ANY_ONE && wanted != text.data[text.size - 1]))
             return false;
         text.size--;
-        while (wanted == ANY_ONE && text.size && continues_character(text.data[text.size]))
+        while (wanted == ANY_ONE && text.size && mr_continues_character(text.data[text.size]))
             text.size--;
     }
     return true;

@@ -26,34 +26,6 @@ struct request {
     const struct mr_subprotocol *served, *chosen; /* the list, and the best offered or NULL */
 };
 
-static bool same_letters(struct mr_text a, struct mr_text b)
-{
-    return a.size == b.size && (a.size == 0 || strncasecmp(a.data, b.data, a.size) == 0);
-}
-
-static bool is_space(char c)
-{
-    return c == ' ' || c == '\t' || c == '\r';
-}
-
-static struct mr_text trim(struct mr_text text)
-{
-    while (text.size && is_space(text.data[0]))
-        text = mr_text_after(text, 1);
-    while (text.size && is_space(text.data[text.size - 1]))
-        text.size--;
-    return text;
-}
-
-static bool lists(struct mr_text list, struct mr_text wanted)
-{
-    for (struct mr_text item; mr_text_split(&list, ',', &item);) {
-        if (same_letters(trim(item), wanted))
-            return true;
-    }
-    return false;
-}
-
 static mr_status set_once(struct mr_text *field, struct mr_text value, const char *name)
 {
     if (field->data)
@@ -66,7 +38,8 @@ static void choose_subprotocol(struct request *request, struct mr_text offers)
 {
     request->offers_subprotocols = true;
     for (const struct mr_subprotocol *each = request->served; each && each->name; each++) {
-        if ((!request->chosen || each < request->chosen) && lists(offers, mr_text_of(each->name)))
+        if ((!request->chosen || each < request->chosen) &&
+            mr_text_lists(offers, mr_text_of(each->name)))
             request->chosen = each;
     }
 }
@@ -77,21 +50,21 @@ static mr_status read_header(struct request *request, struct mr_text line)
     if (!colon || memchr(line.data, '\0', line.size))
         return mr_fail(MR_EPROTOCOL, "the request has a line that is no header");
     struct mr_text name = {line.data, (size_t)(colon - line.data)};
-    struct mr_text value = trim(mr_text_after(line, name.size + 1));
+    struct mr_text value = mr_text_trim(mr_text_after(line, name.size + 1));
 
-    if (same_letters(name, MR_TEXT("Host")))
+    if (mr_text_equal_any_case(name, MR_TEXT("Host")))
         return set_once(&request->host, value, "Host");
-    if (same_letters(name, MR_TEXT("Origin")))
+    if (mr_text_equal_any_case(name, MR_TEXT("Origin")))
         return set_once(&request->origin, value, "Origin");
-    if (same_letters(name, MR_TEXT("Sec-WebSocket-Key")))
+    if (mr_text_equal_any_case(name, MR_TEXT("Sec-WebSocket-Key")))
         return set_once(&request->key, value, "Sec-WebSocket-Key");
-    if (same_letters(name, MR_TEXT("Sec-WebSocket-Version")))
+    if (mr_text_equal_any_case(name, MR_TEXT("Sec-WebSocket-Version")))
         return set_once(&request->version, value, "Sec-WebSocket-Version");
-    if (same_letters(name, MR_TEXT("Upgrade")))
-        request->upgrade |= lists(value, MR_TEXT("websocket"));
-    else if (same_letters(name, MR_TEXT("Connection")))
-        request->connection_upgrade |= lists(value, MR_TEXT("upgrade"));
-    else if (same_letters(name, MR_TEXT("Sec-WebSocket-Protocol")))
+    if (mr_text_equal_any_case(name, MR_TEXT("Upgrade")))
+        request->upgrade |= mr_text_lists(value, MR_TEXT("websocket"));
+    else if (mr_text_equal_any_case(name, MR_TEXT("Connection")))
+        request->connection_upgrade |= mr_text_lists(value, MR_TEXT("upgrade"));
+    else if (mr_text_equal_any_case(name, MR_TEXT("Sec-WebSocket-Protocol")))
         choose_subprotocol(request, value);
     return MR_OK;
 }
@@ -101,7 +74,7 @@ static mr_status read_request(struct mr_text head, struct request *request)
 {
     struct mr_text line = {0}, version = MR_TEXT(" HTTP/1.1");
     mr_text_split(&head, '\n', &line);
-    line = trim(line);
+    line = mr_text_trim(line);
     if (line.size < version.size ||
         !mr_text_equal(mr_text_after(line, line.size - version.size), version))
         return mr_fail(MR_EPROTOCOL, "a WebSocket needs HTTP/1.1");
@@ -142,7 +115,7 @@ static bool is_same_origin(const struct request *request, const struct mr_upgrad
     if (!slashes)
         return false;
     size_t scheme_size = (size_t)(slashes - request->origin.data) + 3;
-    return same_letters(mr_text_after(request->origin, scheme_size), request->host) &&
+    return mr_text_equal_any_case(mr_text_after(request->origin, scheme_size), request->host) &&
            (!rules->local_only || cannot_be_rebound(request->host));
 }
 
@@ -151,8 +124,8 @@ static bool origin_is_allowed(const struct request *request, const struct mr_upg
 {
     struct mr_text allowed = mr_text_of(rules->allowed_origins);
     return !request->origin.data || is_same_origin(request, rules) ||
-           lists(allowed, MR_TEXT("*")) ||
-           (request->origin.size && lists(allowed, request->origin));
+           mr_text_lists(allowed, MR_TEXT("*")) ||
+           (request->origin.size && mr_text_lists(allowed, request->origin));
 }
 
 static mr_status check_request(const struct request *request, const struct mr_upgrade_rules *rules)

@@ -39,29 +39,6 @@ static inline bool is_ascii(struct mr_text text)
     return (halves[0] & halves[1]) == UINT64_MAX;
 }
 
-static bool continues(char byte)
-{
-    return (byte & 0xC0) == 0x80;
-}
-
-/* The size of the character of several bytes that opens `text`, or 0. Surrogates count too. */
-static size_t decode(struct mr_text text, uint32_t *character)
-{
-    static const uint32_t lowest[] = {[2] = 0x80, [3] = 0x800, [4] = FIRST_ASTRAL};
-    uint8_t first = (uint8_t)text.data[0];
-    size_t size = first >= 0xF0 ? 4 : first >= 0xE0 ? 3 : 2;
-    if (first < 0xC0 || first > 0xF4 || size > text.size)
-        return 0;
-
-    *character = first & (0x7FU >> size);
-    for (size_t i = 1; i < size; i++) {
-        if (!continues(text.data[i]))
-            return 0;
-        *character = *character << 6 | (text.data[i] & 0x3F);
-    }
-    return *character >= lowest[size] && *character <= 0x10FFFF ? size : 0;
-}
-
 static void encode(struct mr_buffer *to, uint32_t character, size_t size)
 {
     uint32_t bytes = (0xFF00U >> size & 0xFF) | character >> (6 * (size - 1));
@@ -73,8 +50,8 @@ static void encode(struct mr_buffer *to, uint32_t character, size_t size)
 static bool starts_with_pair(struct mr_text text, uint32_t *character)
 {
     uint32_t high, low;
-    if (text.size < PAIR_SIZE || decode(text, &high) != UNIT_SIZE ||
-        decode(mr_text_after(text, UNIT_SIZE), &low) != UNIT_SIZE)
+    if (text.size < PAIR_SIZE || mr_text_decode(text, &high) != UNIT_SIZE ||
+        mr_text_decode(mr_text_after(text, UNIT_SIZE), &low) != UNIT_SIZE)
         return false;
     high -= HIGH_SURROGATES;
     low -= LOW_SURROGATES;
@@ -147,7 +124,7 @@ static size_t plain_size(struct mr_text text)
     size_t size = ascii_size(text);
     while (size < text.size) {
         uint32_t character;
-        size_t next = decode(mr_text_after(text, size), &character);
+        size_t next = mr_text_decode(mr_text_after(text, size), &character);
         if (next == 0 || next == ASTRAL_SIZE)
             break;
         size += next;
@@ -179,7 +156,7 @@ size_t mr_ow_modified_size(struct mr_text text)
     size_t size = text.size;
     while (text.size > 0 && (text = mr_text_after(text, plain_size(text))).size > 0) {
         uint32_t character;
-        bool astral = decode(text, &character) == ASTRAL_SIZE;
+        bool astral = mr_text_decode(text, &character) == ASTRAL_SIZE;
         if (!astral && text.data[0] != '\0')
             return SIZE_MAX;
         size += astral ? PAIR_SIZE - ASTRAL_SIZE : 1;
@@ -192,7 +169,7 @@ size_t mr_ow_modified_size(struct mr_text text)
 static size_t write_modified(struct mr_buffer *to, struct mr_text text)
 {
     uint32_t character;
-    if (decode(text, &character) == ASTRAL_SIZE) {
+    if (mr_text_decode(text, &character) == ASTRAL_SIZE) {
         character -= FIRST_ASTRAL;
         encode(to, HIGH_SURROGATES + (character >> SURROGATE_BITS), UNIT_SIZE);
         encode(to, LOW_SURROGATES + character % (1 << SURROGATE_BITS), UNIT_SIZE);
@@ -232,7 +209,7 @@ void mr_ow_write_string(struct mr_buffer *to, struct mr_text text)
 
     if (to->size - start > UINT16_MAX) {
         to->size = start + UINT16_MAX;
-        while (continues(to->data[to->size]))
+        while (mr_continues_character(to->data[to->size]))
             to->size--;
     }
     mr_ow_store(to->data + start - 2, to->size - start, 2);
