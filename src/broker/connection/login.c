@@ -3,8 +3,6 @@
 #include <arpa/inet.h>
 #include <stdlib.h>
 
-#include "broker/connection/rights.h"
-
 enum {
     CLIENT_ID_GRACE_MS = 1000, /* for a holder whose closing has not been read yet */
     REMEMBERED_SENDS = 1024,

@@ -34,4 +34,12 @@ void mr_login_note_send(struct mr_operation *operation, const struct mr_payload 
 /* Frees what is remembered of ended connections, when the table is destroyed. */
 void mr_login_forget_all(struct mr_conn_table *table);
 
+/* ---- rights.c */
+
+/*
+ * Gives the connection its user from the broker's current settings. Fails with MR_EDENIED if its
+ * login no longer holds, and leaves it with no rights.
+ */
+mr_status mr_rights_renew_login_locked(struct mr_conn *conn);
+
 #endif

@@ -1,4 +1,9 @@
-#include "broker/connection/rights.h"
+/*
+ * Applies reloaded users and rights to connections that have logged in already. Rights are checked
+ * when a subscription starts and at the first send to each destination, so a reload has to check
+ * again all that those checks let through.
+ */
+#include "broker/connection/login.h"
 
 #include "broker/connection/subscribe.h"
 #include "broker/connection/transaction.h"
