@@ -51,15 +51,14 @@ inline void mr_composition_replace(struct mr_composition *composition, enum mr_f
     composition->fields[field] = bytes;
 }
 
-/* Where a field of that size could lie without an allocation. Its `data` is NULL if nowhere. */
-static struct mr_buffer room_for(struct mr_composition *composition, enum mr_field field,
-                                 size_t size)
+/* Where a field of that size could lie without an allocation, or NULL. */
+static char *room_for(struct mr_composition *composition, enum mr_field field, size_t size)
 {
-    if (size >= MR_COMPOSITION_ROOM || (field != MR_FIELD_BODY && field != MR_FIELD_PROPERTIES))
-        return (struct mr_buffer){0};
-    return (struct mr_buffer){.data = field == MR_FIELD_BODY ? composition->body_room
-                                                             : composition->properties_room,
-                              .capacity = MR_COMPOSITION_ROOM};
+    if (size >= MR_COMPOSITION_ROOM)
+        return NULL;
+    if (field == MR_FIELD_BODY)
+        return composition->body_room;
+    return field == MR_FIELD_PROPERTIES ? composition->properties_room : NULL;
 }
 
 /* Takes the reference. NULL stands for a body that there was no memory for. */
@@ -82,16 +81,18 @@ static mr_status set_field(mr_message *message, enum mr_field field, struct mr_t
         return too_large();
     if (field == MR_FIELD_BODY && value.size >= MR_SHARED_BODY_SIZE)
         return set_shared_body(message, mr_body_copy(value));
-    struct mr_buffer copy = {0};
+    char *copy = NULL;
+    size_t capacity = 0;
     if (value.data) {
         copy = room_for(message->composition, field, value.size);
-        if (!mr_buffer_reserve(&copy, value.size + 1))
+        capacity = copy ? MR_COMPOSITION_ROOM : value.size + 1;
+        if (!copy && !(copy = malloc(capacity)))
             return mr_out_of_memory();
-        memmove(copy.data, value.data, value.size);
-        copy.size = value.size;
-        copy.data[copy.size] = '\0';
+        memmove(copy, value.data, value.size);
+        copy[value.size] = '\0';
     }
-    mr_composition_replace(message->composition, field, copy);
+    mr_composition_replace(message->composition, field,
+                           (struct mr_buffer){copy, copy ? value.size : 0, .capacity = capacity});
     if (field == MR_FIELD_BODY) {
         mr_body_release(message->composition->body);
         message->composition->body = NULL;

@@ -67,7 +67,7 @@ static mr_status ensure_reply_queue(mr_connection *connection, bool on_links_thr
 
 /* A request expires when its caller stops waiting, so that it does not run after that. */
 static mr_status prepare(mr_session *session, struct mr_draft *draft, int64_t timeout,
-                         bool on_links_thread)
+                         int64_t deadline, bool on_links_thread)
 {
     mr_connection *connection = session->connection;
     struct mr_envelope *envelope = &draft->envelope;
@@ -78,7 +78,6 @@ static mr_status prepare(mr_session *session, struct mr_draft *draft, int64_t ti
         if (envelope->expires == 0 || expires < envelope->expires)
             envelope->expires = expires;
     }
-    int64_t deadline = mr_deadline_after(timeout);
     mr_status status = ensure_reply_queue(connection, on_links_thread);
     if (status != MR_OK || !connection->sends_need_check)
         return status;
@@ -105,7 +104,7 @@ static mr_status request_and_wait(mr_session *session, const mr_message *request
     int64_t deadline = mr_deadline_after(timeout);
     struct mr_answer answer = {
         .connection = session->connection, .session = session, .wants_reply = true};
-    mr_status status = prepare(session, draft, timeout, false);
+    mr_status status = prepare(session, draft, timeout, deadline, false);
     if (status == MR_OK)
         status = mr_answer_expect(&answer);
     if (status != MR_OK)
@@ -148,7 +147,8 @@ mr_status mr_send_request_async(mr_session *session, const char *destination,
     uint64_t token = mr_connection_number(connection);
     struct mr_operation_spec spec = {
         .on_reply = handler, .context = context, .timeout = timeout_ms};
-    status = prepare(session, &draft, timeout_ms, mr_connection_catch_up(connection));
+    status = prepare(session, &draft, timeout_ms, mr_deadline_after(timeout_ms),
+                     mr_connection_catch_up(connection));
     if (status == MR_OK)
         status = mr_operation_begin(session, &spec, token);
     if (status == MR_OK)

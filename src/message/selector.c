@@ -166,7 +166,21 @@ static enum order order_numbers(long double left, long double right)
     return left > right ? ABOVE : UNLIKE;
 }
 
-static enum order order_values(struct mr_value left, struct mr_value right)
+static enum order order_integers(int64_t left, int64_t right)
+{
+    if (left == right)
+        return SAME;
+    return left < right ? BELOW : ABOVE;
+}
+
+static bool is_whole(enum mr_value_type type)
+{
+    return type == MR_VALUE_INT || type == MR_VALUE_LONG;
+}
+
+/* For values of which one must be converted first. */
+__attribute__((noinline)) static enum order order_converted(struct mr_value left,
+                                                            struct mr_value right)
 {
     if (left.type == MR_VALUE_BOOL || right.type == MR_VALUE_BOOL)
         return to_truth(&left) && to_truth(&right) ? order_numbers(!!left.integer, !!right.integer)
@@ -175,19 +189,28 @@ static enum order order_values(struct mr_value left, struct mr_value right)
     if (right.type != MR_VALUE_STRING && to_number(&a) && to_number(&b))
         return order_numbers(widened(a), widened(b));
     if (is_text(left) && is_text(right))
-        return order_numbers(mr_selector_order_texts(&left.text, &right.text), 0);
+        return order_integers(mr_selector_order_texts(&left.text, &right.text), 0);
     return UNLIKE;
 }
 
-static struct mr_value compare(enum mr_operation operation, struct mr_value left,
-                               struct mr_value right)
+static inline enum order order_values(const struct mr_value *left, const struct mr_value *right)
+{
+    if (is_whole(left->type) && is_whole(right->type))
+        return order_integers(left->integer, right->integer);
+    if (is_text(*left) && right->type == MR_VALUE_STRING)
+        return order_integers(mr_selector_order_texts(&left->text, &right->text), 0);
+    return order_converted(*left, *right);
+}
+
+static inline struct mr_value compare(enum mr_operation operation, const struct mr_value *left,
+                                      const struct mr_value *right)
 {
     static const unsigned accepted[] = {
         [MR_OP_EQUAL] = SAME,    [MR_OP_UNEQUAL] = BELOW | ABOVE | UNLIKE,
         [MR_OP_LESS] = BELOW,    [MR_OP_AT_MOST] = BELOW | SAME,
         [MR_OP_GREATER] = ABOVE, [MR_OP_AT_LEAST] = ABOVE | SAME,
     };
-    if (left.type == MR_VALUE_NULL || right.type == MR_VALUE_NULL)
+    if (left->type == MR_VALUE_NULL || right->type == MR_VALUE_NULL)
         return unknown;
     return truth(accepted[operation] & order_values(left, right));
 }
@@ -276,12 +299,24 @@ static struct mr_value check_range(struct evaluation *evaluation, const struct m
     bool outside = step->operation == MR_OP_OUTSIDE;
     struct mr_value lower = evaluate(evaluation, step->operand);
     struct mr_value upper = evaluate(evaluation, step->upper);
-    return combine(outside, compare(outside ? MR_OP_LESS : MR_OP_AT_LEAST, value, lower),
-                   compare(outside ? MR_OP_GREATER : MR_OP_AT_MOST, value, upper));
+    return combine(outside, compare(outside ? MR_OP_LESS : MR_OP_AT_LEAST, &value, &lower),
+                   compare(outside ? MR_OP_GREATER : MR_OP_AT_MOST, &value, &upper));
 }
 
-static struct mr_value take_step(struct evaluation *evaluation, const struct mr_step *step,
-                                 struct mr_value value)
+/* Most comparisons are with a literal, which is read where it lies. */
+static inline struct mr_value compare_with(struct evaluation *evaluation,
+                                           const struct mr_step *step, const struct mr_value *value)
+{
+    const struct mr_step *operand =
+        mr_buffer_items(&evaluation->selector->steps, struct mr_step) + step->operand;
+    if (operand->operation == MR_OP_LITERAL && !operand->next)
+        return compare(step->operation, value, &operand->value);
+    struct mr_value other = evaluate(evaluation, step->operand);
+    return compare(step->operation, value, &other);
+}
+
+__attribute__((always_inline)) static inline struct mr_value
+take_step(struct evaluation *evaluation, const struct mr_step *step, struct mr_value value)
 {
     enum mr_operation operation = step->operation;
     bool known = value.type != MR_VALUE_NULL;
@@ -316,7 +351,7 @@ static struct mr_value take_step(struct evaluation *evaluation, const struct mr_
     default:
         if (operation >= MR_OP_ADD)
             return calculate(evaluation, operation, value, evaluate(evaluation, step->operand));
-        return compare(operation, value, evaluate(evaluation, step->operand));
+        return compare_with(evaluation, step, &value);
     }
 }
 
@@ -334,7 +369,9 @@ bool mr_selector_matches(const struct mr_selector *selector, const struct mr_pay
 {
     struct evaluation evaluation = {selector, payload, .delivery_count = delivery_count};
     struct mr_value result = evaluate(&evaluation, selector->start);
-    mr_buffer_free(&evaluation.destination);
-    mr_buffer_free(&evaluation.reply_to);
+    if (evaluation.destination.data || evaluation.reply_to.data) {
+        mr_buffer_free(&evaluation.destination);
+        mr_buffer_free(&evaluation.reply_to);
+    }
     return !evaluation.failed && is_truth(result, true);
 }
