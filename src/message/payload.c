@@ -204,9 +204,9 @@ void mr_payload_release(struct mr_payload *payload)
         release(payload, 1);
 }
 
-void mr_payload_release_both(struct mr_payload *payload)
+void mr_payload_release_many(struct mr_payload *payload, unsigned count)
 {
-    release(payload, 2);
+    release(payload, count);
 }
 
 struct mr_text mr_payload_id(const struct mr_payload *payload, char scratch[MR_ID_SIZE])

@@ -114,8 +114,13 @@ static inline struct mr_payload *mr_payload_retain(struct mr_payload *payload)
 /* Takes NULL too. */
 void mr_payload_release(struct mr_payload *payload);
 
-/* Gives up two references at once. Not for NULL. */
-void mr_payload_release_both(struct mr_payload *payload);
+/* Gives up several references at once. Not for NULL. */
+void mr_payload_release_many(struct mr_payload *payload, unsigned count);
+
+static inline void mr_payload_release_both(struct mr_payload *payload)
+{
+    mr_payload_release_many(payload, 2);
+}
 
 static inline void mr_payload_stamp(struct mr_payload *payload, uint64_t sequence, int64_t now)
 {

@@ -272,6 +272,133 @@ START_TEST(the_counts_add_up_while_operators_and_senders_race)
 }
 END_TEST
 
+#define TOPIC "/topic/a"
+
+static mr_status publish_one(void *session)
+{
+    return send_number(session, TOPIC, 1);
+}
+
+static void expect_topic_settled(uint64_t published, uint64_t consumed)
+{
+    struct mr_destination_report report = report_on(TOPIC);
+    ck_assert_uint_eq(report.counts.enqueued, published);
+    ck_assert_uint_eq(report.counts.consumed, consumed);
+    ck_assert_uint_eq(report.depth + report.in_flight + report.memory_used + memory_used(), 0);
+}
+
+START_TEST(a_topic_delivers_directly_to_each_subscriber_that_wants_the_message)
+{
+    struct recorder first = RECORDER(.block_from = 2), second = RECORDER(), choosy = RECORDER();
+    listen_on(TOPIC, record, &first);
+    listen_on(TOPIC, record, &second);
+    assert_ok(mr_listen_where(session_in(STRAIGHT, MR_ACK_AUTO), TOPIC, "absent = 1", record,
+                              &choosy, NULL));
+    struct background sender;
+    mr_session *producer = producer_for(TOPIC, &first);
+    background_start(&sender, publish_one, producer);
+    ck_assert(latch_wait_for(&first.entered, 2));
+    ck_assert_uint_eq(memory_used(), 0);
+    if (_i == 1) { /* a report flushes both, and the payload is charged once */
+        struct mr_destination_report report = report_on(TOPIC);
+        ck_assert_uint_eq(report.in_flight, 2);
+        ck_assert_uint_eq(report.memory_used, 2 * memory_used());
+    }
+    send_numbers(producer, TOPIC, 2, 2); /* both subscribers are busy */
+
+    latch_open(&first.release);
+    assert_ok(background_join(&sender));
+    for (int i = 0; i < 4; i++) {
+        ck_assert_int_eq(first.numbers[i], i);
+        ck_assert_int_eq(second.numbers[i], i);
+    }
+    ck_assert_int_eq(first.calls + second.calls + choosy.calls, 8);
+    expect_topic_settled(4, 8);
+}
+END_TEST
+
+START_TEST(subscribers_that_share_a_session_each_get_all_in_order)
+{
+    struct recorder recorder = RECORDER();
+    mr_session *session = session_in(STRAIGHT, MR_ACK_AUTO);
+    mr_consumer *leaving;
+    assert_ok(mr_listen(session, TOPIC, record, &recorder, &leaving));
+    assert_ok(mr_listen(session, TOPIC, record, &recorder, NULL));
+    send_numbers(session_in(STRAIGHT, MR_ACK_AUTO), TOPIC, 0, 10);
+    ck_assert_int_eq(recorder.calls, 20);
+    for (int i = 0; i < 20; i++)
+        ck_assert_int_eq(recorder.numbers[i], i / 2);
+    mr_consumer_close(leaving);
+    expect_topic_settled(10, 20);
+}
+END_TEST
+
+START_TEST(a_failed_direct_delivery_from_a_topic_is_retried_for_that_subscriber_alone)
+{
+    struct recorder failing = RECORDER(), healthy = RECORDER();
+    advance_clock(0);
+    listen_on(TOPIC, record, &failing);
+    listen_on(TOPIC, record, &healthy);
+    mr_session *producer = producer_for(TOPIC, &failing);
+    failing.result = MR_EINVAL;
+    assert_ok(publish_one(producer));
+    failing.result = MR_OK;
+    eventually(report_on(TOPIC).counts.retried == 1);
+    advance_clock(60000);
+    eventually(report_on(TOPIC).counts.consumed == 4);
+    ck_assert_uint_eq(failing.counts[2], 2);
+    ck_assert_int_eq(healthy.calls, 2);
+}
+END_TEST
+
+static mr_status publish_many(void *session)
+{
+    mr_status status = MR_OK;
+    for (int number = 0; status == MR_OK && number < RACED; number++)
+        status = send_number(session, TOPIC, number);
+    return status;
+}
+
+START_TEST(a_topic_adds_up_while_operators_and_publishers_race)
+{
+    atomic_int calls = 0;
+    struct background senders[2] = {0};
+    for (int i = 0; i < 3; i++)
+        listen_on(TOPIC, count_call, &calls);
+    for (int i = 0; i < 2; i++)
+        background_start(&senders[i], publish_many, session_in(STRAIGHT, MR_ACK_AUTO));
+    while (!senders[0].done)
+        report_on(TOPIC);
+    for (int i = 0; i < 2; i++)
+        assert_ok(background_join(&senders[i]));
+    uint64_t published = 2 * (uint64_t)RACED;
+    eventually(report_on(TOPIC).counts.consumed == 3 * published && memory_used() == 0);
+    ck_assert_uint_eq((uint64_t)calls, 3 * published);
+    expect_topic_settled(published, 3 * published);
+}
+END_TEST
+
+static mr_status note_memory(mr_message *message, void *used)
+{
+    (void)message;
+    *(uint64_t *)used = memory_used();
+    return MR_OK;
+}
+
+START_TEST(a_confirmed_expiring_message_with_a_reply_address_goes_directly)
+{
+    uint64_t used = 1;
+    listen_on(QUEUE, note_memory, &used);
+    mr_message *message = message_with(1);
+    assert_ok(mr_message_set_time_to_live(message, PATIENCE));
+    assert_ok(mr_message_set_header(message, MR_HEADER_REPLY_TO, "/temp-queue/replies"));
+    assert_ok(mr_send_confirmed(session_in(STRAIGHT, MR_ACK_AUTO), QUEUE, message));
+    mr_message_release(message);
+    ck_assert_uint_eq(used, 0);
+    expect_all_consumed(1);
+}
+END_TEST
+
 void add_direct_tests(Suite *suite)
 {
     TCase *tcase = broker_case(suite, "direct");
@@ -289,4 +416,11 @@ void add_direct_tests(Suite *suite)
     tcase_add_test(tcase, a_listener_may_settle_a_direct_delivery_itself);
     tcase_add_test(tcase, direct_deliveries_take_turns_and_obey_selectors);
     tcase_add_loop_test(tcase, the_counts_add_up_while_operators_and_senders_race, 0, 2);
+    tcase_add_loop_test(tcase, a_topic_delivers_directly_to_each_subscriber_that_wants_the_message,
+                        0, 2);
+    tcase_add_test(tcase, subscribers_that_share_a_session_each_get_all_in_order);
+    tcase_add_test(tcase,
+                   a_failed_direct_delivery_from_a_topic_is_retried_for_that_subscriber_alone);
+    tcase_add_test(tcase, a_topic_adds_up_while_operators_and_publishers_race);
+    tcase_add_test(tcase, a_confirmed_expiring_message_with_a_reply_address_goes_directly);
 }

@@ -119,6 +119,18 @@ static void take_in(const struct mr_conn *conn, struct mr_payload *payload)
     payload->sender = conn->sink.number;
 }
 
+/* Tries a direct delivery of a message that is alone. On true it has taken the payload. */
+static inline bool goes_directly(const struct send *send, struct mr_payload *payload,
+                                 mr_status *status)
+{
+    struct mr_operation *operation = send->operation;
+    if (send->to_count > 1 || send->delay >= 0 || send->transaction || operation->conn->resumable ||
+        mr_payload_is(payload, MR_TRAIT_PERSISTENT))
+        return false;
+    take_in(operation->conn, payload);
+    return mr_route_directly(&operation->update, send->to[0], payload, status);
+}
+
 static mr_status hand_over(struct send *send, struct mr_destination *destination,
                            struct mr_payload *const *payloads, size_t count)
 {
@@ -190,7 +202,7 @@ static mr_status hand_over_copies(struct send *send, struct mr_payload *payload)
         draft.fields[MR_FIELD_DESTINATION] = mr_destination_name(send->to[i]);
         status = body ? mr_payload_create_sharing(&draft, body, &copy)
                       : mr_payload_create(&draft, &copy);
-        if (status == MR_OK)
+        if (status == MR_OK && !goes_directly(send, copy, &status))
             status = hand_over(send, send->to[i], &copy, 1);
     }
     mr_body_release(body);
@@ -229,18 +241,6 @@ mr_status mr_send_again_locked(struct mr_operation *operation, struct mr_payload
     return *waits ? MR_OK : accept_batch(&send);
 }
 
-static bool goes_directly(const struct send *send)
-{
-    struct mr_conn *conn = send->operation->conn;
-    struct mr_payload *payload = send->payloads[0];
-    if (send->operation->token || mr_payload_is(payload, MR_TRAIT_PERSISTENT))
-        return false;
-    take_in(conn, payload);
-    bool delivered = mr_route_directly(send->to[0], payload);
-    conn->sent += delivered;
-    return delivered;
-}
-
 static mr_status send_or_block(struct mr_operation *operation, struct mr_transaction *transaction,
                                struct mr_payload *const *payloads, size_t most, size_t *count)
 {
@@ -254,8 +254,11 @@ static mr_status send_or_block(struct mr_operation *operation, struct mr_transac
     const struct mr_limit *ahead =
         conn->blocked.lines.count ? mr_blocked_ahead(&conn->blocked, send.to, send.to_count) : NULL;
     bool is_plain = send.as_is && send.delay < 0 && !transaction && !conn->resumable;
-    if (!ahead && is_plain && most == 1 && goes_directly(&send))
-        return MR_OK;
+    if (!ahead && send.as_is && most == 1 && goes_directly(&send, payloads[0], &status)) {
+        operation->update.refusable = true;
+        conn->sent++;
+        return status;
+    }
 
     struct mr_limit limit;
     if (ahead || !admit_batch(&send, is_plain ? most : 1, &limit))

@@ -84,11 +84,25 @@ static inline void mr_memory_adopt(struct mr_memory *memory, struct mr_payload *
     atomic_fetch_add(&memory->used, cost);
 }
 
+/* Turns one reference of the caller's into a hold, on a payload that others may share or hold. */
+static inline void mr_memory_hold(struct mr_memory *memory, struct mr_payload *payload)
+{
+    if (atomic_fetch_add(&payload->holders, 1) > 0) {
+        mr_payload_release(payload); /* all holds share one reference */
+        return;
+    }
+    size_t counted = payload->shares_body ? mr_memory_hold_body(memory, payload) : 0;
+    atomic_fetch_add(&memory->used, mr_memory_cost(payload) - counted);
+}
+
 /* Gives up that many holds, and returns the bytes to refund. */
 static inline size_t mr_memory_let_go(const struct mr_memory *memory, struct mr_payload *payload,
                                       unsigned holds)
 {
-    if (atomic_load_explicit(&payload->holders, memory_order_acquire) != holds &&
+    /* Any other reference could yet become a hold, by mr_memory_hold. */
+    bool is_alone = atomic_load_explicit(&payload->references, memory_order_acquire) == 1 &&
+                    atomic_load_explicit(&payload->holders, memory_order_acquire) == holds;
+    if (!is_alone &&
         atomic_fetch_sub_explicit(&payload->holders, holds, memory_order_acq_rel) != holds)
         return 0;
     size_t cost = mr_memory_cost(payload);

@@ -2,8 +2,10 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/dispatch.h"
+#include "broker/queue/route.h"
 
 enum {
+    REFERENCES = 2,    /* that a direct delivery takes: one for the client, and one for the flag */
     LARGEST = 16 << 10 /* bounds what goes uncharged; past it, copying is the cost anyway */
 };
 
@@ -11,7 +13,7 @@ enum {
 static void record_locked(struct mr_subscription *subscription)
 {
     struct mr_direct *direct = &subscription->direct;
-    mr_memory_adopt(&direct->queue->shared->memory, &direct->payload, 1);
+    mr_memory_hold(&direct->queue->shared->memory, direct->payload);
     int64_t arrived = mr_timers_from_wall(direct->queue->shared->timers, direct->arrived);
     struct mr_entry entry = mr_destination_entry_locked(direct->queue, direct->payload, arrived);
     entry.stored = false;
@@ -40,13 +42,25 @@ void mr_direct_flush_locked(struct mr_subscription *subscription)
     *direct = (struct mr_direct){0};
 }
 
-void mr_direct_flush_all_locked(struct mr_destination *queue)
+static void flush_queue_locked(struct mr_destination *queue)
 {
     if (queue->mode != MR_DIRECT)
         return;
     mr_list_each (binding, &queue->bindings, struct mr_binding, node) {
         mr_binding_lock_subscription(binding);
         pthread_mutex_unlock(&binding->subscription->lock);
+    }
+}
+
+void mr_direct_flush_all_locked(struct mr_destination *destination)
+{
+    flush_queue_locked(destination);
+    mr_list_each (route, &destination->routes, struct mr_route, node) {
+        if (route->queue->mode != MR_DIRECT)
+            continue;
+        pthread_mutex_lock(&route->queue->lock);
+        flush_queue_locked(route->queue);
+        pthread_mutex_unlock(&route->queue->lock);
     }
 }
 
@@ -71,8 +85,8 @@ __attribute__((always_inline)) static inline bool offer_locked(struct mr_destina
                                                                struct mr_payload *payload,
                                                                int64_t now)
 {
-    mr_payload_stamp(payload, (uint64_t)mr_shared_next_number(queue->shared), now);
-    if (!mr_subscription_wants(subscription, payload, 1))
+    /* What a topic routes to a subscriber has passed the filter already. */
+    if (queue->definition.kind == MR_KIND_QUEUE && !mr_subscription_wants(subscription, payload, 1))
         return false;
 
     struct mr_sink *sink = subscription->sink;
@@ -87,8 +101,6 @@ __attribute__((always_inline)) static inline bool offer_locked(struct mr_destina
         sink->events->call(sink->context, subscription->options->consumer, &delivery);
     if (!unsettled)
         return false;
-    /* One reference for the client and one for the flag. No listener has run yet. */
-    atomic_store_explicit(&payload->references, 2, memory_order_relaxed);
     direct->unsettled = unsettled;
     direct->payload = payload;
     direct->arrived = now;
@@ -110,25 +122,124 @@ __attribute__((noinline)) static bool begin_series_locked(struct mr_destination 
     return delivered;
 }
 
-bool mr_route_directly(struct mr_destination *queue, struct mr_payload *payload)
+/* The binding that a new message would go to, if that takes direct deliveries. */
+static inline struct mr_binding *next_direct_locked(struct mr_destination *queue)
 {
-    if (queue->mode != MR_DIRECT || mr_payload_size(payload) > LARGEST ||
-        payload->envelope.expires != 0 || mr_payload_field(payload, MR_FIELD_GROUP_ID).data ||
-        mr_destination_is_full(queue, mr_memory_cost(payload)))
-        return false;
-    int64_t now = mr_timers_wall_coarse(queue->shared->timers);
-
-    bool delivered = false;
-    pthread_mutex_lock(&queue->lock);
     struct mr_binding *binding = mr_dispatch_next_inline_locked(queue);
-    if (binding && binding->mode == MR_DIRECT) {
-        struct mr_subscription *subscription = binding->subscription;
-        bool goes_on = subscription->direct.queue && !atomic_load(subscription->direct.unsettled);
-        delivered = goes_on ? offer_locked(queue, subscription, payload, now)
-                            : begin_series_locked(queue, subscription, payload, now);
-    }
+    return binding && binding->mode == MR_DIRECT ? binding : NULL;
+}
+
+/* On true it has taken REFERENCES of the caller's. The listener waits for this thread's wakes. */
+__attribute__((always_inline)) static inline bool
+deliver_locked(struct mr_binding *binding, struct mr_payload *payload, int64_t now)
+{
+    struct mr_destination *queue = binding->destination;
+    struct mr_subscription *subscription = binding->subscription;
+    bool goes_on = subscription->direct.queue && !atomic_load(subscription->direct.unsettled);
+    bool delivered = goes_on ? offer_locked(queue, subscription, payload, now)
+                             : begin_series_locked(queue, subscription, payload, now);
     if (delivered && binding->ready_node.next != &queue->ready_bindings)
         mr_binding_await_turn_locked(binding);
+    return delivered;
+}
+
+static bool to_queue(struct mr_destination *queue, struct mr_payload *payload, int64_t now)
+{
+    pthread_mutex_lock(&queue->lock);
+    struct mr_binding *binding = next_direct_locked(queue);
+    if (binding)
+        mr_payload_stamp(payload, (uint64_t)mr_shared_next_number(queue->shared), now);
+    bool delivered = binding && deliver_locked(binding, payload, now);
+    if (delivered)
+        atomic_store_explicit(&payload->references, REFERENCES, memory_order_relaxed);
     pthread_mutex_unlock(&queue->lock);
     return delivered;
+}
+
+/* Whether all of the topic's subscribers take direct deliveries, and none is short of room. */
+static bool all_are_direct_locked(struct mr_destination *topic, size_t cost)
+{
+    mr_list_each (route, &topic->routes, struct mr_route, node) {
+        const struct mr_destination *queue = route->queue;
+        if (queue->mode != MR_DIRECT || queue->definition.kind == MR_KIND_QUEUE ||
+            mr_destination_is_full(queue, cost) || mr_destination_crowds_broker(queue, cost))
+            return false;
+    }
+    return topic->route_count > 0;
+}
+
+static bool to_subscriber(struct mr_destination *queue, struct mr_payload *payload, int64_t now)
+{
+    pthread_mutex_lock(&queue->lock);
+    struct mr_binding *binding = queue->closed ? NULL : next_direct_locked(queue);
+    bool delivered = binding && deliver_locked(binding, payload, now);
+    pthread_mutex_unlock(&queue->lock);
+    return delivered;
+}
+
+/* Takes one of the caller's references. False if memory ran out. */
+__attribute__((noinline)) static bool place(struct mr_update *update, struct mr_destination *queue,
+                                            struct mr_payload *payload)
+{
+    struct mr_shared *shared = queue->shared;
+    int64_t now = mr_timers_now_coarse(shared->timers);
+    mr_memory_hold(&shared->memory, payload);
+    pthread_mutex_lock(&queue->lock);
+    bool closed = queue->closed;
+    bool kept = !closed && mr_update_place_locked(
+                               update, queue, mr_destination_entry_locked(queue, payload, now), 0);
+    pthread_mutex_unlock(&queue->lock);
+    if (!kept)
+        mr_memory_drop(&shared->memory, payload);
+    return kept || closed;
+}
+
+/* A subscriber that is busy has the message placed for it. The topic's lock keeps one order. */
+static mr_status fan_out_locked(struct mr_update *update, struct mr_destination *topic,
+                                struct mr_payload *payload, int64_t now)
+{
+    mr_payload_stamp(payload, (uint64_t)mr_shared_next_number(topic->shared), now);
+    topic->counts.enqueued++;
+    /* Counted ahead, while nobody else has the payload. */
+    unsigned spare = REFERENCES * (unsigned)topic->route_count;
+    atomic_store_explicit(&payload->references, spare, memory_order_relaxed);
+
+    bool placed = true;
+    mr_list_each (route, &topic->routes, struct mr_route, node) {
+        if (!placed || !mr_route_leads_to(route->queue, payload, update->client_id))
+            continue;
+        if (to_subscriber(route->queue, payload, now)) {
+            spare -= REFERENCES;
+        } else {
+            spare--;
+            placed = place(update, route->queue, payload);
+        }
+    }
+    if (spare > 0)
+        mr_payload_release_many(payload, spare);
+    return placed ? MR_OK : mr_out_of_memory();
+}
+
+bool mr_route_directly(struct mr_update *update, struct mr_destination *destination,
+                       struct mr_payload *payload, mr_status *status)
+{
+    bool is_topic = destination->definition.kind == MR_KIND_TOPIC;
+    if ((!is_topic && destination->mode != MR_DIRECT) || mr_payload_size(payload) > LARGEST ||
+        mr_payload_field(payload, MR_FIELD_GROUP_ID).data)
+        return false;
+    int64_t now = mr_timers_wall_coarse(destination->shared->timers);
+    /* The client checks the expiry again, by the exact clock. */
+    if (payload->envelope.expires != 0 && payload->envelope.expires <= now)
+        return false;
+
+    size_t cost = mr_memory_cost(payload);
+    *status = MR_OK;
+    if (!is_topic)
+        return !mr_destination_is_full(destination, cost) && to_queue(destination, payload, now);
+    pthread_mutex_lock(&destination->lock);
+    bool goes = all_are_direct_locked(destination, cost);
+    if (goes)
+        *status = fan_out_locked(update, destination, payload, now);
+    pthread_mutex_unlock(&destination->lock);
+    return goes;
 }

@@ -17,8 +17,8 @@
 /* Enters a subscription's direct deliveries. Hold the locks of both it and its queue. */
 void mr_direct_flush_locked(struct mr_subscription *subscription);
 
-/* Flushes each subscription of the queue. Hold only the queue's lock. */
-void mr_direct_flush_all_locked(struct mr_destination *queue);
+/* Flushes a queue's consumers, or a topic's subscribers. Hold only the destination's lock. */
+void mr_direct_flush_all_locked(struct mr_destination *destination);
 
 /* Locks a subscription. Hold no destination's lock. */
 void mr_subscription_lock(struct mr_subscription *subscription);

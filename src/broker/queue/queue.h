@@ -144,7 +144,8 @@ mr_status mr_route(struct mr_update *update, struct mr_destination *destination,
  * Makes a direct delivery (direct.h) of a message that needs no commit and has no due time, and
  * takes the caller's reference, which is the only one. On false the message is still to be routed.
  */
-bool mr_route_directly(struct mr_destination *destination, struct mr_payload *payload);
+bool mr_route_directly(struct mr_update *update, struct mr_destination *destination,
+                       struct mr_payload *payload, mr_status *status);
 
 /* Has a topic pass its messages to a queue. NULL if memory ran out. */
 struct mr_route *mr_route_open(struct mr_destination *topic, struct mr_destination *queue);
