@@ -51,8 +51,9 @@ static const struct mr_setting broker[] = {
     ROW("storeLimit", store_limit, "unlimited", "Room for messages in the store.", SIZE_FROM(1),
         OR_UNLIMITED),
     ROW("transportThreads", transport_threads, "auto",
-        "Network threads; auto is half the processors, from 1 to 8.", COUNT(1, 256),
-        .flags = MR_SETTING_CORES),
+        "Network threads; auto is half the processors that the affinity mask and the cgroup quota "
+        "allow, from 1 to 8.",
+        COUNT(1, 256), .flags = MR_SETTING_CORES),
     ROW("allowAnonymous", allow_anonymous, "false",
         "With no users, allow listeners on addresses other than loopback.", TYPE(BOOL)),
     ROW("idleDestinationTimeout", idle_destination_timeout, "60s",

@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
-#include <unistd.h>
 
 #include "base/error.h"
 #include "base/pattern.h"
+#include "base/processors.h"
 #include "base/real.h"
 #include "settings/table.h"
 
@@ -92,7 +92,7 @@ static bool read_amount(const struct unit *unit, const char *text, int64_t *out)
 
 static int64_t automatic_threads(void)
 {
-    long half = sysconf(_SC_NPROCESSORS_ONLN) / 2;
+    int64_t half = mr_processors() / 2;
     if (half < 1)
         return 1;
     return half < MOST_AUTOMATIC_THREADS ? half : MOST_AUTOMATIC_THREADS;

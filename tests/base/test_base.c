@@ -1,7 +1,10 @@
 /* Text, buffers, maps, errors, the log and threads. */
+#include <limits.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "base/buffer.h"
 #include "base/error.h"
@@ -10,7 +13,9 @@
 #include "base/map.h"
 #include "base/name_tree.h"
 #include "base/pattern.h"
+#include "base/processors.h"
 #include "base/thread.h"
+#include "support/folder.h"
 #include "support/runner.h"
 
 START_TEST(splitting_keeps_empty_parts)
@@ -270,6 +275,63 @@ START_TEST(a_crowd_in_a_fair_queue_holds_up_no_other_key_and_no_latecomer)
 }
 END_TEST
 
+START_TEST(processors_follow_the_affinity_mask)
+{
+    cpu_set_t before, one;
+    ck_assert_int_eq(sched_getaffinity(0, sizeof before, &before), 0);
+    CPU_ZERO(&one);
+    CPU_SET((size_t)sched_getcpu(), &one);
+    ck_assert_int_eq(sched_setaffinity(0, sizeof one, &one), 0);
+    int64_t count = mr_processors();
+    ck_assert_int_eq(sched_setaffinity(0, sizeof before, &before), 0);
+    ck_assert_int_eq(count, 1);
+}
+END_TEST
+
+/* Makes a file with that text, or a folder if the text is NULL. */
+static void make_in(const char *folder, const char *name, const char *text)
+{
+    char path[PATH_MAX];
+    (void)snprintf(path, sizeof path, "%s/%s", folder, name);
+    FILE *file = text ? fopen(path, "w") : NULL;
+    ck_assert(text ? file && fputs(text, file) >= 0 && fclose(file) == 0 : mkdir(path, 0700) == 0);
+}
+
+START_TEST(the_tightest_cgroup_quota_counts_rounded_up)
+{
+    static const struct {
+        const char *membership;
+        int64_t processors;
+    } cases[] = {
+        {"0::/\n", INT64_MAX},
+        {"0::/a\n", 3},
+        {"0::/a/b\n", 3},
+        {"0::/a/not/mounted\n", 3},
+        {"5:cpuset:/\nno colons\n", INT64_MAX},
+        {"5:memory:/a\n4:cpuacct,cpu:/c\n0::/\n", 2},
+    };
+    char *top = folder_create(), membership[PATH_MAX];
+    make_in(top, "a", NULL);
+    make_in(top, "a/b", NULL);
+    make_in(top, "cpu", NULL);
+    make_in(top, "cpu/c", NULL);
+    make_in(top, "cpu.max", "max 100000\n");
+    make_in(top, "a/cpu.max", "250000 100000\n");
+    make_in(top, "a/b/cpu.max", "800000 100000\n");
+    make_in(top, "cpu/cpu.cfs_quota_us", "100000\n");
+    make_in(top, "cpu/cpu.cfs_period_us", "50000\n");
+    make_in(top, "cpu/c/cpu.cfs_quota_us", "-1\n");
+    make_in(top, "cpu/c/cpu.cfs_period_us", "50000\n");
+    (void)snprintf(membership, sizeof membership, "%s/membership", top);
+    ck_assert_int_eq(mr_cgroup_processors(membership, top), INT64_MAX);
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        make_in(top, "membership", cases[i].membership);
+        ck_assert_int_eq(mr_cgroup_processors(membership, top), cases[i].processors);
+    }
+    folder_remove(top);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("base");
@@ -285,5 +347,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, an_error_may_wrap_the_last_one);
     tcase_add_test(tests, the_log_filters_by_level_and_escapes_controls);
     tcase_add_test(tests, a_thread_has_a_name_and_a_role_and_takes_no_signals);
+    tcase_add_test(tests, processors_follow_the_affinity_mask);
+    tcase_add_test(tests, the_tightest_cgroup_quota_counts_rounded_up);
     return suite;
 }
