@@ -51,14 +51,10 @@ inline void mr_composition_replace(struct mr_composition *composition, enum mr_f
     composition->fields[field] = bytes;
 }
 
-/* Where a field of that size could lie without an allocation, or NULL. */
-static char *room_for(struct mr_composition *composition, enum mr_field field, size_t size)
+/* Whether a field of that size can lie in the composition itself. */
+static bool has_room_for(enum mr_field field, size_t size)
 {
-    if (size >= MR_COMPOSITION_ROOM)
-        return NULL;
-    if (field == MR_FIELD_BODY)
-        return composition->body_room;
-    return field == MR_FIELD_PROPERTIES ? composition->properties_room : NULL;
+    return size < MR_COMPOSITION_ROOM && (field == MR_FIELD_BODY || field == MR_FIELD_PROPERTIES);
 }
 
 /* Takes the reference. NULL stands for a body that there was no memory for. */
@@ -84,9 +80,12 @@ static mr_status set_field(mr_message *message, enum mr_field field, struct mr_t
     char *copy = NULL;
     size_t capacity = 0;
     if (value.data) {
-        copy = room_for(message->composition, field, value.size);
-        capacity = copy ? MR_COMPOSITION_ROOM : value.size + 1;
-        if (!copy && !(copy = malloc(capacity)))
+        bool in_room = has_room_for(field, value.size);
+        char *room = field == MR_FIELD_BODY ? message->composition->body_room
+                                            : message->composition->properties_room;
+        capacity = in_room ? MR_COMPOSITION_ROOM : value.size + 1;
+        copy = in_room ? room : malloc(capacity);
+        if (!copy)
             return mr_out_of_memory();
         memmove(copy, value.data, value.size);
         copy[value.size] = '\0';
