@@ -11,6 +11,7 @@
 #include <millrace/status.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -32,8 +33,19 @@ typedef struct mr_broker mr_broker;
 MR_API mr_status mr_broker_start(const char *name, const mr_settings *settings, mr_broker **out);
 
 /**
+ * Drains every vm:// connection to the broker as mr_connection_drain does, and waits until no
+ * consumer that is not paused, here or remote, has a message ready or unacknowledged. Messages that
+ * have no consumer stay where they are. The broker goes on serving, and is still to be stopped.
+ *
+ * Threads:   call from any thread, but not inside a callback.
+ * Returns:   MR_OK, or what mr_connection_drain does.
+ */
+MR_API mr_status mr_broker_drain(mr_broker *broker, int64_t timeout_ms);
+
+/**
  * Closes the listeners, drops the clients, commits what is outstanding and frees the broker.
  * Connections to it fail with MR_ECLOSED from then on, and are still theirs to close. Takes NULL.
+ * If it discards messages that no store keeps, it logs a warning that says how many.
  *
  * Threads:   no other call on the broker may be in progress. Inside a listener or another
  *            callback it returns at once, and the teardown follows.

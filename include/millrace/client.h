@@ -67,6 +67,18 @@ MR_API mr_status mr_connect(const char *uri, mr_connection **out);
  */
 MR_API void mr_connection_close(mr_connection *connection);
 
+/**
+ * Waits until the connection's sends are confirmed, their completions have run, and its listeners
+ * have finished what the broker had ready for them, and what they send each other meanwhile. It
+ * waits for no paused consumer, no mr_receive, and no message that is delayed or awaits a retry.
+ * Nothing is stopped or closed: pause the listeners that other programs keep feeding first.
+ *
+ * Threads:   not inside a callback. It dispatches the polled sessions that this thread ran last.
+ * Returns:   MR_OK; MR_ETIMEDOUT, with what is left in mr_last_error; or, without a handler, the
+ *            failure of a send that nobody waited for.
+ */
+MR_API mr_status mr_connection_drain(mr_connection *connection, int64_t timeout_ms);
+
 /** Later releases may add values; the numbers of these stay. */
 typedef enum mr_event {
     MR_EVENT_ERROR,       /**< a send or an acknowledgement that nobody waited for has failed */
@@ -299,6 +311,18 @@ MR_API mr_status mr_receive_batch(mr_consumer *consumer, int64_t timeout_ms, mr_
  * Threads:   call from any thread, but not from a signal handler.
  */
 MR_API void mr_consumer_wake(mr_consumer *consumer);
+
+/**
+ * Stops handing the consumer's messages to its listener or to mr_receive, and has the broker send
+ * it no more. What it has fetched stays with it, in order, until it resumes or closes.
+ *
+ * Threads:   it does not wait, so a listener that is running or starting on another thread goes on.
+ * Returns:   MR_OK, also if it was paused already.
+ */
+MR_API mr_status mr_consumer_pause(mr_consumer *consumer);
+
+/** Ends a pause. Without hop 3, the listener may run before it returns. */
+MR_API mr_status mr_consumer_resume(mr_consumer *consumer);
 
 /**
  * Like mr_connection_close, for one consumer; it waits for whichever listener its session's thread

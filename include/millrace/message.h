@@ -106,6 +106,13 @@ MR_API bool mr_message_is_persistent(const mr_message *message);
 /** A persistent message survives a restart. A broker without a store refuses it. */
 MR_API mr_status mr_message_set_persistent(mr_message *message, bool persistent);
 
+/**
+ * Has a send or a request fail at once with MR_ENOCONSUMER if its destination has no consumer,
+ * whatever their selectors. mr_send confirms such a message as it does a persistent one. Another
+ * broker than Millrace gives MR_EUNSUPPORTED.
+ */
+MR_API mr_status mr_message_set_needs_consumer(mr_message *message, bool needs_consumer);
+
 MR_API int mr_message_priority(const mr_message *message);
 
 /** From 0 to 9. It orders delivery on destinations with `prioritizedMessages`. */

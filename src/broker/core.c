@@ -156,6 +156,10 @@ void mr_core_stop(struct mr_core *core)
     mr_wakes_hold();
     mr_registry_close_all(shared->registry);
     mr_wakes_release();
+    if (shared->discarded_at_stop > 0)
+        mr_log(MR_LOG_WARNING,
+               "broker %s has stopped, and discarded %llu messages that no store kept", core->name,
+               (unsigned long long)shared->discarded_at_stop);
 }
 
 struct mr_core *mr_core_retain(struct mr_core *core)
@@ -210,6 +214,11 @@ mr_status mr_core_open_link(struct mr_core *core, const struct mr_link_origin *o
 const struct mr_broker_options *mr_core_options(const struct mr_core *core)
 {
     return &core->shared.options;
+}
+
+uint64_t mr_core_run_id(const struct mr_core *core)
+{
+    return (uint64_t)core->shared.sequence.first;
 }
 
 const char *mr_core_name(const struct mr_core *core)

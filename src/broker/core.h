@@ -52,6 +52,9 @@ void mr_core_review_rights(struct mr_core *core);
 const struct mr_broker_options *mr_core_options(const struct mr_core *core);
 const char *mr_core_name(const struct mr_core *core);
 
+/* Tells this run of a broker from any other: what is kept only in memory lasts as long. */
+uint64_t mr_core_run_id(const struct mr_core *core);
+
 /* False while the broker confirms and delivers nothing, because its hold on the store has lapsed.
  */
 bool mr_core_is_serving(const struct mr_core *core);

@@ -50,6 +50,8 @@ static bool is_cut_short_locked(const struct mr_answer *answer)
     const mr_connection *connection = answer->connection;
     bool may_take_long =
         answer->wants_reply || connection->interrupted || connection->pauses.count > 0;
+    if (answer->ends_with_connection)
+        return connection->closing;
     return answer->session && answer->session->closing && (mr_callback_depth == 0 || may_take_long);
 }
 

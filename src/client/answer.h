@@ -6,9 +6,10 @@
 
 struct mr_answer {
     mr_connection *connection;
-    mr_session *session;      /* whose closing ends the wait; may be NULL */
-    bool wants_reply;         /* the answer is a reply message, not a confirmation */
-    int64_t deadline_if_full; /* applies instead while sends are blocked; 0: none */
+    mr_session *session;       /* whose closing ends the wait; may be NULL */
+    bool ends_with_connection; /* whose closing then ends the wait */
+    bool wants_reply;          /* the answer is a reply message, not a confirmation */
+    int64_t deadline_if_full;  /* applies instead while sends are blocked; 0: none */
     uint64_t token;
 
     /* Guarded by the connection's lock. */

@@ -35,4 +35,8 @@ struct mr_connection_parts {
 
 mr_status mr_connection_open(const struct mr_connection_parts *parts, mr_connection **out);
 
+/* Keeps a connection's memory past its close, after which mr_connection_drain gives MR_ECLOSED. */
+mr_connection *mr_connection_retain(mr_connection *connection);
+void mr_connection_release(mr_connection *connection);
+
 #endif

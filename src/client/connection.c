@@ -133,11 +133,22 @@ mr_status mr_connection_open(const struct mr_connection_parts *parts, mr_connect
     return MR_OK;
 }
 
+mr_connection *mr_connection_retain(mr_connection *connection)
+{
+    mr_lane_retain(&connection->lane);
+    return connection;
+}
+
+void mr_connection_release(mr_connection *connection)
+{
+    mr_lane_release(&connection->lane);
+}
+
 /* The list of sessions no longer changes, since the connection is closing. */
 static void finish_sessions(mr_connection *connection)
 {
     pthread_mutex_lock(&connection->lock);
-    while (connection->consumers > 0)
+    while (connection->consumers > 0 || connection->drains > 0)
         pthread_cond_wait(&connection->changed, &connection->lock);
     pthread_mutex_unlock(&connection->lock);
 

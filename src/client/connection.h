@@ -50,7 +50,8 @@ struct mr_connection {
     atomic_bool has_reply_queue; /* written under reply_lock */
 
     /* Written under lock, and read without it. */
-    atomic_bool sends_need_check; /* there is a pause, an unreported error or a loss */
+    atomic_bool sends_need_check; /* there is a pause, a drain, an unreported error or a loss */
+    atomic_size_t drains;         /* under way; each keeps the link open */
     atomic_bool lost;
     struct mr_error loss; /* fixed once lost is set */
 
@@ -63,6 +64,7 @@ struct mr_connection {
     struct mr_list unsubscribing; /* consumers whose UNSUBSCRIBE is unanswered */
     struct mr_map pauses;         /* by destination; "" is the whole link */
     uint64_t pause_changes, interruptions;
+    uint64_t activity; /* counts, during a drain, whatever may bring a listener more work */
     struct mr_error unreported; /* for the next send, since there was no handler */
     mr_event_handler *handler;
     void *handler_context;

@@ -35,7 +35,7 @@ struct mr_consumer {
 
     /* Guarded by the session's lock. */
     struct mr_list node, closing_node;
-    struct mr_inbox inbox; /* for mr_receive */
+    struct mr_inbox inbox; /* for mr_receive, or of a listener that is paused */
     struct mr_deferred_acks deferred_acks;
     pthread_cond_t arrived;
     uint64_t last_delivered;
@@ -43,12 +43,18 @@ struct mr_consumer {
     struct mr_map groups; /* of a worker's consumer: see jobs.c */
     uint64_t wakes;       /* calls of mr_consumer_wake */
     bool wake_pending;    /* no receive has returned for the latest yet */
-    bool subscribed, pulling, ended, retired;
+    bool uses_mailbox;    /* and not its inbox */
+    bool subscribed, pulling, ended, retired, paused;
+    bool flushing;         /* a drain waits for the link's `end`: see drain.c */
+    size_t markers;        /* that wait behind its deliveries */
+    uint64_t flushed_from; /* `last_delivered` when the latest flush began */
 
     /* Guarded by the connection's lock. */
     struct mr_list unsubscribing_node;
     uint64_t unsubscribe_token;
     bool unsubscribed;
+
+    char destination[]; /* fixed; for errors */
 };
 
 mr_consumer *mr_consumer_retain(mr_consumer *consumer);
@@ -63,6 +69,9 @@ void mr_consumer_mark_closing_locked(mr_consumer *consumer);
 
 /* On the lane: unsubscribes each closing consumer whose use count is 0. */
 void mr_consumers_retire(mr_session *session);
+
+/* On the lane: sets aside the deliveries of paused listeners, and brings back those of resumed. */
+void mr_consumers_apply_pauses(mr_session *session);
 
 #define MR_ANY_TOKEN UINT64_MAX
 

@@ -9,6 +9,7 @@
 
 #include <stdio.h>
 
+#include "client/drain.h"
 #include "client/message.h"
 #include "client/settle.h"
 #include "client/transaction.h"
@@ -143,11 +144,20 @@ bool mr_pending_dispatch(const struct mr_pending_delivery *pending)
     return true;
 }
 
+__attribute__((cold)) static void pass_marker(mr_consumer *consumer)
+{
+    acknowledge_handled(consumer);
+    mr_drain_pass_marker(consumer);
+}
+
 /* True if the caller is to acknowledge the delivery. */
 static inline bool run_listener(const struct mr_pending_delivery *pending)
 {
-    if (mr_pending_is_stale(pending))
+    if (mr_pending_is_stale(pending)) {
+        if (!pending->delivery.payload)
+            pass_marker(pending->consumer);
         return false;
+    }
     atomic_store_explicit(&pending->consumer->last_seen, pending->delivery.tag,
                           memory_order_relaxed);
     mr_session *session = pending->consumer->session;
@@ -199,6 +209,8 @@ void mr_session_attend(mr_session *session)
     mr_consumers_retire(session);
     if (session->worker)
         mr_worker_attend(session);
+    else
+        mr_consumers_apply_pauses(session);
 }
 
 bool mr_session_refill(mr_session *session)

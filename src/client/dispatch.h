@@ -7,7 +7,7 @@
 enum mr_drained mr_session_drain(struct mr_lane *lane, bool borrowed);
 void mr_watchdog_init(mr_session *session);
 
-/* On the lane, between two listeners: sees to consumers that are closing. */
+/* On the lane, between two listeners: sees to consumers that close, pause or resume. */
 void mr_session_attend(mr_session *session);
 
 /* On the lane: runs listeners from the batch, up to a bound. */

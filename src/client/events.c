@@ -3,6 +3,7 @@
 #include "client/answer.h"
 #include "client/completion.h"
 #include "client/consumer.h"
+#include "client/drain.h"
 #include "client/flow.h"
 
 /* Never asks the link to stop, since the prefetch bounds what arrives. */
@@ -15,7 +16,7 @@ static bool on_deliver(void *context, void *target, const struct mr_delivery *de
     pthread_mutex_lock(&session->lock);
     if (count > 0 && !consumer->closing) {
         consumer->last_delivered = deliveries[count - 1].tag;
-        if (consumer->listener) {
+        if (consumer->uses_mailbox) {
             kept = mr_inbox_add(&session->mailbox, consumer, deliveries, count);
             if (!session->has_mail)
                 session->has_mail = true;
@@ -56,6 +57,10 @@ static void on_end(void *context, void *target)
 {
     (void)context;
     mr_consumer *consumer = target;
+    if (consumer->listener && !consumer->browses) {
+        mr_drain_end_flush(consumer);
+        return;
+    }
     pthread_mutex_lock(&consumer->session->lock);
     consumer->pulling = false;
     consumer->ended = consumer->browses;

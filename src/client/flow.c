@@ -121,6 +121,7 @@ mr_status mr_flow_admit(mr_session *session, struct mr_text destination, int64_t
     bool may_wait = !mr_connection_needs_this_thread(connection);
     mr_connection_catch_up(connection);
     pthread_mutex_lock(&connection->lock);
+    connection->activity++;
     mr_status status = admit_locked(session, destination, deadline, may_wait);
     pthread_mutex_unlock(&connection->lock);
     return status;

@@ -29,6 +29,30 @@ bool mr_inbox_add(struct mr_inbox *inbox, mr_consumer *consumer,
     return true;
 }
 
+bool mr_inbox_add_marker(struct mr_inbox *inbox, mr_consumer *consumer)
+{
+    struct mr_pending_delivery marker = {.consumer = consumer};
+    return mr_buffer_append(&inbox->items, &marker, sizeof marker);
+}
+
+bool mr_inbox_move(struct mr_inbox *to, struct mr_inbox *from, const mr_consumer *consumer)
+{
+    if (from->items.size > 0 && !mr_buffer_reserve(&to->items, from->items.size))
+        return false;
+    struct mr_pending_delivery *items = mr_buffer_items(&from->items, struct mr_pending_delivery);
+    size_t kept = 0;
+    for (size_t i = from->taken; i < mr_buffer_count(&from->items, struct mr_pending_delivery);
+         i++) {
+        if (items[i].consumer == consumer && items[i].delivery.payload)
+            mr_buffer_append(&to->items, &items[i], sizeof *items);
+        else
+            items[kept++] = items[i];
+    }
+    from->items.size = kept * sizeof *items;
+    from->taken = 0;
+    return true;
+}
+
 void mr_inbox_discard(struct mr_inbox *inbox, bool (*unwanted)(const mr_consumer *consumer))
 {
     struct mr_pending_delivery *items = mr_buffer_items(&inbox->items, struct mr_pending_delivery);

@@ -7,7 +7,10 @@
 #include "base/buffer.h"
 #include "message/delivery.h"
 
-/* The delivery is retained. The consumer is not: retiring it discards its deliveries. */
+/*
+ * The delivery is retained. The consumer is not: retiring it discards its deliveries. One without a
+ * payload is a drain's marker. Its tag is 0, so it counts as stale, and no listener gets it.
+ */
 struct mr_pending_delivery {
     mr_consumer *consumer;
     struct mr_delivery delivery;
@@ -21,6 +24,11 @@ struct mr_inbox {
 /* Retains the deliveries. False, with nothing added, if memory ran out. */
 bool mr_inbox_add(struct mr_inbox *inbox, mr_consumer *consumer,
                   const struct mr_delivery *deliveries, size_t count);
+
+bool mr_inbox_add_marker(struct mr_inbox *inbox, mr_consumer *consumer);
+
+/* Moves one consumer's deliveries, but no marker, to the end of `to`. False if memory ran out. */
+bool mr_inbox_move(struct mr_inbox *to, struct mr_inbox *from, const mr_consumer *consumer);
 
 /* Releases the deliveries that `unwanted` picks, and keeps the order of the rest. */
 void mr_inbox_discard(struct mr_inbox *inbox, bool (*unwanted)(const mr_consumer *consumer));

@@ -15,6 +15,8 @@ void mr_jobs_init(struct mr_jobs *jobs)
     *jobs = (struct mr_jobs){0};
     mr_list_init(&jobs->all);
     mr_list_init(&jobs->ready);
+    mr_list_init(&jobs->held);
+    mr_list_init(&jobs->markers);
 }
 
 static struct mr_job_group *join_group(struct mr_listener_job *job, struct mr_text name)
@@ -47,7 +49,9 @@ struct mr_listener_job *mr_jobs_add(struct mr_jobs *jobs, const struct mr_pendin
     if (!job)
         return NULL;
     *job = (struct mr_listener_job){.pending = *pending};
-    struct mr_text name = mr_payload_field(pending->delivery.payload, MR_FIELD_GROUP_ID);
+    const struct mr_payload *payload = pending->delivery.payload;
+    struct mr_text name =
+        payload ? mr_payload_field(payload, MR_FIELD_GROUP_ID) : (struct mr_text){0};
     if (name.size > 0 && !(job->group = join_group(job, name))) {
         free(job);
         return NULL;
@@ -55,9 +59,47 @@ struct mr_listener_job *mr_jobs_add(struct mr_jobs *jobs, const struct mr_pendin
     mr_consumer_retain(pending->consumer);
     mr_list_append(&jobs->all, &job->node);
     bool behind = mr_job_is_behind(job);
-    mr_list_append(behind ? &job->group->behind : &jobs->ready, &job->line_node);
+    struct mr_list *line = payload ? &jobs->ready : &jobs->markers;
+    mr_list_append(behind ? &job->group->behind : line, &job->line_node);
     jobs->behind += behind;
     return job;
+}
+
+struct mr_listener_job *mr_jobs_next(struct mr_jobs *jobs)
+{
+    mr_list_each (job, &jobs->ready, struct mr_listener_job, line_node) {
+        if (!job->pending.consumer->paused)
+            return job;
+        mr_list_remove(&job->line_node);
+        mr_list_append(&jobs->held, &job->line_node);
+    }
+    return NULL;
+}
+
+void mr_jobs_review_pauses(struct mr_jobs *jobs)
+{
+    mr_list_take_all(&jobs->held, &jobs->ready);
+    mr_list_take_all(&jobs->ready, &jobs->held);
+}
+
+static bool is_passed(struct mr_jobs *jobs, const struct mr_listener_job *marker)
+{
+    const mr_consumer *consumer = marker->pending.consumer;
+    mr_list_each (job, &jobs->all, struct mr_listener_job, node) {
+        if (job == marker)
+            break;
+        if (job->pending.consumer == consumer && (mr_job_is_in_pool(job) || !consumer->paused))
+            return false;
+    }
+    return true;
+}
+
+struct mr_listener_job *mr_jobs_passed_marker(struct mr_jobs *jobs)
+{
+    mr_list_each (marker, &jobs->markers, struct mr_listener_job, line_node)
+        if (is_passed(jobs, marker))
+            return marker;
+    return NULL;
 }
 
 bool mr_jobs_remove(struct mr_jobs *jobs, struct mr_listener_job *job)

@@ -352,15 +352,24 @@ bool mr_message_is_persistent(const mr_message *message)
     return envelope_of(message)->traits & MR_TRAIT_PERSISTENT;
 }
 
-mr_status mr_message_set_persistent(mr_message *message, bool persistent)
+static mr_status set_trait(mr_message *message, enum mr_trait trait, bool present)
 {
     mr_status status = mr_message_check_writable(message);
     if (status != MR_OK)
         return status;
     uint8_t *traits = &message->composition->envelope.traits;
-    *traits =
-        (uint8_t)(persistent ? *traits | MR_TRAIT_PERSISTENT : *traits & ~MR_TRAIT_PERSISTENT);
+    *traits = (uint8_t)(present ? *traits | trait : *traits & ~trait);
     return MR_OK;
+}
+
+mr_status mr_message_set_persistent(mr_message *message, bool persistent)
+{
+    return set_trait(message, MR_TRAIT_PERSISTENT, persistent);
+}
+
+mr_status mr_message_set_needs_consumer(mr_message *message, bool needs_consumer)
+{
+    return set_trait(message, MR_TRAIT_NEEDS_CONSUMER, needs_consumer);
 }
 
 int mr_message_priority(const mr_message *message)

@@ -21,8 +21,17 @@ MR_THREAD_LOCAL unsigned mr_callback_depth;
 
 void mr_connection_update_send_check_locked(mr_connection *connection)
 {
-    connection->sends_need_check =
-        connection->pauses.count > 0 || connection->unreported.status != MR_OK || connection->lost;
+    connection->sends_need_check = connection->pauses.count > 0 || connection->drains > 0 ||
+                                   connection->unreported.status != MR_OK || connection->lost;
+}
+
+void mr_connection_note_activity(mr_connection *connection)
+{
+    if (connection->drains == 0)
+        return;
+    pthread_mutex_lock(&connection->lock);
+    connection->activity++;
+    pthread_mutex_unlock(&connection->lock);
 }
 
 void mr_connection_wake_waiters_locked(mr_connection *connection)
@@ -151,7 +160,7 @@ void mr_connection_forget_deliveries_locked(mr_connection *connection)
         pthread_mutex_lock(&session->lock);
         mr_list_each (consumer, &session->consumers, mr_consumer, node) {
             consumer->stale_through = connection->lost ? UINT64_MAX : consumer->last_delivered;
-            consumer->pulling = false;
+            consumer->pulling = consumer->flushing = false;
             consumer->ended &= !mr_inbox_first(&consumer->inbox); /* a browser starts again */
             pthread_cond_broadcast(&consumer->arrived);
         }

@@ -35,7 +35,10 @@ void mr_connection_forget_deliveries_locked(mr_connection *connection);
 /* Has every waiting call and operation check its condition again. Hold wakes. */
 void mr_connection_wake_waiters_locked(mr_connection *connection);
 
-/* Sets `sends_need_check` from the pauses, the unreported error and the loss. */
+/* Tells a drain that is under way of something that may bring a listener more work. */
+void mr_connection_note_activity(mr_connection *connection);
+
+/* Sets `sends_need_check` from the pauses, the drains, the unreported error and the loss. */
 void mr_connection_update_send_check_locked(mr_connection *connection);
 
 /* The drain of the connection's lane: calls the handler with one event. */

@@ -44,13 +44,13 @@ static mr_status hand_off_locked(struct attempt *attempt)
     return needed ? mr_would_deadlock() : MR_OK;
 }
 
-/* Takes one step towards a delivery. The inbox is empty. */
+/* Takes one step towards a delivery. The inbox is empty, or the consumer is paused. */
 static mr_status advance_locked(struct attempt *attempt)
 {
     mr_consumer *consumer = attempt->consumer;
     if (attempt->takes_only_ready)
         return MR_ETIMEDOUT;
-    if (consumer->ended)
+    if (consumer->ended && !consumer->paused)
         return mr_fail(MR_ENOTFOUND, "the browser has shown every message");
     if (attempt->deadline == 0) {
         attempt->deadline = mr_deadline_after(attempt->timeout);
@@ -62,7 +62,7 @@ static mr_status advance_locked(struct attempt *attempt)
     }
 
     bool late = attempt->timeout >= 0 && mr_steady_ms() >= attempt->deadline;
-    if (consumer->pulls && !consumer->pulling && !(late && attempt->pulled))
+    if (consumer->pulls && !consumer->paused && !consumer->pulling && !(late && attempt->pulled))
         return pull_locked(attempt);
     /* A pull that may not wait is answered at once, and only the answer tells what is there. */
     bool awaits_pull = attempt->timeout == 0 && attempt->pulled && consumer->pulling;
@@ -107,7 +107,8 @@ static mr_status take_locked(struct attempt *attempt, mr_message **out)
             return consumer_closed();
         if (connection->lost)
             return mr_connection_loss(connection);
-        const struct mr_pending_delivery *first = mr_inbox_first(&consumer->inbox);
+        const struct mr_pending_delivery *first =
+            consumer->paused ? NULL : mr_inbox_first(&consumer->inbox);
         if (first && !mr_pending_is_stale(first))
             break;
         mr_status status = first ? MR_OK : advance_locked(attempt);
@@ -126,8 +127,8 @@ static bool take_deferring_ack(mr_consumer *consumer, mr_message **out)
     mr_session *session = consumer->session;
     pthread_mutex_lock(&session->lock);
     const struct mr_pending_delivery *first = mr_inbox_first(&consumer->inbox);
-    bool taken = first && !mr_pending_is_stale(first) && !session->connection->lost &&
-                 mr_deferred_acks_admit_locked(consumer) &&
+    bool taken = first && !consumer->paused && !mr_pending_is_stale(first) &&
+                 !session->connection->lost && mr_deferred_acks_admit_locked(consumer) &&
                  take_first_locked(consumer, out) == MR_OK;
     if (taken) {
         atomic_store_explicit(&(*out)->settled, true, memory_order_relaxed);

@@ -118,8 +118,8 @@ static mr_status send_draft(mr_session *session, const mr_message *message,
     mr_status status = admit(session, draft->fields[MR_FIELD_DESTINATION], MR_NEVER);
     if (status != MR_OK)
         return status;
-    if (confirmed ||
-        (session->mode != MR_ACK_TRANSACTED && (draft->envelope.traits & MR_TRAIT_PERSISTENT)))
+    if (confirmed || (session->mode != MR_ACK_TRANSACTED &&
+                      (draft->envelope.traits & (MR_TRAIT_PERSISTENT | MR_TRAIT_NEEDS_CONSUMER))))
         return submit_confirmed(session, message, *draft);
     return submit(session, message, draft, 0);
 }
@@ -169,7 +169,8 @@ static mr_status send_async(mr_session *session, const mr_message *message, stru
         return status;
     uint64_t token = mr_connection_number(connection);
     struct message_id id;
-    spec.message_id = draft.fields[MR_FIELD_ID] = spell_id(connection, token, &id);
+    if (!mr_link_is_foreign(connection->link))
+        spec.message_id = draft.fields[MR_FIELD_ID] = spell_id(connection, token, &id);
     status = mr_operation_begin(session, &spec, token);
     if (status != MR_OK)
         return status;

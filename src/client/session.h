@@ -61,7 +61,7 @@ struct mr_session {
     struct mr_list closing_consumers; /* a subset of `consumers` */
     struct mr_list retired; /* consumers closed with the session; their handles stay valid */
     struct mr_backoff backoff;
-    bool had_consumer;
+    bool had_consumer, pauses_changed;
 
     pthread_mutex_t transaction_lock; /* orders submits; guards this group of fields */
     uint64_t transaction;             /* its id; 0 until the first send or delivery */

@@ -11,6 +11,9 @@
 
 static struct mr_request request_for(const mr_consumer *consumer, struct mr_settlement settlement)
 {
+    if (settlement.outcome != MR_CONSUMED && settlement.outcome != MR_EXTENDED &&
+        settlement.outcome != MR_QUEUED)
+        mr_connection_note_activity(consumer->session->connection); /* it may come back */
     return (struct mr_request){
         .kind = MR_REQUEST_SETTLE, .subscription = consumer->id, .settlement = settlement};
 }

@@ -39,7 +39,8 @@ static mr_status read_options(const mr_session *session, const struct consumer_s
 static mr_consumer *allocate(mr_session *session, const struct consumer_spec *spec,
                              const struct mr_consumer_options *options)
 {
-    mr_consumer *consumer = calloc(1, sizeof *consumer);
+    size_t name_size = strcspn(spec->destination, "?");
+    mr_consumer *consumer = calloc(1, sizeof *consumer + name_size + 1);
     if (!consumer)
         return NULL;
     atomic_init(&consumer->references, 1);
@@ -47,6 +48,8 @@ static mr_consumer *allocate(mr_session *session, const struct consumer_spec *sp
     consumer->session = session;
     consumer->id = mr_connection_number(session->connection);
     consumer->listener = spec->listener;
+    consumer->uses_mailbox = spec->listener != NULL;
+    memcpy(consumer->destination, spec->destination, name_size);
     consumer->context = spec->context;
     consumer->mode = options->browse ? MR_ACK_AUTO : session->mode;
     consumer->browses = options->browse;

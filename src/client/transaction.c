@@ -87,6 +87,8 @@ static bool end(mr_session *session, struct mr_request request, struct mr_buffer
     if (request.transaction != 0)
         *submitted = mr_link_submit(session->connection->link, &request);
     pthread_mutex_unlock(&session->transaction_lock);
+    if (request.transaction != 0)
+        mr_connection_note_activity(session->connection);
     if (*submitted == MR_ENOMEM) /* only closing the link can end the transaction now */
         mr_connection_lose(session->connection, MR_ENOMEM, mr_last_error());
     return request.transaction != 0;

@@ -1,7 +1,8 @@
 /*
  * A session whose listeners run on a pool. The lane turns deliveries into jobs, as many at a time
  * as the pool can run. That number is each consumer's prefetch too, so the broker's credit is what
- * keeps a worker from hoarding.
+ * keeps a worker from hoarding. A job that waits for another of its group gives its credit back, so
+ * that other groups can reach the pool.
  *
  * When the pool refuses a job, the lane pauses. If it is refused again, the worker also stops
  * fetching and gives back what it holds, so that other workers can have it.
@@ -9,11 +10,13 @@
 #include "client/worker.h"
 
 #include "client/dispatch.h"
+#include "client/drain.h"
 #include "client/settle.h"
 #include "exec/delay.h"
 
 enum {
     BATCH = 256,
+    MOST_QUEUED = 1000, /* jobs behind others of their groups, that do not count as fetched */
     REFUSALS_TO_GIVE_BACK = 2,
     RECHECK_DELAY = 50 /* ms; for what cannot wake the lane: a foreign pool's capacity, or memory */
 };
@@ -75,7 +78,8 @@ static void leave_pool(mr_session *session)
 static void remove_job(mr_session *session, struct mr_listener_job *job)
 {
     pthread_mutex_lock(&session->lock);
-    if (mr_jobs_remove(&session->worker->jobs, job))
+    struct mr_jobs *jobs = &session->worker->jobs;
+    if (mr_jobs_remove(jobs, job) || !mr_list_is_empty(&jobs->markers))
         mr_lane_wake(&session->lane, MR_WAKE_POOL);
     pthread_mutex_unlock(&session->lock);
 }
@@ -150,20 +154,23 @@ static void drop_jobs(mr_session *session, bool (*unwanted)(const struct mr_list
     }
 }
 
-static bool is_stale(const struct mr_listener_job *job)
+static bool is_of_closing_consumer(const struct mr_listener_job *job)
 {
-    return mr_pending_is_stale(&job->pending);
+    return job->pending.consumer->closing;
 }
 
 /* A group would come back to this consumer anyway, and a later message could overtake meanwhile. */
 static bool may_go_to_another_worker(const struct mr_listener_job *job)
 {
-    return job->pending.consumer->prefetch == 0 && !job->group;
+    return job->pending.consumer->prefetch == 0 && !job->group && job->pending.delivery.payload;
 }
 
 void mr_worker_attend(mr_session *session)
 {
-    drop_jobs(session, is_stale);
+    drop_jobs(session, is_of_closing_consumer);
+    pthread_mutex_lock(&session->lock);
+    mr_jobs_review_pauses(&session->worker->jobs);
+    pthread_mutex_unlock(&session->lock);
 }
 
 static void give_back(mr_session *session)
@@ -190,12 +197,16 @@ static void take_batch(mr_session *session)
         }
         pthread_mutex_lock(&session->lock);
         const struct mr_listener_job *job = mr_jobs_add(jobs, next);
+        bool frees_credit = job && mr_job_is_behind(job) && jobs->behind <= MOST_QUEUED &&
+                            next->consumer->wanted_prefetch == MR_DEFAULT_PREFETCH;
         pthread_mutex_unlock(&session->lock);
         if (!job) {
             look_again_soon(session);
             return;
         }
         mr_inbox_take(&session->batch);
+        if (frees_credit && !mr_pending_is_stale(&job->pending))
+            mr_pending_settle(&job->pending, MR_QUEUED, NULL);
     }
 }
 
@@ -236,8 +247,7 @@ static bool start_next(mr_session *session, int64_t capacity)
 {
     struct mr_worker *worker = session->worker;
     pthread_mutex_lock(&session->lock);
-    struct mr_listener_job *job =
-        mr_list_first(&worker->jobs.ready, struct mr_listener_job, line_node);
+    struct mr_listener_job *job = mr_jobs_next(&worker->jobs);
     bool full = worker->running >= capacity;
     worker->awaits_job = job && full;
     uint64_t jobs_ended = worker->jobs_ended;
@@ -285,9 +295,8 @@ static bool must_wait(mr_session *session)
     return true;
 }
 
-bool mr_worker_drain(mr_session *session)
+static bool start_jobs(mr_session *session)
 {
-    take_batch(session);
     for (unsigned count = 0; count < BATCH && !session->needs_attention; count++) {
         if (must_wait(session))
             return false;
@@ -300,4 +309,28 @@ bool mr_worker_drain(mr_session *session)
             return false;
     }
     return true;
+}
+
+static void pass_markers(mr_session *session)
+{
+    struct mr_jobs *jobs = &session->worker->jobs;
+    for (;;) {
+        pthread_mutex_lock(&session->lock);
+        struct mr_listener_job *marker = mr_jobs_passed_marker(jobs);
+        if (marker)
+            mr_jobs_remove(jobs, marker);
+        pthread_mutex_unlock(&session->lock);
+        if (!marker)
+            return;
+        mr_drain_pass_marker(marker->pending.consumer);
+        mr_job_free(marker);
+    }
+}
+
+bool mr_worker_drain(mr_session *session)
+{
+    take_batch(session);
+    bool more = start_jobs(session);
+    pass_markers(session);
+    return more;
 }

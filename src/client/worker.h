@@ -35,7 +35,7 @@ struct mr_worker {
 /* On the lane: starts jobs from the batch. False if no more can start until the next wake. */
 bool mr_worker_drain(mr_session *session);
 
-/* On the lane: drops the waiting jobs of closing consumers. */
+/* On the lane: drops the waiting jobs of closing consumers, and frees those of resumed ones. */
 void mr_worker_attend(mr_session *session);
 
 /* Has the lane fit a new consumer's prefetch to the capacity. Hold wakes, and the session's lock.

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "client/connect.h"
+#include "embed/drain.h"
 #include "embed/registry.h"
 #include "settings/settings.h"
 #include "stomp/stomp.h"
@@ -10,6 +11,7 @@
 
 struct local {
     struct mr_broker_use use;
+    struct mr_local_connection listed;
     bool async;
 };
 
@@ -30,6 +32,7 @@ static mr_status open_local(void *context, const struct mr_link_events *events,
 static void leave_local(void *context)
 {
     struct local *local = context;
+    mr_local_connection_remove(&local->listed);
     mr_broker_use_end(&local->use);
     free(local);
 }
@@ -50,7 +53,14 @@ static mr_status connect_local(const char *name, const struct mr_connection_opti
     parts->open_link = open_local;
     parts->on_gone = leave_local;
     parts->context = local;
-    return mr_connection_open(parts, out);
+    local->listed.core = local->use.core;
+    mr_list_init(&local->listed.node);
+    status = mr_connection_open(parts, out);
+    if (status == MR_OK) {
+        local->listed.connection = *out;
+        mr_local_connection_add(&local->listed);
+    }
+    return status;
 }
 
 /* A failover URI's login and thread mode may be written on its first member. */

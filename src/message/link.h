@@ -74,6 +74,7 @@ struct mr_subscribe_options *mr_subscribe_options_copy(const struct mr_subscribe
 enum mr_outcome {
     MR_CONSUMED,
     MR_RECEIVED, /* settles nothing, but no longer counts against the prefetch */
+    MR_QUEUED,   /* as MR_RECEIVED unless a lock runs, which could pass while it waits its turn */
     MR_EXTENDED, /* settles nothing; the lock starts again, for `duration` if that is not 0 */
     MR_FAILED,   /* retried as the destination's strategy says */
     MR_REJECTED, /* dead-lettered at once */
@@ -127,6 +128,12 @@ enum mr_request_kind {
      * message is there, and with -1 never.
      */
     MR_REQUEST_PULL,
+    MR_REQUEST_PAUSE, /* `subscription`, `amount`: 1 stops its deliveries, and 0 lets them go on */
+    /*
+     * With a `subscription` that does not pull or browse: `end` follows the delivery of all that is
+     * ready for it now, or its pause. Without one it does nothing, so its answer is a round trip.
+     */
+    MR_REQUEST_FLUSH,
     MR_REQUEST_RESUME, /* there is room again after `deliver` returned false */
     MR_REQUEST_BEGIN,  /* `transaction` */
     /* MR_EROLLEDBACK if a send in it had failed. Any failure but MR_EUNKNOWN means a rollback */
@@ -199,7 +206,7 @@ struct mr_link_events {
      */
     bool (*deliver)(void *context, void *consumer, const struct mr_delivery *deliveries,
                     size_t count);
-    /* A browser has seen everything, or a pull found nothing. */
+    /* A browser has seen everything, a pull found nothing, or a flush is over. */
     void (*end)(void *context, void *consumer);
     /* In the order in which the requests took effect. */
     void (*confirm)(void *context, uint64_t token);
@@ -245,6 +252,11 @@ struct mr_link_ops {
      * comes as a `fail` event. Only the broker's own link has this.
      */
     void (*send)(struct mr_link *link, struct mr_payload *const *payloads, size_t count);
+    /*
+     * Whether the broker is one that replaces a sender's message id, and cannot tell what it still
+     * holds, so that a flush ends at once. NULL means that it never is.
+     */
+    bool (*is_foreign)(struct mr_link *link);
     /* Whether waiting here for an event would wait for ever. NULL means that it never would. */
     bool (*needs_this_thread)(struct mr_link *link);
     /*
@@ -284,6 +296,11 @@ static inline void mr_link_add_to_batch(struct mr_link *link, struct mr_batch *b
     batch->payloads[batch->count++] = payload;
     if (batch->count == MR_BATCH_SIZE)
         mr_link_send(link, batch);
+}
+
+static inline bool mr_link_is_foreign(struct mr_link *link)
+{
+    return link->ops->is_foreign && link->ops->is_foreign(link);
 }
 
 static inline void mr_link_close(struct mr_link *link)

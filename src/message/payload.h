@@ -43,7 +43,8 @@ enum mr_body_format {
 enum mr_trait {
     MR_TRAIT_PERSISTENT = 1,
     MR_TRAIT_COMPRESSED = 2, /* only opaque bodies: text and bytes are inflated on arrival */
-    MR_TRAIT_DEAD_LETTER = 4
+    MR_TRAIT_DEAD_LETTER = 4,
+    MR_TRAIT_NEEDS_CONSUMER = 8 /* only on its way to the broker, which refuses it or clears this */
 };
 
 enum {

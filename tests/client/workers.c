@@ -240,8 +240,8 @@ START_TEST(a_group_runs_in_order_beside_other_groups)
     assert_ok(mr_session_set_threads(session, CAPACITY));
     assert_ok(mr_listen(session, QUEUE, run_in_group, NULL, NULL));
     for (int i = 0; i < CAPACITY * GROUP_SIZE; i++) {
-        int group = i % CAPACITY;
-        mr_message *message = message_with(group * GROUP_SIZE + i / CAPACITY);
+        int group = i / GROUP_SIZE; /* one group after another, so the first fills the prefetch */
+        mr_message *message = message_with(i);
         assert_ok(
             mr_message_set_header(message, MR_HEADER_GROUP_ID, (char[]){(char)('a' + group), 0}));
         assert_ok(mr_send(session, QUEUE, message));

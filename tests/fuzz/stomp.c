@@ -63,8 +63,8 @@ static void pass_on(const struct mr_stomp_frame *frame)
         return;
     delivery.tag = UINT64_MAX;
     for (int version = 0; version < VERSIONS; version++)
-        write_in((struct mr_stomp_dialect){version, false}, &delivery);
-    write_in((struct mr_stomp_dialect){MR_STOMP_1_2, true}, &delivery);
+        write_in((struct mr_stomp_dialect){.version = version}, &delivery);
+    write_in((struct mr_stomp_dialect){MR_STOMP_1_2, true, true}, &delivery);
     mr_delivery_release(&delivery);
 }
 

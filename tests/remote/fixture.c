@@ -13,7 +13,7 @@ struct latch events[] = {LATCH_INIT, LATCH_INIT, LATCH_INIT, LATCH_INIT};
 struct completions completions = {.came = LATCH_INIT};
 int numbers[MOST_COMPLETIONS];
 
-static mr_broker *broker;
+mr_broker *broker;
 static char *folder;
 
 void set_up(void)
@@ -191,6 +191,7 @@ Suite *test_suite(void)
     Suite *suite = suite_create("remote");
     add_feature_tests(suite);
     add_completion_tests(suite);
+    add_drain_tests(suite);
     add_loop_tests(suite);
     add_failover_tests(suite);
     add_scripted_tests(suite);

@@ -8,6 +8,7 @@
 #include "support/runner.h"
 
 extern mr_settings *settings; /* for the next start_broker */
+extern mr_broker *broker;
 extern char broker_uri[64];
 extern mr_connection *connection;
 extern struct latch events[MR_EVENT_LOST + 1];
@@ -70,6 +71,7 @@ TCase *mode_case(Suite *suite, const char *name);
 #define add_in_every_mode(tcase, test) tcase_add_loop_test(tcase, test, 0, CONNECTION_MODES)
 
 void add_completion_tests(Suite *suite);
+void add_drain_tests(Suite *suite);
 void add_loop_tests(Suite *suite);
 void add_feature_tests(Suite *suite);
 void add_failover_tests(Suite *suite);

@@ -183,6 +183,28 @@ START_TEST(a_send_is_repeated_only_to_a_broker_that_would_know_it)
 }
 END_TEST
 
+#define RUN(number)                                                                                \
+    "CONNECTED\nversion:1.2\nmillrace:1\nmillrace-level:2\nmillrace-run:" number "\n\n"
+
+START_TEST(a_send_that_is_not_persistent_is_repeated_only_to_the_same_run)
+{
+    static struct cue script[] = {{"CONNECT", RUN("1")},
+                                  {"message-id:ID", NULL},
+                                  {"CONNECT", RUN("1")},
+                                  {"message-id:ID", "RECEIPT\nreceipt-id:2\n\n"},
+                                  {"DISCONNECT", "RECEIPT\nreceipt-id:3\n\n"},
+                                  {0}};
+    if (_i)
+        script[2].answer = RUN("2"), script[3].awaited = "DISCONNECT";
+    start_playing(script);
+    assert_ok(connect_with("failover:(", ")"));
+    mr_message *message = message_with(1);
+    assert_status(mr_send_confirmed(open_session(MR_ACK_AUTO), "/queue/a", message),
+                  _i ? MR_EUNKNOWN : MR_OK);
+    mr_message_release(message);
+}
+END_TEST
+
 static mr_status always_fail(mr_message *message, void *counts)
 {
     *(unsigned *)counts = *(unsigned *)counts * 10 + mr_message_delivery_count(message);
@@ -256,6 +278,8 @@ void add_scripted_tests(Suite *suite)
     tcase_add_test(tests, cumulative_acknowledgement_names_each_message);
     tcase_add_test(tests, consumer_that_the_next_broker_cannot_serve_closes_alone);
     tcase_add_loop_test(tests, a_send_is_repeated_only_to_a_broker_that_would_know_it, 0, 2);
+    tcase_add_loop_test(tests, a_send_that_is_not_persistent_is_repeated_only_to_the_same_run, 0,
+                        2);
     tcase_add_test(tests, a_failed_message_is_retried_and_then_moved_before_it_is_acknowledged);
     tcase_add_test(tests, request_timeout_bounds_a_consumers_close);
     tcase_add_loop_test(tests, failed_login_names_its_cause, 0,

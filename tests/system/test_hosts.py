@@ -174,6 +174,27 @@ class Hosts(harness.TestCase):
         admin = f"--admin=localhost:{broker.port_of('http')}"
         self.assertIn("/queue/a", self.output(command, "stat", admin, LD_PRELOAD=resolver))
 
+    def test_the_sources_compile_for_musl(self):
+        """Only the dependencies' headers are glibc's, since Debian builds none of them for musl."""
+        config = Path(harness.program("config.h")).read_text()
+        (self.folder / "config.h").write_text(config.replace("#define HAVE_SEM_CLOCKWAIT", "//"))
+        others = self.folder / "others"
+        others.mkdir()
+        multiarch = Path("/usr/include", self.output("cc", "-print-multiarch").strip())
+        for name in ("event2", "wslay", "postgresql", "sqlite3.h", "yaml.h", "xxhash.h"):
+            (others / name).symlink_to(f"/usr/include/{name}")
+        for name in ("jansson.h", "jansson_config.h", "zlib.h", "zconf.h"):
+            (others / name).symlink_to(f"/usr/include/{name}")
+        (others / "openssl").mkdir()
+        for header in [*Path("/usr/include").glob("openssl/*"), *multiarch.glob("openssl/*")]:
+            (others / "openssl" / header.name).symlink_to(header)
+
+        flags = ["-std=c11", "-fsyntax-only", "-Wall", "-Wformat=2", "-include", "config.h"]
+        flags += ["-isystem", others, "-isystem", others / "postgresql"]
+        flags += [f"-I{SOURCE / name}" for name in ("include", "src", "transports")]
+        sources = [*SOURCE.glob("src/**/*.c"), *SOURCE.glob("transports/**/*.c")]
+        self.assertEqual(self.output("musl-gcc", *flags, *sources), "")
+
 
 if __name__ == "__main__":
     harness.main()

@@ -16,13 +16,15 @@
 enum {
     STEPS = 500,
     SOURCES = OWN + 1,
-    MOST_HELD = 4096
+    MOST_HELD = 4096,
+    LARGEST_BATCH = 4
 };
 
 struct source {
     struct actor *actor;
     int target;
     mr_consumer *consumer;
+    bool paused;
     bool closing; /* guarded by the actor's lock */
 };
 
@@ -40,6 +42,9 @@ struct actor {
     mr_session *session;
     int staged[STEPS * 8], staged_count;
     atomic_bool lost, in_doubt;
+    int started_sends; /* that do not wait */
+    atomic_int completed_sends;
+    int descriptor; /* of a session that the actor dispatches itself, or -1 */
 
     /* Listeners read these, so they change only while there are none. */
     struct visit visit;
@@ -87,9 +92,59 @@ static int number_of(const struct source *source, const mr_message *message)
 
 /* Sending */
 
+struct async_send {
+    struct actor *actor;
+    struct numbers numbers;
+    int turn;
+};
+
+static void on_sent(mr_status status, const char *message_id, void *context)
+{
+    (void)message_id;
+    struct async_send *send = context;
+    struct actor *actor = send->actor;
+    if (send->turn != actor->completed_sends)
+        oracle_object("actor %d: completion %d came out of turn", actor->role.number, send->turn);
+    if (status == MR_EUNKNOWN)
+        actor->in_doubt = true; /* a close may leave it waiting for room */
+    else if (succeeded(actor, status, "a send's completion"))
+        for (int i = 0; i < TARGETS; i++)
+            if (send->numbers.in[i])
+                oracle_decide(&actor->visit, send->numbers.in[i], CONFIRMED);
+    free(send);
+    actor->completed_sends++;
+}
+
+static mr_status send_async(struct actor *actor, const char *names, const mr_message *message,
+                            struct numbers numbers)
+{
+    struct async_send *send = malloc(sizeof *send);
+    if (!send)
+        abort();
+    *send = (struct async_send){actor, numbers, actor->started_sends};
+    mr_status status = mr_send_async(actor->session, names, message, on_sent, send);
+    if (status == MR_OK)
+        actor->started_sends++;
+    else
+        free(send);
+    return status;
+}
+
+static void check_completions(struct actor *actor, const char *after)
+{
+    if (actor->completed_sends != actor->started_sends)
+        oracle_object("actor %d: completions were missing after %s", actor->role.number, after);
+}
+
+enum confirmation {
+    IF_PERSISTENT,
+    AWAITED,
+    LATER
+};
+
 /* Several numbers make it a composite send. */
 static bool send_numbers(struct actor *actor, struct numbers numbers, size_t size, bool persistent,
-                         bool confirmed)
+                         enum confirmation confirmation)
 {
     char body[LARGE_BODY], names[128];
     size_t length = 0;
@@ -103,7 +158,9 @@ static bool send_numbers(struct actor *actor, struct numbers numbers, size_t siz
         return false;
     bool sent = TRY(mr_message_set_body(message, body, size)) &&
                 TRY(mr_message_set_persistent(message, persistent)) &&
-                TRY((confirmed ? mr_send_confirmed : mr_send)(actor->session, names, message));
+                TRY(confirmation == LATER ? send_async(actor, names, message, numbers)
+                                          : (confirmation == AWAITED ? mr_send_confirmed : mr_send)(
+                                                actor->session, names, message));
     mr_message_release(message);
     return sent;
 }
@@ -113,6 +170,7 @@ static void end_transaction(struct actor *actor, bool commits);
 static void send_one(struct actor *actor, int target, bool persistent)
 {
     bool transacted = actor->mode == MR_ACK_TRANSACTED, confirmed = chance(actor, 6);
+    bool waits = transacted || !chance(actor, 4);
     size_t size = chance(actor, 4) ? LARGE_BODY : SMALL_BODY;
     int second = chance(actor, 4) ? roll(&actor->dice, TARGETS) : target;
     struct numbers numbers = {0};
@@ -120,11 +178,14 @@ static void send_one(struct actor *actor, int target, bool persistent)
         if (i == target || i == second)
             numbers.in[i] = oracle_send(&actor->visit, i, persistent, transacted ? STAGED : POSTED);
 
-    bool sent = send_numbers(actor, numbers, size, persistent, confirmed);
+    bool sent = send_numbers(actor, numbers, size, persistent,
+                             !waits      ? LATER
+                             : confirmed ? AWAITED
+                                         : IF_PERSISTENT);
     for (int i = 0; i < TARGETS && sent; i++) {
         if (numbers.in[i] && transacted)
             actor->staged[actor->staged_count++] = numbers.in[i];
-        else if (numbers.in[i] && (persistent || confirmed))
+        else if (numbers.in[i] && waits && (persistent || confirmed))
             oracle_decide(&actor->visit, numbers.in[i], CONFIRMED);
     }
     if (transacted && !sent)
@@ -190,14 +251,10 @@ static mr_status on_message(mr_message *message, void *context)
     return choice == 0 ? MR_EFAILED : MR_OK;
 }
 
-/* Returns the message's number, or 0 if none came. */
-static int receive(struct source *source, int64_t timeout)
+/* Takes over the handle, and returns the message's number. */
+static int take(struct source *source, mr_message *message)
 {
     struct actor *actor = source->actor;
-    mr_message *message;
-    mr_status status = mr_receive(source->consumer, timeout, &message);
-    if (status == MR_ETIMEDOUT || !succeeded(actor, status, "mr_receive"))
-        return 0;
     int number = number_of(source, message);
     if (actor->mode != MR_ACK_AUTO) {
         hold(source, message);
@@ -211,13 +268,33 @@ static int receive(struct source *source, int64_t timeout)
     return number;
 }
 
+/* Returns the last message's number, or 0 if none came. */
+static int receive(struct source *source, int64_t timeout, size_t most)
+{
+    struct actor *actor = source->actor;
+    mr_message *batch[LARGEST_BATCH];
+    size_t count;
+    mr_status status = mr_receive_batch(source->consumer, timeout, batch, most, &count);
+    if (status == MR_ETIMEDOUT || !succeeded(actor, status, "mr_receive_batch"))
+        return 0;
+    if (source->paused)
+        oracle_object("actor %d received from a paused consumer", actor->role.number);
+    int number = 0;
+    for (size_t i = 0; i < count; i++)
+        number = take(source, batch[i]);
+    return number;
+}
+
 static void receive_some(struct actor *actor)
 {
     struct source *source = &actor->sources[roll(&actor->dice, SOURCES)];
     int count = 1 + roll(&actor->dice, 12);
     int64_t timeout = roll(&actor->dice, 2);
-    while (!actor->listens && source->consumer && count-- > 0 && receive(source, timeout))
+    size_t most = 1 + (size_t)roll(&actor->dice, LARGEST_BATCH);
+    while (!actor->listens && source->consumer && count-- > 0 && receive(source, timeout, most))
         continue;
+    if (actor->descriptor >= 0)
+        TRY(mr_session_dispatch(actor->session));
 }
 
 /* Settling */
@@ -332,7 +409,7 @@ static void subscribe(struct source *source)
                    source->target == TOPIC ? "&consumer.durableName=all" : "",
                    chance(actor, 4) ? "&consumer.dispatchAsync=false" : "");
     pthread_mutex_lock(&actor->lock);
-    source->closing = false;
+    source->closing = source->paused = false;
     pthread_mutex_unlock(&actor->lock);
     oracle_subscribe(&actor->visit, source->target);
     if (actor->listens)
@@ -367,6 +444,23 @@ static void toggle_consumer(struct actor *actor)
     }
 }
 
+static void toggle_pause(struct actor *actor)
+{
+    struct source *source = &actor->sources[roll(&actor->dice, SOURCES)];
+    bool pauses = !source->paused;
+    if (source->consumer &&
+        TRY((pauses ? mr_consumer_pause : mr_consumer_resume)(source->consumer)))
+        source->paused = pauses;
+}
+
+/* It may well run out of time, as when the actor holds a whole prefetch unacknowledged. */
+static void drain_briefly(struct actor *actor)
+{
+    mr_status status = mr_connection_drain(actor->connection, 20);
+    if (status != MR_ETIMEDOUT && succeeded(actor, status, "mr_connection_drain"))
+        check_completions(actor, "a drain");
+}
+
 static void abandon_session(struct actor *actor)
 {
     for (int i = 0; i < SOURCES; i++) {
@@ -381,6 +475,7 @@ static void close_session(struct actor *actor)
 {
     abandon_session(actor);
     mr_session_close(actor->session);
+    check_completions(actor, "its session's close");
     actor->session = NULL;
 }
 
@@ -398,6 +493,9 @@ static void open_session(struct actor *actor)
     }
     if (actor->has_workers)
         TRY(mr_session_set_threads(actor->session, 3));
+    actor->descriptor = -1;
+    if (!actor->has_workers && chance(actor, 4))
+        TRY(mr_session_descriptor(actor->session, &actor->descriptor));
     for (int i = 0; i < SOURCES; i++)
         if (chance(actor, 2))
             subscribe(&actor->sources[i]);
@@ -443,6 +541,7 @@ static void disconnect(struct actor *actor)
 {
     abandon_session(actor);
     mr_connection_close(actor->connection);
+    check_completions(actor, "its connection's close");
     oracle_leave(&actor->visit, !actor->in_doubt);
     actor->connection = NULL;
     actor->session = NULL;
@@ -489,6 +588,10 @@ static void take_step(struct actor *actor)
         stage_resize_pool(stage, &actor->dice);
     else if (choice < 75)
         stage_change_destinations(stage, &actor->dice);
+    else if (choice < 90)
+        drain_briefly(actor);
+    else if (choice < 115)
+        toggle_pause(actor);
     else if (choice < 200)
         toggle_consumer(actor);
     else if (choice < 480)
@@ -561,11 +664,11 @@ static void drain(struct source *source)
     struct numbers marker = {0};
     marker.in[source->target] = MARKER;
     if (source->target != TOPIC || actor->role.number == 0)
-        send_numbers(actor, marker, SMALL_BODY, false, true);
+        send_numbers(actor, marker, SMALL_BODY, false, AWAITED);
     subscribe(source);
     int number;
     do
-        number = receive(source, PATIENCE_MS);
+        number = receive(source, PATIENCE_MS, 1);
     while (number > 0);
     if (number != MARKER)
         oracle_object("the end of target %d never came", source->target);

@@ -29,6 +29,9 @@ struct shop {
     mr_connection *connection;
     mr_session *session, *clerks;
     mr_message *draft, *received; /* the latest of each */
+    mr_session *loop;
+    int started, completed; /* calls on that session that do not wait */
+    int stamped;            /* letters that its listener has had */
 };
 
 static void note_error(struct shop *shop, const char *source, const char *text)
@@ -248,6 +251,73 @@ static bool ship_parcels(struct shop *shop)
     return going;
 }
 
+static void on_done(mr_status status, const char *message_id, void *context)
+{
+    (void)message_id;
+    struct shop *shop = context;
+    shop->completed++;
+    succeeded(shop, status, "a completion");
+}
+
+static void on_reply(mr_status status, mr_message *reply, void *shop)
+{
+    (void)reply;
+    on_done(status, NULL, shop);
+}
+
+static bool count_start(struct shop *shop, bool started)
+{
+    shop->started += started;
+    return started;
+}
+
+static mr_status stamp(mr_message *letter, void *context)
+{
+    struct shop *shop = context;
+    shop->stamped++;
+    count_start(shop, TRY(mr_acknowledge_async(letter, on_done, shop)));
+    return MR_OK;
+}
+
+static bool drain(struct shop *shop)
+{
+    mr_status status = MR_ETIMEDOUT;
+    for (int i = 0; i < GLANCES / 20 && status == MR_ETIMEDOUT && !shop->told; i++)
+        status = mr_connection_drain(shop->connection, (int64_t)GLANCE_MS * 20);
+    if (status == MR_ETIMEDOUT)
+        return !shop->told && accuse(shop, "a drain", "never ended");
+    return succeeded(shop, status, "mr_connection_drain") && !shop->told;
+}
+
+/* Uses the calls that do not wait, on a session that this thread runs, while its listener pauses.
+ */
+static bool post_letters(struct shop *shop)
+{
+    static char letter[] = "9";
+    int descriptor;
+    mr_consumer *letters;
+    bool going =
+        TRY(mr_session_open(shop->connection, MR_ACK_INDIVIDUAL, &shop->loop)) &&
+        TRY(mr_session_descriptor(shop->loop, &descriptor)) &&
+        TRY(mr_listen(shop->loop, "/queue/letters", stamp, shop, &letters)) &&
+        compose(shop, 9, 1, false) &&
+        TRY(mr_message_adopt_body(shop->draft, letter, 1, sizeof letter, NULL, NULL)) &&
+        TRY(mr_message_set_header(shop->draft, MR_HEADER_GROUP_ID, "customer")) &&
+        TRY(mr_message_set_needs_consumer(shop->draft, true)) &&
+        count_start(shop,
+                    TRY(mr_send_request_async(shop->loop, "/queue/enquiries", shop->draft,
+                                              (int64_t)GLANCES * GLANCE_MS, on_reply, shop))) &&
+        count_start(shop,
+                    TRY(mr_send_async(shop->loop, "/queue/letters", shop->draft, on_done, shop))) &&
+        TRY(mr_consumer_pause(letters)) && drain(shop) && TRY(mr_consumer_resume(letters)) &&
+        drain(shop);
+    if (going && shop->stamped != 1)
+        shop->outcome->out_of_turn = "the letter";
+    if (going && shop->completed != shop->started)
+        return accuse(shop, "a drain", "left a completion");
+    return going && shop->stamped == 1;
+}
+
 static bool operate(struct shop *shop)
 {
     mr_report *report = NULL;
@@ -278,9 +348,11 @@ void shop_run(const char *folder, const char *uri, struct outcome *outcome)
     mr_log_set_handler(MR_LOG_WARNING, on_log, &shop);
     outcome->finished = configure(&shop, folder, strstr(uri, "%s") != NULL) &&
                         open_up(&shop, uri) && handle_orders(&shop) && bill(&shop) &&
-                        publish(&shop) && enquire(&shop) && ship_parcels(&shop) && operate(&shop) &&
-                        reopen(&shop, uri);
+                        publish(&shop) && enquire(&shop) && post_letters(&shop) &&
+                        ship_parcels(&shop) && operate(&shop) && reopen(&shop, uri);
     close_down(&shop);
+    if (shop.completed != shop.started)
+        accuse(&shop, "a completion", "did not come exactly once");
     mr_message_release(shop.draft);
     mr_message_release(shop.received);
     mr_settings_destroy(shop.settings);

@@ -30,6 +30,10 @@ static mr_status on_subscription(struct mr_operation *operation, const struct mr
         mr_unsubscribe_locked(operation->conn, &operation->update, consumer, request->last_seen);
     else if (request->kind == MR_REQUEST_PULL)
         mr_subscription_pull(consumer->subscription, request->amount);
+    else if (request->kind == MR_REQUEST_PAUSE)
+        mr_subscription_pause(consumer->subscription, request->amount != 0);
+    else if (request->kind == MR_REQUEST_FLUSH)
+        mr_subscription_flush(consumer->subscription);
     else
         mr_subscription_set_prefetch(consumer->subscription,
                                      request->amount > 0 ? (size_t)request->amount : 0);
@@ -101,7 +105,10 @@ static mr_status handle(struct mr_operation *operation, const struct mr_request 
     case MR_REQUEST_UNSUBSCRIBE:
     case MR_REQUEST_PREFETCH:
     case MR_REQUEST_PULL:
+    case MR_REQUEST_PAUSE:
         return on_subscription(operation, request);
+    case MR_REQUEST_FLUSH:
+        return request->subscription ? on_subscription(operation, request) : MR_OK;
     case MR_REQUEST_SUBSCRIBE:
         return mr_subscribe_locked(operation, request->subscription, request->options);
     case MR_REQUEST_RESUME:

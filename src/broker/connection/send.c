@@ -42,6 +42,15 @@ static inline bool is_own_name(struct mr_text name)
            mr_text_starts(name, MR_TEXT("/temp-topic/"));
 }
 
+__attribute__((cold)) static mr_status check_consumers(const struct send *send,
+                                                       struct mr_text names)
+{
+    for (size_t i = 0; i < send->to_count; i++)
+        if (mr_destination_has_consumer(send->to[i]))
+            return MR_OK;
+    return mr_fail(MR_ENOCONSUMER, "%.*s has no consumer", MR_TEXT_ARGS(names));
+}
+
 static mr_status prepare(struct send *send, struct mr_operation *operation,
                          struct mr_transaction *transaction, struct mr_payload *const *payloads)
 {
@@ -71,7 +80,15 @@ static mr_status prepare(struct send *send, struct mr_operation *operation,
         send->as_is = status == MR_OK && mr_text_equal(names, mr_destination_name(send->to[0]));
     }
     send->as_is &= !is_own_name(mr_payload_field(first, MR_FIELD_REPLY_TO));
+    if (status == MR_OK && mr_payload_is(first, MR_TRAIT_NEEDS_CONSUMER))
+        return check_consumers(send, names);
     return status;
+}
+
+/* Whether the send must be remembered, to know it if the client repeats it after a reconnect. */
+static inline bool may_be_repeated(const struct mr_conn *conn, const struct mr_payload *payload)
+{
+    return conn->resumable && mr_payload_field(payload, MR_FIELD_ID).data;
 }
 
 /* Whether a later message would take the very steps that the first of its batch takes. */
@@ -80,8 +97,8 @@ static bool is_like(const struct mr_payload *first, const struct mr_payload *pay
     int64_t delay;
     return mr_text_equal(mr_payload_field(payload, MR_FIELD_DESTINATION),
                          mr_payload_field(first, MR_FIELD_DESTINATION)) &&
-           mr_payload_is(payload, MR_TRAIT_PERSISTENT) ==
-               mr_payload_is(first, MR_TRAIT_PERSISTENT) &&
+           !((payload->envelope.traits ^ first->envelope.traits) &
+             (MR_TRAIT_PERSISTENT | MR_TRAIT_NEEDS_CONSUMER)) &&
            !is_own_name(mr_payload_field(payload, MR_FIELD_REPLY_TO)) &&
            (!mr_payload_field(payload, MR_FIELD_PROPERTIES).size ||
             (mr_schedule_delay_of(payload, &delay) == MR_OK && delay < 0));
@@ -102,7 +119,8 @@ static bool has_capacity(const struct send *send, const struct mr_demand *demand
 static bool admit_batch(struct send *send, size_t most, struct mr_limit *limit)
 {
     struct mr_demand all = send->demand;
-    while (all.count < most && is_like(all.first, send->payloads[all.count]))
+    while (all.count < most && is_like(all.first, send->payloads[all.count]) &&
+           !may_be_repeated(send->operation->conn, send->payloads[all.count]))
         all.cost += mr_memory_cost(send->payloads[all.count++]);
     if (all.count == 1 || !has_capacity(send, &all, limit))
         return has_capacity(send, &send->demand, limit);
@@ -113,7 +131,7 @@ static bool admit_batch(struct send *send, size_t most, struct mr_limit *limit)
 /* A sender cannot set the dead-letter flag, the sender's number or too high a priority. */
 static void take_in(const struct mr_conn *conn, struct mr_payload *payload)
 {
-    payload->envelope.traits &= (uint8_t)~MR_TRAIT_DEAD_LETTER;
+    payload->envelope.traits &= (uint8_t) ~(MR_TRAIT_DEAD_LETTER | MR_TRAIT_NEEDS_CONSUMER);
     if (payload->envelope.priority > MR_MAX_PRIORITY)
         payload->envelope.priority = MR_MAX_PRIORITY;
     payload->sender = conn->sink.number;
@@ -253,7 +271,8 @@ static mr_status send_or_block(struct mr_operation *operation, struct mr_transac
     }
     const struct mr_limit *ahead =
         conn->blocked.lines.count ? mr_blocked_ahead(&conn->blocked, send.to, send.to_count) : NULL;
-    bool is_plain = send.as_is && send.delay < 0 && !transaction && !conn->resumable;
+    bool is_plain =
+        send.as_is && send.delay < 0 && !transaction && !may_be_repeated(conn, payloads[0]);
     if (!ahead && send.as_is && most == 1 && goes_directly(&send, payloads[0], &status)) {
         operation->update.refusable = true;
         conn->sent++;

@@ -414,11 +414,8 @@ static void wait_for_work_locked(struct mr_journal *journal)
             mr_list_is_empty(&journal->kept) ? mr_steady_ms() + RETRY_MS : journal->retry_at;
         until = review_at < until ? review_at : until;
     }
-    struct timespec deadline = {until / 1000, until % 1000 * 1000000};
-    for (int error = 0; error == 0 && is_idle_locked(journal);)
-        error = until == MR_NEVER ? pthread_cond_wait(&journal->wake, &journal->lock)
-                                  : pthread_cond_clockwait(&journal->wake, &journal->lock,
-                                                           CLOCK_MONOTONIC, &deadline);
+    while (is_idle_locked(journal) && mr_cond_wait_until(&journal->wake, &journal->lock, until))
+        continue;
 }
 
 /*
@@ -435,7 +432,7 @@ static void linger_locked(struct mr_journal *journal)
     deadline =
         (struct timespec){deadline.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
     for (int error = 0; error == 0 && !journal->urgent && !journal->stopping;)
-        error = pthread_cond_clockwait(&journal->wake, &journal->lock, CLOCK_MONOTONIC, &deadline);
+        error = pthread_cond_timedwait(&journal->wake, &journal->lock, &deadline);
 }
 
 static void run(void *argument)
@@ -478,7 +475,7 @@ static void run(void *argument)
 mr_status mr_journal_start(struct mr_journal *journal)
 {
     journal->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    journal->wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    mr_steady_cond_init(&journal->wake);
     mr_list_init(&journal->writes);
     mr_list_init(&journal->tasks);
     mr_list_init(&journal->kept);

@@ -204,11 +204,29 @@ mr_status mr_destination_create(struct mr_shared *shared, const struct mr_defini
     return status;
 }
 
+/* The messages that the next start will not find. A subscriber's queue ends with its stored ones.
+ */
+static uint64_t count_unkept_locked(const struct mr_destination *destination,
+                                    const struct mr_backlog *backlog)
+{
+    if (destination->definition.kind == MR_KIND_SUBSCRIBER)
+        return mr_backlog_length(backlog);
+    uint64_t count = 0;
+    for (const struct mr_entry *entry = mr_entries_from(&backlog->resident, MR_FIRST_KEY); entry;
+         entry = mr_entries_from(&backlog->resident, mr_key_next(entry->row.key)))
+        count += !entry->stored;
+    return count;
+}
+
 void mr_destination_close(struct mr_destination *destination)
 {
     pthread_mutex_lock(&destination->lock);
     destination->closed = true;
     mr_reclaim_forget_locked(destination);
+    if (destination->shared->stopping)
+        destination->shared->discarded_at_stop +=
+            count_unkept_locked(destination, &destination->ready) +
+            count_unkept_locked(destination, &destination->delayed);
     mr_backlog_clear_locked(destination, INT64_MAX);
     if (destination->shared->stopping)
         destination->defined = false;

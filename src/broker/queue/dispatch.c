@@ -276,7 +276,7 @@ enum mr_drained mr_dispatch_locked(struct mr_destination *destination, bool borr
     return MR_DRAINED;
 }
 
-bool mr_dispatch_has_prospects(struct mr_binding *binding)
+bool mr_dispatch_has_prospects(struct mr_binding *binding, bool after_settling)
 {
     struct mr_destination *destination = binding->destination;
     struct pass pass = {.destination = destination, .budget = BUDGET};
@@ -285,7 +285,7 @@ bool mr_dispatch_has_prospects(struct mr_binding *binding)
     pthread_mutex_lock(&destination->lock);
     enum find found = find_next(&pass, binding, &entry);
     mr_binding_lock_subscription(binding);
-    bool prospects = found == IS_PAGED ? may_load(binding) : found != NOTHING;
+    bool prospects = found == IS_PAGED ? after_settling || may_load(binding) : found != NOTHING;
     pthread_mutex_unlock(&binding->subscription->lock);
     pthread_mutex_unlock(&destination->lock);
     return prospects;

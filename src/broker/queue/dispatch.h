@@ -20,8 +20,11 @@ struct mr_arrival {
 enum mr_drained mr_dispatch_locked(struct mr_destination *destination, bool borrowed,
                                    struct mr_update *update);
 
-/* Whether a binding with credit will be handed a message without another being sent. */
-bool mr_dispatch_has_prospects(struct mr_binding *binding);
+/*
+ * Whether the binding would get a message, given credit. With `after_settling`, that includes a
+ * paged one that is read only once the consumer has settled what it holds. Hold no queue's lock.
+ */
+bool mr_dispatch_has_prospects(struct mr_binding *binding, bool after_settling);
 
 /* The binding that is next in turn, if this thread may deliver a new message to it; else NULL. */
 static inline struct mr_binding *mr_dispatch_next_inline_locked(struct mr_destination *destination)

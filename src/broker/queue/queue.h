@@ -80,6 +80,9 @@ uint64_t mr_destination_idle_stamp(struct mr_destination *destination);
 /* Counts the destination's messages, in flight too, and gives its pool. */
 uint64_t mr_destination_load(struct mr_destination *destination, mr_executor **pool);
 
+/* Whether a consumer is attached to it, or to a queue that it routes to. */
+bool mr_destination_has_consumer(struct mr_destination *destination);
+
 void mr_destination_report(struct mr_destination *destination, struct mr_destination_report *out);
 void mr_destination_count_blocked(struct mr_destination *destination, int producers);
 void mr_destination_count_timeout(struct mr_destination *destination);
@@ -186,6 +189,8 @@ void mr_subscription_count_transaction(struct mr_subscription *subscription, int
 
 void mr_subscription_set_prefetch(struct mr_subscription *subscription, size_t prefetch);
 void mr_subscription_pull(struct mr_subscription *subscription, int64_t timeout);
+void mr_subscription_pause(struct mr_subscription *subscription, bool paused);
+void mr_subscription_flush(struct mr_subscription *subscription);
 
 /* The transport has room again. */
 void mr_subscription_resume(struct mr_subscription *subscription);

@@ -61,6 +61,21 @@ void mr_destination_report(struct mr_destination *destination, struct mr_destina
     pthread_mutex_unlock(&destination->lock);
 }
 
+bool mr_destination_has_consumer(struct mr_destination *destination)
+{
+    pthread_mutex_lock(&destination->lock);
+    bool found = !mr_list_is_empty(&destination->bindings);
+    mr_list_each (route, &destination->routes, struct mr_route, node) {
+        if (found)
+            break;
+        pthread_mutex_lock(&route->queue->lock);
+        found = !mr_list_is_empty(&route->queue->bindings);
+        pthread_mutex_unlock(&route->queue->lock);
+    }
+    pthread_mutex_unlock(&destination->lock);
+    return found;
+}
+
 static uint64_t messages_locked(const struct mr_destination *destination)
 {
     return mr_backlog_length(&destination->ready) + mr_backlog_length(&destination->delayed) +
@@ -137,6 +152,7 @@ void mr_subscription_report(struct mr_subscription *subscription, struct mr_cons
     out->browser = options->browse;
     out->auto_settle = options->auto_settle;
     out->pending = source.topic ? source.depth : 0;
+    out->has_ready = mr_subscription_has_prospects(subscription, true);
 
     mr_subscription_lock(subscription);
     const struct mr_unacked *oldest = mr_unacked_from(&subscription->unacked, 0);
@@ -146,6 +162,7 @@ void mr_subscription_report(struct mr_subscription *subscription, struct mr_cons
         out->slow_call = options->listener_budget->slow_call / 1000;
     }
     out->stalled = subscription->stalled;
+    out->paused = subscription->paused;
     out->prefetch = (int64_t)subscription->prefetch;
     out->in_flight = subscription->unacked.count;
     out->delivered = subscription->last_tag;

@@ -74,9 +74,10 @@ void mr_settle_restore(struct mr_update *update, struct mr_subscription *subscri
 static void keep_locked(struct mr_subscription *subscription, struct mr_unacked *unacked,
                         const struct mr_settlement *settlement)
 {
-    if (settlement->outcome == MR_RECEIVED) {
+    bool is_locked = unacked->deadline != MR_NEVER;
+    if (settlement->outcome == MR_RECEIVED || (settlement->outcome == MR_QUEUED && !is_locked)) {
         mr_unacked_receive(&subscription->unacked, unacked);
-    } else if (unacked->deadline != MR_NEVER) {
+    } else if (settlement->outcome == MR_EXTENDED && is_locked) {
         unacked->extended = true;
         mr_subscription_start_lock_locked(
             subscription, unacked,
@@ -92,7 +93,8 @@ static size_t take_locked(struct mr_subscription *subscription,
     struct mr_unacked_list *list = &subscription->unacked;
     if (*next > settlement->last)
         return 0;
-    if (settlement->outcome != MR_RECEIVED && settlement->outcome != MR_EXTENDED) {
+    if (settlement->outcome != MR_RECEIVED && settlement->outcome != MR_QUEUED &&
+        settlement->outcome != MR_EXTENDED) {
         size_t count = mr_unacked_take(list, *next, settlement->last, ended, AT_ONCE);
         for (size_t i = 0; settlement->outcome == MR_RELEASED && i < count; i++)
             ended[i].entry.row.deliveries--;

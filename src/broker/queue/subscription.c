@@ -9,15 +9,15 @@
 #include "broker/queue/settle.h"
 
 enum {
-    PULL_RECHECK_MS = 5
+    RECHECK_MS = 5
 };
 
-static bool has_prospects(struct mr_subscription *subscription)
+bool mr_subscription_has_prospects(struct mr_subscription *subscription, bool after_settling)
 {
     bool prospects = false;
     pthread_mutex_lock(&subscription->bindings_lock);
     mr_list_each (binding, &subscription->bindings, struct mr_binding, subscription_node)
-        prospects = prospects || mr_dispatch_has_prospects(binding);
+        prospects = prospects || mr_dispatch_has_prospects(binding, after_settling);
     pthread_mutex_unlock(&subscription->bindings_lock);
     return prospects;
 }
@@ -33,9 +33,10 @@ static void end_pull_if_over(struct mr_subscription *subscription, int64_t now)
     struct mr_sink *sink = subscription->sink;
     mr_subscription_lock(subscription);
     bool over = pull_is_over_locked(subscription, now);
+    bool paused = subscription->paused;
     uint64_t last_tag = subscription->last_tag;
     pthread_mutex_unlock(&subscription->lock);
-    bool nothing_there = over && !has_prospects(subscription);
+    bool nothing_there = over && (paused || !mr_subscription_has_prospects(subscription, false));
 
     mr_subscription_lock(subscription);
     if (nothing_there && last_tag == subscription->last_tag &&
@@ -46,8 +47,29 @@ static void end_pull_if_over(struct mr_subscription *subscription, int64_t now)
                subscription->pull_deadline != MR_NEVER) {
         int64_t deadline = subscription->pull_deadline;
         mr_timer_set(sink->shared->timers, &subscription->timer,
-                     deadline > now ? deadline : now + PULL_RECHECK_MS);
+                     deadline > now ? deadline : now + RECHECK_MS);
     }
+    pthread_mutex_unlock(&subscription->lock);
+}
+
+/* The goal ends a flush although other senders keep the queues from ever being empty. */
+static void end_flush_if_over(struct mr_subscription *subscription, int64_t now)
+{
+    struct mr_sink *sink = subscription->sink;
+    mr_subscription_lock(subscription);
+    bool flushing = subscription->open && subscription->flushing;
+    pthread_mutex_unlock(&subscription->lock);
+    if (!flushing)
+        return;
+    bool prospects = mr_subscription_has_prospects(subscription, true);
+
+    mr_subscription_lock(subscription);
+    subscription->flushing =
+        prospects && !subscription->paused && subscription->last_tag < subscription->flush_goal;
+    if (subscription->open && subscription->flushing)
+        mr_timer_set(sink->shared->timers, &subscription->timer, now + RECHECK_MS);
+    else if (subscription->open)
+        sink->events->end(sink->context, subscription->options->consumer);
     pthread_mutex_unlock(&subscription->lock);
 }
 
@@ -59,6 +81,7 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
         return mr_browser_advance(subscription->browser);
     int64_t now = mr_timers_now(subscription->sink->shared->timers);
     end_pull_if_over(subscription, now);
+    end_flush_if_over(subscription, now);
     if (subscription->options->lock_duration)
         mr_settle_lapsed(subscription, now);
     return MR_DRAINED;
@@ -157,7 +180,7 @@ void mr_subscription_start(struct mr_subscription *subscription)
     mr_subscription_lock(subscription);
     subscription->open = !subscription->stopped;
     mr_subscription_feed_locked(subscription);
-    if (subscription->open && subscription->pulling)
+    if (subscription->open && (subscription->pulling || subscription->flushing))
         mr_lane_wake(&subscription->lane, MR_WAKE_POOL);
     pthread_mutex_unlock(&subscription->lock);
 }
@@ -203,6 +226,39 @@ void mr_subscription_pull(struct mr_subscription *subscription, int64_t timeout)
         if (timeout >= 0)
             mr_lane_wake(&subscription->lane, MR_WAKE_POOL);
     }
+    pthread_mutex_unlock(&subscription->lock);
+}
+
+void mr_subscription_pause(struct mr_subscription *subscription, bool paused)
+{
+    mr_subscription_lock(subscription);
+    subscription->paused = paused;
+    mr_subscription_feed_locked(subscription);
+    pthread_mutex_unlock(&subscription->lock);
+}
+
+/* New messages can overtake those that are ready only by priority, or from another queue. */
+void mr_subscription_flush(struct mr_subscription *subscription)
+{
+    uint64_t ready = 0;
+    size_t queues = 0;
+    bool by_priority = false;
+    pthread_mutex_lock(&subscription->bindings_lock);
+    mr_list_each (binding, &subscription->bindings, struct mr_binding, subscription_node) {
+        struct mr_destination *queue = binding->destination;
+        pthread_mutex_lock(&queue->lock);
+        ready += mr_backlog_length(&queue->ready);
+        by_priority |= queue->flow.prioritized_messages;
+        pthread_mutex_unlock(&queue->lock);
+        queues++;
+    }
+    pthread_mutex_unlock(&subscription->bindings_lock);
+
+    mr_subscription_lock(subscription);
+    subscription->flushing = true;
+    subscription->flush_goal =
+        ready > 0 && (by_priority || queues > 1) ? UINT64_MAX : subscription->last_tag + ready;
+    mr_lane_wake(&subscription->lane, MR_WAKE_POOL);
     pthread_mutex_unlock(&subscription->lock);
 }
 

@@ -45,7 +45,10 @@ struct mr_subscription {
     bool open; /* started, and not stopped: the sink's events may be called */
     bool stopped;
     bool stalled; /* its transport is full */
+    bool paused;
     bool pulling;
+    bool flushing;
+    uint64_t flush_goal; /* by this tag, all that was ready when the flush began has gone */
     int64_t pull_deadline;
     int64_t next_lapse; /* no lock passes earlier, and the timer is set for it */
 };
@@ -64,7 +67,7 @@ static inline bool mr_subscription_wants(const struct mr_subscription *subscript
 /* How many deliveries the subscription can take now. */
 static inline size_t mr_subscription_credit_locked(const struct mr_subscription *subscription)
 {
-    if (!subscription->open || subscription->stalled)
+    if (!subscription->open || subscription->stalled || subscription->paused)
         return 0;
     if (subscription->prefetch == 0)
         return subscription->pulling;
@@ -73,6 +76,9 @@ static inline size_t mr_subscription_credit_locked(const struct mr_subscription 
     size_t held = subscription->unacked.held;
     return held < subscription->prefetch ? subscription->prefetch - held : 0;
 }
+
+/* Whether any of its queues has a message for it: see mr_dispatch_has_prospects. Hold no lock. */
+bool mr_subscription_has_prospects(struct mr_subscription *subscription, bool after_settling);
 
 /* Resumes dispatch from the queues that stopped when the subscription ran out of credit. */
 void mr_subscription_feed_locked(struct mr_subscription *subscription);

@@ -53,6 +53,8 @@ struct mr_consumer_report {
     int64_t slow_call;       /* microseconds, of the last call that passed the budget */
     bool exclusive, browser, auto_settle;
     bool stalled; /* its transport has no room */
+    bool paused;
+    bool has_ready; /* a message that it would take waits in a queue */
     int64_t prefetch;
     uint64_t in_flight, pending, delivered; /* pending: what waits for a topic's subscriber */
     int64_t oldest_in_flight_age;           /* ms since that message arrived; 0 if there is none */

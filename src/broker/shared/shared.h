@@ -37,7 +37,7 @@ struct mr_shared {
     atomic_bool stopping;
     struct mr_journal journal;
     struct mr_reclaimer reclaimer;
-    _Atomic uint64_t refused_by_limit, slow_consumers_disconnected;
+    _Atomic uint64_t refused_by_limit, slow_consumers_disconnected, discarded_at_stop;
     struct mr_log_gate limit_gate;
 
     /* Every message writes these, so they are last, away from what every message reads. */

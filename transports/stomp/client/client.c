@@ -120,6 +120,29 @@ static mr_status submit_offline_locked(struct mr_stomp_client *client,
     return MR_OK;
 }
 
+static bool is_advice(const struct mr_request *request)
+{
+    return request->kind == MR_REQUEST_PAUSE ||
+           (request->kind == MR_REQUEST_FLUSH && request->subscription) ||
+           (request->kind == MR_REQUEST_SETTLE && request->settlement.outcome == MR_QUEUED);
+}
+
+/* The client does without these requests while no broker can take them. None has a token. */
+static mr_status advise_locked(struct mr_stomp_client *client, const struct mr_request *request)
+{
+    struct mr_stomp_client_subscription *subscription =
+        mr_idmap_get(&client->subscriptions, request->subscription);
+    if (!subscription)
+        return mr_fail(MR_ENOTFOUND, "the subscription has ended");
+    if (request->kind == MR_REQUEST_PAUSE)
+        subscription->paused = request->amount != 0;
+    if (client->phase == MR_STOMP_CLIENT_OPEN && client->dialect.level_2 && !subscription->refused)
+        return mr_stomp_client_write_locked(client, request);
+    if (request->kind == MR_REQUEST_FLUSH)
+        client->events->end(client->context, subscription->options->consumer);
+    return MR_OK;
+}
+
 static mr_status submit_locked(struct mr_stomp_client *client, const struct mr_request *request)
 {
     if (client->phase == MR_STOMP_CLIENT_ENDED)
@@ -129,6 +152,8 @@ static mr_status submit_locked(struct mr_stomp_client *client, const struct mr_r
         client->obeys_pauses = request->hello->obeys_pauses;
         return mr_stomp_client_dial_locked(client);
     }
+    if (request->kind != MR_REQUEST_SEND && is_advice(request))
+        return advise_locked(client, request);
     if (request->kind == MR_REQUEST_SUBSCRIBE && remember_locked(client, request) != MR_OK)
         return MR_ENOMEM;
     client->last_socket |= request->kind == MR_REQUEST_DISCONNECT;
@@ -194,6 +219,14 @@ void mr_stomp_client_check_restored_locked(struct mr_stomp_client *client)
     client->events->state(client->context, MR_LINK_RESTORED, MR_OK, mr_last_error());
 }
 
+/* A broker remembers a persistent send in its store, and any other only for as long as it runs. */
+static bool would_know_locked(const struct mr_stomp_client *client,
+                              const struct mr_payload *payload)
+{
+    return client->dialect.level_2 &&
+           (client->is_same_run || mr_payload_is(payload, MR_TRAIT_PERSISTENT));
+}
+
 mr_status mr_stomp_client_restore_locked(struct mr_stomp_client *client)
 {
     struct mr_stomp_client_subscription *subscription;
@@ -203,6 +236,10 @@ mr_status mr_stomp_client_restore_locked(struct mr_stomp_client *client)
         subscription->refused = false;
         mr_status status =
             subscription->confirmed ? mr_stomp_client_write_locked(client, &again) : MR_OK;
+        again = (struct mr_request){MR_REQUEST_PAUSE, .subscription = subscription->number,
+                                    .amount = 1};
+        if (status == MR_OK && subscription->paused)
+            status = advise_locked(client, &again);
         if (status == MR_ENOMEM)
             return status;
         if (status != MR_OK)
@@ -217,7 +254,7 @@ mr_status mr_stomp_client_restore_locked(struct mr_stomp_client *client)
             return MR_ENOMEM;
     }
     mr_list_each (pending, &client->deferred, struct mr_stomp_client_request, node) {
-        if (pending->repeats && !client->dialect.level_2)
+        if (pending->repeats && !would_know_locked(client, pending->request.payload))
             mr_stomp_client_answer_locked(
                 client, pending->request.token, MR_EUNKNOWN,
                 "the outcome is unknown, since the connection was interrupted, "
@@ -291,6 +328,11 @@ static bool needs_this_thread(struct mr_link *link)
 {
     return mr_net_owns_this_thread(mr_container_of(link, struct mr_stomp_client, link)->net) &&
            !mr_takeover_covers_this_thread();
+}
+
+static bool is_foreign(struct mr_link *link)
+{
+    return mr_container_of(link, struct mr_stomp_client, link)->is_foreign;
 }
 
 static void free_state(struct mr_stomp_client *client)
@@ -372,8 +414,10 @@ static mr_status read_members(struct mr_stomp_client *client)
 mr_status mr_stomp_open_link(const char *uri, const struct mr_link_events *events, void *context,
                              struct mr_link **out)
 {
-    static const struct mr_link_ops ops = {
-        .submit = submit, .needs_this_thread = needs_this_thread, .close = close_link};
+    static const struct mr_link_ops ops = {.submit = submit,
+                                           .is_foreign = is_foreign,
+                                           .needs_this_thread = needs_this_thread,
+                                           .close = close_link};
     struct mr_stomp_client *client = calloc(1, sizeof *client);
     if (!client)
         return mr_out_of_memory();

@@ -43,6 +43,7 @@ struct mr_stomp_client_subscription {
     struct mr_subscribe_options *options;
     bool confirmed; /* some broker has accepted it */
     bool refused;   /* but not this one, so it waits for the next */
+    bool paused;
     uint64_t last_tag;
     uint64_t stale_through;  /* tags of earlier sockets; Millrace's own count on from here */
     struct mr_idmap ack_ids; /* from tags to struct mr_stomp_client_unacked */
@@ -93,12 +94,16 @@ struct mr_stomp_client {
     bool connected;          /* CONNECTED has come on this socket */
     struct mr_error failure; /* why this socket is closing, if that is known */
 
+    atomic_bool is_foreign; /* the latest broker lacks the extension's second level */
+
     /* The lock guards the rest. Events run under it, and the outbox's lock is inside it. */
     pthread_mutex_t lock;
     enum mr_stomp_client_phase phase;
     struct mr_stream *stream; /* or NULL */
     struct mr_stomp_dialect dialect;
     bool is_activemq;
+    int64_t run;                      /* of the broker, or 0 */
+    bool is_same_run;                 /* as on the socket before */
     struct mr_stomp_retrier *retrier; /* NULL until the first retry; see retry.c */
     size_t member;                    /* whose stream it is */
     uint64_t failures;                /* attempts since the last login */

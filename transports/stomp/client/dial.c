@@ -91,6 +91,11 @@ mr_status mr_stomp_client_on_connected(struct mr_stomp_client *client,
 
     pthread_mutex_lock(&client->lock);
     client->dialect = mr_stomp_offered_dialect(frame);
+    client->is_foreign = !client->dialect.level_2;
+    int64_t run = 0;
+    client->is_same_run =
+        mr_text_to_int(mr_stomp_find(frame, MR_STOMP_RUN), &run) && run == client->run;
+    client->run = run;
     client->is_activemq = mr_text_starts(mr_stomp_find(frame, "server"), MR_TEXT("ActiveMQ/"));
     int64_t beat = client->members[client->member].options.heart_beat;
     mr_stomp_keep_alive(client->stream, agreed_beat(beat, wants), agreed_beat(beat, sends));

@@ -122,6 +122,18 @@ static void add_frame(struct mr_buffer *to, const struct outgoing *outgoing, boo
     mr_stomp_finish(writer, (struct mr_text){0});
 }
 
+/* An empty transaction is a request that every broker answers, and that changes nothing. */
+static void add_round_trip(struct mr_buffer *to, uint64_t receipt)
+{
+    struct mr_stomp_writer writer = mr_stomp_start(to, MR_STOMP_1_2, MR_STOMP_BEGIN);
+    mr_stomp_add(writer, "transaction", MR_TEXT("round-trip"));
+    mr_stomp_finish(writer, (struct mr_text){0});
+    writer = mr_stomp_start(to, MR_STOMP_1_2, MR_STOMP_ABORT);
+    mr_stomp_add(writer, "transaction", MR_TEXT("round-trip"));
+    mr_stomp_add_number(writer, "receipt", (int64_t)receipt);
+    mr_stomp_finish(writer, (struct mr_text){0});
+}
+
 static void write_other_locked(struct mr_stomp_client *client, const struct outgoing *outgoing)
 {
     bool extended = client->dialect.extended;
@@ -129,6 +141,8 @@ static void write_other_locked(struct mr_stomp_client *client, const struct outg
     if (outgoing->request.kind == MR_REQUEST_SETTLE && !extended)
         mr_stomp_client_add_acks(outbox, outgoing->subscription, &outgoing->request.settlement,
                                  outgoing->transaction, outgoing->receipt);
+    else if (outgoing->request.kind == MR_REQUEST_FLUSH && !client->dialect.level_2)
+        add_round_trip(outbox, outgoing->receipt);
     else
         add_frame(outbox, outgoing, extended);
     mr_stream_unlock(client->stream);
@@ -150,7 +164,8 @@ static mr_status check_plain(const struct outgoing *outgoing)
     const struct mr_request *request = &outgoing->request;
     const struct mr_stomp_client_subscription *subscription = outgoing->subscription;
     if (!subscription)
-        return request->kind == MR_REQUEST_DELETE_DURABLE || !mr_stomp_is_control(request->kind)
+        return request->kind == MR_REQUEST_DELETE_DURABLE || request->kind == MR_REQUEST_FLUSH ||
+                       !mr_stomp_is_control(request->kind)
                    ? MR_OK
                    : refuse_extension("the request");
     if (subscription->options->prefetch == 0 || request->kind == MR_REQUEST_PREFETCH)
@@ -216,6 +231,9 @@ static mr_status prepare_locked(struct mr_stomp_client *client, struct outgoing 
     mr_status status = request->transaction ? find_transaction_locked(client, outgoing) : MR_OK;
     if (status != MR_OK)
         return status;
+    if (!client->dialect.level_2 && request->kind == MR_REQUEST_SEND &&
+        mr_payload_is(request->payload, MR_TRAIT_NEEDS_CONSUMER))
+        return mr_fail(MR_EUNSUPPORTED, "this broker cannot refuse a message that has no consumer");
     if (!client->dialect.extended)
         return check_plain(outgoing);
     return outgoing->subscription ? translate_tags(request, outgoing->subscription->stale_through)

@@ -11,6 +11,8 @@ static const char *const actions[] = {
     [MR_REQUEST_SETTLE] = "settle",
     [MR_REQUEST_PREFETCH] = "prefetch",
     [MR_REQUEST_PULL] = "pull",
+    [MR_REQUEST_PAUSE] = "pause",
+    [MR_REQUEST_FLUSH] = "flush",
     [MR_REQUEST_CREATE_TEMPORARY] = "create-temporary",
     [MR_REQUEST_DELETE_TEMPORARY] = "delete-temporary",
 };
@@ -18,7 +20,7 @@ static const char *const actions[] = {
 static const char *const outcomes[] = {
     [MR_CONSUMED] = "consumed", [MR_RECEIVED] = "received", [MR_EXTENDED] = "extended",
     [MR_FAILED] = "failed",     [MR_REJECTED] = "rejected", [MR_EXPIRED] = "expired",
-    [MR_RELEASED] = "released",
+    [MR_RELEASED] = "released", [MR_QUEUED] = "queued",
 };
 
 static mr_status read_choice(const struct mr_stomp_frame *frame, const char *name,
@@ -96,8 +98,11 @@ void mr_stomp_add_control(struct mr_stomp_writer writer, const struct mr_request
         if (request->last_seen != MR_ALL_SEEN)
             mr_stomp_add_number(writer, "last-seen", (int64_t)request->last_seen);
         break;
+    case MR_REQUEST_FLUSH:
+        break;
     case MR_REQUEST_PREFETCH:
     case MR_REQUEST_PULL:
+    case MR_REQUEST_PAUSE:
         mr_stomp_add_number(writer, "amount", request->amount);
         break;
     default:
@@ -120,8 +125,11 @@ mr_status mr_stomp_read_control(const struct mr_stomp_frame *frame, struct mr_re
             return MR_EINVAL;
         request->last_seen = last_seen < 0 ? MR_ALL_SEEN : (uint64_t)last_seen;
         return MR_OK;
+    case MR_REQUEST_FLUSH:
+        return MR_OK;
     case MR_REQUEST_PREFETCH:
     case MR_REQUEST_PULL:
+    case MR_REQUEST_PAUSE:
         request->amount = 0;
         return read_number(frame, "amount", -1, &request->amount) ? MR_OK : MR_EINVAL;
     default:

@@ -14,6 +14,7 @@
 #define MR_STOMP_EXTENSION_VERSION MR_TEXT("1")
 #define MR_STOMP_OBEYS_PAUSES      "millrace-obeys-pauses" /* on CONNECT */
 #define MR_STOMP_RESUME_ID         "millrace-resume-id"    /* on CONNECT */
+#define MR_STOMP_RUN               "millrace-run"          /* on CONNECTED */
 #define MR_STOMP_LEVEL             "millrace-level"        /* on CONNECT and CONNECTED */
 #define MR_STOMP_FINAL             "millrace-final"        /* on an ERROR that the close follows */
 

@@ -37,6 +37,7 @@ const struct mr_text mr_stomp_header_names[MR_STOMP_HEADER_COUNT] = {
     [MR_STOMP_HEADER_ORIGINAL_DESTINATION] = NAME("original-destination"),
     [MR_STOMP_HEADER_PACKED] = NAME("millrace-packed"),
     [MR_STOMP_HEADER_COMPRESSED] = NAME("millrace-compressed"),
+    [MR_STOMP_HEADER_NEEDS_CONSUMER] = NAME("millrace-needs-consumer"),
     [MR_STOMP_HEADER_FIRST_OF_GROUP] = NAME("JMSXGroupFirstForConsumer"),
 };
 

@@ -177,6 +177,11 @@ mr_status mr_stomp_read_send(const struct mr_stomp_frame *frame, size_t max_prop
     struct mr_buffer scratch = {0};
     struct mr_text *destination = &draft.fields[MR_FIELD_DESTINATION];
     mr_status status = read_draft(frame, max_properties, &draft);
+    bool needs_consumer = false;
+    if (status == MR_OK && !read_flag(frame, MR_STOMP_HEADER_NEEDS_CONSUMER, &needs_consumer))
+        status = MR_EINVAL;
+    if (needs_consumer)
+        draft.envelope.traits |= MR_TRAIT_NEEDS_CONSUMER;
     if (level_2)
         draft.fields[MR_FIELD_ID] = mr_stomp_get(frame, MR_STOMP_HEADER_MESSAGE_ID);
     if (status == MR_OK)

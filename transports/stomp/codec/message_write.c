@@ -160,6 +160,8 @@ char *mr_stomp_write_send(char *to, const struct mr_payload *payload,
         to = put_number(to, MR_TEXT("expires:"), envelope->expires);
     if (envelope->timestamp)
         to = put_number(to, MR_TEXT("timestamp:"), envelope->timestamp);
+    if (mr_payload_is(payload, MR_TRAIT_NEEDS_CONSUMER))
+        to = mr_stomp_copy(to, MR_TEXT("millrace-needs-consumer:true\n"));
     if (dialect.level_2)
         to = put_text(to, MR_TEXT("message-id:"), mr_payload_field(payload, MR_FIELD_ID),
                       dialect.version);

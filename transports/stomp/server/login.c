@@ -76,8 +76,10 @@ void mr_stomp_on_logged_in(struct mr_server *server)
                      (long long)mr_wall_ms(), (unsigned long long)++sessions,
                      (long long)peer->server_beat, (long long)peer->client_beat, mr_version());
     mr_stomp_add(writer, MR_STOMP_EXTENSION, MR_STOMP_EXTENSION_VERSION);
-    if (peer->agreed.level_2)
+    if (peer->agreed.level_2) {
         mr_stomp_add_number(writer, MR_STOMP_LEVEL, MR_STOMP_OWN_LEVEL);
+        mr_stomp_add_number(writer, MR_STOMP_RUN, (int64_t)mr_core_run_id(server->core));
+    }
     mr_stomp_finish(writer, (struct mr_text){0});
     peer->dialect = peer->agreed;
     peer->connected = true;
