@@ -1,6 +1,7 @@
 """The shared library in the programs that host it: with checkers, forks, dlopen and odd names."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -8,9 +9,11 @@ import tempfile
 from pathlib import Path
 
 import harness
+import test_examples
 
 SOURCE = Path(os.environ["MILLRACE_SOURCE"])
 LIBRARIES = harness.program(".libs")
+MODES = [f"vm://a?{mode}" for mode in test_examples.VM_MODES]
 HEAD = """
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -51,6 +54,41 @@ int main(void)
     mr_listen(session, "/queue/a", keep, &kept, NULL);
     mr_send_bytes(session, "/queue/a", "x", 1);
     putchar(*kept);
+    mr_connection_close(connection);
+}
+"""
+
+PIPELINE = """
+static mr_session *sessions[3];
+static long counts[3]; /* plain, since one session's listeners never overlap */
+static mr_status pass_on(mr_message *message, void *context)
+{
+    long *count = context;
+    *count += *(const char *)mr_message_body(message, NULL);
+    return count == counts ? mr_send(sessions[0], "/queue/b", message) : MR_OK;
+}
+static void on_sent(mr_status status, const char *id, void *count)
+{
+    *(long *)count += status == MR_OK && *id;
+}
+int main(int count, char **words)
+{
+    mr_connection *connection;
+    mr_message *message;
+    mr_connect(words[1], &connection);
+    for (int i = 0; i < 3; i++)
+        mr_session_open(connection, MR_ACK_AUTO, &sessions[i]);
+    mr_listen(sessions[0], "/queue/a", pass_on, &counts[0], NULL);
+    mr_listen(sessions[1], "/queue/b", pass_on, &counts[1], NULL);
+    mr_message_create(&message);
+    mr_message_set_body(message, "\\1", 1);
+    for (int i = 0; i < 2000; i++) {
+        mr_send(sessions[2], "/queue/a", message);
+        mr_send_async(sessions[2], "/queue/a", message, on_sent, &counts[2]);
+    }
+    mr_message_release(message);
+    mr_connection_drain(connection, MR_FOREVER);
+    printf("%ld %ld %ld", counts[0], counts[1], counts[2]);
     mr_connection_close(connection);
 }
 """
@@ -106,7 +144,8 @@ handler = kind(lambda level, line, context: print(line))
 library.mr_log_set_handler(1, handler, None)
 settings, broker = ctypes.c_void_p(), ctypes.c_void_p()
 library.mr_settings_create(ctypes.byref(settings))
-library.mr_settings_set_destination(settings, b"queue.a", b"redeliveryStrategy", sys.argv[2].encode())
+plugin = sys.argv[2].encode()
+library.mr_settings_set_destination(settings, b"queue.a", b"redeliveryStrategy", plugin)
 print(library.mr_broker_start(b"a", settings, ctypes.byref(broker)))
 library.mr_broker_stop(broker)
 """
@@ -143,6 +182,18 @@ class Hosts(harness.TestCase):
         sanitized = self.compiled(USE_AFTER_RETURN, "-fsanitize=address")
         self.assertIn("heap-use-after-free", self.output(sanitized))
         self.assertIn("Invalid read", self.output("valgrind", self.compiled(USE_AFTER_RETURN)))
+
+    def test_the_manuals_setting_spares_a_correct_program_tsans_reports(self):
+        program = self.compiled(PIPELINE, "-fsanitize=thread")
+        for uri in [*MODES, f"stomp://127.0.0.1:{self.broker().port}"]:
+            said = self.output(program, uri, TSAN_OPTIONS="ignore_noninstrumented_modules=1")
+            self.assertEqual(said, "4000 4000 2000", uri)
+
+    def test_the_readmes_program_prints_its_line_in_every_mode(self):
+        text = re.search(r"(?s)```c\n(.*?)```", (SOURCE / "README.md").read_text())[1]
+        program = self.compiled(re.sub(r'"vm://.*"', 'getenv("URI")', text))
+        for uri in [*MODES, f"stomp://127.0.0.1:{self.broker().port}"]:
+            self.assertEqual(self.output(program, URI=uri), "hello\n", uri)
 
     def test_a_forked_child_does_not_keep_the_store(self):
         self.assertEqual(self.output(self.compiled(RESTART_BESIDE_A_CHILD)), "MR_OK\n")
@@ -183,8 +234,10 @@ class Hosts(harness.TestCase):
         multiarch = Path("/usr/include", self.output("cc", "-print-multiarch").strip())
         for name in ("event2", "wslay", "postgresql", "sqlite3.h", "yaml.h", "xxhash.h"):
             (others / name).symlink_to(f"/usr/include/{name}")
-        for name in ("jansson.h", "jansson_config.h", "zlib.h", "zconf.h"):
+        for name in ("jansson.h", "jansson_config.h", "zlib.h", "zconf.h", "linux"):
             (others / name).symlink_to(f"/usr/include/{name}")
+        (others / "asm").symlink_to(multiarch / "asm")
+        (others / "asm-generic").symlink_to("/usr/include/asm-generic")
         (others / "openssl").mkdir()
         for header in [*Path("/usr/include").glob("openssl/*"), *multiarch.glob("openssl/*")]:
             (others / "openssl" / header.name).symlink_to(header)
