@@ -300,6 +300,23 @@ START_TEST(a_resumed_connection_is_told_that_it_was_too_slow)
 }
 END_TEST
 
+START_TEST(an_ended_group_gives_up_a_message_that_its_owner_did_not_want)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *owner = subscribe(probe, 10, Q, .selector = "n = 1");
+    put(probe, Q, "first", .group = "g", .properties = "n=1");
+    assert_ok(settle(owner, expect(owner, "first"), MR_CONSUMED));
+    struct inbox *other = subscribe(probe, 10, Q);
+    put(probe, Q, "unwanted", .group = "g", .properties = "n=2");
+    put(probe, Q, "free");
+    expect(other, "free");
+    put(probe, Q, "last", .group = "g", .group_sequence = -1, .properties = "n=1");
+    assert_ok(settle(owner, expect(owner, "last"), MR_CONSUMED));
+    expect(other, "unwanted");
+}
+END_TEST
+
 void add_queue_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "queues");
@@ -323,4 +340,5 @@ void add_queue_tests(Suite *suite)
     add_in_both_modes(tests, a_client_id_passes_on_only_when_its_holder_goes);
     add_in_both_modes(tests, a_resumed_connection_evicts_the_old_and_drops_its_repeats);
     add_in_both_modes(tests, a_resumed_connection_is_told_that_it_was_too_slow);
+    add_in_both_modes(tests, an_ended_group_gives_up_a_message_that_its_owner_did_not_want);
 }

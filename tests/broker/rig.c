@@ -1,5 +1,6 @@
 #include "broker/rig.h"
 
+#include <limits.h>
 #include <millrace.h>
 
 #include "base/error.h"
@@ -20,7 +21,7 @@ static struct {
     pthread_mutex_t held;
     atomic_bool broken;
     _Atomic(fault_test *) is_faulty;
-    atomic_long rows_read;
+    atomic_long rows_read, most_rows;
 } tap = {.held = PTHREAD_MUTEX_INITIALIZER};
 
 static mr_status tap_list(struct mr_store *store, mr_stored_queue_visitor *visit, void *context,
@@ -48,6 +49,8 @@ static mr_status tap_read(struct mr_store *store, const struct mr_page_request *
                           struct mr_row *rows, size_t *count, bool *more)
 {
     (void)store;
+    if (tap.rows_read >= tap.most_rows)
+        return mr_fail(MR_ESTORE, "the disk cannot be read");
     mr_status status = tap.real->ops->read(tap.real, request, rows, count, more);
     tap.rows_read += status == MR_OK ? (long)*count : 0;
     return status;
@@ -94,6 +97,11 @@ long rows_read(void)
     return tap.rows_read;
 }
 
+void fail_reads_from(long count)
+{
+    tap.most_rows = count;
+}
+
 void set_broker(const char *name, const char *value)
 {
     assert_ok(mr_settings_set(settings, name, value));
@@ -108,6 +116,44 @@ void set_everywhere(const char *name, const char *value)
 {
     set_destination("queue.>", name, value);
     set_destination("topic.>", name, value);
+}
+
+void set_pool(const char *id, const char *name, const char *value)
+{
+    assert_ok(mr_settings_set_pool(settings, id, name, value));
+}
+
+static mr_executor *pool_of(const char *id)
+{
+    mr_executor *pool;
+    assert_ok(mr_pools_get(pools, id, &pool));
+    return pool;
+}
+
+static void pass_gate(void *gate)
+{
+    pthread_mutex_lock(gate);
+    pthread_mutex_unlock(gate);
+}
+
+void hold_pool(const char *id, bool held)
+{
+    static pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
+    if (!held) {
+        pthread_mutex_unlock(&gate);
+        return;
+    }
+    assert_ok(mr_executor_await(pool_of(id), 60000));
+    pthread_mutex_lock(&gate);
+    assert_ok(mr_executor_submit(pool_of(id), pass_gate, &gate));
+}
+
+int64_t tasks_run(const char *pool_id)
+{
+    int64_t count;
+    assert_ok(mr_executor_await(pool_of(pool_id), 60000));
+    assert_ok(mr_executor_statistic(pool_of(pool_id), "completed", &count));
+    return count;
 }
 
 static void start_core(void)
@@ -195,6 +241,7 @@ static void set_up(void)
 {
     now = mr_wall_ms(); /* so that a core agrees about the time before its clock is injected */
     folder = NULL;
+    tap.most_rows = LONG_MAX;
     assert_ok(mr_settings_create(&settings));
 }
 

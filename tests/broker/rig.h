@@ -23,6 +23,7 @@ TCase *rig_case(Suite *suite, const char *name);
 void set_broker(const char *name, const char *value);
 void set_destination(const char *pattern, const char *name, const char *value);
 void set_everywhere(const char *name, const char *value);
+void set_pool(const char *id, const char *name, const char *value);
 void start(int optimized);
 void start_with_store(int optimized);
 void restart(void);
@@ -30,10 +31,17 @@ void restart(void);
 int64_t clock_now(void);
 void advance(int64_t ms);
 
+/* While a pool of one thread is held, its tasks wait. Only one pool may be held at a time. */
+void hold_pool(const char *id, bool held);
+int64_t tasks_run(const char *pool_id);
+
 /* While the store is held, its commits wait; while it is broken, they fail. */
 void hold_store(bool held);
 void break_store(bool broken);
 long rows_read(void);
+
+/* Reads fail once rows_read has reached the count. */
+void fail_reads_from(long count);
 
 /* Fails each commit with a change that the test picks, on the store's thread. NULL ends that. */
 typedef bool fault_test(const struct mr_change *change);

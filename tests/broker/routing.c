@@ -130,6 +130,66 @@ START_TEST(a_durable_subscription_keeps_send_order_until_its_selector_changes)
 }
 END_TEST
 
+static void fill_tenants(struct probe *probe, int queues, int each)
+{
+    for (int i = 0; i < queues; i++) {
+        char name[32];
+        (void)snprintf(name, sizeof name, "/queue/tenant.%d", i);
+        put_numbers(probe, (struct letter){.to = name}, 0, each);
+    }
+}
+
+START_TEST(an_acknowledgement_wakes_few_of_a_wildcards_queues)
+{
+    enum {
+        QUEUES = 100,
+        MESSAGES = 2 * QUEUES
+    };
+    start(_i);
+    struct probe *probe = connect_probe();
+    fill_tenants(probe, QUEUES, MESSAGES / QUEUES);
+    int64_t before = tasks_run("queue.tenant.0");
+    struct inbox *inbox = subscribe(probe, 1, "/queue/tenant.>");
+    for (int i = 0; i < MESSAGES; i++)
+        assert_ok(settle(inbox, next(inbox), MR_CONSUMED));
+    ck_assert_int_le(tasks_run("queue.tenant.0") - before, (int64_t)4 * MESSAGES);
+}
+END_TEST
+
+START_TEST(credit_passes_over_queues_that_have_nothing_for_the_consumer)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    fill_tenants(probe, 20, 1);
+    put(probe, "/queue/tenant.7", "wanted", .properties = "n=1");
+    put(probe, "/queue/tenant.13", "wanted", .properties = "n=1");
+    struct inbox *inbox = subscribe(probe, 1, "/queue/tenant.>", .selector = "n = 1");
+    for (int i = 0; i < 2; i++)
+        assert_ok(settle(inbox, expect(inbox, "wanted"), MR_CONSUMED));
+}
+END_TEST
+
+/* The clock stands still, so no offer ends by its timer. */
+START_TEST(a_queue_on_a_blocked_pool_keeps_no_credit_from_other_pools)
+{
+    set_pool("queue.tenant.slow", "corePoolSize", "1");
+    set_pool("queue.tenant.slow", "maximumPoolSize", "1");
+    set_destination("queue.tenant.slow.>", "optimizedDispatch", "false");
+    start(_i);
+    struct probe *probe = connect_probe();
+    put(probe, "/queue/tenant.slow.a", "slow");
+    hold_pool("queue.tenant.slow", true);
+    put(probe, "/queue/tenant.slow.b", "slow");
+    fill_tenants(probe, 3, 2);
+    struct inbox *inbox = subscribe(probe, 1, "/queue/tenant.>");
+    for (int i = 0; i < 6; i++)
+        assert_ok(settle(inbox, next(inbox), MR_CONSUMED));
+    hold_pool("queue.tenant.slow", false);
+    for (int i = 0; i < 2; i++)
+        assert_ok(settle(inbox, expect(inbox, "slow"), MR_CONSUMED));
+}
+END_TEST
+
 void add_routing_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "routing");
@@ -140,4 +200,7 @@ void add_routing_tests(Suite *suite)
     add_in_both_modes(tests, a_temporary_queue_is_read_only_by_its_owner_and_goes_with_it);
     add_in_both_modes(tests, only_idle_empty_undeclared_destinations_are_swept);
     add_in_both_modes(tests, a_durable_subscription_keeps_send_order_until_its_selector_changes);
+    add_in_both_modes(tests, an_acknowledgement_wakes_few_of_a_wildcards_queues);
+    add_in_both_modes(tests, credit_passes_over_queues_that_have_nothing_for_the_consumer);
+    add_in_both_modes(tests, a_queue_on_a_blocked_pool_keeps_no_credit_from_other_pools);
 }

@@ -223,6 +223,47 @@ START_TEST(a_retry_keeps_its_count_and_due_time_across_a_restart)
 }
 END_TEST
 
+START_TEST(selectors_that_match_nothing_take_turns_at_the_store_with_a_plain_consumer)
+{
+    enum {
+        DEPTH = 3000,
+        SELECTORS = 20
+    };
+    start_with_store(_i);
+    put_numbers(connect_probe(), (struct letter){.to = Q, .persistent = true}, 0, DEPTH);
+    restart();
+    fail_reads_from(0);
+    for (int i = 0; i < SELECTORS; i++)
+        subscribe(connect_probe(), 1, Q, .selector = "worker = 1");
+    struct inbox *plain = subscribe(connect_probe(), 1, Q);
+    fail_reads_from(rows_read() + DEPTH); /* too few for even one search to end */
+    await((advance(1000), unread(plain) > 0));
+    expect(plain, "0");
+}
+END_TEST
+
+START_TEST(the_end_of_a_group_restarts_no_search_that_did_not_skip_it)
+{
+    set_everywhere("memoryLimit", "20KiB");
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    put(probe, Q, "only", .group = "g", .group_sequence = -1);
+    struct inbox *owner = subscribe(probe, 1, Q, .selector = "JMSXGroupID = 'g'");
+    struct mr_delivery only = expect(owner, "only");
+    assert_ok(ask(probe, request_of(PREFETCH, .subscription = id_of(owner), .amount = 0)));
+    put_numbers(probe, (struct letter){.to = Q}, 0, 2000);
+    put(probe, Q, "deep", .properties = "needle=1");
+    struct inbox *searcher = subscribe(probe, 10, Q, .selector = "needle = 1");
+    expect(searcher, "deep");
+
+    long read = rows_read();
+    assert_ok(settle(owner, only, MR_CONSUMED));
+    put(probe, Q, "new", .properties = "needle=1");
+    expect(searcher, "new");
+    ck_assert_int_le(rows_read() - read, 10);
+}
+END_TEST
+
 void add_store_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "store");
@@ -237,4 +278,7 @@ void add_store_tests(Suite *suite)
     add_in_both_modes(tests, a_failing_store_confirms_nothing_and_catches_up_when_it_recovers);
     add_in_both_modes(tests, store_limit_holds_producers_until_consumers_make_room);
     add_in_both_modes(tests, a_retry_keeps_its_count_and_due_time_across_a_restart);
+    add_in_both_modes(tests,
+                      selectors_that_match_nothing_take_turns_at_the_store_with_a_plain_consumer);
+    add_in_both_modes(tests, the_end_of_a_group_restarts_no_search_that_did_not_skip_it);
 }

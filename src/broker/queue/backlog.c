@@ -121,9 +121,10 @@ static inline void leave_flight_locked(struct mr_destination *destination,
     if (destination->purged_in_flight > 0 && mr_destination_purged_locked(destination, in_flight))
         destination->purged_in_flight--;
     const struct mr_payload *payload = in_flight->row.payload;
-    if (payload && in_flight->holds_group &&
-        mr_groups_settle(&destination->groups, mr_payload_field(payload, MR_FIELD_GROUP_ID)))
-        mr_bindings_rewind_locked(destination, in_flight->row.key);
+    if (!payload || !in_flight->holds_group)
+        return;
+    struct mr_text group = mr_payload_field(payload, MR_FIELD_GROUP_ID);
+    mr_bindings_revisit_group_locked(destination, mr_groups_settle(&destination->groups, group));
 }
 
 static void reduce_flight_locked(struct mr_destination *destination, size_t count, size_t cost)

@@ -21,17 +21,18 @@ void mr_binding_await_turn_locked(struct mr_binding *binding)
     mr_list_insert_after(place, &binding->ready_node);
 }
 
-void mr_binding_credit(struct mr_binding *binding)
+void mr_binding_credit(struct mr_binding *binding, bool is_offer)
 {
     struct mr_destination *destination = binding->destination;
     mr_list_remove(&binding->credit_node);
+    binding->has_offer = is_offer;
     binding->next_credited = destination->credited;
     while (!atomic_compare_exchange_weak(&destination->credited, &binding->next_credited, binding))
         continue;
     mr_destination_wake(destination, binding->mode);
 }
 
-void mr_bindings_admit_credited_locked(struct mr_destination *destination)
+struct mr_binding *mr_bindings_admit_credited_locked(struct mr_destination *destination)
 {
     struct mr_binding *oldest_first = NULL;
     for (struct mr_binding *binding = atomic_exchange(&destination->credited, NULL), *next; binding;
@@ -40,18 +41,48 @@ void mr_bindings_admit_credited_locked(struct mr_destination *destination)
         binding->next_credited = oldest_first;
         oldest_first = binding;
     }
-    for (; oldest_first; oldest_first = oldest_first->next_credited)
-        mr_binding_await_turn_locked(oldest_first);
+    struct mr_binding *offered = NULL;
+    for (struct mr_binding *binding = oldest_first; binding; binding = binding->next_credited) {
+        mr_binding_await_turn_locked(binding);
+        if (binding->has_offer) {
+            binding->next_offered = offered;
+            offered = binding;
+        }
+    }
+    return offered;
+}
+
+void mr_bindings_end_offers_locked(struct mr_binding *offered)
+{
+    for (; offered; offered = offered->next_offered) {
+        mr_binding_lock_subscription(offered);
+        mr_subscription_end_offer_locked(offered->subscription, offered);
+        pthread_mutex_unlock(&offered->subscription->lock);
+    }
+}
+
+static void rewind_locked(struct mr_binding *binding, struct mr_key to)
+{
+    if (mr_key_before(to, binding->cursor))
+        binding->cursor = to;
+    if (mr_key_before(to, binding->searched_to))
+        binding->searched_to = to;
+}
+
+void mr_bindings_revisit_group_locked(struct mr_destination *destination, struct mr_key from)
+{
+    if (!mr_key_before(from, MR_LAST_KEY))
+        return;
+    mr_list_each (binding, &destination->bindings, struct mr_binding, node)
+        if (binding->has_skipped_group)
+            rewind_locked(binding, from);
+    mr_destination_wake_locked(destination);
 }
 
 void mr_bindings_rewind_locked(struct mr_destination *destination, struct mr_key to)
 {
-    mr_list_each (binding, &destination->bindings, struct mr_binding, node) {
-        if (mr_key_before(to, binding->cursor))
-            binding->cursor = to;
-        if (mr_key_before(to, binding->searched_to))
-            binding->searched_to = to;
-    }
+    mr_list_each (binding, &destination->bindings, struct mr_binding, node)
+        rewind_locked(binding, to);
     if (mr_key_before(to, destination->furthest_cursor))
         destination->furthest_cursor = to;
     mr_destination_wake_locked(destination); /* a running dispatch may have passed them */
@@ -88,11 +119,17 @@ bool mr_binding_accepts_locked(struct mr_binding *binding, const struct mr_entry
         return false;
     if (destination->exclusive == binding)
         return true;
-    struct mr_text group = mr_payload_field(entry->row.payload, MR_FIELD_GROUP_ID);
-    const struct mr_binding *owner =
-        group.size ? mr_groups_owner(&destination->groups, group) : NULL;
-    if (owner)
-        return owner == binding;
+    struct mr_text name = mr_payload_field(entry->row.payload, MR_FIELD_GROUP_ID);
+    struct mr_group *group = name.size ? mr_map_get(&destination->groups.by_name, name) : NULL;
+    if (group && group->owner == binding)
+        return true;
+    if (group && group->owner) {
+        /* The owner may have avoided the message before it owned the group. */
+        bool avoided = entry->avoid == group->owner->subscription->number;
+        mr_group_note_skip(group, entry->row.key, !avoided && wants(group->owner, entry));
+        binding->has_skipped_group = true;
+        return false;
+    }
     if (entry->avoid != binding->subscription->number || !another_wants_locked(binding, entry))
         return true;
     destination->has_avoided = true;
@@ -137,13 +174,18 @@ static size_t selector_cost(const struct mr_binding *binding)
 struct mr_binding *mr_binding_open(struct mr_destination *queue,
                                    struct mr_subscription *subscription)
 {
-    struct mr_binding *binding = malloc(sizeof *binding);
+    struct mr_credit_line *line = mr_subscription_line_for(subscription, queue);
+    struct mr_binding *binding = line ? malloc(sizeof *binding) : NULL;
     if (!binding)
         return NULL;
-    *binding = (struct mr_binding){.destination = queue, .subscription = subscription};
+    *binding =
+        (struct mr_binding){.destination = queue, .subscription = subscription, .line = line};
     mr_list_init(&binding->ready_node);
+    mr_list_init(&binding->credit_node);
+    mr_list_init(&binding->groups);
 
     pthread_mutex_lock(&subscription->bindings_lock);
+    bool is_first = mr_list_is_empty(&subscription->bindings);
     mr_list_append(&subscription->bindings, &binding->subscription_node);
     pthread_mutex_lock(&queue->lock);
     queue->load.selector_cost += selector_cost(binding);
@@ -154,8 +196,13 @@ struct mr_binding *mr_binding_open(struct mr_destination *queue,
     if (subscription->options->exclusive && !queue->exclusive)
         queue->exclusive = binding;
     mr_binding_lock_subscription(binding);
-    mr_list_append(&subscription->without_credit, &binding->credit_node);
-    mr_subscription_feed_locked(subscription);
+    /* Credit is offered only to queues that have something; an empty one asks when it has. */
+    if (mr_backlog_length(&queue->ready) == 0 && !is_first) {
+        mr_binding_await_turn_locked(binding);
+    } else {
+        mr_list_append(&line->bindings, &binding->credit_node);
+        mr_subscription_feed_locked(subscription);
+    }
     pthread_mutex_unlock(&subscription->lock);
     pthread_mutex_unlock(&queue->lock);
     pthread_mutex_unlock(&subscription->bindings_lock);
@@ -183,7 +230,7 @@ void mr_binding_close(struct mr_binding *binding)
     mr_binding_lock_subscription(binding);
     mr_list_remove(&binding->credit_node);
     pthread_mutex_unlock(&subscription->lock);
-    mr_bindings_admit_credited_locked(destination);
+    mr_bindings_end_offers_locked(mr_bindings_admit_credited_locked(destination));
     mr_list_remove(&binding->ready_node);
     mr_list_remove(&binding->node);
 
@@ -196,8 +243,8 @@ void mr_binding_close(struct mr_binding *binding)
     bool was_exclusive = destination->exclusive == binding;
     if (was_exclusive)
         destination->exclusive = first_exclusive_locked(destination);
-    if (mr_groups_disown(&destination->groups, binding) || destination->has_avoided ||
-        was_exclusive)
+    mr_bindings_revisit_group_locked(destination, mr_groups_disown(&destination->groups, binding));
+    if (destination->has_avoided || was_exclusive)
         mr_bindings_rewind_locked(destination, MR_FIRST_KEY);
     destination->has_avoided = false;
     mr_destination_wake_locked(destination);

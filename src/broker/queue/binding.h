@@ -16,25 +16,34 @@
 struct mr_binding {
     struct mr_destination *destination;   /* fixed */
     struct mr_subscription *subscription; /* fixed */
+    struct mr_credit_line *line;          /* fixed; where it waits for credit */
     struct mr_list subscription_node;     /* guarded by the subscription's bindings_lock */
     struct mr_list credit_node;           /* guarded by the subscription's lock */
     struct mr_binding *next_credited;     /* belongs to the queue's `credited` stack */
-    _Atomic enum mr_mode mode;            /* written by mr_binding_choose_mode_locked alone */
+    bool has_offer;            /* likewise: its subscription's other queues wait for this one */
+    _Atomic enum mr_mode mode; /* written by mr_binding_choose_mode_locked alone */
 
     /* Guarded by the queue's lock. */
     struct mr_list node, ready_node;
-    bool is_automatic;         /* its mode follows the queue's load */
-    uint64_t moves;            /* to the pool and back, for that reason */
-    struct mr_key cursor;      /* the binding accepts no resident message before this */
-    struct mr_key searched_to; /* and no paged one before this */
+    bool is_automatic;               /* its mode follows the queue's load */
+    uint64_t moves;                  /* to the pool and back, for that reason */
+    struct mr_key cursor;            /* the binding accepts no resident message before this */
+    struct mr_key searched_to;       /* and no paged one before this */
+    struct mr_binding *next_offered; /* see mr_bindings_admit_credited_locked */
+    struct mr_list groups;           /* that it owns */
+    bool has_skipped_group;          /* it has passed over a message of another's group */
+    uint64_t last_page;              /* the queue's count of pages when it was last the reader */
 };
 
 /* Decides which thread dispatches to the binding, from its consumer's options and its queue's. */
 void mr_binding_choose_mode_locked(struct mr_binding *binding);
 
 /* Tells the queue that a binding has credit again. Needs only the subscription's lock. */
-void mr_binding_credit(struct mr_binding *binding);
-void mr_bindings_admit_credited_locked(struct mr_destination *destination);
+void mr_binding_credit(struct mr_binding *binding, bool is_offer);
+
+/* Makes those bindings ready. Returns the chain of those with offers, to end before unlocking. */
+struct mr_binding *mr_bindings_admit_credited_locked(struct mr_destination *destination);
+void mr_bindings_end_offers_locked(struct mr_binding *offered);
 
 /* Puts the binding behind the other ready ones of its priority. */
 void mr_binding_await_turn_locked(struct mr_binding *binding);
@@ -53,5 +62,8 @@ void mr_bindings_notice_locked(struct mr_destination *destination, const struct 
 
 /* Moves every cursor back to the key, since what was passed over may be acceptable now. */
 void mr_bindings_rewind_locked(struct mr_destination *destination, struct mr_key to);
+
+/* The same for an ended group, and only for those who skipped one. MR_LAST_KEY does nothing. */
+void mr_bindings_revisit_group_locked(struct mr_destination *destination, struct mr_key from);
 
 #endif

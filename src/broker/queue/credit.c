@@ -1,14 +1,86 @@
 /* A subscription's side of a delivery: its credit, its tags and its unacked list. */
-#include "broker/queue/subscription.h"
+#include <stdlib.h>
+
+#include "broker/queue/direct.h"
+
+enum {
+    OFFER_MS = 50
+};
+
+struct mr_credit_line *mr_subscription_line_for(struct mr_subscription *subscription,
+                                                const struct mr_destination *queue)
+{
+    const mr_executor *pool = queue->lane.executor;
+    mr_subscription_lock(subscription);
+    struct mr_credit_line *line = &subscription->without_credit;
+    while (line && line->pool && line->pool != pool) {
+        if (!line->next && (line->next = calloc(1, sizeof *line)))
+            mr_list_init(&line->next->bindings);
+        line = line->next;
+    }
+    if (line)
+        line->pool = pool;
+    pthread_mutex_unlock(&subscription->lock);
+    return line;
+}
+
+static void time_offer_locked(struct mr_subscription *subscription, int64_t ends)
+{
+    subscription->offer_is_timed = true;
+    mr_timer_set(subscription->sink->shared->timers, &subscription->timer, ends);
+}
+
+static void offer_locked(struct mr_subscription *subscription, struct mr_credit_line *line)
+{
+    struct mr_binding *first = mr_list_first(&line->bindings, struct mr_binding, credit_node);
+    if (!first || line->offered_to)
+        return;
+    bool others_wait = first->credit_node.next != &line->bindings;
+    mr_binding_credit(first, others_wait);
+    if (!others_wait)
+        return;
+    line->offered_to = first;
+    line->offer_ends = mr_timers_now_coarse(subscription->sink->shared->timers) + OFFER_MS;
+    if (!subscription->offer_is_timed)
+        time_offer_locked(subscription, line->offer_ends);
+}
 
 void mr_subscription_feed_locked(struct mr_subscription *subscription)
 {
     if (mr_subscription_credit_locked(subscription) == 0)
         return;
-    mr_list_each (binding, &subscription->without_credit, struct mr_binding, credit_node)
-        mr_binding_credit(binding);
+    for (struct mr_credit_line *line = &subscription->without_credit; line; line = line->next)
+        offer_locked(subscription, line);
     if (subscription->browser)
         mr_lane_wake(&subscription->lane, MR_WAKE_POOL);
+}
+
+void mr_subscription_end_offer_locked(struct mr_subscription *subscription,
+                                      const struct mr_binding *binding)
+{
+    if (binding->line->offered_to != binding)
+        return;
+    binding->line->offered_to = NULL;
+    if (mr_subscription_credit_locked(subscription) > 0)
+        offer_locked(subscription, binding->line);
+}
+
+void mr_subscription_review_offer(struct mr_subscription *subscription, int64_t now)
+{
+    mr_subscription_lock(subscription);
+    subscription->offer_is_timed = false;
+    for (struct mr_credit_line *line = &subscription->without_credit; line; line = line->next) {
+        if (line->offered_to && subscription->open && now < line->offer_ends) {
+            time_offer_locked(subscription, line->offer_ends);
+        } else if (line->offered_to) {
+            line->offered_to = NULL;
+            if (mr_subscription_credit_locked(subscription) == 0)
+                continue;
+            mr_list_each (binding, &line->bindings, struct mr_binding, credit_node)
+                mr_binding_credit(binding, false);
+        }
+    }
+    pthread_mutex_unlock(&subscription->lock);
 }
 
 void mr_subscription_start_lock_locked(struct mr_subscription *subscription,

@@ -145,6 +145,8 @@ struct mr_destination {
     unsigned bindings_in[MR_MODES];
     struct mr_binding *exclusive;
     struct mr_binding *reader; /* the binding that the ready backlog is loading for, or NULL */
+    uint64_t pages;            /* how many have been asked for readers */
+    bool reader_searched;      /* the last reader had a selector, or had skipped rows */
     struct mr_key furthest_cursor;
     bool has_avoided; /* a cursor has passed an entry because of its `avoid` */
     struct mr_groups groups;

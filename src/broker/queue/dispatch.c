@@ -8,8 +8,9 @@
 #include "broker/queue/watermark.h"
 
 enum {
-    BUDGET = 1024, /* messages delivered or passed over before the lane yields */
-    BATCH = 64,    /* handed over at once, if nobody else is due a turn */
+    BUDGET = 1024, /* messages delivered before the lane yields; and as many may be passed over */
+    LEAST_SEARCH = 8, /* passed over in one turn, even if others have used up that budget */
+    BATCH = 64,       /* handed over at once, if nobody else is due a turn */
     BATCH_BYTES = 256 << 10,
     RETRY_MS = 100 /* when memory or the hold on the store is lacking */
 };
@@ -19,7 +20,10 @@ struct pass {
     struct mr_destination *destination;
     struct mr_update *update;
     bool borrowed; /* the thread is not the pool's */
-    int budget;
+    int budget, search_budget;
+    bool cut_short;            /* a turn has ended for lack of search budget */
+    struct mr_binding *reader; /* who is due the next page, of those that need one */
+    bool reader_may_overdraw;
     struct mr_arrival *arrival; /* the source of the messages; NULL for the backlog */
     size_t next;                /* the first new message that is not delivered */
 };
@@ -43,7 +47,9 @@ static enum find find_next(struct pass *pass, struct mr_binding *binding, struct
     struct mr_destination *destination = pass->destination;
     if (destination->exclusive && destination->exclusive != binding)
         return NOTHING;
-    for (; pass->budget > 0; pass->budget--) {
+    if (pass->budget <= 0)
+        return NOT_YET;
+    for (int own = LEAST_SEARCH; own > 0 || pass->search_budget > 0; own--, pass->search_budget--) {
         struct mr_entry *entry = mr_entries_from(&destination->ready.resident, binding->cursor);
         if (destination->ready.paged &&
             mr_key_before(mr_binding_horizon_locked(binding), entry ? entry->row.key : MR_LAST_KEY))
@@ -58,6 +64,7 @@ static enum find find_next(struct pass *pass, struct mr_binding *binding, struct
         if (mr_key_before(destination->furthest_cursor, binding->cursor))
             destination->furthest_cursor = binding->cursor;
     }
+    pass->cut_short = true;
     return NOT_YET;
 }
 
@@ -77,6 +84,38 @@ static bool may_load(const struct mr_binding *binding)
            mr_paging_has_room_locked(destination, &destination->ready, may_overdraw(binding));
 }
 
+static bool searches(const struct mr_binding *binding)
+{
+    return binding->subscription->filter.selector ||
+           mr_key_before(binding->destination->ready.boundary, binding->searched_to);
+}
+
+/*
+ * Pages go by turns to consumers that search and to those that take what comes, and among each kind
+ * to the one that has waited longest. So a search through a deep backlog starves nobody.
+ */
+static void ask_for_page(struct pass *pass, struct mr_binding *binding)
+{
+    const struct mr_binding *rival = pass->reader;
+    if (rival && (searches(binding) == searches(rival)
+                      ? binding->last_page >= rival->last_page
+                      : searches(binding) == pass->destination->reader_searched))
+        return;
+    pass->reader = binding;
+    pass->reader_may_overdraw = may_overdraw(binding);
+}
+
+static void load_page(const struct pass *pass)
+{
+    struct mr_destination *destination = pass->destination;
+    if (!pass->reader || destination->ready.loading)
+        return;
+    pass->reader->last_page = ++destination->pages;
+    destination->reader_searched = searches(pass->reader);
+    mr_paging_load_locked(destination, &destination->ready, pass->reader,
+                          pass->reader_may_overdraw);
+}
+
 static void retry_later(struct mr_destination *destination)
 {
     mr_destination_wake_at_locked(destination,
@@ -93,13 +132,14 @@ static bool join_group(struct mr_binding *binding, struct mr_entry *entry, uint3
         return true;
 
     bool is_first;
-    if (!mr_groups_deliver(groups, group, binding, payload->envelope.group_sequence < 0, &is_first))
+    if (!mr_groups_deliver(groups, group, binding, entry->row.key,
+                           payload->envelope.group_sequence < 0, &is_first))
         return false;
     entry->holds_group = true;
     *flags |= is_first ? MR_DELIVERY_FIRST_OF_GROUP : 0;
     if (groups->by_name.count > (size_t)destination->shared->options.max_message_groups &&
-        mr_groups_forget_oldest(groups)) {
-        mr_bindings_rewind_locked(destination, MR_FIRST_KEY);
+        !mr_list_is_empty(&groups->idle)) {
+        mr_bindings_revisit_group_locked(destination, mr_groups_forget_oldest(groups));
         if (mr_log_gate_pass(&destination->full_gate))
             mr_log(MR_LOG_INFO, "%s has reached maxMessageGroups, and forgets its oldest groups",
                    destination->name->text);
@@ -120,7 +160,7 @@ static struct mr_entry *next_in_backlog(struct pass *pass, struct mr_binding *bi
     for (struct mr_entry *entry;;) {
         enum find found = find_next(pass, binding, &entry);
         if (found == IS_PAGED && may_load(binding))
-            mr_paging_load_locked(destination, &destination->ready, binding, may_overdraw(binding));
+            ask_for_page(pass, binding);
         if (found != FOUND)
             return NULL;
         pass->budget--;
@@ -209,7 +249,7 @@ static enum turn take_turn(struct pass *pass, struct mr_binding *binding, size_t
     size_t credit = mr_subscription_credit_locked(subscription);
     if (credit == 0) {
         mr_list_remove(&binding->ready_node);
-        mr_list_append(&subscription->without_credit, &binding->credit_node);
+        mr_list_append(&binding->line->bindings, &binding->credit_node);
     } else if (pass->borrowed && binding->mode == MR_POOLED) {
         turn = find_next(pass, binding, &entry) == NOTHING ? PASSED : NEEDS_POOL;
     } else {
@@ -246,11 +286,9 @@ size_t mr_dispatch_on_arrival_locked(struct mr_destination *destination, struct 
     return pass.next;
 }
 
-enum mr_drained mr_dispatch_locked(struct mr_destination *destination, bool borrowed,
-                                   struct mr_update *update)
+static enum mr_drained take_turns(struct pass *pass)
 {
-    if (destination->credited)
-        mr_bindings_admit_credited_locked(destination);
+    struct mr_destination *destination = pass->destination;
     if (destination->shared->stopping)
         return MR_DRAINED;
     if (!mr_shared_holds_store(destination->shared)) {
@@ -258,28 +296,41 @@ enum mr_drained mr_dispatch_locked(struct mr_destination *destination, bool borr
         return MR_DRAINED;
     }
 
-    struct pass pass = {destination, update, borrowed, .budget = BUDGET};
     struct mr_binding *binding = ready_at(destination, destination->ready_bindings.next);
     while (binding && mr_backlog_length(&destination->ready) > 0) {
         struct mr_binding *next = ready_at(destination, binding->ready_node.next);
         bool shares = shares_turns(binding, next);
-        enum turn turn = take_turn(&pass, binding, shares ? 1 : BATCH);
+        enum turn turn = take_turn(pass, binding, shares ? 1 : BATCH);
         if (turn == NEEDS_POOL)
             return MR_DRAIN_IN_POOL;
         if (turn == SERVED && shares)
             mr_binding_await_turn_locked(binding);
-        if (pass.budget <= 0)
+        /* A lower priority waits for a search, lest it take what that consumer wants. */
+        if (pass->budget <= 0 || (pass->cut_short && !shares))
             return MR_DRAIN_AGAIN;
         if (turn != SERVED || shares)
             binding = next;
     }
-    return MR_DRAINED;
+    return pass->cut_short ? MR_DRAIN_AGAIN : MR_DRAINED;
+}
+
+enum mr_drained mr_dispatch_locked(struct mr_destination *destination, bool borrowed,
+                                   struct mr_update *update)
+{
+    struct mr_binding *offered =
+        destination->credited ? mr_bindings_admit_credited_locked(destination) : NULL;
+    struct pass pass = {destination, update, borrowed, .budget = BUDGET, .search_budget = BUDGET};
+    enum mr_drained drained = take_turns(&pass);
+    load_page(&pass);
+    if (offered)
+        mr_bindings_end_offers_locked(offered);
+    return drained;
 }
 
 bool mr_dispatch_has_prospects(struct mr_binding *binding, bool after_settling)
 {
     struct mr_destination *destination = binding->destination;
-    struct pass pass = {.destination = destination, .budget = BUDGET};
+    struct pass pass = {.destination = destination, .budget = BUDGET, .search_budget = BUDGET};
     struct mr_entry *entry;
 
     pthread_mutex_lock(&destination->lock);

@@ -2,25 +2,29 @@
 
 #include <stdlib.h>
 
-struct group {
-    struct mr_list node;
-    struct mr_binding *owner; /* NULL once the owner has left; a transaction may hold messages */
-    size_t in_flight;
-    bool ending;
-    size_t size;
-    char name[];
-};
+#include "broker/queue/binding.h"
 
-static struct mr_text name_of(const struct group *group)
+static struct mr_text name_of(const struct mr_group *group)
 {
     return (struct mr_text){group->name, group->size};
 }
 
-static void end(struct mr_groups *groups, struct group *group)
+static struct mr_key forget_skips(struct mr_group *group)
 {
+    struct mr_key first = group->first_skipped;
+    group->first_skipped = MR_LAST_KEY;
+    group->last_skipped = MR_FIRST_KEY;
+    return first;
+}
+
+static struct mr_key end(struct mr_groups *groups, struct mr_group *group)
+{
+    struct mr_key skipped = group->first_skipped;
     mr_map_remove(&groups->by_name, name_of(group));
     mr_list_remove(&group->node);
+    mr_list_remove(&group->owner_node);
     free(group);
+    return skipped;
 }
 
 void mr_groups_init(struct mr_groups *groups)
@@ -30,19 +34,35 @@ void mr_groups_init(struct mr_groups *groups)
     mr_list_init(&groups->busy);
 }
 
-struct mr_binding *mr_groups_owner(const struct mr_groups *groups, struct mr_text name)
+void mr_group_note_skip(struct mr_group *group, struct mr_key key, bool owner_wants_it)
 {
-    const struct group *group = mr_map_get(&groups->by_name, name);
-    return group ? group->owner : NULL;
+    if (mr_key_before(key, group->first_skipped))
+        group->first_skipped = key;
+    if (!owner_wants_it)
+        group->last_skipped = MR_LAST_KEY;
+    else if (mr_key_before(group->last_skipped, key))
+        group->last_skipped = key;
 }
 
-static struct group *add(struct mr_groups *groups, struct mr_text name)
+/* An owner takes its messages in order, so none before this is left, unless it refused one. */
+static void note_taken(struct mr_group *group, struct mr_key key)
 {
-    struct group *group = malloc(sizeof *group + name.size);
+    if (!mr_key_before(key, group->last_skipped))
+        forget_skips(group);
+    else if (mr_key_before(group->last_skipped, MR_LAST_KEY) &&
+             mr_key_before(group->first_skipped, key))
+        group->first_skipped = key;
+}
+
+static struct mr_group *add(struct mr_groups *groups, struct mr_text name)
+{
+    struct mr_group *group = malloc(sizeof *group + name.size);
     if (!group)
         return NULL;
-    *group = (struct group){.size = name.size};
+    *group = (struct mr_group){.size = name.size};
     mr_list_init(&group->node);
+    mr_list_init(&group->owner_node);
+    forget_skips(group);
     memcpy(group->name, name.data, name.size);
     if (mr_map_put(&groups->by_name, name_of(group), group))
         return group;
@@ -50,61 +70,60 @@ static struct group *add(struct mr_groups *groups, struct mr_text name)
     return NULL;
 }
 
-static void move(struct group *group, struct mr_list *to)
+static void move(struct mr_group *group, struct mr_list *to)
 {
     mr_list_remove(&group->node);
     mr_list_append(to, &group->node);
 }
 
 bool mr_groups_deliver(struct mr_groups *groups, struct mr_text name, struct mr_binding *owner,
-                       bool is_last, bool *is_first)
+                       struct mr_key key, bool is_last, bool *is_first)
 {
-    struct group *group = mr_map_get(&groups->by_name, name);
+    struct mr_group *group = mr_map_get(&groups->by_name, name);
     if (!group)
         group = add(groups, name);
     if (!group)
         return false;
     *is_first = group->owner != owner || group->ending;
     group->owner = owner;
+    mr_list_remove(&group->owner_node);
+    mr_list_append(&owner->groups, &group->owner_node);
+    note_taken(group, key);
     group->ending = is_last;
     if (group->in_flight++ == 0)
         move(group, &groups->busy);
     return true;
 }
 
-bool mr_groups_settle(struct mr_groups *groups, struct mr_text name)
+struct mr_key mr_groups_settle(struct mr_groups *groups, struct mr_text name)
 {
-    struct group *group = mr_map_get(&groups->by_name, name);
+    struct mr_group *group = mr_map_get(&groups->by_name, name);
     if (--group->in_flight > 0)
-        return false;
-    bool ends = group->ending || !group->owner;
-    if (ends)
-        end(groups, group);
-    else
-        move(group, &groups->idle);
-    return ends;
+        return MR_LAST_KEY;
+    if (group->ending || !group->owner)
+        return end(groups, group);
+    move(group, &groups->idle);
+    return MR_LAST_KEY;
 }
 
-bool mr_groups_forget_oldest(struct mr_groups *groups)
+struct mr_key mr_groups_forget_oldest(struct mr_groups *groups)
 {
-    struct group *oldest = mr_list_first(&groups->idle, struct group, node);
-    if (oldest)
-        end(groups, oldest);
-    return oldest != NULL;
+    return end(groups, mr_container_of(groups->idle.next, struct mr_group, node));
 }
 
-bool mr_groups_disown(struct mr_groups *groups, const struct mr_binding *owner)
+struct mr_key mr_groups_disown(struct mr_groups *groups, struct mr_binding *owner)
 {
-    size_t before = groups->by_name.count;
-    mr_list_each (group, &groups->idle, struct group, node)
-        if (group->owner == owner)
+    struct mr_key first = MR_LAST_KEY;
+    mr_list_each (group, &owner->groups, struct mr_group, owner_node) {
+        struct mr_key skipped = forget_skips(group);
+        if (mr_key_before(skipped, first))
+            first = skipped;
+        group->owner = NULL;
+        mr_list_remove(&group->owner_node);
+        if (group->in_flight == 0)
             end(groups, group);
-    bool owned = groups->by_name.count < before;
-    mr_list_each (group, &groups->busy, struct group, node) {
-        owned |= group->owner == owner;
-        group->owner = group->owner == owner ? NULL : group->owner;
     }
-    return owned;
+    return first;
 }
 
 void mr_groups_free(struct mr_groups *groups)

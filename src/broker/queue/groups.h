@@ -1,14 +1,29 @@
 /*
  * Which consumer owns each message group. A group with a message in flight keeps its consumer. Of
  * the others, the one used longest ago is forgotten first.
+ *
+ * A group remembers which of its waiting messages other consumers have skipped. The functions that
+ * can end a group return the first such key, from which those consumers must look again, or else
+ * MR_LAST_KEY.
  */
 #ifndef MR_BROKER_QUEUE_GROUPS_H
 #define MR_BROKER_QUEUE_GROUPS_H
 
 #include "base/list.h"
 #include "base/map.h"
+#include "broker/queue/entries.h"
 
 struct mr_binding;
+
+struct mr_group {
+    struct mr_list node, owner_node;
+    struct mr_binding *owner; /* NULL once it has left, though a transaction may hold messages */
+    struct mr_key first_skipped, last_skipped; /* MR_LAST_KEY and MR_FIRST_KEY if none is */
+    size_t in_flight;
+    bool ending;
+    size_t size;
+    char name[];
+};
 
 struct mr_groups {
     struct mr_map by_name;
@@ -18,24 +33,24 @@ struct mr_groups {
 
 void mr_groups_init(struct mr_groups *groups);
 
-/* NULL if the group has no owner. */
-struct mr_binding *mr_groups_owner(const struct mr_groups *groups, struct mr_text name);
+/* Another consumer passes over one of the group's messages, which its owner may not want. */
+void mr_group_note_skip(struct mr_group *group, struct mr_key key, bool owner_wants_it);
 
 /*
  * Counts a message that `owner` is given. If that `is_last`, the group ends once nothing of it is
  * in flight. False if memory ran out.
  */
 bool mr_groups_deliver(struct mr_groups *groups, struct mr_text name, struct mr_binding *owner,
-                       bool is_last, bool *is_first);
+                       struct mr_key key, bool is_last, bool *is_first);
 
-/* Counts a message as no longer in flight. Returns whether that has ended its group. */
-bool mr_groups_settle(struct mr_groups *groups, struct mr_text name);
+/* Counts a message as no longer in flight. */
+struct mr_key mr_groups_settle(struct mr_groups *groups, struct mr_text name);
 
-/* False if every group has a message in flight. */
-bool mr_groups_forget_oldest(struct mr_groups *groups);
+/* Needs a group in `idle`. */
+struct mr_key mr_groups_forget_oldest(struct mr_groups *groups);
 
-/* Frees a consumer's groups for others to take. Returns whether it owned any. */
-bool mr_groups_disown(struct mr_groups *groups, const struct mr_binding *owner);
+/* Frees a consumer's groups for others to take. */
+struct mr_key mr_groups_disown(struct mr_groups *groups, struct mr_binding *owner);
 
 /* No group may be left. */
 void mr_groups_free(struct mr_groups *groups);

@@ -80,6 +80,7 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
     if (subscription->browser)
         return mr_browser_advance(subscription->browser);
     int64_t now = mr_timers_now(subscription->sink->shared->timers);
+    mr_subscription_review_offer(subscription, now);
     end_pull_if_over(subscription, now);
     end_flush_if_over(subscription, now);
     if (subscription->options->lock_duration)
@@ -94,6 +95,11 @@ static void destroy(struct mr_lane *lane)
     mr_unacked_free(&subscription->unacked);
     mr_selector_free(subscription->filter.selector);
     free(subscription->options);
+    for (struct mr_credit_line *line = subscription->without_credit.next, *next; line;
+         line = next) {
+        next = line->next;
+        free(line);
+    }
     pthread_mutex_destroy(&subscription->bindings_lock);
     mr_lane_release(&subscription->sink->lane);
     pthread_mutex_destroy(&subscription->lock);
@@ -139,7 +145,7 @@ mr_status mr_subscription_create(struct mr_sink *sink, const struct mr_subscribe
     mr_lane_init(&subscription->lane, &lane_kind, sink->shared->housekeeper);
     mr_timer_init(&subscription->timer, &subscription->lane);
     mr_list_init(&subscription->bindings);
-    mr_list_init(&subscription->without_credit);
+    mr_list_init(&subscription->without_credit.bindings);
 
     mr_status status = take_options(subscription, options);
     if (status == MR_OK)

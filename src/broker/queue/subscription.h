@@ -18,6 +18,18 @@ struct mr_direct {
     int64_t arrived;
 };
 
+/*
+ * The bindings that found no credit, among those whose queues share a pool. They are offered it one
+ * at a time. Each pool has its own line, so that a busy one holds up no other.
+ */
+struct mr_credit_line {
+    struct mr_credit_line *next;
+    const mr_executor *pool; /* only compared; NULL while the line is unused */
+    struct mr_list bindings;
+    struct mr_binding *offered_to; /* whose queue has the first claim on the credit, or NULL */
+    int64_t offer_ends;            /* when the others stop waiting for that one */
+};
+
 struct mr_subscription {
     struct mr_lane lane; /* ends locks and pulls, and browses; counts the references */
     struct mr_timer timer;
@@ -39,7 +51,8 @@ struct mr_subscription {
     /* Guarded by lock. */
     struct mr_unacked_list unacked;
     struct mr_direct direct;
-    struct mr_list without_credit; /* bindings that found none */
+    struct mr_credit_line without_credit; /* the first of a chain */
+    bool offer_is_timed;                  /* the timer is set for an offer's end, or earlier */
     size_t prefetch;
     uint64_t last_tag;
     bool open; /* started, and not stopped: the sink's events may be called */
@@ -80,8 +93,22 @@ static inline size_t mr_subscription_credit_locked(const struct mr_subscription 
 /* Whether any of its queues has a message for it: see mr_dispatch_has_prospects. Hold no lock. */
 bool mr_subscription_has_prospects(struct mr_subscription *subscription, bool after_settling);
 
-/* Resumes dispatch from the queues that stopped when the subscription ran out of credit. */
+/*
+ * Resumes dispatch from the queues that stopped when the subscription ran out of credit. They are
+ * offered the credit one at a time, so that an acknowledgement wakes one queue however many wait.
+ */
 void mr_subscription_feed_locked(struct mr_subscription *subscription);
+
+/* The line for a queue's bindings. NULL if memory ran out. */
+struct mr_credit_line *mr_subscription_line_for(struct mr_subscription *subscription,
+                                                const struct mr_destination *queue);
+
+/* The binding's queue has had its turn, so what credit is left goes to the next one. */
+void mr_subscription_end_offer_locked(struct mr_subscription *subscription,
+                                      const struct mr_binding *binding);
+
+/* For the subscription's lane. A queue that is slow to take its turn holds up no other for long. */
+void mr_subscription_review_offer(struct mr_subscription *subscription, int64_t now);
 
 /* Adds the next tag to the unacked list, in which room is reserved. The caller fills the entry. */
 struct mr_entry *mr_subscription_add_unacked_locked(struct mr_subscription *subscription,
