@@ -195,6 +195,7 @@ mr_status mr_core_reconfigure(struct mr_core *core, const mr_settings *settings)
     mr_wakes_hold();
     mr_registry_configure(core->shared.registry, copy);
     mr_waiters_wake(memory, &memory->waiters);
+    mr_waiters_wake(memory, &memory->level_waiters.list);
     mr_wakes_release();
     return MR_OK;
 }

@@ -126,6 +126,111 @@ START_TEST(a_broker_without_a_store_refuses_persistent_sends)
 }
 END_TEST
 
+enum {
+    PRODUCERS = 40
+};
+
+static void block_producers(struct probe **producers, uint64_t *tokens, const char *to)
+{
+    for (int i = 0; i < PRODUCERS; i++) {
+        producers[i] = connect_probe();
+        tokens[i] = post(producers[i], sending(to, "x", .padding = BIG));
+        ck_assert(is_paused(producers[i], false));
+    }
+}
+
+/* Returns how many times a connection's lane ran meanwhile. */
+static int64_t drain_blocked_producers(struct probe *probe, int messages)
+{
+    struct probe *producers[PRODUCERS];
+    uint64_t tokens[PRODUCERS];
+    block_producers(producers, tokens, Q);
+    int64_t before = housekeeping_tasks_run();
+    struct inbox *inbox = subscribe(probe, 1, Q);
+    for (int i = 0; i < messages + PRODUCERS; i++) {
+        assert_ok(settle(inbox, next(inbox), MR_CONSUMED));
+        housekeeping_tasks_run(); /* lets each wake take effect, so that none merge */
+    }
+    for (int i = 0; i < PRODUCERS; i++)
+        assert_ok(answer(producers[i], tokens[i]));
+    return housekeeping_tasks_run() - before;
+}
+
+START_TEST(room_in_a_queue_wakes_only_who_can_use_it)
+{
+    set_everywhere("memoryLimit", "10KiB");
+    start(_i);
+    struct probe *probe = connect_probe();
+    put(probe, Q, "x", .padding = BIG);
+    ck_assert_int_le(drain_blocked_producers(probe, 1), (int64_t)4 * PRODUCERS);
+}
+END_TEST
+
+START_TEST(room_in_the_broker_wakes_only_who_can_use_it)
+{
+    set_broker("memoryLimit", "1MiB");
+    start(_i);
+    struct probe *probe = connect_probe();
+    put(probe, Q, "x", .padding = 100000);
+    put(probe, "/queue/hog", "x", .padding = 900000);
+    struct probe *producers[PRODUCERS];
+    uint64_t tokens[PRODUCERS], purged;
+    block_producers(producers, tokens, Q);
+
+    int64_t before = housekeeping_tasks_run();
+    struct inbox *inbox = subscribe(probe, 1, "/queue/healthy");
+    for (int i = 0; i < 10; i++) {
+        put(probe, "/queue/healthy", "x");
+        assert_ok(settle(inbox, next(inbox), MR_CONSUMED));
+    }
+    ck_assert_int_lt(housekeeping_tasks_run() - before, PRODUCERS);
+
+    assert_ok(mr_core_purge(core, "/queue/hog", &purged));
+    for (int i = 0; i < PRODUCERS; i++)
+        assert_ok(answer(producers[i], tokens[i]));
+}
+END_TEST
+
+START_TEST(a_queue_that_comes_to_hold_little_takes_the_brokers_last_eighth)
+{
+    set_broker("memoryLimit", "1MiB");
+    start(_i);
+    struct probe *probe = connect_probe(), *producer = connect_probe();
+    put(probe, Q, "large", .padding = 20000);
+    put(probe, Q, "small");
+    put(probe, "/queue/hog", "x", .padding = 950000);
+    uint64_t token = post(producer, sending(Q, "x", .padding = BIG));
+    ck_assert(is_paused(producer, false));
+    housekeeping_tasks_run();
+    struct inbox *inbox = subscribe(probe, 1, Q);
+    assert_ok(settle(inbox, expect(inbox, "large"), MR_CONSUMED));
+    assert_ok(answer(producer, token));
+}
+END_TEST
+
+START_TEST(room_passes_over_producers_that_cannot_use_it)
+{
+    set_everywhere("memoryLimit", "10KiB");
+    start(_i);
+    struct probe *probe = connect_probe(), *large = connect_probe(), *stuck = connect_probe(),
+                 *small = connect_probe();
+    put(probe, Q, "0", .padding = BIG);
+    put(probe, Q, "1", .padding = 2000);
+    put(probe, "/queue/full", "x", .padding = BIG);
+    post(large, sending(Q, "large", .padding = 9000));
+    housekeeping_tasks_run();
+    post(stuck, sending(Q ",/queue/full", "stuck", .padding = BIG));
+    housekeeping_tasks_run();
+    uint64_t token = post(small, sending(Q, "small", .padding = BIG));
+    housekeeping_tasks_run();
+
+    struct inbox *inbox = subscribe(probe, 1, Q);
+    assert_ok(settle(inbox, expect(inbox, "0"), MR_CONSUMED));
+    assert_ok(answer(small, token));
+    ck_assert(is_paused(large, false) && is_paused(stuck, false));
+}
+END_TEST
+
 void add_flow_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "flow");
@@ -136,4 +241,8 @@ void add_flow_tests(Suite *suite)
     add_in_both_modes(tests, sends_keep_their_order_however_they_name_a_queue);
     add_in_both_modes(tests, no_send_overtakes_a_commit_that_waits_for_room);
     add_in_both_modes(tests, a_broker_without_a_store_refuses_persistent_sends);
+    add_in_both_modes(tests, room_in_a_queue_wakes_only_who_can_use_it);
+    add_in_both_modes(tests, room_in_the_broker_wakes_only_who_can_use_it);
+    add_in_both_modes(tests, a_queue_that_comes_to_hold_little_takes_the_brokers_last_eighth);
+    add_in_both_modes(tests, room_passes_over_producers_that_cannot_use_it);
 }

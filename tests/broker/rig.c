@@ -4,6 +4,7 @@
 #include <millrace.h>
 
 #include "base/error.h"
+#include "broker/state.h"
 #include "support/folder.h"
 
 struct mr_core *core;
@@ -148,12 +149,22 @@ void hold_pool(const char *id, bool held)
     assert_ok(mr_executor_submit(pool_of(id), pass_gate, &gate));
 }
 
-int64_t tasks_run(const char *pool_id)
+static int64_t completed_when_idle(mr_executor *executor)
 {
     int64_t count;
-    assert_ok(mr_executor_await(pool_of(pool_id), 60000));
-    assert_ok(mr_executor_statistic(pool_of(pool_id), "completed", &count));
+    assert_ok(mr_executor_await(executor, 60000));
+    assert_ok(mr_executor_statistic(executor, "completed", &count));
     return count;
+}
+
+int64_t tasks_run(const char *pool_id)
+{
+    return completed_when_idle(pool_of(pool_id));
+}
+
+int64_t housekeeping_tasks_run(void)
+{
+    return completed_when_idle(core->shared.housekeeper);
 }
 
 static void start_core(void)

@@ -33,7 +33,10 @@ void advance(int64_t ms);
 
 /* While a pool of one thread is held, its tasks wait. Only one pool may be held at a time. */
 void hold_pool(const char *id, bool held);
+
+/* Each waits until the threads are idle. Housekeeping includes the tries of blocked sends. */
 int64_t tasks_run(const char *pool_id);
+int64_t housekeeping_tasks_run(void);
 
 /* While the store is held, its commits wait; while it is broken, they fail. */
 void hold_store(bool held);

@@ -116,8 +116,7 @@ static struct line *open_line(struct mr_conn *conn, struct mr_destination *desti
     mr_list_append(&blocked->due, &line->node);
     mr_destination_retain(destination);
     mr_destination_count_blocked(destination, 1);
-    mr_waiter_init(&line->waiter.at_destination, &conn->sink.lane);
-    mr_waiter_init(&line->waiter.at_broker, &conn->sink.lane);
+    mr_capacity_waiter_init(&line->waiter, &conn->sink.lane);
     mr_lane_wake(&conn->sink.lane, MR_WAKE_POOL); /* to enlist, and then look again */
     return line;
 }
@@ -129,6 +128,8 @@ static void leave_lines(struct mr_conn *conn, struct waiting *waiting)
     struct mr_memory *memory = &conn->sink.shared->memory;
     for (size_t i = 0; i < waiting->count; i++) {
         struct line *line = waiting->places[i].line;
+        if (line->places.next == &waiting->places[i].node)
+            mr_capacity_end_wait(memory, &line->waiter);
         mr_list_remove(&waiting->places[i].node);
         mr_list_remove(&line->node);
         if (!mr_list_is_empty(&line->places)) {
@@ -136,8 +137,6 @@ static void leave_lines(struct mr_conn *conn, struct waiting *waiting)
             continue;
         }
         mr_map_remove(&blocked->lines, mr_destination_name(line->destination));
-        mr_waiter_delist(memory, &line->waiter.at_destination);
-        mr_waiter_delist(memory, &line->waiter.at_broker);
         mr_destination_count_blocked(line->destination, -1);
         mr_destination_release(line->destination);
         free(line);
@@ -296,8 +295,12 @@ static void retry_send(struct mr_conn *conn, struct waiting *send)
     struct mr_operation operation = mr_operation_start(conn, send->token);
     struct mr_limit limit;
     bool waits = false;
-    mr_status status = mr_send_again_locked(&operation, send->payload, send->transaction,
-                                            &send->places[0].line->waiter, &waits, &limit);
+    struct mr_memory *memory = &conn->sink.shared->memory;
+    struct mr_capacity_waiter *waiter = &send->places[0].line->waiter;
+    struct mr_destination *woken_by = mr_capacity_begin_try(memory, waiter);
+    mr_status status =
+        mr_send_again_locked(&operation, send->payload, send->transaction, waiter, &waits, &limit);
+    mr_capacity_end_try(memory, woken_by);
     if (waits) {
         for (size_t i = 0; i < send->count; i++)
             send->places[i].line->limit = limit;

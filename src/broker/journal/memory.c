@@ -4,6 +4,7 @@ void mr_memory_init(struct mr_memory *memory, size_t limit)
 {
     *memory = (struct mr_memory){.limit = limit, .lock = PTHREAD_MUTEX_INITIALIZER};
     mr_list_init(&memory->waiters);
+    mr_list_init(&memory->level_waiters.list);
 }
 
 void mr_memory_destroy(struct mr_memory *memory)
@@ -15,7 +16,8 @@ void mr_memory_refund(struct mr_memory *memory, size_t bytes)
 {
     if (bytes == 0)
         return;
-    atomic_fetch_sub(&memory->used, bytes);
+    size_t used = atomic_fetch_sub(&memory->used, bytes) - bytes;
+    mr_waiters_offer(memory, &memory->level_waiters, used);
     mr_memory_wake_if_wanted(memory);
 }
 
@@ -67,6 +69,45 @@ void mr_waiter_delist(struct mr_memory *memory, struct mr_waiter *waiter)
     pthread_mutex_lock(&memory->lock);
     mr_list_remove(&waiter->node);
     pthread_mutex_unlock(&memory->lock);
+}
+
+bool mr_waiter_is_listed(struct mr_memory *memory, const struct mr_waiter *waiter)
+{
+    pthread_mutex_lock(&memory->lock);
+    bool is_listed = !mr_list_is_empty(&waiter->node);
+    pthread_mutex_unlock(&memory->lock);
+    return is_listed;
+}
+
+void mr_waiter_enlist_for_level(struct mr_memory *memory, struct mr_waiter *waiter,
+                                struct mr_level_waiters *waiters, size_t below, bool goes_first)
+{
+    pthread_mutex_lock(&memory->lock);
+    waiter->below = below;
+    mr_list_insert_after(goes_first ? &waiters->list : waiters->list.previous, &waiter->node);
+    if (below > waiters->below)
+        waiters->below = below;
+    pthread_mutex_unlock(&memory->lock);
+}
+
+void mr_waiters_wake_first(struct mr_memory *memory, struct mr_level_waiters *waiters, size_t bytes)
+{
+    size_t highest = 0;
+    mr_wakes_hold();
+    pthread_mutex_lock(&memory->lock);
+    mr_list_each (waiter, &waiters->list, struct mr_waiter, node) {
+        if (bytes < waiter->below) {
+            mr_list_remove(&waiter->node);
+            mr_lane_wake(waiter->lane, MR_WAKE_POOL);
+            highest = waiters->below; /* the rest are unseen */
+            break;
+        }
+        if (waiter->below > highest)
+            highest = waiter->below;
+    }
+    waiters->below = highest;
+    pthread_mutex_unlock(&memory->lock);
+    mr_wakes_release();
 }
 
 void mr_waiters_wake(struct mr_memory *memory, struct mr_list *waiters)

@@ -20,6 +20,15 @@ enum {
     MR_LEAST_RESERVE = 1 << 20
 };
 
+/*
+ * Waiters who each know how far a count of bytes must fall before they can go on. Room wakes only
+ * the first of them that it suits, and that one wakes the next when it has had its try.
+ */
+struct mr_level_waiters {
+    struct mr_list list; /* guarded by the memory's lock */
+    atomic_size_t below; /* no waiter's is higher; changed under that lock */
+};
+
 struct mr_memory {
     atomic_size_t used;
     atomic_size_t limit;
@@ -30,11 +39,13 @@ struct mr_memory {
     atomic_bool wanted;             /* someone waits for `used` to fall, or for the journal */
     pthread_mutex_t lock;   /* innermost; guards every list of waiters, wherever it is kept */
     struct mr_list waiters; /* for the broker's memoryLimit, or for the store */
+    struct mr_level_waiters level_waiters; /* for `used` */
 };
 
 struct mr_waiter {
     struct mr_list node; /* guarded by the memory's lock */
     struct mr_lane *lane;
+    size_t below; /* among level waiters, the count must be less than this; guarded likewise */
 };
 
 /* What a message counts for in a destination: its payload, and the allocator's share. */
@@ -44,6 +55,12 @@ static inline size_t mr_memory_cost(const struct mr_payload *payload)
         OVERHEAD = 80
     };
     return mr_payload_size(payload) + OVERHEAD;
+}
+
+/* The most that a destination may hold, and still count as holding little. */
+static inline size_t mr_memory_little(size_t limit)
+{
+    return limit / 64;
 }
 
 /* How far small messages may pass the limit, so that no destination is starved by the others. */
@@ -130,6 +147,23 @@ void mr_waiter_init(struct mr_waiter *waiter, struct mr_lane *lane);
  */
 void mr_waiter_enlist(struct mr_memory *memory, struct mr_waiter *waiter, struct mr_list *waiters);
 void mr_waiter_delist(struct mr_memory *memory, struct mr_waiter *waiter);
+
+bool mr_waiter_is_listed(struct mr_memory *memory, const struct mr_waiter *waiter);
+
+/* For a waiter that is in no list. */
+void mr_waiter_enlist_for_level(struct mr_memory *memory, struct mr_waiter *waiter,
+                                struct mr_level_waiters *waiters, size_t below, bool goes_first);
+
+void mr_waiters_wake_first(struct mr_memory *memory, struct mr_level_waiters *waiters,
+                           size_t bytes);
+
+/* Delists and wakes the first waiter for whom `bytes` is low enough, if there is one. */
+static inline void mr_waiters_offer(struct mr_memory *memory, struct mr_level_waiters *waiters,
+                                    size_t bytes)
+{
+    if (bytes < waiters->below)
+        mr_waiters_wake_first(memory, waiters, bytes);
+}
 
 /* Empties the list, and wakes each waiter's lane. */
 void mr_waiters_wake(struct mr_memory *memory, struct mr_list *waiters);

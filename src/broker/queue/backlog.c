@@ -68,6 +68,7 @@ static void refund_locked(struct mr_destination *destination, size_t cost, size_
     struct mr_memory *memory = &destination->shared->memory;
     mr_destination_set_bytes_locked(destination, mr_destination_bytes(destination) - cost);
     mr_memory_refund(memory, freed);
+    mr_waiters_offer(memory, &destination->level_waiters, mr_destination_bytes(destination));
     if (destination->has_waiters) {
         destination->has_waiters = false;
         mr_waiters_wake(memory, &destination->waiters);

@@ -111,6 +111,89 @@ static void describe(const struct mr_destination *destination, enum lack lack,
                    MR_TEXT_ARGS(mr_destination_name(destination)), cause, bytes);
 }
 
+void mr_capacity_waiter_init(struct mr_capacity_waiter *waiter, struct mr_lane *lane)
+{
+    *waiter = (struct mr_capacity_waiter){0};
+    mr_waiter_init(&waiter->at_destination, lane);
+    mr_waiter_init(&waiter->at_broker, lane);
+    mr_waiter_init(&waiter->for_queue_level, lane);
+    mr_waiter_init(&waiter->for_broker_level, lane);
+}
+
+/* Returns the waiter's reference to its queue, or NULL. */
+static struct mr_destination *leave_levels(struct mr_memory *memory,
+                                           struct mr_capacity_waiter *waiter)
+{
+    struct mr_destination *queue = waiter->queue;
+    mr_waiter_delist(memory, &waiter->for_queue_level);
+    mr_waiter_delist(memory, &waiter->for_broker_level);
+    waiter->queue = NULL;
+    return queue;
+}
+
+struct mr_destination *mr_capacity_begin_try(struct mr_memory *memory,
+                                             struct mr_capacity_waiter *waiter)
+{
+    waiter->was_woken =
+        waiter->queue &&
+        (!mr_waiter_is_listed(memory, &waiter->for_queue_level) ||
+         (waiter->needs_broker && !mr_waiter_is_listed(memory, &waiter->for_broker_level)));
+    return waiter->was_woken ? leave_levels(memory, waiter) : NULL;
+}
+
+void mr_capacity_end_try(struct mr_memory *memory, struct mr_destination *woken_by)
+{
+    /* This also finds room that the broker made while the waiter enlisted. */
+    mr_waiters_offer(memory, &memory->level_waiters, memory->used);
+    if (!woken_by)
+        return;
+    mr_waiters_offer(memory, &woken_by->level_waiters, mr_destination_bytes(woken_by));
+    mr_destination_release(woken_by);
+}
+
+void mr_capacity_end_wait(struct mr_memory *memory, struct mr_capacity_waiter *waiter)
+{
+    mr_waiter_delist(memory, &waiter->at_destination);
+    mr_waiter_delist(memory, &waiter->at_broker);
+    if (waiter->queue)
+        mr_capacity_end_try(memory, leave_levels(memory, waiter));
+}
+
+/* Whether only falling bytes end the wait. A subscriber's policy or a store may end it otherwise.
+ */
+static bool waits_for_level(const struct mr_destination *destination, enum lack lack)
+{
+    return destination->definition.kind != MR_KIND_SUBSCRIBER &&
+           mr_destination_bytes(destination) > 0 &&
+           (lack == OWN_MEMORY || (lack == BROKER_MEMORY && !destination->shared->has_store));
+}
+
+/* A waiter that is enlisted already keeps its place, since it needs that room too. */
+static void enlist_for_level_locked(struct mr_destination *queue, struct mr_capacity_waiter *waiter,
+                                    size_t cost)
+{
+    if (waiter->queue)
+        return;
+    struct mr_memory *memory = &queue->shared->memory;
+    size_t bytes = mr_destination_bytes(queue), own = queue->limit, limit = memory->limit;
+    mr_destination_retain(queue);
+    waiter->queue = queue;
+    waiter->needs_broker = bytes + cost <= own;
+
+    /* The broker allows more to a queue that holds little, and more again to an empty one. */
+    size_t level = own > cost ? own - cost : 0;
+    if (waiter->needs_broker) {
+        size_t share = mr_destination_share_of(queue, limit);
+        level = share < limit ? mr_memory_little(limit) : 0;
+        mr_waiter_enlist_for_level(memory, &waiter->for_broker_level, &memory->level_waiters,
+                                   share >= cost ? share - cost + 1 : 0, waiter->was_woken);
+    }
+    mr_waiter_enlist_for_level(memory, &waiter->for_queue_level, &queue->level_waiters, level + 1,
+                               waiter->was_woken);
+    if (memory->limit != limit) /* a reload has come in between */
+        mr_waiters_wake(memory, &memory->level_waiters.list);
+}
+
 /* Enlists the waiter and then looks again, so that room made meanwhile is not missed. */
 static bool holds_producer(struct mr_destination *destination, const struct mr_demand *demand,
                            struct mr_limit *limit)
@@ -119,7 +202,8 @@ static bool holds_producer(struct mr_destination *destination, const struct mr_d
     struct mr_memory *memory = &shared->memory;
     pthread_mutex_lock(&destination->lock);
     enum lack lack = lack_of(destination, demand);
-    if (demand->waiter && lack != NONE && lack != OWN_MEMORY) {
+    bool by_level = waits_for_level(destination, lack);
+    if (demand->waiter && !by_level && lack != NONE && lack != OWN_MEMORY) {
         mr_waiter_enlist(memory, &demand->waiter->at_broker, &memory->waiters);
         memory->wanted = true;
         lack = lack_of(destination, demand);
@@ -137,7 +221,9 @@ static bool holds_producer(struct mr_destination *destination, const struct mr_d
     if (holds && destination->definition.kind == MR_KIND_SUBSCRIBER && lack != STORE_LAGS &&
         mr_destination_bytes(destination) > 0)
         holds = mr_slow_holds_producer_locked(destination, demand->cost, &limit->retry_at);
-    if (holds && demand->waiter) {
+    if (holds && demand->waiter && by_level) {
+        enlist_for_level_locked(destination, demand->waiter, demand->cost);
+    } else if (holds && demand->waiter) {
         mr_waiter_enlist(memory, &demand->waiter->at_destination, &destination->waiters);
         destination->has_waiters = true;
     }

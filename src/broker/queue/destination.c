@@ -125,6 +125,7 @@ mr_status mr_destination_configure(struct mr_destination *destination, const mr_
         mr_binding_choose_mode_locked(binding);
     pthread_mutex_unlock(&destination->lock);
     mr_waiters_wake(&destination->shared->memory, &destination->waiters);
+    mr_waiters_wake(&destination->shared->memory, &destination->level_waiters.list);
     return choose_pool(destination);
 }
 
@@ -188,6 +189,7 @@ mr_status mr_destination_create(struct mr_shared *shared, const struct mr_defini
     mr_lane_init(&destination->lane, &lane_kind, NULL);
     mr_timer_init(&destination->timer, &destination->lane);
     mr_list_init(&destination->waiters);
+    mr_list_init(&destination->level_waiters.list);
     mr_list_init(&destination->reclaim_node);
     mr_list_init(&destination->routes);
     mr_list_init(&destination->bindings);
@@ -233,6 +235,7 @@ void mr_destination_close(struct mr_destination *destination)
     mr_stored_drop_locked(destination);
     mr_timer_cancel(destination->shared->timers, &destination->timer);
     mr_waiters_wake(&destination->shared->memory, &destination->waiters);
+    mr_waiters_wake(&destination->shared->memory, &destination->level_waiters.list);
     mr_lane_wake(&destination->lane, MR_WAKE_POOL); /* to retire */
     pthread_mutex_unlock(&destination->lock);
 }

@@ -107,8 +107,9 @@ struct mr_destination {
     struct mr_buffer pools; /* each executor that the lane has had; changed by configuring */
     atomic_size_t pins, blocked_producers;
     struct mr_log_gate full_gate, failure_gate;
-    struct mr_list waiters;      /* for `bytes` to fall; guarded by the memory's lock */
-    struct mr_list reclaim_node; /* see reclaim.h; guarded by the reclaimer's lock */
+    struct mr_list waiters;                /* for `bytes` to fall; guarded by the memory's lock */
+    struct mr_level_waiters level_waiters; /* for `bytes` to fall far enough */
+    struct mr_list reclaim_node;           /* see reclaim.h; guarded by the reclaimer's lock */
     /* A stack of bindings that have credit again, pushed under their subscription's lock. */
     _Atomic(struct mr_binding *) credited;
 
@@ -179,16 +180,18 @@ static inline void mr_destination_count_entry_locked(struct mr_destination *dest
     destination->shared->memory.used += (size_t)MR_ENTRY_BATCH * MR_ENTRY_COST;
 }
 
+/* The last eighth is kept for queues that hold little, so that unread ones block nobody. */
+static inline size_t mr_destination_share_of(const struct mr_destination *destination, size_t limit)
+{
+    return mr_destination_bytes(destination) > mr_memory_little(limit) ? limit - limit / 8 : limit;
+}
+
 /* Whether `extra` more bytes would pass the broker's memoryLimit, as it applies to this queue. */
 static inline bool mr_destination_crowds_broker(const struct mr_destination *destination,
                                                 size_t extra)
 {
     const struct mr_memory *memory = &destination->shared->memory;
-    size_t limit = memory->limit;
-    /* The last eighth is kept for queues that hold little, so that unread ones block nobody. */
-    if (mr_destination_bytes(destination) > limit / 64)
-        limit -= limit / 8;
-    return memory->used + extra > limit;
+    return memory->used + extra > mr_destination_share_of(destination, memory->limit);
 }
 
 /* Whether the destination has no memory for `extra` more bytes. An empty one always has. */

@@ -93,8 +93,28 @@ void mr_destination_count_timeout(struct mr_destination *destination);
 
 /* A blocked producer's lane, which is woken when the limit that it met may have lifted. */
 struct mr_capacity_waiter {
-    struct mr_waiter at_destination, at_broker;
+    struct mr_waiter at_destination, at_broker; /* for a limit that any change may lift */
+
+    /* For a full queue, where it is known how far the bytes must fall. The lane's owner guards
+     * these. */
+    struct mr_waiter for_queue_level, for_broker_level;
+    struct mr_destination *queue; /* retained; NULL unless it waits in this way */
+    bool needs_broker;            /* for_broker_level is in use */
+    bool was_woken;               /* so it goes first if the room has gone */
 };
+
+void mr_capacity_waiter_init(struct mr_capacity_waiter *waiter, struct mr_lane *lane);
+
+/*
+ * Call these two around each try. Room wakes one producer, which must pass on what it leaves: the
+ * first returns the queue that has woken it, or NULL, and the second takes that.
+ */
+struct mr_destination *mr_capacity_begin_try(struct mr_memory *memory,
+                                             struct mr_capacity_waiter *waiter);
+void mr_capacity_end_try(struct mr_memory *memory, struct mr_destination *woken_by);
+
+/* The send that waited has gone on or has failed. The waiter may serve another. */
+void mr_capacity_end_wait(struct mr_memory *memory, struct mr_capacity_waiter *waiter);
 
 /* What a producer wants to send: `count` messages that are alike in persistence. */
 struct mr_demand {
