@@ -190,6 +190,73 @@ START_TEST(a_queue_on_a_blocked_pool_keeps_no_credit_from_other_pools)
 }
 END_TEST
 
+START_TEST(indexed_selectors_and_others_each_get_what_they_match_in_order)
+{
+    static const struct {
+        const char *selector, *bodies;
+    } rows[] = {
+        {"a = 'x'", "0 2 4"},
+        {"a = 'x'", "0 2 4"},
+        {"a = 'y'", "1"},
+        {"'y' = a", "1"},
+        {"b = '1'", "0 1"},
+        {"b = 1", "0 1 3"},
+        {"a = 'x' AND b = '2'", "2"},
+        {"b > 1 AND (b < 3 AND a = 'x')", "2"},
+        {"a = 'y' OR b = '2'", "1 2"},
+        {"a = 'x' AND b = '2' OR a = 'y'", "1 2"},
+        {"(a = 'y' OR b = '2') AND b > 0", "1 2"},
+        {"NOT a = 'x'", "1"},
+        {"NOT (a = 'x' AND b = '1')", "1 2 3"},
+        {"a = 'x' = FALSE", "1"},
+        {"a = 'x' IS NULL", "3"},
+        {"a <> 'x'", "1"},
+        {NULL, "0 1 2 3 4"},
+    };
+    static const struct letter letters[] = {
+        {T, "0", .properties = "a=x b=1"},     {T, "1", .properties = "a=y b=1"},
+        {T, "2", .properties = "b=2 a=x"},     {T, "3", .properties = "b=01"},
+        {T, "4", .properties = "a=x a=x a=y"},
+    };
+    enum {
+        ROWS = sizeof rows / sizeof *rows,
+        LETTERS = sizeof letters / sizeof *letters
+    };
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *inboxes[ROWS], *leaver = subscribe(probe, 100, T, .selector = "a = 'x'");
+    unsubscribe(subscribe(probe, 100, T, .selector = "b = '1'"), 0);
+    for (size_t i = 0; i < ROWS; i++)
+        inboxes[i] = subscribe(probe, 100, T, .selector = rows[i].selector);
+    unsubscribe(leaver, 0);
+
+    post_batch(probe, letters, LETTERS);
+    for (size_t i = 0; i < LETTERS; i++)
+        assert_ok(ask(probe, send_of(letters[i])));
+    post_batch(probe, letters, LETTERS);
+    for (size_t i = 0; i < ROWS; i++)
+        for (int round = 0; round < 3; round++)
+            expect(inboxes[i], rows[i].bodies);
+}
+END_TEST
+
+START_TEST(a_full_subscriber_holds_up_only_what_its_selector_matches)
+{
+    set_everywhere("pendingLimit", "10KiB");
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *full = subscribe(probe, 1, T, .selector = "a = 'x'");
+    put(probe, T, "0", .properties = "a=x", .padding = 6000);
+    put(probe, T, "other", .properties = "a=y", .padding = 6000);
+    ck_assert(!is_paused(probe, false));
+    const struct letter letters[] = {{T, "other", .properties = "a=y"},
+                                     {T, "1", .properties = "a=x", .padding = 6000}};
+    post_batch(probe, letters, 2);
+    ck_assert(is_paused(probe, false));
+    consume_numbers(full, 0, 2, 1);
+}
+END_TEST
+
 void add_routing_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "routing");
@@ -203,4 +270,6 @@ void add_routing_tests(Suite *suite)
     add_in_both_modes(tests, an_acknowledgement_wakes_few_of_a_wildcards_queues);
     add_in_both_modes(tests, credit_passes_over_queues_that_have_nothing_for_the_consumer);
     add_in_both_modes(tests, a_queue_on_a_blocked_pool_keeps_no_credit_from_other_pools);
+    add_in_both_modes(tests, indexed_selectors_and_others_each_get_what_they_match_in_order);
+    add_in_both_modes(tests, a_full_subscriber_holds_up_only_what_its_selector_matches);
 }

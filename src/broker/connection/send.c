@@ -69,8 +69,12 @@ static mr_status prepare(struct send *send, struct mr_operation *operation,
                            : MR_OK;
     if (status != MR_OK)
         return status;
-    send->demand = (struct mr_demand){first, 1, mr_memory_cost(first), send->delay >= 0,
-                                      .client_id = conn->sink.client_id};
+    send->demand = (struct mr_demand){first,
+                                      1,
+                                      mr_memory_cost(first),
+                                      send->delay >= 0,
+                                      .client_id = conn->sink.client_id,
+                                      .payloads = payloads};
 
     struct mr_text names = mr_payload_field(first, MR_FIELD_DESTINATION);
     send->to[0] = mr_targets_find(&conn->targets, names);

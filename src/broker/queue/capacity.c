@@ -265,8 +265,11 @@ bool mr_capacity_admits(struct mr_destination *destination, const struct mr_dema
     bool all_admit = true;
     pthread_mutex_lock(&destination->lock);
     /* Each is asked, so that the waits for several stuck subscribers run side by side. */
-    mr_list_each (route, &destination->routes, struct mr_route, node)
-        all_admit &= admits(route->queue, demand, true, limit);
+    const struct mr_selector_class *class =
+        mr_selector_index_search(&destination->routes_by_selector, demand->payloads, demand->count);
+    for (; class; class = class->next_found)
+        mr_list_each (route, &class->items, struct mr_route, item.node)
+            all_admit &= admits(route->queue, demand, true, limit);
     limit->timeout = destination->flow.send_timeout;
     pthread_mutex_unlock(&destination->lock);
     return all_admit;

@@ -7,7 +7,7 @@
 
 #include "broker/queue/groups.h"
 #include "broker/queue/queue.h"
-#include "message/selector.h"
+#include "message/selector_index.h"
 
 /* Which thread dispatches to a consumer. */
 enum mr_mode {
@@ -141,6 +141,7 @@ struct mr_destination {
     bool retired;           /* closed, and its creator's reference is released */
     struct mr_list routes;  /* a topic's */
     size_t route_count;
+    struct mr_selector_index routes_by_selector;
     struct mr_list bindings;       /* oldest first */
     struct mr_list ready_bindings; /* those with credit, by priority and then by turn */
     unsigned bindings_in[MR_MODES];

@@ -121,8 +121,9 @@ struct mr_demand {
     const struct mr_payload *first;
     size_t count, cost;
     bool scheduled;
-    const char *client_id;             /* the sender's, or NULL */
-    struct mr_capacity_waiter *waiter; /* enlisted if there is no room; may be NULL */
+    const char *client_id;              /* the sender's, or NULL */
+    struct mr_payload *const *payloads; /* all `count`; only mr_capacity_admits needs them */
+    struct mr_capacity_waiter *waiter;  /* enlisted if there is no room; may be NULL */
 };
 
 /* Why there is no room. */

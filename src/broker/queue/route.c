@@ -35,11 +35,12 @@ static inline bool place_locked(struct mr_update *update, struct mr_destination 
 }
 
 static bool pass_on(struct mr_update *update, struct mr_destination *queue,
-                    struct mr_arrival *arrival, size_t count)
+                    struct mr_arrival *arrival, const struct mr_selector_class *class)
 {
     bool placed = true;
-    for (size_t first = 0, end = 0; placed && end < count; first = ++end) {
-        while (end < count && mr_route_leads_to(queue, arrival->payloads[end], update->client_id))
+    for (size_t first = class->first, end = first; placed && end < class->end; first = ++end) {
+        while (end < class->end &&
+               mr_route_leads_to(queue, arrival->payloads[end], update->client_id))
             end++;
         if (end == first)
             continue;
@@ -63,8 +64,11 @@ static bool fan_out_locked(struct mr_update *update, struct mr_destination *topi
     topic->counts.enqueued += count;
 
     bool placed = true;
-    mr_list_each (route, &topic->routes, struct mr_route, node)
-        placed = placed && pass_on(update, route->queue, arrival, count);
+    const struct mr_selector_class *class =
+        mr_selector_index_search(&topic->routes_by_selector, arrival->payloads, count);
+    for (; class; class = class->next_found)
+        mr_list_each (route, &class->items, struct mr_route, item.node)
+            placed = placed && pass_on(update, route->queue, arrival, class);
     return placed;
 }
 
@@ -119,6 +123,11 @@ struct mr_route *mr_route_open(struct mr_destination *topic, struct mr_destinati
         return NULL;
     *route = (struct mr_route){.topic = topic, .queue = queue};
     pthread_mutex_lock(&topic->lock);
+    if (!mr_selector_index_add(&topic->routes_by_selector, queue->filter.selector, &route->item)) {
+        pthread_mutex_unlock(&topic->lock);
+        free(route);
+        return NULL;
+    }
     mr_load_add_route_locked(topic, queue);
     mr_list_append(&topic->routes, &route->node);
     topic->route_count++;
@@ -131,6 +140,7 @@ void mr_route_close(struct mr_route *route)
     struct mr_destination *topic = route->topic;
     pthread_mutex_lock(&topic->lock);
     mr_list_remove(&route->node);
+    mr_selector_index_remove(&topic->routes_by_selector, &route->item);
     mr_load_remove_route_locked(topic, route->queue);
     topic->route_count--;
     if (mr_route_counts_for_topic(route)) {

@@ -6,6 +6,7 @@
 
 struct mr_route {
     struct mr_list node;                  /* guarded by the topic's lock */
+    struct mr_selector_item item;         /* likewise */
     struct mr_destination *topic, *queue; /* fixed */
 };
 
