@@ -21,6 +21,7 @@ static uint64_t fall_behind(int optimized, const char *policy, struct probe **pr
     put(probes[0], T, "0", .padding = BIG);
     expect(inboxes[0], "0");
     uint64_t token = post(probes[0], sending(T, "1", .padding = BIG));
+    housekeeping_tasks_run(); /* a late first try would find what the test does next */
     ck_assert(!is_answered(probes[0], token));
     advance(2000);
     return token;
