@@ -156,16 +156,18 @@ static bool to_queue(struct mr_destination *queue, struct mr_payload *payload, i
     return delivered;
 }
 
-/* Whether all of the topic's subscribers take direct deliveries, and none is short of room. */
-static bool all_are_direct_locked(struct mr_destination *topic, size_t cost)
+/* Whether all of these subscribers take direct deliveries, and none is short of room. */
+static bool all_are_direct_locked(const struct mr_selector_class *class, size_t cost)
 {
-    mr_list_each (route, &topic->routes, struct mr_route, node) {
-        const struct mr_destination *queue = route->queue;
-        if (queue->mode != MR_DIRECT || queue->definition.kind == MR_KIND_QUEUE ||
-            mr_destination_is_full(queue, cost) || mr_destination_crowds_broker(queue, cost))
-            return false;
+    for (; class; class = class->next_found) {
+        mr_list_each (route, &class->items, struct mr_route, item.node) {
+            const struct mr_destination *queue = route->queue;
+            if (queue->mode != MR_DIRECT || queue->definition.kind == MR_KIND_QUEUE ||
+                mr_destination_is_full(queue, cost) || mr_destination_crowds_broker(queue, cost))
+                return false;
+        }
     }
-    return topic->route_count > 0;
+    return true;
 }
 
 static bool to_subscriber(struct mr_destination *queue, struct mr_payload *payload, int64_t now)
@@ -196,7 +198,8 @@ __attribute__((noinline)) static bool place(struct mr_update *update, struct mr_
 
 /* A subscriber that is busy has the message placed for it. The topic's lock keeps one order. */
 static mr_status fan_out_locked(struct mr_update *update, struct mr_destination *topic,
-                                struct mr_payload *payload, int64_t now)
+                                const struct mr_selector_class *class, struct mr_payload *payload,
+                                int64_t now)
 {
     mr_payload_stamp(payload, (uint64_t)mr_shared_next_number(topic->shared), now);
     topic->counts.enqueued++;
@@ -205,14 +208,16 @@ static mr_status fan_out_locked(struct mr_update *update, struct mr_destination 
     atomic_store_explicit(&payload->references, spare, memory_order_relaxed);
 
     bool placed = true;
-    mr_list_each (route, &topic->routes, struct mr_route, node) {
-        if (!placed || !mr_route_leads_to(route->queue, payload, update->client_id))
-            continue;
-        if (to_subscriber(route->queue, payload, now)) {
-            spare -= REFERENCES;
-        } else {
-            spare--;
-            placed = place(update, route->queue, payload);
+    for (; class; class = class->next_found) {
+        mr_list_each (route, &class->items, struct mr_route, item.node) {
+            if (!placed || !mr_route_leads_to(route->queue, payload, update->client_id))
+                continue;
+            if (to_subscriber(route->queue, payload, now)) {
+                spare -= REFERENCES;
+            } else {
+                spare--;
+                placed = place(update, route->queue, payload);
+            }
         }
     }
     if (spare > 0)
@@ -237,9 +242,11 @@ bool mr_route_directly(struct mr_update *update, struct mr_destination *destinat
     if (!is_topic)
         return !mr_destination_is_full(destination, cost) && to_queue(destination, payload, now);
     pthread_mutex_lock(&destination->lock);
-    bool goes = all_are_direct_locked(destination, cost);
+    const struct mr_selector_class *found =
+        mr_selector_index_search(&destination->routes_by_selector, &payload, 1);
+    bool goes = destination->route_count > 0 && all_are_direct_locked(found, cost);
     if (goes)
-        *status = fan_out_locked(update, destination, payload, now);
+        *status = fan_out_locked(update, destination, found, payload, now);
     pthread_mutex_unlock(&destination->lock);
     return goes;
 }
