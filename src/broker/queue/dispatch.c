@@ -183,20 +183,21 @@ static struct mr_entry *next_arrival(struct pass *pass, struct mr_binding *bindi
 }
 
 /* Takes an entry from its source, and returns where it is now. `spare` may be the entry itself. */
-static struct mr_entry *take(struct pass *pass, struct mr_subscription *subscription,
-                             const struct mr_entry *entry, struct mr_entry *spare)
+static struct mr_entry *take(struct pass *pass, struct mr_arrival *arrival,
+                             struct mr_subscription *subscription, const struct mr_entry *entry,
+                             struct mr_entry *spare)
 {
     struct mr_destination *destination = pass->destination;
     struct mr_entry *in_flight =
         subscription->presettled ? spare
                                  : mr_subscription_add_unacked_locked(subscription, destination);
-    if (!pass->arrival) {
+    if (!arrival) {
         mr_in_flight_take_locked(destination, entry, in_flight);
         return in_flight;
     }
     if (!subscription->presettled) { /* otherwise the sender's hold outlasts the delivery */
         mr_in_flight_add_locked(destination, entry, in_flight);
-        pass->arrival->spare_holds[pass->next]--;
+        arrival->spare_holds[pass->next]--;
     }
     pass->next++;
     destination->counts.enqueued++;
@@ -208,12 +209,13 @@ static size_t deliver_locked(struct pass *pass, struct mr_binding *binding, size
 {
     struct mr_destination *destination = pass->destination;
     struct mr_subscription *subscription = binding->subscription;
+    struct mr_arrival *arrival = pass->arrival;
     struct mr_delivery deliveries[BATCH];
     struct mr_entry spares[BATCH];
     size_t count = 0;
     for (size_t bytes = 0; count < most && bytes < BATCH_BYTES; count++) {
-        struct mr_entry *entry = pass->arrival ? next_arrival(pass, binding, &spares[count])
-                                               : next_in_backlog(pass, binding);
+        struct mr_entry *entry =
+            arrival ? next_arrival(pass, binding, &spares[count]) : next_in_backlog(pass, binding);
         if (!entry)
             break;
         uint32_t flags = 0;
@@ -222,7 +224,7 @@ static size_t deliver_locked(struct pass *pass, struct mr_binding *binding, size
             retry_later(destination);
             break;
         }
-        entry = take(pass, subscription, entry, &spares[count]);
+        entry = take(pass, arrival, subscription, entry, &spares[count]);
         entry->row.deliveries++;
         bytes += mr_payload_size(entry->row.payload);
         deliveries[count] =
@@ -235,7 +237,7 @@ static size_t deliver_locked(struct pass *pass, struct mr_binding *binding, size
     struct mr_destination_counts *counts = &destination->counts;
     *(pass->borrowed ? &counts->delivered_inline : &counts->delivered_pooled) += count;
     counts->consumed += subscription->presettled ? count : 0;
-    for (size_t i = 0; subscription->presettled && !pass->arrival && i < count; i++)
+    for (size_t i = 0; subscription->presettled && !arrival && i < count; i++)
         mr_in_flight_remove_locked(destination, &spares[i], pass->update);
     return count;
 }
