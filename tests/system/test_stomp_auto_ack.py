@@ -108,9 +108,11 @@ class Plain(secure_wire.TestCase):
         room = tcp.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) + len(client.buffer)
         client.drop()
         heir = self.connect(self.server).subscribe(QUEUE)
-        while not redelivered(first_returned := heir.message()):
-            pass
-        self.assertLessEqual(numbers_of([first_returned])[0], (room + (1 << 18)) // 4000)
+        # The heir may get later messages first, if it subscribes before the broker sees the reset.
+        earliest = len(EVERY)
+        while earliest > (room + (1 << 18)) // 4000:
+            earliest = min(earliest, *numbers_of([heir.message()]))
+        self.assertLess(earliest, len(EVERY) // 2)
 
     def test_a_disconnect_repeats_nothing(self):
         self.fill()
