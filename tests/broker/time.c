@@ -161,8 +161,10 @@ START_TEST(paged_messages_expire_with_no_consumer)
     ck_assert_uint_eq(report_of(Q).depth, 3200);
     ck_assert_int_eq(rows_read() - read, 1000);
 
+    restart();
     advance(50000);
-    await(report_of(Q).counts.expired == 1600);
+    await(report_of(Q).counts.expired == 600);
+    probe = connect_probe();
     consume_numbers(subscribe(probe, 100, DLQ), 0, 600, 1);
     consume_numbers(subscribe(probe, 100, Q), 0, 2600, 1);
     ck_assert_uint_eq(report_of(Q).depth, 0);

@@ -8,6 +8,7 @@
 #include "broker/queue/direct.h"
 #include "broker/queue/dispatch.h"
 #include "broker/queue/due.h"
+#include "broker/queue/expiry.h"
 #include "broker/queue/load.h"
 #include "broker/queue/reclaim.h"
 #include "broker/queue/slow.h"
@@ -184,6 +185,7 @@ mr_status mr_destination_create(struct mr_shared *shared, const struct mr_defini
         .ready.boundary = MR_LAST_KEY,
         .delayed.boundary = MR_LAST_KEY,
         .wake_at = MR_NEVER,
+        .paged_expiry.earliest = MR_NEVER,
         .watermark.review_at = MR_NEVER,
     };
     mr_lane_init(&destination->lane, &lane_kind, NULL);
@@ -294,6 +296,8 @@ void mr_destination_restore(struct mr_destination *destination,
     mr_watermark_inherit_locked(destination, stored->delivered_below);
     set_paged(&destination->ready, stored->ready_rows, 0);
     set_paged(&destination->delayed, stored->due_rows, MR_FIRST_DUE_RANK);
+    if (stored->ready_rows > 0)
+        mr_expiry_note_locked(destination, stored->next_expiry);
     if (stored->due_rows > 0)
         mr_destination_wake_at_locked(destination, 0);
     pthread_mutex_unlock(&destination->lock);
