@@ -163,7 +163,9 @@ static inline bool run_listener(const struct mr_pending_delivery *pending)
     mr_session *session = pending->consumer->session;
     if (session->wake != MR_WAKE_AUTO)
         return mr_pending_dispatch(pending);
-    struct mr_stopwatch watch = mr_budget_start(&session->budget);
+    int64_t stamp =
+        pending == &session->call ? pending->delivery.payload->envelope.timestamp : MR_NEVER;
+    struct mr_stopwatch watch = mr_budget_start(&session->budget, stamp);
     bool handled = mr_pending_dispatch(pending);
     mr_budget_stop(&session->budget, watch);
     return handled;

@@ -42,8 +42,16 @@ void mr_budget_init(struct mr_budget *budget, int64_t limit_us, const struct mr_
         (struct mr_budget){.limit = limit_us * 1000, .timers = timers, .is_always_exact = true};
 }
 
-int64_t mr_budget_start_exactly(struct mr_budget *budget, int64_t tick)
+struct mr_stopwatch mr_budget_read_start(struct mr_budget *budget, int64_t stamp)
 {
+    int64_t tick = mr_clock_read_ns(CLOCK_MONOTONIC_COARSE);
+    if (tick == mr_timing.tick && mr_timing.exact_calls_left == 0 && !budget->is_always_exact) {
+        /* A sender may have set a timestamp of its own. */
+        bool is_current = stamp != MR_NEVER && stamp == mr_clock_read_ms(CLOCK_REALTIME_COARSE);
+        mr_timing.stamp = is_current ? stamp : 0;
+        return (struct mr_stopwatch){tick, MR_NEVER};
+    }
+    mr_timing.stamp = 0;
     if (tick != mr_timing.tick && mr_timing.depth == 0) {
         mr_timing.tick = tick;
         mr_timing.exact_calls_left = EXACT_CALLS_PER_TICK;
@@ -51,7 +59,7 @@ int64_t mr_budget_start_exactly(struct mr_budget *budget, int64_t tick)
     }
     if (mr_timing.exact_calls_left > 0)
         mr_timing.exact_calls_left--;
-    return read_clock(budget);
+    return (struct mr_stopwatch){tick, read_clock(budget)};
 }
 
 /* The least that a call can have taken, given the tick in which it began. */
@@ -86,6 +94,7 @@ static int64_t next_hold(const struct mr_budget *budget, int64_t now)
 
 void mr_budget_judge(struct mr_budget *budget, struct mr_stopwatch watch)
 {
+    mr_timing.stamp = 0;
     int64_t now = read_clock(budget);
     int64_t took = watch.start == MR_NEVER ? least_time_since(watch.tick) : now - watch.start;
     bool has_moved = mr_budget_has_moved(budget);

@@ -37,7 +37,8 @@ struct mr_stopwatch {
 struct mr_timing {
     int64_t tick;
     unsigned exact_calls_left; /* in that tick */
-    unsigned depth;            /* of calls within calls */
+    int64_t stamp;  /* of a message from that tick, once the exact calls are used up; or 0 */
+    unsigned depth; /* of calls within calls */
 };
 
 extern MR_THREAD_LOCAL struct mr_timing mr_timing;
@@ -49,14 +50,18 @@ static inline bool mr_budget_has_moved(const struct mr_budget *budget)
     return atomic_load_explicit(&budget->moves, memory_order_relaxed) % 2;
 }
 
-int64_t mr_budget_start_exactly(struct mr_budget *budget, int64_t tick);
+struct mr_stopwatch mr_budget_read_start(struct mr_budget *budget, int64_t stamp);
 void mr_budget_judge(struct mr_budget *budget, struct mr_stopwatch watch);
 
-static inline struct mr_stopwatch mr_budget_start(struct mr_budget *budget)
+/*
+ * `stamp` is the message's timestamp if that was taken from a coarse clock just now, and otherwise
+ * MR_NEVER. While it repeats, the tick has not changed, which saves a reading.
+ */
+static inline struct mr_stopwatch mr_budget_start(struct mr_budget *budget, int64_t stamp)
 {
-    struct mr_stopwatch watch = {mr_clock_read_ns(CLOCK_MONOTONIC_COARSE), MR_NEVER};
-    if (watch.tick != mr_timing.tick || mr_timing.exact_calls_left || budget->is_always_exact)
-        watch.start = mr_budget_start_exactly(budget, watch.tick);
+    struct mr_stopwatch watch = {mr_timing.tick, MR_NEVER};
+    if (stamp != mr_timing.stamp || budget->is_always_exact)
+        watch = mr_budget_read_start(budget, stamp);
     mr_timing.depth++;
     return watch;
 }
