@@ -11,7 +11,6 @@ AC_PROG_CC
 AC_USE_SYSTEM_EXTENSIONS
 AM_PROG_AR
 LT_INIT
-AC_CHECK_FUNCS([sem_clockwait])
 
 dnl libevent's parts come first. Its whole is a second copy of them, which would be loaded too.
 EVENT_MODULES='libevent_extra >= 2.1 libevent_core libevent_openssl'
