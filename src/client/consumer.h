@@ -27,7 +27,7 @@ struct mr_consumer {
 
     /* Tags after `acknowledged`, up to `handled`, are consumed but the broker has not been told. */
     _Atomic uint64_t handled, acknowledged;
-    atomic_bool call_unsettled; /* the flag of the link's `call` event */
+    atomic_bool direct_unsettled; /* the flag of the link's `deliver_direct` event */
 
     int64_t prefetch; /* as the broker has it; the lane's own once subscribed */
     /* Written by the lane if that runs the listener, and otherwise under the session's lock. */

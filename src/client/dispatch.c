@@ -1,5 +1,6 @@
 /*
- * The session's lane: from the mailbox, or from a call, to the listeners, in every thread mode.
+ * The session's lane: from the mailbox, or by direct delivery, to the listeners, in every thread
+ * mode.
  *
  * Consecutive messages for one consumer are acknowledged as one range after the last of them, so a
  * lone message is acknowledged at once. If a listener in the middle of a batch is slow or blocked,
@@ -164,25 +165,25 @@ static inline bool run_listener(const struct mr_pending_delivery *pending)
     if (session->wake != MR_WAKE_AUTO)
         return mr_pending_dispatch(pending);
     int64_t stamp =
-        pending == &session->call ? pending->delivery.payload->envelope.timestamp : MR_NEVER;
+        pending == &session->direct ? pending->delivery.payload->envelope.timestamp : MR_NEVER;
     struct mr_stopwatch watch = mr_budget_start(&session->budget, stamp);
     bool handled = mr_pending_dispatch(pending);
     mr_budget_stop(&session->budget, watch);
     return handled;
 }
 
-static void run_call(mr_session *session)
+static void run_direct(mr_session *session)
 {
-    struct mr_pending_delivery *call = &session->call;
-    bool handled = run_listener(call);
-    if (handled && atomic_exchange(&call->consumer->call_unsettled, false)) {
-        mr_payload_release_both(call->delivery.payload);
+    struct mr_pending_delivery *direct = &session->direct;
+    bool handled = run_listener(direct);
+    if (handled && atomic_exchange(&direct->consumer->direct_unsettled, false)) {
+        mr_payload_release_both(direct->delivery.payload);
     } else {
         if (handled)
-            mr_pending_settle(call, MR_CONSUMED, NULL);
-        mr_delivery_release(&call->delivery);
+            mr_pending_settle(direct, MR_CONSUMED, NULL);
+        mr_delivery_release(&direct->delivery);
     }
-    call->consumer = NULL;
+    direct->consumer = NULL;
 }
 
 void mr_session_run_listeners(mr_session *session)
@@ -240,8 +241,8 @@ static bool may_run_borrowed(const mr_session *session)
 enum mr_drained mr_session_drain(struct mr_lane *lane, bool borrowed)
 {
     mr_session *session = mr_container_of(lane, mr_session, lane);
-    if (session->call.consumer) {
-        run_call(session);
+    if (session->direct.consumer) {
+        run_direct(session);
         if (!session->has_mail && !session->needs_attention)
             return MR_DRAINED;
     }

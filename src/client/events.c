@@ -34,16 +34,17 @@ static bool on_deliver(void *context, void *target, const struct mr_delivery *de
 }
 
 /* An idle lane has nothing waiting, so this delivery overtakes none. */
-static atomic_bool *on_call(void *context, void *target, const struct mr_delivery *delivery)
+static atomic_bool *on_deliver_direct(void *context, void *target,
+                                      const struct mr_delivery *delivery)
 {
     (void)context;
     mr_consumer *consumer = target;
     mr_session *session = consumer->session;
     if (consumer->closing || !mr_lane_wake_if_idle(&session->lane, mr_session_wake(session)))
         return NULL;
-    session->call = (struct mr_pending_delivery){consumer, *delivery};
-    atomic_store_explicit(&consumer->call_unsettled, true, memory_order_relaxed);
-    return &consumer->call_unsettled;
+    session->direct = (struct mr_pending_delivery){consumer, *delivery};
+    atomic_store_explicit(&consumer->direct_unsettled, true, memory_order_relaxed);
+    return &consumer->direct_unsettled;
 }
 
 static uint64_t on_taken(void *context, void *target)
@@ -117,5 +118,5 @@ const struct mr_link_events mr_connection_events = {
     .pause = on_pause,
     .state = on_state,
     .taken = on_taken,
-    .call = on_call,
+    .deliver_direct = on_deliver_direct,
 };

@@ -51,7 +51,7 @@ struct mr_session {
     atomic_bool has_mail;        /* written under lock: the mailbox may hold something */
 
     /* The lane's own. */
-    struct mr_pending_delivery call; /* runs before the batch, if it has a consumer; see link.h */
+    struct mr_pending_delivery direct; /* runs before the batch, if it has a consumer */
     struct mr_inbox batch;
     struct mr_budget budget; /* used if `wake` is MR_WAKE_AUTO */
 

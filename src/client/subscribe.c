@@ -99,7 +99,7 @@ static mr_status subscribe(mr_consumer *consumer, const char *destination,
         .listener_inline = listener_inline,
         .listener_budget =
             listener_inline && session->wake == MR_WAKE_AUTO ? &session->budget : NULL,
-        .takes_calls = listener_inline && consumer->mode == MR_ACK_AUTO,
+        .takes_direct = listener_inline && consumer->mode == MR_ACK_AUTO,
         .exclusive = options->exclusive,
         .no_local = options->no_local,
         .browse = options->browse,

@@ -52,7 +52,7 @@ struct mr_subscribe_options {
     bool dispatch_inline; /* dispatchAsync=false */
     bool dispatch_auto;   /* dispatchAsync=auto */
     bool listener_inline; /* hop 3 is removed; only shown to operators */
-    bool takes_calls;     /* see the `call` event */
+    bool takes_direct;    /* see the `deliver_direct` event */
     /*
      * The client never settles, so only `deliver` limits the flow, and no lock runs. A message that
      * could return to a queue comes with MR_DELIVERY_SETTLE_WHEN_SENT, and the transport settles it
@@ -222,13 +222,14 @@ struct mr_link_events {
      */
     uint64_t (*taken)(void *context, void *consumer);
     /*
-     * Offers a direct delivery in place of `deliver`, to a consumer that `takes_calls`. NULL
+     * Offers a direct delivery in place of `deliver`, to a consumer that `takes_direct`. NULL
      * declines it. To take it, and a reference with it, set a flag that outlives the subscription
      * and return that. Whoever clears the flag gets a second reference. If that is the client, the
      * delivery is consumed; any other outcome is a request as usual. Leave the payload alone until
      * this thread's wakes act, since the references are counted only after the return. May be NULL.
      */
-    atomic_bool *(*call)(void *context, void *consumer, const struct mr_delivery *delivery);
+    atomic_bool *(*deliver_direct)(void *context, void *consumer,
+                                   const struct mr_delivery *delivery);
 };
 
 /* Where a link to the broker comes from. */

@@ -90,8 +90,8 @@ static void fill_in_defaults(struct mr_conn *conn, struct mr_subscribe_options *
         options->lock_duration = settings.flow.lock_duration;
     }
     /* Direct delivery needs a consumer of one destination, with no lock to run. */
-    options->takes_calls &=
-        conn->sink.events->call && !sources->many && !options->lock_duration && !options->browse;
+    options->takes_direct &= conn->sink.events->deliver_direct && !sources->many &&
+                             !options->lock_duration && !options->browse;
 }
 
 static mr_status create(struct mr_conn *conn, struct mr_subscribe_options options,

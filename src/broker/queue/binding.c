@@ -154,7 +154,7 @@ void mr_binding_choose_mode_locked(struct mr_binding *binding)
     bool is_automatic = !always && (options->dispatch_auto || optimized == MR_SWITCH_AUTO);
     enum mr_mode mode = MR_POOLED;
     if (always || (is_automatic && destination->load.cost == MR_COST_LOW))
-        mode = options->takes_calls ? MR_DIRECT : MR_INLINE;
+        mode = options->takes_direct ? MR_DIRECT : MR_INLINE;
 
     binding->moves += is_automatic && binding->is_automatic && mode != binding->mode;
     destination->load.automatic_bindings += (unsigned)(is_automatic - binding->is_automatic);

@@ -98,7 +98,7 @@ __attribute__((always_inline)) static inline bool offer_locked(struct mr_destina
         .flags = mr_subscription_name_flags(subscription, queue, payload),
     };
     atomic_bool *unsettled =
-        sink->events->call(sink->context, subscription->options->consumer, &delivery);
+        sink->events->deliver_direct(sink->context, subscription->options->consumer, &delivery);
     if (!unsettled)
         return false;
     direct->unsettled = unsettled;

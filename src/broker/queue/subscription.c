@@ -115,7 +115,7 @@ static mr_status take_options(struct mr_subscription *subscription,
     subscription->options = mr_subscribe_options_copy(options);
     /* A direct delivery that has to be recorded must find room. */
     if (!subscription->options ||
-        (options->takes_calls && !mr_unacked_reserve(&subscription->unacked, 1)))
+        (options->takes_direct && !mr_unacked_reserve(&subscription->unacked, 1)))
         return mr_out_of_memory();
     subscription->filter.not_from_sender = options->no_local ? sink->number : 0;
     if (!options->selector)
