@@ -87,21 +87,11 @@ static json_t *describe_headers(const struct mr_delivery *delivery)
                      expires ? json_integer(expires) : NULL);
 }
 
-/* Cuts between characters, so that text which is too long is still text. */
-static struct mr_text shorten(struct mr_text body, size_t limit)
-{
-    if (body.size <= limit)
-        return body;
-    for (int i = 0; i < 3 && limit > 0 && (body.data[limit] & 0xc0) == 0x80; i++)
-        limit--;
-    return (struct mr_text){body.data, limit};
-}
-
 static json_t *describe_message(const struct mr_delivery *delivery, size_t body_limit)
 {
     const struct mr_payload *payload = delivery->payload;
     struct mr_text body = mr_payload_field(payload, MR_FIELD_BODY);
-    struct mr_text shown = body.data ? shorten(body, body_limit) : MR_TEXT("");
+    struct mr_text shown = body.data ? mr_text_cut(body, body_limit) : MR_TEXT("");
     bool text = mr_text_is_utf8(shown) && !memchr(shown.data, '\0', shown.size);
     char id[MR_ID_SIZE];
     /* clang-format off */

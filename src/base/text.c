@@ -23,6 +23,15 @@ struct mr_text mr_text_trim(struct mr_text text)
     return text;
 }
 
+struct mr_text mr_text_cut(struct mr_text text, size_t size)
+{
+    if (text.size <= size)
+        return text;
+    for (int i = 0; i < 3 && size > 0 && mr_continues_character(text.data[size]); i++)
+        size--;
+    return (struct mr_text){text.data, size};
+}
+
 bool mr_text_lists(struct mr_text list, struct mr_text wanted)
 {
     for (struct mr_text item; mr_text_split(&list, ',', &item);)

@@ -49,6 +49,9 @@ bool mr_text_equal_any_case(struct mr_text a, struct mr_text b);
 /* Without spaces, tabs and carriage returns at either end. */
 struct mr_text mr_text_trim(struct mr_text text);
 
+/* The start of the text, of at most `size` bytes. No UTF-8 character is cut in two. */
+struct mr_text mr_text_cut(struct mr_text text, size_t size);
+
 /* Whether a list with commas has the item, in any letter case and with any spaces around it. */
 bool mr_text_lists(struct mr_text list, struct mr_text wanted);
 

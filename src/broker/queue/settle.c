@@ -115,9 +115,7 @@ void mr_settle_note_cause(char **cause, const struct mr_settlement *settlement)
     bool has_cause = settlement->outcome == MR_FAILED || settlement->outcome == MR_REJECTED;
     if (!has_cause || !settlement->cause || *cause)
         return;
-    size_t size = strnlen(settlement->cause, MAX_CAUSE);
-    while (size > 0 && (settlement->cause[size] & 0xC0) == 0x80)
-        size--;                                /* do not cut a character in two */
+    size_t size = mr_text_cut(mr_text_of(settlement->cause), MAX_CAUSE).size;
     *cause = strndup(settlement->cause, size); /* without memory, a general cause stands in */
 }
 

@@ -70,7 +70,7 @@ static void add_settlement(struct mr_stomp_writer writer, const struct mr_settle
     if (settlement->outcome == MR_EXTENDED)
         mr_stomp_add_number(writer, "duration", settlement->duration);
     if (has_cause(settlement->outcome))
-        mr_stomp_add(writer, "cause", mr_stomp_cut(mr_text_of(settlement->cause), MR_ERROR_SIZE));
+        mr_stomp_add(writer, "cause", mr_text_cut(mr_text_of(settlement->cause), MR_ERROR_SIZE));
 }
 
 static mr_status read_settlement(const struct mr_stomp_frame *frame, struct mr_settlement *out)

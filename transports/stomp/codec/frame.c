@@ -103,36 +103,13 @@ struct mr_text mr_stomp_find(const struct mr_stomp_frame *frame, const char *nam
                                                                          : (struct mr_text){0};
 }
 
-static bool is_blank(char c)
-{
-    return c == ' ' || c == '\t' || c == '\r';
-}
-
-struct mr_text mr_stomp_trim(struct mr_text text)
-{
-    while (text.size && is_blank(text.data[text.size - 1]))
-        text.size--;
-    while (text.size && is_blank(text.data[0]))
-        text = mr_text_after(text, 1);
-    return text;
-}
-
-struct mr_text mr_stomp_cut(struct mr_text text, size_t size)
-{
-    if (text.size <= size)
-        return text;
-    while (size && (text.data[size] & 0xC0) == 0x80)
-        size--;
-    return (struct mr_text){text.data, size};
-}
-
 mr_status mr_stomp_number(const char *name, struct mr_text value, int64_t least, int64_t most,
                           int64_t *out)
 {
     if (!value.data)
         return MR_OK;
     int64_t number;
-    if (!mr_text_to_int(value, &number) && !mr_text_to_int(mr_stomp_trim(value), &number))
+    if (!mr_text_to_int(value, &number) && !mr_text_to_int(mr_text_trim(value), &number))
         return mr_fail(MR_EINVAL, "the %s header must be a whole number, not '%.*s'", name,
                        MR_TEXT_ARGS(value));
     if (number < least || number > most)
@@ -144,7 +121,7 @@ mr_status mr_stomp_number(const char *name, struct mr_text value, int64_t least,
 
 bool mr_stomp_spells(struct mr_text text, const char *word)
 {
-    text = mr_stomp_trim(text);
+    text = mr_text_trim(text);
     return text.size == strlen(word) && strncasecmp(text.data, word, text.size) == 0;
 }
 

@@ -117,13 +117,8 @@ mr_status mr_stomp_flag(const char *name, struct mr_text value, bool *out);
 /* Reads "SEND,RECEIVE" from a heart-beat header. Both are 0 if there is none. */
 mr_status mr_stomp_heart_beat(const struct mr_stomp_frame *frame, int64_t *sends, int64_t *wants);
 
-struct mr_text mr_stomp_trim(struct mr_text text);
-
 /* Whether the text is that word, but for case and surrounding blanks. */
 bool mr_stomp_spells(struct mr_text text, const char *word);
-
-/* At most `size` bytes of the text, and no part of a character. */
-struct mr_text mr_stomp_cut(struct mr_text text, size_t size);
 
 struct mr_stomp_limits {
     size_t frame_size, header_size, headers;

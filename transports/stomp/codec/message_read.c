@@ -47,12 +47,12 @@ mr_status mr_stomp_destination(struct mr_text given, struct mr_buffer *scratch, 
     struct mr_text names, part;
     mr_text_split(&given, '?', &names);
     struct mr_name whole;
-    if (!mr_stomp_trim(mr_name_split(names, &whole) ? whole.path : names).size)
+    if (!mr_text_trim(mr_name_split(names, &whole) ? whole.path : names).size)
         return mr_fail(MR_EINVAL, "the destination header, '%.*s', has no name",
                        MR_TEXT_ARGS(names));
     bool topics = false;
     while (mr_text_split(&names, ',', &part))
-        append_name(scratch, mr_stomp_trim(part), &topics);
+        append_name(scratch, mr_text_trim(part), &topics);
     if (scratch->failed)
         return mr_out_of_memory();
     *out = mr_buffer_text(scratch);

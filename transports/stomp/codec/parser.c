@@ -233,7 +233,7 @@ static mr_status read_header(struct mr_stomp_parser *parser, struct mr_text line
     struct mr_text value = mr_text_after(line, name.size + 1);
     bool escaped = parser->has_escape && rules != MR_STOMP_1_0;
     if (rules == MR_STOMP_1_0)
-        value = mr_stomp_trim(value);
+        value = mr_text_trim(value);
     mr_status status = escaped ? unescape_header(parser, &name, &value) : MR_OK;
     return status == MR_OK ? keep_header(parser, name, value, escaped) : status;
 }
@@ -334,7 +334,7 @@ static mr_status read_plain_headers(struct mr_stomp_parser *parser, struct mr_te
             status = unescape_header(parser, &(struct mr_text){0}, &value);
         if (status == MR_OK)
             status = keep_header(parser, (struct mr_text){input.data + start, colon - start},
-                                 is_1_0 ? mr_stomp_trim(value) : value, escaped);
+                                 is_1_0 ? mr_text_trim(value) : value, escaped);
         start = end + 1;
     }
     parser->start = parser->scanned = start;

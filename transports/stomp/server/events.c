@@ -22,7 +22,7 @@ static void write_error(struct mr_stomp_peer *peer, mr_status status, const char
 {
     /* The reason may quote bytes that a client could not decode. */
     char printable[MR_ERROR_SIZE * MR_ESCAPED_BYTE_SIZE];
-    char *end = mr_write_printable(printable, mr_stomp_cut(mr_text_of(reason), MR_ERROR_SIZE));
+    char *end = mr_write_printable(printable, mr_text_cut(mr_text_of(reason), MR_ERROR_SIZE));
     struct mr_text sentence = {printable, (size_t)(end - printable)};
 
     struct mr_stomp_writer writer = start_frame(peer, MR_STOMP_ERROR);

@@ -17,7 +17,7 @@ static mr_status agree_on_version(struct mr_text offer, enum mr_stomp_version *o
     int best = offer.data ? -1 : MR_STOMP_1_0;
     for (struct mr_text rest = offer, name; mr_text_split(&rest, ',', &name);)
         for (int version = best + 1; version <= MR_STOMP_1_2; version++)
-            if (mr_text_equal(mr_stomp_trim(name), mr_text_of(version_names[version])))
+            if (mr_text_equal(mr_text_trim(name), mr_text_of(version_names[version])))
                 best = version;
     if (best < 0)
         return mr_fail(MR_EUNSUPPORTED, "the accept-version header, '%.*s', has none of %s",
