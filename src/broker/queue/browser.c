@@ -1,4 +1,9 @@
-#include "broker/queue/browser.h"
+/*
+ * Shows a subscription what is ready in some queues, without taking it. It copies a page at a time,
+ * merged from memory and the store, so it neither holds dispatch up nor pulls a backlog into
+ * memory.
+ */
+#include "broker/queue/subscription.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,5 @@
-#include "broker/queue/settle.h"
+/* The end of a delivery: acknowledged, failed, requeued, or held past lockDuration. */
+#include "broker/queue/subscription.h"
 
 #include <stdlib.h>
 

@@ -3,10 +3,8 @@
 
 #include <stdlib.h>
 
-#include "broker/queue/browser.h"
 #include "broker/queue/direct.h"
 #include "broker/queue/dispatch.h"
-#include "broker/queue/settle.h"
 
 enum {
     RECHECK_MS = 5

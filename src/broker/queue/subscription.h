@@ -136,4 +136,17 @@ struct mr_delivery mr_subscription_describe_locked(struct mr_subscription *subsc
 void mr_subscription_deliver_locked(struct mr_subscription *subscription,
                                     const struct mr_delivery *deliveries, size_t count);
 
+/* ---- settle.c */
+
+/* Fails the deliveries whose lock has passed. Hold no lock. */
+void mr_settle_lapsed(struct mr_subscription *subscription, int64_t now);
+
+/* ---- browser.c */
+
+/* Shows as much as the credit allows. Call from the subscription's lane. */
+enum mr_drained mr_browser_advance(struct mr_browser *browser);
+
+/* Takes NULL too. */
+void mr_browser_free(struct mr_browser *browser);
+
 #endif
