@@ -1,7 +1,7 @@
 /* Whether a producer may send now. While there is room in a queue, asking takes no lock. */
 #include <stdio.h>
 
-#include "broker/queue/due.h"
+#include "broker/queue/backlog.h"
 #include "broker/queue/reclaim.h"
 #include "broker/queue/route.h"
 #include "broker/queue/slow.h"

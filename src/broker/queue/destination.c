@@ -7,7 +7,6 @@
 #include "broker/queue/backlog.h"
 #include "broker/queue/direct.h"
 #include "broker/queue/dispatch.h"
-#include "broker/queue/due.h"
 #include "broker/queue/expiry.h"
 #include "broker/queue/load.h"
 #include "broker/queue/reclaim.h"

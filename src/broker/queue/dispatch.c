@@ -2,7 +2,6 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/direct.h"
-#include "broker/queue/due.h"
 #include "broker/queue/paging.h"
 #include "broker/queue/slow.h"
 #include "broker/queue/watermark.h"

@@ -1,4 +1,7 @@
-#include "broker/queue/due.h"
+/*
+ * What a destination does by the clock: expiry, retries that fall due, and messages sent for later.
+ * Messages that wait for a time are a backlog of their own, keyed by due time, and page like any.
+ */
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/expiry.h"
