@@ -11,7 +11,6 @@
 #include "client/answer.h"
 #include "client/connect.h"
 #include "client/consumer.h"
-#include "client/events.h"
 #include "client/flow.h"
 
 static void destroy(struct mr_lane *lane)

@@ -79,4 +79,8 @@ static inline uint64_t mr_connection_number(mr_connection *connection)
     return atomic_fetch_add_explicit(&connection->last_number, 1, memory_order_relaxed) + 1;
 }
 
+/* ---- events.c */
+
+extern const struct mr_link_events mr_connection_events;
+
 #endif

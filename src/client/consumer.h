@@ -78,4 +78,9 @@ void mr_consumers_apply_pauses(mr_session *session);
 /* Takes the link's answer to an UNSUBSCRIBE. False if the token belongs to none. */
 bool mr_consumer_unsubscribed(mr_connection *connection, uint64_t token);
 
+/* Settles deliveries without waiting for an answer. The consumer must not have retired. */
+void mr_consumer_settle(mr_consumer *consumer, struct mr_settlement settlement);
+void mr_pending_settle(const struct mr_pending_delivery *pending, enum mr_outcome outcome,
+                       const char *cause);
+
 #endif

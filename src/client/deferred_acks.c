@@ -1,7 +1,6 @@
 #include "client/deferred_acks.h"
 
 #include "client/consumer.h"
-#include "client/settle.h"
 
 enum {
     LEAST_READY = 16, /* with fewer waiting, the consumer keeps up and there is nothing to gain */

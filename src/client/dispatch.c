@@ -10,9 +10,9 @@
 
 #include <stdio.h>
 
+#include "client/consumer.h"
 #include "client/drain.h"
 #include "client/message.h"
-#include "client/settle.h"
 #include "client/transaction.h"
 #include "client/worker.h"
 #include "exec/takeover.h"

@@ -1,4 +1,9 @@
-#include "client/events.h"
+/*
+ * The link's events arrive under the other side's locks, so each only records what happened and
+ * wakes whoever acts on it: a session's lane, a waiting call, or the lane that calls the
+ * application's handler.
+ */
+#include "client/connection.h"
 
 #include "client/answer.h"
 #include "client/completion.h"

@@ -1,8 +1,8 @@
 /* Blocking receive. Its consumer has its own inbox, so it needs no session thread. */
 #include "client/answer.h"
+#include "client/consumer.h"
 #include "client/dispatch.h"
 #include "client/message.h"
-#include "client/settle.h"
 
 struct attempt {
     mr_consumer *consumer;

@@ -2,7 +2,6 @@
  * Telling the broker what became of a delivery. The library's own settlements wait for nothing; the
  * application's wait for the answer, so that it learns on the spot that it was too late.
  */
-#include "client/settle.h"
 
 #include "client/answer.h"
 #include "client/completion.h"

@@ -7,7 +7,6 @@
 
 #include "client/answer.h"
 #include "client/consumer.h"
-#include "client/settle.h"
 
 struct range {
     mr_consumer *consumer; /* retained */

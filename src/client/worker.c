@@ -9,9 +9,9 @@
  */
 #include "client/worker.h"
 
+#include "client/consumer.h"
 #include "client/dispatch.h"
 #include "client/drain.h"
-#include "client/settle.h"
 #include "exec/delay.h"
 
 enum {
