@@ -3,8 +3,8 @@
 
 #include "base/error.h"
 #include "client/connect.h"
+#include "embed/broker.h"
 #include "embed/drain.h"
-#include "embed/registry.h"
 #include "settings/settings.h"
 #include "stomp/stomp.h"
 #include "vm/vm.h"

@@ -2,7 +2,6 @@
  * A broker enters the list before it serves, so that two starts cannot both take one name, and
  * leaves it before it stops, so that the name is free while its threads are still winding down.
  */
-#include "embed/registry.h"
 
 #include "base/error.h"
 #include "base/log.h"
