@@ -1,5 +1,5 @@
 /* The C library converts, while this one thread is switched to the "C" locale. */
-#include "base/real.h"
+#include "base/text.h"
 
 #include <float.h>
 #include <locale.h>

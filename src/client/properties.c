@@ -2,7 +2,6 @@
 #include <strings.h>
 
 #include "base/error.h"
-#include "base/real.h"
 #include "client/message.h"
 #include "message/property.h"
 

@@ -1,7 +1,5 @@
 #include "message/property.h"
 
-#include "base/real.h"
-
 static char *put_terminated(char *to, struct mr_text text)
 {
     if (text.size)

@@ -9,7 +9,6 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "base/real.h"
 #include "message/name.h"
 #include "message/selector_program.h"
 

@@ -4,8 +4,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "base/real.h"
-
 #define DIGITS "0123456789"
 
 static bool is_digit(char c)

@@ -8,7 +8,6 @@
 #include "base/error.h"
 #include "base/pattern.h"
 #include "base/processors.h"
-#include "base/real.h"
 #include "settings/table.h"
 
 #define QUEUE_PREFIX "/queue/"
