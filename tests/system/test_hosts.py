@@ -221,7 +221,8 @@ class Hosts(harness.TestCase):
         command = harness.program("millrace")
         self.silence(broker.port)
         url = f"--url=stomp://localhost:{broker.port}?connectTimeout=4s"
-        said = self.output(command, "send", "/queue/a", "x", url, LD_PRELOAD=resolver)
+        sent = self.output(command, "send", "/queue/a", "x", url, LD_PRELOAD=resolver)
+        self.assertEqual(sent, "")
         self.assertEqual(said, "")
         admin = f"--admin=localhost:{broker.port_of('http')}"
         self.assertIn("/queue/a", self.output(command, "stat", admin, LD_PRELOAD=resolver))
