@@ -170,22 +170,25 @@ START_TEST(credit_passes_over_queues_that_have_nothing_for_the_consumer)
 END_TEST
 
 /* The clock stands still, so no offer ends by its timer. */
-START_TEST(a_queue_on_a_blocked_pool_keeps_no_credit_from_other_pools)
+START_TEST(a_queue_on_a_blocked_pool_keeps_no_credit_from_those_that_do_not_need_it)
 {
     set_pool("queue.tenant.slow", "corePoolSize", "1");
     set_pool("queue.tenant.slow", "maximumPoolSize", "1");
     set_destination("queue.tenant.slow.>", "optimizedDispatch", "false");
+    set_destination("queue.tenant.slow.inline", "optimizedDispatch", "true");
     start(_i);
     struct probe *probe = connect_probe();
     put(probe, "/queue/tenant.slow.a", "slow");
     hold_pool("queue.tenant.slow", true);
     put(probe, "/queue/tenant.slow.b", "slow");
+    put(probe, "/queue/tenant.slow.inline", "quick");
+    put(probe, "/queue/tenant.slow.z", "slow");
     fill_tenants(probe, 3, 2);
     struct inbox *inbox = subscribe(probe, 1, "/queue/tenant.>");
-    for (int i = 0; i < 6; i++)
+    for (int i = 0; i < 7; i++)
         assert_ok(settle(inbox, next(inbox), MR_CONSUMED));
     hold_pool("queue.tenant.slow", false);
-    for (int i = 0; i < 2; i++)
+    for (int i = 0; i < 3; i++)
         assert_ok(settle(inbox, expect(inbox, "slow"), MR_CONSUMED));
 }
 END_TEST
@@ -269,7 +272,8 @@ void add_routing_tests(Suite *suite)
     add_in_both_modes(tests, a_durable_subscription_keeps_send_order_until_its_selector_changes);
     add_in_both_modes(tests, an_acknowledgement_wakes_few_of_a_wildcards_queues);
     add_in_both_modes(tests, credit_passes_over_queues_that_have_nothing_for_the_consumer);
-    add_in_both_modes(tests, a_queue_on_a_blocked_pool_keeps_no_credit_from_other_pools);
+    add_in_both_modes(tests,
+                      a_queue_on_a_blocked_pool_keeps_no_credit_from_those_that_do_not_need_it);
     add_in_both_modes(tests, indexed_selectors_and_others_each_get_what_they_match_in_order);
     add_in_both_modes(tests, a_full_subscriber_holds_up_only_what_its_selector_matches);
 }

@@ -84,6 +84,7 @@ static void review_link_pause(struct mr_conn *conn)
     bool too_much = blocked->sends > 1 && (blocked->bytes > most || crowded);
     if (too_much != blocked->link_paused)
         announce(conn, NULL,
+                 /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a freed send has left the list */
                  too_much ? limit_of(mr_list_first(&blocked->all, struct waiting, node)) : NULL);
     blocked->link_paused = too_much;
 }
@@ -180,6 +181,7 @@ static struct pause *open_pause(struct mr_conn *conn, struct mr_text name,
     pause = calloc(1, sizeof *pause + name.size + 1);
     if (!pause)
         return NULL;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): a send that waits has a name */
     memcpy(pause->name, name.data, name.size);
     if (!mr_map_put(&conn->blocked.pauses, mr_text_of(pause->name), pause)) {
         free(pause);
@@ -358,6 +360,7 @@ void mr_blocked_retry(struct mr_conn *conn)
         mr_list_remove(&line->node);
         mr_list_append(&blocked->tried, &line->node);
         struct waiting *waiting = mr_list_first(&line->places, struct place, node)->waiting;
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a freed send has left its lines */
         if (!is_first_in_each_line(waiting))
             continue;
         size_t sends = blocked->sends;

@@ -174,12 +174,12 @@ static size_t selector_cost(const struct mr_binding *binding)
 struct mr_binding *mr_binding_open(struct mr_destination *queue,
                                    struct mr_subscription *subscription)
 {
-    struct mr_credit_line *line = mr_subscription_line_for(subscription, queue);
-    struct mr_binding *binding = line ? malloc(sizeof *binding) : NULL;
+    struct mr_credit_lines *lines = mr_subscription_lines_for(subscription, queue);
+    struct mr_binding *binding = lines ? malloc(sizeof *binding) : NULL;
     if (!binding)
         return NULL;
     *binding =
-        (struct mr_binding){.destination = queue, .subscription = subscription, .line = line};
+        (struct mr_binding){.destination = queue, .subscription = subscription, .lines = lines};
     mr_list_init(&binding->ready_node);
     mr_list_init(&binding->credit_node);
     mr_list_init(&binding->groups);
@@ -200,7 +200,7 @@ struct mr_binding *mr_binding_open(struct mr_destination *queue,
     if (mr_backlog_length(&queue->ready) == 0 && !is_first) {
         mr_binding_await_turn_locked(binding);
     } else {
-        mr_list_append(&line->bindings, &binding->credit_node);
+        mr_binding_await_credit_locked(binding);
         mr_subscription_feed_locked(subscription);
     }
     pthread_mutex_unlock(&subscription->lock);

@@ -16,7 +16,7 @@
 struct mr_binding {
     struct mr_destination *destination;   /* fixed */
     struct mr_subscription *subscription; /* fixed */
-    struct mr_credit_line *line;          /* fixed; where it waits for credit */
+    struct mr_credit_lines *lines;        /* fixed; where it waits for credit */
     struct mr_list subscription_node;     /* guarded by the subscription's bindings_lock */
     struct mr_list credit_node;           /* guarded by the subscription's lock */
     struct mr_binding *next_credited;     /* belongs to the queue's `credited` stack */

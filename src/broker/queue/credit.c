@@ -7,21 +7,42 @@ enum {
     OFFER_MS = 50
 };
 
-struct mr_credit_line *mr_subscription_line_for(struct mr_subscription *subscription,
-                                                const struct mr_destination *queue)
+void mr_credit_lines_init(struct mr_credit_lines *lines)
 {
-    const mr_executor *pool = queue->lane.executor;
-    mr_subscription_lock(subscription);
-    struct mr_credit_line *line = &subscription->without_credit;
-    while (line && line->pool && line->pool != pool) {
-        if (!line->next && (line->next = calloc(1, sizeof *line)))
-            mr_list_init(&line->next->bindings);
-        line = line->next;
+    *lines = (struct mr_credit_lines){0};
+    mr_list_init(&lines->for_pool.bindings);
+    mr_list_init(&lines->for_inline.bindings);
+}
+
+static struct mr_credit_lines *open_lines(struct mr_credit_lines *lines, const mr_executor *pool)
+{
+    for (; lines->pool && lines->pool != pool; lines = lines->next) {
+        if (lines->next)
+            continue;
+        lines->next = malloc(sizeof *lines);
+        if (!lines->next)
+            return NULL;
+        mr_credit_lines_init(lines->next);
     }
-    if (line)
-        line->pool = pool;
+    lines->pool = pool;
+    return lines;
+}
+
+struct mr_credit_lines *mr_subscription_lines_for(struct mr_subscription *subscription,
+                                                  const struct mr_destination *queue)
+{
+    mr_subscription_lock(subscription);
+    struct mr_credit_lines *lines = open_lines(&subscription->without_credit, queue->lane.executor);
     pthread_mutex_unlock(&subscription->lock);
-    return line;
+    return lines;
+}
+
+void mr_binding_await_credit_locked(struct mr_binding *binding)
+{
+    struct mr_credit_lines *lines = binding->lines;
+    struct mr_credit_line *line =
+        binding->mode == MR_POOLED ? &lines->for_pool : &lines->for_inline;
+    mr_list_append(&line->bindings, &binding->credit_node);
 }
 
 static void time_offer_locked(struct mr_subscription *subscription, int64_t ends)
@@ -49,8 +70,11 @@ void mr_subscription_feed_locked(struct mr_subscription *subscription)
 {
     if (mr_subscription_credit_locked(subscription) == 0)
         return;
-    for (struct mr_credit_line *line = &subscription->without_credit; line; line = line->next)
-        offer_locked(subscription, line);
+    struct mr_credit_lines *lines = &subscription->without_credit;
+    do {
+        offer_locked(subscription, &lines->for_pool);
+        offer_locked(subscription, &lines->for_inline);
+    } while ((lines = lines->next));
     if (subscription->browser)
         mr_lane_wake(&subscription->lane, MR_WAKE_POOL);
 }
@@ -58,28 +82,42 @@ void mr_subscription_feed_locked(struct mr_subscription *subscription)
 void mr_subscription_end_offer_locked(struct mr_subscription *subscription,
                                       const struct mr_binding *binding)
 {
-    if (binding->line->offered_to != binding)
+    /* Its mode may have changed since the offer. */
+    struct mr_credit_line *both[] = {&binding->lines->for_pool, &binding->lines->for_inline};
+    for (size_t i = 0; i < 2; i++) {
+        if (both[i]->offered_to != binding)
+            continue;
+        both[i]->offered_to = NULL;
+        if (mr_subscription_credit_locked(subscription) > 0)
+            offer_locked(subscription, both[i]);
+    }
+}
+
+static void review_offer_locked(struct mr_subscription *subscription, struct mr_credit_line *line,
+                                int64_t now)
+{
+    if (!line->offered_to)
         return;
-    binding->line->offered_to = NULL;
-    if (mr_subscription_credit_locked(subscription) > 0)
-        offer_locked(subscription, binding->line);
+    if (subscription->open && now < line->offer_ends) {
+        time_offer_locked(subscription, line->offer_ends);
+        return;
+    }
+    line->offered_to = NULL;
+    if (mr_subscription_credit_locked(subscription) == 0)
+        return;
+    mr_list_each (binding, &line->bindings, struct mr_binding, credit_node)
+        mr_binding_credit(binding, false);
 }
 
 void mr_subscription_review_offer(struct mr_subscription *subscription, int64_t now)
 {
     mr_subscription_lock(subscription);
     subscription->offer_is_timed = false;
-    for (struct mr_credit_line *line = &subscription->without_credit; line; line = line->next) {
-        if (line->offered_to && subscription->open && now < line->offer_ends) {
-            time_offer_locked(subscription, line->offer_ends);
-        } else if (line->offered_to) {
-            line->offered_to = NULL;
-            if (mr_subscription_credit_locked(subscription) == 0)
-                continue;
-            mr_list_each (binding, &line->bindings, struct mr_binding, credit_node)
-                mr_binding_credit(binding, false);
-        }
-    }
+    struct mr_credit_lines *lines = &subscription->without_credit;
+    do {
+        review_offer_locked(subscription, &lines->for_pool, now);
+        review_offer_locked(subscription, &lines->for_inline, now);
+    } while ((lines = lines->next));
     pthread_mutex_unlock(&subscription->lock);
 }
 

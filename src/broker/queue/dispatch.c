@@ -250,7 +250,7 @@ static enum turn take_turn(struct pass *pass, struct mr_binding *binding, size_t
     size_t credit = mr_subscription_credit_locked(subscription);
     if (credit == 0) {
         mr_list_remove(&binding->ready_node);
-        mr_list_append(&binding->line->bindings, &binding->credit_node);
+        mr_binding_await_credit_locked(binding);
     } else if (pass->borrowed && binding->mode == MR_POOLED) {
         turn = find_next(pass, binding, &entry) == NOTHING ? PASSED : NEEDS_POOL;
     } else {

@@ -93,10 +93,10 @@ static void destroy(struct mr_lane *lane)
     mr_unacked_free(&subscription->unacked);
     mr_selector_free(subscription->filter.selector);
     free(subscription->options);
-    for (struct mr_credit_line *line = subscription->without_credit.next, *next; line;
-         line = next) {
-        next = line->next;
-        free(line);
+    for (struct mr_credit_lines *lines = subscription->without_credit.next, *next; lines;
+         lines = next) {
+        next = lines->next;
+        free(lines);
     }
     pthread_mutex_destroy(&subscription->bindings_lock);
     mr_lane_release(&subscription->sink->lane);
@@ -143,7 +143,7 @@ mr_status mr_subscription_create(struct mr_sink *sink, const struct mr_subscribe
     mr_lane_init(&subscription->lane, &lane_kind, sink->shared->housekeeper);
     mr_timer_init(&subscription->timer, &subscription->lane);
     mr_list_init(&subscription->bindings);
-    mr_list_init(&subscription->without_credit.bindings);
+    mr_credit_lines_init(&subscription->without_credit);
 
     mr_status status = take_options(subscription, options);
     if (status == MR_OK)

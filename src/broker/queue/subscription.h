@@ -18,16 +18,18 @@ struct mr_direct {
     int64_t arrived;
 };
 
-/*
- * The bindings that found no credit, among those whose queues share a pool. They are offered it one
- * at a time. Each pool has its own line, so that a busy one holds up no other.
- */
+/* Bindings that found no credit, and are offered it one at a time. */
 struct mr_credit_line {
-    struct mr_credit_line *next;
-    const mr_executor *pool; /* only compared; NULL while the line is unused */
     struct mr_list bindings;
     struct mr_binding *offered_to; /* whose queue has the first claim on the credit, or NULL */
     int64_t offer_ends;            /* when the others stop waiting for that one */
+};
+
+/* The lines for the queues of one pool, so that a busy pool holds up only those who need it. */
+struct mr_credit_lines {
+    struct mr_credit_lines *next;
+    const mr_executor *pool; /* only compared; NULL while the lines are unused */
+    struct mr_credit_line for_pool, for_inline;
 };
 
 struct mr_subscription {
@@ -51,8 +53,8 @@ struct mr_subscription {
     /* Guarded by lock. */
     struct mr_unacked_list unacked;
     struct mr_direct direct;
-    struct mr_credit_line without_credit; /* the first of a chain */
-    bool offer_is_timed;                  /* the timer is set for an offer's end, or earlier */
+    struct mr_credit_lines without_credit; /* the first of a chain */
+    bool offer_is_timed;                   /* the timer is set for an offer's end, or earlier */
     size_t prefetch;
     uint64_t last_tag;
     bool open; /* started, and not stopped: the sink's events may be called */
@@ -99,9 +101,14 @@ bool mr_subscription_has_prospects(struct mr_subscription *subscription, bool af
  */
 void mr_subscription_feed_locked(struct mr_subscription *subscription);
 
-/* The line for a queue's bindings. NULL if memory ran out. */
-struct mr_credit_line *mr_subscription_line_for(struct mr_subscription *subscription,
-                                                const struct mr_destination *queue);
+void mr_credit_lines_init(struct mr_credit_lines *lines);
+
+/* The lines for a queue's bindings. NULL if memory ran out. */
+struct mr_credit_lines *mr_subscription_lines_for(struct mr_subscription *subscription,
+                                                  const struct mr_destination *queue);
+
+/* Puts a binding last among those that wait for credit. Hold its subscription's lock. */
+void mr_binding_await_credit_locked(struct mr_binding *binding);
 
 /* The binding's queue has had its turn, so what credit is left goes to the next one. */
 void mr_subscription_end_offer_locked(struct mr_subscription *subscription,
