@@ -221,8 +221,7 @@ class Hosts(harness.TestCase):
         command = harness.program("millrace")
         self.silence(broker.port)
         url = f"--url=stomp://localhost:{broker.port}?connectTimeout=4s"
-        sent = self.output(command, "send", "/queue/a", "x", url, LD_PRELOAD=resolver)
-        self.assertEqual(sent, "")
+        said = self.output(command, "send", "/queue/a", "x", url, LD_PRELOAD=resolver)
         self.assertEqual(said, "")
         admin = f"--admin=localhost:{broker.port_of('http')}"
         self.assertIn("/queue/a", self.output(command, "stat", admin, LD_PRELOAD=resolver))
