@@ -90,9 +90,11 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
     (void)borrowed;
     struct mr_conn *conn = mr_container_of(lane, struct mr_conn, sink.lane);
     pthread_mutex_lock(&conn->lock);
-    const struct mr_eviction *eviction = conn->sink.eviction;
-    if (eviction)
-        mr_conn_close_now_locked(conn, eviction->status, eviction->reason);
+    pthread_mutex_lock(&conn->sink.user_lock);
+    mr_status eviction = conn->sink.eviction.status;
+    pthread_mutex_unlock(&conn->sink.user_lock);
+    if (eviction != MR_OK)
+        mr_conn_close_now_locked(conn, eviction, conn->sink.eviction.reason);
     if (conn->state == MR_CONN_CLAIMING)
         mr_login_claim(conn);
     mr_blocked_retry(conn);

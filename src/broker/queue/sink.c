@@ -2,30 +2,13 @@
 
 #include <stdlib.h>
 
-static struct mr_eviction eviction_without_memory = {MR_ENOMEM, "the broker is out of memory"};
-
-static void free_eviction(struct mr_eviction *eviction)
-{
-    if (eviction != &eviction_without_memory)
-        free(eviction);
-}
-
 void mr_sink_evict(struct mr_sink *sink, mr_status status, const char *reason)
 {
-    if (sink->eviction)
-        return;
-    size_t size = strlen(reason) + 1;
-    struct mr_eviction *eviction = malloc(sizeof *eviction + size), *none = NULL;
-    if (eviction) {
-        eviction->status = status;
-        eviction->reason = memcpy(eviction->text, reason, size);
-    } else {
-        eviction = &eviction_without_memory;
-    }
-    if (atomic_compare_exchange_strong(&sink->eviction, &none, eviction))
-        mr_lane_wake(&sink->lane, MR_WAKE_POOL);
-    else
-        free_eviction(eviction);
+    pthread_mutex_lock(&sink->user_lock);
+    if (sink->eviction.status == MR_OK)
+        mr_error_set(&sink->eviction, status, reason);
+    pthread_mutex_unlock(&sink->user_lock);
+    mr_lane_wake(&sink->lane, MR_WAKE_POOL);
 }
 
 bool mr_sink_made_name(const struct mr_sink *sink, struct mr_text name)
@@ -60,7 +43,6 @@ bool mr_sink_may_read(struct mr_sink *sink, const struct mr_payload *payload)
 
 void mr_sink_destroy(struct mr_sink *sink)
 {
-    free_eviction(sink->eviction);
     free(sink->user_name);
     free(sink->client_id);
     pthread_mutex_destroy(&sink->user_lock);

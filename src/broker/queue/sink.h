@@ -6,12 +6,6 @@
 #include "broker/shared/shared.h"
 #include "message/link.h"
 
-struct mr_eviction {
-    mr_status status;
-    const char *reason;
-    char text[];
-};
-
 struct mr_sink {
     struct mr_lane lane; /* the connection's; counts the references */
 
@@ -28,8 +22,7 @@ struct mr_sink {
     /* A reload changes `user` under this lock and the connection's, so either lets it be read. */
     pthread_mutex_t user_lock;  /* innermost */
     const struct mr_user *user; /* NULL: the connection may do anything */
-
-    _Atomic(struct mr_eviction *) eviction; /* the first one, left here for the lane */
+    struct mr_error eviction;   /* for the lane; set once, under user_lock */
 };
 
 void mr_sink_destroy(struct mr_sink *sink);
