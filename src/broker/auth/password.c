@@ -12,8 +12,6 @@
 
 #define PREFIX "$pbkdf2-sha256$"
 
-static const char digits[] = "0123456789abcdef";
-
 static bool derive(const struct mr_password_hash *hash, const char *password, unsigned char *digest)
 {
     size_t size = strlen(password);
@@ -25,27 +23,17 @@ static bool derive(const struct mr_password_hash *hash, const char *password, un
 static char *write_field(char *to, const unsigned char *bytes, size_t size)
 {
     *to++ = '$';
-    for (size_t i = 0; i < size; i++) {
-        *to++ = digits[bytes[i] >> 4];
-        *to++ = digits[bytes[i] & 15];
-    }
-    *to = '\0';
+    for (size_t i = 0; i < size; i++)
+        to += snprintf(to, 3, "%02x", bytes[i]);
     return to;
 }
 
 static bool read_field(struct mr_text *rest, unsigned char *bytes, size_t size)
 {
     struct mr_text field;
-    if (!mr_text_split(rest, '$', &field) || field.size != 2 * size)
-        return false;
-    for (size_t i = 0; i < size; i++) {
-        int high = OPENSSL_hexchar2int((unsigned char)field.data[2 * i]);
-        int low = OPENSSL_hexchar2int((unsigned char)field.data[2 * i + 1]);
-        if (high < 0 || low < 0)
-            return false;
-        bytes[i] = (unsigned char)(high << 4 | low);
-    }
-    return true;
+    char digits[2 * MR_PASSWORD_DIGEST_SIZE + 1] = {0};
+    return mr_text_split(rest, '$', &field) && field.size == 2 * size &&
+           OPENSSL_hexstr2buf_ex(bytes, size, NULL, memcpy(digits, field.data, field.size), '\0');
 }
 
 mr_status mr_password_hash(const char *password, int rounds, char text[MR_PASSWORD_TEXT_SIZE])
