@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "broker/connection/send.h"
+#include "broker/connection/requests.h"
 #include "broker/connection/transaction.h"
 
 enum {

@@ -3,8 +3,7 @@
 #include <stdlib.h>
 
 #include "broker/connection/login.h"
-#include "broker/connection/subscribe.h"
-#include "broker/connection/temporary.h"
+#include "broker/connection/requests.h"
 #include "broker/connection/transaction.h"
 
 void mr_conn_answer_locked(struct mr_conn *conn, uint64_t token, mr_status status)

@@ -1,5 +1,5 @@
 /* Reports on connections and their consumers. Visitors run with no lock held. */
-#include "broker/connection/subscribe.h"
+#include "broker/connection/requests.h"
 
 struct visitor {
     union {

@@ -1,8 +1,6 @@
 /* The broker's side of a link: each request is one operation, done under its connection's lock. */
+#include "broker/connection/requests.h"
 #include "broker/connection/login.h"
-#include "broker/connection/send.h"
-#include "broker/connection/subscribe.h"
-#include "broker/connection/temporary.h"
 #include "broker/connection/transaction.h"
 
 static mr_status settle(struct mr_operation *operation, struct mr_subscription *subscription,

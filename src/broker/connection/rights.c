@@ -5,7 +5,7 @@
  */
 #include "broker/connection/login.h"
 
-#include "broker/connection/subscribe.h"
+#include "broker/connection/requests.h"
 #include "broker/connection/transaction.h"
 
 static mr_status find_user(const struct mr_conn *conn, const struct mr_access *access,

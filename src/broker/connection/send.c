@@ -1,7 +1,7 @@
-#include "broker/connection/send.h"
+/* The one way in: a batch of sends, from request to destination. Hold the connection's lock. */
+#include "broker/connection/requests.h"
 
 #include "broker/connection/login.h"
-#include "broker/connection/temporary.h"
 #include "broker/connection/transaction.h"
 
 /* A batch of messages that name the same destinations, on its way to them. */

@@ -1,8 +1,7 @@
-#include "broker/connection/subscribe.h"
+/* Starting and ending a connection's subscriptions. Hold the connection's lock. */
+#include "broker/connection/requests.h"
 
 #include <stdlib.h>
-
-#include "broker/connection/temporary.h"
 
 /* ActiveMQ's defaults. */
 enum {

@@ -1,6 +1,6 @@
 #include "broker/connection/targets.h"
 
-#include "broker/connection/temporary.h"
+#include "broker/connection/requests.h"
 
 enum {
     MOST_TARGETS = 16384

@@ -1,4 +1,8 @@
-#include "broker/connection/temporary.h"
+/*
+ * Temporary destinations belong to a connection, and go with it. Anyone may send to one, and only
+ * its owner may read it. Hold the connection's lock.
+ */
+#include "broker/connection/requests.h"
 
 static void announce_locked(struct mr_conn_table *table, struct mr_text name, bool exists)
 {

@@ -120,4 +120,19 @@ void mr_due_end_locked(struct mr_update *update, struct mr_destination *destinat
 int64_t mr_capacity_delay_of_due_locked(struct mr_destination *destination,
                                         const struct mr_payload *payload);
 
+/* Does nothing the second time. False if memory ran out. */
+bool mr_stored_define_locked(struct mr_destination *destination);
+
+/*
+ * Submits changes to the destination's rows, and takes the buffer. `done`, unless it is NULL, runs
+ * under the destination's lock after the first try. False if the changes could not be submitted.
+ */
+bool mr_stored_post_locked(struct mr_destination *destination, struct mr_buffer *changes,
+                           void (*done)(struct mr_destination *, const struct mr_change *));
+
+/* Removes the rows below `purged_below`. */
+void mr_stored_purge_locked(struct mr_destination *destination);
+
+void mr_stored_drop_locked(struct mr_destination *destination);
+
 #endif

@@ -2,8 +2,8 @@
 #include <stdio.h>
 
 #include "broker/queue/backlog.h"
-#include "broker/queue/reclaim.h"
-#include "broker/queue/route.h"
+#include "broker/queue/dispatch.h"
+#include "broker/queue/paging.h"
 #include "broker/queue/slow.h"
 #include "message/property.h"
 

@@ -7,11 +7,9 @@
 #include "broker/queue/backlog.h"
 #include "broker/queue/direct.h"
 #include "broker/queue/dispatch.h"
-#include "broker/queue/expiry.h"
 #include "broker/queue/load.h"
-#include "broker/queue/reclaim.h"
+#include "broker/queue/paging.h"
 #include "broker/queue/slow.h"
-#include "broker/queue/stored.h"
 #include "broker/queue/watermark.h"
 
 enum {

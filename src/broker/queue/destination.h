@@ -109,7 +109,7 @@ struct mr_destination {
     struct mr_log_gate full_gate, failure_gate;
     struct mr_list waiters;                /* for `bytes` to fall; guarded by the memory's lock */
     struct mr_level_waiters level_waiters; /* for `bytes` to fall far enough */
-    struct mr_list reclaim_node;           /* see reclaim.h; guarded by the reclaimer's lock */
+    struct mr_list reclaim_node;           /* see reclaim.c; guarded by the reclaimer's lock */
     /* A stack of bindings that have credit again, pushed under their subscription's lock. */
     _Atomic(struct mr_binding *) credited;
 

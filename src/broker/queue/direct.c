@@ -2,7 +2,6 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/dispatch.h"
-#include "broker/queue/route.h"
 
 enum {
     REFERENCES = 2,    /* that a direct delivery takes: one for the client, and one for the flag */

@@ -4,7 +4,6 @@
  */
 
 #include "broker/queue/backlog.h"
-#include "broker/queue/expiry.h"
 #include "broker/queue/paging.h"
 
 enum {

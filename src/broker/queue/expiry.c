@@ -1,4 +1,8 @@
-#include "broker/queue/expiry.h"
+/*
+ * Expiry of paged messages. A queue knows only the earliest time at which one of them may expire.
+ * When that comes, it searches its rows in short steps on the store's thread, and loads those that
+ * have expired, which then end like any other. The search also finds the next such time.
+ */
 
 #include <stdlib.h>
 

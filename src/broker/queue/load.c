@@ -1,7 +1,7 @@
 #include "broker/queue/load.h"
 
 #include "broker/queue/direct.h"
-#include "broker/queue/route.h"
+#include "broker/queue/dispatch.h"
 
 static enum mr_dispatch_cost cost_of(const struct mr_load *load)
 {

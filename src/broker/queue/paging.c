@@ -4,8 +4,6 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/binding.h"
-#include "broker/queue/expiry.h"
-#include "broker/queue/reclaim.h"
 #include "broker/queue/slow.h"
 #include "broker/queue/watermark.h"
 

@@ -54,4 +54,19 @@ bool mr_paging_is_paged_locked(const struct mr_destination *destination, const s
 /* Makes such a row resident, and takes its payload in any case. False if memory ran out. */
 bool mr_paging_take_locked(struct mr_destination *destination, struct mr_row *row);
 
+/* The destination has a resident message whose row is committed. */
+void mr_reclaim_note_locked(struct mr_destination *destination);
+
+/* For a destination that has closed. */
+void mr_reclaim_forget_locked(struct mr_destination *destination);
+
+/* Has the store's thread evict messages until a quarter of memoryLimit is free. Never waits. */
+void mr_reclaim_request(struct mr_shared *shared);
+
+/* Notes that a paged message may expire at that time of the wall clock, which may be MR_NEVER. */
+void mr_expiry_note_locked(struct mr_destination *destination, int64_t expires);
+
+/* Asks for a step of the search if one is due. Returns when to call again, by the steady clock. */
+int64_t mr_expiry_search_locked(struct mr_destination *destination, int64_t now);
+
 #endif

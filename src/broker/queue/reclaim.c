@@ -1,4 +1,7 @@
-#include "broker/queue/reclaim.h"
+/*
+ * Takes memory back from backlogs that lie unread, for a page or a transaction that has no room.
+ * Only messages that the store has already are evicted, so this writes nothing.
+ */
 
 #include "broker/queue/paging.h"
 

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "broker/queue/direct.h"
-#include "broker/queue/route.h"
+#include "broker/queue/dispatch.h"
 #include "exec/budget.h"
 
 static int64_t age_of(const struct mr_shared *shared, const struct mr_entry *entry)

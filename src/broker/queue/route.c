@@ -1,4 +1,4 @@
-#include "broker/queue/route.h"
+/* The way in: a queue takes a message itself, and a topic passes it along each of its routes. */
 
 #include <limits.h>
 #include <stdlib.h>

@@ -2,7 +2,6 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/direct.h"
-#include "broker/queue/stored.h"
 
 enum {
     STUCK_MS = 100,      /* without taking or acknowledging a message */

@@ -1,4 +1,8 @@
-#include "broker/queue/stored.h"
+/*
+ * Tells the store about a destination itself. Each change goes to the journal from under the
+ * destination's lock, so it precedes every row that depends on it, and is tried until it succeeds.
+ */
+#include "broker/queue/backlog.h"
 
 #include <stdlib.h>
 

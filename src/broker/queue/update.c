@@ -4,7 +4,6 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/paging.h"
-#include "broker/queue/stored.h"
 #include "broker/queue/watermark.h"
 
 enum {

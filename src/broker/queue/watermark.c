@@ -1,6 +1,6 @@
 #include "broker/queue/watermark.h"
 
-#include "broker/queue/stored.h"
+#include "broker/queue/backlog.h"
 
 enum {
     LOOK_AHEAD = 1024, /* messages of a backlog that one commit clears for delivery */

@@ -10,7 +10,7 @@
 struct mr_registry;
 struct mr_update;
 
-/* See queue/reclaim.h. */
+/* See queue/reclaim.c. */
 struct mr_reclaimer {
     pthread_mutex_t lock;        /* innermost */
     struct mr_list destinations; /* guarded by lock; oldest first */

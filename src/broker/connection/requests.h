@@ -1,0 +1,48 @@
+/* The requests that send, subscribe, or name temporary destinations. Hold the connection's lock. */
+#ifndef MR_BROKER_CONNECTION_REQUESTS_H
+#define MR_BROKER_CONNECTION_REQUESTS_H
+
+#include "broker/connection/operation.h"
+
+/*
+ * Sends the first of *count payloads, with as many after it as can share its steps, and leaves in
+ * *count how many that was. Those payloads pass on whatever the result. `transaction` is an id, or
+ * 0.
+ */
+mr_status mr_send_locked(struct mr_operation *operation, uint64_t transaction,
+                         struct mr_payload *const *payloads, size_t *count);
+
+/*
+ * Another try of a blocked send that is first in line. If it *waits, the limit is filled in and the
+ * payload is still the caller's; otherwise the payload passes on whatever the result.
+ */
+mr_status mr_send_again_locked(struct mr_operation *operation, struct mr_payload *payload,
+                               struct mr_transaction *transaction,
+                               struct mr_capacity_waiter *waiter, bool *waits,
+                               struct mr_limit *limit);
+
+struct mr_conn_consumer {
+    uint64_t id;
+    struct mr_subscription *subscription;
+    struct mr_matcher *matcher; /* NULL for a browser */
+};
+
+mr_status mr_subscribe_locked(struct mr_operation *operation, uint64_t id,
+                              const struct mr_subscribe_options *options);
+
+void mr_unsubscribe_locked(struct mr_conn *conn, struct mr_update *update,
+                           struct mr_conn_consumer *consumer, uint64_t last_seen);
+void mr_unsubscribe_all_locked(struct mr_conn *conn, struct mr_update *update);
+
+/* Finds one of the connection's temporary destinations. An own name makes it on first use. */
+mr_status mr_temporary_own_locked(struct mr_conn *conn, const struct mr_name *name,
+                                  struct mr_destination **out);
+
+mr_status mr_temporary_create_locked(struct mr_conn *conn, const char *name);
+mr_status mr_temporary_delete_locked(struct mr_conn *conn, const char *name);
+void mr_temporary_watch_locked(struct mr_conn *conn, bool watching);
+
+/* Deletes the connection's temporary destinations, and ends its watch. */
+void mr_temporary_leave_locked(struct mr_conn *conn);
+
+#endif
