@@ -14,7 +14,7 @@ LT_INIT
 
 dnl libevent's parts come first. Its whole is a second copy of them, which would be loaded too.
 EVENT_MODULES='libevent_extra >= 2.1 libevent_core libevent_openssl'
-AC_SUBST([REQUIRED_MODULES], ["$EVENT_MODULES openssl >= 3.0 yaml-0.1 sqlite3 jansson zlib libxxhash >= 0.8"])
+AC_SUBST([REQUIRED_MODULES], ["$EVENT_MODULES openssl >= 3.0 yaml-0.1 sqlite3 jansson zlib libxxhash >= 0.8 expat"])
 PKG_CHECK_MODULES([DEPS], [$REQUIRED_MODULES])
 
 dnl Named to the linker directly: Debian has no wslay.pc. libpq is not linked; see src/store/libpq.h.

@@ -235,7 +235,15 @@ class Hosts(harness.TestCase):
         multiarch = Path("/usr/include", self.output("cc", "-print-multiarch").strip())
         for name in ("event2", "wslay", "postgresql", "sqlite3.h", "yaml.h", "xxhash.h"):
             (others / name).symlink_to(f"/usr/include/{name}")
-        for name in ("jansson.h", "jansson_config.h", "zlib.h", "zconf.h", "linux"):
+        for name in (
+            "jansson.h",
+            "jansson_config.h",
+            "zlib.h",
+            "zconf.h",
+            "linux",
+            "expat.h",
+            "expat_external.h",
+        ):
             (others / name).symlink_to(f"/usr/include/{name}")
         (others / "asm").symlink_to(multiarch / "asm")
         (others / "asm-generic").symlink_to("/usr/include/asm-generic")
