@@ -31,7 +31,7 @@ static inline struct mr_destination *mr_targets_find(struct mr_targets *targets,
 }
 
 /* Finds or makes the destination of one name. It stays pinned until mr_targets_forget. */
-mr_status mr_targets_resolve(struct mr_conn *conn, struct mr_text name,
+mr_status mr_targets_resolve(struct mr_conn *conn, struct mr_text text,
                              struct mr_destination **out);
 
 void mr_targets_forget(struct mr_targets *targets);

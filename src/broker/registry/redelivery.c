@@ -120,7 +120,7 @@ static void decide_all(struct mr_update *update, bool may_run_user_code)
             mr_schedule_publish(update, &failures[i]);
             continue;
         }
-        if (failures[i].destination != previous) {
+        if (!previous || failures[i].destination != previous) {
             previous = failures[i].destination;
             mr_registry_options(update->shared->registry, mr_destination_name(previous), &options);
         }
