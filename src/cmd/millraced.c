@@ -13,21 +13,28 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "embed/broker.h"
-#include "settings/settings.h"
+#include "settings/table.h"
 
 enum {
     EXIT_USAGE = 2
 };
 
+/* A setting from the command line. */
+struct override {
+    const char *flag;
+    struct mr_text key;
+    const char *value;
+};
+
 struct flags {
-    const char *config, *data, *admin;
-    struct mr_buffer listen; /* of const char * */
+    const char *config;
+    struct mr_buffer overrides; /* of struct override, in the order given */
     bool check;
 };
 
 static const char usage[] =
     "Usage: millraced [--config FILE] [--listen URI]... [--data DIR|postgresql://...]\n"
-    "                 [--admin HOST:PORT] [--check]\n"
+    "                 [--admin HOST:PORT] [--set KEY=VALUE]... [--check]\n"
     "\n"
     "Runs a Millrace broker until SIGTERM or SIGINT. SIGHUP reloads the settings.\n"
     "\n"
@@ -37,6 +44,8 @@ static const char usage[] =
     "  --data LOCATION    keep messages in this folder or PostgreSQL database, or 'none'\n"
     "                     (default: ./millrace-data)\n"
     "  --admin HOST:PORT  serve the console, the JSON API and the metrics there\n"
+    "  --set KEY=VALUE    set a top-level key, or one such as pools.default.corePoolSize;\n"
+    "                     may be repeated\n"
     "  --check            validate the settings, print the effective ones, and exit\n"
     "  --help             print this text\n"
     "  --version          print the version\n"
@@ -44,24 +53,59 @@ static const char usage[] =
     "If no listener is named, it listens on 127.0.0.1: STOMP on 61613, OpenWire on 61616 and\n"
     "the console on 8161. Settings are described in millrace.yaml(5).\n";
 
-static void write_log(mr_log_level level, const char *line, void *context)
-{
-    static const char *const levels[] = {"error", "warning", "info", "debug"};
-    (void)context;
+static const char *const level_names[] = {"error", "warning", "info", "debug"};
 
+enum {
+    STAMP_SIZE = 48
+};
+
+static const char *write_stamp(char to[STAMP_SIZE])
+{
     struct timespec now;
     struct tm utc;
-    char stamp[sizeof "2000-01-01T00:00:00"];
     clock_gettime(CLOCK_REALTIME, &now);
-    strftime(stamp, sizeof stamp, "%FT%T", gmtime_r(&now.tv_sec, &utc));
-    fprintf(stderr, "%s.%03ldZ %s: %s\n", stamp, now.tv_nsec / 1000000, levels[level], line);
+    size_t size = strftime(to, STAMP_SIZE, "%FT%T", gmtime_r(&now.tv_sec, &utc));
+    snprintf(to + size, STAMP_SIZE - size, ".%03ldZ", now.tv_nsec / 1000000);
+    return to;
 }
 
-static void follow_log_level(const mr_settings *settings)
+static void log_as_text(mr_log_level level, const char *line, void *context)
+{
+    (void)context;
+    char stamp[STAMP_SIZE];
+    fprintf(stderr, "%s %s: %s\n", write_stamp(stamp), level_names[level], line);
+}
+
+/* A line is printable UTF-8 already. Jansson would allocate, and the log must work without memory.
+ */
+static void log_as_json(mr_log_level level, const char *line, void *context)
+{
+    (void)context;
+    char stamp[STAMP_SIZE], message[BUFSIZ];
+    size_t size = 0;
+    for (; *line && size + 2 <= sizeof message; line++) {
+        if (*line == '"' || *line == '\\')
+            message[size++] = '\\';
+        message[size++] = *line;
+    }
+    fprintf(stderr, "{\"time\":\"%s\",\"level\":\"%s\",\"message\":\"%.*s\"}\n", write_stamp(stamp),
+            level_names[level], (int)size, message);
+}
+
+static void log_for_check(mr_log_level level, const char *line, void *context)
+{
+    (void)context;
+    fprintf(stderr, "millraced: %s: %s\n", level_names[level], line);
+}
+
+/* Returns whether the log is JSON. */
+static bool follow_log_settings(const mr_settings *settings)
 {
     struct mr_service_options options;
     mr_settings_service_options(settings, &options);
-    mr_log_set_handler((mr_log_level)options.log_level, write_log, NULL);
+    bool json = options.log_format == MR_LOG_FORMAT_JSON;
+    mr_log_set_handler((mr_log_level)options.log_level, json ? log_as_json : log_as_text, NULL);
+    return json;
 }
 
 /* Prints mr_last_error, which may quote a file, with nothing in it that a terminal would obey. */
@@ -82,14 +126,35 @@ static int print(const char *text)
     return fail(EXIT_FAILURE);
 }
 
+static void add_override(struct flags *flags, const char *flag, struct mr_text key,
+                         const char *value)
+{
+    mr_buffer_append(&flags->overrides, &(struct override){flag, key, value},
+                     sizeof(struct override));
+}
+
+static bool add_assignment(struct flags *flags, const char *assignment)
+{
+    const char *equals = strchr(assignment, '=');
+    if (equals)
+        add_override(flags, "--set", (struct mr_text){assignment, (size_t)(equals - assignment)},
+                     equals + 1);
+    return equals != NULL;
+}
+
 /* Returns true to go on, or else sets the status to exit with. */
 static bool read_flags(int count, char **arguments, struct flags *flags, int *exit_status)
 {
     static const struct option options[] = {
-        {"config", required_argument, NULL, 'c'}, {"listen", required_argument, NULL, 'l'},
-        {"data", required_argument, NULL, 'd'},   {"admin", required_argument, NULL, 'a'},
-        {"check", no_argument, NULL, 'k'},        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'v'},      {0},
+        {"config", required_argument, NULL, 'c'},
+        {"listen", required_argument, NULL, 'l'},
+        {"data", required_argument, NULL, 'd'},
+        {"admin", required_argument, NULL, 'a'},
+        {"check", no_argument, NULL, 'k'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'v'},
+        {"set", required_argument, NULL, 's'},
+        {0},
     };
     for (;;) {
         const char *flag = optind < count ? arguments[optind] : "";
@@ -99,14 +164,19 @@ static bool read_flags(int count, char **arguments, struct flags *flags, int *ex
             flags->config = optarg;
             continue;
         case 'l':
-            mr_buffer_append(&flags->listen, &optarg, sizeof optarg);
+            add_override(flags, "--listen", MR_TEXT(MR_LISTEN_KEY), optarg);
             continue;
         case 'd':
-            flags->data = optarg;
+            add_override(flags, "--data", MR_TEXT("data"), optarg);
             continue;
         case 'a':
-            flags->admin = optarg;
+            add_override(flags, "--admin", MR_TEXT("admin"), optarg);
             continue;
+        case 's':
+            if (add_assignment(flags, optarg))
+                continue;
+            mr_set_error("--set takes KEY=VALUE");
+            break;
         case 'k':
             flags->check = true;
             continue;
@@ -132,22 +202,26 @@ static bool read_flags(int count, char **arguments, struct flags *flags, int *ex
     }
 }
 
+static mr_status apply_override(mr_settings *settings, const struct override *override)
+{
+    char *key = strndup(override->key.data, override->key.size);
+    mr_status status =
+        key ? mr_settings_override(settings, key, override->value) : mr_out_of_memory();
+    free(key);
+    return status == MR_OK ? MR_OK : mr_fail(status, "%s: %s", override->flag, mr_last_error());
+}
+
 static mr_status add_flags(mr_settings *settings, const struct flags *flags)
 {
-    const char **listen = mr_buffer_items(&flags->listen, const char *);
-    size_t count = mr_buffer_count(&flags->listen, const char *);
-    mr_status status = flags->listen.failed ? mr_out_of_memory() : MR_OK;
-    if (count > 0)
-        mr_settings_clear_listeners(settings);
-    for (size_t i = 0; status == MR_OK && i < count; i++) {
-        status = mr_settings_add_listener(settings, listen[i]);
-        if (status != MR_OK)
-            mr_set_error("--listen: %s", mr_last_error());
-    }
-    if (status == MR_OK && flags->data)
-        status = mr_settings_set(settings, "data", flags->data);
-    if (status == MR_OK && flags->admin)
-        status = mr_settings_set(settings, "admin", flags->admin);
+    const struct override *overrides = mr_buffer_items(&flags->overrides, struct override);
+    size_t count = mr_buffer_count(&flags->overrides, struct override);
+    for (size_t i = 0; i < count; i++)
+        if (mr_text_equal_any_case(overrides[i].key, MR_TEXT(MR_LISTEN_KEY)))
+            mr_settings_clear_listeners(settings);
+
+    mr_status status = flags->overrides.failed ? mr_out_of_memory() : MR_OK;
+    for (size_t i = 0; status == MR_OK && i < count; i++)
+        status = apply_override(settings, &overrides[i]);
     return status;
 }
 
@@ -168,13 +242,14 @@ static mr_status add_defaults(mr_settings *settings)
     return status;
 }
 
-/* *out is the caller's to destroy, on failure too. */
-static mr_status gather_settings(const struct flags *flags, mr_settings **out)
+/* *out is the caller's to destroy, on failure too. *empty tells of a file with nothing in it. */
+static mr_status gather_settings(const struct flags *flags, mr_settings **out, bool *empty)
 {
     *out = NULL;
+    *empty = false;
     mr_status status = mr_settings_create(out);
     if (status == MR_OK && flags->config)
-        status = mr_settings_load(*out, flags->config);
+        status = mr_settings_load_noting_empty(*out, flags->config, empty);
     if (status == MR_OK)
         status = add_flags(*out, flags);
     return status == MR_OK ? add_defaults(*out) : status;
@@ -190,12 +265,17 @@ static int check(const mr_settings *settings)
     return exit_status;
 }
 
+/* An empty file is most likely half written, and applying it would remove every user. */
 static void reload(mr_broker *broker, const struct flags *flags)
 {
     mr_settings *settings;
-    if (gather_settings(flags, &settings) == MR_OK && mr_broker_reload(broker, settings) == MR_OK) {
+    bool empty;
+    mr_status status = gather_settings(flags, &settings, &empty);
+    if (status == MR_OK && empty)
+        status = mr_fail(MR_EINVAL, MR_EMPTY_FILE_FORMAT, flags->config);
+    if (status == MR_OK && mr_broker_reload(broker, settings) == MR_OK) {
         mr_log(MR_LOG_INFO, "reloaded the settings");
-        follow_log_level(settings);
+        follow_log_settings(settings);
     } else {
         mr_log(MR_LOG_ERROR, "the reload failed, and nothing changed: %s", mr_last_error());
     }
@@ -212,7 +292,7 @@ static void allow_many_descriptors(void)
     }
 }
 
-static int serve(const mr_settings *settings, const struct flags *flags)
+static int serve(const mr_settings *settings, const struct flags *flags, bool json)
 {
     sigset_t signals;
     sigemptyset(&signals);
@@ -223,11 +303,14 @@ static int serve(const mr_settings *settings, const struct flags *flags)
     signal(SIGPIPE, SIG_IGN); /* a log that nobody reads must not end the broker */
     signal(SIGXFSZ, SIG_IGN); /* nor a file size limit, which the store reports as a full disk */
     allow_many_descriptors();
-    follow_log_level(settings);
 
     mr_broker *broker;
-    if (mr_broker_start(NULL, settings, &broker) != MR_OK)
-        return fail(EXIT_FAILURE);
+    if (mr_broker_start(NULL, settings, &broker) != MR_OK) {
+        if (!json)
+            return fail(EXIT_FAILURE);
+        mr_log(MR_LOG_ERROR, "%s", mr_last_error());
+        return EXIT_FAILURE;
+    }
     int number;
     while (sigwait(&signals, &number) == 0 && number == SIGHUP)
         reload(broker, flags);
@@ -240,14 +323,17 @@ static int serve(const mr_settings *settings, const struct flags *flags)
 static int run(const struct flags *flags)
 {
     mr_settings *settings;
-    int exit_status;
-    if (gather_settings(flags, &settings) != MR_OK) {
-        exit_status = fail(EXIT_FAILURE);
-    } else if (flags->check) {
-        exit_status = check(settings);
-    } else {
-        exit_status = serve(settings, flags);
+    bool empty;
+    if (gather_settings(flags, &settings, &empty) != MR_OK) {
+        mr_settings_destroy(settings);
+        return fail(EXIT_FAILURE);
     }
+    bool json = follow_log_settings(settings);
+    if (flags->check)
+        mr_log_set_handler(MR_LOG_WARNING, log_for_check, NULL);
+    if (empty)
+        mr_log(MR_LOG_WARNING, MR_EMPTY_FILE_FORMAT, flags->config);
+    int exit_status = flags->check ? check(settings) : serve(settings, flags, json);
     mr_settings_destroy(settings);
     return exit_status;
 }
@@ -258,6 +344,6 @@ int main(int count, char **arguments)
     int exit_status;
     if (read_flags(count, arguments, &flags, &exit_status))
         exit_status = run(&flags);
-    mr_buffer_free(&flags.listen);
+    mr_buffer_free(&flags.overrides);
     return exit_status;
 }

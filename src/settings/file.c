@@ -3,47 +3,35 @@
  * itself, so a first pass bounds the depth and the second walks only the shape that settings have.
  * It loads into a copy, so a bad file changes nothing.
  */
-#include <stdio.h>
+#include <stdlib.h>
 #include <strings.h>
 #include <yaml.h>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "settings/entries.h"
+
+#define MERGE_KEY        "<<"
+#define EXTENSION_PREFIX "x-" /* of top-level keys that only hold anchors, as in Compose files */
 
 enum {
     MAX_FILE_SIZE = 16 << 20,
-    MAX_DEPTH = 8
+    MAX_DEPTH = 8,
+    MAX_MERGES = 64 /* into one mapping, which also ends one that merges itself */
 };
 
 struct loader {
     struct mr_text source;
     yaml_document_t document;
     mr_settings *settings;
-    size_t line; /* of what is being read, from 1: where a failure is reported */
+    size_t line;               /* of what is being read, from 1: where a failure is reported */
+    struct mr_buffer expanded; /* of char *, which it owns: scalars that had a ${...} */
+    bool empty;
 };
 
 /* Visits a key and its value. Sets *identity to a pointer that all the key's spellings share. */
 typedef mr_status pair_visitor(struct loader *loader, const char *key, yaml_node_t *value,
                                const void *context, const void **identity);
-
-static mr_status read_file(const char *path, struct mr_buffer *to)
-{
-    FILE *file = fopen(path, "rbe");
-    if (!file)
-        return mr_fail(MR_EIO, "cannot read the settings file %s: %m", path);
-
-    mr_buffer_append_file(to, file, MAX_FILE_SIZE);
-    mr_status status = MR_OK;
-    if (to->failed)
-        status = mr_out_of_memory();
-    else if (ferror(file))
-        status = mr_fail(MR_EIO, "cannot read the settings file %s: %m", path);
-    else if (to->size > MAX_FILE_SIZE)
-        status = mr_fail(MR_EINVAL, "the settings file %s is larger than %d MiB", path,
-                         MAX_FILE_SIZE >> 20);
-    fclose(file);
-    return status;
-}
 
 static struct mr_text line_at(struct mr_text source, size_t number)
 {
@@ -158,17 +146,34 @@ static bool starts_with_curly_quote(const char *text)
            mr_text_starts(mr_text_of(text), MR_TEXT(u8"\u2018"));
 }
 
-static mr_status read_scalar(const yaml_node_t *node, const char *what, const char **out)
+static mr_status expand(struct loader *loader, const char *text, const char **out)
+{
+    struct mr_buffer value = {0};
+    mr_status status = mr_setting_expand(text, &value);
+    if (status == MR_OK && !mr_buffer_append(&loader->expanded, &value.data, sizeof value.data))
+        status = mr_out_of_memory();
+    if (status == MR_OK)
+        *out = value.data;
+    else
+        mr_buffer_free(&value);
+    return status;
+}
+
+static mr_status read_scalar(struct loader *loader, const yaml_node_t *node, const char *what,
+                             const char **out)
 {
     if (node->type != YAML_SCALAR_NODE)
         return mr_fail(MR_EINVAL, "%s must be a single value", what);
-    const char *text = (const char *)node->data.scalar.value;
+    const char *text = (const char *)node->data.scalar.value, *tag = (const char *)node->tag;
+    if (*tag == '!' || strstr(tag, ":binary"))
+        return mr_fail(MR_EINVAL, "%s starts with a YAML tag; use quotes, ${NAME} or ${file:PATH}",
+                       what);
     if (strlen(text) != node->data.scalar.length)
         return mr_fail(MR_EINVAL, "%s may not hold a NUL", what);
     if (node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE && starts_with_curly_quote(text))
         return mr_fail(MR_EINVAL, "%s is in curly quotes; use ' or \"", what);
     *out = is_null(node) ? "" : text;
-    return MR_OK;
+    return strstr(text, "${") ? expand(loader, text, out) : MR_OK;
 }
 
 static yaml_node_t *enter_node(struct loader *loader, int index)
@@ -185,16 +190,96 @@ static mr_status each_item(struct loader *loader, yaml_node_t *list,
     const char *text;
     mr_status status = MR_OK;
     if (list->type != YAML_SEQUENCE_NODE) {
-        status = read_scalar(list, "an item of this list", &text);
+        status = read_scalar(loader, list, "an item of this list", &text);
         return status == MR_OK && !is_null(list) ? visit(context, text) : status;
     }
     for (yaml_node_item_t *item = list->data.sequence.items.start;
          status == MR_OK && item < list->data.sequence.items.top; item++) {
-        status = read_scalar(enter_node(loader, *item), "an item of this list", &text);
+        status = read_scalar(loader, enter_node(loader, *item), "an item of this list", &text);
         if (status == MR_OK)
             status = visit(context, text);
     }
     return status;
+}
+
+/* A mapping's pairs, and then those that it merges and does not have itself, by precedence. */
+struct pairs {
+    struct mr_buffer all; /* of yaml_node_pair_t */
+    size_t own_count, merges;
+    struct mr_map keys;
+};
+
+static struct mr_text key_text(struct loader *loader, const yaml_node_pair_t *pair)
+{
+    const yaml_node_t *key = yaml_document_get_node(&loader->document, pair->key);
+    return key->type == YAML_SCALAR_NODE
+               ? (struct mr_text){(const char *)key->data.scalar.value, key->data.scalar.length}
+               : MR_TEXT("");
+}
+
+static mr_status gather_pairs(struct loader *loader, yaml_node_t *mapping, struct pairs *pairs);
+
+static mr_status merge(struct loader *loader, yaml_node_t *source, struct pairs *pairs)
+{
+    if (++pairs->merges > MAX_MERGES)
+        return mr_fail(MR_EINVAL, "<< merges a mapping into itself, or more than %d into one",
+                       MAX_MERGES);
+    if (source->type == YAML_MAPPING_NODE)
+        return gather_pairs(loader, source, pairs);
+    if (source->type != YAML_SEQUENCE_NODE)
+        return mr_fail(MR_EINVAL, "<< takes a mapping, as in <<: *name, or a list of them");
+    mr_status status = MR_OK;
+    for (yaml_node_item_t *item = source->data.sequence.items.start;
+         status == MR_OK && item < source->data.sequence.items.top; item++)
+        status = merge(loader, yaml_document_get_node(&loader->document, *item), pairs);
+    return status;
+}
+
+static mr_status gather_pairs(struct loader *loader, yaml_node_t *mapping, struct pairs *pairs)
+{
+    yaml_node_pair_t *start = mapping->data.mapping.pairs.start;
+    yaml_node_pair_t *end = mapping->data.mapping.pairs.top;
+    bool own = pairs->merges == 0;
+    for (yaml_node_pair_t *pair = start; pair < end; pair++) {
+        struct mr_text key = key_text(loader, pair);
+        bool known = mr_map_get(&pairs->keys, key) != NULL;
+        if (mr_text_equal(key, MR_TEXT(MERGE_KEY)) || (known && !own))
+            continue;
+        if (!mr_buffer_append(&pairs->all, pair, sizeof *pair) ||
+            (!known && !mr_map_put(&pairs->keys, key, pair)))
+            return mr_out_of_memory();
+        pairs->own_count += own;
+    }
+    mr_status status = MR_OK;
+    for (yaml_node_pair_t *pair = start; status == MR_OK && pair < end; pair++) {
+        if (mr_text_equal(key_text(loader, pair), MR_TEXT(MERGE_KEY))) {
+            enter_node(loader, pair->key);
+            status = merge(loader, yaml_document_get_node(&loader->document, pair->value), pairs);
+        }
+    }
+    return status;
+}
+
+/* Refuses a second spelling of a key that `seen` has, unless that is NULL. */
+static mr_status visit_pair(struct loader *loader, const yaml_node_pair_t *pair,
+                            pair_visitor *visit, const void *context, struct mr_idmap *seen)
+{
+    const char *key;
+    const void *identity = NULL;
+    yaml_node_t *key_node = enter_node(loader, pair->key);
+    mr_status status = read_scalar(loader, key_node, "a name", &key);
+    if (status == MR_OK)
+        status = visit(loader, key, yaml_document_get_node(&loader->document, pair->value), context,
+                       &identity);
+    if (status != MR_OK || !seen)
+        return status;
+
+    enter_node(loader, pair->key);
+    const yaml_node_t *earlier = mr_idmap_get(seen, (uintptr_t)identity);
+    if (earlier)
+        return mr_fail(MR_EINVAL, "%.200s is given already, on line %zu", key,
+                       earlier->start_mark.line + 1);
+    return mr_idmap_put(seen, (uintptr_t)identity, key_node) ? MR_OK : mr_out_of_memory();
 }
 
 static mr_status each_pair(struct loader *loader, yaml_node_t *mapping, const char *what,
@@ -205,29 +290,19 @@ static mr_status each_pair(struct loader *loader, yaml_node_t *mapping, const ch
     if (mapping->type != YAML_MAPPING_NODE)
         return mr_fail(MR_EINVAL, "%.200s must hold lines of the form \"name: value\"", what);
 
+    struct pairs pairs = {0};
     struct mr_idmap seen = {0};
-    mr_status status = MR_OK;
-    for (yaml_node_pair_t *pair = mapping->data.mapping.pairs.start;
-         status == MR_OK && pair < mapping->data.mapping.pairs.top; pair++) {
-        const char *key;
-        const void *identity = NULL;
-        yaml_node_t *key_node = enter_node(loader, pair->key);
-        status = read_scalar(key_node, "a name", &key);
-        if (status == MR_OK)
-            status = visit(loader, key, yaml_document_get_node(&loader->document, pair->value),
-                           context, &identity);
-        if (status != MR_OK)
-            break;
-
-        enter_node(loader, pair->key);
-        const yaml_node_t *earlier = mr_idmap_get(&seen, (uintptr_t)identity);
-        if (earlier)
-            status = mr_fail(MR_EINVAL, "%.200s is given already, on line %zu", key,
-                             earlier->start_mark.line + 1);
-        else if (!mr_idmap_put(&seen, (uintptr_t)identity, key_node))
-            status = mr_out_of_memory();
-    }
+    mr_status status = gather_pairs(loader, mapping, &pairs);
+    const yaml_node_pair_t *all = mr_buffer_items(&pairs.all, yaml_node_pair_t);
+    /* Merged pairs go first and backwards, so that precedence holds between spellings too. */
+    for (size_t i = mr_buffer_count(&pairs.all, yaml_node_pair_t);
+         status == MR_OK && i > pairs.own_count; i--)
+        status = visit_pair(loader, &all[i - 1], visit, context, NULL);
+    for (size_t i = 0; status == MR_OK && i < pairs.own_count; i++)
+        status = visit_pair(loader, &all[i], visit, context, &seen);
     mr_idmap_free(&seen);
+    mr_map_free(&pairs.keys);
+    mr_buffer_free(&pairs.all);
     return status;
 }
 
@@ -259,7 +334,7 @@ static mr_status load_setting(struct loader *loader, const char *key, yaml_node_
     if (mr_setting_is_list(setting))
         status = each_item(loader, value, join_item, &list);
     else
-        status = read_scalar(value, setting->name, &text);
+        status = read_scalar(loader, value, setting->name, &text);
     if (status == MR_OK)
         status = mr_settings_assign(loader->settings, group, place->id, setting,
                                     list.size ? list.data : text);
@@ -307,6 +382,10 @@ static mr_status load_top_level(struct loader *loader, const char *key, yaml_nod
                                 const void *context, const void **identity)
 {
     (void)context;
+    if (mr_text_starts(mr_text_of(key), MR_TEXT(EXTENSION_PREFIX))) {
+        *identity = key;
+        return MR_OK;
+    }
     if (strcasecmp(key, MR_LISTEN_KEY) == 0) {
         *identity = &loader->settings->listeners;
         return each_item(loader, value, add_listener, loader->settings);
@@ -331,19 +410,24 @@ static mr_status load_source(struct loader *loader)
         status = run_pass(loader, load_document);
     if (status != MR_OK)
         return status;
-    if (yaml_document_get_root_node(&loader->document))
+    const yaml_node_t *root = yaml_document_get_root_node(&loader->document);
+    loader->empty = !root || is_null(root);
+    if (root)
         status = each_pair(loader, enter_node(loader, 1), "the file", load_top_level, NULL);
     yaml_document_delete(&loader->document);
+    for (size_t i = 0; i < mr_buffer_count(&loader->expanded, char *); i++)
+        free(mr_buffer_items(&loader->expanded, char *)[i]);
+    mr_buffer_free(&loader->expanded);
     return status;
 }
 
-mr_status mr_settings_load(mr_settings *settings, const char *path)
+mr_status mr_settings_load_noting_empty(mr_settings *settings, const char *path, bool *empty)
 {
     if (!path)
         return mr_fail(MR_EINVAL, "the settings file needs a path");
     struct mr_buffer source = {0};
     struct loader loader = {0};
-    mr_status status = read_file(path, &source);
+    mr_status status = mr_setting_read_file("settings file", path, MAX_FILE_SIZE, &source);
     if (status == MR_OK)
         status = mr_settings_copy(settings, &loader.settings);
     if (status == MR_OK) {
@@ -357,8 +441,18 @@ mr_status mr_settings_load(mr_settings *settings, const char *path)
         mr_settings previous = *settings;
         *settings = *loader.settings;
         *loader.settings = previous;
+        *empty = loader.empty;
     }
     mr_settings_destroy(loader.settings);
     mr_buffer_free(&source);
+    return status;
+}
+
+mr_status mr_settings_load(mr_settings *settings, const char *path)
+{
+    bool empty = false;
+    mr_status status = mr_settings_load_noting_empty(settings, path, &empty);
+    if (empty)
+        mr_log(MR_LOG_WARNING, MR_EMPTY_FILE_FORMAT, path);
     return status;
 }

@@ -11,12 +11,38 @@ static const struct mr_settings_entry *find(const mr_settings *settings, enum mr
     return mr_map_get(&settings->sections[group].by_id, id);
 }
 
+static bool sets_retry_field(const struct mr_settings_entry *entry, size_t offset)
+{
+    const struct mr_setting_group *table = &mr_setting_groups[MR_GROUP_DESTINATION];
+    offset += offsetof(struct mr_destination_options, retry);
+    for (size_t i = 0; i < table->count; i++)
+        if (entry->values[i] && table->settings[i].offset == offset)
+            return true;
+    return false;
+}
+
+/* An entry that sets a delay or a factor, and inherits a strategy that has none, gets one that has.
+ */
+static void imply_strategy(const struct mr_settings_entry *entry, struct mr_retry_options *retry)
+{
+    if (sets_retry_field(entry, offsetof(struct mr_retry_options, strategy)))
+        return;
+    if (sets_retry_field(entry, offsetof(struct mr_retry_options, factor)) &&
+        mr_setting_place_in("default,fixed", retry->strategy) >= 0)
+        snprintf(retry->strategy, sizeof retry->strategy, "exponential");
+    else if (sets_retry_field(entry, offsetof(struct mr_retry_options, delay)) &&
+             mr_setting_place_in("default", retry->strategy) >= 0)
+        snprintf(retry->strategy, sizeof retry->strategy, "fixed");
+}
+
 /* Copies the keys that the entry sets into a group's struct. The entry may be NULL. */
 static void apply(const struct mr_settings_entry *entry, enum mr_group group, void *options)
 {
     for (size_t i = 0; entry && i < mr_setting_groups[group].count; i++)
         if (entry->values[i])
             mr_setting_store(&mr_setting_groups[group].settings[i], entry->values[i], options);
+    if (entry && group == MR_GROUP_DESTINATION)
+        imply_strategy(entry, &((struct mr_destination_options *)options)->retry);
 }
 
 void mr_settings_fill(const mr_settings *settings, enum mr_group group, const char *id,

@@ -117,11 +117,11 @@ static mr_status append_pool_id(struct mr_buffer *to, const char *id)
 {
     static const char *const keywords[] = {MR_DEFAULT_POOL, "queue", "topic"};
 
-    if (mr_pattern_has_wildcard(mr_text_of(id)))
+    if (strpbrk(id, "*>"))
         return mr_fail(MR_EINVAL,
                        "the pool id '%.200s' needs no wildcard: an entry serves every id below it",
                        id);
-    if (!*id || *id == '/' || *id == '.' || id[strlen(id) - 1] == '.')
+    if (!*id || *id == '/' || *id == '.' || strstr(id, "://") || id[strlen(id) - 1] == '.')
         return mr_fail(MR_EINVAL, "the pool id '%.200s' must be dotted, like queue.orders", id);
 
     size_t first = strcspn(id, ".");
@@ -211,6 +211,35 @@ mr_status mr_settings_set_user(mr_settings *settings, const char *user, const ch
                                const char *value)
 {
     return set_among(settings, MR_GROUP_USER, MR_GROUP_USER, user, name, value);
+}
+
+static mr_status set_by_path(mr_settings *settings, const char *key, const char *value)
+{
+    const char *first_dot = strchr(key, '.'), *last_dot = strrchr(key, '.');
+    struct mr_text head = {key, strcspn(key, ".")};
+    for (enum mr_group group = MR_LAST_TOP_GROUP + 1; group <= MR_LAST_FILE_GROUP; group++) {
+        const char *section = mr_setting_groups[group].section;
+        if (!mr_text_equal_any_case(head, mr_text_of(section)))
+            continue;
+        if (first_dot == last_dot)
+            return mr_fail(MR_EINVAL, "write a key of %s as %s.NAME.KEY", section, section);
+        char *id = strndup(first_dot + 1, (size_t)(last_dot - first_dot - 1));
+        mr_status status =
+            id ? set_among(settings, group, group, id, last_dot + 1, value) : mr_out_of_memory();
+        free(id);
+        return status;
+    }
+    return mr_settings_set(settings, key, value);
+}
+
+mr_status mr_settings_override(mr_settings *settings, const char *key, const char *value)
+{
+    struct mr_buffer expanded = {0};
+    mr_status status = mr_setting_expand(value, &expanded);
+    if (status == MR_OK)
+        status = set_by_path(settings, key, expanded.data);
+    mr_buffer_free(&expanded);
+    return status;
 }
 
 static mr_status check_listener(const mr_settings *settings, const char *text)

@@ -47,6 +47,11 @@ struct mr_broker_options {
     bool allow_anonymous;
 };
 
+enum mr_log_format {
+    MR_LOG_FORMAT_TEXT,
+    MR_LOG_FORMAT_JSON
+};
+
 /* The settings of the parts around the broker's core. */
 struct mr_service_options {
     const char *broker_name;
@@ -55,6 +60,7 @@ struct mr_service_options {
     const char *admin_hosts; /* a list: further names that the Host header may have */
     bool admin_tls;          /* with the top-level mr_listener_options */
     int log_level;           /* an mr_log_level */
+    int log_format;          /* an mr_log_format */
 };
 
 /* Top-level keys, which one listener's URI may override. */
@@ -173,6 +179,17 @@ struct mr_destination_options {
 
 /* NULL is copied as the defaults. */
 mr_status mr_settings_copy(const mr_settings *settings, mr_settings **out);
+
+#define MR_EMPTY_FILE_FORMAT "the settings file %s is empty; write {} in it if that is meant"
+
+/* As mr_settings_load. Sets *empty if the file has nothing but comments, not even `{}`. */
+mr_status mr_settings_load_noting_empty(mr_settings *settings, const char *path, bool *empty);
+
+/*
+ * Sets a top-level key, or SECTION.ID.KEY such as "pools.queue.orders.corePoolSize". The value's
+ * ${...} are replaced, as in a file.
+ */
+mr_status mr_settings_override(mr_settings *settings, const char *key, const char *value);
 
 void mr_settings_clear_listeners(mr_settings *settings);
 

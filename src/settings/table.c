@@ -27,13 +27,14 @@
 #define CHOICE(CHOICES)    TYPE(CHOICE), .choices = (CHOICES)
 #define OR_UNLIMITED       .flags = MR_SETTING_UNLIMITED
 #define LIVE               .flags = MR_SETTING_LIVE
+#define LIVE_PATH          TYPE(STRING), .flags = MR_SETTING_LIVE | MR_SETTING_PATH
 
 #define OPTIONS struct mr_service_options
 static const struct mr_setting service[] = {
     ROW("brokerName", broker_name, "localhost",
         "The name for vm://NAME, and of this broker's data in a shared database.", TYPE(STRING)),
     ROW("data", data, NULL, "The store: a folder, a postgresql:// URI, or none.", TYPE(STRING),
-        .flags = MR_SETTING_LOCATION),
+        .flags = MR_SETTING_LOCATION | MR_SETTING_PATH),
     ROW("admin", admin, NULL, "HOST:PORT of the console, the JSON API and the metrics.",
         TYPE(STRING)),
     ROW("adminTls", admin_tls, "false", "Serve the admin listener over TLS.", TYPE(BOOL)),
@@ -41,6 +42,9 @@ static const struct mr_setting service[] = {
         TYPE(LIST)),
     ROW("logLevel", log_level, "info", "How much millraced logs.",
         CHOICE("error,warning,info,debug"), LIVE),
+    ROW("logFormat", log_format, "text",
+        "With json, each line of millraced's log is an object with time, level and message.",
+        CHOICE("text,json"), LIVE),
 };
 #undef OPTIONS
 
@@ -87,11 +91,10 @@ static const struct mr_setting broker[] = {
 #define OPTIONS struct mr_listener_options
 static const struct mr_setting listener[] = {
     ROW("tlsCertificate", certificate, NULL, "A PEM file with the broker's certificate chain.",
-        TYPE(STRING), LIVE),
-    ROW("tlsKey", key, NULL, "A PEM file with the certificate's private key.", TYPE(STRING), LIVE),
+        LIVE_PATH),
+    ROW("tlsKey", key, NULL, "A PEM file with the certificate's private key.", LIVE_PATH),
     ROW("tlsClientCa", client_ca, NULL,
-        "A PEM file of authorities whose client certificates count as a login.", TYPE(STRING),
-        LIVE),
+        "A PEM file of authorities whose client certificates count as a login.", LIVE_PATH),
     ROW("needClientAuth", need_client_auth, "false", "Refuse a TLS client without a certificate.",
         TYPE(BOOL), LIVE),
     ROW("allowedOrigins", allowed_origins, NULL, "Other origins whose pages may open a WebSocket.",
@@ -141,10 +144,13 @@ static const struct mr_setting destination[] = {
         "Time to settle a delivery before it counts as failed.", TIME_FROM(0)),
     ROW("redeliveryStrategy", retry.strategy, "default",
         "default, fixed, exponential, loadAware, a registered name, or the path of a plug-in.",
-        TYPE(NAME)),
-    ROW("redeliveryDelay", retry.delay, "1s", "The delay of fixed, and the first of the others.",
+        TYPE(NAME), .flags = MR_SETTING_PATH),
+    ROW("redeliveryDelay", retry.delay, "1s",
+        "The delay of fixed, and the first of exponential and loadAware. Set with no strategy, it "
+        "selects fixed.",
         TIME_FROM(0)),
-    ROW("redeliveryFactor", retry.factor, "2", "What exponential multiplies each delay by.",
+    ROW("redeliveryFactor", retry.factor, "2",
+        "What exponential multiplies each delay by. Set with no strategy, it selects exponential.",
         REAL(1, 1000)),
     ROW("redeliveryJitter", retry.jitter, "0", "The share of a delay that is left to chance.",
         REAL(0, 1)),

@@ -38,11 +38,12 @@ enum mr_setting_type {
 };
 
 enum mr_setting_flag {
-    MR_SETTING_UNLIMITED = 1,    /* also takes -1 and "unlimited" */
-    MR_SETTING_CORES = 2,        /* also takes "auto": half the processors, from 1 to 8 */
-    MR_SETTING_LIVE = 4,         /* a top-level key that a running broker can take on */
-    MR_SETTING_LOCATION = 8,     /* may be a URI with a password in it */
-    MR_SETTING_MICROSECONDS = 16 /* a duration that is stored in these, not in milliseconds */
+    MR_SETTING_UNLIMITED = 1,     /* also takes -1 and "unlimited" */
+    MR_SETTING_CORES = 2,         /* also takes "auto": half the processors, from 1 to 8 */
+    MR_SETTING_LIVE = 4,          /* a top-level key that a running broker can take on */
+    MR_SETTING_LOCATION = 8,      /* may be a URI with a password in it */
+    MR_SETTING_MICROSECONDS = 16, /* a duration that is stored in these, not in milliseconds */
+    MR_SETTING_PATH = 32          /* a leading ~ is the home folder */
 };
 
 struct mr_setting {
@@ -95,6 +96,19 @@ mr_status mr_setting_check_text(const char *what, struct mr_text text);
 
 /* Appends a destination pattern as "queue.NAME" or "topic.NAME", and keeps a NUL after it. */
 mr_status mr_setting_append_pattern(struct mr_buffer *to, struct mr_text pattern);
+
+/* Finds the bare name in `text`, which must name one queue. */
+mr_status mr_setting_read_queue(const char *what, const char *text, const char **name);
+
+/* Appends text with each ${...} replaced, and keeps a NUL after it. */
+mr_status mr_setting_expand(const char *text, struct mr_buffer *to);
+
+/* Appends a path with a leading ~ replaced, and keeps a NUL after it. */
+mr_status mr_setting_append_path(struct mr_buffer *to, struct mr_text path);
+
+/* Reads a whole file of at most `most` bytes into an empty buffer. Errors call it `what`. */
+mr_status mr_setting_read_file(const char *what, const char *path, size_t most,
+                               struct mr_buffer *to);
 
 enum {
     MR_AMOUNT_SIZE = 32

@@ -6,12 +6,10 @@
 #include <strings.h>
 
 #include "base/error.h"
-#include "base/pattern.h"
 #include "base/processors.h"
 #include "settings/table.h"
 
 #define QUEUE_PREFIX "/queue/"
-#define TOPIC_PREFIX "/topic/"
 #define HASH_PREFIX  "$pbkdf2-sha256$"
 
 enum {
@@ -25,8 +23,8 @@ struct unit {
 
 /* Largest first. As in ActiveMQ, MB means MiB. */
 static const struct unit size_units[] = {
-    {"TiB,TB,T", INT64_C(1) << 40}, {"GiB,GB,G", 1 << 30}, {"MiB,MB,M", 1 << 20},
-    {"KiB,KB,K", 1 << 10},          {"B,bytes,", 1},       {0},
+    {"TiB,Ti,TB,T", INT64_C(1) << 40}, {"GiB,Gi,GB,G", 1 << 30}, {"MiB,Mi,MB,M", 1 << 20},
+    {"KiB,Ki,KB,K", 1 << 10},          {"B,bytes,", 1},          {0},
 };
 static const struct unit time_units[] = {
     {"d,day,days", 86400000},
@@ -208,12 +206,9 @@ static mr_status store_name(const struct mr_setting *setting, const char *prefix
 
 static mr_status store_queue(const struct mr_setting *setting, const char *text, char *field)
 {
-    bool prefixed = mr_text_starts(mr_text_of(text), MR_TEXT(QUEUE_PREFIX));
-    const char *name = prefixed ? text + strlen(QUEUE_PREFIX) : text;
-    if (!*name || *name == '/' || strchr(name, ',') || mr_pattern_has_wildcard(mr_text_of(name)))
-        return mr_fail(MR_EINVAL, "%s must name one queue, as /queue/NAME, not '%.64s'",
-                       setting->name, text);
-    return store_name(setting, QUEUE_PREFIX, name, field);
+    const char *name;
+    mr_status status = mr_setting_read_queue(setting->name, text, &name);
+    return status == MR_OK ? store_name(setting, QUEUE_PREFIX, name, field) : status;
 }
 
 static mr_status store_field(const struct mr_setting *setting, const char *text, void *field)
@@ -280,34 +275,6 @@ mr_status mr_setting_check_text(const char *what, struct mr_text text)
     return mr_text_is_utf8(text) ? MR_OK : mr_fail(MR_EINVAL, "%s must be valid UTF-8", what);
 }
 
-mr_status mr_setting_append_pattern(struct mr_buffer *to, struct mr_text pattern)
-{
-    struct mr_text kind, path = pattern;
-    if (mr_text_starts(pattern, MR_TEXT(QUEUE_PREFIX)) ||
-        mr_text_starts(pattern, MR_TEXT(TOPIC_PREFIX))) {
-        path = mr_text_after(pattern, 1);
-        mr_text_split(&path, '/', &kind);
-    } else {
-        mr_text_split(&path, '.', &kind);
-    }
-
-    char word[sizeof "queue"] = "";
-    for (size_t i = 0; kind.size < sizeof word && i < kind.size; i++)
-        word[i] = (char)tolower((unsigned char)kind.data[i]);
-    bool everything = mr_text_equal(pattern, MR_TEXT(">"));
-    if (!everything && (mr_setting_place_in("queue,topic,*", word) < 0 || path.size == 0 ||
-                        memchr(path.data, ',', path.size)))
-        return mr_fail(MR_EINVAL, "the pattern '%.*s' must be queue.NAME, topic.NAME or >",
-                       MR_TEXT_ARGS(pattern));
-    if (!everything &&
-        (mr_text_starts(path, MR_TEXT(">.")) || memmem(path.data, path.size, ".>.", 3)))
-        return mr_fail(MR_EINVAL, "in the pattern '%.*s', > must come last", MR_TEXT_ARGS(pattern));
-
-    mr_buffer_printf(to, "%s%s%.*s", word, everything ? "" : ".", (int)path.size,
-                     everything ? "" : path.data);
-    return to->failed ? mr_out_of_memory() : MR_OK;
-}
-
 static mr_status append_items(const struct mr_setting *setting, struct mr_text list,
                               struct mr_buffer *to)
 {
@@ -341,6 +308,8 @@ mr_status mr_setting_tidy(const struct mr_setting *setting, const char *text, ch
     mr_status status = mr_setting_check_text(setting->name, trimmed);
     if (status == MR_OK && mr_setting_is_list(setting))
         status = append_items(setting, trimmed, &tidy);
+    else if (status == MR_OK && setting->flags & MR_SETTING_PATH && trimmed.size)
+        status = mr_setting_append_path(&tidy, trimmed);
     else
         mr_buffer_append(&tidy, trimmed.data, trimmed.size);
     mr_buffer_append(&tidy, "", 1);
@@ -366,8 +335,8 @@ void mr_setting_print_text(struct mr_buffer *to, struct mr_text text)
     }
     mr_buffer_append(to, "'", 1);
     for (size_t i = 0; i < text.size; i++) {
-        if (text.data[i] == '\'')
-            mr_buffer_append(to, "'", 1);
+        if (text.data[i] == '\'' || mr_text_starts(mr_text_after(text, i), MR_TEXT("${")))
+            mr_buffer_append(to, &text.data[i], 1); /* both are escaped by doubling */
         mr_buffer_append(to, &text.data[i], 1);
     }
     mr_buffer_append(to, "'", 1);

@@ -128,6 +128,28 @@ START_TEST(most_specific_destination_wins_key_by_key)
 }
 END_TEST
 
+static void assert_strategy(const char *id, const char *wanted)
+{
+    struct mr_destination_options options;
+    mr_settings_destination_options(settings, mr_text_of(id), &options);
+    ck_assert_str_eq(options.retry.strategy, wanted);
+}
+
+START_TEST(a_delay_or_a_factor_selects_a_strategy_that_uses_it)
+{
+    assert_ok(mr_settings_set_destination(settings, ">", "redeliveryStrategy", "default"));
+    assert_ok(mr_settings_set_destination(settings, "queue.a.>", "redeliveryDelay", "100ms"));
+    assert_ok(mr_settings_set_destination(settings, "queue.a.b", "redeliveryFactor", "3"));
+    assert_ok(
+        mr_settings_set_destination(settings, "queue.c.>", "redeliveryStrategy", "loadAware"));
+    assert_ok(mr_settings_set_destination(settings, "queue.c.d", "redeliveryDelay", "2s"));
+    assert_strategy("queue.other", "default");
+    assert_strategy("queue.a.a", "fixed");
+    assert_strategy("queue.a.b", "exponential");
+    assert_strategy("queue.c.d", "loadAware");
+}
+END_TEST
+
 START_TEST(pools_inherit_by_whole_segments)
 {
     assert_ok(mr_settings_set_pool(settings, "default", "queueSize", "-1"));
@@ -171,6 +193,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, passwords_are_redacted);
     tcase_add_test(tests, every_default_is_a_valid_value);
     tcase_add_test(tests, most_specific_destination_wins_key_by_key);
+    tcase_add_test(tests, a_delay_or_a_factor_selects_a_strategy_that_uses_it);
     tcase_add_test(tests, pools_inherit_by_whole_segments);
     tcase_add_test(tests, refused_value_changes_nothing);
     return suite;

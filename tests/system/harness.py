@@ -57,7 +57,7 @@ class Broker:
         self._temporary = tempfile.TemporaryDirectory(prefix="millrace-")
         self.folder = Path(self._temporary.name)
         self.config = self.folder / "millrace.yaml"
-        self.config.write_text(settings)
+        self.config.write_text(settings or "{}")
         self.data = data or self.folder / "data"
         self.listen = list(listen)
         self.args = list(args)

@@ -1,6 +1,8 @@
 """millraced's flags, settings file and signals."""
 
 import hashlib
+import json
+import os
 import signal
 import subprocess
 import tempfile
@@ -25,11 +27,22 @@ def user(name, password):
     return f"users:\n  {name}:\n    password: {hashed}\n    read: ['>']\n"
 
 
+ENVIRONMENT = {"HOME": "/tmp", "STAGE": "eu", "LIMIT": "1Gi", "BLANK": "", "ODD": "a: ${STAGE} #"}
+
+
 def check(settings, *flags):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "a.yaml").write_bytes(settings.encode())
-        command = [harness.program("millraced"), "--check", "--config", "a.yaml", *flags]
-        return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+        Path(folder, "secret").write_bytes(b"\xef\xbb\xbfhunter2\r\n")
+        Path(folder, "blank").write_text("\n")
+        return subprocess.run(
+            [harness.program("millraced"), "--check", "--config", "a.yaml", *flags],
+            cwd=folder,
+            env={**os.environ, **ENVIRONMENT},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
 
 
 class Check(harness.TestCase):
@@ -53,6 +66,7 @@ class Check(harness.TestCase):
             CLEAN.replace("true", "True").replace("256MiB", "256 MB").replace("1500ms", "1.5 s"),
             CLEAN.upper().replace("TICKS", "ticks"),
             CLEAN.replace("queue.ticks", "/queue/ticks"),
+            CLEAN.replace("queue.ticks", "queue://ticks").replace("MiB", "Mi"),
             wanted,
         ):
             self.assertEqual(self.effective(variant), wanted)
@@ -81,8 +95,84 @@ class Check(harness.TestCase):
         self.assertIn("missing.yaml", self.refusal("", "--config", "missing.yaml"))
         self.assertIn("--nonsense", self.refusal("", "--nonsense", status=2))
 
+    def test_no_value_is_read_as_something_else(self):
+        for settings, wanted in (
+            ("data: ~", "data has no value"),
+            ("data: ~ann/store", "only ~/"),
+            ("\ndata: ${UNSET}/store", "line 2: the variable UNSET is not set"),
+            ("data: ${BLANK}/store", "BLANK is empty"),
+            ("data: ${activemq.data}", r"must be \${NAME}"),
+            ("data: ${A:-${B}}", "cannot hold another"),
+            ("data: ${STAGE", "no closing"),
+            ("data: ${file:absent}", "line 1: cannot read the secret file absent"),
+            ("data: ${file:blank}", "blank is empty"),
+            ("data: !env STAGE", "YAML tag"),
+            ("destinations: {queue.orders*: {}}", "whole segment"),
+            ("destinations: {queue.orders.#: {}}", "# is no wildcard"),
+            ("destinations: {queue./queue/a: {}}", "second destination"),
+            ("users: {al: {read: queue.a queue.b}}", "second destination"),
+            ("pools: {queue.orders*: {}}", "no wildcard"),
+            ("pools: {'queue://orders': {}}", "must be dotted"),
+            ("destinations: {'>': {deadLetterQueue: queue.dead}}", "write /queue/dead"),
+            ("destinations: {'>': {deadLetterQueue: 'topic://dead'}}", "must name one queue"),
+            ("pools: &a {<<: *a}", "into itself"),
+            ("<<: 5", "takes a mapping"),
+        ):
+            self.assertRegex(self.refusal(settings), wanted)
+
+    def test_an_empty_file_gets_a_warning(self):
+        for settings in ("", "# nothing\n", "---\n"):
+            result = check(settings)
+            self.assertEqual((result.returncode, result.stdout), (0, self.effective("{}")))
+            self.assertRegex(result.stderr, "^millraced: warning: .*a.yaml is empty")
+
+    def test_references_are_replaced(self):
+        for settings, plain in (
+            ("memoryLimit: ${LIMIT}", "memoryLimit: 1GiB"),
+            ("memoryLimit: ${LIMIT:-5}", "memoryLimit: 1GiB"),
+            ("brokerName: ${UNSET:-a}-${BLANK:-b}${UNSET:-}", "brokerName: a-b"),
+            ("brokerName: ${ODD}", "brokerName: 'a: $${STAGE} #'"),
+            ("brokerName: ${file:secret}", "brokerName: hunter2"),
+            ("data: ~/store", "data: /tmp/store"),
+            ("destinations:\n  queue.${STAGE}.>: {}", "destinations:\n  queue.eu.>: {}"),
+            ("adminHosts: [a, '${STAGE}']", "adminHosts: [a, eu]"),
+        ):
+            shown = self.effective(settings)
+            self.assertEqual(shown, self.effective(plain))
+            self.assertEqual(shown, self.effective(shown))
+
+    def test_own_keys_beat_merged_ones_and_earlier_merges_later_ones(self):
+        merged = """
+            x-slow: &slow {maxLag: 9s, sendTimeout: 9s, lockDuration: 9s}
+            x-fast: &fast {<<: {memoryLimit: 1Mi}, MAXLAG: 1s, sendTimeout: 1s}
+            x-top: &top {listen: 'stomp://127.0.0.1:1', maxHeaders: 7}
+            <<: *top
+            listen: stomp://127.0.0.1:2
+            destinations:
+              queue.a: {sendTimeout: 2s, <<: [*fast, *slow]}
+        """
+        plain = """
+            listen: stomp://127.0.0.1:2
+            maxHeaders: 7
+            destinations:
+              queue.a: {memoryLimit: 1Mi, maxLag: 1s, sendTimeout: 2s, lockDuration: 9s}
+        """
+        self.assertEqual(self.effective(merged.rstrip()), self.effective(plain.rstrip()))
+
+    def test_set_overrides_the_file(self):
+        flags = ["--set", "memoryLimit=${LIMIT}", "--set", "listen=tcp://127.0.0.1:2"]
+        flags += ["--set", "destinations.queue.ticks.>.maxLag=3s", "--data=~/store"]
+        plain = CLEAN.replace("256MiB", "1GiB").replace("1500ms", "3s")
+        self.assertEqual(
+            self.effective(CLEAN + "listen: stomp://127.0.0.1:1", *flags),
+            self.effective(plain + "listen: tcp://127.0.0.1:2\ndata: /tmp/store"),
+        )
+        self.assertIn("nearest is 'maxHeaders'", self.refusal(CLEAN, "--set", "maxHeadrs=1"))
+        self.assertIn("pools.NAME.KEY", self.refusal(CLEAN, "--set", "pools.queueSize=1"))
+        self.assertIn("KEY=VALUE", self.refusal(CLEAN, "--set", "maxHeaders", status=2))
+
     def test_named_listeners_replace_the_defaults(self):
-        self.assertRegex(self.effective(""), r"(?s):61613\n.*:61616\n.*:8161\n")
+        self.assertRegex(self.effective("{}"), r"(?s):61613\n.*:61616\n.*:8161\n")
         named = self.effective("listen: tcp://127.0.0.1:1", "--listen", "stomp://127.0.0.1:2")
         self.assertRegex(named, r"^listen:\n  - stomp://127.0.0.1:2\nbrokerName")
         self.assertNotIn("8161", named)
@@ -112,6 +202,18 @@ class Running(harness.TestCase):
         self.assertIn("exponental is unknown", broker.log)
         self.reload(broker, settings + "./absent.so", "absent.so failed to load")
 
+    def test_the_log_can_be_json(self):
+        name = 'a "b" \\ \u00e9'
+        broker = self.broker(f"logFormat: json\nbrokerName: {name}", wait=False)
+        broker.wait_log("ready")
+        second = self.broker("logFormat: json", data=broker.data, wait=False)
+        self.assertEqual(second.wait_exit(), 1)
+        self.assertEqual(json.loads(second.log)["level"], "error")
+        broker.stop()
+        lines = [json.loads(line) for line in broker.lines]
+        self.assertEqual({tuple(line) for line in lines}, {("time", "level", "message")})
+        self.assertIn(f"broker {name} is ready", [line["message"] for line in lines])
+
     def test_interrupt_stops_it_with_a_client_connected(self):
         broker = self.broker()
         self.connect(broker)
@@ -125,6 +227,7 @@ class Running(harness.TestCase):
 
         self.reload(broker, user("al", "pw") + "maxHeaders: 7", "reloaded")
         broker.wait_log("need a restart: maxHeaders$")
+        self.reload(broker, "", "nothing changed.*is empty")
         self.connect(broker, headers={"login": "al", "passcode": "pw"})
         stranger = self.open(broker)
         stranger.hello("1.2")
