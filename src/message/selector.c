@@ -1,7 +1,8 @@
 /*
  * Evaluates a selector in three-valued logic, where MR_VALUE_NULL is "unknown". Text from a
- * protocol without types is read as whatever it meets; a typed string never is. Values of unlike
- * types are neither equal nor ordered. An error, such as arithmetic on a word, means no match.
+ * protocol without types is read as whatever it meets; a typed string only on request. Values of
+ * unlike types are neither equal nor ordered. An error, such as arithmetic on a word, means no
+ * match.
  */
 #include "message/selector.h"
 
@@ -178,9 +179,11 @@ static bool is_whole(enum mr_value_type type)
 }
 
 /* For values of which one must be converted first. */
-__attribute__((noinline)) static enum order order_converted(struct mr_value left,
-                                                            struct mr_value right)
+__attribute__((noinline)) static enum order
+order_converted(const struct mr_selector *selector, struct mr_value left, struct mr_value right)
 {
+    if (selector->converts_strings && is_text(left) != is_text(right))
+        (is_text(left) ? &left : &right)->type = MR_VALUE_UNTYPED;
     if (left.type == MR_VALUE_BOOL || right.type == MR_VALUE_BOOL)
         return to_truth(&left) && to_truth(&right) ? order_numbers(!!left.integer, !!right.integer)
                                                    : UNLIKE;
@@ -192,16 +195,18 @@ __attribute__((noinline)) static enum order order_converted(struct mr_value left
     return UNLIKE;
 }
 
-static inline enum order order_values(const struct mr_value *left, const struct mr_value *right)
+static inline enum order order_values(const struct mr_selector *selector,
+                                      const struct mr_value *left, const struct mr_value *right)
 {
     if (is_whole(left->type) && is_whole(right->type))
         return order_integers(left->integer, right->integer);
     if (is_text(*left) && right->type == MR_VALUE_STRING)
         return order_integers(mr_selector_order_texts(&left->text, &right->text), 0);
-    return order_converted(*left, *right);
+    return order_converted(selector, *left, *right);
 }
 
-static inline struct mr_value compare(enum mr_operation operation, const struct mr_value *left,
+static inline struct mr_value compare(const struct mr_selector *selector,
+                                      enum mr_operation operation, const struct mr_value *left,
                                       const struct mr_value *right)
 {
     static const unsigned accepted[] = {
@@ -211,7 +216,7 @@ static inline struct mr_value compare(enum mr_operation operation, const struct 
     };
     if (left->type == MR_VALUE_NULL || right->type == MR_VALUE_NULL)
         return unknown;
-    return truth(accepted[operation] & order_values(left, right));
+    return truth(accepted[operation] & order_values(selector, left, right));
 }
 
 /* False if the result is not an exact integer, which then leaves it to floating point. */
@@ -298,8 +303,10 @@ static struct mr_value check_range(struct evaluation *evaluation, const struct m
     bool outside = step->operation == MR_OP_OUTSIDE;
     struct mr_value lower = evaluate(evaluation, step->operand);
     struct mr_value upper = evaluate(evaluation, step->upper);
-    return combine(outside, compare(outside ? MR_OP_LESS : MR_OP_AT_LEAST, &value, &lower),
-                   compare(outside ? MR_OP_GREATER : MR_OP_AT_MOST, &value, &upper));
+    return combine(
+        outside,
+        compare(evaluation->selector, outside ? MR_OP_LESS : MR_OP_AT_LEAST, &value, &lower),
+        compare(evaluation->selector, outside ? MR_OP_GREATER : MR_OP_AT_MOST, &value, &upper));
 }
 
 /* Most comparisons are with a literal, which is read where it lies. */
@@ -309,9 +316,9 @@ static inline struct mr_value compare_with(struct evaluation *evaluation,
     const struct mr_step *operand =
         mr_buffer_items(&evaluation->selector->steps, struct mr_step) + step->operand;
     if (operand->operation == MR_OP_LITERAL && !operand->next)
-        return compare(step->operation, value, &operand->value);
+        return compare(evaluation->selector, step->operation, value, &operand->value);
     struct mr_value other = evaluate(evaluation, step->operand);
-    return compare(step->operation, value, &other);
+    return compare(evaluation->selector, step->operation, value, &other);
 }
 
 __attribute__((always_inline)) static inline struct mr_value

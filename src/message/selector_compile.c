@@ -12,6 +12,8 @@
 #include "message/selector_program.h"
 #include "message/selector_token.h"
 
+#define CONVERT_PREFIX MR_TEXT("convert_string_expressions:")
+
 enum level {
     LEVEL_OR = 1,
     LEVEL_AND,
@@ -38,6 +40,7 @@ struct chain {
 struct parser {
     struct mr_selector *selector;
     char *rest;
+    const char *last_line;
     struct mr_token token;
     unsigned depth, max_depth;
     mr_status status;
@@ -110,7 +113,7 @@ static struct mr_token advance(struct parser *parser)
 {
     struct mr_token left = parser->token;
     if (parser->status == MR_OK)
-        mr_token_take(&parser->rest, &parser->token);
+        mr_token_take(&parser->rest, parser->last_line, &parser->token);
     if (parser->token.kind == MR_TOKEN_BAD)
         refuse(parser, parser->token.problem);
     return left;
@@ -387,7 +390,13 @@ mr_status mr_selector_compile(struct mr_text source, unsigned max_depth, struct 
         return mr_out_of_memory();
     memcpy(selector->source, source.data, source.size);
 
-    struct parser parser = {selector, selector->source, .max_depth = max_depth};
+    const char *last_line = selector->source + source.size;
+    while (last_line > selector->source && !strchr("\r\n", last_line[-1]))
+        last_line--;
+    struct parser parser = {selector, selector->source, last_line, .max_depth = max_depth};
+    selector->converts_strings = mr_text_starts(source, CONVERT_PREFIX);
+    if (selector->converts_strings)
+        parser.rest += CONVERT_PREFIX.size;
     load(&parser, MR_OP_LITERAL, (struct mr_value){0}, ANY); /* takes up place 0 */
     advance(&parser);
     struct chain whole = parse_expression(&parser, LEVEL_OR);

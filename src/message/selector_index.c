@@ -100,8 +100,9 @@ bool mr_selector_index_add(struct mr_selector_index *index, const struct mr_sele
 {
     struct mr_text name, text;
     item->value = NULL;
-    if (selector && find_demand(mr_buffer_items(&selector->steps, struct mr_step), selector->start,
-                                &name, &text)) {
+    if (selector && !selector->converts_strings &&
+        find_demand(mr_buffer_items(&selector->steps, struct mr_step), selector->start, &name,
+                    &text)) {
         struct property *property = open_property(index, name);
         if (!property)
             return false;

@@ -71,7 +71,9 @@ struct mr_selector {
     struct mr_buffer steps;   /* of struct mr_step; the first is unused */
     struct mr_buffer members; /* of struct mr_text */
     uint32_t start;
-    char source[]; /* a copy, which texts point into; quoting is undone in place */
+    bool converts_strings; /* a typed string is compared with a number or a truth as untyped text is
+                            */
+    char source[];         /* a copy, which texts point into; quoting is undone in place */
 };
 
 /* Orders two struct mr_text by their bytes, for qsort and bsearch. */

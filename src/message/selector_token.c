@@ -85,6 +85,8 @@ static char *take_symbol(struct mr_token *token)
 {
     char *at = token->start;
     token->kind = MR_TOKEN_SYMBOL;
+    if (at[0] == '/' && at[1] == '*')
+        return refuse(token, "a comment is never closed");
     if ((at[0] == '<' && is_one_of(at[1], ">=")) || (at[0] == '>' && at[1] == '='))
         return at + 2;
     if (is_one_of(*at, "=<>+-*/%(),"))
@@ -92,9 +94,29 @@ static char *take_symbol(struct mr_token *token)
     return refuse(token, *at == '!' ? "write <> for \"not equal\"" : "a character is out of place");
 }
 
-void mr_token_take(char **source, struct mr_token *out)
+/* As in ActiveMQ, two minus signs start a comment only if a line end follows, so 1--1 is 2. */
+static char *after_comment(char *at, const char *last_line)
 {
-    char *at = *source + strspn(*source, " \t\r\n\f");
+    char *end = NULL;
+    if (at[0] == '/' && at[1] == '*' && (end = strstr(at + 2, "*/")))
+        return end + 2;
+    if (at[0] == '-' && at[1] == '-' && at < last_line)
+        end = strpbrk(at, "\r\n");
+    return end ? end : at;
+}
+
+static char *after_blanks(char *at, const char *last_line)
+{
+    for (char *before = NULL; at != before;) {
+        before = at;
+        at = after_comment(at + strspn(at, " \t\r\n\f"), last_line);
+    }
+    return at;
+}
+
+void mr_token_take(char **source, const char *last_line, struct mr_token *out)
+{
+    char *at = after_blanks(*source, last_line);
     *out = (struct mr_token){.kind = MR_TOKEN_END, .start = at, .text = {at, 0}};
 
     if (is_one_of(*at, "'\"")) {

@@ -22,7 +22,10 @@ struct mr_token {
     const char *problem;
 };
 
-/* Takes a token off UTF-8 that ends in a NUL, and undoes a quoted one's quoting at its start. */
-void mr_token_take(char **source, struct mr_token *out);
+/*
+ * Takes a token off UTF-8 that ends in a NUL, and undoes a quoted one's quoting at its start.
+ * `last_line` is where the source's last line starts.
+ */
+void mr_token_take(char **source, const char *last_line, struct mr_token *out);
 
 #endif

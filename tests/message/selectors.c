@@ -85,6 +85,25 @@ START_TEST(headers_quotes_and_keywords)
 }
 END_TEST
 
+START_TEST(comments_are_blanks)
+{
+    assert_each("/* a */ n /**/ = /* ' */ 10 /* * */\nn = 10 -- OR\r-- more\r AND flag\nn--1 = 11\n"
+                "s <> '/*' AND s <> '*/'",
+                true);
+}
+END_TEST
+
+START_TEST(typed_strings_are_converted_on_request)
+{
+    assert_each("convert_string_expressions:typed = 10\nconvert_string_expressions:typed > 9.5\n"
+                "convert_string_expressions:flag = 'true' AND JMSPriority = '7'",
+                true);
+    assert_each("flag = 'true'\nJMSPriority = '7'\nconvert_string_expressions:typed = '010'\n"
+                "convert_string_expressions:typed < 9",
+                false);
+}
+END_TEST
+
 START_TEST(bad_selectors_name_their_fault)
 {
     static const char *const cases[][2] = {
@@ -95,6 +114,7 @@ START_TEST(bad_selectors_name_their_fault)
         {"q = NULL", "IS NULL"},
         {"a = = (", "position 5"},
         {"a = 'x", "never closed"},
+        {"a = 1 /* b", "a comment is never closed"},
         {"1 + 2", "condition"},
         {"size >", "at its end"},
         {"a = 09", "malformed"},
@@ -152,6 +172,8 @@ void add_selector_tests(Suite *suite)
     tcase_add_test(tests, untyped_text_is_read_as_what_it_meets);
     tcase_add_test(tests, missing_values_are_unknown_and_errors_do_not_match);
     tcase_add_test(tests, headers_quotes_and_keywords);
+    tcase_add_test(tests, comments_are_blanks);
+    tcase_add_test(tests, typed_strings_are_converted_on_request);
     tcase_add_test(tests, bad_selectors_name_their_fault);
     tcase_add_test(tests, nesting_is_limited_but_long_chains_are_not);
     tcase_add_test(tests, like_does_not_backtrack);
