@@ -110,6 +110,41 @@ START_TEST(a_full_owner_delays_only_its_groups_which_move_when_it_leaves)
 }
 END_TEST
 
+START_TEST(new_groups_go_to_the_consumer_with_the_fewest_that_has_room)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *old = subscribe(probe, 100, Q);
+    const char *groups[] = {"a", "b", "c", "d", "e", "f", "g"};
+    for (int i = 0; i < 4; i++)
+        put(probe, Q, groups[i], .group = groups[i]);
+    expect(old, "a b c d");
+    struct inbox *fresh = subscribe(probe, 2, Q);
+    for (int i = 4; i < 7; i++)
+        put(probe, Q, groups[i], .group = groups[i]);
+    expect(fresh, "e f");
+    expect(old, "g");
+}
+END_TEST
+
+START_TEST(a_browser_lists_what_consumers_hold_in_its_place)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    subscribe(probe, 1500, Q);
+    subscribe(probe, 1500, Q);
+    put_numbers(probe, (struct letter){.to = Q}, 0, 4000);
+    await(report_of(Q).in_flight == 3000);
+    struct inbox *browser = subscribe(probe, 50, Q, .browse = true);
+    struct mr_delivery first = expect(browser, "0");
+    ck_assert_uint_eq(first.count, 1);
+    consume_numbers(browser, 1, 4000, 1);
+    await(ends(browser) == 1);
+    ck_assert_uint_eq(unread(browser), 0);
+    ck_assert_uint_eq(report_of(Q).in_flight, 3000);
+}
+END_TEST
+
 START_TEST(an_ended_group_is_open_to_those_who_had_passed_it_over)
 {
     start(_i);
@@ -329,6 +364,8 @@ void add_queue_tests(Suite *suite)
                       an_exclusive_consumer_keeps_all_even_while_full_and_hands_over_in_order);
     add_in_both_modes(tests, a_higher_consumer_is_filled_first);
     add_in_both_modes(tests, a_full_owner_delays_only_its_groups_which_move_when_it_leaves);
+    add_in_both_modes(tests, new_groups_go_to_the_consumer_with_the_fewest_that_has_room);
+    add_in_both_modes(tests, a_browser_lists_what_consumers_hold_in_its_place);
     add_in_both_modes(tests, an_ended_group_is_open_to_those_who_had_passed_it_over);
     add_in_both_modes(tests, past_max_message_groups_the_least_recently_used_is_forgotten);
     add_in_both_modes(tests, a_group_with_a_message_in_flight_is_never_forgotten);

@@ -31,8 +31,9 @@ struct mr_binding {
     struct mr_key searched_to;       /* and no paged one before this */
     struct mr_binding *next_offered; /* see mr_bindings_admit_credited_locked */
     struct mr_list groups;           /* that it owns */
-    bool has_skipped_group;          /* it has passed over a message of another's group */
-    uint64_t last_page;              /* the queue's count of pages when it was last the reader */
+    size_t group_count;
+    bool has_skipped_group; /* it has passed over a message of another's group */
+    uint64_t last_page;     /* the queue's count of pages when it was last the reader */
 };
 
 /* Decides which thread dispatches to the binding, from its consumer's options and its queue's. */

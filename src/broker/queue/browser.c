@@ -1,7 +1,7 @@
 /*
- * Shows a subscription what is ready in some queues, without taking it. It copies a page at a time,
- * merged from memory and the store, so it neither holds dispatch up nor pulls a backlog into
- * memory.
+ * Shows a subscription the messages of some queues, in delivery order and without taking them. A
+ * page of ready messages covers a range of keys, and those in flight from that range are then
+ * merged into it. A message that is dispatched in between is therefore seen twice and shown once.
  */
 #include "broker/queue/subscription.h"
 
@@ -9,9 +9,10 @@
 
 #include "broker/queue/direct.h"
 #include "broker/queue/paging.h"
+#include "broker/queue/walk.h"
 
 enum {
-    PAGE_ROWS = 128
+    MOST_ROWS = 4 * MR_WALK_ROWS
 };
 
 struct mr_browser {
@@ -21,11 +22,14 @@ struct mr_browser {
     struct mr_journal_task task;
     atomic_bool reading; /* while it is set, what follows belongs to the store's thread */
 
-    size_t queue;                  /* the index of the queue being shown */
-    struct mr_key cursor;          /* in that queue: where the next page starts */
-    struct mr_row page[PAGE_ROWS]; /* retains its payloads */
-    size_t next, count;
+    size_t queue;           /* the index of the queue being shown */
+    struct mr_key from, to; /* the page's range in that queue */
+    struct mr_buffer page;  /* of struct mr_row, each with a hold on its payload */
+    size_t next;            /* the first row that is yet to be shown */
+    bool gathering;         /* the page is incomplete, and the walk is among messages in flight */
+    bool is_ahead;          /* of the consumers, so that later pages have nothing in flight */
     bool ended;
+    struct mr_walk walk;
 };
 
 static size_t queue_count(const struct mr_browser *browser)
@@ -38,17 +42,24 @@ static struct mr_destination *queue_at(const struct mr_browser *browser, size_t 
     return mr_buffer_items(&browser->queues, struct mr_destination *)[index];
 }
 
-static size_t page_bytes(const struct mr_destination *queue)
+static bool is_short_of_memory(const struct mr_browser *browser)
 {
-    return mr_destination_crowds_broker(queue, MR_PAGE_BYTES) ? MR_SMALL_PAGE_BYTES : MR_PAGE_BYTES;
+    return mr_destination_crowds_broker(queue_at(browser, browser->queue), MR_PAGE_BYTES);
 }
 
-/* A page is charged in full, since it keeps its payloads even if their queue lets them go. */
-static void release_next(struct mr_browser *browser)
+static size_t row_count(const struct mr_browser *browser)
 {
-    struct mr_payload *payload = browser->page[browser->next++].payload;
-    mr_memory_refund(&browser->subscription->sink->shared->memory, mr_memory_cost(payload));
-    mr_payload_release(payload);
+    return mr_buffer_count(&browser->page, struct mr_row);
+}
+
+static struct mr_row *row_at(const struct mr_browser *browser, size_t index)
+{
+    return &mr_buffer_items(&browser->page, struct mr_row)[index];
+}
+
+static void release_row(const struct mr_browser *browser, size_t index)
+{
+    mr_memory_drop(&browser->subscription->sink->shared->memory, row_at(browser, index)->payload);
 }
 
 static void release_queues(struct mr_buffer *queues)
@@ -76,61 +87,91 @@ void mr_browser_free(struct mr_browser *browser)
 {
     if (!browser)
         return;
-    while (browser->next < browser->count)
-        release_next(browser);
+    while (browser->next < row_count(browser))
+        release_row(browser, browser->next++);
+    mr_buffer_free(&browser->page);
     release_queues(&browser->queues);
     free(browser);
 }
 
-/* Fills the page from resident entries and from `rows`, all that the store has before `end`. */
-static void merge_locked(struct mr_browser *browser, const struct mr_row *rows, size_t count,
-                         struct mr_key end)
+static void start_walk(struct mr_browser *browser, enum mr_message_state state)
 {
-    struct mr_destination *queue = queue_at(browser, browser->queue);
-    const struct mr_row *rows_end = count ? rows + count : rows;
-    browser->next = browser->count = 0;
-    size_t bytes = 0, most_bytes = page_bytes(queue);
-    for (int budget = PAGE_ROWS; budget > 0 && bytes < most_bytes; budget--) {
-        while (rows != rows_end && (mr_key_before(rows->key, browser->cursor) ||
-                                    !mr_paging_is_paged_locked(queue, rows)))
-            rows++;
-        const struct mr_entry *entry = mr_entries_from(&queue->ready.resident, browser->cursor);
-        bool is_resident = entry && (rows == rows_end || mr_key_before(entry->row.key, rows->key));
-        const struct mr_row *row = is_resident ? &entry->row : rows;
-        if ((!is_resident && rows == rows_end) || !mr_key_before(row->key, end)) {
-            browser->cursor = mr_key_before(end, browser->cursor) ? browser->cursor : end;
-            return;
-        }
-        bool is_newer = row->key.serial >= browser->started_at;
-        browser->cursor = is_newer ? (struct mr_key){row->key.rank + 1, 0} : mr_key_next(row->key);
-        if (!is_newer && !(is_resident && entry->pending)) {
-            size_t cost = mr_memory_cost(mr_payload_retain(row->payload));
-            bytes += cost;
-            queue->shared->memory.used += cost;
-            browser->page[browser->count++] = *row;
-        }
+    mr_walk_start(&browser->walk, queue_at(browser, browser->queue), state);
+    browser->walk.next.below = browser->started_at;
+}
+
+/* Moves what the walk has found within the range to the page. */
+static void take_rows(struct mr_browser *browser)
+{
+    struct mr_walk *walk = &browser->walk;
+    for (size_t i = 0; i < walk->count; i++) {
+        struct mr_row row = walk->page[i].row;
+        bool in_flight = walk->page[i].state == MR_STATE_IN_FLIGHT;
+        if (mr_key_before(row.key, browser->from))
+            continue;
+        browser->is_ahead &= !in_flight;
+        row.deliveries -= in_flight; /* it is shown as its consumer has it */
+        if (mr_key_before(row.key, browser->to) &&
+            mr_buffer_append(&browser->page, &row, sizeof row))
+            mr_memory_hold(&walk->destination->shared->memory, mr_payload_retain(row.payload));
     }
+    mr_walk_clear(walk);
+}
+
+static int by_key(const void *left, const void *right)
+{
+    const struct mr_row *a = left, *b = right;
+    return mr_key_before(b->key, a->key) - mr_key_before(a->key, b->key);
+}
+
+/* Sorts the page and drops repeats. If it has grown too large, its range ends sooner. */
+static void merge(struct mr_browser *browser)
+{
+    size_t most_bytes = is_short_of_memory(browser) ? MR_SMALL_PAGE_BYTES : 2 * MR_PAGE_BYTES;
+    size_t kept = 0, bytes = 0;
+    qsort(browser->page.data, row_count(browser), sizeof(struct mr_row), by_key);
+    for (size_t i = 0; i < row_count(browser); i++) {
+        struct mr_row row = *row_at(browser, i);
+        bool is_repeat = kept > 0 && by_key(row_at(browser, kept - 1), &row) == 0;
+        bool is_full = kept == MOST_ROWS || bytes >= most_bytes;
+        if (is_full && !is_repeat && mr_key_before(row.key, browser->to))
+            browser->to = row.key;
+        if (is_full || is_repeat) {
+            release_row(browser, i);
+            continue;
+        }
+        bytes += mr_memory_cost(row.payload);
+        *row_at(browser, kept++) = row;
+    }
+    browser->page.size = kept * sizeof(struct mr_row);
+}
+
+static void gather(struct mr_browser *browser)
+{
+    size_t before = row_count(browser);
+    mr_walk_turn_in_memory(&browser->walk);
+    take_rows(browser);
+    if (row_count(browser) > before)
+        merge(browser);
+    browser->gathering = !mr_walk_has_ended(&browser->walk);
+}
+
+static void take_ready_rows(struct mr_browser *browser)
+{
+    browser->to = browser->walk.next.key;
+    take_rows(browser);
+    browser->gathering = !browser->is_ahead;
+    browser->is_ahead = true;
+    start_walk(browser, MR_STATE_IN_FLIGHT);
 }
 
 static void read_page(struct mr_journal_task *task, struct mr_store *store)
 {
     struct mr_browser *browser = mr_container_of(task, struct mr_browser, task);
     struct mr_subscription *subscription = browser->subscription;
-    struct mr_destination *queue = queue_at(browser, browser->queue);
-    struct mr_page_request request = {queue->definition.stored.id, browser->cursor,
-                                      MR_FIRST_DUE_RANK, PAGE_ROWS, page_bytes(queue)};
-    struct mr_row rows[PAGE_ROWS];
-    size_t count = 0;
-    bool more = false;
-    mr_status status =
-        mr_journal_read(&queue->shared->journal, store, &request, rows, &count, &more);
+    mr_status status = mr_walk_turn_in_store(&browser->walk, store);
     if (status == MR_OK) {
-        pthread_mutex_lock(&queue->lock);
-        merge_locked(browser, rows, count,
-                     more && count > 0 ? mr_key_next(rows[count - 1].key) : MR_LAST_KEY);
-        pthread_mutex_unlock(&queue->lock);
-        for (size_t i = 0; i < count; i++)
-            mr_payload_release(rows[i].payload);
+        take_ready_rows(browser);
         browser->reading = false;
         mr_lane_wake(&subscription->lane, MR_WAKE_POOL);
     } else { /* to end the listing here would pass a part off as the whole */
@@ -141,25 +182,26 @@ static void read_page(struct mr_journal_task *task, struct mr_store *store)
 
 static void turn_page(struct mr_browser *browser)
 {
-    if (!mr_key_before(browser->cursor, MR_LAST_KEY)) {
+    browser->page.size = browser->next = 0;
+    browser->from = browser->to;
+    if (!mr_key_before(browser->from, MR_LAST_KEY)) {
         browser->queue++;
-        browser->cursor = MR_FIRST_KEY;
+        browser->to = MR_FIRST_KEY;
+        browser->is_ahead = false;
         return;
     }
-    struct mr_destination *queue = queue_at(browser, browser->queue);
-    pthread_mutex_lock(&queue->lock);
-    bool paged = queue->ready.paged > 0;
-    if (!paged)
-        merge_locked(browser, NULL, 0, MR_LAST_KEY);
-    pthread_mutex_unlock(&queue->lock);
-    if (!paged)
+    start_walk(browser, MR_STATE_READY);
+    browser->walk.next.key = browser->from;
+    if (mr_walk_turn_in_memory(&browser->walk)) {
+        take_ready_rows(browser);
         return;
-
+    }
+    struct mr_subscription *subscription = browser->subscription;
     browser->reading = true;
     browser->task.run = read_page;
-    mr_lane_retain(&browser->subscription->lane);
-    if (mr_journal_submit(&queue->shared->journal, &browser->task) != MR_OK)
-        mr_lane_release(&browser->subscription->lane); /* the broker is stopping */
+    mr_lane_retain(&subscription->lane);
+    if (mr_journal_submit(&subscription->sink->shared->journal, &browser->task) != MR_OK)
+        mr_lane_release(&subscription->lane); /* the broker is stopping */
 }
 
 static void show_locked(struct mr_browser *browser, struct mr_row row)
@@ -190,13 +232,21 @@ enum mr_drained mr_browser_advance(struct mr_browser *browser)
     struct mr_sink *sink = subscription->sink;
     if (browser->reading || browser->ended)
         return MR_DRAINED;
+    if (browser->page.failed) {
+        mr_sink_evict(sink, MR_ENOMEM, "out of memory");
+        return MR_DRAINED;
+    }
+    if (browser->gathering) {
+        gather(browser);
+        return MR_DRAIN_AGAIN;
+    }
 
     mr_subscription_lock(subscription);
-    while (browser->next < browser->count && mr_subscription_credit_locked(subscription) > 0) {
-        show_locked(browser, browser->page[browser->next]);
-        release_next(browser);
+    while (browser->next < row_count(browser) && mr_subscription_credit_locked(subscription) > 0) {
+        show_locked(browser, *row_at(browser, browser->next));
+        release_row(browser, browser->next++);
     }
-    bool needs_page = subscription->open && browser->next == browser->count;
+    bool needs_page = subscription->open && browser->next == row_count(browser);
     bool has_credit = mr_subscription_credit_locked(subscription) > 0;
     browser->ended = needs_page && browser->queue == queue_count(browser);
     if (browser->ended)
@@ -206,8 +256,7 @@ enum mr_drained mr_browser_advance(struct mr_browser *browser)
     if (!needs_page || browser->ended)
         return MR_DRAINED;
     /* While memory is short, nothing is read ahead of the client. */
-    if (!has_credit && mr_key_before(browser->cursor, MR_LAST_KEY) &&
-        page_bytes(queue_at(browser, browser->queue)) < MR_PAGE_BYTES)
+    if (!has_credit && mr_key_before(browser->to, MR_LAST_KEY) && is_short_of_memory(browser))
         return MR_DRAINED;
     turn_page(browser);
     return MR_DRAIN_AGAIN;

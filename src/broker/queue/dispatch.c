@@ -279,12 +279,43 @@ size_t mr_dispatch_on_arrival_locked(struct mr_destination *destination, struct 
     for (struct mr_binding *binding;
          pass.next < end && (binding = mr_dispatch_next_inline_locked(destination));) {
         bool shares = shares_turns(binding, ready_at(destination, binding->ready_node.next));
+        if (shares && binding->group_count > 0 &&
+            mr_groups_is_new(&destination->groups, arrival->payloads[pass.next]))
+            break; /* the lane chooses its consumer */
         if (take_turn(&pass, binding, shares ? 1 : end - pass.next) != SERVED)
             break;
         if (shares)
             mr_binding_await_turn_locked(binding);
     }
     return pass.next;
+}
+
+/* If the binding's next message starts a group: who has the fewest groups and would take it too. */
+__attribute__((noinline)) static struct mr_binding *less_loaded(struct pass *pass,
+                                                                struct mr_binding *binding)
+{
+    struct mr_destination *destination = pass->destination;
+    struct mr_binding *least = binding;
+    struct mr_entry *entry;
+    if (find_next(pass, binding, &entry) != FOUND ||
+        !mr_groups_is_new(&destination->groups, entry->row.payload))
+        return NULL;
+    for (struct mr_binding *other = ready_at(destination, binding->ready_node.next);
+         least->group_count > 0 && shares_turns(binding, other);
+         other = ready_at(destination, other->ready_node.next))
+        if (other->group_count < least->group_count && mr_binding_accepts_locked(other, entry))
+            least = other;
+    return least == binding ? NULL : least;
+}
+
+/* Gives a turn to such a consumer first. PASSED leaves the message to the binding after all. */
+static enum turn yield_new_group(struct pass *pass, struct mr_binding *binding)
+{
+    struct mr_binding *other = less_loaded(pass, binding);
+    enum turn turn = other ? take_turn(pass, other, 1) : PASSED;
+    if (turn == SERVED)
+        mr_binding_await_turn_locked(other);
+    return turn;
 }
 
 static enum mr_drained take_turns(struct pass *pass)
@@ -301,7 +332,12 @@ static enum mr_drained take_turns(struct pass *pass)
     while (binding && mr_backlog_length(&destination->ready) > 0) {
         struct mr_binding *next = ready_at(destination, binding->ready_node.next);
         bool shares = shares_turns(binding, next);
-        enum turn turn = take_turn(pass, binding, shares ? 1 : BATCH);
+        enum turn turn =
+            shares && binding->group_count > 0 ? yield_new_group(pass, binding) : PASSED;
+        if (turn == SERVED || turn == NO_CREDIT)
+            continue;
+        if (turn == PASSED)
+            turn = take_turn(pass, binding, shares ? 1 : BATCH);
         if (turn == NEEDS_POOL)
             return MR_DRAIN_IN_POOL;
         if (turn == SERVED && shares)

@@ -17,12 +17,25 @@ static struct mr_key forget_skips(struct mr_group *group)
     return first;
 }
 
+/* `owner` may be NULL. */
+static void set_owner(struct mr_group *group, struct mr_binding *owner)
+{
+    mr_list_remove(&group->owner_node);
+    if (group->owner)
+        group->owner->group_count--;
+    group->owner = owner;
+    if (!owner)
+        return;
+    owner->group_count++;
+    mr_list_append(&owner->groups, &group->owner_node);
+}
+
 static struct mr_key end(struct mr_groups *groups, struct mr_group *group)
 {
     struct mr_key skipped = group->first_skipped;
     mr_map_remove(&groups->by_name, name_of(group));
     mr_list_remove(&group->node);
-    mr_list_remove(&group->owner_node);
+    set_owner(group, NULL);
     free(group);
     return skipped;
 }
@@ -76,6 +89,13 @@ static void move(struct mr_group *group, struct mr_list *to)
     mr_list_append(to, &group->node);
 }
 
+bool mr_groups_is_new(const struct mr_groups *groups, const struct mr_payload *payload)
+{
+    struct mr_text name = mr_payload_field(payload, MR_FIELD_GROUP_ID);
+    const struct mr_group *group = name.size ? mr_map_get(&groups->by_name, name) : NULL;
+    return name.size && (!group || !group->owner);
+}
+
 bool mr_groups_deliver(struct mr_groups *groups, struct mr_text name, struct mr_binding *owner,
                        struct mr_key key, bool is_last, bool *is_first)
 {
@@ -85,9 +105,7 @@ bool mr_groups_deliver(struct mr_groups *groups, struct mr_text name, struct mr_
     if (!group)
         return false;
     *is_first = group->owner != owner || group->ending;
-    group->owner = owner;
-    mr_list_remove(&group->owner_node);
-    mr_list_append(&owner->groups, &group->owner_node);
+    set_owner(group, owner);
     note_taken(group, key);
     group->ending = is_last;
     if (group->in_flight++ == 0)
@@ -118,8 +136,7 @@ struct mr_key mr_groups_disown(struct mr_groups *groups, struct mr_binding *owne
         struct mr_key skipped = forget_skips(group);
         if (mr_key_before(skipped, first))
             first = skipped;
-        group->owner = NULL;
-        mr_list_remove(&group->owner_node);
+        set_owner(group, NULL);
         if (group->in_flight == 0)
             end(groups, group);
     }

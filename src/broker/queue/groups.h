@@ -36,6 +36,9 @@ void mr_groups_init(struct mr_groups *groups);
 /* Another consumer passes over one of the group's messages, which its owner may not want. */
 void mr_group_note_skip(struct mr_group *group, struct mr_key key, bool owner_wants_it);
 
+/* Whether the message belongs to a group that no consumer owns. */
+bool mr_groups_is_new(const struct mr_groups *groups, const struct mr_payload *payload);
+
 /*
  * Counts a message that `owner` is given. If that `is_last`, the group ends once nothing of it is
  * in flight. False if memory ran out.
