@@ -3,7 +3,10 @@
 #include <strings.h>
 
 #include "base/error.h"
+#include "settings/foreign.h"
 #include "settings/table.h"
+
+#define LEAST_LIKENESS 0.33 /* two thirds of the letters; identical names have 0.5 */
 
 enum {
     LONGEST_NAME = 64 /* no more of a name is compared */
@@ -60,6 +63,7 @@ static void consider(struct guess *guess, const char *name)
         *guess = (struct guess){guess->wrong, name, likeness};
 }
 
+/* NULL if none is near. */
 static const char *nearest_name(enum mr_group first, enum mr_group last, const char *name)
 {
     struct guess guess = {.wrong = name};
@@ -71,7 +75,7 @@ static const char *nearest_name(enum mr_group first, enum mr_group last, const c
         for (enum mr_group group = MR_LAST_TOP_GROUP + 1; group <= MR_LAST_FILE_GROUP; group++)
             consider(&guess, mr_setting_groups[group].section);
     }
-    return guess.nearest;
+    return guess.likeness >= LEAST_LIKENESS ? guess.nearest : NULL;
 }
 
 mr_status mr_setting_find(enum mr_group *group, enum mr_group last, const char *name,
@@ -91,6 +95,11 @@ mr_status mr_setting_find(enum mr_group *group, enum mr_group last, const char *
         if (find_in(other, name))
             return mr_fail(MR_EINVAL, "'%s' is not a setting here; it belongs %s", name,
                            mr_setting_groups[other].place);
-    return mr_fail(MR_EINVAL, "unknown setting '%.64s'; the nearest is '%s'", name,
-                   nearest_name(*group, last, name));
+    const char *advice = mr_foreign_option_advice(name);
+    if (advice)
+        return mr_fail(MR_EINVAL, "unknown setting '%.64s', which is ActiveMQ's: %s", name, advice);
+    const char *nearest = nearest_name(*group, last, name);
+    return nearest
+               ? mr_fail(MR_EINVAL, "unknown setting '%.64s'; the nearest is '%s'", name, nearest)
+               : mr_fail(MR_EINVAL, "unknown setting '%.64s'", name);
 }

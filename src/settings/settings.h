@@ -31,6 +31,7 @@ struct mr_broker_options {
     int64_t transport_threads;
     int64_t idle_destination_timeout;
     int64_t login_timeout;
+    int64_t heart_beat_grace;
     int64_t max_frame_size;
     int64_t max_login_frame_size;
     int64_t max_header_size;

@@ -63,6 +63,8 @@ static const struct mr_setting broker[] = {
     ROW("idleDestinationTimeout", idle_destination_timeout, "60s",
         "How long an unused, empty destination that nobody declared is kept.", TIME_FROM(1)),
     ROW("loginTimeout", login_timeout, "30s", "Time for a new connection to log in.", TIME_FROM(1)),
+    ROW("heartBeatGrace", heart_beat_grace, "1s",
+        "How long past twice its heart-beat interval a STOMP client may be silent.", TIME_FROM(0)),
     ROW("maxFrameSize", max_frame_size, "100MiB", "The largest frame.", SIZE(64, 2 * GiB)),
     ROW("maxLoginFrameSize", max_login_frame_size, "16KiB", "The largest frame before the login.",
         SIZE(64, 2 * GiB)),

@@ -33,18 +33,25 @@ static const struct example {
 
     /* Line ends, blanks and escapes, by version */
     {MR_STOMP_1_0, BYTES("SEND\r\nk: a:b \r\n\r\n\0"), "SEND[k=a:b]()"},
-    {MR_STOMP_1_1, BYTES("SEND\r\nk: a:b \r\n\r\n\0"), "SEND[k= a:b \r]()"},
+    {MR_STOMP_1_1, BYTES("SEND\r\nk: a:b \r\n\r\n\0"), "SEND[k= a:b ]()"},
+    {MR_STOMP_1_1, BYTES("SEND\nk:a\r\n\n\0"), "SEND[k=a\r]()"},
     {MR_STOMP_1_2, BYTES("SEND\r\nk: a:b \r\n\r\n\0"), "SEND[k= a:b ]()"},
     {MR_STOMP_1_0, BYTES("SEND\nk:C:\\new\\cat\\\n\n\0"), "SEND[k=C:\\new\\cat\\]()"},
     {MR_STOMP_1_1, BYTES("SEND\ntype:\\n\\c\nk\\c:\\\\n\n\n\0"), "SEND[type=\n:][k:=\\n]()"},
-    {MR_STOMP_1_1, BYTES("SEND\nk:\\r\n\n\0"), "!header 1 has an undefined escape"},
+    {MR_STOMP_1_1, BYTES("SEND\nk:\\r\n\n\0"), "SEND[k=\\r]()"},
     {MR_STOMP_1_2, BYTES("SEND\nk:\\r\n\n\0"), "SEND[k=\r]()"},
-    {MR_STOMP_1_2, BYTES("SEND\na:b\nk:\\t\n\n\0"), "!header 2 has an undefined escape"},
-    {MR_STOMP_1_2, BYTES("SEND\nk:\\\n\n\0"), "!header 1 has an undefined escape"},
+    {MR_STOMP_1_2, BYTES("SEND\na:b\nk:\\t\n\n\0"), "SEND[a=b][k=\\t]()"},
+    {MR_STOMP_1_2, BYTES("SEND\nk:\\\n\n\0"), "SEND[k=\\]()"},
     {MR_STOMP_1_0, BYTES("CONNECT\npasscode:\\c\\t\n\n\0"), "CONNECT[passcode=\\c\\t]()"},
     {MR_STOMP_1_0, BYTES("STOMP\npasscode:\\c\\t\n\n\0"), "STOMP[passcode=:\\t]()"},
 
+    /* Stray bytes, and copied headers */
+    {MR_STOMP_1_0, BYTES("ACK\n\n\0\0 \t\r\n\0BEGIN \t\r\n \n\0"), "ACK()BEGIN()"},
+    {MR_STOMP_1_2, BYTES("ACK\ncontent-length:999\n\n\0ACK\n\n\0"),
+     "ACK[content-length=999]()ACK()"},
+
     /* Malformed frames */
+    {MR_STOMP_1_2, BYTES("SEND x\n"), "!'SEND x' is not a STOMP command"},
     {MR_STOMP_1_2, BYTES("ACK\n\n\0SENDX"), "ACK()!'SENDX' is not a STOMP command"},
     {MR_STOMP_1_2, BYTES("\x16\x03\x01"), "!this is a plain STOMP port"},
     {MR_STOMP_1_2, BYTES("SEND\nno colon\n"), "!header 1 needs a name and a colon"},

@@ -105,7 +105,9 @@ class WebSocket:
                 size = int.from_bytes(self._take(2 if size == 126 else 8), "big")
             opcode, payload = first & 15, self._take(size)
             self.frames.append((opcode, payload))
-            if opcode != PONG:
+            if opcode == PING:
+                self.sendall(payload, PONG)
+            elif opcode != PONG:
                 return b"" if opcode == CLOSE else payload
 
 

@@ -124,7 +124,8 @@ def lock_that_passes_makes_its_ack_stale(t):
 def acks_that_come_together_each_get_their_own_result(t):
     for settled in (0, 1, 63, 64, 98):
         queue = f"{t.queue}.{settled}"
-        client = t.consumer(queue, EACH, {"activemq.prefetchSize": "100"})
+        client = t.connect(headers={"millrace": 1})
+        client.subscribe(queue, EACH, {"activemq.prefetchSize": "100"})
         client.send_all(queue, numbers(100))
         messages = client.take(100)
         client.ack(messages[settled])
@@ -133,6 +134,51 @@ def acks_that_come_together_each_get_their_own_result(t):
         equal(client.expect("ERROR").headers["millrace-status"], "MR_ESTALE", "status")
         client.disconnect()
         t.consumer(queue, EACH).gets(["99"])
+
+
+@case
+def stale_acks_without_a_receipt_do_nothing(t):
+    for version in ("1.0", "1.1", "1.2"):
+        queue = t.queue + version
+        client = t.connect(version).subscribe(queue, "client")
+        client.send_all(queue, numbers(3))
+        copies = [message.headers for message in client.take(3)]
+        for index in (1, 0, 1):
+            client.post("ACK", copies[index])
+        client.unsubscribe()
+        heir = t.consumer(queue, EACH)
+        heir.gets(["2"])
+        client.post("ACK", copies[2])
+        client.disconnect()
+        heir.disconnect()
+        t.consumer(queue).gets(["2"])
+
+
+@case
+def ack_of_what_was_never_a_message_is_refused_unasked(t):
+    for version in ("1.0", "1.1", "1.2"):
+        client = t.connect(version).subscribe(t.queue, EACH)
+        client.post("ACK", {"id": "7", "message-id": "7", "subscription": "s"})
+        says(client.expect("ERROR"), "'7'")
+
+
+@case
+def ack_after_unsubscribe_fails_its_transaction(t):
+    client = t.consumer(t.queue, EACH)
+    client.send(t.queue, "x")
+    message = client.message()
+    client.unsubscribe()
+    client.begin("tx")
+    client.ack(message, "tx")
+    says(client.refused("COMMIT", {"transaction": "tx"}), "subscription has ended")
+
+
+@case
+def empty_subscription_ids_are_told_apart_by_destination(t):
+    client = t.connect().subscribe(t.queue, id="").subscribe(t.topic, id="")
+    client.unsubscribe("", {"destination": t.queue})
+    client.send(f"{t.queue},{t.topic}", "x")
+    equal(client.gets(["x"])[0].headers["destination"], t.topic, "destination")
 
 
 # Transactions
@@ -308,7 +354,6 @@ def malformed_frame_gets_an_error_and_a_close(t):
     for frame, words in (
         (b"SENDX\n\n\0", "SENDX"),
         (b"SEND\nno colon\n\n\0", "colon"),
-        (b"SEND\nk:\\t\n\n\0", "escape"),
         (b"SEND\ncontent-length:-1\n\n\0", "content-length"),
         (b"SEND\ncontent-length:1\n\nlonger\0", "content-length"),
         (b"CONTROL\naction:pull\n\n\0", "CONTROL"),

@@ -74,6 +74,9 @@ class Check(harness.TestCase):
     def test_mistakes_give_the_line_and_the_cause(self):
         for settings, wanted in (
             ("\nmemoryLimt: 1", r"line 2: .*nearest is 'memoryLimit'"),
+            ("listen: ['tcp://127.0.0.1:0?maximumConnections=9']", "use maxConnections at the"),
+            ("listen: ['tcp://127.0.0.1:0?transport.tcpNoDelay=true']", "always on"),
+            ("colour: red", r"unknown setting 'colour'$"),
             ("pool:\n  a:", r"line 1: .*nearest is 'pools'"),
             ("corePoolSize: 1", r"line 1: .*entry of pools"),
             ("pools:\n\ta:", r"line 2: a tab"),

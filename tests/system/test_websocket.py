@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 from pathlib import Path
 
 import harness
@@ -66,6 +67,15 @@ class WebSocket(secure_wire.TestCase):
         client.expect_close()
         self.assertEqual(client.socket.frames[-1], (CLOSE, b"\x03\xe8"))
         self.assertEqual(self.plain.subscribe("/queue/a").message().body, b"held")
+
+    def test_a_client_that_only_answers_pings_outlives_its_heart_beats(self):
+        self.start("heartBeatGrace: 800ms")
+        silent = self.dial(self.server).connect(headers={"heart-beat": "100,0"})
+        tab = self.web().connect(headers={"heart-beat": "100,100"})
+        while tab.socket.frames.count((PING, b"")) < 3:
+            self.assertTrue(tab.fill(time.monotonic() + stomp_wire.PATIENCE))
+        self.assert_error(silent.read(), "came for 1000 ms")
+        self.assert_served(tab)
 
     def test_only_listed_origins_are_let_in(self):
         self.start("allowedOrigins: ['https://shop.example']")

@@ -34,6 +34,11 @@ size_t mr_websocket_unwrap(struct mr_websocket *websocket, char *bytes, size_t s
     return 0;
 }
 
+void mr_websocket_ping(struct mr_websocket *websocket)
+{
+    (void)websocket;
+}
+
 bool mr_websocket_has_output(const struct mr_websocket *websocket)
 {
     (void)websocket;

@@ -174,6 +174,16 @@ static int64_t due_after(int64_t time, int64_t interval)
     return interval ? mr_time_after(time, interval) : MR_NEVER;
 }
 
+/*
+ * A browser slows the timers of a tab in the background, and so its heart-beats, but it answers a
+ * ping at once. So a WebSocket gets one when its peer has used up half the silence allowed.
+ */
+static int64_t ping_due(const struct mr_stream *stream)
+{
+    bool wanted = stream->websocket && stream->input.pinged_after != stream->input.last_at;
+    return wanted ? due_after(stream->input.last_at, stream->max_silence / 2) : MR_NEVER;
+}
+
 static void set_timer(struct mr_stream *stream)
 {
     if (stream->phase == MR_PHASE_GONE)
@@ -184,6 +194,7 @@ static void set_timer(struct mr_stream *stream)
     if (stream->phase == MR_PHASE_OPEN) {
         due = earlier(due, due_after(stream->output.last_at, stream->beat_interval));
         due = earlier(due, due_after(stream->input.last_at, stream->max_silence));
+        due = earlier(due, ping_due(stream));
     } else if (stream->phase == MR_PHASE_DRAINING && stream->thread->loop.stopping) {
         due = mr_channel_is_delivered(&stream->channel) ? now : now + DELIVERY_CHECK_AT_STOP;
     }
@@ -246,6 +257,11 @@ static void check_heart_beats(struct mr_stream *stream, int64_t now)
             return;
         }
         stream->input.last_at = now;
+    }
+    if (now >= ping_due(stream)) {
+        stream->input.pinged_after = stream->input.last_at;
+        mr_websocket_ping(stream->websocket);
+        mr_stream_post(stream);
     }
     if (now >= due_after(stream->output.last_at, stream->beat_interval)) {
         stream->output.last_at = now;

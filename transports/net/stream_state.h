@@ -95,6 +95,7 @@ struct mr_input {
     struct mr_buffer held; /* offered but not consumed */
     size_t needed;         /* how much `held` must have before the next offer */
     int64_t last_at;
+    int64_t pinged_after; /* `last_at` as it was at the latest ping */
     bool paused;
     bool offer_due;   /* resumed: `held` is to be offered again */
     bool read_due;    /* TLS may hold input that the socket does not show */

@@ -126,6 +126,13 @@ size_t mr_websocket_unwrap(struct mr_websocket *websocket, char *bytes, size_t s
     return (size_t)(websocket->payload_end - bytes);
 }
 
+void mr_websocket_ping(struct mr_websocket *websocket)
+{
+    static const uint8_t ping[] = {FINAL_FRAGMENT | WSLAY_PING, 0};
+    if (websocket->own_output.size < MAX_UNSENT_PONGS)
+        mr_buffer_append(&websocket->own_output, ping, sizeof ping);
+}
+
 bool mr_websocket_has_output(const struct mr_websocket *websocket)
 {
     return websocket->own_output.size > 0;

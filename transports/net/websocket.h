@@ -24,6 +24,9 @@ mr_status mr_websocket_upgrade(struct mr_websocket *websocket, const struct mr_u
  */
 size_t mr_websocket_unwrap(struct mr_websocket *websocket, char *bytes, size_t size, bool *ended);
 
+/* Has a ping go with the next mr_websocket_wrap. */
+void mr_websocket_ping(struct mr_websocket *websocket);
+
 /* Whether the WebSocket has something of its own to send, such as a pong. */
 bool mr_websocket_has_output(const struct mr_websocket *websocket);
 

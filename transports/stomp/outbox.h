@@ -6,7 +6,7 @@
 #include "stomp/codec/writer.h"
 
 enum {
-    MR_STOMP_BEAT_GRACE = 1000 /* ms */
+    MR_STOMP_BEAT_GRACE = 1000 /* ms, that the client allows a broker */
 };
 
 /* With the outbox locked: counts the headers that end at `end`, and adds the body. */
@@ -22,9 +22,10 @@ static inline void mr_stomp_end_message(struct mr_stream *stream, struct mr_buff
 }
 
 /* Beats a little early, and lets the other end be late by a whole interval and the grace. */
-static inline void mr_stomp_keep_alive(struct mr_stream *stream, int64_t ours, int64_t theirs)
+static inline void mr_stomp_keep_alive(struct mr_stream *stream, int64_t ours, int64_t theirs,
+                                       int64_t grace)
 {
-    mr_stream_keep_alive(stream, ours - ours / 8, theirs ? 2 * theirs + MR_STOMP_BEAT_GRACE : 0);
+    mr_stream_keep_alive(stream, ours - ours / 16, theirs ? 2 * theirs + grace : 0);
 }
 
 #endif

@@ -98,7 +98,8 @@ mr_status mr_stomp_client_on_connected(struct mr_stomp_client *client,
     client->run = run;
     client->is_activemq = mr_text_starts(mr_stomp_find(frame, "server"), MR_TEXT("ActiveMQ/"));
     int64_t beat = client->members[client->member].options.heart_beat;
-    mr_stomp_keep_alive(client->stream, agreed_beat(beat, wants), agreed_beat(beat, sends));
+    mr_stomp_keep_alive(client->stream, agreed_beat(beat, wants), agreed_beat(beat, sends),
+                        MR_STOMP_BEAT_GRACE);
     status = resume_locked(client);
     pthread_mutex_unlock(&client->lock);
     return status;

@@ -140,6 +140,7 @@ struct mr_stomp_parser {
     size_t start;    /* of the line or body being read, counted from the frame's first byte */
     size_t scanned;  /* up to here, its end is known not to lie */
     bool has_escape; /* the line has one, so far */
+    bool uses_crlf;  /* the command's line ended so */
     size_t total;    /* the frame's size once content-length has told it; otherwise 0 */
     size_t header_count, property_count;
     uint64_t name_hashes[4]; /* a bit for each property's name */

@@ -13,7 +13,8 @@ enum {
     FEW_PROPERTIES = 16,  /* up to here, comparing names beats hashing them */
     KEPT_CAPACITY = 4096, /* what one large frame leaves to a connection that then idles */
     TLS_HANDSHAKE = 0x16,
-    SHOWN_COMMAND_SIZE = 32
+    SHOWN_COMMAND_SIZE = 32,
+    MAX_COMMAND_LINE = 64 /* with the blanks after the command */
 };
 
 static const char command_names[MR_STOMP_COMMAND_COUNT][sizeof "UNSUBSCRIBE"] = {
@@ -46,6 +47,11 @@ static struct mr_text without_cr(struct mr_text line)
     if (line.size && line.data[line.size - 1] == '\r')
         line.size--;
     return line;
+}
+
+static bool is_blank(char c)
+{
+    return c == ' ' || c == '\t' || c == '\r';
 }
 
 /* Spans count in 32 bits, as payloads do. */
@@ -85,6 +91,7 @@ static inline bool take_command(struct mr_stomp_parser *parser, struct mr_text i
     if (!mr_text_starts(input, line))
         return false;
     parser->frame.command = command;
+    parser->uses_crlf = false;
     parser->start = parser->scanned = line.size;
     parser->stage = MR_STOMP_AT_HEADERS;
     return true;
@@ -104,9 +111,11 @@ static mr_status read_command(struct mr_stomp_parser *parser, struct mr_text inp
         while (at < input.size && name[at] && input.data[at] == name[at])
             at++;
         if (at < input.size && !name[at]) {
-            at += input.data[at] == '\r';
+            while (at < input.size && at < MAX_COMMAND_LINE && is_blank(input.data[at]))
+                at++;
             if (at < input.size && input.data[at] == '\n') {
                 parser->frame.command = (enum mr_stomp_command)command;
+                parser->uses_crlf = input.data[at - 1] == '\r';
                 parser->start = parser->scanned = at + 1;
                 parser->stage = MR_STOMP_AT_HEADERS;
                 return MR_OK;
@@ -139,33 +148,18 @@ static char escaped_by(char letter, enum mr_stomp_version rules)
     }
 }
 
-/* Decodes *text to `to`, and points it there. */
-static mr_status unescape(const struct mr_stomp_parser *parser, struct mr_text *text, char *to)
+/* Decodes *text to `to`, and points it there. Old clients' bare backslashes stay as they are. */
+static void unescape(enum mr_stomp_version rules, struct mr_text *text, char *to)
 {
     const struct mr_text from = *text; /* a copy, which the stores below cannot change */
-    enum mr_stomp_version rules = rules_of(parser);
     size_t size = 0;
     for (size_t i = 0; i < from.size; i++) {
         char c = from.data[i];
-        if (c == '\\') {
-            char plain = '\0';
-            if (i + 1 < from.size)
-                plain = escaped_by(from.data[i + 1], rules);
-            if (plain) {
-                c = plain;
-                i++;
-            } else if (parser->frame.command != MR_STOMP_STOMP) {
-                /* The text is not shown, since it may be a secret. */
-                return mr_fail(MR_EPROTOCOL,
-                               "header %zu has an undefined escape; write a "
-                               "backslash as two",
-                               parser->header_count);
-            }
-        }
+        if (c == '\\' && i + 1 < from.size && escaped_by(from.data[i + 1], rules))
+            c = escaped_by(from.data[++i], rules);
         to[size++] = c;
     }
     *text = (struct mr_text){to, size};
-    return MR_OK;
 }
 
 static mr_status unescape_header(struct mr_stomp_parser *parser, struct mr_text *name,
@@ -175,12 +169,10 @@ static mr_status unescape_header(struct mr_stomp_parser *parser, struct mr_text 
     char *room = mr_buffer_reserve(unescaped, name->size + value->size);
     if (!room)
         return mr_out_of_memory();
-    mr_status status = unescape(parser, name, room);
-    if (status == MR_OK)
-        status = unescape(parser, value, room + name->size);
-    if (status == MR_OK)
-        unescaped->size += name->size + value->size;
-    return status;
+    unescape(rules_of(parser), name, room);
+    unescape(rules_of(parser), value, room + name->size);
+    unescaped->size += name->size + value->size;
+    return MR_OK;
 }
 
 /* A rough hash is enough, since names that share one are only compared in full. */
@@ -223,7 +215,8 @@ static mr_status read_header(struct mr_stomp_parser *parser, struct mr_text line
         return mr_fail(MR_ELIMIT, "the frame has more headers than maxHeaders (%zu)",
                        parser->limits.headers);
     enum mr_stomp_version rules = rules_of(parser);
-    if (rules == MR_STOMP_1_2)
+    /* 1.1 has no escape for a CR, so one ends a value unless the client ends its lines so. */
+    if (rules == MR_STOMP_1_2 || parser->uses_crlf)
         line = without_cr(line);
     const char *colon = memchr(line.data, ':', line.size);
     if (!colon || colon == line.data)
@@ -273,11 +266,18 @@ static mr_status drop_repeats(struct mr_stomp_parser *parser)
     return enough_memory ? MR_OK : mr_out_of_memory();
 }
 
+/* On any other frame, content-length is a copy from a MESSAGE, which some clients put on an ACK. */
+static bool may_have_body(enum mr_stomp_command command)
+{
+    return command == MR_STOMP_SEND || command == MR_STOMP_MESSAGE || command == MR_STOMP_ERROR;
+}
+
 static mr_status end_headers(struct mr_stomp_parser *parser)
 {
     parser->stage = MR_STOMP_AT_BODY;
     int64_t length = -1;
-    if (mr_stomp_number("content-length",
+    if (may_have_body(parser->frame.command) &&
+        mr_stomp_number("content-length",
                         mr_stomp_get(&parser->frame, MR_STOMP_HEADER_CONTENT_LENGTH), 0, INT64_MAX,
                         &length) != MR_OK)
         return MR_EPROTOCOL;
@@ -360,7 +360,7 @@ static mr_status read_headers(struct mr_stomp_parser *parser, struct mr_text inp
             return mr_fail(MR_EPROTOCOL, "the frame ends before the blank line after its headers");
 
         parser->start = ++parser->scanned;
-        if (size == 0)
+        if (size == 0 || (size == 1 && is_blank(line.data[0])))
             return end_headers(parser);
         status = read_header(parser, line);
         if (status != MR_OK)
@@ -394,10 +394,11 @@ static void empty(struct mr_buffer *buffer)
     buffer->size = 0;
 }
 
-/* Skips any heart-beats, and resets the parser for the frame behind them. */
+/* Skips heart-beats, blanks and spare NULs, and resets the parser for the frame behind them. */
 static void begin_frame(struct mr_stomp_parser *parser, struct mr_text *input)
 {
-    while (input->size && (input->data[0] == '\n' || input->data[0] == '\r'))
+    while (input->size &&
+           (input->data[0] == '\n' || input->data[0] == '\0' || is_blank(input->data[0])))
         *input = mr_text_after(*input, 1);
     parser->frame.present = parser->frame.escaped = 0;
     parser->header_count = parser->property_count = 0;

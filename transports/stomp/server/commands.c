@@ -90,24 +90,28 @@ void mr_stomp_free_transactions(struct mr_stomp_peer *peer)
     mr_map_free(&peer->transactions);
 }
 
-/* A delivery, as an ACK or NACK names it. */
+/* A delivery, as an ACK or NACK names it. MR_ESTALE means that it may once have been held. */
 struct target {
     struct mr_stomp_subscription *subscription;
     uint64_t tag;
+    bool subscription_ended;
 };
 
 static mr_status find_by_token(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame,
                                struct target *out)
 {
     struct mr_text id = mr_stomp_find(frame, "id");
+    if (!id.data) /* the client may have copied the MESSAGE's headers */
+        id = mr_stomp_get(frame, MR_STOMP_HEADER_ACK);
     if (!id.data)
         return mr_fail(MR_EINVAL, "the id header is missing");
     uint64_t number;
-    if (!mr_stomp_read_ack(id, &number, &out->tag) ||
-        !(out->subscription = mr_idmap_get(&peer->subscriptions, number)))
-        return mr_fail(MR_ESTALE, "the id '%.*s' is not the ack header of a message that is held",
+    if (!mr_stomp_read_ack(id, &number, &out->tag) || number > peer->last_number)
+        return mr_fail(MR_EINVAL, "the id '%.*s' is not the ack header of a message",
                        MR_TEXT_ARGS(id));
-    return MR_OK;
+    out->subscription = mr_idmap_get(&peer->subscriptions, number);
+    out->subscription_ended = !out->subscription;
+    return out->subscription ? MR_OK : mr_fail(MR_ESTALE, "that message's subscription has ended");
 }
 
 static bool holds_locked(struct mr_stomp_subscription *subscription, struct mr_text id,
@@ -137,15 +141,20 @@ static mr_status find_by_message_id(struct mr_stomp_peer *peer, const struct mr_
         return mr_fail(MR_EINVAL, "the message-id header is missing");
     struct mr_text name = mr_stomp_get(frame, MR_STOMP_HEADER_SUBSCRIPTION);
     struct mr_stomp_subscription *named = NULL;
-    if (name.size && mr_stomp_find_subscription(peer, name, &named) != MR_OK)
-        return MR_ENOTFOUND;
+    if (name.size && mr_stomp_find_subscription(peer, name, &named) != MR_OK) {
+        out->subscription_ended = peer->has_unsubscribed;
+        return peer->has_unsubscribed ? MR_ESTALE : MR_ENOTFOUND;
+    }
 
     pthread_mutex_lock(&peer->server.lock);
     bool held = named ? holds_locked(named, id, out) : anyone_holds_locked(peer, id, out);
     pthread_mutex_unlock(&peer->server.lock);
-    if (!held)
-        return mr_fail(MR_ESTALE, "no message with the id '%.*s' awaits an acknowledgement",
-                       MR_TEXT_ARGS(id));
+    if (!held) {
+        out->subscription_ended = !named && peer->has_unsubscribed &&
+                                  !mr_stomp_get(frame, MR_STOMP_HEADER_TRANSACTION).data;
+        return mr_fail(mr_text_starts(id, MR_TEXT("ID:")) ? MR_ESTALE : MR_EINVAL,
+                       "no message with the id '%.*s' awaits an acknowledgement", MR_TEXT_ARGS(id));
+    }
     peer->last_acknowledged = out->subscription->base.number;
     return MR_OK;
 }
@@ -164,19 +173,35 @@ static mr_status read_nack(struct mr_stomp_peer *peer, const struct mr_stomp_fra
     return status;
 }
 
+/*
+ * Many clients close on any ERROR, so a stale acknowledgement just does nothing. A client that asks
+ * for a receipt gets one where ActiveMQ gives one, and otherwise learns that nothing was settled.
+ * Without a receipt, mr_stomp_reply holds the ERROR back.
+ */
+static mr_status excuse(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame,
+                        const struct target *target, uint64_t transaction)
+{
+    if (peer->dialect.extended || (!transaction && !target->subscription_ended))
+        return MR_ESTALE;
+    /* The message has returned to its queue, so the work that was done for it must not count. */
+    if (target->subscription_ended)
+        mr_server_set_rollback_only(&peer->server, transaction);
+    return submit(peer, frame, &(struct mr_request){.kind = MR_REQUEST_FLUSH});
+}
+
 static mr_status acknowledge(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame)
 {
     struct mr_request request = {.kind = MR_REQUEST_SETTLE, .settlement.outcome = MR_CONSUMED};
     struct mr_settlement *settlement = &request.settlement;
     bool by_token = peer->dialect.version == MR_STOMP_1_2, nack = frame->command == MR_STOMP_NACK;
-    struct target target;
+    struct target target = {0};
     mr_status status = join_transaction(peer, frame, &request);
     if (status == MR_OK && nack)
         status = read_nack(peer, frame, settlement);
     if (status == MR_OK)
         status = (by_token ? find_by_token : find_by_message_id)(peer, frame, &target);
     if (status != MR_OK)
-        return status;
+        return status == MR_ESTALE ? excuse(peer, frame, &target, request.transaction) : status;
 
     bool cumulative = !nack && target.subscription->ack == MR_STOMP_ACK_CUMULATIVE;
     request.subscription = target.subscription->base.number;
@@ -192,7 +217,7 @@ static mr_status acknowledge(struct mr_stomp_peer *peer, const struct mr_stomp_f
                                 status == MR_OK ? request.transaction : 0);
         pthread_mutex_unlock(&peer->server.lock);
     }
-    return status;
+    return status == MR_ESTALE ? excuse(peer, frame, &target, request.transaction) : status;
 }
 
 bool mr_stomp_batch_ack(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame)

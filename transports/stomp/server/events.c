@@ -60,6 +60,9 @@ void mr_stomp_reply(struct mr_server *server, const struct mr_reply *reply)
         finish_frame(peer, writer, (struct mr_text){0});
         return;
     }
+    /* Only the loop brings this status, so the dialect needs no lock. */
+    if (reply->status == MR_ESTALE && !reply->note.data && !peer->dialect.extended)
+        return;
     if (reply->kind == MR_REQUEST_SUBSCRIBE)
         mark_refused(peer, reply->subscription);
     write_error(peer, reply->status, reply->reason, reply->note, false);

@@ -38,6 +38,24 @@ static const char *find_filled(const struct mr_stomp_frame *frame, const char *n
     return value.size ? value.data : NULL;
 }
 
+/* As in ActiveMQ, a client id names the session, and a receipt stands in for a request id. */
+static void prepare_echoes(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame)
+{
+    static atomic_uint_fast64_t sessions;
+    struct mr_stomp_writer writer = {&peer->echoed, MR_STOMP_1_0};
+    const char *client_id = find_filled(frame, "client-id");
+    if (client_id)
+        mr_stomp_add(writer, "session", mr_text_of(client_id));
+    else
+        mr_buffer_printf(writer.to, "session:ID:%lld-%llu\n", (long long)mr_wall_ms(),
+                         (unsigned long long)++sessions);
+    struct mr_text request_id = mr_stomp_find(frame, "request-id");
+    if (!request_id.data)
+        request_id = mr_stomp_get(frame, MR_STOMP_HEADER_RECEIPT);
+    mr_stomp_add(writer, "response-id", request_id);
+    mr_stomp_add(writer, "receipt-id", request_id);
+}
+
 mr_status mr_stomp_connect(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame)
 {
     if (frame->command != MR_STOMP_CONNECT && frame->command != MR_STOMP_STOMP)
@@ -54,6 +72,9 @@ mr_status mr_stomp_connect(struct mr_stomp_peer *peer, const struct mr_stomp_fra
     peer->server_beat = at_least_shortest(wants);
     if (peer->agreed.version == MR_STOMP_1_2)
         peer->agreed = mr_stomp_offered_dialect(frame);
+    prepare_echoes(peer, frame);
+    if (peer->echoed.failed)
+        return mr_out_of_memory();
 
     struct mr_hello hello = {
         .user = find_filled(frame, "login"),
@@ -68,12 +89,13 @@ mr_status mr_stomp_connect(struct mr_stomp_peer *peer, const struct mr_stomp_fra
 void mr_stomp_on_logged_in(struct mr_server *server)
 {
     struct mr_stomp_peer *peer = (struct mr_stomp_peer *)server;
-    static atomic_uint_fast64_t sessions;
     struct mr_buffer *outbox = mr_stream_lock(peer->server.stream);
     struct mr_stomp_writer writer = mr_stomp_start(outbox, MR_STOMP_1_0, MR_STOMP_CONNECTED);
     mr_stomp_add(writer, "version", mr_text_of(version_names[peer->agreed.version]));
-    mr_buffer_printf(outbox, "session:%lld-%llu\nheart-beat:%lld,%lld\nserver:Millrace/%s\n",
-                     (long long)mr_wall_ms(), (unsigned long long)++sessions,
+    mr_buffer_append(outbox, peer->echoed.data, peer->echoed.size);
+    mr_buffer_free(&peer->echoed);
+    /* Some clients choose their dialect by looking for "ActiveMQ" in the server header. */
+    mr_buffer_printf(outbox, "heart-beat:%lld,%lld\nserver:Millrace/%s (like ActiveMQ/5.17.2)\n",
                      (long long)peer->server_beat, (long long)peer->client_beat, mr_version());
     mr_stomp_add(writer, MR_STOMP_EXTENSION, MR_STOMP_EXTENSION_VERSION);
     if (peer->agreed.level_2) {
@@ -88,5 +110,6 @@ void mr_stomp_on_logged_in(struct mr_server *server)
     peer->parser.version = peer->agreed.version;
     peer->parser.limits.frame_size = (size_t)server->options->max_frame_size;
     peer->parser.limits.frame_setting = "maxFrameSize";
-    mr_stomp_keep_alive(peer->server.stream, peer->server_beat, peer->client_beat);
+    mr_stomp_keep_alive(peer->server.stream, peer->server_beat, peer->client_beat,
+                        server->options->heart_beat_grace);
 }

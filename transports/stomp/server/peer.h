@@ -17,10 +17,12 @@ struct mr_stomp_peer {
     struct mr_stomp_parser parser;
     struct mr_stomp_dialect agreed; /* at CONNECT */
     int64_t client_beat, server_beat;
+    struct mr_buffer echoed;    /* the headers of CONNECTED that repeat those of CONNECT */
     uint64_t last_number;       /* of subscriptions and transactions */
     struct mr_map by_id;        /* the subscriptions that have one */
     struct mr_map transactions; /* by the client's name for them */
     uint64_t last_acknowledged; /* the subscription that a 1.0 ACK is looked for in first */
+    bool has_unsubscribed;      /* so an ACK may be for a subscription that has ended */
 
     /* Set by the loop under the outbox's lock, which other threads hold to read them. */
     struct mr_stomp_dialect dialect; /* 1.0 until CONNECTED is written */

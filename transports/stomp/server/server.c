@@ -11,6 +11,7 @@ static void free_peer(struct mr_server *server)
     struct mr_stomp_peer *peer = (struct mr_stomp_peer *)server;
     mr_stomp_free_subscriptions(peer);
     mr_stomp_free_transactions(peer);
+    mr_buffer_free(&peer->echoed);
     mr_stomp_parser_free(&peer->parser);
 }
 

@@ -22,6 +22,7 @@ static const struct {
     {"activemq.noLocal", "noLocal"},
     {DURABLE_NAME, "durableName"},
     {"lockDuration", "lockDuration"},
+    {"activemq.browser", "browser"},
     {"browser", "browser"},
     {"millrace-label", "label"},
 };
@@ -41,15 +42,19 @@ static mr_status read_options(const struct mr_stomp_frame *frame, const struct m
     struct mr_connection_options defaults;
     mr_connection_options_init(&defaults);
     mr_consumer_options_init(options, &defaults);
-    for (size_t i = 0; i < sizeof option_headers / sizeof *option_headers; i++) {
-        const char *header = option_headers[i].header, *option = option_headers[i].option;
-        const char *value = mr_stomp_find(frame, header).data;
-        if (!value)
-            value = query_value(query, option);
+    size_t count = sizeof option_headers / sizeof *option_headers;
+    /* The first round reads the options after the destination, and the second the headers. */
+    for (size_t i = 0; i < 2 * count; i++) {
+        const char *header = option_headers[i % count].header;
+        const char *option = option_headers[i % count].option;
+        const char *value =
+            i < count ? query_value(query, option) : mr_stomp_find(frame, header).data;
         if (value && mr_consumer_options_set(options, option, value) != MR_OK)
             return mr_fail(MR_EINVAL, "the %s header is not valid: %s", header, mr_last_error());
     }
     options->selector = mr_stomp_find(frame, "selector").data;
+    if (!options->selector)
+        options->selector = mr_stomp_find(frame, "activemq.selector").data;
     if (!options->selector)
         options->selector = query_value(query, "selector");
     return MR_OK;
@@ -94,7 +99,7 @@ static void free_subscription_locked(struct mr_stomp_subscription *subscription)
 void mr_stomp_remove_subscription(struct mr_stomp_peer *peer,
                                   struct mr_stomp_subscription *subscription)
 {
-    if (subscription->id.data)
+    if (subscription->id.size)
         mr_map_remove(&peer->by_id, subscription->id);
     pthread_mutex_lock(&peer->server.lock);
     mr_idmap_remove(&peer->subscriptions, subscription->base.number);
@@ -113,7 +118,7 @@ void mr_stomp_free_subscriptions(struct mr_stomp_peer *peer)
 
 static struct mr_stomp_subscription *with_id(struct mr_stomp_peer *peer, struct mr_text id)
 {
-    struct mr_stomp_subscription *subscription = id.data ? mr_map_get(&peer->by_id, id) : NULL;
+    struct mr_stomp_subscription *subscription = id.size ? mr_map_get(&peer->by_id, id) : NULL;
     if (subscription && atomic_load(&subscription->refused)) {
         mr_stomp_remove_subscription(peer, subscription);
         return NULL;
@@ -162,7 +167,7 @@ static struct mr_stomp_subscription *remember(struct mr_stomp_peer *peer, struct
     pthread_mutex_lock(&peer->server.lock);
     bool listed = mr_idmap_put(&peer->subscriptions, subscription->base.number, subscription);
     pthread_mutex_unlock(&peer->server.lock);
-    if (listed && (!id.data || mr_map_put(&peer->by_id, subscription->id, subscription)) &&
+    if (listed && (!id.size || mr_map_put(&peer->by_id, subscription->id, subscription)) &&
         mr_stomp_template_init(&subscription->template, peer->dialect, id,
                                subscription->base.number, ack != MR_STOMP_ACK_AUTO))
         return subscription;
@@ -191,7 +196,7 @@ static mr_status start(struct mr_stomp_peer *peer, const struct mr_stomp_frame *
         .destination = subscription->destination.data,
         .selector = options->selector,
         .durable_name = options->durable_name,
-        .label = options->label ? options->label : subscription->id.data,
+        .label = options->label || !id.size ? options->label : subscription->id.data,
         .prefetch = options->prefetch,
         .lock_duration = options->lock_duration,
         .priority = (int)options->priority,
@@ -249,8 +254,6 @@ static struct mr_stomp_subscription *search(struct mr_stomp_peer *peer, struct m
 static mr_status find_by_destination(struct mr_stomp_peer *peer, struct mr_text given,
                                      struct mr_stomp_subscription **out)
 {
-    if (peer->dialect.version != MR_STOMP_1_0 || !given.data)
-        return mr_fail(MR_EINVAL, "the id header is missing");
     struct mr_buffer scratch = {0};
     struct mr_text destination;
     mr_status status = mr_stomp_destination(given, &scratch, &destination);
@@ -261,6 +264,27 @@ static mr_status find_by_destination(struct mr_stomp_peer *peer, struct mr_text 
     return status;
 }
 
+/* An empty id names no one subscription, so several may have it. */
+static mr_status find_unnamed(struct mr_stomp_peer *peer, struct mr_stomp_subscription **out)
+{
+    for (size_t cursor = 0; (*out = mr_idmap_next(&peer->subscriptions, &cursor));)
+        if (!(*out)->id.size && !atomic_load(&(*out)->refused))
+            return MR_OK;
+    return mr_fail(MR_ENOTFOUND, "no subscription has an empty id");
+}
+
+static mr_status find_named(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame,
+                            struct mr_stomp_subscription **out)
+{
+    struct mr_text id = mr_stomp_find(frame, "id");
+    struct mr_text destination = mr_stomp_get(frame, MR_STOMP_HEADER_DESTINATION);
+    if (id.size)
+        return mr_stomp_find_subscription(peer, id, out);
+    if (!id.data && (peer->dialect.version != MR_STOMP_1_0 || !destination.data))
+        return mr_fail(MR_EINVAL, "the id header is missing");
+    return destination.size ? find_by_destination(peer, destination, out) : find_unnamed(peer, out);
+}
+
 static mr_status stop(struct mr_stomp_peer *peer, struct mr_stomp_subscription *subscription,
                       struct mr_note receipt)
 {
@@ -268,9 +292,11 @@ static mr_status stop(struct mr_stomp_peer *peer, struct mr_stomp_subscription *
                                  .subscription = subscription->base.number,
                                  .last_seen = MR_ALL_SEEN};
     mr_status status = mr_server_submit(&peer->server, &request, receipt);
-    if (status == MR_OK)
-        mr_stomp_remove_subscription(peer, subscription);
-    return status;
+    if (status != MR_OK)
+        return status;
+    peer->has_unsubscribed = true;
+    mr_stomp_remove_subscription(peer, subscription);
+    return MR_OK;
 }
 
 static mr_status delete_durable(struct mr_stomp_peer *peer, struct mr_text name,
@@ -289,11 +315,7 @@ mr_status mr_stomp_unsubscribe(struct mr_stomp_peer *peer, const struct mr_stomp
     if (durable_name.data)
         return delete_durable(peer, durable_name, receipt);
 
-    struct mr_text id = mr_stomp_find(frame, "id");
     struct mr_stomp_subscription *subscription;
-    mr_status status =
-        id.data ? mr_stomp_find_subscription(peer, id, &subscription)
-                : find_by_destination(peer, mr_stomp_get(frame, MR_STOMP_HEADER_DESTINATION),
-                                      &subscription);
+    mr_status status = find_named(peer, frame, &subscription);
     return status == MR_OK ? stop(peer, subscription, receipt) : status;
 }
