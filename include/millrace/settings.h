@@ -73,8 +73,8 @@ MR_API mr_status mr_settings_set_destination(mr_settings *settings, const char *
                                              const char *name, const char *value);
 
 /**
- * Sets a key of a `users` entry: "password" (a hash from `millrace passwd`), or the patterns on
- * which the user may "read", "write" or "admin".
+ * Sets a key of a `users` entry: "password" (a hash from `millrace passwd`), "groups", or the
+ * patterns on which the user may "read", "write" or "admin".
  *
  * Threads:   one at a time.
  * Ownership: copies the strings.
@@ -82,6 +82,16 @@ MR_API mr_status mr_settings_set_destination(mr_settings *settings, const char *
  */
 MR_API mr_status mr_settings_set_user(mr_settings *settings, const char *user, const char *name,
                                       const char *value);
+
+/**
+ * Sets a key of a `groups` entry: the patterns on which its members may "read", "write" or "admin".
+ *
+ * Threads:   one at a time.
+ * Ownership: copies the strings.
+ * Returns:   MR_OK, MR_ENOMEM, or MR_EINVAL for an unknown name or a bad value.
+ */
+MR_API mr_status mr_settings_set_group(mr_settings *settings, const char *group, const char *name,
+                                       const char *value);
 
 /**
  * Adds to `listen` a URI such as "stomp://127.0.0.1:61613". Port 0 asks for any free port.

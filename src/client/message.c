@@ -113,7 +113,7 @@ void mr_message_to_draft(const mr_message *message, struct mr_draft *out)
     *out = (struct mr_draft){.envelope = *envelope_of(message)};
     if (!message->composition)
         out->envelope.timestamp = 0;
-    out->envelope.traits &= (uint8_t)~MR_TRAIT_DEAD_LETTER;
+    out->envelope.traits &= (uint8_t) ~(MR_TRAIT_DEAD_LETTER | MR_TRAIT_USER_ID);
     for (size_t i = 0; i < sizeof writable_headers / sizeof *writable_headers; i++)
         out->fields[writable_headers[i]] = mr_message_field(message, writable_headers[i]);
     out->fields[MR_FIELD_PROPERTIES] = mr_message_field(message, MR_FIELD_PROPERTIES);

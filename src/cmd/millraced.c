@@ -230,7 +230,11 @@ static mr_status add_defaults(mr_settings *settings)
 {
     struct mr_service_options named;
     mr_settings_service_options(settings, &named);
-    mr_status status = named.data ? MR_OK : mr_settings_set(settings, "data", "./millrace-data");
+    struct mr_broker_options broker;
+    mr_settings_broker_options(settings, &broker);
+    mr_status status = named.data || !broker.persistent
+                           ? MR_OK
+                           : mr_settings_set(settings, "data", "./millrace-data");
     if (status != MR_OK || mr_settings_listener(settings, 0))
         return status;
 

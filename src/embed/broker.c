@@ -12,10 +12,28 @@
 #include "base/thread.h"
 #include "exec/redelivery.h"
 
+static bool names_store(const struct mr_service_options *options)
+{
+    return options->data && strcasecmp(options->data, "none") != 0;
+}
+
+static mr_status check_persistence(const mr_settings *settings)
+{
+    struct mr_service_options service;
+    struct mr_broker_options broker;
+    mr_settings_service_options(settings, &service);
+    mr_settings_broker_options(settings, &broker);
+    if (!broker.persistent && names_store(&service))
+        return mr_fail(MR_EINVAL, "persistent is false, but data names a store: drop one of them");
+    return MR_OK;
+}
+
 static mr_status prepare(const mr_settings *settings, struct mr_access **access,
                          struct mr_endpoints *endpoints)
 {
     mr_status status = mr_settings_check(settings);
+    if (status == MR_OK)
+        status = check_persistence(settings);
     if (status == MR_OK)
         status = mr_access_create(settings, access);
     return status == MR_OK ? mr_endpoints_prepare(settings, endpoints) : status;
@@ -37,7 +55,7 @@ static mr_status take_names(mr_broker *broker, const char *name)
     mr_settings_service_options(broker->settings, &options);
     if (name && !*name)
         return mr_fail(MR_EINVAL, "a broker needs a name, as in vm://NAME");
-    bool has_store = options.data && strcasecmp(options.data, "none") != 0;
+    bool has_store = names_store(&options);
     broker->name = strdup(name ? name : options.broker_name);
     broker->data = has_store ? strdup(options.data) : NULL;
     return broker->name && (broker->data || !has_store) ? MR_OK : mr_out_of_memory();

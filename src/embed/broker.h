@@ -78,7 +78,8 @@ struct mr_broker_use {
 };
 
 /* Finds a broker, or with `create` starts one that runs until its last connection closes. */
-mr_status mr_broker_use_begin(const char *name, bool create, struct mr_broker_use *out);
+mr_status mr_broker_use_begin(const char *name, const struct mr_connection_options *options,
+                              struct mr_broker_use *out);
 
 /* May stop the broker, so it is not for the broker's own threads. */
 void mr_broker_use_end(const struct mr_broker_use *use);

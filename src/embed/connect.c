@@ -44,7 +44,7 @@ static mr_status connect_local(const char *name, const struct mr_connection_opti
     if (!local)
         return mr_out_of_memory();
     local->async = options->async;
-    mr_status status = mr_broker_use_begin(name, options->create, &local->use);
+    mr_status status = mr_broker_use_begin(name, options, &local->use);
     if (status != MR_OK) {
         free(local);
         return status;

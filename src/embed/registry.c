@@ -85,10 +85,16 @@ void mr_broker_stop(mr_broker *broker)
 }
 
 /* With no store and no listener it starts at once, so the lock is not held for long. */
-static mr_status start_locked(const char *name, mr_broker **out)
+static mr_status start_locked(const char *name, bool persistent, mr_broker **out)
 {
     mr_broker *broker;
-    mr_status status = mr_broker_create(name, NULL, &broker);
+    mr_settings *settings = NULL;
+    mr_status status = mr_settings_create(&settings);
+    if (status == MR_OK && !persistent)
+        status = mr_settings_set(settings, "persistent", "false");
+    if (status == MR_OK)
+        status = mr_broker_create(name, settings, &broker);
+    mr_settings_destroy(settings);
     if (status != MR_OK)
         return status;
     status = mr_broker_serve(broker);
@@ -99,14 +105,15 @@ static mr_status start_locked(const char *name, mr_broker **out)
     return MR_OK;
 }
 
-static mr_status use_locked(const char *name, bool create, struct mr_broker_use *out)
+static mr_status use_locked(const char *name, const struct mr_connection_options *options,
+                            struct mr_broker_use *out)
 {
     mr_broker *broker = find_locked(name);
     bool kept = !broker || broker->connections > 0;
-    if (!broker && !create)
+    if (!broker && !options->create)
         return mr_fail(MR_ENOTFOUND, "no broker named %.200s runs in this process", name);
     if (!broker) {
-        mr_status status = start_locked(name, &broker);
+        mr_status status = start_locked(name, options->broker_persistent, &broker);
         if (status != MR_OK)
             return status;
     }
@@ -119,10 +126,11 @@ static mr_status use_locked(const char *name, bool create, struct mr_broker_use 
     return MR_OK;
 }
 
-mr_status mr_broker_use_begin(const char *name, bool create, struct mr_broker_use *out)
+mr_status mr_broker_use_begin(const char *name, const struct mr_connection_options *options,
+                              struct mr_broker_use *out)
 {
     pthread_mutex_lock(&lock);
-    mr_status status = use_locked(name, create, out);
+    mr_status status = use_locked(name, options, out);
     pthread_mutex_unlock(&lock);
     return status;
 }

@@ -28,6 +28,7 @@ struct mr_delivery {
     struct mr_payload *payload;
     struct mr_label *via; /* the queue, if that is not where it was sent: a virtual topic's copy */
     uint64_t tag;         /* names it when settling; rises from 1 within a subscription */
+    int64_t arrived;      /* at its queue, by the broker's steady clock; 0 if that is not known */
     uint32_t count;       /* 1 the first time; more means redelivered */
     uint32_t flags;       /* mr_delivery_flag bits */
 };

@@ -71,14 +71,12 @@ static inline mr_status copy_draft(const struct mr_draft *draft, struct mr_paylo
     return MR_OK;
 }
 
-#define USER_ID_PROPERTY MR_TEXT("JMSXUserID")
-
 static mr_status copy_without_user_id(struct mr_draft draft, struct mr_payload **out)
 {
     struct mr_buffer kept = {0};
     struct mr_text rest = draft.fields[MR_FIELD_PROPERTIES];
     for (struct mr_property property; mr_property_next(&rest, &property);)
-        if (!mr_text_equal(property.name, USER_ID_PROPERTY))
+        if (!mr_text_equal(property.name, MR_USER_ID_PROPERTY))
             mr_property_append(&kept, &property);
     draft.fields[MR_FIELD_PROPERTIES] = mr_buffer_text(&kept);
     mr_status status = kept.failed ? mr_out_of_memory() : copy_draft(&draft, out);
@@ -90,7 +88,8 @@ mr_status mr_payload_create(const struct mr_draft *draft, struct mr_payload **ou
 {
     struct mr_text properties = draft->fields[MR_FIELD_PROPERTIES];
     struct mr_value claimed;
-    if (properties.size > 0 && mr_property_find(properties, USER_ID_PROPERTY, &claimed))
+    if (properties.size > 0 && !(draft->envelope.traits & MR_TRAIT_USER_ID) &&
+        mr_property_find(properties, MR_USER_ID_PROPERTY, &claimed))
         return copy_without_user_id(*draft, out);
     return copy_draft(draft, out);
 }

@@ -44,6 +44,7 @@ enum mr_trait {
     MR_TRAIT_PERSISTENT = 1,
     MR_TRAIT_COMPRESSED = 2, /* only opaque bodies: text and bytes are inflated on arrival */
     MR_TRAIT_DEAD_LETTER = 4,
+    MR_TRAIT_USER_ID = 128,     /* a broker has set its JMSXUserID; no sender can set this */
     MR_TRAIT_NEEDS_CONSUMER = 8 /* only on its way to the broker, which refuses it or clears this */
 };
 
@@ -82,9 +83,11 @@ struct mr_payload {
     char data[];
 };
 
+#define MR_USER_ID_PROPERTY MR_TEXT("JMSXUserID")
+
 /*
- * Copies the draft, less any JMSXUserID property: a consumer would take that for the broker's word
- * on who sent it. Fails with MR_ELIMIT at 4 GiB.
+ * Copies the draft. Without MR_TRAIT_USER_ID it drops any JMSXUserID property, which a consumer
+ * would take for the broker's word on who sent it. Fails with MR_ELIMIT at 4 GiB.
  */
 mr_status mr_payload_create(const struct mr_draft *draft, struct mr_payload **out);
 

@@ -57,6 +57,7 @@ union mr_any_options {
     struct mr_listener_options listener;
     struct mr_pool_options pool;
     struct mr_destination_options destination;
+    struct mr_rights_options user_group;
     struct mr_user_options user;
 };
 

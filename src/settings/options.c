@@ -171,6 +171,15 @@ bool mr_settings_user(const mr_settings *settings, size_t index, struct mr_user_
     return true;
 }
 
+bool mr_settings_group(const mr_settings *settings, struct mr_text name,
+                       struct mr_rights_options *out)
+{
+    const struct mr_settings_entry *entry = find(settings, MR_GROUP_USER_GROUP, name);
+    if (entry)
+        mr_settings_fill(settings, MR_GROUP_USER_GROUP, entry->id, out);
+    return entry != NULL;
+}
+
 void mr_pool_options_init(struct mr_pool_options *options)
 {
     mr_setting_defaults(MR_GROUP_POOL, options);

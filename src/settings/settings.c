@@ -242,6 +242,12 @@ mr_status mr_settings_override(mr_settings *settings, const char *key, const cha
     return status;
 }
 
+mr_status mr_settings_set_group(mr_settings *settings, const char *group, const char *name,
+                                const char *value)
+{
+    return set_among(settings, MR_GROUP_USER_GROUP, MR_GROUP_USER_GROUP, group, name, value);
+}
+
 static mr_status check_listener(const mr_settings *settings, const char *text)
 {
     struct mr_uri *uri;

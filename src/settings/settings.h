@@ -46,6 +46,8 @@ struct mr_broker_options {
     int64_t max_waiting_size;     /* of one connection's sends that wait for room */
     int64_t max_message_groups;   /* remembered by each queue */
     bool allow_anonymous;
+    bool persistent; /* false: there is no store, and persistent messages stay in memory */
+    bool populate_user_id;
 };
 
 enum mr_log_format {
@@ -56,12 +58,13 @@ enum mr_log_format {
 /* The settings of the parts around the broker's core. */
 struct mr_service_options {
     const char *broker_name;
-    const char *data;        /* a folder or a postgresql:// URI */
-    const char *admin;       /* HOST:PORT */
-    const char *admin_hosts; /* a list: further names that the Host header may have */
-    bool admin_tls;          /* with the top-level mr_listener_options */
-    int log_level;           /* an mr_log_level */
-    int log_format;          /* an mr_log_format */
+    const char *data;           /* a folder or a postgresql:// URI */
+    const char *admin;          /* HOST:PORT */
+    const char *admin_hosts;    /* a list: further names that the Host header may have */
+    bool admin_tls;             /* with the top-level mr_listener_options */
+    const char *anonymous_user; /* whom a client without a login acts as */
+    int log_level;              /* an mr_log_level */
+    int log_format;             /* an mr_log_format */
 };
 
 /* Top-level keys, which one listener's URI may override. */
@@ -73,11 +76,16 @@ struct mr_listener_options {
     const char *allowed_origins; /* a list */
 };
 
-/* The rights are lists of patterns over "queue.NAME" and "topic.NAME". */
+/* Lists of patterns over "queue.NAME" and "topic.NAME". An entry of `groups` has only these. */
+struct mr_rights_options {
+    const char *read, *write, *admin;
+};
+
 struct mr_user_options {
     const char *name;
     const char *password; /* its hash */
-    const char *read, *write, *admin;
+    const char *groups;   /* a list */
+    struct mr_rights_options rights;
 };
 
 /* A setting that is true, false or auto. */
@@ -110,7 +118,8 @@ struct mr_connection_options {
     enum mr_switch optimized_dispatch; /* true removes hop 3, as does alwaysSessionAsync=false */
     int64_t inline_budget;             /* microseconds */
     bool create;
-    int64_t prefetch; /* -1: the default for the kind of destination */
+    bool broker_persistent; /* of the broker that `create` makes */
+    int64_t prefetch;       /* -1: the default for the kind of destination */
     const char *client_id;
     const char *user, *password;
     int64_t heart_beat; /* 0: none */
@@ -231,6 +240,10 @@ const char *mr_settings_listener(const mr_settings *settings, size_t index);
 
 /* False past the end. */
 bool mr_settings_user(const mr_settings *settings, size_t index, struct mr_user_options *out);
+
+/* False if `groups` has no entry of that name. */
+bool mr_settings_group(const mr_settings *settings, struct mr_text name,
+                       struct mr_rights_options *out);
 
 /* For a pool that is outside any tree: the defaults, and then keys by name. */
 void mr_pool_options_init(struct mr_pool_options *options);

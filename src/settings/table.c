@@ -40,6 +40,8 @@ static const struct mr_setting service[] = {
     ROW("adminTls", admin_tls, "false", "Serve the admin listener over TLS.", TYPE(BOOL)),
     ROW("adminHosts", admin_hosts, NULL, "Further host names that the admin listener answers to.",
         TYPE(LIST)),
+    ROW("anonymousUser", anonymous_user, NULL,
+        "The entry of users that a client acts as if it gives no user name.", TYPE(STRING), LIVE),
     ROW("logLevel", log_level, "info", "How much millraced logs.",
         CHOICE("error,warning,info,debug"), LIVE),
     ROW("logFormat", log_format, "text",
@@ -60,6 +62,12 @@ static const struct mr_setting broker[] = {
         COUNT(1, 256), .flags = MR_SETTING_CORES),
     ROW("allowAnonymous", allow_anonymous, "false",
         "With no users, allow listeners on addresses other than loopback.", TYPE(BOOL)),
+    ROW("populateJMSXUserID", populate_user_id, "false",
+        "Give each message the name of its sender's user, as the property JMSXUserID.", TYPE(BOOL)),
+    ROW("persistent", persistent, "true",
+        "With false the broker has no store, and keeps persistent messages in memory like any "
+        "others.",
+        TYPE(BOOL)),
     ROW("idleDestinationTimeout", idle_destination_timeout, "60s",
         "How long an unused, empty destination that nobody declared is kept.", TIME_FROM(1)),
     ROW("loginTimeout", login_timeout, "30s", "Time for a new connection to log in.", TIME_FROM(1)),
@@ -169,16 +177,29 @@ static const struct mr_setting destination[] = {
 };
 #undef OPTIONS
 
+#define OPTIONS struct mr_rights_options
+static const struct mr_setting rights[] = {
+    ROW("read", read, NULL, "Patterns of the destinations that members may consume and browse.",
+        TYPE(PATTERNS)),
+    ROW("write", write, NULL, "Patterns of the destinations that members may send to.",
+        TYPE(PATTERNS)),
+    ROW("admin", admin, NULL, "Patterns that count towards each member's admin right.",
+        TYPE(PATTERNS)),
+};
+#undef OPTIONS
+
 #define OPTIONS struct mr_user_options
 static const struct mr_setting user[] = {
     ROW("password", password, NULL,
         "A hash from millrace passwd. Without one, only a certificate logs the user in.",
         TYPE(HASH)),
-    ROW("read", read, NULL, "Patterns of the destinations that the user may consume and browse.",
+    ROW("groups", groups, NULL, "Entries of groups, whose rights the user has beside its own.",
+        TYPE(LIST)),
+    ROW("read", rights.read, NULL,
+        "Patterns of the destinations that the user may consume and browse.", TYPE(PATTERNS)),
+    ROW("write", rights.write, NULL, "Patterns of the destinations that the user may send to.",
         TYPE(PATTERNS)),
-    ROW("write", write, NULL, "Patterns of the destinations that the user may send to.",
-        TYPE(PATTERNS)),
-    ROW("admin", admin, NULL,
+    ROW("admin", rights.admin, NULL,
         "Patterns that open the admin listener to the user, if they cover everything.",
         TYPE(PATTERNS)),
 };
@@ -201,6 +222,10 @@ static const struct mr_setting connection[] = {
         "own thread.",
         TYPE(DURATION), RANGE(1, 1000000), .flags = MR_SETTING_MICROSECONDS),
     ROW("create", create, "true", "Make an in-memory broker if vm://NAME finds none.", TYPE(BOOL)),
+    ROW("broker.persistent", broker_persistent, "true",
+        "With false, a broker that this connection makes takes persistent messages, and keeps them "
+        "in memory.",
+        TYPE(BOOL)),
     ROW("prefetchSize", prefetch, "-1",
         "Messages that a consumer may hold; -1 goes by the kind of destination.", COUNT(-1, PLENTY),
         .alias = "prefetch,prefetchPolicy.all"),
@@ -262,6 +287,7 @@ const struct mr_setting_group mr_setting_groups[MR_GROUP_COUNT] = {
     [MR_GROUP_LISTENER] = {NULL, "at the top level of the broker's settings", GROUP(listener)},
     [MR_GROUP_POOL] = {"pools", "in an entry of pools", GROUP(pool)},
     [MR_GROUP_DESTINATION] = {"destinations", "in an entry of destinations", GROUP(destination)},
+    [MR_GROUP_USER_GROUP] = {"groups", "in an entry of users or groups", GROUP(rights)},
     [MR_GROUP_USER] = {"users", "in an entry of users", GROUP(user)},
     [MR_GROUP_CONNECTION] = {NULL, "in a client's URI", GROUP(connection)},
     [MR_GROUP_CONSUMER] = {NULL, "after a consumer's destination", GROUP(consumer)},

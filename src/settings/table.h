@@ -10,8 +10,9 @@ enum mr_group {
     MR_GROUP_SERVICE, /* the first three are the file's top-level keys */
     MR_GROUP_BROKER,
     MR_GROUP_LISTENER,
-    MR_GROUP_POOL, /* the next three are keys of named entries */
+    MR_GROUP_POOL, /* from here to the users: keys of named entries */
     MR_GROUP_DESTINATION,
+    MR_GROUP_USER_GROUP,
     MR_GROUP_USER,
     MR_GROUP_CONNECTION, /* the last two are options in URIs */
     MR_GROUP_CONSUMER,

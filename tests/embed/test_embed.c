@@ -64,6 +64,21 @@ START_TEST(started_broker_outlives_its_connections_and_they_outlive_it)
 }
 END_TEST
 
+START_TEST(created_broker_takes_persistent_sends_only_if_its_uri_says_so)
+{
+    mr_connection *connection;
+    mr_session *session;
+    mr_message *message;
+    assert_ok(mr_connect(_i ? "vm://a?broker.persistent=false" : "vm://a", &connection));
+    assert_ok(mr_session_open(connection, MR_ACK_AUTO, &session));
+    assert_ok(mr_message_create(&message));
+    assert_ok(mr_message_set_persistent(message, true));
+    assert_status(mr_send_confirmed(session, "/queue/q", message), _i ? MR_OK : MR_ESTORE);
+    mr_message_release(message);
+    mr_connection_close(connection);
+}
+END_TEST
+
 START_TEST(admin_uri_names_the_port_that_the_system_chose)
 {
     mr_broker *broker, *twin;
@@ -271,6 +286,7 @@ Suite *test_suite(void)
     tcase_add_checked_fixture(tests, make_settings, free_settings);
     tcase_add_test(tests, first_connection_creates_a_broker_and_the_last_stops_it);
     tcase_add_test(tests, started_broker_outlives_its_connections_and_they_outlive_it);
+    tcase_add_loop_test(tests, created_broker_takes_persistent_sends_only_if_its_uri_says_so, 0, 2);
     tcase_add_test(tests, admin_uri_names_the_port_that_the_system_chose);
     tcase_add_test(tests, listener_on_the_brokers_pool_may_stop_it);
     tcase_add_test(tests, live_change_resizes_a_pool_or_does_nothing);

@@ -121,7 +121,9 @@ static void assert_survives(struct mr_payload *payload, struct mr_stomp_dialect 
     assert_same_content(sent, payload);
     mr_payload_release(sent);
 
-    struct mr_delivery given = {payload, NULL, 42, UINT32_MAX, MR_DELIVERY_FIRST_OF_GROUP}, got;
+    struct mr_delivery given = {payload, .tag = 42, .count = UINT32_MAX,
+                                .flags = MR_DELIVERY_FIRST_OF_GROUP},
+                       got;
     frame = as_message(&given, dialect);
     assert_text(mr_stomp_get(frame, MR_STOMP_HEADER_SUBSCRIPTION), MR_TEXT("s:1"));
     assert_text(mr_stomp_get(frame, MR_STOMP_HEADER_ACK), dialect.version == MR_STOMP_1_2

@@ -19,9 +19,10 @@
 #include "broker/auth/password.h"
 
 struct mr_user {
-    struct mr_user_options options; /* borrows from the settings of its mr_access */
-    struct mr_password_hash hash;   /* if options.password is set */
-    bool remembered;                /* this and the next: guarded by the lock of its mr_access */
+    struct mr_user_options options;      /* borrows from the settings of its mr_access */
+    struct mr_buffer read, write, admin; /* lists of patterns: the user's own and its groups' */
+    struct mr_password_hash hash;        /* if options.password is set */
+    bool remembered; /* this and the next: guarded by the lock of its mr_access */
     unsigned char digest[SHA256_DIGEST_LENGTH];
 };
 
@@ -31,10 +32,39 @@ struct mr_access {
     /* The rest is fixed after creation. */
     mr_settings *settings;
     struct mr_map users;
-    struct mr_password_hash decoy; /* what is checked for a name without a password */
+    const struct mr_user *anonymous; /* or NULL */
+    struct mr_password_hash decoy;   /* what is checked for a name without a password */
     unsigned char key[SHA256_DIGEST_LENGTH];
     bool has_admin;
 };
+
+static bool add_patterns(struct mr_buffer *list, const char *patterns)
+{
+    return !patterns || !*patterns ||
+           mr_buffer_printf(list, "%s%s", list->size ? "," : "", patterns);
+}
+
+static mr_status grant(struct mr_user *user, const struct mr_rights_options *rights)
+{
+    return add_patterns(&user->read, rights->read) && add_patterns(&user->write, rights->write) &&
+                   add_patterns(&user->admin, rights->admin)
+               ? MR_OK
+               : mr_out_of_memory();
+}
+
+static mr_status gather_rights(struct mr_user *user, const mr_settings *settings)
+{
+    mr_status status = grant(user, &user->options.rights);
+    struct mr_text rest = mr_text_of(user->options.groups), group;
+    while (status == MR_OK && rest.size && mr_text_split(&rest, ',', &group)) {
+        struct mr_rights_options rights;
+        status = mr_settings_group(settings, group, &rights)
+                     ? grant(user, &rights)
+                     : mr_fail(MR_EINVAL, "user %.200s is in the group %.*s, which groups lacks",
+                               user->options.name, MR_TEXT_ARGS(group));
+    }
+    return status;
+}
 
 static mr_status add_user(struct mr_access *access, const struct mr_user_options *options)
 {
@@ -50,7 +80,19 @@ static mr_status add_user(struct mr_access *access, const struct mr_user_options
                        options->name);
     if (user->hash.rounds > access->decoy.rounds)
         access->decoy.rounds = user->hash.rounds;
+    mr_status status = gather_rights(user, access->settings);
     access->has_admin |= mr_user_is_admin(user);
+    return status;
+}
+
+static mr_status find_anonymous(struct mr_access *access)
+{
+    struct mr_service_options options;
+    mr_settings_service_options(access->settings, &options);
+    access->anonymous = mr_access_find(access, options.anonymous_user);
+    if (options.anonymous_user && !access->anonymous)
+        return mr_fail(MR_EINVAL, "anonymousUser is %.200s, but users has no entry of that name",
+                       options.anonymous_user);
     return MR_OK;
 }
 
@@ -66,6 +108,8 @@ mr_status mr_access_create(const mr_settings *settings, struct mr_access **out)
     mr_status status = mr_settings_copy(settings, &access->settings);
     for (size_t i = 0; status == MR_OK && mr_settings_user(access->settings, i, &user); i++)
         status = add_user(access, &user);
+    if (status == MR_OK)
+        status = find_anonymous(access);
     if (status == MR_OK && mr_access_has_users(access) &&
         RAND_bytes(access->key, sizeof access->key) != 1)
         status = mr_fail(MR_EFAILED, "OpenSSL has no random numbers to give");
@@ -88,8 +132,12 @@ void mr_access_release(struct mr_access *access)
     if (!access || atomic_fetch_sub_explicit(&access->references, 1, memory_order_acq_rel) != 1)
         return;
     struct mr_user *user;
-    for (size_t cursor = 0; (user = mr_map_next(&access->users, &cursor));)
+    for (size_t cursor = 0; (user = mr_map_next(&access->users, &cursor));) {
+        mr_buffer_free(&user->read);
+        mr_buffer_free(&user->write);
+        mr_buffer_free(&user->admin);
         free(user);
+    }
     mr_map_free(&access->users);
     mr_settings_destroy(access->settings);
     pthread_mutex_destroy(&access->lock);
@@ -115,6 +163,11 @@ static struct mr_user *find(const struct mr_access *access, const char *name)
 const struct mr_user *mr_access_find(const struct mr_access *access, const char *name)
 {
     return find(access, name);
+}
+
+const struct mr_user *mr_access_anonymous(const struct mr_access *access)
+{
+    return access->anonymous;
 }
 
 static bool digest_of(const struct mr_access *access, const char *password, unsigned char *digest)
@@ -174,8 +227,7 @@ bool mr_user_has_same_password(const struct mr_user *a, const struct mr_user *b)
 
 bool mr_user_has_same_rights(const struct mr_user *a, const struct mr_user *b)
 {
-    return same_setting(a->options.read, b->options.read) &&
-           same_setting(a->options.write, b->options.write);
+    return same_setting(a->read.data, b->read.data) && same_setting(a->write.data, b->write.data);
 }
 
 const char *mr_user_name(const struct mr_user *user)
@@ -197,11 +249,11 @@ static bool any_covers(const char *patterns, const struct mr_name *name)
 
 bool mr_user_may(const struct mr_user *user, enum mr_right right, const struct mr_name *name)
 {
-    return any_covers(right == MR_RIGHT_READ ? user->options.read : user->options.write, name);
+    return any_covers(right == MR_RIGHT_READ ? user->read.data : user->write.data, name);
 }
 
 bool mr_user_is_admin(const struct mr_user *user)
 {
-    return any_covers(user->options.admin, &(struct mr_name){.path = MR_TEXT(">")}) &&
-           any_covers(user->options.admin, &(struct mr_name){.path = MR_TEXT(">"), .topic = true});
+    return any_covers(user->admin.data, &(struct mr_name){.path = MR_TEXT(">")}) &&
+           any_covers(user->admin.data, &(struct mr_name){.path = MR_TEXT(">"), .topic = true});
 }

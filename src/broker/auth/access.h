@@ -24,6 +24,9 @@ bool mr_access_has_users(const struct mr_access *access);
 /* NULL if there is none of that name. It checks no password. */
 const struct mr_user *mr_access_find(const struct mr_access *access, const char *name);
 
+/* The user that anonymousUser names, or NULL. */
+const struct mr_user *mr_access_anonymous(const struct mr_access *access);
+
 /* Quick: the user, if mr_access_verify has accepted this same password before; otherwise NULL. */
 const struct mr_user *mr_access_recall(struct mr_access *access, const char *name,
                                        const char *password);

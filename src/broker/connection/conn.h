@@ -65,7 +65,7 @@ struct mr_conn {
 
     /* Fixed once the connection is open. */
     char *resume_id; /* or NULL */
-    bool gave_password, needs_no_login, obeys_pauses;
+    bool gave_password, is_anonymous, needs_no_login, obeys_pauses;
 
     struct mr_list node, watcher_node, owner_node; /* guarded by the table's lock */
     struct mr_map temporaries; /* pinned, by name; changed under that lock and `lock` */

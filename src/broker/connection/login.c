@@ -287,7 +287,10 @@ static mr_status log_in(struct mr_conn *conn, const struct mr_hello *hello)
         admit(conn, NULL);
     } else if (hello->certified_user) {
         admit_if_known(conn, mr_access_find(access, hello->certified_user));
-    } else if (!hello->user || !hello->password) {
+    } else if (!hello->user) {
+        conn->is_anonymous = true;
+        admit_if_known(conn, mr_access_anonymous(access));
+    } else if (!hello->password) {
         admit_if_known(conn, NULL);
     } else {
         conn->gave_password = true;

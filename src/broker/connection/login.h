@@ -34,6 +34,12 @@ void mr_login_note_send(struct mr_operation *operation, const struct mr_payload 
 /* Frees what is remembered of ended connections, when the table is destroyed. */
 void mr_login_forget_all(struct mr_conn_table *table);
 
+/* ---- user_id.c */
+
+/* Makes a copy that names the connection's user, and takes the payload whatever the result. */
+mr_status mr_user_id_stamp(const struct mr_conn *conn, struct mr_payload *payload,
+                           struct mr_payload **out);
+
 /* ---- rights.c */
 
 /*

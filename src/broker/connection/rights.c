@@ -16,6 +16,8 @@ static mr_status find_user(const struct mr_conn *conn, const struct mr_access *a
         return mr_fail(MR_EDENIED, "the broker has users now, and needs a login");
     if (conn->sink.user && !*out)
         return mr_fail(MR_EDENIED, "the user %s has been removed", mr_user_name(conn->sink.user));
+    if (conn->is_anonymous && *out != mr_access_anonymous(access))
+        return mr_fail(MR_EDENIED, "anonymousUser is no longer %s", conn->sink.user_name);
     if (conn->gave_password && !mr_user_has_same_password(*out, conn->sink.user))
         return mr_fail(MR_EDENIED, "the password of the user %s has changed", conn->sink.user_name);
     return MR_OK;

@@ -61,9 +61,10 @@ static mr_status prepare(struct send *send, struct mr_operation *operation,
     send->transaction = transaction;
     send->payloads = payloads;
     send->delay = -1;
-    if (mr_payload_is(first, MR_TRAIT_PERSISTENT) && !conn->sink.shared->has_store)
-        return mr_fail(MR_ESTORE,
-                       "this broker has no store, so it cannot take a persistent message");
+    if (mr_payload_is(first, MR_TRAIT_PERSISTENT) && !conn->sink.shared->has_store &&
+        conn->sink.shared->options.persistent)
+        return mr_fail(MR_ESTORE, "this broker has no store, so it cannot take a persistent "
+                                  "message; `persistent: false` would keep it in memory");
     mr_status status = mr_payload_field(first, MR_FIELD_PROPERTIES).size
                            ? mr_schedule_delay_of(first, &send->delay)
                            : MR_OK;
@@ -303,7 +304,14 @@ mr_status mr_send_locked(struct mr_operation *operation, uint64_t transaction,
         mr_payload_release(payloads[0]);
         return status;
     }
-    status = send_or_block(operation, inside, payloads, most, count);
+    struct mr_payload *stamped;
+    if (conn->sink.shared->options.populate_user_id && conn->sink.user_name) {
+        status = mr_user_id_stamp(conn, payloads[0], &stamped);
+        payloads = &stamped;
+        most = 1;
+    }
+    if (status == MR_OK)
+        status = send_or_block(operation, inside, payloads, most, count);
     if (status != MR_OK && inside)
         mr_transaction_fail(inside, mr_last_error());
     return status;

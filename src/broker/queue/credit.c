@@ -158,6 +158,7 @@ struct mr_delivery mr_subscription_describe_locked(struct mr_subscription *subsc
         .payload = row->payload,
         .via = is_copy ? destination->name : NULL,
         .tag = ++subscription->last_tag,
+        .arrived = row->arrived,
         .count = row->deliveries,
         .flags = flags | mr_subscription_name_flags(subscription, destination, row->payload),
     };

@@ -211,11 +211,11 @@ struct mr_ow_message {
     struct mr_ow_id producer, transaction;
     struct mr_ow_destination destination, original_destination, reply_to;
     struct mr_ow_message_id id;
-    struct mr_text group_id, correlation_id, jms_type;
+    struct mr_text group_id, correlation_id, jms_type, user_id;
     struct mr_ow_content content;
     struct mr_text properties; /* a primitive map */
     struct mr_ow_destination_info advisory;
-    int64_t expiration, timestamp;
+    int64_t expiration, timestamp, broker_in_time, broker_out_time;
     int32_t group_sequence, redelivery_counter;
     uint8_t priority;
     bool persistent, compressed, first_of_group;

@@ -196,6 +196,12 @@ mr_status mr_ow_message_export(const struct mr_delivery *delivery, enum mr_ow_cl
         .persistent = mr_payload_is(payload, MR_TRAIT_PERSISTENT),
         .first_of_group = delivery->flags & MR_DELIVERY_FIRST_OF_GROUP};
     out->producer = out->id.producer;
+    struct mr_value user;
+    if (mr_payload_is(payload, MR_TRAIT_USER_ID) &&
+        mr_property_find(mr_payload_field(payload, MR_FIELD_PROPERTIES), MR_USER_ID_PROPERTY,
+                         &user) &&
+        user.type == MR_VALUE_STRING && fits_header(user.text))
+        out->user_id = user.text;
 
     struct conversion conversion = {payload, &scratch->extended, MR_OK};
     conversion.added->size = 0;

@@ -154,8 +154,8 @@ FIELDS(message, HEAD, OBJECT(ONLY(PRODUCER_ID), producer), OBJECT(ANY_DESTINATIO
        KEEP(CONTENT, content), KEEP(BYTES, properties), OBJECT(ONLY(DESTINATION_INFO), advisory),
        SKIP_OBJECT(ONLY(CONSUMER_ID), "targetConsumerId"), KEEP(BOOL, compressed),
        KEEP(I32, redelivery_counter), SKIP_IDS("brokerPath"), SKIP(I64, "arrival"),
-       SKIP(STRING, "userId"), SKIP_BYTES(2, "receivedByBridge droppable"), SKIP_IDS("cluster"),
-       SKIP_BYTES(16, "brokerInTime brokerOutTime"), KEEP_SINCE(10, BOOL, first_of_group))
+       KEEP(STRING, user_id), SKIP_BYTES(2, "receivedByBridge droppable"), SKIP_IDS("cluster"),
+       KEEP(I64, broker_in_time), KEEP(I64, broker_out_time), KEEP_SINCE(10, BOOL, first_of_group))
 #undef OWNER
 
 #define OWNER struct mr_ow_response

@@ -192,6 +192,15 @@ static mr_status write_dispatch_locked(struct mr_ow_peer *peer, struct mr_buffer
     return status;
 }
 
+static void set_broker_times(const struct mr_ow_peer *peer, const struct mr_delivery *delivery,
+                             struct mr_ow_message *message)
+{
+    const struct mr_timers *timers = mr_core_timers(peer->server.core);
+    int64_t waited = mr_timers_now_coarse(timers) - delivery->arrived;
+    message->broker_out_time = mr_timers_wall_coarse(timers);
+    message->broker_in_time = message->broker_out_time - (waited > 0 ? waited : 0);
+}
+
 /* False if memory ran out. */
 static bool dispatch_locked(struct mr_ow_peer *peer, struct consumer *consumer,
                             const struct mr_delivery *delivery, struct mr_buffer *outbox)
@@ -199,6 +208,7 @@ static bool dispatch_locked(struct mr_ow_peer *peer, struct consumer *consumer,
     struct mr_ow_message_dispatch dispatch;
     struct mr_ow_message *message = &dispatch.message;
     mr_status status = mr_ow_message_export(delivery, peer->client, &peer->outgoing, message);
+    set_broker_times(peer, delivery, message);
     message->id.broker_sequence = ++peer->last_dispatch;
     dispatch.head = (struct mr_ow_head){.type = MR_OW_MESSAGE_DISPATCH};
     dispatch.consumer = mr_ow_id_of(peer, MR_OW_CONSUMER_ID, consumer->part.key);

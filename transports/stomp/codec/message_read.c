@@ -210,6 +210,10 @@ mr_status mr_stomp_read_message(const struct mr_stomp_frame *frame, struct mr_de
     draft.fields[MR_FIELD_ID] = mr_stomp_get(frame, MR_STOMP_HEADER_MESSAGE_ID);
     draft.fields[MR_FIELD_ORIGINAL_DESTINATION] =
         mr_stomp_get(frame, MR_STOMP_HEADER_ORIGINAL_DESTINATION);
+    struct mr_value user;
+    if (mr_stomp_get(frame, MR_STOMP_HEADER_PACKED).data &&
+        mr_property_find(draft.fields[MR_FIELD_PROPERTIES], MR_USER_ID_PROPERTY, &user))
+        draft.envelope.traits |= MR_TRAIT_USER_ID;
     *out = (struct mr_delivery){.count = (uint32_t)count,
                                 .flags = first_of_group ? MR_DELIVERY_FIRST_OF_GROUP : 0};
     return mr_payload_create(&draft, &out->payload);

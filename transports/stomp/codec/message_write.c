@@ -75,14 +75,18 @@ static bool fits_headers(struct mr_text packed, struct mr_stomp_dialect dialect)
     return true;
 }
 
-/* A property with a reserved name is left out, or it could pass for the broker's word. */
+/*
+ * A property with a reserved name is left out, or it could pass for the broker's word. A payload
+ * has a JMSXUserID only if it is that.
+ */
 static char *put_properties(char *to, struct mr_text packed, enum mr_stomp_version version)
 {
     for (struct mr_property property; mr_property_next(&packed, &property);) {
         char scratch[MR_VALUE_TEXT_SIZE];
         struct mr_text value = mr_value_text(&property.value, scratch);
+        enum mr_stomp_header header = mr_stomp_header_named(property.name);
         if (value.data && property.name.size &&
-            mr_stomp_header_named(property.name) == MR_STOMP_HEADER_COUNT)
+            (header == MR_STOMP_HEADER_COUNT || header == MR_STOMP_HEADER_USER_ID))
             to = mr_stomp_write_value(mr_stomp_write_name(to, property.name, version), value,
                                       version);
     }
