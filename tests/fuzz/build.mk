@@ -5,13 +5,13 @@ vpath %.c $(root)
 
 flags := -std=c11 -D_GNU_SOURCE -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all \
 	$(addprefix -I$(root)/,include src transports tests)
-sources := $(patsubst $(root)/%,%,$(wildcard $(addprefix $(root)/,src/base/*.c src/message/*.c))) \
+sources := $(patsubst $(root)/%,%,$(wildcard $(patsubst %,$(root)/src/%/*.c,base settings message))) \
 	$(addprefix transports/net/,address.c upgrade.c) \
 	$(patsubst $(root)/%,%,$(wildcard $(root)/transports/*/codec/*.c))
 sources := $(filter-out src/base/version.c,$(sources))
 
 fuzz-%: tests/fuzz/%.o parsers.a
-	clang $(flags) -fsanitize=fuzzer -o $@ $^ -lcrypto -lyaml -lz
+	clang $(flags) -fsanitize=fuzzer -o $@ $^ -lcrypto -lexpat -ljansson -lyaml -lz
 
 parsers.a: $(sources:.c=.o)
 	$(AR) rcs $@ $^
