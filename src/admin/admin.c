@@ -135,24 +135,32 @@ static void on_stop(struct mr_loop *loop)
     admin->http = NULL;
 }
 
+mr_status mr_admin_check_exposure(const char *host, const struct mr_access *access)
+{
+    union mr_socket_address address;
+    mr_status status = mr_address_for_listener(host, 0, &address);
+    if (status != MR_OK || mr_address_is_loopback(&address.any) || mr_access_has_admin(access))
+        return status;
+    return mr_fail(MR_EINVAL,
+                   "the admin listener on %s is open to other hosts: define a user with "
+                   "admin: [\">\"], or use 127.0.0.1",
+                   host);
+}
+
 /* Tries loopback first, to learn what kind of address it is and bind no other too soon. */
 static mr_status open_socket(struct mr_admin *admin, const char *host, int *port, int *out)
 {
-    mr_status status = mr_address_listen(host, true, port, out);
+    mr_status status = mr_address_listen(host, MR_LISTEN_LOOPBACK_ONLY, port, out);
     admin->site.loopback = status == MR_OK;
     if (status != MR_EDENIED)
         return status;
 
     const struct mr_admin_subject *subject = &admin->site.subject;
     struct mr_access *access = subject->retain_access(subject->context);
-    bool has_admin = mr_access_has_admin(access);
+    unsigned flags = mr_access_has_admin(access) ? 0 : MR_LISTEN_LOOPBACK_ONLY;
+    status = mr_admin_check_exposure(host, access);
     mr_access_release(access);
-    if (!has_admin)
-        return mr_fail(MR_EINVAL,
-                       "the admin listener on %s is open to other hosts: define a user with "
-                       "admin: [\">\"], or use 127.0.0.1",
-                       host);
-    return mr_address_listen(host, false, port, out);
+    return status == MR_OK ? mr_address_listen(host, flags, port, out) : status;
 }
 
 static mr_status accept_from(struct mr_admin *admin, int socket)
@@ -184,18 +192,31 @@ static mr_status listen_at(struct mr_admin *admin, const struct mr_uri *address,
     return admin->uri.failed || admin->site.hosts.failed ? mr_out_of_memory() : MR_OK;
 }
 
-static mr_status listen_as_told(struct mr_admin *admin, const struct mr_admin_options *options)
+mr_status mr_admin_parse_address(const char *address, struct mr_uri **out)
 {
     struct mr_buffer text = {0};
-    if (!mr_buffer_printf(&text, "http://%s", options->address))
+    if (!mr_buffer_printf(&text, "http://%s", address))
         return mr_out_of_memory();
-    struct mr_uri *address = NULL;
-    mr_status status = mr_uri_parse(text.data, &address);
+    struct mr_uri *uri = NULL;
+    mr_status status = mr_uri_parse(text.data, &uri);
     mr_buffer_free(&text);
-    if (status == MR_OK && *address->host && address->port != MR_NO_PORT)
+    if (status == MR_OK && *uri->host && uri->port != MR_NO_PORT && !strpbrk(address, "@?") &&
+        strlen(uri->path) <= 1) {
+        *out = uri;
+        return MR_OK;
+    }
+    mr_uri_free(uri);
+    return status == MR_ENOMEM
+               ? status
+               : mr_fail(MR_EINVAL, "admin must be HOST:PORT, such as 127.0.0.1:8161");
+}
+
+static mr_status listen_as_told(struct mr_admin *admin, const struct mr_admin_options *options)
+{
+    struct mr_uri *address = NULL;
+    mr_status status = mr_admin_parse_address(options->address, &address);
+    if (status == MR_OK)
         status = listen_at(admin, address, options->hosts);
-    else if (status != MR_ENOMEM)
-        status = mr_fail(MR_EINVAL, "admin must be HOST:PORT, such as 127.0.0.1:8161");
     mr_uri_free(address);
     return status;
 }

@@ -27,6 +27,12 @@ struct mr_admin_options {
     struct mr_admin_subject subject; /* copied; what it points to must outlive the listener */
 };
 
+/* Takes HOST:PORT apart. The result is for mr_uri_free. */
+mr_status mr_admin_parse_address(const char *address, struct mr_uri **out);
+
+/* Refuses an address that is open to other hosts while no user is an admin. */
+mr_status mr_admin_check_exposure(const char *host, const struct mr_access *access);
+
 /* MR_EBUSY if the port is in use; MR_EINVAL off loopback with no user who is an admin. */
 mr_status mr_admin_start(const struct mr_admin_options *options, struct mr_admin **out);
 

@@ -39,11 +39,31 @@ static mr_status prepare(const mr_settings *settings, struct mr_access **access,
     return status == MR_OK ? mr_endpoints_prepare(settings, endpoints) : status;
 }
 
+/* A start learns this by opening the listeners and the store. */
+static mr_status try_places(const mr_settings *settings, const struct mr_access *access,
+                            const struct mr_endpoints *endpoints)
+{
+    struct mr_service_options service;
+    mr_settings_service_options(settings, &service);
+    struct mr_uri *admin = NULL;
+    mr_status status = service.admin ? mr_admin_parse_address(service.admin, &admin) : MR_OK;
+    if (admin)
+        status = mr_admin_check_exposure(admin->host, access);
+    if (status == MR_OK)
+        status = mr_endpoints_try(endpoints, admin);
+    mr_uri_free(admin);
+    return status == MR_OK && names_store(&service) ? mr_store_try(service.data) : status;
+}
+
 mr_status mr_broker_check(const mr_settings *settings)
 {
     struct mr_access *access = NULL;
     struct mr_endpoints endpoints = {0};
     mr_status status = prepare(settings, &access, &endpoints);
+    if (status == MR_OK)
+        status = try_places(settings, access, &endpoints);
+    if (status == MR_OK)
+        mr_redelivery_prepare(settings);
     mr_endpoints_free(&endpoints);
     mr_access_release(access);
     return status;

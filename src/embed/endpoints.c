@@ -7,7 +7,9 @@
 #include "base/log.h"
 #include "net/address.h"
 #include "net/tls.h"
+#include "net/websocket.h"
 #include "openwire/openwire.h"
+#include "settings/table.h"
 #include "stomp/stomp.h"
 
 static const struct scheme {
@@ -32,21 +34,24 @@ static const struct mr_subprotocol subprotocols[] = {{"v12.stomp", &mr_stomp_ser
 struct mr_endpoint {
     struct mr_uri *uri;
     const struct scheme *scheme;
-    bool exposed;                 /* its address is not loopback */
+    int port;
+    union mr_socket_address address;
     struct mr_tls *tls;           /* or NULL */
     struct mr_acceptor *acceptor; /* NULL unless it is open */
 };
 
-static mr_status find_exposure(struct mr_endpoint *endpoint)
+/* An option that only another scheme acts on must not seem to protect this one. */
+static mr_status check_options(const struct mr_endpoint *endpoint)
 {
-    struct addrinfo *addresses;
-    mr_status status = mr_address_resolve(endpoint->uri->host, 0, &addresses);
-    if (status != MR_OK)
-        return status;
-    for (const struct addrinfo *address = addresses; address; address = address->ai_next)
-        endpoint->exposed |= !mr_address_is_loopback(address->ai_addr);
-    freeaddrinfo(addresses);
-    return MR_OK;
+    const struct mr_uri *uri = endpoint->uri;
+    for (size_t i = 0; i < uri->option_count; i++) {
+        const char *name = uri->options[i].name;
+        if ((!endpoint->scheme->tls &&
+             mr_setting_place_in("tlsCertificate,tlsKey,tlsClientCa,needClientAuth", name) >= 0) ||
+            (!endpoint->scheme->websocket && mr_setting_place_in("allowedOrigins", name) >= 0))
+            return mr_fail(MR_EINVAL, "%s has no effect on a %s:// listener", name, uri->scheme);
+    }
+    return endpoint->scheme->websocket ? mr_websocket_check_support() : MR_OK;
 }
 
 static mr_status read_tls(const mr_settings *settings, const struct mr_uri *uri,
@@ -68,7 +73,11 @@ static mr_status prepare(struct mr_endpoint *endpoint, const mr_settings *settin
     if (!endpoint->scheme)
         return mr_fail(MR_EUNSUPPORTED, "nothing serves %s:// listeners", endpoint->uri->scheme);
 
-    status = find_exposure(endpoint);
+    const struct mr_uri *parsed = endpoint->uri;
+    endpoint->port = parsed->port == MR_NO_PORT ? endpoint->scheme->usual_port : parsed->port;
+    status = check_options(endpoint);
+    if (status == MR_OK)
+        status = mr_address_for_listener(parsed->host, endpoint->port, &endpoint->address);
     if (status == MR_OK && endpoint->scheme->tls)
         status = read_tls(settings, endpoint->uri, &endpoint->tls);
     return status;
@@ -86,7 +95,7 @@ static mr_status check_exposure(const struct mr_endpoints *endpoints, const mr_s
 {
     for (size_t i = 0; needs_loopback(settings) && i < endpoints->count; i++) {
         const struct mr_uri *uri = endpoints->items[i].uri;
-        if (endpoints->items[i].exposed)
+        if (!mr_address_is_loopback(&endpoints->items[i].address.any))
             return mr_fail(MR_EINVAL,
                            "the %s listener on %.200s would let anyone in: add users, or set "
                            "allowAnonymous: true",
@@ -122,6 +131,47 @@ mr_status mr_endpoints_prepare(const mr_settings *settings, struct mr_endpoints 
     return MR_OK;
 }
 
+/* Whether an IPv6 endpoint leaves IPv4 clients to another one on its port. */
+static bool shares_port_with_ipv4(const struct mr_endpoints *endpoints, int port)
+{
+    for (size_t i = 0; port != 0 && i < endpoints->count; i++)
+        if (endpoints->items[i].port == port &&
+            endpoints->items[i].address.any.sa_family == AF_INET)
+            return true;
+    return false;
+}
+
+static mr_status refuse_clash(int port)
+{
+    return mr_fail(MR_EINVAL, "two listeners, or a listener and admin, both want port %d", port);
+}
+
+static mr_status try_admin(const struct mr_endpoints *endpoints, const struct mr_uri *admin)
+{
+    union mr_socket_address address;
+    mr_status status = mr_address_for_listener(admin->host, admin->port, &address);
+    for (size_t i = 0; status == MR_OK && i < endpoints->count; i++) {
+        bool ipv6_only =
+            address.any.sa_family == AF_INET && shares_port_with_ipv4(endpoints, admin->port);
+        if (mr_address_clashes(&address, &endpoints->items[i].address, ipv6_only))
+            status = refuse_clash(admin->port);
+    }
+    return status == MR_OK ? mr_address_try(admin->host, admin->port) : status;
+}
+
+mr_status mr_endpoints_try(const struct mr_endpoints *endpoints, const struct mr_uri *admin)
+{
+    mr_status status = admin ? try_admin(endpoints, admin) : MR_OK;
+    for (size_t i = 0; status == MR_OK && i < endpoints->count; i++) {
+        const struct mr_endpoint *endpoint = &endpoints->items[i];
+        for (size_t j = 0; j < i; j++)
+            if (mr_address_clashes(&endpoint->address, &endpoints->items[j].address, true))
+                return refuse_clash(endpoint->port);
+        status = mr_address_try(endpoint->uri->host, endpoint->port);
+    }
+    return status;
+}
+
 void mr_endpoints_free(struct mr_endpoints *endpoints)
 {
     mr_endpoints_close(endpoints);
@@ -143,7 +193,7 @@ static mr_status open_endpoint(struct mr_endpoint *endpoint, const mr_settings *
         return status;
     const struct mr_uri *uri = endpoint->uri;
     options.host = uri->host;
-    options.port = uri->port == MR_NO_PORT ? endpoint->scheme->usual_port : uri->port;
+    options.port = endpoint->port;
     options.protocol = endpoint->scheme->protocol;
     options.tls = endpoint->tls;
     options.websocket = endpoint->scheme->websocket;
@@ -171,7 +221,7 @@ static const struct mr_frame_account frame_account = {resize, has_room, may_over
 mr_status mr_endpoints_open(struct mr_endpoints *endpoints, const mr_settings *settings,
                             struct mr_net *net, struct mr_core *core)
 {
-    const struct mr_acceptor_options shared = {
+    struct mr_acceptor_options shared = {
         .service = core,
         .frames = &frame_account,
         .subprotocols = subprotocols,
@@ -180,6 +230,7 @@ mr_status mr_endpoints_open(struct mr_endpoints *endpoints, const mr_settings *s
         .login_timeout = mr_core_options(core)->login_timeout,
     };
     for (size_t i = 0; i < endpoints->count; i++) {
+        shared.ipv6_only = shares_port_with_ipv4(endpoints, endpoints->items[i].port);
         mr_status status = open_endpoint(&endpoints->items[i], settings, net, shared);
         if (status != MR_OK) {
             mr_endpoints_close(endpoints);

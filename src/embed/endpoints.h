@@ -18,6 +18,9 @@ struct mr_endpoints {
 /* Reads the TLS files, and refuses an address that would let strangers in. Binds nothing. */
 mr_status mr_endpoints_prepare(const mr_settings *settings, struct mr_endpoints *out);
 
+/* Refuses what opening them, and the admin listener at `admin` or NULL, would. Opens no port. */
+mr_status mr_endpoints_try(const struct mr_endpoints *endpoints, const struct mr_uri *admin);
+
 /* Closes the sockets first if need be. Harmless on a zeroed struct. */
 void mr_endpoints_free(struct mr_endpoints *endpoints);
 

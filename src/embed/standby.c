@@ -5,7 +5,9 @@
  */
 #include "embed/broker.h"
 
+#include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -90,6 +92,19 @@ static mr_status start_serving(mr_broker *broker)
     return mr_endpoints_open(&broker->endpoints, broker->settings, broker->net, core);
 }
 
+static void log_store(const mr_broker *broker)
+{
+    char path[PATH_MAX];
+    struct mr_buffer shown = {0};
+    if (!broker->data)
+        mr_log(MR_LOG_INFO, "there is no store, so no message outlives the broker");
+    else if (!mr_store_is_shared(broker->data))
+        mr_log(MR_LOG_INFO, "the store is %s", realpath(broker->data, path) ? path : broker->data);
+    else if (mr_uri_append_redacted(&shown, broker->data))
+        mr_log(MR_LOG_INFO, "the store is %s", shown.data);
+    mr_buffer_free(&shown);
+}
+
 /* Takes the store that is open, if there is one. */
 static mr_status activate(mr_broker *broker)
 {
@@ -97,6 +112,7 @@ static mr_status activate(mr_broker *broker)
     mr_status status = start_serving(broker);
     pthread_mutex_unlock(&broker->changing);
     if (status == MR_OK) {
+        log_store(broker);
         mr_log(MR_LOG_INFO, "broker %s is ready", broker->name);
         return MR_OK;
     }
@@ -148,10 +164,12 @@ mr_status mr_standby_start(mr_broker *broker)
     bool shared = broker->data && mr_store_is_shared(broker->data);
     mr_status status =
         broker->data ? mr_store_open(broker->data, broker->name, &broker->store) : MR_OK;
-    if (status == MR_OK)
+    if (status == MR_OK) {
         status = activate(broker);
-    else if (shared && (status == MR_EBUSY || status == MR_EIO))
+    } else if (shared && (status == MR_EBUSY || status == MR_EIO)) {
+        log_store(broker);
         status = MR_OK; /* worth waiting for */
+    }
     if (status != MR_OK || !shared)
         return status;
 

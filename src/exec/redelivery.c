@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "base/map.h"
 #include "exec/delay.h"
+#include "settings/table.h"
 
 struct mr_retry {
     const struct mr_retry_options *options;
@@ -67,17 +68,22 @@ mr_status mr_retry_pool_statistic(const mr_retry *retry, const char *name, int64
     return mr_executor_statistic(retry->pool, name, out);
 }
 
+static int64_t with_jitter(const mr_retry *retry, int64_t delay)
+{
+    return mr_delay_jitter(delay, retry->options->jitter, retry->options->maximum_delay);
+}
+
 static bool powers_of_five(const mr_retry *retry, void *context, int64_t *delay)
 {
     (void)context;
-    *delay = mr_delay_exponential(5000, 5, MR_MAXIMUM_DELAY, retry->attempt);
+    *delay = with_jitter(retry, mr_delay_exponential(5000, 5, MR_MAXIMUM_DELAY, retry->attempt));
     return true;
 }
 
 static bool fixed(const mr_retry *retry, void *context, int64_t *delay)
 {
     (void)context;
-    *delay = retry->options->delay;
+    *delay = with_jitter(retry, retry->options->delay);
     return true;
 }
 
@@ -87,7 +93,7 @@ static bool exponential(const mr_retry *retry, void *context, int64_t *delay)
     const struct mr_retry_options *options = retry->options;
     int64_t plain = mr_delay_exponential(options->delay, options->factor, options->maximum_delay,
                                          retry->attempt);
-    *delay = mr_delay_jitter(plain, options->jitter, options->maximum_delay);
+    *delay = with_jitter(retry, plain);
     return true;
 }
 
@@ -218,11 +224,25 @@ static struct strategy resolve(const char *name)
     return strategy;
 }
 
+static void warn_of_unused_keys(const struct mr_retry_options *options)
+{
+    struct mr_destination_options defaults;
+    mr_setting_defaults(MR_GROUP_DESTINATION, &defaults);
+    mr_redelivery_strategy *choose = resolve(options->strategy).choose;
+    if (choose == powers_of_five && options->delay != defaults.retry.delay)
+        mr_log(MR_LOG_WARNING, "redeliveryDelay has no effect with redeliveryStrategy default");
+    if ((choose == powers_of_five || choose == fixed) && options->factor != defaults.retry.factor)
+        mr_log(MR_LOG_WARNING, "redeliveryFactor has no effect with redeliveryStrategy %s",
+               options->strategy);
+}
+
 void mr_redelivery_prepare(const mr_settings *settings)
 {
     struct mr_destination_options entry;
-    for (size_t i = 0; mr_settings_destination_entry(settings, i, &entry); i++)
+    for (size_t i = 0; mr_settings_destination_entry(settings, i, &entry); i++) {
         resolve(entry.retry.strategy);
+        warn_of_unused_keys(&entry.retry);
+    }
 }
 
 bool mr_redelivery_delay(const struct mr_retry_options *options, unsigned attempt,

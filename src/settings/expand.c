@@ -4,6 +4,7 @@
  */
 #include <ctype.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "settings/table.h"
@@ -42,6 +43,9 @@ mr_status mr_setting_append_path(struct mr_buffer *to, struct mr_text path)
                            MR_TEXT_ARGS(path));
         if (!home || !*home)
             return mr_fail(MR_EINVAL, "HOME is not set, so write '%.*s' in full",
+                           MR_TEXT_ARGS(path));
+        if (access("./~", F_OK) == 0) /* it may hold the store that this path used to name */
+            return mr_fail(MR_EINVAL, "there is a folder named ~ here, so write '%.*s' in full",
                            MR_TEXT_ARGS(path));
         mr_buffer_printf(to, "%s", home);
         path = mr_text_after(path, 1);

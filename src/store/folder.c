@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -60,6 +61,24 @@ static mr_status make_folders(const char *path)
     }
     mr_status status = made && make_folder(path) ? MR_OK : fail("make", path);
     free(prefix);
+    return status;
+}
+
+mr_status mr_folder_try(const char *path)
+{
+    char *copy = strdup(path), *nearest = copy;
+    if (!copy)
+        return mr_out_of_memory();
+    struct stat facts;
+    int missing;
+    while ((missing = stat(nearest, &facts)) && errno == ENOENT && strcmp(nearest, ".") != 0)
+        nearest = dirname(nearest);
+    if (!missing && !S_ISDIR(facts.st_mode))
+        errno = ENOTDIR;
+    bool usable = !missing && S_ISDIR(facts.st_mode) &&
+                  faccessat(AT_FDCWD, nearest, R_OK | W_OK | X_OK, AT_EACCESS) == 0;
+    mr_status status = usable ? MR_OK : fail("use", path);
+    free(copy);
     return status;
 }
 

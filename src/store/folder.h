@@ -15,6 +15,9 @@ struct mr_folder {
 mr_status mr_folder_open(const char *path, bool create, struct mr_folder *out);
 void mr_folder_close(struct mr_folder *folder);
 
+/* Fails if this process could not make the folder, or write to it. Changes nothing. */
+mr_status mr_folder_try(const char *path);
+
 /* Leaves the name for the error that another broker gets. It may fail unseen, as on a full disk. */
 void mr_folder_sign(const struct mr_folder *folder, const char *broker_name);
 

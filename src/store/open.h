@@ -29,4 +29,7 @@ mr_status mr_store_open_at(const struct mr_store_place *place, struct mr_store *
 mr_status mr_sqlite_open(const struct mr_store_place *place, struct mr_store **out);
 mr_status mr_postgres_open(const struct mr_store_place *place, struct mr_store **out);
 
+/* The part of mr_store_try that needs libpq. */
+mr_status mr_postgres_try(const char *uri);
+
 #endif

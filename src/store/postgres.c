@@ -171,6 +171,12 @@ static mr_status start_serving(struct mr_postgres *self)
     return find_sweep(self);
 }
 
+mr_status mr_postgres_try(const char *uri)
+{
+    mr_status status = mr_libpq_load();
+    return status == MR_OK ? mr_pg_check_uri(uri) : status;
+}
+
 mr_status mr_postgres_open(const struct mr_store_place *place, struct mr_store **out)
 {
     mr_status status = mr_libpq_load();

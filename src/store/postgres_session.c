@@ -68,7 +68,7 @@ static mr_status override_role(struct mr_pg_session *session)
  * libpq quotes a URI that it cannot parse, and reads an unescaped '@' or '/' in a password as the
  * start of a host or a database, which it then names in errors.
  */
-static mr_status check_uri(const char *uri)
+mr_status mr_pg_check_uri(const char *uri)
 {
     const char *authority = strstr(uri, "://") + 3;
     const char *last_at = strrchr(authority, '@');
@@ -82,7 +82,7 @@ static mr_status check_uri(const char *uri)
 
 mr_status mr_pg_connect(struct mr_pg_session *session, const char *uri)
 {
-    mr_status status = check_uri(uri);
+    mr_status status = mr_pg_check_uri(uri);
     if (status != MR_OK)
         return status;
 

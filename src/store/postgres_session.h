@@ -32,6 +32,9 @@ struct mr_pg_session {
     int argument_count;
 };
 
+/* MR_EINVAL if libpq cannot read the URI. It must have been loaded. */
+mr_status mr_pg_check_uri(const char *uri);
+
 /* MR_EIO if no server answers, MR_EDENIED if one refuses. Close the session in either case. */
 mr_status mr_pg_connect(struct mr_pg_session *session, const char *uri);
 void mr_pg_close(struct mr_pg_session *session);

@@ -189,6 +189,9 @@ struct mr_store {
  */
 mr_status mr_store_open(const char *location, const char *broker_name, struct mr_store **out);
 
+/* Refuses a location at which no store could be opened. It opens and makes nothing. */
+mr_status mr_store_try(const char *location);
+
 /* True for a database, where a second broker waits as a standby instead of being refused. */
 bool mr_store_is_shared(const char *location);
 

@@ -17,9 +17,10 @@ TEXT, BINARY, CLOSE, PING, PONG = 1, 2, 8, 9, 10
 class Authority:
     """A certificate authority whose files lie in a folder."""
 
-    def __init__(self, folder, name):
+    def __init__(self, folder, name, parent=None):
         self.folder = folder
-        self.certificate, self.key = self._make(name, [])
+        signer = ["-CA", parent.certificate, "-CAkey", parent.key] if parent else []
+        self.certificate, self.key = self._make(name, signer)
 
     def _make(self, name, arguments):
         stem = self.folder / uuid.uuid4().hex

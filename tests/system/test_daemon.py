@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import signal
+import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -27,6 +28,7 @@ def user(name, password):
     return f"users:\n  {name}:\n    password: {hashed}\n    read: ['>']\n"
 
 
+NO_NETWORK = ["unshare", "--map-root-user", "--net"]
 ENVIRONMENT = {"HOME": "/tmp", "STAGE": "eu", "LIMIT": "1Gi", "BLANK": "", "ODD": "a: ${STAGE} #"}
 
 
@@ -123,6 +125,38 @@ class Check(harness.TestCase):
         ):
             self.assertRegex(self.refusal(settings), wanted)
 
+    def test_it_refuses_what_a_start_would(self):
+        for settings, wanted in (
+            ("admin: 8161", "HOST:PORT"),
+            ("admin: ':8161'", "HOST:PORT"),
+            ("admin: http://127.0.0.1:8161", "HOST:PORT"),
+            ("admin: 0.0.0.0:0", "open to other hosts"),
+            ("admin: 127.0.0.1:61613", "both want port 61613"),
+            ("listen: [stomp://127.0.0.1:4000, tcp://127.0.0.1:4000]", "both want port 4000"),
+            ("allowAnonymous: true\nlisten: [tcp://0.0.0.0, stomp://127.0.0.1:61616]", "both"),
+            ("listen: stomp://127.0.0.1?needClientAuth=true", "no effect on a stomp://"),
+            ("data: sqlite:///store", "a store is a folder"),
+            ("data: host=db password=hunter2", "a store is a folder"),
+            ("data: $HOME/store", "a store is a folder"),
+            ("data: false", "a store is a folder"),
+            ("data: a.yaml/store", "Not a directory"),
+            ("data: postgresql://al:hunter2@127.0.0.1/db?nonsense=1", "PostgreSQL"),
+        ):
+            refusal = self.refusal(settings)
+            self.assertIn(wanted, refusal)
+            self.assertNotIn("hunter2", refusal)
+        self.assertIn("data: './a=b/c'\n", self.effective("data: ./a=b/c"))
+
+    def test_it_warns_of_a_strategy_that_will_not_do_as_written(self):
+        for keys, wanted in (
+            ("redeliveryStrategy: exponental", "exponental is unknown"),
+            ("redeliveryStrategy: default, redeliveryDelay: 2s", "redeliveryDelay has no effect"),
+            ("redeliveryStrategy: fixed, redeliveryFactor: 3", "redeliveryFactor has no effect"),
+        ):
+            result = check("destinations: {queue.a: {" + keys + "}}")
+            self.assertEqual(result.returncode, 0)
+            self.assertRegex(result.stderr, f"^millraced: warning: .*{wanted}")
+
     def test_an_empty_file_gets_a_warning(self):
         for settings in ("", "# nothing\n", "---\n"):
             result = check(settings)
@@ -204,6 +238,29 @@ class Running(harness.TestCase):
         broker = self.broker(settings + "exponental")
         self.assertIn("exponental is unknown", broker.log)
         self.reload(broker, settings + "./absent.so", "absent.so failed to load")
+
+    def test_the_log_names_the_store(self):
+        broker = self.broker(data="store")
+        self.assertIn(f"the store is {broker.folder.resolve()}/store", broker.log)
+        self.assertIn("there is no store", self.broker(data="none").log)
+
+    def isolated(self, *args, **options):
+        """A broker with a network of its own, which has no address and reaches nobody."""
+        if subprocess.run([*NO_NETWORK, "true"], capture_output=True, check=False).returncode:
+            self.skipTest("this host gives no network namespaces")
+        if not socket.has_dualstack_ipv6():
+            self.skipTest("this host has no IPv6")
+        return self.broker(*args, prefix=NO_NETWORK, **options)
+
+    def test_ipv4_and_ipv6_listeners_share_a_port(self):
+        both = ["stomp://[::]:4000", "stomp://0.0.0.0:4000"]
+        for listen in (both, both[::-1]):
+            self.assertEqual(self.isolated(user("al", "pw"), listen).log.count(":4000"), 2)
+
+    def test_check_refuses_an_address_that_the_host_lacks(self):
+        checked = self.isolated(listen=["stomp://[::1]:4000"], args=["--check"], wait=False)
+        self.assertEqual(checked.wait_exit(), 1)
+        self.assertIn("cannot listen on ::1:4000", checked.log)
 
     def test_the_log_can_be_json(self):
         name = 'a "b" \\ \u00e9'

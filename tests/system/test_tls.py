@@ -176,6 +176,23 @@ class Tls(secure_wire.TestCase):
             self.command("send", options, "/queue/a", options).check_returncode()
         self.connect(self.server).subscribe("/queue/a").gets(allowed)
 
+    def test_an_intermediate_authority_is_enough_and_vouches_for_no_sibling(self):
+        issuer = secure_wire.Authority(self.folder, "Issuer", self.authority)
+        sibling = secure_wire.Authority(self.folder, "Sibling", self.authority)
+        self.certificate, self.key = issuer.issue("broker", "IP:127.0.0.1")
+        self.start(f"tlsClientCa: {issuer.certificate}", USERS)
+        for trusted, signer, status in [
+            (issuer, issuer, 0),
+            (sibling, issuer, 1),
+            (issuer, sibling, 1),
+            (issuer, self.authority, 1),
+        ]:
+            options = "tlsCa={}&tlsCertificate={}&tlsKey={}".format(
+                trusted.certificate, *signer.issue("ann")
+            )
+            result = self.command("send", options, "/queue/bystander.a", "x")
+            self.assertEqual(result.returncode, status, result.stderr)
+
     def test_the_c_client_logs_in_by_certificate_and_carries_a_large_message(self):
         self.certificate, self.key = self.authority.issue("broker", "IP:127.0.0.1")
         self.start(f"tlsClientCa: {self.authority.certificate}", USERS)

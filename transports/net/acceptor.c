@@ -218,8 +218,9 @@ mr_status mr_acceptor_open(struct mr_net *net, const struct mr_acceptor_options 
     struct mr_acceptor *acceptor = create(net, options);
     if (!acceptor)
         return mr_out_of_memory();
-    status = mr_address_listen(options->host, options->loopback_only, &acceptor->options.port,
-                               &acceptor->socket);
+    unsigned flags = (options->loopback_only ? MR_LISTEN_LOOPBACK_ONLY : 0) |
+                     (options->ipv6_only ? MR_LISTEN_IPV6_ONLY : 0);
+    status = mr_address_listen(options->host, flags, &acceptor->options.port, &acceptor->socket);
     if (status != MR_OK) {
         mr_acceptor_release(acceptor);
         return status;

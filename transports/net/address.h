@@ -4,6 +4,7 @@
 
 #include <millrace/status.h>
 #include <netdb.h>
+#include <netinet/in.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -24,10 +25,32 @@ bool mr_address_is_loopback(const struct sockaddr *address);
 /* Whether the host is an IPv4 or IPv6 address rather than a name. */
 bool mr_address_is_literal(const char *host);
 
+union mr_socket_address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+/* The address that a listener on that host takes. May wait for a name server. */
+mr_status mr_address_for_listener(const char *host, int port, union mr_socket_address *out);
+
+/* Whether two listeners cannot both be open. With `ipv6_only`, [::] leaves IPv4 to the other. */
+bool mr_address_clashes(const union mr_socket_address *a, const union mr_socket_address *b,
+                        bool ipv6_only);
+
+/* Fails if this process could never listen there. It opens no port, and minds none that is open. */
+mr_status mr_address_try(const char *host, int port);
+
+enum mr_listen_flag {
+    MR_LISTEN_LOOPBACK_ONLY = 1,
+    MR_LISTEN_IPV6_ONLY = 2 /* otherwise [::] takes IPv4 clients too, if the system lets it */
+};
+
 /*
  * Opens a non-blocking listening socket, and sets *port to the one that it really has. MR_EBUSY if
- * that is in use; MR_EDENIED, before anything is bound, if the address breaks `loopback_only`.
+ * that is in use; MR_EDENIED, before anything is bound, if the address breaks
+ * MR_LISTEN_LOOPBACK_ONLY.
  */
-mr_status mr_address_listen(const char *host, bool loopback_only, int *port, int *out);
+mr_status mr_address_listen(const char *host, unsigned flags, int *port, int *out);
 
 #endif

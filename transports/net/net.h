@@ -42,6 +42,7 @@ struct mr_acceptor_options {
     bool websocket;              /* MR_EUNSUPPORTED in a build without wslay */
     const char *allowed_origins; /* a list, or NULL */
     bool loopback_only;          /* any other address fails with MR_EDENIED, before it is bound */
+    bool ipv6_only;              /* [::] leaves IPv4 clients to another listener */
     int64_t max_connections;     /* of the whole group */
     int64_t login_timeout;       /* from the accept, so handshakes count; 0: none */
     const struct mr_subprotocol *subprotocols; /* that a WebSocket client may ask for instead */

@@ -51,6 +51,8 @@ static mr_status create(const SSL_METHOD *method, struct mr_tls **out)
                                   SSL_MODE_RELEASE_BUFFERS);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_num_tickets(context, 0);
+    /* Each authority that the user names is trusted, whether or not it is a root. */
+    X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
     /* With no pass phrase at all, OpenSSL would ask for one on the terminal. */
     SSL_CTX_set_default_passwd_cb_userdata(context, "");
 
