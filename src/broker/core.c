@@ -61,6 +61,7 @@ static void destroy(struct mr_shared *shared)
         mr_journal_destroy(&shared->journal);
     if (shared->timers)
         mr_timers_destroy(shared->timers);
+    mr_executor_release(shared->scheduler_pool);
     mr_executor_release(shared->retry_pool);
     mr_executor_release(shared->login_pool);
     mr_executor_release(shared->housekeeper);
@@ -104,10 +105,18 @@ static mr_status equip(struct mr_core *core, const struct mr_core_parts *parts)
     if (status == MR_OK)
         status = mr_executor_open_service("mr-retry", &shared->retry_pool);
     if (status == MR_OK)
+        status = mr_executor_open_service("mr-scheduler", &shared->scheduler_pool);
+    if (status == MR_OK)
         status = mr_timers_create("mr-timers", &shared->timers);
     mr_lane_init(&core->sweep, &sweep_kind, shared->housekeeper);
     mr_timer_init(&core->sweep_timer, &core->sweep);
     return status;
+}
+
+mr_status mr_core_check_settings(const mr_settings *settings)
+{
+    mr_status status = mr_settings_check(settings);
+    return status == MR_OK ? mr_registry_check_settings(settings) : status;
 }
 
 mr_status mr_core_start(const struct mr_core_parts *parts, struct mr_core **out)
@@ -143,6 +152,7 @@ void mr_core_stop(struct mr_core *core)
     shared->stopping = true;
     mr_conn_table_lose_all(core->connections);
     mr_timers_stop(shared->timers);
+    mr_executor_shutdown(shared->scheduler_pool);
     mr_executor_shutdown(shared->login_pool);
     mr_executor_shutdown(shared->housekeeper);
     mr_executor_shutdown(shared->retry_pool);

@@ -102,6 +102,8 @@ static mr_status subscribe(mr_consumer *consumer, const char *destination,
         .takes_direct = listener_inline && consumer->mode == MR_ACK_AUTO,
         .exclusive = options->exclusive,
         .no_local = options->no_local,
+        .retroactive = options->retroactive,
+        .pending_message_limit = options->pending_message_limit,
         .browse = options->browse,
     };
     struct mr_request request = {

@@ -31,7 +31,7 @@ static mr_status check_persistence(const mr_settings *settings)
 static mr_status prepare(const mr_settings *settings, struct mr_access **access,
                          struct mr_endpoints *endpoints)
 {
-    mr_status status = mr_settings_check(settings);
+    mr_status status = mr_core_check_settings(settings);
     if (status == MR_OK)
         status = check_persistence(settings);
     if (status == MR_OK)

@@ -23,7 +23,7 @@ static mr_status reconfigure(mr_broker *broker, const mr_settings *settings)
 /* The caller holds `changing`. Leaves in *settings whichever of the old and new is not in use. */
 static mr_status apply(mr_broker *broker, mr_settings **settings)
 {
-    mr_status status = mr_settings_check(*settings);
+    mr_status status = mr_core_check_settings(*settings);
     if (status == MR_OK)
         status = reconfigure(broker, *settings);
     if (status != MR_OK)

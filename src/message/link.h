@@ -48,6 +48,7 @@ struct mr_subscribe_options {
     const char *label;        /* what an operator sees, or NULL */
     int64_t prefetch;         /* most deliveries neither settled nor received; 0: only by pull */
     int64_t lock_duration;    /* ms; 0: the destination's */
+    int64_t pending_message_limit; /* lowers a topic's, if it is above 0 */
     int priority;
     bool dispatch_inline; /* dispatchAsync=false */
     bool dispatch_auto;   /* dispatchAsync=auto */
@@ -61,6 +62,7 @@ struct mr_subscribe_options {
     bool auto_settle;
     bool exclusive;
     bool no_local;
+    bool retroactive; /* a new subscription to topics starts with their histories */
     bool browse;
     /* With optimizedDispatch=auto, for operators; valid until the unsubscribe. Or NULL. */
     const struct mr_budget *listener_budget;

@@ -70,6 +70,18 @@ mr_status mr_setting_append_pattern(struct mr_buffer *to, struct mr_text pattern
     return to->failed ? mr_out_of_memory() : MR_OK;
 }
 
+/* Whether it is a queue's name once its first * is replaced by another. */
+static bool is_name_template(struct mr_text path)
+{
+    char name[MR_SETTING_TEXT_SIZE];
+    struct mr_text filled = {name, path.size < sizeof name ? path.size : sizeof name};
+    memcpy(name, path.data, filled.size);
+    char *star = memchr(name, '*', filled.size);
+    if (star)
+        *star = 'x';
+    return !mr_pattern_has_wildcard(filled) && !find_mistake(filled);
+}
+
 mr_status mr_setting_read_queue(const char *what, const char *text, const char **name)
 {
     struct mr_text path = mr_text_of(text);
@@ -80,9 +92,11 @@ mr_status mr_setting_read_queue(const char *what, const char *text, const char *
                        "/queue/%.64s if that is meant",
                        what, path.data, text);
     if ((kind && strcmp(kind, "queue") != 0) || path.size == 0 || *path.data == '/' ||
-        holds(path, ",") || mr_pattern_has_wildcard(path) || find_mistake(path))
-        return mr_fail(MR_EINVAL, "%s must name one queue, as /queue/NAME, not '%.64s'", what,
-                       text);
+        holds(path, ",") || !is_name_template(path) || mr_text_equal(path, MR_TEXT("*")))
+        return mr_fail(MR_EINVAL,
+                       "%s must name one queue, as /queue/NAME, or one for each destination, as "
+                       "/queue/DLQ.*, not '%.64s'",
+                       what, text);
     *name = path.data;
     return MR_OK;
 }

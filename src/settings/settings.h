@@ -44,6 +44,7 @@ struct mr_broker_options {
     int64_t max_transactions;     /* open, for each connection */
     int64_t max_transaction_size; /* of the messages sent in one */
     int64_t max_waiting_size;     /* of one connection's sends that wait for room */
+    const char *virtual_topics;   /* a list: see mr_virtual_topic_form */
     int64_t max_message_groups;   /* remembered by each queue */
     bool allow_anonymous;
     bool persistent; /* false: there is no store, and persistent messages stay in memory */
@@ -138,7 +139,8 @@ struct mr_consumer_options {
     int64_t prefetch;      /* -1: the default for the kind of destination */
     int64_t lock_duration; /* 0: the destination's */
     int64_t priority;
-    bool exclusive, no_local, browse;
+    int64_t pending_message_limit; /* 0 or less: the destination's */
+    bool exclusive, no_local, browse, retroactive;
     const char *selector, *durable_name, *label;
 };
 
@@ -164,17 +166,27 @@ struct mr_flow_options {
     int64_t pending_limit;
     int64_t pending_store_limit;
     int64_t max_lag;
-    int64_t lock_duration;      /* 0: off */
-    int64_t maximum_deliveries; /* or MR_UNLIMITED */
-    int slow_consumer;          /* an mr_slow_consumer */
+    int64_t lock_duration;         /* 0: off */
+    int64_t maximum_deliveries;    /* or MR_UNLIMITED */
+    int64_t pending_message_limit; /* or MR_UNLIMITED */
+    int64_t history_size;          /* or MR_UNLIMITED; 0 leaves it to history_time */
+    int64_t history_time;          /* 0: off */
+    int slow_consumer;             /* an mr_slow_consumer */
     enum mr_switch optimized_dispatch;
-    bool prioritized_messages;
+    bool prioritized_messages, always_retroactive;
+};
+
+enum mr_discard {
+    MR_DISCARD_NONE,
+    MR_DISCARD_EXPIRED,
+    MR_DISCARD_ALL
 };
 
 /* A destination's redelivery and dead-letter settings. */
 struct mr_retry_options {
     char strategy[MR_SETTING_TEXT_SIZE];
-    char dead_letter_queue[MR_SETTING_TEXT_SIZE]; /* always "/queue/NAME" */
+    char dead_letter_queue[MR_SETTING_TEXT_SIZE]; /* always "/queue/NAME", with at most one * */
+    int discard;                                  /* an mr_discard */
     int64_t maximum_redeliveries;                 /* or MR_UNLIMITED */
     int64_t delay;
     int64_t maximum_delay;
@@ -185,7 +197,22 @@ struct mr_retry_options {
 struct mr_destination_options {
     struct mr_flow_options flow;
     struct mr_retry_options retry;
+    const char *forward_to; /* see mr_forward_item_next */
+    bool forward_only;
 };
+
+/* An item of forwardTo. */
+struct mr_forward_item {
+    struct mr_text whole;
+    struct mr_text id;       /* "queue.NAME" or "topic.NAME" */
+    struct mr_text selector; /* or absent */
+};
+
+/* Takes the next item off the list. False once that is used up. */
+bool mr_forward_item_next(struct mr_text *list, struct mr_forward_item *out);
+
+/* Splits an item of virtualTopics, "PREFIX.(TOPICS)", into its two patterns. */
+bool mr_virtual_topic_form(struct mr_text item, struct mr_text *prefix, struct mr_text *topics);
 
 /* NULL is copied as the defaults. */
 mr_status mr_settings_copy(const mr_settings *settings, mr_settings **out);

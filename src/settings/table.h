@@ -35,6 +35,8 @@ enum mr_setting_type {
     MR_SETTING_STRING, /* from here on: const char * */
     MR_SETTING_HASH,
     MR_SETTING_LIST,
+    MR_SETTING_FORWARDS,
+    MR_SETTING_VIRTUAL_TOPICS,
     MR_SETTING_PATTERNS
 };
 
@@ -110,6 +112,10 @@ mr_status mr_setting_append_path(struct mr_buffer *to, struct mr_text path);
 /* Reads a whole file of at most `most` bytes into an empty buffer. Errors call it `what`. */
 mr_status mr_setting_read_file(const char *what, const char *path, size_t most,
                                struct mr_buffer *to);
+
+/* These check and append one item of forwardTo and of virtualTopics. */
+mr_status mr_setting_append_forward(struct mr_buffer *to, struct mr_text text);
+mr_status mr_setting_append_virtual_topic(struct mr_buffer *to, struct mr_text item);
 
 enum {
     MR_AMOUNT_SIZE = 32

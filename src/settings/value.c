@@ -275,21 +275,42 @@ mr_status mr_setting_check_text(const char *what, struct mr_text text)
     return mr_text_is_utf8(text) ? MR_OK : mr_fail(MR_EINVAL, "%s must be valid UTF-8", what);
 }
 
+static bool next_item(const struct mr_setting *setting, struct mr_text *list, struct mr_text *item)
+{
+    struct mr_forward_item forward = {0};
+    if (setting->type != MR_SETTING_FORWARDS)
+        return mr_text_split(list, ',', item);
+    bool found = mr_forward_item_next(list, &forward);
+    *item = forward.whole;
+    return found;
+}
+
+static mr_status append_item(const struct mr_setting *setting, struct mr_text item,
+                             struct mr_buffer *to)
+{
+    switch (setting->type) {
+    case MR_SETTING_PATTERNS:
+        return mr_setting_append_pattern(to, item);
+    case MR_SETTING_FORWARDS:
+        return mr_setting_append_forward(to, item);
+    case MR_SETTING_VIRTUAL_TOPICS:
+        return mr_setting_append_virtual_topic(to, item);
+    default:
+        return mr_buffer_append(to, item.data, item.size) ? MR_OK : mr_out_of_memory();
+    }
+}
+
 static mr_status append_items(const struct mr_setting *setting, struct mr_text list,
                               struct mr_buffer *to)
 {
     struct mr_text item;
-    while (mr_text_split(&list, ',', &item)) {
+    while (next_item(setting, &list, &item)) {
         item = trim(item);
         if (item.size == 0)
             continue;
         if (to->size)
             mr_buffer_append(to, ",", 1);
-        if (setting->type != MR_SETTING_PATTERNS) {
-            mr_buffer_append(to, item.data, item.size);
-            continue;
-        }
-        mr_status status = mr_setting_append_pattern(to, item);
+        mr_status status = append_item(setting, item, to);
         if (status != MR_OK)
             return status;
     }
@@ -360,7 +381,7 @@ static void print_string(const struct mr_setting *setting, const char *string, s
     } else if (setting->flags & MR_SETTING_LOCATION) {
         mr_setting_print_location(to, string);
     } else if (mr_setting_is_list(setting)) {
-        for (const char *before = "["; mr_text_split(&text, ',', &item); before = ", ") {
+        for (const char *before = "["; next_item(setting, &text, &item); before = ", ") {
             mr_buffer_printf(to, "%s", before);
             mr_setting_print_text(to, item);
         }
@@ -411,7 +432,9 @@ bool mr_setting_print(const struct mr_setting *setting, const void *options, str
     default:
         if (*(const char *const *)field)
             print_string(setting, *(const char *const *)field, to);
-        return *(const char *const *)field;
+        else if (setting->fallback) /* a list that was emptied */
+            mr_buffer_printf(to, "[]");
+        return *(const char *const *)field || setting->fallback;
     }
 }
 

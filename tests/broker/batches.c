@@ -42,7 +42,7 @@ START_TEST(each_send_of_a_mixed_batch_meets_its_own_fate)
              {Q, .body = "2"}, {Q, "late", .properties = "AMQ_SCHEDULED_DELAY=60000"},
              {Q, "stale", .expires = 1}, {Q, "refused", .properties = "AMQ_SCHEDULED_CRON=*"},
              {Q, .body = "3"}, {Q, "4", .persistent = true}, {Q, .body = "5"});
-    assert_status(answer(probe, 0), MR_EUNSUPPORTED);
+    assert_status(answer(probe, 0), MR_EINVAL);
     expect(inbox, "0 1 2 3");
     ck_assert_uint_eq(unread(inbox), 0);
     hold_store(false);

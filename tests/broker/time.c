@@ -187,7 +187,7 @@ START_TEST(a_schedule_repeats_across_a_restart)
     expect_after(subscribe(connect_probe(), 5, Q), 60000, "tick");
     ck_assert_uint_eq(report_of(Q).delayed, 0);
     assert_status(ask(connect_probe(), sending(Q, "x", .properties = "AMQ_SCHEDULED_CRON=*")),
-                  MR_EUNSUPPORTED);
+                  MR_EINVAL);
     assert_status(ask(connect_probe(), sending(Q, "x", .properties = "AMQ_SCHEDULED_DELAY=soon")),
                   MR_EINVAL);
 }

@@ -85,7 +85,8 @@ struct mr_conn {
     size_t transaction_bytes;         /* its part of the table's */
     struct mr_targets targets;
     struct mr_blocked_sends blocked;
-    size_t unfinished; /* operations that wait for the store */
+    size_t unfinished;   /* operations that wait for the store */
+    size_t job_requests; /* that wait for the scheduler; `unfinished` counts them too */
     uint64_t sent;
 
     char texts[]; /* fixed: the address and the protocol */

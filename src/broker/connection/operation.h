@@ -20,9 +20,7 @@ struct mr_operation {
 static inline struct mr_operation mr_operation_start(struct mr_conn *conn, uint64_t token)
 {
     return (struct mr_operation){
-        .update = {.shared = conn->sink.shared, .client_id = conn->sink.client_id},
-        .conn = conn,
-        .token = token};
+        .update = {.shared = conn->sink.shared}, .conn = conn, .token = token};
 }
 
 /* Ends the update, and answers now or after its commit. */

@@ -45,4 +45,11 @@ void mr_temporary_watch_locked(struct mr_conn *conn, bool watching);
 /* Deletes the connection's temporary destinations, and ends its watch. */
 void mr_temporary_leave_locked(struct mr_conn *conn);
 
+/* ---- jobs.c */
+
+bool mr_jobs_are_managed_at(struct mr_text destination);
+
+/* Starts what a message to that destination asks for, and takes the operation's token. */
+mr_status mr_jobs_request_locked(struct mr_operation *operation, const struct mr_payload *payload);
+
 #endif

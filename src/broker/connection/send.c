@@ -10,9 +10,9 @@ struct send {
     struct mr_transaction *transaction;
     struct mr_payload *const *payloads;
     struct mr_demand demand;
-    int64_t delay; /* -1: none */
-    bool as_is;    /* one destination, and names that are as consumers should see them */
-    size_t to_count;
+    int64_t delay;   /* -1: none */
+    bool as_is;      /* one destination, and names that are as consumers should see them */
+    size_t to_count; /* 0 for a request to the broker itself */
     struct mr_destination *to[MR_MAX_COMPOSITE];
 };
 
@@ -74,13 +74,15 @@ static mr_status prepare(struct send *send, struct mr_operation *operation,
                                       1,
                                       mr_memory_cost(first),
                                       send->delay >= 0,
-                                      .client_id = conn->sink.client_id,
+                                      .sender = conn->sink.number,
                                       .payloads = payloads};
 
     struct mr_text names = mr_payload_field(first, MR_FIELD_DESTINATION);
     send->to[0] = mr_targets_find(&conn->targets, names);
     send->to_count = send->as_is = send->to[0] != NULL;
     if (!send->as_is) {
+        if (mr_jobs_are_managed_at(names))
+            return mr_jobs_request_locked(operation, first);
         status = resolve_each(send, names);
         send->as_is = status == MR_OK && mr_text_equal(names, mr_destination_name(send->to[0]));
     }
@@ -164,7 +166,7 @@ static mr_status hand_over(struct send *send, struct mr_destination *destination
     if (send->transaction)
         return mr_transaction_add_send(send->transaction, destination, payloads[0], send->delay);
     return mr_route(update, destination, payloads, count,
-                    mr_schedule_due(update->shared, send->delay));
+                    mr_schedule_due(update->shared, payloads[0], send->delay));
 }
 
 /* The text stays good under the connection's lock, since only its owner can remove the name. */
@@ -270,7 +272,7 @@ static mr_status send_or_block(struct mr_operation *operation, struct mr_transac
     struct mr_conn *conn = operation->conn;
     struct send send;
     mr_status status = prepare(&send, operation, transaction, payloads);
-    if (status != MR_OK) {
+    if (status != MR_OK || send.to_count == 0) {
         mr_payload_release(payloads[0]);
         return status;
     }

@@ -47,9 +47,11 @@ mr_status mr_targets_resolve(struct mr_conn *conn, struct mr_text text, struct m
     mr_status status = mr_names_parse(&conn->sink, text, MR_RIGHT_WRITE, &name);
     if (status != MR_OK)
         return status;
-    if (name.wildcard && !mr_virtual_topic_of(&name, &topic))
+    if (name.wildcard && !mr_virtual_topic_of(conn->sink.shared, &name, &topic))
         return mr_fail(MR_EINVAL, "%.*s has a wildcard, which only a subscription may have",
                        MR_TEXT_ARGS(text));
+    if (mr_jobs_are_managed_at(text))
+        return mr_fail(MR_EINVAL, "%.*s must be a message's only destination", MR_TEXT_ARGS(text));
     if (name.scope == MR_SCOPE_OWN_TEMPORARY)
         return mr_temporary_own_locked(conn, &name, out);
     status = mr_registry_open(conn->sink.shared->registry, &name, out);

@@ -272,7 +272,7 @@ static mr_status route_sends(struct mr_transaction *transaction, size_t end)
     while (status == MR_OK && transaction->routed < end) {
         size_t i = transaction->routed++;
         status = mr_route(update, sends[i].destination, &sends[i].payload, 1,
-                          mr_schedule_due(update->shared, sends[i].delay));
+                          mr_schedule_due(update->shared, sends[i].payload, sends[i].delay));
         sends[i].payload = NULL;
     }
     return status;

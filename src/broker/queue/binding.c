@@ -193,6 +193,8 @@ struct mr_binding *mr_binding_open(struct mr_destination *queue,
     mr_list_append(&queue->bindings, &binding->node);
     count_mode_locked(queue, binding->mode, 1);
     mr_binding_choose_mode_locked(binding);
+    if (queue->definition.kind == MR_KIND_DURABLE)
+        queue->filter.not_from_sender = subscription->filter.not_from_sender;
     if (subscription->options->exclusive && !queue->exclusive)
         queue->exclusive = binding;
     mr_binding_lock_subscription(binding);

@@ -3,6 +3,7 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/dispatch.h"
+#include "broker/queue/forward.h"
 #include "broker/queue/paging.h"
 #include "broker/queue/slow.h"
 #include "message/property.h"
@@ -251,12 +252,13 @@ static inline bool admits(struct mr_destination *queue, const struct mr_demand *
         return true;
     if (demand->count > 1)
         return false;
-    return (is_routed && !mr_route_leads_to(queue, demand->first, demand->client_id)) ||
+    return (is_routed && (mr_filter_excludes(&queue->filter, demand->sender) ||
+                          !mr_route_leads_to(queue, demand->first))) ||
            !holds_producer(queue, demand, limit);
 }
 
-bool mr_capacity_admits(struct mr_destination *destination, const struct mr_demand *demand,
-                        struct mr_limit *limit)
+bool mr_capacity_admits_here(struct mr_destination *destination, const struct mr_demand *demand,
+                             struct mr_limit *limit)
 {
     limit->retry_at = MR_NEVER;
     if (destination->definition.kind != MR_KIND_TOPIC || demand->scheduled)
@@ -273,6 +275,14 @@ bool mr_capacity_admits(struct mr_destination *destination, const struct mr_dema
     limit->timeout = destination->flow.send_timeout;
     pthread_mutex_unlock(&destination->lock);
     return all_admit;
+}
+
+bool mr_capacity_admits(struct mr_destination *destination, const struct mr_demand *demand,
+                        struct mr_limit *limit)
+{
+    return mr_destination_forwards(destination)
+               ? mr_forward_admits(destination, demand, limit)
+               : mr_capacity_admits_here(destination, demand, limit);
 }
 
 static bool has_memory(struct mr_memory *memory, size_t cost, bool may_overdraw)
@@ -328,10 +338,11 @@ int64_t mr_capacity_delay_of_due_locked(struct mr_destination *destination,
     mr_list_each (route, &destination->routes, struct mr_route, node)
         all_admit &= admits(route->queue, &demand, true, &limit);
     /* In a queue only a repeat adds a message, and one that is ready will make room for it. */
-    struct mr_value repeat;
+    struct mr_text properties = mr_payload_field(payload, MR_FIELD_PROPERTIES);
+    struct mr_value value;
     if (mr_backlog_length(&destination->ready) > 0 &&
-        mr_property_find(mr_payload_field(payload, MR_FIELD_PROPERTIES), MR_REPEAT_PROPERTY,
-                         &repeat))
+        (mr_property_find(properties, MR_REPEAT_PROPERTY, &value) ||
+         mr_property_find(properties, MR_CRON_PROPERTY, &value)))
         all_admit = lack_of(destination, &demand) == NONE;
     if (all_admit)
         return 0;
@@ -341,10 +352,16 @@ int64_t mr_capacity_delay_of_due_locked(struct mr_destination *destination,
 
 size_t mr_destination_fan_out(struct mr_destination *destination)
 {
+    return mr_destination_forwards(destination) ? mr_forward_fan_out(destination)
+                                                : mr_destination_fan_out_here(destination);
+}
+
+size_t mr_destination_fan_out_here(struct mr_destination *destination)
+{
     if (destination->definition.kind != MR_KIND_TOPIC)
         return 1;
     pthread_mutex_lock(&destination->lock);
-    size_t count = destination->route_count;
+    size_t count = destination->route_count + (destination->history != NULL);
     pthread_mutex_unlock(&destination->lock);
     return count;
 }

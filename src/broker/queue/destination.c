@@ -7,6 +7,7 @@
 #include "broker/queue/backlog.h"
 #include "broker/queue/direct.h"
 #include "broker/queue/dispatch.h"
+#include "broker/queue/history.h"
 #include "broker/queue/load.h"
 #include "broker/queue/paging.h"
 #include "broker/queue/slow.h"
@@ -27,6 +28,8 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
     mr_load_note_backlog_locked(destination);
     enum mr_drained result = mr_dispatch_locked(destination, borrowed, &update);
     mr_load_note_backlog_locked(destination);
+    if (destination->definition.kind == MR_KIND_HISTORY)
+        mr_history_trim_locked(destination);
     if (destination->lag.state != MR_KEEPS_UP)
         mr_slow_review_locked(destination);
     if (destination->watermark.review_at != MR_NEVER)
@@ -36,6 +39,8 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
     pthread_mutex_unlock(&destination->lock);
 
     mr_update_finish(&update);
+    if (destination->publishing)
+        destination->publishing = false;
     if (retires)
         mr_lane_release(lane);
     return result;
@@ -107,10 +112,25 @@ static mr_status choose_pool(struct mr_destination *destination)
     return changes ? mr_out_of_memory() : MR_OK;
 }
 
+static void fit_to_kind(struct mr_flow_options *flow, const struct mr_definition *definition)
+{
+    int64_t *limit = &flow->pending_message_limit, own = definition->pending_message_limit;
+    if (own > 0 && (*limit == MR_UNLIMITED || own < *limit))
+        *limit = own;
+    if (definition->kind != MR_KIND_SUBSCRIBER)
+        *limit = MR_UNLIMITED;
+    /* Only messages in memory can be dropped, so such a subscriber does not page. */
+    if (*limit != MR_UNLIMITED && flow->slow_consumer == MR_SLOW_PAGE)
+        flow->slow_consumer = MR_SLOW_DROP_OLDEST;
+    if (definition->kind == MR_KIND_HISTORY)
+        flow->prioritized_messages = false;
+}
+
 mr_status mr_destination_configure(struct mr_destination *destination, const mr_settings *settings)
 {
     struct mr_destination_options options;
     mr_destination_options(settings, mr_destination_name(destination), &options);
+    fit_to_kind(&options.flow, &destination->definition);
 
     pthread_mutex_lock(&destination->lock);
     destination->flow = options.flow;
@@ -124,7 +144,10 @@ mr_status mr_destination_configure(struct mr_destination *destination, const mr_
     pthread_mutex_unlock(&destination->lock);
     mr_waiters_wake(&destination->shared->memory, &destination->waiters);
     mr_waiters_wake(&destination->shared->memory, &destination->level_waiters.list);
-    return choose_pool(destination);
+    mr_status status = choose_pool(destination);
+    return status == MR_OK && destination->definition.kind == MR_KIND_TOPIC
+               ? mr_history_configure(destination, settings)
+               : status;
 }
 
 /* A durable subscription's texts go in one block, which starts with its client id and its name. */
@@ -158,7 +181,6 @@ static mr_status define(struct mr_destination *destination, const struct mr_defi
     }
     if (given->client_id && !copy_durable_texts(stored, given))
         return mr_out_of_memory();
-    destination->filter.not_from_client = given->no_local ? stored->client_id : NULL;
     /* A stored selector has passed maxSelectorDepth, and must open even if that is lower now. */
     return given->selector ? mr_selector_compile(mr_text_of(given->selector), UINT_MAX,
                                                  &destination->filter.selector)
@@ -225,7 +247,7 @@ void mr_destination_close(struct mr_destination *destination)
     pthread_mutex_lock(&destination->lock);
     destination->closed = true;
     mr_reclaim_forget_locked(destination);
-    if (destination->shared->stopping)
+    if (destination->shared->stopping && destination->definition.kind != MR_KIND_HISTORY)
         destination->shared->discarded_at_stop +=
             count_unkept_locked(destination, &destination->ready) +
             count_unkept_locked(destination, &destination->delayed);
@@ -237,7 +259,11 @@ void mr_destination_close(struct mr_destination *destination)
     mr_waiters_wake(&destination->shared->memory, &destination->waiters);
     mr_waiters_wake(&destination->shared->memory, &destination->level_waiters.list);
     mr_lane_wake(&destination->lane, MR_WAKE_POOL); /* to retire */
+    struct mr_destination *history = destination->history;
+    destination->history = NULL;
     pthread_mutex_unlock(&destination->lock);
+    if (history)
+        mr_destination_close(history);
 }
 
 void mr_destination_retain(struct mr_destination *destination)
@@ -316,6 +342,8 @@ uint64_t mr_destination_purge(struct mr_destination *destination)
     uint64_t count = mr_backlog_clear_locked(destination, below) +
                      (destination->in_flight - destination->purged_in_flight);
     destination->purged_in_flight = destination->in_flight;
+    if (destination->history)
+        count += mr_history_clear_locked(destination);
     mr_stored_purge_locked(destination);
     pthread_mutex_unlock(&destination->lock);
     return count;

@@ -34,14 +34,19 @@ static inline uint64_t mr_backlog_length(const struct mr_backlog *backlog)
 /* What a consumer or a topic's subscriber lets through. Zero lets everything through. */
 struct mr_filter {
     struct mr_selector *selector;
-    uint64_t not_from_sender;
-    const char *not_from_client; /* noLocal, for a subscription that outlives its connection */
+    _Atomic uint64_t not_from_sender; /* noLocal; a durable subscription's follows its consumer */
 };
+
+static inline bool mr_filter_excludes(const struct mr_filter *filter, uint64_t sender)
+{
+    uint64_t excluded = atomic_load_explicit(&filter->not_from_sender, memory_order_relaxed);
+    return excluded && sender == excluded;
+}
 
 static inline bool mr_filter_passes(const struct mr_filter *filter,
                                     const struct mr_payload *payload, unsigned delivery_count)
 {
-    if (filter->not_from_sender && payload->sender == filter->not_from_sender)
+    if (mr_filter_excludes(filter, payload->sender))
         return false;
     return !filter->selector || mr_selector_matches(filter->selector, payload, delivery_count);
 }
@@ -118,8 +123,10 @@ struct mr_destination {
     atomic_size_t bytes;       /* of resident messages and those in flight */
     atomic_size_t limit;       /* memoryLimit, or pendingLimit for a subscriber's queue */
     _Atomic enum mr_mode mode; /* the highest of its bindings' */
+    _Atomic(struct mr_forwards *) forwards; /* see forward.h; or NULL */
     atomic_bool closed;
-    atomic_bool abandoned; /* its subscriber is too slow, and is being evicted */
+    atomic_bool publishing; /* the lane has taken scheduled messages, and clears this unlocked */
+    atomic_bool abandoned;  /* its subscriber is too slow, and is being evicted */
 
     /* Guarded by lock. */
     struct mr_flow_options flow;
@@ -136,11 +143,14 @@ struct mr_destination {
     int64_t read_after;      /* no page is asked for earlier, after a failed read */
     bool defined;            /* the store has been told of the destination */
     bool has_waiters;
+    bool due_is_suspended;
     unsigned purges_posted; /* that the journal has not answered yet */
     bool is_reclaimable;    /* it is on the reclaimer's list, or about to be visited */
     bool retired;           /* closed, and its creator's reference is released */
     struct mr_list routes;  /* a topic's */
     size_t route_count;
+    struct mr_destination *history; /* a topic's, or NULL: see history.c */
+    size_t accounted_history;       /* a history's part of the broker's history_bytes */
     struct mr_selector_index routes_by_selector;
     struct mr_list bindings;       /* oldest first */
     struct mr_list ready_bindings; /* those with credit, by priority and then by turn */
@@ -157,6 +167,12 @@ struct mr_destination {
     struct mr_lag lag;
     struct mr_load load;
 };
+
+static inline bool mr_destination_forwards(const struct mr_destination *destination)
+{
+    return __builtin_expect(
+        atomic_load_explicit(&destination->forwards, memory_order_relaxed) != NULL, 0);
+}
 
 static inline size_t mr_destination_bytes(const struct mr_destination *destination)
 {

@@ -209,7 +209,7 @@ static mr_status fan_out_locked(struct mr_update *update, struct mr_destination 
     bool placed = true;
     for (; class; class = class->next_found) {
         mr_list_each (route, &class->items, struct mr_route, item.node) {
-            if (!placed || !mr_route_leads_to(route->queue, payload, update->client_id))
+            if (!placed || !mr_route_leads_to(route->queue, payload))
                 continue;
             if (to_subscriber(route->queue, payload, now)) {
                 spare -= REFERENCES;
@@ -228,8 +228,8 @@ bool mr_route_directly(struct mr_update *update, struct mr_destination *destinat
                        struct mr_payload *payload, mr_status *status)
 {
     bool is_topic = destination->definition.kind == MR_KIND_TOPIC;
-    if ((!is_topic && destination->mode != MR_DIRECT) || mr_payload_size(payload) > LARGEST ||
-        mr_payload_field(payload, MR_FIELD_GROUP_ID).data)
+    if ((!is_topic && destination->mode != MR_DIRECT) || mr_destination_forwards(destination) ||
+        mr_payload_size(payload) > LARGEST || mr_payload_field(payload, MR_FIELD_GROUP_ID).data)
         return false;
     int64_t now = mr_timers_wall_coarse(destination->shared->timers);
     /* The client checks the expiry again, by the exact clock. */
@@ -243,7 +243,8 @@ bool mr_route_directly(struct mr_update *update, struct mr_destination *destinat
     pthread_mutex_lock(&destination->lock);
     const struct mr_selector_class *found =
         mr_selector_index_search(&destination->routes_by_selector, &payload, 1);
-    bool goes = destination->route_count > 0 && all_are_direct_locked(found, cost);
+    bool goes =
+        destination->route_count > 0 && !destination->history && all_are_direct_locked(found, cost);
     if (goes)
         *status = fan_out_locked(update, destination, found, payload, now);
     pthread_mutex_unlock(&destination->lock);

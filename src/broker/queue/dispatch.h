@@ -53,9 +53,12 @@ struct mr_route {
     struct mr_destination *topic, *queue; /* fixed */
 };
 
-/* Whether a topic's message passes the queue's filter. `client_id` is the sender's, or NULL. */
-bool mr_route_leads_to(const struct mr_destination *queue, const struct mr_payload *payload,
-                       const char *client_id);
+/* Whether a topic's message passes the queue's filter. */
+static inline bool mr_route_leads_to(const struct mr_destination *queue,
+                                     const struct mr_payload *payload)
+{
+    return !queue->abandoned && mr_filter_passes(&queue->filter, payload, 1);
+}
 
 /* Whether the route leads to a plain subscriber of this topic, whose counts are the topic's too. */
 bool mr_route_counts_for_topic(const struct mr_route *route);

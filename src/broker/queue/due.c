@@ -3,6 +3,8 @@
  * Messages that wait for a time are a backlog of their own, keyed by due time, and page like any.
  */
 
+#include <sched.h>
+
 #include "broker/queue/backlog.h"
 #include "broker/queue/paging.h"
 
@@ -48,6 +50,8 @@ static int64_t release_locked(struct mr_destination *destination, struct mr_upda
 {
     struct mr_backlog *backlog = &destination->delayed;
     size_t bytes = 0; /* that the batch will add, which the next question of room cannot see */
+    if (destination->due_is_suspended)
+        return MR_NEVER;
     for (int budget = BATCH;; budget--) {
         const struct mr_entry *entry = mr_entries_from(&backlog->resident, MR_FIRST_KEY);
         if (backlog->paged && (!entry || mr_key_before(backlog->boundary, entry->row.key))) {
@@ -76,6 +80,7 @@ static int64_t release_locked(struct mr_destination *destination, struct mr_upda
         if (!is_retry && !mr_buffer_reserve(&update->undecided, sizeof released))
             return now + RETRY_MS;
         mr_in_flight_take_locked(destination, entry, in_flight);
+        destination->publishing = true;
         if (is_retry)
             mr_update_requeue_locked(
                 update, destination, in_flight,
@@ -83,6 +88,25 @@ static int64_t release_locked(struct mr_destination *destination, struct mr_upda
         else
             mr_update_add_undecided(update, &released);
     }
+}
+
+bool mr_due_suspend(struct mr_destination *destination)
+{
+    pthread_mutex_lock(&destination->lock);
+    bool has_any = mr_backlog_length(&destination->delayed) > 0 || destination->publishing;
+    destination->due_is_suspended = has_any;
+    pthread_mutex_unlock(&destination->lock);
+    while (has_any && destination->publishing) /* the lane is running, and waits for nothing */
+        sched_yield();
+    return has_any;
+}
+
+void mr_due_resume(struct mr_destination *destination)
+{
+    pthread_mutex_lock(&destination->lock);
+    destination->due_is_suspended = false;
+    mr_destination_wake_at_locked(destination, 0);
+    pthread_mutex_unlock(&destination->lock);
 }
 
 void mr_due_take_locked(struct mr_destination *destination, struct mr_update *update)

@@ -11,7 +11,9 @@
 #include "broker/queue/sink.h"
 #include "broker/queue/unacked.h"
 #include "broker/queue/update.h"
+#include "broker/queue/walk.h"
 #include "broker/shared/reports.h"
+#include "message/selector.h"
 
 struct mr_binding;
 struct mr_route;
@@ -23,14 +25,17 @@ enum mr_destination_kind {
     MR_KIND_QUEUE,
     MR_KIND_TOPIC,      /* holds only scheduled messages, until they are due */
     MR_KIND_SUBSCRIBER, /* the queue of one subscription to topics, which ends with it */
-    MR_KIND_DURABLE     /* the same, for a durable subscription */
+    MR_KIND_DURABLE,    /* the same, for a durable subscription */
+    MR_KIND_HISTORY     /* a topic's latest messages; only that topic knows of it */
 };
 
 struct mr_definition {
     enum mr_destination_kind kind;
     struct mr_stored_queue stored; /* names and filter; the id is 0 if it never uses the store */
     bool temporary;
-    struct mr_sink *subscriber; /* the connection that owns an MR_KIND_SUBSCRIBER queue */
+    struct mr_sink *subscriber;    /* the connection that owns an MR_KIND_SUBSCRIBER queue */
+    int64_t pending_message_limit; /* that subscriber's own, if it is above 0 */
+    bool retroactive;              /* a subscriber's queue starts with its topics' histories */
 };
 
 /* Copies the definition. The caller's reference ends with mr_destination_close. */
@@ -87,9 +92,17 @@ void mr_destination_report(struct mr_destination *destination, struct mr_destina
 void mr_destination_count_blocked(struct mr_destination *destination, int producers);
 void mr_destination_count_timeout(struct mr_destination *destination);
 
+/*
+ * Keeps a destination's delayed messages from falling due until the resume, and waits for those
+ * that just have. False, with nothing to resume, if it has none.
+ */
+bool mr_due_suspend(struct mr_destination *destination);
+void mr_due_resume(struct mr_destination *destination);
+
 /* The way in. */
 
 #define MR_REPEAT_PROPERTY MR_TEXT("AMQ_SCHEDULED_REPEAT")
+#define MR_CRON_PROPERTY   MR_TEXT("AMQ_SCHEDULED_CRON")
 
 /* A blocked producer's lane, which is woken when the limit that it met may have lifted. */
 struct mr_capacity_waiter {
@@ -121,7 +134,7 @@ struct mr_demand {
     const struct mr_payload *first;
     size_t count, cost;
     bool scheduled;
-    const char *client_id;              /* the sender's, or NULL */
+    uint64_t sender;                    /* the number of its connection, or 0 */
     struct mr_payload *const *payloads; /* all `count`; only mr_capacity_admits needs them */
     struct mr_capacity_waiter *waiter;  /* enlisted if there is no room; may be NULL */
 };
@@ -164,6 +177,11 @@ size_t mr_destination_fan_out(struct mr_destination *destination);
 mr_status mr_route(struct mr_update *update, struct mr_destination *destination,
                    struct mr_payload *const *payloads, size_t count, int64_t due);
 
+/* The same, but without the destination's forwards, which a scheduled message has passed already.
+ */
+mr_status mr_route_here(struct mr_update *update, struct mr_destination *destination,
+                        struct mr_payload *const *payloads, size_t count, int64_t due);
+
 /*
  * Makes a direct delivery (direct.h) of a message that needs no commit and has no due time, and
  * takes the caller's reference, which is the only one. On false the message is still to be routed.
@@ -174,6 +192,32 @@ bool mr_route_directly(struct mr_update *update, struct mr_destination *destinat
 /* Has a topic pass its messages to a queue. NULL if memory ran out. */
 struct mr_route *mr_route_open(struct mr_destination *topic, struct mr_destination *queue);
 void mr_route_close(struct mr_route *route);
+
+/* Forwarding: see forward.h. */
+
+enum {
+    MR_MAX_FORWARDS = 128 /* copies of one message, through any number of steps */
+};
+
+struct mr_forward {
+    struct mr_destination *target; /* pinned */
+    struct mr_selector *selector;  /* or NULL */
+};
+
+/* Fixed once a destination has it. */
+struct mr_forwards {
+    atomic_size_t references;
+    bool keeps_copy; /* the destination itself takes the message too */
+    size_t count;
+    struct mr_forward items[];
+};
+
+/* Takes NULL too. */
+void mr_forwards_release(struct mr_forwards *forwards);
+
+/* Takes the caller's reference, and returns the destination's former one. Either may be NULL. */
+struct mr_forwards *mr_destination_swap_forwards(struct mr_destination *destination,
+                                                 struct mr_forwards *forwards);
 
 /* Subscriptions. */
 

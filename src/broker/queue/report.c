@@ -3,6 +3,7 @@
 
 #include "broker/queue/direct.h"
 #include "broker/queue/dispatch.h"
+#include "broker/queue/forward.h"
 #include "exec/budget.h"
 
 static int64_t age_of(const struct mr_shared *shared, const struct mr_entry *entry)
@@ -63,6 +64,12 @@ void mr_destination_report(struct mr_destination *destination, struct mr_destina
 
 bool mr_destination_has_consumer(struct mr_destination *destination)
 {
+    return mr_destination_forwards(destination) ? mr_forward_has_consumer(destination)
+                                                : mr_destination_has_consumer_here(destination);
+}
+
+bool mr_destination_has_consumer_here(struct mr_destination *destination)
+{
     pthread_mutex_lock(&destination->lock);
     bool found = !mr_list_is_empty(&destination->bindings);
     mr_list_each (route, &destination->routes, struct mr_route, node) {
@@ -94,7 +101,8 @@ uint64_t mr_destination_load(struct mr_destination *destination, mr_executor **p
 uint64_t mr_destination_idle_stamp(struct mr_destination *destination)
 {
     mr_destination_lock_totals(destination);
-    bool idle = destination->pins == 0 && messages_locked(destination) == 0;
+    bool idle = destination->pins == 0 && messages_locked(destination) == 0 &&
+                (!destination->history || mr_destination_bytes(destination->history) == 0);
     uint64_t stamp = idle ? 1 + destination->counts.enqueued : 0;
     pthread_mutex_unlock(&destination->lock);
     return stamp;

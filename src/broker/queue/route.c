@@ -5,16 +5,10 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/dispatch.h"
+#include "broker/queue/forward.h"
+#include "broker/queue/history.h"
 #include "broker/queue/load.h"
-
-bool mr_route_leads_to(const struct mr_destination *queue, const struct mr_payload *payload,
-                       const char *client_id)
-{
-    const char *excluded = queue->filter.not_from_client;
-    if (excluded && client_id && strcmp(excluded, client_id) == 0)
-        return false;
-    return !queue->abandoned && mr_filter_passes(&queue->filter, payload, 1);
-}
+#include "broker/queue/slow.h"
 
 /* Gives the destination the arrival's messages from `next` up to `end`. False without memory. */
 static inline bool place_locked(struct mr_update *update, struct mr_destination *destination,
@@ -39,15 +33,26 @@ static bool pass_on(struct mr_update *update, struct mr_destination *queue,
 {
     bool placed = true;
     for (size_t first = class->first, end = first; placed && end < class->end; first = ++end) {
-        while (end < class->end &&
-               mr_route_leads_to(queue, arrival->payloads[end], update->client_id))
+        while (end < class->end && mr_route_leads_to(queue, arrival->payloads[end]))
             end++;
         if (end == first)
             continue;
         pthread_mutex_lock(&queue->lock);
         placed = place_locked(update, queue, arrival, first, end);
+        if (queue->flow.pending_message_limit != MR_UNLIMITED)
+            mr_slow_limit_count_locked(queue);
         pthread_mutex_unlock(&queue->lock);
     }
+    return placed;
+}
+
+static bool add_to_history(struct mr_update *update, struct mr_destination *history,
+                           struct mr_arrival *arrival, size_t count)
+{
+    pthread_mutex_lock(&history->lock);
+    bool placed = place_locked(update, history, arrival, 0, count);
+    mr_history_trim_locked(history);
+    pthread_mutex_unlock(&history->lock);
     return placed;
 }
 
@@ -63,7 +68,7 @@ static bool fan_out_locked(struct mr_update *update, struct mr_destination *topi
     }
     topic->counts.enqueued += count;
 
-    bool placed = true;
+    bool placed = !topic->history || add_to_history(update, topic->history, arrival, count);
     const struct mr_selector_class *class =
         mr_selector_index_search(&topic->routes_by_selector, arrival->payloads, count);
     for (; class; class = class->next_found)
@@ -72,8 +77,8 @@ static bool fan_out_locked(struct mr_update *update, struct mr_destination *topi
     return placed;
 }
 
-mr_status mr_route(struct mr_update *update, struct mr_destination *destination,
-                   struct mr_payload *const *payloads, size_t count, int64_t due)
+mr_status mr_route_here(struct mr_update *update, struct mr_destination *destination,
+                        struct mr_payload *const *payloads, size_t count, int64_t due)
 {
     struct mr_arrival arrival = {payloads, due,
                                  .now = mr_timers_now_coarse(update->shared->timers)};
@@ -96,6 +101,14 @@ mr_status mr_route(struct mr_update *update, struct mr_destination *destination,
             freed += mr_memory_let_go(&update->shared->memory, payloads[i], arrival.spare_holds[i]);
     mr_memory_refund(&update->shared->memory, freed);
     return placed ? MR_OK : mr_out_of_memory();
+}
+
+mr_status mr_route(struct mr_update *update, struct mr_destination *destination,
+                   struct mr_payload *const *payloads, size_t count, int64_t due)
+{
+    return mr_destination_forwards(destination)
+               ? mr_forward_route(update, destination, payloads, count, due)
+               : mr_route_here(update, destination, payloads, count, due);
 }
 
 bool mr_route_counts_for_topic(const struct mr_route *route)

@@ -191,6 +191,26 @@ static void drop_oldest_locked(struct mr_destination *queue, size_t cost)
     }
 }
 
+void mr_slow_limit_count_locked(struct mr_destination *queue)
+{
+    const struct mr_binding *binding = mr_list_first(&queue->bindings, struct mr_binding, node);
+    size_t prefetch = binding ? (size_t)binding->subscription->options->prefetch : 0;
+    size_t most = (size_t)queue->flow.pending_message_limit +
+                  (prefetch > queue->in_flight ? prefetch - queue->in_flight : 0);
+    while (queue->ready.resident.count > most) {
+        const struct mr_entry *oldest = mr_entries_from(&queue->ready.resident, MR_FIRST_KEY);
+        if (oldest->stored) /* the subscriber paged before it had this limit */
+            return;
+        mr_backlog_forget_locked(queue, oldest);
+        queue->counts.dropped++;
+        if (mr_log_gate_pass(&queue->full_gate))
+            mr_log(MR_LOG_WARNING,
+                   "a subscriber of %s at %s is past pendingMessageLimit, so its oldest messages "
+                   "are dropped",
+                   queue->name->text, queue->definition.subscriber->address);
+    }
+}
+
 static void disconnect_locked(struct mr_destination *queue, size_t cost)
 {
     const char *limit = "pendingLimit and maxLag, and slowConsumer is disconnect";

@@ -24,6 +24,9 @@ bool mr_capacity_in_store(const struct mr_shared *shared, size_t size);
 /* Whether a producer that brings `cost` has to wait. Lowers *retry_at if time may change that. */
 bool mr_slow_holds_producer_locked(struct mr_destination *queue, size_t cost, int64_t *retry_at);
 
+/* Drops the oldest messages that are past pendingMessageLimit. */
+void mr_slow_limit_count_locked(struct mr_destination *queue);
+
 /* Call from the lane of a subscriber that does not keep up. */
 void mr_slow_review_locked(struct mr_destination *queue);
 

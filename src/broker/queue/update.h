@@ -27,7 +27,6 @@ struct mr_undecided {
 
 struct mr_update {
     struct mr_shared *shared;
-    const char *client_id; /* the sender's, for noLocal; or NULL */
     /* Runs on the store's thread, if the update went there, after its commit. May be NULL. */
     void (*done)(void *context, mr_status status);
     void *context;

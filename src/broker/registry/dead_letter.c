@@ -1,4 +1,5 @@
 /* Making a dead letter: a copy of a message that says where and why it failed. */
+#include "base/pattern.h"
 #include "broker/registry/registration.h"
 #include "message/property.h"
 
@@ -25,6 +26,13 @@ static void pack_properties(struct mr_buffer *packed, const struct mr_payload *p
                                       {MR_VALUE_LONG, .integer = payload->envelope.expires}});
 }
 
+static struct mr_text origin_of(const struct mr_destination *from, const struct mr_payload *payload)
+{
+    return mr_destination_definition(from)->kind == MR_KIND_QUEUE
+               ? mr_destination_name(from)
+               : mr_payload_field(payload, MR_FIELD_DESTINATION);
+}
+
 static struct mr_payload *make_dead_letter(const struct mr_destination *from,
                                            struct mr_payload *payload, struct mr_text queue,
                                            const char *cause)
@@ -36,9 +44,7 @@ static struct mr_payload *make_dead_letter(const struct mr_destination *from,
     struct mr_draft draft;
     mr_payload_to_draft(payload, &draft);
     draft.fields[MR_FIELD_ID] = mr_payload_id(payload, id);
-    draft.fields[MR_FIELD_ORIGINAL_DESTINATION] =
-        mr_destination_definition(from)->kind == MR_KIND_QUEUE ? mr_destination_name(from)
-                                                               : draft.fields[MR_FIELD_DESTINATION];
+    draft.fields[MR_FIELD_ORIGINAL_DESTINATION] = origin_of(from, payload);
     draft.fields[MR_FIELD_DESTINATION] = queue;
     draft.fields[MR_FIELD_PROPERTIES] = mr_buffer_text(&properties);
     draft.envelope.expires = 0;
@@ -51,26 +57,45 @@ static struct mr_payload *make_dead_letter(const struct mr_destination *from,
     return letter;
 }
 
+/* A queue that collects from many virtual topics has a wildcard, so its message's topic stands in.
+ */
+static bool fill_in_name(struct mr_buffer *name, const char *setting,
+                         const struct mr_destination *from, const struct mr_payload *payload)
+{
+    const char *star = strchr(setting, '*');
+    struct mr_name origin = {0};
+    if (!star)
+        return mr_buffer_printf(name, "%s", setting);
+    mr_name_split(origin_of(from, payload), &origin);
+    if (mr_pattern_has_wildcard(origin.path))
+        mr_name_split(mr_payload_field(payload, MR_FIELD_DESTINATION), &origin);
+    return mr_buffer_printf(name, "%.*s%.*s%s", (int)(star - setting), setting,
+                            (int)origin.path.size, origin.path.data, star + 1);
+}
+
 /* The dead-letter queue, pinned; or NULL if that is `destination` itself or cannot be had. */
-static struct mr_destination *dead_letter_queue_of(struct mr_update *update,
-                                                   const struct mr_destination *destination)
+static struct mr_destination *dead_letter_queue_of(struct mr_update *update, const char *setting,
+                                                   const struct mr_destination *destination,
+                                                   const struct mr_payload *payload)
 {
     struct mr_registry *registry = update->shared->registry;
-    struct mr_destination_options options;
+    /* Clients choose how many queues a * makes, so maxDestinations applies to those. */
+    enum mr_registry_bound bound = strchr(setting, '*') ? MR_WITHIN_LIMIT : MR_BEYOND_LIMIT;
     struct mr_registration *found;
+    struct mr_buffer text = {0};
     struct mr_name name;
+    bool named = fill_in_name(&text, setting, destination, payload) &&
+                 mr_name_split(mr_buffer_text(&text), &name);
 
     pthread_mutex_lock(&registry->lock);
-    mr_destination_options(registry->settings, mr_destination_name(destination), &options);
-    mr_status status = mr_name_split(mr_text_of(options.retry.dead_letter_queue), &name)
-                           ? mr_registry_open_locked(registry, &name, MR_BEYOND_LIMIT, &found)
-                           : MR_EINVAL;
+    mr_status status = named ? mr_registry_open_locked(registry, &name, bound, &found) : MR_ENOMEM;
     update->fell_short |= status == MR_ENOMEM;
     struct mr_destination *queue =
         status == MR_OK && found->destination != destination ? found->destination : NULL;
     if (queue)
         mr_destination_pin(queue);
     pthread_mutex_unlock(&registry->lock);
+    mr_buffer_free(&text);
     return queue;
 }
 
@@ -78,9 +103,14 @@ bool mr_dead_letter_add(struct mr_update *update, struct mr_destination *destina
                         const struct mr_entry *entry, const char *cause)
 {
     struct mr_payload *payload = entry->row.payload;
-    struct mr_destination *queue = !payload || mr_payload_is(payload, MR_TRAIT_DEAD_LETTER)
-                                       ? NULL
-                                       : dead_letter_queue_of(update, destination);
+    struct mr_destination_options options;
+    mr_registry_options(update->shared->registry, mr_destination_name(destination), &options);
+    if (options.retry.discard == MR_DISCARD_ALL)
+        return true;
+    struct mr_destination *queue =
+        !payload || mr_payload_is(payload, MR_TRAIT_DEAD_LETTER)
+            ? NULL
+            : dead_letter_queue_of(update, options.retry.dead_letter_queue, destination, payload);
     if (!queue)
         return false;
     if (!mr_capacity_for_dead_letter(queue, destination, payload)) {

@@ -24,24 +24,26 @@ static struct mr_text names_of(const struct mr_matcher *matcher)
 }
 
 /* Consumer.A.VirtualTopic.> is one queue that collects from many topics, and not a pattern. */
-static bool next_name(struct mr_text *rest, struct mr_name *name)
+static bool next_name(const struct mr_registry *registry, struct mr_text *rest,
+                      struct mr_name *name)
 {
     struct mr_text part, topic;
     if (!mr_text_split(rest, ',', &part) || !mr_name_split(part, name))
         return false;
     name->wildcard = name->scope == MR_SCOPE_PUBLIC && mr_pattern_has_wildcard(name->path) &&
-                     !mr_virtual_topic_of(name, &topic);
+                     !mr_virtual_topic_of(registry->shared, name, &topic);
     return true;
 }
 
-static enum cover cover(struct mr_text names, const struct mr_registration *registration)
+static enum cover cover(const struct mr_registry *registry, struct mr_text names,
+                        const struct mr_registration *registration)
 {
     struct mr_name target, name;
     if ((registration->kind != MR_KIND_QUEUE && registration->kind != MR_KIND_TOPIC) ||
         !mr_name_split(mr_destination_name(registration->destination), &target))
         return NOT_COVERED;
     enum cover best = NOT_COVERED;
-    while (next_name(&names, &name)) {
+    while (next_name(registry, &names, &name)) {
         if (mr_text_equal(name.whole, target.whole))
             return BY_NAME;
         if (name.wildcard && name.topic == target.topic && target.scope == MR_SCOPE_PUBLIC &&
@@ -74,7 +76,7 @@ static void sort_without_repeats(struct mr_buffer *found)
 void mr_names_find_locked(struct mr_registry *registry, struct mr_text names, struct mr_buffer *out)
 {
     struct mr_text rest = names;
-    for (struct mr_name name; next_name(&rest, &name);) {
+    for (struct mr_name name; next_name(registry, &rest, &name);) {
         void *named = name.wildcard ? NULL : mr_map_get(&registry->named, name.whole);
         if (name.wildcard)
             mr_name_tree_find_names(&registry->names[name.topic], name.path, out);
@@ -85,7 +87,7 @@ void mr_names_find_locked(struct mr_registry *registry, struct mr_text names, st
     void **items = mr_buffer_items(out, void *);
     size_t kept = 0;
     for (size_t i = 0; i < mr_buffer_count(out, void *); i++)
-        if (cover(names, items[i]) != NOT_COVERED)
+        if (cover(registry, names, items[i]) != NOT_COVERED)
             items[kept++] = items[i];
     out->size = kept * sizeof *items;
 }
@@ -138,7 +140,7 @@ static mr_status match_names(struct mr_matcher *matcher, bool *has_wildcard)
     enum mr_registry_bound bound = matcher->subscription ? MR_WITHIN_LIMIT : MR_BEYOND_LIMIT;
     struct mr_text rest = names_of(matcher);
     mr_status status = MR_OK;
-    for (struct mr_name name; status == MR_OK && next_name(&rest, &name);) {
+    for (struct mr_name name; status == MR_OK && next_name(matcher->registry, &rest, &name);) {
         struct mr_registration *target;
         *has_wildcard |= name.wildcard;
         if (name.wildcard)
@@ -158,7 +160,7 @@ static bool index_wildcards(struct mr_matcher *matcher)
     struct mr_name_item *item = matcher->items = calloc(count, sizeof *item);
     struct mr_text rest = names_of(matcher);
     bool added = item != NULL;
-    for (struct mr_name name; added && next_name(&rest, &name); item++)
+    for (struct mr_name name; added && next_name(matcher->registry, &rest, &name); item++)
         added = !name.wildcard || mr_name_tree_add(&matcher->registry->wildcards[name.topic],
                                                    name.path, item, matcher);
     return added;
@@ -168,7 +170,7 @@ static void unindex_wildcards(struct mr_matcher *matcher)
 {
     struct mr_name_item *item = matcher->items;
     struct mr_text rest = names_of(matcher);
-    for (struct mr_name name; item && next_name(&rest, &name); item++)
+    for (struct mr_name name; item && next_name(matcher->registry, &rest, &name); item++)
         mr_name_tree_remove(&matcher->registry->wildcards[name.topic], item);
     free(matcher->items);
 }
@@ -182,7 +184,7 @@ static mr_status match_wildcards(struct mr_matcher *matcher)
     mr_status status = found.failed ? mr_out_of_memory() : MR_OK;
     for (size_t i = 0; status == MR_OK && i < mr_buffer_count(&found, void *); i++) {
         struct mr_registration *target = mr_buffer_items(&found, void *)[i];
-        if (cover(names_of(matcher), target) == BY_WILDCARD)
+        if (cover(matcher->registry, names_of(matcher), target) == BY_WILDCARD)
             status = add_match(matcher, target, false);
     }
     mr_buffer_free(&found);
@@ -244,7 +246,7 @@ mr_status mr_matchers_meet_locked(struct mr_registry *registry, struct mr_regist
     mr_status status = found.failed ? mr_out_of_memory() : MR_OK;
     for (size_t i = 0; status == MR_OK && i < mr_buffer_count(&found, void *); i++) {
         struct mr_matcher *matcher = mr_buffer_items(&found, void *)[i];
-        enum cover how = cover(names_of(matcher), target);
+        enum cover how = cover(matcher->registry, names_of(matcher), target);
         if (how != NOT_COVERED)
             status = add_match(matcher, target, how == BY_NAME);
     }

@@ -2,14 +2,29 @@
 #include "base/pattern.h"
 #include "broker/registry/registry.h"
 
-bool mr_virtual_topic_of(const struct mr_name *queue, struct mr_text *path)
+/* Takes the prefix off the path. A * in the prefix stands for any segment but a wildcard. */
+static bool take_prefix(struct mr_text prefix, struct mr_text *path)
 {
-    struct mr_text consumer, application;
-    *path = queue->path;
-    return !queue->topic && queue->scope == MR_SCOPE_PUBLIC &&
-           mr_text_split(path, '.', &consumer) && mr_text_equal(consumer, MR_TEXT("Consumer")) &&
-           mr_text_split(path, '.', &application) && !mr_pattern_has_wildcard(application) &&
-           mr_text_starts(*path, MR_TEXT("VirtualTopic."));
+    for (struct mr_text wanted, given; mr_text_split(&prefix, '.', &wanted);)
+        if (!mr_text_split(path, '.', &given) || mr_pattern_has_wildcard(given) ||
+            !mr_pattern_covers(wanted, given))
+            return false;
+    return path->size > 0;
+}
+
+bool mr_virtual_topic_of(const struct mr_shared *shared, const struct mr_name *queue,
+                         struct mr_text *path)
+{
+    if (queue->topic || queue->scope != MR_SCOPE_PUBLIC)
+        return false;
+    struct mr_text forms = mr_text_of(shared->options.virtual_topics);
+    for (struct mr_text form, prefix, topics; mr_text_split(&forms, ',', &form);) {
+        *path = queue->path;
+        if (mr_virtual_topic_form(form, &prefix, &topics) && take_prefix(prefix, path) &&
+            mr_pattern_covers(topics, *path))
+            return true;
+    }
+    return false;
 }
 
 mr_status mr_names_parse(const struct mr_sink *sink, struct mr_text text, enum mr_right right,
@@ -29,7 +44,8 @@ mr_status mr_names_parse(const struct mr_sink *sink, struct mr_text text, enum m
 
     /* Reading a virtual topic's queue is reading the topic. */
     struct mr_name topic = {.scope = MR_SCOPE_PUBLIC, .topic = true, .wildcard = out->wildcard};
-    bool reads_topic = right == MR_RIGHT_READ && mr_virtual_topic_of(out, &topic.path);
+    bool reads_topic =
+        right == MR_RIGHT_READ && mr_virtual_topic_of(sink->shared, out, &topic.path);
     const char *verb = right == MR_RIGHT_READ ? "read from" : "write to";
     if (!mr_user_may(sink->user, right, out))
         return mr_fail(MR_EDENIED, "the user %s may not %s %.*s", mr_user_name(sink->user), verb,

@@ -36,10 +36,11 @@ static void dead_letter(struct mr_update *update, const struct mr_undecided *fai
     }
     /* A dead-letter queue never feeds itself, and nothing is dropped. */
     if (mr_log_gate_pass(&update->shared->registry->dead_letter_gate))
-        mr_log(MR_LOG_WARNING,
-               "a message of %s is a dead letter already, or the broker's memoryLimit leaves no "
-               "room to make it one, so it returns in a minute",
-               mr_destination_name(failure->destination).data);
+        mr_log(
+            MR_LOG_WARNING,
+            "a message of %s is a dead letter already, or memoryLimit or maxDestinations leaves no "
+            "room to make it one, so it returns in a minute",
+            mr_destination_name(failure->destination).data);
     retry(update, failure, DEAD_LETTER_RETRY_MS);
 }
 
@@ -52,7 +53,7 @@ static void expire(struct mr_update *update, const struct mr_undecided *failure,
     bool lasting = mr_payload_is(payload, MR_TRAIT_PERSISTENT) && stored->id && !stored->transient;
     bool is_dead_already = mr_payload_is(payload, MR_TRAIT_DEAD_LETTER) ||
                            strcmp(stored->destination, options->retry.dead_letter_queue) == 0;
-    if (lasting && !is_dead_already)
+    if (lasting && !is_dead_already && options->retry.discard == MR_DISCARD_NONE)
         dead_letter(update, failure, "it expired before it was consumed");
     else
         mr_undecided_remove(update, failure, false);

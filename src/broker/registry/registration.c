@@ -44,7 +44,7 @@ static mr_status match_locked(struct mr_registry *registry, struct mr_registrati
         return mr_matcher_open_locked(registry, names, NULL, registration, &registration->matcher);
 
     mr_status status = MR_OK;
-    if (mr_name_split(names, &name) && mr_virtual_topic_of(&name, &path)) {
+    if (mr_name_split(names, &name) && mr_virtual_topic_of(registry->shared, &name, &path)) {
         struct mr_buffer topic = {0};
         status = mr_buffer_printf(&topic, "/topic/%.*s", (int)path.size, path.data)
                      ? mr_matcher_open_locked(registry, mr_buffer_text(&topic), NULL, registration,
@@ -84,6 +84,8 @@ mr_status mr_registry_add_locked(struct mr_registry *registry,
     struct mr_map *map = map_of(registry, registration, &key);
     status = !map || mr_map_put(map, key, registration) ? match_locked(registry, registration)
                                                         : mr_out_of_memory();
+    if (status == MR_OK)
+        status = mr_forwards_renew_locked(registry, registration->destination);
     if (status == MR_OK)
         *out = registration;
     else
@@ -130,6 +132,7 @@ mr_status mr_registry_open_locked(struct mr_registry *registry, const struct mr_
 
 void mr_registry_remove_locked(struct mr_registry *registry, struct mr_registration *registration)
 {
+    mr_forwards_remove_locked(registry, registration->destination);
     mr_matcher_close_locked(registration->matcher);
     mr_matchers_leave_locked(registry, registration);
     struct mr_text key;

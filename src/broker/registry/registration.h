@@ -8,6 +8,7 @@
 struct mr_registry {
     struct mr_shared *shared;     /* fixed */
     struct mr_timer *sweep_timer; /* fixed */
+    char *virtual_topics;         /* fixed; what the broker's options point to */
     struct mr_log_gate dead_letter_gate;
 
     pthread_mutex_t lock;
@@ -33,6 +34,7 @@ struct mr_registration {
     struct mr_matcher *matcher; /* of the topics that feed a virtual or durable queue, or NULL */
     struct mr_list matches;     /* the matches that cover this destination */
     size_t named_by;            /* how many matches have no wildcard */
+    size_t forwarded_to;        /* by how many items of forwardTo */
     bool permanent;             /* never removed for being idle */
     bool attached;              /* a durable subscription that has a consumer */
     uint64_t idle_stamp;        /* what the last sweep saw */
@@ -64,6 +66,12 @@ void mr_registry_remove_locked(struct mr_registry *registry, struct mr_registrat
 
 /* Has a sweep run after idleDestinationTimeout, unless one is due already. */
 void mr_sweep_later_locked(struct mr_registry *registry);
+
+/* ---- forwards.c */
+
+/* Gives a destination the forwards that the settings have for it now, and makes their targets. */
+mr_status mr_forwards_renew_locked(struct mr_registry *registry, struct mr_destination *source);
+void mr_forwards_remove_locked(struct mr_registry *registry, struct mr_destination *source);
 
 /* ---- schedule.c */
 

@@ -15,6 +15,10 @@ mr_status mr_registry_create(struct mr_shared *shared, const mr_settings *settin
     mr_list_init(&registry->all);
     shared->registry = registry;
     shared->decide = mr_redelivery_decide;
+    const char *virtual_topics = shared->options.virtual_topics; /* borrowed from `settings` */
+    if (virtual_topics && !(registry->virtual_topics = strdup(virtual_topics)))
+        return mr_out_of_memory();
+    shared->options.virtual_topics = registry->virtual_topics;
     return mr_settings_copy(settings, &registry->settings);
 }
 
@@ -43,6 +47,7 @@ void mr_registry_destroy(struct mr_registry *registry)
     mr_map_free(&registry->durables);
     mr_settings_destroy(registry->settings);
     pthread_mutex_destroy(&registry->lock);
+    free(registry->virtual_topics);
     free(registry);
 }
 
@@ -105,10 +110,13 @@ void mr_registry_configure(struct mr_registry *registry, mr_settings *settings)
     pthread_mutex_lock(&registry->lock);
     mr_settings_destroy(registry->settings);
     registry->settings = settings;
-    mr_list_each (registration, &registry->all, struct mr_registration, node)
+    mr_list_each (registration, &registry->all, struct mr_registration, node) {
+        const char *name = mr_destination_name(registration->destination).data;
         if (mr_destination_configure(registration->destination, settings) != MR_OK)
-            mr_log(MR_LOG_WARNING, "%s keeps its old pool: %s",
-                   mr_destination_name(registration->destination).data, mr_last_error());
+            mr_log(MR_LOG_WARNING, "%s keeps its old pool or history: %s", name, mr_last_error());
+        if (mr_forwards_renew_locked(registry, registration->destination) != MR_OK)
+            mr_log(MR_LOG_WARNING, "%s keeps its old forwardTo: %s", name, mr_last_error());
+    }
     pthread_mutex_unlock(&registry->lock);
 }
 
@@ -215,6 +223,8 @@ static mr_status delete_locked(struct mr_registry *registry, struct mr_registrat
     const char *name = definition->stored.destination;
     if (definition->temporary)
         return mr_fail(MR_EBUSY, "%s is temporary, and goes with its connection", name);
+    if (registration->forwarded_to > 0)
+        return mr_fail(MR_EBUSY, "%s is named by another destination's forwardTo", name);
     if (registration->named_by > 0)
         return mr_fail(MR_EBUSY, "%s has consumers or subscriptions: close them first", name);
     *stored_id = definition->stored.id;

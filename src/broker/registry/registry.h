@@ -12,6 +12,9 @@
 
 struct mr_matcher;
 
+/* Checks what the settings' own readers cannot: the selectors of forwardTo, and where it leads. */
+mr_status mr_registry_check_settings(const mr_settings *settings);
+
 /* Copies the settings, and sets shared->registry. The timer fires when a sweep is due. */
 mr_status mr_registry_create(struct mr_shared *shared, const mr_settings *settings,
                              struct mr_timer *sweep_timer);
@@ -87,25 +90,38 @@ mr_status mr_names_parse(const struct mr_sink *sink, struct mr_text text, enum m
 /* Checks the right on each part of a composite. */
 mr_status mr_names_check(const struct mr_sink *sink, struct mr_text names, enum mr_right right);
 
-/* The topic that a queue named Consumer.APP.VirtualTopic.X collects from, without its prefix. */
-bool mr_virtual_topic_of(const struct mr_name *queue, struct mr_text *path);
+/* The topic that a queue collects from by the setting virtualTopics, without its prefix. */
+bool mr_virtual_topic_of(const struct mr_shared *shared, const struct mr_name *queue,
+                         struct mr_text *path);
 
 /* Scheduled messages. */
 
 /* Reads a payload's AMQ_SCHEDULED_* properties. *delay is -1 if it is to go at once. */
 mr_status mr_schedule_delay_of(const struct mr_payload *payload, int64_t *delay);
 
+#define MR_JOB_PROPERTY MR_TEXT("scheduledJobId")
+
+int64_t mr_schedule_first_due(const struct mr_shared *shared, const struct mr_payload *payload);
+
 /* What mr_route takes as `due`, for a message with that delay. */
-static inline int64_t mr_schedule_due(const struct mr_shared *shared, int64_t delay)
+static inline int64_t mr_schedule_due(const struct mr_shared *shared,
+                                      const struct mr_payload *payload, int64_t delay)
 {
-    return delay < 0 ? 0 : mr_timers_now(shared->timers) + delay;
+    return delay < 0 ? 0 : mr_schedule_first_due(shared, payload);
 }
+
+/* Whether a waiting job has been delivered before, and so has a newer serial than its send had. */
+bool mr_schedule_has_repeated(const struct mr_payload *job);
+
+/* A copy that stands for the job in a listing. NULL if memory ran out. */
+struct mr_payload *mr_schedule_describe(struct mr_payload *job, struct mr_text reply_to);
 
 /* Dead letters. */
 
 /*
  * Adds a dead-letter copy of a message in flight to the update, and leaves the message itself to
- * the caller. False if the message has to stay where it is. `cause` may be NULL for a rejection.
+ * the caller. False if the message has to stay where it is. With discardDeadLetters it adds
+ * nothing. `cause` may be NULL for a rejection.
  */
 bool mr_dead_letter_add(struct mr_update *update, struct mr_destination *destination,
                         const struct mr_entry *entry, const char *cause);

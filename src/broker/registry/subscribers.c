@@ -78,6 +78,8 @@ static mr_status open_queue_locked(struct mr_registry *registry,
                    .selector = options->selector,
                    .no_local = options->no_local},
         .temporary = temporary,
+        .pending_message_limit = options->pending_message_limit,
+        .retroactive = options->retroactive,
         .subscriber = durable ? NULL : sink,
     };
     return durable ? open_durable_locked(registry, sink, &definition, out)

@@ -26,9 +26,10 @@ struct mr_shared {
     struct mr_broker_options options;
     mr_pools *pools;
     struct mr_timers *timers;
-    mr_executor *housekeeper; /* drains the lanes of connections, subscriptions and the sweep */
-    mr_executor *login_pool;  /* checks passwords */
-    mr_executor *retry_pool;  /* runs users' redelivery strategies */
+    mr_executor *housekeeper;    /* drains the lanes of connections, subscriptions and the sweep */
+    mr_executor *login_pool;     /* checks passwords */
+    mr_executor *retry_pool;     /* runs users' redelivery strategies */
+    mr_executor *scheduler_pool; /* lists and removes scheduled jobs */
     bool has_store;
     /* The one call from a queue to the registry: see struct mr_undecided. */
     void (*decide)(struct mr_update *update);
@@ -38,6 +39,7 @@ struct mr_shared {
     struct mr_journal journal;
     struct mr_reclaimer reclaimer;
     _Atomic uint64_t refused_by_limit, slow_consumers_disconnected, discarded_at_stop;
+    atomic_size_t history_bytes; /* of all topics' histories */
     struct mr_log_gate limit_gate;
 
     /* Every message writes these, so they are last, away from what every message reads. */

@@ -140,9 +140,9 @@ struct mr_ow_consumer_info {
     struct mr_ow_id consumer;
     struct mr_ow_destination destination;
     struct mr_text selector, subscription_name;
-    int32_t prefetch;
+    int32_t prefetch, max_pending;
     uint8_t priority;
-    bool browser, dispatch_async, no_local, exclusive;
+    bool browser, dispatch_async, no_local, exclusive, retroactive;
 };
 
 struct mr_ow_producer_info {

@@ -88,6 +88,8 @@ mr_status mr_ow_add_consumer(struct mr_ow_peer *peer, const union mr_ow_command 
                                            .dispatch_inline = !info->dispatch_async,
                                            .exclusive = info->exclusive,
                                            .no_local = info->no_local,
+                                           .retroactive = info->retroactive,
+                                           .pending_message_limit = info->max_pending,
                                            .browse = info->browser};
     answer->part = mr_ow_key_of(&info->consumer);
     struct mr_request request = {MR_REQUEST_SUBSCRIBE, .subscription = peer->last_subscription,

@@ -71,6 +71,10 @@ static void add_subscription(struct mr_stomp_writer writer,
     mr_stomp_add_flag(writer, "browser", options->browse);
     if (options->prefetch != MR_DEFAULT_PREFETCH)
         mr_stomp_add_number(writer, "activemq.prefetchSize", options->prefetch);
+    mr_stomp_add_flag(writer, "activemq.retroactive", options->retroactive);
+    if (options->pending_message_limit > 0)
+        mr_stomp_add_number(writer, "activemq.maximumPendingMessageLimit",
+                            options->pending_message_limit);
     if (options->priority)
         mr_stomp_add_number(writer, "activemq.priority", options->priority);
     if (options->lock_duration)
