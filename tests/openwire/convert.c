@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <zlib.h>
 
+#include "message/java_data.h"
+#include "message/map_body.h"
 #include "message/property.h"
 #include "openwire/codec/names.h"
-#include "openwire/codec/primitives.h"
-#include "openwire/codec/wire.h"
 #include "topics.h"
 
 enum {
@@ -87,7 +87,7 @@ static void compress_zeros(size_t count, size_t stated)
     static const Bytef zeros[BODY_LIMIT + 1];
     uLongf size = compressBound(count);
     bytes.size = 0;
-    mr_ow_write(&bytes, stated, 4);
+    mr_java_write(&bytes, stated, 4);
     ck_assert_int_eq(compress((Bytef *)mr_buffer_reserve(&bytes, size), &size, zeros, count), Z_OK);
     bytes.size += size;
     sent.head.type = MR_OW_BYTES_MESSAGE;
@@ -131,13 +131,13 @@ static void append_mixture(struct mr_buffer *to, size_t width, unsigned *seed)
     const struct mr_text pieces[] = {
         MR_TEXT("a"),  MR_TEXT("\xC3\xA9"), MR_TEXT(MODIFIED_GRIN), MR_TEXT("\xC0\x80"),
         MR_TEXT(GRIN), MR_TEXT("\0"),       MR_TEXT("\xE9"),        MR_TEXT("\xED\xA0\xBD")};
-    mr_ow_write(to, 0, width);
+    mr_java_write(to, 0, width);
     size_t start = to->size;
     for (int left = rand_r(seed) % 4; left > 0; left--) {
         struct mr_text piece = pieces[rand_r(seed) % 8];
         mr_buffer_append(to, piece.data, piece.size);
     }
-    mr_ow_store(to->data + start - width, to->size - start, width);
+    mr_java_store(to->data + start - width, to->size - start, width);
 }
 
 START_TEST(any_strings_pass_as_they_came)
@@ -264,10 +264,10 @@ START_TEST(properties_are_bounded)
     assert_status(pass(), MR_EPROTOCOL);
 
     mr_buffer_append(&bytes, "\0\0\0\1\0\1x", 7);
-    for (int depth = 1; depth <= MR_OW_MAX_NESTING + 1; depth++) {
+    for (int depth = 1; depth <= MR_JAVA_MAX_NESTING + 1; depth++) {
         mr_buffer_append(&bytes, "\x0C\0\0\0\1\0", 6); /* a list of one null */
         sent.properties = mr_buffer_text(&bytes);
-        assert_status(pass(), depth <= MR_OW_MAX_NESTING ? MR_OK : MR_ELIMIT);
+        assert_status(pass(), depth <= MR_JAVA_MAX_NESTING ? MR_OK : MR_ELIMIT);
         bytes.size--;
     }
 }

@@ -1,7 +1,7 @@
 /* UTF-8 against Java's modified UTF-8. */
 #include <stdlib.h>
 
-#include "openwire/codec/wire.h"
+#include "message/java_data.h"
 #include "topics.h"
 
 static struct mr_buffer written, converted;
@@ -15,15 +15,15 @@ static void free_buffers(void)
 static struct mr_text write_string(struct mr_text text)
 {
     written.size = 0;
-    mr_ow_write_string(&written, text);
+    mr_java_write_string(&written, text);
     return mr_text_after(mr_buffer_text(&written), 2);
 }
 
 static struct mr_text read_written(void)
 {
     converted.size = 0;
-    struct mr_ow_reader reader = {.rest = mr_buffer_text(&written), .strings = &converted};
-    struct mr_text text = mr_ow_read_string(&reader);
+    struct mr_java_reader reader = {.rest = mr_buffer_text(&written), .strings = &converted};
+    struct mr_text text = mr_java_read_string(&reader);
     assert_ok(reader.status);
     ck_assert_uint_eq(reader.rest.size, 0);
     return text;
@@ -44,7 +44,7 @@ START_TEST(each_kind_of_character_goes_there_and_back)
     for (size_t i = 0; i < sizeof pairs / sizeof *pairs; i++) {
         assert_text(write_string(pairs[i][0]), pairs[i][1]);
         assert_text(read_written(), pairs[i][0]);
-        ck_assert(mr_ow_text_is_plain(pairs[i][0]) == mr_text_equal(pairs[i][0], pairs[i][1]));
+        ck_assert(mr_java_text_is_plain(pairs[i][0]) == mr_text_equal(pairs[i][0], pairs[i][1]));
     }
 }
 END_TEST
@@ -70,11 +70,12 @@ END_TEST
 static void append_unit(struct mr_buffer *to, unsigned unit)
 {
     if (unit > 0 && unit < 0x80)
-        mr_ow_write(to, unit, 1);
+        mr_java_write(to, unit, 1);
     else if (unit < 0x800)
-        mr_ow_write(to, 0xC080 | (unit >> 6) << 8 | (unit & 0x3F), 2);
+        mr_java_write(to, 0xC080 | (unit >> 6) << 8 | (unit & 0x3F), 2);
     else
-        mr_ow_write(to, 0xE08080 | (unit >> 12) << 16 | (unit >> 6 & 0x3F) << 8 | (unit & 0x3F), 3);
+        mr_java_write(to, 0xE08080 | (unit >> 12) << 16 | (unit >> 6 & 0x3F) << 8 | (unit & 0x3F),
+                      3);
 }
 
 START_TEST(any_java_string_comes_back_unchanged)
@@ -84,13 +85,13 @@ START_TEST(any_java_string_comes_back_unchanged)
     unsigned seed = 1;
     for (int round = 0; round < 2000; round++) {
         written.size = again.size = 0;
-        mr_ow_write(&written, 0, 2);
+        mr_java_write(&written, 0, 2);
         for (int left = rand_r(&seed) % 24; left > 0; left--) {
             const unsigned *range = ranges[rand_r(&seed) % 4];
             append_unit(&written, range[0] + (unsigned)rand_r(&seed) % range[1]);
         }
-        mr_ow_store(written.data, written.size - 2, 2);
-        mr_ow_write_string(&again, read_written());
+        mr_java_store(written.data, written.size - 2, 2);
+        mr_java_write_string(&again, read_written());
         assert_text(mr_buffer_text(&again), mr_buffer_text(&written));
     }
     mr_buffer_free(&again);

@@ -1,5 +1,6 @@
 """Cases where Millrace means to differ from ActiveMQ. The broker needs SETTINGS."""
 
+from stomp_cases_maps import JSON, XML, read_xml, write_xml
 from stomp_wire import EACH, PERSISTENT, Suite, bodies, check, encode, equal, numbers, redelivered
 
 case = Suite()
@@ -389,6 +390,47 @@ def temp_queue_is_read_only_by_its_owner(t):
         server.refused("SUBSCRIBE", {"id": "other", "destination": name})
     server.send(reply_to, "pong")
     client.gets(["pong"])
+
+
+# Transformation
+
+
+@case
+def bytes_and_odd_values_of_a_map_survive_json(t):
+    values = {
+        "b": ("byte-array", "AAH/"),
+        "n": ("double", "NaN"),
+        "t": ("string", "a\nb \U0001f600"),
+    }
+    as_json, as_xml = t.consumer(t.topic, headers=JSON), t.consumer(t.queue, headers=XML)
+    as_json.send(t.topic, write_xml(values), XML)
+    as_json.send(t.queue, as_json.message().body, JSON)
+    equal(read_xml(as_xml.message().body), values, "values")
+
+
+@case
+def map_goes_back_to_its_senders_form_unless_another_is_asked_for(t):
+    client, text = t.consumer(t.queue), '{"map":{"entry":{"string":"a","int":1}}}'
+    client.send(t.queue, text, JSON)
+    client.gets([text])
+
+
+@case
+def text_that_is_no_map_says_why(t):
+    client = t.consumer(t.queue)
+    for body, words in (
+        ('<!DOCTYPE map [<!ENTITY e "x">]><map/>', "DOCTYPE"),
+        (write_xml({"k": ("byte", "128")}), "'128' is not a valid byte"),
+        (write_xml({"k": ("date", "1")}), "cannot hold a 'date'"),
+        (write_xml({"k": ("list", "<list>" * 40 + "</list>" * 40)}), "32 deep"),
+        ("<map><entry><int>1</int></entry></map>", "a name"),
+        ("<map>" * 99, "80 deep"),
+        ("<map>" + " " * (4 << 20) + "</map>", "4 MiB"),
+    ):
+        client.send(t.queue, body, XML)
+        message = client.message()
+        check(message.body == body.encode(), "the body has changed")
+        check(words in message.headers["transformation-error"], f"{words!r}: {message.headers}")
 
 
 # Extensions

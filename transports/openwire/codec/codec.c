@@ -8,41 +8,41 @@ enum {
     FIRST_VALUE_TYPE = MR_OW_QUEUE
 };
 
-static inline void read_as(struct mr_ow_reader *reader, uint8_t type, void *object)
+static inline void read_as(struct mr_java_reader *reader, uint8_t type, void *object)
 {
     const struct mr_ow_layout *layout = &mr_ow_layouts[type];
     *(uint8_t *)object = type;
     layout->read(reader, object);
     if (layout->refusal)
-        mr_ow_refuse(reader, MR_EUNSUPPORTED, "%s", layout->refusal);
+        mr_java_refuse(reader, MR_EUNSUPPORTED, "%s", layout->refusal);
 }
 
 /* This recurses, but only as deep as the tables nest, whatever the input. */
-void mr_ow_read_object(struct mr_ow_reader *reader, const struct mr_ow_field *field, void *object)
+void mr_ow_read_object(struct mr_java_reader *reader, const struct mr_ow_field *field, void *object)
 {
-    uint8_t type = (uint8_t)mr_ow_read(reader, 1);
+    uint8_t type = (uint8_t)mr_java_read(reader, 1);
     if (type >= field->first_type && type <= field->last_type)
         read_as(reader, type, object);
     else
-        mr_ow_refuse(reader, MR_EPROTOCOL, "expected an OpenWire object of type %d, not %d",
-                     field->first_type, type);
+        mr_java_refuse(reader, MR_EPROTOCOL, "expected an OpenWire object of type %d, not %d",
+                       field->first_type, type);
 }
 
-void mr_ow_read_array(struct mr_ow_reader *reader, const struct mr_ow_field *field, void *object)
+void mr_ow_read_array(struct mr_java_reader *reader, const struct mr_ow_field *field, void *object)
 {
-    for (uint64_t left = mr_ow_read(reader, 2); left > 0 && reader->status == MR_OK; left--)
-        if (mr_ow_read(reader, 1))
+    for (uint64_t left = mr_java_read(reader, 2); left > 0 && reader->status == MR_OK; left--)
+        if (mr_java_read(reader, 1))
             mr_ow_read_object(reader, field, object);
 }
 
 mr_status mr_ow_decode(struct mr_text frame, int version, struct mr_buffer *strings,
                        union mr_ow_command *out)
 {
-    struct mr_ow_reader reader = {.rest = frame, .strings = strings, .version = version};
+    struct mr_java_reader reader = {.rest = frame, .strings = strings, .version = version};
     strings->size = 0;
     memset(out, 0, sizeof *out);
 
-    uint8_t type = (uint8_t)mr_ow_read(&reader, 1);
+    uint8_t type = (uint8_t)mr_java_read(&reader, 1);
     if (type >= FIRST_VALUE_TYPE || !mr_ow_layouts[type].read)
         return mr_fail(MR_EPROTOCOL, "OpenWire type %d is not a command that Millrace knows", type);
     read_as(&reader, type, out);
@@ -55,7 +55,7 @@ mr_status mr_ow_decode(struct mr_text frame, int version, struct mr_buffer *stri
 mr_status mr_ow_decode_message_id(struct mr_text bytes, struct mr_buffer *strings,
                                   struct mr_ow_message_id *out)
 {
-    struct mr_ow_reader reader = {
+    struct mr_java_reader reader = {
         .rest = bytes, .strings = strings, .version = MR_OW_NEWEST_VERSION};
     strings->size = 0;
     *out = (struct mr_ow_message_id){0};
@@ -66,7 +66,7 @@ mr_status mr_ow_decode_message_id(struct mr_text bytes, struct mr_buffer *string
 void mr_ow_write_object(struct mr_ow_writer *writer, const void *object)
 {
     uint8_t type = *(const uint8_t *)object;
-    mr_ow_write(writer->to, type, 1);
+    mr_java_write(writer->to, type, 1);
     mr_ow_layouts[type].write(writer, object);
 }
 
@@ -74,12 +74,12 @@ void mr_ow_encode(const struct mr_ow_head *head, int version, struct mr_buffer *
 {
     struct mr_ow_writer writer = {.to = to, .version = version};
     writer.body_at = body_at;
-    mr_ow_write(to, 0, MR_OW_PREFIX_SIZE);
+    mr_java_write(to, 0, MR_OW_PREFIX_SIZE);
     size_t start = to->size;
     mr_ow_write_object(&writer, head);
     if (!to->failed)
-        mr_ow_store(to->data + start - MR_OW_PREFIX_SIZE, to->size - start + writer.left_out,
-                    MR_OW_PREFIX_SIZE);
+        mr_java_store(to->data + start - MR_OW_PREFIX_SIZE, to->size - start + writer.left_out,
+                      MR_OW_PREFIX_SIZE);
 }
 
 void mr_ow_encode_message_id(const struct mr_ow_message_id *id, struct mr_buffer *to)

@@ -4,68 +4,44 @@
  */
 #include "openwire/codec/convert.h"
 
-#define ZLIB_CONST
-#include <zlib.h>
-
-enum {
-    INFLATE_STEP = 16 * 1024
-};
+#include "message/inflate.h"
 
 #define too_large(limit)                                                                           \
     mr_fail(MR_ELIMIT, "the body inflates to more than maxFrameSize (%zu bytes)", limit)
-#define damaged() mr_fail(MR_EINVAL, "the compressed body is damaged")
-
-/* Inflates until the stream ends or `to` holds more than `enough`. Only real bytes take memory. */
-static mr_status inflate_past(struct mr_text compressed, size_t enough, struct mr_buffer *to)
-{
-    z_stream stream = {.next_in = (const Bytef *)compressed.data,
-                       .avail_in = (uInt)compressed.size};
-    int result = inflateInit(&stream);
-    for (to->size = 0; result == Z_OK && to->size <= enough; to->size = stream.total_out) {
-        stream.next_out = (Bytef *)mr_buffer_reserve(to, INFLATE_STEP);
-        stream.avail_out = INFLATE_STEP;
-        result = stream.next_out ? inflate(&stream, Z_NO_FLUSH) : Z_MEM_ERROR;
-    }
-    inflateEnd(&stream);
-
-    if (result == Z_MEM_ERROR)
-        return mr_out_of_memory();
-    return result == Z_STREAM_END || result == Z_OK ? MR_OK : damaged();
-}
 
 /* The Java client compresses its whole buffer, so only the stated size tells where the body ends.
  */
 static mr_status inflate_bytes(struct mr_text content, size_t limit, struct mr_buffer *to)
 {
-    struct mr_ow_reader reader = {.rest = content};
-    size_t size = mr_ow_read(&reader, 4);
+    struct mr_java_reader reader = {.rest = content};
+    size_t size = mr_java_read(&reader, 4);
     if (size > limit)
         return too_large(limit);
-    mr_status status = inflate_past(reader.rest, size, to);
+    mr_status status = mr_inflate_past(reader.rest, size, to);
     if (status != MR_OK)
         return status;
     if (to->size < size)
-        return damaged();
+        return mr_compressed_body_is_damaged();
     to->size = size;
     return MR_OK;
 }
 
 static mr_status inflate_text(struct mr_text content, size_t limit, struct mr_buffer *to)
 {
-    mr_status status = inflate_past(content, limit, to);
+    mr_status status = mr_inflate_past(content, limit, to);
     return status == MR_OK && to->size > limit ? too_large(limit) : status;
 }
 
 /* Leaves in the reader whatever follows the text. */
-static struct mr_text read_text(struct mr_ow_reader *reader, enum mr_ow_encoding *encoding)
+static struct mr_text read_text(struct mr_java_reader *reader, enum mr_java_encoding *encoding)
 {
     if (mr_text_equal(reader->rest, MR_TEXT("\xFF\xFF\xFF\xFF"))) { /* a count of -1: no text */
         reader->rest.size = 0;
         return (struct mr_text){0};
     }
-    struct mr_text text = mr_ow_read_bytes(reader, mr_ow_read(reader, 4));
-    *encoding = mr_ow_encoding_of(text);
-    return *encoding == MR_OW_MODIFIED ? mr_ow_to_utf8(reader, text) : text;
+    struct mr_text text = mr_java_read_bytes(reader, mr_java_read(reader, 4));
+    *encoding = mr_java_encoding_of(text);
+    return *encoding == MR_JAVA_MODIFIED ? mr_java_to_utf8(reader, text) : text;
 }
 
 mr_status mr_ow_content_import(const struct mr_ow_message *message, size_t limit,
@@ -82,7 +58,7 @@ mr_status mr_ow_content_import(const struct mr_ow_message *message, size_t limit
         return MR_OK;
     }
 
-    struct mr_ow_reader reader = {.rest = content, .strings = &scratch->strings};
+    struct mr_java_reader reader = {.rest = content, .strings = &scratch->strings};
     if (message->compressed && format != MR_FORMAT_NONE) {
         struct mr_buffer *inflated = &scratch->fields[MR_FIELD_BODY];
         mr_status status = format == MR_FORMAT_BYTES ? inflate_bytes(content, limit, inflated)
@@ -95,7 +71,7 @@ mr_status mr_ow_content_import(const struct mr_ow_message *message, size_t limit
         scratch->strings.size = 0;
         *body = read_text(&reader, &native->text);
     } else if (format == MR_FORMAT_BYTES) {
-        *body = mr_ow_read_bytes(&reader, reader.rest.size);
+        *body = mr_java_read_bytes(&reader, reader.rest.size);
     }
 
     if (message->compressed || reader.rest.size > 0) {
@@ -110,7 +86,7 @@ void mr_ow_content_export(const struct mr_payload *payload, const struct mr_ow_n
                           struct mr_ow_message *out)
 {
     /* Java throws on text that is not modified UTF-8, so it gets such text converted. */
-    bool as_it_came = native->text != MR_OW_VERBATIM || client != MR_OW_JAVA_CLIENT;
+    bool as_it_came = native->text != MR_JAVA_VERBATIM || client != MR_OW_JAVA_CLIENT;
     if (native->content.data && as_it_came) {
         out->content = (struct mr_ow_content){.bytes = native->content};
         out->compressed = native->compressed;
@@ -121,16 +97,16 @@ void mr_ow_content_export(const struct mr_payload *payload, const struct mr_ow_n
     out->content = (struct mr_ow_content){body, payload->envelope.format == MR_FORMAT_TEXT};
     out->compressed = mr_payload_is(payload, MR_TRAIT_COMPRESSED);
     bool takes_body =
-        native->text ? native->text == MR_OW_VERBATIM && as_it_came : client == MR_OW_CPP_CLIENT;
-    if (!out->content.counted || !body.data || takes_body || mr_ow_text_is_plain(body))
+        native->text ? native->text == MR_JAVA_VERBATIM && as_it_came : client == MR_OW_CPP_CLIENT;
+    if (!out->content.counted || !body.data || takes_body || mr_java_text_is_plain(body))
         return;
 
-    if (mr_ow_modified_size(body) == SIZE_MAX) { /* no string could hold these bytes */
+    if (mr_java_modified_size(body) == SIZE_MAX) { /* no string could hold these bytes */
         out->head.type = MR_OW_BYTES_MESSAGE;
         out->content.counted = false;
         return;
     }
     scratch->size = 0;
-    mr_ow_write_text(scratch, body);
+    mr_java_write_text(scratch, body);
     out->content.bytes = mr_buffer_text(scratch);
 }

@@ -1,8 +1,8 @@
 #include "openwire/codec/convert.h"
 
+#include "message/map_body.h"
 #include "message/property.h"
 #include "openwire/codec/names.h"
-#include "openwire/codec/primitives.h"
 
 static const uint8_t type_of_format[] = {
     [MR_FORMAT_BYTES] = MR_OW_BYTES_MESSAGE,   [MR_FORMAT_TEXT] = MR_OW_TEXT_MESSAGE,
@@ -44,7 +44,7 @@ static mr_status import_properties(struct mr_text map, size_t limit, struct mr_o
         return MR_OK;
     struct mr_buffer *packed = &scratch->fields[MR_FIELD_PROPERTIES];
     packed->size = 0;
-    mr_status status = mr_ow_read_map(map, limit, &scratch->strings, packed, &native->properties);
+    mr_status status = mr_java_read_map(map, limit, &scratch->strings, packed, &native->properties);
     if (packed->size > 0)
         draft->fields[MR_FIELD_PROPERTIES] = mr_buffer_text(packed);
     return status;
@@ -98,14 +98,14 @@ struct conversion {
 static void add_property(struct conversion *conversion, const char *name, struct mr_text text)
 {
     enum mr_value_type type =
-        mr_ow_modified_size(text) == SIZE_MAX ? MR_VALUE_BYTES : MR_VALUE_STRING;
+        mr_java_modified_size(text) == SIZE_MAX ? MR_VALUE_BYTES : MR_VALUE_STRING;
     mr_property_append(conversion->added,
                        &(struct mr_property){mr_text_of(name), {type, .text = text}});
 }
 
 static inline bool fits_header(struct mr_text text)
 {
-    return text.size == 0 || mr_ow_modified_size(text) <= UINT16_MAX;
+    return text.size == 0 || mr_java_modified_size(text) <= UINT16_MAX;
 }
 
 static void refuse(struct conversion *conversion, const char *what, struct mr_text text)
@@ -114,7 +114,7 @@ static void refuse(struct conversion *conversion, const char *what, struct mr_te
         return;
     conversion->status =
         mr_fail(MR_ELIMIT, "OpenWire cannot carry its %s, which is %s", what,
-                mr_ow_modified_size(text) == SIZE_MAX ? "not UTF-8" : "longer than 65,535 bytes");
+                mr_java_modified_size(text) == SIZE_MAX ? "not UTF-8" : "longer than 65,535 bytes");
 }
 
 static inline struct mr_text export_header(struct conversion *conversion, enum mr_field field,
@@ -163,15 +163,15 @@ static struct mr_text export_properties(struct conversion *conversion, bool modi
     if (packed.size == 0)
         return (struct mr_text){0};
     scratch->size = 0;
-    mr_ow_write_map(scratch, packed, modified);
+    mr_java_write_map(scratch, packed, modified);
     return mr_buffer_text(scratch);
 }
 
-static bool wants_modified_values(enum mr_ow_client client, enum mr_ow_encoding sent)
+static bool wants_modified_values(enum mr_ow_client client, enum mr_java_encoding sent)
 {
     if (client == MR_OW_JAVA_CLIENT)
         return false;
-    return sent == MR_OW_UNMARKED ? client != MR_OW_CPP_CLIENT : sent == MR_OW_MODIFIED;
+    return sent == MR_JAVA_UNMARKED ? client != MR_OW_CPP_CLIENT : sent == MR_JAVA_MODIFIED;
 }
 
 mr_status mr_ow_message_export(const struct mr_delivery *delivery, enum mr_ow_client client,

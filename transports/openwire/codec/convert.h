@@ -6,8 +6,8 @@
 #define MR_OPENWIRE_CODEC_CONVERT_H
 
 #include "message/delivery.h"
+#include "message/java_data.h"
 #include "openwire/codec/codec.h"
-#include "openwire/codec/wire.h"
 
 /* Buffers that one conversion after another reuses, so that none allocates. Zero is ready for use.
  */
@@ -53,7 +53,7 @@ struct mr_ow_native {
     struct mr_text id;      /* the encoded MessageId, if its text is lossy */
     struct mr_text content; /* as it came, if the payload's body cannot give it back */
     bool compressed;        /* `content` is */
-    enum mr_ow_encoding text, properties;
+    enum mr_java_encoding text, properties;
 };
 
 /* The field's bytes, in `scratch`. Absent if there is nothing to keep. */

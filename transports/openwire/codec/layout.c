@@ -30,7 +30,7 @@
 /* A table, and the decoder and the encoder as the compiler unrolls them over it. */
 #define FIELDS(name, ...) \
     static const struct mr_ow_field name[] = {__VA_ARGS__}; \
-    static void read_##name(struct mr_ow_reader *restrict reader, void *object) \
+    static void read_##name(struct mr_java_reader *restrict reader, void *object) \
     { mr_ow_read_fields(reader, name, sizeof(name) / sizeof *(name), object); } \
     static void write_##name(struct mr_ow_writer *restrict writer, const void *object) \
     { mr_ow_write_fields(writer, name, sizeof(name) / sizeof *(name), object); }

@@ -2,8 +2,8 @@
 #ifndef MR_OPENWIRE_CODEC_LAYOUT_H
 #define MR_OPENWIRE_CODEC_LAYOUT_H
 
+#include "message/java_data.h"
 #include "openwire/codec/codec.h"
-#include "openwire/codec/wire.h"
 
 #define MR_OW_MAGIC MR_TEXT("ActiveMQ")
 
@@ -49,7 +49,7 @@ struct mr_ow_writer {
 
 /* Both functions start after the type's byte. */
 struct mr_ow_layout {
-    void (*read)(struct mr_ow_reader *reader, void *object); /* NULL: an unknown type */
+    void (*read)(struct mr_java_reader *reader, void *object); /* NULL: an unknown type */
     void (*write)(struct mr_ow_writer *writer, const void *object);
     const char *refusal; /* for a type that Millrace knows and does not serve */
 };
@@ -58,8 +58,9 @@ struct mr_ow_layout {
 extern const struct mr_ow_layout mr_ow_layouts[UINT8_MAX + 1];
 
 /* For an object or an array that is known to be present. */
-void mr_ow_read_object(struct mr_ow_reader *reader, const struct mr_ow_field *field, void *object);
-void mr_ow_read_array(struct mr_ow_reader *reader, const struct mr_ow_field *field, void *object);
+void mr_ow_read_object(struct mr_java_reader *reader, const struct mr_ow_field *field,
+                       void *object);
+void mr_ow_read_array(struct mr_java_reader *reader, const struct mr_ow_field *field, void *object);
 void mr_ow_write_object(struct mr_ow_writer *writer, const void *object);
 
 #define MR_OW_NO_XA       "XA transactions are not supported"

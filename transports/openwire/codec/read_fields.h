@@ -7,65 +7,66 @@
 
 #include "openwire/codec/layout.h"
 
-MR_OW_UNROLLED struct mr_text mr_ow_read_optional_string(struct mr_ow_reader *reader)
+MR_JAVA_UNROLLED struct mr_text mr_ow_read_optional_string(struct mr_java_reader *reader)
 {
-    return mr_ow_read(reader, 1) ? mr_ow_read_string(reader) : (struct mr_text){0};
+    return mr_java_read(reader, 1) ? mr_java_read_string(reader) : (struct mr_text){0};
 }
 
-static inline void mr_ow_read_error(struct mr_ow_reader *reader, struct mr_ow_error *error)
+static inline void mr_ow_read_error(struct mr_java_reader *reader, struct mr_ow_error *error)
 {
-    if (mr_ow_read(reader, 1)) {
+    if (mr_java_read(reader, 1)) {
         error->class_name = mr_ow_read_optional_string(reader);
         error->message = mr_ow_read_optional_string(reader);
     }
 }
 
-MR_OW_UNROLLED void mr_ow_read_field(struct mr_ow_reader *reader, const struct mr_ow_field *field,
-                                     void *member)
+MR_JAVA_UNROLLED void mr_ow_read_field(struct mr_java_reader *reader,
+                                       const struct mr_ow_field *field, void *member)
 {
     switch (field->kind) {
     case MR_OW_FIELD_BOOL:
-        *(bool *)member = mr_ow_read(reader, 1);
+        *(bool *)member = mr_java_read(reader, 1);
         break;
     case MR_OW_FIELD_U8:
-        *(uint8_t *)member = (uint8_t)mr_ow_read(reader, 1);
+        *(uint8_t *)member = (uint8_t)mr_java_read(reader, 1);
         break;
     case MR_OW_FIELD_I32:
-        *(int32_t *)member = (int32_t)mr_ow_read(reader, 4);
+        *(int32_t *)member = (int32_t)mr_java_read(reader, 4);
         break;
     case MR_OW_FIELD_I64:
-        *(int64_t *)member = (int64_t)mr_ow_read(reader, 8);
+        *(int64_t *)member = (int64_t)mr_java_read(reader, 8);
         break;
     case MR_OW_FIELD_STRING:
         *(struct mr_text *)member = mr_ow_read_optional_string(reader);
         break;
     case MR_OW_FIELD_BYTES:
     case MR_OW_FIELD_CONTENT:
-        if (mr_ow_read(reader, 1))
-            *(struct mr_text *)member = mr_ow_read_bytes(reader, mr_ow_read(reader, 4));
+        if (mr_java_read(reader, 1))
+            *(struct mr_text *)member = mr_java_read_bytes(reader, mr_java_read(reader, 4));
         break;
     case MR_OW_FIELD_ERROR:
         mr_ow_read_error(reader, member);
         break;
     case MR_OW_FIELD_OBJECT:
-        if (mr_ow_read(reader, 1))
+        if (mr_java_read(reader, 1))
             mr_ow_read_object(reader, field, member);
         break;
     case MR_OW_FIELD_ARRAY:
-        if (mr_ow_read(reader, 1))
+        if (mr_java_read(reader, 1))
             mr_ow_read_array(reader, field, member);
         break;
     case MR_OW_FIELD_MAGIC:
-        if (!mr_text_equal(mr_ow_read_bytes(reader, MR_OW_MAGIC.size), MR_OW_MAGIC))
-            mr_ow_refuse(reader, MR_EPROTOCOL, "the handshake is not OpenWire's");
+        if (!mr_text_equal(mr_java_read_bytes(reader, MR_OW_MAGIC.size), MR_OW_MAGIC))
+            mr_java_refuse(reader, MR_EPROTOCOL, "the handshake is not OpenWire's");
         break;
     default:
-        mr_ow_read_bytes(reader, field->width);
+        mr_java_read_bytes(reader, field->width);
     }
 }
 
-MR_OW_UNROLLED void mr_ow_read_fields(struct mr_ow_reader *reader, const struct mr_ow_field *fields,
-                                      size_t count, void *object)
+MR_JAVA_UNROLLED void mr_ow_read_fields(struct mr_java_reader *reader,
+                                        const struct mr_ow_field *fields, size_t count,
+                                        void *object)
 {
     union mr_ow_discarded discarded;
 #pragma GCC unroll 32

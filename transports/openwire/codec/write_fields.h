@@ -4,34 +4,34 @@
 
 #include "openwire/codec/layout.h"
 
-MR_OW_UNROLLED bool mr_ow_write_presence(struct mr_buffer *to, bool present)
+MR_JAVA_UNROLLED bool mr_ow_write_presence(struct mr_buffer *to, bool present)
 {
-    mr_ow_write(to, present, 1);
+    mr_java_write(to, present, 1);
     return present;
 }
 
-MR_OW_UNROLLED void mr_ow_write_optional_string(struct mr_buffer *to, struct mr_text text)
+MR_JAVA_UNROLLED void mr_ow_write_optional_string(struct mr_buffer *to, struct mr_text text)
 {
     if (mr_ow_write_presence(to, text.data))
-        mr_ow_write_string(to, text);
+        mr_java_write_string(to, text);
 }
 
-MR_OW_UNROLLED void mr_ow_write_optional_bytes(struct mr_buffer *to, struct mr_text bytes)
+MR_JAVA_UNROLLED void mr_ow_write_optional_bytes(struct mr_buffer *to, struct mr_text bytes)
 {
     if (mr_ow_write_presence(to, bytes.data)) {
-        mr_ow_write(to, bytes.size, 4);
+        mr_java_write(to, bytes.size, 4);
         mr_buffer_append(to, bytes.data, bytes.size);
     }
 }
 
-MR_OW_UNROLLED void mr_ow_write_content(struct mr_ow_writer *writer,
-                                        const struct mr_ow_content *content)
+MR_JAVA_UNROLLED void mr_ow_write_content(struct mr_ow_writer *writer,
+                                          const struct mr_ow_content *content)
 {
     if (!mr_ow_write_presence(writer->to, content->bytes.data))
         return;
     if (content->counted)
-        mr_ow_write(writer->to, content->bytes.size + 4, 4);
-    mr_ow_write(writer->to, content->bytes.size, 4);
+        mr_java_write(writer->to, content->bytes.size + 4, 4);
+    mr_java_write(writer->to, content->bytes.size, 4);
     if (writer->body_at) {
         *writer->body_at = writer->to->size;
         writer->left_out = content->bytes.size;
@@ -48,20 +48,20 @@ static inline void mr_ow_write_error(struct mr_buffer *to, const struct mr_ow_er
     }
 }
 
-MR_OW_UNROLLED void mr_ow_write_field(struct mr_ow_writer *writer, const struct mr_ow_field *field,
-                                      const void *member)
+MR_JAVA_UNROLLED void mr_ow_write_field(struct mr_ow_writer *writer,
+                                        const struct mr_ow_field *field, const void *member)
 {
     struct mr_buffer *to = writer->to;
     switch (field->kind) {
     case MR_OW_FIELD_BOOL:
     case MR_OW_FIELD_U8:
-        mr_ow_write(to, *(const uint8_t *)member, 1);
+        mr_java_write(to, *(const uint8_t *)member, 1);
         break;
     case MR_OW_FIELD_I32:
-        mr_ow_write(to, *(const uint32_t *)member, 4);
+        mr_java_write(to, *(const uint32_t *)member, 4);
         break;
     case MR_OW_FIELD_I64:
-        mr_ow_write(to, *(const uint64_t *)member, 8);
+        mr_java_write(to, *(const uint64_t *)member, 8);
         break;
     case MR_OW_FIELD_STRING:
         mr_ow_write_optional_string(to, *(const struct mr_text *)member);
@@ -88,9 +88,9 @@ MR_OW_UNROLLED void mr_ow_write_field(struct mr_ow_writer *writer, const struct 
     }
 }
 
-MR_OW_UNROLLED void mr_ow_write_fields(struct mr_ow_writer *writer,
-                                       const struct mr_ow_field *fields, size_t count,
-                                       const void *object)
+MR_JAVA_UNROLLED void mr_ow_write_fields(struct mr_ow_writer *writer,
+                                         const struct mr_ow_field *fields, size_t count,
+                                         const void *object)
 {
     static const union mr_ow_discarded zeros;
 #pragma GCC unroll 32

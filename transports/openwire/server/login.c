@@ -1,8 +1,8 @@
 /* The handshake, the login, and the events that the link is opened with. */
 #include "base/clock.h"
 #include "base/error.h"
+#include "message/map_body.h"
 #include "message/property.h"
-#include "openwire/codec/primitives.h"
 #include "openwire/server/peer.h"
 
 #define INACTIVITY_OPTION MR_TEXT("MaxInactivityDuration")
@@ -36,7 +36,7 @@ void mr_ow_offer(struct mr_ow_peer *peer)
     bool complete = true;
     for (size_t i = 0; i < sizeof options / sizeof *options; i++)
         complete &= mr_property_append(&packed, &options[i]);
-    mr_ow_write_map(&map, mr_buffer_text(&packed), false);
+    mr_java_write_map(&map, mr_buffer_text(&packed), false);
     struct mr_ow_wire_format_info offer = {.head.type = MR_OW_WIRE_FORMAT_INFO,
                                            .version = MR_OW_NEWEST_VERSION,
                                            .options = mr_buffer_text(&map)};
@@ -106,9 +106,9 @@ mr_status mr_ow_negotiate(struct mr_ow_peer *peer, const union mr_ow_command *co
         return mr_fail(MR_EPROTOCOL, "OpenWire version %d is not supported: use %d or later",
                        offer->version, MR_OW_OLDEST_VERSION);
     peer->words.size = 0;
-    enum mr_ow_encoding encoding;
-    if (offer->options.size > 0 && mr_ow_read_map(offer->options, MAX_OPTIONS, &peer->strings,
-                                                  &peer->words, &encoding) != MR_OK)
+    enum mr_java_encoding encoding;
+    if (offer->options.size > 0 && mr_java_read_map(offer->options, MAX_OPTIONS, &peer->strings,
+                                                    &peer->words, &encoding) != MR_OK)
         return mr_fail(MR_EPROTOCOL, "the wire format's options are damaged");
 
     if (offer->version < peer->version)

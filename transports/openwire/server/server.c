@@ -4,8 +4,8 @@
  */
 #include "openwire/openwire.h"
 
+#include "message/java_data.h"
 #include "openwire/codec/layout.h"
-#include "openwire/codec/wire.h"
 #include "openwire/server/peer.h"
 
 enum {
@@ -151,8 +151,8 @@ static struct mr_intake take_frame(struct mr_ow_peer *peer, struct mr_text input
     if (input.size < MR_OW_PREFIX_SIZE)
         return (struct mr_intake){0};
 
-    struct mr_ow_reader reader = {.rest = input};
-    size_t size = mr_ow_read(&reader, MR_OW_PREFIX_SIZE), wanted = 0;
+    struct mr_java_reader reader = {.rest = input};
+    size_t size = mr_java_read(&reader, MR_OW_PREFIX_SIZE), wanted = 0;
     mr_status status = size_to_read(peer, size, &wanted);
     if (status != MR_OK) {
         mr_server_give_up(&peer->server, status, (struct mr_note){0});
@@ -161,7 +161,7 @@ static struct mr_intake take_frame(struct mr_ow_peer *peer, struct mr_text input
     if (reader.rest.size < wanted)
         return (struct mr_intake){.needed = MR_OW_PREFIX_SIZE + wanted};
 
-    struct mr_text frame = mr_ow_read_bytes(&reader, wanted);
+    struct mr_text frame = mr_java_read_bytes(&reader, wanted);
     if (wanted > 0 && is_message((uint8_t)frame.data[0]) && !mr_server_may_send(&peer->server))
         return (struct mr_intake){0};
     read_frame(peer, frame, size);

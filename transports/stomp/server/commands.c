@@ -30,13 +30,23 @@ static mr_status join_transaction(struct mr_stomp_peer *peer, const struct mr_st
     return MR_OK;
 }
 
+/* A send from the C client means the same as over vm://, where no header converts it. */
+mr_status mr_stomp_take_send(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame,
+                             struct mr_payload **out)
+{
+    mr_status status =
+        mr_stomp_read_send(frame, peer->parser.limits.headers, peer->dialect.level_2, out);
+    if (status == MR_OK && frame->properties.size && !peer->dialect.extended)
+        return mr_stomp_transform_send(out);
+    return status;
+}
+
 static mr_status send_message(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame)
 {
     struct mr_request request = {.kind = MR_REQUEST_SEND};
     mr_status status = join_transaction(peer, frame, &request);
     if (status == MR_OK)
-        status = mr_stomp_read_send(frame, peer->parser.limits.headers, peer->dialect.level_2,
-                                    &request.payload);
+        status = mr_stomp_take_send(peer, frame, &request.payload);
     if (status == MR_OK)
         status = submit(peer, frame, &request);
     if (status != MR_OK)

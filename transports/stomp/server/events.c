@@ -86,6 +86,36 @@ static bool record(struct mr_stomp_peer *peer, struct mr_stomp_subscription *sub
     return recorded;
 }
 
+/* This and the next function need the outbox's lock. False if memory ran out. */
+static inline bool write_message_locked(struct mr_stomp_peer *peer, struct mr_buffer *outbox,
+                                        struct mr_stomp_subscription *subscription,
+                                        const struct mr_delivery *delivery)
+{
+    struct mr_stomp_template *template = &subscription->template;
+    char *to = mr_buffer_reserve(outbox, mr_stomp_message_bound(template, delivery));
+    if (to)
+        mr_stomp_end_message(peer->server.stream, outbox,
+                             mr_stomp_write_message(to, template, delivery), delivery->payload);
+    return to != NULL;
+}
+
+__attribute__((cold)) static bool
+write_transformed_locked(struct mr_stomp_peer *peer, struct mr_buffer *outbox,
+                         struct mr_stomp_subscription *subscription, struct mr_delivery delivery)
+{
+    struct mr_payload *shown = NULL;
+    if ((subscription->form != MR_STOMP_AS_IT_IS || !peer->dialect.extended) &&
+        mr_stomp_transform_message(delivery.payload, subscription->form, &shown) != MR_OK) {
+        outbox->failed = true;
+        return false;
+    }
+    if (shown)
+        delivery.payload = shown;
+    bool written = write_message_locked(peer, outbox, subscription, &delivery);
+    mr_payload_release(shown);
+    return written;
+}
+
 static bool on_deliver(void *context, void *consumer, const struct mr_delivery *deliveries,
                        size_t count)
 {
@@ -96,14 +126,13 @@ static bool on_deliver(void *context, void *consumer, const struct mr_delivery *
         return false;
     }
 
-    struct mr_stomp_template *template = &subscription->template;
     struct mr_buffer *outbox = mr_stream_lock(peer->server.stream);
     for (const struct mr_delivery *delivery = deliveries; count--; delivery++) {
-        char *to = mr_buffer_reserve(outbox, mr_stomp_message_bound(template, delivery));
-        if (!to)
+        bool may_differ =
+            delivery->payload->envelope.format >= MR_FORMAT_MAP || subscription->has_advisories;
+        if (!(may_differ ? write_transformed_locked(peer, outbox, subscription, *delivery)
+                         : write_message_locked(peer, outbox, subscription, delivery)))
             break;
-        mr_stomp_end_message(peer->server.stream, outbox,
-                             mr_stomp_write_message(to, template, delivery), delivery->payload);
         mr_server_settle_when_sent(&peer->server, subscription->base.number, delivery);
     }
     return mr_stream_unlock_paced(peer->server.stream);

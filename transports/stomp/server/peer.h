@@ -8,6 +8,7 @@
 
 #include "server/server.h"
 #include "stomp/codec/message.h"
+#include "stomp/codec/transform.h"
 #include "stomp/codec/writer.h"
 
 struct mr_stomp_peer {
@@ -42,6 +43,8 @@ enum mr_stomp_ack_mode {
 struct mr_stomp_subscription {
     struct mr_server_subscription base;
     enum mr_stomp_ack_mode ack;
+    enum mr_stomp_form form; /* that its transformation header asks for */
+    bool has_advisories;
     struct mr_stomp_template template; /* its timestamp is guarded by the outbox's lock */
     struct mr_text id, destination, durable_name; /* in `texts`; the first and last may be absent */
     atomic_bool refused;                          /* by the broker; the loop then forgets it */
@@ -81,6 +84,10 @@ void mr_stomp_remove_subscription(struct mr_stomp_peer *peer,
 void mr_stomp_free_subscriptions(struct mr_stomp_peer *peer);
 
 /* ---- commands.c */
+
+/* Makes a payload of a SEND, and applies its transformation header. */
+mr_status mr_stomp_take_send(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame,
+                             struct mr_payload **out);
 
 /* Serves any frame between CONNECT and DISCONNECT. A failure refuses that frame alone. */
 mr_status mr_stomp_serve(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame);

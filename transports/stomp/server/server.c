@@ -69,9 +69,7 @@ static bool joins_batch(struct mr_stomp_peer *peer, const struct mr_stomp_frame 
     if (frame->command == MR_STOMP_ACK)
         return mr_stomp_batch_ack(peer, frame);
     struct mr_payload *payload;
-    if (frame->command != MR_STOMP_SEND ||
-        mr_stomp_read_send(frame, peer->parser.limits.headers, peer->dialect.level_2, &payload) !=
-            MR_OK)
+    if (frame->command != MR_STOMP_SEND || mr_stomp_take_send(peer, frame, &payload) != MR_OK)
         return false;
     mr_server_batch_send(&peer->server, payload);
     return true;

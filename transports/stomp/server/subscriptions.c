@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/uri.h"
+#include "message/advisory.h"
 #include "stomp/server/peer.h"
 
 #define DURABLE_NAME "activemq.subscriptionName"
@@ -190,6 +191,8 @@ static mr_status start(struct mr_stomp_peer *peer, const struct mr_stomp_frame *
     struct mr_stomp_subscription *subscription = remember(peer, id, destination, ack, options);
     if (!subscription)
         return mr_out_of_memory();
+    subscription->form = mr_stomp_form_named(mr_stomp_find(frame, MR_STOMP_TRANSFORMATION));
+    subscription->has_advisories = strstr(subscription->destination.data, MR_ADVISORY_PREFIX);
 
     struct mr_subscribe_options wanted = {
         .consumer = subscription,

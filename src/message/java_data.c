@@ -2,7 +2,7 @@
  * UTF-8 and Java's modified UTF-8 differ only in NUL and in characters above U+FFFF. Nearly all
  * text has neither, so each direction first scans for them, and mostly converts nothing.
  */
-#include "openwire/codec/wire.h"
+#include "message/java_data.h"
 
 enum {
     HIGH_SURROGATES = 0xD800,
@@ -15,9 +15,9 @@ enum {
     ASTRAL_SIZE = 4
 };
 
-void mr_ow_refuse_overrun(struct mr_ow_reader *reader)
+void mr_java_refuse_overrun(struct mr_java_reader *reader)
 {
-    mr_ow_refuse(reader, MR_EPROTOCOL, "an OpenWire field runs past the end of its frame");
+    mr_java_refuse(reader, MR_EPROTOCOL, "an OpenWire field runs past the end of its frame");
 }
 
 typedef int8_t block __attribute__((vector_size(16), aligned(1), may_alias));
@@ -44,7 +44,7 @@ static void encode(struct mr_buffer *to, uint32_t character, size_t size)
     uint32_t bytes = (0xFF00U >> size & 0xFF) | character >> (6 * (size - 1));
     for (size_t left = size - 1; left > 0; left--)
         bytes = bytes << 8 | 0x80 | (character >> (6 * (left - 1)) & 0x3F);
-    mr_ow_write(to, bytes, size);
+    mr_java_write(to, bytes, size);
 }
 
 static bool starts_with_pair(struct mr_text text, uint32_t *character)
@@ -65,7 +65,7 @@ static void append_as_utf8(struct mr_buffer *to, struct mr_text text)
         uint32_t character;
         size_t used = 1;
         if (mr_text_starts(text, MR_TEXT("\xC0\x80"))) {
-            mr_ow_write(to, 0, 1);
+            mr_java_write(to, 0, 1);
             used = 2;
         } else if (starts_with_pair(text, &character)) {
             encode(to, character, ASTRAL_SIZE);
@@ -83,8 +83,8 @@ static bool may_differ(struct mr_text text)
     return memchr(text.data, 0xC0, text.size) || memchr(text.data, 0xED, text.size);
 }
 
-__attribute__((noinline)) struct mr_text mr_ow_to_utf8(struct mr_ow_reader *reader,
-                                                       struct mr_text text)
+__attribute__((noinline)) struct mr_text mr_java_to_utf8(struct mr_java_reader *reader,
+                                                         struct mr_text text)
 {
     if (!may_differ(text))
         return text;
@@ -92,7 +92,7 @@ __attribute__((noinline)) struct mr_text mr_ow_to_utf8(struct mr_ow_reader *read
     /* Conversion only shrinks, so with room for all that is left, earlier strings never move. */
     const char *start = mr_buffer_reserve(reader->strings, text.size + reader->rest.size);
     if (!start) {
-        mr_ow_refuse(reader, MR_ENOMEM, "out of memory");
+        mr_java_refuse(reader, MR_ENOMEM, "out of memory");
         return (struct mr_text){0};
     }
     size_t before = reader->strings->size;
@@ -100,10 +100,10 @@ __attribute__((noinline)) struct mr_text mr_ow_to_utf8(struct mr_ow_reader *read
     return (struct mr_text){start, reader->strings->size - before};
 }
 
-struct mr_text mr_ow_read_string(struct mr_ow_reader *reader)
+struct mr_text mr_java_read_string(struct mr_java_reader *reader)
 {
-    struct mr_text text = mr_ow_read_bytes(reader, mr_ow_read(reader, 2));
-    return !text.data || is_ascii(text) ? text : mr_ow_to_utf8(reader, text);
+    struct mr_text text = mr_java_read_bytes(reader, mr_java_read(reader, 2));
+    return !text.data || is_ascii(text) ? text : mr_java_to_utf8(reader, text);
 }
 
 /* How many bytes at the start are from 1 to 127. */
@@ -133,25 +133,25 @@ static size_t plain_size(struct mr_text text)
     return size;
 }
 
-bool mr_ow_text_is_plain(struct mr_text text)
+bool mr_java_text_is_plain(struct mr_text text)
 {
     return is_ascii(text) || plain_size(text) == text.size;
 }
 
-enum mr_ow_encoding mr_ow_encoding_of(struct mr_text text)
+enum mr_java_encoding mr_java_encoding_of(struct mr_text text)
 {
     if (is_ascii(text))
-        return MR_OW_UNMARKED;
+        return MR_JAVA_UNMARKED;
     for (struct mr_text rest = mr_text_after(text, plain_size(text)); rest.size > 0;
          rest = mr_text_after(rest, plain_size(rest))) {
         if (!mr_text_starts(rest, MR_TEXT("\xC0\x80")))
-            return MR_OW_VERBATIM;
+            return MR_JAVA_VERBATIM;
         rest = mr_text_after(rest, 2);
     }
-    return may_differ(text) ? MR_OW_MODIFIED : MR_OW_UNMARKED;
+    return may_differ(text) ? MR_JAVA_MODIFIED : MR_JAVA_UNMARKED;
 }
 
-size_t mr_ow_modified_size(struct mr_text text)
+size_t mr_java_modified_size(struct mr_text text)
 {
     size_t size = text.size;
     while (text.size > 0 && (text = mr_text_after(text, plain_size(text))).size > 0) {
@@ -182,7 +182,7 @@ static size_t write_modified(struct mr_buffer *to, struct mr_text text)
     return 1;
 }
 
-void mr_ow_write_text(struct mr_buffer *to, struct mr_text text)
+void mr_java_write_text(struct mr_buffer *to, struct mr_text text)
 {
     while (text.size > 0) {
         size_t used = plain_size(text);
@@ -194,16 +194,16 @@ void mr_ow_write_text(struct mr_buffer *to, struct mr_text text)
     }
 }
 
-void mr_ow_write_string(struct mr_buffer *to, struct mr_text text)
+void mr_java_write_string(struct mr_buffer *to, struct mr_text text)
 {
     if (text.size <= UINT16_MAX && is_ascii(text)) {
-        mr_ow_write(to, text.size, 2);
+        mr_java_write(to, text.size, 2);
         mr_buffer_append(to, text.data, text.size);
         return;
     }
-    mr_ow_write(to, 0, 2);
+    mr_java_write(to, 0, 2);
     size_t start = to->size;
-    mr_ow_write_text(to, text);
+    mr_java_write_text(to, text);
     if (to->failed)
         return;
 
@@ -212,5 +212,5 @@ void mr_ow_write_string(struct mr_buffer *to, struct mr_text text)
         while (mr_continues_character(to->data[to->size]))
             to->size--;
     }
-    mr_ow_store(to->data + start - 2, to->size - start, 2);
+    mr_java_store(to->data + start - 2, to->size - start, 2);
 }
