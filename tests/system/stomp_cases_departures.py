@@ -322,7 +322,7 @@ def refused_send_names_its_fault_and_the_connection_goes_on(t):
         ("persistent", "maybe", "persistent"),
         ("JMSDeliveryMode", "true", "JMSDeliveryMode"),
         ("AMQ_SCHEDULED_DELAY", "1s", "AMQ_SCHEDULED_DELAY"),
-        ("AMQ_SCHEDULED_CRON", "0 * * * *", "AMQ_SCHEDULED_CRON is not supported"),
+        ("AMQ_SCHEDULED_CRON", "0 0 30 2 *", "a date that never comes"),
         ("destination", "/queue/", "destination"),
         ("destination", t.queue + ".*", "wildcard"),
         ("destination", ",".join(t.queue + n for n in numbers(129)), "128"),

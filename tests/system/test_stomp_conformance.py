@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import harness
 import stomp_cases_departures
+import stomp_cases_policies
 import stomp_suite
 
 INLINE = """
@@ -32,6 +33,12 @@ class Conformance(harness.TestCase):
         for name, outcome in outcomes.items():
             with self.subTest(name):
                 outcome.result()
+
+    def test_destination_policies(self):
+        policies = stomp_cases_policies
+        for name, entries in {"pooled": "", "optimizedDispatch": INLINE}.items():
+            with self.subTest(name):
+                self.run_suite(policies.case, self.broker(policies.SETTINGS + entries))
 
 
 if __name__ == "__main__":

@@ -81,11 +81,11 @@ FIELDS(connection_info, HEAD, OBJECT(ONLY(CONNECTION_ID), connection), KEEP(STRI
 
 #define OWNER struct mr_ow_consumer_info
 FIELDS(consumer_info, HEAD, OBJECT(ONLY(CONSUMER_ID), consumer), KEEP(BOOL, browser),
-       OBJECT(ANY_DESTINATION, destination), KEEP(I32, prefetch), SKIP(I32, "maxPending"),
+       OBJECT(ANY_DESTINATION, destination), KEEP(I32, prefetch), KEEP(I32, max_pending),
        KEEP(BOOL, dispatch_async), KEEP(STRING, selector),
        {.kind = MR_OW_FIELD_STRING, .since = 10}, /* clientId */
        KEEP(STRING, subscription_name), KEEP(BOOL, no_local), KEEP(BOOL, exclusive),
-       SKIP(BOOL, "retroactive"), KEEP(U8, priority), SKIP_IDS("brokerPath"),
+       KEEP(BOOL, retroactive), KEEP(U8, priority), SKIP_IDS("brokerPath"),
        SKIP_OBJECT(ONLY(NETWORK_BRIDGE_FILTER), "predicate"),
        SKIP_BYTES(3, "network optimizedAck noRangeAcks"), SKIP_IDS("networkPath"))
 #undef OWNER

@@ -21,6 +21,8 @@ static const struct {
     {"activemq.exclusive", "exclusive"},
     {"activemq.priority", "priority"},
     {"activemq.noLocal", "noLocal"},
+    {"activemq.retroactive", "retroactive"},
+    {"activemq.maximumPendingMessageLimit", "maximumPendingMessageLimit"},
     {DURABLE_NAME, "durableName"},
     {"lockDuration", "lockDuration"},
     {"activemq.browser", "browser"},
@@ -209,6 +211,8 @@ static mr_status start(struct mr_stomp_peer *peer, const struct mr_stomp_frame *
         .auto_settle = ack == MR_STOMP_ACK_AUTO,
         .exclusive = options->exclusive,
         .no_local = options->no_local,
+        .retroactive = options->retroactive,
+        .pending_message_limit = options->pending_message_limit,
         .browse = options->browse,
     };
     struct mr_request request = {.kind = MR_REQUEST_SUBSCRIBE,
