@@ -127,8 +127,8 @@ static void on_closed(void *stream, mr_status status, const char *reason)
     }
 }
 
-const struct mr_protocol probe_protocol = {on_open, on_read, on_end,    on_wake,  on_drained,
-                                           NULL,    on_beat, on_refuse, on_closed};
+const struct mr_protocol probe_protocol = {on_open, on_read, on_end,    on_wake,   on_drained,
+                                           NULL,    on_beat, on_refuse, on_closed, false};
 
 static void set_up(void)
 {

@@ -43,6 +43,11 @@ const struct mr_acceptor_options *mr_acceptor_options(const struct mr_acceptor *
     return &acceptor->options;
 }
 
+const void *mr_stream_protocol_options(const struct mr_stream *stream)
+{
+    return stream->acceptor->options.protocol_options;
+}
+
 int mr_acceptor_port(const struct mr_acceptor *acceptor)
 {
     return acceptor->options.port;

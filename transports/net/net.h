@@ -32,19 +32,20 @@ struct mr_frame_account {
     bool (*may_overdraw)(void *service);          /* whether one frame may grow without room */
 };
 
-/* Everything is copied or retained, except the protocols, `service` and `frames`. */
+/* Everything is copied or retained, except the protocols, their options, `service` and `frames`. */
 struct mr_acceptor_options {
     const char *host; /* a name or an address */
     int port;         /* 0: any free one */
     const struct mr_protocol *protocol;
-    void *service;               /* for `open`; must outlive the acceptor */
-    struct mr_tls *tls;          /* or NULL */
-    bool websocket;              /* MR_EUNSUPPORTED in a build without wslay */
-    const char *allowed_origins; /* a list, or NULL */
-    bool loopback_only;          /* any other address fails with MR_EDENIED, before it is bound */
-    bool ipv6_only;              /* [::] leaves IPv4 clients to another listener */
-    int64_t max_connections;     /* of the whole group */
-    int64_t login_timeout;       /* from the accept, so handshakes count; 0: none */
+    void *service;                /* for `open`; must outlive the acceptor */
+    const void *protocol_options; /* likewise; see mr_stream_protocol_options */
+    struct mr_tls *tls;           /* or NULL */
+    bool websocket;               /* MR_EUNSUPPORTED in a build without wslay */
+    const char *allowed_origins;  /* a list, or NULL */
+    bool loopback_only;           /* any other address fails with MR_EDENIED, before it is bound */
+    bool ipv6_only;               /* [::] leaves IPv4 clients to another listener */
+    int64_t max_connections;      /* of the whole group */
+    int64_t login_timeout;        /* from the accept, so handshakes count; 0: none */
     const struct mr_subprotocol *subprotocols; /* that a WebSocket client may ask for instead */
     const struct mr_frame_account *frames;     /* or NULL */
 };

@@ -45,8 +45,10 @@ bool mr_websocket_has_output(const struct mr_websocket *websocket)
     return false;
 }
 
-bool mr_websocket_wrap(struct mr_websocket *websocket, struct mr_chain *chain, bool last)
+bool mr_websocket_wrap(struct mr_websocket *websocket, struct mr_chain *chain, bool binary,
+                       bool last)
 {
+    (void)binary;
     (void)websocket, (void)chain, (void)last;
     return false;
 }

@@ -120,7 +120,8 @@ static void count_replies_locked(struct mr_outbox *outbox)
         outbox->backed_up = true;
 }
 
-static bool unlock(struct mr_stream *stream, bool paced)
+/* False, with the outbox unlocked, if what was appended is dropped. */
+static inline bool keep_appended(struct mr_stream *stream)
 {
     struct mr_outbox *outbox = &stream->outbox;
     struct mr_chain *chain = &outbox->chain;
@@ -136,8 +137,21 @@ static bool unlock(struct mr_stream *stream, bool paced)
         ask_and_unlock(stream, MR_STREAM_NO_MEMORY);
         return false;
     }
+    return true;
+}
 
-    size_t size = mr_chain_size(chain);
+void mr_stream_unlock_and_close(struct mr_stream *stream)
+{
+    if (keep_appended(stream))
+        ask_and_unlock(stream, MR_STREAM_CLOSE);
+}
+
+static bool unlock(struct mr_stream *stream, bool paced)
+{
+    struct mr_outbox *outbox = &stream->outbox;
+    if (!keep_appended(stream))
+        return false;
+    size_t size = mr_chain_size(&outbox->chain);
     bool has_space = outbox->unsent + size < MR_OUTBOX_HIGH_WATER;
     if (paced)
         outbox->wants_drained |= !has_space;

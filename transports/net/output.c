@@ -145,7 +145,8 @@ static bool take_chain(struct mr_stream *stream)
     pthread_mutex_unlock(&outbox->lock);
 
     bool last = stream->phase == MR_PHASE_FLUSHING;
-    if (stream->websocket && !mr_websocket_wrap(stream->websocket, &output->chain, last))
+    if (stream->websocket &&
+        !mr_websocket_wrap(stream->websocket, &output->chain, stream->protocol->is_binary, last))
         return false;
     return list_pieces(output);
 }

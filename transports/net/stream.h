@@ -59,6 +59,7 @@ struct mr_protocol {
      * mr_stream_abort asked for it. Unless it is retained, the stream is gone on return.
      */
     void (*closed)(void *context, mr_status status, const char *reason);
+    bool is_binary; /* over WebSocket, a frame is a binary message even if it could pass for text */
 };
 
 /* ---- From any thread, under any lock but the outbox's. All are harmless once it has closed. */
@@ -91,6 +92,9 @@ void mr_stream_unlock(struct mr_stream *stream);
 /* Unlocks after messages. All were taken, but false means: write no more until `drained`. */
 bool mr_stream_unlock_paced(struct mr_stream *stream);
 
+/* Unlocks after the last frame, and closes as mr_stream_close does. No other frame can follow. */
+void mr_stream_unlock_and_close(struct mr_stream *stream);
+
 /* Locks, appends one reply and unlocks. */
 void mr_stream_write(struct mr_stream *stream, struct mr_text frame);
 
@@ -112,6 +116,9 @@ const char *mr_stream_address(const struct mr_stream *stream);
 const char *mr_stream_certified_name(const struct mr_stream *stream); /* or NULL */
 
 /* ---- Only on the stream's loop. */
+
+/* The listener's `protocol_options`. Only in `open`, since they may go with the listener. */
+const void *mr_stream_protocol_options(const struct mr_stream *stream);
 
 /* No `read` or `end` comes during a pause. Pauses do not nest. Resuming offers the rest again. */
 void mr_stream_pause(struct mr_stream *stream);

@@ -162,12 +162,12 @@ static void append_header(struct mr_buffer *to, bool text, size_t size)
 }
 
 /* False if no frame is left. A browser drops a connection whose text is not UTF-8. */
-static bool wrap_frame(const struct mr_chain *from, struct mr_chain_cursor *cursor,
+static bool wrap_frame(const struct mr_chain *from, struct mr_chain_cursor *cursor, bool binary,
                        struct mr_chain *to)
 {
     struct mr_chain_piece piece;
     size_t size = 0;
-    bool text = true;
+    bool text = !binary;
     for (struct mr_chain_cursor ahead = *cursor;
          mr_chain_next(from, &ahead, &piece) && piece.bytes.size;) {
         size += piece.bytes.size;
@@ -186,11 +186,12 @@ static bool wrap_frame(const struct mr_chain *from, struct mr_chain_cursor *curs
     return true;
 }
 
-bool mr_websocket_wrap(struct mr_websocket *websocket, struct mr_chain *chain, bool last)
+bool mr_websocket_wrap(struct mr_websocket *websocket, struct mr_chain *chain, bool binary,
+                       bool last)
 {
     struct mr_chain wrapped = {0};
     bool whole = move_own_output(websocket, &wrapped);
-    for (struct mr_chain_cursor cursor = {0}; wrap_frame(chain, &cursor, &wrapped);)
+    for (struct mr_chain_cursor cursor = {0}; wrap_frame(chain, &cursor, binary, &wrapped);)
         continue;
     if (last && websocket->upgraded) {
         /* Both do nothing the second time. */

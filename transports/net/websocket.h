@@ -32,8 +32,9 @@ bool mr_websocket_has_output(const struct mr_websocket *websocket);
 
 /*
  * Turns each frame of the chain into a message, after the WebSocket's own output. `last` adds the
- * closing frame. False for want of memory.
+ * closing frame. Unless `binary`, a frame that is UTF-8 is sent as text. False for want of memory.
  */
-bool mr_websocket_wrap(struct mr_websocket *websocket, struct mr_chain *chain, bool last);
+bool mr_websocket_wrap(struct mr_websocket *websocket, struct mr_chain *chain, bool binary,
+                       bool last);
 
 #endif

@@ -131,16 +131,21 @@ void mr_server_hang_up(struct mr_server *server, struct mr_note note)
         mr_stream_close(server->stream);
 }
 
-void mr_server_give_up(struct mr_server *server, mr_status status, struct mr_note note)
+void mr_server_log_closing(const struct mr_server *server, const char *reason)
 {
     static struct mr_log_gate gate;
+    mr_log(mr_log_gate_pass(&gate) ? MR_LOG_WARNING : MR_LOG_DEBUG,
+           "closing the %s connection from %s: %s", server->ops->title,
+           mr_stream_address(server->stream), reason);
+}
+
+void mr_server_give_up(struct mr_server *server, mr_status status, struct mr_note note)
+{
     struct mr_error error;
     mr_error_save(&error, status);
     mr_server_flush(server);
     server->ops->last_error(server, status, error.reason, note);
-    mr_log(mr_log_gate_pass(&gate) ? MR_LOG_WARNING : MR_LOG_DEBUG,
-           "closing the %s connection from %s: %s", server->ops->title,
-           mr_stream_address(server->stream), error.reason);
+    mr_server_log_closing(server, error.reason);
     mr_server_hang_up(server, (struct mr_note){0});
 }
 

@@ -106,6 +106,9 @@ mr_status mr_server_log_out(struct mr_server *server, struct mr_note note);
 /* Closes the stream once every earlier request is answered and every message is sent. */
 void mr_server_hang_up(struct mr_server *server, struct mr_note note);
 
+/* On any thread: says in the log why the connection is about to be closed. */
+void mr_server_log_closing(const struct mr_server *server, const char *reason);
+
 /* Logs mr_last_error, writes it as the last error, and hangs up. */
 void mr_server_give_up(struct mr_server *server, mr_status status, struct mr_note note);
 
