@@ -9,7 +9,9 @@
 static mr_status restore_one(const struct mr_stored_queue *stored, void *context)
 {
     struct mr_shared *shared = context;
-    return mr_dedup_adopt(&shared->journal.dedup, stored)
+    return mr_dedup_adopt(&shared->journal.dedup, stored) ||
+                   mr_records_adopt(&shared->retained, stored) ||
+                   mr_records_adopt(&shared->records, stored)
                ? MR_OK
                : mr_registry_restore(shared->registry, stored);
 }
@@ -21,6 +23,12 @@ static mr_status restore(struct mr_store *store, const void *argument)
     mr_status status = store->ops->list(store, restore_one, shared, &high_water);
     if (high_water > shared->sequence.first) /* the clock has gone back */
         shared->sequence.first = high_water;
+    if (status == MR_OK)
+        status = mr_records_load(&shared->retained, &shared->journal);
+    if (status == MR_OK)
+        status = mr_records_load(&shared->records, &shared->journal);
+    if (status == MR_OK)
+        status = mr_registry_restore_retained(shared->registry);
     if (status != MR_OK)
         return status;
     return mr_dedup_load(&shared->journal.dedup, store, mr_shared_next_number(shared));
@@ -66,10 +74,20 @@ static void destroy(struct mr_shared *shared)
     mr_executor_release(shared->login_pool);
     mr_executor_release(shared->housekeeper);
     mr_pools_release(shared->pools);
+    mr_records_destroy(&shared->retained);
+    mr_records_destroy(&shared->records);
     mr_memory_destroy(&shared->memory);
     pthread_mutex_destroy(&shared->reclaimer.lock);
     free(core->name);
     free(core);
+}
+
+static void equip_records(struct mr_shared *shared, struct mr_records *records, const char *name,
+                          const char *setting, int64_t limit)
+{
+    *records = (struct mr_records){
+        &shared->memory, &shared->sequence,         setting,
+        (size_t)limit,   .queue.destination = name, .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
 static mr_status equip(struct mr_core *core, const struct mr_core_parts *parts)
@@ -89,6 +107,10 @@ static mr_status equip(struct mr_core *core, const struct mr_core_parts *parts)
     mr_memory_init(&shared->memory, (size_t)shared->options.memory_limit);
     pthread_mutex_init(&shared->reclaimer.lock, NULL);
     mr_list_init(&shared->reclaimer.destinations);
+    equip_records(shared, &shared->retained, "the retained messages", "maxRetainedSize",
+                  shared->options.max_retained_size);
+    equip_records(shared, &shared->records, "the records", "maxRecordsSize",
+                  shared->options.max_records_size);
     core->connections = mr_conn_table_create(shared);
 
     struct mr_access *access;
@@ -220,6 +242,26 @@ mr_status mr_core_open_link(struct mr_core *core, const struct mr_link_origin *o
                             struct mr_link **out)
 {
     return mr_conn_table_open(core->connections, origin, events, context, out);
+}
+
+struct record_visit {
+    void (*visit)(const struct mr_record *, void *);
+    void *context;
+};
+
+static void visit_record(const struct mr_payload *payload, void *context)
+{
+    const struct record_visit *outer = context;
+    outer->visit(&(struct mr_record){mr_payload_field(payload, MR_FIELD_DESTINATION),
+                                     .value = mr_payload_field(payload, MR_FIELD_BODY)},
+                 outer->context);
+}
+
+mr_status mr_core_each_record(struct mr_core *core, struct mr_text prefix,
+                              void (*visit)(const struct mr_record *, void *), void *context)
+{
+    return mr_records_each(&core->shared.records, prefix, visit_record,
+                           &(struct record_visit){visit, context});
 }
 
 const struct mr_broker_options *mr_core_options(const struct mr_core *core)

@@ -65,6 +65,10 @@ mr_status mr_core_open_link(struct mr_core *core, const struct mr_link_origin *o
                             const struct mr_link_events *events, void *context,
                             struct mr_link **out);
 
+/* Visits the records whose keys have that prefix, in no order. It looks at every record. */
+mr_status mr_core_each_record(struct mr_core *core, struct mr_text prefix,
+                              void (*visit)(const struct mr_record *, void *), void *context);
+
 /*
  * Counts a partly read frame, whose size starts and ends as 0, against memoryLimit. Fails with
  * MR_EFULL if the frame alone would pass that.

@@ -21,6 +21,9 @@ void mr_core_report(struct mr_core *core, struct mr_core_report *out)
         .failed_commits = core->shared.journal.failed_commits,
         .damaged_messages = core->shared.journal.damaged,
         .destinations = mr_registry_count(core->shared.registry),
+        .retained_messages = core->shared.retained.count,
+        .retained_size = core->shared.retained.bytes,
+        .records_size = core->shared.records.bytes,
         .refused_by_limit = core->shared.refused_by_limit,
         .slow_consumers_disconnected = core->shared.slow_consumers_disconnected,
     };
@@ -42,6 +45,26 @@ mr_status mr_core_each_destination(struct mr_core *core,
     }
     mr_status status = all.failed ? mr_out_of_memory() : MR_OK;
     mr_buffer_free(&all);
+    return status;
+}
+
+mr_status mr_core_each_retained(struct mr_core *core, const char *names,
+                                void (*visit)(const struct mr_payload *, void *), void *context)
+{
+    struct mr_buffer topics = {0};
+    mr_registry_list(core->shared.registry, mr_text_of(names), &topics);
+    for (size_t i = 0; i < mr_buffer_count(&topics, struct mr_destination *); i++) {
+        struct mr_destination *topic = mr_buffer_items(&topics, struct mr_destination *)[i];
+        mr_wakes_hold();
+        struct mr_payload *retained = mr_destination_retained(topic);
+        mr_wakes_release();
+        if (retained)
+            visit(retained, context);
+        mr_payload_release(retained);
+        mr_destination_release(topic);
+    }
+    mr_status status = topics.failed ? mr_out_of_memory() : MR_OK;
+    mr_buffer_free(&topics);
     return status;
 }
 

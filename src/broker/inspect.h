@@ -18,6 +18,7 @@ struct mr_core_report {
     uint64_t commits, failed_commits, damaged_messages;
     uint64_t kept_writes; /* that the store has failed, and that are tried again */
     uint64_t connections, destinations;
+    uint64_t retained_messages, retained_size, records_size;
     uint64_t refused_logins, refused_by_limit, slow_consumers_disconnected;
 };
 
@@ -35,10 +36,17 @@ mr_status mr_core_each_connection(struct mr_core *core,
                                   void (*visit)(const struct mr_connection_report *, void *),
                                   void *context);
 
+/* Visits the retained message of each topic that the names or patterns cover. */
+mr_status mr_core_each_retained(struct mr_core *core, const char *names,
+                                void (*visit)(const struct mr_payload *, void *), void *context);
+
 /* These wait for the store, so they are not for a network thread. */
 
 /* Drops and counts a queue's messages. Those in flight can be settled, but never come back. */
 mr_status mr_core_purge(struct mr_core *core, const char *name, uint64_t *purged);
+
+/* Removes and counts the retained messages of the topics that the names or patterns cover. */
+mr_status mr_core_remove_retained(struct mr_core *core, const char *names, uint64_t *removed);
 
 /* Removes a destination with its messages. MR_EBUSY while a consumer names it. */
 mr_status mr_core_delete(struct mr_core *core, const char *name);

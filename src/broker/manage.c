@@ -23,6 +23,23 @@ mr_status mr_core_purge(struct mr_core *core, const char *name, uint64_t *purged
     return await_store(core, stored_id);
 }
 
+mr_status mr_core_remove_retained(struct mr_core *core, const char *names, uint64_t *removed)
+{
+    struct mr_buffer topics = {0};
+    mr_wakes_hold();
+    mr_registry_list(core->shared.registry, mr_text_of(names), &topics);
+    mr_status status = topics.failed ? mr_out_of_memory() : MR_OK;
+    for (size_t i = 0; i < mr_buffer_count(&topics, struct mr_destination *); i++) {
+        struct mr_destination *topic = mr_buffer_items(&topics, struct mr_destination *)[i];
+        if (status == MR_OK)
+            status = mr_destination_remove_retained(topic, removed);
+        mr_destination_release(topic);
+    }
+    mr_buffer_free(&topics);
+    status = mr_wakes_release_with(status);
+    return status == MR_OK ? await_store(core, core->shared.retained.queue.id) : status;
+}
+
 mr_status mr_core_delete(struct mr_core *core, const char *name)
 {
     int64_t stored_id = 0;

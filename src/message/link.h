@@ -38,6 +38,13 @@ enum {
     MR_DEFAULT_PREFETCH = -1
 };
 
+/* When a subscription to topics starts with their retained messages. */
+enum mr_retained_choice {
+    MR_RETAINED_IF_NEW, /* not when a durable subscription resumes */
+    MR_RETAINED_ALWAYS,
+    MR_RETAINED_NEVER
+};
+
 struct mr_budget;
 
 struct mr_subscribe_options {
@@ -50,6 +57,7 @@ struct mr_subscribe_options {
     int64_t lock_duration;    /* ms; 0: the destination's */
     int64_t pending_message_limit; /* lowers a topic's, if it is above 0 */
     int priority;
+    enum mr_retained_choice retained;
     bool dispatch_inline; /* dispatchAsync=false */
     bool dispatch_auto;   /* dispatchAsync=auto */
     bool listener_inline; /* hop 3 is removed; only shown to operators */
@@ -106,6 +114,13 @@ enum {
     MR_MAX_JOINED = 63
 };
 
+/* State that an adapter has the broker keep, in its store if it has one. Keys start "ADAPTER/". */
+struct mr_record {
+    struct mr_text key;
+    struct mr_text value; /* empty: the record is removed */
+    bool is_private;      /* the key is one of the user's own, which no other user can name */
+};
+
 #define MR_ALL_SEEN UINT64_MAX
 
 enum mr_request_kind {
@@ -140,8 +155,21 @@ enum mr_request_kind {
     MR_REQUEST_BEGIN,  /* `transaction` */
     /* MR_EROLLEDBACK if a send in it had failed. Any failure but MR_EUNKNOWN means a rollback */
     MR_REQUEST_COMMIT,
-    MR_REQUEST_ROLLBACK,          /* what it settled is the consumer's again, as MR_RECEIVED */
-    MR_REQUEST_ROLLBACK_ONLY,     /* `transaction`, `name`: why its commit is to fail */
+    MR_REQUEST_ROLLBACK,      /* what it settled is the consumer's again, as MR_RECEIVED */
+    MR_REQUEST_ROLLBACK_ONLY, /* `transaction`, `name`: why its commit is to fail */
+    MR_REQUEST_RECORD,        /* `record`, which may be part of a `transaction`. Not over vm:// */
+    /*
+     * `name`: the key of a private record, whose `record` event precedes the confirmation. The
+     * empty key gives the broker's id, which is made on first use and stays with its store. Not
+     * over vm://
+     */
+    MR_REQUEST_RECALL,
+    /*
+     * `subscription`, `name`: it passes that destination's messages over, or is offered them again.
+     * No such delivery follows the confirmation of a skip. Not over vm://
+     */
+    MR_REQUEST_SKIP,
+    MR_REQUEST_UNSKIP,
     MR_REQUEST_CREATE_TEMPORARY,  /* `name`. Own names need none: they are made on first use */
     MR_REQUEST_DELETE_TEMPORARY,  /* `name` */
     MR_REQUEST_WATCH_TEMPORARIES, /* `amount`: 1 starts `temporary` events, and 0 stops them */
@@ -163,6 +191,7 @@ struct mr_request {
         struct mr_payload *payload;
         const struct mr_subscribe_options *options;
         struct mr_settlement settlement;
+        const struct mr_record *record;
         uint64_t last_seen;
         const char *name;
         int64_t amount;
@@ -216,6 +245,8 @@ struct mr_link_events {
     void (*fail)(void *context, uint64_t token, mr_status status, const char *reason);
     void (*pause)(void *context, const struct mr_pause *pause);
     void (*state)(void *context, enum mr_link_state state, mr_status status, const char *reason);
+    /* Answers MR_REQUEST_RECALL, with an empty value if there is no record. May be NULL. */
+    void (*record)(void *context, const struct mr_record *record);
     /* Each temporary destination that exists, appears or goes, by its remote name. May be NULL. */
     void (*temporary)(void *context, const char *name, bool exists);
     /*

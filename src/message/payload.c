@@ -84,13 +84,34 @@ static mr_status copy_without_user_id(struct mr_draft draft, struct mr_payload *
     return status;
 }
 
+static bool is_true(const struct mr_value *value)
+{
+    char scratch[MR_VALUE_TEXT_SIZE];
+    return mr_text_equal_any_case(mr_value_text(value, scratch), MR_TEXT("true"));
+}
+
+/* One pass finds both of the properties that matter here. */
+static mr_status copy_with_properties(const struct mr_draft *draft, struct mr_payload **out)
+{
+    bool has_user_id = false, retains = false;
+    struct mr_text rest = draft->fields[MR_FIELD_PROPERTIES];
+    for (struct mr_property property; mr_property_next(&rest, &property);) {
+        has_user_id |= mr_text_equal(property.name, MR_USER_ID_PROPERTY);
+        retains |= mr_text_equal(property.name, MR_RETAIN_PROPERTY) && is_true(&property.value);
+    }
+    mr_status status = has_user_id && !(draft->envelope.traits & MR_TRAIT_USER_ID)
+                           ? copy_without_user_id(*draft, out)
+                           : copy_draft(draft, out);
+    if (status == MR_OK)
+        (*out)->envelope.traits = (uint8_t)((draft->envelope.traits & ~MR_TRAIT_RETAIN) |
+                                            (retains ? MR_TRAIT_RETAIN : 0));
+    return status;
+}
+
 mr_status mr_payload_create(const struct mr_draft *draft, struct mr_payload **out)
 {
-    struct mr_text properties = draft->fields[MR_FIELD_PROPERTIES];
-    struct mr_value claimed;
-    if (properties.size > 0 && !(draft->envelope.traits & MR_TRAIT_USER_ID) &&
-        mr_property_find(properties, MR_USER_ID_PROPERTY, &claimed))
-        return copy_without_user_id(*draft, out);
+    if (draft->fields[MR_FIELD_PROPERTIES].size > 0)
+        return copy_with_properties(draft, out);
     return copy_draft(draft, out);
 }
 

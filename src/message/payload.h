@@ -45,6 +45,7 @@ enum mr_trait {
     MR_TRAIT_COMPRESSED = 2, /* only opaque bodies: text and bytes are inflated on arrival */
     MR_TRAIT_DEAD_LETTER = 4,
     MR_TRAIT_USER_ID = 128,     /* a broker has set its JMSXUserID; no sender can set this */
+    MR_TRAIT_RETAIN = 16,       /* mr_payload_create sets it if MR_RETAIN_PROPERTY is true */
     MR_TRAIT_NEEDS_CONSUMER = 8 /* only on its way to the broker, which refuses it or clears this */
 };
 
@@ -56,6 +57,10 @@ enum {
 
 /* Broker-made ids are this and the sequence number, which reads as a JMS message id too. */
 #define MR_ID_PREFIX "ID:mr:1:1:"
+
+/* The first asks a topic to keep a message for later subscribers, and the second marks a replay. */
+#define MR_RETAIN_PROPERTY   MR_TEXT("ActiveMQ.Retain")
+#define MR_RETAINED_PROPERTY MR_TEXT("ActiveMQ.Retained")
 
 struct mr_envelope {
     int64_t timestamp; /* ms since 1970; the broker fills in a 0 */

@@ -46,6 +46,8 @@ struct mr_broker_options {
     int64_t max_waiting_size;     /* of one connection's sends that wait for room */
     const char *virtual_topics;   /* a list: see mr_virtual_topic_form */
     int64_t max_message_groups;   /* remembered by each queue */
+    int64_t max_retained_size;
+    int64_t max_records_size;
     bool allow_anonymous;
     bool persistent; /* false: there is no store, and persistent messages stay in memory */
     bool populate_user_id;

@@ -98,6 +98,11 @@ static const struct mr_setting broker[] = {
         SIZE_FROM(1)),
     ROW("maxMessageGroups", max_message_groups, "65536",
         "The most message groups that one queue remembers.", COUNT(1, PLENTY)),
+    ROW("maxRetainedSize", max_retained_size, "64MiB",
+        "Memory for all retained messages, which also get no more than a quarter of memoryLimit.",
+        SIZE_FROM(0)),
+    ROW("maxRecordsSize", max_records_size, "64MiB",
+        "Likewise, for the state that is kept for sessions and bridges.", SIZE_FROM(0)),
 };
 #undef OPTIONS
 

@@ -35,8 +35,6 @@ static const char session_settings[] =
     " ALTER TABLE millrace_shelves ADD kind bigint DEFAULT 0, ADD delivered_below bigint DEFAULT " \
     "0,"                                                                                           \
     "  ADD purged_below bigint DEFAULT 0, ADD next_expiry bigint DEFAULT 0;"                       \
-    " CREATE TABLE millrace_records (broker bigint, kind bigint, key bytea, value bytea,"          \
-    "  expires bigint, checksum bigint, PRIMARY KEY (broker, kind, key));"                         \
     " CREATE TABLE millrace_damaged (broker bigint, shelf bigint, rank bigint, serial bigint,"     \
     "  payload_checksum bigint, payload bytea, found timestamptz DEFAULT now(),"                   \
     "  destination bytea, reason text);"                                                           \

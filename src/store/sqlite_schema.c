@@ -6,8 +6,6 @@
 #include "store/sqlite.h"
 
 #define TABLES_SINCE_2                                                                             \
-    "CREATE TABLE records (kind INTEGER NOT NULL, key BLOB NOT NULL, value BLOB, expires INTEGER," \
-    " checksum INTEGER, PRIMARY KEY (kind, key));"                                                 \
     "CREATE TABLE damaged " MR_DAMAGED_TABLE ";"                                                   \
     "UPDATE broker SET checksum = " MR_BROKER_CHECKSUM ";"                                         \
     "UPDATE shelves SET checksum = " MR_QUEUE_CHECKSUM ";"                                         \

@@ -278,6 +278,7 @@ Suite *test_suite(void)
     add_container_tests(suite);
     add_queue_tests(suite);
     add_routing_tests(suite);
+    add_retained_tests(suite);
     add_batch_tests(suite);
     add_time_tests(suite);
     add_flow_tests(suite);

@@ -132,6 +132,7 @@ struct mr_core_report core_report(void);
 void add_container_tests(Suite *suite);
 void add_queue_tests(Suite *suite);
 void add_routing_tests(Suite *suite);
+void add_retained_tests(Suite *suite);
 void add_batch_tests(Suite *suite);
 void add_time_tests(Suite *suite);
 void add_flow_tests(Suite *suite);

@@ -24,6 +24,9 @@ static mr_status on_subscription(struct mr_operation *operation, const struct mr
         return mr_fail(MR_ENOTFOUND, "that subscription does not exist, or no longer");
     if (request->kind == MR_REQUEST_SETTLE)
         return settle(operation, consumer->subscription, request);
+    if (request->kind == MR_REQUEST_SKIP || request->kind == MR_REQUEST_UNSKIP)
+        return mr_subscription_skip(consumer->subscription, request->name,
+                                    request->kind == MR_REQUEST_SKIP);
     if (request->kind == MR_REQUEST_UNSUBSCRIBE)
         mr_unsubscribe_locked(operation->conn, &operation->update, consumer, request->last_seen);
     else if (request->kind == MR_REQUEST_PULL)
@@ -104,6 +107,8 @@ static mr_status handle(struct mr_operation *operation, const struct mr_request 
     case MR_REQUEST_PREFETCH:
     case MR_REQUEST_PULL:
     case MR_REQUEST_PAUSE:
+    case MR_REQUEST_SKIP:
+    case MR_REQUEST_UNSKIP:
         return on_subscription(operation, request);
     case MR_REQUEST_FLUSH:
         return request->subscription ? on_subscription(operation, request) : MR_OK;
@@ -117,6 +122,10 @@ static mr_status handle(struct mr_operation *operation, const struct mr_request 
     case MR_REQUEST_ROLLBACK:
     case MR_REQUEST_ROLLBACK_ONLY:
         return on_transaction(operation, request);
+    case MR_REQUEST_RECALL:
+        return mr_recall_locked(operation, request->name);
+    case MR_REQUEST_RECORD:
+        return mr_record_locked(operation, request->transaction, request->record);
     case MR_REQUEST_DELETE_DURABLE:
         operation->update.barrier = true;
         return mr_registry_delete_durable(conn->sink.shared->registry, &conn->sink, request->name,

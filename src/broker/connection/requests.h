@@ -21,6 +21,14 @@ mr_status mr_send_again_locked(struct mr_operation *operation, struct mr_payload
                                struct mr_capacity_waiter *waiter, bool *waits,
                                struct mr_limit *limit);
 
+mr_status mr_record_locked(struct mr_operation *operation, uint64_t transaction,
+                           const struct mr_record *record);
+
+mr_status mr_recall_locked(struct mr_operation *operation, const char *name);
+
+/* Makes a record, in the form of a payload, part of the update. */
+mr_status mr_record_apply(struct mr_update *update, struct mr_payload *record);
+
 struct mr_conn_consumer {
     uint64_t id;
     struct mr_subscription *subscription;

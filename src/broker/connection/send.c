@@ -102,7 +102,8 @@ static inline bool may_be_repeated(const struct mr_conn *conn, const struct mr_p
 static bool is_like(const struct mr_payload *first, const struct mr_payload *payload)
 {
     int64_t delay;
-    return mr_text_equal(mr_payload_field(payload, MR_FIELD_DESTINATION),
+    return !((payload->envelope.traits | first->envelope.traits) & MR_TRAIT_RETAIN) &&
+           mr_text_equal(mr_payload_field(payload, MR_FIELD_DESTINATION),
                          mr_payload_field(first, MR_FIELD_DESTINATION)) &&
            !((payload->envelope.traits ^ first->envelope.traits) &
              (MR_TRAIT_PERSISTENT | MR_TRAIT_NEEDS_CONSUMER)) &&
@@ -150,7 +151,7 @@ static inline bool goes_directly(const struct send *send, struct mr_payload *pay
 {
     struct mr_operation *operation = send->operation;
     if (send->to_count > 1 || send->delay >= 0 || send->transaction || operation->conn->resumable ||
-        mr_payload_is(payload, MR_TRAIT_PERSISTENT))
+        mr_payload_is(payload, MR_TRAIT_PERSISTENT | MR_TRAIT_RETAIN))
         return false;
     take_in(operation->conn, payload);
     return mr_route_directly(&operation->update, send->to[0], payload, status);

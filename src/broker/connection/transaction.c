@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "broker/connection/budget.h"
+#include "broker/connection/requests.h"
 
 enum {
     SLICE_SENDS = 4096
@@ -102,6 +103,21 @@ mr_status mr_transaction_add_send(struct mr_transaction *transaction,
     return MR_OK;
 }
 
+mr_status mr_transaction_add_record(struct mr_transaction *transaction, struct mr_payload *record)
+{
+    size_t cost = mr_memory_cost(record);
+    mr_status status = check_size(transaction, cost, 0);
+    if (status != MR_OK || transaction->rollback_only)
+        return status;
+    if (!mr_buffer_append(&transaction->records, &record, sizeof(struct mr_payload *)))
+        return mr_out_of_memory();
+    mr_memory_hold(&transaction->conn->sink.shared->memory, mr_payload_retain(record));
+    transaction->bytes += cost;
+    transaction->budgeted += cost;
+    mr_budget_take(transaction->conn, cost);
+    return MR_OK;
+}
+
 static struct held_settlement *settlements_of(const struct mr_transaction *transaction,
                                               size_t *count)
 {
@@ -125,6 +141,9 @@ static void drop_sends(struct mr_transaction *transaction)
         mr_destination_unpin(sends[i].destination);
     }
     mr_buffer_free(&transaction->sends);
+    for (size_t i = 0; i < mr_buffer_count(&transaction->records, struct mr_payload *); i++)
+        mr_memory_drop(memory, mr_buffer_items(&transaction->records, struct mr_payload *)[i]);
+    mr_buffer_free(&transaction->records);
     give_budget_back(transaction);
     mr_memory_refund(memory, transaction->overhead);
     transaction->bytes = transaction->overhead = 0;
@@ -309,6 +328,9 @@ static void advance_commit(struct mr_transaction *transaction, size_t most)
     if (conn->blocked.placing == transaction)
         conn->blocked.placing = NULL;
     struct mr_operation operation = transaction->commit; /* the transaction may go first */
+    struct mr_payload **records = mr_buffer_items(&transaction->records, struct mr_payload *);
+    for (size_t i = 0; status == MR_OK && i < mr_buffer_count(&transaction->records, void *); i++)
+        status = mr_record_apply(&operation.update, records[i]);
     if (status == MR_OK) {
         record_settlements(transaction, &operation.update);
         mr_operation_finish(&operation);

@@ -12,6 +12,7 @@ struct mr_transaction {
     struct mr_conn *conn;
     uint64_t id;
     struct mr_buffer sends;       /* of struct held_send */
+    struct mr_buffer records;     /* of struct mr_payload *, each held */
     struct mr_buffer unacked;     /* of struct mr_unacked */
     struct mr_buffer settlements; /* of struct held_settlement: stretches of `unacked` */
     size_t bytes;                 /* of its sends */
@@ -41,6 +42,9 @@ bool mr_transaction_has_room(const struct mr_transaction *transaction,
 mr_status mr_transaction_add_send(struct mr_transaction *transaction,
                                   struct mr_destination *destination, struct mr_payload *payload,
                                   int64_t delay);
+
+/* Retains the record, which is in the form of a payload. */
+mr_status mr_transaction_add_record(struct mr_transaction *transaction, struct mr_payload *record);
 
 mr_status mr_transaction_settle(struct mr_transaction *transaction, struct mr_update *update,
                                 struct mr_subscription *subscription,

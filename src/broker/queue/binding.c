@@ -99,9 +99,12 @@ void mr_bindings_notice_locked(struct mr_destination *destination, const struct 
 static bool wants(const struct mr_binding *binding, const struct mr_entry *entry)
 {
     /* What a topic routed to a subscriber has passed the filter already. */
-    return binding->destination->definition.kind != MR_KIND_QUEUE ||
-           mr_subscription_wants(binding->subscription, entry->row.payload,
-                                 entry->row.deliveries + 1);
+    if (binding->destination->definition.kind != MR_KIND_QUEUE)
+        return binding->skipped_topics.count == 0 ||
+               !mr_map_get(&binding->skipped_topics,
+                           mr_payload_field(entry->row.payload, MR_FIELD_DESTINATION));
+    return !binding->skips_queue && mr_subscription_wants(binding->subscription, entry->row.payload,
+                                                          entry->row.deliveries + 1);
 }
 
 static bool another_wants_locked(const struct mr_binding *binding, const struct mr_entry *entry)
@@ -249,6 +252,7 @@ void mr_binding_close(struct mr_binding *binding)
     if (destination->has_avoided || was_exclusive)
         mr_bindings_rewind_locked(destination, MR_FIRST_KEY);
     destination->has_avoided = false;
+    mr_binding_forget_skips(binding);
     mr_destination_wake_locked(destination);
     pthread_mutex_unlock(&destination->lock);
     free(binding);

@@ -32,6 +32,8 @@ struct mr_binding {
     struct mr_binding *next_offered; /* see mr_bindings_admit_credited_locked */
     struct mr_list groups;           /* that it owns */
     size_t group_count;
+    bool skips_queue; /* this and the next: see skip.c */
+    struct mr_map skipped_topics;
     bool has_skipped_group; /* it has passed over a message of another's group */
     uint64_t last_page;     /* the queue's count of pages when it was last the reader */
 };
@@ -50,6 +52,8 @@ void mr_bindings_end_offers_locked(struct mr_binding *offered);
 void mr_binding_await_turn_locked(struct mr_binding *binding);
 
 bool mr_binding_accepts_locked(struct mr_binding *binding, const struct mr_entry *entry);
+
+void mr_binding_forget_skips(struct mr_binding *binding);
 
 /* Below this key, everything that the binding might accept is in memory. */
 static inline struct mr_key mr_binding_horizon_locked(const struct mr_binding *binding)

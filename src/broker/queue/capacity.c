@@ -257,6 +257,21 @@ static inline bool admits(struct mr_destination *queue, const struct mr_demand *
            !holds_producer(queue, demand, limit);
 }
 
+/* A retained message is stored even if no subscriber would store it. */
+__attribute__((cold)) static bool admits_retained(const struct mr_destination *topic,
+                                                  const struct mr_demand *demand,
+                                                  struct mr_limit *limit)
+{
+    bool adds = topic->definition.stored.id && mr_payload_field(demand->first, MR_FIELD_BODY).size;
+    enum lack lack = adds ? lack_in_store(topic->shared, demand->cost, true) : NONE;
+    if (lack == NONE)
+        return true;
+    limit->retry_at = mr_timers_now(topic->shared->timers) +
+                      (lack == STORE_LAGS ? COMMIT_RETRY_MS : STORE_RETRY_MS);
+    describe(topic, lack, limit);
+    return false;
+}
+
 bool mr_capacity_admits_here(struct mr_destination *destination, const struct mr_demand *demand,
                              struct mr_limit *limit)
 {
@@ -264,7 +279,8 @@ bool mr_capacity_admits_here(struct mr_destination *destination, const struct mr
     if (destination->definition.kind != MR_KIND_TOPIC || demand->scheduled)
         return admits(destination, demand, false, limit);
 
-    bool all_admit = true;
+    bool all_admit = !mr_payload_is(demand->first, MR_TRAIT_RETAIN) ||
+                     admits_retained(destination, demand, limit);
     pthread_mutex_lock(&destination->lock);
     /* Each is asked, so that the waits for several stuck subscribers run side by side. */
     const struct mr_selector_class *class =

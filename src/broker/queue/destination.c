@@ -244,6 +244,10 @@ static uint64_t count_unkept_locked(const struct mr_destination *destination,
 
 void mr_destination_close(struct mr_destination *destination)
 {
+    if (!destination->shared->stopping &&
+        mr_destination_remove_retained(destination, &(uint64_t){0}) != MR_OK)
+        mr_log(MR_LOG_ERROR, "%s keeps its retained message: %s", destination->name->text,
+               mr_last_error());
     pthread_mutex_lock(&destination->lock);
     destination->closed = true;
     mr_reclaim_forget_locked(destination);

@@ -51,6 +51,7 @@ struct mr_route {
     struct mr_list node;                  /* guarded by the topic's lock */
     struct mr_selector_item item;         /* likewise */
     struct mr_destination *topic, *queue; /* fixed */
+    int64_t opened_at; /* fixed: it passes on messages from this sequence number on */
 };
 
 /* Whether a topic's message passes the queue's filter. */

@@ -79,6 +79,12 @@ uint64_t mr_destination_purge(struct mr_destination *destination);
 /* Whether a purge has dropped a message that was in flight at the time. */
 bool mr_destination_has_purged(struct mr_destination *destination, const struct mr_entry *entry);
 
+/* A reference to a topic's retained message; NULL if it has none, or that has expired. */
+struct mr_payload *mr_destination_retained(struct mr_destination *destination);
+
+/* Adds 1 to *count if there was such a message. */
+mr_status mr_destination_remove_retained(struct mr_destination *destination, uint64_t *count);
+
 /* 0 while the destination is pinned or has messages; else a figure that each message changes. */
 uint64_t mr_destination_idle_stamp(struct mr_destination *destination);
 
@@ -172,7 +178,7 @@ size_t mr_destination_fan_out(struct mr_destination *destination);
 /*
  * Stamps up to MR_BATCH_SIZE payloads and places them, without asking for capacity. The caller's
  * hold on each, which is the only one, passes on whatever the result. `due` is 0, or when they are
- * to be delivered.
+ * to be delivered. A message with MR_TRAIT_RETAIN comes alone.
  */
 mr_status mr_route(struct mr_update *update, struct mr_destination *destination,
                    struct mr_payload *const *payloads, size_t count, int64_t due);
@@ -192,6 +198,9 @@ bool mr_route_directly(struct mr_update *update, struct mr_destination *destinat
 /* Has a topic pass its messages to a queue. NULL if memory ran out. */
 struct mr_route *mr_route_open(struct mr_destination *topic, struct mr_destination *queue);
 void mr_route_close(struct mr_route *route);
+
+/* Gives a new route's queue what the topic kept from before, or an old one's `again`. */
+mr_status mr_route_replay(struct mr_update *update, const struct mr_route *route, bool again);
 
 /* Forwarding: see forward.h. */
 
@@ -256,6 +265,8 @@ void mr_subscription_set_prefetch(struct mr_subscription *subscription, size_t p
 void mr_subscription_pull(struct mr_subscription *subscription, int64_t timeout);
 void mr_subscription_pause(struct mr_subscription *subscription, bool paused);
 void mr_subscription_flush(struct mr_subscription *subscription);
+
+mr_status mr_subscription_skip(struct mr_subscription *subscription, const char *name, bool skips);
 
 /* The transport has room again. */
 void mr_subscription_resume(struct mr_subscription *subscription);

@@ -4,6 +4,7 @@
 #include "broker/queue/direct.h"
 #include "broker/queue/dispatch.h"
 #include "broker/queue/forward.h"
+#include "broker/queue/retained.h"
 #include "exec/budget.h"
 
 static int64_t age_of(const struct mr_shared *shared, const struct mr_entry *entry)
@@ -101,7 +102,9 @@ uint64_t mr_destination_load(struct mr_destination *destination, mr_executor **p
 uint64_t mr_destination_idle_stamp(struct mr_destination *destination)
 {
     mr_destination_lock_totals(destination);
-    bool idle = destination->pins == 0 && messages_locked(destination) == 0 &&
+    struct mr_payload *retained = mr_retained_get_locked(destination, NULL);
+    mr_payload_release(retained);
+    bool idle = !retained && destination->pins == 0 && messages_locked(destination) == 0 &&
                 (!destination->history || mr_destination_bytes(destination->history) == 0);
     uint64_t stamp = idle ? 1 + destination->counts.enqueued : 0;
     pthread_mutex_unlock(&destination->lock);

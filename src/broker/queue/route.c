@@ -8,6 +8,7 @@
 #include "broker/queue/forward.h"
 #include "broker/queue/history.h"
 #include "broker/queue/load.h"
+#include "broker/queue/retained.h"
 #include "broker/queue/slow.h"
 
 /* Gives the destination the arrival's messages from `next` up to `end`. False without memory. */
@@ -90,9 +91,13 @@ mr_status mr_route_here(struct mr_update *update, struct mr_destination *destina
         mr_payload_stamp(payloads[i], sequence + i, timestamp);
         arrival.spare_holds[i] = 1;
     }
-    bool placed = destination->definition.kind == MR_KIND_TOPIC && !due
-                      ? fan_out_locked(update, destination, &arrival, count)
-                      : place_locked(update, destination, &arrival, 0, count);
+    bool fans_out = destination->definition.kind == MR_KIND_TOPIC && !due;
+    mr_status status = fans_out && mr_payload_is(payloads[0], MR_TRAIT_RETAIN)
+                           ? mr_retained_set_locked(update, destination, payloads[0])
+                           : MR_OK;
+    if (status == MR_OK && !(fans_out ? fan_out_locked(update, destination, &arrival, count)
+                                      : place_locked(update, destination, &arrival, 0, count)))
+        status = mr_out_of_memory();
     pthread_mutex_unlock(&destination->lock);
 
     size_t freed = 0;
@@ -100,7 +105,7 @@ mr_status mr_route_here(struct mr_update *update, struct mr_destination *destina
         if (arrival.spare_holds[i])
             freed += mr_memory_let_go(&update->shared->memory, payloads[i], arrival.spare_holds[i]);
     mr_memory_refund(&update->shared->memory, freed);
-    return placed ? MR_OK : mr_out_of_memory();
+    return status;
 }
 
 mr_status mr_route(struct mr_update *update, struct mr_destination *destination,
@@ -141,6 +146,7 @@ struct mr_route *mr_route_open(struct mr_destination *topic, struct mr_destinati
         free(route);
         return NULL;
     }
+    route->opened_at = mr_sequence_peek(&topic->shared->sequence);
     mr_load_add_route_locked(topic, queue);
     mr_list_append(&topic->routes, &route->node);
     topic->route_count++;

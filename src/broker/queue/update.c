@@ -37,14 +37,18 @@ static bool make_journaled(struct mr_update *update)
     return update->journaled;
 }
 
+static bool reserve_changes(struct mr_update *update, size_t count)
+{
+    return make_journaled(update) &&
+           mr_buffer_reserve(&update->journaled->write.changes, count * sizeof(struct mr_change));
+}
+
 /* Takes all the memory that steps need before they are taken, so that the store hears of each. */
 static bool reserve_steps(struct mr_update *update, size_t count, bool in_store)
 {
     if (!mr_buffer_reserve(&update->steps, count * sizeof(struct step)))
         return false;
-    return !in_store ||
-           (make_journaled(update) &&
-            mr_buffer_reserve(&update->journaled->write.changes, count * sizeof(struct mr_change)));
+    return !in_store || reserve_changes(update, count);
 }
 
 /* Call reserve_steps first. */
@@ -141,6 +145,17 @@ void mr_update_remove_row(struct mr_update *update, struct mr_destination *desti
                      });
 }
 
+mr_status mr_update_change_record(struct mr_update *update, struct mr_records *records,
+                                  struct mr_text key, struct mr_payload *payload, bool is_stored)
+{
+    is_stored &= update->shared->has_store;
+    if (is_stored && !reserve_changes(update, MR_ROWS_PER_RECORD))
+        return mr_out_of_memory();
+    mr_status status = mr_records_change(
+        records, key, payload, is_stored ? &update->journaled->write : NULL, &update->records);
+    return status == MR_ELIMIT ? mr_shared_refuse(update->shared, status) : status;
+}
+
 /* Calls `visit` for each step under its destination's lock, locking once for neighbours. */
 static void each_step(struct mr_update *update, void (*visit)(const struct step *, bool),
                       bool argument)
@@ -222,8 +237,10 @@ static void release_steps(const struct mr_update *update)
     }
 }
 
-static void free_steps(struct mr_update *update)
+static void free_steps(struct mr_update *update, bool stands)
 {
+    mr_records_conclude(update->records, stands);
+    update->records = NULL;
     release_steps(update);
     mr_buffer_free(&update->steps);
 
@@ -237,7 +254,7 @@ static void free_steps(struct mr_update *update)
 void mr_update_abandon(struct mr_update *update)
 {
     each_step(update, withdraw_locked, false);
-    free_steps(update);
+    free_steps(update, false);
 }
 
 /* Whether the store was asked only to page non-persistent messages out of memory. */
@@ -250,7 +267,7 @@ static bool only_pages(const struct mr_update *update)
             (steps[i].change.kind != MR_CHANGE_ADD ||
              mr_payload_is(steps[i].change.row.payload, MR_TRAIT_PERSISTENT)))
             return false;
-    return count > 0 && !update->barrier;
+    return count > 0 && !update->barrier && !update->records;
 }
 
 static mr_status conclude(struct mr_update *update, mr_status status)
@@ -258,10 +275,13 @@ static mr_status conclude(struct mr_update *update, mr_status status)
     bool row_follows = status == MR_OK || !update->refusable;
     if (!row_follows && (status == MR_EFULL || status == MR_ESTORE) && only_pages(update))
         status = MR_OK; /* they stay in memory, and later ones will wait for room */
-    if (status == MR_OK || !update->refusable)
+    if (status == MR_OK || !update->refusable) {
         each_step(update, publish_locked, row_follows);
-    else
+    } else {
         each_step(update, withdraw_locked, false);
+        mr_records_conclude(update->records, false); /* before anybody hears of the failure */
+        update->records = NULL;
+    }
     return status == MR_OK && update->fell_short ? mr_out_of_memory() : status;
 }
 
@@ -278,7 +298,7 @@ static void finish_write(struct mr_write *write, bool committed)
     struct journaled_update *journaled = mr_container_of(write, struct journaled_update, write);
     if (committed)
         each_step(&journaled->update, follow_commit_locked, false);
-    free_steps(&journaled->update);
+    free_steps(&journaled->update, committed);
 }
 
 static bool settle_write(struct mr_write *write)
@@ -314,7 +334,7 @@ static bool only_removes(const struct mr_update *update)
     for (size_t i = 0; i < count; i++)
         if (steps[i].change.kind != MR_CHANGE_REMOVE)
             return false;
-    return count > 0 && !update->barrier;
+    return count > 0 && !update->barrier && !update->records;
 }
 
 static mr_status send_to_journal(struct mr_update *update)
@@ -353,7 +373,7 @@ bool mr_update_submit(struct mr_update *update, mr_status *status)
             return true;
     }
     *status = conclude(update, *status);
-    free_steps(update);
+    free_steps(update, *status == MR_OK || !update->refusable);
     return false;
 }
 

@@ -42,18 +42,24 @@ struct mr_update {
     bool fell_short; /* for lack of memory something is left undone, so the result is a failure */
     struct journaled_update *journaled; /* made with its first step for the store */
     struct mr_buffer steps;
+    struct mr_record_change *records;
     struct mr_buffer undecided; /* of struct mr_undecided */
     char *cause;                /* of the failures in `undecided`; may be NULL */
 };
 
 static inline bool mr_update_is_empty(const struct mr_update *update)
 {
-    return !update->steps.data && !update->undecided.data && !update->fell_short;
+    return !update->steps.data && !update->undecided.data && !update->records &&
+           !update->fell_short;
 }
 
 /* Has the row of a stored entry removed. */
 void mr_update_remove_row(struct mr_update *update, struct mr_destination *destination,
                           const struct mr_entry *entry);
+
+/* As mr_records_change, within the update. A refusal is counted. */
+mr_status mr_update_change_record(struct mr_update *update, struct mr_records *records,
+                                  struct mr_text key, struct mr_payload *payload, bool is_stored);
 
 /* For the functions below, hold no lock but a connection's, and hold wakes. */
 

@@ -219,6 +219,16 @@ mr_status mr_matcher_open_locked(struct mr_registry *registry, struct mr_text na
     return status;
 }
 
+mr_status mr_matcher_replay_locked(const struct mr_matcher *matcher, struct mr_update *update,
+                                   bool again)
+{
+    mr_status status = MR_OK;
+    mr_list_each (match, &matcher->matches, struct match, node)
+        if (status == MR_OK && match->route)
+            status = mr_route_replay(update, match->route, again);
+    return status;
+}
+
 void mr_matcher_close_locked(struct mr_matcher *matcher)
 {
     if (!matcher)

@@ -27,6 +27,10 @@ mr_status mr_matcher_open_locked(struct mr_registry *registry, struct mr_text na
                                  struct mr_subscription *subscription, struct mr_registration *fed,
                                  struct mr_matcher **out);
 
+/* Calls mr_route_replay for each of its topics. */
+mr_status mr_matcher_replay_locked(const struct mr_matcher *matcher, struct mr_update *update,
+                                   bool again);
+
 /* Takes NULL too. */
 void mr_matcher_close_locked(struct mr_matcher *matcher);
 

@@ -77,6 +77,31 @@ mr_status mr_registry_restore(struct mr_registry *registry, const struct mr_stor
     return status;
 }
 
+struct restoring {
+    struct mr_registry *registry;
+    mr_status status;
+};
+
+static void restore_topic(const struct mr_payload *retained, void *context)
+{
+    struct restoring *restoring = context;
+    struct mr_stored_queue topic = {.destination =
+                                        mr_payload_field(retained, MR_FIELD_DESTINATION).data};
+    struct mr_registration *registration;
+    pthread_mutex_lock(&restoring->registry->lock);
+    if (restoring->status == MR_OK)
+        restoring->status = restore_locked(restoring->registry, &topic, &registration);
+    pthread_mutex_unlock(&restoring->registry->lock);
+}
+
+mr_status mr_registry_restore_retained(struct mr_registry *registry)
+{
+    struct restoring restoring = {registry, MR_OK};
+    mr_status status =
+        mr_records_each(&registry->shared->retained, MR_TEXT(""), restore_topic, &restoring);
+    return status == MR_OK ? restoring.status : status;
+}
+
 static mr_status declare_locked(struct mr_registry *registry, const char *id)
 {
     struct mr_buffer text = {0};

@@ -29,6 +29,9 @@ void mr_registry_destroy(struct mr_registry *registry);
 /* At the start: makes the destination or durable subscription that the store lists. */
 mr_status mr_registry_restore(struct mr_registry *registry, const struct mr_stored_queue *stored);
 
+/* Then: makes the topic of each retained message. */
+mr_status mr_registry_restore_retained(struct mr_registry *registry);
+
 /* Makes the queues that the settings declare. */
 mr_status mr_registry_declare(struct mr_registry *registry, const mr_settings *settings);
 
@@ -72,7 +75,7 @@ struct mr_sources {
 
 /*
  * Ties a subscription to all that it names, now or later. The update is made a barrier if something
- * has to be stored before the subscription is confirmed.
+ * has to be stored before the subscription is confirmed. Unsubscribe *out after a failure too.
  */
 mr_status mr_registry_subscribe(struct mr_registry *registry, struct mr_subscription *subscription,
                                 const struct mr_sources *sources, struct mr_update *update,

@@ -94,6 +94,16 @@ static void leave_queue_locked(struct mr_registry *registry, struct mr_registrat
         mr_registry_remove_locked(registry, queue);
 }
 
+static mr_status replay_locked(const struct mr_matcher *matcher, struct mr_update *update,
+                               bool resumes)
+{
+    enum mr_retained_choice choice = mr_subscription_options(matcher->subscription)->retained;
+    if (choice == MR_RETAINED_NEVER || (resumes && choice != MR_RETAINED_ALWAYS))
+        return MR_OK;
+    const struct mr_matcher *durable = matcher->fed->matcher;
+    return mr_matcher_replay_locked(durable ? durable : matcher, update, resumes);
+}
+
 static mr_status subscribe_locked(struct mr_registry *registry,
                                   struct mr_subscription *subscription,
                                   const struct mr_sources *sources, struct mr_update *update,
@@ -101,6 +111,7 @@ static mr_status subscribe_locked(struct mr_registry *registry,
 {
     const struct mr_subscribe_options *options = mr_subscription_options(subscription);
     struct mr_registration *queue = NULL;
+    uint64_t last_age = registry->last_age;
     mr_status status = sources->topics
                            ? open_queue_locked(registry, subscription, sources->temporary, &queue)
                            : MR_OK;
@@ -119,7 +130,14 @@ static mr_status subscribe_locked(struct mr_registry *registry,
         queue->attached = true;
         update->barrier_queue = mr_destination_definition(queue->destination)->stored.id;
     }
-    return MR_OK;
+    bool resumes = queue && queue->age <= last_age;
+    status = queue ? replay_locked(*out, update, resumes) : MR_OK;
+    if (status != MR_OK && durable && !resumes) { /* or a second try would get no replay */
+        mr_matcher_close_locked(*out);
+        *out = NULL;
+        mr_registry_remove_locked(registry, queue);
+    }
+    return status;
 }
 
 mr_status mr_registry_subscribe(struct mr_registry *registry, struct mr_subscription *subscription,

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "broker/journal/journal.h"
+#include "broker/journal/records.h"
 #include "exec/pools.h"
 #include "exec/timers.h"
 
@@ -38,6 +39,7 @@ struct mr_shared {
     atomic_bool stopping;
     struct mr_journal journal;
     struct mr_reclaimer reclaimer;
+    struct mr_records retained, records; /* topics' retained messages, and adapters' state */
     _Atomic uint64_t refused_by_limit, slow_consumers_disconnected, discarded_at_stop;
     atomic_size_t history_bytes; /* of all topics' histories */
     struct mr_log_gate limit_gate;
