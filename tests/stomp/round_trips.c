@@ -216,7 +216,7 @@ static struct mr_request through_control(struct mr_request request)
     mr_stomp_add_control(writer, &request);
     mr_stomp_finish(writer, (struct mr_text){0});
     struct mr_request got = {0};
-    assert_ok(mr_stomp_read_control(read_back(MR_STOMP_1_2), &got));
+    assert_ok(mr_stomp_read_control(read_back(MR_STOMP_1_2), &got, &(struct mr_record){0}));
     ck_assert_int_eq(got.kind, request.kind);
     return got;
 }

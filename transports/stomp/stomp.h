@@ -4,6 +4,7 @@
 
 #include "message/link.h"
 #include "net/stream.h"
+#include "settings/settings.h"
 
 /* For a listener whose `service` is a struct mr_core. */
 extern const struct mr_protocol mr_stomp_server;
@@ -15,5 +16,10 @@ extern const struct mr_protocol mr_stomp_server;
  */
 mr_status mr_stomp_open_link(const char *uri, const struct mr_link_events *events, void *context,
                              struct mr_link **out);
+
+/* The same, with the URI's options laid over `defaults`, whose strings must outlive the link. */
+mr_status mr_stomp_open_link_with(const char *uri, const struct mr_connection_options *defaults,
+                                  const struct mr_link_events *events, void *context,
+                                  struct mr_link **out);
 
 #endif

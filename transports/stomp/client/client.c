@@ -105,6 +105,11 @@ static mr_status submit_offline_locked(struct mr_stomp_client *client,
         if (has_deferred_send_locked(client))
             return mr_fail(MR_ECLOSED, "no broker came to take the last sends");
         break;
+    case MR_REQUEST_RECORD: /* these rest on what was learnt from the socket that is lost */
+    case MR_REQUEST_RECALL:
+    case MR_REQUEST_SKIP:
+    case MR_REQUEST_UNSKIP:
+        return mr_fail(MR_ECLOSED, "the connection to the broker is interrupted");
     case MR_REQUEST_UNSUBSCRIBE:
         break;
     case MR_REQUEST_PULL:
@@ -143,15 +148,27 @@ static mr_status advise_locked(struct mr_stomp_client *client, const struct mr_r
     return MR_OK;
 }
 
+static mr_status connect_locked(struct mr_stomp_client *client, const struct mr_request *request)
+{
+    char made[sizeof "ID:mr-0123456789abcdef"];
+    const char *resume_id = request->hello->resume_id;
+    if (!resume_id && client->uri->member_count > 0) {
+        (void)snprintf(made, sizeof made, "ID:mr-%016" PRIx64, mr_unique_number());
+        resume_id = made;
+    }
+    if (resume_id && !(client->resume_id = strdup(resume_id)))
+        return mr_out_of_memory();
+    client->login_token = request->token;
+    client->obeys_pauses = request->hello->obeys_pauses;
+    return mr_stomp_client_dial_locked(client);
+}
+
 static mr_status submit_locked(struct mr_stomp_client *client, const struct mr_request *request)
 {
     if (client->phase == MR_STOMP_CLIENT_ENDED)
         return mr_fail(MR_ECLOSED, "the connection to the broker has ended");
-    if (request->kind == MR_REQUEST_CONNECT) {
-        client->login_token = request->token;
-        client->obeys_pauses = request->hello->obeys_pauses;
-        return mr_stomp_client_dial_locked(client);
-    }
+    if (request->kind == MR_REQUEST_CONNECT)
+        return connect_locked(client, request);
     if (request->kind != MR_REQUEST_SEND && is_advice(request))
         return advise_locked(client, request);
     if (request->kind == MR_REQUEST_SUBSCRIBE && remember_locked(client, request) != MR_OK)
@@ -363,6 +380,7 @@ static void close_link(struct mr_link *link)
     for (size_t i = 0; i < client->member_count; i++)
         mr_tls_release(client->members[i].tls);
     free(client->members);
+    free(client->resume_id);
     mr_uri_free(client->uri);
     pthread_mutex_destroy(&client->lock);
     free(client);
@@ -380,14 +398,14 @@ static mr_status read_member(const struct mr_uri *list, const struct mr_uri *uri
         return mr_fail(MR_EINVAL, "the %s:// URI has no host", uri->scheme);
     member->uri = uri;
     member->port = uri->port != MR_NO_PORT ? uri->port : secure ? STOMP_TLS_PORT : STOMP_PORT;
-    mr_connection_options_init(&member->options);
     mr_status status = mr_connection_options_read(&member->options, list);
     if (status == MR_OK)
         status = mr_connection_options_read(&member->options, uri);
     return status == MR_OK && secure ? mr_tls_for_client(&member->options, &member->tls) : status;
 }
 
-static mr_status read_members(struct mr_stomp_client *client)
+static mr_status read_members(struct mr_stomp_client *client,
+                              const struct mr_connection_options *defaults)
 {
     const struct mr_uri *uri = client->uri;
     bool is_list = uri->member_count > 0;
@@ -397,15 +415,13 @@ static mr_status read_members(struct mr_stomp_client *client)
         return mr_out_of_memory();
     client->member_count = count;
     for (size_t i = 0; i < count; i++) {
+        client->members[i].options = *defaults;
         mr_status status = read_member(uri, is_list ? uri->members[i] : uri, &client->members[i]);
         if (status != MR_OK)
             return status;
     }
-    if (is_list) {
+    if (is_list)
         client->failover = client->members[0].options.failover;
-        (void)snprintf(client->resume_id, sizeof client->resume_id, "ID:mr-%016" PRIx64,
-                       mr_unique_number());
-    }
     if (client->failover.randomize)
         client->member = mr_hash(mr_text_of(uri->scheme)) % count; /* the hash's key is random */
     return MR_OK;
@@ -413,6 +429,15 @@ static mr_status read_members(struct mr_stomp_client *client)
 
 mr_status mr_stomp_open_link(const char *uri, const struct mr_link_events *events, void *context,
                              struct mr_link **out)
+{
+    struct mr_connection_options defaults;
+    mr_connection_options_init(&defaults);
+    return mr_stomp_open_link_with(uri, &defaults, events, context, out);
+}
+
+mr_status mr_stomp_open_link_with(const char *uri, const struct mr_connection_options *defaults,
+                                  const struct mr_link_events *events, void *context,
+                                  struct mr_link **out)
 {
     static const struct mr_link_ops ops = {.submit = submit,
                                            .is_foreign = is_foreign,
@@ -430,7 +455,7 @@ mr_status mr_stomp_open_link(const char *uri, const struct mr_link_events *event
 
     mr_status status = mr_uri_parse(uri, &client->uri);
     if (status == MR_OK)
-        status = read_members(client);
+        status = read_members(client, defaults);
     if (status == MR_OK)
         status = mr_net_create("mr-client", 1, &client->net);
     if (status != MR_OK) {

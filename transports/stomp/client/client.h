@@ -87,7 +87,7 @@ struct mr_stomp_client {
     struct mr_stomp_client_member *members;
     size_t member_count;
     struct mr_failover_options failover;
-    char resume_id[sizeof "ID:mr-0123456789abcdef"]; /* empty unless it is a failover list */
+    char *resume_id; /* fixed by the login: the hello's, or a failover list's own; or NULL */
 
     /* The loop's own. */
     struct mr_stomp_parser parser;

@@ -31,7 +31,7 @@ void mr_stomp_client_write_login_locked(struct mr_stomp_client *client)
                      (long long)own->heart_beat);
     mr_stomp_add(writer, MR_STOMP_EXTENSION, MR_STOMP_EXTENSION_VERSION);
     mr_stomp_add_number(writer, MR_STOMP_LEVEL, MR_STOMP_OWN_LEVEL);
-    if (*client->resume_id)
+    if (client->resume_id)
         mr_stomp_add(writer, MR_STOMP_RESUME_ID, mr_text_of(client->resume_id));
     mr_stomp_add_flag(writer, MR_STOMP_OBEYS_PAUSES, client->obeys_pauses);
     mr_stomp_finish(writer, (struct mr_text){0});
@@ -123,7 +123,8 @@ static void add_frame(struct mr_buffer *to, const struct outgoing *outgoing, boo
         mr_stomp_add_number(writer, "transaction", (int64_t)request->transaction);
     if (outgoing->receipt)
         mr_stomp_add_number(writer, "receipt", (int64_t)outgoing->receipt);
-    mr_stomp_finish(writer, (struct mr_text){0});
+    mr_stomp_finish(writer, request->kind == MR_REQUEST_RECORD ? request->record->value
+                                                               : (struct mr_text){0});
 }
 
 /* An empty transaction is a request that every broker answers, and that changes nothing. */
@@ -264,7 +265,7 @@ struct mr_stomp_client_request *mr_stomp_client_await_locked(struct mr_stomp_cli
 static bool may_be_repeated_locked(const struct mr_stomp_client *client,
                                    const struct mr_request *request)
 {
-    return request->kind == MR_REQUEST_SEND && *client->resume_id && client->dialect.level_2 &&
+    return request->kind == MR_REQUEST_SEND && client->resume_id && client->dialect.level_2 &&
            !request->transaction && mr_payload_field(request->payload, MR_FIELD_ID).data;
 }
 

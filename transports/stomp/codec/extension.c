@@ -15,6 +15,10 @@ static const char *const actions[] = {
     [MR_REQUEST_FLUSH] = "flush",
     [MR_REQUEST_CREATE_TEMPORARY] = "create-temporary",
     [MR_REQUEST_DELETE_TEMPORARY] = "delete-temporary",
+    [MR_REQUEST_RECORD] = "record",
+    [MR_REQUEST_RECALL] = "recall",
+    [MR_REQUEST_SKIP] = "skip",
+    [MR_REQUEST_UNSKIP] = "unskip",
 };
 
 static const char *const outcomes[] = {
@@ -105,12 +109,17 @@ void mr_stomp_add_control(struct mr_stomp_writer writer, const struct mr_request
     case MR_REQUEST_PAUSE:
         mr_stomp_add_number(writer, "amount", request->amount);
         break;
+    case MR_REQUEST_RECORD:
+        mr_stomp_add(writer, "name", request->record->key);
+        mr_stomp_add_number(writer, "content-length", (int64_t)request->record->value.size);
+        break;
     default:
         mr_stomp_add(writer, "name", mr_text_of(request->name));
     }
 }
 
-mr_status mr_stomp_read_control(const struct mr_stomp_frame *frame, struct mr_request *request)
+mr_status mr_stomp_read_control(const struct mr_stomp_frame *frame, struct mr_request *request,
+                                struct mr_record *record)
 {
     int kind;
     if (read_choice(frame, "action", actions, COUNT(actions), &kind) != MR_OK)
@@ -132,6 +141,10 @@ mr_status mr_stomp_read_control(const struct mr_stomp_frame *frame, struct mr_re
     case MR_REQUEST_PAUSE:
         request->amount = 0;
         return read_number(frame, "amount", -1, &request->amount) ? MR_OK : MR_EINVAL;
+    case MR_REQUEST_RECORD:
+        *record = (struct mr_record){mr_stomp_find(frame, "name"), frame->body, .is_private = true};
+        request->record = record;
+        return MR_OK;
     default:
         request->name = mr_stomp_find(frame, "name").data;
         return request->name ? MR_OK : mr_fail(MR_EINVAL, "the name header is missing");

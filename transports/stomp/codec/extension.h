@@ -32,8 +32,10 @@ struct mr_stomp_dialect mr_stomp_offered_dialect(const struct mr_stomp_frame *fr
  */
 bool mr_stomp_is_control(enum mr_request_kind kind);
 void mr_stomp_add_control(struct mr_stomp_writer writer, const struct mr_request *request);
-/* The request borrows from the frame. */
-mr_status mr_stomp_read_control(const struct mr_stomp_frame *frame, struct mr_request *request);
+/* The request borrows from the frame, and may point to `record`, whose value is the frame's body.
+ */
+mr_status mr_stomp_read_control(const struct mr_stomp_frame *frame, struct mr_request *request,
+                                struct mr_record *record);
 
 /* A PAUSE frame tells that a destination is full, or has room again. */
 void mr_stomp_add_pause(struct mr_stomp_writer writer, const struct mr_pause *pause);

@@ -248,7 +248,8 @@ static mr_status control(struct mr_stomp_peer *peer, const struct mr_stomp_frame
     struct mr_request request = {0};
     struct mr_text id = mr_stomp_get(frame, MR_STOMP_HEADER_SUBSCRIPTION);
     struct mr_stomp_subscription *subscription = NULL;
-    mr_status status = mr_stomp_read_control(frame, &request);
+    struct mr_record record;
+    mr_status status = mr_stomp_read_control(frame, &request, &record);
     if (status == MR_OK)
         status = join_transaction(peer, frame, &request);
     if (status == MR_OK && id.data)

@@ -165,6 +165,14 @@ static void on_pause(void *context, const struct mr_pause *pause)
     mr_stream_unlock(peer->server.stream);
 }
 
+/* The frame that would set the record also tells it. */
+static void on_record(void *context, const struct mr_record *record)
+{
+    struct mr_stomp_writer writer = start_frame(context, MR_STOMP_CONTROL);
+    mr_stomp_add_control(writer, &(struct mr_request){MR_REQUEST_RECORD, .record = record});
+    finish_frame(context, writer, record->value);
+}
+
 const struct mr_link_events mr_stomp_events = {
     .deliver = on_deliver,
     .end = on_end,
@@ -172,4 +180,5 @@ const struct mr_link_events mr_stomp_events = {
     .fail = mr_server_on_fail,
     .pause = on_pause,
     .state = mr_server_on_state,
+    .record = on_record,
 };
