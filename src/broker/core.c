@@ -6,10 +6,16 @@
 
 #include "broker/state.h"
 
+static struct mr_branches *branches_of(struct mr_shared *shared)
+{
+    return mr_conn_table_branches(mr_container_of(shared, struct mr_core, shared)->connections);
+}
+
 static mr_status restore_one(const struct mr_stored_queue *stored, void *context)
 {
     struct mr_shared *shared = context;
     return mr_dedup_adopt(&shared->journal.dedup, stored) ||
+                   mr_branches_adopt(branches_of(shared), stored) ||
                    mr_records_adopt(&shared->retained, stored) ||
                    mr_records_adopt(&shared->records, stored)
                ? MR_OK
@@ -29,6 +35,8 @@ static mr_status restore(struct mr_store *store, const void *argument)
         status = mr_records_load(&shared->records, &shared->journal);
     if (status == MR_OK)
         status = mr_registry_restore_retained(shared->registry);
+    if (status == MR_OK)
+        status = mr_branches_load(branches_of(shared), store);
     if (status != MR_OK)
         return status;
     return mr_dedup_load(&shared->journal.dedup, store, mr_shared_next_number(shared));
@@ -186,6 +194,7 @@ void mr_core_stop(struct mr_core *core)
     if (shared->has_store)
         mr_journal_stop(&shared->journal);
     mr_wakes_hold();
+    mr_branches_close(branches_of(shared));
     mr_registry_close_all(shared->registry);
     mr_wakes_release();
     if (shared->discarded_at_stop > 0)

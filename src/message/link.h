@@ -123,6 +123,31 @@ struct mr_record {
 
 #define MR_ALL_SEEN UINT64_MAX
 
+/*
+ * The steps of an XA branch. A step that is out of turn fails with MR_EINVAL, and one for a branch
+ * that is not there with MR_ENOTFOUND. MR_ESTALE means that an operator has decided otherwise. If
+ * a prepare or a one-phase commit fails in the store, or with MR_EROLLEDBACK, the branch is gone. A
+ * prepared branch outlasts every failure.
+ */
+enum mr_branch_step {
+    MR_BRANCH_START, /* begins `transaction`, as this link's work on the branch, new or not */
+    MR_BRANCH_END,   /* hands what `transaction` holds to the branch, once no send in it waits */
+    MR_BRANCH_END_IF_EMPTY, /* refused on the spot unless it leaves nothing to prepare */
+    MR_BRANCH_PREPARE,
+    MR_BRANCH_COMMIT,
+    MR_BRANCH_COMMIT_ONE_PHASE,
+    MR_BRANCH_ROLLBACK, /* what it settled is the consumer's again, if that is still there */
+    MR_BRANCH_FORGET,   /* drops the record of an operator's decision, or else rolls back */
+    MR_BRANCH_RECOVER   /* fills `xids` before the submit returns */
+};
+
+struct mr_branch_request {
+    enum mr_branch_step step;
+    const char *xid;
+    bool forced;            /* by an operator: the decision is kept until its manager learns it */
+    struct mr_buffer *xids; /* of prepared and forced branches, each with its NUL */
+};
+
 enum mr_request_kind {
     MR_REQUEST_CONNECT, /* `hello`. First, with a token; submit no more until it is confirmed */
     /*
@@ -170,6 +195,7 @@ enum mr_request_kind {
      */
     MR_REQUEST_SKIP,
     MR_REQUEST_UNSKIP,
+    MR_REQUEST_BRANCH,            /* `branch`. Only on the broker's own link */
     MR_REQUEST_CREATE_TEMPORARY,  /* `name`. Own names need none: they are made on first use */
     MR_REQUEST_DELETE_TEMPORARY,  /* `name` */
     MR_REQUEST_WATCH_TEMPORARIES, /* `amount`: 1 starts `temporary` events, and 0 stops them */
@@ -190,6 +216,7 @@ struct mr_request {
         const struct mr_hello *hello;
         struct mr_payload *payload;
         const struct mr_subscribe_options *options;
+        const struct mr_branch_request *branch;
         struct mr_settlement settlement;
         const struct mr_record *record;
         uint64_t last_seen;
@@ -263,6 +290,11 @@ struct mr_link_events {
      */
     atomic_bool *(*deliver_direct)(void *context, void *consumer,
                                    const struct mr_delivery *delivery);
+    /*
+     * The XA branch has ended for which `transaction` settled deliveries. Unless they are
+     * `returned` they are no longer the consumer's. It may come more than once. May be NULL.
+     */
+    void (*branch_ended)(void *context, uint64_t transaction, bool returned);
 };
 
 /* Where a link to the broker comes from. */

@@ -43,6 +43,7 @@ struct mr_broker_options {
     int64_t max_subscriptions;    /* for each connection */
     int64_t max_transactions;     /* open, for each connection */
     int64_t max_transaction_size; /* of the messages sent in one */
+    int64_t max_branches;         /* of XA, in the whole broker */
     int64_t max_waiting_size;     /* of one connection's sends that wait for room */
     const char *virtual_topics;   /* a list: see mr_virtual_topic_form */
     int64_t max_message_groups;   /* remembered by each queue */

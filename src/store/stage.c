@@ -30,7 +30,7 @@ void mr_stage_list_row(struct mr_buffer *list, int64_t queue, struct mr_key key)
     mr_buffer_append(list, numbers, sizeof numbers);
 }
 
-static bool next_name(struct mr_text *list, struct mr_row_name *out)
+bool mr_stage_next_row(struct mr_text *list, struct mr_row_name *out)
 {
     uint64_t numbers[3];
     if (list->size < sizeof numbers)
@@ -120,7 +120,7 @@ static mr_status visit_void_lists(struct mr_store *store, struct stage stage, li
 
 static mr_status gather_names(struct mr_store *store, struct mr_text list, void *names)
 {
-    for (struct mr_row_name name; next_name(&list, &name);)
+    for (struct mr_row_name name; mr_stage_next_row(&list, &name);)
         if (!mr_buffer_append(names, &name, sizeof name))
             return mr_out_of_memory();
     int64_t again_in;
@@ -143,7 +143,7 @@ mr_status mr_stages_read(struct mr_store *store, struct mr_buffer *names)
 static mr_status remove_rows(struct mr_store *store, struct mr_text list, void *high_water)
 {
     struct mr_buffer changes = {0};
-    for (struct mr_row_name name; next_name(&list, &name);) {
+    for (struct mr_row_name name; mr_stage_next_row(&list, &name);) {
         struct mr_change remove = {MR_CHANGE_REMOVE, name.queue, .old_key = name.key};
         mr_buffer_append(&changes, &remove, sizeof remove);
     }

@@ -34,6 +34,9 @@ bool mr_stored_queue_is_stage(const struct mr_stored_queue *queue);
 /* Appends a row's name to the bytes of a list. */
 void mr_stage_list_row(struct mr_buffer *list, int64_t queue, struct mr_key key);
 
+/* Takes the first name off the bytes of a list. False at its end. */
+bool mr_stage_next_row(struct mr_text *list, struct mr_row_name *out);
+
 /* Such a payload has no destination. NULL if memory has run out, here or in the list. */
 struct mr_payload *mr_stage_list_payload(const struct mr_buffer *list);
 

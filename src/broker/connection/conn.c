@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "broker/connection/branch.h"
 #include "broker/connection/login.h"
 #include "broker/connection/requests.h"
 #include "broker/connection/transaction.h"
@@ -43,6 +44,8 @@ void mr_conn_end_locked(struct mr_conn *conn, struct mr_update *update)
 {
     conn->state = MR_CONN_ENDED;
     mr_transactions_abort(conn, update, conn->silent);
+    if (conn->has_branches)
+        mr_branches_leave(conn);
     mr_unsubscribe_all_locked(conn, update);
     mr_temporary_leave_locked(conn);
     mr_login_release_client_id(conn);

@@ -26,7 +26,8 @@ enum mr_conn_state {
 };
 
 struct mr_conn_table {
-    struct mr_shared *shared; /* fixed */
+    struct mr_shared *shared;     /* fixed */
+    struct mr_branches *branches; /* fixed */
     _Atomic uint64_t opened, refused_logins;
     struct mr_log_gate login_gate;
 
@@ -76,6 +77,7 @@ struct mr_conn {
     struct mr_access *access; /* retained; holds the sink's user */
     bool silent;              /* closed or lost: no event is called any more */
     bool listed;              /* the table holds a reference */
+    bool has_branches;        /* it has worked on an XA branch */
     uint64_t connect_token, disconnect_token;
     int64_t claim_deadline;
     struct mr_resumable *resumable;

@@ -41,4 +41,21 @@ mr_status mr_conn_table_each_consumer(struct mr_conn_table *table,
                                       void (*visit)(const struct mr_consumer_report *, void *),
                                       void *context);
 
+/* XA branches. */
+
+struct mr_branches;
+
+struct mr_branches *mr_conn_table_branches(const struct mr_conn_table *table);
+
+/* At the start: the first says if the store's queue is theirs, and the second then reads it. */
+bool mr_branches_adopt(struct mr_branches *branches, const struct mr_stored_queue *queue);
+mr_status mr_branches_load(struct mr_branches *branches, struct mr_store *store);
+
+/* Once the journal has stopped: lets go of all that they hold. Hold wakes. */
+void mr_branches_close(struct mr_branches *branches);
+
+/* Visits those that are prepared, or that an operator has decided. */
+mr_status mr_branches_each(struct mr_branches *branches,
+                           void (*visit)(const struct mr_branch_report *, void *), void *context);
+
 #endif

@@ -365,36 +365,63 @@ static uint64_t hash_of(const struct mr_resumable *resumable, const struct mr_pa
     return is_stored ? mr_dedup_hash(resumable->user, resumable->id, id) : 0;
 }
 
-bool mr_login_is_repeat(struct mr_conn *conn, const struct mr_payload *payload)
+static bool was_stored(struct mr_conn *conn, uint64_t hash)
 {
-    struct mr_resumable *resumable = conn->resumable;
-    struct mr_text id = mr_payload_field(payload, MR_FIELD_ID);
-    if (resumable->old_suspects > 0) {
-        if (mr_dedup_inherited(&conn->sink.shared->journal.dedup, hash_of(resumable, payload)))
-            return true;
-        resumable->old_suspects--;
-    }
-    if (resumable->suspects == 0 || !id.data)
-        return false;
+    if (mr_dedup_inherited(&conn->sink.shared->journal.dedup, hash))
+        return true;
+    conn->resumable->old_suspects--;
+    return false;
+}
+
+static bool was_remembered(struct mr_resumable *resumable, uint64_t hash)
+{
     resumable->suspects--;
-    uint64_t hash = mr_hash(id);
     for (size_t i = 0; i < mr_buffer_count(&resumable->sent, uint64_t); i++)
         if (mr_buffer_items(&resumable->sent, uint64_t)[i] == hash)
             return true;
     return false;
 }
 
-static void remember_send(struct mr_operation *operation, mr_status status)
+bool mr_login_is_repeat(struct mr_conn *conn, const struct mr_payload *payload)
 {
-    struct mr_resumable *resumable = operation->conn->resumable;
-    if (status != MR_OK)
-        return;
+    struct mr_resumable *resumable = conn->resumable;
+    struct mr_text id = mr_payload_field(payload, MR_FIELD_ID);
+    return (resumable->old_suspects > 0 && was_stored(conn, hash_of(resumable, payload))) ||
+           (resumable->suspects > 0 && id.data && was_remembered(resumable, mr_hash(id)));
+}
+
+void mr_login_remember(struct mr_conn *conn, uint64_t hash)
+{
+    struct mr_resumable *resumable = conn->resumable;
     if (resumable->sent_count >= REMEMBERED_SENDS)
         mr_buffer_items(&resumable->sent, uint64_t)[resumable->sent_count++ % REMEMBERED_SENDS] =
-            operation->number;
+            hash;
     else
-        resumable->sent_count +=
-            mr_buffer_append(&resumable->sent, &operation->number, sizeof operation->number);
+        resumable->sent_count += mr_buffer_append(&resumable->sent, &hash, sizeof hash);
+}
+
+static void remember_send(struct mr_operation *operation, mr_status status)
+{
+    if (status == MR_OK)
+        mr_login_remember(operation->conn, operation->number);
+}
+
+uint64_t mr_login_note(struct mr_operation *operation, const char *deed, const char *subject)
+{
+    const struct mr_resumable *resumable = operation->conn->resumable;
+    if (resumable)
+        operation->update.id_hash = mr_dedup_hash(deed, resumable->id, mr_text_of(subject));
+    return operation->update.id_hash;
+}
+
+bool mr_login_recalls(struct mr_conn *conn, const char *deed, const char *subject)
+{
+    struct mr_resumable *resumable = conn->resumable;
+    if (!resumable)
+        return false;
+    uint64_t hash = mr_dedup_hash(deed, resumable->id, mr_text_of(subject));
+    return (resumable->old_suspects > 0 && was_stored(conn, hash)) ||
+           (resumable->suspects > 0 && was_remembered(resumable, hash));
 }
 
 void mr_login_note_send(struct mr_operation *operation, const struct mr_payload *payload)

@@ -31,6 +31,14 @@ bool mr_login_is_repeat(struct mr_conn *conn, const struct mr_payload *payload);
 /* Has the message remembered for that purpose if the operation succeeds. */
 void mr_login_note_send(struct mr_operation *operation, const struct mr_payload *payload);
 
+/*
+ * The same for any other deed that a client may repeat. The first has the store note it with the
+ * operation, and returns 0 if there is no need. Pass any other result to the second, on success.
+ */
+uint64_t mr_login_note(struct mr_operation *operation, const char *deed, const char *subject);
+void mr_login_remember(struct mr_conn *conn, uint64_t hash);
+bool mr_login_recalls(struct mr_conn *conn, const char *deed, const char *subject);
+
 /* Frees what is remembered of ended connections, when the table is destroyed. */
 void mr_login_forget_all(struct mr_conn_table *table);
 

@@ -4,8 +4,10 @@
 
 static void answer_locked(struct mr_operation *operation, mr_status status)
 {
+    if (operation->then_first)
+        operation->then(operation, status);
     mr_conn_answer_locked(operation->conn, operation->token, status);
-    if (operation->then)
+    if (operation->then && !operation->then_first)
         operation->then(operation, status);
 }
 

@@ -13,7 +13,8 @@ struct mr_operation {
     uint64_t token; /* whoever takes it over leaves 0 here */
     /* Runs once with the result, after the answer and under the connection's lock. May be NULL. */
     void (*then)(struct mr_operation *operation, mr_status status);
-    void *subject; /* these two are for `then` */
+    bool then_first; /* before the answer, since the client may act on that from elsewhere */
+    void *subject;   /* these two are for `then` */
     uint64_t number;
 };
 

@@ -1,5 +1,6 @@
 /* The broker's side of a link: each request is one operation, done under its connection's lock. */
 #include "broker/connection/requests.h"
+#include "broker/connection/branch.h"
 #include "broker/connection/login.h"
 #include "broker/connection/transaction.h"
 
@@ -126,6 +127,8 @@ static mr_status handle(struct mr_operation *operation, const struct mr_request 
         return mr_recall_locked(operation, request->name);
     case MR_REQUEST_RECORD:
         return mr_record_locked(operation, request->transaction, request->record);
+    case MR_REQUEST_BRANCH:
+        return mr_branch_request(operation, request);
     case MR_REQUEST_DELETE_DURABLE:
         operation->update.barrier = true;
         return mr_registry_delete_durable(conn->sink.shared->registry, &conn->sink, request->name,

@@ -1,7 +1,7 @@
 /* What is done to all connections at once. */
 #include <stdlib.h>
 
-#include "broker/connection/conn.h"
+#include "broker/connection/branch.h"
 #include "broker/connection/login.h"
 
 #define STOPPING "the broker is stopping"
@@ -11,7 +11,12 @@ struct mr_conn_table *mr_conn_table_create(struct mr_shared *shared)
     struct mr_conn_table *table = malloc(sizeof *table);
     if (!table)
         return NULL;
-    *table = (struct mr_conn_table){shared, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *table = (struct mr_conn_table){shared, mr_branches_create(shared),
+                                    .lock = PTHREAD_MUTEX_INITIALIZER};
+    if (!table->branches) {
+        free(table);
+        return NULL;
+    }
     mr_list_init(&table->all);
     mr_list_init(&table->watchers);
     mr_list_init(&table->owners);
@@ -24,12 +29,18 @@ void mr_conn_table_destroy(struct mr_conn_table *table)
 {
     if (!table)
         return;
+    mr_branches_destroy(table->branches);
     mr_login_forget_all(table);
     mr_map_free(&table->client_ids);
     mr_map_free(&table->resumables);
     mr_access_release(table->access);
     pthread_mutex_destroy(&table->lock);
     free(table);
+}
+
+struct mr_branches *mr_conn_table_branches(const struct mr_conn_table *table)
+{
+    return table->branches;
 }
 
 void mr_conn_table_set_access(struct mr_conn_table *table, struct mr_access *access)

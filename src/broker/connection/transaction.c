@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "broker/connection/branch.h"
 #include "broker/connection/budget.h"
 #include "broker/connection/requests.h"
 
@@ -341,10 +342,51 @@ static void advance_commit(struct mr_transaction *transaction, size_t most)
     after_commit(&operation, status);
 }
 
+bool mr_transaction_hand_over(struct mr_transaction *transaction, struct mr_work *work,
+                              bool with_sends)
+{
+    size_t count,
+        send_count = with_sends ? mr_buffer_count(&transaction->sends, struct held_send) : 0;
+    const struct held_settlement *settlements = settlements_of(transaction, &count);
+    bool is_plain = transaction->records.size == 0;
+    for (size_t i = 0; i < count; i++)
+        is_plain &= settlements[i].outcome == MR_CONSUMED;
+    if (!is_plain) {
+        mr_set_error("an XA branch can only send and consume messages");
+        return false;
+    }
+    if (!mr_work_reserve(work, send_count,
+                         mr_buffer_count(&transaction->unacked, struct mr_unacked))) {
+        mr_set_error("the broker ran out of memory");
+        return false;
+    }
+    const struct held_send *sends = mr_buffer_items(&transaction->sends, struct held_send);
+    for (size_t i = 0; i < send_count; i++)
+        mr_work_add_send(work, &transaction->conn->sink.shared->memory, sends[i].destination,
+                         sends[i].payload);
+    const struct mr_unacked *items = mr_buffer_items(&transaction->unacked, struct mr_unacked);
+    for (size_t i = 0; i < count; items += settlements[i++].count)
+        mr_work_add_deliveries(work, settlements[i].subscription, transaction->id, items,
+                               settlements[i].count);
+    transaction->unacked.size = transaction->settlements.size = 0;
+    return true;
+}
+
+/* Call once none of its sends waits for room. */
+static void start_commit(struct mr_transaction *transaction, size_t most)
+{
+    if (transaction->branch) {
+        transaction->committing = false; /* it is in no line of blocked sends */
+        mr_branch_end_part(transaction);
+        return;
+    }
+    begin_commit(transaction);
+    advance_commit(transaction, most);
+}
+
 void mr_transaction_commit_now(struct mr_transaction *transaction)
 {
-    begin_commit(transaction);
-    advance_commit(transaction, SIZE_MAX);
+    start_commit(transaction, SIZE_MAX);
 }
 
 void mr_transactions_continue_commit(struct mr_conn *conn)
@@ -376,8 +418,7 @@ void mr_transaction_commit(struct mr_transaction *transaction, uint64_t token)
         mr_transaction_fail(transaction, mr_last_error());
         mr_blocked_cancel(transaction->conn, transaction);
     }
-    begin_commit(transaction);
-    advance_commit(transaction, SLICE_SENDS);
+    start_commit(transaction, SLICE_SENDS);
 }
 
 void mr_transaction_abort(struct mr_transaction *transaction, struct mr_update *update)
@@ -387,6 +428,8 @@ void mr_transaction_abort(struct mr_transaction *transaction, struct mr_update *
     mr_list_remove(&transaction->node);
     if (transaction->waiting_sends > 0 || transaction->committing)
         mr_blocked_cancel(transaction->conn, transaction);
+    if (transaction->branch)
+        mr_branch_lose_part(transaction);
     restore_settlements(transaction, update);
     discard(transaction);
 }

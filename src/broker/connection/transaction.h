@@ -7,10 +7,13 @@
 
 #include "broker/connection/operation.h"
 
+struct mr_work;
+
 struct mr_transaction {
     struct mr_list node;
     struct mr_conn *conn;
     uint64_t id;
+    struct mr_branch *branch;     /* or NULL; if it is part of one, its commit is a hand-over */
     struct mr_buffer sends;       /* of struct held_send */
     struct mr_buffer records;     /* of struct mr_payload *, each held */
     struct mr_buffer unacked;     /* of struct mr_unacked */
@@ -67,6 +70,10 @@ void mr_transactions_continue_commit(struct mr_conn *conn);
 
 /* Takes all its slices at once, before a request that must come after it. */
 void mr_transactions_complete_commit(struct mr_conn *conn);
+
+/* Gives an XA branch its deliveries, and its sends too if they are wanted; or else nothing. */
+bool mr_transaction_hand_over(struct mr_transaction *transaction, struct mr_work *work,
+                              bool with_sends);
 
 void mr_transaction_abort(struct mr_transaction *transaction, struct mr_update *update);
 

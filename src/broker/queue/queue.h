@@ -294,6 +294,14 @@ void mr_settle_committed(const struct mr_unacked *unacked, bool dead_lettered);
 void mr_settle_restore(struct mr_update *update, struct mr_subscription *subscription,
                        const struct mr_unacked *items, size_t count);
 
+/* Gives the link's `branch_ended` event, unless the subscription has stopped. */
+void mr_held_announce_end(struct mr_subscription *subscription, uint64_t transaction,
+                          bool returned);
+
+/* At the start, on the store's thread: puts a row in flight. MR_ENOTFOUND if it is not there. */
+mr_status mr_held_restore(struct mr_destination *queue, struct mr_store *store, struct mr_key key,
+                          struct mr_unacked *out);
+
 /* Keeps the cause of a failure or a rejection in *cause, unless that has one already. */
 void mr_settle_note_cause(char **cause, const struct mr_settlement *settlement);
 

@@ -145,6 +145,17 @@ void mr_update_remove_row(struct mr_update *update, struct mr_destination *desti
                      });
 }
 
+void mr_update_add_change(struct mr_update *update, const struct mr_change *change)
+{
+    if (!reserve_steps(update, 1, true)) {
+        update->fell_short = true;
+        return;
+    }
+    struct mr_write *write = &update->journaled->write;
+    mr_buffer_append(&write->changes, change, sizeof *change);
+    write->bytes += change->kind == MR_CHANGE_ADD ? mr_memory_cost(change->row.payload) : 0;
+}
+
 mr_status mr_update_change_record(struct mr_update *update, struct mr_records *records,
                                   struct mr_text key, struct mr_payload *payload, bool is_stored)
 {

@@ -57,6 +57,9 @@ static inline bool mr_update_is_empty(const struct mr_update *update)
 void mr_update_remove_row(struct mr_update *update, struct mr_destination *destination,
                           const struct mr_entry *entry);
 
+/* Adds a change to rows that are no destination's. What it points to must last until the result. */
+void mr_update_add_change(struct mr_update *update, const struct mr_change *change);
+
 /* As mr_records_change, within the update. A refusal is counted. */
 mr_status mr_update_change_record(struct mr_update *update, struct mr_records *records,
                                   struct mr_text key, struct mr_payload *payload, bool is_stored);

@@ -67,4 +67,10 @@ struct mr_connection_report {
     uint64_t subscriptions, transactions, sent, waiting_sends;
 };
 
+struct mr_branch_report {
+    const char *xid, *state, *user; /* the last may be NULL */
+    int64_t prepared_at;
+    uint64_t sends, acknowledgements;
+};
+
 #endif
