@@ -27,6 +27,8 @@ _millrace() {
         words=${commands-}
     elif [[ $previous == stat ]]; then
         words='destinations consumers connections pools broker'
+    elif [[ $previous == settings ]]; then
+        words='from-activemq'
     elif [[ $previous == store ]]; then
         words='check copy salvage'
     elif [[ ${COMP_WORDS[COMP_CWORD - 2]} == dispatch ]]; then

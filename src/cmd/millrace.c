@@ -55,6 +55,8 @@ static const struct command {
     {"store", "check|copy|salvage FROM [TO]", 2, 3, MR_FLAG(BROKER_NAME), mr_cli_store,
      "Check a stopped broker's data, copy it, or save what is sound",
      "store copy ./millrace-data postgresql://db/millrace"},
+    {"settings", "from-activemq FILE", 2, 2, 0, mr_cli_settings,
+     "Print the settings that an activemq.xml comes to", "settings from-activemq activemq.xml"},
     {"passwd", "", 0, 0, 0, mr_cli_passwd, "Hash a password for the settings file", "passwd"},
 };
 

@@ -78,7 +78,7 @@ mr_subcommand mr_cli_stat, mr_cli_explain, mr_cli_purge, mr_cli_delete, mr_cli_r
 mr_status mr_cli_show(const struct mr_invocation *call, const char *what, const char *name);
 
 /* With no running broker. */
-mr_subcommand mr_cli_passwd, mr_cli_store;
+mr_subcommand mr_cli_passwd, mr_cli_settings, mr_cli_store;
 
 /* Connects to call->url, and has `work` use one session. */
 mr_status mr_cli_with_session(const struct mr_invocation *call, mr_ack_mode mode,
