@@ -192,6 +192,13 @@ static const struct mr_setting destination[] = {
         TYPE(QUEUE)),
     ROW("discardDeadLetters", retry.discard, "none",
         "Which messages are dropped in place of being dead-lettered.", CHOICE("none,expired,all")),
+    ROW("historySize", flow.history_size, "0",
+        "How many of a topic's latest messages are kept for retroactive subscribers.",
+        COUNT(0, PLENTY), OR_UNLIMITED),
+    ROW("historyTime", flow.history_time, "off",
+        "How long a topic's messages are kept for retroactive subscribers.", TIME_FROM(0)),
+    ROW("alwaysRetroactive", flow.always_retroactive, "false",
+        "Give the history to every new subscriber.", TYPE(BOOL)),
     ROW("forwardTo", forward_to, NULL,
         "Destinations that get a copy of each message: queue.NAME or topic.NAME, and optionally "
         "the word where and a selector.",

@@ -113,6 +113,11 @@ void set_destination(const char *pattern, const char *name, const char *value)
     assert_ok(mr_settings_set_destination(settings, pattern, name, value));
 }
 
+void set_user(const char *user, const char *name, const char *value)
+{
+    assert_ok(mr_settings_set_user(settings, user, name, value));
+}
+
 void set_everywhere(const char *name, const char *value)
 {
     set_destination("queue.>", name, value);
@@ -279,6 +284,9 @@ Suite *test_suite(void)
     add_queue_tests(suite);
     add_routing_tests(suite);
     add_retained_tests(suite);
+    add_policy_tests(suite);
+    add_history_tests(suite);
+    add_job_tests(suite);
     add_batch_tests(suite);
     add_time_tests(suite);
     add_flow_tests(suite);

@@ -22,6 +22,7 @@ TCase *rig_case(Suite *suite, const char *name);
 /* Settings come before the start. */
 void set_broker(const char *name, const char *value);
 void set_destination(const char *pattern, const char *name, const char *value);
+void set_user(const char *user, const char *name, const char *value);
 void set_everywhere(const char *name, const char *value);
 void set_pool(const char *id, const char *name, const char *value);
 void start(int optimized);
@@ -133,6 +134,9 @@ void add_container_tests(Suite *suite);
 void add_queue_tests(Suite *suite);
 void add_routing_tests(Suite *suite);
 void add_retained_tests(Suite *suite);
+void add_policy_tests(Suite *suite);
+void add_history_tests(Suite *suite);
+void add_job_tests(Suite *suite);
 void add_batch_tests(Suite *suite);
 void add_time_tests(Suite *suite);
 void add_flow_tests(Suite *suite);

@@ -17,6 +17,7 @@ sys.path.insert(0, str(HERE.parent / "system"))
 
 import harness  # noqa: E402
 import java  # noqa: E402
+import stomp_cases_policies  # noqa: E402
 
 LISTEN = ["tcp://127.0.0.1:0", harness.STOMP]
 SUITE = "Messages,Acknowledgements,Subscriptions"
@@ -104,6 +105,9 @@ class Jms(harness.TestCase):
     def test_slow_subscribers(self):
         limits = "{slowConsumer: disconnect, pendingLimit: 1MiB, maxLag: 0}"
         self.run_pooled("SlowSubscribers", f"destinations:\n  topic.>: {limits}")
+
+    def test_policies(self):
+        self.run_pooled("Policies", stomp_cases_policies.SETTINGS)
 
     def test_refusals(self):
         self.run_pooled("Refusals", "maxFrameSize: 1MiB")

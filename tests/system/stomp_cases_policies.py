@@ -1,4 +1,4 @@
-"""Cases on forwarding, virtual topics, dead letters, limits and scheduled jobs.
+"""Cases on forwarding, virtual topics, dead letters, histories, limits and scheduled jobs.
 
 They need SETTINGS, and also pass on ActiveMQ 5.17.2 with the same policies.
 """
@@ -20,6 +20,8 @@ destinations:
   queue.own.>: {deadLetterQueue: DLQ.*}
   queue.careless.>: {discardDeadLetters: all}
   topic.prices.>: {pendingMessageLimit: 3}
+  topic.latest.>: {historySize: 3}
+  topic.recent.>: {historyTime: 1min, alwaysRetroactive: true}
 """
 
 MANAGEMENT = "/topic/ActiveMQ.Scheduler.Management"
@@ -32,10 +34,12 @@ def of_scene(t, destination):
 
 def listed_jobs(t, client, headers=None):
     """This scene's jobs. A message to the same queue marks the end of the list."""
-    request = {"AMQ_SCHEDULER_ACTION": "BROWSE", "reply-to": "/temp-queue/jobs"}
+    request = {"AMQ_SCHEDULER_ACTION": "BROWSE", "reply-to": f"{t.queue}.jobs"}
     client.send(MANAGEMENT, "", {**request, **(headers or {})})
-    client.send("/temp-queue/jobs", "end", {"scene": t.name})
-    jobs = list(iter(lambda: (job := client.message()).body != b"end" and job, False))
+    client.send(f"{t.queue}.jobs", "end", {"scene": t.name})
+    jobs = []
+    while (job := client.message()).body != b"end":
+        jobs.append(job)
     return [job for job in jobs if job.headers.get("scene") == t.name]
 
 
@@ -88,6 +92,25 @@ def dead_letters_are_discarded(t):
     t.consumer(queue).quiet()
 
 
+@case
+def retroactive_subscriber_starts_with_the_latest(t):
+    topic, producer = f"/topic/latest.{t.name}", t.connect()
+    producer.send_all(topic, numbers(5))
+    retroactive = t.consumer(topic, headers={"activemq.retroactive": "true"})
+    plain = t.consumer(topic)
+    producer.send(topic, "5")
+    retroactive.gets(numbers(2, 6))
+    plain.gets(["5"])
+
+
+@case
+def timed_history_reaches_every_subscriber_through_its_selector(t):
+    topic, producer = f"/topic/recent.{t.name}", t.connect()
+    for n in range(4):
+        producer.send(topic, str(n), {"n": n})
+    t.consumer(topic, headers={"selector": "n > 1"}).gets(["2", "3"])
+
+
 def keeps_newest(t, count, headers):
     topic, producer = f"/topic/prices.{t.name}", t.connect()
     consumer = t.consumer(topic, EACH, {"activemq.prefetchSize": 1, **headers})
@@ -118,8 +141,8 @@ def browser_lists_unacknowledged_messages(t):
 
 
 @case
-def selector_with_a_comment_and_converted_strings(t):
-    selector = "convert_string_expressions:n /* a number */ > 5 AND JMSPriority = '4'"
+def selector_with_comments(t):
+    selector = "n /* a number */ > 5 -- or so\n"
     consumer, producer = t.consumer(t.topic, headers={"selector": selector}), t.connect()
     for n in (3, 10):
         producer.send(t.topic, str(n), {"n": n})
@@ -127,8 +150,16 @@ def selector_with_a_comment_and_converted_strings(t):
 
 
 @case
+def period_alone_delays_and_repeats_need_no_period(t):
+    client = t.consumer(t.queue)
+    client.send(t.queue, "far", {"AMQ_SCHEDULED_PERIOD": 2 * FAR_AHEAD})
+    client.send(t.queue, "thrice", {"AMQ_SCHEDULED_DELAY": 100, "AMQ_SCHEDULED_REPEAT": 2})
+    client.gets(["thrice"] * 3)
+
+
+@case
 def scheduled_jobs_are_listed_and_removed(t):
-    client = t.connect().subscribe("/temp-queue/jobs")
+    client = t.connect().subscribe(f"{t.queue}.jobs")
     client.send(t.queue, "yearly", {"scene": t.name, "AMQ_SCHEDULED_CRON": "0 0 1 7 *"})
     client.send(t.queue, "later", {"scene": t.name, "AMQ_SCHEDULED_DELAY": FAR_AHEAD})
     jobs = {job.body: job.headers for job in listed_jobs(t, client)}

@@ -5,6 +5,7 @@
  */
 #include "broker/queue/backlog.h"
 #include "broker/queue/dispatch.h"
+#include "broker/queue/history.h"
 #include "broker/queue/retained.h"
 
 /* Takes a reference to the payload, whatever the result. */
@@ -57,6 +58,27 @@ static mr_status offer_locked(struct mr_update *update, const struct mr_route *r
                  : place(update, route->queue, mr_payload_retain(payload));
 }
 
+/* The retained message may be in the history too, and has been offered already. */
+static mr_status offer_history_locked(struct mr_update *update, const struct mr_route *route,
+                                      const struct mr_payload *retained)
+{
+    struct mr_destination *topic = route->topic;
+    if (!topic->history ||
+        !(route->queue->definition.retroactive || topic->flow.always_retroactive))
+        return MR_OK;
+    struct mr_buffer history = {0};
+    update->barrier |= mr_history_copy_locked(topic, &history);
+    mr_status status = history.failed ? mr_out_of_memory() : MR_OK;
+    for (size_t i = 0; i < mr_buffer_count(&history, struct mr_payload *); i++) {
+        struct mr_payload *payload = mr_buffer_items(&history, struct mr_payload *)[i];
+        if (status == MR_OK && !(retained && retained->sequence == payload->sequence))
+            status = offer_locked(update, route, payload, false);
+        mr_payload_release(payload);
+    }
+    mr_buffer_free(&history);
+    return status;
+}
+
 mr_status mr_route_replay(struct mr_update *update, const struct mr_route *route, bool again)
 {
     struct mr_destination *topic = route->topic;
@@ -64,6 +86,8 @@ mr_status mr_route_replay(struct mr_update *update, const struct mr_route *route
     pthread_mutex_lock(&topic->lock);
     struct mr_payload *retained = mr_retained_get_locked(topic, &is_open);
     mr_status status = retained ? offer_locked(update, route, retained, again) : MR_OK;
+    if (status == MR_OK && !again)
+        status = offer_history_locked(update, route, retained);
     pthread_mutex_unlock(&topic->lock);
     mr_payload_release(retained);
     update->barrier |= is_open; /* the subscription starts after the commit of what it is given */

@@ -64,8 +64,8 @@ static bool fan_out_locked(struct mr_update *update, struct mr_destination *topi
     for (size_t i = 0; i < count; i++) {
         /* Nobody may see a persistent message before the durable subscriptions have stored it. */
         update->atomic |= mr_payload_is(arrival->payloads[i], MR_TRAIT_PERSISTENT);
-        arrival->spare_holds[i] = UINT_MAX;
-        mr_memory_set_holds(arrival->payloads[i], UINT_MAX);
+        arrival->spare_holds[i] = INT_MAX; /* leaves room for a browser's or a replay's holds */
+        mr_memory_set_holds(arrival->payloads[i], INT_MAX);
     }
     topic->counts.enqueued += count;
 

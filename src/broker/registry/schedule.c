@@ -6,6 +6,7 @@
 
 enum {
     MAX_REPEAT = 1000,
+    UNSET = -1,
     RETRY_MS = 100,
     CLOCK_SLACK_MS = 1000 /* a job may fall due a little early by the wall clock */
 };
@@ -39,9 +40,23 @@ static mr_status read_cron(const struct mr_value *value, struct plan *plan)
     return plan->by_cron ? mr_cron_parse(value->text, &plan->cron) : MR_OK;
 }
 
+/* As in ActiveMQ, a period alone is a delay, and a repeat alone schedules nothing. */
+static void fill_in_plan(struct plan *plan)
+{
+    if (plan->delay == UNSET && !plan->by_cron) {
+        if (plan->repeat == UNSET)
+            plan->delay = plan->period;
+        else if (plan->period == 0)
+            plan->repeat = 0;
+    }
+    plan->delay = plan->delay == UNSET ? 0 : plan->delay;
+    plan->repeat = plan->repeat == UNSET ? 0 : plan->repeat;
+}
+
 static mr_status read_plan(const struct mr_payload *payload, struct plan *plan)
 {
-    plan->delay = plan->period = plan->repeat = plan->round = 0;
+    plan->delay = plan->repeat = UNSET;
+    plan->period = plan->round = 0;
     plan->by_cron = false;
     struct mr_text rest = mr_payload_field(payload, MR_FIELD_PROPERTIES);
     mr_status status = MR_OK;
@@ -59,8 +74,7 @@ static mr_status read_plan(const struct mr_payload *payload, struct plan *plan)
         else if (mr_text_equal(property.name, MR_CRON_PROPERTY))
             status = read_cron(&property.value, plan);
     }
-    if (plan->period == 0)
-        plan->repeat = 0;
+    fill_in_plan(plan);
     return status;
 }
 
@@ -149,8 +163,10 @@ struct mr_payload *mr_schedule_describe(struct mr_payload *job, struct mr_text r
     struct mr_payload *reply = derive(
         job, &draft, ROUND_PROPERTY,
         &(struct mr_property){MR_JOB_PROPERTY, {MR_VALUE_STRING, .text = mr_payload_id(job, id)}});
-    if (reply)
+    if (reply) {
         reply->sender = 0;
+        reply->envelope.traits &= (uint8_t)~MR_TRAIT_RETAIN;
+    }
     return reply;
 }
 
