@@ -224,11 +224,11 @@ static struct strategy resolve(const char *name)
     return strategy;
 }
 
-static void warn_of_unused_keys(const struct mr_retry_options *options)
+static void warn_of_unused_keys(const struct mr_retry_options *options,
+                                mr_redelivery_strategy *choose)
 {
     struct mr_destination_options defaults;
     mr_setting_defaults(MR_GROUP_DESTINATION, &defaults);
-    mr_redelivery_strategy *choose = resolve(options->strategy).choose;
     if (choose == powers_of_five && options->delay != defaults.retry.delay)
         mr_log(MR_LOG_WARNING, "redeliveryDelay has no effect with redeliveryStrategy default");
     if ((choose == powers_of_five || choose == fixed) && options->factor != defaults.retry.factor)
@@ -239,20 +239,19 @@ static void warn_of_unused_keys(const struct mr_retry_options *options)
 void mr_redelivery_prepare(const mr_settings *settings)
 {
     struct mr_destination_options entry;
-    for (size_t i = 0; mr_settings_destination_entry(settings, i, &entry); i++) {
-        resolve(entry.retry.strategy);
-        warn_of_unused_keys(&entry.retry);
-    }
+    for (size_t i = 0; mr_settings_destination_entry(settings, i, &entry); i++)
+        warn_of_unused_keys(&entry.retry, resolve(entry.retry.strategy).choose);
 }
 
 bool mr_redelivery_delay(const struct mr_retry_options *options, unsigned attempt,
                          uint64_t outstanding, mr_executor *pool, int64_t *delay)
 {
+    int64_t cap = options->maximum_delay;
     struct strategy strategy = resolve(options->strategy);
     mr_retry retry = {options, attempt, outstanding, pool};
     int64_t chosen = 0;
     if (!strategy.choose(&retry, strategy.context, &chosen))
         return false;
-    *delay = mr_delay_clamp((double)chosen, options->maximum_delay);
+    *delay = mr_delay_clamp((double)chosen, cap);
     return true;
 }

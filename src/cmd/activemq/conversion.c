@@ -60,9 +60,9 @@ static struct mr_outline *open_entry(struct mr_conversion *conversion, enum mr_g
 {
     const char *section =
         group == MR_GROUP_LISTENER ? MR_LISTEN_KEY : mr_setting_groups[group].section;
-    struct mr_outline *item = &conversion->outline;
-    if (section)
-        item = mr_outline_open(item, section);
+    if (!section)
+        return &conversion->outline;
+    struct mr_outline *item = mr_outline_open(&conversion->outline, section);
     return checked(conversion, id ? mr_outline_open(item, id) : item);
 }
 

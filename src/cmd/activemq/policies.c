@@ -161,11 +161,8 @@ static void convert_delays(struct mr_conversion *conversion, struct mr_xml *poli
     bool grows = mr_convert_flag(conversion, policy, place, "useExponentialBackOff", false);
     mr_convert_set(conversion, policy, place, "redeliveryStrategy",
                    grows ? "exponential" : "fixed");
-
-    /* ActiveMQ multiplies the first delay, unless that is 0. */
-    bool from_first = grows && first && strcmp(first, "0") != 0;
-    mr_convert_set(conversion, policy, place, "redeliveryDelay", from_first ? first : later);
-    if (!from_first && first && later && strcmp(first, later) != 0)
+    mr_convert_set(conversion, policy, place, "redeliveryDelay", grows ? first : later);
+    if (!grows && first && later && strcmp(first, later) != 0)
         mr_convert_note(conversion, policy, place,
                         "waits for redeliveryDelay the first time too, not initialRedeliveryDelay");
     if (!grows)

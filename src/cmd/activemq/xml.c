@@ -33,7 +33,7 @@ static struct mr_text trim(struct mr_text text)
     return text;
 }
 
-struct mr_xml *mr_xml_add(struct mr_xml *parent, struct mr_text name, struct mr_text value)
+static struct mr_xml *make_node(struct mr_text name, struct mr_text value)
 {
     struct mr_xml *node = calloc(1, sizeof *node);
     if (!node)
@@ -46,7 +46,13 @@ struct mr_xml *mr_xml_add(struct mr_xml *parent, struct mr_text name, struct mr_
         mr_xml_free(node);
         return NULL;
     }
-    if (parent) {
+    return node;
+}
+
+struct mr_xml *mr_xml_add(struct mr_xml *parent, struct mr_text name, struct mr_text value)
+{
+    struct mr_xml *node = make_node(name, value);
+    if (node) {
         node->parent = parent;
         node->line = parent->line;
         *(parent->last ? &parent->last->next : &parent->first) = node;
@@ -248,7 +254,7 @@ mr_status mr_xml_read(const char *path, struct mr_xml **out)
 {
     struct mr_buffer source = {0};
     struct reader reader = {.parser = XML_ParserCreate(NULL),
-                            .open = {mr_xml_add(NULL, MR_TEXT(""), mr_text_of(NULL))}};
+                            .open = {make_node(MR_TEXT(""), mr_text_of(NULL))}};
     mr_status status = reader.parser && reader.open[0]
                            ? mr_setting_read_file("file", path, MAX_FILE_SIZE, &source)
                            : mr_out_of_memory();
