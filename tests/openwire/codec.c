@@ -112,8 +112,9 @@ END_TEST
 
 START_TEST(refusal_leaves_the_head_to_answer)
 {
-    assert_status(decode(12, "07000000090100017000000000000002"), MR_EUNSUPPORTED);
-    assert_mentions(mr_text_of(mr_last_error()), "XA");
+    assert_status(decode(12, "0500000009010000000000000000000000000000000000000000015b"),
+                  MR_EUNSUPPORTED);
+    assert_mentions(mr_text_of(mr_last_error()), "networks of brokers");
     ck_assert(command.head.id == 9 && command.head.response_required);
 }
 END_TEST

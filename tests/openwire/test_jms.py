@@ -118,6 +118,15 @@ class Jms(harness.TestCase):
     def test_restarts(self):
         self.run_pooled("Restarts", threads=1)
 
+    def test_xa(self):
+        self.run_pooled("Xa")
+
+    def test_xa_inline(self):
+        self.run_inline("Xa")
+
+    def test_xa_faults(self):
+        self.run_pooled("XaFaults", "maxFrameSize: 1MiB", threads=1)
+
     def test_security(self):
         make_keys(self.folder)
         alice, bob = password_hash("wonder \N{GRINNING FACE}"), password_hash("builder")

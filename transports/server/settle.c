@@ -36,6 +36,11 @@ void mr_server_end_transaction(struct mr_server *server, uint64_t transaction, b
     pthread_mutex_unlock(&server->lock);
 }
 
+void mr_server_on_branch_ended(void *context, uint64_t transaction, bool returned)
+{
+    mr_server_end_transaction(context, transaction, !returned);
+}
+
 static void stop_deliveries(struct mr_server *server, uint64_t subscription)
 {
     struct mr_request no_prefetch = {MR_REQUEST_PREFETCH, .subscription = subscription};

@@ -2,15 +2,11 @@ import java.net.URL;
 import java.util.*;
 import java.util.concurrent.*;
 import javax.jms.*;
-import javax.transaction.xa.XAException;
-import javax.transaction.xa.XAResource;
 import org.apache.activemq.ActiveMQConnection;
 import org.apache.activemq.ActiveMQSession;
-import org.apache.activemq.ActiveMQXAConnectionFactory;
 import org.apache.activemq.command.ActiveMQQueue;
 import org.apache.activemq.command.ActiveMQTopic;
 import org.apache.activemq.command.BrokerInfo;
-import org.apache.activemq.command.XATransactionId;
 
 /** What Millrace lacks or limits is refused by name. The broker's maxFrameSize is 1 MiB. */
 class Refusals extends Fixture {
@@ -19,28 +15,6 @@ class Refusals extends Fixture {
     private void refusedAndStillUsable(String words, Session session, Action action) throws Exception {
         mentions(words, refused(JMSException.class, action));
         equal("body", "usable", text(roundTrip(session, session.createTextMessage("usable"))));
-    }
-
-    @Case
-    void xaIsRefused() throws Exception {
-        XAConnection connection = new ActiveMQXAConnectionFactory(tcp()).createXAConnection();
-        resources.push(connection::close);
-        XAResource resource = connection.createXASession().getXAResource();
-        XATransactionId xid = new XATransactionId();
-        xid.setGlobalTransactionId(new byte[] {1});
-        xid.setBranchQualifier(new byte[] {2});
-        List<Action> attempts = List.of(() -> resource.recover(XAResource.TMSTARTRSCAN), () -> {
-            resource.start(xid, XAResource.TMNOFLAGS);
-            resource.end(xid, XAResource.TMSUCCESS);
-        });
-        for (Action attempt : attempts) {
-            try {
-                attempt.run();
-                check(false, "XA was accepted");
-            } catch (XAException e) {
-                mentions("XA transactions are not supported", e);
-            }
-        }
     }
 
     @Case

@@ -82,6 +82,26 @@ void mr_ow_encode(const struct mr_ow_head *head, int version, struct mr_buffer *
                       MR_OW_PREFIX_SIZE);
 }
 
+void mr_ow_encode_xids(int32_t correlation_id, const struct mr_ow_transaction_id *ids, size_t count,
+                       struct mr_buffer *to)
+{
+    struct mr_ow_writer writer = {.to = to, .version = MR_OW_NEWEST_VERSION};
+    struct mr_ow_response response = {.correlation_id = correlation_id};
+    count = count < INT16_MAX ? count : INT16_MAX;
+    mr_java_write(to, 0, MR_OW_PREFIX_SIZE);
+    size_t start = to->size;
+    mr_java_write(to, MR_OW_DATA_ARRAY_RESPONSE, 1);
+    mr_ow_layouts[MR_OW_RESPONSE].write(&writer, &response);
+    mr_java_write(to, true, 1);
+    mr_java_write(to, count, 2);
+    for (size_t i = 0; i < count; i++) {
+        mr_java_write(to, true, 1);
+        mr_ow_write_object(&writer, &ids[i]);
+    }
+    if (!to->failed)
+        mr_java_store(to->data + start - MR_OW_PREFIX_SIZE, to->size - start, MR_OW_PREFIX_SIZE);
+}
+
 void mr_ow_encode_message_id(const struct mr_ow_message_id *id, struct mr_buffer *to)
 {
     struct mr_ow_writer writer = {.to = to, .version = MR_OW_NEWEST_VERSION};

@@ -49,6 +49,8 @@ enum mr_ow_type {
     MR_OW_BLOB_MESSAGE = 29,
     MR_OW_RESPONSE = 30,
     MR_OW_EXCEPTION_RESPONSE = 31,
+    MR_OW_DATA_ARRAY_RESPONSE = 33,
+    MR_OW_INTEGER_RESPONSE = 34,
     MR_OW_NETWORK_BRIDGE_FILTER = 91,
     MR_OW_QUEUE = 100,
     MR_OW_TOPIC = 101,
@@ -74,11 +76,15 @@ enum mr_ow_ack_type {
     MR_OW_ACK_EXPIRED
 };
 
-/* The missing numbers are XA's operations. */
 enum mr_ow_transaction_operation {
-    MR_OW_BEGIN = 0,
-    MR_OW_COMMIT = 2,
-    MR_OW_ROLLBACK = 4
+    MR_OW_BEGIN,
+    MR_OW_PREPARE,
+    MR_OW_COMMIT, /* in one phase */
+    MR_OW_COMMIT_TWO_PHASE,
+    MR_OW_ROLLBACK,
+    MR_OW_RECOVER,
+    MR_OW_FORGET,
+    MR_OW_END
 };
 
 enum mr_ow_destination_operation {
@@ -91,11 +97,18 @@ struct mr_ow_destination {
     struct mr_text name;
 };
 
-/* Of a connection, session, consumer, producer, broker or transaction. */
+/* Of a connection, session, consumer, producer or broker. */
 struct mr_ow_id {
     uint8_t type;
     struct mr_text name; /* of the connection or the broker */
     int64_t session, value;
+};
+
+struct mr_ow_transaction_id {
+    uint8_t type;
+    int32_t format; /* this and the next two: of an XA transaction */
+    struct mr_text global, qualifier;
+    int64_t value; /* of a local one */
 };
 
 struct mr_ow_message_id {
@@ -132,7 +145,7 @@ struct mr_ow_connection_info {
     struct mr_ow_head head;
     struct mr_ow_id connection;
     struct mr_text client_id, password, user;
-    bool fault_tolerant;
+    bool fault_tolerant, reconnects;
 };
 
 struct mr_ow_consumer_info {
@@ -154,7 +167,7 @@ struct mr_ow_producer_info {
 
 struct mr_ow_transaction_info {
     struct mr_ow_head head;
-    struct mr_ow_id transaction;
+    struct mr_ow_transaction_id transaction;
     uint8_t operation;
 };
 
@@ -195,7 +208,8 @@ struct mr_ow_message_pull {
 
 struct mr_ow_message_ack {
     struct mr_ow_head head;
-    struct mr_ow_id transaction, consumer;
+    struct mr_ow_transaction_id transaction;
+    struct mr_ow_id consumer;
     struct mr_ow_message_id first, last;
     struct mr_ow_error poison_cause;
     uint8_t ack_type;
@@ -208,7 +222,8 @@ struct mr_ow_content {
 
 struct mr_ow_message {
     struct mr_ow_head head;
-    struct mr_ow_id producer, transaction;
+    struct mr_ow_id producer;
+    struct mr_ow_transaction_id transaction;
     struct mr_ow_destination destination, original_destination, reply_to;
     struct mr_ow_message_id id;
     struct mr_text group_id, correlation_id, jms_type, user_id;
@@ -229,10 +244,10 @@ struct mr_ow_message_dispatch {
     int32_t redelivery_counter;
 };
 
-/* A Response, an ExceptionResponse or a ConnectionError. */
+/* A Response, an IntegerResponse, an ExceptionResponse or a ConnectionError. */
 struct mr_ow_response {
     struct mr_ow_head head;
-    int32_t correlation_id;
+    int32_t correlation_id, result;
     struct mr_ow_error error;
 };
 
@@ -270,6 +285,10 @@ mr_status mr_ow_decode(struct mr_text frame, int version, struct mr_buffer *stri
  */
 void mr_ow_encode(const struct mr_ow_head *head, int version, struct mr_buffer *to,
                   size_t *body_at);
+
+/* Appends, likewise, a DataArrayResponse with up to INT16_MAX of the ids. */
+void mr_ow_encode_xids(int32_t correlation_id, const struct mr_ow_transaction_id *ids, size_t count,
+                       struct mr_buffer *to);
 
 /* A message id alone, in the newest version. Reading borrows as mr_ow_decode does. */
 void mr_ow_encode_message_id(const struct mr_ow_message_id *id, struct mr_buffer *to);

@@ -47,7 +47,11 @@ FIELDS(named_id, KEEP(STRING, name))
 FIELDS(session_id, KEEP(STRING, name), KEEP(I64, session))
 FIELDS(consumer_id, KEEP(STRING, name), KEEP(I64, session), KEEP(I64, value))
 FIELDS(producer_id, KEEP(STRING, name), KEEP(I64, value), KEEP(I64, session))
+#undef OWNER
+
+#define OWNER struct mr_ow_transaction_id
 FIELDS(transaction_id, KEEP(I64, value), SKIP_OBJECT(ONLY(CONNECTION_ID), "connectionId"))
+FIELDS(xid, KEEP(I32, format), KEEP(BYTES, global), KEEP(BYTES, qualifier))
 #undef OWNER
 
 #define OWNER struct mr_ow_message_id
@@ -76,7 +80,7 @@ FIELDS(broker_info, HEAD, OBJECT(ONLY(BROKER_ID), broker), SKIP(STRING, "brokerU
 FIELDS(connection_info, HEAD, OBJECT(ONLY(CONNECTION_ID), connection), KEEP(STRING, client_id),
        KEEP(STRING, password), KEEP(STRING, user), SKIP_IDS("brokerPath"),
        SKIP_BYTES(3, "masterConnector manageable clientMaster"), KEEP(BOOL, fault_tolerant),
-       SKIP(BOOL, "failoverReconnect"), SKIP(STRING, "clientIp"))
+       KEEP(BOOL, reconnects), SKIP(STRING, "clientIp"))
 #undef OWNER
 
 #define OWNER struct mr_ow_consumer_info
@@ -160,6 +164,7 @@ FIELDS(message, HEAD, OBJECT(ONLY(PRODUCER_ID), producer), OBJECT(ANY_DESTINATIO
 
 #define OWNER struct mr_ow_response
 FIELDS(response, HEAD, KEEP(I32, correlation_id))
+FIELDS(integer_response, HEAD, KEEP(I32, correlation_id), KEEP(I32, result))
 FIELDS(exception_response, HEAD, KEEP(I32, correlation_id), KEEP(ERROR, error))
 FIELDS(connection_error, HEAD, KEEP(ERROR, error),
        SKIP_OBJECT(ONLY(CONNECTION_ID), "connectionId"))
@@ -195,6 +200,7 @@ const struct mr_ow_layout mr_ow_layouts[UINT8_MAX + 1] = {
     [MR_OW_TEXT_MESSAGE] = {AS(message)},
     [MR_OW_BLOB_MESSAGE] = {AS(message), .refusal = "blob messages are not supported"},
     [MR_OW_RESPONSE] = {AS(response)},
+    [MR_OW_INTEGER_RESPONSE] = {AS(integer_response)},
     [MR_OW_EXCEPTION_RESPONSE] = {AS(exception_response)},
     [MR_OW_NETWORK_BRIDGE_FILTER] = {AS(nothing), .refusal = MR_OW_NO_NETWORKS},
     [MR_OW_QUEUE] = {AS(destination)},
@@ -203,7 +209,7 @@ const struct mr_ow_layout mr_ow_layouts[UINT8_MAX + 1] = {
     [MR_OW_TEMP_TOPIC] = {AS(destination)},
     [MR_OW_MESSAGE_ID] = {AS(message_id)},
     [MR_OW_LOCAL_TRANSACTION_ID] = {AS(transaction_id)},
-    [MR_OW_XA_TRANSACTION_ID] = {AS(nothing), .refusal = MR_OW_NO_XA},
+    [MR_OW_XA_TRANSACTION_ID] = {AS(xid)},
     [MR_OW_CONNECTION_ID] = {AS(named_id)},
     [MR_OW_SESSION_ID] = {AS(session_id)},
     [MR_OW_CONSUMER_ID] = {AS(consumer_id)},

@@ -37,6 +37,7 @@ union mr_ow_discarded {
     struct mr_text text;
     struct mr_ow_error error;
     struct mr_ow_message_id id;
+    struct mr_ow_transaction_id transaction;
     struct mr_ow_destination_info command;
 };
 
@@ -63,7 +64,6 @@ void mr_ow_read_object(struct mr_java_reader *reader, const struct mr_ow_field *
 void mr_ow_read_array(struct mr_java_reader *reader, const struct mr_ow_field *field, void *object);
 void mr_ow_write_object(struct mr_ow_writer *writer, const void *object);
 
-#define MR_OW_NO_XA       "XA transactions are not supported"
 #define MR_OW_NO_NETWORKS "networks of brokers are not supported"
 
 #endif

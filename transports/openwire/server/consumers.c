@@ -357,6 +357,7 @@ static mr_status settle_locked(struct mr_ow_peer *peer, const struct mr_ow_messa
     if (!consumer || !range->last)
         return mr_fail(MR_ESTALE, "an acknowledged message is no longer this consumer's");
 
+    peer->replay.ends = 0; /* only a client that has ended its replay can settle a new delivery */
     range->first = first_tag_locked(peer, consumer, ack, range->last);
     mr_server_settle_locked(&peer->server, &consumer->base, range->first, range->last,
                             request->transaction);
@@ -385,7 +386,7 @@ mr_status mr_ow_acknowledge(struct mr_ow_peer *peer, const union mr_ow_command *
     switch (ack->ack_type) {
     case MR_OW_ACK_STANDARD:
     case MR_OW_ACK_INDIVIDUAL:
-        request.transaction = mr_ow_transaction_of(&ack->transaction);
+        request.transaction = mr_ow_transaction_of(peer, &ack->transaction);
         break;
     case MR_OW_ACK_DELIVERED:
     case MR_OW_ACK_REDELIVERED:

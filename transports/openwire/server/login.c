@@ -10,6 +10,7 @@
 #define FRAME_SIZE_OPTION MR_TEXT("MaxFrameSize")
 
 enum {
+    REPLAY_MS = 60000, /* for a client that has reconnected to replay its transactions */
     INACTIVITY_MS = 30000,
     GRACE_MS = 10000,
     BEATS_PER_INACTIVITY = 3,
@@ -147,6 +148,7 @@ const struct mr_link_events mr_ow_events = {.deliver = mr_ow_on_deliver,
                                             .fail = mr_server_on_fail,
                                             .pause = mr_server_on_pause,
                                             .state = on_state,
+                                            .branch_ended = mr_server_on_branch_ended,
                                             .temporary = mr_ow_on_temporary};
 
 mr_status mr_ow_log_in(struct mr_ow_peer *peer, const union mr_ow_command *command,
@@ -169,6 +171,7 @@ mr_status mr_ow_log_in(struct mr_ow_peer *peer, const union mr_ow_command *comma
     if (!mr_buffer_append(&peer->connection_id, texts[3].data, texts[3].size))
         return mr_out_of_memory();
     peer->fault_tolerant = info->fault_tolerant;
+    peer->replay.ends = info->reconnects ? mr_steady_ms() + REPLAY_MS : 0;
 
     struct mr_hello hello = {.user = strings[0],
                              .password = strings[1],

@@ -15,6 +15,7 @@ static bool on_logged_out(struct mr_server *server, mr_status status)
     const struct mr_ow_id everything = {.type = MR_OW_CONNECTION_ID};
     mr_ow_remove_consumers(peer, &everything, 0);
     mr_ow_remove_producers(peer, &everything);
+    mr_ow_xa_forget_all(peer);
 
     /* With the link gone, no other thread is left to lock against. */
     mr_buffer_free(&peer->connection_id);

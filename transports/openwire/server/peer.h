@@ -20,6 +20,8 @@ struct mr_ow_answer {
     struct mr_ow_key part; /* the consumer that subscribes, or the producer with a window */
     int32_t window;        /* not 0: the size for a ProducerAck */
     bool is_commit;
+    bool is_xa; /* with the next two: the operation, and the answer to a prepare */
+    uint8_t xa_operation, vote;
     bool bad_destination; /* is why the command failed */
     bool deferred;        /* the link's reply will give the answer */
 };
@@ -50,6 +52,13 @@ struct mr_ow_peer {
     struct mr_buffer last_destination; /* of the latest send that could join a batch */
     struct mr_ow_parts producers;      /* only those with a window */
     uint64_t last_subscription;
+    struct mr_map associations; /* by xid: the XA branches that it is working on */
+    uint64_t last_association;
+    struct mr_ow_replay {
+        int64_t ends;    /* by mr_steady_ms, an XA branch that starts later is no replay */
+        int32_t last_id; /* of a command */
+        uint64_t gaps;   /* in those ids */
+    } replay;
 
     atomic_bool has_unfit; /* so that the loop need not lock to see that `unfit` is empty */
 
@@ -80,9 +89,14 @@ static inline struct mr_ow_id mr_ow_id_of(const struct mr_ow_peer *peer, uint8_t
     return (struct mr_ow_id){type, mr_buffer_text(&peer->connection_id), key.session, key.value};
 }
 
+uint64_t mr_ow_xa_number(const struct mr_ow_peer *peer, const struct mr_ow_transaction_id *id);
+
 /* The link's number for a transaction, which unlike a client's is never 0; 0 for none. */
-static inline uint64_t mr_ow_transaction_of(const struct mr_ow_id *id)
+static inline uint64_t mr_ow_transaction_of(const struct mr_ow_peer *peer,
+                                            const struct mr_ow_transaction_id *id)
 {
+    if (id->type == MR_OW_XA_TRANSACTION_ID)
+        return mr_ow_xa_number(peer, id);
     return id->type == MR_OW_LOCAL_TRANSACTION_ID ? ((uint64_t)id->value & INT64_MAX) + 1 : 0;
 }
 
@@ -123,6 +137,22 @@ void mr_ow_remove_producers(struct mr_ow_peer *peer, const struct mr_ow_id *owne
 /* Gives back the window of a refused message of that size, and fails its transaction. */
 void mr_ow_refuse_message(struct mr_ow_peer *peer, const struct mr_ow_message *message, size_t size,
                           struct mr_ow_answer *answer);
+
+/* ---- xa.c */
+
+mr_ow_handler mr_ow_xa_transact;
+void mr_ow_xa_respond(struct mr_ow_peer *peer, const struct mr_ow_answer *answer, mr_status status,
+                      const char *reason);
+void mr_ow_xa_forget_all(struct mr_ow_peer *peer);
+
+/* Commands that the client's transport makes by itself have no id. */
+static inline void mr_ow_note_command(struct mr_ow_replay *replay, int32_t id)
+{
+    if (id == 0)
+        return;
+    replay->gaps += (uint32_t)id != (uint32_t)replay->last_id + 1;
+    replay->last_id = id;
+}
 
 /* ---- consumers.c */
 

@@ -59,7 +59,7 @@ void mr_ow_refuse_message(struct mr_ow_peer *peer, const struct mr_ow_message *m
                           struct mr_ow_answer *answer)
 {
     note_window(peer, message, size, answer);
-    mr_server_set_rollback_only(&peer->server, mr_ow_transaction_of(&message->transaction));
+    mr_server_set_rollback_only(&peer->server, mr_ow_transaction_of(peer, &message->transaction));
 }
 
 /* Chooses the exception for a failed send, and leaves mr_last_error as it was. */
@@ -87,7 +87,7 @@ mr_status mr_ow_send_message(struct mr_ow_peer *peer, const union mr_ow_command 
     note_window(peer, message, size, answer);
 
     struct mr_request request = {MR_REQUEST_SEND,
-                                 .transaction = mr_ow_transaction_of(&message->transaction)};
+                                 .transaction = mr_ow_transaction_of(peer, &message->transaction)};
     mr_status status = mr_ow_message_import(message, &limits, &peer->incoming, &request.payload);
     if (status == MR_OK)
         status = mr_ow_submit(peer, request, answer);
@@ -103,7 +103,9 @@ mr_status mr_ow_transact(struct mr_ow_peer *peer, const union mr_ow_command *com
                          struct mr_ow_answer *answer)
 {
     const struct mr_ow_transaction_info *info = &command->transaction_info;
-    struct mr_request request = {.transaction = mr_ow_transaction_of(&info->transaction)};
+    if (info->transaction.type == MR_OW_XA_TRANSACTION_ID || info->operation == MR_OW_RECOVER)
+        return mr_ow_xa_transact(peer, command, answer);
+    struct mr_request request = {.transaction = mr_ow_transaction_of(peer, &info->transaction)};
     if (info->operation == MR_OW_BEGIN)
         request.kind = MR_REQUEST_BEGIN;
     else if (info->operation == MR_OW_COMMIT)
@@ -111,7 +113,7 @@ mr_status mr_ow_transact(struct mr_ow_peer *peer, const union mr_ow_command *com
     else if (info->operation == MR_OW_ROLLBACK)
         request.kind = MR_REQUEST_ROLLBACK;
     else
-        return mr_fail(MR_EUNSUPPORTED, MR_OW_NO_XA);
+        return mr_fail(MR_EINVAL, "a local transaction has no operation %d", info->operation);
     answer->is_commit = request.kind == MR_REQUEST_COMMIT;
     return mr_ow_submit(peer, request, answer);
 }

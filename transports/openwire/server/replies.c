@@ -29,6 +29,10 @@ static const char *exception_class(const struct mr_ow_answer *answer, mr_status 
 static void respond(struct mr_ow_peer *peer, const struct mr_ow_answer *answer, mr_status status,
                     const char *reason)
 {
+    if (answer->is_xa && answer->command.response_required) {
+        mr_ow_xa_respond(peer, answer, status, reason);
+        return;
+    }
     struct mr_ow_response response = {.head.type = MR_OW_RESPONSE,
                                       .correlation_id = answer->command.id};
     if (status != MR_OK) {

@@ -108,6 +108,7 @@ static void read_frame(struct mr_ow_peer *peer, struct mr_text frame, size_t ful
         status = mr_fail(MR_ELIMIT, "a frame of %zu bytes is larger than maxFrameSize (%lld)",
                          full_size, (long long)peer->server.options->max_frame_size);
 
+    mr_ow_note_command(&peer->replay, command.head.id);
     struct mr_ow_answer answer = {.command = command.head};
     if (status == MR_OK)
         status = serve(peer, &command, &answer);
