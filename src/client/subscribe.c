@@ -165,6 +165,11 @@ static mr_status open_consumer(mr_session *session, const struct consumer_spec *
 {
     if (!spec->destination)
         return mr_fail(MR_EINVAL, "the destination is NULL");
+    /* Over STOMP a bare name is a queue, so a pattern's notation would make /queue/topic.NAME. */
+    struct mr_text given = mr_text_of(spec->destination);
+    if (mr_text_starts(given, MR_TEXT("queue.")) || mr_text_starts(given, MR_TEXT("topic.")))
+        return mr_fail(MR_EINVAL, "write the destination '%.200s' as /%.5s/%.200s", given.data,
+                       given.data, given.data + strlen("queue."));
     mr_status status = mr_session_enter(session);
     if (status != MR_OK)
         return status;

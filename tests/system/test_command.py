@@ -193,6 +193,12 @@ class Messages(CommandCase):
         self.assertIn(b"only a broker sets message-id", done.stderr)
         self.assertEqual(self.json("receive", "/queue/a", "-n1")["group-id"], "g")
 
+    def test_a_destination_in_a_patterns_notation_is_not_taken_for_another(self):
+        self.serve()
+        done = self.attempt("receive", "topic.news", "--timeout", "1ms")
+        self.assertEqual(done.returncode, 2)
+        self.assertIn(b"as /topic/news", done.stderr)
+
     def test_a_durable_subscription_is_resumed(self):
         url = f"--url=stomp://127.0.0.1:{self.serve().port}?clientId=ann"
         receive = ("receive", "/topic/news?consumer.durableName=desk", url)

@@ -159,6 +159,30 @@ class Meaning(Case):
             ),
             (
                 "topic",
+                "subscriptionRecoveryPolicy",
+                "<lastImageSubscriptionRecoveryPolicy/>",
+                "historySize: 1",
+            ),
+            (
+                "topic",
+                "subscriptionRecoveryPolicy",
+                '<fixedCountSubscriptionRecoveryPolicy maximumSize="7"/>',
+                "historySize: 7",
+            ),
+            (
+                "topic",
+                "subscriptionRecoveryPolicy",
+                '<fixedSizedSubscriptionRecoveryPolicy maximumSize="1024"/>',
+                "historySize: unlimited, memoryLimit: 1KiB",
+            ),
+            (
+                "topic",
+                "subscriptionRecoveryPolicy",
+                "<timedSubscriptionRecoveryPolicy/>",
+                "historySize: unlimited, historyTime: 1min",
+            ),
+            (
+                "topic",
                 "slowConsumerStrategy",
                 "<abortSlowConsumerStrategy/>",
                 "slowConsumer: disconnect, maxLag: 30s",
