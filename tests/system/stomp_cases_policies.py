@@ -1,6 +1,7 @@
 """Cases on forwarding, virtual topics, dead letters, histories, limits and scheduled jobs.
 
-They need SETTINGS, and also pass on ActiveMQ 5.17.2 with the same policies.
+They need SETTINGS, and also pass on ActiveMQ 5.17.2 with the same policies, except the listing of
+jobs, which that broker does not send to a STOMP client.
 """
 
 import sys

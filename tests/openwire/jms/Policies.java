@@ -76,10 +76,11 @@ class Policies extends Fixture {
     @Case
     void cronJobIsListedAndRemoved() throws Exception {
         Session session = session();
-        session.createProducer(queue("q")).send(message(session, "yearly", Map.of(ScheduledMessage.AMQ_SCHEDULED_CRON, "0 0 1 7 *")));
+        session.createProducer(queue("q")).send(message(session, "yearly",
+                Map.of(ScheduledMessage.AMQ_SCHEDULED_CRON, "0 0 1 7 *", "scene", unique("job"))));
         MessageProducer scheduler = session.createProducer(session.createTopic(ScheduledMessage.AMQ_SCHEDULER_MANAGEMENT_DESTINATION));
         Queue replyTo = session.createTemporaryQueue();
-        MessageConsumer replies = session.createConsumer(replyTo);
+        MessageConsumer replies = session.createConsumer(replyTo, "scene = '" + unique("job") + "'");
         Message browse = message(session, "", Map.of(ScheduledMessage.AMQ_SCHEDULER_ACTION, ScheduledMessage.AMQ_SCHEDULER_ACTION_BROWSE));
         browse.setJMSReplyTo(replyTo);
         scheduler.send(browse);
