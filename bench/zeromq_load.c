@@ -45,6 +45,16 @@ struct yardstick {
     struct tally arrived;          /* the consuming thread's until it is joined */
 };
 
+#ifdef __SANITIZE_THREAD__
+/* ThreadSanitizer cannot see the atomics in Debian's libzmq, and takes its hand-overs for races. */
+__attribute__((visibility("default"))) const char *__tsan_default_suppressions(void);
+
+const char *__tsan_default_suppressions(void)
+{
+    return "called_from_lib:libzmq.so.5";
+}
+#endif
+
 static bool find(void *library, const char *name, void *pointer)
 {
     void *function = dlsym(library, name);
