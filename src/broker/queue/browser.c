@@ -218,7 +218,8 @@ static void show_locked(struct mr_browser *browser, struct mr_row row)
             mr_sink_evict(subscription->sink, MR_ENOMEM, "out of memory");
             return;
         }
-        *mr_subscription_add_unacked_locked(subscription, NULL) =
+        *mr_subscription_add_unacked_locked(subscription, NULL,
+                                            mr_timers_now_coarse(queue->shared->timers)) =
             (struct mr_entry){.row.arrived = row.arrived};
     }
     row.deliveries++;

@@ -133,11 +133,12 @@ void mr_subscription_start_lock_locked(struct mr_subscription *subscription,
 }
 
 struct mr_entry *mr_subscription_add_unacked_locked(struct mr_subscription *subscription,
-                                                    struct mr_destination *destination)
+                                                    struct mr_destination *destination, int64_t now)
 {
     struct mr_unacked *unacked = mr_unacked_append(&subscription->unacked);
     unacked->destination = destination;
     unacked->tag = subscription->last_tag + 1;
+    unacked->delivered_at = now;
     unacked->deadline = MR_NEVER;
     unacked->received = unacked->extended = unacked->gone = false;
     if (destination && subscription->options->lock_duration)

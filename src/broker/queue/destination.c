@@ -49,6 +49,7 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
 static void destroy(struct mr_lane *lane)
 {
     struct mr_destination *destination = mr_container_of(lane, struct mr_destination, lane);
+    mr_destination_total_counts_locked(destination); /* nobody else can take its lock now */
     struct mr_shared *shared = destination->shared;
     for (size_t i = 0; i < mr_buffer_count(&destination->pools, mr_executor *); i++)
         mr_pools_give_back(shared->pools, mr_buffer_items(&destination->pools, mr_executor *)[i]);
@@ -256,6 +257,7 @@ void mr_destination_close(struct mr_destination *destination)
             count_unkept_locked(destination, &destination->ready) +
             count_unkept_locked(destination, &destination->delayed);
     mr_backlog_clear_locked(destination, INT64_MAX);
+    mr_destination_total_counts_locked(destination);
     if (destination->shared->stopping)
         destination->defined = false;
     mr_stored_drop_locked(destination);

@@ -99,6 +99,17 @@ struct mr_paged_expiry {
     bool stepping; /* the journal has a task for it */
 };
 
+/* See oldest.c. */
+struct mr_first_paged {
+    struct mr_key boundary; /* this and the next: the ready backlog's, when last looked at */
+    uint64_t paged;
+    struct mr_key searched_to;
+    int64_t arrived;
+    bool is_known;
+    bool is_searching; /* the journal has a task for it */
+    bool is_wanted;    /* what that task finds still holds */
+};
+
 struct mr_destination {
     struct mr_lane lane; /* dispatches; counts the references */
     struct mr_timer timer;
@@ -166,6 +177,10 @@ struct mr_destination {
     struct mr_paged_expiry paged_expiry;
     struct mr_lag lag;
     struct mr_load load;
+    struct mr_first_paged first_paged;
+    struct {
+        uint64_t consumed, retried, dead_lettered;
+    } totalled; /* how much of `counts` the broker's totals have */
 };
 
 static inline bool mr_destination_forwards(const struct mr_destination *destination)

@@ -20,8 +20,10 @@ static void record_locked(struct mr_subscription *subscription)
 
     mr_unacked_reserve(&subscription->unacked, 1);
     struct mr_unacked *unacked = mr_unacked_append(&subscription->unacked);
-    *unacked = (struct mr_unacked){
-        .destination = direct->queue, .tag = subscription->last_tag, .deadline = MR_NEVER};
+    *unacked = (struct mr_unacked){.destination = direct->queue,
+                                   .tag = subscription->last_tag,
+                                   .delivered_at = arrived,
+                                   .deadline = MR_NEVER};
     mr_in_flight_add_locked(direct->queue, &entry, &unacked->entry);
 }
 

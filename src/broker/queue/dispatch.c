@@ -4,6 +4,7 @@
 #include "broker/queue/direct.h"
 #include "broker/queue/paging.h"
 #include "broker/queue/slow.h"
+#include "broker/queue/waits.h"
 #include "broker/queue/watermark.h"
 
 enum {
@@ -25,6 +26,7 @@ struct pass {
     bool reader_may_overdraw;
     struct mr_arrival *arrival; /* the source of the messages; NULL for the backlog */
     size_t next;                /* the first new message that is not delivered */
+    int64_t now;                /* by the coarse clock, when the round began */
 };
 
 enum find {
@@ -188,9 +190,11 @@ static struct mr_entry *take(struct pass *pass, struct mr_arrival *arrival,
 {
     struct mr_destination *destination = pass->destination;
     struct mr_entry *in_flight =
-        subscription->presettled ? spare
-                                 : mr_subscription_add_unacked_locked(subscription, destination);
+        subscription->presettled
+            ? spare
+            : mr_subscription_add_unacked_locked(subscription, destination, pass->now);
     if (!arrival) {
+        mr_waits_note(&destination->counts.waits, &entry->row, pass->now);
         mr_in_flight_take_locked(destination, entry, in_flight);
         return in_flight;
     }
@@ -275,7 +279,8 @@ static bool shares_turns(const struct mr_binding *binding, const struct mr_bindi
 size_t mr_dispatch_on_arrival_locked(struct mr_destination *destination, struct mr_arrival *arrival,
                                      size_t next, size_t end)
 {
-    struct pass pass = {destination, .borrowed = true, .arrival = arrival, .next = next};
+    struct pass pass = {destination, .borrowed = true, .arrival = arrival, .next = next,
+                        .now = arrival->now};
     for (struct mr_binding *binding;
          pass.next < end && (binding = mr_dispatch_next_inline_locked(destination));) {
         bool shares = shares_turns(binding, ready_at(destination, binding->ready_node.next));
@@ -329,6 +334,8 @@ static enum mr_drained take_turns(struct pass *pass)
     }
 
     struct mr_binding *binding = ready_at(destination, destination->ready_bindings.next);
+    if (binding && mr_backlog_length(&destination->ready) > 0)
+        pass->now = mr_timers_now_coarse(destination->shared->timers);
     while (binding && mr_backlog_length(&destination->ready) > 0) {
         struct mr_binding *next = ready_at(destination, binding->ready_node.next);
         bool shares = shares_turns(binding, next);

@@ -64,6 +64,9 @@ static inline bool mr_route_leads_to(const struct mr_destination *queue,
 /* Whether the route leads to a plain subscriber of this topic, whose counts are the topic's too. */
 bool mr_route_counts_for_topic(const struct mr_route *route);
 
+/* Adds to the broker's counts what the destination has counted since the last call. */
+void mr_destination_total_counts_locked(struct mr_destination *destination);
+
 /* Adds a subscriber's counts to its topic's. */
 void mr_counts_add_subscriber(struct mr_destination_counts *topic,
                               const struct mr_destination_counts *subscriber);

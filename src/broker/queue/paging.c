@@ -4,6 +4,7 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/binding.h"
+#include "broker/queue/oldest.h"
 #include "broker/queue/slow.h"
 #include "broker/queue/watermark.h"
 
@@ -125,6 +126,8 @@ bool mr_paging_take_locked(struct mr_destination *destination, struct mr_row *ro
         mr_memory_drop(&destination->shared->memory, entry.row.payload);
         return false;
     }
+    if (backlog == &destination->ready)
+        mr_oldest_forget_locked(destination);
     if (backlog->paged > 0 && --backlog->paged == 0)
         backlog->boundary = MR_LAST_KEY;
     size_t stored = destination->lag.stored_bytes, cost = mr_memory_cost(entry.row.payload);

@@ -95,6 +95,13 @@ uint64_t mr_destination_load(struct mr_destination *destination, mr_executor **p
 bool mr_destination_has_consumer(struct mr_destination *destination);
 
 void mr_destination_report(struct mr_destination *destination, struct mr_destination_report *out);
+
+/* Adds the messages that it holds to `totals`, and brings the counts in mr_shared up to date. */
+void mr_destination_add_to_totals(struct mr_destination *destination, struct mr_totals *totals);
+
+/* Has the store's thread find the age of a first message that is paged. False if it need not. */
+bool mr_destination_read_oldest(struct mr_destination *destination);
+
 void mr_destination_count_blocked(struct mr_destination *destination, int producers);
 void mr_destination_count_timeout(struct mr_destination *destination);
 

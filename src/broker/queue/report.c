@@ -4,12 +4,13 @@
 #include "broker/queue/direct.h"
 #include "broker/queue/dispatch.h"
 #include "broker/queue/forward.h"
+#include "broker/queue/oldest.h"
 #include "broker/queue/retained.h"
 #include "exec/budget.h"
 
-static int64_t age_of(const struct mr_shared *shared, const struct mr_entry *entry)
+static int64_t age_of(const struct mr_shared *shared, int64_t time)
 {
-    int64_t age = entry ? mr_timers_now(shared->timers) - entry->row.arrived : 0;
+    int64_t age = time == MR_NEVER ? 0 : mr_timers_now(shared->timers) - time;
     return age > 0 ? age : 0;
 }
 
@@ -21,8 +22,7 @@ static void add_contents_locked(struct mr_destination_report *report,
     report->paged += destination->ready.paged + destination->delayed.paged;
     report->in_flight += destination->in_flight;
     report->memory_used += mr_destination_bytes(destination);
-    int64_t age =
-        age_of(destination->shared, mr_entries_from(&destination->ready.resident, MR_FIRST_KEY));
+    int64_t age = age_of(destination->shared, mr_oldest_arrival_locked(destination));
     report->oldest_age = age > report->oldest_age ? age : report->oldest_age;
 }
 
@@ -60,6 +60,30 @@ void mr_destination_report(struct mr_destination *destination, struct mr_destina
         out->consumers += destination->bindings_in[mode];
     add_contents_locked(out, destination);
     add_subscribers_locked(out, destination);
+    pthread_mutex_unlock(&destination->lock);
+}
+
+void mr_destination_total_counts_locked(struct mr_destination *destination)
+{
+    if (destination->definition.kind == MR_KIND_TOPIC) /* it has its former subscribers' counts */
+        return;
+    struct mr_shared *shared = destination->shared;
+    const struct mr_destination_counts *counts = &destination->counts;
+    shared->consumed += counts->consumed - destination->totalled.consumed;
+    shared->retried += counts->retried - destination->totalled.retried;
+    shared->dead_lettered += counts->dead_lettered - destination->totalled.dead_lettered;
+    destination->totalled.consumed = counts->consumed;
+    destination->totalled.retried = counts->retried;
+    destination->totalled.dead_lettered = counts->dead_lettered;
+}
+
+void mr_destination_add_to_totals(struct mr_destination *destination, struct mr_totals *totals)
+{
+    mr_destination_lock_totals(destination);
+    totals->depth += mr_backlog_length(&destination->ready);
+    totals->delayed += mr_backlog_length(&destination->delayed);
+    totals->in_flight += destination->in_flight;
+    mr_destination_total_counts_locked(destination);
     pthread_mutex_unlock(&destination->lock);
 }
 
@@ -167,7 +191,11 @@ void mr_subscription_report(struct mr_subscription *subscription, struct mr_cons
 
     mr_subscription_lock(subscription);
     const struct mr_unacked *oldest = mr_unacked_from(&subscription->unacked, 0);
-    out->oldest_in_flight_age = age_of(subscription->sink->shared, oldest ? &oldest->entry : NULL);
+    const struct mr_shared *shared = subscription->sink->shared;
+    int64_t held_since = oldest ? oldest->delivered_at : MR_NEVER;
+    out->oldest_in_flight_age = age_of(shared, held_since);
+    out->silence = age_of(shared, subscription->settled_at > held_since ? subscription->settled_at
+                                                                        : held_since);
     if (options->listener_budget && subscription->open) {
         out->listener_moves = options->listener_budget->moves;
         out->slow_call = options->listener_budget->slow_call / 1000;

@@ -10,6 +10,7 @@
 #include "broker/queue/load.h"
 #include "broker/queue/retained.h"
 #include "broker/queue/slow.h"
+#include "broker/queue/waits.h"
 
 /* Gives the destination the arrival's messages from `next` up to `end`. False without memory. */
 static inline bool place_locked(struct mr_update *update, struct mr_destination *destination,
@@ -132,6 +133,7 @@ void mr_counts_add_subscriber(struct mr_destination_counts *topic,
     topic->dead_lettered += subscriber->dead_lettered;
     topic->expired += subscriber->expired;
     topic->dropped += subscriber->dropped;
+    mr_waits_add(&topic->waits, &subscriber->waits);
 }
 
 struct mr_route *mr_route_open(struct mr_destination *topic, struct mr_destination *queue)

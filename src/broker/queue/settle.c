@@ -137,6 +137,8 @@ mr_status mr_settle(struct mr_update *update, struct mr_subscription *subscripti
     for (uint64_t next = settlement->first;;) {
         struct mr_unacked ended[AT_ONCE];
         size_t count = take_locked(subscription, settlement, &next, ended);
+        if (subscription->unacked.count > 0)
+            subscription->settled_at = mr_timers_now_coarse(update->shared->timers);
         bool done = count < AT_ONCE || next > settlement->last;
         /* What is requeued must be in its place before its credit brings later messages. */
         bool feeds_now = settlement->outcome != MR_RELEASED || count == 0;

@@ -57,7 +57,8 @@ struct mr_subscription {
     bool offer_is_timed;                   /* the timer is set for an offer's end, or earlier */
     size_t prefetch;
     uint64_t last_tag;
-    bool open; /* started, and not stopped: the sink's events may be called */
+    int64_t settled_at; /* when it last settled some deliveries and kept others */
+    bool open;          /* started, and not stopped: the sink's events may be called */
     bool stopped;
     bool stalled; /* its transport is full */
     bool paused;
@@ -119,7 +120,8 @@ void mr_subscription_review_offer(struct mr_subscription *subscription, int64_t 
 
 /* Adds the next tag to the unacked list, in which room is reserved. The caller fills the entry. */
 struct mr_entry *mr_subscription_add_unacked_locked(struct mr_subscription *subscription,
-                                                    struct mr_destination *destination);
+                                                    struct mr_destination *destination,
+                                                    int64_t now);
 
 void mr_subscription_start_lock_locked(struct mr_subscription *subscription,
                                        struct mr_unacked *unacked, int64_t duration);

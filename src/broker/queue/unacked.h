@@ -12,6 +12,7 @@ struct mr_unacked {
     struct mr_entry entry;
     struct mr_destination *destination; /* NULL for what a browser was shown */
     uint64_t tag;
+    int64_t delivered_at;
     int64_t deadline; /* of its lock, or MR_NEVER */
     bool received;    /* it does not count against the prefetch */
     bool extended;    /* its deadline may be out of tag order */

@@ -7,10 +7,37 @@
 
 #include "settings/settings.h"
 
+enum {
+    MR_WAIT_BOUNDS = 9
+};
+
+/* In ms. Arrivals are stamped by the coarse clock, so a lower bound would mean nothing. */
+static inline int64_t mr_wait_bound(int index)
+{
+    static const int64_t bounds[MR_WAIT_BOUNDS] = {10,    50,     250,    1000,   5000,
+                                                   30000, 120000, 600000, 3600000};
+    return bounds[index];
+}
+
+/* How long messages waited for their first delivery: see queue/waits.h. */
+struct mr_waits {
+    uint64_t sum;          /* ms */
+    uint64_t redeliveries; /* which the histogram leaves out */
+    uint64_t longer_than[MR_WAIT_BOUNDS];
+};
+
+/* Of the whole broker. The counts are since its start, and include what has been deleted. */
+struct mr_totals {
+    uint64_t sent; /* by clients; a message counts once, however many copies are made of it */
+    uint64_t consumed, retried, dead_lettered;
+    uint64_t depth, delayed, in_flight;
+};
+
 /* Counts since the destination was made. A topic's include those of its subscribers. */
 struct mr_destination_counts {
     uint64_t enqueued, consumed, delivered_inline, delivered_pooled;
     uint64_t retried, dead_lettered, expired, dropped, send_timeouts;
+    struct mr_waits waits;
 };
 
 /* Why `auto` leaves a queue's dispatch to the pool, unless the cost is low. */
@@ -31,14 +58,15 @@ struct mr_destination_report {
     uint64_t depth; /* ready for delivery, in memory or paged */
     uint64_t paged, delayed, in_flight, memory_used, memory_limit;
     uint64_t consumers, blocked_producers;
-    int64_t oldest_age; /* ms, of the first ready message in memory; 0 if there is none */
+    int64_t oldest_age; /* ms, of the first ready message; 0 if there is none */
     struct mr_destination_counts counts;
 };
 
 struct mr_consumer_report {
     uint64_t connection, id;
     const char *label, *destination, *selector, *durable_name; /* all but destination may be NULL */
-    const char *protocol;
+    const char *protocol, *address, *user, *client_id; /* these and the next: its connection's */
+    int64_t connected_at;
     char pool[MR_SETTING_TEXT_SIZE];
     bool transport_inline;             /* hop 1 is removed */
     bool dispatch_inline;              /* hop 2 is removed by the consumer */
@@ -57,7 +85,8 @@ struct mr_consumer_report {
     bool has_ready; /* a message that it would take waits in a queue */
     int64_t prefetch;
     uint64_t in_flight, pending, delivered; /* pending: what waits for a topic's subscriber */
-    int64_t oldest_in_flight_age;           /* ms since that message arrived; 0 if there is none */
+    int64_t oldest_in_flight_age; /* ms since that message was delivered; 0 if there is none */
+    int64_t silence;              /* ms for which it has held messages and settled none */
 };
 
 struct mr_connection_report {

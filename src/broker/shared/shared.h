@@ -41,7 +41,8 @@ struct mr_shared {
     struct mr_reclaimer reclaimer;
     struct mr_records retained, records; /* topics' retained messages, and adapters' state */
     _Atomic uint64_t refused_by_limit, slow_consumers_disconnected, discarded_at_stop;
-    atomic_size_t history_bytes; /* of all topics' histories */
+    atomic_size_t history_bytes;                       /* of all topics' histories */
+    _Atomic uint64_t consumed, retried, dead_lettered; /* see mr_destination_add_to_totals */
     struct mr_log_gate limit_gate;
 
     /* Every message writes these, so they are last, away from what every message reads. */
