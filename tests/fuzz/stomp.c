@@ -5,6 +5,7 @@
  */
 #include "fuzz/fuzz.h"
 #include "stomp/codec/message.h"
+#include "stomp/codec/transform.h"
 
 enum {
     VERSIONS = 3,
@@ -53,6 +54,20 @@ static void write_in(struct mr_stomp_dialect dialect, const struct mr_delivery *
     free(head);
 }
 
+/* Any body may claim to be a map, as bytes or as text, and must then come out in both forms. */
+static void transform(struct mr_payload *sent)
+{
+    struct mr_payload *payload = mr_payload_retain(sent), *shown;
+    require(mr_stomp_transform_send(&payload) == MR_OK);
+    for (int form = MR_STOMP_AS_IT_IS; form <= MR_STOMP_AS_XML; form++) {
+        require(mr_stomp_transform_message(payload, form, &shown) == MR_OK);
+        if (payload->envelope.format != sent->envelope.format)
+            require(shown && shown->envelope.format == MR_FORMAT_TEXT);
+        mr_payload_release(shown);
+    }
+    mr_payload_release(payload);
+}
+
 static void pass_on(const struct mr_stomp_frame *frame)
 {
     struct mr_delivery delivery = {.count = 1};
@@ -61,6 +76,7 @@ static void pass_on(const struct mr_stomp_frame *frame)
                            : mr_stomp_read_send(frame, MAX_HEADERS, true, &delivery.payload);
     if (status != MR_OK)
         return;
+    transform(delivery.payload);
     delivery.tag = UINT64_MAX;
     for (int version = 0; version < VERSIONS; version++)
         write_in((struct mr_stomp_dialect){.version = version}, &delivery);
