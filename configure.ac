@@ -38,6 +38,7 @@ MR_OPTIONAL([libpq], [HAVE_LIBPQ], [the PostgreSQL store], [
 MR_OPTIONAL([wslay], [HAVE_WSLAY], [WebSocket listeners], [
     AC_CHECK_LIB([wslay], [wslay_event_recv], [found=yes OTHER_LIBS="-lwslay $OTHER_LIBS"])
 ])
+MR_OPTIONAL([mqtt], [HAVE_MQTT], [MQTT], [found=yes])
 MR_OPTIONAL([console], [HAVE_CONSOLE], [the console page], [found=yes])
 DEPS_LIBS="$DEPS_LIBS $OTHER_LIBS"
 
@@ -66,6 +67,7 @@ $PACKAGE_STRING, for $prefix
 
     PostgreSQL store (libpq)      $with_libpq
     WebSocket listeners (wslay)   $with_wslay
+    MQTT                          $with_mqtt
     console page                  $with_console
     unit tests (Check)            $have_check
 ])

@@ -71,6 +71,10 @@ static const struct mr_lane_kind sweep_kind = {.drain = sweep, .holds_wakes = tr
 static void destroy(struct mr_shared *shared)
 {
     struct mr_core *core = mr_container_of(shared, struct mr_core, shared);
+    for (struct mr_guest *guest = core->guests, *next; guest; guest = next) {
+        next = guest->next;
+        guest->destroy(guest);
+    }
     mr_conn_table_destroy(core->connections);
     mr_registry_destroy(shared->registry);
     if (shared->has_store)

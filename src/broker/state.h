@@ -3,11 +3,12 @@
 #define MR_BROKER_STATE_H
 
 #include "broker/connection/connection.h"
-#include "broker/core.h"
+#include "broker/guest.h"
 
 /* Fixed after the start. */
 struct mr_core {
     char *name;
+    struct mr_guest *guests; /* a chain */
     struct mr_conn_table *connections;
     struct mr_lane sweep; /* its one reference is the core's, and it holds none to the core */
     struct mr_timer sweep_timer;

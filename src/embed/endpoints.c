@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "mqtt/mqtt.h"
 #include "net/address.h"
 #include "net/tls.h"
 #include "net/websocket.h"
@@ -24,20 +25,32 @@ static const struct scheme {
     {"wss", &mr_stomp_server, 61619, true, true},
     {"tcp", &mr_openwire_server, 61616, false, false},
     {"ssl", &mr_openwire_server, 61617, true, false},
+#ifdef HAVE_MQTT
+    {"mqtt", &mr_mqtt_server, 1883, false, false},
+    {"mqtt+ssl", &mr_mqtt_server, 8883, true, false},
+#endif
 };
 
-static const struct mr_subprotocol subprotocols[] = {{"v12.stomp", &mr_stomp_server},
-                                                     {"v11.stomp", &mr_stomp_server},
-                                                     {"v10.stomp", &mr_stomp_server},
-                                                     {NULL, NULL}};
+static const struct mr_subprotocol subprotocols[] = {
+    {"v12.stomp", &mr_stomp_server},
+    {"v11.stomp", &mr_stomp_server},
+    {"v10.stomp", &mr_stomp_server},
+
+#ifdef HAVE_MQTT
+    {"mqtt", &mr_mqtt_server},
+    {"mqttv3.1", &mr_mqtt_server},
+#endif
+    {NULL, NULL},
+};
 
 struct mr_endpoint {
     struct mr_uri *uri;
     const struct scheme *scheme;
     int port;
     union mr_socket_address address;
-    struct mr_tls *tls;           /* or NULL */
-    struct mr_acceptor *acceptor; /* NULL unless it is open */
+    struct mr_tls *tls;                 /* or NULL */
+    struct mr_listener_options options; /* for its protocol, which reads none of the strings */
+    struct mr_acceptor *acceptor;       /* NULL unless it is open */
 };
 
 /* An option that only another scheme acts on must not seem to protect this one. */
@@ -71,7 +84,7 @@ static mr_status prepare(struct mr_endpoint *endpoint, const mr_settings *settin
         if (strcmp(schemes[i].name, endpoint->uri->scheme) == 0)
             endpoint->scheme = &schemes[i];
     if (!endpoint->scheme)
-        return mr_fail(MR_EUNSUPPORTED, "nothing serves %s:// listeners", endpoint->uri->scheme);
+        return mr_fail(MR_EUNSUPPORTED, "this build has no %s:// listeners", endpoint->uri->scheme);
 
     const struct mr_uri *parsed = endpoint->uri;
     endpoint->port = parsed->port == MR_NO_PORT ? endpoint->scheme->usual_port : parsed->port;
@@ -187,8 +200,7 @@ void mr_endpoints_free(struct mr_endpoints *endpoints)
 static mr_status open_endpoint(struct mr_endpoint *endpoint, const mr_settings *settings,
                                struct mr_net *net, struct mr_acceptor_options options)
 {
-    struct mr_listener_options own;
-    mr_status status = mr_settings_listener_options(settings, endpoint->uri, &own);
+    mr_status status = mr_settings_listener_options(settings, endpoint->uri, &endpoint->options);
     if (status != MR_OK)
         return status;
     const struct mr_uri *uri = endpoint->uri;
@@ -197,7 +209,8 @@ static mr_status open_endpoint(struct mr_endpoint *endpoint, const mr_settings *
     options.protocol = endpoint->scheme->protocol;
     options.tls = endpoint->tls;
     options.websocket = endpoint->scheme->websocket;
-    options.allowed_origins = own.allowed_origins;
+    options.allowed_origins = endpoint->options.allowed_origins;
+    options.protocol_options = &endpoint->options;
     return mr_acceptor_open(net, &options, &endpoint->acceptor);
 }
 

@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "mqtt/mqtt.h"
 
 enum {
     RETRY_INTERVAL = 250
@@ -81,6 +82,17 @@ static mr_status start_serving(mr_broker *broker)
     mr_status status = mr_core_start(&parts, &core);
     if (status != MR_OK)
         return status;
+#ifdef HAVE_MQTT
+    /* Stored sessions expire, and operators see them, even with no listener for their clients. */
+    status = mr_mqtt_start(core);
+    if (status != MR_OK) {
+        struct mr_error error;
+        mr_error_save(&error, status);
+        mr_core_stop(core);
+        mr_core_release(core);
+        return mr_error_restore(&error);
+    }
+#endif
     swap_core(broker, core);
     if (broker->endpoints.count == 0)
         return MR_OK;

@@ -32,6 +32,8 @@ struct mr_hello {
      * token, which it has reported as done, wait for room for as long as the link is open.
      */
     bool obeys_pauses;
+    /* The holder of the client id is evicted, if it has this option too and the same user. */
+    bool takes_over;
 };
 
 enum {
@@ -70,6 +72,7 @@ struct mr_subscribe_options {
     bool auto_settle;
     bool exclusive;
     bool no_local;
+    bool shared;      /* the durable name belongs to no client id, and its consumers take turns */
     bool retroactive; /* a new subscription to topics starts with their histories */
     bool browse;
     /* With optimizedDispatch=auto, for operators; valid until the unsubscribe. Or NULL. */
@@ -176,6 +179,8 @@ enum mr_request_kind {
      * ready for it now, or its pause. Without one it does nothing, so its answer is a round trip.
      */
     MR_REQUEST_FLUSH,
+    /* `subscription`: it is given its topics' retained messages again. Not over vm:// */
+    MR_REQUEST_REPLAY,
     MR_REQUEST_RESUME, /* there is room again after `deliver` returned false */
     MR_REQUEST_BEGIN,  /* `transaction` */
     /* MR_EROLLEDBACK if a send in it had failed. Any failure but MR_EUNKNOWN means a rollback */

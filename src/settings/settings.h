@@ -25,6 +25,13 @@ enum {
     MR_SETTING_TEXT_SIZE = 256
 };
 
+/* A setting that is true, false or auto. */
+enum mr_switch {
+    MR_SWITCH_OFF,
+    MR_SWITCH_ON,
+    MR_SWITCH_AUTO
+};
+
 struct mr_broker_options {
     int64_t memory_limit;
     int64_t store_limit; /* or MR_UNLIMITED */
@@ -49,6 +56,9 @@ struct mr_broker_options {
     int64_t max_message_groups;   /* remembered by each queue */
     int64_t max_retained_size;
     int64_t max_records_size;
+    int64_t mqtt_max_sessions;       /* that are kept */
+    int64_t mqtt_max_session_expiry; /* 0: no limit */
+    int64_t mqtt_max_inflight;
     bool allow_anonymous;
     bool persistent; /* false: there is no store, and persistent messages stay in memory */
     bool populate_user_id;
@@ -78,6 +88,7 @@ struct mr_listener_options {
     const char *client_ca;       /* a client certificate that it signed is a login */
     bool need_client_auth;       /* refuse a client that has none */
     const char *allowed_origins; /* a list */
+    enum mr_switch mqtt_dispatch_async;
 };
 
 /* Lists of patterns over "queue.NAME" and "topic.NAME". An entry of `groups` has only these. */
@@ -90,13 +101,6 @@ struct mr_user_options {
     const char *password; /* its hash */
     const char *groups;   /* a list */
     struct mr_rights_options rights;
-};
-
-/* A setting that is true, false or auto. */
-enum mr_switch {
-    MR_SWITCH_OFF,
-    MR_SWITCH_ON,
-    MR_SWITCH_AUTO
 };
 
 static inline const char *mr_switch_name(enum mr_switch value)

@@ -106,6 +106,13 @@ static const struct mr_setting broker[] = {
         SIZE_FROM(0)),
     ROW("maxRecordsSize", max_records_size, "64MiB",
         "Likewise, for the state that is kept for sessions and bridges.", SIZE_FROM(0)),
+    ROW("mqttMaxSessions", mqtt_max_sessions, "100000",
+        "The most MQTT sessions that outlast their connections.", COUNT(0, PLENTY)),
+    ROW("mqttMaxSessionExpiry", mqtt_max_session_expiry, "30d",
+        "The longest that an MQTT session waits for its client; off leaves it to the client.",
+        TIME_FROM(0)),
+    ROW("mqttMaxInflight", mqtt_max_inflight, "1000",
+        "The most messages that an MQTT client may have yet to acknowledge.", COUNT(1, 65535)),
 };
 #undef OPTIONS
 
@@ -118,6 +125,10 @@ static const struct mr_setting listener[] = {
         "A PEM file of authorities whose client certificates count as a login.", LIVE_PATH),
     ROW("needClientAuth", need_client_auth, "false", "Refuse a TLS client without a certificate.",
         TYPE(BOOL), LIVE),
+    ROW("mqttDispatchAsync", mqtt_dispatch_async, "true",
+        "Deliver to MQTT clients on the destination's pool (hop 2); auto: only when that is "
+        "costly.",
+        TYPE(SWITCH)),
     ROW("allowedOrigins", allowed_origins, NULL, "Other origins whose pages may open a WebSocket.",
         TYPE(LIST)),
 };

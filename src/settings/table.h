@@ -73,7 +73,7 @@ extern const struct mr_setting_group mr_setting_groups[MR_GROUP_COUNT];
 
 /* The one top-level key that is neither a row nor a section, and what its URIs start with. */
 #define MR_LISTEN_KEY       "listen"
-#define MR_LISTENER_SCHEMES "stomp,stomp+ssl,ws,wss,tcp,ssl"
+#define MR_LISTENER_SCHEMES "stomp,stomp+ssl,ws,wss,tcp,ssl,mqtt,mqtt+ssl"
 
 /* Where a word is in a list, in any letter case, or -1. The list may be NULL. */
 int mr_setting_place_in(const char *list, const char *word);

@@ -66,7 +66,7 @@ struct mr_conn {
 
     /* Fixed once the connection is open. */
     char *resume_id; /* or NULL */
-    bool gave_password, is_anonymous, needs_no_login, obeys_pauses;
+    bool gave_password, is_anonymous, needs_no_login, obeys_pauses, takes_over;
 
     struct mr_list node, watcher_node, owner_node; /* guarded by the table's lock */
     struct mr_map temporaries; /* pinned, by name; changed under that lock and `lock` */

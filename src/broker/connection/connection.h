@@ -22,6 +22,10 @@ mr_status mr_conn_table_open(struct mr_conn_table *table, const struct mr_link_o
                              const struct mr_link_events *events, void *context,
                              struct mr_link **out);
 
+/* For a link from mr_conn_table_open that has logged in: see guest.h. */
+const char *mr_conn_user_name(struct mr_link *link);
+mr_status mr_conn_check_send(struct mr_link *link, struct mr_text destination);
+
 /* Closes a connection for an operator. `id` is from a report. */
 mr_status mr_conn_table_close(struct mr_conn_table *table, uint64_t id);
 

@@ -101,6 +101,11 @@ static mr_status claim_locked(struct mr_conn *conn)
     if (status != MR_OK || !conn->sink.client_id)
         return status;
     struct mr_conn *holder = mr_map_get(client_ids, mr_text_of(conn->sink.client_id));
+    if (holder && conn->takes_over && holder->takes_over &&
+        mr_text_equal(mr_text_of(conn->sink.user_name), mr_text_of(holder->sink.user_name))) {
+        mr_sink_evict(&holder->sink, MR_EBUSY, "another connection has taken over its client id");
+        conn->claim_deadline = conn->login_deadline;
+    }
     if (holder) {
         wait_for(conn, holder);
         return mr_fail(MR_EBUSY, "the client id %s is in use by another connection",
@@ -310,6 +315,7 @@ mr_status mr_login_connect(struct mr_operation *operation, const struct mr_hello
         return mr_fail(MR_EPROTOCOL, "this connection has connected already");
     conn->state = MR_CONN_CHECKING;
     conn->obeys_pauses = hello->obeys_pauses;
+    conn->takes_over = hello->takes_over;
     conn->connect_token = operation->token;
     operation->token = 0;
 

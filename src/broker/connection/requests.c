@@ -28,6 +28,8 @@ static mr_status on_subscription(struct mr_operation *operation, const struct mr
     if (request->kind == MR_REQUEST_SKIP || request->kind == MR_REQUEST_UNSKIP)
         return mr_subscription_skip(consumer->subscription, request->name,
                                     request->kind == MR_REQUEST_SKIP);
+    if (request->kind == MR_REQUEST_REPLAY)
+        return mr_registry_replay(consumer->matcher, &operation->update);
     if (request->kind == MR_REQUEST_UNSUBSCRIBE)
         mr_unsubscribe_locked(operation->conn, &operation->update, consumer, request->last_seen);
     else if (request->kind == MR_REQUEST_PULL)
@@ -108,6 +110,7 @@ static mr_status handle(struct mr_operation *operation, const struct mr_request 
     case MR_REQUEST_PREFETCH:
     case MR_REQUEST_PULL:
     case MR_REQUEST_PAUSE:
+    case MR_REQUEST_REPLAY:
     case MR_REQUEST_SKIP:
     case MR_REQUEST_UNSKIP:
         return on_subscription(operation, request);

@@ -8,6 +8,20 @@
 #include "broker/connection/requests.h"
 #include "broker/connection/transaction.h"
 
+const char *mr_conn_user_name(struct mr_link *link)
+{
+    return mr_container_of(link, struct mr_conn, link)->sink.user_name;
+}
+
+mr_status mr_conn_check_send(struct mr_link *link, struct mr_text destination)
+{
+    struct mr_conn *conn = mr_container_of(link, struct mr_conn, link);
+    pthread_mutex_lock(&conn->lock);
+    mr_status status = mr_names_check(&conn->sink, destination, MR_RIGHT_WRITE);
+    pthread_mutex_unlock(&conn->lock);
+    return status;
+}
+
 static mr_status find_user(const struct mr_conn *conn, const struct mr_access *access,
                            const struct mr_user **out)
 {

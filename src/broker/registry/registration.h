@@ -36,7 +36,7 @@ struct mr_registration {
     size_t named_by;            /* how many matches have no wildcard */
     size_t forwarded_to;        /* by how many items of forwardTo */
     bool permanent;             /* never removed for being idle */
-    bool attached;              /* a durable subscription that has a consumer */
+    size_t attached;            /* a durable subscription's consumers */
     uint64_t idle_stamp;        /* what the last sweep saw */
 };
 

@@ -67,6 +67,10 @@ mr_status mr_registry_delete(struct mr_registry *registry, const char *name, int
 mr_status mr_registry_delete_durable(struct mr_registry *registry, const struct mr_sink *sink,
                                      const char *name, int64_t *stored_id);
 
+/* The same with no check of rights. A NULL client id names a shared subscription. */
+mr_status mr_registry_drop_durable(struct mr_registry *registry, const char *client_id,
+                                   const char *name);
+
 /* What a subscription's destination names. */
 struct mr_sources {
     bool queues, topics, temporary;
@@ -80,6 +84,9 @@ struct mr_sources {
 mr_status mr_registry_subscribe(struct mr_registry *registry, struct mr_subscription *subscription,
                                 const struct mr_sources *sources, struct mr_update *update,
                                 struct mr_matcher **out);
+
+/* Gives a subscription its topics' retained messages again. */
+mr_status mr_registry_replay(const struct mr_matcher *matcher, struct mr_update *update);
 
 /* Takes NULL too. */
 void mr_registry_unsubscribe(struct mr_matcher *matcher);

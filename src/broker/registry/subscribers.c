@@ -4,27 +4,41 @@
  */
 #include "broker/registry/matcher.h"
 
+/* The client id of shared subscriptions, in the store too. No made id looks like this. */
+#define SHARED_CLIENT_ID "ID:mr-shared"
+
 static const char *client_id_of(const struct mr_sink *sink)
 {
     return sink->client_id ? sink->client_id : sink->made_id;
 }
 
-/* Leaves *out NULL if there is no such subscription. Fails if it is in use, or forbidden. */
+/* Leaves *out NULL if there is no such subscription. Fails if it is in use, unless it `shares`. */
+static mr_status look_up_locked(struct mr_registry *registry, const char *client_id,
+                                const char *name, bool shares, struct mr_registration **out)
+{
+    struct mr_buffer key = {0};
+    bool built = mr_buffer_printf(&key, "%s%c%s", client_id, '\0', name);
+    *out = built ? mr_map_get(&registry->durables, mr_buffer_text(&key)) : NULL;
+    mr_buffer_free(&key);
+    if (*out && (*out)->attached && !shares)
+        return mr_fail(MR_EBUSY, "the durable subscription %s is in use", name);
+    return built ? MR_OK : mr_out_of_memory();
+}
+
+/* The same for a connection, which may be forbidden. */
 static mr_status find_durable_locked(struct mr_registry *registry, const struct mr_sink *sink,
-                                     const char *name, struct mr_registration **out)
+                                     const char *name, bool shared, struct mr_registration **out)
 {
     if (strlen(name) > (size_t)sink->shared->options.max_name_length)
         return mr_shared_refuse(
             sink->shared,
             mr_fail(MR_ELIMIT, "the subscription's name is longer than maxNameLength"));
-    struct mr_buffer key = {0};
-    bool built = mr_buffer_printf(&key, "%s%c%s", client_id_of(sink), '\0', name);
-    *out = built ? mr_map_get(&registry->durables, mr_buffer_text(&key)) : NULL;
-    mr_buffer_free(&key);
-    if (!*out)
-        return built ? MR_OK : mr_out_of_memory();
-    if ((*out)->attached)
-        return mr_fail(MR_EBUSY, "the durable subscription %s is in use", name);
+    if (!shared && strcmp(client_id_of(sink), SHARED_CLIENT_ID) == 0)
+        return mr_fail(MR_EDENIED, "the client id " SHARED_CLIENT_ID " is the broker's own");
+    mr_status status =
+        look_up_locked(registry, shared ? SHARED_CLIENT_ID : client_id_of(sink), name, shared, out);
+    if (status != MR_OK || !*out)
+        return status;
     /* Whoever cannot read its topics cannot replace or delete it, whatever their client id. */
     return mr_names_check(sink, mr_destination_name((*out)->destination), MR_RIGHT_READ);
 }
@@ -40,19 +54,21 @@ static bool is_unchanged(const struct mr_registration *durable,
 
 /* Another topic or selector starts the subscription anew. */
 static mr_status open_durable_locked(struct mr_registry *registry, const struct mr_sink *sink,
-                                     const struct mr_definition *wanted,
+                                     const struct mr_definition *wanted, bool shared,
                                      struct mr_registration **out)
 {
     const char *name = wanted->stored.durable_name;
-    mr_status status = find_durable_locked(registry, sink, name, out);
+    mr_status status = find_durable_locked(registry, sink, name, shared, out);
     if (status != MR_OK)
         return status;
-    if (!sink->client_id)
+    if (!sink->client_id && !shared)
         mr_log(MR_LOG_WARNING,
                "%s has no client-id, so nobody can resume its durable subscription %s",
                sink->address, name);
     if (*out && is_unchanged(*out, &wanted->stored))
         return MR_OK;
+    if (*out && (*out)->attached)
+        return mr_fail(MR_EBUSY, "the shared subscription %s is in use with other options", name);
     if (*out) {
         mr_log(MR_LOG_INFO, "the durable subscription %s of %s has changed, so it starts empty",
                name, client_id_of(sink));
@@ -69,11 +85,12 @@ static mr_status open_queue_locked(struct mr_registry *registry,
     const struct mr_subscribe_options *options = mr_subscription_options(subscription);
     struct mr_sink *sink = mr_subscription_sink(subscription);
     bool durable = options->durable_name != NULL;
+    const char *client_id = options->shared ? SHARED_CLIENT_ID : client_id_of(sink);
     struct mr_definition definition = {
         .kind = durable ? MR_KIND_DURABLE : MR_KIND_SUBSCRIBER,
         .stored = {.id = mr_shared_next_stored_id(registry->shared),
                    .destination = options->destination,
-                   .client_id = durable ? client_id_of(sink) : NULL,
+                   .client_id = durable ? client_id : NULL,
                    .durable_name = options->durable_name,
                    .selector = options->selector,
                    .no_local = options->no_local},
@@ -82,14 +99,14 @@ static mr_status open_queue_locked(struct mr_registry *registry,
         .retroactive = options->retroactive,
         .subscriber = durable ? NULL : sink,
     };
-    return durable ? open_durable_locked(registry, sink, &definition, out)
+    return durable ? open_durable_locked(registry, sink, &definition, options->shared, out)
                    : mr_registry_add_locked(registry, &definition, MR_BEYOND_LIMIT, out);
 }
 
 static void leave_queue_locked(struct mr_registry *registry, struct mr_registration *queue)
 {
     if (queue && queue->kind == MR_KIND_DURABLE)
-        queue->attached = false;
+        queue->attached--;
     else if (queue)
         mr_registry_remove_locked(registry, queue);
 }
@@ -119,6 +136,8 @@ static mr_status subscribe_locked(struct mr_registry *registry,
         return status;
     /* A durable subscription's queue has a matcher of its own, which outlasts this one. */
     bool durable = queue && queue->kind == MR_KIND_DURABLE;
+    if (durable)
+        queue->attached++;
     status = mr_matcher_open_locked(registry, mr_text_of(durable ? "" : options->destination),
                                     subscription, queue, out);
     if (status != MR_OK) {
@@ -127,7 +146,6 @@ static mr_status subscribe_locked(struct mr_registry *registry,
     }
     update->barrier = durable || (*out)->names_virtual_queue;
     if (durable) {
-        queue->attached = true;
         update->barrier_queue = mr_destination_definition(queue->destination)->stored.id;
     }
     bool resumes = queue && queue->age <= last_age;
@@ -150,6 +168,17 @@ mr_status mr_registry_subscribe(struct mr_registry *registry, struct mr_subscrip
     return status;
 }
 
+mr_status mr_registry_replay(const struct mr_matcher *matcher, struct mr_update *update)
+{
+    if (!matcher || !matcher->fed)
+        return mr_fail(MR_EINVAL, "only a subscription to topics has retained messages");
+    pthread_mutex_lock(&matcher->registry->lock);
+    const struct mr_matcher *durable = matcher->fed->matcher;
+    mr_status status = mr_matcher_replay_locked(durable ? durable : matcher, update, true);
+    pthread_mutex_unlock(&matcher->registry->lock);
+    return status;
+}
+
 void mr_registry_unsubscribe(struct mr_matcher *matcher)
 {
     if (!matcher)
@@ -167,7 +196,7 @@ mr_status mr_registry_delete_durable(struct mr_registry *registry, const struct 
 {
     struct mr_registration *durable = NULL;
     pthread_mutex_lock(&registry->lock);
-    mr_status status = find_durable_locked(registry, sink, name, &durable);
+    mr_status status = find_durable_locked(registry, sink, name, false, &durable);
     if (status == MR_OK && !durable)
         status = mr_fail(MR_ENOTFOUND, "the client id %s has no durable subscription named %s",
                          client_id_of(sink), name);
@@ -175,6 +204,21 @@ mr_status mr_registry_delete_durable(struct mr_registry *registry, const struct 
         *stored_id = mr_destination_definition(durable->destination)->stored.id;
         mr_registry_remove_locked(registry, durable);
     }
+    pthread_mutex_unlock(&registry->lock);
+    return status;
+}
+
+mr_status mr_registry_drop_durable(struct mr_registry *registry, const char *client_id,
+                                   const char *name)
+{
+    struct mr_registration *durable;
+    pthread_mutex_lock(&registry->lock);
+    mr_status status =
+        look_up_locked(registry, client_id ? client_id : SHARED_CLIENT_ID, name, false, &durable);
+    if (status == MR_OK && !durable)
+        status = mr_fail(MR_ENOTFOUND, "there is no durable subscription named %s", name);
+    if (status == MR_OK)
+        mr_registry_remove_locked(registry, durable);
     pthread_mutex_unlock(&registry->lock);
     return status;
 }

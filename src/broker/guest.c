@@ -1,0 +1,101 @@
+#include "broker/guest.h"
+
+#include "broker/state.h"
+
+void mr_core_add_guest(struct mr_core *core, struct mr_guest *guest)
+{
+    guest->next = core->guests;
+    core->guests = guest;
+}
+
+struct mr_guest *mr_core_find_guest(struct mr_core *core, void (*destroy)(struct mr_guest *))
+{
+    struct mr_guest *guest = core->guests;
+    while (guest && guest->destroy != destroy)
+        guest = guest->next;
+    return guest;
+}
+
+mr_executor *mr_core_housekeeper(struct mr_core *core)
+{
+    return core->shared.housekeeper;
+}
+
+bool mr_core_is_stopping(const struct mr_core *core)
+{
+    return core->shared.stopping;
+}
+
+bool mr_core_has_store(const struct mr_core *core)
+{
+    return core->shared.has_store;
+}
+
+bool mr_core_takes_persistent(const struct mr_core *core)
+{
+    return core->shared.has_store || !core->shared.options.persistent;
+}
+
+uint64_t mr_core_next_sequence(struct mr_core *core)
+{
+    return (uint64_t)mr_shared_next_number(&core->shared);
+}
+
+mr_status mr_core_refuse(struct mr_core *core, mr_status status)
+{
+    return mr_shared_refuse(&core->shared, status);
+}
+
+bool mr_core_has_record(struct mr_core *core, struct mr_text key)
+{
+    struct mr_payload *record = mr_records_get(&core->shared.records, key, NULL);
+    bool exists = record != NULL;
+    mr_payload_release(record);
+    return exists;
+}
+
+mr_status mr_core_post_record(struct mr_core *core, const struct mr_record *record)
+{
+    struct mr_update update = {.shared = &core->shared};
+    struct mr_payload *payload = NULL;
+    struct mr_draft draft = {
+        .envelope.traits = MR_TRAIT_PERSISTENT,
+        .fields = {[MR_FIELD_DESTINATION] = record->key, [MR_FIELD_BODY] = record->value}};
+    mr_status status = record->value.size ? mr_payload_create(&draft, &payload) : MR_OK;
+    if (status == MR_OK)
+        status =
+            mr_update_change_record(&update, &core->shared.records, record->key, payload, true);
+    mr_payload_release(payload);
+    if (status == MR_OK && !mr_update_is_empty(&update))
+        mr_update_finish(&update);
+    else
+        mr_update_abandon(&update);
+    return status;
+}
+
+mr_status mr_core_drop_durable(struct mr_core *core, const char *client_id, const char *name)
+{
+    return mr_registry_drop_durable(core->shared.registry, client_id, name);
+}
+
+static mr_status do_nothing(struct mr_store *store, const void *argument)
+{
+    (void)store, (void)argument;
+    return MR_OK;
+}
+
+mr_status mr_core_await_store(struct mr_core *core)
+{
+    return core->shared.has_store ? mr_journal_call(&core->shared.journal, do_nothing, NULL)
+                                  : MR_OK;
+}
+
+const char *mr_core_user_of(struct mr_link *link)
+{
+    return mr_conn_user_name(link);
+}
+
+mr_status mr_core_check_send(struct mr_link *link, struct mr_text destination)
+{
+    return mr_conn_check_send(link, destination);
+}

@@ -1,0 +1,318 @@
+"""MQTT among the broker's other parts: restarts, other protocols, users, limits, TLS, WebSocket."""
+
+import signal
+import tempfile
+import unittest
+from pathlib import Path
+
+import harness
+import mqtt_harness
+import secure_wire
+from mqtt_harness import KEPT
+from mqtt_wire import BOTH, NO_LOCAL, V3, Will, bodies, numbers
+from unreliable_disk import UnreliableDisk
+
+QOS = "ActiveMQ.MQTT.QoS"
+
+
+class Restarts(mqtt_harness.TestCase):
+    def setUp(self):
+        self.start()
+
+    def test_a_session_keeps_its_filters_their_options_and_its_messages(self):
+        for number in (signal.SIGKILL, signal.SIGTERM):
+            name = number.name
+            client = self.resume(name, False).subscribe(f"{name}/a/#", 2 | NO_LOCAL)
+            client.subscribe(f"{name}/b", 0, subscription_ids=7).subscribe(f"{name}/c")
+            client.unsubscribe(f"{name}/c")
+            client.disconnect()
+            self.device().publish(f"{name}/a/1", "one", 1).publish(f"{name}/a/2", "two", 2)
+            self.server.restart(number)
+
+            client = self.resume(name, True)
+            got = [(message.payload, message.qos) for message in client.take(2)]
+            self.assertEqual(got, [(b"one", 1), (b"two", 2)])
+            client.publish(f"{name}/a/own").publish(f"{name}/c").publish(f"{name}/b", "b")
+            message = client.message()
+            self.assertEqual((message.payload, message.qos), (b"b", 0))
+            self.assertEqual(message.properties, {"subscription_ids": [7]})
+            self.assert_next(client, f"{name}/a", [])
+
+    def test_a_discarded_session_stays_gone(self):
+        self.resume("a", False).subscribe("t").disconnect()
+        self.device().publish("t", "stale")
+        self.device("a")
+        self.server.restart(signal.SIGKILL)
+        self.assert_next(self.resume("a", False).subscribe("t"), "t", [])
+
+    def test_retained_messages_and_their_deletion_survive(self):
+        client = self.device().publish("t/a", "kept", retain=True)
+        client.publish("t/b", "deleted", retain=True).publish("t/b", "", retain=True)
+        self.server.restart(signal.SIGKILL)
+        client = self.device().subscribe("t/+")
+        message = client.message()
+        self.assertEqual((message.topic, message.payload, message.retain), ("t/a", b"kept", True))
+        self.assert_next(client, "t/a", [])
+
+    def test_qos_2_resumes_on_both_sides(self):
+        subscriber, publisher = self.resume("s", False).subscribe("t", 2), self.resume("p", False)
+        publisher.publish("t", "received", 2)
+        publisher.write(publisher.publication("t", "open", 2, id=9))
+        publisher.succeeds("PUBREC", 9)
+        received, unanswered = subscriber.take(2, ack=False)
+        subscriber.answer("PUBREC", received.id)
+        subscriber.succeeds("PUBREL", received.id)
+        self.server.restart(signal.SIGKILL)
+
+        publisher = self.resume("p", True)
+        publisher.write(publisher.publication("t", "open", 2, id=9, dup=True))
+        publisher.succeeds("PUBREC", 9)
+        subscriber = self.resume("s", True)
+        subscriber.succeeds("PUBREL", received.id)
+        again = subscriber.message()
+        self.assertEqual((again.payload, again.id, again.dup), (b"open", unanswered.id, True))
+        self.assert_next(subscriber, "t", [])
+
+    def test_a_will_that_a_kill_prevented_is_sent_once_after_the_restart(self):
+        self.device(will=Will("status", "polite")).disconnect()
+        self.device(will=Will("status", "cut off"))
+        self.resume("watcher", False).subscribe("status").disconnect()
+        self.server.restart(signal.SIGKILL)
+        self.server.restart()
+        self.assert_next(self.resume("watcher", True), "status", ["cut off"])
+
+    def test_a_session_expires_although_the_broker_restarts(self):
+        will = Will("status", properties={"will_delay": 600})
+        self.resume("brief", False, session_expiry=1, will=will).subscribe("t")
+        self.resume("watcher", False).subscribe("status").disconnect()
+        self.server.restart(signal.SIGKILL)
+        self.assertEqual(self.resume("watcher", True).message().payload, b"gone")
+        self.resume("brief", False)
+
+    def test_a_shared_subscription_survives_only_with_a_kept_member(self):
+        self.resume("member", False).subscribe("$share/kept/t").disconnect()
+        self.device().subscribe("$share/lost/t").publish("t", "before")
+        self.server.restart(signal.SIGKILL)
+        latecomer = self.device().subscribe("$share/lost/t")
+        self.assert_next(self.resume("member", True), "t", ["before"])
+        self.assertEqual(latecomer.message().payload, b"end")
+
+    def test_a_stopping_broker_says_so(self):
+        client = self.device()
+        self.server.stop()
+        self.assertEqual(client.expect("DISCONNECT").code, 0x8B)
+
+
+class FailingStore(mqtt_harness.TestCase):
+    def test_what_the_store_refuses_is_not_acknowledged_and_may_be_sent_again(self):
+        disk = UnreliableDisk(self)
+        self.start(**disk.broker_options)
+        self.resume("s", False).subscribe("t", 2).disconnect()
+        new, old = self.resume("p", False), self.device(version=V3)
+        disk.switch_on("full")
+        new.write(new.publication("t", "refused", 2, id=4))
+        self.assertGreaterEqual(new.expect("PUBREC", 4).code, 0x80)
+        old.closes_on(old.publication("t", "refused", 1))
+        disk.switch_off("full")
+        new.write(new.publication("t", "taken", 2, id=4))
+        new.succeeds("PUBREC", 4)
+        self.assert_next(self.resume("s", True), "t", ["taken"])
+
+
+class Crossing(mqtt_harness.TestCase):
+    def setUp(self):
+        self.stomp = self.connect(self.start())
+
+    def test_from_mqtt(self):
+        self.stomp.subscribe("/topic/plant.>")
+        client = self.device().publish("plant/10.0.0.1/a,b", b"\0\xff", 0)
+        frame = self.stomp.message()
+        self.assertEqual(frame.headers["destination"], "/topic/plant.10/0/0/1.a%2Cb")
+        self.assertEqual((frame.body, frame.headers[QOS]), (b"\0\xff", "0"))
+        self.assertNotEqual(frame.headers.get("persistent"), "true")
+
+        properties = {"content_type": "a/b", "response_topic": "re/ply", "correlation_data": "c1"}
+        client.publish("plant", "x", 2, user=[("k", "v"), ("destination", "d")], **properties)
+        wanted = {"content-type": "a/b", "reply-to": "/topic/re.ply", "correlation-id": "c1"}
+        wanted |= {"k": "v", "persistent": "true", QOS: "2", "destination": "/topic/plant"}
+        headers = self.stomp.message().headers
+        self.assertEqual({name: headers.get(name) for name in wanted}, wanted)
+
+    def test_to_mqtt_with_persistence_the_right_way_up(self):
+        client = self.device().subscribe("plant/#", 2)
+        self.stomp.send("/topic/plant.a*b", "plain", {"k": "v", "content-type": "a/b"})
+        self.stomp.send("/topic/plant", "kept", {"persistent": "true"})
+        self.stomp.send("/topic/plant", "chosen", {"persistent": "true", QOS: "2"})
+        messages = client.take(3)
+        self.assertEqual([message.qos for message in messages], [0, 1, 2])
+        self.assertEqual(messages[0].topic, "plant/a%2Ab")
+        wanted = {"payload_format": 1, "content_type": "a/b", "user": [("k", "v")]}
+        self.assertEqual(messages[0].properties, wanted)
+
+    def test_a_device_answers_to_a_temporary_queue(self):
+        client = self.device().subscribe("ask")
+        self.stomp.subscribe("/temp-queue/r")
+        self.stomp.send("/topic/ask", "?", {"reply-to": "/temp-queue/r", "correlation-id": "7"})
+        asked = client.message().properties
+        client.publish(asked["response_topic"], "!", correlation_data=asked["correlation_data"])
+        answer = self.stomp.message()
+        self.assertEqual((answer.body, answer.headers["correlation-id"]), (b"!", "7"))
+
+    def test_binary_correlation_data_returns_from_a_service(self):
+        self.stomp.subscribe("/topic/ask")
+        client = self.device().subscribe("answer")
+        for data in (b"\0\xff", b"mqtt-hex:00"):
+            client.publish("ask", response_topic="answer", correlation_data=data)
+            asked = self.stomp.message().headers
+            self.stomp.send(asked["reply-to"], "!", {"correlation-id": asked["correlation-id"]})
+            self.assertEqual(client.message().properties["correlation_data"], data)
+
+    def test_a_virtual_topic_gives_workers_a_queue(self):
+        queue = "/queue/Consumer.A.VirtualTopic.meters.>"
+        self.stomp.subscribe(queue).unsubscribe()
+        self.device().publish_all("VirtualTopic/meters/7", numbers(3))
+        frames = self.stomp.subscribe(queue).take(3)
+        self.assertEqual([frame.body.decode() for frame in frames], numbers(3))
+
+    def test_retained_messages_cross_both_ways(self):
+        self.stomp.send("/topic/a", "from stomp", {"ActiveMQ.Retain": "true"})
+        client = self.device().publish("b", "from mqtt", retain=True).subscribe("a")
+        message = client.message()
+        self.assertEqual((message.payload, message.retain), (b"from stomp", True))
+        self.assertNotIn("user", message.properties)
+        self.assertEqual(self.stomp.subscribe("/topic/b").message().body, b"from mqtt")
+
+    def test_a_device_cannot_evict_a_client_of_another_protocol(self):
+        holder = self.connect(self.server, headers={"client-id": "taken"})
+        self.assertEqual(self.attempt("taken").connack.code, 0x85)
+        self.assert_served(holder)
+
+
+def users(ann_reads="topic.ann.>"):
+    password = secure_wire.password_hash("secret")
+    return f"""
+users:
+  ann: {{password: '{password}', read: ['{ann_reads}'], write: ['topic.ann.>']}}
+  bob: {{password: '{password}', read: ['>'], write: ['>']}}
+"""
+
+
+ANN, BOB = ("ann", "secret"), ("bob", "secret")
+
+
+class Access(mqtt_harness.TestCase):
+    def setUp(self):
+        self.start(users())
+
+    def test_a_wrong_login_is_refused_and_disturbs_no_session(self):
+        holder = self.device("a", login=ANN)
+        for version, code in zip(BOTH, (4, 0x86), strict=True):
+            for login in (None, ("ann", "wrong"), ("ann", "secret\0"), ("eve", "secret")):
+                self.assertEqual(self.attempt("a", version, login).connack.code, code)
+        holder.ping()
+
+    def test_rights_apply_to_filters_messages_and_wills(self):
+        for version, code in zip(BOTH, (0x80, 0x87), strict=True):
+            client = self.device(version=version, login=ANN)
+            self.assertEqual(client.subscribe_all([("#", 1), ("ann/+", 1)]), [code, 1])
+        client.write(client.publication("bob", "x", 1))
+        self.assertEqual(client.expect("PUBACK", 1).code, 0x87)
+        old = self.device(version=V3, login=ANN)
+        old.closes_on(old.publication("bob", "x", 1))
+        self.assertEqual(self.attempt(login=ANN, will=Will("bob")).connack.code, 0x87)
+        self.device(login=ANN, will=Will("ann/status")).drop()
+        self.assertEqual(client.message().payload, b"gone")
+
+    def test_a_session_belongs_to_its_user(self):
+        holder = self.resume("a", False, login=ANN)
+        self.assertEqual(self.attempt("a", login=BOB).connack.code, 0x85)
+        holder.ping()
+        self.server.restart()
+        self.assertEqual(self.attempt("a", login=BOB).connack.code, 0x87)
+        self.resume("a", True, login=ANN)
+
+    def test_a_resumed_session_loses_the_filters_that_its_user_may_no_longer_read(self):
+        self.resume("a", False, login=ANN).subscribe("ann/a").subscribe("ann/b").disconnect()
+        self.device(login=BOB).publish("ann/a", "secret").publish("ann/b", "open")
+        self.server.config.write_text(users(ann_reads="topic.ann.b"))
+        self.server.restart()
+        client = self.resume("a", True, login=ANN)
+        self.assertEqual(client.unsubscribe("ann/a"), [0x11])
+        self.assertEqual(client.message().payload, b"open")
+
+
+class Limits(mqtt_harness.TestCase):
+    def test_sessions_are_bounded_in_number_and_in_time(self):
+        self.start("mqttMaxSessions: 1\nmqttMaxSessionExpiry: 1s")
+        first = self.resume("a", False, version=V3)
+        refusal = self.attempt("b", **KEPT).connack
+        self.assertEqual(refusal.code, 0x97)
+        self.assertIn("mqttMaxSessions", refusal.properties["reason_string"])
+        self.device("c")
+        first.disconnect()
+        self.server.wait_log("session of a has expired")
+        self.resume("b", False)
+
+    def test_packets_filters_properties_and_the_window_are_bounded(self):
+        self.start("maxFrameSize: 1KiB\nmaxSubscriptions: 1\nmaxHeaders: 2\nmqttMaxInflight: 2")
+        client = self.device()
+        self.assertEqual(client.connack.properties["maximum_packet_size"], 1024)
+        self.assertEqual(client.subscribe_all([("a", 1), ("b", 1)]), [1, 0x97])
+        client.write(client.publication("a", "x", 1, user=[("k", "v")] * 3))
+        self.assertEqual(client.expect("PUBACK", 1).code, 0x97)
+        client.publish_all("a", numbers(3))
+        client.take(2, ack=False)
+        client.quiet()
+        client.write(client.publication("a", "x" * 1024))
+        self.assertEqual(client.expect("DISCONNECT").code, 0x95)
+
+    def test_acknowledgements_keep_their_order_when_a_send_waits_for_room(self):
+        self.start("destinations: {topic.full: {memoryLimit: 1KiB}}", data="none")
+        self.resume("s", False).subscribe("full").disconnect()
+        client, free = self.device().publish("full", "x" * 900), self.device().subscribe("free")
+        client.write(client.publication("full", "y" * 900, 1, 1))
+        client.write(client.publication("free", "overtakes", 1, 2))
+        self.assertEqual(free.message().payload, b"overtakes")
+        client.ping()
+        self.assertEqual(bodies(self.resume("s", True).take(2)), ["x" * 900, "y" * 900])
+        client.succeeds("PUBACK", 1)
+        client.succeeds("PUBACK", 2)
+
+
+class Transports(mqtt_harness.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory(prefix="millrace-")
+        self.addCleanup(folder.cleanup)
+        self.authority = secure_wire.Authority(Path(folder.name), "Test authority")
+        certificate, key = self.authority.issue("broker", "DNS:localhost")
+        self.files = f"tlsCertificate: {certificate}\ntlsKey: {key}\n"
+
+    def exchange(self, client):
+        client.subscribe("ann/t", 2)
+        for qos, payload in enumerate((b"text", bytes(range(256)) * 400, b"")):
+            self.assertEqual(client.publish("ann/t", payload, qos).message().payload, payload)
+
+    def test_tls_with_a_certificate_as_the_login(self):
+        settings = f"{self.files}tlsClientCa: {self.authority.certificate}{users()}"
+        self.start(settings, ["mqtt+ssl://127.0.0.1:0"])
+        tls = self.authority.context(self.authority.issue("ann"))
+        client = self.device(client=self.socket(scheme="mqtt+ssl", tls=tls))
+        self.exchange(client)
+        self.assertEqual(client.subscribe_all([("bob", 0)]), [0x87])
+        stranger = self.socket(scheme="mqtt+ssl", tls=self.authority.context())
+        self.assertEqual(self.attempt(client=stranger).connack.code, 0x86)
+
+    def test_websocket_messages_are_binary(self):
+        server = self.start(self.files, ["ws://127.0.0.1:0", "wss://127.0.0.1:0"], wait=False)
+        if "WebSocket" in server.wait_log(r"\bready$|.*WebSocket")[0]:
+            server.wait_exit()
+            raise unittest.SkipTest("this build has no WebSocket")
+        for scheme, tls in (("ws", None), ("wss", self.authority.context())):
+            client = self.device(client=self.socket(V3, scheme, tls))
+            self.assertIn("Sec-WebSocket-Protocol: mqtt\r\n", client.socket.answer)
+            self.exchange(client)
+            self.assertEqual({opcode for opcode, _ in client.socket.frames}, {secure_wire.BINARY})
+
+
+if __name__ == "__main__":
+    harness.main()

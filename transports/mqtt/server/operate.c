@@ -1,0 +1,87 @@
+/* What an operator can see of sessions, and do to them. */
+#include <stdlib.h>
+
+#include "mqtt/mqtt.h"
+#include "mqtt/server/peer.h"
+
+static struct mr_mqtt_session_report report_locked(struct mr_mqtt_session *session)
+{
+    bool expires = !session->peer && session->expiry != MR_MQTT_FOR_EVER;
+    pthread_mutex_lock(&session->lock);
+    size_t inflight = session->sent.count;
+    pthread_mutex_unlock(&session->lock);
+    return (struct mr_mqtt_session_report){
+        .client_id = session->client_id,
+        .connected = session->peer != NULL,
+        .has_will = session->will != NULL,
+        .expires_at = expires ? session->left_at + (int64_t)session->expiry * 1000 : MR_NEVER,
+        .subscriptions = session->filters.count,
+        .inflight = inflight};
+}
+
+/* False if memory ran out. */
+static bool visit_session(struct mr_mqtt_session *session,
+                          void (*visit)(const struct mr_mqtt_session_report *, void *),
+                          void *context)
+{
+    pthread_mutex_lock(&session->table->lock);
+    struct mr_mqtt_session_report report = report_locked(session);
+    char *user = session->user ? strdup(session->user) : NULL;
+    bool has_memory = user || !session->user, ended = session->ended;
+    pthread_mutex_unlock(&session->table->lock);
+    report.user = user;
+    if (has_memory && !ended)
+        visit(&report, context);
+    free(user);
+    return has_memory;
+}
+
+mr_status mr_mqtt_each_session(struct mr_core *core,
+                               void (*visit)(const struct mr_mqtt_session_report *, void *),
+                               void *context)
+{
+    struct mr_mqtt_sessions *table = mr_mqtt_sessions_of(core);
+    struct mr_buffer all = {0};
+    struct mr_mqtt_session *session;
+    pthread_mutex_lock(&table->lock);
+    for (size_t cursor = 0; (session = mr_map_next(&table->by_client_id, &cursor));)
+        if (session->kept && mr_buffer_append(&all, &(void *){session}, sizeof(void *)))
+            mr_lane_retain(&session->lane);
+    pthread_mutex_unlock(&table->lock);
+
+    bool has_memory = !all.failed;
+    for (size_t i = 0; i < mr_buffer_count(&all, void *); i++) {
+        session = mr_buffer_items(&all, void *)[i];
+        has_memory = has_memory && visit_session(session, visit, context);
+        mr_lane_release(&session->lane);
+    }
+    mr_buffer_free(&all);
+    return has_memory ? MR_OK : mr_out_of_memory();
+}
+
+static mr_status delete_locked(struct mr_mqtt_sessions *table, const char *client_id)
+{
+    struct mr_mqtt_session *session = mr_map_get(&table->by_client_id, mr_text_of(client_id));
+    if (mr_core_is_stopping(table->core))
+        return mr_fail(MR_ECLOSED, "the broker is stopping");
+    if (!session)
+        return mr_fail(MR_ENOTFOUND, "the client id %.200s has no MQTT session", client_id);
+    session->deleted = true;
+    if (session->peer)
+        mr_mqtt_close(session->peer, MR_MQTT_ADMINISTRATIVE_ACTION,
+                      "an operator has deleted this session");
+    else
+        mr_mqtt_session_end_locked(session);
+    return MR_OK;
+}
+
+mr_status mr_mqtt_delete_session(struct mr_core *core, const char *client_id)
+{
+    struct mr_mqtt_sessions *table = mr_mqtt_sessions_of(core);
+    mr_wakes_hold();
+    pthread_mutex_lock(&table->lock);
+    mr_status status = delete_locked(table, client_id);
+    pthread_mutex_unlock(&table->lock);
+    status = mr_wakes_release_with(status);
+    return status == MR_OK ? mr_core_await_store(core) : status;
+}

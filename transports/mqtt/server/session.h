@@ -1,0 +1,195 @@
+/*
+ * A session is what the broker knows of one client id: its filters, its packet identifiers in use
+ * and its will. A kept session outlasts its connection. Its messages wait in durable subscriptions,
+ * one for each filter, and the rest of it is in the core's records (saved.c).
+ *
+ * Lock order: the table's lock, the broker's locks, the server's, a session's, the outbox's.
+ */
+#ifndef MR_MQTT_SERVER_SESSION_H
+#define MR_MQTT_SERVER_SESSION_H
+
+#include "base/list.h"
+#include "base/map.h"
+#include "broker/guest.h"
+#include "mqtt/codec/message.h"
+
+struct mr_mqtt_peer;
+
+struct mr_mqtt_sessions {
+    struct mr_guest guest;
+    struct mr_core *core; /* which owns the table */
+
+    pthread_mutex_t lock;
+    /* Guarded by lock. */
+    struct mr_map by_client_id;
+    struct mr_map shares; /* of struct mr_mqtt_share, by filter */
+    size_t kept_count;
+};
+
+/* A shared subscription lasts while any session has its filter. */
+struct mr_mqtt_share {
+    size_t members;
+    char filter[];
+};
+
+/* How a filter's messages reach the session. */
+enum mr_mqtt_source {
+    MR_MQTT_PRESETTLED, /* QoS 0: a plain subscription, whose deliveries need no settling */
+    MR_MQTT_PLAIN,
+    MR_MQTT_DURABLE,
+    MR_MQTT_SHARED
+};
+
+/* One subscription of a session, and the broker's `consumer` for it. */
+struct mr_mqtt_filter {
+    /* Fixed. */
+    uint64_t number; /* names it on the link and in records; never used twice in a session */
+    enum mr_mqtt_source source;
+    bool skips_dollar_topics;
+
+    /* The loop changes these under the session's lock and the outbox's, so either lets it be read.
+     */
+    uint8_t options;
+    uint32_t identifier;                    /* or 0 */
+    uint64_t first_sequence, last_sequence; /* of its messages, when one filter replaces another */
+
+    atomic_int refusal; /* an mr_status: the broker's answer to its SUBSCRIBE */
+    char text[];
+};
+
+enum mr_mqtt_stage {
+    MR_MQTT_QUEUED,    /* it waits for room in the window, or for its turn */
+    MR_MQTT_SAVING,    /* it has a packet identifier, which is on its way to the store */
+    MR_MQTT_READY,     /* it waits only for its turn */
+    MR_MQTT_SENT,      /* it waits for PUBACK or PUBREC */
+    MR_MQTT_RELEASING, /* after PUBREC, its end in the broker is on its way to the store */
+    MR_MQTT_RELEASED,  /* it waits for PUBCOMP */
+    MR_MQTT_INHERITED  /* an earlier connection sent it, and the broker is to deliver it again */
+};
+
+/* A message on its way to the client. Guarded by the session's lock. */
+struct mr_mqtt_outgoing {
+    struct mr_list node;        /* in the peer's `waiting`, or the session's `inflight` */
+    struct mr_payload *payload; /* retained until it is written */
+    uint64_t subscription, tag;
+    uint64_t sequence; /* the payload's, by which a later delivery of it is known */
+    struct mr_mqtt_sending sending;
+    enum mr_mqtt_stage stage;
+};
+
+/* A value in `received`: its own key, and whether the broker has confirmed the message. */
+static inline void *mr_mqtt_receipt(uint16_t id, bool is_taken)
+{
+    return (void *)((uintptr_t)id << 1 | is_taken); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+static inline uint16_t mr_mqtt_receipt_id(const void *receipt)
+{
+    return (uint16_t)((uintptr_t)receipt >> 1);
+}
+
+static inline bool mr_mqtt_is_being_taken(const void *receipt)
+{
+    return receipt && !((uintptr_t)receipt & 1);
+}
+
+/* The session expiry that means never. */
+#define MR_MQTT_FOR_EVER UINT32_MAX
+
+struct mr_mqtt_session {
+    struct mr_lane lane; /* sends the will and ends the session in time; counts the references */
+    struct mr_timer timer;
+
+    /* Fixed. */
+    struct mr_mqtt_sessions *table;
+    bool kept;  /* it has had an expiry above 0 */
+    bool saved; /* it is kept, and the broker has a store */
+
+    /* Changed under the table's lock. While there is a peer only its loop changes the last seven.
+     */
+    struct mr_mqtt_peer *peer;
+    struct mr_mqtt_peer *successor; /* which waits for `peer` to leave */
+    bool ended, deleted;
+    int64_t will_at, ends_at;    /* by the steady clock, once the peer has left */
+    int64_t left_at;             /* by the wall clock; 0 while there is a peer */
+    char *user;                  /* or NULL; nobody else may take the session */
+    uint32_t expiry, will_delay; /* seconds */
+    struct mr_payload *will;     /* or NULL. Its expiry counts from MR_MQTT_WILL_EPOCH */
+    struct mr_map filters;       /* by text */
+    uint64_t last_number;
+    bool has_record;
+
+    pthread_mutex_t lock;
+    /* Guarded by lock. */
+    struct mr_idmap received; /* the QoS 2 identifiers that the client has not released */
+    struct mr_idmap sent;     /* of struct mr_mqtt_outgoing, by packet identifier */
+    struct mr_list inflight;  /* those that do not wait, in the order of their latest packets */
+    uint16_t last_id;
+    bool has_gaps; /* restored from the store, which does not know what was sent at QoS 1 */
+
+    char client_id[];
+};
+
+enum {
+    MR_MQTT_WILL_EPOCH = 1 /* not 0, which would make an interval of 0 mean never */
+};
+
+/* ---- session.c. Hold wakes. */
+
+struct mr_mqtt_sessions *mr_mqtt_sessions_of(struct mr_core *core);
+
+/* Adds a session with no peer to the table. NULL if memory ran out. */
+struct mr_mqtt_session *mr_mqtt_session_add_locked(struct mr_mqtt_sessions *table,
+                                                   struct mr_text client_id, bool kept);
+
+/* Starts the clocks of a session that has no peer, from `left_at`. It may end at once. */
+void mr_mqtt_session_leave_locked(struct mr_mqtt_session *session);
+
+/* Sends its will, if it has one, and removes all trace of it. It has no peer. */
+void mr_mqtt_session_end_locked(struct mr_mqtt_session *session);
+
+/* ---- filters.c. Hold wakes. */
+
+/* Makes a filter that is in no session yet. NULL if memory ran out. */
+struct mr_mqtt_filter *mr_mqtt_filter_create(struct mr_text text, uint64_t number,
+                                             enum mr_mqtt_source source, uint8_t options,
+                                             uint32_t identifier);
+
+/* The session must have no filter of that text. False if memory ran out. */
+bool mr_mqtt_filter_add_locked(struct mr_mqtt_session *session, struct mr_mqtt_filter *filter);
+
+/* Frees a filter that the link does not know, with its record and what has collected for it. */
+void mr_mqtt_filter_remove_locked(struct mr_mqtt_session *session, struct mr_mqtt_filter *filter);
+void mr_mqtt_filters_remove_all_locked(struct mr_mqtt_session *session);
+
+/* Deletes a shared subscription, unless it has a member. */
+void mr_mqtt_share_review_locked(struct mr_mqtt_sessions *table, const char *filter);
+
+/* Appends the name of a filter's durable subscription. */
+bool mr_mqtt_append_durable_name(struct mr_buffer *to, const char *filter);
+
+/* ---- saved.c */
+
+/* A record in the making. Start with zeros. */
+struct mr_mqtt_record {
+    struct mr_buffer key, value; /* with no value, it deletes */
+};
+
+void mr_mqtt_record_session(struct mr_mqtt_record *record, const struct mr_mqtt_session *session,
+                            bool exists);
+void mr_mqtt_record_filter(struct mr_mqtt_record *record, const struct mr_mqtt_session *session,
+                           const struct mr_mqtt_filter *filter, bool exists);
+void mr_mqtt_record_received(struct mr_mqtt_record *record, const struct mr_mqtt_session *session,
+                             uint16_t id, bool exists);
+void mr_mqtt_record_sent(struct mr_mqtt_record *record, const struct mr_mqtt_session *session,
+                         const struct mr_mqtt_outgoing *outgoing, bool exists);
+void mr_mqtt_record_share(struct mr_mqtt_record *record, const char *filter, bool exists);
+
+void mr_mqtt_record_free(struct mr_mqtt_record *record);
+
+/* Frees the record, and has it stored without waiting. A failure is logged. Hold wakes. */
+void mr_mqtt_record_post(struct mr_mqtt_record *record, struct mr_core *core);
+
+mr_status mr_mqtt_sessions_restore_locked(struct mr_mqtt_sessions *table);
+
+#endif
