@@ -452,6 +452,14 @@ def options_may_follow_the_destination(t):
 
 
 @case
+def options_after_the_destination_take_their_other_names(t):
+    login, topic = {"client-id": t.name}, t.topic + "?consumer.subscriptionName=d&prefetch=1"
+    t.connect(headers=login).subscribe(topic, EACH).disconnect()
+    t.connect().send_all(t.topic, numbers(2))
+    t.connect(headers=login).subscribe(topic, EACH).gets(["0"])
+
+
+@case
 def control_pulls_releases_and_settles_a_range(t):
     client = t.connect(headers={"millrace": 1})
     equal(client.connected.headers.get("millrace"), "1", "millrace header")

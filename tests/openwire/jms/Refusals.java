@@ -7,6 +7,7 @@ import org.apache.activemq.ActiveMQSession;
 import org.apache.activemq.command.ActiveMQQueue;
 import org.apache.activemq.command.ActiveMQTopic;
 import org.apache.activemq.command.BrokerInfo;
+import org.apache.activemq.command.RemoveSubscriptionInfo;
 
 /** What Millrace lacks or limits is refused by name. The broker's maxFrameSize is 1 MiB. */
 class Refusals extends Fixture {
@@ -43,6 +44,25 @@ class Refusals extends Fixture {
         ActiveMQConnection connection = (ActiveMQConnection) connect();
         refusedAndStillUsable("admin API", session(connection, Session.AUTO_ACKNOWLEDGE),
                 () -> connection.destroyDestination(new ActiveMQQueue(unique("q"))));
+    }
+
+    @Case
+    void networkSubscriptionIsRefused() throws Exception {
+        Session session = session();
+        Destination queue = new ActiveMQQueue(unique("q") + "?consumer.networkSubscription=true");
+        refusedAndStillUsable("networkSubscription", session, () -> session.createConsumer(queue));
+    }
+
+    @Case
+    void anotherClientsSubscriptionIsNotTakenForOnesOwn() throws Exception {
+        ActiveMQConnection connection = (ActiveMQConnection) connect("jms.clientID=" + unique("client"));
+        Session session = session(connection, Session.AUTO_ACKNOWLEDGE);
+        session.createDurableSubscriber(topic("t"), "all").close();
+        RemoveSubscriptionInfo request = new RemoveSubscriptionInfo();
+        request.setClientId("another");
+        request.setSubscriptionName("all");
+        mentions("clientId", refused(JMSSecurityException.class, () -> connection.syncSendPacket(request)));
+        session.unsubscribe("all");
     }
 
     @Case

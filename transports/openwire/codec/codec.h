@@ -155,7 +155,7 @@ struct mr_ow_consumer_info {
     struct mr_text selector, subscription_name;
     int32_t prefetch, max_pending;
     uint8_t priority;
-    bool browser, dispatch_async, no_local, exclusive, retroactive;
+    bool browser, dispatch_async, no_local, exclusive, retroactive, network;
 };
 
 struct mr_ow_producer_info {
@@ -179,7 +179,7 @@ struct mr_ow_destination_info {
 
 struct mr_ow_remove_subscription_info {
     struct mr_ow_head head;
-    struct mr_text name;
+    struct mr_text name, client_id;
 };
 
 struct mr_ow_remove_info {

@@ -91,7 +91,7 @@ FIELDS(consumer_info, HEAD, OBJECT(ONLY(CONSUMER_ID), consumer), KEEP(BOOL, brow
        KEEP(STRING, subscription_name), KEEP(BOOL, no_local), KEEP(BOOL, exclusive),
        KEEP(BOOL, retroactive), KEEP(U8, priority), SKIP_IDS("brokerPath"),
        SKIP_OBJECT(ONLY(NETWORK_BRIDGE_FILTER), "predicate"),
-       SKIP_BYTES(3, "network optimizedAck noRangeAcks"), SKIP_IDS("networkPath"))
+       KEEP(BOOL, network), SKIP_BYTES(2, "optimizedAck noRangeAcks"), SKIP_IDS("networkPath"))
 #undef OWNER
 
 #define OWNER struct mr_ow_producer_info
@@ -113,7 +113,7 @@ FIELDS(destination_info, HEAD, SKIP_OBJECT(ONLY(CONNECTION_ID), "connectionId"),
 
 #define OWNER struct mr_ow_remove_subscription_info
 FIELDS(remove_subscription_info, HEAD, SKIP_OBJECT(ONLY(CONNECTION_ID), "connectionId"),
-       KEEP(STRING, name), SKIP(STRING, "clientId"))
+       KEEP(STRING, name), KEEP(STRING, client_id))
 #undef OWNER
 
 #define OWNER struct mr_ow_remove_info

@@ -60,6 +60,9 @@ mr_status mr_ow_add_consumer(struct mr_ow_peer *peer, const union mr_ow_command 
     const struct mr_ow_consumer_info *info = &command->consumer_info;
     if (!info->destination.name.data)
         return mr_fail(MR_EINVAL, "the consumer has no destination");
+    if (info->network)
+        return mr_fail(MR_EUNSUPPORTED,
+                       "networkSubscription is not supported, since networks of brokers are not");
     if (mr_ow_is_advisory(&info->destination))
         return mr_ow_add_watcher(peer, command, answer);
 
@@ -135,6 +138,11 @@ void mr_ow_remove_consumers(struct mr_ow_peer *peer, const struct mr_ow_id *owne
 mr_status mr_ow_delete_durable(struct mr_ow_peer *peer, const union mr_ow_command *command,
                                struct mr_ow_answer *answer)
 {
+    struct mr_text owner = command->remove_subscription_info.client_id;
+    if (owner.size && !mr_text_equal(owner, mr_buffer_text(&peer->client_id)))
+        return mr_fail(
+            MR_EDENIED,
+            "a connection can delete only the durable subscriptions of its own clientId");
     struct mr_request request = {.kind = MR_REQUEST_DELETE_DURABLE};
     mr_status status =
         mr_ow_to_strings(peer, 1, &command->remove_subscription_info.name, &request.name);

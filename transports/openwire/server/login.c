@@ -168,7 +168,8 @@ mr_status mr_ow_log_in(struct mr_ow_peer *peer, const union mr_ow_command *comma
     mr_status status = mr_ow_to_strings(peer, 4, texts, strings);
     if (status != MR_OK)
         return status;
-    if (!mr_buffer_append(&peer->connection_id, texts[3].data, texts[3].size))
+    if (!mr_buffer_append(&peer->connection_id, texts[3].data, texts[3].size) ||
+        !mr_buffer_append(&peer->client_id, texts[2].data, texts[2].size))
         return mr_out_of_memory();
     peer->fault_tolerant = info->fault_tolerant;
     peer->replay.ends = info->reconnects ? mr_steady_ms() + REPLAY_MS : 0;

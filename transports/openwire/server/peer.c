@@ -19,6 +19,7 @@ static bool on_logged_out(struct mr_server *server, mr_status status)
 
     /* With the link gone, no other thread is left to lock against. */
     mr_buffer_free(&peer->connection_id);
+    mr_buffer_free(&peer->client_id);
     mr_buffer_free(&peer->unfit);
     peer->watcher = (struct mr_ow_watcher){0};
     return status != MR_EDENIED;

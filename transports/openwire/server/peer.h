@@ -38,7 +38,7 @@ struct mr_ow_peer {
     int version;
     enum mr_ow_client client;
     size_t frame_limit; /* the largest frame that the client reads */
-    struct mr_buffer connection_id;
+    struct mr_buffer connection_id, client_id;
     bool fault_tolerant; /* the client reconnects by itself, and repeats what went unanswered */
 
     /* Only for the stream's loop. */

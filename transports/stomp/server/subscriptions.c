@@ -16,6 +16,7 @@ enum {
 static const struct {
     const char *header, *option;
 } option_headers[] = {
+    {"activemq.prefetchSize", "prefetch"},
     {"activemq.prefetchSize", "prefetchSize"},
     {"activemq.dispatchAsync", "dispatchAsync"},
     {"activemq.exclusive", "exclusive"},
@@ -23,6 +24,7 @@ static const struct {
     {"activemq.noLocal", "noLocal"},
     {"activemq.retroactive", "retroactive"},
     {"activemq.maximumPendingMessageLimit", "maximumPendingMessageLimit"},
+    {DURABLE_NAME, "subscriptionName"},
     {DURABLE_NAME, "durableName"},
     {"lockDuration", "lockDuration"},
     {"activemq.browser", "browser"},
