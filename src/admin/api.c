@@ -138,6 +138,25 @@ static mr_status retry(struct mr_admin_call *call)
     return status == MR_OK ? reply_with_count(call, "moved", moved) : status;
 }
 
+static mr_status resolve_branch(struct mr_admin_call *call)
+{
+    static const struct {
+        const char *name;
+        enum mr_branch_step step;
+    } decisions[] = {{"commit", MR_BRANCH_COMMIT},
+                     {"rollback", MR_BRANCH_ROLLBACK},
+                     {"forget", MR_BRANCH_FORGET}};
+    const char *xid, *decision;
+    mr_status status =
+        unpack(call, "an xid and a decision", "{s:s, s:s}", "xid", &xid, "decision", &decision);
+    if (status != MR_OK)
+        return status;
+    for (size_t i = 0; i < sizeof decisions / sizeof *decisions; i++)
+        if (strcmp(decision, decisions[i].name) == 0)
+            return mr_core_resolve_branch(call->core, xid, decisions[i].step);
+    return mr_fail(MR_EINVAL, "the decision is commit, rollback or forget, not '%.64s'", decision);
+}
+
 static mr_status close_connection(struct mr_admin_call *call)
 {
     json_int_t id;
@@ -234,11 +253,13 @@ static const struct mr_admin_route routes[] = {
     {"/api/destinations", report, 0, NULL, "destinations"},
     {"/api/consumers", report, 0, NULL, "consumers"},
     {"/api/connections", report, 0, NULL, "connections"},
+    {"/api/branches", report, 0, NULL, "branches"},
     {"/api/pools", report, 0, NULL, "pools"},
     {"/api/browse", browse, MR_ADMIN_ROUTE_NEEDS_CORE, NULL, NULL},
     {"/api/purge", purge, ACTION, NULL, NULL},
     {"/api/delete", delete_destination, ACTION, NULL, NULL},
     {"/api/retry", retry, ACTION, NULL, NULL},
+    {"/api/resolve", resolve_branch, ACTION, NULL, NULL},
     {"/api/close", close_connection, ACTION, NULL, NULL},
     {"/api/backup", backup, ACTION, NULL, NULL},
     {"/api/pool", change_pool, MR_ADMIN_ROUTE_CHANGES, NULL, NULL},

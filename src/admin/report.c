@@ -274,6 +274,26 @@ static json_t *list_connections(struct mr_core *core)
     return finish_list(&list, core ? mr_core_each_connection(core, add_connection, &list) : MR_OK);
 }
 
+static void add_branch(const struct mr_branch_report *report, void *list)
+{
+    int64_t age = report->prepared_at ? mr_wall_ms() - report->prepared_at : 0;
+    struct builder item = {json_object()};
+    put_string(&item, "xid", report->xid);
+    put_string(&item, "state", report->state);
+    put_string(&item, "user", report->user);
+    put_number(&item, "preparedAt", report->prepared_at);
+    put_number(&item, "age", age > 0 ? age : 0);
+    put_number(&item, "sends", report->sends);
+    put_number(&item, "acknowledgements", report->acknowledgements);
+    append(list, item.value);
+}
+
+static json_t *list_branches(struct mr_core *core)
+{
+    struct builder list = {json_array()};
+    return finish_list(&list, core ? mr_core_each_branch(core, add_branch, &list) : MR_OK);
+}
+
 static json_t *list_pools(mr_pools *pools)
 {
     struct builder list = {json_array()};
@@ -297,6 +317,8 @@ mr_status mr_report_take(const struct mr_admin_subject *subject, const char *par
         put(&report, "consumers", list_consumers(core));
     if (wanted(part, "connections"))
         put(&report, "connections", list_connections(core));
+    if (wanted(part, "branches"))
+        put(&report, "branches", list_branches(core));
     if (wanted(part, "pools"))
         put(&report, "pools", list_pools(subject->pools));
     if (core)

@@ -40,6 +40,11 @@ mr_status mr_core_each_connection(struct mr_core *core,
 mr_status mr_core_each_retained(struct mr_core *core, const char *names,
                                 void (*visit)(const struct mr_payload *, void *), void *context);
 
+/* Visits the XA branches that are prepared, or that an operator has decided. */
+mr_status mr_core_each_branch(struct mr_core *core,
+                              void (*visit)(const struct mr_branch_report *, void *),
+                              void *context);
+
 /* These wait for the store, so they are not for a network thread. */
 
 /* Drops and counts a queue's messages. Those in flight can be settled, but never come back. */
@@ -54,6 +59,9 @@ mr_status mr_core_delete(struct mr_core *core, const char *name);
 /* Moves up to `limit` ready dead letters back to where they failed, each in one atomic step. */
 mr_status mr_core_retry_dead_letters(struct mr_core *core, const char *name, uint64_t limit,
                                      uint64_t *moved);
+
+/* Commits, rolls back or forgets an XA branch in place of its transaction manager. */
+mr_status mr_core_resolve_branch(struct mr_core *core, const char *xid, enum mr_branch_step step);
 
 mr_status mr_core_backup(struct mr_core *core, const char *folder);
 

@@ -3,6 +3,7 @@
 
 #include "broker/inspect.h"
 #include "broker/state.h"
+#include "broker/sync_link.h"
 
 static mr_status await_store(struct mr_core *core, int64_t stored_id)
 {
@@ -47,6 +48,27 @@ mr_status mr_core_delete(struct mr_core *core, const char *name)
     mr_status status =
         mr_wakes_release_with(mr_registry_delete(core->shared.registry, name, &stored_id));
     return status == MR_OK ? await_store(core, stored_id) : status;
+}
+
+mr_status mr_core_each_branch(struct mr_core *core,
+                              void (*visit)(const struct mr_branch_report *, void *), void *context)
+{
+    return mr_branches_each(mr_conn_table_branches(core->connections), visit, context);
+}
+
+mr_status mr_core_resolve_branch(struct mr_core *core, const char *xid, enum mr_branch_step step)
+{
+    static const struct mr_link_origin origin = {"vm", "an operator", .trusted = true};
+    struct mr_branch_request branch = {step, xid, .forced = true};
+    struct mr_sync_link link = {.timeout = -1};
+    mr_status status = mr_sync_link_open(&link, core, &origin, NULL, NULL);
+    if (status == MR_OK)
+        status =
+            mr_sync_link_ask(&link, (struct mr_request){MR_REQUEST_BRANCH, .branch = &branch}, 0);
+    struct mr_error error;
+    mr_error_save(&error, status);
+    mr_sync_link_close(&link);
+    return status == MR_OK ? MR_OK : mr_error_restore(&error);
 }
 
 static mr_status back_up(struct mr_store *store, const void *backup)

@@ -109,13 +109,14 @@ mr_status mr_sync_link_open(struct mr_sync_link *self, struct mr_core *core,
     struct mr_hello hello = {.certified_user = user};
     struct mr_request subscribe = {MR_REQUEST_SUBSCRIBE, .subscription = MR_SYNC_SUBSCRIPTION,
                                    .options = options};
-    mr_status status = check_queue(core, options);
+    mr_status status = options ? check_queue(core, options) : MR_OK;
     if (status == MR_OK)
         status = mr_core_open_link(core, origin, &events, self, &self->link);
     if (status == MR_OK)
         status =
             mr_sync_link_ask(self, (struct mr_request){MR_REQUEST_CONNECT, .hello = &hello}, 0);
-    return status == MR_OK ? mr_sync_link_ask(self, subscribe, (size_t)options->prefetch) : status;
+    return status == MR_OK && options ? mr_sync_link_ask(self, subscribe, (size_t)options->prefetch)
+                                      : status;
 }
 
 void mr_sync_link_close(struct mr_sync_link *self)

@@ -24,7 +24,7 @@ struct mr_sync_link {
 
 /*
  * Logs in, subscribes to a queue that exists, and waits for as many deliveries as the prefetch.
- * Close the link even if this fails.
+ * With no options it only logs in. Close the link even if this fails.
  */
 mr_status mr_sync_link_open(struct mr_sync_link *self, struct mr_core *core,
                             const struct mr_link_origin *origin, const char *user,

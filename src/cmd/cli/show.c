@@ -41,6 +41,16 @@ static const struct mr_column connection_columns[] = {
     {0},
 };
 
+static const struct mr_column branch_columns[] = {
+    {"XID", "xid", MR_CELL_TEXT},
+    {"STATE", "state", MR_CELL_TEXT},
+    {"AGE", "age", MR_CELL_AGE},
+    {"SENDS", "sends", MR_CELL_NUMBER},
+    {"ACKNOWLEDGEMENTS", "acknowledgements", MR_CELL_NUMBER},
+    {"USER", "user", MR_CELL_TEXT},
+    {0},
+};
+
 static const struct mr_column pool_columns[] = {
     {"POOL", "name", MR_CELL_TEXT},
     {"THREADS", "threads", MR_CELL_NUMBER},
@@ -83,6 +93,7 @@ static const struct view {
     {"destinations", destination_columns},
     {"consumers", consumer_columns},
     {"connections", connection_columns},
+    {"branches", branch_columns},
     {"pools", pool_columns},
     {"broker", broker_columns},
 };
@@ -146,7 +157,8 @@ mr_status mr_cli_show(const struct mr_invocation *call, const char *what, const 
         json_decref(answer);
         return status;
     }
-    return mr_fail(MR_EINVAL, "stat shows destinations, consumers, connections, pools or broker");
+    return mr_fail(MR_EINVAL,
+                   "stat shows destinations, consumers, connections, branches, pools or broker");
 }
 
 mr_status mr_cli_stat(const struct mr_invocation *call)
