@@ -51,10 +51,15 @@ static mr_status open_store(struct mr_shared *shared, const struct mr_core_parts
     return status == MR_OK ? mr_journal_call(&shared->journal, restore, shared) : status;
 }
 
-static mr_status declare_queues(struct mr_core *core, const mr_settings *settings)
+static mr_status declare_queues(struct mr_core *core, const mr_settings *settings, bool only_new)
 {
     mr_wakes_hold();
-    return mr_wakes_release_with(mr_registry_declare(core->shared.registry, settings));
+    return mr_wakes_release_with(mr_registry_declare(core->shared.registry, settings, only_new));
+}
+
+mr_status mr_core_declare_queues(struct mr_core *core, const mr_settings *settings)
+{
+    return declare_queues(core, settings, false);
 }
 
 static enum mr_drained sweep(struct mr_lane *lane, bool borrowed)
@@ -163,7 +168,7 @@ mr_status mr_core_start(const struct mr_core_parts *parts, struct mr_core **out)
     if (equipped && parts->store)
         status = open_store(&core->shared, parts);
     if (status == MR_OK)
-        status = declare_queues(core, parts->settings);
+        status = mr_core_declare_queues(core, parts->settings);
     if (status == MR_OK) {
         *out = core;
         return MR_OK;
@@ -227,7 +232,7 @@ mr_status mr_core_reconfigure(struct mr_core *core, const mr_settings *settings)
     if (status == MR_OK)
         status = mr_access_create(settings, &access);
     if (status == MR_OK)
-        status = declare_queues(core, settings);
+        status = declare_queues(core, settings, true);
     if (status != MR_OK) {
         mr_settings_destroy(copy);
         mr_access_release(access);

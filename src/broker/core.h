@@ -42,6 +42,9 @@ void mr_core_release(struct mr_core *core);
 /* Takes on new destination entries, users and memoryLimit. On failure nothing changes. */
 mr_status mr_core_reconfigure(struct mr_core *core, const mr_settings *settings);
 
+/* Makes every queue that the settings declare. mr_core_reconfigure leaves deleted ones deleted. */
+mr_status mr_core_declare_queues(struct mr_core *core, const mr_settings *settings);
+
 /*
  * Applies the users from mr_core_reconfigure to the links that are open, and closes those that rest
  * on a login or a right that has gone. Hold no lock, since listeners may run.

@@ -76,6 +76,8 @@ mr_status mr_broker_reload(mr_broker *broker, const mr_settings *settings)
     struct mr_core *core = status == MR_OK ? mr_broker_retain_core(broker) : NULL;
     if (core) {
         mr_core_review_rights(core);
+        if (mr_core_declare_queues(core, settings) != MR_OK)
+            mr_log(MR_LOG_WARNING, "a deleted queue is not made again: %s", mr_last_error());
         mr_core_release(core);
     }
     if (status == MR_OK)

@@ -142,6 +142,7 @@ void add_time_tests(Suite *suite);
 void add_flow_tests(Suite *suite);
 void add_slow_subscriber_tests(Suite *suite);
 void add_store_tests(Suite *suite);
+void add_figure_tests(Suite *suite);
 void add_journal_tests(Suite *suite);
 void add_transaction_tests(Suite *suite);
 

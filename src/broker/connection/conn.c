@@ -33,6 +33,7 @@ void mr_conn_check_finished_locked(struct mr_conn *conn)
         return;
 
     conn->listed = false;
+    mr_conn_total_sent_locked(conn);
     pthread_mutex_lock(&conn->table->lock);
     mr_list_remove(&conn->node);
     conn->table->count--;

@@ -29,6 +29,7 @@ struct mr_conn_table {
     struct mr_shared *shared;     /* fixed */
     struct mr_branches *branches; /* fixed */
     _Atomic uint64_t opened, refused_logins;
+    _Atomic uint64_t sent; /* see mr_conn_total_sent_locked */
     struct mr_log_gate login_gate;
 
     pthread_mutex_t lock; /* after a connection's, and before the registry's */
@@ -89,7 +90,7 @@ struct mr_conn {
     struct mr_blocked_sends blocked;
     size_t unfinished;   /* operations that wait for the store */
     size_t job_requests; /* that wait for the scheduler; `unfinished` counts them too */
-    uint64_t sent;
+    uint64_t sent, sent_totalled;
 
     char texts[]; /* fixed: the address and the protocol */
 };
@@ -116,5 +117,13 @@ mr_status mr_conn_table_each(struct mr_conn_table *table, void (*visit)(struct m
 /* The link's operations. They are in requests.c. */
 mr_status mr_requests_submit(struct mr_link *link, const struct mr_request *request);
 void mr_requests_send(struct mr_link *link, struct mr_payload *const *payloads, size_t count);
+
+/* The table's count catches up for a report and at a connection's end, so sends share no counter.
+ */
+static inline void mr_conn_total_sent_locked(struct mr_conn *conn)
+{
+    conn->table->sent += conn->sent - conn->sent_totalled;
+    conn->sent_totalled = conn->sent;
+}
 
 #endif

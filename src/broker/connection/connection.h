@@ -38,6 +38,9 @@ void mr_conn_table_forget_targets(struct mr_conn_table *table);
 
 void mr_conn_table_count(struct mr_conn_table *table, uint64_t *open, uint64_t *refused_logins);
 
+/* Counts the messages that all connections have sent, closed ones too. */
+mr_status mr_conn_table_count_sent(struct mr_conn_table *table, uint64_t *out);
+
 mr_status mr_conn_table_each_connection(struct mr_conn_table *table,
                                         void (*visit)(const struct mr_connection_report *, void *),
                                         void *context);

@@ -18,6 +18,21 @@ void mr_conn_table_count(struct mr_conn_table *table, uint64_t *open, uint64_t *
     *refused_logins = table->refused_logins;
 }
 
+static void total_sent(struct mr_conn *conn, void *unused)
+{
+    (void)unused;
+    pthread_mutex_lock(&conn->lock);
+    mr_conn_total_sent_locked(conn);
+    pthread_mutex_unlock(&conn->lock);
+}
+
+mr_status mr_conn_table_count_sent(struct mr_conn_table *table, uint64_t *out)
+{
+    mr_status status = mr_conn_table_each(table, total_sent, NULL);
+    *out = table->sent;
+    return status;
+}
+
 static void visit_connection(struct mr_conn *conn, void *context)
 {
     const struct visitor *visitor = context;
@@ -54,6 +69,13 @@ static void visit_consumers(struct mr_conn *conn, void *context)
     struct mr_buffer copies = {0};
     size_t cursor = 0;
     pthread_mutex_lock(&conn->lock);
+    const struct mr_consumer_report owner = {.connection = conn->serial,
+                                             .protocol = conn->protocol,
+                                             .address = conn->sink.address,
+                                             .user = conn->sink.user_name,
+                                             .client_id = conn->sink.client_id,
+                                             .connected_at = conn->connected_at,
+                                             .transport_inline = conn->transport_inline};
     for (struct mr_conn_consumer *consumer; (consumer = mr_idmap_next(&conn->consumers, &cursor));)
         if (mr_buffer_append(&copies, consumer, sizeof *consumer))
             mr_subscription_retain(consumer->subscription);
@@ -61,10 +83,8 @@ static void visit_consumers(struct mr_conn *conn, void *context)
 
     const struct mr_conn_consumer *consumers = mr_buffer_items(&copies, struct mr_conn_consumer);
     for (size_t i = 0; i < mr_buffer_count(&copies, struct mr_conn_consumer); i++) {
-        struct mr_consumer_report report = {.connection = conn->serial,
-                                            .id = consumers[i].id,
-                                            .protocol = conn->protocol,
-                                            .transport_inline = conn->transport_inline};
+        struct mr_consumer_report report = owner;
+        report.id = consumers[i].id;
         mr_subscription_report(consumers[i].subscription, &report);
         visitor->consumer(&report, visitor->context);
         mr_subscription_release(consumers[i].subscription);

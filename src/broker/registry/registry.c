@@ -119,13 +119,17 @@ static mr_status declare_locked(struct mr_registry *registry, const char *id)
     return status;
 }
 
-mr_status mr_registry_declare(struct mr_registry *registry, const mr_settings *settings)
+mr_status mr_registry_declare(struct mr_registry *registry, const mr_settings *settings,
+                              bool only_new)
 {
     mr_status status = MR_OK;
     const char *id;
     pthread_mutex_lock(&registry->lock);
-    for (size_t i = 0; status == MR_OK && (id = mr_settings_declared_queue(settings, i)); i++)
-        status = declare_locked(registry, id);
+    for (size_t i = 0; status == MR_OK && (id = mr_settings_declared_queue(settings, i)); i++) {
+        const char *old = only_new ? mr_settings_declared_queue(registry->settings, i) : NULL;
+        if (!old || strcmp(old, id) != 0)
+            status = declare_locked(registry, id);
+    }
     pthread_mutex_unlock(&registry->lock);
     return status;
 }
@@ -183,6 +187,14 @@ void mr_registry_list(struct mr_registry *registry, struct mr_text names, struct
     pthread_mutex_unlock(&registry->lock);
     out->failed |= covered.failed;
     mr_buffer_free(&covered);
+}
+
+void mr_registry_list_all(struct mr_registry *registry, struct mr_buffer *out)
+{
+    pthread_mutex_lock(&registry->lock);
+    mr_list_each (registration, &registry->all, struct mr_registration, node)
+        list(registration, out);
+    pthread_mutex_unlock(&registry->lock);
 }
 
 static mr_status find_locked(struct mr_registry *registry, struct mr_text name,

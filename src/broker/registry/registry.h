@@ -32,8 +32,12 @@ mr_status mr_registry_restore(struct mr_registry *registry, const struct mr_stor
 /* Then: makes the topic of each retained message. */
 mr_status mr_registry_restore_retained(struct mr_registry *registry);
 
-/* Makes the queues that the settings declare. */
-mr_status mr_registry_declare(struct mr_registry *registry, const mr_settings *settings);
+/*
+ * Makes the queues that the settings declare. With `only_new`, it skips those that the settings in
+ * use have at the same place, since an operator may have deleted them.
+ */
+mr_status mr_registry_declare(struct mr_registry *registry, const mr_settings *settings,
+                              bool only_new);
 
 /* Takes the settings, and applies them to every destination. */
 void mr_registry_configure(struct mr_registry *registry, mr_settings *settings);
@@ -49,6 +53,9 @@ size_t mr_registry_count(struct mr_registry *registry);
 
 /* Appends the destinations that match, retained; with no names, all but subscribers' queues. */
 void mr_registry_list(struct mr_registry *registry, struct mr_text names, struct mr_buffer *out);
+
+/* Appends every destination, retained, and subscribers' queues too. */
+void mr_registry_list_all(struct mr_registry *registry, struct mr_buffer *out);
 
 /* These three give the destination pinned. The second makes it, unless it is temporary. */
 mr_status mr_registry_find(struct mr_registry *registry, struct mr_text name,
