@@ -4,6 +4,8 @@
  */
 #include "admin/api.h"
 
+#include "admin/console.h"
+#include "admin/listing.h"
 #include "admin/report.h"
 #include "base/error.h"
 #include "base/log.h"
@@ -76,16 +78,17 @@ static mr_status metrics(struct mr_admin_call *call)
 
 static mr_status report(struct mr_admin_call *call)
 {
+    const char *part = call->route->detail;
     json_t *parts;
-    mr_status status = mr_report_take(call->subject, call->route->detail, &parts);
+    mr_status status = mr_rates_take_report(call->rates, call->subject, part, &parts);
     if (status != MR_OK)
         return status;
-    json_t *destinations = json_object_get(parts, "destinations");
-    if (destinations && !mr_rates_add(call->rates, destinations, mr_steady_ms())) {
-        json_decref(parts);
-        return mr_out_of_memory();
-    }
-    return reply_with(call, parts);
+    if (part && json_is_array(json_object_get(parts, part)))
+        status = mr_listing_apply(parts, part, call->arguments);
+    if (status == MR_OK)
+        return reply_with(call, parts);
+    json_decref(parts);
+    return status;
 }
 
 static mr_status browse(struct mr_admin_call *call)
@@ -157,11 +160,30 @@ static mr_status resolve_branch(struct mr_admin_call *call)
     return mr_fail(MR_EINVAL, "the decision is commit, rollback or forget, not '%.64s'", decision);
 }
 
+/* Ids start again with the broker, so only both together name one client for good. */
+struct client {
+    json_int_t id, connected_at;
+    bool is_replaced;
+};
+
+static void compare_client(const struct mr_connection_report *connection, void *context)
+{
+    struct client *client = context;
+    if (connection->id == (uint64_t)client->id)
+        client->is_replaced = connection->connected_at != client->connected_at;
+}
+
 static mr_status close_connection(struct mr_admin_call *call)
 {
-    json_int_t id;
-    mr_status status = unpack(call, "the id of a connection", "{s:I}", "connection", &id);
-    return status == MR_OK ? mr_core_close_connection(call->core, (uint64_t)id) : status;
+    struct client client = {.is_replaced = json_object_get(call->arguments, "connectedAt") != NULL};
+    mr_status status =
+        unpack(call, "the id of a connection, and optionally its connectedAt", "{s:I, s?I}",
+               "connection", &client.id, "connectedAt", &client.connected_at);
+    if (status == MR_OK && client.is_replaced)
+        status = mr_core_each_connection(call->core, compare_client, &client);
+    if (status == MR_OK && client.is_replaced)
+        status = mr_fail(MR_ENOTFOUND, "that connection has gone already, so nothing was closed");
+    return status == MR_OK ? mr_core_close_connection(call->core, (uint64_t)client.id) : status;
 }
 
 static mr_status backup(struct mr_admin_call *call)
@@ -228,24 +250,11 @@ static mr_status change_dispatch(struct mr_admin_call *call)
     return call->subject->change_settings(call->subject->context, edit_dispatch, call);
 }
 
-#ifdef HAVE_CONSOLE
-static mr_status console_file(struct mr_admin_call *call)
-{
-    const struct mr_text *file = call->route->detail;
-    return mr_buffer_append(&call->reply, file->data, file->size) ? MR_OK : mr_out_of_memory();
-}
-#endif
-
 enum {
     ACTION = MR_ADMIN_ROUTE_CHANGES | MR_ADMIN_ROUTE_NEEDS_CORE
 };
 
 static const struct mr_admin_route routes[] = {
-#ifdef HAVE_CONSOLE
-    {"/", console_file, 0, "text/html; charset=utf-8", &mr_console_html},
-    {"/console.css", console_file, 0, "text/css; charset=utf-8", &mr_console_css},
-    {"/console.js", console_file, 0, "text/javascript; charset=utf-8", &mr_console_js},
-#endif
     {"/healthz", health, MR_ADMIN_ROUTE_OPEN, NULL, NULL},
     {"/metrics", metrics, 0, "text/plain; version=0.0.4; charset=utf-8", NULL},
     {"/api/status", report, 0, NULL, NULL},
@@ -272,7 +281,7 @@ const struct mr_admin_route *mr_admin_route_find(const char *path)
         if (strcmp(path, routes[i].path) == 0)
             return &routes[i];
     }
-    return NULL;
+    return mr_console_route_find(path);
 }
 
 static void log_change(const struct mr_admin_call *call)

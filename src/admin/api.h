@@ -36,9 +36,6 @@ const struct mr_admin_route *mr_admin_route_find(const char *path);
 
 mr_status mr_admin_route_answer(struct mr_admin_call *call);
 
-/* The files of src/admin/console, which the build turns into these constants. */
-extern const struct mr_text mr_console_html, mr_console_css, mr_console_js;
-
 /* Looks into a queue as any client would, so that a user's read rights hold here too. */
 struct mr_browse {
     const char *destination;

@@ -6,6 +6,7 @@
 #include <openssl/crypto.h>
 #include <stdlib.h>
 
+#include "admin/console.h"
 #include "base/error.h"
 
 enum {
@@ -39,15 +40,25 @@ static int code_for(mr_status status)
     }
 }
 
+/* Whether a person is at the other end, who should get a page and not JSON. */
+static bool is_for_page(const struct mr_admin_call *call)
+{
+    return call->route && call->route->type && strcmp(call->route->type, MR_CONSOLE_TYPE_html) == 0;
+}
+
 void mr_exchange_conclude(struct mr_exchange *exchange, mr_status status)
 {
     if (status == MR_OK)
         return;
     struct mr_admin_call *call = &exchange->call;
-    json_t *error = json_pack("{s:o, s:s}", "error", mr_json_string(mr_last_error()), "status",
-                              mr_status_name(status));
     call->code = call->code == HTTP_OK ? code_for(status) : call->code;
     call->reply.size = 0;
+    if (is_for_page(call)) {
+        mr_console_write_refusal(mr_last_error(), &call->reply);
+        return;
+    }
+    json_t *error = json_pack("{s:o, s:s}", "error", mr_json_string(mr_last_error()), "status",
+                              mr_status_name(status));
     mr_json_write(error, &call->reply);
     json_decref(error);
 }
@@ -91,12 +102,11 @@ static mr_status read_request(struct mr_exchange *exchange)
 {
     struct evhttp_request *request = exchange->request;
     struct mr_admin_call *call = &exchange->call;
-    if (!mr_guard_host(request, exchange->site->hosts.data) || !mr_guard_site(request))
-        return MR_EDENIED;
-
     const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(request);
     const char *path = evhttp_uri_get_path(uri);
     call->route = mr_admin_route_find(path ? path : "");
+    if (!mr_guard_host(request, exchange->site->hosts.data) || !mr_guard_site(request))
+        return MR_EDENIED;
     if (!call->route)
         return mr_fail(MR_ENOTFOUND, "there is nothing at this path: try /api/status");
 
@@ -146,9 +156,11 @@ static mr_status log_in(struct mr_exchange *exchange, struct mr_access *access)
         return MR_EDENIED;
     }
     exchange->call.user = mr_user_name(user);
-    if (!mr_user_is_admin(user))
-        return mr_fail(MR_EDENIED, "%s is not an admin of every destination", exchange->call.user);
-    return MR_OK;
+    if (mr_user_is_admin(user))
+        return MR_OK;
+    if (is_for_page(&exchange->call)) /* or the browser would keep this login, and not ask again */
+        exchange->call.code = UNAUTHORIZED;
+    return mr_fail(MR_EDENIED, "%s is not an admin of every destination", exchange->call.user);
 }
 
 void mr_exchange_answer(struct mr_exchange *exchange)
@@ -166,7 +178,7 @@ void mr_exchange_answer(struct mr_exchange *exchange)
 
 static void add_headers(struct evkeyvalq *headers, const struct mr_admin_call *call)
 {
-    const char *type = call->code == HTTP_OK ? call->route->type : NULL;
+    const char *type = call->code == HTTP_OK || is_for_page(call) ? call->route->type : NULL;
     evhttp_add_header(headers, "Content-Type", type ? type : "application/json");
     evhttp_add_header(headers, "Cache-Control", "no-store");
     evhttp_add_header(headers, "X-Content-Type-Options", "nosniff");

@@ -4,6 +4,12 @@
 
 #include "base/json.h"
 
+/*
+ * For a name that a client chose. Each malformed byte becomes U+FFFD and its two hex digits, as do
+ * the bytes of U+FFFD itself, so different names stay different.
+ */
+json_t *mr_json_name(const char *name);
+
 /* Reads a whole number, or a truth value as 0 or 1. False if it is neither. */
 bool mr_json_to_number(const json_t *value, int64_t *out);
 

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "admin/report.h"
+#include "broker/shared/reports.h"
 
 /* A name with _total is a counter, and any other a gauge. One with _seconds has a key in ms. */
 struct metric {
@@ -24,7 +25,11 @@ static const struct metric broker_metrics[] = {
     {"memory_limit_bytes", "memoryLimit", "The broker's memoryLimit."},
     {"connections", "connections", "Open client connections."},
     {"destinations", "destinations", "Queues, topics and durable subscriptions."},
+    {"enqueued_total", "enqueued", "Messages that clients sent, each counted once."},
+    {"consumed_total", "consumed", "Messages that were acknowledged, by any consumer."},
+    {"dead_lettered_total", "deadLettered", "Messages moved to a dead-letter queue."},
     {"store_size_bytes", "storeSize", "The size of the store."},
+    {"store_limit_bytes", "storeLimit", "The broker's storeLimit."},
     {"store_failing", "storeFailing", "1 while the store fails to commit or read something."},
     {"store_unstored_changes", "unstoredChanges",
      "Acknowledgements, purges and the like that failed and are tried again."},
@@ -97,7 +102,8 @@ static void write_escaped(struct mr_buffer *to, const char *value)
     }
 }
 
-static void write_labels(struct mr_buffer *to, const struct label *labels, const json_t *item)
+/* Returns whether there were any, in which case the caller closes the brace. */
+static bool write_labels(struct mr_buffer *to, const struct label *labels, const json_t *item)
 {
     bool any = false;
     for (const struct label *label = labels; label->name; label++) {
@@ -109,8 +115,13 @@ static void write_labels(struct mr_buffer *to, const struct label *labels, const
         mr_buffer_append(to, "\"", 1);
         any = true;
     }
-    if (any)
-        mr_buffer_append(to, "}", 1);
+    return any;
+}
+
+/* %f would take its point from the host's locale. */
+static void write_seconds(struct mr_buffer *to, int64_t ms)
+{
+    mr_buffer_printf(to, "%s%jd.%03jd", ms < 0 ? "-" : "", imaxabs(ms / 1000), imaxabs(ms % 1000));
 }
 
 static void write_sample(struct mr_buffer *to, const struct family *family,
@@ -120,12 +131,12 @@ static void write_sample(struct mr_buffer *to, const struct family *family,
     if (!mr_json_to_number(json_object_get(item, metric->key), &value))
         return;
     mr_buffer_printf(to, "%s%s", family->prefix, metric->name);
-    write_labels(to, family->labels, item);
-    if (strstr(metric->name, "_seconds")) /* %f would take its point from the host's locale */
-        mr_buffer_printf(to, " %s%jd.%03jd\n", value < 0 ? "-" : "", imaxabs(value / 1000),
-                         imaxabs(value % 1000));
+    mr_buffer_printf(to, write_labels(to, family->labels, item) ? "} " : " ");
+    if (strstr(metric->name, "_seconds"))
+        write_seconds(to, value);
     else
-        mr_buffer_printf(to, " %" PRId64 "\n", value);
+        mr_buffer_printf(to, "%" PRId64, value);
+    mr_buffer_append(to, "\n", 1);
 }
 
 static void write_metric(struct mr_buffer *to, const struct family *family,
@@ -138,6 +149,37 @@ static void write_metric(struct mr_buffer *to, const struct family *family,
         write_sample(to, family, metric, part);
     for (size_t i = 0; i < json_array_size(part); i++)
         write_sample(to, family, metric, json_array_get(part, i));
+}
+
+#define WAITS "millrace_destination_wait_seconds"
+
+static void write_waits(struct mr_buffer *to, const json_t *destination)
+{
+    long long count = 0;
+    for (int i = 0; i <= MR_WAIT_BOUNDS; i++) {
+        count = json_integer_value(json_array_get(json_object_get(destination, "waitCounts"), i));
+        mr_buffer_printf(to, WAITS "_bucket");
+        write_labels(to, destination_labels, destination);
+        mr_buffer_printf(to, ",le=\"");
+        if (i < MR_WAIT_BOUNDS)
+            write_seconds(to, mr_wait_bound(i));
+        mr_buffer_printf(to, "%s\"} %lld\n", i < MR_WAIT_BOUNDS ? "" : "+Inf", count);
+    }
+    mr_buffer_printf(to, WAITS "_sum");
+    write_labels(to, destination_labels, destination);
+    mr_buffer_printf(to, "} ");
+    write_seconds(to, json_integer_value(json_object_get(destination, "waitSum")));
+    mr_buffer_printf(to, "\n" WAITS "_count");
+    write_labels(to, destination_labels, destination);
+    mr_buffer_printf(to, "} %lld\n", count);
+}
+
+static void write_histogram(struct mr_buffer *to, const json_t *destinations)
+{
+    mr_buffer_printf(to, "# HELP " WAITS " How long messages waited for their first delivery.\n"
+                         "# TYPE " WAITS " histogram\n");
+    for (size_t i = 0; i < json_array_size(destinations); i++)
+        write_waits(to, json_array_get(destinations, i));
 }
 
 static void write_choice(struct mr_buffer *to, const char *name, bool is_count,
@@ -182,6 +224,7 @@ bool mr_metrics_write(const json_t *report, struct mr_buffer *to)
         for (const struct metric *metric = family->metrics; metric->name; metric++)
             write_metric(to, family, metric, json_object_get(report, family->part));
     }
+    write_histogram(to, json_object_get(report, "destinations"));
     const json_t *consumers = json_object_get(report, "consumers");
     write_choices(to, "millrace_auto_inline", "1 while auto has removed the hop, and 0 otherwise.",
                   consumers);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "broker/inspect.h"
+#include "broker/totals.h"
 #include "exec/takeover.h"
 
 /* An object or array in the making. A failure leaves NULL, so additions need no check. */
@@ -34,6 +35,11 @@ static void put_string(struct builder *object, const char *key, const char *stri
     put(object, key, mr_json_string(string));
 }
 
+static void put_name(struct builder *object, const char *key, const char *name)
+{
+    put(object, key, mr_json_name(name));
+}
+
 static void put_flag(struct builder *object, const char *key, bool flag)
 {
     put(object, key, json_boolean(flag));
@@ -48,13 +54,17 @@ static void append(struct builder *array, json_t *item)
 static json_t *describe_broker(const struct mr_admin_subject *subject, struct mr_core *core)
 {
     struct mr_core_report report = {0};
+    struct mr_totals totals = {0};
     if (core)
         mr_core_report(core, &report);
+    if (core && mr_core_totals(core, &totals) != MR_OK)
+        return NULL;
+    bool serving = core && mr_core_is_serving(core); /* past its lease, another may be serving */
     struct builder item = {json_object()};
     put_string(&item, "name", subject->name);
     put_string(&item, "version", mr_version());
-    put_string(&item, "state", core ? "active" : "standby");
-    put_flag(&item, "active", core != NULL);
+    put_string(&item, "state", serving ? "active" : "standby");
+    put_flag(&item, "active", serving);
     put_number(&item, "time", mr_wall_ms());
     put_number(&item, "memoryUsed", report.memory_used);
     put_number(&item, "memoryLimit", report.memory_limit);
@@ -68,6 +78,13 @@ static json_t *describe_broker(const struct mr_admin_subject *subject, struct mr
     put_number(&item, "unstoredChanges", report.kept_writes);
     put_number(&item, "connections", report.connections);
     put_number(&item, "destinations", report.destinations);
+    put_number(&item, "enqueued", totals.sent);
+    put_number(&item, "consumed", totals.consumed);
+    put_number(&item, "retried", totals.retried);
+    put_number(&item, "deadLettered", totals.dead_lettered);
+    put_number(&item, "depth", totals.depth);
+    put_number(&item, "delayed", totals.delayed);
+    put_number(&item, "inFlight", totals.in_flight);
     put_number(&item, "takeovers", mr_takeover_count());
     put_number(&item, "refusedLogins", report.refused_logins);
     put_number(&item, "refusedByLimit", report.refused_by_limit);
@@ -75,13 +92,26 @@ static json_t *describe_broker(const struct mr_admin_subject *subject, struct mr
     return item.value;
 }
 
+/* Each count includes the ones before it, and the last has no bound. */
+static json_t *count_waits(const struct mr_destination_counts *counts)
+{
+    const struct mr_waits *waits = &counts->waits;
+    uint64_t all = counts->delivered_inline + counts->delivered_pooled - waits->redeliveries;
+    struct builder list = {json_array()};
+    for (int i = 0; i <= MR_WAIT_BOUNDS; i++) {
+        uint64_t longer = i < MR_WAIT_BOUNDS ? waits->longer_than[i] : 0;
+        append(&list, json_integer((json_int_t)(all - longer)));
+    }
+    return list.value;
+}
+
 static void add_destination(const struct mr_destination_report *report, void *list)
 {
     struct builder item = {json_object()};
     put_string(&item, "name", report->name);
     put_flag(&item, "topic", report->topic);
-    put_string(&item, "clientId", report->client_id);
-    put_string(&item, "durableName", report->durable_name);
+    put_name(&item, "clientId", report->client_id);
+    put_name(&item, "durableName", report->durable_name);
     put_string(&item, "pool", report->pool);
     if (report->optimized_dispatch == MR_SWITCH_AUTO)
         put_string(&item, "optimizedDispatch", "auto");
@@ -105,6 +135,8 @@ static void add_destination(const struct mr_destination_report *report, void *li
     put_number(&item, "expired", report->counts.expired);
     put_number(&item, "dropped", report->counts.dropped);
     put_number(&item, "sendTimeouts", report->counts.send_timeouts);
+    put(&item, "waitCounts", count_waits(&report->counts));
+    put_number(&item, "waitSum", report->counts.waits.sum);
     append(list, item.value);
 }
 
@@ -201,8 +233,12 @@ static void add_consumer(const struct mr_consumer_report *report, void *list)
     put_string(&item, "label", report->label);
     put_string(&item, "destination", report->destination);
     put_string(&item, "selector", report->selector);
-    put_string(&item, "durableName", report->durable_name);
+    put_name(&item, "durableName", report->durable_name);
     put_string(&item, "protocol", report->protocol);
+    put_string(&item, "address", report->address);
+    put_string(&item, "user", report->user);
+    put_name(&item, "clientId", report->client_id);
+    put_number(&item, "connectedAt", report->connected_at);
     put_string(&item, "pool", report->pool);
     put_flag(&item, "exclusive", report->exclusive);
     put_flag(&item, "browser", report->browser);
@@ -213,6 +249,7 @@ static void add_consumer(const struct mr_consumer_report *report, void *list)
     put_number(&item, "pending", report->pending);
     put_number(&item, "delivered", report->delivered);
     put_number(&item, "oldestInFlightAge", report->oldest_in_flight_age);
+    put_number(&item, "silence", report->silence);
     put(&item, "route",
         json_pack("[o, o, o]", transport_hop(report, embedded), dispatch_hop(report),
                   session_hop(report, embedded)));
@@ -226,7 +263,7 @@ static void add_connection(const struct mr_connection_report *report, void *list
     put_string(&item, "protocol", report->protocol);
     put_string(&item, "address", report->address);
     put_string(&item, "user", report->user);
-    put_string(&item, "clientId", report->client_id);
+    put_name(&item, "clientId", report->client_id);
     put_number(&item, "connectedAt", report->connected_at);
     put_number(&item, "subscriptions", report->subscriptions);
     put_number(&item, "transactions", report->transactions);
@@ -258,8 +295,10 @@ static json_t *finish_list(struct builder *list, mr_status status)
 static json_t *list_destinations(struct mr_core *core)
 {
     struct builder list = {json_array()};
-    return finish_list(&list,
-                       core ? mr_core_each_destination(core, add_destination, &list) : MR_OK);
+    mr_status status = core ? mr_core_read_ages(core) : MR_OK;
+    if (core && status == MR_OK)
+        status = mr_core_each_destination(core, add_destination, &list);
+    return finish_list(&list, status);
 }
 
 static json_t *list_consumers(struct mr_core *core)

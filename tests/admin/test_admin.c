@@ -187,10 +187,10 @@ START_TEST(any_bytes_make_a_json_string)
 }
 END_TEST
 
-static double rate_at(struct mr_rates *rates, int64_t now, int enqueued)
+static double rate_at(struct mr_rate_meter *meter, int64_t now, int enqueued)
 {
     json_t *destinations = json_pack("[{s:s, s:i}]", "name", "/queue/a", "enqueued", enqueued);
-    ck_assert(mr_rates_add(rates, destinations, now));
+    ck_assert(mr_rate_meter_read(meter, destinations, now));
     double rate = json_real_value(json_object_get(json_array_get(destinations, 0), "enqueueRate"));
     json_decref(destinations);
     return rate;
@@ -200,11 +200,41 @@ START_TEST(a_rate_spans_at_least_a_second_however_often_it_is_read)
 {
     struct mr_rates rates;
     mr_rates_init(&rates, 0);
-    ck_assert_double_eq(rate_at(&rates, 10000, 100), 10);
-    ck_assert_double_eq(rate_at(&rates, 11000, 150), 50);
-    ck_assert_double_eq(rate_at(&rates, 11250, 200), 80);
-    ck_assert_double_eq(rate_at(&rates, 13000, 4), 2); /* it was deleted and made anew */
+    struct mr_rate_meter *meter = &rates.destinations;
+    ck_assert_double_eq(rate_at(meter, 2000, 100), 50);
+    ck_assert_double_eq(rate_at(meter, 3000, 160), 60);
+    ck_assert_double_eq(rate_at(meter, 3250, 200), 80);
+    ck_assert_double_eq(rate_at(meter, 5000, 4), 2); /* it was deleted and made anew */
     mr_rates_free(&rates);
+}
+END_TEST
+
+START_TEST(a_rate_does_not_reach_back_over_a_gap)
+{
+    struct mr_rates rates;
+    mr_rates_init(&rates, 0);
+    struct mr_rate_meter *meter = &rates.destinations;
+    ck_assert_double_eq(rate_at(meter, 1000, 100), 100);
+    ck_assert_int_eq(mr_rate_meter_delay(meter, 1000), 0);
+    rate_at(meter, 600000, 5000);
+    ck_assert_int_eq(mr_rate_meter_delay(meter, 600000), 250);
+    ck_assert_double_eq(rate_at(meter, 600250, 5500), 2000);
+    ck_assert_int_eq(mr_rate_meter_delay(meter, 600250), 0);
+    mr_rates_free(&rates);
+}
+END_TEST
+
+START_TEST(names_that_are_not_utf8_stay_distinct)
+{
+    static const char *const names[][2] = {{"m\xFCller", "m\uFFFDFCller"},
+                                           {"m\xF6ller", "m\uFFFDF6ller"},
+                                           {"m\uFFFDFCller", "m\uFFFDEF\uFFFDBF\uFFFDBDFCller"},
+                                           {"m\u00FCller", "m\u00FCller"}};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        json_t *name = mr_json_name(names[i][0]);
+        ck_assert_str_eq(json_string_value(name), names[i][1]);
+        json_decref(name);
+    }
 }
 END_TEST
 
@@ -214,6 +244,8 @@ Suite *test_suite(void)
     TCase *parts = test_case(suite, "parts");
     tcase_add_test(parts, any_bytes_make_a_json_string);
     tcase_add_test(parts, a_rate_spans_at_least_a_second_however_often_it_is_read);
+    tcase_add_test(parts, a_rate_does_not_reach_back_over_a_gap);
+    tcase_add_test(parts, names_that_are_not_utf8_stay_distinct);
 
     TCase *tests = test_case(suite, "operate");
     tcase_add_checked_fixture(tests, set_up, tear_down);
