@@ -120,6 +120,7 @@ static mr_status equip(struct mr_core *core, const struct mr_core_parts *parts)
              /* Starting from the clock keeps ids unique across restarts even with no store. */
              .sequence.first = mr_wall_ms() * 1000000},
     };
+    *mr_write_decimal(stpcpy(core->id, "ID:mr-"), mr_unique_number()) = '\0';
     mr_settings_broker_options(parts->settings, &shared->options);
     mr_memory_init(&shared->memory, (size_t)shared->options.memory_limit);
     pthread_mutex_init(&shared->reclaimer.lock, NULL);
@@ -290,6 +291,11 @@ const struct mr_broker_options *mr_core_options(const struct mr_core *core)
 uint64_t mr_core_run_id(const struct mr_core *core)
 {
     return (uint64_t)core->shared.sequence.first;
+}
+
+const char *mr_core_id(const struct mr_core *core)
+{
+    return core->id;
 }
 
 const char *mr_core_name(const struct mr_core *core)

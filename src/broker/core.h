@@ -55,6 +55,9 @@ void mr_core_review_rights(struct mr_core *core);
 const struct mr_broker_options *mr_core_options(const struct mr_core *core);
 const char *mr_core_name(const struct mr_core *core);
 
+/* Unlike the name, which is often left as it is, no other broker has this. */
+const char *mr_core_id(const struct mr_core *core);
+
 /* Tells this run of a broker from any other: what is kept only in memory lasts as long. */
 uint64_t mr_core_run_id(const struct mr_core *core);
 

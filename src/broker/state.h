@@ -8,6 +8,7 @@
 /* Fixed after the start. */
 struct mr_core {
     char *name;
+    char id[MR_ID_SIZE];
     struct mr_guest *guests; /* a chain */
     struct mr_conn_table *connections;
     struct mr_lane sweep; /* its one reference is the core's, and it holds none to the core */

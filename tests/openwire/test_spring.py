@@ -17,8 +17,8 @@ from admin_client import ADMIN, Admin  # noqa: E402
 
 SPRING = ("aop", "beans", "context", "core", "expression", "jms", "messaging", "transaction")
 JARS = [f"spring3-{part}" for part in SPRING] + ["commons-logging", "btm", "geronimo-jta-1.2-spec"]
-ORDERS = [f"order-{number}" for number in range(600)]
-STEP = 40  # orders between two faults
+BATCH = 100  # orders that are placed before each fault
+STEP = 40  # how many the application takes before that fault
 
 
 class Application:
@@ -30,8 +30,7 @@ class Application:
         self._reader = threading.Thread(target=lambda: self.orders.extend(self.process.stdout))
         self._reader.start()
 
-    def await_progress(self):
-        goal = len(self.orders) + STEP
+    def await_count(self, goal):
         harness.eventually(lambda: len(self.orders) >= goal or self.process.poll(), "more orders")
         if self.process.poll():
             self._errors.seek(0)
@@ -51,6 +50,9 @@ class Spring(harness.TestCase):
         cls.folder = cls.enterClassContext(tempfile.TemporaryDirectory(prefix="millrace-spring-"))
         cls.java = java.build(sorted(HERE.glob("spring/*.java")), cls.folder, JARS)
 
+    def setUp(self):
+        self.orders = []
+
     def steady_broker(self):
         """One that keeps its OpenWire port through restarts, and a URI for it."""
         uri = f"tcp://127.0.0.1:{self.enterContext(postgres.reserved_port())}"
@@ -67,6 +69,14 @@ class Spring(harness.TestCase):
         client.send_all("/queue/orders", orders, {"persistent": "true"})
         client.disconnect()
 
+    def keep_busy(self, application, broker):
+        """Returns with the application in the middle of more orders."""
+        goal = len(application.orders) + STEP
+        batch = [f"order-{len(self.orders) + number}" for number in range(BATCH)]
+        self.orders += batch
+        self.place(broker, batch)
+        application.await_count(goal)
+
     def drain(self, broker, queue):
         client = self.connect(broker)
         client.send(queue, "end")
@@ -78,15 +88,14 @@ class Spring(harness.TestCase):
 
     def test_local_transactions_through_failover(self):
         broker, uri = self.steady_broker()
-        self.place(broker, ORDERS)
         shop = self.launch("Shop", uri)
         for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL):
-            shop.await_progress()
+            self.keep_busy(shop, broker)
             broker.restart(number)
         self.place(broker, ["poison"])
         self.await_all_taken(broker)
-        self.assertCountEqual(self.drain(broker, "/queue/invoices"), ORDERS)
-        self.assertCountEqual(self.drain(broker, "/queue/ledger"), ORDERS)
+        self.assertCountEqual(self.drain(broker, "/queue/invoices"), self.orders)
+        self.assertCountEqual(self.drain(broker, "/queue/ledger"), self.orders)
         self.assertEqual(self.drain(broker, "/queue/ActiveMQ.DLQ"), ["poison"])
 
         customer = self.connect(broker).subscribe("/temp-queue/answers")
@@ -96,13 +105,11 @@ class Spring(harness.TestCase):
         self.assertEqual(shop.process.wait(harness.PATIENCE), 0)
 
     def test_two_phase_commits_between_two_brokers(self):
-        """Both have the default name, yet the manager must not take them for one."""
         (source, from_uri), (target, to_uri) = self.steady_broker(), self.steady_broker()
-        self.place(source, ORDERS)
         command = "Courier", from_uri + "&jms.prefetchPolicy.all=1", to_uri
         courier = self.launch(*command)
         for victim in (source, target, None, target, source, None):
-            courier.await_progress()
+            self.keep_busy(courier, source)
             if victim:
                 victim.restart(signal.SIGKILL)
             else:
@@ -111,7 +118,7 @@ class Spring(harness.TestCase):
         self.await_all_taken(source)
         for broker in (source, target):
             harness.eventually(lambda b=broker: not Admin(b).items("branches"), "the recovery")
-        self.assertCountEqual(self.drain(target, "/queue/invoices"), ORDERS)
+        self.assertCountEqual(self.drain(target, "/queue/invoices"), self.orders)
 
 
 if __name__ == "__main__":

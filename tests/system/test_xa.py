@@ -177,6 +177,18 @@ class Crashes(Case):
         self.client().step(COMMIT, "a")
         self.assertEqual((self.contents(IN), self.contents(OUT)), ([], ["a"]))
 
+    def test_sends_whose_record_is_damaged_are_left_to_an_operator(self):
+        self.start()
+        self.prepare_moves("a")
+        self.server.stop()
+        file, record = self.server.data / "millrace.db", shown("a").encode() + b"\0prepared"
+        self.assertIn(record, file.read_bytes())
+        file.write_bytes(file.read_bytes().replace(record, record.upper()))
+        xid = self.server.start().wait_log(r"listed as (damaged-\d+)")[1]
+        self.assertEqual(self.client().recover(), [])
+        Admin(self.server).post("resolve", xid=xid, decision="commit")
+        self.assertEqual((self.contents(IN), self.contents(OUT)), (["a"], ["a"]))
+
     def test_a_failing_store_ends_only_a_branch_that_is_not_prepared(self):
         disk = UnreliableDisk(self)
         self.start(**disk.broker_options)
@@ -243,6 +255,13 @@ class Operators(Case):
 
 
 class Limits(Case):
+    def test_two_brokers_with_one_name_are_two_resources(self):
+        self.start()
+        first, second = self.client(), self.client()
+        self.start()
+        self.assertEqual(first.broker_id, second.broker_id)
+        self.assertNotEqual(first.broker_id, self.client().broker_id)
+
     def test_a_branch_is_for_its_user_and_for_admins(self):
         self.start(users({"ann": {"write": [">"]}, "bob": {}, "root": {"admin": [">"]}}))
         self.client("ann", password("ann")).prepare("a", [(OUT, "a")])

@@ -104,6 +104,7 @@ class Client:
         self.name = string(f"ID:{uuid.uuid4().hex}")
         self.ids = itertools.count(1)
         self.inbox = deque()
+        self.broker_id = None
         self.write(b"\1ActiveMQ" + struct.pack(">i", 12) + NULL)
         self.call(3, nested(120, self.name), NULL, string(password), string(user), bytes(7))
 
@@ -123,7 +124,9 @@ class Client:
         if not reader.data:
             raise ConnectionResetError("the broker closed the connection")
         kind = reader.take(6)[0]
-        if kind == 21:
+        if kind == 2:
+            self.broker_id = reader.skip("s")
+        elif kind == 21:
             self.inbox.append(read_delivery(reader))
         if kind not in (30, 31, 33, 34):
             return None

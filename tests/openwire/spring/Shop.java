@@ -5,10 +5,11 @@ import org.apache.activemq.ActiveMQConnectionFactory;
 import org.springframework.beans.factory.annotation.Autowired;
 import org.springframework.context.annotation.AnnotationConfigApplicationContext;
 import org.springframework.context.annotation.Bean;
-import org.springframework.context.annotation.Configuration;
-import org.springframework.jms.annotation.EnableJms;
 import org.springframework.jms.annotation.JmsListener;
+import org.springframework.jms.annotation.JmsListenerAnnotationBeanPostProcessor;
 import org.springframework.jms.config.DefaultJmsListenerContainerFactory;
+import org.springframework.jms.config.JmsListenerConfigUtils;
+import org.springframework.jms.config.JmsListenerEndpointRegistry;
 import org.springframework.jms.connection.CachingConnectionFactory;
 import org.springframework.jms.core.JmsTemplate;
 import org.springframework.messaging.handler.annotation.SendTo;
@@ -20,9 +21,18 @@ import org.springframework.messaging.handler.annotation.SendTo;
 public class Shop {
     static String uri;
 
-    @Configuration
-    @EnableJms
+    /** The first two beans stand for EnableJms, since Debian's Spring cannot load a Configuration class. */
     public static class Wiring {
+        @Bean
+        public static JmsListenerAnnotationBeanPostProcessor listenerAnnotations() {
+            return new JmsListenerAnnotationBeanPostProcessor();
+        }
+
+        @Bean(JmsListenerConfigUtils.JMS_LISTENER_ENDPOINT_REGISTRY_BEAN_NAME)
+        public JmsListenerEndpointRegistry listenerRegistry() {
+            return new JmsListenerEndpointRegistry();
+        }
+
         @Bean
         public ConnectionFactory connectionFactory() {
             ActiveMQConnectionFactory factory = new ActiveMQConnectionFactory(uri);
@@ -33,17 +43,17 @@ public class Shop {
         }
 
         @Bean
-        public DefaultJmsListenerContainerFactory jmsListenerContainerFactory() {
+        public DefaultJmsListenerContainerFactory jmsListenerContainerFactory(ConnectionFactory connections) {
             DefaultJmsListenerContainerFactory containers = new DefaultJmsListenerContainerFactory();
-            containers.setConnectionFactory(connectionFactory());
+            containers.setConnectionFactory(connections);
             containers.setSessionTransacted(true);
             containers.setConcurrency("3");
             return containers;
         }
 
         @Bean
-        public JmsTemplate template() {
-            JmsTemplate template = new JmsTemplate(connectionFactory());
+        public JmsTemplate template(ConnectionFactory connections) {
+            JmsTemplate template = new JmsTemplate(connections);
             template.setSessionTransacted(true);
             return template;
         }

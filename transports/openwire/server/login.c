@@ -124,8 +124,10 @@ mr_status mr_ow_negotiate(struct mr_ow_peer *peer, const union mr_ow_command *co
     }
 
     struct mr_text name = mr_text_of(mr_core_name(peer->server.core));
+    /* A transaction manager takes connections with one broker id for one resource. */
+    struct mr_text id = mr_text_of(mr_core_id(peer->server.core));
     struct mr_ow_broker_info info = {.head.type = MR_OW_BROKER_INFO,
-                                     .broker = {.type = MR_OW_BROKER_ID, .name = name},
+                                     .broker = {.type = MR_OW_BROKER_ID, .name = id},
                                      .name = name};
     mr_ow_send(peer, &info.head);
     peer->negotiated = true;
