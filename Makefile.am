@@ -73,6 +73,7 @@ include transports/vm/files.am
 include transports/server/files.am
 include transports/stomp/files.am
 include transports/openwire/files.am
+include transports/bridge/files.am
 include transports/mqtt/files.am
 include src/admin/files.am
 include src/embed/files.am

@@ -15,8 +15,8 @@ static const char *const list_names[MR_GROUP_COUNT] = {
     [MR_GROUP_SERVICE] = "service\n",         [MR_GROUP_BROKER] = "broker\n",
     [MR_GROUP_LISTENER] = "listener\n",       [MR_GROUP_POOL] = "pool\n",
     [MR_GROUP_DESTINATION] = "destination\n", [MR_GROUP_USER] = "user\n",
-    [MR_GROUP_USER_GROUP] = "group\n",        [MR_GROUP_CONNECTION] = "connection\n",
-    [MR_GROUP_CONSUMER] = "consumer\n",
+    [MR_GROUP_BRIDGE] = "bridge\n",           [MR_GROUP_USER_GROUP] = "group\n",
+    [MR_GROUP_CONNECTION] = "connection\n",   [MR_GROUP_CONSUMER] = "consumer\n",
 };
 
 /* Items of a list of words get `between` in place of their commas. */

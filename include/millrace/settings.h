@@ -94,6 +94,16 @@ MR_API mr_status mr_settings_set_group(mr_settings *settings, const char *group,
                                        const char *value);
 
 /**
+ * Sets a key of a `bridges` entry, such as "remote", "push" or "pull".
+ *
+ * Threads:   one at a time.
+ * Ownership: copies the strings.
+ * Returns:   MR_OK, MR_ENOMEM, or MR_EINVAL for an unknown name or a bad value.
+ */
+MR_API mr_status mr_settings_set_bridge(mr_settings *settings, const char *bridge, const char *name,
+                                        const char *value);
+
+/**
  * Adds to `listen` a URI such as "stomp://127.0.0.1:61613". Port 0 asks for any free port.
  *
  * Threads:   one at a time.

@@ -2,6 +2,7 @@
 #ifndef MR_ADMIN_ADMIN_H
 #define MR_ADMIN_ADMIN_H
 
+#include "bridge/bridges.h"
 #include "broker/auth/access.h"
 #include "broker/core.h"
 #include "net/tls.h"
@@ -18,6 +19,7 @@ struct mr_admin_subject {
     mr_status (*change_settings)(void *context, mr_status (*edit)(mr_settings *, void *),
                                  void *argument);
     void *context;
+    struct mr_bridges *bridges;
 };
 
 struct mr_admin_options {

@@ -35,6 +35,8 @@ static mr_status prepare(const mr_settings *settings, struct mr_access **access,
     if (status == MR_OK)
         status = check_persistence(settings);
     if (status == MR_OK)
+        status = mr_bridges_check(settings);
+    if (status == MR_OK)
         status = mr_access_create(settings, access);
     return status == MR_OK ? mr_endpoints_prepare(settings, endpoints) : status;
 }
@@ -98,6 +100,8 @@ mr_status mr_broker_create(const char *name, const mr_settings *settings, mr_bro
         status = prepare(broker->settings, &broker->access, &broker->endpoints);
     if (status == MR_OK)
         status = mr_pools_create(broker->settings, &broker->pools);
+    if (status == MR_OK && !(broker->bridges = mr_bridges_create()))
+        status = mr_out_of_memory();
     if (status != MR_OK) {
         mr_broker_close(broker);
         return status;
@@ -133,6 +137,7 @@ void mr_broker_close(mr_broker *broker)
 {
     mr_admin_stop(broker->admin);
     mr_standby_stop(broker);
+    mr_bridges_destroy(broker->bridges);
     mr_pools_close(broker->pools);
     mr_endpoints_free(&broker->endpoints);
     mr_access_release(broker->access);
@@ -175,8 +180,8 @@ static mr_status change_settings(void *broker, mr_status (*edit)(mr_settings *, 
 
 struct mr_admin_subject mr_broker_subject(mr_broker *broker)
 {
-    return (struct mr_admin_subject){broker->name,  broker->pools,   retain_core,
-                                     retain_access, change_settings, broker};
+    return (struct mr_admin_subject){broker->name,    broker->pools, retain_core,    retain_access,
+                                     change_settings, broker,        broker->bridges};
 }
 
 static mr_status copy_uri(const char *uri, char *buffer, size_t size)

@@ -11,10 +11,11 @@
 
 /* Lock order: the registry's lock, `changing`, `lock`. */
 struct mr_broker {
-    char *name; /* this and the next three: fixed once it has started */
+    char *name; /* this and the next four: fixed once it has started */
     char *data; /* or NULL */
     mr_pools *pools;
-    struct mr_admin *admin; /* or NULL */
+    struct mr_bridges *bridges; /* configured under `changing` */
+    struct mr_admin *admin;     /* or NULL */
 
     struct mr_list node; /* this and the next: guarded by the registry's lock */
     size_t connections;  /* that keep it running; 0 unless mr_connect made it */

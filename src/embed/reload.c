@@ -43,6 +43,8 @@ static mr_status apply_with_credentials(mr_broker *broker, mr_settings **setting
     if (status == MR_OK)
         status = mr_endpoints_prepare(*settings, &fresh);
     if (status == MR_OK)
+        status = mr_bridges_check(*settings);
+    if (status == MR_OK)
         status = apply(broker, settings);
 
     if (status == MR_OK) {
@@ -71,6 +73,10 @@ mr_status mr_broker_reload(mr_broker *broker, const mr_settings *settings)
     mr_status status = mr_settings_merge_live(broker->settings, settings, &merged, &kept);
     if (status == MR_OK)
         status = apply_with_credentials(broker, &merged);
+    if (status == MR_OK && broker->core &&
+        mr_bridges_configure(broker->bridges, broker->core, broker->settings) != MR_OK)
+        mr_log(MR_LOG_ERROR, "a bridge has not started, until the next reload: %s",
+               mr_last_error());
     pthread_mutex_unlock(&broker->changing);
 
     struct mr_core *core = status == MR_OK ? mr_broker_retain_core(broker) : NULL;

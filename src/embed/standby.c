@@ -49,6 +49,8 @@ static void deactivate(mr_broker *broker)
 {
     pthread_mutex_lock(&broker->changing);
     mr_endpoints_close(&broker->endpoints);
+    if (broker->bridges)
+        mr_bridges_configure(broker->bridges, NULL, NULL);
     struct mr_core *core = swap_core(broker, NULL);
     pthread_mutex_unlock(&broker->changing);
 
@@ -93,9 +95,11 @@ static mr_status start_serving(mr_broker *broker)
         return mr_error_restore(&error);
     }
 #endif
+    /* No client may publish before the bridges have subscribed. */
+    status = mr_bridges_configure(broker->bridges, core, broker->settings);
     swap_core(broker, core);
-    if (broker->endpoints.count == 0)
-        return MR_OK;
+    if (status != MR_OK || broker->endpoints.count == 0)
+        return status;
 
     status =
         mr_net_create("transport", (size_t)mr_core_options(core)->transport_threads, &broker->net);

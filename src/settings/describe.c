@@ -87,6 +87,7 @@ mr_status mr_settings_describe(const mr_settings *settings, char **out)
     }
     print_section(&text, settings, MR_GROUP_POOL, MR_DEFAULT_POOL);
     print_section(&text, settings, MR_GROUP_DESTINATION, EVERY_DESTINATION);
+    print_section(&text, settings, MR_GROUP_BRIDGE, "");
     print_section(&text, settings, MR_GROUP_USER_GROUP, "");
     print_section(&text, settings, MR_GROUP_USER, "");
 

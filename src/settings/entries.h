@@ -58,6 +58,7 @@ union mr_any_options {
     struct mr_pool_options pool;
     struct mr_destination_options destination;
     struct mr_rights_options user_group;
+    struct mr_bridge_options bridge;
     struct mr_user_options user;
 };
 

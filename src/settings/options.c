@@ -171,6 +171,16 @@ bool mr_settings_user(const mr_settings *settings, size_t index, struct mr_user_
     return true;
 }
 
+bool mr_settings_bridge(const mr_settings *settings, size_t index, struct mr_bridge_options *out)
+{
+    const char *name = id_at(&settings->sections[MR_GROUP_BRIDGE].entries, index);
+    if (!name)
+        return false;
+    mr_settings_fill(settings, MR_GROUP_BRIDGE, name, out);
+    out->name = name;
+    return true;
+}
+
 bool mr_settings_group(const mr_settings *settings, struct mr_text name,
                        struct mr_rights_options *out)
 {

@@ -242,6 +242,12 @@ mr_status mr_settings_override(mr_settings *settings, const char *key, const cha
     return status;
 }
 
+mr_status mr_settings_set_bridge(mr_settings *settings, const char *bridge, const char *name,
+                                 const char *value)
+{
+    return set_among(settings, MR_GROUP_BRIDGE, MR_GROUP_BRIDGE, bridge, name, value);
+}
+
 mr_status mr_settings_set_group(mr_settings *settings, const char *group, const char *name,
                                 const char *value)
 {

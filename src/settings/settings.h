@@ -25,6 +25,16 @@ enum {
     MR_SETTING_TEXT_SIZE = 256
 };
 
+struct mr_bridge_options {
+    const char *name;
+    const char *remote;      /* a URI */
+    const char *push, *pull; /* lists of patterns */
+    const char *user, *password;
+    const char *ca, *certificate, *key; /* PEM files */
+    const char *selector;
+    const char *remote_prefix;
+};
+
 /* A setting that is true, false or auto. */
 enum mr_switch {
     MR_SWITCH_OFF,
@@ -274,6 +284,7 @@ const char *mr_settings_listener(const mr_settings *settings, size_t index);
 
 /* False past the end. */
 bool mr_settings_user(const mr_settings *settings, size_t index, struct mr_user_options *out);
+bool mr_settings_bridge(const mr_settings *settings, size_t index, struct mr_bridge_options *out);
 
 /* False if `groups` has no entry of that name. */
 bool mr_settings_group(const mr_settings *settings, struct mr_text name,

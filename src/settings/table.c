@@ -219,6 +219,30 @@ static const struct mr_setting destination[] = {
 };
 #undef OPTIONS
 
+#define OPTIONS struct mr_bridge_options
+static const struct mr_setting bridge[] = {
+    ROW("remote", remote, NULL, "The other broker: a stomp://, stomp+ssl:// or failover: URI.",
+        TYPE(STRING), .flags = MR_SETTING_LOCATION),
+    ROW("push", push, NULL, "Patterns of the destinations whose messages go to the other broker.",
+        TYPE(PATTERNS)),
+    ROW("pull", pull, NULL, "Patterns of the destinations whose messages come from it.",
+        TYPE(PATTERNS)),
+    ROW("selector", selector, NULL, "Carry only the messages that match.", TYPE(STRING)),
+    ROW("remotePrefix", remote_prefix, NULL,
+        "What each name starts with on the other broker, such as edge1. with its dot.",
+        TYPE(STRING)),
+    ROW("user", user, NULL, "The name to log in with.", TYPE(STRING)),
+    ROW("password", password, NULL, "The password to log in with; not a hash.", TYPE(STRING),
+        .flags = MR_SETTING_SECRET),
+    ROW("tlsCa", ca, NULL, "A PEM file of authorities to trust in place of the system's.",
+        TYPE(STRING), .flags = MR_SETTING_PATH),
+    ROW("tlsCertificate", certificate, NULL, "A PEM file with a client certificate.", TYPE(STRING),
+        .flags = MR_SETTING_PATH),
+    ROW("tlsKey", key, NULL, "A PEM file with that certificate's private key.", TYPE(STRING),
+        .flags = MR_SETTING_PATH),
+};
+#undef OPTIONS
+
 #define OPTIONS struct mr_rights_options
 static const struct mr_setting rights[] = {
     ROW("read", read, NULL, "Patterns of the destinations that members may consume and browse.",
@@ -332,6 +356,7 @@ const struct mr_setting_group mr_setting_groups[MR_GROUP_COUNT] = {
     [MR_GROUP_LISTENER] = {NULL, "at the top level of the broker's settings", GROUP(listener)},
     [MR_GROUP_POOL] = {"pools", "in an entry of pools", GROUP(pool)},
     [MR_GROUP_DESTINATION] = {"destinations", "in an entry of destinations", GROUP(destination)},
+    [MR_GROUP_BRIDGE] = {"bridges", "in an entry of bridges", GROUP(bridge)},
     [MR_GROUP_USER_GROUP] = {"groups", "in an entry of users or groups", GROUP(rights)},
     [MR_GROUP_USER] = {"users", "in an entry of users", GROUP(user)},
     [MR_GROUP_CONNECTION] = {NULL, "in a client's URI", GROUP(connection)},

@@ -12,6 +12,7 @@ enum mr_group {
     MR_GROUP_LISTENER,
     MR_GROUP_POOL, /* from here to the users: keys of named entries */
     MR_GROUP_DESTINATION,
+    MR_GROUP_BRIDGE,
     MR_GROUP_USER_GROUP,
     MR_GROUP_USER,
     MR_GROUP_CONNECTION, /* the last two are options in URIs */
@@ -46,6 +47,7 @@ enum mr_setting_flag {
     MR_SETTING_LIVE = 4,          /* a top-level key that a running broker can take on */
     MR_SETTING_LOCATION = 8,      /* may be a URI with a password in it */
     MR_SETTING_MICROSECONDS = 16, /* a duration that is stored in these, not in milliseconds */
+    MR_SETTING_SECRET = 64,       /* it is never shown */
     MR_SETTING_PATH = 32          /* a leading ~ is the home folder */
 };
 

@@ -376,7 +376,7 @@ void mr_setting_print_location(struct mr_buffer *to, const char *location)
 static void print_string(const struct mr_setting *setting, const char *string, struct mr_buffer *to)
 {
     struct mr_text text = mr_text_of(string), item;
-    if (setting->type == MR_SETTING_HASH) {
+    if (setting->type == MR_SETTING_HASH || setting->flags & MR_SETTING_SECRET) {
         mr_buffer_printf(to, "'***'");
     } else if (setting->flags & MR_SETTING_LOCATION) {
         mr_setting_print_location(to, string);
