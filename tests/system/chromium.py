@@ -56,11 +56,15 @@ class Page:
         message, self._received = self._received.split(b"\0", 1)
         return json.loads(message)
 
-    def call(self, method, **parameters):
-        """Runs a command of the DevTools protocol, and returns its result."""
+    def _post(self, method, **parameters):
         command = {"id": next(self._serial), "method": method, "params": parameters}
         self._pipe.sendall(json.dumps(command | self._session).encode() + b"\0")
-        while (answer := self._read()).get("id") != command["id"]:
+        return command["id"]
+
+    def call(self, method, **parameters):
+        """Runs a command of the DevTools protocol, and returns its result."""
+        serial = self._post(method, **parameters)
+        while (answer := self._read()).get("id") != serial:
             pass
         if "error" in answer:
             raise AssertionError(f"{method}: {answer['error']}")
@@ -69,6 +73,20 @@ class Page:
     def open(self, url):
         self.call("Page.navigate", url=url)
         return self
+
+    def open_with_login(self, url, user, password):
+        """Fills in the browser's login box once, and cancels it if it comes back."""
+        logins = [{"response": "ProvideCredentials", "username": user, "password": password}]
+        self.call("Fetch.enable", handleAuthRequests=True)
+        serial = self._post("Page.navigate", url=url)
+        while (event := self._read()).get("id") != serial:
+            request = event.get("params", {}).get("requestId")
+            if event.get("method") == "Fetch.requestPaused":
+                self._post("Fetch.continueRequest", requestId=request)
+            elif event.get("method") == "Fetch.authRequired":
+                login = logins.pop() if logins else {"response": "CancelAuth"}
+                self._post("Fetch.continueWithAuth", requestId=request, authChallengeResponse=login)
+        self.call("Fetch.disable")
 
     def evaluate(self, script):
         """The script's value, once it has resolved if it is a promise."""

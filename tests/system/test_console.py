@@ -216,8 +216,8 @@ class Trouble(ConsoleCase):
         address = f"127.0.0.1:{server.port_of('https')}"
         self.page.call("Security.setIgnoreCertificateErrors", ignore=True)
 
-        for login, reason in ("root:guess", "log in"), ("clerk:pw", "not an admin"):
-            self.page.open(f"https://{login}@{address}/")
+        for user, guess, reason in ("root", "guess", "is wrong"), ("clerk", "pw", "not an admin"):
+            self.page.open_with_login(f"https://{address}/", user, guess)
             self.see("main .empty", reason)
 
         self.origin = f"https://root:pw@{address}"
