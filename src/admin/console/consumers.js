@@ -49,7 +49,7 @@ const columns = [
     sort: "-inFlight",
     cell: (item) => (item.autoAcknowledge ? count(item.inFlight) : `${count(item.inFlight)} of ${count(item.prefetch)}`),
   },
-  { label: "Silent", sort: "-silence", cell: (item) => age(item.silence) },
+  { label: "No ack for", sort: "-silence", cell: (item) => age(item.silence) },
   { label: "Delivered", sort: "-delivered", cell: (item) => count(item.delivered) },
   { label: "Route", text: true, cell: (item) => route(item.route) },
   { cell: (item) => closeButton({ ...item, id: item.connection }) },

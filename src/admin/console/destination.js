@@ -65,9 +65,9 @@ export function destinationView({ name = "", clientId, durableName }) {
     lists.push(destinationTable({
       title: "With its durable subscriptions", where: { name }, sort: "-depth", size: 20, tools: null,
     }));
-  const details = element("div", { hidden: true }, totals, graphs.node,
+  const details = element("div", { hidden: true }, totals, messages.node, element("section", {}, graphs.node),
     styled("p", "setting", element("label", {}, "optimizedDispatch ", optimized), dispatch),
-    messages.node, lists.map(({ node }) => node));
+    lists.map(({ node }) => node));
 
   async function refresh(broker) {
     const [item] = (await get("destinations", identity)).destinations;

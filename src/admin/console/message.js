@@ -11,8 +11,9 @@ const TIMES = ["expires", "originalExpiration"];
 export const STATES = { ready: "ready", delayed: "delayed", inFlight: "in flight" };
 
 // `choose` gives the API's choice of messages at the time of the click, and the words for it.
-export function messageButtons(source, choose, { retry, takes = true, remove = "Delete" }) {
-  const offer = (label, action, { text, fields, risky } = {}) => button(fields ? `${label}…` : label, () => {
+export function messageButtons(source, choose, { retry, takes = true, remove = "Delete", all = false }) {
+  const caption = (label, fields) => `${label}${all ? " all" : ""}${fields ? "…" : ""}`;
+  const offer = (label, action, { text, fields, risky } = {}) => button(caption(label, fields), () => {
     const { choice, what } = choose();
     const title = `${label} ${what}`;
     ask({

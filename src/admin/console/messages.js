@@ -90,8 +90,9 @@ export function messageList(source, title) {
     all.firstChild.checked = ticked.size > 0 && ticked.size === messages.length;
     const chosen = messages.filter(({ key }) => ticked.size === 0 || ticked.has(key));
     const isNarrowed = query.selector || query.state;
-    fill(scope, ticked.size > 0 ? `${ticked.size} chosen` : `All ${isNarrowed ? "that match" : "messages"}, on every page`);
+    fill(scope, ticked.size > 0 ? `${ticked.size} chosen` : `Tick some, or act on all${isNarrowed ? " that match" : ""}`);
     fill(buttons, (ticked.size > 0 || query.state !== "inFlight") && messageButtons(source, choose, {
+      all: ticked.size === 0,
       retry: chosen.some((message) => message.deadLetter),
       takes: ticked.size === 0 || chosen.some((message) => message.state !== "inFlight"),
     }));

@@ -3,7 +3,7 @@ import { charts } from "./charts.js";
 import { consumerTable } from "./consumers.js";
 import { destinationTable } from "./destinations.js";
 import { fill, styled, tiles } from "./dom.js";
-import { bytes, count, notes } from "./format.js";
+import { bytes, count, notes, plural } from "./format.js";
 
 // The samples of the broker's figures. They are taken in every view, so the charts have no holes.
 export const brokerSamples = [];
@@ -24,7 +24,7 @@ export function overview() {
         notes(`${count(broker.inFlight)} in flight`, broker.delayed && `${count(broker.delayed)} delayed`)],
       ["Dead-lettered", count(broker.deadLettered), "since the start"],
       ["Memory", bytes(broker.memoryUsed), `of ${bytes(broker.memoryLimit)}`],
-      ["Store", broker.hasStore ? bytes(broker.storeSize) : "none", `${count(broker.commits)} commits`],
+      ["Store", broker.hasStore ? bytes(broker.storeSize) : "none", plural(broker.commits, "commit")],
     ]));
     graphs.draw(brokerSamples);
     return Promise.all(lists.map((list) => list.refresh(broker)));
