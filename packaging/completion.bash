@@ -26,7 +26,7 @@ _millrace() {
     elif [[ -z $command ]]; then
         words=${commands-}
     elif [[ $previous == stat ]]; then
-        words='destinations consumers connections branches pools broker'
+        words='destinations consumers connections branches sessions pools broker'
     elif [[ $previous == settings ]]; then
         words='from-activemq'
     elif [[ $previous == store ]]; then

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "broker/inspect.h"
+#include "mqtt/mqtt.h"
 
 enum {
     DEFAULT_BROWSE_LIMIT = 100,
@@ -186,6 +187,15 @@ static mr_status close_connection(struct mr_admin_call *call)
     return status == MR_OK ? mr_core_close_connection(call->core, (uint64_t)client.id) : status;
 }
 
+#ifdef HAVE_MQTT
+static mr_status delete_session(struct mr_admin_call *call)
+{
+    const char *client_id;
+    mr_status status = unpack(call, "a clientId", "{s:s}", "clientId", &client_id);
+    return status == MR_OK ? mr_mqtt_delete_session(call->core, client_id) : status;
+}
+#endif
+
 static mr_status backup(struct mr_admin_call *call)
 {
     const char *folder = "";
@@ -269,6 +279,10 @@ static const struct mr_admin_route routes[] = {
     {"/api/delete", delete_destination, ACTION, NULL, NULL},
     {"/api/retry", retry, ACTION, NULL, NULL},
     {"/api/resolve", resolve_branch, ACTION, NULL, NULL},
+#ifdef HAVE_MQTT
+    {"/api/sessions", report, 0, NULL, "sessions"},
+    {"/api/sessions/delete", delete_session, ACTION, NULL, NULL},
+#endif
     {"/api/close", close_connection, ACTION, NULL, NULL},
     {"/api/backup", backup, ACTION, NULL, NULL},
     {"/api/pool", change_pool, MR_ADMIN_ROUTE_CHANGES, NULL, NULL},

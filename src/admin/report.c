@@ -7,6 +7,7 @@
 #include "broker/inspect.h"
 #include "broker/totals.h"
 #include "exec/takeover.h"
+#include "mqtt/mqtt.h"
 
 /* An object or array in the making. A failure leaves NULL, so additions need no check. */
 struct builder {
@@ -86,6 +87,13 @@ static json_t *describe_broker(const struct mr_admin_subject *subject, struct mr
     put_number(&item, "delayed", totals.delayed);
     put_number(&item, "inFlight", totals.in_flight);
     put_number(&item, "takeovers", mr_takeover_count());
+#ifdef HAVE_MQTT
+    struct mr_mqtt_counts mqtt = core ? mr_mqtt_count(core) : (struct mr_mqtt_counts){0};
+    put_number(&item, "mqttSessions", mqtt.sessions);
+    put_number(&item, "mqttAbsentSessions", mqtt.absent_sessions);
+    put_number(&item, "mqttExpiredSessions", mqtt.expired_sessions);
+    put_number(&item, "mqttSkippedMessages", mqtt.skipped_messages);
+#endif
     put_number(&item, "refusedLogins", report.refused_logins);
     put_number(&item, "refusedByLimit", report.refused_by_limit);
     put_number(&item, "slowConsumersDisconnected", report.slow_consumers_disconnected);
@@ -333,6 +341,29 @@ static json_t *list_branches(struct mr_core *core)
     return finish_list(&list, core ? mr_core_each_branch(core, add_branch, &list) : MR_OK);
 }
 
+#ifdef HAVE_MQTT
+static void add_session(const struct mr_mqtt_session_report *report, void *list)
+{
+    struct builder item = {json_object()};
+    put_string(&item, "clientId", report->client_id);
+    put_string(&item, "user", report->user);
+    put_flag(&item, "connected", report->connected);
+    put_number(&item, "absence", report->absence);
+    put(&item, "expiresAt",
+        report->expires_at == MR_NEVER ? json_null() : json_integer(report->expires_at));
+    put_number(&item, "subscriptions", report->subscriptions);
+    put_number(&item, "inflight", report->inflight);
+    put_flag(&item, "hasWill", report->has_will);
+    append(list, item.value);
+}
+
+static json_t *list_sessions(struct mr_core *core)
+{
+    struct builder list = {json_array()};
+    return finish_list(&list, core ? mr_mqtt_each_session(core, add_session, &list) : MR_OK);
+}
+#endif
+
 static json_t *list_pools(mr_pools *pools)
 {
     struct builder list = {json_array()};
@@ -358,6 +389,10 @@ mr_status mr_report_take(const struct mr_admin_subject *subject, const char *par
         put(&report, "connections", list_connections(core));
     if (wanted(part, "branches"))
         put(&report, "branches", list_branches(core));
+#ifdef HAVE_MQTT
+    if (part && wanted(part, "sessions")) /* one for each device, and no metric reads them */
+        put(&report, "sessions", list_sessions(core));
+#endif
     if (wanted(part, "pools"))
         put(&report, "pools", list_pools(subject->pools));
     if (core)

@@ -13,7 +13,7 @@
 #include "base/log.h"
 
 enum {
-    LEAST_CAPACITY = 8
+    LEAST_CAPACITY = 4 /* a connection has several maps, and most hold one entry */
 };
 
 struct mr_map_slot {

@@ -49,6 +49,8 @@ static const struct command {
      "delete /queue/orders"},
     {"disconnect", "ID", 1, 1, ADMIN, mr_cli_disconnect,
      "Close a connection that `stat connections` lists", "disconnect 12"},
+    {"end-session", "CLIENT_ID", 1, 1, ADMIN, mr_cli_end_session,
+     "Delete an MQTT session that `stat sessions` lists, with its messages", "end-session meter-7"},
     {"resolve", "XID DECISION", 2, 2, ADMIN, mr_cli_resolve,
      "Commit, rollback or forget an XA branch that `stat branches` lists",
      "resolve 131077:6f72:01 rollback"},

@@ -51,6 +51,10 @@ static void write_back(const struct mr_mqtt_message *message, const struct mr_pa
     struct mr_mqtt_dialect dialect = {version, MR_MQTT_MAX_PACKET, false};
     struct mr_mqtt_sending sending = {.id = 1, .qos = mr_mqtt_origin_of(payload).qos};
     require(mr_mqtt_write_publish(&bytes, &dialect, payload, &sending));
+    struct mr_mqtt_head head = {payload, 0, bytes.size};
+    if (mr_mqtt_repeat_head(&bytes, &dialect, &head, payload))
+        require(bytes.size == 2 * head.end && !memcmp(bytes.data, bytes.data + head.end, head.end));
+    bytes.size = head.end;
     require(mr_buffer_append(&bytes, message->body.data, message->body.size));
 
     struct mr_mqtt_packet again;

@@ -269,6 +269,18 @@ def a_shared_subscription_lasts_while_it_has_a_member(t):
 # Flow
 
 
+@case(*BOTH)
+def a_burst_keeps_each_messages_own_topic_properties_and_size(t):
+    client, publisher = t.subscriber(f"{t.topic}/+", 0), t.connect()
+    sent = [
+        (f"{t.topic}/{n // 7 % 2}", b"x" * (n * 37 % 300), {"content_type": str(n // 5 % 2)})
+        for n in range(500)
+    ]
+    publisher.write(b"".join(publisher.publication(a, b, **c) for a, b, c in sent))
+    wanted = [(a, b, c if t.version == V5 else {}) for a, b, c in sent]
+    equal([(m.topic, m.payload, m.properties) for m in client.take(500)], wanted, "messages")
+
+
 @case(V5)
 def receive_maximum_covers_all_filters_together(t):
     client, publisher = t.connect(receive_maximum=3), t.connect()

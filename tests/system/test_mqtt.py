@@ -1,10 +1,12 @@
 """MQTT among the broker's other parts: restarts, other protocols, users, limits, TLS, WebSocket."""
 
 import signal
+import subprocess
 import tempfile
 import unittest
 from pathlib import Path
 
+import admin_client
 import harness
 import mqtt_harness
 import secure_wire
@@ -253,6 +255,15 @@ class Limits(mqtt_harness.TestCase):
         self.server.wait_log("session of a has expired")
         self.resume("b", False)
 
+    def test_a_full_table_of_records_refuses_what_it_cannot_keep(self):
+        self.start("maxRecordsSize: 2KiB")
+        client = self.resume("a", False)
+        codes = client.subscribe_all([(f"t/{number}", 1) for number in range(10)])
+        self.assertEqual((codes[0], codes[-1]), (1, 0x97))
+        self.assertEqual(self.attempt("b" * 500, **KEPT).connack.code, 0x97)
+        client.publish("t/9", "refused filter")
+        self.assert_next(self.resume("a", True), "t/0", [])
+
     def test_packets_filters_properties_and_the_window_are_bounded(self):
         self.start("maxFrameSize: 1KiB\nmaxSubscriptions: 1\nmaxHeaders: 2\nmqttMaxInflight: 2")
         client = self.device()
@@ -277,6 +288,48 @@ class Limits(mqtt_harness.TestCase):
         self.assertEqual(bodies(self.resume("s", True).take(2)), ["x" * 900, "y" * 900])
         client.succeeds("PUBACK", 1)
         client.succeeds("PUBACK", 2)
+
+
+class Operating(mqtt_harness.TestCase):
+    def millrace(self, *arguments):
+        command = [harness.program("millrace"), *arguments]
+        command += ["--admin", f"http://127.0.0.1:{self.server.port_of('http')}"]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    def test_sessions_are_listed_counted_and_deleted_for_good(self):
+        admin = admin_client.Admin(self.start(args=admin_client.ADMIN))
+        self.resume("away", False).subscribe("t").subscribe("u", 0).disconnect()
+        present = self.resume("present", False, will=Will("status")).subscribe("t")
+        watcher = self.device().subscribe("status").publish("t")
+        present.message(ack=False)
+
+        sessions = {item.pop("clientId"): item for item in admin.items("sessions")}
+        wanted = {"connected": True, "expiresAt": None, "absence": 0, "user": None}
+        wanted |= {"subscriptions": 1, "inflight": 1, "hasWill": True}
+        self.assertEqual(sessions.pop("present"), wanted)
+        self.assertEqual(list(sessions), ["away"])
+        self.assertEqual(sessions["away"]["subscriptions"], 2)
+        self.assertGreater(sessions["away"]["expiresAt"], admin.get("broker")["broker"]["time"])
+        metrics = admin.request("GET", "/metrics").text
+        self.assertIn("millrace_mqtt_sessions 2\n", metrics)
+        self.assertIn("millrace_mqtt_absent_sessions 1\n", metrics)
+        self.assertRegex(self.millrace("stat", "sessions"), r"(?m)^away ")
+
+        admin.post("sessions/delete", clientId="present")
+        self.assertEqual(present.expect("DISCONNECT").code, 0x98)
+        self.assertEqual(watcher.message().payload, b"gone")
+        self.millrace("end-session", "away")
+        self.assertEqual(admin.try_post("sessions/delete", clientId="away").code, 404)
+        admin = admin_client.Admin(self.server.restart(signal.SIGKILL))
+        self.assertEqual(admin.items("sessions"), [])
+        self.assertEqual([item for item in admin.items("destinations") if item["durableName"]], [])
+
+    def test_the_listener_chooses_the_thread_mode(self):
+        for option, is_pooled in (("", True), ("?mqttDispatchAsync=false", False)):
+            self.server = self.broker(listen=[mqtt_harness.MQTT + option], args=admin_client.ADMIN)
+            self.device().subscribe("t")
+            (consumer,) = admin_client.Admin(self.server).items("consumers")
+            self.assertEqual(consumer["route"][1]["crossed"], is_pooled)
 
 
 class Transports(mqtt_harness.TestCase):

@@ -99,6 +99,12 @@ mr_status mr_cli_disconnect(const struct mr_invocation *call)
     return act(call, "close", json_pack("{sI}", "connection", (json_int_t)id), NULL, "Closed");
 }
 
+mr_status mr_cli_end_session(const struct mr_invocation *call)
+{
+    json_t *body = json_pack("{ss}", "clientId", call->operands[0]);
+    return act(call, "sessions/delete", body, NULL, "Ended");
+}
+
 mr_status mr_cli_resolve(const struct mr_invocation *call)
 {
     json_t *body = json_pack("{ssss}", "xid", call->operands[0], "decision", call->operands[1]);

@@ -51,6 +51,17 @@ static const struct mr_column branch_columns[] = {
     {0},
 };
 
+static const struct mr_column session_columns[] = {
+    {"CLIENT ID", "clientId", MR_CELL_TEXT},
+    {"USER", "user", MR_CELL_TEXT},
+    {"CONNECTED", "connected", MR_CELL_TEXT},
+    {"AWAY", "absence", MR_CELL_AGE},
+    {"FILTERS", "subscriptions", MR_CELL_NUMBER},
+    {"IN FLIGHT", "inflight", MR_CELL_NUMBER},
+    {"WILL", "hasWill", MR_CELL_TEXT},
+    {0},
+};
+
 static const struct mr_column pool_columns[] = {
     {"POOL", "name", MR_CELL_TEXT},
     {"THREADS", "threads", MR_CELL_NUMBER},
@@ -94,6 +105,7 @@ static const struct view {
     {"consumers", consumer_columns},
     {"connections", connection_columns},
     {"branches", branch_columns},
+    {"sessions", session_columns},
     {"pools", pool_columns},
     {"broker", broker_columns},
 };
@@ -157,8 +169,9 @@ mr_status mr_cli_show(const struct mr_invocation *call, const char *what, const 
         json_decref(answer);
         return status;
     }
-    return mr_fail(MR_EINVAL,
-                   "stat shows destinations, consumers, connections, branches, pools or broker");
+    return mr_fail(
+        MR_EINVAL,
+        "stat shows destinations, consumers, connections, branches, sessions, pools or broker");
 }
 
 mr_status mr_cli_stat(const struct mr_invocation *call)

@@ -46,4 +46,17 @@ struct mr_mqtt_sending {
 bool mr_mqtt_write_publish(struct mr_buffer *to, const struct mr_mqtt_dialect *dialect,
                            const struct mr_payload *payload, const struct mr_mqtt_sending *sending);
 
+/* A head that mr_mqtt_write_publish has appended, at QoS 0 and with no alias. */
+struct mr_mqtt_head {
+    const struct mr_payload *payload; /* NULL: there is none */
+    size_t start, end;                /* in the buffer */
+};
+
+/*
+ * Appends a copy of the head for a payload that differs only in its body, as a burst on one topic
+ * does. False, with nothing appended, if it differs in more or the packet would be too large.
+ */
+bool mr_mqtt_repeat_head(struct mr_buffer *to, const struct mr_mqtt_dialect *dialect,
+                         const struct mr_mqtt_head *head, const struct mr_payload *payload);
+
 #endif

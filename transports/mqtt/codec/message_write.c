@@ -138,6 +138,12 @@ static void append_properties(struct mr_buffer *to, const struct mr_payload *pay
     fill_in_length(to, start, to->size - start - 1);
 }
 
+static inline bool is_small_enough(const struct mr_mqtt_dialect *dialect, size_t remaining)
+{
+    return remaining <= MR_MQTT_MAX_REMAINING &&
+           1 + mr_mqtt_varint_size(remaining) + remaining <= dialect->max_packet_size;
+}
+
 bool mr_mqtt_write_publish(struct mr_buffer *to, const struct mr_mqtt_dialect *dialect,
                            const struct mr_payload *payload, const struct mr_mqtt_sending *sending)
 {
@@ -154,11 +160,41 @@ bool mr_mqtt_write_publish(struct mr_buffer *to, const struct mr_mqtt_dialect *d
 
     size_t remaining =
         to->size - start - sizeof head + mr_payload_field(payload, MR_FIELD_BODY).size;
-    fits = fits && remaining <= MR_MQTT_MAX_REMAINING &&
-           1 + mr_mqtt_varint_size(remaining) + remaining <= dialect->max_packet_size;
+    fits = fits && is_small_enough(dialect, remaining);
     if (fits)
         fill_in_length(to, start + 1, remaining);
     if (!fits || to->failed)
         to->size = start;
     return fits && !to->failed;
+}
+
+/* In version 5 a head also says when its message expires, and whether its body is UTF-8. */
+static inline bool have_same_head(const struct mr_payload *a, const struct mr_payload *b,
+                                  enum mr_mqtt_version version)
+{
+    if (version == MR_MQTT_5 &&
+        (a->envelope.expires != b->envelope.expires || a->envelope.format == MR_FORMAT_TEXT ||
+         b->envelope.format == MR_FORMAT_TEXT))
+        return false;
+    return memcmp(a->starts, b->starts, sizeof *a->starts * (MR_FIELD_BODY + 1)) == 0 &&
+           memcmp(a->data, b->data, a->starts[MR_FIELD_BODY]) == 0;
+}
+
+bool mr_mqtt_repeat_head(struct mr_buffer *to, const struct mr_mqtt_dialect *dialect,
+                         const struct mr_mqtt_head *head, const struct mr_payload *payload)
+{
+    if (!head->payload || !have_same_head(head->payload, payload, dialect->version))
+        return false;
+    size_t variable = head->start + 1;
+    while (to->data[variable++] & 0x80)
+        continue;
+    size_t size = head->end - variable;
+    size_t remaining = size + mr_payload_field(payload, MR_FIELD_BODY).size;
+    char *at = mr_buffer_reserve(to, MR_MQTT_MAX_FIXED_HEADER + size);
+    if (!at || !is_small_enough(dialect, remaining))
+        return false;
+    *at = to->data[head->start];
+    at = mempcpy(mr_mqtt_put_varint(at + 1, remaining), to->data + variable, size);
+    to->size = (size_t)(at - to->data);
+    return true;
 }

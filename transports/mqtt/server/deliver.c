@@ -50,25 +50,45 @@ static bool write_with_alias(struct mr_mqtt_peer *peer, struct mr_buffer *outbox
 }
 
 /* Hold the outbox's lock. False if the message is too large for the client, and so is skipped. */
-static inline bool write_message(struct mr_mqtt_peer *peer, struct mr_buffer *outbox,
-                                 struct mr_payload *payload, const struct mr_mqtt_sending *sending)
+static inline bool write_head(struct mr_mqtt_peer *peer, struct mr_buffer *outbox,
+                              const struct mr_payload *payload,
+                              const struct mr_mqtt_sending *sending)
 {
     static struct mr_log_gate gate;
+    /* Without memory the stream closes, and the message must not count as skipped. */
     if ((peer->max_aliases_out && write_with_alias(peer, outbox, payload, *sending)) ||
-        mr_mqtt_write_publish(outbox, &peer->dialect, payload, sending)) {
-        struct mr_text body = mr_payload_field(payload, MR_FIELD_BODY);
-        if (body.size)
-            mr_stream_attach(peer->server.stream, payload, body);
-        mr_stream_end_frame(peer->server.stream);
+        mr_mqtt_write_publish(outbox, &peer->dialect, payload, sending) || outbox->failed)
         return true;
-    }
-    if (outbox->failed) /* the stream closes, and the message must not count as skipped */
-        return true;
+    peer->table->skipped++;
     if (mr_log_gate_pass(&gate))
         mr_log(MR_LOG_WARNING,
                "a message is skipped for the MQTT client %s, which takes packets of up to %u bytes",
                peer->session->client_id, peer->dialect.max_packet_size);
     return false;
+}
+
+static inline void write_body(struct mr_stream *stream, struct mr_payload *payload)
+{
+    struct mr_text body = mr_payload_field(payload, MR_FIELD_BODY);
+    if (body.size)
+        mr_stream_attach(stream, payload, body);
+    mr_stream_end_frame(stream);
+}
+
+static inline bool write_message(struct mr_mqtt_peer *peer, struct mr_buffer *outbox,
+                                 struct mr_payload *payload, const struct mr_mqtt_sending *sending)
+{
+    bool fits = write_head(peer, outbox, payload, sending);
+    if (fits)
+        write_body(peer->server.stream, payload);
+    return fits;
+}
+
+static inline bool is_in_range(const struct mr_mqtt_filter *filter,
+                               const struct mr_payload *payload)
+{
+    return payload->sequence >= filter->first_sequence &&
+           payload->sequence <= filter->last_sequence;
 }
 
 /* Says how the filter's subscriber gets a message. False if it does not. */
@@ -85,8 +105,7 @@ static inline bool prepare(const struct mr_mqtt_filter *filter, const struct mr_
     if (filter->skips_dollar_topics &&
         mr_text_starts(mr_payload_field(payload, MR_FIELD_DESTINATION), MR_TEXT("/topic/$")))
         return false;
-    return origin.is_replay || (payload->sequence >= filter->first_sequence &&
-                                payload->sequence <= filter->last_sequence);
+    return origin.is_replay || is_in_range(filter, payload);
 }
 
 static void settle_later_locked(struct mr_mqtt_peer *peer, uint64_t subscription, uint64_t tag)
@@ -208,20 +227,37 @@ static void deliver_locked(struct mr_mqtt_peer *peer, struct mr_buffer *outbox,
     }
 }
 
+/* QoS 0 needs nothing of the session, and so not its lock either. */
+static bool deliver_presettled(struct mr_mqtt_peer *peer, const struct mr_mqtt_filter *filter,
+                               const struct mr_delivery *deliveries, size_t count)
+{
+    struct mr_stream *stream = peer->server.stream;
+    struct mr_buffer *outbox = mr_stream_lock(stream);
+    struct mr_mqtt_head head = {0};
+    for (size_t i = 0; i < count && !outbox->failed; i++) {
+        struct mr_payload *payload = deliveries[i].payload;
+        if (!is_in_range(filter, payload) ||
+            !mr_mqtt_repeat_head(outbox, &peer->dialect, &head, payload)) {
+            struct mr_mqtt_sending sending;
+            size_t start = outbox->size;
+            if (!prepare(filter, payload, &sending) || !write_head(peer, outbox, payload, &sending))
+                continue;
+            if (!peer->max_aliases_out)
+                head = (struct mr_mqtt_head){payload, start, outbox->size};
+        }
+        write_body(stream, payload);
+    }
+    return mr_stream_unlock_paced(stream);
+}
+
 bool mr_mqtt_on_deliver(void *context, void *consumer, const struct mr_delivery *deliveries,
                         size_t count)
 {
     struct mr_mqtt_peer *peer = context;
     struct mr_stream *stream = peer->server.stream;
     const struct mr_mqtt_filter *filter = consumer;
-    if (filter->source == MR_MQTT_PRESETTLED) {
-        struct mr_buffer *outbox = mr_stream_lock(stream);
-        struct mr_mqtt_sending sending;
-        for (size_t i = 0; i < count; i++)
-            if (prepare(filter, deliveries[i].payload, &sending))
-                write_message(peer, outbox, deliveries[i].payload, &sending);
-        return mr_stream_unlock_paced(stream);
-    }
+    if (filter->source == MR_MQTT_PRESETTLED)
+        return deliver_presettled(peer, filter, deliveries, count);
 
     pthread_mutex_lock(&peer->session->lock);
     struct mr_buffer *outbox = mr_stream_lock(stream);

@@ -28,12 +28,6 @@ static void free_greeting(struct mr_mqtt_peer *peer)
     peer->greeting = NULL;
 }
 
-static uint32_t limit_expiry(const struct mr_mqtt_peer *peer, uint32_t asked)
-{
-    int64_t most = peer->server.options->mqtt_max_session_expiry;
-    return most && asked > (most + 999) / 1000 ? (uint32_t)((most + 999) / 1000) : asked;
-}
-
 static void agree_on_dialect(struct mr_mqtt_peer *peer, const struct mr_mqtt_packet *packet)
 {
     struct mr_text properties = packet->properties;
@@ -83,7 +77,7 @@ static enum mr_mqtt_code keep_greeting(struct mr_mqtt_peer *peer,
     bool keeps = packet->connect.version != MR_MQTT_5 && !packet->connect.clean_start;
     uint32_t expiry =
         mr_mqtt_number(packet->properties, MR_MQTT_SESSION_EXPIRY, keeps ? MR_MQTT_FOR_EVER : 0);
-    greeting->expiry = limit_expiry(peer, expiry);
+    greeting->expiry = mr_mqtt_limit_expiry(peer->table, expiry);
     greeting->cut_expiry = greeting->expiry != expiry;
     greeting->clean_start = packet->connect.clean_start;
     greeting->keep_alive = packet->connect.keep_alive;
@@ -225,6 +219,7 @@ static void enter_locked(struct mr_mqtt_peer *peer, struct mr_mqtt_session *sess
     mr_timer_cancel(mr_core_timers(peer->server.core), &session->timer);
     mr_payload_release(session->will);
     free(session->user);
+    peer->table->kept_connected += session->kept;
     session->peer = peer;
     session->user = user;
     session->left_at = 0;
@@ -327,7 +322,7 @@ void mr_mqtt_on_disconnect(struct mr_mqtt_peer *peer, const struct mr_mqtt_packe
         return;
     }
     pthread_mutex_lock(&peer->table->lock);
-    session->expiry = limit_expiry(peer, expiry);
+    session->expiry = mr_mqtt_limit_expiry(peer->table, expiry);
     bool had_will = session->will && packet->code == MR_MQTT_SUCCESS;
     if (had_will)
         drop_will_locked(session);
@@ -362,8 +357,11 @@ bool mr_mqtt_on_logged_out(struct mr_server *server, mr_status status)
     pthread_mutex_lock(&peer->table->lock);
     if (session) {
         session->peer = NULL;
-        if (!peer->connected)
+        peer->table->kept_connected -= session->kept;
+        if (!peer->connected) { /* a CONNECT that was not accepted leaves nothing behind */
+            session->deleted |= !peer->greeting->session_present;
             drop_will_locked(session);
+        }
         release_successor_locked(session);
         mr_mqtt_session_leave_locked(session);
     } else if (peer->greeting) {

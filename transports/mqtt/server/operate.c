@@ -4,6 +4,18 @@
 #include "mqtt/mqtt.h"
 #include "mqtt/server/peer.h"
 
+struct mr_mqtt_counts mr_mqtt_count(struct mr_core *core)
+{
+    struct mr_mqtt_sessions *table = mr_mqtt_sessions_of(core);
+    if (!table)
+        return (struct mr_mqtt_counts){0};
+    pthread_mutex_lock(&table->lock);
+    struct mr_mqtt_counts counts = {table->kept_count, table->kept_count - table->kept_connected,
+                                    table->expired, table->skipped};
+    pthread_mutex_unlock(&table->lock);
+    return counts;
+}
+
 static struct mr_mqtt_session_report report_locked(struct mr_mqtt_session *session)
 {
     bool expires = !session->peer && session->expiry != MR_MQTT_FOR_EVER;
@@ -14,6 +26,7 @@ static struct mr_mqtt_session_report report_locked(struct mr_mqtt_session *sessi
         .client_id = session->client_id,
         .connected = session->peer != NULL,
         .has_will = session->will != NULL,
+        .absence = session->peer ? 0 : mr_wall_ms() - session->left_at,
         .expires_at = expires ? session->left_at + (int64_t)session->expiry * 1000 : MR_NEVER,
         .subscriptions = session->filters.count,
         .inflight = inflight};

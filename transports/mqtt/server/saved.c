@@ -129,7 +129,7 @@ static bool restore_session(struct mr_mqtt_session *session, struct mr_text item
     (void)item;
     struct mr_text user = get_bytes(value, "user"), will = get_bytes(value, "will");
     session->has_record = true;
-    session->expiry = (uint32_t)get_number(value, "expiry");
+    session->expiry = mr_mqtt_limit_expiry(session->table, (uint32_t)get_number(value, "expiry"));
     session->left_at = get_number(value, "leftAt");
     session->will_delay = (uint32_t)get_number(value, "willDelay");
     return (!user.data || (session->user = strdup(user.data))) &&

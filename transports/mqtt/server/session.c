@@ -118,7 +118,9 @@ static void review_locked(struct mr_mqtt_session *session, bool has_changed)
     if (mr_core_is_stopping(core)) /* the next start does it, from the records */
         return;
     if (session->ends_at <= now) {
-        if (session->expiry && !session->deleted)
+        bool has_expired = session->expiry && !session->deleted;
+        session->table->expired += has_expired;
+        if (has_expired)
             mr_log(mr_log_gate_pass(&gate) ? MR_LOG_INFO : MR_LOG_DEBUG,
                    "the MQTT session of %s has expired, after %u s without its client",
                    session->client_id, session->expiry);
@@ -135,6 +137,12 @@ static void review_locked(struct mr_mqtt_session *session, bool has_changed)
         session->will && session->will_at < session->ends_at ? session->will_at : session->ends_at;
     if (due != MR_NEVER)
         mr_timer_set(timers, &session->timer, due);
+}
+
+uint32_t mr_mqtt_limit_expiry(const struct mr_mqtt_sessions *table, uint32_t asked)
+{
+    int64_t most = (mr_core_options(table->core)->mqtt_max_session_expiry + 999) / 1000;
+    return most && asked > most ? (uint32_t)most : asked;
 }
 
 void mr_mqtt_session_leave_locked(struct mr_mqtt_session *session)
@@ -219,7 +227,8 @@ static void destroy_table(struct mr_guest *guest)
 
 struct mr_mqtt_sessions *mr_mqtt_sessions_of(struct mr_core *core)
 {
-    return mr_container_of(mr_core_find_guest(core, destroy_table), struct mr_mqtt_sessions, guest);
+    struct mr_guest *guest = mr_core_find_guest(core, destroy_table);
+    return guest ? mr_container_of(guest, struct mr_mqtt_sessions, guest) : NULL;
 }
 
 mr_status mr_mqtt_start(struct mr_core *core)

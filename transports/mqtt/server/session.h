@@ -19,11 +19,14 @@ struct mr_mqtt_sessions {
     struct mr_guest guest;
     struct mr_core *core; /* which owns the table */
 
+    _Atomic uint64_t skipped; /* messages past a client's Maximum Packet Size */
+
     pthread_mutex_t lock;
     /* Guarded by lock. */
     struct mr_map by_client_id;
     struct mr_map shares; /* of struct mr_mqtt_share, by filter */
-    size_t kept_count;
+    size_t kept_count, kept_connected;
+    uint64_t expired;
 };
 
 /* A shared subscription lasts while any session has its filter. */
@@ -136,7 +139,11 @@ enum {
 
 /* ---- session.c. Hold wakes. */
 
+/* NULL before mr_mqtt_start. */
 struct mr_mqtt_sessions *mr_mqtt_sessions_of(struct mr_core *core);
+
+/* Cuts a session expiry, in seconds, to mqttMaxSessionExpiry. */
+uint32_t mr_mqtt_limit_expiry(const struct mr_mqtt_sessions *table, uint32_t asked);
 
 /* Adds a session with no peer to the table. NULL if memory ran out. */
 struct mr_mqtt_session *mr_mqtt_session_add_locked(struct mr_mqtt_sessions *table,

@@ -13,7 +13,7 @@ struct mr_mqtt_job {
     uint16_t id;
     uint32_t identifier;
     struct mr_text rest;           /* of the filters, in `bytes` */
-    struct mr_mqtt_filter *filter; /* the one in progress, in the session */
+    struct mr_mqtt_filter *filter; /* the one in progress, in the session; NULL if refused */
     struct mr_mqtt_filter
         *replaced; /* by that one; in no session, but known to the link. Or NULL */
     struct mr_buffer codes;
@@ -192,9 +192,10 @@ static void conclude_new_filter(struct mr_mqtt_peer *peer)
     struct mr_mqtt_job *job = peer->job;
     mr_status status = mr_mqtt_take_refusal(peer);
     peer->step = retire_replaced;
-    if (status != MR_OK) {
+    if (status != MR_OK || !job->filter) {
         add_refusal(peer, status);
-        mr_mqtt_drop_filter(peer, job->filter);
+        if (job->filter)
+            mr_mqtt_drop_filter(peer, job->filter);
         return;
     }
     add_code(job, job->filter->options & MR_MQTT_QOS_BITS);
@@ -224,6 +225,10 @@ static void add_filter(struct mr_mqtt_peer *peer, struct mr_text text, enum mr_m
     peer->step = conclude_new_filter;
     save_filter(peer, job->filter);
     mr_mqtt_subscribe_filter(peer, job->filter, wants_retained);
+    if (job->filter->refusal != MR_OK) { /* now, lest the session be left with it and not resume */
+        mr_mqtt_drop_filter(peer, job->filter);
+        job->filter = NULL;
+    }
 }
 
 static void change_filter(struct mr_mqtt_peer *peer, struct mr_mqtt_filter *filter, uint8_t options,
