@@ -26,7 +26,7 @@ _millrace() {
     elif [[ -z $command ]]; then
         words=${commands-}
     elif [[ $previous == stat ]]; then
-        words='destinations consumers connections branches sessions pools broker'
+        words='destinations consumers connections branches bridges retained sessions pools broker'
     elif [[ $previous == settings ]]; then
         words='from-activemq'
     elif [[ $previous == store ]]; then
@@ -35,7 +35,7 @@ _millrace() {
         words='inline pooled auto'
     elif [[ $command == pool && $previous != @(pool|=|-*) ]]; then
         words='corePoolSize= maximumPoolSize= queueSize= keepAliveTime= dedicated='
-    elif [[ $previous == @(send|receive|browse|explain|dispatch|retry|purge|delete) ]]; then
+    elif [[ $previous == @(send|receive|browse|explain|dispatch|retry|purge|unretain|delete) ]]; then
         words='/queue/ /topic/'
     fi
     mapfile -t COMPREPLY < <(compgen -W "$words" -- "$current")

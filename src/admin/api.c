@@ -121,6 +121,22 @@ static mr_status purge(struct mr_admin_call *call)
     return status == MR_OK ? reply_with_count(call, "purged", purged) : status;
 }
 
+static mr_status unretain(struct mr_admin_call *call)
+{
+    const char *text = "";
+    struct mr_name name;
+    uint64_t removed = 0;
+    mr_status status = unpack(call, "a destination", "{s:s}", "destination", &text);
+    if (status == MR_OK)
+        status = mr_name_parse(mr_text_of(text), SIZE_MAX, &name);
+    if (status == MR_OK && !name.topic)
+        status =
+            mr_fail(MR_EINVAL, "only a topic has a retained message, and %.200s is a queue", text);
+    if (status == MR_OK)
+        status = mr_core_remove_retained(call->core, text, &removed);
+    return status == MR_OK ? reply_with_count(call, "removed", removed) : status;
+}
+
 static mr_status delete_destination(struct mr_admin_call *call)
 {
     const char *name;
@@ -273,9 +289,12 @@ static const struct mr_admin_route routes[] = {
     {"/api/consumers", report, 0, NULL, "consumers"},
     {"/api/connections", report, 0, NULL, "connections"},
     {"/api/branches", report, 0, NULL, "branches"},
+    {"/api/bridges", report, 0, NULL, "bridges"},
+    {"/api/retained", report, 0, NULL, "retained"},
     {"/api/pools", report, 0, NULL, "pools"},
     {"/api/browse", browse, MR_ADMIN_ROUTE_NEEDS_CORE, NULL, NULL},
     {"/api/purge", purge, ACTION, NULL, NULL},
+    {"/api/unretain", unretain, ACTION, NULL, NULL},
     {"/api/delete", delete_destination, ACTION, NULL, NULL},
     {"/api/retry", retry, ACTION, NULL, NULL},
     {"/api/resolve", resolve_branch, ACTION, NULL, NULL},

@@ -28,6 +28,9 @@ static const struct metric broker_metrics[] = {
     {"enqueued_total", "enqueued", "Messages that clients sent, each counted once."},
     {"consumed_total", "consumed", "Messages that were acknowledged, by any consumer."},
     {"dead_lettered_total", "deadLettered", "Messages moved to a dead-letter queue."},
+    {"retained_messages", "retainedMessages", "Topics that have a retained message."},
+    {"retained_bytes", "retainedSize", "Memory counted against maxRetainedSize."},
+    {"records_bytes", "recordsSize", "Memory counted against maxRecordsSize."},
     {"store_size_bytes", "storeSize", "The size of the store."},
     {"store_limit_bytes", "storeLimit", "The broker's storeLimit."},
     {"store_failing", "storeFailing", "1 while the store fails to commit or read something."},
@@ -87,6 +90,19 @@ static const struct metric pool_metrics[] = {
     {0},
 };
 
+static const struct metric bridge_metrics[] = {
+    {"connected", "connected", "1 while the bridge is logged in to the other broker."},
+    {"blocked", "blocked", "1 while it is connected, but some messages do not cross."},
+    {"backlog", "backlog", "Messages here that are still to be pushed."},
+    {"in_flight", "inFlight", "Messages that the bridge holds."},
+    {"pushed_total", "pushed", "Messages that the other broker has confirmed."},
+    {"pulled_total", "pulled", "Messages taken from the other broker."},
+    {"last_transfer_seconds", "lastTransfer", "When a message last crossed, since 1970."},
+    {"last_error_seconds", "lastErrorAt", "When the bridge last had trouble, since 1970."},
+    {0},
+};
+
+static const struct label bridge_labels[] = {{"bridge", "name"}, {0}};
 static const struct label no_labels[] = {{0}};
 static const struct label pool_labels[] = {{"pool", "name"}, {0}};
 static const struct label destination_labels[] = {
@@ -95,6 +111,7 @@ static const struct label destination_labels[] = {
 static const struct family families[] = {
     {"broker", "millrace_", no_labels, broker_metrics},
     {"destinations", "millrace_destination_", destination_labels, destination_metrics},
+    {"bridges", "millrace_bridge_", bridge_labels, bridge_metrics},
     {"pools", "millrace_pool_", pool_labels, pool_metrics},
 };
 

@@ -86,6 +86,9 @@ static json_t *describe_broker(const struct mr_admin_subject *subject, struct mr
     put_number(&item, "depth", totals.depth);
     put_number(&item, "delayed", totals.delayed);
     put_number(&item, "inFlight", totals.in_flight);
+    put_number(&item, "retainedMessages", report.retained_messages);
+    put_number(&item, "retainedSize", report.retained_size);
+    put_number(&item, "recordsSize", report.records_size);
     put_number(&item, "takeovers", mr_takeover_count());
 #ifdef HAVE_MQTT
     struct mr_mqtt_counts mqtt = core ? mr_mqtt_count(core) : (struct mr_mqtt_counts){0};
@@ -370,6 +373,57 @@ static json_t *list_pools(mr_pools *pools)
     return finish_list(&list, mr_pools_each(pools, add_pool, &list));
 }
 
+/* A time of 0 is null. */
+static void put_time(struct builder *object, const char *key, int64_t time)
+{
+    put(object, key, time ? json_integer(time) : json_null());
+}
+
+static void add_bridge(const struct mr_bridge_report *report, void *list)
+{
+    static const char *const states[] = {[MR_BRIDGE_CONNECTING] = "connecting",
+                                         [MR_BRIDGE_RUNNING] = "running",
+                                         [MR_BRIDGE_BLOCKED] = "blocked"};
+    struct builder item = {json_object()};
+    put_string(&item, "name", report->name);
+    put_string(&item, "remote", report->remote);
+    put_string(&item, "state", states[report->state]);
+    put_flag(&item, "connected", report->state != MR_BRIDGE_CONNECTING);
+    put_flag(&item, "blocked", report->state == MR_BRIDGE_BLOCKED);
+    put_flag(&item, "exactlyOnce", report->exactly_once);
+    put_number(&item, "backlog", report->backlog);
+    put_number(&item, "inFlight", report->in_flight);
+    put_number(&item, "pushed", report->pushed);
+    put_number(&item, "pulled", report->pulled);
+    put_time(&item, "lastTransfer", report->last_transfer);
+    put_string(&item, "lastError", report->last_error_at ? report->last_error : NULL);
+    put_time(&item, "lastErrorAt", report->last_error_at);
+    append(list, item.value);
+}
+
+static json_t *list_bridges(struct mr_bridges *bridges)
+{
+    struct builder list = {json_array()};
+    return finish_list(&list, mr_bridges_each(bridges, add_bridge, &list));
+}
+
+static void add_retained(const struct mr_payload *payload, void *list)
+{
+    struct builder item = {json_object()};
+    put_string(&item, "destination", mr_payload_field(payload, MR_FIELD_DESTINATION).data);
+    put_number(&item, "size", mr_payload_field(payload, MR_FIELD_BODY).size);
+    put_time(&item, "timestamp", payload->envelope.timestamp);
+    put_time(&item, "expires", payload->envelope.expires);
+    append(list, item.value);
+}
+
+static json_t *list_retained(struct mr_core *core)
+{
+    struct builder list = {json_array()};
+    return finish_list(&list,
+                       core ? mr_core_each_retained(core, "/topic/>", add_retained, &list) : MR_OK);
+}
+
 static bool wanted(const char *part, const char *name)
 {
     return !part || strcmp(part, name) == 0;
@@ -393,6 +447,10 @@ mr_status mr_report_take(const struct mr_admin_subject *subject, const char *par
     if (part && wanted(part, "sessions")) /* one for each device, and no metric reads them */
         put(&report, "sessions", list_sessions(core));
 #endif
+    if (wanted(part, "bridges"))
+        put(&report, "bridges", list_bridges(subject->bridges));
+    if (part && wanted(part, "retained")) /* too many for the whole report */
+        put(&report, "retained", list_retained(core));
     if (wanted(part, "pools"))
         put(&report, "pools", list_pools(subject->pools));
     if (core)

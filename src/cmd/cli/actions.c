@@ -48,6 +48,11 @@ mr_status mr_cli_purge(const struct mr_invocation *call)
     return act(call, "purge", naming(call->operands[0]), "purged", "purged");
 }
 
+mr_status mr_cli_unretain(const struct mr_invocation *call)
+{
+    return act(call, "unretain", naming(call->operands[0]), "removed", "removed");
+}
+
 mr_status mr_cli_delete(const struct mr_invocation *call)
 {
     return act(call, "delete", naming(call->operands[0]), NULL, "Deleted");

@@ -71,8 +71,9 @@ typedef mr_status mr_subcommand(const struct mr_invocation *call);
 mr_subcommand mr_cli_send, mr_cli_receive, mr_cli_browse;
 
 /* Through the broker's admin listener. */
-mr_subcommand mr_cli_stat, mr_cli_explain, mr_cli_purge, mr_cli_delete, mr_cli_retry, mr_cli_pool,
-    mr_cli_dispatch, mr_cli_disconnect, mr_cli_end_session, mr_cli_resolve, mr_cli_backup;
+mr_subcommand mr_cli_stat, mr_cli_explain, mr_cli_purge, mr_cli_unretain, mr_cli_delete,
+    mr_cli_retry, mr_cli_pool, mr_cli_dispatch, mr_cli_disconnect, mr_cli_end_session,
+    mr_cli_resolve, mr_cli_backup;
 
 /* Prints the list that `stat` calls `what`; with a `name`, only the items of that name. */
 mr_status mr_cli_show(const struct mr_invocation *call, const char *what, const char *name);

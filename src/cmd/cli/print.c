@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "base/buffer.h"
 #include "base/error.h"
@@ -54,6 +55,15 @@ static void append_printable(struct mr_buffer *cell, struct mr_text text)
         cell->size += (size_t)(mr_write_printable(room, text) - room);
 }
 
+static void append_time(struct mr_buffer *cell, time_t time)
+{
+    char text[sizeof "1970-01-01T00:00:00Z"] = "-";
+    struct tm parts;
+    if (gmtime_r(&time, &parts) && strftime(text, sizeof text, "%FT%TZ", &parts) == 0)
+        memcpy(text, "-", sizeof "-");
+    mr_buffer_printf(cell, "%s", text);
+}
+
 /* Replaces the cell's text, and returns its width. A NULL row gives the heading. */
 static int fill_cell(struct mr_buffer *cell, const struct mr_column *column, const json_t *row)
 {
@@ -72,6 +82,8 @@ static int fill_cell(struct mr_buffer *cell, const struct mr_column *column, con
     else if (!json_is_number(value) ||
              (column->kind == MR_CELL_AGE && json_number_value(value) <= 0))
         append_printable(cell, MR_TEXT("-"));
+    else if (column->kind == MR_CELL_TIME)
+        append_time(cell, (time_t)(json_number_value(value) / 1000));
     else if (column->kind == MR_CELL_NUMBER || json_number_value(value) < 0)
         mr_buffer_printf(cell, "%.0f", json_number_value(value));
     else

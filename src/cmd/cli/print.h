@@ -18,7 +18,8 @@ enum mr_cell_kind {
     MR_CELL_TEXT,
     MR_CELL_NUMBER,
     MR_CELL_SIZE,
-    MR_CELL_AGE /* milliseconds */
+    MR_CELL_AGE, /* milliseconds */
+    MR_CELL_TIME /* milliseconds since 1970 */
 };
 
 struct mr_column {

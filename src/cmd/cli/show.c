@@ -62,6 +62,28 @@ static const struct mr_column session_columns[] = {
     {0},
 };
 
+static const struct mr_column bridge_columns[] = {
+    {"BRIDGE", "name", MR_CELL_TEXT},
+    {"STATE", "state", MR_CELL_TEXT},
+    {"BACKLOG", "backlog", MR_CELL_NUMBER},
+    {"IN FLIGHT", "inFlight", MR_CELL_NUMBER},
+    {"PUSHED", "pushed", MR_CELL_NUMBER},
+    {"PULLED", "pulled", MR_CELL_NUMBER},
+    {"LAST TRANSFER", "lastTransfer", MR_CELL_TIME},
+    {"REMOTE", "remote", MR_CELL_TEXT},
+    {"ERROR AT", "lastErrorAt", MR_CELL_TIME},
+    {"LAST ERROR", "lastError", MR_CELL_TEXT},
+    {0},
+};
+
+static const struct mr_column retained_columns[] = {
+    {"TOPIC", "destination", MR_CELL_TEXT},
+    {"SIZE", "size", MR_CELL_SIZE},
+    {"SENT", "timestamp", MR_CELL_TIME},
+    {"EXPIRES", "expires", MR_CELL_TIME},
+    {0},
+};
+
 static const struct mr_column pool_columns[] = {
     {"POOL", "name", MR_CELL_TEXT},
     {"THREADS", "threads", MR_CELL_NUMBER},
@@ -106,6 +128,8 @@ static const struct view {
     {"connections", connection_columns},
     {"branches", branch_columns},
     {"sessions", session_columns},
+    {"bridges", bridge_columns},
+    {"retained", retained_columns},
     {"pools", pool_columns},
     {"broker", broker_columns},
 };
@@ -169,9 +193,8 @@ mr_status mr_cli_show(const struct mr_invocation *call, const char *what, const 
         json_decref(answer);
         return status;
     }
-    return mr_fail(
-        MR_EINVAL,
-        "stat shows destinations, consumers, connections, branches, sessions, pools or broker");
+    return mr_fail(MR_EINVAL, "stat shows destinations, consumers, connections, branches, bridges, "
+                              "retained, sessions, pools or broker");
 }
 
 mr_status mr_cli_stat(const struct mr_invocation *call)
