@@ -82,11 +82,13 @@ static void destroy(struct mr_shared *shared)
     }
     mr_conn_table_destroy(core->connections);
     mr_registry_destroy(shared->registry);
+    mr_advisories_destroy(shared);
     if (shared->has_store)
         mr_journal_destroy(&shared->journal);
     if (shared->timers)
         mr_timers_destroy(shared->timers);
     mr_executor_release(shared->scheduler_pool);
+    mr_executor_release(shared->advisory_pool);
     mr_executor_release(shared->retry_pool);
     mr_executor_release(shared->login_pool);
     mr_executor_release(shared->housekeeper);
@@ -121,6 +123,7 @@ static mr_status equip(struct mr_core *core, const struct mr_core_parts *parts)
              .sequence.first = mr_wall_ms() * 1000000},
     };
     *mr_write_decimal(stpcpy(core->id, "ID:mr-"), mr_unique_number()) = '\0';
+    shared->name = core->name;
     mr_settings_broker_options(parts->settings, &shared->options);
     mr_memory_init(&shared->memory, (size_t)shared->options.memory_limit);
     pthread_mutex_init(&shared->reclaimer.lock, NULL);
@@ -146,6 +149,10 @@ static mr_status equip(struct mr_core *core, const struct mr_core_parts *parts)
         status = mr_executor_open_service("mr-retry", &shared->retry_pool);
     if (status == MR_OK)
         status = mr_executor_open_service("mr-scheduler", &shared->scheduler_pool);
+    if (status == MR_OK)
+        status = mr_executor_open_service("mr-advisory", &shared->advisory_pool);
+    if (status == MR_OK)
+        status = mr_advisories_create(shared);
     if (status == MR_OK)
         status = mr_timers_create("mr-timers", &shared->timers);
     mr_lane_init(&core->sweep, &sweep_kind, shared->housekeeper);
@@ -193,6 +200,8 @@ void mr_core_stop(struct mr_core *core)
     mr_conn_table_lose_all(core->connections);
     mr_timers_stop(shared->timers);
     mr_executor_shutdown(shared->scheduler_pool);
+    mr_executor_shutdown(shared->advisory_pool);
+    mr_advisories_stop(shared);
     mr_executor_shutdown(shared->login_pool);
     mr_executor_shutdown(shared->housekeeper);
     mr_executor_shutdown(shared->retry_pool);

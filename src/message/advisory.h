@@ -22,4 +22,14 @@ static inline bool mr_payload_is_advisory(const struct mr_payload *payload)
            !mr_payload_field(payload, MR_FIELD_ORIGINAL_DESTINATION).data;
 }
 
+/* The name of the data structure that describes a message of this format. */
+static inline const char *mr_advisory_message_class(enum mr_body_format format)
+{
+    static const char *const classes[] = {
+        [MR_FORMAT_BYTES] = "ActiveMQBytesMessage",   [MR_FORMAT_TEXT] = "ActiveMQTextMessage",
+        [MR_FORMAT_NONE] = "ActiveMQMessage",         [MR_FORMAT_MAP] = "ActiveMQMapMessage",
+        [MR_FORMAT_STREAM] = "ActiveMQStreamMessage", [MR_FORMAT_OBJECT] = "ActiveMQObjectMessage"};
+    return classes[format];
+}
+
 #endif

@@ -25,7 +25,8 @@ struct mr_java_reader {
     struct mr_text rest;
     struct mr_buffer *strings; /* starts empty; holds the strings that had to be converted */
     mr_status status;
-    int version; /* only for reading objects */
+    int version; /* this and the next: only for reading objects */
+    bool is_nested;
 };
 
 /* For a function that shrinks to a few instructions once its arguments are constants. */

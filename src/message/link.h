@@ -21,6 +21,7 @@ struct mr_hello {
     const char *user;
     const char *password;
     const char *certified_user; /* vouched for by a client certificate, in place of those two */
+    const char *connection_id;  /* the protocol's own name for the connection, for advisories */
     const char *client_id;      /* keys durable subscriptions; one connection holds it at a time */
     /*
      * For a client that reconnects and repeats what went unanswered. A link with the same id is
@@ -49,6 +50,24 @@ enum mr_retained_choice {
 
 struct mr_budget;
 
+/* What advisories call a consumer or producer within its connection. Zero lets the broker choose.
+ */
+struct mr_part_id {
+    int64_t session, value;
+};
+
+struct mr_producer {
+    struct mr_text destination; /* may be composite */
+    struct mr_part_id id;
+};
+
+/* A consumer's own rules for the messages that it fails. Zero leaves both to the destination. */
+struct mr_retry_override {
+    bool has_limit, has_delay;
+    int64_t limit; /* as maximumRedeliveries; -1: none */
+    int64_t delay; /* ms before each retry, in place of the strategy */
+};
+
 struct mr_subscribe_options {
     void *consumer;           /* passed back in events */
     const char *destination;  /* may be composite, and have wildcards */
@@ -58,6 +77,8 @@ struct mr_subscribe_options {
     int64_t prefetch;         /* most deliveries neither settled nor received; 0: only by pull */
     int64_t lock_duration;    /* ms; 0: the destination's */
     int64_t pending_message_limit; /* lowers a topic's, if it is above 0 */
+    struct mr_retry_override retry;
+    struct mr_part_id id;
     int priority;
     enum mr_retained_choice retained;
     bool dispatch_inline; /* dispatchAsync=false */
@@ -204,6 +225,10 @@ enum mr_request_kind {
     MR_REQUEST_CREATE_TEMPORARY,  /* `name`. Own names need none: they are made on first use */
     MR_REQUEST_DELETE_TEMPORARY,  /* `name` */
     MR_REQUEST_WATCH_TEMPORARIES, /* `amount`: 1 starts `temporary` events, and 0 stops them */
+    /* These three are only for the broker's own link. */
+    MR_REQUEST_DELETE_DESTINATION, /* `name`. MR_EBUSY while a consumer names it */
+    MR_REQUEST_ADD_PRODUCER,       /* `producer`, numbered by `subscription`. A send needs none */
+    MR_REQUEST_REMOVE_PRODUCER,    /* `subscription` */
     /*
      * Ends subscriptions, transactions, temporary destinations and the client id at once, and is
      * confirmed once every earlier request is done.
@@ -224,6 +249,7 @@ struct mr_request {
         const struct mr_branch_request *branch;
         struct mr_settlement settlement;
         const struct mr_record *record;
+        const struct mr_producer *producer;
         uint64_t last_seen;
         const char *name;
         int64_t amount;

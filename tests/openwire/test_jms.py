@@ -93,6 +93,9 @@ class Jms(harness.TestCase):
     def test_combinations_inline(self):
         self.run_inline("Combinations")
 
+    def test_advisories(self):
+        self.run_pooled("Advisories")
+
     def test_conversions(self):
         self.run_pooled("Conversions")
 
@@ -135,7 +138,7 @@ class Jms(harness.TestCase):
             tlsKey: {self.folder}/broker.key
             tlsClientCa: {self.folder}/alice.pem
             users:
-              alice: {{password: "{alice}", read: [">"], write: [">"]}}
+              alice: {{password: "{alice}", read: [">"], write: [">"], admin: [queue.drop.>]}}
               bob: {{password: "{bob}", write: ["queue.drop.>"]}}
         """
         broker = self.broker(settings, [*LISTEN, "ssl://127.0.0.1:0"])

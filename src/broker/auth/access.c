@@ -249,6 +249,8 @@ static bool any_covers(const char *patterns, const struct mr_name *name)
 
 bool mr_user_may(const struct mr_user *user, enum mr_right right, const struct mr_name *name)
 {
+    if (right == MR_RIGHT_ADMIN)
+        return any_covers(user->admin.data, name);
     return any_covers(right == MR_RIGHT_READ ? user->read.data : user->write.data, name);
 }
 

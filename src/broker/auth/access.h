@@ -9,7 +9,8 @@
 
 enum mr_right {
     MR_RIGHT_READ = 1,
-    MR_RIGHT_WRITE = 2
+    MR_RIGHT_WRITE = 2,
+    MR_RIGHT_ADMIN = 4 /* to delete */
 };
 
 struct mr_access;

@@ -48,7 +48,10 @@ void mr_conn_end_locked(struct mr_conn *conn, struct mr_update *update)
     if (conn->has_branches)
         mr_branches_leave(conn);
     mr_unsubscribe_all_locked(conn, update);
+    mr_producers_remove_all_locked(conn);
     mr_temporary_leave_locked(conn);
+    mr_party_leave(conn->sink.shared, conn->party);
+    conn->party = NULL;
     mr_login_release_client_id(conn);
 }
 

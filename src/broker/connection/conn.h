@@ -83,6 +83,8 @@ struct mr_conn {
     int64_t claim_deadline;
     struct mr_resumable *resumable;
     struct mr_idmap consumers;        /* of struct mr_conn_consumer, by subscription id */
+    struct mr_idmap producers;        /* see producers.c */
+    struct mr_party *party;           /* while it is open */
     struct mr_idmap transactions;     /* by id, until their commit is asked for */
     struct mr_list open_transactions; /* also those whose commit waits for room */
     size_t transaction_bytes;         /* its part of the table's */
@@ -91,6 +93,8 @@ struct mr_conn {
     size_t unfinished;   /* operations that wait for the store */
     size_t job_requests; /* that wait for the scheduler; `unfinished` counts them too */
     uint64_t sent, sent_totalled;
+
+    atomic_uint queries; /* for statistics, that wait for their answers */
 
     char texts[]; /* fixed: the address and the protocol */
 };

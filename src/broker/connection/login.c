@@ -134,6 +134,9 @@ static void repeat_loss(struct mr_conn *conn)
 static void conclude(struct mr_conn *conn, mr_status status)
 {
     conn->state = status == MR_OK ? MR_CONN_OPEN : MR_CONN_ENDED;
+    if (status == MR_OK)
+        conn->party = mr_party_join(conn->sink.shared,
+                                    (struct mr_advice){MR_ADVICE_CONNECTION, .sink = &conn->sink});
     mr_conn_answer_locked(conn, conn->connect_token, status);
     if (status == MR_OK)
         repeat_loss(conn);
@@ -326,6 +329,8 @@ mr_status mr_login_connect(struct mr_operation *operation, const struct mr_hello
     mr_status status = copy_id(conn->sink.shared, hello->client_id, &conn->sink.client_id);
     if (status == MR_OK)
         status = copy_id(conn->sink.shared, hello->resume_id, &conn->resume_id);
+    if (status == MR_OK)
+        status = copy_id(conn->sink.shared, hello->connection_id, &conn->sink.connection_id);
     if (status == MR_OK)
         status = log_in(conn, hello);
     if (status != MR_OK)

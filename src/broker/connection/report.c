@@ -75,6 +75,7 @@ static void visit_consumers(struct mr_conn *conn, void *context)
                                              .user = conn->sink.user_name,
                                              .client_id = conn->sink.client_id,
                                              .connected_at = conn->connected_at,
+                                             .connection_id = mr_sink_id(&conn->sink),
                                              .transport_inline = conn->transport_inline};
     for (struct mr_conn_consumer *consumer; (consumer = mr_idmap_next(&conn->consumers, &cursor));)
         if (mr_buffer_append(&copies, consumer, sizeof *consumer))

@@ -69,6 +69,25 @@ static mr_status resume(struct mr_conn *conn)
     return MR_OK;
 }
 
+/* As in ActiveMQ, a destination that does not exist counts as deleted. */
+static mr_status delete_destination(struct mr_operation *operation, const char *text)
+{
+    struct mr_name name;
+    mr_status status =
+        mr_names_parse(&operation->conn->sink, mr_text_of(text), MR_RIGHT_ADMIN, &name);
+    if (status != MR_OK)
+        return status;
+    if (name.wildcard || strchr(text, ','))
+        return mr_fail(MR_EINVAL, "%s is not the name of one destination", text);
+    status = mr_registry_delete(operation->update.shared->registry, text,
+                                &operation->update.barrier_queue);
+    operation->update.barrier = status == MR_OK;
+    if (status == MR_OK)
+        mr_log(MR_LOG_INFO, "%s is deleted by the client at %s", text,
+               operation->conn->sink.address);
+    return status == MR_ENOTFOUND ? MR_OK : status;
+}
+
 static mr_status disconnect(struct mr_operation *operation)
 {
     operation->conn->disconnect_token = operation->token;
@@ -136,6 +155,13 @@ static mr_status handle(struct mr_operation *operation, const struct mr_request 
         operation->update.barrier = true;
         return mr_registry_delete_durable(conn->sink.shared->registry, &conn->sink, request->name,
                                           &operation->update.barrier_queue);
+    case MR_REQUEST_DELETE_DESTINATION:
+        return delete_destination(operation, request->name);
+    case MR_REQUEST_ADD_PRODUCER:
+        return mr_producer_add_locked(conn, request->subscription, request->producer);
+    case MR_REQUEST_REMOVE_PRODUCER:
+        mr_producer_remove_locked(conn, request->subscription);
+        return MR_OK;
     case MR_REQUEST_CREATE_TEMPORARY:
         return mr_temporary_create_locked(conn, request->name);
     case MR_REQUEST_DELETE_TEMPORARY:

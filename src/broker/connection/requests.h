@@ -33,6 +33,8 @@ struct mr_conn_consumer {
     uint64_t id;
     struct mr_subscription *subscription;
     struct mr_matcher *matcher; /* NULL for a browser */
+    struct mr_watcher *watcher; /* NULL unless it names advisory topics */
+    struct mr_party *party;
 };
 
 mr_status mr_subscribe_locked(struct mr_operation *operation, uint64_t id,
@@ -41,6 +43,15 @@ mr_status mr_subscribe_locked(struct mr_operation *operation, uint64_t id,
 void mr_unsubscribe_locked(struct mr_conn *conn, struct mr_update *update,
                            struct mr_conn_consumer *consumer, uint64_t last_seen);
 void mr_unsubscribe_all_locked(struct mr_conn *conn, struct mr_update *update);
+
+mr_status mr_producer_add_locked(struct mr_conn *conn, uint64_t id,
+                                 const struct mr_producer *given);
+void mr_producer_remove_locked(struct mr_conn *conn, uint64_t id);
+void mr_producers_remove_all_locked(struct mr_conn *conn);
+
+/* A send to such a name asks for statistics. The message stays the caller's. */
+bool mr_statistics_is_query(struct mr_text destination);
+mr_status mr_statistics_ask_locked(struct mr_conn *conn, struct mr_payload *message);
 
 /* Finds one of the connection's temporary destinations. An own name makes it on first use. */
 mr_status mr_temporary_own_locked(struct mr_conn *conn, const struct mr_name *name,

@@ -83,6 +83,8 @@ static mr_status prepare(struct send *send, struct mr_operation *operation,
     if (!send->as_is) {
         if (mr_jobs_are_managed_at(names))
             return mr_jobs_request_locked(operation, first);
+        if (mr_statistics_is_query(names))
+            return mr_statistics_ask_locked(conn, payloads[0]);
         status = resolve_each(send, names);
         send->as_is = status == MR_OK && mr_text_equal(names, mr_destination_name(send->to[0]));
     }

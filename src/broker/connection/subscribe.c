@@ -19,6 +19,7 @@ static mr_status add_source(struct mr_conn *conn, struct mr_text text, struct mr
     if (status != MR_OK)
         return status;
     *(name.topic ? &sources->topics : &sources->queues) = true;
+    sources->advisories |= mr_is_advisory_topic(text);
     sources->many |= names->size > 0 || name.wildcard;
     if (names->size)
         mr_buffer_append(names, ",", 1);
@@ -57,6 +58,8 @@ static mr_status check_options(const struct mr_subscribe_options *options,
     if (options->browse && sources->topics)
         return mr_fail(MR_EINVAL, "only a queue can be browsed, and %s is a topic",
                        options->destination);
+    if (options->durable_name && sources->advisories)
+        return mr_fail(MR_EINVAL, "a subscription to advisory topics cannot be durable");
     if (options->durable_name && (sources->queues || sources->temporary))
         return mr_fail(MR_EINVAL,
                        "a durable subscription needs a topic that is not temporary, unlike %s",
@@ -93,7 +96,7 @@ static void fill_in_defaults(struct mr_conn *conn, struct mr_subscribe_options *
                              !options->lock_duration && !options->browse;
 }
 
-static mr_status create(struct mr_conn *conn, struct mr_subscribe_options options,
+static mr_status create(struct mr_conn *conn, uint64_t id, struct mr_subscribe_options options,
                         struct mr_sources *sources, struct mr_subscription **out)
 {
     struct mr_buffer names = {0};
@@ -102,6 +105,8 @@ static mr_status create(struct mr_conn *conn, struct mr_subscribe_options option
         status = check_options(&options, sources);
     if (status == MR_OK) {
         options.destination = names.data;
+        if (!options.id.value)
+            options.id = (struct mr_part_id){-1, (int64_t)id};
         fill_in_defaults(conn, &options, sources);
         status = mr_subscription_create(&conn->sink, &options, !sources->queues, out);
     }
@@ -135,6 +140,15 @@ static void start(struct mr_operation *operation, mr_status status)
     mr_subscription_release(subscription);
 }
 
+static void announce(struct mr_conn *conn, struct mr_conn_consumer *consumer)
+{
+    const struct mr_subscribe_options *options = mr_subscription_options(consumer->subscription);
+    struct mr_advice advice = {MR_ADVICE_CONSUMER, .destination = mr_text_of(options->destination),
+                               .sink = &conn->sink, .subscription = consumer->subscription,
+                               .id = options->id};
+    consumer->party = mr_party_join(conn->sink.shared, advice);
+}
+
 static mr_status check_id(struct mr_conn *conn, uint64_t id)
 {
     int64_t most = conn->sink.shared->options.max_subscriptions;
@@ -156,7 +170,7 @@ mr_status mr_subscribe_locked(struct mr_operation *operation, uint64_t id,
     struct mr_subscription *subscription;
     mr_status status = check_id(conn, id);
     if (status == MR_OK)
-        status = create(conn, *options, &sources, &subscription);
+        status = create(conn, id, *options, &sources, &subscription);
     if (status != MR_OK)
         return status;
     struct mr_conn_consumer *consumer = malloc(sizeof *consumer);
@@ -167,10 +181,13 @@ mr_status mr_subscribe_locked(struct mr_operation *operation, uint64_t id,
     }
     *consumer = (struct mr_conn_consumer){.id = id, .subscription = subscription};
     status = tie(operation, consumer, &sources);
+    if (status == MR_OK && sources.advisories)
+        status = mr_registry_watch(consumer->matcher, &consumer->watcher);
     if (status != MR_OK) {
         mr_unsubscribe_locked(conn, &operation->update, consumer, 0);
         return status;
     }
+    announce(conn, consumer);
     mr_subscription_retain(subscription);
     operation->then = start;
     operation->subject = subscription;
@@ -181,6 +198,8 @@ mr_status mr_subscribe_locked(struct mr_operation *operation, uint64_t id,
 /* A consumer's messages return before its groups or exclusive place pass on, to keep order. */
 static void end(struct mr_conn_consumer *consumer, struct mr_update *update, uint64_t last_seen)
 {
+    mr_watcher_close(consumer->watcher);
+    mr_party_leave(update->shared, consumer->party);
     mr_subscription_stop(consumer->subscription, update, last_seen);
     mr_registry_unsubscribe(consumer->matcher);
     mr_subscription_release(consumer->subscription);

@@ -50,7 +50,9 @@ mr_status mr_targets_resolve(struct mr_conn *conn, struct mr_text text, struct m
     if (name.wildcard && !mr_virtual_topic_of(conn->sink.shared, &name, &topic))
         return mr_fail(MR_EINVAL, "%.*s has a wildcard, which only a subscription may have",
                        MR_TEXT_ARGS(text));
-    if (mr_jobs_are_managed_at(text))
+    if (mr_is_advisory_topic(text))
+        return mr_fail(MR_EINVAL, "only the broker sends to %.*s", MR_TEXT_ARGS(text));
+    if (mr_jobs_are_managed_at(text) || mr_statistics_is_query(text))
         return mr_fail(MR_EINVAL, "%.*s must be a message's only destination", MR_TEXT_ARGS(text));
     if (name.scope == MR_SCOPE_OWN_TEMPORARY)
         return mr_temporary_own_locked(conn, &name, out);

@@ -246,7 +246,8 @@ static void end_settlements(struct mr_transaction *transaction, struct mr_update
         for (size_t j = 0; j < settlements[i].count && settlements[i].is_recorded; j++)
             mr_settle_committed(&items[j], settlements[i].outcome == MR_REJECTED);
         if (!settlements[i].is_recorded)
-            mr_settle_unacked(update, items, settlements[i].count, settlements[i].outcome);
+            mr_settle_for(update, settlements[i].subscription, items, settlements[i].count,
+                          settlements[i].outcome);
     }
     if (update->undecided.data) {
         update->cause = transaction->cause;

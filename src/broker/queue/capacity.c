@@ -195,6 +195,18 @@ static void enlist_for_level_locked(struct mr_destination *queue, struct mr_capa
         mr_waiters_wake(memory, &memory->level_waiters.list);
 }
 
+static void advise_full(struct mr_destination *destination, enum lack lack)
+{
+    struct mr_advice advice = {MR_ADVICE_FULL, .destination = mr_destination_name(destination),
+                               .limit = "memoryLimit",
+                               .count = (int64_t)mr_destination_bytes(destination)};
+    if (lack == STORE_LIMIT)
+        advice.limit = "storeLimit";
+    else if (lack == OWN_MEMORY && destination->definition.kind == MR_KIND_SUBSCRIBER)
+        advice.limit = "pendingLimit";
+    mr_advise(destination->shared, advice);
+}
+
 /* Enlists the waiter and then looks again, so that room made meanwhile is not missed. */
 static bool holds_producer(struct mr_destination *destination, const struct mr_demand *demand,
                            struct mr_limit *limit)
@@ -236,8 +248,10 @@ static bool holds_producer(struct mr_destination *destination, const struct mr_d
     if (!holds)
         return false;
     describe(destination, lack, limit);
-    if (is_notable && mr_log_gate_pass(&destination->full_gate))
+    if (is_notable && mr_log_gate_pass(&destination->full_gate)) {
         mr_log(MR_LOG_WARNING, "%s, so its producers wait", limit->reason);
+        advise_full(destination, lack);
+    }
     return true;
 }
 

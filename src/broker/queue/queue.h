@@ -8,6 +8,7 @@
 #ifndef MR_BROKER_QUEUE_QUEUE_H
 #define MR_BROKER_QUEUE_QUEUE_H
 
+#include "broker/queue/advisory.h"
 #include "broker/queue/sink.h"
 #include "broker/queue/unacked.h"
 #include "broker/queue/update.h"
@@ -195,6 +196,9 @@ mr_status mr_route(struct mr_update *update, struct mr_destination *destination,
 mr_status mr_route_here(struct mr_update *update, struct mr_destination *destination,
                         struct mr_payload *const *payloads, size_t count, int64_t due);
 
+/* Places a message of the broker's own, which cannot wait for room. Takes it, even on false. */
+bool mr_route_if_room(struct mr_destination *destination, struct mr_payload *payload);
+
 /*
  * Makes a direct delivery (direct.h) of a message that needs no commit and has no due time, and
  * takes the caller's reference, which is the only one. On false the message is still to be routed.
@@ -293,6 +297,10 @@ mr_status mr_settle(struct mr_update *update, struct mr_subscription *subscripti
 /* Ends deliveries that were held. */
 void mr_settle_unacked(struct mr_update *update, const struct mr_unacked *items, size_t count,
                        enum mr_outcome outcome);
+
+/* The same, with the consumer's own rules for those that fail. */
+void mr_settle_for(struct mr_update *update, const struct mr_subscription *subscription,
+                   const struct mr_unacked *items, size_t count, enum mr_outcome outcome);
 
 /* Ends a held delivery whose row a commit has removed already. */
 void mr_settle_committed(const struct mr_unacked *unacked, bool dead_lettered);

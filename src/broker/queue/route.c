@@ -79,6 +79,23 @@ static bool fan_out_locked(struct mr_update *update, struct mr_destination *topi
     return placed;
 }
 
+/* As in ActiveMQ, a persistent message is meant to wait for its consumer, and is not advised. */
+__attribute__((cold)) static void advise_if_unread_locked(struct mr_destination *destination,
+                                                          struct mr_payload *const *payloads,
+                                                          size_t count)
+{
+    enum mr_destination_kind kind = destination->definition.kind;
+    if ((kind != MR_KIND_QUEUE && kind != MR_KIND_TOPIC) || destination->route_count > 0 ||
+        !mr_list_is_empty(&destination->bindings))
+        return;
+    for (size_t i = 0; i < count; i++)
+        if (!mr_payload_is(payloads[i], MR_TRAIT_PERSISTENT))
+            mr_advise(destination->shared,
+                      (struct mr_advice){MR_ADVICE_NO_CONSUMER,
+                                         .destination = mr_destination_name(destination),
+                                         .message = payloads[i]});
+}
+
 mr_status mr_route_here(struct mr_update *update, struct mr_destination *destination,
                         struct mr_payload *const *payloads, size_t count, int64_t due)
 {
@@ -92,6 +109,8 @@ mr_status mr_route_here(struct mr_update *update, struct mr_destination *destina
         mr_payload_stamp(payloads[i], sequence + i, timestamp);
         arrival.spare_holds[i] = 1;
     }
+    if (mr_is_watched(update->shared, MR_ADVICE_NO_CONSUMER) && !due)
+        advise_if_unread_locked(destination, payloads, count);
     bool fans_out = destination->definition.kind == MR_KIND_TOPIC && !due;
     mr_status status = fans_out && mr_payload_is(payloads[0], MR_TRAIT_RETAIN)
                            ? mr_retained_set_locked(update, destination, payloads[0])
@@ -115,6 +134,23 @@ mr_status mr_route(struct mr_update *update, struct mr_destination *destination,
     return mr_destination_forwards(destination)
                ? mr_forward_route(update, destination, payloads, count, due)
                : mr_route_here(update, destination, payloads, count, due);
+}
+
+bool mr_route_if_room(struct mr_destination *destination, struct mr_payload *payload)
+{
+    struct mr_update update = {.shared = destination->shared};
+    struct mr_demand demand = {payload, 1, mr_memory_cost(payload), .payloads = &payload};
+    struct mr_limit limit;
+    bool is_wanted = destination->definition.kind != MR_KIND_SUBSCRIBER ||
+                     mr_filter_passes(&destination->filter, payload, 1);
+    if (!is_wanted || !mr_capacity_admits(destination, &demand, &limit)) {
+        mr_payload_release(payload);
+        return !is_wanted;
+    }
+    mr_memory_adopt(&update.shared->memory, &payload, 1);
+    mr_status status = mr_route(&update, destination, &payload, 1, 0);
+    mr_update_finish(&update);
+    return status == MR_OK;
 }
 
 bool mr_route_counts_for_topic(const struct mr_route *route)

@@ -59,6 +59,16 @@ void mr_settle_unacked(struct mr_update *update, const struct mr_unacked *items,
     }
 }
 
+void mr_settle_for(struct mr_update *update, const struct mr_subscription *subscription,
+                   const struct mr_unacked *items, size_t count, enum mr_outcome outcome)
+{
+    size_t next = mr_buffer_count(&update->undecided, struct mr_undecided);
+    mr_settle_unacked(update, items, count, outcome);
+    for (; next < mr_buffer_count(&update->undecided, struct mr_undecided); next++)
+        mr_buffer_items(&update->undecided, struct mr_undecided)[next].retry =
+            subscription->options->retry;
+}
+
 void mr_settle_restore(struct mr_update *update, struct mr_subscription *subscription,
                        const struct mr_unacked *items, size_t count)
 {
@@ -147,7 +157,7 @@ mr_status mr_settle(struct mr_update *update, struct mr_subscription *subscripti
         pthread_mutex_unlock(&subscription->lock);
 
         if (!held)
-            mr_settle_unacked(update, ended, count, settlement->outcome);
+            mr_settle_for(update, subscription, ended, count, settlement->outcome);
         else if (!subscription->browser && !mr_buffer_append(held, ended, count * sizeof *ended))
             mr_settle_restore(update, subscription, ended, count);
         if (done && feeds_now)
@@ -159,9 +169,25 @@ mr_status mr_settle(struct mr_update *update, struct mr_subscription *subscripti
     return MR_OK;
 }
 
+/* A subscriber's queue stands for the topic that the message was sent to. */
+static void advise(struct mr_destination *destination, const struct mr_entry *entry,
+                   enum mr_advice_kind kind)
+{
+    struct mr_payload *payload = entry->row.payload;
+    if (!payload)
+        return;
+    struct mr_text name = destination->definition.kind == MR_KIND_QUEUE
+                              ? mr_destination_name(destination)
+                              : mr_payload_field(payload, MR_FIELD_DESTINATION);
+    mr_advise(destination->shared,
+              (struct mr_advice){kind, .destination = name, .message = payload});
+}
+
 void mr_settle_committed(const struct mr_unacked *unacked, bool dead_lettered)
 {
     struct mr_destination *destination = unacked->destination;
+    if (dead_lettered)
+        advise(destination, &unacked->entry, MR_ADVICE_DEAD_LETTER);
     pthread_mutex_lock(&destination->lock);
     ++*(dead_lettered ? &destination->counts.dead_lettered : &destination->counts.consumed);
     mr_in_flight_remove_locked(destination, &unacked->entry, NULL);
@@ -185,6 +211,10 @@ void mr_undecided_remove(struct mr_update *update, const struct mr_undecided *un
                          bool dead_lettered)
 {
     struct mr_destination *destination = undecided->destination;
+    if (undecided->outcome == MR_EXPIRED)
+        advise(destination, &undecided->entry, MR_ADVICE_EXPIRED);
+    if (dead_lettered)
+        advise(destination, &undecided->entry, MR_ADVICE_DEAD_LETTER);
     pthread_mutex_lock(&destination->lock);
     destination->counts.expired += undecided->outcome == MR_EXPIRED;
     destination->counts.dead_lettered += dead_lettered;
@@ -226,7 +256,7 @@ void mr_settle_lapsed(struct mr_subscription *subscription, int64_t now)
     pthread_mutex_unlock(&subscription->lock);
 
     struct mr_update update = {.shared = subscription->sink->shared};
-    mr_settle_unacked(&update, ended, count, MR_FAILED);
+    mr_settle_for(&update, subscription, ended, count, MR_FAILED);
     if (update.undecided.data)
         update.cause = strdup("it was not settled within lockDuration");
     mr_update_finish(&update);

@@ -41,9 +41,25 @@ bool mr_sink_may_read(struct mr_sink *sink, const struct mr_payload *payload)
            may_read(sink, mr_payload_field(payload, MR_FIELD_DESTINATION));
 }
 
+bool mr_sink_may_know(struct mr_sink *sink, struct mr_text names)
+{
+    bool may = true;
+    struct mr_name name;
+    pthread_mutex_lock(&sink->user_lock);
+    const struct mr_user *user = sink->user;
+    for (struct mr_text part; user && may && mr_text_split(&names, ',', &part);)
+        may =
+            mr_name_split(part, &name) &&
+            (name.scope != MR_SCOPE_PUBLIC || mr_user_may(user, MR_RIGHT_READ, &name) ||
+             mr_user_may(user, MR_RIGHT_WRITE, &name) || mr_user_may(user, MR_RIGHT_ADMIN, &name));
+    pthread_mutex_unlock(&sink->user_lock);
+    return may;
+}
+
 void mr_sink_destroy(struct mr_sink *sink)
 {
     free(sink->user_name);
     free(sink->client_id);
+    free(sink->connection_id);
     pthread_mutex_destroy(&sink->user_lock);
 }

@@ -17,7 +17,7 @@ struct mr_sink {
     char made_id[MR_ID_SIZE];
     const char *address;
 
-    char *user_name, *client_id; /* or NULL; fixed once it has logged in */
+    char *user_name, *client_id, *connection_id; /* or NULL; fixed once it has logged in */
 
     /* A reload changes `user` under this lock and the connection's, so either lets it be read. */
     pthread_mutex_t user_lock;  /* innermost */
@@ -27,6 +27,11 @@ struct mr_sink {
 
 void mr_sink_destroy(struct mr_sink *sink);
 
+static inline const char *mr_sink_id(const struct mr_sink *sink)
+{
+    return sink->connection_id ? sink->connection_id : sink->made_id;
+}
+
 /* Has the connection's lane end it and tell the client why. Any lock may be held. */
 void mr_sink_evict(struct mr_sink *sink, mr_status status, const char *reason);
 
@@ -35,6 +40,9 @@ bool mr_sink_made_name(const struct mr_sink *sink, struct mr_text name);
 
 /* Whether the connection's user may read a message that has come to a queue from somewhere else. */
 bool mr_sink_may_read(struct mr_sink *sink, const struct mr_payload *payload);
+
+/* Whether the user may learn that the destinations exist and who uses them: any right will do. */
+bool mr_sink_may_know(struct mr_sink *sink, struct mr_text names);
 
 static inline bool mr_was_sent_to_topic(const struct mr_payload *payload)
 {

@@ -178,6 +178,18 @@ static int64_t shed_and_measure_locked(struct mr_destination *queue, size_t cost
     return oldest;
 }
 
+static void advise_slow_locked(struct mr_destination *queue)
+{
+    const struct mr_binding *binding = mr_list_first(&queue->bindings, struct mr_binding, node);
+    if (!binding)
+        return;
+    struct mr_subscription *subscription = binding->subscription;
+    mr_advise(queue->shared,
+              (struct mr_advice){MR_ADVICE_SLOW_CONSUMER, .destination = mr_destination_name(queue),
+                                 .sink = subscription->sink, .subscription = subscription,
+                                 .id = subscription->options->id});
+}
+
 static void drop_oldest_locked(struct mr_destination *queue, size_t cost)
 {
     if (mr_log_gate_pass(&queue->full_gate))
@@ -203,11 +215,13 @@ void mr_slow_limit_count_locked(struct mr_destination *queue)
             return;
         mr_backlog_forget_locked(queue, oldest);
         queue->counts.dropped++;
-        if (mr_log_gate_pass(&queue->full_gate))
-            mr_log(MR_LOG_WARNING,
-                   "a subscriber of %s at %s is past pendingMessageLimit, so its oldest messages "
-                   "are dropped",
-                   queue->name->text, queue->definition.subscriber->address);
+        if (!mr_log_gate_pass(&queue->full_gate))
+            continue;
+        advise_slow_locked(queue);
+        mr_log(MR_LOG_WARNING,
+               "a subscriber of %s at %s is past pendingMessageLimit, so its oldest messages "
+               "are dropped",
+               queue->name->text, queue->definition.subscriber->address);
     }
 }
 
@@ -247,6 +261,8 @@ bool mr_slow_holds_producer_locked(struct mr_destination *queue, size_t cost, in
         mr_time_after(oldest < lag->progress_at ? oldest : lag->progress_at, queue->flow.max_lag);
     if (now < stuck_at && now < deadline)
         return wait_until(stuck_at < deadline ? stuck_at : deadline, retry_at);
+    if (lag->state == MR_KEEPS_UP)
+        advise_slow_locked(queue);
     if (queue->flow.slow_consumer == MR_SLOW_PAGE && has_store_room(queue, cost)) {
         lag->state = MR_PAGES;
         return false;

@@ -23,6 +23,7 @@ struct mr_undecided {
     enum mr_outcome outcome;            /* MR_RELEASED: it has reached maximumDeliveries */
     bool is_due;                        /* in place of an outcome */
     int64_t due;                        /* by the steady clock */
+    struct mr_retry_override retry;     /* of the consumer that failed it */
 };
 
 struct mr_update {

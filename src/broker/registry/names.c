@@ -46,7 +46,9 @@ mr_status mr_names_parse(const struct mr_sink *sink, struct mr_text text, enum m
     struct mr_name topic = {.scope = MR_SCOPE_PUBLIC, .topic = true, .wildcard = out->wildcard};
     bool reads_topic =
         right == MR_RIGHT_READ && mr_virtual_topic_of(sink->shared, out, &topic.path);
-    const char *verb = right == MR_RIGHT_READ ? "read from" : "write to";
+    const char *verb = right == MR_RIGHT_READ    ? "read from"
+                       : right == MR_RIGHT_WRITE ? "write to"
+                                                 : "delete";
     if (!mr_user_may(sink->user, right, out))
         return mr_fail(MR_EDENIED, "the user %s may not %s %.*s", mr_user_name(sink->user), verb,
                        MR_TEXT_ARGS(text));

@@ -109,6 +109,23 @@ static bool decide(struct mr_update *update, struct mr_undecided failure,
     return true;
 }
 
+/* The options under a consumer's own rules, which lie in `room` if there are any. */
+static const struct mr_destination_options *overridden(const struct mr_destination_options *options,
+                                                       const struct mr_retry_override *rules,
+                                                       struct mr_destination_options *room)
+{
+    if (!rules->has_limit && !rules->has_delay)
+        return options;
+    *room = *options;
+    if (rules->has_limit)
+        room->retry.maximum_redeliveries = rules->limit;
+    if (rules->has_delay) {
+        memcpy(room->retry.strategy, "fixed", sizeof "fixed");
+        room->retry.delay = rules->delay;
+    }
+    return room;
+}
+
 /* Leaves in the update only the failures that it could not decide. */
 static void decide_all(struct mr_update *update, bool may_run_user_code)
 {
@@ -125,7 +142,9 @@ static void decide_all(struct mr_update *update, bool may_run_user_code)
             previous = failures[i].destination;
             mr_registry_options(update->shared->registry, mr_destination_name(previous), &options);
         }
-        if (!decide(update, failures[i], &options, may_run_user_code))
+        struct mr_destination_options own;
+        if (!decide(update, failures[i], overridden(&options, &failures[i].retry, &own),
+                    may_run_user_code))
             failures[left++] = failures[i];
     }
     update->undecided.size = left * sizeof *failures;

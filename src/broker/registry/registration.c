@@ -57,6 +57,23 @@ static mr_status match_locked(struct mr_registry *registry, struct mr_registrati
     return status == MR_OK ? mr_matchers_meet_locked(registry, registration) : status;
 }
 
+bool mr_registration_advice(const struct mr_registration *registration, struct mr_advice *out)
+{
+    *out = (struct mr_advice){MR_ADVICE_DESTINATION,
+                              .destination = mr_destination_name(registration->destination)};
+    return registration->kind == MR_KIND_QUEUE || registration->kind == MR_KIND_TOPIC;
+}
+
+static void advise(struct mr_registry *registry, const struct mr_registration *registration,
+                   bool ended)
+{
+    struct mr_advice advice;
+    if (!mr_registration_advice(registration, &advice))
+        return;
+    advice.ended = ended;
+    mr_advise(registry->shared, advice);
+}
+
 mr_status mr_registry_add_locked(struct mr_registry *registry,
                                  const struct mr_definition *definition,
                                  enum mr_registry_bound bound, struct mr_registration **out)
@@ -79,6 +96,7 @@ mr_status mr_registry_add_locked(struct mr_registry *registry,
         definition->temporary || definition->stored.client_id || definition->subscriber;
     mr_list_init(&registration->matches);
     mr_list_append(&registry->all, &registration->node);
+    advise(registry, registration, false);
 
     struct mr_text key;
     struct mr_map *map = map_of(registry, registration, &key);
@@ -140,6 +158,7 @@ void mr_registry_remove_locked(struct mr_registry *registry, struct mr_registrat
     if (map)
         mr_map_remove(map, key);
     mr_list_remove(&registration->node);
+    advise(registry, registration, true);
     mr_destination_close(registration->destination);
     free(registration);
 }

@@ -64,6 +64,9 @@ mr_status mr_registry_store_locked(struct mr_registry *registry,
 
 void mr_registry_remove_locked(struct mr_registry *registry, struct mr_registration *registration);
 
+/* The advisory that announces the destination. False if it has none. */
+bool mr_registration_advice(const struct mr_registration *registration, struct mr_advice *out);
+
 /* Has a sweep run after idleDestinationTimeout, unless one is due already. */
 void mr_sweep_later_locked(struct mr_registry *registry);
 

@@ -80,7 +80,7 @@ mr_status mr_registry_drop_durable(struct mr_registry *registry, const char *cli
 
 /* What a subscription's destination names. */
 struct mr_sources {
-    bool queues, topics, temporary;
+    bool queues, topics, temporary, advisories;
     bool many; /* by a list or a wildcard */
 };
 
@@ -94,6 +94,10 @@ mr_status mr_registry_subscribe(struct mr_registry *registry, struct mr_subscrip
 
 /* Gives a subscription its topics' retained messages again. */
 mr_status mr_registry_replay(const struct mr_matcher *matcher, struct mr_update *update);
+
+/* Starts the advisories that a tied subscription names, if any, with the destinations that exist.
+ */
+mr_status mr_registry_watch(struct mr_matcher *matcher, struct mr_watcher **out);
 
 /* Takes NULL too. */
 void mr_registry_unsubscribe(struct mr_matcher *matcher);

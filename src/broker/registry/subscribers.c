@@ -179,6 +179,21 @@ mr_status mr_registry_replay(const struct mr_matcher *matcher, struct mr_update 
     return status;
 }
 
+mr_status mr_registry_watch(struct mr_matcher *matcher, struct mr_watcher **out)
+{
+    struct mr_registry *registry = matcher->registry;
+    struct mr_advice advice;
+    pthread_mutex_lock(&registry->lock);
+    mr_status status = mr_watcher_open(matcher->subscription, matcher->fed->destination, out);
+    if (*out && mr_watcher_wants(*out, MR_ADVICE_DESTINATION)) {
+        mr_list_each (registration, &registry->all, struct mr_registration, node)
+            if (mr_registration_advice(registration, &advice))
+                mr_watcher_tell(*out, &advice);
+    }
+    pthread_mutex_unlock(&registry->lock);
+    return status;
+}
+
 void mr_registry_unsubscribe(struct mr_matcher *matcher)
 {
     if (!matcher)

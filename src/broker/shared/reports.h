@@ -64,6 +64,7 @@ struct mr_destination_report {
 
 struct mr_consumer_report {
     uint64_t connection, id;
+    const char *connection_id;                                 /* as advisories show it */
     const char *label, *destination, *selector, *durable_name; /* all but destination may be NULL */
     const char *protocol, *address, *user, *client_id; /* these and the next: its connection's */
     int64_t connected_at;

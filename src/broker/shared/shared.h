@@ -8,6 +8,7 @@
 #include "exec/pools.h"
 #include "exec/timers.h"
 
+struct mr_advisories;
 struct mr_registry;
 struct mr_update;
 
@@ -24,6 +25,7 @@ struct mr_shared {
 
     /* Fixed after the start. */
     void (*destroy)(struct mr_shared *shared);
+    const char *name;
     struct mr_broker_options options;
     mr_pools *pools;
     struct mr_timers *timers;
@@ -31,12 +33,15 @@ struct mr_shared {
     mr_executor *login_pool;     /* checks passwords */
     mr_executor *retry_pool;     /* runs users' redelivery strategies */
     mr_executor *scheduler_pool; /* lists and removes scheduled jobs */
+    mr_executor *advisory_pool;  /* makes advisories, and answers queries for statistics */
     bool has_store;
     /* The one call from a queue to the registry: see struct mr_undecided. */
     void (*decide)(struct mr_update *update);
     struct mr_registry *registry;
+    struct mr_advisories *advisories;
 
     atomic_bool stopping;
+    atomic_uint watched_advice; /* a bit for each mr_advice_kind that has a watcher */
     struct mr_journal journal;
     struct mr_reclaimer reclaimer;
     struct mr_records retained, records; /* topics' retained messages, and adapters' state */

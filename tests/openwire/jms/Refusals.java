@@ -28,7 +28,7 @@ class Refusals extends Fixture {
     @Case
     void otherAdvisoriesAreRefused() throws Exception {
         Session session = session();
-        for (String name : List.of("ActiveMQ.Advisory.Connection", "ActiveMQ.Advisory.>")) {
+        for (String name : List.of("ActiveMQ.Advisory.MessageConsumed.>", "ActiveMQ.Advisory.FastProducer.>")) {
             refusedAndStillUsable(name, session, () -> session.createConsumer(new ActiveMQTopic(name)));
         }
     }
@@ -40,10 +40,10 @@ class Refusals extends Fixture {
     }
 
     @Case
-    void destroyingAQueueIsRefused() throws Exception {
+    void destroyingByWildcardIsRefused() throws Exception {
         ActiveMQConnection connection = (ActiveMQConnection) connect();
-        refusedAndStillUsable("admin API", session(connection, Session.AUTO_ACKNOWLEDGE),
-                () -> connection.destroyDestination(new ActiveMQQueue(unique("q"))));
+        refusedAndStillUsable("one destination", session(connection, Session.AUTO_ACKNOWLEDGE),
+                () -> connection.destroyDestination(new ActiveMQQueue(unique(">"))));
     }
 
     @Case

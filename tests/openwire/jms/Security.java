@@ -1,11 +1,12 @@
 import java.util.concurrent.*;
 import javax.jms.*;
+import org.apache.activemq.ActiveMQConnection;
 import org.apache.activemq.ActiveMQConnectionFactory;
 import org.apache.activemq.ActiveMQSslConnectionFactory;
 import org.apache.activemq.command.ActiveMQQueue;
 
 /**
- * Logins, rights and TLS. Alice may do anything. Bob may only write to queues under "drop". The
+ * Logins, rights and TLS. Alice may do anything, but delete only under "drop". Bob may only write to queues under "drop". The
  * system properties give the TLS port, and the folder with trust.p12 and alice.p12.
  */
 class Security extends Fixture {
@@ -39,6 +40,14 @@ class Security extends Fixture {
         refused(JMSSecurityException.class, () -> logIn("alice", "wrong"));
         refused(JMSSecurityException.class, () -> logIn("nobody", "builder"));
         refused(JMSSecurityException.class, () -> logIn(null, null));
+    }
+
+    @Case
+    void destroyingNeedsTheAdminRight() throws Exception {
+        ActiveMQConnection alice = (ActiveMQConnection) logIn("alice", "wonder \ud83d\ude00");
+        mentions("may not delete", refused(JMSSecurityException.class,
+                () -> alice.destroyDestination(new ActiveMQQueue(unique("q")))));
+        alice.destroyDestination(new ActiveMQQueue("drop." + prefix));
     }
 
     @Case

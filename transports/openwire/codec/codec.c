@@ -35,6 +35,23 @@ void mr_ow_read_array(struct mr_java_reader *reader, const struct mr_ow_field *f
             mr_ow_read_object(reader, field, object);
 }
 
+/* A client may send on an advisory that it got. A message in it may not hold a further structure.
+ */
+void mr_ow_skip_structure(struct mr_java_reader *reader)
+{
+    uint8_t type = (uint8_t)mr_java_read(reader, 1);
+    bool is_info = type >= MR_OW_BROKER_INFO && type <= MR_OW_REMOVE_INFO;
+    if (reader->is_nested || (!is_info && (type < MR_OW_MESSAGE || type > MR_OW_TEXT_MESSAGE))) {
+        mr_java_refuse(reader, MR_EPROTOCOL, "a message cannot hold an object of type %d here",
+                       type);
+        return;
+    }
+    union mr_ow_command discarded;
+    reader->is_nested = true;
+    read_as(reader, type, &discarded);
+    reader->is_nested = false;
+}
+
 mr_status mr_ow_decode(struct mr_text frame, int version, struct mr_buffer *strings,
                        union mr_ow_command *out)
 {

@@ -144,7 +144,7 @@ struct mr_ow_broker_info {
 struct mr_ow_connection_info {
     struct mr_ow_head head;
     struct mr_ow_id connection;
-    struct mr_text client_id, password, user;
+    struct mr_text client_id, password, user, address;
     bool fault_tolerant, reconnects;
 };
 
@@ -152,7 +152,7 @@ struct mr_ow_consumer_info {
     struct mr_ow_head head;
     struct mr_ow_id consumer;
     struct mr_ow_destination destination;
-    struct mr_text selector, subscription_name;
+    struct mr_text selector, client_id, subscription_name;
     int32_t prefetch, max_pending;
     uint8_t priority;
     bool browser, dispatch_async, no_local, exclusive, retroactive, network;
@@ -228,8 +228,8 @@ struct mr_ow_message {
     struct mr_ow_message_id id;
     struct mr_text group_id, correlation_id, jms_type, user_id;
     struct mr_ow_content content;
-    struct mr_text properties; /* a primitive map */
-    struct mr_ow_destination_info advisory;
+    struct mr_text properties;          /* a primitive map */
+    const struct mr_ow_head *structure; /* an advisory's, or NULL; skipped when it is read */
     int64_t expiration, timestamp, broker_in_time, broker_out_time;
     int32_t group_sequence, redelivery_counter;
     uint8_t priority;

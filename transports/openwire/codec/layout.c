@@ -80,14 +80,14 @@ FIELDS(broker_info, HEAD, OBJECT(ONLY(BROKER_ID), broker), SKIP(STRING, "brokerU
 FIELDS(connection_info, HEAD, OBJECT(ONLY(CONNECTION_ID), connection), KEEP(STRING, client_id),
        KEEP(STRING, password), KEEP(STRING, user), SKIP_IDS("brokerPath"),
        SKIP_BYTES(3, "masterConnector manageable clientMaster"), KEEP(BOOL, fault_tolerant),
-       KEEP(BOOL, reconnects), SKIP(STRING, "clientIp"))
+       KEEP(BOOL, reconnects), KEEP(STRING, address))
 #undef OWNER
 
 #define OWNER struct mr_ow_consumer_info
 FIELDS(consumer_info, HEAD, OBJECT(ONLY(CONSUMER_ID), consumer), KEEP(BOOL, browser),
        OBJECT(ANY_DESTINATION, destination), KEEP(I32, prefetch), KEEP(I32, max_pending),
        KEEP(BOOL, dispatch_async), KEEP(STRING, selector),
-       {.kind = MR_OW_FIELD_STRING, .since = 10}, /* clientId */
+       KEEP_SINCE(10, STRING, client_id),
        KEEP(STRING, subscription_name), KEEP(BOOL, no_local), KEEP(BOOL, exclusive),
        KEEP(BOOL, retroactive), KEEP(U8, priority), SKIP_IDS("brokerPath"),
        SKIP_OBJECT(ONLY(NETWORK_BRIDGE_FILTER), "predicate"),
@@ -155,7 +155,7 @@ FIELDS(message, HEAD, OBJECT(ONLY(PRODUCER_ID), producer), OBJECT(ANY_DESTINATIO
        KEEP(STRING, group_id), KEEP(I32, group_sequence), KEEP(STRING, correlation_id),
        KEEP(BOOL, persistent), KEEP(I64, expiration), KEEP(U8, priority),
        OBJECT(ANY_DESTINATION, reply_to), KEEP(I64, timestamp), KEEP(STRING, jms_type),
-       KEEP(CONTENT, content), KEEP(BYTES, properties), OBJECT(ONLY(DESTINATION_INFO), advisory),
+       KEEP(CONTENT, content), KEEP(BYTES, properties), KEEP(STRUCTURE, structure),
        SKIP_OBJECT(ONLY(CONSUMER_ID), "targetConsumerId"), KEEP(BOOL, compressed),
        KEEP(I32, redelivery_counter), SKIP_IDS("brokerPath"), SKIP(I64, "arrival"),
        KEEP(STRING, user_id), SKIP_BYTES(2, "receivedByBridge droppable"), SKIP_IDS("cluster"),

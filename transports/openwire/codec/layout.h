@@ -18,6 +18,7 @@ enum mr_ow_field_kind {
     MR_OW_FIELD_ERROR,
     MR_OW_FIELD_OBJECT,
     MR_OW_FIELD_ARRAY,
+    MR_OW_FIELD_STRUCTURE, /* a pointer to the command that an advisory carries */
     MR_OW_FIELD_MAGIC,
     MR_OW_FIELD_UNUSED /* `width` bytes of flags and numbers */
 };
@@ -38,7 +39,6 @@ union mr_ow_discarded {
     struct mr_ow_error error;
     struct mr_ow_message_id id;
     struct mr_ow_transaction_id transaction;
-    struct mr_ow_destination_info command;
 };
 
 struct mr_ow_writer {
@@ -62,6 +62,7 @@ extern const struct mr_ow_layout mr_ow_layouts[UINT8_MAX + 1];
 void mr_ow_read_object(struct mr_java_reader *reader, const struct mr_ow_field *field,
                        void *object);
 void mr_ow_read_array(struct mr_java_reader *reader, const struct mr_ow_field *field, void *object);
+void mr_ow_skip_structure(struct mr_java_reader *reader);
 void mr_ow_write_object(struct mr_ow_writer *writer, const void *object);
 
 #define MR_OW_NO_NETWORKS "networks of brokers are not supported"

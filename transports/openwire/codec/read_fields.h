@@ -55,6 +55,10 @@ MR_JAVA_UNROLLED void mr_ow_read_field(struct mr_java_reader *reader,
         if (mr_java_read(reader, 1))
             mr_ow_read_array(reader, field, member);
         break;
+    case MR_OW_FIELD_STRUCTURE:
+        if (mr_java_read(reader, 1))
+            mr_ow_skip_structure(reader);
+        break;
     case MR_OW_FIELD_MAGIC:
         if (!mr_text_equal(mr_java_read_bytes(reader, MR_OW_MAGIC.size), MR_OW_MAGIC))
             mr_java_refuse(reader, MR_EPROTOCOL, "the handshake is not OpenWire's");

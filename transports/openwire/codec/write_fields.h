@@ -80,6 +80,10 @@ MR_JAVA_UNROLLED void mr_ow_write_field(struct mr_ow_writer *writer,
         if (mr_ow_write_presence(to, *(const uint8_t *)member))
             mr_ow_write_object(writer, member);
         break;
+    case MR_OW_FIELD_STRUCTURE:
+        if (mr_ow_write_presence(to, *(const struct mr_ow_head *const *)member))
+            mr_ow_write_object(writer, *(const struct mr_ow_head *const *)member);
+        break;
     case MR_OW_FIELD_MAGIC:
         mr_buffer_append(to, MR_OW_MAGIC.data, MR_OW_MAGIC.size);
         break;

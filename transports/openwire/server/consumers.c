@@ -9,6 +9,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "message/advisory.h"
+#include "openwire/codec/advisory.h"
 #include "openwire/codec/names.h"
 #include "openwire/server/peer.h"
 
@@ -63,7 +65,7 @@ mr_status mr_ow_add_consumer(struct mr_ow_peer *peer, const union mr_ow_command 
     if (info->network)
         return mr_fail(MR_EUNSUPPORTED,
                        "networkSubscription is not supported, since networks of brokers are not");
-    if (mr_ow_is_advisory(&info->destination))
+    if (mr_ow_is_for_watcher(peer, info))
         return mr_ow_add_watcher(peer, command, answer);
 
     struct mr_buffer *name = &peer->incoming.fields[MR_FIELD_DESTINATION];
@@ -87,6 +89,7 @@ mr_status mr_ow_add_consumer(struct mr_ow_peer *peer, const union mr_ow_command 
                                            .selector = strings[1],
                                            .durable_name = strings[2],
                                            .prefetch = info->prefetch > 0 ? info->prefetch : 0,
+                                           .id = {info->consumer.session, info->consumer.value},
                                            .priority = info->priority,
                                            .dispatch_inline = !info->dispatch_async,
                                            .exclusive = info->exclusive,
@@ -202,6 +205,19 @@ static mr_status write_dispatch_locked(struct mr_ow_peer *peer, struct mr_buffer
     return status;
 }
 
+__attribute__((cold)) static mr_status
+write_advisory_locked(struct mr_ow_peer *peer, struct mr_buffer *outbox,
+                      struct mr_ow_message_dispatch *dispatch, struct mr_payload *payload)
+{
+    struct mr_ow_advisory advisory = {0};
+    mr_status status = mr_ow_advisory_export(payload, peer->client, &advisory, &dispatch->message);
+    if (status == MR_OK)
+        status = write_dispatch_locked(peer, outbox, dispatch, payload);
+    dispatch->message.structure = NULL;
+    mr_ow_advisory_free(&advisory);
+    return status;
+}
+
 static void set_broker_times(const struct mr_ow_peer *peer, const struct mr_delivery *delivery,
                              struct mr_ow_message *message)
 {
@@ -224,7 +240,9 @@ static bool dispatch_locked(struct mr_ow_peer *peer, struct consumer *consumer,
     dispatch.consumer = mr_ow_id_of(peer, MR_OW_CONSUMER_ID, consumer->part.key);
     dispatch.destination = message->destination;
     dispatch.redelivery_counter = message->redelivery_counter;
-    if (status == MR_OK)
+    if (status == MR_OK && message->jms_type.size && mr_payload_is_advisory(delivery->payload))
+        status = write_advisory_locked(peer, outbox, &dispatch, delivery->payload);
+    else if (status == MR_OK)
         status = write_dispatch_locked(peer, outbox, &dispatch, delivery->payload);
     if (status != MR_OK)
         return status == MR_ELIMIT &&

@@ -178,6 +178,7 @@ mr_status mr_ow_log_in(struct mr_ow_peer *peer, const union mr_ow_command *comma
 
     struct mr_hello hello = {.user = strings[0],
                              .password = strings[1],
+                             .connection_id = strings[3],
                              .client_id = strings[2],
                              .resume_id = info->fault_tolerant ? strings[3] : NULL};
     status = mr_server_log_in(&peer->server, hello, mr_ow_note(answer));

@@ -51,6 +51,7 @@ struct mr_ow_peer {
     struct mr_ow_scratch incoming;
     struct mr_buffer last_destination; /* of the latest send that could join a batch */
     struct mr_ow_parts producers;      /* only those with a window */
+    struct mr_ow_parts announced;      /* the producers that the link knows, for advisories */
     uint64_t last_subscription;
     struct mr_map associations; /* by xid: the XA branches that it is working on */
     uint64_t last_association;
@@ -184,7 +185,8 @@ void mr_ow_reject_unfit(struct mr_ow_peer *peer);
 
 /* ---- temporaries.c */
 
-bool mr_ow_is_advisory(const struct mr_ow_destination *destination);
+/* Whether this is the consumer by which the client itself follows temporary destinations. */
+bool mr_ow_is_for_watcher(struct mr_ow_peer *peer, const struct mr_ow_consumer_info *info);
 mr_ow_handler mr_ow_change_destination, mr_ow_add_watcher;
 void mr_ow_remove_watcher(struct mr_ow_peer *peer, const struct mr_ow_id *owner);
 bool mr_ow_is_watcher_locked(const struct mr_ow_peer *peer, const struct mr_ow_id *consumer);

@@ -1,6 +1,7 @@
 /*
- * Sends and transactions. A message names its own destination, so a producer is remembered only if
- * it has a window: its sends then carry a token, and the ProducerAck waits for as long as they do.
+ * Sends and transactions. A message names its own destination, so a send looks its producer up
+ * only if some have a window: its sends then carry a token, and the ProducerAck waits for as long
+ * as they do.
  */
 #include <stdlib.h>
 
@@ -14,12 +15,42 @@ enum {
     WINDOW_OVERHEAD = 1024 /* what the client charges a message beyond its content and properties */
 };
 
+struct announced {
+    struct mr_ow_part part;
+    uint64_t number;
+};
+
+/* A producer that the link refuses goes unannounced, and its sends get the exception. */
+static void announce(struct mr_ow_peer *peer, const struct mr_ow_producer_info *info)
+{
+    struct mr_ow_key key = mr_ow_key_of(&info->producer);
+    struct mr_buffer *room = &peer->incoming.fields[MR_FIELD_DESTINATION];
+    struct mr_producer producer = {mr_ow_destination_import(&info->destination, room),
+                                   {key.session, key.value}};
+    if (!producer.destination.size || room->failed || mr_ow_parts_find(&peer->announced, key))
+        return;
+    struct announced *announced = malloc(sizeof *announced);
+    if (announced)
+        *announced = (struct announced){.part.key = key, .number = ++peer->last_subscription};
+    if (!announced || !mr_ow_parts_add(&peer->announced, &announced->part)) {
+        free(announced);
+        return;
+    }
+    struct mr_request request = {MR_REQUEST_ADD_PRODUCER, .subscription = announced->number,
+                                 .producer = &producer};
+    if (mr_link_submit(peer->server.link, &request) != MR_OK) {
+        mr_ow_parts_remove(&peer->announced, &announced->part);
+        free(announced);
+    }
+}
+
 mr_status mr_ow_add_producer(struct mr_ow_peer *peer, const union mr_ow_command *command,
                              struct mr_ow_answer *answer)
 {
     (void)answer;
     const struct mr_ow_producer_info *info = &command->producer_info;
     struct mr_ow_key key = mr_ow_key_of(&info->producer);
+    announce(peer, info);
     if (info->window_size <= 0 || mr_ow_parts_find(&peer->producers, key))
         return MR_OK;
     if (peer->producers.by_key.count >= (uint64_t)peer->server.options->max_subscriptions)
@@ -44,6 +75,13 @@ void mr_ow_remove_producers(struct mr_ow_peer *peer, const struct mr_ow_id *owne
     mr_ow_parts_take(&peer->producers, owner, &gone);
     mr_list_each (producer, &gone, struct mr_ow_part, node)
         free(producer);
+    mr_ow_parts_take(&peer->announced, owner, &gone);
+    mr_list_each (announced, &gone, struct announced, part.node) {
+        struct mr_request request = {MR_REQUEST_REMOVE_PRODUCER, .subscription = announced->number};
+        if (peer->server.link)
+            mr_link_submit(peer->server.link, &request); /* refused only if it has ended already */
+        free(announced);
+    }
 }
 
 static void note_window(struct mr_ow_peer *peer, const struct mr_ow_message *message, size_t size,

@@ -1,0 +1,69 @@
+/*
+ * The producers that a client declares. A send needs none, so they serve only advisories and
+ * statistics. Hold the connection's lock.
+ */
+#include <stdlib.h>
+
+#include "broker/connection/requests.h"
+
+struct producer {
+    struct mr_party *party;
+    char destination[];
+};
+
+/* Makes the destinations, as ActiveMQ does, and checks that the user may write to them. */
+static mr_status open_destinations(struct mr_conn *conn, struct mr_text names)
+{
+    struct mr_destination *destination;
+    struct mr_text name;
+    mr_status status = MR_OK;
+    mr_targets_trim(&conn->targets);
+    for (size_t count = 1; status == MR_OK && mr_text_split(&names, ',', &name); count++)
+        status = count > MR_MAX_COMPOSITE ? mr_composite_too_long()
+                                          : mr_targets_resolve(conn, name, &destination);
+    return status;
+}
+
+mr_status mr_producer_add_locked(struct mr_conn *conn, uint64_t id, const struct mr_producer *given)
+{
+    int64_t most = conn->sink.shared->options.max_subscriptions;
+    if (mr_idmap_get(&conn->producers, id))
+        return mr_fail(MR_EINVAL, "that producer id is in use on this connection");
+    if ((int64_t)conn->producers.count >= most)
+        return mr_fail(MR_ELIMIT, "this connection has maxSubscriptions (%lld) producers",
+                       (long long)most);
+    mr_status status = open_destinations(conn, given->destination);
+    if (status != MR_OK)
+        return status;
+    struct producer *producer = malloc(sizeof *producer + given->destination.size);
+    if (!producer || !mr_idmap_put(&conn->producers, id, producer)) {
+        free(producer);
+        return mr_out_of_memory();
+    }
+    struct mr_advice advice = {MR_ADVICE_PRODUCER, .destination = given->destination,
+                               .sink = &conn->sink, .id = given->id};
+    advice.destination.data =
+        memcpy(producer->destination, given->destination.data, given->destination.size);
+    producer->party = mr_party_join(conn->sink.shared, advice);
+    return MR_OK;
+}
+
+static void end(struct mr_conn *conn, struct producer *producer)
+{
+    if (producer)
+        mr_party_leave(conn->sink.shared, producer->party);
+    free(producer);
+}
+
+void mr_producer_remove_locked(struct mr_conn *conn, uint64_t id)
+{
+    end(conn, mr_idmap_remove(&conn->producers, id));
+}
+
+void mr_producers_remove_all_locked(struct mr_conn *conn)
+{
+    struct producer *producer;
+    for (size_t cursor = 0; (producer = mr_idmap_next(&conn->producers, &cursor));)
+        end(conn, producer);
+    mr_idmap_free(&conn->producers);
+}
