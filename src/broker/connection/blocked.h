@@ -13,12 +13,21 @@ struct mr_conn;
 struct mr_operation;
 struct mr_transaction;
 
+enum {
+    MR_SLICE_SENDS = 4096
+};
+
+/* A commit that places its sends in slices: see mr_transactions_continue_commit. */
+struct mr_placing {
+    void (*advance)(struct mr_placing *placing, size_t most);
+};
+
 struct mr_blocked_sends {
-    struct mr_transaction *placing; /* whose commit has sends left to place, or NULL */
-    struct mr_list all;             /* in the order of arrival */
-    struct mr_map lines;            /* by the destination's name */
-    struct mr_list due, tried;      /* the lines, by whether this round has come to them */
-    struct mr_map pauses;           /* by the destination as the sends spelt it */
+    struct mr_placing *placing; /* has sends left to place; or NULL */
+    struct mr_list all;         /* in the order of arrival */
+    struct mr_map lines;        /* by the destination's name */
+    struct mr_list due, tried;  /* the lines, by whether this round has come to them */
+    struct mr_map pauses;       /* by the destination as the sends spelt it */
     size_t sends, bytes;
     int64_t first_deadline; /* no send times out earlier */
     bool link_paused;

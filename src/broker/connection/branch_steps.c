@@ -13,6 +13,8 @@ struct step {
     enum mr_work_end work_end; /* unless it is to be prepared */
     struct mr_branch_rows rows;
     uint64_t note; /* for mr_login_remember, or 0 */
+    struct mr_operation operation;
+    struct mr_placing placing;
 };
 
 static bool is_forced(enum mr_branch_state state)
@@ -30,6 +32,9 @@ static void conclude(struct mr_conn *conn, struct step *step, mr_status status)
     struct mr_work work = {0};
     struct mr_error error;
     mr_error_save(&error, status);
+
+    if (!changes)
+        mr_work_unplace(&branch->work, &branches->shared->memory);
 
     pthread_mutex_lock(&branches->lock);
     branch->busy = false;
@@ -70,44 +75,85 @@ static mr_status check_active(const struct mr_branch *branch, const struct mr_co
     return MR_OK;
 }
 
-static mr_status fill_update(struct mr_operation *operation, struct step *step)
+static bool step_commits(const struct step *step)
 {
+    return step->to != MR_BRANCH_PREPARED && step->work_end == MR_WORK_COMMITTED;
+}
+
+/* Has the step's update change what the store has of the branch itself. */
+static mr_status record(struct step *step)
+{
+    struct mr_operation *operation = &step->operation;
     struct mr_branches *branches = operation->conn->table->branches;
     struct mr_branch *branch = step->branch;
-    struct mr_update *update = &operation->update;
-    bool commits = step->to != MR_BRANCH_PREPARED && step->work_end == MR_WORK_COMMITTED;
-    update->atomic = update->refusable = true;
-
-    mr_status status = MR_OK;
-    if (step->from == MR_BRANCH_ACTIVE && (commits || step->to == MR_BRANCH_PREPARED))
-        status = check_active(branch, operation->conn);
-    if (status == MR_OK && commits)
-        status = mr_work_place(&branch->work, update);
-    if (status == MR_OK && step->to != MR_BRANCH_OVER)
-        status = mr_branch_write(branches, branch, step->to, update, &step->rows);
+    mr_status status =
+        step->to == MR_BRANCH_OVER
+            ? MR_OK
+            : mr_branch_write(branches, branch, step->to, &operation->update, &step->rows);
     if (status != MR_OK)
         return status;
-    mr_branch_erase(branches, branch, update);
-    if (step->to == MR_BRANCH_PREPARED || (commits && step->from == MR_BRANCH_PREPARED))
-        step->note =
-            mr_login_note(operation, commits ? MR_NOTE_COMMITTED : MR_NOTE_PREPARED, branch->xid);
+    mr_branch_erase(branches, branch, &operation->update);
+    if (step->to == MR_BRANCH_PREPARED)
+        step->note = mr_login_note(operation, MR_NOTE_PREPARED, branch->xid);
+    else if (step_commits(step) && step->from == MR_BRANCH_PREPARED)
+        step->note = mr_login_note(operation, MR_NOTE_COMMITTED, branch->xid);
     return MR_OK;
 }
 
-static mr_status take_step(struct mr_operation *operation, struct step step)
+/* Whatever went wrong, the client of a branch that was not prepared must learn that it has gone. */
+static mr_status failure_of(const struct step *step, mr_status status)
 {
-    struct step *kept = malloc(sizeof *kept);
-    mr_status status = kept ? fill_update(operation, &step) : mr_out_of_memory();
-    if (status != MR_OK) {
-        free(kept);
-        conclude(operation->conn, &step, status);
-        /* Whatever went wrong, the caller must learn that the branch has gone. */
-        return step.from == MR_BRANCH_ACTIVE ? MR_EROLLEDBACK : status;
+    return step->from == MR_BRANCH_ACTIVE ? MR_EROLLEDBACK : status;
+}
+
+/* Places up to `most` sends of a commit, and submits the update if none is left. */
+static void advance(struct mr_placing *placing, size_t most)
+{
+    struct step *step = mr_container_of(placing, struct step, placing);
+    struct mr_conn *conn = step->operation.conn;
+    struct mr_work *work = &step->branch->work;
+    bool commits = step_commits(step);
+    mr_status status = commits ? mr_work_place(work, &step->operation.update, most) : MR_OK;
+    if (status == MR_OK && commits && work->placed < mr_work_send_count(work)) {
+        conn->blocked.placing = placing;
+        mr_lane_wake(&conn->sink.lane, MR_WAKE_POOL);
+        return;
     }
-    *kept = step;
-    operation->subject = kept;
-    operation->then = after_update;
-    operation->then_first = true;
+    if (conn->blocked.placing == placing)
+        conn->blocked.placing = NULL;
+    if (status == MR_OK)
+        status = record(step);
+    struct mr_operation operation = step->operation; /* the step may go first */
+    if (status == MR_OK) {
+        mr_operation_finish(&operation);
+        return;
+    }
+    status = failure_of(step, status);
+    mr_update_abandon(&operation.update);
+    after_update(&operation, status);
+    mr_conn_answer_locked(conn, operation.token, status);
+}
+
+/* On MR_OK it has taken the operation's token. */
+static mr_status take_step(struct mr_operation *operation, struct step *planned)
+{
+    bool needs_check = planned->from == MR_BRANCH_ACTIVE;
+    mr_status status = needs_check ? check_active(planned->branch, operation->conn) : MR_OK;
+    struct step *step = status == MR_OK ? malloc(sizeof *step) : NULL;
+    if (!step) {
+        status = failure_of(planned, status == MR_OK ? mr_out_of_memory() : status);
+        conclude(operation->conn, planned, status);
+        return status;
+    }
+    *step = *planned;
+    step->operation = mr_operation_start(operation->conn, operation->token);
+    step->operation.update.atomic = step->operation.update.refusable = true;
+    step->operation.subject = step;
+    step->operation.then = after_update;
+    step->operation.then_first = true;
+    step->placing.advance = advance;
+    operation->token = 0;
+    advance(&step->placing, MR_SLICE_SENDS);
     return MR_OK;
 }
 
@@ -194,7 +240,7 @@ static mr_status decide(struct mr_operation *operation, const struct mr_branch_r
         return status;
     if (step.from != MR_BRANCH_ACTIVE || step.to != MR_BRANCH_OVER ||
         step.work_end == MR_WORK_COMMITTED)
-        return take_step(operation, step);
+        return take_step(operation, &step);
     conclude(conn, &step, MR_OK); /* the store has never heard of it */
     return MR_OK;
 }

@@ -15,6 +15,11 @@ bool mr_work_reserve(struct mr_work *work, size_t sends, size_t deliveries)
              mr_buffer_reserve(&work->stretches, deliveries * sizeof(struct stretch))));
 }
 
+static size_t cost_of(const struct mr_payload *payload)
+{
+    return mr_memory_cost(payload) + MR_ENTRY_COST;
+}
+
 void mr_work_add_send(struct mr_work *work, struct mr_memory *memory,
                       struct mr_destination *destination, struct mr_payload *payload)
 {
@@ -22,7 +27,7 @@ void mr_work_add_send(struct mr_work *work, struct mr_memory *memory,
     mr_buffer_append(&work->sends, &send, sizeof send);
     if (destination)
         mr_destination_pin(destination);
-    size_t cost = mr_memory_cost(payload) + MR_ENTRY_COST;
+    size_t cost = cost_of(payload);
     work->bytes += cost;
     memory->used += cost;
 }
@@ -89,19 +94,32 @@ static mr_status place_send(struct mr_work_send *send, struct mr_update *update,
                     mr_schedule_due(update->shared, payload, delay));
 }
 
-mr_status mr_work_place(struct mr_work *work, struct mr_update *update)
+mr_status mr_work_place(struct mr_work *work, struct mr_update *update, size_t most)
 {
     struct mr_work_send *sends = mr_buffer_items(&work->sends, struct mr_work_send);
     mr_status status = MR_OK;
-    for (size_t i = 0; status == MR_OK && i < mr_work_send_count(work); i++)
-        status = place_send(&sends[i], update, work->was_placed);
-    work->was_placed = true;
+    for (; status == MR_OK && most > 0 && work->placed < mr_work_send_count(work); most--) {
+        struct mr_work_send *send = &sends[work->placed++];
+        size_t cost = work->was_placed ? 0 : cost_of(send->payload);
+        work->lent += cost;
+        mr_memory_refund(&update->shared->memory, cost);
+        status = place_send(send, update, work->was_placed);
+    }
+    if (work->placed < mr_work_send_count(work))
+        return status;
 
     const struct mr_unacked *items = mr_buffer_items(&work->unacked, struct mr_unacked);
     for (size_t i = 0; status == MR_OK && i < mr_work_ack_count(work); i++)
         if (items[i].entry.stored)
             mr_update_remove_row(update, items[i].destination, &items[i].entry);
     return status;
+}
+
+void mr_work_unplace(struct mr_work *work, struct mr_memory *memory)
+{
+    memory->used += work->lent;
+    work->was_placed |= work->placed > 0;
+    work->lent = work->placed = 0;
 }
 
 static void end_stretch(const struct stretch *stretch, const struct mr_unacked *items,
@@ -131,7 +149,7 @@ void mr_work_end(struct mr_work *work, struct mr_shared *shared, enum mr_work_en
         if (sends[i].destination)
             mr_destination_unpin(sends[i].destination);
     }
-    mr_memory_refund(&shared->memory, work->bytes);
+    mr_memory_refund(&shared->memory, work->bytes - work->lent);
 
     struct mr_update update = {.shared = shared};
     const struct stretch *stretches = mr_buffer_items(&work->stretches, struct stretch);

@@ -18,7 +18,9 @@ struct mr_work {
     struct mr_buffer unacked;   /* of struct mr_unacked */
     struct mr_buffer stretches; /* says whose those are */
     size_t bytes;               /* what the sends count for against memoryLimit */
-    bool was_placed;            /* by a commit that failed, so the payloads are stamped */
+    size_t lent;     /* the part of that which a commit in progress has charged to its queues */
+    size_t placed;   /* sends, by that commit */
+    bool was_placed; /* by a commit that failed, so the payloads are stamped */
 };
 
 enum mr_work_end {
@@ -54,8 +56,12 @@ void mr_work_add_deliveries(struct mr_work *work, struct mr_subscription *subscr
 /* Fails with MR_EDENIED if the connection's user may no longer make one of the sends. */
 mr_status mr_work_check_rights(const struct mr_work *work, const struct mr_sink *sink);
 
-/* Adds all that a commit does to the update. The work stays whole, whatever becomes of that. */
-mr_status mr_work_place(struct mr_work *work, struct mr_update *update);
+/*
+ * Adds up to `most` more sends to a commit's update, and after the last of them the rest of the
+ * work. The work stays whole, so that mr_work_unplace can undo this if the update fails.
+ */
+mr_status mr_work_place(struct mr_work *work, struct mr_update *update, size_t most);
+void mr_work_unplace(struct mr_work *work, struct mr_memory *memory);
 
 /* Leaves the work empty. Hold wakes, and no lock but a connection's. */
 void mr_work_end(struct mr_work *work, struct mr_shared *shared, enum mr_work_end how);

@@ -6,10 +6,6 @@
 #include "broker/connection/budget.h"
 #include "broker/connection/requests.h"
 
-enum {
-    SLICE_SENDS = 4096
-};
-
 struct held_send {
     struct mr_destination *destination; /* pinned */
     struct mr_payload *payload;         /* held, or NULL once it is routed */
@@ -312,8 +308,9 @@ static void begin_commit(struct mr_transaction *transaction)
 }
 
 /* Places up to `most` sends, and submits the commit if they are the last. */
-static void advance_commit(struct mr_transaction *transaction, size_t most)
+static void advance_commit(struct mr_placing *placing, size_t most)
 {
+    struct mr_transaction *transaction = mr_container_of(placing, struct mr_transaction, placing);
     struct mr_conn *conn = transaction->conn;
     size_t left = mr_buffer_count(&transaction->sends, struct held_send) - transaction->routed;
     const char *cause = transaction->rollback_cause;
@@ -323,11 +320,11 @@ static void advance_commit(struct mr_transaction *transaction, size_t most)
                       cause ? cause : "a request in it failed")
             : route_sends(transaction, transaction->routed + (left < most ? left : most));
     if (status == MR_OK && left > most) {
-        conn->blocked.placing = transaction;
+        conn->blocked.placing = placing;
         mr_lane_wake(&conn->sink.lane, MR_WAKE_POOL);
         return;
     }
-    if (conn->blocked.placing == transaction)
+    if (conn->blocked.placing == placing)
         conn->blocked.placing = NULL;
     struct mr_operation operation = transaction->commit; /* the transaction may go first */
     struct mr_payload **records = mr_buffer_items(&transaction->records, struct mr_payload *);
@@ -382,7 +379,8 @@ static void start_commit(struct mr_transaction *transaction, size_t most)
         return;
     }
     begin_commit(transaction);
-    advance_commit(transaction, most);
+    transaction->placing.advance = advance_commit;
+    advance_commit(&transaction->placing, most);
 }
 
 void mr_transaction_commit_now(struct mr_transaction *transaction)
@@ -393,13 +391,13 @@ void mr_transaction_commit_now(struct mr_transaction *transaction)
 void mr_transactions_continue_commit(struct mr_conn *conn)
 {
     if (conn->blocked.placing)
-        advance_commit(conn->blocked.placing, SLICE_SENDS);
+        conn->blocked.placing->advance(conn->blocked.placing, MR_SLICE_SENDS);
 }
 
 void mr_transactions_complete_commit(struct mr_conn *conn)
 {
     if (conn->blocked.placing)
-        advance_commit(conn->blocked.placing, SIZE_MAX);
+        conn->blocked.placing->advance(conn->blocked.placing, SIZE_MAX);
 }
 
 void mr_transaction_commit(struct mr_transaction *transaction, uint64_t token)
@@ -419,7 +417,7 @@ void mr_transaction_commit(struct mr_transaction *transaction, uint64_t token)
         mr_transaction_fail(transaction, mr_last_error());
         mr_blocked_cancel(transaction->conn, transaction);
     }
-    start_commit(transaction, SLICE_SENDS);
+    start_commit(transaction, MR_SLICE_SENDS);
 }
 
 void mr_transaction_abort(struct mr_transaction *transaction, struct mr_update *update)

@@ -28,7 +28,8 @@ struct mr_transaction {
     bool committing; /* it commits, and answers `token`, once no send waits */
     uint64_t token;
     struct mr_operation commit; /* once it has begun */
-    size_t routed;              /* sends that the commit has placed */
+    struct mr_placing placing;
+    size_t routed; /* sends that the commit has placed */
 };
 
 mr_status mr_transaction_begin(struct mr_conn *conn, uint64_t id);
