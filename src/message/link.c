@@ -2,6 +2,13 @@
 
 #include <stdlib.h>
 
+#include "settings/settings.h"
+
+struct mr_retry_override mr_retry_override_of(int64_t limit, int64_t delay)
+{
+    return (struct mr_retry_override){limit != MR_INHERITED, delay != MR_INHERITED, limit, delay};
+}
+
 struct mr_subscribe_options *mr_subscribe_options_copy(const struct mr_subscribe_options *given)
 {
     struct mr_subscribe_options options = *given;

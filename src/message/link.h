@@ -68,6 +68,9 @@ struct mr_retry_override {
     int64_t delay; /* ms before each retry, in place of the strategy */
 };
 
+/* Takes the values of a consumer's options, which may be MR_INHERITED. */
+struct mr_retry_override mr_retry_override_of(int64_t limit, int64_t delay);
+
 struct mr_subscribe_options {
     void *consumer;           /* passed back in events */
     const char *destination;  /* may be composite, and have wildcards */

@@ -221,6 +221,7 @@ void mr_consumer_options_init(struct mr_consumer_options *options,
     mr_setting_defaults(MR_GROUP_CONSUMER, options);
     options->dispatch_async = connection->dispatch_async;
     options->prefetch = connection->prefetch;
+    options->maximum_redeliveries = options->redelivery_delay = MR_INHERITED;
 }
 
 mr_status mr_consumer_options_read(struct mr_consumer_options *options,

@@ -22,6 +22,7 @@
 
 enum {
     MR_UNLIMITED = -1,
+    MR_INHERITED = -2, /* a consumer's option that leaves the matter to its destination */
     MR_SETTING_TEXT_SIZE = 256
 };
 
@@ -155,6 +156,7 @@ struct mr_consumer_options {
     enum mr_switch dispatch_async;
     int64_t prefetch;      /* -1: the default for the kind of destination */
     int64_t lock_duration; /* 0: the destination's */
+    int64_t maximum_redeliveries, redelivery_delay; /* or MR_INHERITED */
     int64_t priority;
     int64_t pending_message_limit; /* 0 or less: the destination's */
     bool exclusive, no_local, browse, retroactive;

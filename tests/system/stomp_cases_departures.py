@@ -81,7 +81,27 @@ def nack_without_retries_goes_to_the_queues_own_dlq(t):
     client = t.consumer(queue, EACH)
     client.send(queue, "bad")
     client.ack(client.message(), verb="NACK")
-    t.consumer("/queue/failed").gets(["bad"])
+    t.consumer("/queue/failed", headers={"selector": "k IS NULL"}).gets(["bad"])
+
+
+@case
+def subscriber_sets_its_own_redelivery_limit_and_delay(t):
+    own = {"activemq.maximumRedeliveries": 2, "activemq.redeliveryDelay": "10ms"}
+    for destination in (f"/queue/once.{t.name}.a", t.queue, t.topic):
+        client = t.consumer(destination, EACH, own)
+        dead = t.consumer(
+            "/queue/failed,/queue/ActiveMQ.DLQ", headers={"selector": f"k = '{t.name}'"}
+        )
+        client.send(destination, "bad", {"k": t.name})
+        client.ack(client.message(), verb="NACK")
+        client.begin("tx")
+        client.ack(client.message(), "tx", "NACK")
+        client.commit("tx")
+        last = client.message()
+        equal(last.headers["delivery-count"], "3", "delivery-count")
+        client.ack(last, verb="NACK")
+        dies_of(dead.message(), "maximumRedeliveries")
+        dead.disconnect()
 
 
 @case

@@ -79,6 +79,10 @@ static void add_subscription(struct mr_stomp_writer writer,
         mr_stomp_add_number(writer, "activemq.priority", options->priority);
     if (options->lock_duration)
         mr_stomp_add_number(writer, "lockDuration", options->lock_duration);
+    if (options->retry.has_limit)
+        mr_stomp_add_number(writer, "activemq.maximumRedeliveries", options->retry.limit);
+    if (options->retry.has_delay)
+        mr_stomp_add_number(writer, "activemq.redeliveryDelay", options->retry.delay);
     if (extended) {
         mr_stomp_add(writer, "millrace-label", mr_text_of(options->label));
         mr_stomp_add_flag(writer, "millrace-listener-inline", options->listener_inline);
@@ -175,6 +179,8 @@ static mr_status check_plain(const struct outgoing *outgoing)
                    : refuse_extension("the request");
     if (subscription->options->prefetch == 0 || request->kind == MR_REQUEST_PREFETCH)
         return refuse_extension("a prefetchSize that is 0 or changes");
+    if (subscription->options->retry.has_limit || subscription->options->retry.has_delay)
+        return refuse_extension("a consumer's own maximumRedeliveries or redeliveryDelay");
     if (request->kind != MR_REQUEST_SETTLE)
         return subscription->options->lock_duration ? refuse_extension("lockDuration") : MR_OK;
     enum mr_outcome outcome = request->settlement.outcome;
