@@ -1,6 +1,7 @@
 /*
- * One thread owns the sockets. Whatever may wait (a password hash, a purge, a backup) goes to a few
- * workers and comes back through the loop's inbox, so /healthz is answered even while all are busy.
+ * One thread owns the sockets. Whatever may wait (a password hash, a purge, a listing) goes to a
+ * few workers and comes back through the loop's inbox, so /healthz is answered even while all are
+ * busy.
  */
 #include "admin/admin.h"
 
@@ -12,6 +13,7 @@
 
 #include "admin/clients.h"
 #include "admin/exchange.h"
+#include "admin/report.h"
 #include "base/error.h"
 #include "net/address.h"
 #include "net/loop.h"
@@ -34,8 +36,10 @@ struct mr_admin {
     struct evhttp *http;             /* the loop's thread alone uses it while that runs */
     struct mr_admin_clients clients; /* likewise */
 
-    pthread_mutex_t lock; /* innermost */
-    struct mr_tls *tls;   /* guarded by lock */
+    pthread_mutex_t lock;    /* innermost */
+    struct mr_tls *tls;      /* guarded by lock */
+    size_t unanswered;       /* guarded by lock: requests that a worker has begun */
+    pthread_cond_t answered; /* with lock: that has fallen to 0 */
 };
 
 struct job {
@@ -53,11 +57,36 @@ static void finish(struct mr_job *reply)
     free(job);
 }
 
+static void count_unanswered(struct mr_admin *admin, int change)
+{
+    pthread_mutex_lock(&admin->lock);
+    admin->unanswered += (size_t)change;
+    if (admin->unanswered == 0)
+        pthread_cond_signal(&admin->answered);
+    pthread_mutex_unlock(&admin->lock);
+}
+
+static void release(struct mr_admin_call *call)
+{
+    struct job *job = mr_container_of(call, struct job, exchange.call);
+    struct mr_admin *admin = job->admin;
+    if (--call->holds > 0)
+        return;
+    if (call->conclude)
+        mr_exchange_conclude(&job->exchange, call->conclude(call));
+    mr_loop_post(&admin->loop, &job->reply);
+    count_unanswered(admin, -1);
+}
+
 static void answer(struct mr_task *task)
 {
     struct job *job = mr_container_of(task, struct job, task);
+    struct mr_admin_call *call = &job->exchange.call;
+    count_unanswered(job->admin, 1);
+    call->holds = 1;
+    call->release = release;
     mr_exchange_answer(&job->exchange);
-    mr_loop_post(&job->admin->loop, &job->reply);
+    release(call);
 }
 
 /* libevent falls back to plain text if it is given no TLS stream, as when memory runs out. */
@@ -254,6 +283,7 @@ static void admin_free(struct mr_admin *admin)
     mr_rates_free(&admin->site.rates);
     mr_buffer_free(&admin->site.hosts);
     mr_buffer_free(&admin->uri);
+    pthread_cond_destroy(&admin->answered);
     pthread_mutex_destroy(&admin->lock);
     free(admin);
 }
@@ -268,6 +298,7 @@ mr_status mr_admin_start(const struct mr_admin_options *options, struct mr_admin
     admin->secure = options->tls != NULL;
     admin->tls = admin->secure ? mr_tls_retain(options->tls) : NULL;
     pthread_mutex_init(&admin->lock, NULL);
+    pthread_cond_init(&admin->answered, NULL);
 
     mr_status status = make_server(admin);
     if (status == MR_OK)
@@ -296,12 +327,26 @@ void mr_admin_set_tls(struct mr_admin *admin, struct mr_tls *tls)
     mr_tls_release(old);
 }
 
-/* The workers end first, so the loop's last turn finds every answer. */
+static void end_awaited_jobs(struct mr_admin *admin)
+{
+    struct mr_core *core;
+    if (mr_subject_core(&admin->site.subject, &core) == MR_OK) {
+        mr_core_end_jobs(core);
+        mr_core_release(core);
+    }
+    pthread_mutex_lock(&admin->lock);
+    while (admin->unanswered > 0)
+        pthread_cond_wait(&admin->answered, &admin->lock);
+    pthread_mutex_unlock(&admin->lock);
+}
+
+/* The workers and jobs end first, so the loop's last turn finds every answer. */
 void mr_admin_stop(struct mr_admin *admin)
 {
     if (!admin)
         return;
     mr_executor_shutdown(admin->workers);
+    end_awaited_jobs(admin);
     mr_loop_post(&admin->loop, &admin->loop.stop);
     pthread_join(admin->loop.thread, NULL);
     admin_free(admin);

@@ -6,6 +6,7 @@
 
 #include "admin/console.h"
 #include "admin/listing.h"
+#include "admin/messages.h"
 #include "admin/report.h"
 #include "base/error.h"
 #include "base/log.h"
@@ -13,28 +14,17 @@
 #include "mqtt/mqtt.h"
 
 enum {
-    DEFAULT_BROWSE_LIMIT = 100,
-    MOST_BROWSED = 1000,
-    DEFAULT_BODY_LIMIT = 4096,
-    MOST_BODY_BYTES = 65536,
     UNAVAILABLE = 503
 };
 
-/* Takes the value, which may be NULL for want of memory. */
-static mr_status reply_with(struct mr_admin_call *call, json_t *value)
+mr_status mr_admin_reply(struct mr_admin_call *call, json_t *value)
 {
     bool written = value && mr_json_write(value, &call->reply);
     json_decref(value);
     return written ? MR_OK : mr_out_of_memory();
 }
 
-static mr_status reply_with_count(struct mr_admin_call *call, const char *name, uint64_t count)
-{
-    return reply_with(call, json_pack("{s:I}", name, (json_int_t)count));
-}
-
-/* Reads the arguments as json_unpack would. `usage` shows what was expected. */
-static mr_status unpack(struct mr_admin_call *call, const char *usage, const char *format, ...)
+mr_status mr_admin_unpack(struct mr_admin_call *call, const char *usage, const char *format, ...)
 {
     json_error_t error;
     va_list targets;
@@ -45,8 +35,7 @@ static mr_status unpack(struct mr_admin_call *call, const char *usage, const cha
                   : MR_OK;
 }
 
-/* Leaves *number as it is if there is no text. */
-static mr_status read_number(const char *name, const char *text, int64_t most, int64_t *number)
+mr_status mr_admin_read_number(const char *name, const char *text, int64_t most, int64_t *number)
 {
     if (text && (!mr_text_to_int(mr_text_of(text), number) || *number < 1 || *number > most))
         return mr_fail(MR_EINVAL, "%s must be a number from 1 to %lld", name, (long long)most);
@@ -63,7 +52,7 @@ static mr_status health(struct mr_admin_call *call)
     if (!serving || failing)
         call->code = UNAVAILABLE;
     const char *state = failing ? "failing" : serving ? "active" : "standby";
-    return reply_with(call, json_pack("{s:s}", "state", state));
+    return mr_admin_reply(call, json_pack("{s:s}", "state", state));
 }
 
 static mr_status metrics(struct mr_admin_call *call)
@@ -87,38 +76,9 @@ static mr_status report(struct mr_admin_call *call)
     if (part && json_is_array(json_object_get(parts, part)))
         status = mr_listing_apply(parts, part, call->arguments);
     if (status == MR_OK)
-        return reply_with(call, parts);
+        return mr_admin_reply(call, parts);
     json_decref(parts);
     return status;
-}
-
-static mr_status browse(struct mr_admin_call *call)
-{
-    struct mr_browse wanted = {
-        .user = call->user, .limit = DEFAULT_BROWSE_LIMIT, .body_limit = DEFAULT_BODY_LIMIT};
-    const char *limit = NULL, *body_limit = NULL;
-    mr_status status =
-        unpack(call, "a destination, and optionally a selector, limit and bodyLimit",
-               "{s:s, s?s, s?s, s?s}", "destination", &wanted.destination, "selector",
-               &wanted.selector, "limit", &limit, "bodyLimit", &body_limit);
-    if (status == MR_OK)
-        status = read_number("limit", limit, MOST_BROWSED, &wanted.limit);
-    if (status == MR_OK)
-        status = read_number("bodyLimit", body_limit, MOST_BODY_BYTES, &wanted.body_limit);
-    json_t *messages = NULL;
-    if (status == MR_OK)
-        status = mr_browse(call->core, &wanted, &messages);
-    return status == MR_OK ? reply_with(call, json_pack("{s:o}", "messages", messages)) : status;
-}
-
-static mr_status purge(struct mr_admin_call *call)
-{
-    const char *name;
-    uint64_t purged = 0;
-    mr_status status = unpack(call, "a destination", "{s:s}", "destination", &name);
-    if (status == MR_OK)
-        status = mr_core_purge(call->core, name, &purged);
-    return status == MR_OK ? reply_with_count(call, "purged", purged) : status;
 }
 
 static mr_status unretain(struct mr_admin_call *call)
@@ -126,7 +86,7 @@ static mr_status unretain(struct mr_admin_call *call)
     const char *text = "";
     struct mr_name name;
     uint64_t removed = 0;
-    mr_status status = unpack(call, "a destination", "{s:s}", "destination", &text);
+    mr_status status = mr_admin_unpack(call, "a destination", "{s:s}", "destination", &text);
     if (status == MR_OK)
         status = mr_name_parse(mr_text_of(text), SIZE_MAX, &name);
     if (status == MR_OK && !name.topic)
@@ -134,28 +94,9 @@ static mr_status unretain(struct mr_admin_call *call)
             mr_fail(MR_EINVAL, "only a topic has a retained message, and %.200s is a queue", text);
     if (status == MR_OK)
         status = mr_core_remove_retained(call->core, text, &removed);
-    return status == MR_OK ? reply_with_count(call, "removed", removed) : status;
-}
-
-static mr_status delete_destination(struct mr_admin_call *call)
-{
-    const char *name;
-    mr_status status = unpack(call, "a destination", "{s:s}", "destination", &name);
-    return status == MR_OK ? mr_core_delete(call->core, name) : status;
-}
-
-static mr_status retry(struct mr_admin_call *call)
-{
-    const char *name;
-    json_int_t limit = INT64_MAX;
-    uint64_t moved = 0;
-    mr_status status = unpack(call, "a destination, and optionally a limit", "{s:s, s?I}",
-                              "destination", &name, "limit", &limit);
-    if (status == MR_OK && limit < 1)
-        status = mr_fail(MR_EINVAL, "limit must be at least 1");
-    if (status == MR_OK)
-        status = mr_core_retry_dead_letters(call->core, name, (uint64_t)limit, &moved);
-    return status == MR_OK ? reply_with_count(call, "moved", moved) : status;
+    return status == MR_OK
+               ? mr_admin_reply(call, json_pack("{s:I}", "removed", (json_int_t)removed))
+               : status;
 }
 
 static mr_status resolve_branch(struct mr_admin_call *call)
@@ -167,8 +108,8 @@ static mr_status resolve_branch(struct mr_admin_call *call)
                      {"rollback", MR_BRANCH_ROLLBACK},
                      {"forget", MR_BRANCH_FORGET}};
     const char *xid, *decision;
-    mr_status status =
-        unpack(call, "an xid and a decision", "{s:s, s:s}", "xid", &xid, "decision", &decision);
+    mr_status status = mr_admin_unpack(call, "an xid and a decision", "{s:s, s:s}", "xid", &xid,
+                                       "decision", &decision);
     if (status != MR_OK)
         return status;
     for (size_t i = 0; i < sizeof decisions / sizeof *decisions; i++)
@@ -193,9 +134,9 @@ static void compare_client(const struct mr_connection_report *connection, void *
 static mr_status close_connection(struct mr_admin_call *call)
 {
     struct client client = {.is_replaced = json_object_get(call->arguments, "connectedAt") != NULL};
-    mr_status status =
-        unpack(call, "the id of a connection, and optionally its connectedAt", "{s:I, s?I}",
-               "connection", &client.id, "connectedAt", &client.connected_at);
+    mr_status status = mr_admin_unpack(
+        call, "the id of a connection, and optionally its connectedAt", "{s:I, s?I}", "connection",
+        &client.id, "connectedAt", &client.connected_at);
     if (status == MR_OK && client.is_replaced)
         status = mr_core_each_connection(call->core, compare_client, &client);
     if (status == MR_OK && client.is_replaced)
@@ -207,19 +148,10 @@ static mr_status close_connection(struct mr_admin_call *call)
 static mr_status delete_session(struct mr_admin_call *call)
 {
     const char *client_id;
-    mr_status status = unpack(call, "a clientId", "{s:s}", "clientId", &client_id);
+    mr_status status = mr_admin_unpack(call, "a clientId", "{s:s}", "clientId", &client_id);
     return status == MR_OK ? mr_mqtt_delete_session(call->core, client_id) : status;
 }
 #endif
-
-static mr_status backup(struct mr_admin_call *call)
-{
-    const char *folder = "";
-    mr_status status = unpack(call, "a folder", "{s:s}", "folder", &folder);
-    if (status == MR_OK && folder[0] != '/')
-        status = mr_fail(MR_EINVAL, "the folder must be an absolute path on the broker's host");
-    return status == MR_OK ? mr_core_backup(call->core, folder) : status;
-}
 
 static mr_status set_pool_key(mr_settings *settings, const char *id, const char *key,
                               const json_t *value)
@@ -254,8 +186,8 @@ static mr_status edit_dispatch(mr_settings *settings, void *call)
     const char *pattern;
     const char *wanted = "a destination, and optimizedDispatch as true or false, or \"auto\"";
     json_t *given = NULL;
-    mr_status status =
-        unpack(call, wanted, "{s:s, s:o}", "destination", &pattern, "optimizedDispatch", &given);
+    mr_status status = mr_admin_unpack(call, wanted, "{s:s, s:o}", "destination", &pattern,
+                                       "optimizedDispatch", &given);
     if (status != MR_OK)
         return status;
     const char *value = json_is_true(given) ? "true" : "false";
@@ -292,18 +224,30 @@ static const struct mr_admin_route routes[] = {
     {"/api/bridges", report, 0, NULL, "bridges"},
     {"/api/retained", report, 0, NULL, "retained"},
     {"/api/pools", report, 0, NULL, "pools"},
-    {"/api/browse", browse, MR_ADMIN_ROUTE_NEEDS_CORE, NULL, NULL},
-    {"/api/purge", purge, ACTION, NULL, NULL},
+    {"/api/browse", mr_admin_browse, MR_ADMIN_ROUTE_NEEDS_CORE, NULL, NULL},
+    {"/api/export", mr_admin_export, MR_ADMIN_ROUTE_NEEDS_CORE, NULL, NULL},
+    {"/api/jobs", mr_admin_jobs, MR_ADMIN_ROUTE_NEEDS_CORE, NULL, NULL},
+    {"/api/body", mr_admin_body, MR_ADMIN_ROUTE_NEEDS_CORE | MR_ADMIN_ROUTE_DOWNLOAD,
+     "application/octet-stream", NULL},
+    {"/api/send", mr_admin_send, ACTION, NULL, NULL},
+    {"/api/import", mr_admin_import, ACTION, NULL, NULL},
+    {"/api/move", mr_admin_move, ACTION, NULL, NULL},
+    {"/api/copy", mr_admin_copy, ACTION, NULL, NULL},
+    {"/api/remove", mr_admin_remove, ACTION, NULL, NULL},
+    {"/api/retry", mr_admin_retry, ACTION, NULL, NULL},
+    {"/api/cancel", mr_admin_cancel, ACTION, NULL, NULL},
+    {"/api/pause", mr_admin_pause, ACTION, NULL, NULL},
+    {"/api/resume", mr_admin_resume, ACTION, NULL, NULL},
+    {"/api/purge", mr_admin_purge, ACTION, NULL, NULL},
+    {"/api/delete", mr_admin_delete, ACTION, NULL, NULL},
     {"/api/unretain", unretain, ACTION, NULL, NULL},
-    {"/api/delete", delete_destination, ACTION, NULL, NULL},
-    {"/api/retry", retry, ACTION, NULL, NULL},
     {"/api/resolve", resolve_branch, ACTION, NULL, NULL},
 #ifdef HAVE_MQTT
     {"/api/sessions", report, 0, NULL, "sessions"},
     {"/api/sessions/delete", delete_session, ACTION, NULL, NULL},
 #endif
     {"/api/close", close_connection, ACTION, NULL, NULL},
-    {"/api/backup", backup, ACTION, NULL, NULL},
+    {"/api/backup", mr_admin_backup, ACTION, NULL, NULL},
     {"/api/pool", change_pool, MR_ADMIN_ROUTE_CHANGES, NULL, NULL},
     {"/api/dispatch", change_dispatch, MR_ADMIN_ROUTE_CHANGES, NULL, NULL},
 };
@@ -338,5 +282,5 @@ mr_status mr_admin_route_answer(struct mr_admin_call *call)
     if (status != MR_OK || !(flags & MR_ADMIN_ROUTE_CHANGES))
         return status;
     log_change(call);
-    return call->reply.size ? MR_OK : reply_with(call, json_object());
+    return call->reply.size ? MR_OK : mr_admin_reply(call, json_object());
 }

@@ -5,6 +5,7 @@
 #include "admin/admin.h"
 #include "admin/json.h"
 #include "admin/rates.h"
+#include "broker/messages.h"
 
 struct mr_admin_call {
     const struct mr_admin_subject *subject;
@@ -15,12 +16,21 @@ struct mr_admin_call {
     struct mr_core *core; /* for a route that has MR_ADMIN_ROUTE_NEEDS_CORE */
     int code;             /* HTTP's; 200 unless the route changes it */
     struct mr_buffer reply;
+    struct mr_operator by;   /* that user, until the route returns */
+    int64_t next_body_limit; /* a route may let the connection's later requests be this large */
+
+    /* The reply is sent once every hold is released. A job that the reply awaits has one. */
+    atomic_int holds;
+    void (*release)(struct mr_admin_call *call);
+    mr_status (*conclude)(struct mr_admin_call *call); /* makes the reply then; may be NULL */
+    struct mr_job_report job;
 };
 
 enum mr_admin_route_flag {
     MR_ADMIN_ROUTE_CHANGES = 1,    /* it takes a POST, and is logged */
     MR_ADMIN_ROUTE_NEEDS_CORE = 2, /* a standby refuses it */
-    MR_ADMIN_ROUTE_OPEN = 4 /* it needs no login and never waits, so the loop answers it itself */
+    MR_ADMIN_ROUTE_OPEN = 4,       /* it needs no login and never waits, so the loop answers it */
+    MR_ADMIN_ROUTE_DOWNLOAD = 16   /* a browser saves the reply, and never shows it */
 };
 
 struct mr_admin_route {
@@ -36,16 +46,18 @@ const struct mr_admin_route *mr_admin_route_find(const char *path);
 
 mr_status mr_admin_route_answer(struct mr_admin_call *call);
 
-/* Looks into a queue as any client would, so that a user's read rights hold here too. */
-struct mr_browse {
-    const char *destination;
-    const char *selector; /* or NULL */
-    const char *user;     /* who has logged in; NULL if the broker has no users */
-    int64_t limit;        /* of messages; at least 1 */
-    int64_t body_limit;   /* of each body's bytes */
-};
+/* For routes. */
 
-/* Gives an array of messages. It waits for the broker, so it is not for a network thread. */
-mr_status mr_browse(struct mr_core *core, const struct mr_browse *browse, json_t **out);
+/* Takes the value, which may be NULL for want of memory. */
+mr_status mr_admin_reply(struct mr_admin_call *call, json_t *value);
+
+/* Reads the arguments as json_unpack would. `usage` shows what was expected. */
+mr_status mr_admin_unpack(struct mr_admin_call *call, const char *usage, const char *format, ...);
+
+/* Reads a number from 1 to `most`. Leaves *number as it is if there is no text. */
+mr_status mr_admin_read_number(const char *name, const char *text, int64_t most, int64_t *number);
+
+/* HTTP's code for a failure. */
+int mr_admin_code_for(mr_status status);
 
 #endif

@@ -16,7 +16,7 @@ enum {
     UNSUPPORTED_TYPE = 415
 };
 
-static int code_for(mr_status status)
+int mr_admin_code_for(mr_status status)
 {
     switch (status) {
     case MR_EINVAL:
@@ -51,7 +51,7 @@ void mr_exchange_conclude(struct mr_exchange *exchange, mr_status status)
     if (status == MR_OK)
         return;
     struct mr_admin_call *call = &exchange->call;
-    call->code = call->code == HTTP_OK ? code_for(status) : call->code;
+    call->code = call->code == HTTP_OK ? mr_admin_code_for(status) : call->code;
     call->reply.size = 0;
     if (is_for_page(call)) {
         mr_console_write_refusal(mr_last_error(), &call->reply);
@@ -76,9 +76,18 @@ static mr_status read_query(const char *query, json_t **out)
     return read ? MR_OK : mr_fail(MR_EINVAL, "a query must be UTF-8");
 }
 
-static mr_status read_body(struct evhttp_request *request, json_t **out)
+/* A body may be large, so the loop leaves its parsing to a worker. */
+static mr_status take_body(struct mr_exchange *exchange)
 {
-    struct evbuffer *body = evhttp_request_get_input_buffer(request);
+    exchange->body = evbuffer_new();
+    return exchange->body && evbuffer_add_buffer(exchange->body, evhttp_request_get_input_buffer(
+                                                                     exchange->request)) == 0
+               ? MR_OK
+               : mr_out_of_memory();
+}
+
+static mr_status read_body(struct evbuffer *body, json_t **out)
+{
     const char *bytes = (const char *)evbuffer_pullup(body, -1);
     json_error_t error;
     *out = json_loadb(bytes ? bytes : "", bytes ? evbuffer_get_length(body) : 0,
@@ -126,8 +135,7 @@ static mr_status read_request(struct mr_exchange *exchange)
     exchange->authorization = authorization ? strdup(authorization) : NULL;
     if (authorization && !exchange->authorization)
         return mr_out_of_memory();
-    return changes ? read_body(request, &call->arguments)
-                   : read_query(evhttp_uri_get_query(uri), &call->arguments);
+    return changes ? take_body(exchange) : read_query(evhttp_uri_get_query(uri), &call->arguments);
 }
 
 bool mr_exchange_read(struct mr_exchange *exchange, struct mr_site *site,
@@ -156,6 +164,7 @@ static mr_status log_in(struct mr_exchange *exchange, struct mr_access *access)
         return MR_EDENIED;
     }
     exchange->call.user = mr_user_name(user);
+    exchange->call.by = (struct mr_operator){access, user};
     if (mr_user_is_admin(user))
         return MR_OK;
     if (is_for_page(&exchange->call)) /* or the browser would keep this login, and not ask again */
@@ -172,6 +181,8 @@ void mr_exchange_answer(struct mr_exchange *exchange)
     }
     struct mr_access *access = call->subject->retain_access(call->subject->context);
     mr_status status = log_in(exchange, access);
+    if (status == MR_OK && exchange->body)
+        status = read_body(exchange->body, &call->arguments);
     mr_exchange_conclude(exchange, status == MR_OK ? mr_admin_route_answer(call) : status);
     mr_access_release(access);
 }
@@ -186,6 +197,8 @@ static void add_headers(struct evkeyvalq *headers, const struct mr_admin_call *c
                       "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; "
                       "connect-src 'self'; base-uri 'none'; form-action 'none'; "
                       "frame-ancestors 'none'; require-trusted-types-for 'script'");
+    if (call->code == HTTP_OK && (call->route->flags & MR_ADMIN_ROUTE_DOWNLOAD))
+        evhttp_add_header(headers, "Content-Disposition", "attachment");
     if (call->code == UNAUTHORIZED)
         evhttp_add_header(headers, "WWW-Authenticate",
                           "Basic realm=\"Millrace\", charset=\"UTF-8\"");
@@ -200,10 +213,15 @@ void mr_exchange_finish(struct mr_exchange *exchange)
     if (call->reply.size && evhttp_request_get_command(request) != EVHTTP_REQ_HEAD &&
         evbuffer_add(body, call->reply.data, call->reply.size) != 0)
         call->code = HTTP_INTERNAL;
+    struct evhttp_connection *connection = evhttp_request_get_connection(request);
+    if (connection && call->next_body_limit)
+        evhttp_connection_set_max_body_size(connection, (ev_ssize_t)call->next_body_limit);
     evhttp_send_reply(request, call->code, NULL, NULL);
 
     mr_buffer_free(&call->reply);
     json_decref(call->arguments);
+    if (exchange->body)
+        evbuffer_free(exchange->body);
     if (exchange->authorization)
         OPENSSL_cleanse(exchange->authorization, strlen(exchange->authorization));
     free(exchange->authorization);

@@ -20,6 +20,7 @@ struct mr_exchange {
     struct mr_site *site;
     struct evhttp_request *request; /* for the loop's thread only */
     char *authorization;
+    struct evbuffer *body; /* of a POST, until it is parsed */
     struct mr_admin_call call;
 };
 

@@ -63,6 +63,7 @@ static const struct metric destination_metrics[] = {
     {"memory_used_bytes", "memoryUsed", "Memory counted against its memoryLimit."},
     {"memory_limit_bytes", "memoryLimit", "The destination's memoryLimit."},
     {"consumers", "consumers", "Consumers attached."},
+    {"paused", "paused", "1 while an operator has paused its deliveries."},
     {"blocked_producers", "blockedProducers", "Connections that wait for room."},
     {"enqueued_total", "enqueued", "Messages that arrived."},
     {"consumed_total", "consumed", "Messages that were acknowledged."},

@@ -121,6 +121,7 @@ static void add_destination(const struct mr_destination_report *report, void *li
     struct builder item = {json_object()};
     put_string(&item, "name", report->name);
     put_flag(&item, "topic", report->topic);
+    put_flag(&item, "paused", report->paused);
     put_name(&item, "clientId", report->client_id);
     put_name(&item, "durableName", report->durable_name);
     put_string(&item, "pool", report->pool);

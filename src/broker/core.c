@@ -80,6 +80,7 @@ static void destroy(struct mr_shared *shared)
         next = guest->next;
         guest->destroy(guest);
     }
+    mr_job_table_destroy(&core->jobs);
     mr_conn_table_destroy(core->connections);
     mr_registry_destroy(shared->registry);
     mr_advisories_destroy(shared);
@@ -132,6 +133,7 @@ static mr_status equip(struct mr_core *core, const struct mr_core_parts *parts)
                   shared->options.max_retained_size);
     equip_records(shared, &shared->records, "the records", "maxRecordsSize",
                   shared->options.max_records_size);
+    mr_job_table_init(&core->jobs);
     core->connections = mr_conn_table_create(shared);
 
     struct mr_access *access;
@@ -153,6 +155,8 @@ static mr_status equip(struct mr_core *core, const struct mr_core_parts *parts)
         status = mr_executor_open_service("mr-advisory", &shared->advisory_pool);
     if (status == MR_OK)
         status = mr_advisories_create(shared);
+    if (status == MR_OK)
+        status = mr_job_table_open(&core->jobs);
     if (status == MR_OK)
         status = mr_timers_create("mr-timers", &shared->timers);
     mr_lane_init(&core->sweep, &sweep_kind, shared->housekeeper);
@@ -197,6 +201,8 @@ void mr_core_stop(struct mr_core *core)
 {
     struct mr_shared *shared = &core->shared;
     shared->stopping = true;
+    mr_core_end_jobs(core);
+    mr_executor_shutdown(core->jobs.threads);
     mr_conn_table_lose_all(core->connections);
     mr_timers_stop(shared->timers);
     mr_executor_shutdown(shared->scheduler_pool);

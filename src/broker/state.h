@@ -4,6 +4,7 @@
 
 #include "broker/connection/connection.h"
 #include "broker/guest.h"
+#include "broker/job_table.h"
 
 /* Fixed after the start. */
 struct mr_core {
@@ -13,6 +14,7 @@ struct mr_core {
     struct mr_conn_table *connections;
     struct mr_lane sweep; /* its one reference is the core's, and it holds none to the core */
     struct mr_timer sweep_timer;
+    struct mr_job_table jobs;
     struct mr_shared shared;
 };
 

@@ -83,7 +83,13 @@ mr_status mr_sqlite_backup(struct mr_store *store, struct mr_backup *backup)
         mr_list_append(&self->backups, &job->node);
         start_copy(self, job, backup);
     }
+    if (backup->cancelled)
+        self->status = mr_fail(MR_ECLOSED, "the backup is cancelled");
     backup->done = self->status == MR_OK && copy_pages(self, job);
+    if (self->status == MR_OK) {
+        backup->pages = sqlite3_backup_pagecount(job->copy);
+        backup->copied_pages = backup->pages - sqlite3_backup_remaining(job->copy);
+    }
     if (backup->done || self->status != MR_OK) {
         end_job(self, job);
         backup->job = NULL;

@@ -119,6 +119,8 @@ struct mr_backup {
     const char *folder;
     int file; /* the copy, which the caller syncs between steps and closes in the end */
     bool done;
+    bool cancelled; /* by the caller: the next step fails, and removes the copy */
+    int64_t pages, copied_pages;
     void *job; /* the store's; it ends with a failure, or when the store is closed */
 };
 

@@ -71,6 +71,7 @@ START_TEST(a_replay_takes_nothing_but_the_dead_letters_that_it_moves)
     put_numbers(probe, (struct letter){.to = DLQ, .persistent = true}, 0, 600);
     put(probe, T, "stays", .persistent = true);
     assert_ok(settle(subscriber, next(subscriber), MR_REJECTED));
+    unsubscribe(subscriber, 0);
     put(probe, Q, "moves", .persistent = true);
     assert_ok(settle(inbox, next(inbox), MR_REJECTED));
     put(probe, DLQ, "forged", .properties = "dlqDeliveryFailureCause=none");
@@ -80,7 +81,7 @@ START_TEST(a_replay_takes_nothing_but_the_dead_letters_that_it_moves)
     ck_assert_uint_eq(moved, 1);
     expect(inbox, "moves");
     struct mr_destination_counts counts = report_of(DLQ).counts;
-    ck_assert_uint_eq(counts.delivered_inline + counts.delivered_pooled, 1);
+    ck_assert_uint_eq(counts.delivered_inline + counts.delivered_pooled, 0);
     struct inbox *rest = subscribe(probe, 10, DLQ);
     consume_numbers(rest, 0, 600, 1);
     expect(rest, "stays forged");

@@ -119,8 +119,8 @@ class Anonymous(harness.TestCase):
         for message in self.client.subscribe("/queue/a", "client-individual").take(3):
             self.client.nack(message)
         self.admin.await_figures(DEAD_LETTERS, depth=3)
-        self.assertEqual(self.admin.post("retry", destination=DEAD_LETTERS, limit=1), {"moved": 1})
-        self.assertEqual(self.admin.post("retry", destination=DEAD_LETTERS), {"moved": 2})
+        self.assertEqual(self.admin.post("retry", destination=DEAD_LETTERS, limit=1)["moved"], 1)
+        self.assertEqual(self.admin.post("retry", destination=DEAD_LETTERS)["moved"], 2)
         self.client.gets(["1", "2", "3"])
 
     def test_closing_a_connection_returns_what_it_held(self):

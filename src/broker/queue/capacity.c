@@ -359,6 +359,16 @@ bool mr_capacity_for_dead_letter(const struct mr_destination *queue,
            (queue->definition.stored.id && mr_capacity_in_store(queue->shared, cost));
 }
 
+bool mr_capacity_is_per_message(struct mr_destination *destination)
+{
+    return destination->definition.kind == MR_KIND_TOPIC || mr_destination_forwards(destination);
+}
+
+bool mr_capacity_for_move(const struct mr_destination *queue, size_t cost)
+{
+    return !queue->shared->has_store && mr_destination_bytes(queue) + cost <= queue->limit;
+}
+
 int64_t mr_capacity_delay_of_due_locked(struct mr_destination *destination,
                                         const struct mr_payload *payload)
 {

@@ -201,6 +201,7 @@ mr_status mr_destination_create(struct mr_shared *shared, const struct mr_defini
     *destination = (struct mr_destination){
         .shared = mr_shared_retain(shared),
         .name = label,
+        .number = (uint64_t)mr_shared_next_number(shared),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .ready.boundary = MR_LAST_KEY,
         .delayed.boundary = MR_LAST_KEY,
@@ -307,6 +308,19 @@ struct mr_text mr_destination_name(const struct mr_destination *destination)
 bool mr_destination_is_closed(const struct mr_destination *destination)
 {
     return destination->closed;
+}
+
+uint64_t mr_destination_number(const struct mr_destination *destination)
+{
+    return destination->number;
+}
+
+void mr_destination_pause(struct mr_destination *destination, bool paused)
+{
+    pthread_mutex_lock(&destination->lock);
+    destination->paused = paused;
+    mr_lane_wake(&destination->lane, MR_WAKE_POOL);
+    pthread_mutex_unlock(&destination->lock);
 }
 
 static void set_paged(struct mr_backlog *backlog, int64_t rows, int64_t first_rank)

@@ -119,6 +119,7 @@ struct mr_destination {
     struct mr_definition definition; /* retains its subscriber */
     struct mr_label *name;           /* for a subscriber's queue, what was subscribed to */
     struct mr_filter filter;         /* for what topics route here */
+    uint64_t number;
 
     struct mr_buffer pools; /* each executor that the lane has had; changed by configuring */
     atomic_size_t pins, blocked_producers;
@@ -154,6 +155,7 @@ struct mr_destination {
     int64_t read_after;      /* no page is asked for earlier, after a failed read */
     bool defined;            /* the store has been told of the destination */
     bool has_waiters;
+    bool paused;
     bool due_is_suspended;
     unsigned purges_posted; /* that the journal has not answered yet */
     bool is_reclaimable;    /* it is on the reclaimer's list, or about to be visited */

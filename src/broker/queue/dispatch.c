@@ -46,7 +46,8 @@ enum turn {
 static enum find find_next(struct pass *pass, struct mr_binding *binding, struct mr_entry **out)
 {
     struct mr_destination *destination = pass->destination;
-    if ((destination->exclusive && destination->exclusive != binding) || binding->skips_queue)
+    if ((destination->exclusive && destination->exclusive != binding) || binding->skips_queue ||
+        destination->paused)
         return NOTHING;
     if (pass->budget <= 0)
         return NOT_YET;

@@ -57,6 +57,12 @@ const struct mr_definition *mr_destination_definition(const struct mr_destinatio
 struct mr_text mr_destination_name(const struct mr_destination *destination);
 bool mr_destination_is_closed(const struct mr_destination *destination);
 
+/* Tells the destination from every other, also from one of the same name in another run. */
+uint64_t mr_destination_number(const struct mr_destination *destination);
+
+/* While a queue is paused it delivers nothing, and is not removed for being idle. */
+void mr_destination_pause(struct mr_destination *destination, bool paused);
+
 /* The settings for a name, or for a composite's first part. */
 void mr_destination_options(const mr_settings *settings, struct mr_text name,
                             struct mr_destination_options *out);
@@ -179,6 +185,12 @@ bool mr_capacity_in_memory(struct mr_destination *destination, const struct mr_d
 bool mr_capacity_for_dead_letter(const struct mr_destination *queue,
                                  const struct mr_destination *from,
                                  const struct mr_payload *payload);
+
+/* Whether each message may go to other queues from here, and so needs a question of its own. */
+bool mr_capacity_is_per_message(struct mr_destination *destination);
+
+/* Whether a queue may take that much from another. With no store, a move adds no memory. */
+bool mr_capacity_for_move(const struct mr_destination *queue, size_t cost);
 
 /* The most entries that one message to the destination makes now. */
 size_t mr_destination_fan_out(struct mr_destination *destination);

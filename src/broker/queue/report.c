@@ -51,6 +51,7 @@ void mr_destination_report(struct mr_destination *destination, struct mr_destina
         .durable_name = destination->definition.stored.durable_name,
         .pool = mr_executor_name(destination->lane.executor),
         .topic = destination->definition.kind != MR_KIND_QUEUE,
+        .paused = destination->paused,
         .optimized_dispatch = destination->flow.optimized_dispatch,
         .memory_limit = destination->limit,
         .blocked_producers = destination->blocked_producers,
@@ -128,7 +129,8 @@ uint64_t mr_destination_idle_stamp(struct mr_destination *destination)
     mr_destination_lock_totals(destination);
     struct mr_payload *retained = mr_retained_get_locked(destination, NULL);
     mr_payload_release(retained);
-    bool idle = !retained && destination->pins == 0 && messages_locked(destination) == 0 &&
+    bool idle = !retained && destination->pins == 0 && !destination->paused &&
+                messages_locked(destination) == 0 &&
                 (!destination->history || mr_destination_bytes(destination->history) == 0);
     uint64_t stamp = idle ? 1 + destination->counts.enqueued : 0;
     pthread_mutex_unlock(&destination->lock);

@@ -279,5 +279,6 @@ void mr_claims_end(struct mr_destination *destination, const struct mr_claim *cl
     mr_destination_wake_locked(destination);
     pthread_mutex_unlock(&destination->lock);
     mr_update_finish(&update);
+    mr_wakes_hand_off();
     mr_wakes_release();
 }

@@ -7,7 +7,7 @@
 #ifndef MR_BROKER_QUEUE_WALK_H
 #define MR_BROKER_QUEUE_WALK_H
 
-#include "broker/queue/queue.h"
+#include "broker/queue/update.h"
 
 enum {
     MR_WALK_ROWS = 512

@@ -6,24 +6,72 @@
 #define CAUSE_PROPERTY  MR_TEXT("dlqDeliveryFailureCause")
 #define EXPIRY_PROPERTY MR_TEXT("originalExpiration")
 
+/* These say which of a topic's subscribers a message failed at, so that it can go back there. */
+#define CLIENT_ID_PROPERTY  MR_TEXT("dlqClientId")
+#define DURABLE_PROPERTY    MR_TEXT("dlqDurableName")
+#define SUBSCRIBER_PROPERTY MR_TEXT("dlqSubscriber")
+
+static const char *string_property(struct mr_text packed, struct mr_text name)
+{
+    struct mr_value value;
+    return mr_property_find(packed, name, &value) && value.type >= MR_VALUE_STRING ? value.text.data
+                                                                                   : NULL;
+}
+
+bool mr_dead_letter_read(const struct mr_payload *payload, struct mr_dead_letter *out)
+{
+    if (!mr_payload_is(payload, MR_TRAIT_DEAD_LETTER))
+        return false;
+    struct mr_text packed = mr_payload_field(payload, MR_FIELD_PROPERTIES);
+    struct mr_value number;
+    bool has_number =
+        mr_property_find(packed, SUBSCRIBER_PROPERTY, &number) && number.type == MR_VALUE_LONG;
+    *out = (struct mr_dead_letter){
+        .origin = mr_payload_field(payload, MR_FIELD_ORIGINAL_DESTINATION),
+        .cause = string_property(packed, CAUSE_PROPERTY),
+        .client_id = string_property(packed, CLIENT_ID_PROPERTY),
+        .durable_name = string_property(packed, DURABLE_PROPERTY),
+        .subscriber = has_number ? (uint64_t)number.integer : 0,
+    };
+    return true;
+}
+
+static void pack_string(struct mr_buffer *packed, struct mr_text name, const char *value)
+{
+    mr_property_append(packed,
+                       &(struct mr_property){name, {MR_VALUE_STRING, .text = mr_text_of(value)}});
+}
+
+static void pack_long(struct mr_buffer *packed, struct mr_text name, int64_t value)
+{
+    mr_property_append(packed, &(struct mr_property){name, {MR_VALUE_LONG, .integer = value}});
+}
+
 void mr_dead_letter_own_properties(struct mr_buffer *packed, const struct mr_payload *payload)
 {
     struct mr_text rest = mr_payload_field(payload, MR_FIELD_PROPERTIES);
     for (struct mr_property property; mr_property_next(&rest, &property);)
         if (!mr_text_equal(property.name, CAUSE_PROPERTY) &&
-            !mr_text_equal(property.name, EXPIRY_PROPERTY))
+            !mr_text_equal(property.name, EXPIRY_PROPERTY) &&
+            !mr_text_equal(property.name, CLIENT_ID_PROPERTY) &&
+            !mr_text_equal(property.name, DURABLE_PROPERTY) &&
+            !mr_text_equal(property.name, SUBSCRIBER_PROPERTY))
             mr_property_append(packed, &property);
 }
 
 static void pack_properties(struct mr_buffer *packed, const struct mr_payload *payload,
-                            const char *cause)
+                            const struct mr_destination *from, const char *cause)
 {
+    const struct mr_definition *definition = mr_destination_definition(from);
     mr_dead_letter_own_properties(packed, payload);
-    mr_property_append(packed, &(struct mr_property){CAUSE_PROPERTY,
-                                                     {MR_VALUE_STRING, .text = mr_text_of(cause)}});
-    mr_property_append(
-        packed, &(struct mr_property){EXPIRY_PROPERTY,
-                                      {MR_VALUE_LONG, .integer = payload->envelope.expires}});
+    pack_string(packed, CAUSE_PROPERTY, cause);
+    pack_long(packed, EXPIRY_PROPERTY, payload->envelope.expires);
+    if (definition->kind == MR_KIND_DURABLE) {
+        pack_string(packed, CLIENT_ID_PROPERTY, definition->stored.client_id);
+        pack_string(packed, DURABLE_PROPERTY, definition->stored.durable_name);
+    } else if (definition->kind == MR_KIND_SUBSCRIBER) {
+        pack_long(packed, SUBSCRIBER_PROPERTY, (int64_t)mr_destination_number(from));
+    }
 }
 
 static struct mr_text origin_of(const struct mr_destination *from, const struct mr_payload *payload)
@@ -38,7 +86,7 @@ static struct mr_payload *make_dead_letter(const struct mr_destination *from,
                                            const char *cause)
 {
     struct mr_buffer properties = {0};
-    pack_properties(&properties, payload, cause);
+    pack_properties(&properties, payload, from, cause);
 
     char id[MR_ID_SIZE];
     struct mr_draft draft;

@@ -78,6 +78,14 @@ mr_status mr_registry_delete_durable(struct mr_registry *registry, const struct 
 mr_status mr_registry_drop_durable(struct mr_registry *registry, const char *client_id,
                                    const char *name);
 
+/* Gives a durable subscription pinned, with no check of rights. */
+mr_status mr_registry_find_durable(struct mr_registry *registry, const char *client_id,
+                                   const char *name, struct mr_destination **out);
+
+/* Adds the queues of subscribers that are not durable, retained, by number. False without memory.
+ */
+bool mr_registry_index_subscribers(struct mr_registry *registry, struct mr_idmap *out);
+
 /* What a subscription's destination names. */
 struct mr_sources {
     bool queues, topics, temporary, advisories;
@@ -146,6 +154,17 @@ struct mr_payload *mr_schedule_describe(struct mr_payload *job, struct mr_text r
  */
 bool mr_dead_letter_add(struct mr_update *update, struct mr_destination *destination,
                         const struct mr_entry *entry, const char *cause);
+
+/* What a dead letter says of its failure. It points into the payload; what is absent is zero. */
+struct mr_dead_letter {
+    struct mr_text origin; /* the queue where it failed, or the topic that it was sent to */
+    const char *cause;
+    const char *client_id, *durable_name; /* of the durable subscription where it failed */
+    uint64_t subscriber;                  /* or the number of any other subscriber's queue */
+};
+
+/* False if the message is no dead letter, whatever properties its sender gave it. */
+bool mr_dead_letter_read(const struct mr_payload *payload, struct mr_dead_letter *out);
 
 /* Packs a message's properties, but for those that a dead letter is given. */
 void mr_dead_letter_own_properties(struct mr_buffer *packed, const struct mr_payload *payload);

@@ -237,3 +237,38 @@ mr_status mr_registry_drop_durable(struct mr_registry *registry, const char *cli
     pthread_mutex_unlock(&registry->lock);
     return status;
 }
+
+mr_status mr_registry_find_durable(struct mr_registry *registry, const char *client_id,
+                                   const char *name, struct mr_destination **out)
+{
+    struct mr_registration *durable;
+    pthread_mutex_lock(&registry->lock);
+    mr_status status = look_up_locked(registry, client_id, name, true, &durable);
+    if (durable) {
+        *out = durable->destination;
+        mr_destination_pin(*out);
+    }
+    pthread_mutex_unlock(&registry->lock);
+    if (status == MR_OK && !durable)
+        return mr_fail(MR_ENOTFOUND,
+                       "the client id %.200s has no durable subscription named %.200s", client_id,
+                       name);
+    return status;
+}
+
+bool mr_registry_index_subscribers(struct mr_registry *registry, struct mr_idmap *out)
+{
+    bool indexed = true;
+    pthread_mutex_lock(&registry->lock);
+    mr_list_each (registration, &registry->all, struct mr_registration, node) {
+        struct mr_destination *queue = registration->destination;
+        if (registration->kind != MR_KIND_SUBSCRIBER)
+            continue;
+        indexed = mr_idmap_put(out, mr_destination_number(queue), queue);
+        if (!indexed)
+            break;
+        mr_destination_retain(queue);
+    }
+    pthread_mutex_unlock(&registry->lock);
+    return indexed;
+}

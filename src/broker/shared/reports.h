@@ -54,6 +54,7 @@ struct mr_destination_report {
     const char *durable_name;
     const char *pool;
     bool topic;
+    bool paused;
     enum mr_switch optimized_dispatch;
     uint64_t depth; /* ready for delivery, in memory or paged */
     uint64_t paged, delayed, in_flight, memory_used, memory_limit;

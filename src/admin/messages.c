@@ -1,0 +1,310 @@
+/* Listing and sending messages. No request here runs long: a listing is cut short, with a cursor.
+ */
+#include "admin/messages.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "admin/message_json.h"
+#include "broker/inspect.h"
+
+enum {
+    DEFAULT_LIMIT = 100,
+    MOST_LISTED = 1000,
+    DEFAULT_BODY_LIMIT = 4096,
+    MOST_BODY_BYTES = 65536,
+    EXPORT_PAGE_BYTES = 1 << 20,
+    SEARCH_MS = 2000,
+    BODY_SEARCH_MS = 30000,
+    IMPORT_MARGIN = 4 << 20 /* what a request may hold besides one largest body */
+};
+
+mr_status mr_admin_check_source(const struct mr_admin_call *call, const struct mr_source *source)
+{
+    bool is_durable = source->client_id && source->durable_name;
+    if (source->destination ? !source->client_id && !source->durable_name : is_durable)
+        return MR_OK;
+    return mr_fail(MR_EINVAL, "%s takes " MR_SOURCE_USAGE, call->route->path);
+}
+
+mr_status mr_admin_choose_state(struct mr_query *query, const char *text)
+{
+    for (unsigned state = 1; text && state <= MR_STATES_ALL; state <<= 1)
+        if (strcmp(text, mr_message_state_name(state)) == 0)
+            query->states = state;
+    return text && !query->states ? mr_fail(MR_EINVAL, "state must be ready, delayed or inFlight")
+                                  : MR_OK;
+}
+
+/* Reads exactly `count` numbers with hyphens between them, as keys and cursors are written. */
+static bool read_numbers(const char *text, int64_t *numbers, size_t count)
+{
+    struct mr_text rest = mr_text_of(text), part;
+    for (size_t i = 0; i < count; i++)
+        if (!mr_text_split(&rest, '-', &part) || !mr_text_to_int(part, &numbers[i]))
+            return false;
+    return !mr_text_split(&rest, '-', &part);
+}
+
+mr_status mr_admin_choose_key(struct mr_query *query, const char *text)
+{
+    int64_t numbers[2];
+    if (!text)
+        return MR_OK;
+    if (!read_numbers(text, numbers, 2))
+        return mr_fail(MR_EINVAL, "%.100s is not the key of a listed message", text);
+    struct mr_key key = {numbers[0], numbers[1]};
+    return mr_buffer_append(&query->keys, &key, sizeof key) ? MR_OK : mr_out_of_memory();
+}
+
+mr_status mr_admin_choose_id(struct mr_query *query, const char *text)
+{
+    return !text || mr_buffer_append(&query->ids, (const void *)&text, sizeof text)
+               ? MR_OK
+               : mr_out_of_memory();
+}
+
+void mr_admin_free_query(struct mr_query *query)
+{
+    mr_buffer_free(&query->ids);
+    mr_buffer_free(&query->keys);
+}
+
+static mr_status read_cursor(const char *text, struct mr_position *out)
+{
+    int64_t numbers[4];
+    if (!read_numbers(text, numbers, 4) || numbers[0] > 1)
+        return mr_fail(MR_EINVAL, "after must be the next of an earlier answer");
+    *out = (struct mr_position){numbers[0], {numbers[1], numbers[2]}, numbers[3]};
+    return MR_OK;
+}
+
+static json_t *write_cursor(const struct mr_position *position)
+{
+    return json_sprintf("%d-%" PRId64 "-%" PRId64 "-%" PRId64, position->in_flight,
+                        position->key.rank, position->key.serial, position->below);
+}
+
+/* The conditions that a GET may have, as they were given. */
+struct conditions {
+    const char *state, *key, *id;
+};
+
+static mr_status list(struct mr_admin_call *call, struct mr_query *query,
+                      const struct conditions *given, struct mr_listing *listing)
+{
+    mr_status status = mr_admin_check_source(call, &query->source);
+    if (status == MR_OK)
+        status = mr_admin_choose_state(query, given->state);
+    if (status == MR_OK)
+        status = mr_admin_choose_key(query, given->key);
+    if (status == MR_OK)
+        status = mr_admin_choose_id(query, given->id);
+    if (status == MR_OK)
+        status = mr_core_list(call->core, query, listing);
+    mr_admin_free_query(query);
+    return status;
+}
+
+struct page {
+    json_t *messages;
+    int64_t limit;
+    size_t body_limit, bytes;
+    bool failed; /* for want of memory */
+};
+
+static bool add_to_page(const struct mr_listed *message, void *context)
+{
+    struct page *page = context;
+    if ((int64_t)json_array_size(page->messages) == page->limit || page->bytes >= EXPORT_PAGE_BYTES)
+        return false;
+    if (page->body_limit == MR_WHOLE_MESSAGE)
+        page->bytes += mr_payload_size(message->row->payload);
+    page->failed =
+        json_array_append_new(page->messages, mr_message_to_json(message, page->body_limit)) != 0;
+    return !page->failed;
+}
+
+static mr_status reply_with_page(struct mr_admin_call *call, bool whole)
+{
+    struct mr_query query = {.by = call->by};
+    struct conditions given = {0};
+    const char *limit = NULL, *body_limit = NULL, *after = NULL;
+    mr_status status = mr_admin_unpack(
+        call,
+        MR_SOURCE_USAGE ", and optionally a selector, state, id, key, limit, bodyLimit and after",
+        "{" MR_SOURCE_FORMAT ", s?s, s?s, s?s, s?s, s?s, s?s, s?s}",
+        MR_SOURCE_TARGETS(&query.source), "selector", &query.selector, "state", &given.state, "id",
+        &given.id, "key", &given.key, "limit", &limit, "bodyLimit", &body_limit, "after", &after);
+    struct page page = {.limit = whole ? MOST_LISTED : DEFAULT_LIMIT};
+    int64_t body_bytes = DEFAULT_BODY_LIMIT;
+    struct mr_position position;
+    if (status == MR_OK && whole && body_limit)
+        status = mr_fail(MR_EINVAL, "an export has whole bodies, and so takes no bodyLimit");
+    if (status == MR_OK)
+        status = mr_admin_read_number("limit", limit, MOST_LISTED, &page.limit);
+    if (status == MR_OK)
+        status = mr_admin_read_number("bodyLimit", body_limit, MOST_BODY_BYTES, &body_bytes);
+    if (status == MR_OK && after)
+        status = read_cursor(after, &position);
+    if (status != MR_OK)
+        return status;
+
+    page.messages = json_array();
+    page.body_limit = whole ? MR_WHOLE_MESSAGE : (size_t)body_bytes;
+    struct mr_listing listing = {after ? &position : NULL, mr_deadline_after(SEARCH_MS),
+                                 add_to_page, .context = &page};
+    status = list(call, &query, &given, &listing);
+    if (status == MR_OK && page.failed)
+        status = mr_out_of_memory();
+    if (status == MR_OK)
+        status = mr_admin_reply(
+            call, json_pack("{s:O, s:o}", "messages", page.messages, "next",
+                            listing.has_next ? write_cursor(&listing.next) : json_null()));
+    json_decref(page.messages);
+    return status;
+}
+
+mr_status mr_admin_browse(struct mr_admin_call *call)
+{
+    return reply_with_page(call, false);
+}
+
+mr_status mr_admin_export(struct mr_admin_call *call)
+{
+    return reply_with_page(call, true);
+}
+
+static bool keep_first(const struct mr_listed *message, void *found)
+{
+    *(struct mr_payload **)found = mr_payload_retain(message->row->payload);
+    return false;
+}
+
+mr_status mr_admin_body(struct mr_admin_call *call)
+{
+    struct mr_query query = {.by = call->by};
+    struct conditions given = {0};
+    struct mr_payload *found = NULL;
+    struct mr_listing listing = {NULL, mr_deadline_after(BODY_SEARCH_MS), keep_first,
+                                 .context = (void *)&found};
+    mr_status status = mr_admin_unpack(
+        call, MR_SOURCE_USAGE ", and a key or an id", "{" MR_SOURCE_FORMAT ", s?s, s?s}",
+        MR_SOURCE_TARGETS(&query.source), "key", &given.key, "id", &given.id);
+    if (status == MR_OK && !given.key && !given.id)
+        status = mr_fail(MR_EINVAL, "/api/body takes the key or the id of a message");
+    if (status == MR_OK)
+        status = list(call, &query, &given, &listing);
+    if (status != MR_OK)
+        return status;
+    if (!found)
+        return listing.has_next
+                   ? mr_fail(MR_ETIMEDOUT, "the search takes too long: give the message's key")
+                   : mr_fail(MR_ENOTFOUND, "that message is not there, or no longer");
+    struct mr_text body = mr_payload_field(found, MR_FIELD_BODY);
+    bool written = mr_buffer_append(&call->reply, body.data, body.size);
+    mr_payload_release(found);
+    return written ? MR_OK : mr_out_of_memory();
+}
+
+/* Sends the first of the messages, up to one that is wrong. That one fails only if it is first. */
+static mr_status send_some(struct mr_admin_call *call, const char *destination,
+                           const json_t *messages)
+{
+    size_t wanted = json_array_size(messages), good = 0, sent = 0;
+    wanted = wanted < MR_WALK_ROWS ? wanted : MR_WALK_ROWS;
+    struct mr_read_message *read = calloc(wanted + 1, sizeof *read);
+    struct mr_outgoing *outgoing = calloc(wanted + 1, sizeof *outgoing);
+    mr_status status = read && outgoing ? MR_OK : mr_out_of_memory();
+    struct mr_core_report broker;
+    mr_core_report(call->core, &broker);
+    while (status == MR_OK && good < wanted) {
+        status =
+            mr_message_from_json(json_array_get(messages, good), broker.has_store, &read[good]);
+        outgoing[good] = read[good].outgoing;
+        good += status == MR_OK;
+    }
+    if (status == MR_OK || good > 0)
+        status = mr_core_send(call->core, &call->by, destination, outgoing, good, &sent);
+    for (size_t i = 0; read && i < wanted; i++)
+        mr_read_message_free(&read[i]);
+    free(outgoing);
+    free(read);
+    if (status != MR_OK)
+        return status;
+
+    /* The arguments go to the log, which is no place for messages. */
+    json_t *summary = json_pack("{s:s, s:I}", "destination", destination, "sent", (json_int_t)sent);
+    json_decref(call->arguments);
+    call->arguments = summary;
+    return mr_admin_reply(call, json_pack("{s:I}", "sent", (json_int_t)sent));
+}
+
+mr_status mr_admin_send(struct mr_admin_call *call)
+{
+    const char *destination = json_string_value(json_object_get(call->arguments, "destination"));
+    if (!destination)
+        return mr_fail(MR_EINVAL, "/api/send takes a destination and a body");
+    json_t *messages = json_pack("[O]", call->arguments);
+    mr_status status = messages ? send_some(call, destination, messages) : mr_out_of_memory();
+    json_decref(messages);
+    return status;
+}
+
+mr_status mr_admin_import(struct mr_admin_call *call)
+{
+    const char *destination;
+    json_t *messages;
+    mr_status status = mr_admin_unpack(call, "a destination and messages", "{s:s, s:o}",
+                                       "destination", &destination, "messages", &messages);
+    if (status == MR_OK && !json_is_array(messages))
+        status = mr_fail(MR_EINVAL, "messages must be an array");
+    if (status == MR_OK)
+        status = send_some(call, destination, messages);
+    if (status == MR_OK)
+        call->next_body_limit = 2 * mr_core_options(call->core)->max_frame_size + IMPORT_MARGIN;
+    return status;
+}
+
+static mr_status read_source(struct mr_admin_call *call, struct mr_source *out)
+{
+    *out = (struct mr_source){0};
+    mr_status status =
+        mr_admin_unpack(call, MR_SOURCE_USAGE, "{" MR_SOURCE_FORMAT "}", MR_SOURCE_TARGETS(out));
+    return status == MR_OK ? mr_admin_check_source(call, out) : status;
+}
+
+mr_status mr_admin_purge(struct mr_admin_call *call)
+{
+    struct mr_source source;
+    uint64_t purged = 0;
+    mr_status status = read_source(call, &source);
+    if (status == MR_OK)
+        status = mr_core_purge_source(call->core, &source, &purged);
+    return status == MR_OK ? mr_admin_reply(call, json_pack("{s:I}", "purged", (json_int_t)purged))
+                           : status;
+}
+
+mr_status mr_admin_delete(struct mr_admin_call *call)
+{
+    struct mr_source source;
+    mr_status status = read_source(call, &source);
+    return status == MR_OK ? mr_core_delete_source(call->core, &source) : status;
+}
+
+static mr_status set_paused(struct mr_admin_call *call, bool paused)
+{
+    struct mr_source source;
+    mr_status status = read_source(call, &source);
+    return status == MR_OK ? mr_core_pause(call->core, &source, paused) : status;
+}
+
+mr_status mr_admin_pause(struct mr_admin_call *call)
+{
+    return set_paused(call, true);
+}
+
+mr_status mr_admin_resume(struct mr_admin_call *call)
+{
+    return set_paused(call, false);
+}
