@@ -68,6 +68,27 @@ START_TEST(a_scheduled_message_is_forwarded_once)
 }
 END_TEST
 
+START_TEST(a_reload_turns_a_forward_around_and_shortens_a_history)
+{
+    set_destination("queue.a", "forwardTo", "queue.b");
+    set_destination("topic.t", "historySize", "3");
+    start(_i);
+    struct probe *probe = connect_probe();
+    put(probe, A, "1");
+    put_numbers(probe, (struct letter){.to = T}, 0, 3);
+    set_destination("queue.a", "forwardTo", "");
+    set_destination("queue.b", "forwardTo", "queue.a");
+    set_destination("topic.t", "historySize", "1");
+    reload();
+    put(probe, A, "2");
+    put(probe, B, "3");
+    expect(subscribe(probe, 10, A), "2 3");
+    ck_assert_uint_eq(report_of(B).depth, 1);
+    expect(subscribe(probe, 10, T, .retroactive = true), "2");
+    assert_ok(mr_core_delete(core, B));
+}
+END_TEST
+
 START_TEST(bad_routing_settings_are_refused_with_their_fault)
 {
     static const char *const lists[][2] = {
@@ -176,6 +197,7 @@ void add_policy_tests(Suite *suite)
     add_in_both_modes(tests, forwards_follow_their_selectors_and_later_steps_and_survive_a_restart);
     add_in_both_modes(tests, a_forwarded_send_waits_for_a_full_target_and_is_all_or_nothing);
     add_in_both_modes(tests, a_scheduled_message_is_forwarded_once);
+    add_in_both_modes(tests, a_reload_turns_a_forward_around_and_shortens_a_history);
     tcase_add_test(test_case(suite, "routing settings"),
                    bad_routing_settings_are_refused_with_their_fault);
     add_in_both_modes(tests, virtual_topics_take_the_names_that_the_settings_give);

@@ -209,6 +209,11 @@ void start_with_store(int optimized)
     start(optimized);
 }
 
+void reload(void)
+{
+    assert_ok(mr_core_reconfigure(core, settings));
+}
+
 void restart(void)
 {
     stop_core();
