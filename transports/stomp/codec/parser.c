@@ -269,7 +269,8 @@ static mr_status drop_repeats(struct mr_stomp_parser *parser)
 /* On any other frame, content-length is a copy from a MESSAGE, which some clients put on an ACK. */
 static bool may_have_body(enum mr_stomp_command command)
 {
-    return command == MR_STOMP_SEND || command == MR_STOMP_MESSAGE || command == MR_STOMP_ERROR;
+    return command == MR_STOMP_SEND || command == MR_STOMP_MESSAGE || command == MR_STOMP_ERROR ||
+           command == MR_STOMP_CONTROL;
 }
 
 static mr_status end_headers(struct mr_stomp_parser *parser)
