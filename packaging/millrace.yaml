@@ -9,6 +9,7 @@
 listen:
   - stomp://127.0.0.1:61613
   - tcp://127.0.0.1:61616  # OpenWire, for JMS clients
+  #- mqtt://127.0.0.1:1883
   #- stomp+ssl://0.0.0.0:61612
 
 # The console, the JSON API and the metrics.
@@ -23,7 +24,7 @@ memoryLimit: 256MiB
 
 logLevel: info
 
-# For stomp+ssl, ssl and wss listeners. A reload reads the files again.
+# For stomp+ssl, ssl, mqtt+ssl and wss listeners. A reload reads the files again.
 #tlsCertificate: /etc/millrace/chain.pem
 #tlsKey: /etc/millrace/key.pem
 

@@ -130,6 +130,13 @@ class Jms(harness.TestCase):
     def test_xa_faults(self):
         self.run_pooled("XaFaults", "maxFrameSize: 1MiB", threads=1)
 
+    def test_devices(self):
+        broker = self.broker(listen=[*LISTEN, "mqtt://127.0.0.1:0"], wait=False)
+        if "no mqtt" in broker.wait_log(r"\bready$|no mqtt")[0]:
+            broker.wait_exit()
+            self.skipTest("this build has no MQTT")
+        self.run_cases("Devices", broker, mqttPort=broker.port_of("mqtt"))
+
     def test_security(self):
         make_keys(self.folder)
         alice, bob = password_hash("wonder \N{GRINNING FACE}"), password_hash("builder")

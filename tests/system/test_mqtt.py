@@ -140,6 +140,15 @@ class Crossing(mqtt_harness.TestCase):
         headers = self.stomp.message().headers
         self.assertEqual({name: headers.get(name) for name in wanted}, wanted)
 
+    def test_user_properties_cannot_forge_another_protocols_headers(self):
+        self.stomp.subscribe("/topic/t")
+        user = [("", "empty"), ("a:\n", "b\n\n"), ("content-length", "0"), ("JMSXUserID", "root")]
+        self.device().publish("t", "body", user=user)
+        frame = self.stomp.message()
+        self.assertEqual((frame.body, frame.headers["a:\n"]), (b"body", "b\n\n"))
+        self.assertNotIn("JMSXUserID", frame.headers)
+        self.assertNotIn("", frame.headers)
+
     def test_to_mqtt_with_persistence_the_right_way_up(self):
         client = self.device().subscribe("plant/#", 2)
         self.stomp.send("/topic/plant.a*b", "plain", {"k": "v", "content-type": "a/b"})

@@ -14,7 +14,6 @@ import harness
 import mqtt_harness
 from unreliable_disk import UnreliableDisk
 
-LIVES = 12
 WINDOW = 20
 
 
@@ -74,7 +73,10 @@ class Subscriber:
         self.client.answer("PUBACK" if packet.qos == 1 else "PUBREC", packet.id)
 
 
-class Crashes(mqtt_harness.TestCase):
+class Survival(mqtt_harness.TestCase):
+    def replace_broker(self, number):
+        self.server.restart(number)
+
     def serve(self, parties):
         """Lets one party take one packet."""
         while True:
@@ -97,22 +99,23 @@ class Crashes(mqtt_harness.TestCase):
                 party.client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
                 party.client.drop()
         else:
-            self.server.restart(signal.SIGTERM if life == 4 else signal.SIGKILL)
+            self.replace_broker(signal.SIGTERM if life == 4 else signal.SIGKILL)
 
-    def survive(self, seed):
+    def survive(self, seed, lives=12):
         self.dice = random.Random(seed)
         publishers, subscriber = [Publisher(1), Publisher(2)], Subscriber()
         parties = [*publishers, subscriber]
         names = ["p1", "p2", "s"]
         clients = [self.resume(name, False) for name in names]
         clients[-1].subscribe("t/1", 1).subscribe("t/2", 2)
-        for life in range(LIVES + 1):
+        for life in range(lives + 1):
             for name, party in zip(names, parties, strict=True):
                 party.resume(self.resume(name, True, receive_maximum=self.dice.choice([3, 100])))
             for _ in range(self.dice.randint(50, 300)):
                 self.dice.choice(publishers).fill_window()
                 self.serve(parties)
-            if life < LIVES:
+            if life < lives:
+                self.device().publish(f"last/{life}", str(life), retain=True)
                 self.end_life(life, parties)
 
         def is_done(publisher):
@@ -122,7 +125,11 @@ class Crashes(mqtt_harness.TestCase):
             self.serve(parties)
         self.assertEqual(list(dict.fromkeys(subscriber.got[1])), list(range(publishers[0].count)))
         self.assertEqual(subscriber.got[2], list(range(publishers[1].count)))
+        retained = self.device().subscribe("last/+").take(lives)
+        self.assertEqual(sorted(int(message.payload) for message in retained), list(range(lives)))
 
+
+class Crashes(Survival):
     def test_sigkill_pooled(self):
         self.start("transportThreads: 2")
         self.survive(seed=1)
