@@ -110,6 +110,50 @@ class Meaning(Case):
         )
         self.assertRegex(self.notes, r"(?s)soLinger.*no amqp://.*\${host}")
 
+    def test_mqtt_connectors(self):
+        uris = connectors("mqtt+nio://127.0.0.1:4000?transport.activeMQSubscriptionPrefetch=20")
+        self.assert_means(
+            document("", 'offlineDurableSubscriberTimeout="3600000"', uris),
+            "listen: mqtt://127.0.0.1:4000\nmqttMaxInflight: 20\nmqttMaxSessionExpiry: 1h",
+        )
+
+    def test_a_static_network_connector_becomes_a_bridge_to_each_broker(self):
+        def network(attributes, *names):
+            body = "".join(f'<{kind} physicalName="{name}"/>' for kind, name in names)
+            body = within("staticallyIncludedDestinations", body)
+            return f"<networkConnector {attributes}>{body}</networkConnector>"
+
+        xml = within(
+            "networkConnectors",
+            network(
+                'name="hq" uri="masterslave:(tcp://a:61616,tcp://b:61616)" duplex="true" '
+                'userName="edge" password="hunter2"',
+                ("queue", "orders.>"),
+                ("queue", "orders.eu"),
+                ("topic", "prices"),
+            )
+            + network(
+                'uri="static:(tcp://c:1?x=1, nio://d:2)?useExponentialBackOff=false"',
+                ("queue", "q"),
+            )
+            + network('name="demand" uri="static://(tcp://e:61616)"')
+            + network('name="found" uri="multicast://default"', ("queue", "q")),
+        )
+        self.assert_means(
+            document(xml),
+            """bridges:
+              hq:
+                remote: failover:(stomp://a:61613,stomp://b:61613)
+                user: edge
+                push: [queue.orders.>, topic.prices]
+                pull: [topic.prices]
+              network: {remote: 'stomp://c:61613', push: queue.q}
+              network-2: {remote: 'stomp://d:61613', push: queue.q}""",
+        )
+        self.assertRegex(self.notes, "(?s)STOMP.*overlaps.*password.*demand.*left off.*found")
+        self.assertIn("  #demand:\n  #  remote: stomp://e:61613\n", self.yaml)
+        self.assertNotIn("hunter2", self.yaml)
+
     def test_a_tls_connector_waits_for_its_certificate(self):
         store = '<sslContext><sslContext keyStorePassword="hunter2"/></sslContext>'
         uris = connectors("stomp://127.0.0.1:0", "nio+ssl://0.0.0.0:4000?needClientAuth=true")
@@ -235,6 +279,21 @@ class Meaning(Case):
             ("VTC.billing.news", ["m"]),
         ):
             self.connect(broker).subscribe(f"/queue/{name}").gets(bodies)
+
+    def test_a_forward_that_the_broker_would_refuse_is_left_out(self):
+        def composite(name, targets):
+            return f'<compositeQueue name="{name}">{within("forwardTo", targets)}</compositeQueue>'
+
+        targets = """<queue physicalName="a"/><topic physicalName="b"/>
+            <filteredDestination selector="XPATH '/order'" queue="c"/>"""
+        self.assert_means(
+            document(virtual(composite("a", targets))),
+            "virtualTopics: []",
+            "queue.a: {forwardTo: topic.b, forwardOnly: false}",
+        )
+        self.assertIn("XPATH", self.notes)
+        circle = composite("a", '<queue name="b"/>') + composite("b", '<queue name="a"/>')
+        self.assertIn("circle", self.attempt(document(virtual(circle))).stderr)
 
     def test_interceptors_replace_the_default_virtual_topics(self):
         self.assert_means(document(virtual("")), "virtualTopics: []")
@@ -380,7 +439,7 @@ class Files(Case):
             with self.subTest(path.name):
                 shown = self.convert(path.read_bytes())
                 xml = re.sub("(?s)<!--.*?-->", "", path.read_text())
-                for port in re.findall(r'<transportConnector [^>]*?uri="(?!mqtt)[^"]*?(:\d+)', xml):
+                for port in re.findall(r'<transportConnector [^>]*?uri="[^"]*?(:\d+)', xml):
                     self.assertIn(port, self.yaml)
                 self.assertEqual("allowAnonymous: true" in shown, "ANYONE" in self.notes)
 

@@ -6,6 +6,8 @@
 #include <strings.h>
 
 #include "base/error.h"
+#include "bridge/bridges.h"
+#include "broker/core.h"
 #include "cmd/activemq/activemq.h"
 #include "settings/entries.h"
 
@@ -221,6 +223,36 @@ static void put(struct mr_conversion *conversion, struct mr_outline *item, bool 
         checked(conversion, mr_outline_append(item, value, false));
 }
 
+/*
+ * Only the broker can judge a selector, or whether a bridge's patterns go together. It is asked
+ * about the one entry, with its list so far and the new item.
+ */
+static mr_status try_route(struct mr_conversion *conversion, enum mr_group group, const char *id,
+                           const struct mr_setting *setting, const char *item)
+{
+    const struct mr_outline *list =
+        mr_outline_find(open_entry(conversion, group, id), setting->name);
+    struct mr_buffer items = {0};
+    for (const struct mr_outline *old = list ? list->first : NULL; old; old = old->next)
+        if (strcmp(old->value, item) != 0)
+            mr_buffer_printf(&items, "%s,", old->value);
+    mr_buffer_printf(&items, "%s", item);
+
+    mr_settings *alone = NULL;
+    mr_status status = items.failed ? mr_out_of_memory() : mr_settings_create(&alone);
+    if (status == MR_OK)
+        status = mr_settings_assign(alone, group, id, setting, items.data);
+    if (status == MR_OK && group == MR_GROUP_BRIDGE)
+        status = mr_settings_set_bridge(alone, id, "remote", "stomp://localhost");
+    if (status == MR_OK)
+        status = group == MR_GROUP_BRIDGE ? mr_bridges_check(alone) : mr_core_check_settings(alone);
+    if (status == MR_OK)
+        status = mr_settings_assign(conversion->trial, group, id, setting, items.data);
+    mr_settings_destroy(alone);
+    mr_buffer_free(&items);
+    return status;
+}
+
 bool mr_convert_set(struct mr_conversion *conversion, const struct mr_xml *node,
                     struct mr_place place, const char *key, const char *value)
 {
@@ -253,9 +285,14 @@ bool mr_convert_set(struct mr_conversion *conversion, const struct mr_xml *node,
     if (!in_entry)
         put(conversion, mr_outline_open(&conversion->outline, key), is_list, 0, value);
     struct mr_text ids = mr_text_of(in_entry ? place.ids : NULL);
-    for (const char *id; next_id(conversion, place, &ids, &id);)
+    bool is_route = is_list && (group == MR_GROUP_DESTINATION || group == MR_GROUP_BRIDGE);
+    for (const char *id; next_id(conversion, place, &ids, &id);) {
+        if (is_route &&
+            !accepted(conversion, node, place, try_route(conversion, group, id, setting, value)))
+            return false;
         put(conversion, mr_outline_open(open_entry(conversion, group, id), key), is_list,
             place.origin, value);
+    }
     return true;
 }
 
@@ -360,6 +397,8 @@ static mr_status convert_document(struct mr_conversion *conversion)
     mr_convert_listener_totals(conversion, broker, MR_TOP_LEVEL);
     mr_convert_inheritance(conversion, broker, MR_TOP_LEVEL);
     mr_convert_access(conversion, broker, MR_TOP_LEVEL);
+    if (mr_core_check_settings(conversion->trial) != MR_OK)
+        return mr_fail(MR_EFAILED, "%s: %s", conversion->path, mr_last_error());
     return MR_OK;
 }
 

@@ -117,6 +117,9 @@ bool mr_convert_next(struct mr_conversion *conversion, struct mr_text *list, cha
 mr_converter mr_convert_connector, mr_convert_connection_limit, mr_convert_frame_limit,
     mr_convert_listener_totals;
 
+/* network.c */
+mr_converter mr_convert_network_connector;
+
 /* store.c */
 mr_converter mr_convert_persistent, mr_convert_no_store, mr_convert_folder, mr_convert_jdbc;
 

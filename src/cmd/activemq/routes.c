@@ -51,6 +51,22 @@ void mr_convert_composite(struct mr_conversion *conversion, struct mr_xml *node,
         mr_convert_children(conversion, node, place);
 }
 
+/* A composite that lists itself keeps a copy, which forwardOnly says here. */
+static void add_target(struct mr_conversion *conversion, const struct mr_xml *node,
+                       struct mr_place place, const char *target, const char *selector)
+{
+    if (strcmp(target, place.ids) != 0) {
+        mr_convert_set(
+            conversion, node, place, "forwardTo",
+            mr_convert_format(conversion, "%s%s%s", target, *selector ? " where " : "", selector));
+        return;
+    }
+    mr_convert_set(conversion, node, place, "forwardOnly", "false");
+    if (*selector)
+        mr_convert_note(conversion, node, place,
+                        "loses its selector: the composite keeps every message");
+}
+
 void mr_convert_forward(struct mr_conversion *conversion, struct mr_xml *node,
                         struct mr_place place)
 {
@@ -60,8 +76,6 @@ void mr_convert_forward(struct mr_conversion *conversion, struct mr_xml *node,
         mr_text_of(filtered ? mr_convert_entry_patterns(conversion, node, place)
                             : mr_convert_destination(conversion, node, place));
     for (const char *target; selector && mr_convert_next(conversion, &targets, ',', &target);)
-        mr_convert_set(
-            conversion, node, place, "forwardTo",
-            mr_convert_format(conversion, "%s%s%s", target, *selector ? " where " : "", selector));
+        add_target(conversion, node, place, target, selector);
     mr_convert_children(conversion, node, place);
 }

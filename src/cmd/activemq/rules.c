@@ -16,6 +16,7 @@
 
 #define POLICY       "policyEntry"
 #define CONNECTOR    "transportConnector,value"
+#define NETWORK      "networkConnector"
 #define USAGE        "systemUsage,producerSystemUsage"
 #define COMPOSITE    "compositeQueue,compositeTopic"
 #define DEAD_LETTERS "individualDeadLetterStrategy,sharedDeadLetterStrategy"
@@ -37,7 +38,8 @@ static const struct mr_rule rules[] = {
     {"broker", "populateJMSXUserID", AS("populateJMSXUserID")},
     {"broker", "useAuthenticatedPrincipalForJMSXUserID",
      NEEDLESS("it is always the user who logged in")},
-    {"broker", "offlineDurableSubscriberTimeout", .when = "-1", NEEDLESS("they are kept")},
+    {"broker", "offlineDurableSubscriberTimeout", .when = "-1",
+     SETS("mqttMaxSessionExpiry", "off")},
     {"broker", "offlineDurableSubscriberTimeout", AS("mqttMaxSessionExpiry"),
      .reason = "applies only to MQTT sessions: other durable subscriptions are kept"},
     {"broker", "useJmx,managementContext",
@@ -85,6 +87,14 @@ static const struct mr_rule rules[] = {
      "discoveryUri,updateClusterClients,rebalanceClusterClients,updateClusterClientsOnRemove",
      LOST("clients list their brokers in a failover: URI")},
     {CONNECTOR, "messageAuthorizationPolicy", BY(guard), LOST("Millrace runs no Java")},
+
+    /* Networks */
+    {"broker", "networkConnectors", INTO},
+    {"networkConnectors", NETWORK, BY(network_connector)},
+    {NETWORK, "password", LOST("it is a secret; add password: ${file:PATH}")},
+    {NETWORK, "staticBridge", IF_TRUE, NEEDLESS("a bridge is always static")},
+    {NETWORK, "dynamicallyIncludedDestinations,excludedDestinations",
+     LOST("a bridge moves all that push and pull name, whoever consumes")},
 
     /* Policies */
     {"broker", "destinationPolicy", INTO},
