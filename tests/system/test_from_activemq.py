@@ -322,7 +322,8 @@ class Access(Case):
             <authorizationEntry queue="open" write="*"/>""",
         )
         users = self.USERS.format('anonymousAccessAllowed="true"', "hunter2")
-        self.assertNotIn("admin: [", self.convert(document(within("plugins", rights + users))))
+        shown = self.convert(document(within("plugins", rights + users)))
+        self.assertIn("admin: [queue.orders.>]", shown)
         self.assertNotIn("hunter2", self.yaml)
         self.assertIn("ANYONE", self.notes)
 

@@ -101,8 +101,8 @@ void mr_convert_authorization(struct mr_conversion *conversion, struct mr_xml *n
     }
     conversion->rights = node;
     mr_convert_note(conversion, node, GROUPS,
-                    "keeps its admin rights only on all queues or all topics, which together open "
-                    "the console. Making a destination needs no right");
+                    "differs in admin: making a destination needs no right, and admin on all "
+                    "queues and topics also opens the console");
     mr_convert_children(conversion, node, GROUPS);
 }
 
@@ -110,13 +110,11 @@ static void grant(struct mr_conversion *conversion, struct mr_xml *entry, const 
                   const char *patterns)
 {
     struct mr_text groups = mr_text_of(mr_convert_take(conversion, entry, GROUPS, right, NULL));
-    bool is_admin = strcmp(right, "admin") == 0;
     for (struct mr_place group = GROUPS; mr_convert_next(conversion, &groups, ',', &group.ids);) {
         struct mr_text rest =
             mr_text_of(mr_convert_open(conversion, entry, group) ? patterns : NULL);
         for (const char *pattern; mr_convert_next(conversion, &rest, ',', &pattern);)
-            if (!is_admin || mr_setting_place_in(">,queue.>,topic.>", pattern) >= 0)
-                mr_convert_set(conversion, entry, group, right, pattern);
+            mr_convert_set(conversion, entry, group, right, pattern);
     }
 }
 
