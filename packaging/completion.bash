@@ -23,6 +23,8 @@ _millrace() {
 
     if [[ $current == -* ]]; then
         words=$(_millrace_flags "$program" ${command:+"$command"})
+    elif [[ $previous == --state ]]; then
+        words='ready delayed inFlight'
     elif [[ -z $command ]]; then
         words=${commands-}
     elif [[ $previous == stat ]]; then
@@ -35,7 +37,9 @@ _millrace() {
         words='inline pooled auto'
     elif [[ $command == pool && $previous != @(pool|=|-*) ]]; then
         words='corePoolSize= maximumPoolSize= queueSize= keepAliveTime= dedicated='
-    elif [[ $previous == @(send|receive|browse|explain|dispatch|retry|purge|unretain|delete) ]]; then
+    elif [[ $previous == @(send|receive|browse|explain|dispatch|retry|purge|unretain|delete) ||
+        $previous == "$command" && $command == @(request|list|show|remove|export|import|pause|resume) ||
+        $command == @(move|copy) && $previous != -* ]]; then
         words='/queue/ /topic/'
     fi
     mapfile -t COMPREPLY < <(compgen -W "$words" -- "$current")

@@ -12,6 +12,9 @@ enum {
 #define LOGIN  (MR_FLAG(USER) | MR_FLAG(CA_FILE))
 #define CLIENT (LOGIN | MR_FLAG(URL))
 #define ADMIN  (LOGIN | MR_FLAG(ADMIN) | MR_FLAG(JSON))
+#define SOURCE (ADMIN | MR_FLAG(CLIENT_ID))
+#define QUERY  (SOURCE | MR_FLAG(SELECTOR) | MR_FLAG(STATE) | MR_FLAG(COUNT))
+#define JOB    (QUERY | MR_FLAG(ID) | MR_FLAG(BACKGROUND))
 
 static const struct command {
     const char *name, *operands;
@@ -25,6 +28,11 @@ static const struct command {
          MR_FLAG(PRIORITY) | MR_FLAG(TTL) | MR_FLAG(DELAY),
      mr_cli_send, "Send BODY, a file, or each line of standard input",
      "send /queue/orders 'two teas' -H table=4"},
+    {"request", "DESTINATION [BODY]", 1, 2,
+     CLIENT | MR_FLAG(FILE) | MR_FLAG(HEADER) | MR_FLAG(PRIORITY) | MR_FLAG(TIMEOUT) |
+         MR_FLAG(RAW) | MR_FLAG(JSON),
+     mr_cli_request, "Send BODY, a file or all of standard input, and print the reply",
+     "request /queue/prices tea --timeout 5s"},
     {"receive", "DESTINATION", 1, 1,
      CLIENT | MR_FLAG(COUNT) | MR_FLAG(TIMEOUT) | MR_FLAG(SELECTOR) | MR_FLAG(RAW) | MR_FLAG(JSON),
      mr_cli_receive, "Print messages, and acknowledge each once it is written",
@@ -32,6 +40,29 @@ static const struct command {
     {"browse", "QUEUE", 1, 1, CLIENT | MR_FLAG(COUNT) | MR_FLAG(SELECTOR) | MR_FLAG(JSON),
      mr_cli_browse, "List a queue's messages, and consume none",
      "browse /queue/ActiveMQ.DLQ --json"},
+    {"list", "QUEUE", 1, 1, QUERY, mr_cli_list,
+     "List messages, whether ready, delayed or in flight",
+     "list /queue/ActiveMQ.DLQ --selector 'table = 4'"},
+    {"show", "QUEUE ID", 2, 2, SOURCE | MR_FLAG(RAW), mr_cli_show_message,
+     "Show one message, with every header and its whole body", "show /queue/orders ID:mr:1:1:42"},
+    {"move", "FROM TO", 2, 2, JOB, mr_cli_move, "Move messages to another destination",
+     "move /queue/orders /queue/held --selector 'table = 4'"},
+    {"copy", "FROM TO", 2, 2, JOB, mr_cli_copy, "Copy messages to another destination",
+     "copy /queue/orders /queue/test --count 10"},
+    {"remove", "QUEUE", 1, 1, JOB, mr_cli_remove,
+     "Delete chosen messages, or cancel scheduled ones", "remove /queue/orders --id ID:mr:1:1:42"},
+    {"export", "QUEUE", 1, 1, QUERY, mr_cli_export,
+     "Write whole messages as JSON Lines, and consume none", "export /queue/orders > orders.jsonl"},
+    {"import", "DESTINATION", 1, 1, ADMIN | MR_FLAG(FILE), mr_cli_import,
+     "Send the messages that export has written", "import /queue/orders < orders.jsonl"},
+    {"pause", "QUEUE", 1, 1, SOURCE, mr_cli_pause,
+     "Stop a queue's deliveries, while it goes on taking sends", "pause /queue/orders"},
+    {"resume", "QUEUE", 1, 1, SOURCE, mr_cli_resume, "Let a paused queue deliver again",
+     "resume /queue/orders"},
+    {"jobs", "", 0, 0, ADMIN, mr_cli_jobs,
+     "Show the moves, backups and other jobs that run or have just ended", "jobs"},
+    {"cancel", "JOB", 1, 1, ADMIN, mr_cli_cancel, "Stop a job; what it has done stays done",
+     "cancel 7"},
     {"stat", "[WHAT [NAME]]", 0, 2, ADMIN, mr_cli_stat,
      "Show destinations, consumers, bridges, pools and so on", "stat consumers"},
     {"explain", "DESTINATION", 1, 1, ADMIN, mr_cli_explain,
@@ -42,13 +73,14 @@ static const struct command {
     {"dispatch", "DESTINATION MODE", 2, 2, ADMIN, mr_cli_dispatch,
      "Make a destination's delivery inline, pooled or auto while it runs",
      "dispatch /queue/ticks inline"},
-    {"retry", "[QUEUE]", 0, 1, ADMIN | MR_FLAG(COUNT), mr_cli_retry,
+    {"retry", "[QUEUE]", 0, 1, JOB & ~MR_FLAG(CLIENT_ID), mr_cli_retry,
      "Move dead letters back to where they failed", "retry /queue/ActiveMQ.DLQ --count 10"},
-    {"purge", "QUEUE", 1, 1, ADMIN, mr_cli_purge, "Drop a queue's messages", "purge /queue/orders"},
+    {"purge", "QUEUE", 1, 1, SOURCE, mr_cli_purge, "Drop a queue's messages",
+     "purge /queue/orders"},
     {"unretain", "TOPIC", 1, 1, ADMIN, mr_cli_unretain,
      "Remove the retained messages of a topic or a pattern", "unretain '/topic/plant.7.>'"},
-    {"delete", "DESTINATION", 1, 1, ADMIN, mr_cli_delete, "Remove a destination with its messages",
-     "delete /queue/orders"},
+    {"delete", "DESTINATION", 1, 1, SOURCE, mr_cli_delete,
+     "Remove a destination or durable subscription with its messages", "delete /queue/orders"},
     {"disconnect", "ID", 1, 1, ADMIN, mr_cli_disconnect,
      "Close a connection that `stat connections` lists", "disconnect 12"},
     {"end-session", "CLIENT_ID", 1, 1, ADMIN, mr_cli_end_session,
@@ -56,7 +88,7 @@ static const struct command {
     {"resolve", "XID DECISION", 2, 2, ADMIN, mr_cli_resolve,
      "Commit, rollback or forget an XA branch that `stat branches` lists",
      "resolve 131077:6f72:01 rollback"},
-    {"backup", "FOLDER", 1, 1, ADMIN, mr_cli_backup,
+    {"backup", "FOLDER", 1, 1, ADMIN | MR_FLAG(BACKGROUND), mr_cli_backup,
      "Have a running broker copy its store to a folder on its host",
      "backup /var/lib/millrace/backup"},
     {"store", "check|copy|salvage FROM [TO]", 2, 3, MR_FLAG(BROKER_NAME), mr_cli_store,
@@ -142,6 +174,7 @@ int main(int argc, char **argv)
     const struct command *command = NULL;
     mr_status status = run(argc, argv, &call, &command);
     mr_buffer_free(&call.headers);
+    mr_buffer_free(&call.ids);
     if (status == MR_OK)
         return EXIT_SUCCESS;
 

@@ -1,8 +1,4 @@
 /* The subcommands that change a running broker. Each is one POST, which the broker checks. */
-#include <errno.h>
-#include <stdlib.h>
-#include <unistd.h>
-
 #include "cmd/cli/api.h"
 #include "cmd/cli/print.h"
 
@@ -10,11 +6,8 @@
 static mr_status act(const struct mr_invocation *call, const char *name, json_t *body,
                      const char *counted, const char *done)
 {
-    if (!body)
-        return mr_fail(MR_EINVAL, "names and values must be valid UTF-8");
     json_t *answer = NULL;
-    mr_status status = mr_cli_call(call, name, body, &answer);
-    json_decref(body);
+    mr_status status = mr_cli_post(call, name, body, &answer);
     if (status != MR_OK)
         return status;
 
@@ -29,41 +22,35 @@ static mr_status act(const struct mr_invocation *call, const char *name, json_t 
     return status;
 }
 
-/* Sets a key, and takes `value`. On failure it releases the body too, and returns NULL. */
-static json_t *with(json_t *body, struct mr_text key, json_t *value)
+static json_t *naming(const struct mr_invocation *call)
 {
-    if (json_object_setn_new(body, key.data, key.size, value) == 0)
-        return body;
-    json_decref(body);
-    return NULL;
+    return mr_cli_query(call, call->operands[0]);
 }
 
-static json_t *naming(const char *destination)
+mr_status mr_cli_pause(const struct mr_invocation *call)
 {
-    return json_pack("{ss}", "destination", destination);
+    return act(call, "pause", naming(call), NULL,
+               "Paused, until it is resumed or the broker stops");
+}
+
+mr_status mr_cli_resume(const struct mr_invocation *call)
+{
+    return act(call, "resume", naming(call), NULL, "Resumed");
 }
 
 mr_status mr_cli_purge(const struct mr_invocation *call)
 {
-    return act(call, "purge", naming(call->operands[0]), "purged", "purged");
+    return act(call, "purge", naming(call), "purged", "purged");
 }
 
 mr_status mr_cli_unretain(const struct mr_invocation *call)
 {
-    return act(call, "unretain", naming(call->operands[0]), "removed", "removed");
+    return act(call, "unretain", naming(call), "removed", "removed");
 }
 
 mr_status mr_cli_delete(const struct mr_invocation *call)
 {
-    return act(call, "delete", naming(call->operands[0]), NULL, "Deleted");
-}
-
-mr_status mr_cli_retry(const struct mr_invocation *call)
-{
-    json_t *body = naming(call->operands[0] ? call->operands[0] : "/queue/ActiveMQ.DLQ");
-    if (call->count > 0)
-        body = with(body, MR_TEXT("limit"), json_integer(call->count));
-    return act(call, "retry", body, "moved", "moved back");
+    return act(call, "delete", naming(call), NULL, "Deleted");
 }
 
 mr_status mr_cli_dispatch(const struct mr_invocation *call)
@@ -73,8 +60,8 @@ mr_status mr_cli_dispatch(const struct mr_invocation *call)
     if (!is_inline && !is_auto && strcmp(call->operands[1], "pooled") != 0)
         return mr_fail(MR_EINVAL, "the mode is inline or pooled, or auto, not '%s'",
                        call->operands[1]);
-    json_t *body = with(naming(call->operands[0]), MR_TEXT("optimizedDispatch"),
-                        is_auto ? json_string("auto") : json_boolean(is_inline));
+    json_t *body = mr_cli_with(naming(call), "optimizedDispatch",
+                               is_auto ? json_string("auto") : json_boolean(is_inline));
     return act(call, "dispatch", body, NULL, "Changed, until the settings are next loaded");
 }
 
@@ -91,7 +78,8 @@ mr_status mr_cli_pool(const struct mr_invocation *call)
             return mr_fail(MR_EINVAL, "a change is KEY=VALUE, such as corePoolSize=16, not '%s'",
                            *pair);
         }
-        body = with(body, key, json_string(key.data + key.size + 1));
+        (*pair)[key.size] = '\0';
+        body = mr_cli_with(body, key.data, json_string(key.data + key.size + 1));
     }
     return act(call, "pool", body, NULL, "Changed, until the settings are next loaded");
 }
@@ -114,19 +102,4 @@ mr_status mr_cli_resolve(const struct mr_invocation *call)
 {
     json_t *body = json_pack("{ssss}", "xid", call->operands[0], "decision", call->operands[1]);
     return act(call, "resolve", body, NULL, "Done");
-}
-
-/* The broker has its own working folder, so a relative path is completed here. */
-mr_status mr_cli_backup(const struct mr_invocation *call)
-{
-    const char *folder = call->operands[0];
-    if (*folder == '/' || !*folder)
-        return act(call, "backup", json_pack("{ss}", "folder", folder), NULL, "Backed up");
-
-    char *here = getcwd(NULL, 0);
-    if (!here)
-        return mr_fail(MR_EIO, "cannot find the working folder: %s", strerror(errno));
-    json_t *body = json_pack("{ss++}", "folder", here, "/", folder);
-    free(here);
-    return act(call, "backup", body, NULL, "Backed up");
 }

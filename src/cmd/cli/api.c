@@ -1,4 +1,4 @@
-/* One request on libevent's HTTP client, with the same TLS rules as the library's connections. */
+/* Requests on libevent's HTTP client, with the same TLS rules as the library's connections. */
 #include "cmd/cli/api.h"
 
 #include <event2/buffer.h>
@@ -15,6 +15,7 @@
 
 enum {
     DEFAULT_PORT = 8161,
+    ACCEPTED = 202,
     HTTP_UNAUTHORIZED = 401,
     READ_TIMEOUT = 30,     /* seconds */
     ACTION_TIMEOUT = 86400 /* a backup or a purge takes as long as the store is large */
@@ -149,19 +150,19 @@ static mr_status send_request(struct exchange *exchange, const char *name, const
     struct evhttp_request *request = evhttp_request_new(on_answer, exchange);
     if (!request)
         return mr_out_of_memory();
-    if (!fill_request(exchange, request, body)) {
+    struct mr_buffer path = {0};
+    if (!fill_request(exchange, request, body) || !mr_buffer_printf(&path, "/api/%s", name)) {
         evhttp_request_free(request);
         return mr_out_of_memory();
     }
 
-    char path[64];
-    snprintf(path, sizeof path, "/api/%s", name);
     evhttp_connection_set_timeout(exchange->connection, body ? ACTION_TIMEOUT : READ_TIMEOUT);
     void (*on_broken_pipe)(int) = signal(SIGPIPE, SIG_IGN);
     if (evhttp_make_request(exchange->connection, request, body ? EVHTTP_REQ_POST : EVHTTP_REQ_GET,
-                            path) == 0)
+                            path.data) == 0)
         event_base_dispatch(exchange->base);
     signal(SIGPIPE, on_broken_pipe);
+    mr_buffer_free(&path);
     return MR_OK;
 }
 
@@ -176,9 +177,14 @@ static mr_status check_answer(const struct exchange *exchange)
                        X509_verify_cert_error_string(verdict));
     if (exchange->code == HTTP_UNAUTHORIZED)
         return mr_fail(MR_EDENIED, "log in as an admin, with --user and $MILLRACE_PASSWORD");
-    if (error)
-        return mr_fail(MR_EFAILED, "%s", error);
-    if (exchange->code != HTTP_OK || !json_is_object(exchange->answer))
+    bool succeeded = exchange->code == HTTP_OK || exchange->code == ACCEPTED;
+    const char *kind = json_string_value(json_object_get(exchange->answer, "status"));
+    if (error && !succeeded)
+        return mr_fail(kind && strcmp(kind, mr_status_name(MR_EFULL)) == 0 ? MR_EFULL : MR_EFAILED,
+                       "%s", error);
+    if (exchange->code == HTTP_ENTITYTOOLARGE)
+        return mr_fail(MR_ELIMIT, "the request is larger than the broker takes");
+    if (!succeeded || !json_is_object(exchange->answer))
         return mr_fail(MR_EIO,
                        "no admin listener answers %s on %s port %d; start millraced with --admin, "
                        "or name its address with --admin here",
@@ -192,18 +198,27 @@ static void ignore_log(int severity, const char *line)
     (void)line;
 }
 
-mr_status mr_cli_call(const struct mr_invocation *call, const char *name, const json_t *body,
-                      json_t **answer)
+static mr_status ask(struct exchange *exchange, const char *name, const json_t *body)
+{
+    json_decref(exchange->answer);
+    exchange->answer = NULL;
+    exchange->code = 0;
+    mr_status status = send_request(exchange, name, body);
+    return status == MR_OK ? check_answer(exchange) : status;
+}
+
+static mr_status converse(const struct mr_invocation *call, const char *name, const json_t *opener,
+                          const json_t *body, json_t **answer)
 {
     event_set_log_callback(ignore_log);
     struct exchange exchange = {.call = call};
     mr_status status = read_address(&exchange);
     if (status == MR_OK)
         status = open_connection(&exchange);
+    if (status == MR_OK && opener)
+        status = ask(&exchange, name, opener);
     if (status == MR_OK)
-        status = send_request(&exchange, name, body);
-    if (status == MR_OK)
-        status = check_answer(&exchange);
+        status = ask(&exchange, name, body);
     if (status == MR_OK)
         *answer = json_incref(exchange.answer);
 
@@ -215,4 +230,70 @@ mr_status mr_cli_call(const struct mr_invocation *call, const char *name, const 
     SSL_free(exchange.tls);
     mr_uri_free(exchange.uri);
     return status;
+}
+
+mr_status mr_cli_call(const struct mr_invocation *call, const char *name, const json_t *body,
+                      json_t **answer)
+{
+    return converse(call, name, NULL, body, answer);
+}
+
+static mr_status not_utf8(void)
+{
+    return mr_fail(MR_EINVAL, "names and values must be valid UTF-8");
+}
+
+mr_status mr_cli_get(const struct mr_invocation *call, const char *name, json_t *query,
+                     json_t **answer)
+{
+    if (!query)
+        return not_utf8();
+    struct mr_buffer path = {0};
+    char separator = '?';
+    mr_buffer_printf(&path, "%s", name);
+    for (void *member = json_object_iter(query); member;
+         member = json_object_iter_next(query, member), separator = '&') {
+        char *value = evhttp_uriencode(json_string_value(json_object_iter_value(member)), -1, 0);
+        path.failed |= !value || !mr_buffer_printf(&path, "%c%s=%s", separator,
+                                                   json_object_iter_key(member), value);
+        free(value);
+    }
+    mr_status status =
+        path.failed ? mr_out_of_memory() : mr_cli_call(call, path.data, NULL, answer);
+    mr_buffer_free(&path);
+    json_decref(query);
+    return status;
+}
+
+mr_status mr_cli_post_large(const struct mr_invocation *call, const char *name, json_t *opener,
+                            json_t *body, json_t **answer)
+{
+    mr_status status = body ? converse(call, name, opener, body, answer) : not_utf8();
+    json_decref(opener);
+    json_decref(body);
+    return status;
+}
+
+mr_status mr_cli_post(const struct mr_invocation *call, const char *name, json_t *body,
+                      json_t **answer)
+{
+    return mr_cli_post_large(call, name, NULL, body, answer);
+}
+
+json_t *mr_cli_with(json_t *object, const char *name, json_t *value)
+{
+    if (json_object_set_new(object, name, value) == 0)
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
+json_t *mr_cli_query(const struct mr_invocation *call, const char *source)
+{
+    json_t *query = call->client_id
+                        ? json_pack("{ss ss}", "clientId", call->client_id, "durableName", source)
+                        : json_pack("{ss}", "destination", source);
+    if (call->selector)
+        query = mr_cli_with(query, "selector", json_string(call->selector));
+    return call->state ? mr_cli_with(query, "state", json_string(call->state)) : query;
 }

@@ -20,7 +20,7 @@ static const struct flag {
 } flags[MR_FLAGS] = {
     [MR_FLAG_FILE] = {'f', "FILE", NULL,
                       SETTING("file", file, STRING, NULL,
-                              "send this file as one message; - is standard input")},
+                              "read this file; send takes it as one message; - is standard input")},
     [MR_FLAG_HEADER] = {'H', "NAME=VALUE", NULL,
                         SETTING("header", headers, LIST, NULL,
                                 "a STOMP header, such as reply-to, or a property")},
@@ -48,6 +48,18 @@ static const struct flag {
     [MR_FLAG_SELECTOR] = {'s', "SELECTOR", NULL,
                           SETTING("selector", selector, STRING, NULL,
                                   "only messages that match, such as \"colour = 'red'\"")},
+    [MR_FLAG_ID] = {0, "ID", NULL,
+                    SETTING("id", ids, LIST, NULL,
+                            "only the message with this id; may be repeated")},
+    [MR_FLAG_STATE] = {0, "STATE", NULL,
+                       SETTING("state", state, STRING, NULL,
+                               "only messages that are ready, delayed or inFlight")},
+    [MR_FLAG_CLIENT_ID] = {0, "ID", NULL,
+                           SETTING("client-id", client_id, STRING, NULL,
+                                   "name a durable subscription of this client, not a queue")},
+    [MR_FLAG_BACKGROUND] = {0, NULL, NULL,
+                            SETTING("background", background, BOOL, NULL,
+                                    "print the job's number, and leave it running")},
     [MR_FLAG_RAW] = {0, NULL, NULL,
                      SETTING("raw", raw, BOOL, NULL, "add no line end after a body")},
     [MR_FLAG_BROKER_NAME] = {0, "NAME", NULL,
@@ -79,8 +91,9 @@ const char *mr_cli_flag_name(enum mr_flag flag)
 
 static mr_status set_flag(const struct flag *flag, const char *value, struct mr_invocation *call)
 {
+    struct mr_buffer *list = flag == &flags[MR_FLAG_ID] ? &call->ids : &call->headers;
     if (flag->setting.type == MR_SETTING_LIST)
-        return mr_buffer_append(&call->headers, &value, sizeof value) ? MR_OK : mr_out_of_memory();
+        return mr_buffer_append(list, &value, sizeof value) ? MR_OK : mr_out_of_memory();
     return mr_setting_store(&flag->setting, flag->placeholder ? value : "true", call);
 }
 

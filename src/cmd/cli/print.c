@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "base/buffer.h"
 #include "base/error.h"
@@ -101,7 +102,7 @@ static void print_row(struct mr_buffer *cell, const struct mr_column *columns, c
     int gap = 0;
     for (size_t i = 0; columns[i].heading; i++) {
         int spare = widths[i] - fill_cell(cell, &columns[i], row);
-        int before = columns[i].kind == MR_CELL_TEXT ? 0 : spare;
+        int before = columns[i].kind == MR_CELL_TEXT || columns[i].kind == MR_CELL_TIME ? 0 : spare;
         printf("%*s%.*s", gap + before, "", (int)cell->size, cell->failed ? "" : cell->data);
         gap = 2 + spare - before;
     }
@@ -144,4 +145,16 @@ mr_status mr_cli_print_record(const struct mr_column *columns, const json_t *rec
         printf("%-28s%.*s\n", columns->heading, (int)cell.size, cell.failed ? "" : cell.data);
     }
     return finish(&cell);
+}
+
+mr_status mr_cli_print_body(struct mr_text body, bool raw)
+{
+    if (isatty(STDOUT_FILENO)) {
+        for (struct mr_text line; mr_text_split(&body, '\n', &line); putchar('\n'))
+            mr_cli_print_text(stdout, line);
+    } else {
+        fwrite(body.data, 1, body.size, stdout);
+        fputs(raw ? "" : "\n", stdout);
+    }
+    return mr_cli_flush();
 }

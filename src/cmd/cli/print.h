@@ -11,6 +11,9 @@
 /* Spells control characters and malformed UTF-8 as \xNN. */
 void mr_cli_print_text(FILE *out, struct mr_text text);
 
+/* A pipe or a file gets the very bytes; a terminal gets their lines, made harmless. */
+mr_status mr_cli_print_body(struct mr_text body, bool raw);
+
 /* On one line, in ASCII. NULL counts as a failed allocation. */
 mr_status mr_cli_print_json(const json_t *value);
 

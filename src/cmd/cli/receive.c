@@ -5,13 +5,14 @@
 #include <inttypes.h>
 #include <openssl/evp.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "cmd/cli/cli.h"
+#include "cmd/cli/answers.h"
 #include "cmd/cli/headers.h"
 #include "cmd/cli/print.h"
 
@@ -89,17 +90,9 @@ static mr_status print_as_json(const mr_message *message)
     return status;
 }
 
-/* A pipe or a file gets the very bytes; a terminal gets their lines, made harmless. */
-static mr_status print_body(struct mr_text body, bool raw)
+mr_status mr_cli_print_message(const struct mr_invocation *call, const mr_message *message)
 {
-    if (isatty(STDOUT_FILENO)) {
-        for (struct mr_text line; mr_text_split(&body, '\n', &line); putchar('\n'))
-            mr_cli_print_text(stdout, line);
-    } else {
-        fwrite(body.data, 1, body.size, stdout);
-        fputs(raw ? "" : "\n", stdout);
-    }
-    return mr_cli_flush();
+    return call->json ? print_as_json(message) : mr_cli_print_body(body_of(message), call->raw);
 }
 
 static bool output_is_pipe(void)
@@ -142,35 +135,55 @@ static mr_status open_consumer(const struct mr_invocation *call, mr_session *ses
     return status;
 }
 
+/* Waits for every acknowledgement, and says which of the messages written may come again. */
+static mr_status conclude(struct mr_cli_answers *acks, int64_t written, mr_status status)
+{
+    status = mr_cli_answers_await(acks, status);
+    if (acks->succeeded < written)
+        return mr_fail(status,
+                       "%" PRId64 " written, of which those from number %" PRId64
+                       " on may come again: %s",
+                       written, acks->succeeded + 1, mr_last_error());
+    if (status != MR_OK && status != MR_ETIMEDOUT && written > 0)
+        return mr_fail(status, "stopped with %" PRId64 " consumed: %s", written, mr_last_error());
+    return status;
+}
+
 static mr_status receive_all(const struct mr_invocation *call, mr_session *session)
 {
     /* What is fetched ahead is kept from other consumers, and returns marked as redelivered. */
-    mr_consumer *consumer = NULL;
+    struct mr_cli_answers acks = MR_CLI_ANSWERS_INIT;
     mr_status status =
-        open_consumer(call, session, call->count > 0 ? "prefetchSize=1" : NULL, &consumer);
+        open_consumer(call, session, call->count > 0 ? "prefetchSize=1" : NULL, &acks.consumer);
 
     /* A reader such as `head` decides how many it takes, and a pipe would swallow many more. */
     bool follows_reader = call->count == 0 && output_is_pipe();
+    (void)signal(SIGPIPE, SIG_IGN); /* acknowledgements may still be on their way */
 
-    for (int64_t taken = 0; status == MR_OK && (call->count == 0 || taken < call->count); taken++) {
+    int64_t written = 0;
+    while (status == MR_OK && (call->count == 0 || written < call->count) &&
+           !mr_cli_answers_have_failed(&acks)) {
         mr_message *message;
-        status = mr_receive(consumer, call->timeout > 0 ? call->timeout : MR_FOREVER, &message);
+        status =
+            mr_receive(acks.consumer, call->timeout > 0 ? call->timeout : MR_FOREVER, &message);
+        if (status == MR_ETIMEDOUT && call->count == 0)
+            return conclude(&acks, written, MR_OK);
         if (status == MR_ETIMEDOUT)
-            return call->count == 0
-                       ? MR_OK
-                       : mr_fail(status, "only %" PRId64 " of %" PRId64 " messages came in time",
-                                 taken, call->count);
+            mr_set_error("only %" PRId64 " of %" PRId64 " messages came in time", written,
+                         call->count);
         if (status != MR_OK)
-            return status;
+            break;
 
-        status = call->json ? print_as_json(message) : print_body(body_of(message), call->raw);
+        status = mr_cli_print_message(call, message);
         if (status == MR_OK && follows_reader)
             status = wait_until_read();
+        written += status == MR_OK;
         if (status == MR_OK)
-            status = mr_acknowledge(message);
+            status = mr_acknowledge_async(message, mr_cli_on_answer, &acks);
+        acks.asked += status == MR_OK;
         mr_message_release(message);
     }
-    return status;
+    return conclude(&acks, written, status);
 }
 
 static bool has_option(const char *uri, const char *name)

@@ -1,4 +1,4 @@
-/* The connection that send, receive and browse share. Flags become options of its URI. */
+/* The connection that send, request, receive and browse share. Flags become options of its URI. */
 #include <event2/http.h>
 #include <stdlib.h>
 
@@ -18,7 +18,7 @@ static void add_option(struct mr_buffer *uri, const char *name, const char *valu
     free(escaped);
 }
 
-static mr_status connect_to_broker(const struct mr_invocation *call, mr_connection **out)
+mr_status mr_cli_connect(const struct mr_invocation *call, mr_connection **out)
 {
     /* A vm:// URI would start a broker in this process, and lose the message on exit. */
     if (strncasecmp(call->url, "vm:", 3) == 0)
@@ -50,7 +50,7 @@ mr_status mr_cli_with_session(const struct mr_invocation *call, mr_ack_mode mode
                               mr_status (*work)(const struct mr_invocation *, mr_session *))
 {
     mr_connection *connection = NULL;
-    mr_status status = connect_to_broker(call, &connection);
+    mr_status status = mr_cli_connect(call, &connection);
     if (status != MR_OK)
         return status;
 
@@ -58,7 +58,11 @@ mr_status mr_cli_with_session(const struct mr_invocation *call, mr_ack_mode mode
     status = mr_session_open(connection, mode, &session);
     if (status == MR_OK)
         status = work(call, session);
+    return mr_cli_close_with(connection, status);
+}
 
+mr_status mr_cli_close_with(mr_connection *connection, mr_status status)
+{
     struct mr_error error;
     mr_error_save(&error, status);
     mr_connection_close(connection);
