@@ -286,7 +286,9 @@ static mr_status check(struct mr_conn *conn, const struct mr_payload *message,
     mr_status status = mr_names_parse(&conn->sink, names, MR_RIGHT_WRITE, &name);
     if (status != MR_OK)
         return status;
-    if (memchr(names.data, ',', names.size) || !mr_payload_field(message, MR_FIELD_REPLY_TO).size)
+    struct mr_text first;
+    mr_text_split(&names, ',', &first);
+    if (names.data || !mr_payload_field(message, MR_FIELD_REPLY_TO).size)
         return mr_fail(MR_EINVAL, "a query for statistics needs one destination, and a reply-to");
     if (has_property(message, RESET))
         return mr_fail(MR_EUNSUPPORTED, RESET " is not supported: subtract an earlier reply");
