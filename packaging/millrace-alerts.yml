@@ -101,6 +101,16 @@ groups:
           summary: "A slow subscriber of {{ $labels.destination }} is losing messages."
           description: Speed it up, or make its subscription durable.
 
+      - alert: MillraceBridgeStopped
+        expr: >
+          (millrace_bridge_connected == 0 or millrace_bridge_blocked == 1)
+          and on (instance) millrace_active == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Messages do not cross the bridge {{ $labels.bridge }}."
+          description: The console shows its last error.
+
       - alert: MillraceLimitReached
         expr: increase(millrace_refused_by_limit_total[15m]) > 0
         labels: {severity: warning}

@@ -261,10 +261,23 @@ const struct mr_admin_route *mr_admin_route_find(const char *path)
     return mr_console_route_find(path);
 }
 
+/* Converts the arguments that are clients' names between their bytes and what reports show. */
+static mr_status convert_names(json_t *arguments, json_t *(*convert)(const char *))
+{
+    static const char *const keys[] = {"clientId", "durableName"};
+    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
+        const char *name = json_string_value(json_object_get(arguments, keys[i]));
+        if (name && json_object_set_new(arguments, keys[i], convert(name)) != 0)
+            return mr_out_of_memory();
+    }
+    return MR_OK;
+}
+
 static void log_change(const struct mr_admin_call *call)
 {
     struct mr_buffer arguments = {0};
-    if (mr_json_write(call->arguments, &arguments))
+    if (convert_names(call->arguments, mr_json_name) == MR_OK &&
+        mr_json_write(call->arguments, &arguments))
         mr_log(MR_LOG_INFO, "%s did %s %.*s", call->user ? call->user : "an operator",
                call->route->path, (int)arguments.size - 1, arguments.data);
     mr_buffer_free(&arguments);
@@ -275,6 +288,8 @@ mr_status mr_admin_route_answer(struct mr_admin_call *call)
     unsigned flags = call->route->flags;
     mr_status status =
         flags & MR_ADMIN_ROUTE_NEEDS_CORE ? mr_subject_core(call->subject, &call->core) : MR_OK;
+    if (status == MR_OK && call->core)
+        status = convert_names(call->arguments, mr_json_name_bytes);
     if (status == MR_OK)
         status = call->route->answer(call);
     if (call->core)

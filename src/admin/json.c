@@ -1,5 +1,7 @@
 #include "admin/json.h"
 
+#include <stdlib.h>
+
 json_t *mr_json_name(const char *name)
 {
     struct mr_text text = mr_text_of(name);
@@ -17,6 +19,26 @@ json_t *mr_json_name(const char *name)
     }
     json_t *string = escaped.failed ? NULL : json_stringn_nocheck(escaped.data, escaped.size);
     mr_buffer_free(&escaped);
+    return string;
+}
+
+json_t *mr_json_name_bytes(const char *shown)
+{
+    static const struct mr_text mark = {"\uFFFD", sizeof "\uFFFD" - 1};
+    struct mr_buffer name = {0};
+    for (struct mr_text rest = mr_text_of(shown); rest.size > 0;) {
+        const char *digits = mr_text_starts(rest, mark) ? rest.data + mark.size : "";
+        bool is_escaped = digits[0] && strchr("89ABCDEF", digits[0]) && digits[1] &&
+                          strchr("0123456789ABCDEF", digits[1]);
+        char byte = rest.data[0];
+        if (is_escaped)
+            byte = (char)strtoul((char[]){digits[0], digits[1], '\0'}, NULL, 16);
+        mr_buffer_append(&name, &byte, 1);
+        rest = mr_text_after(rest, is_escaped ? mark.size + 2 : 1);
+    }
+    json_t *string =
+        name.failed ? NULL : json_stringn_nocheck(name.size ? name.data : "", name.size);
+    mr_buffer_free(&name);
     return string;
 }
 

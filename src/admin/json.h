@@ -10,6 +10,9 @@
  */
 json_t *mr_json_name(const char *name);
 
+/* The reverse. The string that it makes may not be UTF-8, and so must not be written as JSON. */
+json_t *mr_json_name_bytes(const char *shown);
+
 /* Reads a whole number, or a truth value as 0 or 1. False if it is neither. */
 bool mr_json_to_number(const json_t *value, int64_t *out);
 

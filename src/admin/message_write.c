@@ -140,8 +140,8 @@ static void put_dead_letter(struct writer *writer, json_t *object, const struct 
     put(writer, about, "origin", mr_json_text(letter.origin));
     put(writer, about, "cause", mr_json_string(letter.cause));
     if (letter.durable_name) {
-        put(writer, about, "clientId", mr_json_string(letter.client_id));
-        put(writer, about, "durableName", mr_json_string(letter.durable_name));
+        put(writer, about, "clientId", mr_json_name(letter.client_id));
+        put(writer, about, "durableName", mr_json_name(letter.durable_name));
     }
     put(writer, object, "deadLetter", about);
 }

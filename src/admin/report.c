@@ -349,7 +349,7 @@ static json_t *list_branches(struct mr_core *core)
 static void add_session(const struct mr_mqtt_session_report *report, void *list)
 {
     struct builder item = {json_object()};
-    put_string(&item, "clientId", report->client_id);
+    put_name(&item, "clientId", report->client_id);
     put_string(&item, "user", report->user);
     put_flag(&item, "connected", report->connected);
     put_number(&item, "absence", report->absence);

@@ -234,6 +234,9 @@ START_TEST(names_that_are_not_utf8_stay_distinct)
         json_t *name = mr_json_name(names[i][0]);
         ck_assert_str_eq(json_string_value(name), names[i][1]);
         json_decref(name);
+        name = mr_json_name_bytes(names[i][1]);
+        ck_assert_str_eq(json_string_value(name), names[i][0]);
+        json_decref(name);
     }
 }
 END_TEST

@@ -1,5 +1,6 @@
 """The console in Chromium: its lists, its figures, and what it says of a broker in trouble."""
 
+import json
 import signal
 import socket
 import subprocess
@@ -149,6 +150,51 @@ class Lists(ConsoleCase):
         self.visit("destinations")
         self.choose(".order", "-depth")
         self.page.wait_for("location.hash.includes('-depth')")
+
+
+class Services(ConsoleCase):
+    def test_a_bridge_shows_what_has_crossed_and_why_it_has_stopped(self):
+        remote = self.broker()
+        self.start(
+            f"bridges: {{b: {{remote: 'stomp://127.0.0.1:{remote.port}', push: [queue.a]}}}}"
+        )
+        self.client.send_all("/queue/a", ["x"] * 3)
+        self.visit("bridges")
+        self.see_exactly("[data-label=Pushed]", ["3"])
+        remote.stop()
+        self.see("#bridges .tag", "connecting")
+        self.wait_until("[data-label='Last error']", lambda errors: errors != ["–"])
+
+    def test_a_retained_message_is_removed(self):
+        self.start()
+        for name in "/topic/kept", "/topic/stale":
+            self.client.send(name, "x", {"ActiveMQ.Retain": "true"})
+        self.visit("retained")
+        self.press("Remove", "tr", "/topic/stale")
+        self.answer("Remove")
+        self.see_exactly("#retained td.head", ["/topic/kept"])
+
+    def test_an_mqtt_session_is_deleted(self):
+        self.start(args=[*ADMIN, "--listen", "mqtt://127.0.0.1:0"])
+        with socket.create_connection(("127.0.0.1", self.server.port_of("mqtt"))) as device:
+            device.sendall(b"\x10\x11\0\4MQTT\4\0\0\0\0\5meter")  # CONNECT, keeping the session
+            self.visit("sessions")
+            self.see("#sessions td.head", "connected")
+        self.press("Delete", "tr", "meter")
+        self.answer("Delete")
+        self.see("#sessions .empty", "No MQTT client")
+
+    def test_a_prepared_branch_is_sent_its_decision(self):
+        """Preparing one takes a Java client, so the list is made up and the broker refuses."""
+        self.start()
+        self.visit("branches")
+        branch = "{xid: '1:AB:CD', state: 'prepared', age: 5000, sends: 1, acknowledgements: 0}"
+        self.alter_replies("branches", f"reply.branches = [{branch}]; reply.matched = 1")
+        self.press("Roll back")
+        self.answer("Roll back")
+        refusal = self.admin.try_post("resolve", xid="1:AB:CD", decision="rollback")
+        self.assertEqual(refusal.code, 404)
+        self.see_exactly(f"{DIALOG} .problem", [json.loads(refusal.text)["error"]])
 
 
 class Trouble(ConsoleCase):

@@ -55,6 +55,10 @@ SCENES = {
     },
     "MillraceDeadLetters": {"millrace_dead_lettered_total": (RISING, STEADY)},
     "MillraceMessagesDropped": {f"millrace_destination_dropped_total{QUEUE}": (RISING, STEADY)},
+    "MillraceBridgeStopped": {
+        'millrace_bridge_connected{bridge="b"}': ("0+0x30", STEADY),
+        "millrace_active": (STEADY, STEADY),
+    },
     "MillraceLimitReached": {"millrace_refused_by_limit_total": (RISING, STEADY)},
 }
 
@@ -89,7 +93,11 @@ class Monitoring(harness.TestCase):
         self.assertEqual(check.returncode, 0, check.stdout + check.stderr)
 
     def metrics(self):
-        server = self.broker(args=ADMIN)
+        remote = f"stomp://127.0.0.1:{self.broker().port}"
+        server = self.broker(
+            f"bridges: {{b: {{remote: '{remote}', push: [queue.out]}}}}", args=ADMIN
+        )
+        self.connect(server).send("/queue/out")
         client = self.connect(server, headers={"client-id": 'a "client"'})
         client.subscribe("/topic/t", headers={"activemq.subscriptionName": "durable"})
         client.subscribe("/queue/a", headers={"activemq.dispatchAsync": "auto"}, id="auto")
@@ -111,7 +119,9 @@ class Monitoring(harness.TestCase):
         self.assertEqual(len(series), len(set(series)))
         declared = {line.split()[2] for line in lines if line.startswith("# TYPE")}
         names = {name.partition("{")[0] for name in series}
-        self.assertEqual(declared, {re.sub("_(bucket|sum|count)$", "", name) for name in names})
+        names = {re.sub("_(bucket|sum|count)$", "", name) for name in names}
+        not_yet = {f"millrace_bridge_last_{event}_seconds" for event in ("transfer", "error")}
+        self.assertEqual(declared, names | not_yet)
 
     def test_the_rules_and_the_dashboard_name_only_metrics_that_exist(self):
         served = set(re.findall(r"^millrace_\w+", self.metrics(), re.MULTILINE))

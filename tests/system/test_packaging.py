@@ -22,6 +22,8 @@ INSTALLED = {
     *(f"share/bash-completion/completions/{name}" for name in PROGRAMS),
     *(f"share/man/man{page.suffix[1]}/{page.name}" for page in SOURCE.glob("man/*.[1-8]")),
     "share/doc/millrace/millrace.yaml",
+    "share/millrace/millrace-alerts.yml",
+    "share/millrace/millrace-dashboard.json",
     SETTINGS,
     UNIT,
 }

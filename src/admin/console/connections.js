@@ -5,11 +5,10 @@ import { consumerTable } from "./consumers.js";
 import { element, facts, fill, link, name, styled, tiles } from "./dom.js";
 import { count, duration, time } from "./format.js";
 import { connectionPlace } from "./places.js";
-import { table } from "./table.js";
+import { figure, table } from "./table.js";
 
 const ageOf = (item, broker) => duration(Math.max(broker.time - item.connectedAt, 0));
 const text = (label, key) => ({ label, sort: key, text: true, cell: (item) => (item[key] ? name(item[key]) : "–") });
-const figure = (label, key) => ({ label, sort: `-${key}`, cell: (item) => count(item[key]) });
 
 export const connectionTable = () => table({
   part: "connections",

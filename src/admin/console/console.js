@@ -4,6 +4,7 @@
 // second. The optional `reload` follows an operator's action, for what is too costly to poll.
 import { get } from "./api.js";
 import { branchTable } from "./branches.js";
+import { bridgeTable } from "./bridges.js";
 import { addSample } from "./charts.js";
 import { connectionTable, connectionView } from "./connections.js";
 import { consumerTable } from "./consumers.js";
@@ -15,6 +16,8 @@ import { jobTable } from "./jobs.js";
 import { brokerSamples, overview } from "./overview.js";
 import { here, place } from "./places.js";
 import { poolTable } from "./pools.js";
+import { retainedTable } from "./retained.js";
+import { sessionTable } from "./sessions.js";
 
 const POLL_MS = 1000;
 const FROZEN_AFTER_MS = 4000;
@@ -31,6 +34,9 @@ const VIEWS = new Map([
   ["pools", { label: "Pools", make: poolTable }],
   ["jobs", { label: "Jobs", make: jobTable }],
   ["branches", { label: "XA", make: branchTable }],
+  ["bridges", { label: "Bridges", make: bridgeTable }],
+  ["sessions", { label: "MQTT", make: sessionTable }],
+  ["retained", { label: "Retained", make: retainedTable }],
 ]);
 
 let view, broker;
@@ -52,6 +58,7 @@ function condition() {
 }
 
 function showCondition() {
+  $("nav [href$=sessions]").hidden = !!broker && !("mqttSessions" in broker); // built without MQTT
   const [state, tone, trouble] = condition();
   $("#state").className = `tag ${tone}`;
   $("#trouble").className = tone === "bad" ? "bad" : "warn";

@@ -3,7 +3,7 @@ import { button, link, styled, tag } from "./dom.js";
 import { age, count, notes } from "./format.js";
 import { destinationPlace } from "./places.js";
 import { sendDialog } from "./send.js";
-import { table } from "./table.js";
+import { figure, table } from "./table.js";
 
 export const isDurable = (item) => typeof item.durableName === "string";
 
@@ -17,8 +17,6 @@ export const destinationTags = (item) => [
 export function inlineShare({ inlineRate, pooledRate }) {
   return inlineRate + pooledRate > 0 ? `${Math.round((100 * inlineRate) / (inlineRate + pooledRate))}%` : "–";
 }
-
-const figure = (label, key) => ({ label, sort: `-${key}`, cell: (item) => count(item[key]) });
 
 const columns = [
   {

@@ -120,7 +120,7 @@ export function messageList(source, title) {
         const reply = await get("browse", request, { reviver: keepDigits });
         if (turn !== asked || !node.isConnected) return;
         found.push(...reply.messages);
-        after = reply.next ?? null;
+        after = reply.next;
         [messages, following, failed] = [[...found], after, false];
         show(after !== null ? "Searching…" : query.selector || query.state ? "No message matches." : "No messages.");
       } while (after !== null && found.length < PAGE);

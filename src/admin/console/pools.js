@@ -3,7 +3,7 @@ import { post } from "./api.js";
 import { ask, field } from "./dialogs.js";
 import { button, element, name } from "./dom.js";
 import { count } from "./format.js";
-import { table } from "./table.js";
+import { figure, table } from "./table.js";
 
 const SIZES = ["corePoolSize", "maximumPoolSize", "queueSize"];
 
@@ -33,7 +33,6 @@ function resizeDialog(item) {
 
 export function poolTable() {
   const latest = new Map(); // a button outlives the item that it was made for
-  const figure = (label, key) => ({ label, sort: `-${key}`, cell: (item) => count(item[key]) });
   return table({
     part: "pools",
     title: "Pools",

@@ -5,13 +5,16 @@
 // column without a label holds its buttons.
 import { get } from "./api.js";
 import { button, element, fill, options, styled } from "./dom.js";
-import { plural } from "./format.js";
+import { count, plural } from "./format.js";
 import { here, remember } from "./places.js";
 
 const TYPING_MS = 200;
+const UNAVAILABLE = 503; // from a standby, for a list that only an active broker has
 
 const reversed = (order) => (order.startsWith("-") ? order.slice(1) : `-${order}`);
 const classOf = (column, i) => (!column.label ? "actions" : i === 0 ? "text head" : column.text ? "text" : "");
+
+export const figure = (label, key) => ({ label, sort: `-${key}`, cell: (item) => count(item[key]) });
 
 export const headingsOf = (columns, content = (column) => column.label) =>
   columns.map((column, i) => element("th", { className: classOf(column, i), scope: "col" }, content(column)));
@@ -42,8 +45,8 @@ export function rowsIn(body, columns, key) {
   };
 }
 
-// `part` names the list in the reply, and is its path too unless `path` is given.
-export function table({ part, path = part, title, columns, key, sort, where = {}, size = 50, empty, tools }) {
+// `part` names the list in the API, and `where` has the arguments that every request for it takes.
+export function table({ part, title, columns, key, sort, where = {}, size = 50, empty, tools }) {
   const saved = here().values;
   const state = {
     filter: saved[`${part}.filter`] ?? "",
@@ -111,14 +114,16 @@ export function table({ part, path = part, title, columns, key, sort, where = {}
   async function load(byRequest) {
     const turn = ++asked;
     try {
-      const reply = await get(path, { ...where, ...state, limit: size });
+      const reply = await get(part, { ...where, ...state, limit: size });
       if (turn !== asked || !node.isConnected) return;
       if (state.offset > 0 && state.offset >= reply.matched)
         change({ offset: Math.max(Math.ceil(reply.matched / size) - 1, 0) * size });
       else
         show(reply, byRequest);
     } catch (error) {
-      if (turn === asked) fill(notice, `This list is not current: ${error.message}`);
+      if (turn !== asked) return;
+      if (error.code === UNAVAILABLE && !broker?.active) show({ [part]: [], matched: 0 }, true);
+      else fill(notice, `This list is not current: ${error.message}`);
     }
   }
 

@@ -2,11 +2,12 @@
 import { get, post } from "./api.js";
 import { ask, field, progressDialog } from "./dialogs.js";
 import { element } from "./dom.js";
-import { plural } from "./format.js";
+import { bytes, plural } from "./format.js";
 
-const BATCH_LINES = 500;
-const BATCH_CHARACTERS = 256 << 10;
+const BATCH_BYTES = 60 << 10; // the API takes 64 KiB in a request
 const KEEP_FILE_MS = 60000;
+
+const sizeOf = (line) => new TextEncoder().encode(line).length + 1;
 
 // Writes each number back as it came, since a long may have more digits than a number holds.
 function keepNumbers(key, value, context) {
@@ -51,8 +52,8 @@ async function importLines(destination, lines) {
     while (at < lines.length) {
       if (stopped) throw new Error("The import was stopped.");
       let end = at + 1;
-      for (let size = lines[at].length; end < lines.length && end - at < BATCH_LINES; end++)
-        if ((size += lines[end].length) > BATCH_CHARACTERS) break;
+      for (let size = sizeOf(lines[at]); end < lines.length; end++)
+        if ((size += sizeOf(lines[end])) > BATCH_BYTES) break;
       const batch = lines.slice(at, end).filter((line) => line.trim());
       if (batch.length > 0)
         done += (await post("import", `{"destination":${JSON.stringify(destination)},"messages":[${batch}]}`)).sent;
@@ -66,6 +67,8 @@ async function importLines(destination, lines) {
 }
 
 function checkLine(line, i) {
+  if (sizeOf(line) > BATCH_BYTES)
+    throw new Error(`Line ${i + 1} is over ${bytes(BATCH_BYTES)}, so nothing was imported. Use millrace import.`);
   try {
     if (line.trim()) JSON.parse(line);
   } catch {
