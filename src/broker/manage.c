@@ -114,15 +114,8 @@ mr_status mr_core_resolve_branch(struct mr_core *core, const char *xid, enum mr_
 {
     static const struct mr_link_origin origin = {"vm", "an operator", .trusted = true};
     struct mr_branch_request branch = {step, xid, .forced = true};
-    struct mr_sync_link link = {.timeout = -1};
-    mr_status status = mr_sync_link_open(&link, core, &origin, NULL, NULL);
-    if (status == MR_OK)
-        status =
-            mr_sync_link_ask(&link, (struct mr_request){MR_REQUEST_BRANCH, .branch = &branch}, 0);
-    struct mr_error error;
-    mr_error_save(&error, status);
-    mr_sync_link_close(&link);
-    return status == MR_OK ? MR_OK : mr_error_restore(&error);
+    return mr_sync_link_request(core, &origin,
+                                (struct mr_request){MR_REQUEST_BRANCH, .branch = &branch});
 }
 
 static mr_status back_up(struct mr_store *store, const void *backup)

@@ -101,8 +101,6 @@ struct mr_subscribe_options {
     bool browse;
     /* With optimizedDispatch=auto, for operators; valid until the unsubscribe. Or NULL. */
     const struct mr_budget *listener_budget;
-    /* On the broker's own link: takes the place of the selector, and runs under locks. Or NULL. */
-    bool (*accepts)(void *consumer, const struct mr_payload *payload);
 };
 
 /* One block that holds the strings too, for `free`; or NULL. */

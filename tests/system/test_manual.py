@@ -87,7 +87,7 @@ class Completion(Case):
     def test_what_is_offered(self):
         script = SOURCE / "packaging/completion.bash"
         for line, wanted in (
-            ("millrace re", "receive retry"),
+            ("millrace re", "request receive remove resume retry resolve"),
             ("millrace --user ann pu", "purge"),
             ("millrace send /queue/a --p", "--persistent --priority"),
             ("millrace purge /queue/a --p", ""),

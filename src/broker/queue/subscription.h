@@ -73,9 +73,6 @@ struct mr_subscription {
 static inline bool mr_subscription_wants(const struct mr_subscription *subscription,
                                          const struct mr_payload *payload, unsigned delivery_count)
 {
-    const struct mr_subscribe_options *options = subscription->options;
-    if (options->accepts)
-        return options->accepts(options->consumer, payload);
     return (!subscription->sink->user_name || mr_sink_may_read(subscription->sink, payload)) &&
            mr_filter_passes(&subscription->filter, payload, delivery_count);
 }
