@@ -60,6 +60,21 @@ START_TEST(failed_message_is_retried_and_a_rejected_one_is_a_dead_letter)
 }
 END_TEST
 
+START_TEST(consumer_sets_its_own_redelivery_limit)
+{
+    mr_session *session = connected(MR_ACK_INDIVIDUAL);
+    mr_consumer *consumer =
+        open_consumer(session, "/queue/a?maximumRedeliveries=1&redeliveryDelay=1ms");
+    assert_ok(send_text(session, "/queue/a", "job"));
+    for (int i = 0; i < 2; i++) {
+        mr_message *message = take_text(consumer, "job");
+        assert_ok(mr_message_fail(message, "later"));
+        mr_message_release(message);
+    }
+    expect_text(open_consumer(session, "/queue/ActiveMQ.DLQ"), "job");
+}
+END_TEST
+
 START_TEST(message_that_was_only_fetched_does_not_count_as_delivered)
 {
     mr_session *session = connected(MR_ACK_CLIENT);
@@ -174,6 +189,7 @@ void add_feature_tests(Suite *suite)
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, typed_properties_and_a_large_binary_body_arrive_whole);
     tcase_add_test(tests, failed_message_is_retried_and_a_rejected_one_is_a_dead_letter);
+    tcase_add_test(tests, consumer_sets_its_own_redelivery_limit);
     tcase_add_test(tests, message_that_was_only_fetched_does_not_count_as_delivered);
     tcase_add_test(tests, transaction_is_whole_or_absent);
     tcase_add_test(tests, browser_and_pull_come_to_an_end);
