@@ -347,7 +347,7 @@ mr_status mr_setting_tidy(const struct mr_setting *setting, const char *text, ch
 void mr_setting_print_text(struct mr_buffer *to, struct mr_text text)
 {
     bool plain = text.size && text.data[0] != '>' && text.data[0] != '*' && text.data[0] != '-' &&
-                 text.data[text.size - 1] != ':';
+                 text.data[text.size - 1] != ':' && !mr_text_equal_any_case(text, MR_TEXT("null"));
     for (size_t i = 0; plain && i < text.size; i++)
         plain = isalnum((unsigned char)text.data[i]) || strchr("./_-+:>*", text.data[i]);
     if (plain) {

@@ -418,6 +418,10 @@ class Files(Case):
             text = f"a{line_end}allowAnonymous: true{line_end}#"
             self.assert_means(document(f'<odd name="{text}"/>', f'brokerName="{text}"'))
 
+    def test_a_value_that_means_something_to_yaml_stays_text(self):
+        for name in ("null", "~", "- a", "#a", "*a", "!a"):
+            self.assert_means(document("", f'brokerName="{name}"'), f"brokerName: '{name}'")
+
     def test_a_bad_file_prints_only_its_cause(self):
         entities = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(10))
         for xml, wanted in (
