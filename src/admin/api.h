@@ -30,7 +30,8 @@ enum mr_admin_route_flag {
     MR_ADMIN_ROUTE_CHANGES = 1,    /* it takes a POST, and is logged */
     MR_ADMIN_ROUTE_NEEDS_CORE = 2, /* a standby refuses it */
     MR_ADMIN_ROUTE_OPEN = 4,       /* it needs no login and never waits, so the loop answers it */
-    MR_ADMIN_ROUTE_DOWNLOAD = 16   /* a browser saves the reply, and never shows it */
+    MR_ADMIN_ROUTE_DOWNLOAD = 8,   /* a browser saves the reply, and never shows it */
+    MR_ADMIN_ROUTE_TAKES_NUL = 16  /* its strings may hold \u0000, so it must mind their lengths */
 };
 
 struct mr_admin_route {

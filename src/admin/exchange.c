@@ -86,12 +86,13 @@ static mr_status take_body(struct mr_exchange *exchange)
                : mr_out_of_memory();
 }
 
-static mr_status read_body(struct evbuffer *body, json_t **out)
+static mr_status read_body(struct evbuffer *body, unsigned route_flags, json_t **out)
 {
+    size_t nul = route_flags & MR_ADMIN_ROUTE_TAKES_NUL ? JSON_ALLOW_NUL : 0;
     const char *bytes = (const char *)evbuffer_pullup(body, -1);
     json_error_t error;
     *out = json_loadb(bytes ? bytes : "", bytes ? evbuffer_get_length(body) : 0,
-                      JSON_REJECT_DUPLICATES, &error);
+                      JSON_REJECT_DUPLICATES | nul, &error);
     if (!json_is_object(*out))
         return mr_fail(MR_EINVAL, "the body must be a JSON object: %s",
                        *out ? "it is an array" : error.text);
@@ -182,7 +183,7 @@ void mr_exchange_answer(struct mr_exchange *exchange)
     struct mr_access *access = call->subject->retain_access(call->subject->context);
     mr_status status = log_in(exchange, access);
     if (status == MR_OK && exchange->body)
-        status = read_body(exchange->body, &call->arguments);
+        status = read_body(exchange->body, call->route->flags, &call->arguments);
     mr_exchange_conclude(exchange, status == MR_OK ? mr_admin_route_answer(call) : status);
     mr_access_release(access);
 }

@@ -211,6 +211,8 @@ mr_status mr_admin_body(struct mr_admin_call *call)
 static mr_status send_some(struct mr_admin_call *call, const char *destination,
                            const json_t *messages)
 {
+    if (strlen(destination) != json_string_length(json_object_get(call->arguments, "destination")))
+        return mr_fail(MR_EINVAL, "a destination's name holds no NUL");
     size_t wanted = json_array_size(messages), good = 0, sent = 0;
     wanted = wanted < MR_WALK_ROWS ? wanted : MR_WALK_ROWS;
     struct mr_read_message *read = calloc(wanted + 1, sizeof *read);

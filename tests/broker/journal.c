@@ -1,6 +1,7 @@
 /* A write that the store keeps failing: what goes on without it, and what must wait for it. */
 #include <millrace.h>
 
+#include "broker/messages.h"
 #include "broker/rig.h"
 
 #define OTHER "/queue/other"
@@ -213,9 +214,35 @@ START_TEST(an_acknowledgement_that_nobody_awaits_is_committed_without_company)
 }
 END_TEST
 
+START_TEST(a_move_that_the_store_fails_leaves_the_rest_in_their_places)
+{
+    set_everywhere("memoryLimit", "20KiB");
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    put_numbers(probe, (struct letter){.to = Q, .persistent = true}, 0, 700);
+    put(probe, Q, "poison", .persistent = true);
+    fail_changes(adds_poison);
+    struct mr_job_request move = {MR_JOB_MOVE, .query.source.destination = Q, .to = OTHER,
+                                  .limit = UINT64_MAX};
+    struct mr_job_report job;
+    assert_status(mr_core_run_job(core, &move, &job), MR_ESTORE);
+    ck_assert_uint_gt(job.done, 0);
+    ck_assert_uint_eq(report_of(OTHER).depth, job.done);
+    ck_assert_uint_eq(report_of(Q).depth, 701 - job.done);
+    ck_assert_uint_eq(report_of(Q).in_flight, 0);
+
+    mend();
+    consume_numbers(subscribe(probe, 10, OTHER), 0, (int)job.done, 1);
+    struct inbox *rest = subscribe(probe, 10, Q);
+    consume_numbers(rest, (int)job.done, 700, 1);
+    expect(rest, "poison");
+}
+END_TEST
+
 void add_journal_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "journal");
+    add_in_both_modes(tests, a_move_that_the_store_fails_leaves_the_rest_in_their_places);
     add_in_both_modes(tests, a_purge_that_fails_stops_nothing_else);
     add_in_both_modes(tests, a_send_that_fails_spares_the_rest_of_its_batch);
     add_in_both_modes(tests, a_queue_that_fails_every_send_costs_few_tries_and_spares_others);

@@ -108,11 +108,14 @@ class Exports(Case):
             (b"[]", "one whole JSON object"),
         ]:
             with self.subTest(bad):
-                given = b'\xef\xbb\xbf{"body": "1"}\r\n\n{"body": "2"}\n%s\n{"body": "3"}' % bad
+                given = (
+                    b'\xef\xbb\xbf{"body": "1"}\r\n\n{"body": "2\\u0000"}\n%s\n{"body": "3"}' % bad
+                )
                 self.assert_fails(
                     1, f"line 4, with 2 imported: .*{words}", "import", A, stdin=given
                 )
-                self.assertEqual(self.bodies(A), ["1", "2"])
+                first, second = self.exported(A)
+                self.assertEqual((first["body"], second["bodyBase64"]), ("1", "MgA="))
                 self.output("purge", A)
 
 

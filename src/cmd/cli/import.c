@@ -63,11 +63,15 @@ static mr_status flush(struct import *import)
 
 static mr_status add_line(struct import *import, struct mr_text line, size_t number)
 {
+    /* A large message goes first in its request, so that a refusal of the size is about it. */
+    mr_status status = line.size > READ_BYTES ? flush(import) : MR_OK;
+    if (status != MR_OK)
+        return status;
     json_error_t error;
     json_t *message = json_loadb(line.data, line.size,
                                  JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DECODE_ANY, &error);
     if (!json_is_object(message)) {
-        mr_status status = flush(import);
+        status = flush(import);
         if (status == MR_OK)
             status = stop_at(import, number,
                              mr_fail(MR_EFAILED, "each line must be one whole JSON object%s%s",
