@@ -121,7 +121,6 @@ window.addEventListener("brokerchange", () => {
 });
 // Nothing is polled while the page is hidden, so what it shows on its return is old.
 document.addEventListener("visibilitychange", () => {
-  if (!document.hidden) return;
   Object.assign($("#state"), { textContent: "connecting", className: "tag" });
   $("main").classList.add("stale");
 });
