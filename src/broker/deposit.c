@@ -212,6 +212,7 @@ mr_status mr_core_send(struct mr_core *core, const struct mr_operator *by, const
     if (good > 0 && (status = await_room(deposits, &good)) == MR_OK)
         status = mr_deposit_commit(shared, deposits, NULL, NULL, good);
     *sent = status == MR_OK ? good : 0;
+    core->sent_by_operators += *sent;
     for (size_t i = 0; i < prepared; i++)
         mr_payload_release(deposits[i].payload);
     mr_destination_unpin(to);

@@ -15,6 +15,7 @@ struct mr_core {
     struct mr_lane sweep; /* its one reference is the core's, and it holds none to the core */
     struct mr_timer sweep_timer;
     struct mr_job_table jobs;
+    _Atomic uint64_t sent_by_operators;
     struct mr_shared shared;
 };
 

@@ -96,6 +96,7 @@ mr_status mr_core_totals(struct mr_core *core, struct mr_totals *out)
         status = mr_conn_table_count_sent(core->connections, &totals.sent);
     if (status != MR_OK)
         return status;
+    totals.sent += core->sent_by_operators;
     totals.consumed = core->shared.consumed;
     totals.retried = core->shared.retried;
     totals.dead_lettered = core->shared.dead_lettered;

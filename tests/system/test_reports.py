@@ -90,6 +90,14 @@ class Figures(harness.TestCase):
             labels = f'destination="/queue/a",le="{bound}"'
             self.assertIn(f"millrace_destination_wait_seconds_bucket{{{labels}}} {count}", lines)
 
+    def test_the_broker_counts_each_send_once(self):
+        server = self.broker(args=ADMIN)
+        admin, client = Admin(server), self.connect(server, headers={"client-id": "c"})
+        client.subscribe("/topic/t", headers={"activemq.subscriptionName": "d"})
+        client.send("/topic/t,/queue/a")
+        admin.post("send", destination="/topic/t", body="x")
+        self.assertEqual(admin.get("broker")["broker"]["enqueued"], 2)
+
     def test_a_declared_queue_that_is_deleted_returns_only_with_a_reload(self):
         server = self.broker("destinations: {queue.a: {memoryLimit: 1MiB}}", args=ADMIN)
         admin = Admin(server)
