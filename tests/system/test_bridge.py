@@ -117,7 +117,7 @@ class Obstacles(bridging.TestCase):
                 hub = self.node(data="none", destinations={f"{kind}.full": small})
                 edge = self.bridged(uri(hub), push=f"{kind}.>")
                 slow = self.connect(hub)
-                slow.subscribe(f"/{kind}/full", "client", {"activemq.prefetchSize": "1"})
+                slow.subscribe(f"/{kind}/full", "client")
                 free = self.connect(hub).subscribe(f"/{kind}/free")
                 producer = self.connect(edge)
                 producer.send_all(f"/{kind}/full", numbers(6000))

@@ -10,9 +10,8 @@ from pathlib import Path
 import bridging
 import harness
 import java
-from bridging import await_error, await_status, drain, status
+from bridging import Producer, await_error, await_status, drain, status
 from stomp_wire import PERSISTENT, bodies, numbers
-from test_bridge_kills import Producer
 
 servers = importlib.import_module("servers")
 
