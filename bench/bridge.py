@@ -12,7 +12,7 @@ import statistics
 import sys
 import time
 import urllib.request
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 
 import servers
@@ -32,10 +32,18 @@ def local_rate(build: Path) -> float:
         return float(json.loads(servers.output_of(command))["run"][0]["rate"]["median"])
 
 
+def editable(build: Path, config: Path, settings: str) -> AbstractContextManager[servers.Server]:
+    """A broker whose settings file the caller can rewrite."""
+    config.write_text(settings)
+    port = servers.free_port()
+    command: list[str | Path] = [build / "millraced", "--config", config]
+    command += ["--data", config.with_name("data"), "--listen", f"stomp://{servers.HOST}:{port}"]
+    return servers.serving(command, "stomp", port)
+
+
 def crossed(admin_port: int) -> int:
     with urllib.request.urlopen(f"http://{servers.HOST}:{admin_port}/api/bridges") as reply:
-        (bridge,) = json.load(reply)["bridges"]
-    return int(bridge["pushed"] + bridge["pulled"])
+        return sum(int(each["pushed"] + each["pulled"]) for each in json.load(reply)["bridges"])
 
 
 def bridged_rate(build: Path, direction: str, round_trip: float, count: int) -> float:
@@ -43,7 +51,8 @@ def bridged_rate(build: Path, direction: str, round_trip: float, count: int) -> 
     admin_port = servers.free_port()
     settings = f"admin: {servers.HOST}:{admin_port}\n"
     with (
-        servers.millraced(build, settings=settings) as near,
+        servers.scratch() as folder,
+        editable(build, config := folder / "millrace.yaml", settings) as near,
         servers.millraced(build) as far,
         closing(Wan(round_trip)) as wan,
     ):
@@ -53,7 +62,6 @@ def bridged_rate(build: Path, direction: str, round_trip: float, count: int) -> 
             client.send_numbered(range(count), SIZE, f"destination:{QUEUE}", "persistent:true")
 
         remote = wan.uri if round_trip else far.uri
-        config = Path(near.process.args[2])  # type: ignore[index, arg-type]
         config.write_text(f"{settings}bridges: {{b: {{remote: '{remote}', {direction}: {QUEUE}}}}}")
         start = time.monotonic()
         near.process.send_signal(signal.SIGHUP)
