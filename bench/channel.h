@@ -19,6 +19,8 @@ struct channel {
     bool blocking;       /* until the handshake is over */
     bool awaits_room;    /* epoll watches it for output too */
     size_t header_guess; /* STOMP: the length of the previous delivery's head */
+    int64_t serial;      /* MQTT: makes its client id */
+    uint16_t last_id;    /* MQTT: of its latest persistent send */
     bool introduced;     /* NATS: the server has sent its first INFO */
 };
 

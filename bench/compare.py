@@ -1,5 +1,5 @@
 #!/usr/bin/python3 -B
-"""Measures Millrace beside ActiveMQ, RabbitMQ, NATS, ZeroMQ and a byte relay.
+"""Measures Millrace beside ActiveMQ, RabbitMQ, NATS, Mosquitto, ZeroMQ and a byte relay.
 
 The contenders of a row take turns, so that a change in the machine's speed meets them all alike.
 A figure is the median of the rounds; in brackets is how far the least was below the most.
@@ -41,6 +41,8 @@ class Stage(ExitStack):
             "Millrace": lambda: servers.millraced(self.build),
             "Millrace, TLS": lambda: servers.millraced(self.build, tls=self.certificate),
             "Millrace, PostgreSQL": lambda: servers.millraced(self.build, self.server("pg").uri),
+            "Millrace, MQTT": lambda: servers.millraced(self.build, mqtt=True),
+            "Mosquitto": servers.mosquitto,
             "pg": servers.postgresql,
             "ActiveMQ": servers.activemq,
             "RabbitMQ": servers.rabbitmq,
@@ -142,6 +144,11 @@ def tenfold_row(name: str, work: str, flags: str, base: int) -> Row:
     return Row(name, work, [broker("Millrace", f"{flags} {n}", f"{n:,} {name}") for n in sizes])
 
 
+def mqtt_row(name: str, work: str, flags: str, target: float) -> Row:
+    contenders = [broker("Millrace, MQTT", flags, "Millrace"), broker("Mosquitto", flags)]
+    return Row(name, work, contenders, target)
+
+
 def latency_row(name: str, work: str, dispatch_async: str, target: float | None) -> Row:
     flags = f"--dispatch-async {dispatch_async} --window 1"
     return Row(name, work, brokers(flags, "Millrace", "relay"), target, "p50Micros")
@@ -232,6 +239,14 @@ ROWS = [
         "Persistent 1 KiB, 1,000 in flight, on PostgreSQL",
         brokers(f"{DURABLE} --window 1000", "Millrace, PostgreSQL", "ActiveMQ"),
         5,
+    ),
+    mqtt_row("mqtt", "MQTT at QoS 0, one to one", "", 15),
+    mqtt_row("mqtt-fan-out", "MQTT at QoS 0 to 10 subscribers, deliveries", "--consumers 10", 25),
+    mqtt_row(
+        "mqtt-kept",
+        "MQTT at QoS 1 to a kept session, 1,000 in flight",
+        "--persistent --window 1000",
+        1,
     ),
     vm_row("straight", "vm:// straight through", 3),
     vm_row("isolated", "vm:// isolated", 1.5),

@@ -18,11 +18,15 @@ struct frame {
 
 struct login {
     const char *user, *password; /* both or neither are NULL */
+    int64_t serial;              /* tells the connection from this process's others */
+    bool ends_session;           /* that the connection of that serial has left */
 };
 
 /* Those that take `out` append to it, and return false after saying why they could not. */
 struct dialect {
     bool broker_speaks_first; /* with a confirmation, before TLS starts */
+    bool keeps_sessions;      /* in a persistent run, until a further greeting ends them */
+    bool numbers_sends;       /* if they are persistent, in the two bytes before the body */
 
     /* These three each earn one confirmation. NULL where the protocol has no such step. */
     bool (*greet)(struct bytes *out, const struct plan *plan, const struct login *login);
@@ -51,7 +55,7 @@ static inline bool append_headers(struct bytes *out, const struct plan *plan, co
     return true;
 }
 
-extern const struct dialect mr_bench_stomp, mr_bench_relay, mr_bench_nats;
+extern const struct dialect mr_bench_stomp, mr_bench_relay, mr_bench_nats, mr_bench_mqtt;
 
 /* Input that holds no whole head after this many bytes is not the protocol. */
 enum {

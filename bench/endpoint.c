@@ -15,6 +15,7 @@ static const struct scheme {
 } schemes[] = {
     {"stomp", &mr_bench_stomp, 61613, false}, {"stomp+ssl", &mr_bench_stomp, 61614, true},
     {"nats", &mr_bench_nats, 4222, false},    {"nats+ssl", &mr_bench_nats, 4222, true},
+    {"mqtt", &mr_bench_mqtt, 1883, false},    {"mqtt+ssl", &mr_bench_mqtt, 8883, true},
     {"relay", &mr_bench_relay, 0, false},
 };
 
@@ -47,7 +48,7 @@ static bool read_uri(struct endpoint *endpoint, const struct evhttp_uri *uri)
     const char *host = scheme ? evhttp_uri_get_host(uri) : NULL;
     if (!host || !*host || evhttp_uri_get_query(uri))
         return mr_bench_fail("the URI must be SCHEME://[USER:PASSWORD@]HOST[:PORT], where SCHEME "
-                             "is stomp, stomp+ssl, nats, nats+ssl or relay");
+                             "is stomp, stomp+ssl, nats, nats+ssl, mqtt, mqtt+ssl or relay");
 
     endpoint->dialect = scheme->dialect;
     endpoint->port = evhttp_uri_get_port(uri) < 0 ? scheme->port : evhttp_uri_get_port(uri);
@@ -73,12 +74,17 @@ bool mr_bench_endpoint_init(struct endpoint *endpoint, const struct plan *plan)
 
     if (!endpoint->dialect->acknowledge && (plan->persistent || strcmp(plan->ack, "auto") != 0))
         return mr_bench_fail("--ack and --persistent need a STOMP broker");
-    if (!endpoint->dialect->acknowledge &&
+    bool is_mqtt = endpoint->dialect == &mr_bench_mqtt;
+    if (is_mqtt && (plan->headers || mr_bench_flag_given(plan, "ack")))
+        return mr_bench_fail("MQTT takes neither --headers nor --ack; --persistent chooses QoS 1");
+    if (is_mqtt && plan->persistent && plan->window > UINT16_MAX)
+        return mr_bench_fail("at QoS 1, MQTT allows a --window of at most %d", UINT16_MAX);
+    if ((!endpoint->dialect->acknowledge || is_mqtt) &&
         (plan->dispatch_async || plan->prefetch || mr_bench_flag_given(plan, "virtual-host")))
         return mr_bench_fail(
             "--inline, --dispatch-async, --prefetch and --virtual-host need a STOMP broker");
     if (plan->ca_file && !endpoint->tls)
-        return mr_bench_fail("--ca-file needs a stomp+ssl or nats+ssl URI");
+        return mr_bench_fail("--ca-file needs a stomp+ssl, nats+ssl or mqtt+ssl URI");
     if (!endpoint->dialect->subscribe && (plan->producers + plan->consumers > 2 || plan->neighbour))
         return mr_bench_fail("a relay joins one producer to one consumer");
     return true;
@@ -112,10 +118,11 @@ static bool exchange(const struct endpoint *endpoint, struct channel *channel)
     }
 }
 
-bool mr_bench_endpoint_connect(const struct endpoint *endpoint, struct channel *channel)
+static bool log_in(const struct endpoint *endpoint, struct channel *channel, int64_t serial,
+                   bool ends_session)
 {
     const struct dialect *dialect = endpoint->dialect;
-    struct login login = {endpoint->user, endpoint->password};
+    struct login login = {endpoint->user, endpoint->password, serial, ends_session};
 
     if (!mr_bench_channel_open(channel, endpoint->host, endpoint->port, endpoint->plan->patience))
         return false;
@@ -125,6 +132,25 @@ bool mr_bench_endpoint_connect(const struct endpoint *endpoint, struct channel *
         return false;
     return !dialect->greet ||
            (dialect->greet(&channel->out, endpoint->plan, &login) && exchange(endpoint, channel));
+}
+
+bool mr_bench_endpoint_connect(const struct endpoint *endpoint, struct channel *channel)
+{
+    static _Atomic int64_t last_serial;
+    int64_t serial = ++last_serial;
+    bool ok = log_in(endpoint, channel, serial, false);
+    channel->serial = ok ? serial : 0;
+    return ok;
+}
+
+bool mr_bench_endpoint_end_session(const struct endpoint *endpoint, const struct channel *channel)
+{
+    if (!channel->serial || !endpoint->dialect->keeps_sessions || !endpoint->plan->persistent)
+        return true;
+    struct channel other;
+    bool ok = log_in(endpoint, &other, channel->serial, true);
+    mr_bench_channel_close(&other);
+    return ok;
 }
 
 bool mr_bench_endpoint_subscribe(const struct endpoint *endpoint, struct channel *channel,

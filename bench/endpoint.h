@@ -25,4 +25,7 @@ bool mr_bench_endpoint_subscribe(const struct endpoint *endpoint, struct channel
 /* Waits until the broker has taken all that was written, so no acknowledgement is left behind. */
 bool mr_bench_endpoint_part(const struct endpoint *endpoint, struct channel *channel);
 
+/* Has the broker forget whatever it would keep for the channel once that has closed. */
+bool mr_bench_endpoint_end_session(const struct endpoint *endpoint, const struct channel *channel);
+
 #endif

@@ -24,7 +24,8 @@ static const struct command {
     {"modes", "", mr_bench_modes, "what each thread mode gains: rate, latency and cost"},
     {"isolation", "", mr_bench_isolation, "what each mode risks beside a slow or stuck consumer"},
     {"pools", "", mr_bench_pools, "what more handler threads gain at a given handler cost"},
-    {"run", "URI", mr_bench_run, "load any broker: stomp, stomp+ssl, nats, nats+ssl or relay://"},
+    {"run", "URI", mr_bench_run,
+     "load any broker: stomp, nats or mqtt, each also +ssl; or relay://"},
     {"advise", "", mr_bench_advise, "which mode a program should use, with its gain and risk"},
 };
 

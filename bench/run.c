@@ -31,8 +31,19 @@ static bool measure_load(struct load *load, const struct plan *plan, struct row 
     return (!neighbour || neighbour->close(neighbour)) && ok;
 }
 
-bool mr_bench_run(const struct plan *plan, struct table *table)
+/* MQTT has only topics, and acknowledges exactly what is persistent. */
+static struct plan fit_to_protocol(struct plan plan)
 {
+    if (strncmp(plan.uri, "mqtt", strlen("mqtt")) == 0) {
+        plan.topic = true;
+        plan.ack = plan.persistent ? "client-individual" : "auto";
+    }
+    return plan;
+}
+
+bool mr_bench_run(const struct plan *given, struct table *table)
+{
+    const struct plan fitted = fit_to_protocol(*given), *plan = &fitted;
     table->title = "Run";
     table->explanation =
         "Latency is taken at --rate; with --rate 0 --window 1, back to back. CPU time and "

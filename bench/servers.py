@@ -45,6 +45,7 @@ class Server:
     port: int
     uri: str
     openwire_port: int = 0
+    mqtt_port: int = 0
 
 
 @dataclass
@@ -149,10 +150,17 @@ def certificate() -> Iterator[Certificate]:
 
 @contextmanager
 def millraced(
-    build: Path, data: str | Path | None = None, tls: Certificate | None = None, settings: str = ""
+    build: Path,
+    data: str | Path | None = None,
+    tls: Certificate | None = None,
+    settings: str = "",
+    mqtt: bool = False,
 ) -> Iterator[Server]:
-    """`data` is a folder, by default a new one, or a postgresql:// URI. `settings` is YAML."""
-    port, openwire_port = free_port(), free_port()
+    """`data` is a folder, by default a new one, or a postgresql:// URI. `settings` is YAML.
+
+    With `mqtt`, the uri is that of an MQTT listener.
+    """
+    port, openwire_port, mqtt_port = free_port(), free_port(), free_port()
     scheme = "stomp+ssl" if tls else "stomp"
     with scratch() as folder:
         config = folder / "millrace.yaml"
@@ -161,9 +169,12 @@ def millraced(
         command: list[str | Path] = [build / "millraced", "--config", config]
         command += ["--data", data or folder / "data"]
         command += ["--listen", f"tcp://{HOST}:{openwire_port}"]
+        command += ["--listen", f"mqtt://{HOST}:{mqtt_port}"] if mqtt else []
         command += ["--listen", f"{scheme}://{HOST}:{port}"]
         with serving(command, scheme, port) as server:
             server.openwire_port = openwire_port
+            if mqtt:
+                server.mqtt_port, server.uri = mqtt_port, f"mqtt://{HOST}:{mqtt_port}"
             yield server
 
 
@@ -224,6 +235,19 @@ def nats(tls: Certificate | None = None) -> Iterator[Server]:
         command += ["--tls", "--tlscert", tls.file, "--tlskey", tls.key]
     with serving(command, "nats+ssl" if tls else "nats", port) as server:
         yield server
+
+
+@contextmanager
+def mosquitto() -> Iterator[Server]:
+    """It stores nothing, and drops nothing for a slow subscriber."""
+    require("mosquitto")
+    port = free_port()
+    with scratch() as folder:
+        lines = [f"listener {port} {HOST}", "allow_anonymous true", "set_tcp_nodelay true"]
+        config = folder / "mosquitto.conf"
+        config.write_text("\n".join([*lines, "max_queued_messages 0", ""]))
+        with serving(["/usr/sbin/mosquitto", "-c", config], "mqtt", port) as server:
+            yield server
 
 
 @contextmanager

@@ -132,6 +132,13 @@ static bool poll_channels(struct generator *generator, int64_t limit)
     return true;
 }
 
+static void number_send(struct channel *producer, char *body)
+{
+    producer->last_id = (uint16_t)(producer->last_id % UINT16_MAX + 1);
+    body[-2] = (char)(producer->last_id >> 8);
+    body[-1] = (char)producer->last_id;
+}
+
 static bool append_sends(struct generator *generator, struct flow *flow, int64_t count,
                          int64_t time)
 {
@@ -140,6 +147,7 @@ static bool append_sends(struct generator *generator, struct flow *flow, int64_t
     if (!mr_bench_bytes_reserve(out, frame_size * (size_t)count))
         return false;
 
+    bool numbers = generator->endpoint.dialect->numbers_sends && generator->plan->persistent;
     struct stamp stamp = {.flow = (uint64_t)(flow - generator->flows), .due = time};
     for (int64_t i = 0; i < count; i++) {
         stamp.sequence = flow->sequence++;
@@ -147,6 +155,8 @@ static bool append_sends(struct generator *generator, struct flow *flow, int64_t
             stamp.due = trial_due(generator->trial, generator->start, generator->sent + i);
         memcpy(out->data + out->end, flow->frame.data, frame_size);
         memcpy(out->data + out->end + flow->stamp_offset, &stamp, sizeof stamp);
+        if (numbers)
+            number_send(flow->producer, out->data + out->end + flow->stamp_offset);
         out->end += frame_size;
         tally_add(&generator->owed, &stamp, flow->copies);
     }
@@ -261,6 +271,8 @@ static bool close_generator(struct load *load)
         if (!generator->failed)
             generator->failed =
                 !mr_bench_endpoint_part(&generator->endpoint, &generator->channels[i]);
+        generator->failed |=
+            !mr_bench_endpoint_end_session(&generator->endpoint, &generator->channels[i]);
         mr_bench_channel_close(&generator->channels[i]);
     }
     for (int64_t i = 0; generator->flows && i < generator->flow_count; i++)
