@@ -26,11 +26,6 @@ bool mr_core_is_stopping(const struct mr_core *core)
     return core->shared.stopping;
 }
 
-bool mr_core_has_store(const struct mr_core *core)
-{
-    return core->shared.has_store;
-}
-
 bool mr_core_takes_persistent(const struct mr_core *core)
 {
     return core->shared.has_store || !core->shared.options.persistent;
@@ -41,9 +36,9 @@ uint64_t mr_core_next_sequence(struct mr_core *core)
     return (uint64_t)mr_shared_next_number(&core->shared);
 }
 
-mr_status mr_core_refuse(struct mr_core *core, mr_status status)
+void mr_core_count_refusal(struct mr_core *core)
 {
-    return mr_shared_refuse(&core->shared, status);
+    mr_shared_refuse(&core->shared, MR_ELIMIT);
 }
 
 bool mr_core_has_record(struct mr_core *core, struct mr_text key)

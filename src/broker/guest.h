@@ -22,14 +22,13 @@ struct mr_guest *mr_core_find_guest(struct mr_core *core, void (*destroy)(struct
 mr_executor *mr_core_housekeeper(struct mr_core *core);
 
 bool mr_core_is_stopping(const struct mr_core *core);
-bool mr_core_has_store(const struct mr_core *core);
 bool mr_core_takes_persistent(const struct mr_core *core);
 
 /* A number above the sequence of each message so far, and below that of each later one. */
 uint64_t mr_core_next_sequence(struct mr_core *core);
 
-/* Counts and logs the refusal by a limit that mr_last_error describes, and returns `status`. */
-mr_status mr_core_refuse(struct mr_core *core, mr_status status);
+/* Counts and logs the refusal by a limit that mr_last_error describes. */
+void mr_core_count_refusal(struct mr_core *core);
 
 /* A change shows here at once, and is undone if the store refuses it. */
 bool mr_core_has_record(struct mr_core *core, struct mr_text key);

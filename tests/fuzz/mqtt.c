@@ -28,6 +28,7 @@ static enum mr_mqtt_code parse_copy(struct mr_text bytes, enum mr_mqtt_version v
 static void require_one_name(struct mr_text destination, bool may_have_wildcards)
 {
     struct mr_name name;
+    require(destination.data);
     require(!memchr(destination.data, ',', destination.size));
     require(!memchr(destination.data, '?', destination.size));
     if (mr_name_parse(destination, SIZE_MAX, &name) == MR_OK)

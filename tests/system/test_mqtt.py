@@ -265,7 +265,7 @@ class Limits(mqtt_harness.TestCase):
         self.resume("b", False)
 
     def test_a_full_table_of_records_refuses_what_it_cannot_keep(self):
-        self.start("maxRecordsSize: 2KiB")
+        self.start("maxRecordsSize: 2KiB", data="none")
         client = self.resume("a", False)
         codes = client.subscribe_all([(f"t/{number}", 1) for number in range(10)])
         self.assertEqual((codes[0], codes[-1]), (1, 0x97))

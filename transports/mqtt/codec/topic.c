@@ -73,8 +73,8 @@ static inline bool is_always_escaped(uint8_t byte)
 /* The byte that the %XX at the start of the text stands for, or 0 if that is no escape of ours. */
 static uint8_t escape_at(struct mr_text text)
 {
-    const char *high = text.size >= 3 ? memchr(hex_digits, text.data[1], 16) : NULL;
-    const char *low = high ? memchr(hex_digits, text.data[2], 16) : NULL;
+    const char *high = text.size >= 3 && text.data[1] ? strchr(hex_digits, text.data[1]) : NULL;
+    const char *low = high && text.data[2] ? strchr(hex_digits, text.data[2]) : NULL;
     uint8_t byte = low ? (uint8_t)((high - hex_digits) << 4 | (low - hex_digits)) : 0;
     return is_always_escaped(byte) || byte == ' ' || byte == '%' ? byte : 0;
 }

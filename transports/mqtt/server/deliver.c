@@ -1,7 +1,7 @@
 /*
  * Messages to the client. The broker's credit belongs to a subscription, and MQTT's window to the
  * connection, so a delivery may find the window full. It then waits here, and its subscription is
- * stopped until none waits. So does a QoS 2 message of a saved session, until the store has its
+ * stopped until none waits. So does a QoS 2 message of a kept session, until the store has its
  * packet identifier: with another one after a crash, the client would take it for a new message.
  */
 #include <stdlib.h>
@@ -40,7 +40,7 @@ static bool write_with_alias(struct mr_mqtt_peer *peer, struct mr_buffer *outbox
         sending.alias = (uint16_t)(peer->aliases_out.count + 1);
     if (!sending.alias || !mr_mqtt_write_publish(outbox, &peer->dialect, payload, &sending))
         return false;
-    if (!alias && (alias = malloc(sizeof *alias + destination.size))) {
+    if (!alias && destination.size && (alias = malloc(sizeof *alias + destination.size))) {
         alias->number = sending.alias;
         destination.data = memcpy(alias->destination, destination.data, destination.size);
         if (!mr_map_put(&peer->aliases_out, destination, alias))
@@ -133,7 +133,7 @@ void mr_mqtt_forget_locked(struct mr_mqtt_peer *peer, struct mr_mqtt_outgoing *o
 static inline bool needs_record(const struct mr_mqtt_peer *peer,
                                 const struct mr_mqtt_outgoing *outgoing)
 {
-    return outgoing->sending.qos == 2 && peer->session->saved;
+    return outgoing->sending.qos == 2 && peer->session->kept;
 }
 
 /* Gives a message its place in the window, and its packet identifier. False if there is no room. */

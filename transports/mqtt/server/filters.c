@@ -43,8 +43,6 @@ static void delete_durable(struct mr_core *core, const char *client_id, const ch
 
 static void save_share(struct mr_core *core, const char *filter, bool exists)
 {
-    if (!mr_core_has_store(core))
-        return;
     struct mr_mqtt_record record = {0};
     mr_mqtt_record_share(&record, filter, exists);
     mr_mqtt_record_post(&record, core);
@@ -98,7 +96,7 @@ static void discard_locked(struct mr_mqtt_session *session, struct mr_mqtt_filte
         share->members--;
         mr_mqtt_share_review_locked(table, filter->text);
     }
-    if (session->saved) {
+    if (session->kept) {
         struct mr_mqtt_record record = {0};
         mr_mqtt_record_filter(&record, session, filter, false);
         mr_mqtt_record_post(&record, table->core);

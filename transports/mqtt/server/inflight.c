@@ -63,11 +63,12 @@ static void receive(struct mr_mqtt_peer *peer, const struct mr_mqtt_outgoing *ou
                     struct mr_request *settle)
 {
     struct mr_mqtt_note note = {.purpose = MR_MQTT_FOR_OUTGOING, .id = outgoing->sending.id};
-    if (peer->session->saved) {
+    if (peer->session->kept) {
         struct mr_mqtt_record record = {0};
         mr_mqtt_record_sent(&record, peer->session, outgoing, true);
         mr_mqtt_submit_record(peer, &record, settle, note);
-    } else if (mr_server_submit(&peer->server, settle, (struct mr_note){0}) != MR_ECLOSED) {
+    } else {
+        mr_server_batch_ack(&peer->server, settle);
         mr_mqtt_on_outgoing_saved(peer, note.id);
     }
 }
@@ -96,7 +97,7 @@ void mr_mqtt_on_ack(struct mr_mqtt_peer *peer, const struct mr_mqtt_packet *pack
         mr_server_batch_ack(&peer->server, &settle);
     if (effect == RECEIVES) {
         receive(peer, &copy, &settle);
-    } else if (copy.sending.qos == 2 && session->saved) {
+    } else if (copy.sending.qos == 2 && session->kept) {
         struct mr_mqtt_record record = {0};
         mr_mqtt_record_sent(&record, session, &copy, false);
         mr_mqtt_record_post(&record, peer->server.core);

@@ -204,10 +204,11 @@ static mr_status add_session_locked(struct mr_mqtt_peer *peer, struct mr_mqtt_se
 {
     int64_t most = peer->server.options->mqtt_max_sessions;
     bool kept = peer->greeting->expiry > 0;
-    if (kept && (int64_t)peer->table->kept_count >= most)
-        return mr_core_refuse(
-            peer->server.core,
-            mr_fail(MR_ELIMIT, "the broker has reached mqttMaxSessions (%lld)", (long long)most));
+    if (kept && (int64_t)peer->table->kept_count >= most) {
+        mr_set_error("the broker has reached mqttMaxSessions (%lld)", (long long)most);
+        mr_core_count_refusal(peer->server.core);
+        return MR_ELIMIT;
+    }
     *out = mr_mqtt_session_add_locked(peer->table, mr_text_of(peer->greeting->client_id), kept);
     return *out ? MR_OK : mr_out_of_memory();
 }
@@ -226,7 +227,7 @@ static void enter_locked(struct mr_mqtt_peer *peer, struct mr_mqtt_session *sess
     session->expiry = greeting->expiry;
     session->will = greeting->will;
     session->will_delay = greeting->will_delay;
-    session->has_record = session->saved || (session->will && mr_core_has_store(peer->server.core));
+    session->has_record = session->kept || session->will;
     greeting->will = NULL;
     peer->session = session;
 }
@@ -250,7 +251,7 @@ static mr_status take_session_locked(struct mr_mqtt_peer *peer, const char *user
         return mr_fail(MR_ECLOSED, "the broker is stopping");
     if (session && (greeting->clean_start ||
                     session->ends_at <= mr_timers_now(mr_core_timers(peer->server.core)))) {
-        *discarded = session->saved;
+        *discarded = session->kept;
         mr_mqtt_session_end_locked(session);
         session = NULL;
     }
@@ -280,7 +281,7 @@ static void take_session(struct mr_mqtt_peer *peer)
         return;
 
     /* A will alone is stored for the sake of a restart, which CONNACK need not wait for. */
-    if (session->saved || discarded) {
+    if (session->kept || discarded) {
         mr_mqtt_await_saved(peer);
     } else if (session->has_record) {
         struct mr_mqtt_record record = {0};
@@ -331,9 +332,9 @@ void mr_mqtt_on_disconnect(struct mr_mqtt_peer *peer, const struct mr_mqtt_packe
      */
     if (had_will && session->has_record) {
         struct mr_mqtt_record record = {0};
-        mr_mqtt_record_session(&record, session, session->saved);
+        mr_mqtt_record_session(&record, session, session->kept);
         mr_mqtt_record_post(&record, peer->server.core);
-        session->has_record = session->saved;
+        session->has_record = session->kept;
     }
     mr_server_hang_up(&peer->server, (struct mr_note){0});
 }

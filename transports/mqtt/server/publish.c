@@ -2,7 +2,7 @@
  * Messages from the client. MQTT wants acknowledgements in the order of their packets, whereas the
  * broker lets a send overtake one that waits for room. So each packet reserves its place in `acks`.
  *
- * In a saved session a QoS 2 message and the record of its identifier are one transaction, so after
+ * In a kept session a QoS 2 message and the record of its identifier are one transaction, so after
  * any crash a repeat is known for one exactly if the message was taken.
  */
 #include <stdlib.h>
@@ -171,7 +171,7 @@ static void publish_with_ack(struct mr_mqtt_peer *peer, struct mr_mqtt_converter
     if (!send.payload) {
         mr_mqtt_answer_ack(peer, note.ack,
                            (struct mr_mqtt_outcome){code, before ? NULL : mr_last_error()});
-    } else if (is_exact && peer->session->saved) {
+    } else if (is_exact && peer->session->kept) {
         struct mr_mqtt_record record = {0};
         mr_mqtt_record_received(&record, peer->session, packet->id, true);
         mr_mqtt_submit_record(peer, &record, &send, note);
@@ -213,7 +213,7 @@ void mr_mqtt_on_pubrel(struct mr_mqtt_peer *peer, uint16_t id)
         mr_mqtt_give_up(peer, mr_mqtt_fail(MR_MQTT_PROTOCOL_ERROR, "a PUBREL came before PUBREC"));
     } else if (!owe_ack(peer, (struct ack){id, .type = MR_MQTT_PUBCOMP}, &note)) {
         return;
-    } else if (session->saved) {
+    } else if (session->kept) {
         struct mr_mqtt_record record = {0};
         mr_mqtt_record_received(&record, session, id, false);
         mr_mqtt_submit_record(peer, &record, NULL, note);
@@ -223,11 +223,7 @@ void mr_mqtt_on_pubrel(struct mr_mqtt_peer *peer, uint16_t id)
     }
 }
 
-/*
- * The session's own record has been committed since, so the earlier writes are over. Without a
- * store only a send that waited for room goes unanswered, and the end of its connection refuses
- * that.
- */
+/* The session's own record has been committed since, so the earlier writes are over. */
 mr_status mr_mqtt_resume_received(struct mr_mqtt_peer *peer)
 {
     struct mr_mqtt_session *session = peer->session;

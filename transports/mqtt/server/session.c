@@ -101,7 +101,7 @@ void mr_mqtt_session_end_locked(struct mr_mqtt_session *session)
         send_will_locked(session);
     save_locked(session, false);
     mr_mqtt_filters_remove_all_locked(session);
-    if (session->saved)
+    if (session->kept)
         forget_identifiers_locked(session);
     mr_map_remove(&table->by_client_id, mr_text_of(session->client_id));
     table->kept_count -= session->kept;
@@ -195,10 +195,8 @@ struct mr_mqtt_session *mr_mqtt_session_add_locked(struct mr_mqtt_sessions *tabl
     struct mr_mqtt_session *session = malloc(sizeof *session + client_id.size + 1);
     if (!session)
         return NULL;
-    *session = (struct mr_mqtt_session){.table = table,
-                                        .kept = kept,
-                                        .saved = kept && mr_core_has_store(table->core),
-                                        .lock = PTHREAD_MUTEX_INITIALIZER};
+    *session =
+        (struct mr_mqtt_session){.table = table, .kept = kept, .lock = PTHREAD_MUTEX_INITIALIZER};
     *(char *)mempcpy(session->client_id, client_id.data, client_id.size) = '\0';
     if (!mr_map_put(&table->by_client_id, mr_text_of(session->client_id), session)) {
         free(session);

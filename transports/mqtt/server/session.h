@@ -105,8 +105,7 @@ struct mr_mqtt_session {
 
     /* Fixed. */
     struct mr_mqtt_sessions *table;
-    bool kept;  /* it has had an expiry above 0 */
-    bool saved; /* it is kept, and the broker has a store */
+    bool kept; /* it has had an expiry above 0 */
 
     /* Changed under the table's lock. While there is a peer only its loop changes the last seven.
      */

@@ -140,7 +140,7 @@ static void answer(struct mr_mqtt_peer *peer)
 
 static void save_filter(struct mr_mqtt_peer *peer, const struct mr_mqtt_filter *filter)
 {
-    if (!peer->session->saved)
+    if (!peer->session->kept)
         return;
     struct mr_mqtt_record record = {0};
     mr_mqtt_record_filter(&record, peer->session, filter, true);
@@ -282,7 +282,7 @@ static void take_next_filter(struct mr_mqtt_peer *peer)
         mr_mqtt_give_up(peer, mr_mqtt_code_of(status));
     } else if (!mr_mqtt_next_filter(&job->rest, job->type, &text, &options)) {
         peer->step = answer;
-        if (job->type == MR_MQTT_UNSUBSCRIBE && peer->session->saved)
+        if (job->type == MR_MQTT_UNSUBSCRIBE && peer->session->kept)
             mr_mqtt_await_saved(peer);
     } else if (job->type == MR_MQTT_SUBSCRIBE) {
         subscribe(peer, text, options);
