@@ -125,7 +125,7 @@ END_TEST
 static bool adds_refused(const struct mr_change *change)
 {
     return change->kind == MR_CHANGE_ADD &&
-           !strcmp(mr_payload_field(change->row.payload, MR_FIELD_BODY).data, "refused");
+           mr_text_starts(mr_payload_field(change->row.payload, MR_FIELD_BODY), MR_TEXT("refused"));
 }
 
 START_TEST(send_that_fails_or_is_rolled_back_retains_nothing)

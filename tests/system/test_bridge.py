@@ -109,6 +109,19 @@ class Crossing(bridging.TestCase):
         self.assertNotIn("secret", json.dumps(status(edge)) + edge.log)
 
 
+class Records(bridging.TestCase):
+    def test_a_record_is_binary_and_belongs_to_its_user(self):
+        broker = self.node(users={name: {"password": password_hash("p")} for name in ("a", "b")})
+        owner, other = (
+            self.connect(broker, headers=EXTENDED | {"login": name, "passcode": "p"})
+            for name in ("a", "b")
+        )
+        owner.request("CONTROL", {"action": "record", "name": "k", "content-length": 3}, b"x\0y")
+        for client, expected in ((owner, b"x\0y"), (other, b"")):
+            client.post("CONTROL", {"action": "recall", "name": "k"})
+            self.assertEqual(client.expect("CONTROL").body, expected)
+
+
 class Obstacles(bridging.TestCase):
     def test_a_full_destination_holds_up_only_its_own_messages(self):
         small = {"memoryLimit": "16KiB", "pendingLimit": "16KiB", "slowConsumer": "block"}
@@ -117,7 +130,7 @@ class Obstacles(bridging.TestCase):
                 hub = self.node(data="none", destinations={f"{kind}.full": small})
                 edge = self.bridged(uri(hub), push=f"{kind}.>")
                 slow = self.connect(hub)
-                slow.subscribe(f"/{kind}/full", "client")
+                slow.subscribe(f"/{kind}/full", "client", {"activemq.prefetchSize": "32"})
                 free = self.connect(hub).subscribe(f"/{kind}/free")
                 producer = self.connect(edge)
                 producer.send_all(f"/{kind}/full", numbers(6000))

@@ -82,7 +82,8 @@ static struct slot *open_slot_locked(struct mr_records *records, struct mr_text 
     if (slot || !(slot = malloc(sizeof *slot + key.size)))
         return slot;
     *slot = (struct slot){.key_size = key.size};
-    memcpy(slot->key, key.data, key.size);
+    if (key.size)
+        memcpy(slot->key, key.data, key.size);
     mr_list_init(&slot->open);
     if (!mr_map_put(&records->slots, key_of(slot), slot)) {
         free(slot);
