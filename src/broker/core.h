@@ -85,6 +85,9 @@ mr_status mr_core_resize_frame(struct mr_core *core, size_t from, size_t to);
 bool mr_core_has_room_for_frame(const struct mr_core *core, size_t size);
 bool mr_core_lets_a_frame_overdraw(const struct mr_core *core);
 
+/* Whether connections should read only a little at a time, since their sends may have to wait. */
+bool mr_core_is_crowded_by_input(const struct mr_core *core);
+
 /* mr_settings_check, and what only the core can check. A start and a reconfiguration need settings
  * that pass. */
 mr_status mr_core_check_settings(const mr_settings *settings);

@@ -229,7 +229,12 @@ static bool may_overdraw(void *core)
     return mr_core_lets_a_frame_overdraw(core);
 }
 
-static const struct mr_frame_account frame_account = {resize, has_room, may_overdraw};
+static bool is_crowded(void *core)
+{
+    return mr_core_is_crowded_by_input(core);
+}
+
+static const struct mr_frame_account frame_account = {resize, has_room, may_overdraw, is_crowded};
 
 mr_status mr_endpoints_open(struct mr_endpoints *endpoints, const mr_settings *settings,
                             struct mr_net *net, struct mr_core *core)

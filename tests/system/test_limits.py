@@ -164,6 +164,17 @@ class Limits(secure_wire.TestCase):
         with ThreadPoolExecutor(len(clients)) as pool:
             list(pool.map(finish, clients))
 
+    def test_what_blocked_producers_send_ahead_stays_in_their_sockets(self):
+        self.start("memoryLimit: 4MiB\ndestinations: {queue.full: {memoryLimit: 1KiB}}")
+        frame = b"SEND\ndestination:/queue/full\n\n" + b"x" * 8000 + b"\0"
+        clients = [self.client() for _ in range(150)]
+        for client in clients:  # together these are more than twice the limit
+            client.write(frame * 8)
+        for _ in range(3):  # the second finds its queue in use, and so cannot have the reserve
+            self.bystander.send("/queue/unread", "x" * 5000, receipt="r")
+            self.bystander.expect("RECEIPT")
+        self.assert_served(self.bystander)
+
     def test_a_frame_that_stalls_gives_way_to_those_that_wait(self):
         self.start("memoryLimit: 4MiB")
         stalled, waiting = self.client(), self.client()

@@ -63,6 +63,16 @@ void mr_frame_charge(struct mr_stream *stream)
     frame->charged = size;
 }
 
+/* A stream may be paused after any frame, and then keeps the rest of its read. */
+size_t mr_frame_read_size(const struct mr_stream *stream)
+{
+    const struct mr_frame_account *account = account_of(stream);
+    if (!account || !account->is_crowded(service_of(stream)))
+        return MR_READ_SIZE;
+    size_t held = stream->input.held.size;
+    return held < MAX_UNCHARGED ? MAX_UNCHARGED - held : MAX_UNCHARGED;
+}
+
 static void review_in(struct mr_stream *stream, int64_t delay)
 {
     stream->frame.review_at = mr_stream_now() + delay;

@@ -128,7 +128,7 @@ static void read_once(struct mr_stream *stream)
     }
 
     size_t size;
-    enum mr_io result = mr_channel_read(&stream->channel, to, MR_READ_SIZE, &size);
+    enum mr_io result = mr_channel_read(&stream->channel, to, mr_frame_read_size(stream), &size);
     if (result == MR_IO_FAILED && size == 0) {
         mr_stream_fail(stream, MR_EIO);
         return;
