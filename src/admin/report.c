@@ -69,6 +69,7 @@ static json_t *describe_broker(const struct mr_admin_subject *subject, struct mr
     put_number(&item, "time", mr_wall_ms());
     put_number(&item, "memoryUsed", report.memory_used);
     put_number(&item, "memoryLimit", report.memory_limit);
+    put_number(&item, "memoryWaiting", report.memory_waiting);
     put_flag(&item, "hasStore", report.has_store);
     put_flag(&item, "storeFailing", report.store_failing);
     put_number(&item, "storeSize", report.store_size);

@@ -231,6 +231,36 @@ START_TEST(room_passes_over_producers_that_cannot_use_it)
 }
 END_TEST
 
+START_TEST(closed_connections_leave_a_bounded_amount_waiting)
+{
+    enum {
+        KEPT = 4, /* the fourth passes the reserve of 1 MiB */
+        SIZE = 300000
+    };
+    set_broker("memoryLimit", "4MiB");
+    set_everywhere("memoryLimit", "10KiB");
+    start(_i);
+    struct probe *probe = connect_probe();
+    for (uint64_t round = 1; round <= 2; round++) { /* the second needs the first's room back */
+        put(probe, Q, "0", .padding = SIZE);
+        for (int i = 1; i <= KEPT + 3; i++) {
+            char body[] = {(char)('0' + i), '\0'};
+            struct probe *brief = connect_probe(.obeys_pauses = true);
+            assert_ok(tell(brief, sending(Q, body, .padding = SIZE)));
+            close_probe(brief);
+        }
+        ck_assert_uint_eq(core_report().memory_waiting / SIZE, KEPT);
+        ck_assert_uint_eq(core_report().refused_by_limit, 3 * round);
+
+        struct inbox *inbox = subscribe(probe, 1, Q);
+        consume_numbers(inbox, 0, KEPT + 1, 1);
+        await(core_report().memory_waiting == 0 && report_of(Q).blocked_producers == 0);
+        ck_assert_uint_eq(unread(inbox), 0);
+        unsubscribe(inbox, 0);
+    }
+}
+END_TEST
+
 void add_flow_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "flow");
@@ -245,4 +275,5 @@ void add_flow_tests(Suite *suite)
     add_in_both_modes(tests, room_in_the_broker_wakes_only_who_can_use_it);
     add_in_both_modes(tests, a_queue_that_comes_to_hold_little_takes_the_brokers_last_eighth);
     add_in_both_modes(tests, room_passes_over_producers_that_cannot_use_it);
+    add_in_both_modes(tests, closed_connections_leave_a_bounded_amount_waiting);
 }

@@ -7,6 +7,7 @@
 
 enum {
     BATCH = 1024,
+    ORPHAN_COST = 4096, /* of a connection that is kept only for its waiting sends */
     SOCKET_BUFFERS = 64 << 20 /* more than both ends of a connection hold */
 };
 
@@ -275,6 +276,11 @@ static void end_wait(struct mr_conn *conn, struct waiting *send, bool succeeded)
     blocked->sends--;
     blocked->bytes -= send->cost;
     conn->sink.shared->memory.in_blocked_sends -= send->cost;
+    if (blocked->orphan_cost > 0) {
+        size_t refund = blocked->sends > 0 ? send->cost : blocked->orphan_cost;
+        blocked->orphan_cost -= refund;
+        conn->sink.shared->memory.in_orphans -= refund;
+    }
     leave_lines(conn, send);
     review_link_pause(conn);
     if (--pause->sends > 0)
@@ -403,6 +409,28 @@ void mr_blocked_cancel(struct mr_conn *conn, struct mr_transaction *transaction)
     mr_lane_wake(&conn->sink.lane, MR_WAKE_POOL); /* the next in line may have room */
 }
 
+/*
+ * A pause holds back only an open connection, so a program that connects for each send would never
+ * be slowed. The connection that passes the bound keeps all its sends, and later ones keep none.
+ */
+static void keep_within_bound(struct mr_conn *conn)
+{
+    struct mr_blocked_sends *blocked = &conn->blocked;
+    struct mr_shared *shared = conn->sink.shared;
+    size_t most = mr_memory_reserve(&shared->memory);
+    blocked->orphan_cost = blocked->bytes + ORPHAN_COST;
+    if (atomic_fetch_add(&shared->memory.in_orphans, blocked->orphan_cost) < most)
+        return;
+    mr_status status = mr_shared_refuse(
+        shared, mr_fail(MR_EFULL, "%s, and closed connections have %zu bytes waiting already",
+                        limit_of(mr_list_first(&blocked->all, struct waiting, node))->reason, most));
+    mr_log(MR_LOG_WARNING, "%zu messages from %s, which has gone, are dropped: %s", blocked->sends,
+           conn->sink.address, mr_last_error());
+    mr_list_each (send, &blocked->all, struct waiting, node)
+        if (send->pause)
+            refuse(conn, send, status);
+}
+
 void mr_blocked_orphan(struct mr_conn *conn)
 {
     bool stopping = conn->sink.shared->stopping;
@@ -416,4 +444,6 @@ void mr_blocked_orphan(struct mr_conn *conn)
         else if (send->deadline == MR_NEVER)
             set_deadline(conn, send);
     }
+    if (conn->blocked.sends > 0 && conn->blocked.orphan_cost == 0)
+        keep_within_bound(conn);
 }

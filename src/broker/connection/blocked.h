@@ -29,6 +29,7 @@ struct mr_blocked_sends {
     struct mr_list due, tried;  /* the lines, by whether this round has come to them */
     struct mr_map pauses;       /* by the destination as the sends spelt it */
     size_t sends, bytes;
+    size_t orphan_cost; /* its part of the memory's `in_orphans` */
     int64_t first_deadline; /* no send times out earlier */
     bool link_paused;
 };
@@ -60,7 +61,8 @@ void mr_blocked_cancel(struct mr_conn *conn, struct mr_transaction *transaction)
 
 /*
  * Call when a connection can no longer be answered. Its client knows that a send which awaits an
- * answer may be lost, so those are dropped. The others wait on, unless the broker stops.
+ * answer may be lost, so those are dropped. The others wait on, unless the broker stops or
+ * closed connections hold too much already.
  */
 void mr_blocked_orphan(struct mr_conn *conn);
 

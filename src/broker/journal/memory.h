@@ -35,6 +35,7 @@ struct mr_memory {
     atomic_size_t in_transports;    /* the part of `used` that is partly read frames */
     atomic_size_t in_small_frames;  /* the part of that in frames of up to MR_SMALL_MESSAGE */
     atomic_size_t in_blocked_sends; /* not in `used`, where it would keep those sends waiting */
+    atomic_size_t in_orphans; /* closed connections whose sends wait, with those sends */
     atomic_size_t largest;          /* the highest cost that the reserve has admitted */
     atomic_bool wanted;             /* someone waits for `used` to fall, or for the journal */
     pthread_mutex_t lock;   /* innermost; guards every list of waiters, wherever it is kept */
