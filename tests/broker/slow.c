@@ -198,6 +198,24 @@ START_TEST(without_a_store_a_lazy_subscriber_is_not_slow)
 }
 END_TEST
 
+/* Sends until a send waits or the subscriber is closed. It takes everything and settles nothing. */
+static void feed_hoarder(struct probe *subscriber)
+{
+    struct probe *producer = connect_probe();
+    subscribe(subscriber, 1000000, T);
+    for (int i = 0; i < 20000 && lost_status(subscriber) == MR_OK; i++) {
+        uint64_t token = post(producer, sending(T, "x"));
+        for (int tries = 0; tries < 5 && !is_answered(producer, token); tries++) {
+            await(report_of(T).depth == 0 || report_of(T).paged > 0);
+            advance(STUCK_MS);
+            housekeeping_tasks_run();
+        }
+        ck_assert_uint_le(core_report().memory_used, 1 << 20);
+        if (!is_answered(producer, token))
+            return;
+    }
+}
+
 START_TEST(other_queues_do_not_make_a_subscriber_slow)
 {
     set_broker("memoryLimit", "1MiB");
@@ -218,6 +236,30 @@ START_TEST(other_queues_do_not_make_a_subscriber_slow)
 }
 END_TEST
 
+START_TEST(a_subscriber_that_never_acknowledges_is_closed_within_the_limit)
+{
+    set_broker("memoryLimit", "1MiB");
+    start(_i);
+    struct probe *subscriber = connect_probe();
+    feed_hoarder(subscriber);
+    await(lost_status(subscriber) == MR_EFULL);
+    await(core_report().memory_used < 64 << 10);
+}
+END_TEST
+
+START_TEST(subscribers_that_never_acknowledge_leave_others_the_last_eighth)
+{
+    set_broker("memoryLimit", "1MiB");
+    start(_i);
+    for (int i = 0; i < 15; i++) /* so that none holds an eighth */
+        subscribe(connect_probe(), 1000000, T);
+    feed_hoarder(connect_probe());
+    ck_assert_uint_lt(core_report().memory_used, (1 << 20) - (64 << 10));
+    put_numbers(connect_probe(), (struct letter){.to = Q}, 0, 20);
+    ck_assert_uint_eq(core_report().slow_consumers_disconnected, 0);
+}
+END_TEST
+
 void add_slow_subscriber_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "slow subscribers");
@@ -233,4 +275,6 @@ void add_slow_subscriber_tests(Suite *suite)
     add_in_both_modes(tests, a_lazy_subscriber_can_still_reject_an_old_message);
     add_in_both_modes(tests, without_a_store_a_lazy_subscriber_is_not_slow);
     add_in_both_modes(tests, other_queues_do_not_make_a_subscriber_slow);
+    add_in_both_modes(tests, a_subscriber_that_never_acknowledges_is_closed_within_the_limit);
+    add_in_both_modes(tests, subscribers_that_never_acknowledge_leave_others_the_last_eighth);
 }

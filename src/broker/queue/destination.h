@@ -74,7 +74,7 @@ struct mr_lag {
     uint64_t progress;            /* 1 + messages taken and acknowledged, when last found full */
     int64_t progress_at;          /* when that figure was first seen */
     uint64_t shed_tag;            /* the last delivery that was shed */
-    size_t shed;                  /* shed deliveries that are unacknowledged */
+    atomic_size_t shed;                  /* shed deliveries that are unacknowledged */
     size_t shed_rows, shed_bytes; /* the ones among them that the store has */
 };
 
@@ -214,10 +214,17 @@ static inline void mr_destination_count_entry_locked(struct mr_destination *dest
     destination->shared->memory.used += (size_t)MR_ENTRY_BATCH * MR_ENTRY_COST;
 }
 
+/* What a subscriber's shed deliveries still take. `bytes` has only payloads, and so lacks this. */
+static inline size_t mr_destination_shed_cost(const struct mr_destination *destination)
+{
+    return atomic_load_explicit(&destination->lag.shed, memory_order_relaxed) * MR_ENTRY_COST;
+}
+
 /* The last eighth is kept for queues that hold little, so that unread ones block nobody. */
 static inline size_t mr_destination_share_of(const struct mr_destination *destination, size_t limit)
 {
-    return mr_destination_bytes(destination) > mr_memory_little(limit) ? limit - limit / 8 : limit;
+    size_t held = mr_destination_bytes(destination) + mr_destination_shed_cost(destination);
+    return held > mr_memory_little(limit) ? limit - limit / 8 : limit;
 }
 
 /* Whether `extra` more bytes would pass the broker's memoryLimit, as it applies to this queue. */
@@ -225,7 +232,8 @@ static inline bool mr_destination_crowds_broker(const struct mr_destination *des
                                                 size_t extra)
 {
     const struct mr_memory *memory = &destination->shared->memory;
-    return memory->used + extra > mr_destination_share_of(destination, memory->limit);
+    size_t wanted = memory->used + extra, limit = memory->limit;
+    return wanted > limit - limit / 8 && wanted > mr_destination_share_of(destination, limit);
 }
 
 /* Whether the destination has no memory for `extra` more bytes. An empty one always has. */

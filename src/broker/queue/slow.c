@@ -130,13 +130,22 @@ void mr_slow_requeue_shed_locked(struct mr_destination *queue, const struct mr_e
     mr_bindings_rewind_locked(queue, shed->row.key);
 }
 
+/* Whether more deliveries must wait, since shedding cannot free the entries of those it owes. */
+static bool owes_too_many(const struct mr_destination *queue)
+{
+    const struct mr_memory *memory = &queue->shared->memory;
+    size_t owed = mr_destination_shed_cost(queue), limit = memory->limit;
+    return owed > 0 && memory->used > (owed > mr_memory_little(limit) ? limit - limit / 8 : limit);
+}
+
 bool mr_slow_may_load_locked(struct mr_destination *queue, struct mr_subscription *subscription)
 {
     if (queue->in_flight_bytes >= queue->limit)
         shed_locked(queue, subscription, queue->in_flight_bytes - queue->limit);
     else if (mr_destination_crowds_broker(queue, queue->ready.refused_cost))
         shed_locked(queue, subscription, queue->ready.refused_cost);
-    if (queue->in_flight_bytes < queue->limit || subscription->unacked.count == 0)
+    if ((queue->in_flight_bytes < queue->limit && !owes_too_many(queue)) ||
+        subscription->unacked.count == 0)
         return true;
     /* No request tells the broker when an application in this process takes a message. */
     mr_destination_wake_at_locked(queue, mr_timers_now(queue->shared->timers) + STUCK_MS);
@@ -225,6 +234,27 @@ void mr_slow_limit_count_locked(struct mr_destination *queue)
     }
 }
 
+static void abandon_locked(struct mr_destination *queue, const char *limit)
+{
+    queue->abandoned = true;
+    queue->counts.dropped += mr_backlog_length(&queue->ready);
+    queue->shared->slow_consumers_disconnected++;
+    mr_set_error("this subscriber of %s is too slow: it is past %s", queue->name->text, limit);
+    mr_sink_evict(queue->definition.subscriber, MR_EFULL, mr_last_error());
+}
+
+/* Neither paging nor dropping would free what such a subscriber holds. True if it is closed. */
+static bool close_hoarder_locked(struct mr_destination *queue, size_t cost)
+{
+    size_t owed = mr_destination_shed_cost(queue);
+    if (queue->abandoned || queue->flow.slow_consumer == MR_SLOW_BLOCK ||
+        owed <= queue->shared->memory.limit / 8 ||
+        (owed <= queue->limit && !mr_destination_crowds_broker(queue, cost)))
+        return false;
+    abandon_locked(queue, "an eighth of the broker's memoryLimit in unacknowledged messages");
+    return true;
+}
+
 static void disconnect_locked(struct mr_destination *queue, size_t cost)
 {
     const char *limit = "pendingLimit and maxLag, and slowConsumer is disconnect";
@@ -233,11 +263,7 @@ static void disconnect_locked(struct mr_destination *queue, size_t cost)
             queue->definition.stored.id && queue->lag.stored_bytes + cost > queue->lag.store_limit
                 ? "pendingStoreLimit"
                 : "pendingLimit and maxLag, and no store has room for its messages";
-    queue->abandoned = true;
-    queue->counts.dropped += mr_backlog_length(&queue->ready);
-    queue->shared->slow_consumers_disconnected++;
-    mr_set_error("this subscriber of %s is too slow: it is past %s", queue->name->text, limit);
-    mr_sink_evict(queue->definition.subscriber, MR_EFULL, mr_last_error());
+    abandon_locked(queue, limit);
 }
 
 static bool wait_until(int64_t time, int64_t *retry_at)
@@ -252,7 +278,7 @@ bool mr_slow_holds_producer_locked(struct mr_destination *queue, size_t cost, in
     int64_t now = mr_timers_now(queue->shared->timers);
     int64_t oldest = shed_and_measure_locked(queue, cost, now);
     int64_t stuck_at = lag->progress_at + STUCK_MS;
-    if (!mr_destination_is_full(queue, cost))
+    if (close_hoarder_locked(queue, cost) || !mr_destination_is_full(queue, cost))
         return false;
     if (queue->flow.slow_consumer == MR_SLOW_BLOCK)
         return wait_until(queue->in_flight ? now + STUCK_MS : MR_NEVER, retry_at);
@@ -269,7 +295,7 @@ bool mr_slow_holds_producer_locked(struct mr_destination *queue, size_t cost, in
     }
     lag->state = MR_OVERDRAWN;
     if (oldest == MR_NEVER)
-        return false; /* the subscriber has taken all that it was sent */
+        return owes_too_many(queue); /* the subscriber has taken all that it was sent */
     size_t bytes = mr_destination_bytes(queue);
     if (bytes + cost <= queue->limit && bytes <= queue->shared->memory.limit / 8)
         return true; /* others have filled the broker, so producers wait as for a queue */
@@ -286,7 +312,7 @@ void mr_slow_review_locked(struct mr_destination *queue)
 {
     struct mr_lag *lag = &queue->lag;
     int64_t retry_at = MR_NEVER;
-    if (queue->abandoned || queue->closed)
+    if (queue->abandoned || queue->closed || close_hoarder_locked(queue, 0))
         return;
     if (queue->ready.paged == 0 && mr_destination_bytes(queue) <= queue->limit / 2)
         lag->state = MR_KEEPS_UP;
