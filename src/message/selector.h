@@ -23,6 +23,9 @@ bool mr_selector_matches(const struct mr_selector *selector, const struct mr_pay
 /* Roughly what one evaluation costs, in steps such as a comparison. 0 for NULL. */
 size_t mr_selector_cost(const struct mr_selector *selector);
 
+/* The memory that it takes. 0 for NULL. */
+size_t mr_selector_size(const struct mr_selector *selector);
+
 /* Takes NULL too. */
 void mr_selector_free(struct mr_selector *selector);
 

@@ -389,6 +389,7 @@ mr_status mr_selector_compile(struct mr_text source, unsigned max_depth, struct 
     if (!selector)
         return mr_out_of_memory();
     memcpy(selector->source, source.data, source.size);
+    selector->source_size = source.size;
 
     const char *last_line = selector->source + source.size;
     while (last_line > selector->source && !strchr("\r\n", last_line[-1]))
@@ -424,6 +425,14 @@ size_t mr_selector_cost(const struct mr_selector *selector)
     for (size_t i = 1; i < mr_buffer_count(&selector->steps, struct mr_step); i++)
         cost += steps[i].operation == MR_OP_LIKE ? LIKE_COST : 1;
     return cost;
+}
+
+size_t mr_selector_size(const struct mr_selector *selector)
+{
+    if (!selector)
+        return 0;
+    return sizeof *selector + selector->source_size + selector->steps.capacity +
+           selector->members.capacity;
 }
 
 void mr_selector_free(struct mr_selector *selector)

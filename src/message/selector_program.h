@@ -70,6 +70,7 @@ struct mr_step {
 struct mr_selector {
     struct mr_buffer steps;   /* of struct mr_step; the first is unused */
     struct mr_buffer members; /* of struct mr_text */
+    size_t source_size;
     uint32_t start;
     bool converts_strings; /* a typed string is compared with a number or a truth as untyped text is
                             */

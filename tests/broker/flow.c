@@ -261,6 +261,31 @@ START_TEST(closed_connections_leave_a_bounded_amount_waiting)
 }
 END_TEST
 
+START_TEST(large_selectors_are_counted_and_have_a_share_of_memory)
+{
+    set_broker("memoryLimit", "8MiB");
+    start(_i);
+    struct mr_buffer text = {0};
+    for (int i = 0; i < 1000; i++)
+        mr_buffer_printf(&text, "%sa = %d", i ? " OR " : "", i);
+    struct mr_subscribe_options options = {.destination = T, .prefetch = 1, .selector = text.data};
+    struct probe *probe = connect_probe();
+    struct inbox *inbox;
+    mr_status status = MR_OK;
+    for (int i = 0; i < 100 && status == MR_OK; i++)
+        status = try_subscribe(probe, options, &inbox);
+    mr_buffer_free(&text);
+    assert_status(status, MR_ELIMIT);
+    ck_assert_ptr_nonnull(strstr(mr_last_error(), "memoryLimit"));
+    ck_assert_uint_gt(core_report().memory_used, 1 << 20);
+    ck_assert_uint_lt(core_report().memory_used, 3 << 20);
+
+    subscribe(connect_probe(), 1, T, .selector = "a = 1 AND b LIKE 'x%'");
+    close_probe(probe);
+    await(core_report().memory_used == 0);
+}
+END_TEST
+
 void add_flow_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "flow");
@@ -276,4 +301,5 @@ void add_flow_tests(Suite *suite)
     add_in_both_modes(tests, a_queue_that_comes_to_hold_little_takes_the_brokers_last_eighth);
     add_in_both_modes(tests, room_passes_over_producers_that_cannot_use_it);
     add_in_both_modes(tests, closed_connections_leave_a_bounded_amount_waiting);
+    add_in_both_modes(tests, large_selectors_are_counted_and_have_a_share_of_memory);
 }

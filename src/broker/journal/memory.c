@@ -1,5 +1,9 @@
 #include "broker/journal/memory.h"
 
+enum {
+    ORDINARY_SELECTOR = 4 << 10
+};
+
 void mr_memory_init(struct mr_memory *memory, size_t limit)
 {
     *memory = (struct mr_memory){.limit = limit, .lock = PTHREAD_MUTEX_INITIALIZER};
@@ -19,6 +23,23 @@ void mr_memory_refund(struct mr_memory *memory, size_t bytes)
     size_t used = atomic_fetch_sub(&memory->used, bytes) - bytes;
     mr_waiters_offer(memory, &memory->level_waiters, used);
     mr_memory_wake_if_wanted(memory);
+}
+
+bool mr_memory_add_selector(struct mr_memory *memory, size_t size)
+{
+    if (size <= ORDINARY_SELECTOR)
+        return true;
+    size_t cost = size - ORDINARY_SELECTOR;
+    memory->used += cost;
+    return atomic_fetch_add(&memory->in_selectors, cost) + cost <= 2 * mr_memory_reserve(memory);
+}
+
+void mr_memory_remove_selector(struct mr_memory *memory, size_t size)
+{
+    if (size <= ORDINARY_SELECTOR)
+        return;
+    memory->in_selectors -= size - ORDINARY_SELECTOR;
+    mr_memory_refund(memory, size - ORDINARY_SELECTOR);
 }
 
 size_t mr_memory_hold_body(const struct mr_memory *memory, const struct mr_payload *payload)

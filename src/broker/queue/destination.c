@@ -59,6 +59,7 @@ static void destroy(struct mr_lane *lane)
     mr_entries_free(&destination->expiries);
     mr_idmap_free(&destination->in_memory);
     mr_groups_free(&destination->groups);
+    mr_memory_remove_selector(&shared->memory, mr_selector_size(destination->filter.selector));
     mr_selector_free(destination->filter.selector);
     free((char *)destination->definition.stored.client_id); /* see copy_durable_texts */
     mr_label_release(destination->name);
@@ -182,10 +183,14 @@ static mr_status define(struct mr_destination *destination, const struct mr_defi
     }
     if (given->client_id && !copy_durable_texts(stored, given))
         return mr_out_of_memory();
-    /* A stored selector has passed maxSelectorDepth, and must open even if that is lower now. */
-    return given->selector ? mr_selector_compile(mr_text_of(given->selector), UINT_MAX,
-                                                 &destination->filter.selector)
-                           : MR_OK;
+    if (!given->selector)
+        return MR_OK;
+    /* A stored selector has passed the limits, and must open even if they are lower now. */
+    mr_status status =
+        mr_selector_compile(mr_text_of(given->selector), UINT_MAX, &destination->filter.selector);
+    mr_memory_add_selector(&destination->shared->memory,
+                           mr_selector_size(destination->filter.selector));
+    return status;
 }
 
 mr_status mr_destination_create(struct mr_shared *shared, const struct mr_definition *definition,

@@ -91,6 +91,8 @@ static void destroy(struct mr_lane *lane)
     struct mr_subscription *subscription = mr_container_of(lane, struct mr_subscription, lane);
     mr_browser_free(subscription->browser);
     mr_unacked_free(&subscription->unacked);
+    mr_memory_remove_selector(&subscription->sink->shared->memory,
+                              mr_selector_size(subscription->filter.selector));
     mr_selector_free(subscription->filter.selector);
     free(subscription->options);
     for (struct mr_credit_lines *lines = subscription->without_credit.next, *next; lines;
@@ -118,9 +120,17 @@ static mr_status take_options(struct mr_subscription *subscription,
     subscription->filter.not_from_sender = options->no_local ? sink->number : 0;
     if (!options->selector)
         return MR_OK;
-    return mr_selector_compile(mr_text_of(options->selector),
-                               (unsigned)sink->shared->options.max_selector_depth,
+    struct mr_shared *shared = sink->shared;
+    mr_status status = mr_selector_compile(mr_text_of(options->selector),
+                               (unsigned)shared->options.max_selector_depth,
                                &subscription->filter.selector);
+    size_t size = mr_selector_size(subscription->filter.selector);
+    if (mr_memory_add_selector(&shared->memory, size))
+        return status;
+    return mr_shared_refuse(
+        shared, mr_fail(MR_ELIMIT, "this selector takes %zu bytes, and large selectors would pass "
+                                   "their share of the broker's memoryLimit (%zu bytes)",
+                        size, (size_t)shared->memory.limit));
 }
 
 mr_status mr_subscription_create(struct mr_sink *sink, const struct mr_subscribe_options *options,
