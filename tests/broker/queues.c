@@ -1,4 +1,5 @@
 /* Who gets which message of a queue, and what becomes of those that are not settled. */
+#include "broker/queue/binding.h"
 #include "broker/rig.h"
 
 START_TEST(consumers_take_turns_within_their_prefetch)
@@ -352,6 +353,27 @@ START_TEST(an_ended_group_gives_up_a_message_that_its_owner_did_not_want)
 }
 END_TEST
 
+START_TEST(long_group_names_are_told_apart_but_not_kept)
+{
+    static char names[2][4000];
+    struct mr_binding owner = {0};
+    struct mr_groups groups;
+    mr_list_init(&owner.groups);
+    mr_groups_init(&groups);
+    for (int i = 0; i < 4; i++) {
+        struct mr_text name = {memset(names[i % 2], 'g', sizeof *names), sizeof *names};
+        names[i % 2][sizeof *names - 1] = (char)('a' + i % 2);
+        bool is_first;
+        ck_assert(mr_groups_deliver(&groups, name, &owner, MR_FIRST_KEY, false, &is_first));
+        ck_assert(is_first == (i < 2));
+        mr_groups_settle(&groups, name);
+        ck_assert_uint_le(mr_groups_find(&groups, name)->size, 64);
+    }
+    mr_groups_disown(&groups, &owner);
+    mr_groups_free(&groups);
+}
+END_TEST
+
 void add_queue_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "queues");
@@ -378,4 +400,5 @@ void add_queue_tests(Suite *suite)
     add_in_both_modes(tests, a_resumed_connection_evicts_the_old_and_drops_its_repeats);
     add_in_both_modes(tests, a_resumed_connection_is_told_that_it_was_too_slow);
     add_in_both_modes(tests, an_ended_group_gives_up_a_message_that_its_owner_did_not_want);
+    add_in_both_modes(tests, long_group_names_are_told_apart_but_not_kept);
 }

@@ -123,7 +123,7 @@ bool mr_binding_accepts_locked(struct mr_binding *binding, const struct mr_entry
     if (destination->exclusive == binding)
         return true;
     struct mr_text name = mr_payload_field(entry->row.payload, MR_FIELD_GROUP_ID);
-    struct mr_group *group = name.size ? mr_map_get(&destination->groups.by_name, name) : NULL;
+    struct mr_group *group = name.size ? mr_groups_find(&destination->groups, name) : NULL;
     if (group && group->owner == binding)
         return true;
     if (group && group->owner) {

@@ -4,6 +4,30 @@
 
 #include "broker/queue/binding.h"
 
+enum {
+    LONGEST_KEY = 64
+};
+
+/*
+ * A group outlives its messages, so a long name is kept as its start and a keyed hash. Two names
+ * that collided would only share a consumer.
+ */
+static struct mr_text key_of(struct mr_text name, char key[LONGEST_KEY])
+{
+    if (name.size < LONGEST_KEY)
+        return name;
+    uint64_t hash = mr_hash(name);
+    memcpy(key, name.data, LONGEST_KEY - sizeof hash);
+    memcpy(key + LONGEST_KEY - sizeof hash, &hash, sizeof hash);
+    return (struct mr_text){key, LONGEST_KEY};
+}
+
+struct mr_group *mr_groups_find(const struct mr_groups *groups, struct mr_text name)
+{
+    char key[LONGEST_KEY];
+    return mr_map_get(&groups->by_name, key_of(name, key));
+}
+
 static struct mr_text name_of(const struct mr_group *group)
 {
     return (struct mr_text){group->name, group->size};
@@ -69,6 +93,8 @@ static void note_taken(struct mr_group *group, struct mr_key key)
 
 static struct mr_group *add(struct mr_groups *groups, struct mr_text name)
 {
+    char key[LONGEST_KEY];
+    name = key_of(name, key);
     struct mr_group *group = malloc(sizeof *group + name.size);
     if (!group)
         return NULL;
@@ -92,14 +118,14 @@ static void move(struct mr_group *group, struct mr_list *to)
 bool mr_groups_is_new(const struct mr_groups *groups, const struct mr_payload *payload)
 {
     struct mr_text name = mr_payload_field(payload, MR_FIELD_GROUP_ID);
-    const struct mr_group *group = name.size ? mr_map_get(&groups->by_name, name) : NULL;
+    const struct mr_group *group = name.size ? mr_groups_find(groups, name) : NULL;
     return name.size && (!group || !group->owner);
 }
 
 bool mr_groups_deliver(struct mr_groups *groups, struct mr_text name, struct mr_binding *owner,
                        struct mr_key key, bool is_last, bool *is_first)
 {
-    struct mr_group *group = mr_map_get(&groups->by_name, name);
+    struct mr_group *group = mr_groups_find(groups, name);
     if (!group)
         group = add(groups, name);
     if (!group)
@@ -115,7 +141,7 @@ bool mr_groups_deliver(struct mr_groups *groups, struct mr_text name, struct mr_
 
 struct mr_key mr_groups_settle(struct mr_groups *groups, struct mr_text name)
 {
-    struct mr_group *group = mr_map_get(&groups->by_name, name);
+    struct mr_group *group = mr_groups_find(groups, name);
     if (--group->in_flight > 0)
         return MR_LAST_KEY;
     if (group->ending || !group->owner)

@@ -22,7 +22,7 @@ struct mr_group {
     size_t in_flight;
     bool ending;
     size_t size;
-    char name[];
+    char name[]; /* shortened, if it is long */
 };
 
 struct mr_groups {
@@ -32,6 +32,9 @@ struct mr_groups {
 };
 
 void mr_groups_init(struct mr_groups *groups);
+
+/* NULL if the queue remembers no such group. */
+struct mr_group *mr_groups_find(const struct mr_groups *groups, struct mr_text name);
 
 /* Another consumer passes over one of the group's messages, which its owner may not want. */
 void mr_group_note_skip(struct mr_group *group, struct mr_key key, bool owner_wants_it);
