@@ -374,5 +374,6 @@ bool mr_core_lets_a_frame_overdraw(const struct mr_core *core)
 bool mr_core_is_crowded_by_input(const struct mr_core *core)
 {
     const struct mr_memory *memory = &core->shared.memory;
-    return memory->in_blocked_sends > 0 && memory->in_transports > mr_memory_reserve(memory) / 4;
+    size_t waiting = memory->in_blocked_sends, reserve = mr_memory_reserve(memory);
+    return waiting > reserve || (waiting > 0 && memory->in_transports > reserve / 4);
 }

@@ -355,6 +355,7 @@ END_TEST
 
 START_TEST(long_group_names_are_told_apart_but_not_kept)
 {
+    start(_i);
     static char names[2][4000];
     struct mr_binding owner = {0};
     struct mr_groups groups;

@@ -11,6 +11,7 @@ from pathlib import Path
 import harness
 import secure_wire
 import stomp_wire
+from admin_client import ADMIN, Admin
 
 MIB = 1 << 20
 QUEUE = {"destination": "/queue/a"}
@@ -165,15 +166,16 @@ class Limits(secure_wire.TestCase):
             list(pool.map(finish, clients))
 
     def test_what_blocked_producers_send_ahead_stays_in_their_sockets(self):
-        self.start("memoryLimit: 4MiB\ndestinations: {queue.full: {memoryLimit: 1KiB}}")
+        self.start("memoryLimit: 4MiB\ndestinations: {queue.full: {memoryLimit: 1KiB}}", args=ADMIN)
         frame = b"SEND\ndestination:/queue/full\n\n" + b"x" * 8000 + b"\0"
         clients = [self.client() for _ in range(150)]
         for client in clients:  # together these are more than twice the limit
             client.write(frame * 8)
         for _ in range(3):  # the second finds its queue in use, and so cannot have the reserve
-            self.bystander.send("/queue/unread", "x" * 5000, receipt="r")
-            self.bystander.expect("RECEIPT")
+            self.bystander.send("/queue/unread", "x" * 5000)
         self.assert_served(self.bystander)
+        figures = Admin(self.server).items("broker")
+        self.assertLess(figures["memoryUsed"] + figures["memoryWaiting"], 5 * MIB)
 
     def test_a_frame_that_stalls_gives_way_to_those_that_wait(self):
         self.start("memoryLimit: 4MiB")

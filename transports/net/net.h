@@ -30,7 +30,7 @@ struct mr_frame_account {
     mr_status (*resize)(void *service, size_t from, size_t to);
     bool (*has_room)(void *service, size_t size); /* for a frame of that size to grow */
     bool (*may_overdraw)(void *service);          /* whether one frame may grow without room */
-    bool (*is_crowded)(void *service); /* by input that paused streams have read ahead */
+    bool (*is_crowded)(void *service);            /* by input that paused streams have read ahead */
 };
 
 /* Everything is copied or retained, except the protocols, their options, `service` and `frames`. */

@@ -227,7 +227,8 @@ void mr_input_free(struct mr_stream *stream);
 void mr_frame_charge(struct mr_stream *stream);       /* after the held input has changed */
 void mr_frame_ask_for_room(struct mr_stream *stream); /* before a read, if anything is charged */
 void mr_frame_review(struct mr_stream *stream);       /* at `review_at` */
-size_t mr_frame_read_size(const struct mr_stream *stream); /* the most that the next read may take */
+size_t
+mr_frame_read_size(const struct mr_stream *stream); /* the most that the next read may take */
 
 /* ---- output.c */
 

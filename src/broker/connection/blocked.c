@@ -7,7 +7,7 @@
 
 enum {
     BATCH = 1024,
-    ORPHAN_COST = 4096, /* of a connection that is kept only for its waiting sends */
+    ORPHAN_COST = 4096,       /* of a connection that is kept only for its waiting sends */
     SOCKET_BUFFERS = 64 << 20 /* more than both ends of a connection hold */
 };
 
@@ -422,8 +422,9 @@ static void keep_within_bound(struct mr_conn *conn)
     if (atomic_fetch_add(&shared->memory.in_orphans, blocked->orphan_cost) < most)
         return;
     mr_status status = mr_shared_refuse(
-        shared, mr_fail(MR_EFULL, "%s, and closed connections have %zu bytes waiting already",
-                        limit_of(mr_list_first(&blocked->all, struct waiting, node))->reason, most));
+        shared,
+        mr_fail(MR_EFULL, "%s, and closed connections have %zu bytes waiting already",
+                limit_of(mr_list_first(&blocked->all, struct waiting, node))->reason, most));
     mr_log(MR_LOG_WARNING, "%zu messages from %s, which has gone, are dropped: %s", blocked->sends,
            conn->sink.address, mr_last_error());
     mr_list_each (send, &blocked->all, struct waiting, node)

@@ -29,7 +29,7 @@ struct mr_blocked_sends {
     struct mr_list due, tried;  /* the lines, by whether this round has come to them */
     struct mr_map pauses;       /* by the destination as the sends spelt it */
     size_t sends, bytes;
-    size_t orphan_cost; /* its part of the memory's `in_orphans` */
+    size_t orphan_cost;     /* its part of the memory's `in_orphans` */
     int64_t first_deadline; /* no send times out earlier */
     bool link_paused;
 };

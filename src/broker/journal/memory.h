@@ -34,9 +34,9 @@ struct mr_memory {
     atomic_size_t limit;
     atomic_size_t in_transports;    /* the part of `used` that is partly read frames */
     atomic_size_t in_small_frames;  /* the part of that in frames of up to MR_SMALL_MESSAGE */
-    atomic_size_t in_selectors; /* the part of `used` that is large selectors */
+    atomic_size_t in_selectors;     /* the part of `used` that is large selectors */
     atomic_size_t in_blocked_sends; /* not in `used`, where it would keep those sends waiting */
-    atomic_size_t in_orphans; /* closed connections whose sends wait, with those sends */
+    atomic_size_t in_orphans;       /* closed connections whose sends wait, with those sends */
     atomic_size_t largest;          /* the highest cost that the reserve has admitted */
     atomic_bool wanted;             /* someone waits for `used` to fall, or for the journal */
     pthread_mutex_t lock;   /* innermost; guards every list of waiters, wherever it is kept */
@@ -139,8 +139,8 @@ static inline void mr_memory_drop(struct mr_memory *memory, struct mr_payload *p
 }
 
 /*
- * Count what a selector of `size` bytes takes beyond an ordinary one. Adding returns false if that is
- * something, and selectors now have more than their share. It counts the selector even so.
+ * Count what a selector of `size` bytes takes beyond an ordinary one. Adding returns false if that
+ * is something, and selectors now have more than their share. It counts the selector even so.
  */
 bool mr_memory_add_selector(struct mr_memory *memory, size_t size);
 void mr_memory_remove_selector(struct mr_memory *memory, size_t size);

@@ -74,7 +74,7 @@ struct mr_lag {
     uint64_t progress;            /* 1 + messages taken and acknowledged, when last found full */
     int64_t progress_at;          /* when that figure was first seen */
     uint64_t shed_tag;            /* the last delivery that was shed */
-    atomic_size_t shed;                  /* shed deliveries that are unacknowledged */
+    atomic_size_t shed;           /* shed deliveries that are unacknowledged */
     size_t shed_rows, shed_bytes; /* the ones among them that the store has */
 };
 

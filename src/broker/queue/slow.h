@@ -7,7 +7,8 @@
  *
  * A subscriber that only acknowledges lazily is not behind. The bodies of its oldest unacknowledged
  * deliveries are shed: they leave memory, and go to the store if that has room. Their entries stay,
- * so one that never acknowledges is held to the same levels as a queue, and closed if it holds much.
+ * so one that never acknowledges is held to the same levels as a queue, and closed if it holds
+ * much.
  *
  * Hold the queue's lock throughout.
  */

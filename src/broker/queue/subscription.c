@@ -122,15 +122,16 @@ static mr_status take_options(struct mr_subscription *subscription,
         return MR_OK;
     struct mr_shared *shared = sink->shared;
     mr_status status = mr_selector_compile(mr_text_of(options->selector),
-                               (unsigned)shared->options.max_selector_depth,
-                               &subscription->filter.selector);
+                                           (unsigned)shared->options.max_selector_depth,
+                                           &subscription->filter.selector);
     size_t size = mr_selector_size(subscription->filter.selector);
     if (mr_memory_add_selector(&shared->memory, size))
         return status;
-    return mr_shared_refuse(
-        shared, mr_fail(MR_ELIMIT, "this selector takes %zu bytes, and large selectors would pass "
-                                   "their share of the broker's memoryLimit (%zu bytes)",
-                        size, (size_t)shared->memory.limit));
+    return mr_shared_refuse(shared,
+                            mr_fail(MR_ELIMIT,
+                                    "this selector takes %zu bytes, and large selectors would pass "
+                                    "their share of the broker's memoryLimit (%zu bytes)",
+                                    size, (size_t)shared->memory.limit));
 }
 
 mr_status mr_subscription_create(struct mr_sink *sink, const struct mr_subscribe_options *options,
