@@ -192,7 +192,7 @@ static mr_status load_head(struct loader *loader, const struct mr_row *row)
 static mr_status adopt_orphan(struct loader *loader, int64_t serial)
 {
     struct mr_branch *latest = loader->branch;
-    if (!loader->is_headless || serial != latest->first_row + latest->rows) {
+    if (!latest || !loader->is_headless || serial != latest->first_row + latest->rows) {
         char xid[MR_ID_SIZE];
         (void)snprintf(xid, sizeof xid, "damaged-%lld", (long long)serial);
         mr_log(MR_LOG_ERROR, "the record of an XA branch is lost: its sends are listed as %s", xid);
