@@ -306,6 +306,20 @@ START_TEST(other_ids_read_the_same_in_jms)
 }
 END_TEST
 
+START_TEST(broker_made_id_keeps_its_text_and_has_a_small_sequence)
+{
+    const char *text = MR_ID_PREFIX "1798690496096000007";
+    struct mr_draft draft = {.fields[MR_FIELD_ID] = mr_text_of(_i ? text : NULL)};
+    assert_ok(mr_payload_create(&draft, &payload));
+    payload->sequence = _i ? 99 : UINT64_C(1798690496096000007);
+    export();
+    assert_text(received.id.text, mr_text_of(text));
+    ck_assert_int_lt(received.id.sequence, 1 << 20);
+    ck_assert_int_eq(((received.id.producer.value - 1) << 20) + received.id.sequence,
+                     INT64_C(1798690496096000007));
+}
+END_TEST
+
 START_TEST(destinations_are_translated)
 {
     sent.destination = (struct mr_ow_destination){MR_OW_TOPIC, MR_TEXT("a, queue://b,c")};
@@ -341,5 +355,6 @@ void add_convert_tests(Suite *suite)
     tcase_add_test(tests, properties_are_bounded);
     tcase_add_test(tests, producers_id_comes_back_whole);
     tcase_add_loop_test(tests, other_ids_read_the_same_in_jms, 0, 4);
+    tcase_add_loop_test(tests, broker_made_id_keeps_its_text_and_has_a_small_sequence, 0, 2);
     tcase_add_test(tests, destinations_are_translated);
 }

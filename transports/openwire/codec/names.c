@@ -161,6 +161,23 @@ static bool parse_id(struct mr_text text, struct mr_ow_message_id *id)
            take_number(&id->producer.name, &id->producer.session);
 }
 
+/*
+ * A failover client steps through all the numbers between one producer's ids, and the broker's jump
+ * by a million for each millisecond between two starts. So the high bits count as the producer.
+ */
+static struct mr_ow_message_id broker_made_id(struct mr_text text, uint64_t sequence)
+{
+    enum {
+        LOW_BITS = 20
+    };
+    return (struct mr_ow_message_id){.type = MR_OW_MESSAGE_ID,
+                                     .text = text,
+                                     .producer = {MR_OW_PRODUCER_ID, MR_TEXT(BROKER_CONNECTION),
+                                                  .session = 1,
+                                                  .value = 1 + (int64_t)(sequence >> LOW_BITS)},
+                                     .sequence = (int64_t)(sequence & ((1 << LOW_BITS) - 1))};
+}
+
 struct mr_ow_message_id mr_ow_message_id_export(const struct mr_payload *payload,
                                                 struct mr_text native, struct mr_buffer *key,
                                                 struct mr_buffer *strings)
@@ -179,13 +196,13 @@ struct mr_ow_message_id mr_ow_message_id_export(const struct mr_payload *payload
                 return id;
         }
         if (parse_id(text, &id))
-            return id;
+            return mr_text_starts(text, MR_TEXT(MR_ID_PREFIX))
+                       ? broker_made_id(text, (uint64_t)id.sequence)
+                       : id;
     }
-    return (struct mr_ow_message_id){
-        .type = MR_OW_MESSAGE_ID,
-        .text = text,
-        .producer = {MR_OW_PRODUCER_ID, MR_TEXT(BROKER_CONNECTION), .session = 1, .value = 1},
-        .sequence = (int64_t)payload->sequence};
+    strings->size = 0;
+    char *room = text.data ? NULL : mr_buffer_reserve(strings, MR_ID_SIZE);
+    return broker_made_id(room ? mr_payload_id(payload, room) : text, payload->sequence);
 }
 
 struct mr_text mr_ow_exported_id_key(const struct mr_ow_message_id *id,
