@@ -61,16 +61,25 @@ class Subscriber:
     def resume(self, client):
         self.client = client
 
-    def take(self, packet):
+    def handle(self, packet):
+        """Returns the kind of packet that answers it."""
         if packet.kind == "PUBREL":
             self.unreleased.discard(packet.id)
-            self.client.answer("PUBCOMP", packet.id)
-            return
+            return "PUBCOMP"
         if packet.qos == 1 or packet.id not in self.unreleased:
             self.got[packet.qos].append(int(packet.payload))
         if packet.qos == 2:
             self.unreleased.add(packet.id)
-        self.client.answer("PUBACK" if packet.qos == 1 else "PUBREC", packet.id)
+        return "PUBACK" if packet.qos == 1 else "PUBREC"
+
+    def take(self, packet):
+        self.client.answer(self.handle(packet), packet.id)
+
+    def take_unanswered(self, most):
+        """As if the crash had come while the answers were on their way."""
+        for _ in range(most):
+            if packet := self.client.read(0.01):
+                self.handle(packet)
 
 
 class Survival(mqtt_harness.TestCase):
@@ -109,13 +118,14 @@ class Survival(mqtt_harness.TestCase):
         clients = [self.resume(name, False) for name in names]
         clients[-1].subscribe("t/1", 1).subscribe("t/2", 2)
         for life in range(lives + 1):
+            self.device().publish(f"last/{life}", str(life), retain=True)
             for name, party in zip(names, parties, strict=True):
                 party.resume(self.resume(name, True, receive_maximum=self.dice.choice([3, 100])))
             for _ in range(self.dice.randint(50, 300)):
                 self.dice.choice(publishers).fill_window()
                 self.serve(parties)
             if life < lives:
-                self.device().publish(f"last/{life}", str(life), retain=True)
+                subscriber.take_unanswered(self.dice.randint(0, 5))
                 self.end_life(life, parties)
 
         def is_done(publisher):
@@ -125,8 +135,10 @@ class Survival(mqtt_harness.TestCase):
             self.serve(parties)
         self.assertEqual(list(dict.fromkeys(subscriber.got[1])), list(range(publishers[0].count)))
         self.assertEqual(subscriber.got[2], list(range(publishers[1].count)))
-        retained = self.device().subscribe("last/+").take(lives)
-        self.assertEqual(sorted(int(message.payload) for message in retained), list(range(lives)))
+        retained = self.device().subscribe("last/+").take(lives + 1)
+        self.assertEqual(
+            sorted(int(message.payload) for message in retained), list(range(lives + 1))
+        )
 
 
 class Crashes(Survival):
