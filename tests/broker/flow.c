@@ -286,6 +286,25 @@ START_TEST(large_selectors_are_counted_and_have_a_share_of_memory)
 }
 END_TEST
 
+START_TEST(a_flood_of_the_store_does_not_hold_back_a_lone_persistent_send)
+{
+    set_broker("memoryLimit", "16MiB");
+    start_with_store(_i);
+    struct probe *flooder = connect_probe(), *bystander = connect_probe();
+    hold_store(true);
+    while (!is_paused(flooder, false))
+        post(flooder, sending("/queue/flood", "x", .padding = BIG, .persistent = true));
+    uint64_t first = post(bystander, sending(Q, "0", .persistent = true));
+    bool first_waits = is_paused(bystander, false);
+    uint64_t second = post(bystander, sending(Q, "1", .persistent = true));
+    bool second_waits = is_paused(bystander, false);
+    hold_store(false);
+    ck_assert(!first_waits && second_waits);
+    assert_ok(answer(bystander, first));
+    assert_ok(answer(bystander, second));
+}
+END_TEST
+
 void add_flow_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "flow");
@@ -302,4 +321,5 @@ void add_flow_tests(Suite *suite)
     add_in_both_modes(tests, room_passes_over_producers_that_cannot_use_it);
     add_in_both_modes(tests, closed_connections_leave_a_bounded_amount_waiting);
     add_in_both_modes(tests, large_selectors_are_counted_and_have_a_share_of_memory);
+    add_in_both_modes(tests, a_flood_of_the_store_does_not_hold_back_a_lone_persistent_send);
 }

@@ -77,6 +77,8 @@ static mr_status prepare(struct send *send, struct mr_operation *operation,
                                       .sender = conn->sink.number,
                                       .payloads = payloads};
 
+    send->demand.is_paced = operation->token && conn->unfinished == 0 && !transaction;
+
     struct mr_text names = mr_payload_field(first, MR_FIELD_DESTINATION);
     send->to[0] = mr_targets_find(&conn->targets, names);
     send->to_count = send->as_is = send->to[0] != NULL;

@@ -62,6 +62,18 @@ __attribute__((noinline)) static enum lack lack_when_empty(const struct mr_desti
                : BROKER_MEMORY;
 }
 
+/*
+ * Whoever floods the store refills it the moment that it catches up. So one small persistent message
+ * of each connection joins the next commit regardless, and does not race the flood for room.
+ */
+static enum lack lack_for_row(const struct mr_shared *shared, const struct mr_demand *demand,
+                              bool persistent)
+{
+    enum lack lack = lack_in_store(shared, demand->cost, persistent);
+    bool passes = persistent && demand->is_paced && demand->cost <= MR_SMALL_MESSAGE;
+    return lack == STORE_LAGS && passes ? NONE : lack;
+}
+
 static inline enum lack lack_of(const struct mr_destination *destination,
                                 const struct mr_demand *demand)
 {
@@ -74,7 +86,7 @@ static inline enum lack lack_of(const struct mr_destination *destination,
     bool subscriber = destination->definition.kind == MR_KIND_SUBSCRIBER;
     if (mr_destination_stores(destination, payload, full) &&
         !(subscriber && destination->lag.stored_bytes + cost > destination->lag.store_limit))
-        return lack_in_store(destination->shared, cost,
+        return lack_for_row(destination->shared, demand,
                              !subscriber && mr_payload_is(payload, MR_TRAIT_PERSISTENT));
     const struct mr_memory *memory = &destination->shared->memory;
     if (!full)

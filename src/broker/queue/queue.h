@@ -157,6 +157,7 @@ struct mr_demand {
     uint64_t sender;                    /* the number of its connection, or 0 */
     struct mr_payload *const *payloads; /* all `count`; only mr_capacity_admits needs them */
     struct mr_capacity_waiter *waiter;  /* enlisted if there is no room; may be NULL */
+    bool is_paced; /* its sender awaits the answer, and has nothing else on its way to the store */
 };
 
 /* Why there is no room. */
