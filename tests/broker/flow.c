@@ -1,4 +1,6 @@
 /* What a producer meets when a queue or the broker is full. */
+#include <stdio.h>
+
 #include "broker/rig.h"
 
 enum {
@@ -305,6 +307,22 @@ START_TEST(a_flood_of_the_store_does_not_hold_back_a_lone_persistent_send)
 }
 END_TEST
 
+START_TEST(a_whole_window_of_repeated_sends_is_recognised)
+{
+    start(_i);
+    for (int attempt = 0; attempt < 2; attempt++) {
+        struct probe *probe = connect_probe(.resume_id = "resumed");
+        for (int i = 0; i < 4000; i++) {
+            char id[32];
+            (void)snprintf(id, sizeof id, "ID:%d", i);
+            put(probe, Q, "x", .id = id);
+        }
+        close_probe(probe);
+    }
+    ck_assert_uint_eq(report_of(Q).depth, 4000);
+}
+END_TEST
+
 void add_flow_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "flow");
@@ -322,4 +340,5 @@ void add_flow_tests(Suite *suite)
     add_in_both_modes(tests, closed_connections_leave_a_bounded_amount_waiting);
     add_in_both_modes(tests, large_selectors_are_counted_and_have_a_share_of_memory);
     add_in_both_modes(tests, a_flood_of_the_store_does_not_hold_back_a_lone_persistent_send);
+    add_in_both_modes(tests, a_whole_window_of_repeated_sends_is_recognised);
 }

@@ -20,7 +20,7 @@
 
 enum {
     MR_STOMP_OWN_LEVEL = 2,
-    MR_STOMP_MOST_REPEATS = 1024 /* a broker knows a repeat of that many of a client's last sends */
+    MR_STOMP_MOST_REPEATS = 4096 /* a broker knows a repeat of that many of a client's last sends */
 };
 
 /* What a CONNECT or a CONNECTED of STOMP 1.2 offers. */
