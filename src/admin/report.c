@@ -216,10 +216,14 @@ static json_t *dispatch_hop(const struct mr_consumer_report *report)
 static json_t *automatic_session_hop(const struct mr_consumer_report *report)
 {
     const char *setting = "the connection's optimizedDispatch=auto";
-    if (report->listener_moves % 2 == 0)
-        return with_choice(removed_hop(3, "the delivering thread", setting), "quick",
-                           "its calls fit inlineBudget", report->listener_moves);
-    char why[80];
+    char why[80] = "its calls fit inlineBudget";
+    if (report->listener_moves % 2 == 0) {
+        if (report->running_call)
+            snprintf(why, sizeof why, "a call that has run for %lld us cannot move until it returns",
+                     (long long)report->running_call);
+        return with_choice(removed_hop(3, "the delivering thread", setting),
+                           report->running_call ? "slow" : "quick", why, report->listener_moves);
+    }
     snprintf(why, sizeof why, "a call took %lld us, more than inlineBudget",
              (long long)report->slow_call);
     return with_choice(hop(3, json_true(), json_string("session thread"), setting), "slow", why,

@@ -71,6 +71,12 @@ static int64_t least_time_since(int64_t tick)
     return passed < length.tv_nsec * 3 / 2 ? 0 : passed - length.tv_nsec;
 }
 
+int64_t mr_budget_overrun(const struct mr_budget *budget)
+{
+    int64_t since = budget->running_since, took = since ? least_time_since(since) : 0;
+    return took > budget->limit ? took : 0;
+}
+
 /* Whether a call overran only because the system ran other threads, which no move would cure. */
 static bool was_only_preempted(const struct mr_budget *budget, int64_t took)
 {

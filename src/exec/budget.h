@@ -20,6 +20,7 @@ struct mr_budget {
     /* Written by whoever runs the calls, and read by anyone. */
     _Atomic uint64_t moves;    /* odd while the calls belong on the session's own thread */
     _Atomic int64_t slow_call; /* how long the last slow call took */
+    _Atomic int64_t running_since; /* the tick in which the present call began, or 0 */
 
     /* These belong to whoever runs the calls. */
     bool is_always_exact; /* it has moved, or the clock is injected */
@@ -50,6 +51,9 @@ static inline bool mr_budget_has_moved(const struct mr_budget *budget)
     return atomic_load_explicit(&budget->moves, memory_order_relaxed) % 2;
 }
 
+/* How long the present call has run at least, if that is past the limit; or else 0. */
+int64_t mr_budget_overrun(const struct mr_budget *budget);
+
 struct mr_stopwatch mr_budget_read_start(struct mr_budget *budget, int64_t stamp);
 void mr_budget_judge(struct mr_budget *budget, struct mr_stopwatch watch);
 
@@ -63,12 +67,14 @@ static inline struct mr_stopwatch mr_budget_start(struct mr_budget *budget, int6
     if (stamp != mr_timing.stamp || budget->is_always_exact)
         watch = mr_budget_read_start(budget, stamp);
     mr_timing.depth++;
+    atomic_store_explicit(&budget->running_since, watch.tick, memory_order_relaxed);
     return watch;
 }
 
 static inline void mr_budget_stop(struct mr_budget *budget, struct mr_stopwatch watch)
 {
     mr_timing.depth--;
+    atomic_store_explicit(&budget->running_since, 0, memory_order_relaxed);
     if (watch.start != MR_NEVER || mr_clock_read_ns(CLOCK_MONOTONIC_COARSE) != watch.tick)
         mr_budget_judge(budget, watch);
 }

@@ -88,6 +88,26 @@ START_TEST(one_slow_call_moves_a_session_and_quick_ones_bring_it_back)
 }
 END_TEST
 
+static mr_status wait_to_be_reported(mr_message *message, void *seen)
+{
+    (void)message;
+    eventually((*(int64_t *)seen = choices().running_call) > 0);
+    return MR_OK;
+}
+
+START_TEST(a_call_that_overruns_is_reported_before_it_returns)
+{
+    int64_t seen = 0;
+    mr_session *listening = session_in(AUTOMATIC, MR_ACK_AUTO);
+    assert_ok(mr_listen(listening, QUEUE, wait_to_be_reported, &seen, NULL));
+    ck_assert_int_eq(choices().running_call, 0);
+    assert_ok(send_number(session_in(AUTOMATIC, MR_ACK_AUTO), QUEUE, 0));
+    eventually(report_on(QUEUE).counts.consumed == 1);
+    ck_assert_int_gt(seen, 0);
+    ck_assert_int_eq(choices().running_call, 0);
+}
+END_TEST
+
 static int time_to_return(mr_session *listening)
 {
     ck_assert(runs_inline(listening, SLOW));
@@ -238,6 +258,7 @@ void add_automatic_tests(Suite *suite)
 {
     TCase *tcase = broker_case(suite, "auto");
     tcase_add_test(tcase, one_slow_call_moves_a_session_and_quick_ones_bring_it_back);
+    tcase_add_test(tcase, a_call_that_overruns_is_reported_before_it_returns);
     tcase_add_test(tcase, a_session_that_keeps_moving_stays_away_longer);
     tcase_add_test(tcase, a_slow_call_ends_its_batch_on_the_borrowed_thread);
     tcase_add_loop_test(tcase, another_thread_takes_over_from_a_blocked_one, 0, 2);

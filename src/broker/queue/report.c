@@ -201,6 +201,7 @@ void mr_subscription_report(struct mr_subscription *subscription, struct mr_cons
     if (options->listener_budget && subscription->open) {
         out->listener_moves = options->listener_budget->moves;
         out->slow_call = options->listener_budget->slow_call / 1000;
+        out->running_call = mr_budget_overrun(options->listener_budget) / 1000;
     }
     out->stalled = subscription->stalled;
     out->paused = subscription->paused;
