@@ -219,7 +219,8 @@ static json_t *automatic_session_hop(const struct mr_consumer_report *report)
     char why[80] = "its calls fit inlineBudget";
     if (report->listener_moves % 2 == 0) {
         if (report->running_call)
-            snprintf(why, sizeof why, "a call that has run for %lld us cannot move until it returns",
+            snprintf(why, sizeof why,
+                     "a call that has run for %lld us cannot move until it returns",
                      (long long)report->running_call);
         return with_choice(removed_hop(3, "the delivering thread", setting),
                            report->running_call ? "slow" : "quick", why, report->listener_moves);

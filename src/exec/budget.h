@@ -18,8 +18,8 @@ struct mr_budget {
     const struct mr_timers *timers;
 
     /* Written by whoever runs the calls, and read by anyone. */
-    _Atomic uint64_t moves;    /* odd while the calls belong on the session's own thread */
-    _Atomic int64_t slow_call; /* how long the last slow call took */
+    _Atomic uint64_t moves;        /* odd while the calls belong on the session's own thread */
+    _Atomic int64_t slow_call;     /* how long the last slow call took */
     _Atomic int64_t running_since; /* the tick in which the present call began, or 0 */
 
     /* These belong to whoever runs the calls. */

@@ -183,6 +183,26 @@ START_TEST(a_send_is_repeated_only_to_a_broker_that_would_know_it)
 }
 END_TEST
 
+START_TEST(all_that_a_polled_session_has_unconfirmed_is_repeated)
+{
+    static const struct cue script[] = {
+        {"CONNECT", LEVEL_2}, {"the last", NULL}, {"CONNECT", LEVEL_2}, {"the first", NULL}, {0}};
+    start_playing(script);
+    assert_ok(connect_with("failover:(", ")"));
+    mr_session *session = open_session(MR_ACK_AUTO);
+    int descriptor;
+    assert_ok(mr_session_descriptor(session, &descriptor));
+    mr_message *message = message_with(0);
+    mr_message_set_persistent(message, true);
+    for (int i = 0; i < 4000; i++) {
+        assert_ok(mr_message_set_text(message, i == 0 ? "the first" : i < 3999 ? "x" : "the last"));
+        assert_ok(mr_send_async(session, "/queue/a", message, note_completion, &numbers[i]));
+    }
+    mr_message_release(message);
+    ck_assert(latch_wait_for(&played, 4));
+}
+END_TEST
+
 #define RUN(number)                                                                                \
     "CONNECTED\nversion:1.2\nmillrace:1\nmillrace-level:2\nmillrace-run:" number "\n\n"
 
@@ -280,6 +300,7 @@ void add_scripted_tests(Suite *suite)
     tcase_add_loop_test(tests, a_send_is_repeated_only_to_a_broker_that_would_know_it, 0, 2);
     tcase_add_loop_test(tests, a_send_that_is_not_persistent_is_repeated_only_to_the_same_run, 0,
                         2);
+    tcase_add_test(tests, all_that_a_polled_session_has_unconfirmed_is_repeated);
     tcase_add_test(tests, a_failed_message_is_retried_and_then_moved_before_it_is_acknowledged);
     tcase_add_test(tests, request_timeout_bounds_a_consumers_close);
     tcase_add_loop_test(tests, failed_login_names_its_cause, 0,

@@ -5,7 +5,7 @@
 
 enum {
     CLIENT_ID_GRACE_MS = 1000, /* for a holder whose closing has not been read yet */
-    REMEMBERED_SENDS = 4096, /* more than a session of the C client may have unconfirmed */
+    REMEMBERED_SENDS = 4096,   /* more than a session of the C client may have unconfirmed */
     REMEMBERED_CONNECTIONS = 1024
 };
 

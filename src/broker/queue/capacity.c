@@ -63,8 +63,9 @@ __attribute__((noinline)) static enum lack lack_when_empty(const struct mr_desti
 }
 
 /*
- * Whoever floods the store refills it the moment that it catches up. So one small persistent message
- * of each connection joins the next commit regardless, and does not race the flood for room.
+ * Whoever floods the store refills it the moment that it catches up. So one small persistent
+ * message of each connection joins the next commit regardless, and does not race the flood for
+ * room.
  */
 static enum lack lack_for_row(const struct mr_shared *shared, const struct mr_demand *demand,
                               bool persistent)
@@ -87,7 +88,7 @@ static inline enum lack lack_of(const struct mr_destination *destination,
     if (mr_destination_stores(destination, payload, full) &&
         !(subscriber && destination->lag.stored_bytes + cost > destination->lag.store_limit))
         return lack_for_row(destination->shared, demand,
-                             !subscriber && mr_payload_is(payload, MR_TRAIT_PERSISTENT));
+                            !subscriber && mr_payload_is(payload, MR_TRAIT_PERSISTENT));
     const struct mr_memory *memory = &destination->shared->memory;
     if (!full)
         return memory->used + cost <= memory->limit ? NONE : lack_when_empty(destination, cost);

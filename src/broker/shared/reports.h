@@ -81,7 +81,7 @@ struct mr_consumer_report {
     bool listener_auto;
     uint64_t listener_moves; /* odd while it is on the session's thread */
     int64_t slow_call;       /* microseconds, of the last call that passed the budget */
-    int64_t running_call; /* microseconds, of a call that has passed it and not returned; or 0 */
+    int64_t running_call;    /* microseconds, of a call that has passed it and not returned; or 0 */
     bool exclusive, browser, auto_settle;
     bool stalled; /* its transport has no room */
     bool paused;
