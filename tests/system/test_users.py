@@ -110,6 +110,12 @@ class Users(Case):
         self.server.restart()
         self.connect(self.server).subscribe("/queue/lost").quiet()
 
+    def test_persistent_false_still_dead_letters_persistent_messages_that_expire(self):
+        client = self.connect(self.broker("persistent: false", data="none"))
+        for body, persistent in (("dropped", "false"), ("kept", "true")):
+            client.send("/queue/a", body, {"persistent": persistent, "expires": 1})
+        client.subscribe("/queue/ActiveMQ.DLQ").gets(["kept"])
+
 
 if __name__ == "__main__":
     harness.main()

@@ -44,13 +44,18 @@ static void dead_letter(struct mr_update *update, const struct mr_undecided *fai
     retry(update, failure, DEAD_LETTER_RETRY_MS);
 }
 
-/* As in ActiveMQ, an expired message is worth a dead letter only if it was meant to last. */
+/*
+ * As in ActiveMQ, an expired message is worth a dead letter only if it was meant to last, whether
+ * or not the broker has a store.
+ */
 static void expire(struct mr_update *update, const struct mr_undecided *failure,
                    const struct mr_destination_options *options)
 {
-    const struct mr_stored_queue *stored = &mr_destination_definition(failure->destination)->stored;
+    const struct mr_definition *definition = mr_destination_definition(failure->destination);
+    const struct mr_stored_queue *stored = &definition->stored;
     const struct mr_payload *payload = failure->entry.row.payload;
-    bool lasting = mr_payload_is(payload, MR_TRAIT_PERSISTENT) && stored->id && !stored->transient;
+    bool lasting = mr_payload_is(payload, MR_TRAIT_PERSISTENT) && !definition->temporary &&
+                   definition->kind != MR_KIND_SUBSCRIBER && definition->kind != MR_KIND_HISTORY;
     bool is_dead_already = mr_payload_is(payload, MR_TRAIT_DEAD_LETTER) ||
                            strcmp(stored->destination, options->retry.dead_letter_queue) == 0;
     if (lasting && !is_dead_already && options->retry.discard == MR_DISCARD_NONE)
