@@ -103,6 +103,9 @@ void mr_convert_authorization(struct mr_conversion *conversion, struct mr_xml *n
     mr_convert_note(conversion, node, GROUPS,
                     "differs in admin: making a destination needs no right, and admin on all "
                     "queues and topics also opens the console");
+    mr_convert_note(conversion, node, GROUPS,
+                    "differs in read: a virtual topic's queue also needs read on its topic, and a "
+                    "dead letter on where it came from; add those where they are missing");
     mr_convert_children(conversion, node, GROUPS);
 }
 
