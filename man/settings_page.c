@@ -83,6 +83,8 @@ static void print_setting(const struct mr_setting *setting)
         print_roff(setting->alias, " or ");
         puts(".");
     }
+    if (setting->flags & MR_SETTING_FOR_TOPICS)
+        puts("An entry for queues cannot have it.");
     if (setting->flags & MR_SETTING_LIVE)
         puts("A reload applies it.");
 }

@@ -252,7 +252,10 @@ static mr_status gather_settings(const struct flags *flags, mr_settings **out, b
     *out = NULL;
     *empty = false;
     mr_status status = mr_settings_create(out);
-    if (status == MR_OK && flags->config)
+    if (status != MR_OK)
+        return status;
+    mr_settings_make_standalone(*out);
+    if (flags->config)
         status = mr_settings_load_noting_empty(*out, flags->config, empty);
     if (status == MR_OK)
         status = add_flags(*out, flags);

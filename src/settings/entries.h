@@ -25,6 +25,7 @@ struct mr_settings {
     struct mr_buffer patterns;  /* the destination entries with wildcards, least specific first */
     struct mr_buffer queues;    /* the destination entries that name one queue */
     struct mr_buffer listeners; /* of char *, which it owns */
+    bool is_standalone;         /* see mr_settings_make_standalone */
 };
 
 /* From a buffer of entries; NULL past the end. */

@@ -23,6 +23,11 @@ static void free_entry(struct mr_settings_entry *entry, enum mr_group group)
     free(entry);
 }
 
+void mr_settings_make_standalone(mr_settings *settings)
+{
+    settings->is_standalone = true;
+}
+
 void mr_settings_clear_listeners(mr_settings *settings)
 {
     for (size_t i = 0; i < mr_buffer_count(&settings->listeners, char *); i++)
@@ -133,6 +138,21 @@ static mr_status append_pool_id(struct mr_buffer *to, const char *id)
                                                                         : mr_out_of_memory();
 }
 
+/* `id` is in its one spelling. */
+static mr_status check_pool_has_a_use(const char *id)
+{
+    struct mr_text head = {id, strcspn(id, ".")};
+    if (strchr(id, ','))
+        return mr_fail(MR_EINVAL, "nothing can use the pool '%.200s': no name has a comma", id);
+    if (strcmp(id, MR_DEFAULT_POOL) == 0 || mr_text_equal(head, MR_TEXT("queue")) ||
+        mr_text_equal(head, MR_TEXT("topic")))
+        return MR_OK;
+    return mr_fail(MR_EINVAL,
+                   "nothing can use the pool '%.200s': an id is default, queue or topic, or starts "
+                   "with queue. or topic.",
+                   id);
+}
+
 static mr_status append_id(struct mr_buffer *to, enum mr_group group, const char *id)
 {
     const char *section = mr_setting_groups[group].section;
@@ -152,12 +172,41 @@ mr_status mr_settings_open_entry(mr_settings *settings, enum mr_group group, con
 {
     struct mr_buffer plain = {0};
     mr_status status = append_id(&plain, group, id);
+    if (status == MR_OK && group == MR_GROUP_POOL && settings->is_standalone)
+        status = check_pool_has_a_use(plain.data);
     if (status == MR_OK) {
         *out = mr_map_get(&settings->sections[group].by_id, mr_buffer_text(&plain));
         if (!*out && !(*out = add_entry(settings, group, plain.data)))
             status = mr_out_of_memory();
     }
     mr_buffer_free(&plain);
+    return status;
+}
+
+/* A pattern may cover a name on its own list, but an entry for that name would forward nothing. */
+static mr_status check_targets(struct mr_text id, struct mr_text targets)
+{
+    for (struct mr_forward_item item; mr_forward_item_next(&targets, &item);)
+        if (mr_text_equal(item.id, id))
+            return mr_fail(MR_EINVAL,
+                           "forwardTo of %.*s lists that destination itself; to keep a copy there, "
+                           "set forwardOnly: false",
+                           MR_TEXT_ARGS(id));
+    return MR_OK;
+}
+
+/* Refuses a key, with its tidy value, that would have no effect in that entry of destinations. */
+static mr_status check_effect(const char *pattern, const struct mr_setting *setting,
+                              const char *value)
+{
+    struct mr_buffer id = {0};
+    mr_status status = append_id(&id, MR_GROUP_DESTINATION, pattern);
+    if (status == MR_OK && !mr_setting_suits(setting, id.data))
+        status = mr_fail(MR_EINVAL, "%s applies only to topics, and so not to %.200s",
+                         setting->name, id.data);
+    if (status == MR_OK && setting->type == MR_SETTING_FORWARDS)
+        status = check_targets(mr_buffer_text(&id), mr_text_of(value));
+    mr_buffer_free(&id);
     return status;
 }
 
@@ -169,7 +218,10 @@ mr_status mr_settings_assign(mr_settings *settings, enum mr_group group, const c
     if (status != MR_OK)
         return status;
     struct mr_settings_entry *entry;
-    status = mr_settings_open_entry(settings, group, id, &entry);
+    if (group == MR_GROUP_DESTINATION)
+        status = check_effect(id, setting, tidy);
+    if (status == MR_OK)
+        status = mr_settings_open_entry(settings, group, id, &entry);
     if (status != MR_OK) {
         free(tidy);
         return status;
@@ -319,6 +371,7 @@ mr_status mr_settings_copy(const mr_settings *settings, mr_settings **out)
     if (status != MR_OK)
         return status;
 
+    copy->is_standalone = settings->is_standalone;
     status = copy_listeners(copy, settings);
     for (enum mr_group group = 0; group <= MR_LAST_FILE_GROUP; group++) {
         const struct mr_buffer *entries = &settings->sections[group].entries;

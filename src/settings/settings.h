@@ -247,6 +247,12 @@ mr_status mr_settings_load_noting_empty(mr_settings *settings, const char *path,
  */
 mr_status mr_settings_override(mr_settings *settings, const char *key, const char *value);
 
+/*
+ * For a broker that shares its process with no application, so that only destinations use pools.
+ * From then on these settings and their copies refuse any other pool id.
+ */
+void mr_settings_make_standalone(mr_settings *settings);
+
 void mr_settings_clear_listeners(mr_settings *settings);
 
 /*

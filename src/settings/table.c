@@ -26,6 +26,8 @@
 #define TIME_FROM(LEAST)   TYPE(DURATION), RANGE(LEAST, 100 * YEAR)
 #define CHOICE(CHOICES)    TYPE(CHOICE), .choices = (CHOICES)
 #define OR_UNLIMITED       .flags = MR_SETTING_UNLIMITED
+#define FOR_TOPICS         .flags = MR_SETTING_FOR_TOPICS
+#define TOPICS_UNLIMITED   .flags = MR_SETTING_FOR_TOPICS | MR_SETTING_UNLIMITED
 #define LIVE               .flags = MR_SETTING_LIVE
 #define LIVE_PATH          TYPE(STRING), .flags = MR_SETTING_LIVE | MR_SETTING_PATH
 
@@ -162,20 +164,21 @@ static const struct mr_setting destination[] = {
     ROW("sendTimeout", flow.send_timeout, "30s", "How long a send waits for room before it fails.",
         TIME_FROM(0)),
     ROW("pendingLimit", flow.pending_limit, "32MiB",
-        "The memory for the messages that wait for one subscriber of a topic.", SIZE_FROM(1)),
+        "The memory for the messages that wait for one subscriber of a topic.", SIZE_FROM(1),
+        FOR_TOPICS),
     ROW("pendingStoreLimit", flow.pending_store_limit, "1GiB",
         "How much of the store one subscriber of a topic may fill. Past that it is closed.",
-        SIZE_FROM(0)),
+        SIZE_FROM(0), FOR_TOPICS),
     ROW("pendingMessageLimit", flow.pending_message_limit, "unlimited",
         "Messages that may wait for one subscriber of a topic, beyond its prefetch. Past that the "
         "oldest are dropped.",
-        COUNT(0, PLENTY), OR_UNLIMITED),
+        COUNT(0, PLENTY), TOPICS_UNLIMITED),
     ROW("maxLag", flow.max_lag, "2s",
-        "How old a full subscriber's oldest message may be before it counts as slow.",
-        TIME_FROM(0)),
+        "How old a full subscriber's oldest message may be before it counts as slow.", TIME_FROM(0),
+        FOR_TOPICS),
     ROW("slowConsumer", flow.slow_consumer, "page",
         "What happens to a slow subscriber. Without a store, page acts as disconnect.",
-        CHOICE("page,disconnect,dropOldest,block")),
+        CHOICE("page,disconnect,dropOldest,block"), FOR_TOPICS),
     ROW("lockDuration", flow.lock_duration, "off",
         "Time to settle a delivery before it counts as failed.", TIME_FROM(0)),
     ROW("redeliveryStrategy", retry.strategy, "default",
@@ -205,11 +208,12 @@ static const struct mr_setting destination[] = {
         "Which messages are dropped in place of being dead-lettered.", CHOICE("none,expired,all")),
     ROW("historySize", flow.history_size, "0",
         "How many of a topic's latest messages are kept for retroactive subscribers.",
-        COUNT(0, PLENTY), OR_UNLIMITED),
+        COUNT(0, PLENTY), TOPICS_UNLIMITED),
     ROW("historyTime", flow.history_time, "off",
-        "How long a topic's messages are kept for retroactive subscribers.", TIME_FROM(0)),
+        "How long a topic's messages are kept for retroactive subscribers.", TIME_FROM(0),
+        FOR_TOPICS),
     ROW("alwaysRetroactive", flow.always_retroactive, "false",
-        "Give the history to every new subscriber.", TYPE(BOOL)),
+        "Give the history to every new subscriber.", TYPE(BOOL), FOR_TOPICS),
     ROW("forwardTo", forward_to, NULL,
         "Destinations that get a copy of each message: queue.NAME or topic.NAME, and optionally "
         "the word where and a selector.",

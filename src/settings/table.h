@@ -47,8 +47,9 @@ enum mr_setting_flag {
     MR_SETTING_LIVE = 4,          /* a top-level key that a running broker can take on */
     MR_SETTING_LOCATION = 8,      /* may be a URI with a password in it */
     MR_SETTING_MICROSECONDS = 16, /* a duration that is stored in these, not in milliseconds */
+    MR_SETTING_PATH = 32,         /* a leading ~ is the home folder */
     MR_SETTING_SECRET = 64,       /* it is never shown */
-    MR_SETTING_PATH = 32          /* a leading ~ is the home folder */
+    MR_SETTING_FOR_TOPICS = 128   /* a destination's key that means nothing for a queue */
 };
 
 struct mr_setting {
@@ -139,6 +140,13 @@ void mr_setting_print_location(struct mr_buffer *to, const char *location);
 static inline bool mr_setting_is_list(const struct mr_setting *setting)
 {
     return setting->type >= MR_SETTING_LIST;
+}
+
+/* Whether the setting can have an effect in the entry with that id. */
+static inline bool mr_setting_suits(const struct mr_setting *setting, const char *id)
+{
+    return !(setting->flags & MR_SETTING_FOR_TOPICS) ||
+           !mr_text_starts(mr_text_of(id), MR_TEXT("queue."));
 }
 
 #endif

@@ -120,8 +120,7 @@ void set_user(const char *user, const char *name, const char *value)
 
 void set_everywhere(const char *name, const char *value)
 {
-    set_destination("queue.>", name, value);
-    set_destination("topic.>", name, value);
+    set_destination(">", name, value);
 }
 
 void set_pool(const char *id, const char *name, const char *value)

@@ -109,8 +109,8 @@ END_TEST
 
 START_TEST(most_specific_destination_wins_key_by_key)
 {
-    assert_ok(mr_settings_set_destination(settings, "/queue/a.b", "maxLag", "1"));
-    assert_ok(mr_settings_set_destination(settings, "queue.a.*", "maxLag", "2"));
+    assert_ok(mr_settings_set_destination(settings, "/queue/a.b", "lockDuration", "1"));
+    assert_ok(mr_settings_set_destination(settings, "queue.a.*", "lockDuration", "2"));
     assert_ok(mr_settings_set_destination(settings, "queue.a.*", "sendTimeout", "2"));
     assert_ok(mr_settings_set_destination(settings, ">", "sendTimeout", "4"));
     assert_ok(mr_settings_set_destination(settings, ">", "memoryLimit", "4"));
@@ -118,7 +118,7 @@ START_TEST(most_specific_destination_wins_key_by_key)
 
     struct mr_destination_options options;
     mr_settings_destination_options(settings, MR_TEXT("queue.a.b"), &options);
-    ck_assert_int_eq(options.flow.max_lag, 1);
+    ck_assert_int_eq(options.flow.lock_duration, 1);
     ck_assert_int_eq(options.flow.send_timeout, 2);
     ck_assert_int_eq(options.flow.memory_limit, 4);
     mr_settings_destination_options(settings, MR_TEXT("queue.a"), &options);
@@ -173,7 +173,7 @@ START_TEST(refused_value_changes_nothing)
     assert_status(mr_settings_set(settings, "memoryLimit", "9999999999 TiB"), MR_EINVAL);
     assert_status(mr_settings_set(settings, "memoryLimit", NULL), MR_EINVAL);
     assert_status(mr_settings_set_pool(settings, "new", "corePoolSize", "1.5"), MR_EINVAL);
-    assert_status(mr_settings_set_destination(settings, "queue.>.a", "maxLag", "1"), MR_EINVAL);
+    assert_status(mr_settings_set_destination(settings, "topic.>.a", "maxLag", "1"), MR_EINVAL);
     assert_status(mr_settings_set_user(settings, "al", "read", "queue.a, b"), MR_EINVAL);
     assert_ok(mr_settings_describe(settings, &after));
     ck_assert_str_eq(before, after);

@@ -139,6 +139,7 @@ class Anonymous(harness.TestCase):
         wanted = {"corePoolSize": 40, "maximumPoolSize": 50, "keepAliveTime": "2s"}
         self.admin.post("pool", pool="default", **wanted)
         self.assertEqual(sizes(), (40, 50, 2000))
+        self.assertIn("can use the pool", str(self.admin.try_post("pool", pool="a", queueSize=2)))
         refusal = self.admin.try_post("pool", pool="default", corePoolSize=1, queueSiz=2)
         self.assertEqual(refusal.code, 400)
         self.assertIn("queueSize", refusal.text)

@@ -124,8 +124,10 @@ class Records(bridging.TestCase):
 
 class Obstacles(bridging.TestCase):
     def test_a_full_destination_holds_up_only_its_own_messages(self):
-        small = {"memoryLimit": "16KiB", "pendingLimit": "16KiB", "slowConsumer": "block"}
-        for kind in ("queue", "topic"):
+        for kind, small in (
+            ("queue", {"memoryLimit": "16KiB"}),
+            ("topic", {"memoryLimit": "16KiB", "pendingLimit": "16KiB", "slowConsumer": "block"}),
+        ):
             with self.subTest(kind):
                 hub = self.node(data="none", destinations={f"{kind}.full": small})
                 edge = self.bridged(uri(hub), push=f"{kind}.>")

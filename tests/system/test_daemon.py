@@ -14,7 +14,7 @@ import harness
 CLEAN = """\
 memoryLimit: 256MiB
 destinations:
-  queue.ticks.>:
+  topic.ticks.>:
     optimizedDispatch: true
     slowConsumer: dropOldest
     maxLag: 1500ms
@@ -61,14 +61,14 @@ class Check(harness.TestCase):
 
     def test_files_as_people_save_them(self):
         wanted = self.effective(CLEAN)
-        self.assertIn("queue.ticks.>:\n    optimizedDispatch: true\n", wanted)
+        self.assertIn("topic.ticks.>:\n    optimizedDispatch: true\n", wanted)
         for variant in (
             "\ufeff" + CLEAN,
             CLEAN.replace("\n", "\r\n"),
             CLEAN.replace("true", "True").replace("256MiB", "256 MB").replace("1500ms", "1.5 s"),
             CLEAN.upper().replace("TICKS", "ticks"),
-            CLEAN.replace("queue.ticks", "/queue/ticks"),
-            CLEAN.replace("queue.ticks", "queue://ticks").replace("MiB", "Mi"),
+            CLEAN.replace("topic.ticks", "/topic/ticks"),
+            CLEAN.replace("topic.ticks", "topic://ticks").replace("MiB", "Mi"),
             wanted,
         ):
             self.assertEqual(self.effective(variant), wanted)
@@ -87,7 +87,7 @@ class Check(harness.TestCase):
             ("pools:\n\xa0\xa0default:", r"line 2: .*no-break space"),
             ("data: \u201c./store\u201d", r"line 1: data is in curly quotes"),
             ("logLevel: info.", r"line 1: .*error, warning, info or debug, not 'info\.'"),
-            ("pools:\n  a:\n    corePoolSize: 33", r"line 2: .*maximumPoolSize"),
+            ("pools:\n  queue.a:\n    corePoolSize: 33", r"line 2: .*maximumPoolSize"),
             ("maxHeaders: 1\nMAXHEADERS: 2", r"line 2: .*already, on line 1"),
             ("memoryLimit: lots", r"line 1: memoryLimit must be a size"),
             ("listen:\n  - stomp://127.0.0.1:0\n  - amqp://a:1", r"line 3: .*'amqp'"),
@@ -99,6 +99,33 @@ class Check(harness.TestCase):
             self.assertRegex(self.refusal(settings), wanted)
         self.assertIn("missing.yaml", self.refusal("", "--config", "missing.yaml"))
         self.assertIn("--nonsense", self.refusal("", "--nonsense", status=2))
+
+    def test_what_could_have_no_effect_is_refused(self):
+        for key in (
+            "pendingLimit: 1MiB",
+            "pendingStoreLimit: 1MiB",
+            "pendingMessageLimit: unlimited",
+            "maxLag: 1s",
+            "slowConsumer: block",
+            "historySize: 1",
+            "historyTime: 1s",
+            "alwaysRetroactive: true",
+        ):
+            self.effective(f"destinations: {{'>': {{{key}}}, topic.a: {{{key}}}}}")
+            self.assertRegex(
+                self.refusal(f"destinations:\n  /queue/a.>:\n    {key}"),
+                f"line 3: {key.split(':')[0]} applies only to topics.* queue.a.>",
+            )
+        for own in ("queue.a", "/queue/a where n > 1"):
+            self.assertRegex(
+                self.refusal(f"destinations:\n  queue://a:\n    forwardTo: [queue.b, {own}]"),
+                "line 3: forwardTo of queue.a .*forwardOnly: false",
+            )
+        self.effective("destinations: {queue.a.>: {forwardTo: [queue.a.all, topic.a]}}")
+        for name in ("orders", "queues.a", "default.a", "queue.a,b"):
+            self.assertIn(f"can use the pool '{name}'", self.refusal(f"pools:\n  {name}:"))
+        self.assertIn("can use the pool", self.refusal("{}", "--set", "pools.a.queueSize=1"))
+        self.effective("pools: {Default: , queue: , TOPIC.a: }")
 
     def test_no_value_is_read_as_something_else(self):
         for settings, wanted in (
@@ -186,19 +213,19 @@ class Check(harness.TestCase):
             <<: *top
             listen: stomp://127.0.0.1:2
             destinations:
-              queue.a: {sendTimeout: 2s, <<: [*fast, *slow]}
+              topic.a: {sendTimeout: 2s, <<: [*fast, *slow]}
         """
         plain = """
             listen: stomp://127.0.0.1:2
             maxHeaders: 7
             destinations:
-              queue.a: {memoryLimit: 1Mi, maxLag: 1s, sendTimeout: 2s, lockDuration: 9s}
+              topic.a: {memoryLimit: 1Mi, maxLag: 1s, sendTimeout: 2s, lockDuration: 9s}
         """
         self.assertEqual(self.effective(merged.rstrip()), self.effective(plain.rstrip()))
 
     def test_set_overrides_the_file(self):
         flags = ["--set", "memoryLimit=${LIMIT}", "--set", "listen=tcp://127.0.0.1:2"]
-        flags += ["--set", "destinations.queue.ticks.>.maxLag=3s", "--data=~/store"]
+        flags += ["--set", "destinations.topic.ticks.>.maxLag=3s", "--data=~/store"]
         plain = CLEAN.replace("256MiB", "1GiB").replace("1500ms", "3s")
         self.assertEqual(
             self.effective(CLEAN + "listen: stomp://127.0.0.1:1", *flags),

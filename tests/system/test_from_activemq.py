@@ -236,6 +236,31 @@ class Meaning(Case):
             self.assert_means(document(xml), destinations=f"{kind}.a: {{{keys}}}")
             self.assertEqual(self.notes, "")
 
+    def test_what_is_for_topics_never_reaches_a_queue(self):
+        sized = within("subscriptionRecoveryPolicy", "<fixedSizedSubscriptionRecoveryPolicy/>")
+        entry = f'<policyEntry {{}} alwaysRetroactive="true">{sized}</policyEntry>'
+        xml = within("defaultEntry", entry.format("")) + within(
+            "policyEntries", entry.format('queue="a"') + '<policyEntry topic="t"/>'
+        )
+        self.assert_means(
+            document(within("destinationPolicy/policyMap", xml)),
+            every="maximumRedeliveries: 0, alwaysRetroactive: true",
+            destinations="queue.a: , topic.t: {alwaysRetroactive: false}",
+        )
+        self.assertIn("would bound queues too", self.notes)
+        self.assertEqual(self.notes.count("means nothing for a queue"), 2)
+
+    def test_a_grace_multiplier_is_covered_or_explained(self):
+        for factor, wanted in (
+            ("1.5", "is not needed"),
+            ("2", "is not needed"),
+            ("4.5", "heartBeatGrace to 2.5 times"),
+            ("long", "must be a number"),
+        ):
+            uri = f"stomp://127.0.0.1:0?transport.hbGracePeriodMultiplier={factor}"
+            self.assert_means(document("", connectors=connectors(uri)))
+            self.assertIn(wanted, self.notes)
+
     def test_redelivery_policies(self):
         xml = within(
             "plugins/redeliveryPlugin/redeliveryPolicyMap/redeliveryPolicyMap",
@@ -326,6 +351,7 @@ class Access(Case):
         self.assertIn("admin: [queue.orders.>]", shown)
         self.assertNotIn("hunter2", self.yaml)
         self.assertIn("ANYONE", self.notes)
+        self.assertRegex(self.notes, "differs in read: a virtual topic's queue .* dead letter")
 
         broker = self.broker(self.yaml)
         ann = self.connect(broker, headers={"login": "ann", "passcode": "hunter2"})

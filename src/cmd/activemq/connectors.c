@@ -159,6 +159,30 @@ void mr_convert_frame_limit(struct mr_conversion *conversion, struct mr_xml *nod
         conversion->max_frame_size = limit;
 }
 
+/*
+ * ActiveMQ multiplies a client's heart-beat interval, and Millrace adds heartBeatGrace to twice
+ * that interval. Each client chooses its own, so no time stands for a larger factor.
+ */
+void mr_convert_grace(struct mr_conversion *conversion, struct mr_xml *node, struct mr_place place)
+{
+    const double built_in = 2;
+    const char *value = mr_convert_value(conversion, node, place), *note;
+    double factor;
+    if (!value)
+        return;
+    if (!mr_text_to_real(mr_text_of(value), &factor)) {
+        note = "is not carried over: it must be a number";
+    } else if (factor <= built_in) {
+        note = "is not needed: a client may be silent for twice its interval, and heartBeatGrace";
+    } else {
+        note = mr_convert_format(conversion,
+                                 "is not carried over: set heartBeatGrace to %g times the longest "
+                                 "heart-beat interval that your clients ask for",
+                                 factor - built_in);
+    }
+    mr_convert_note(conversion, node, place, note);
+}
+
 void mr_convert_listener_totals(struct mr_conversion *conversion, struct mr_xml *node,
                                 struct mr_place place)
 {

@@ -287,6 +287,10 @@ bool mr_convert_set(struct mr_conversion *conversion, const struct mr_xml *node,
     struct mr_text ids = mr_text_of(in_entry ? place.ids : NULL);
     bool is_route = is_list && (group == MR_GROUP_DESTINATION || group == MR_GROUP_BRIDGE);
     for (const char *id; next_id(conversion, place, &ids, &id);) {
+        if (!mr_setting_suits(setting, id)) {
+            mr_convert_note(conversion, node, place, MR_CONVERT_ONLY_TOPICS);
+            continue;
+        }
         if (is_route &&
             !accepted(conversion, node, place, try_route(conversion, group, id, setting, value)))
             return false;

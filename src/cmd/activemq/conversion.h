@@ -27,6 +27,8 @@ struct mr_place {
 
 #define MR_TOP_LEVEL ((struct mr_place){MR_GROUP_SERVICE, NULL, 0})
 
+#define MR_CONVERT_ONLY_TOPICS "is not needed: it means nothing for a queue"
+
 struct mr_conversion {
     const char *path;
     struct mr_xml *document;
@@ -115,7 +117,7 @@ bool mr_convert_next(struct mr_conversion *conversion, struct mr_text *list, cha
 
 /* connectors.c */
 mr_converter mr_convert_connector, mr_convert_connection_limit, mr_convert_frame_limit,
-    mr_convert_listener_totals;
+    mr_convert_grace, mr_convert_listener_totals;
 
 /* network.c */
 mr_converter mr_convert_network_connector;

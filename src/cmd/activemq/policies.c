@@ -115,9 +115,19 @@ void mr_convert_history(struct mr_conversion *conversion, struct mr_xml *node,
         {"fixedSizedSubscriptionRecoveryPolicy", "maximumSize", "65536", "memoryLimit"},
         {"timedSubscriptionRecoveryPolicy", "recoverDuration", "60000", "historyTime"},
     };
+    if (is_for(place, "queue.")) {
+        mr_convert_note(conversion, node, place, MR_CONVERT_ONLY_TOPICS);
+        return;
+    }
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
         if (strcasecmp(node->name, kinds[i].policy) != 0)
             continue;
+        if (is_for(place, ">") && strcmp(kinds[i].key, "memoryLimit") == 0) {
+            mr_convert_note(conversion, node, place,
+                            "is not carried over: here its size would bound queues too; give "
+                            "topic.> that memoryLimit, and historySize: unlimited");
+            return;
+        }
         const char *limit =
             mr_convert_take(conversion, node, place, kinds[i].limit, kinds[i].fallback);
         if (mr_convert_set(conversion, node, place, kinds[i].key, limit) &&
@@ -202,16 +212,18 @@ void mr_convert_redelivery_policy(struct mr_conversion *conversion, struct mr_xm
     mr_convert_children(conversion, node, place);
 }
 
-/* What a key is where no entry of that origin sets it. */
-static const char *base_value(const struct mr_outline *destinations, const struct mr_outline *key)
+/* What a key is where no entry of that origin sets it, or NULL if it means nothing for `entry`. */
+static const char *base_value(const struct mr_outline *destinations, const struct mr_outline *entry,
+                              const struct mr_outline *key)
 {
-    const struct mr_outline *general =
-        mr_outline_find(mr_outline_find(destinations, ">"), key->key);
-    if (general && !general->origins)
-        return general->value;
     enum mr_group group = MR_GROUP_DESTINATION;
     const struct mr_setting *setting;
-    return mr_setting_find(&group, group, key->key, &setting) == MR_OK ? setting->fallback : NULL;
+    if (mr_setting_find(&group, group, key->key, &setting) != MR_OK ||
+        !mr_setting_suits(setting, entry->key))
+        return NULL;
+    const struct mr_outline *general =
+        mr_outline_find(mr_outline_find(destinations, ">"), key->key);
+    return general && !general->origins ? general->value : setting->fallback;
 }
 
 /* ActiveMQ applies one entry whole and Millrace merges key by key, so what `entry` omits is reset.
@@ -224,7 +236,7 @@ static void stop_inheriting(struct mr_conversion *conversion, const struct mr_xm
         if (key->origins & entry->origins && !mr_outline_find(entry, key->key))
             mr_convert_set(conversion, broker,
                            (struct mr_place){MR_GROUP_DESTINATION, entry->key, 0}, key->key,
-                           base_value(destinations, key));
+                           base_value(destinations, entry, key));
 }
 
 void mr_convert_inheritance(struct mr_conversion *conversion, struct mr_xml *node,

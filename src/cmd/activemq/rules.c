@@ -80,7 +80,7 @@ static const struct mr_rule rules[] = {
     {CONNECTOR, "connectAttemptTimeout", AS("loginTimeout")},
     {CONNECTOR, "activeMQSubscriptionPrefetch", AS("mqttMaxInflight")},
     {CONNECTOR, "maximumConsumersAllowedPerConnection", AS("maxSubscriptions")},
-    {CONNECTOR, "hbGracePeriodMultiplier", LOST("set heartBeatGrace, which is a time")},
+    {CONNECTOR, "hbGracePeriodMultiplier", BY(grace)},
     {CONNECTOR, "subscriptionStrategy", LOST("an MQTT session has queues of its own")},
     {CONNECTOR, "closeAsync,daemon", NEEDLESS("no connection has a thread of its own")},
     {CONNECTOR,
