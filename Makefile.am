@@ -14,7 +14,7 @@ TESTS =
 # Run only by `make check-slow`: they need more packages, or more time.
 SLOW_TESTS =
 EXTRA_DIST = $(SLOW_TESTS) README README.md libmillrace.map libmillrace.symbols docs scripts \
-	CHANGELOG.md .clang-format .clang-tidy pyproject.toml
+	CHANGELOG.md CONTRIBUTING.md .clang-format .clang-tidy pyproject.toml
 CLEANFILES =
 BUILT_SOURCES =
 

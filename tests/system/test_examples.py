@@ -48,6 +48,17 @@ class Examples(harness.TestCase):
     def test_a_send_ends_in_the_listener(self):
         self.assertEqual(self.lines_of("embed"), ["received hello", "the send has returned"])
 
+    def test_the_tutorial_runs_its_jobs_where_it_says(self):
+        def on_sender(options):
+            lines = self.lines_of("thread_modes", f"vm://tutorial?async=false&{options}")
+            return ["the sender's thread" in line for line in lines]
+
+        self.assertEqual(on_sender("dispatchAsync=true"), [False] * 5)
+        self.assertEqual(on_sender("dispatchAsync=false&optimizedDispatch=true"), [True] * 5)
+        # Where the other jobs run depends on how long the quick ones took.
+        automatic = on_sender("dispatchAsync=auto&optimizedDispatch=auto")
+        self.assertEqual((automatic[0], automatic[2]), (True, False))
+
     def test_request_and_reply(self):
         for uri in ["vm://squares", *self.network_uris()]:
             with self.subTest(uri):
