@@ -17,7 +17,8 @@ static mr_status restore_one(const struct mr_stored_queue *stored, void *context
     return mr_dedup_adopt(&shared->journal.dedup, stored) ||
                    mr_branches_adopt(branches_of(shared), stored) ||
                    mr_records_adopt(&shared->retained, stored) ||
-                   mr_records_adopt(&shared->records, stored)
+                   mr_records_adopt(&shared->records, stored) ||
+                   mr_records_adopt(&shared->arrivals.records, stored)
                ? MR_OK
                : mr_registry_restore(shared->registry, stored);
 }
@@ -33,6 +34,10 @@ static mr_status restore(struct mr_store *store, const void *argument)
         status = mr_records_load(&shared->retained, &shared->journal);
     if (status == MR_OK)
         status = mr_records_load(&shared->records, &shared->journal);
+    if (status == MR_OK)
+        status = mr_records_load(&shared->arrivals.records, &shared->journal);
+    if (status == MR_OK)
+        status = mr_arrivals_restore(&shared->arrivals);
     if (status == MR_OK)
         status = mr_registry_restore_retained(shared->registry);
     if (status == MR_OK)
@@ -96,6 +101,7 @@ static void destroy(struct mr_shared *shared)
     mr_pools_release(shared->pools);
     mr_records_destroy(&shared->retained);
     mr_records_destroy(&shared->records);
+    mr_arrivals_destroy(&shared->arrivals);
     mr_memory_destroy(&shared->memory);
     pthread_mutex_destroy(&shared->reclaimer.lock);
     free(core->name);
@@ -133,6 +139,8 @@ static mr_status equip(struct mr_core *core, const struct mr_core_parts *parts)
                   shared->options.max_retained_size);
     equip_records(shared, &shared->records, "the records", "maxRecordsSize",
                   shared->options.max_records_size);
+    equip_records(shared, &shared->arrivals.records, "the arrivals", "memoryLimit", INT64_MAX);
+    pthread_mutex_init(&shared->arrivals.lock, NULL);
     mr_job_table_init(&core->jobs);
     core->connections = mr_conn_table_create(shared);
 

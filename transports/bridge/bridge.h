@@ -16,9 +16,10 @@
 #include "base/map.h"
 #include "bridge/bridges.h"
 #include "bridge/ledger.h"
+#include "message/trail.h"
 
 enum {
-    MR_BRIDGE_ID_SIZE = sizeof "0123456789abcdef"
+    MR_BRIDGE_ID_SIZE = MR_TRAIL_MARK_SIZE + 1
 };
 
 enum mr_crossing {

@@ -6,8 +6,6 @@
 #include "bridge/bridge.h"
 #include "broker/inspect.h"
 
-#define CLIENT_ID_PREFIX "bridge."
-
 struct mr_bridges {
     pthread_mutex_t lock;   /* outside the broker's locks, and a bridge's */
     struct mr_list running; /* changed under lock, by mr_bridges_configure alone */
@@ -32,7 +30,8 @@ static mr_status equip(struct mr_bridge *bridge, const mr_settings *settings, si
         return status;
     mr_settings_bridge(bridge->settings, index, &bridge->options);
     if (!mr_uri_append_redacted(&bridge->shown_remote, bridge->options.remote) ||
-        !mr_buffer_printf(&bridge->local_client_id, CLIENT_ID_PREFIX "%s", bridge->options.name))
+        !mr_buffer_printf(&bridge->local_client_id, MR_BRIDGE_CLIENT_ID_PREFIX "%s",
+                          bridge->options.name))
         return mr_out_of_memory();
     bridge->report.name = bridge->options.name;
     bridge->report.remote = bridge->shown_remote.data;
@@ -135,7 +134,7 @@ struct mr_bridges *mr_bridges_create(void)
 /* A far broker's bridge has a client id that ends in that broker's id. */
 static bool is_own_client_id(const char *id)
 {
-    if (!id || !mr_text_starts(mr_text_of(id), MR_TEXT(CLIENT_ID_PREFIX)))
+    if (!mr_is_bridge_client_id(id))
         return false;
     const char *last = strrchr(id, '.') + 1;
     return strspn(last, "0123456789abcdef") != MR_BRIDGE_ID_SIZE - 1;

@@ -1,23 +1,21 @@
 /*
  * What a message looks like on the other side, and whether it may go there.
  *
- * A bridged message carries its trail as a property: a hash of its id, and then a mark for each
- * destination on each broker that it has left. The hash tells the message from a new one to which
- * an application has copied its properties. It is ANY_ID on the way through a broker that replaces
+ * The hash at the head of a trail (message/trail.h) tells the message from a new one to which an
+ * application has copied its properties. It is ANY_ID on the way through a broker that replaces
  * ids.
  */
 #include "bridge/bridge.h"
 #include "broker/journal/dedup.h"
-#include "message/property.h"
+#include "message/trail.h"
 #include "stomp/codec/frame.h"
 
-#define TRAIL_PROPERTY MR_TEXT("Millrace.Bridged")
-#define ANY_ID         "----------------"
+#define ANY_ID "----------------"
 
 enum {
-    MARK_SIZE = MR_BRIDGE_ID_SIZE - 1,
-    STRIDE = MARK_SIZE + 1, /* with its comma */
-    MOST_BRIDGES = 16       /* ends a circle in which a prefix makes each name new */
+    MARK_SIZE = MR_TRAIL_MARK_SIZE,
+    STRIDE = MR_TRAIL_STRIDE,
+    MOST_BRIDGES = 16 /* ends a circle in which a prefix makes each name new */
 };
 
 uint64_t mr_crossing_hash(const struct mr_payload *payload)
@@ -45,15 +43,13 @@ static void write_head(char head[MR_BRIDGE_ID_SIZE], const struct mr_payload *pa
 /* The marks of the message's own trail, each after a comma. */
 static struct mr_text marks_of(const struct mr_payload *payload)
 {
-    struct mr_value trail;
-    if (!mr_property_find(mr_payload_field(payload, MR_FIELD_PROPERTIES), TRAIL_PROPERTY, &trail) ||
-        trail.type < MR_VALUE_STRING || trail.text.size % STRIDE != MARK_SIZE)
-        return MR_TEXT("");
+    struct mr_text trail = mr_trail_of(payload);
+    if (trail.size == 0)
+        return trail;
     char head[MR_BRIDGE_ID_SIZE];
     write_head(head, payload);
-    bool is_own =
-        mr_text_starts(trail.text, mr_text_of(head)) || mr_text_starts(trail.text, MR_TEXT(ANY_ID));
-    return is_own ? mr_text_after(trail.text, MARK_SIZE) : MR_TEXT("");
+    bool is_own = mr_text_starts(trail, mr_text_of(head)) || mr_text_starts(trail, MR_TEXT(ANY_ID));
+    return is_own ? mr_text_after(trail, MARK_SIZE) : MR_TEXT("");
 }
 
 static bool has_mark(struct mr_text marks, const char *mark)
@@ -124,7 +120,7 @@ static void pack_properties(struct mr_buffer *packed, const struct mr_bridge_flo
     for (struct mr_property property; mr_property_next(&rest, &property);) {
         if (flow->route->is_topic && mr_text_equal(property.name, MR_RETAINED_PROPERTY))
             property.name = MR_RETAIN_PROPERTY;
-        if (!mr_text_equal(property.name, TRAIL_PROPERTY))
+        if (!mr_text_equal(property.name, MR_TRAIL_PROPERTY))
             mr_property_append(packed, &property);
     }
 
@@ -136,7 +132,7 @@ static void pack_properties(struct mr_buffer *packed, const struct mr_bridge_flo
     *end++ = ',';
     end = mempcpy(end, flow->source_mark, MARK_SIZE);
     mr_property_append(
-        packed, &(struct mr_property){TRAIL_PROPERTY,
+        packed, &(struct mr_property){MR_TRAIL_PROPERTY,
                                       {MR_VALUE_UNTYPED, .text = {trail, (size_t)(end - trail)}}});
 }
 

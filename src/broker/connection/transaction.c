@@ -5,10 +5,11 @@
 #include "broker/connection/branch.h"
 #include "broker/connection/budget.h"
 #include "broker/connection/requests.h"
+#include "message/trail.h"
 
 struct held_send {
     struct mr_destination *destination; /* pinned */
-    struct mr_payload *payload;         /* held, or NULL once it is routed */
+    struct mr_payload *payload;         /* held, or NULL once it is routed or dropped */
     int64_t delay;
 };
 
@@ -281,6 +282,47 @@ static void record_settlements(struct mr_transaction *transaction, struct mr_upd
     }
 }
 
+static bool is_to_topic(const struct held_send *send)
+{
+    return mr_text_starts(mr_destination_name(send->destination), MR_TEXT("/topic/"));
+}
+
+static bool bridges_to_topic(const struct mr_transaction *transaction)
+{
+    return transaction->sends.size > 0 &&
+           mr_is_bridge_client_id(transaction->conn->sink.client_id) &&
+           is_to_topic(mr_buffer_items(&transaction->sends, struct held_send));
+}
+
+/* A memoryLimit that was lowered can refuse the record, which must not hold up the messages. */
+static mr_status save_arrivals(void *context, struct mr_text key, struct mr_payload *record)
+{
+    struct mr_update *update = context;
+    mr_status status =
+        mr_update_change_record(update, &update->shared->arrivals.records, key, record, true);
+    return status == MR_ELIMIT ? MR_OK : status;
+}
+
+/* Drops the sends that another path has brought. Hold the lock of the arrivals. */
+static mr_status drop_repeats_locked(struct mr_transaction *transaction)
+{
+    const struct mr_sink *sink = &transaction->conn->sink;
+    struct mr_arrivals *arrivals = &sink->shared->arrivals;
+    struct held_send *sends = mr_buffer_items(&transaction->sends, struct held_send);
+    for (size_t i = 0; i < mr_buffer_count(&transaction->sends, struct held_send); i++) {
+        bool is_repeat = false;
+        if (is_to_topic(&sends[i]) &&
+            mr_arrivals_note_locked(arrivals, sink->client_id, sends[i].payload, &is_repeat) !=
+                MR_OK)
+            return MR_ENOMEM;
+        if (is_repeat) {
+            mr_memory_drop(&sink->shared->memory, sends[i].payload);
+            sends[i].payload = NULL;
+        }
+    }
+    return mr_arrivals_save_locked(arrivals, save_arrivals, &transaction->commit.update);
+}
+
 static mr_status route_sends(struct mr_transaction *transaction, size_t end)
 {
     struct mr_update *update = &transaction->commit.update;
@@ -288,6 +330,8 @@ static mr_status route_sends(struct mr_transaction *transaction, size_t end)
     mr_status status = MR_OK;
     while (status == MR_OK && transaction->routed < end) {
         size_t i = transaction->routed++;
+        if (!sends[i].payload)
+            continue;
         status = mr_route(update, sends[i].destination, &sends[i].payload, 1,
                           mr_schedule_due(update->shared, sends[i].payload, sends[i].delay));
         sends[i].payload = NULL;
@@ -370,6 +414,16 @@ bool mr_transaction_hand_over(struct mr_transaction *transaction, struct mr_work
     return true;
 }
 
+static void commit_bridged(struct mr_transaction *transaction)
+{
+    struct mr_arrivals *arrivals = &transaction->conn->sink.shared->arrivals;
+    pthread_mutex_lock(&arrivals->lock);
+    if (drop_repeats_locked(transaction) != MR_OK)
+        mr_transaction_fail(transaction, mr_last_error());
+    advance_commit(&transaction->placing, SIZE_MAX);
+    pthread_mutex_unlock(&arrivals->lock);
+}
+
 /* Call once none of its sends waits for room. */
 static void start_commit(struct mr_transaction *transaction, size_t most)
 {
@@ -380,7 +434,10 @@ static void start_commit(struct mr_transaction *transaction, size_t most)
     }
     begin_commit(transaction);
     transaction->placing.advance = advance_commit;
-    advance_commit(&transaction->placing, most);
+    if (bridges_to_topic(transaction))
+        commit_bridged(transaction);
+    else
+        advance_commit(&transaction->placing, most);
 }
 
 void mr_transaction_commit_now(struct mr_transaction *transaction)

@@ -3,6 +3,7 @@
 #define MR_BROKER_SHARED_SHARED_H
 
 #include "base/log.h"
+#include "broker/journal/arrivals.h"
 #include "broker/journal/journal.h"
 #include "broker/journal/records.h"
 #include "exec/pools.h"
@@ -45,6 +46,7 @@ struct mr_shared {
     struct mr_journal journal;
     struct mr_reclaimer reclaimer;
     struct mr_records retained, records; /* topics' retained messages, and adapters' state */
+    struct mr_arrivals arrivals;
     _Atomic uint64_t refused_by_limit, slow_consumers_disconnected, discarded_at_stop;
     atomic_size_t history_bytes;                       /* of all topics' histories */
     _Atomic uint64_t consumed, retried, dead_lettered; /* see mr_destination_add_to_totals */
