@@ -38,6 +38,19 @@ class Messages(ConsoleCase):
 
         return lambda: harness.eventually(finished, "a download")[0]
 
+    def import_to_b(self, data):
+        file = Path(self.enterContext(tempfile.TemporaryDirectory())) / "messages.jsonl"
+        file.write_bytes(data)
+        self.client.send("/queue/b")
+        self.admin.post("purge", destination="/queue/b")
+        self.visit("destination?name=/queue/b")
+        self.press("Import…")
+        box = self.page.call("Runtime.evaluate", expression="document.querySelector('[name=file]')")
+        self.page.call(
+            "DOM.setFileInputFiles", files=[str(file)], objectId=box["result"]["objectId"]
+        )
+        self.answer("Import")
+
     def test_delayed_messages_and_those_in_flight_are_listed_and_one_is_cancelled(self):
         self.client.subscribe("/queue/a", "client").send("/queue/a", "taken")
         self.client.send("/queue/a", "later", {"AMQ_SCHEDULED_DELAY": 3600000})
@@ -158,23 +171,33 @@ class Messages(ConsoleCase):
     def test_an_export_is_imported_whole(self):
         long = 2**63 - 1
         self.admin.post("send", destination="/queue/a", bodyBase64="AP8=", properties={"n": long})
-        self.client.subscribe("/queue/b")
         downloaded = self.downloads()
         self.visit(QUEUE)
         self.press("Export")
         file = downloaded()
         self.assertEqual(json.loads(file.read_text())["properties"], {"n": long})
 
-        self.visit("destination?name=/queue/b")
-        self.press("Import…")
-        box = self.page.call("Runtime.evaluate", expression="document.querySelector('[name=file]')")
-        self.page.call(
-            "DOM.setFileInputFiles", files=[str(file)], objectId=box["result"]["objectId"]
-        )
-        self.answer("Import")
-        message = self.client.message()
+        self.import_to_b(file.read_bytes())
+        message = self.client.subscribe("/queue/b").message()
         self.assertEqual((message.body, message.headers["n"]), (b"\0\xff", str(long)))
         self.admin.await_figures("/queue/a", depth=1)
+
+    def test_an_import_takes_every_line_whether_short_or_long(self):
+        bodies = [str(n) for n in range(1500)] + ["é" * 500000, "x" * 70000, "last"]
+        lines = "".join(json.dumps({"body": body}) + "\r\n" for body in bodies)
+        self.import_to_b(lines.encode("utf-8-sig"))
+        self.see("#toast", "Imported 1,503 messages")
+        self.client.subscribe("/queue/b").gets(bodies)
+
+    def test_an_import_stops_at_the_line_that_it_names(self):
+        self.import_to_b(b'{"body": "one"}\n\n{"body": 2}\n{"body": "three"}\n')
+        self.see(DIALOG, "Stopped at line 3, with 1 message imported: body must be a string")
+        self.assertEqual(self.bodies_in("/queue/b"), ["one"])
+
+    def test_an_import_that_is_not_utf8_is_refused(self):
+        self.import_to_b('{"body": "café"}'.encode("latin-1"))
+        self.see(DIALOG, "not UTF-8")
+        self.assertEqual(self.bodies_in("/queue/b"), [])
 
 
 if __name__ == "__main__":

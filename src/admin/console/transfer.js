@@ -5,6 +5,9 @@ import { element } from "./dom.js";
 import { bytes, plural } from "./format.js";
 
 const BATCH_BYTES = 60 << 10; // the API takes 64 KiB in a request
+const BATCH_LINES = 512; // and this many messages
+const TOO_LARGE = 413;
+const LARGE_ATTEMPTS = 5;
 const KEEP_FILE_MS = 60000;
 
 const sizeOf = (line) => new TextEncoder().encode(line).length + 1;
@@ -44,36 +47,65 @@ export async function exportMessages(source, title) {
   }
 }
 
-// The lines go to the broker as they are, so that no number is rounded. A batch is all or none.
-async function importLines(destination, lines) {
-  let [stopped, at, done] = [false, 0, 0];
-  const dialog = progressDialog(`Import to ${destination}`, () => (stopped = true));
-  try {
-    while (at < lines.length) {
-      if (stopped) throw new Error("The import was stopped.");
-      let end = at + 1;
-      for (let size = sizeOf(lines[at]); end < lines.length; end++)
-        if ((size += sizeOf(lines[end])) > BATCH_BYTES) break;
-      const batch = lines.slice(at, end).filter((line) => line.trim());
-      if (batch.length > 0)
-        done += (await post("import", `{"destination":${JSON.stringify(destination)},"messages":[${batch}]}`)).sent;
-      at = end;
-      dialog.update(`Imported ${plural(done, "message")}`, at, lines.length);
+// Posts the lines as they are, so that no number is rounded, and gives how many the broker took.
+// Only a connection that has imported may send a large request. The browser nearly always uses
+// the same one next; if it does not, the broker refuses the request unread, and it can go again.
+async function postLines(destination, lines) {
+  const body = (some) => `{"destination":${JSON.stringify(destination)},"messages":[${some.map(({ text }) => text)}]}`;
+  for (let attempt = 1; ; attempt++) {
+    if (lines[0].size > BATCH_BYTES) await post("import", body([]));
+    try {
+      return (await post("import", body(lines))).sent;
+    } catch (error) {
+      if (error.code !== TOO_LARGE) throw error;
+      if (attempt === LARGE_ATTEMPTS)
+        throw new Error(`Its ${bytes(lines[0].size)} are more than the broker, or a proxy before it, takes.`);
     }
-    dialog.end(`Imported ${plural(done, "message")}`, true);
-  } catch (error) {
-    dialog.end(`Imported ${plural(done, "message")}, all those before line ${at + 1}. ${error.message}`, false);
   }
 }
 
-function checkLine(line, i) {
-  if (sizeOf(line) > BATCH_BYTES)
-    throw new Error(`Line ${i + 1} is over ${bytes(BATCH_BYTES)}, so nothing was imported. Use millrace import.`);
+function batchFrom(lines, first) {
+  let end = first + 1;
+  for (let size = lines[first].size; end < Math.min(lines.length, first + BATCH_LINES); end++)
+    if ((size += lines[end].size) > BATCH_BYTES) break;
+  return lines.slice(first, end);
+}
+
+// The broker may take only the first lines of a batch. The rest go again, so a refusal is always
+// about the first line that has not been imported.
+async function importLines(destination, lines) {
+  let [stopped, done] = [false, 0];
+  const dialog = progressDialog(`Import to ${destination}`, () => (stopped = true));
   try {
-    if (line.trim()) JSON.parse(line);
-  } catch {
-    throw new Error(`Line ${i + 1} is not JSON, so nothing was imported.`);
+    while (done < lines.length) {
+      if (stopped) throw new Error("The import was stopped.");
+      done += await postLines(destination, batchFrom(lines, done));
+      dialog.update(`Imported ${plural(done, "message")}`, done, lines.length);
+    }
+    dialog.end(`Imported ${plural(done, "message")}`, true);
+  } catch (error) {
+    dialog.end(`Stopped at line ${lines[done].number}, with ${plural(done, "message")} imported: ${error.message}`, false);
   }
+}
+
+async function linesOf(file) {
+  const data = await file.arrayBuffer();
+  let whole;
+  try {
+    whole = new TextDecoder("utf-8", { fatal: true }).decode(data);
+  } catch {
+    throw new Error("The file is not UTF-8, so nothing was imported.");
+  }
+  const lines = whole.split("\n").map((text, i) => ({ text, number: i + 1, size: sizeOf(text) }))
+    .filter(({ text }) => text.trim());
+  for (const { text, number } of lines) {
+    try {
+      JSON.parse(text);
+    } catch {
+      throw new Error(`Line ${number} is not JSON, so nothing was imported.`);
+    }
+  }
+  return lines;
 }
 
 export function importDialog(destination) {
@@ -82,9 +114,7 @@ export function importDialog(destination) {
     fields: field("A file that Export or millrace export wrote", "file", { type: "file", required: true }),
     label: "Import",
     async action({ file }) {
-      const lines = (await file.text()).split("\n");
-      lines.forEach(checkLine);
-      importLines(destination, lines);
+      importLines(destination, await linesOf(file));
     },
   });
 }
