@@ -75,6 +75,9 @@ static mr_status report(struct mr_admin_call *call)
         return status;
     if (part && json_is_array(json_object_get(parts, part)))
         status = mr_listing_apply(parts, part, call->arguments);
+    else if (json_object_size(call->arguments) > 0)
+        status = mr_fail(MR_EINVAL, "%s takes no query; a list such as /api/destinations does",
+                         call->route->path);
     if (status == MR_OK)
         return mr_admin_reply(call, parts);
     json_decref(parts);

@@ -69,11 +69,16 @@ static mr_status read_query(const char *query, json_t **out)
     if (evhttp_parse_query_str(query ? query : "", &pairs) != 0)
         return mr_fail(MR_EINVAL, "a query must have the form name=value&name=value");
     *out = json_object();
-    bool read = *out != NULL;
-    for (const struct evkeyval *pair = pairs.tqh_first; pair && read; pair = pair->next.tqe_next)
-        read = json_object_set_new(*out, pair->key, json_string(pair->value)) == 0;
+    mr_status status = *out ? MR_OK : mr_out_of_memory();
+    for (const struct evkeyval *pair = pairs.tqh_first; pair && status == MR_OK;
+         pair = pair->next.tqe_next) {
+        if (json_object_get(*out, pair->key))
+            status = mr_fail(MR_EINVAL, "the query gives %.100s twice", pair->key);
+        else if (json_object_set_new(*out, pair->key, json_string(pair->value)) != 0)
+            status = mr_fail(MR_EINVAL, "a query must be UTF-8");
+    }
     evhttp_clear_headers(&pairs);
-    return read ? MR_OK : mr_fail(MR_EINVAL, "a query must be UTF-8");
+    return status;
 }
 
 /* A body may be large, so the loop leaves its parsing to a worker. */
@@ -136,7 +141,12 @@ static mr_status read_request(struct mr_exchange *exchange)
     exchange->authorization = authorization ? strdup(authorization) : NULL;
     if (authorization && !exchange->authorization)
         return mr_out_of_memory();
-    return changes ? take_body(exchange) : read_query(evhttp_uri_get_query(uri), &call->arguments);
+    /* Outside the API a query means nothing: probes and links add one to get past caches. */
+    bool is_api = mr_text_starts(mr_text_of(path), MR_TEXT("/api/"));
+    const char *query = is_api ? evhttp_uri_get_query(uri) : NULL;
+    if (changes && query && *query)
+        return mr_fail(MR_EINVAL, "a POST takes its arguments in its body, not in a query");
+    return changes ? take_body(exchange) : read_query(query, &call->arguments);
 }
 
 bool mr_exchange_read(struct mr_exchange *exchange, struct mr_site *site,

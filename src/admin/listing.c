@@ -40,13 +40,25 @@ static mr_status read_count(const json_t *query, const char *name, int64_t *out)
     return MR_OK;
 }
 
+static mr_status check_value(const char *field, const json_t *sample, struct mr_text wanted)
+{
+    double number;
+    if (json_is_boolean(sample) && !mr_text_lists(MR_TEXT("true,false"), wanted) &&
+        strcmp(field, "optimizedDispatch") != 0) /* which may also be auto */
+        return mr_fail(MR_EINVAL, "%.100s must be true or false", field);
+    if (json_is_number(sample) && !mr_text_to_real(wanted, &number))
+        return mr_fail(MR_EINVAL, "%.100s must be a number, which is matched exactly", field);
+    return MR_OK;
+}
+
 /* An empty list has no fields to go by, and any query gives nothing. */
 static mr_status check_field(const struct listing *listing, const json_t *items, const char *field)
 {
+    struct mr_text wanted = mr_text_of(argument_of(listing->query, field));
     for (size_t i = 0; i < json_array_size(items); i++) {
         const json_t *value = json_object_get(json_array_get(items, i), field);
         if (value && !json_is_array(value) && !json_is_object(value))
-            return MR_OK;
+            return wanted.size > 0 ? check_value(field, value, wanted) : MR_OK;
     }
     if (json_array_size(items) == 0)
         return MR_OK;

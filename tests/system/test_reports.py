@@ -43,10 +43,25 @@ class Lists(harness.TestCase):
             ("destinations?sort=waitCounts", "no field waitCounts"),
             ("destinations?limit=-1", "limit must be"),
             ("destinations?offset=x", "offset must be"),
+            ("destinations?topic=yes", "topic must be true or false"),
+            ("destinations?depth=%3E0", "depth must be a number"),
+            ("destinations?name=/queue/a&name=/queue/b", "name twice"),
+            ("status?limit=1", "takes no query"),
+            ("broker?filter=a", "takes no query"),
         ]:
             reply = self.admin.request("GET", f"/api/{query}")
             self.assertEqual(reply.code, 400, query)
             self.assertIn(cause, json.loads(reply.text)["error"])
+
+    def test_a_choice_in_the_query_of_a_post_is_refused_and_nothing_is_done(self):
+        self.client.send("/queue/a")
+        reply = self.admin.try_post("purge?selector=false", destination="/queue/a")
+        self.assertEqual(reply.code, 400)
+        self.assertEqual(self.names("depth=1"), ["/queue/a"])
+
+    def test_a_probe_may_add_any_query(self):
+        for path in "/healthz?123", "/metrics?a=1&a=2", "/?from=mail":
+            self.assertEqual(self.admin.code(path), 200, path)
 
     def test_the_consumers_of_a_destination_include_wildcards_and_lists(self):
         wanted = ["/queue/a.b", "/queue/a.*", "/queue/c,/queue/a.b"]
