@@ -476,5 +476,7 @@ mr_status mr_report_take(const struct mr_admin_subject *subject, const char *par
 mr_status mr_subject_core(const struct mr_admin_subject *subject, struct mr_core **out)
 {
     *out = subject->retain_core(subject->context);
-    return *out ? MR_OK : mr_fail(MR_ECLOSED, "this broker is standing by: ask the active one");
+    return *out ? MR_OK
+                : mr_fail(MR_ECLOSED,
+                          "this broker is starting or standing by: wait, or ask the active one");
 }

@@ -3,10 +3,11 @@
 import json
 import re
 import signal
+import socket
 import subprocess
 
 import harness
-from admin_client import Admin
+from admin_client import ADMIN, Admin
 from test_command import CommandCase
 
 A, B = "/queue/a", "/queue/b"
@@ -66,6 +67,23 @@ class Pipes(Case):
             sender.stdin.flush()
             self.assertEqual(client.message().body.decode(), line)
 
+    def test_a_signal_says_how_far_the_lines_got(self):
+        admin = Admin(self.serve())
+        for command, queue, line in ("send", A, b"x\n"), ("import", B, b'{"body": "x"}\n'):
+            sender = self.start(command, queue)
+            sender.stdin.write(line * 3)
+            sender.stdin.flush()
+            admin.await_figures(queue, depth=3)
+            sender.send_signal(signal.SIGTERM)
+            self.assertEqual(sender.wait(harness.PATIENCE), -signal.SIGTERM)
+            self.assertRegex(  # the last answer may still be on its way
+                sender.stderr.read().decode(),
+                r"interrupted at line (4; every earlier line was sent|[12]; .* up to line 3)\n",
+            )
+
+    def test_an_import_that_reaches_no_broker_leaves_no_doubt(self):
+        self.assert_fails(1, "stopped at line 1, with 0 imported", "import", A, stdin=b"{}\n")
+
     def test_a_byte_order_mark_is_no_part_of_a_line(self):
         self.serve()
         self.output("send", A, stdin="one\r\ntwo".encode("utf-8-sig"))
@@ -80,7 +98,7 @@ class Pipes(Case):
         answer = {"correlation-id": request.headers["correlation-id"]}
         service.send(request.headers["reply-to"], "1.50", answer)
         self.assertEqual((asker.wait(harness.PATIENCE), asker.stdout.read()), (0, b"1.50\n"))
-        self.assert_fails(1, "reply", "request", A, "tea", "--timeout=50ms")
+        self.assert_fails(1, "no reply.*correlation-id", "request", A, "tea", "--timeout=50ms")
         self.assert_fails(2, "itself", "request", A, "tea", "-Hreply-to=/queue/r")
 
 
@@ -141,6 +159,22 @@ class Actions(Case):
         self.assertEqual(self.output("receive", A, "--timeout=50ms"), b"")
         self.output("resume", A)
         self.assertEqual(self.output("receive", A, "-n1"), b"1\n")
+
+    def test_stat_shows_a_pause_and_who_consumes(self):
+        self.connect(self.serve(), headers={"client-id": "ann"}).subscribe(A)
+        self.assertNotIn(" yes ", self.text("stat"))
+        self.output("pause", A)
+        self.assertRegex(self.text("stat"), r"PAUSED.*\n/queue/a .* yes ")
+        self.assertRegex(self.text("stat", "consumers"), r"/queue/a .* 127.0.0.1:\d+ .* ann ")
+
+    def test_stat_says_why_a_standby_lists_nothing(self):
+        self.serve()
+        self.assertEqual(self.attempt("stat").stderr, b"")
+        absent_database = self.enterContext(socket.socket())
+        absent_database.bind(("127.0.0.1", 0))
+        data = f"postgresql://127.0.0.1:{absent_database.getsockname()[1]}/millrace"
+        port = Admin(self.broker(data=data, args=ADMIN, wait=False)).port
+        self.assertIn(b"standing by", self.attempt("stat", f"--admin=127.0.0.1:{port}").stderr)
 
     def test_a_durable_subscription_is_named_by_its_client(self):
         owner = self.connect(self.serve(), headers={"client-id": "ann"})

@@ -217,8 +217,8 @@ static mr_status converse(const struct mr_invocation *call, const char *name, co
         status = open_connection(&exchange);
     if (status == MR_OK && opener)
         status = ask(&exchange, name, opener);
-    if (status == MR_OK)
-        status = ask(&exchange, name, body);
+    if (status == MR_OK && (status = ask(&exchange, name, body)) == MR_EIO && opener)
+        status = mr_fail(MR_EUNKNOWN, "the connection was lost before the broker answered");
     if (status == MR_OK)
         *answer = json_incref(exchange.answer);
 

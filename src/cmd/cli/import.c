@@ -26,7 +26,7 @@ struct import {
 
 static mr_status stop_at(const struct import *import, size_t line, mr_status status)
 {
-    if (status == MR_EIO)
+    if (status == MR_EUNKNOWN)
         return mr_fail(status, "%zu imported, and some from line %zu on may have been: %s",
                        import->imported, line, mr_last_error());
     return mr_fail(MR_EFAILED, "stopped at line %zu, with %zu imported: %s", line, import->imported,
@@ -50,6 +50,7 @@ static mr_status flush(struct import *import)
     size_t count = json_array_size(import->messages);
     int64_t deadline = mr_deadline_after(PATIENCE_MS);
     for (size_t done = 0, sent; done < count; done += sent) {
+        mr_cli_lines_at_stake(import->line_numbers[done], import->line_numbers[count - 1]);
         mr_status status = post(import, &sent);
         if (status != MR_OK && (status != MR_EFULL || mr_steady_ms() >= deadline))
             return stop_at(import, import->line_numbers[done], status);

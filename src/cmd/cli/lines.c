@@ -1,6 +1,8 @@
 #include "cmd/cli/lines.h"
 
 #include <errno.h>
+#include <signal.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 struct reader {
@@ -9,6 +11,39 @@ struct reader {
     struct mr_buffer lines; /* of struct mr_text */
     size_t handled;
 };
+
+/* Both only rise, so a signal that comes between their two stores still tells the truth. */
+static atomic_size_t first_at_stake = 1, last_at_stake;
+
+void mr_cli_lines_at_stake(size_t first, size_t last)
+{
+    first_at_stake = first;
+    if (last > last_at_stake)
+        last_at_stake = last;
+}
+
+/* It ends the program at once, since a send may wait for room without end. */
+static void on_interrupt(int number)
+{
+    size_t first = first_at_stake, last = last_at_stake;
+    char text[128 + 2 * MR_DECIMAL_SIZE];
+    char *end = mr_write_decimal(stpcpy(text, "millrace: interrupted at line "), first);
+    end = stpcpy(end, "; every earlier line was sent");
+    if (last >= first)
+        end = mr_write_decimal(stpcpy(end, ", and more may have been, up to line "), last);
+    *end++ = '\n';
+    ssize_t written = write(STDERR_FILENO, text, (size_t)(end - text));
+    (void)written;
+    (void)raise(number);
+}
+
+/* A shell has its background commands ignore SIGINT, and that stays so. */
+static void report_on(int number)
+{
+    struct sigaction old, once = {.sa_handler = on_interrupt, .sa_flags = (int)SA_RESETHAND};
+    if (sigaction(number, NULL, &old) == 0 && old.sa_handler != SIG_IGN)
+        sigaction(number, &once, NULL);
+}
 
 static mr_status add_line(struct reader *reader, char *start, char *end)
 {
@@ -55,6 +90,8 @@ static mr_status read_more(struct reader *reader, int descriptor, size_t step, b
 
 mr_status mr_cli_read_lines(int descriptor, size_t step, mr_cli_line_handler *handle, void *context)
 {
+    report_on(SIGINT);
+    report_on(SIGTERM);
     struct reader reader = {0};
     mr_status status = MR_OK;
     for (bool ended = false; status == MR_OK && !ended;) {
@@ -67,6 +104,8 @@ mr_status mr_cli_read_lines(int descriptor, size_t step, mr_cli_line_handler *ha
             status = handle(mr_buffer_items(&reader.lines, struct mr_text), count,
                             reader.handled + 1, context);
         reader.handled += count;
+        if (status == MR_OK)
+            mr_cli_lines_at_stake(reader.handled + 1, reader.handled);
         reader.lines.size = 0;
         reader.searched = reader.bytes.size -= used;
         if (used > 0)

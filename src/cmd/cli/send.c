@@ -99,6 +99,7 @@ static mr_status send_each(const struct sender *sender, const struct mr_text *li
                            size_t first)
 {
     for (size_t i = 0; i < count; i++) {
+        mr_cli_lines_at_stake(first + i, first + i);
         mr_status status = set_body(&sender->template, lines[i]);
         if (status == MR_OK)
             status = send_alone(sender);
@@ -125,6 +126,7 @@ static mr_status start_over(struct sender *sender, const struct mr_cli_answers *
 static mr_status send_together(struct sender *sender, const struct mr_text *lines, size_t count,
                                size_t first)
 {
+    mr_cli_lines_at_stake(first, first - 1); /* none is sent before the commit */
     struct mr_cli_answers answers = MR_CLI_ANSWERS_INIT;
     mr_status status = MR_OK;
     for (size_t i = 0; status == MR_OK && i < count && !mr_cli_answers_have_failed(&answers); i++) {
@@ -140,6 +142,7 @@ static mr_status send_together(struct sender *sender, const struct mr_text *line
         return status == MR_OK ? send_each(sender, lines, count, first)
                                : mr_fail(status, "stopped at line %zu: %s", first, mr_last_error());
     }
+    mr_cli_lines_at_stake(first, first + count - 1);
     status = mr_commit(sender->transacted);
     if (status == MR_EUNKNOWN || status == MR_ECLOSED)
         return mr_fail(status,
@@ -211,6 +214,9 @@ static mr_status ask(const struct mr_invocation *call, mr_session *session)
     if (status == MR_OK)
         status = mr_send_request(session, call->operands[0], template.message,
                                  call->timeout > 0 ? call->timeout : REPLY_TIMEOUT_MS, &reply);
+    if (status == MR_ETIMEDOUT)
+        mr_set_error("%s; a reply counts only if it has the request's correlation-id",
+                     mr_last_error());
     if (status == MR_OK)
         status = mr_cli_print_message(call, reply);
     mr_message_release(reply);

@@ -5,13 +5,21 @@
 #include "message/name.h"
 
 static const struct mr_column destination_columns[] = {
-    {"DESTINATION", "name", MR_CELL_TEXT},     {"DEPTH", "depth", MR_CELL_NUMBER},
-    {"IN FLIGHT", "inFlight", MR_CELL_NUMBER}, {"DELAYED", "delayed", MR_CELL_NUMBER},
-    {"OLDEST", "oldestAge", MR_CELL_AGE},      {"CONSUMERS", "consumers", MR_CELL_NUMBER},
-    {"IN", "enqueued", MR_CELL_NUMBER},        {"OUT", "consumed", MR_CELL_NUMBER},
-    {"DEAD", "deadLettered", MR_CELL_NUMBER},  {"BLOCKED", "blockedProducers", MR_CELL_NUMBER},
-    {"MEMORY", "memoryUsed", MR_CELL_SIZE},    {"DURABLE", "durableName", MR_CELL_TEXT},
-    {"CLIENT ID", "clientId", MR_CELL_TEXT},   {0},
+    {"DESTINATION", "name", MR_CELL_TEXT},
+    {"DEPTH", "depth", MR_CELL_NUMBER},
+    {"IN FLIGHT", "inFlight", MR_CELL_NUMBER},
+    {"DELAYED", "delayed", MR_CELL_NUMBER},
+    {"OLDEST", "oldestAge", MR_CELL_AGE},
+    {"CONSUMERS", "consumers", MR_CELL_NUMBER},
+    {"IN", "enqueued", MR_CELL_NUMBER},
+    {"OUT", "consumed", MR_CELL_NUMBER},
+    {"DEAD", "deadLettered", MR_CELL_NUMBER},
+    {"BLOCKED", "blockedProducers", MR_CELL_NUMBER},
+    {"MEMORY", "memoryUsed", MR_CELL_SIZE},
+    {"PAUSED", "paused", MR_CELL_TEXT},
+    {"DURABLE", "durableName", MR_CELL_TEXT},
+    {"CLIENT ID", "clientId", MR_CELL_TEXT},
+    {0},
 };
 
 static const struct mr_column consumer_columns[] = {
@@ -24,6 +32,9 @@ static const struct mr_column consumer_columns[] = {
     {"OLDEST", "oldestInFlightAge", MR_CELL_AGE},
     {"PENDING", "pending", MR_CELL_NUMBER},
     {"STALLED", "stalled", MR_CELL_TEXT},
+    {"ADDRESS", "address", MR_CELL_TEXT},
+    {"USER", "user", MR_CELL_TEXT},
+    {"CLIENT ID", "clientId", MR_CELL_TEXT},
     {"SELECTOR", "selector", MR_CELL_TEXT},
     {0},
 };
@@ -169,10 +180,23 @@ static size_t keep_only(json_t *items, const char *key, name_test *test, const c
     return json_array_size(items);
 }
 
+/* A broker that is not active lists nothing, which would pass for queues that are empty. */
+static void warn_if_standby(const struct mr_invocation *call)
+{
+    json_t *answer = NULL;
+    if (mr_cli_call(call, "broker", NULL, &answer) == MR_OK &&
+        json_is_false(json_object_get(json_object_get(answer, "broker"), "active")))
+        fputs("millrace: warning: this broker is starting or standing by, so it lists nothing\n",
+              stderr);
+    json_decref(answer);
+}
+
 static mr_status print_view(const struct mr_invocation *call, const struct view *view,
                             const char *name, json_t *answer)
 {
     json_t *items = json_object_get(answer, view->what);
+    if (json_is_array(items) && json_array_size(items) == 0)
+        warn_if_standby(call);
     if (name && keep_only(items, view->columns[0].key, is_named, name) == 0)
         return mr_fail(MR_ENOTFOUND, "`millrace stat %s` lists no %s", view->what, name);
     if (call->json)
