@@ -15,12 +15,14 @@ mr_status mr_deposit_open(struct mr_shared *shared, const struct mr_operator *by
     struct mr_name parsed;
     mr_status status = mr_names_parse(&sender, mr_text_of(name), MR_RIGHT_WRITE, &parsed);
     mr_sink_destroy(&sender);
+    if (status == MR_OK)
+        status = mr_conn_check_target(parsed.whole);
     if (status != MR_OK)
         return status;
     if (parsed.wildcard || parsed.scope != MR_SCOPE_PUBLIC || strpbrk(name, ",?"))
         return mr_fail(MR_EINVAL, "%.200s must be the plain name of one queue or topic", name);
     mr_wakes_hold();
-    return mr_wakes_release_with(mr_registry_open(shared->registry, &parsed, out));
+    return mr_wakes_release_with(mr_registry_open(shared->registry, &parsed, MR_WITHIN_LIMIT, out));
 }
 
 /* A `*` in deadLetterQueue stands for the origin's name. */
@@ -62,7 +64,8 @@ static bool fits(const struct mr_deposit *deposit, size_t count, size_t cost, bo
     } else if (is_move && mr_capacity_for_move(deposit->to, cost)) {
         return true;
     }
-    return mr_capacity_admits(deposit->to, &demand, limit);
+    return (deposit->returns ? mr_capacity_admits_here : mr_capacity_admits)(deposit->to, &demand,
+                                                                             limit);
 }
 
 size_t mr_deposit_count_fitting(const struct mr_deposit *deposits, size_t count, bool is_move,
@@ -78,32 +81,6 @@ size_t mr_deposit_count_fitting(const struct mr_deposit *deposits, size_t count,
     }
     mr_wakes_release();
     return fitting;
-}
-
-struct commit {
-    pthread_mutex_t lock; /* innermost; guards the rest */
-    pthread_cond_t ended;
-    bool has_ended;
-    struct mr_error result;
-};
-
-static void on_commit(void *context, mr_status status)
-{
-    struct commit *commit = context;
-    pthread_mutex_lock(&commit->lock);
-    mr_error_save(&commit->result, status);
-    commit->has_ended = true;
-    pthread_cond_signal(&commit->ended);
-    pthread_mutex_unlock(&commit->lock);
-}
-
-static mr_status await(struct commit *commit)
-{
-    pthread_mutex_lock(&commit->lock);
-    while (!commit->has_ended)
-        pthread_cond_wait(&commit->ended, &commit->lock);
-    pthread_mutex_unlock(&commit->lock);
-    return commit->result.status == MR_OK ? MR_OK : mr_error_restore(&commit->result);
 }
 
 static mr_status place(struct mr_update *update, struct mr_deposit *deposit)
@@ -122,9 +99,7 @@ mr_status mr_deposit_commit(struct mr_shared *shared, struct mr_deposit *deposit
                             struct mr_destination *from, const struct mr_claim *claims,
                             size_t count)
 {
-    struct commit commit = {PTHREAD_MUTEX_INITIALIZER, .ended = PTHREAD_COND_INITIALIZER};
-    struct mr_update update = {shared,         .done = on_commit, .context = &commit,
-                               .atomic = true, .refusable = true, .awaited = true};
+    struct mr_update update = {shared, .atomic = true, .refusable = true};
     mr_status status = MR_OK;
     mr_wakes_hold();
     for (size_t i = 0; i < count; i++) {
@@ -137,20 +112,11 @@ mr_status mr_deposit_commit(struct mr_shared *shared, struct mr_deposit *deposit
         if (claims[i].taken && claims[i].entry.stored)
             mr_update_remove_row(&update, from, &claims[i].entry);
 
-    bool is_journaled = false;
-    if (status == MR_OK) {
-        mr_update_prepare(&update);
-        is_journaled = mr_update_submit(&update, &status);
-    } else {
-        mr_update_abandon(&update);
-    }
+    if (status == MR_OK)
+        return mr_wakes_release_with(mr_update_await(&update));
+    mr_update_abandon(&update);
     mr_wakes_hand_off(); /* so that no listener holds the operator up */
-    mr_wakes_release();
-    if (is_journaled)
-        status = await(&commit);
-    pthread_cond_destroy(&commit.ended);
-    pthread_mutex_destroy(&commit.lock);
-    return status;
+    return mr_wakes_release_with(status);
 }
 
 static mr_status prepare(struct mr_shared *shared, const struct mr_outgoing *message,

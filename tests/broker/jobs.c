@@ -139,6 +139,29 @@ START_TEST(a_request_for_the_scheduler_must_say_what_it_wants)
 }
 END_TEST
 
+START_TEST(waiting_requests_for_the_scheduler_are_bounded_and_counted)
+{
+    enum {
+        ID_SIZE = 50000
+    };
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    put(probe, Q, "tick", .id = "job", .persistent = true, .properties = "AMQ_SCHEDULED_DELAY=10");
+    hold_store(true);
+    post(probe, sending(MANAGEMENT, "", .properties = ACTION "REMOVEALL"));
+    static char request[ID_SIZE + 100];
+    snprintf(request, sizeof request, ACTION "REMOVE scheduledJobId=%0*d", ID_SIZE, 1);
+    uint64_t token = 0;
+    for (int i = 0; i < 21; i++)
+        token = post(probe, sending(MANAGEMENT, "", .properties = request));
+    ck_assert_uint_gt(core_report().memory_used, 1 << 20);
+    assert_status(ask(probe, sending(MANAGEMENT, "", .properties = request)), MR_ELIMIT);
+    hold_store(false);
+    assert_ok(answer(probe, token));
+    await(core_report().memory_used < ID_SIZE);
+}
+END_TEST
+
 START_TEST(a_user_reaches_only_the_jobs_that_its_rights_cover)
 {
     set_user("owner", "write", ">");
@@ -168,5 +191,6 @@ void add_job_tests(Suite *suite)
     add_in_both_modes(tests, paged_jobs_are_listed_and_removed_by_id_or_by_time);
     add_in_both_modes(tests, a_job_is_removed_while_its_next_repeat_awaits_its_commit);
     add_in_both_modes(tests, a_request_for_the_scheduler_must_say_what_it_wants);
+    add_in_both_modes(tests, waiting_requests_for_the_scheduler_are_bounded_and_counted);
     add_in_both_modes(tests, a_user_reaches_only_the_jobs_that_its_rights_cover);
 }

@@ -93,6 +93,7 @@ START_TEST(bad_routing_settings_are_refused_with_their_fault)
 {
     static const char *const lists[][2] = {
         {"queue.b", "circle"},
+        {"topic.ActiveMQ.Advisory.Queue", "only the broker"},
         {"queue.c where n >", "queue.c: bad selector"},
     };
     mr_settings *settings;

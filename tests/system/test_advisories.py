@@ -1,6 +1,7 @@
 """Advisories and statistics over STOMP: their text, their rights and their limits."""
 
 import json
+import time
 from xml.etree import ElementTree
 
 import harness
@@ -92,6 +93,13 @@ class Advisories(harness.TestCase):
             ("SEND", {"destination": f"/queue/a,{STATISTICS}Broker"}, "only destination"),
         ):
             self.assertIn(words, client.refused(command, {"id": "s", **headers}).headers["message"])
+
+    def test_a_message_that_expires_only_from_a_history_is_not_advised(self):
+        self.start("destinations:\n  topic.t: {historySize: 5}\n")
+        watcher, client = self.client().subscribe(ADVISORY + "Expired.>"), self.client()
+        for name, life in ("/topic/t", 100), ("/queue/q", 400):
+            client.send(name, "brief", {"expires": int(time.time() * 1000) + life})
+        self.assertEqual(topic_of(watcher.message()), "Expired.Queue.q")
 
     def test_a_full_queue_is_advised(self):
         self.start("destinations: {queue.a: {memoryLimit: 8KiB}}", data="none")

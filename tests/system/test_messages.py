@@ -173,6 +173,8 @@ class Listing(MessagesCase):
             ("move", {}, 400, "as to"),
             ("move", {"to": "/queue/>"}, 400, "one queue or topic"),
             ("move", {"to": "/queue/b,/queue/c"}, 400, "one queue or topic"),
+            ("move", {"to": "/topic/ActiveMQ.Advisory.Queue"}, 400, "only the broker sends"),
+            ("copy", {"to": "/topic/ActiveMQ.Scheduler.Management"}, 400, "holds no messages"),
             ("move", {"to": B, "ids": []}, 400, "one or more"),
             ("move", {"to": B, "keys": ["x"]}, 400, "not the key"),
             ("move", {"to": B, "selector": "("}, 400, "selector"),
@@ -337,6 +339,17 @@ class Jobs(MessagesCase):
         self.assertGreater(job["done"], 0)
         self.assertEqual(self.bodies(B), numbers(job["done"]))
         self.assertEqual(self.bodies(A), numbers(job["done"], 1000))
+
+    def test_a_retry_needs_no_room_where_its_origin_forwards_to(self):
+        forwards = "  queue.a: {forwardTo: queue.b, forwardOnly: false, maximumRedeliveries: 0}\n"
+        self.serve(SMALL_B % "0s" + forwards, data="none")
+        self.client.send(A, "x" * 15000)
+        consumer = self.connect(self.server).subscribe(A, "client-individual")
+        consumer.nack(consumer.message())
+        harness.eventually(lambda: self.admin.code(f"/api/browse?destination={DEAD}") == 200, "it")
+        consumer.disconnect()
+        self.assertEqual(self.act("retry", DEAD), (1, 0))
+        self.assertEqual([len(self.bodies(queue)) for queue in (A, B, DEAD)], [1, 1, 0])
 
     def test_a_job_waits_for_room_and_goes_on(self):
         self.serve(SMALL_B % "1h", data="none")

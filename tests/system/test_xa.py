@@ -272,6 +272,24 @@ class Limits(Case):
         root.step(COMMIT, "a")
         self.assert_fails(NOTA, ann, COMMIT, "a")
 
+    def test_a_prepared_branch_commits_though_its_message_cannot_be_retained(self):
+        self.start("maxRetainedSize: 4KiB")
+        client, reader = self.client(), self.connect(self.server).subscribe("/topic/t")
+        client.prepare("fits", [("/topic/t", "small")], flag="ActiveMQ.Retain")
+        client.prepare("passes", [("/topic/t", "large")], size=5000, flag="ActiveMQ.Retain")
+        for xid, body in ("fits", b"small"), ("passes", b"large"):
+            client.step(COMMIT, xid)
+            self.assertEqual(reader.message().body.strip(), body)
+        self.connect(self.server).subscribe("/topic/t").gets(["small"])
+
+    def test_a_prepared_branch_commits_though_others_have_reached_max_destinations(self):
+        self.start("maxDestinations: 1")
+        self.client().prepare("a", [(OUT, "a")])
+        self.server.restart(signal.SIGKILL)
+        self.fill(["takes the place"])
+        self.client().step(COMMIT, "a")
+        self.assertEqual(self.contents(OUT), ["a"])
+
     def test_branches_are_bounded_and_counted(self):
         self.start("maxXaBranches: 2\nmaxTransactionSize: 1MiB")
         client, admin = self.client(), Admin(self.server)

@@ -162,12 +162,15 @@ class Client:
             reader.counted(4)
         return xids
 
-    def send(self, xid, to, text, size=0, persistent=True):
+    def send(self, xid, to, text, size=0, persistent=True, flag=None):
+        """`flag` names a property that is true."""
         producer = nested(123, self.name, longs(1, 1))
         message_id = nested(110, NULL, producer, longs(next(self.ids), 0))
         head = producer, destination(to), transaction(xid), NULL, message_id, bytes(6), string(text)
         envelope = bytes([persistent]), longs(0), b"\4", NULL, longs(0), NULL
-        self.post(24, *head, *envelope, octets(text.encode().ljust(size)), bytes(38))
+        body = octets(text.encode().ljust(size))
+        packed = flag and struct.pack(">ih", 1, len(flag)) + flag.encode() + b"\1\1"
+        self.post(24, *head, *envelope, body, octets(packed) if flag else NULL, bytes(37))
 
     def subscribe(self, name, prefetch=1000):
         consumer = nested(122, self.name, longs(1, 1))

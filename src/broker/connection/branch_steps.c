@@ -148,6 +148,7 @@ static mr_status take_step(struct mr_operation *operation, struct step *planned)
     *step = *planned;
     step->operation = mr_operation_start(operation->conn, operation->token);
     step->operation.update.atomic = step->operation.update.refusable = true;
+    step->operation.update.promised = step->from == MR_BRANCH_PREPARED;
     step->operation.subject = step;
     step->operation.then = after_update;
     step->operation.then_first = true;

@@ -53,15 +53,16 @@ mr_status mr_work_check_rights(const struct mr_work *work, const struct mr_sink 
 }
 
 /* A destination that was deleted meanwhile is made again, as a restart would have it. */
-static mr_status find_destination(struct mr_work_send *send, struct mr_registry *registry)
+static mr_status find_destination(struct mr_work_send *send, const struct mr_update *update)
 {
     struct mr_destination *known = send->destination;
     if (known && (!mr_destination_is_closed(known) || mr_destination_definition(known)->temporary))
         return MR_OK;
     struct mr_name name;
     struct mr_destination *found;
+    enum mr_registry_bound bound = update->promised ? MR_BEYOND_LIMIT : MR_WITHIN_LIMIT;
     mr_status status = mr_name_split(mr_payload_field(send->payload, MR_FIELD_DESTINATION), &name)
-                           ? mr_registry_open(registry, &name, &found)
+                           ? mr_registry_open(update->shared->registry, &name, bound, &found)
                            : mr_fail(MR_ESTORE, "a message of the branch has no destination");
     if (status != MR_OK)
         return status;
@@ -75,7 +76,7 @@ static mr_status place_send(struct mr_work_send *send, struct mr_update *update,
 {
     int64_t delay;
     struct mr_payload *payload = send->payload;
-    mr_status status = find_destination(send, update->shared->registry);
+    mr_status status = find_destination(send, update);
     if (status == MR_OK)
         status = mr_schedule_delay_of(payload, &delay);
     if (status != MR_OK)

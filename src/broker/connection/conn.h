@@ -90,8 +90,8 @@ struct mr_conn {
     size_t transaction_bytes;         /* its part of the table's */
     struct mr_targets targets;
     struct mr_blocked_sends blocked;
-    size_t unfinished;   /* operations that wait for the store */
-    size_t job_requests; /* that wait for the scheduler; `unfinished` counts them too */
+    size_t unfinished;        /* operations that wait for the store */
+    size_t job_request_bytes; /* of those that wait for the scheduler, and so are unfinished */
     uint64_t sent, sent_totalled;
 
     atomic_uint queries; /* for statistics, that wait for their answers */

@@ -26,6 +26,9 @@ mr_status mr_conn_table_open(struct mr_conn_table *table, const struct mr_link_o
 const char *mr_conn_user_name(struct mr_link *link);
 mr_status mr_conn_check_send(struct mr_link *link, struct mr_text destination);
 
+/* Refuses a name that the broker keeps for itself, and at which no message may wait. */
+mr_status mr_conn_check_target(struct mr_text name);
+
 /* Closes a connection for an operator. `id` is from a report. */
 mr_status mr_conn_table_close(struct mr_conn_table *table, uint64_t id);
 

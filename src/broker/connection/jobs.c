@@ -13,7 +13,7 @@
 #define ACTION     "AMQ_SCHEDULER_ACTION"
 
 enum {
-    MOST_REQUESTS = 10000, /* of one connection, waiting at once */
+    MOST_WAITING_BYTES = 1 << 20, /* of one connection's requests: about 10,000 plain ones */
     MOST_ROOM_WAITS = 2000 /* of a millisecond each: a listing holds its destination's jobs back */
 };
 
@@ -98,35 +98,6 @@ static mr_status list_job(struct request *request, struct mr_payload *job)
     return mr_wakes_release_with(status);
 }
 
-struct removal {
-    pthread_mutex_t lock; /* innermost; guards the rest */
-    pthread_cond_t ended;
-    bool has_ended;
-    struct mr_error result;
-};
-
-static void end_removal(void *context, mr_status status)
-{
-    struct removal *removal = context;
-    pthread_mutex_lock(&removal->lock);
-    if (status != MR_OK)
-        mr_error_save(&removal->result, status);
-    removal->has_ended = true;
-    pthread_cond_signal(&removal->ended);
-    pthread_mutex_unlock(&removal->lock);
-}
-
-static mr_status await_removal(struct removal *removal)
-{
-    pthread_mutex_lock(&removal->lock);
-    while (!removal->has_ended)
-        pthread_cond_wait(&removal->ended, &removal->lock);
-    pthread_mutex_unlock(&removal->lock);
-    pthread_cond_destroy(&removal->ended);
-    pthread_mutex_destroy(&removal->lock);
-    return removal->result.status == MR_OK ? MR_OK : mr_error_restore(&removal->result);
-}
-
 static mr_status remove_jobs(struct mr_shared *shared, struct visit *visit, size_t count)
 {
     struct mr_destination *destination = visit->walk.destination;
@@ -135,18 +106,14 @@ static mr_status remove_jobs(struct mr_shared *shared, struct visit *visit, size
         mr_claims_end(destination, visit->claims, count, false);
         return status;
     }
-    struct removal removal = {PTHREAD_MUTEX_INITIALIZER, .ended = PTHREAD_COND_INITIALIZER};
-    struct mr_update update = {shared, .done = end_removal, .context = &removal, .awaited = true};
+    struct mr_update update = {.shared = shared};
     mr_wakes_hold();
     for (const struct mr_claim *claim = visit->claims; claim < visit->claims + count; claim++)
         if (claim->taken)
             mr_undecided_remove(
                 &update, &(struct mr_undecided){.entry = claim->entry, .destination = destination},
                 false);
-    if (!mr_update_submit(&update, &status))
-        end_removal(&removal, status);
-    mr_wakes_release();
-    return await_removal(&removal);
+    return mr_wakes_release_with(mr_update_await(&update));
 }
 
 static mr_status handle_page(struct request *request, struct visit *visit)
@@ -203,6 +170,11 @@ static mr_status handle(struct request *request)
     return status;
 }
 
+static size_t cost_of(const struct request *request)
+{
+    return sizeof *request + (request->job ? strlen(request->job) : 0);
+}
+
 static void free_request(struct request *request)
 {
     if (request->reply_to)
@@ -219,7 +191,8 @@ static void run(struct mr_task *task)
     mr_wakes_hold();
     pthread_mutex_lock(&conn->lock);
     mr_conn_answer_locked(conn, request->token, status);
-    conn->job_requests--;
+    conn->job_request_bytes -= cost_of(request);
+    mr_memory_refund(&conn->sink.shared->memory, cost_of(request));
     conn->unfinished--;
     mr_conn_check_finished_locked(conn);
     pthread_mutex_unlock(&conn->lock);
@@ -274,11 +247,10 @@ static mr_status read_request(struct request *request, const struct mr_payload *
 {
     struct mr_conn *conn = request->conn;
     struct mr_text properties = mr_payload_field(payload, MR_FIELD_PROPERTIES);
-    if (conn->job_requests == MOST_REQUESTS)
-        return mr_shared_refuse(conn->sink.shared,
-                                mr_fail(MR_ELIMIT,
-                                        "this connection has %d requests for the scheduler waiting",
-                                        MOST_REQUESTS));
+    if (conn->job_request_bytes >= MOST_WAITING_BYTES)
+        return mr_shared_refuse(
+            conn->sink.shared,
+            mr_fail(MR_ELIMIT, "this connection has too many requests for the scheduler waiting"));
     mr_status status = mr_names_check(&conn->sink, mr_payload_field(payload, MR_FIELD_DESTINATION),
                                       MR_RIGHT_WRITE);
     if (status == MR_OK)
@@ -309,7 +281,8 @@ mr_status mr_jobs_request_locked(struct mr_operation *operation, const struct mr
     }
     /* The task cannot end first, since it needs the lock that is held here. */
     mr_lane_retain(&conn->sink.lane);
-    conn->job_requests++;
+    conn->job_request_bytes += cost_of(request);
+    shared->memory.used += cost_of(request);
     conn->unfinished++;
     operation->token = 0;
     return MR_OK;

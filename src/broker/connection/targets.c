@@ -37,6 +37,18 @@ static mr_status remember(struct mr_targets *targets, struct mr_destination *des
     return mr_out_of_memory();
 }
 
+mr_status mr_conn_check_target(struct mr_text name)
+{
+    if (mr_is_advisory_topic(name))
+        return mr_fail(MR_EINVAL, "only the broker sends to %.*s", MR_TEXT_ARGS(name));
+    if (mr_jobs_are_managed_at(name) || mr_statistics_is_query(name))
+        return mr_fail(
+            MR_EINVAL,
+            "%.*s holds no messages, and must be the only destination of a client's request",
+            MR_TEXT_ARGS(name));
+    return MR_OK;
+}
+
 mr_status mr_targets_resolve(struct mr_conn *conn, struct mr_text text, struct mr_destination **out)
 {
     *out = mr_targets_find(&conn->targets, text);
@@ -50,12 +62,10 @@ mr_status mr_targets_resolve(struct mr_conn *conn, struct mr_text text, struct m
     if (name.wildcard && !mr_virtual_topic_of(conn->sink.shared, &name, &topic))
         return mr_fail(MR_EINVAL, "%.*s has a wildcard, which only a subscription may have",
                        MR_TEXT_ARGS(text));
-    if (mr_is_advisory_topic(text))
-        return mr_fail(MR_EINVAL, "only the broker sends to %.*s", MR_TEXT_ARGS(text));
-    if (mr_jobs_are_managed_at(text) || mr_statistics_is_query(text))
-        return mr_fail(MR_EINVAL, "%.*s must be a message's only destination", MR_TEXT_ARGS(text));
+    if ((status = mr_conn_check_target(text)) != MR_OK)
+        return status;
     if (name.scope == MR_SCOPE_OWN_TEMPORARY)
         return mr_temporary_own_locked(conn, &name, out);
-    status = mr_registry_open(conn->sink.shared->registry, &name, out);
+    status = mr_registry_open(conn->sink.shared->registry, &name, MR_WITHIN_LIMIT, out);
     return status == MR_OK ? remember(&conn->targets, *out) : status;
 }

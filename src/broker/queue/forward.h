@@ -16,8 +16,6 @@ size_t mr_forward_fan_out(struct mr_destination *destination);
 bool mr_forward_has_consumer(struct mr_destination *destination);
 
 /* The same questions, about the destination alone. */
-bool mr_capacity_admits_here(struct mr_destination *destination, const struct mr_demand *demand,
-                             struct mr_limit *limit);
 size_t mr_destination_fan_out_here(struct mr_destination *destination);
 bool mr_destination_has_consumer_here(struct mr_destination *destination);
 

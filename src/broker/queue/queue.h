@@ -175,6 +175,10 @@ struct mr_limit {
 bool mr_capacity_admits(struct mr_destination *destination, const struct mr_demand *demand,
                         struct mr_limit *limit);
 
+/* The same for mr_route_here. */
+bool mr_capacity_admits_here(struct mr_destination *destination, const struct mr_demand *demand,
+                             struct mr_limit *limit);
+
 /*
  * The same question for a message that no store can take off memory's hands, as in a transaction.
  * Only a sender that holds next to nothing `may_overdraw`, into the broker's reserve.

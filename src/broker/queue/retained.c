@@ -37,8 +37,8 @@ mr_status mr_retained_set_locked(struct mr_update *update, struct mr_destination
             mr_update_change_record(update, &update->shared->retained, mr_destination_name(topic),
                                     kept, !topic->definition.temporary);
     mr_payload_release(kept);
-    /* A scheduled message has no sender left to refuse, so it goes out without being retained. */
-    return status == MR_ELIMIT && !update->refusable ? MR_OK : status;
+    /* A scheduled or prepared send can no longer be refused, so it goes out unretained. */
+    return status == MR_ELIMIT && (!update->refusable || update->promised) ? MR_OK : status;
 }
 
 struct mr_payload *mr_retained_get_locked(struct mr_destination *topic, bool *is_open)

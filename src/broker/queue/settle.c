@@ -169,12 +169,12 @@ mr_status mr_settle(struct mr_update *update, struct mr_subscription *subscripti
     return MR_OK;
 }
 
-/* A subscriber's queue stands for the topic that the message was sent to. */
+/* A subscriber's queue stands for the message's topic. Nobody misses what a history loses. */
 static void advise(struct mr_destination *destination, const struct mr_entry *entry,
                    enum mr_advice_kind kind)
 {
     struct mr_payload *payload = entry->row.payload;
-    if (!payload)
+    if (!payload || destination->definition.kind == MR_KIND_HISTORY)
         return;
     struct mr_text name = destination->definition.kind == MR_KIND_QUEUE
                               ? mr_destination_name(destination)

@@ -397,6 +397,45 @@ void mr_update_finish(struct mr_update *update)
     mr_update_submit(update, &status);
 }
 
+struct wait {
+    pthread_mutex_t lock; /* innermost; guards the rest */
+    pthread_cond_t ended;
+    bool has_ended;
+    struct mr_error result;
+};
+
+static void end_wait(void *context, mr_status status)
+{
+    struct wait *wait = context;
+    pthread_mutex_lock(&wait->lock);
+    mr_error_save(&wait->result, status);
+    wait->has_ended = true;
+    pthread_cond_signal(&wait->ended);
+    pthread_mutex_unlock(&wait->lock);
+}
+
+mr_status mr_update_await(struct mr_update *update)
+{
+    struct wait wait = {PTHREAD_MUTEX_INITIALIZER, .ended = PTHREAD_COND_INITIALIZER};
+    mr_status status;
+    update->done = end_wait;
+    update->context = &wait;
+    update->awaited = true;
+    mr_update_prepare(update);
+    if (!mr_update_submit(update, &status))
+        end_wait(&wait, status);
+    update->context = NULL;
+    mr_wakes_hand_off();
+
+    pthread_mutex_lock(&wait.lock);
+    while (!wait.has_ended)
+        pthread_cond_wait(&wait.ended, &wait.lock);
+    pthread_mutex_unlock(&wait.lock);
+    pthread_cond_destroy(&wait.ended);
+    pthread_mutex_destroy(&wait.lock);
+    return wait.result.status == MR_OK ? MR_OK : mr_error_restore(&wait.result);
+}
+
 bool mr_update_add_undecided(struct mr_update *update, const struct mr_undecided *undecided)
 {
     if (mr_buffer_append(&update->undecided, undecided, sizeof *undecided))

@@ -33,6 +33,7 @@ struct mr_update {
     void *context;
     bool atomic;      /* even what needs no store stays pending until the end */
     bool refusable;   /* if the store fails, what it placed is withdrawn and not tried again */
+    bool promised;    /* its sends were accepted earlier, so no limit may refuse them now */
     bool awaited;     /* a client waits for the result */
     bool keeps_order; /* it ends after earlier updates even if it has nothing for the store */
     bool barrier;     /* this and the next two: see struct mr_write */
@@ -78,5 +79,8 @@ bool mr_update_submit(struct mr_update *update, mr_status *status);
 
 /* Prepares and submits an update whose result nobody needs. */
 void mr_update_finish(struct mr_update *update);
+
+/* The same, but it waits for the result. Hold no lock. The held wakes go to their executors. */
+mr_status mr_update_await(struct mr_update *update);
 
 #endif

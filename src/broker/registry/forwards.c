@@ -64,6 +64,9 @@ static mr_status check_list(const mr_settings *settings, const struct mr_broker_
             status = check_selector(&item, limits->max_selector_depth);
         if (status == MR_OK)
             status = name_of(&item, (size_t)limits->max_name_length, &text, &name);
+        if (status == MR_OK && mr_is_advisory_topic(name.whole))
+            status = mr_fail(MR_EINVAL, "forwardTo %.*s: only the broker sends advisories",
+                             MR_TEXT_ARGS(item.id));
         if (status == MR_OK)
             status =
                 check_list(settings, limits, list_for(settings, name.whole, &keeps_copy), copies);

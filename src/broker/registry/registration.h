@@ -40,11 +40,6 @@ struct mr_registration {
     uint64_t idle_stamp;        /* what the last sweep saw */
 };
 
-enum mr_registry_bound {
-    MR_WITHIN_LIMIT,
-    MR_BEYOND_LIMIT /* maxDestinations does not apply, nor does a stop that has begun */
-};
-
 /* Makes a destination, and lists it by its name or its durable key if it has one. */
 mr_status mr_registry_add_locked(struct mr_registry *registry,
                                  const struct mr_definition *definition,

@@ -226,11 +226,11 @@ mr_status mr_registry_find(struct mr_registry *registry, struct mr_text name,
 }
 
 mr_status mr_registry_open(struct mr_registry *registry, const struct mr_name *name,
-                           struct mr_destination **out)
+                           enum mr_registry_bound bound, struct mr_destination **out)
 {
     struct mr_registration *found;
     pthread_mutex_lock(&registry->lock);
-    mr_status status = mr_registry_open_locked(registry, name, MR_WITHIN_LIMIT, &found);
+    mr_status status = mr_registry_open_locked(registry, name, bound, &found);
     return pin_and_unlock(registry, status, found, out);
 }
 

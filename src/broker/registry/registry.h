@@ -57,11 +57,16 @@ void mr_registry_list(struct mr_registry *registry, struct mr_text names, struct
 /* Appends every destination, retained, and subscribers' queues too. */
 void mr_registry_list_all(struct mr_registry *registry, struct mr_buffer *out);
 
+enum mr_registry_bound {
+    MR_WITHIN_LIMIT,
+    MR_BEYOND_LIMIT /* maxDestinations does not apply, nor does a stop that has begun */
+};
+
 /* These three give the destination pinned. The second makes it, unless it is temporary. */
 mr_status mr_registry_find(struct mr_registry *registry, struct mr_text name,
                            struct mr_destination **out);
 mr_status mr_registry_open(struct mr_registry *registry, const struct mr_name *name,
-                           struct mr_destination **out);
+                           enum mr_registry_bound bound, struct mr_destination **out);
 /* MR_EDENIED if the name is taken. */
 mr_status mr_registry_add_temporary(struct mr_registry *registry, const struct mr_name *name,
                                     struct mr_destination **out);
