@@ -17,7 +17,7 @@ struct job {
     struct mr_job_table *table;
     mr_job_visitor *on_end;
     void *context;
-    struct mr_work work; /* its thread's own */
+    struct mr_job_work work; /* its thread's own */
 
     /* Guarded by the table's lock. */
     struct mr_list node;
@@ -50,7 +50,7 @@ void mr_job_table_destroy(struct mr_job_table *table)
     pthread_mutex_destroy(&table->lock);
 }
 
-bool mr_work_goes_on(struct mr_work *work, int64_t pause)
+bool mr_job_goes_on(struct mr_job_work *work, int64_t pause)
 {
     struct job *job = mr_container_of(work, struct job, work);
     struct mr_job_table *table = job->table;
@@ -64,7 +64,7 @@ bool mr_work_goes_on(struct mr_work *work, int64_t pause)
     return goes_on;
 }
 
-static void close_work(struct mr_work *work)
+static void close_work(struct mr_job_work *work)
 {
     mr_search_close(work->search);
     if (work->to)
@@ -125,7 +125,7 @@ static void end(struct job *job, mr_status status, struct mr_job_report *out)
 
 static void run(struct job *job, struct mr_job_report *out)
 {
-    struct mr_work *work = &job->work;
+    struct mr_job_work *work = &job->work;
     end(job, work->report.action == MR_JOB_BACKUP ? mr_backup_run(work) : mr_transfer_run(work),
         out);
 }
@@ -150,7 +150,7 @@ static void describe(struct mr_job_report *report, const struct mr_job_request *
                    query->by.user ? mr_user_name(query->by.user) : "");
 }
 
-static mr_status open_work(struct mr_work *work, const struct mr_job_request *request)
+static mr_status open_work(struct mr_job_work *work, const struct mr_job_request *request)
 {
     describe(&work->report, request);
     work->limit = request->limit;

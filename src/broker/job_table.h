@@ -21,7 +21,7 @@ mr_status mr_job_table_open(struct mr_job_table *table);
 void mr_job_table_destroy(struct mr_job_table *table);
 
 /* A job as its own thread sees it. */
-struct mr_work {
+struct mr_job_work {
     struct mr_shared *shared;
     struct mr_job_report report; /* others see it as it was when it was last published */
     uint64_t limit;
@@ -31,15 +31,15 @@ struct mr_work {
 };
 
 /* Publishes the report, then waits up to `pause` ms. False once the job is cancelled. */
-bool mr_work_goes_on(struct mr_work *work, int64_t pause);
+bool mr_job_goes_on(struct mr_job_work *work, int64_t pause);
 
 /* ---- transfer.c: every job but a backup. What the first opens, the job's end closes. */
 
-mr_status mr_transfer_open(struct mr_work *work, const struct mr_job_request *request);
-mr_status mr_transfer_run(struct mr_work *work);
+mr_status mr_transfer_open(struct mr_job_work *work, const struct mr_job_request *request);
+mr_status mr_transfer_run(struct mr_job_work *work);
 
 /* ---- manage.c */
 
-mr_status mr_backup_run(struct mr_work *work);
+mr_status mr_backup_run(struct mr_job_work *work);
 
 #endif

@@ -127,7 +127,7 @@ static mr_status back_up(struct mr_store *store, const void *backup)
  * Each step is synced here, so that the store's thread has next to nothing to sync in the end. That
  * last sync is of another descriptor, and so still reports any write that has failed.
  */
-mr_status mr_backup_run(struct mr_work *work)
+mr_status mr_backup_run(struct mr_job_work *work)
 {
     struct mr_backup backup = {.folder = work->folder, .file = -1};
     mr_status status;
@@ -138,7 +138,7 @@ mr_status mr_backup_run(struct mr_work *work)
         if (status != MR_OK || backup.done)
             break;
         (void)fdatasync(backup.file);
-        backup.cancelled = !mr_work_goes_on(work, 0);
+        backup.cancelled = !mr_job_goes_on(work, 0);
     }
     if (backup.file >= 0)
         close(backup.file);

@@ -10,7 +10,7 @@
 #include "broker/search.h"
 
 struct transfer {
-    struct mr_work *work;
+    struct mr_job_work *work;
     struct mr_destination *from;
 
     /* The chosen messages of one page. */
@@ -23,7 +23,7 @@ struct transfer {
     bool has_subscribers;
 };
 
-mr_status mr_transfer_open(struct mr_work *work, const struct mr_job_request *request)
+mr_status mr_transfer_open(struct mr_job_work *work, const struct mr_job_request *request)
 {
     bool has_target = request->action == MR_JOB_MOVE || request->action == MR_JOB_COPY;
     mr_status status = mr_search_open(work->shared, &request->query, has_target, &work->search);
@@ -36,7 +36,7 @@ mr_status mr_transfer_open(struct mr_work *work, const struct mr_job_request *re
 }
 
 /* A moved message keeps its id, and a copy gets its own. One that is scheduled keeps its time. */
-static mr_status readdress(const struct mr_work *work, const struct mr_walked *message,
+static mr_status readdress(const struct mr_job_work *work, const struct mr_walked *message,
                            struct mr_deposit *out)
 {
     struct mr_payload *payload = message->row.payload;
@@ -116,7 +116,7 @@ static mr_status send_back(struct transfer *transfer, struct mr_payload *payload
 
 static mr_status choose(struct transfer *transfer, const struct mr_walked *message)
 {
-    struct mr_work *work = transfer->work;
+    struct mr_job_work *work = transfer->work;
     enum mr_job_action action = work->report.action;
     struct mr_deposit deposit = {0};
     mr_status status = MR_OK;
@@ -137,7 +137,7 @@ static mr_status choose(struct transfer *transfer, const struct mr_walked *messa
 
 static mr_status choose_from_page(struct transfer *transfer)
 {
-    struct mr_work *work = transfer->work;
+    struct mr_job_work *work = transfer->work;
     struct mr_walk *walk = &work->search->walk;
     mr_status status = MR_OK;
     for (size_t i = 0; status == MR_OK && i < walk->count; i++) {
@@ -164,7 +164,7 @@ static mr_status await_room(struct transfer *transfer, size_t first, size_t *cou
         if (mr_steady_ms() - since >= limit.timeout)
             return mr_fail(MR_EFULL, "%s", limit.reason);
         memcpy(report->waits_for, limit.reason, sizeof limit.reason);
-        if (!mr_work_goes_on(transfer->work, MR_DEPOSIT_RETRY_MS))
+        if (!mr_job_goes_on(transfer->work, MR_DEPOSIT_RETRY_MS))
             break;
     }
     report->waits_for[0] = '\0';
@@ -173,7 +173,7 @@ static mr_status await_room(struct transfer *transfer, size_t first, size_t *cou
 
 static mr_status commit(struct transfer *transfer, size_t first, size_t count)
 {
-    struct mr_work *work = transfer->work;
+    struct mr_job_work *work = transfer->work;
     struct mr_deposit *deposits = transfer->deposits + first;
     struct mr_claim *claims = transfer->claims + first;
     if (work->report.action == MR_JOB_COPY) {
@@ -214,7 +214,7 @@ static mr_status transfer_page(struct transfer *transfer)
     return status;
 }
 
-mr_status mr_transfer_run(struct mr_work *work)
+mr_status mr_transfer_run(struct mr_job_work *work)
 {
     struct transfer *transfer = calloc(1, sizeof *transfer);
     if (!transfer)
@@ -225,7 +225,7 @@ mr_status mr_transfer_run(struct mr_work *work)
 
     mr_status status = MR_OK;
     while (status == MR_OK && !mr_walk_has_ended(walk) && work->report.done < work->limit &&
-           mr_work_goes_on(work, 0))
+           mr_job_goes_on(work, 0))
         status = transfer_page(transfer);
 
     size_t cursor = 0;
