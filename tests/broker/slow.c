@@ -198,22 +198,38 @@ START_TEST(without_a_store_a_lazy_subscriber_is_not_slow)
 }
 END_TEST
 
-/* Sends until a send waits or the subscriber is closed. It takes everything and settles nothing. */
-static void feed_hoarder(struct probe *subscriber)
+enum {
+    SMALL_LIMIT = 1 << 20
+};
+
+/* Whether the broker is at 7/8 with no body left to shed. Lets time pass once all is delivered. */
+static bool is_filled_by_entries(size_t subscribers)
 {
-    struct probe *producer = connect_probe();
-    subscribe(subscriber, 1000000, T);
-    for (int i = 0; i < 20000 && lost_status(subscriber) == MR_OK; i++) {
+    struct mr_destination_report topic = report_of(T);
+    if (topic.depth > 0)
+        return false;
+    if (topic.memory_used <= subscribers * SMALL_LIMIT / 64 &&
+        core_report().memory_used > SMALL_LIMIT - SMALL_LIMIT / 8)
+        return true;
+    advance(STUCK_MS);
+    return false;
+}
+
+/* Feeds subscribers that take everything and settle nothing, until a send waits or they close. */
+static struct probe *feed_hoarders(size_t subscribers)
+{
+    struct probe *producer = connect_probe(), *last = NULL;
+    for (size_t i = 0; i < subscribers; i++)
+        subscribe(last = connect_probe(), 1000000, T);
+    while (lost_status(last) == MR_OK) {
         uint64_t token = post(producer, sending(T, "x"));
-        for (int tries = 0; tries < 5 && !is_answered(producer, token); tries++) {
-            await(report_of(T).depth == 0 || report_of(T).paged > 0);
-            advance(STUCK_MS);
-            housekeeping_tasks_run();
-        }
-        ck_assert_uint_le(core_report().memory_used, 1 << 20);
+        await(is_answered(producer, token) || is_filled_by_entries(subscribers));
+        ck_assert_uint_le(core_report().memory_used, SMALL_LIMIT);
         if (!is_answered(producer, token))
-            return;
+            break;
+        await(report_of(T).depth == 0);
     }
+    return last;
 }
 
 START_TEST(other_queues_do_not_make_a_subscriber_slow)
@@ -240,8 +256,7 @@ START_TEST(a_subscriber_that_never_acknowledges_is_closed_within_the_limit)
 {
     set_broker("memoryLimit", "1MiB");
     start(_i);
-    struct probe *subscriber = connect_probe();
-    feed_hoarder(subscriber);
+    struct probe *subscriber = feed_hoarders(1);
     await(lost_status(subscriber) == MR_EFULL);
     await(core_report().memory_used < 64 << 10);
 }
@@ -251,10 +266,8 @@ START_TEST(subscribers_that_never_acknowledge_leave_others_the_last_eighth)
 {
     set_broker("memoryLimit", "1MiB");
     start(_i);
-    for (int i = 0; i < 15; i++) /* so that none holds an eighth */
-        subscribe(connect_probe(), 1000000, T);
-    feed_hoarder(connect_probe());
-    ck_assert_uint_lt(core_report().memory_used, (1 << 20) - (64 << 10));
+    feed_hoarders(16); /* so that none holds an eighth */
+    ck_assert_uint_lt(core_report().memory_used, SMALL_LIMIT - (64 << 10));
     put_numbers(connect_probe(), (struct letter){.to = Q}, 0, 20);
     ck_assert_uint_eq(core_report().slow_consumers_disconnected, 0);
 }
