@@ -300,9 +300,24 @@ static mr_status append_item(const struct mr_setting *setting, struct mr_text it
     }
 }
 
+/* A flag or a variable is not read as YAML. Only an IPv6 address may be in brackets there. */
+static bool is_in_yaml_brackets(struct mr_text list)
+{
+    struct mr_text first;
+    list = trim(list);
+    if (!mr_text_starts(list, MR_TEXT("[")) || list.data[list.size - 1] != ']')
+        return false;
+    mr_text_split(&list, ']', &first);
+    return !memchr(first.data, ':', first.size) ||
+           strspn(first.data, "[:.0123456789abcdefABCDEF") < first.size;
+}
+
 static mr_status append_items(const struct mr_setting *setting, struct mr_text list,
                               struct mr_buffer *to)
 {
+    if (is_in_yaml_brackets(list))
+        return mr_fail(MR_EINVAL, "write %s here as items with commas between, and no brackets",
+                       setting->name);
     struct mr_text item;
     while (next_item(setting, &list, &item)) {
         item = trim(item);

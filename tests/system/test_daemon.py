@@ -232,6 +232,9 @@ class Check(harness.TestCase):
             self.effective(plain + "listen: tcp://127.0.0.1:2\ndata: /tmp/store"),
         )
         self.assertIn("nearest is 'maxHeaders'", self.refusal(CLEAN, "--set", "maxHeadrs=1"))
+        for value in "adminHosts=[a, b]", "allowedOrigins=[https://a.example]":
+            self.assertIn("no brackets", self.refusal(CLEAN, "--set", value))
+        self.assertIn("'[fd00::1]'", self.effective(CLEAN, "--set", "adminHosts=[fd00::1]"))
         self.assertIn("pools.NAME.KEY", self.refusal(CLEAN, "--set", "pools.queueSize=1"))
         self.assertIn("KEY=VALUE", self.refusal(CLEAN, "--set", "maxHeaders", status=2))
 
