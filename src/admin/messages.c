@@ -157,10 +157,15 @@ static mr_status reply_with_page(struct mr_admin_call *call, bool whole)
     status = list(call, &query, &given, &listing);
     if (status == MR_OK && page.failed)
         status = mr_out_of_memory();
+    json_t *takes_dead_letters = NULL; /* said once, since it takes a pass over the settings */
+    if (status == MR_OK && !whole && !after && query.source.destination)
+        takes_dead_letters =
+            json_boolean(mr_core_is_dead_letter_queue(call->core, query.source.destination));
     if (status == MR_OK)
         status = mr_admin_reply(
-            call, json_pack("{s:O, s:o}", "messages", page.messages, "next",
-                            listing.has_next ? write_cursor(&listing.next) : json_null()));
+            call, json_pack("{s:O, s:o, s:o*}", "messages", page.messages, "next",
+                            listing.has_next ? write_cursor(&listing.next) : json_null(),
+                            "isDeadLetterQueue", takes_dead_letters));
     json_decref(page.messages);
     return status;
 }

@@ -26,17 +26,36 @@ mr_status mr_deposit_open(struct mr_shared *shared, const struct mr_operator *by
 }
 
 /* A `*` in deadLetterQueue stands for the origin's name. */
+static bool sends_dead_letters_to(const struct mr_retry_options *options, struct mr_text queue)
+{
+    struct mr_text suffix = mr_text_of(options->dead_letter_queue), prefix;
+    mr_text_split(&suffix, '*', &prefix);
+    if (!strchr(options->dead_letter_queue, '*'))
+        return mr_text_equal(queue, prefix);
+    return queue.size > prefix.size + suffix.size && mr_text_starts(queue, prefix) &&
+           mr_text_starts(mr_text_after(queue, queue.size - suffix.size), suffix);
+}
+
 static bool takes_dead_letters_of(struct mr_shared *shared, struct mr_text queue,
                                   struct mr_text origin)
 {
     struct mr_destination_options options;
     mr_registry_options(shared->registry, origin, &options);
-    struct mr_text suffix = mr_text_of(options.retry.dead_letter_queue), prefix;
-    mr_text_split(&suffix, '*', &prefix);
-    if (!strchr(options.retry.dead_letter_queue, '*'))
-        return mr_text_equal(queue, prefix);
-    return queue.size > prefix.size + suffix.size && mr_text_starts(queue, prefix) &&
-           mr_text_starts(mr_text_after(queue, queue.size - suffix.size), suffix);
+    return sends_dead_letters_to(&options.retry, queue);
+}
+
+bool mr_core_is_dead_letter_queue(struct mr_core *core, const char *name)
+{
+    struct mr_registry *registry = core->shared.registry;
+    struct mr_text queue = mr_text_of(name);
+    bool found = takes_dead_letters_of(&core->shared, queue, queue); /* the default, if no entry */
+    for (size_t i = 0; !found; i++) {
+        struct mr_destination_options entry;
+        if (!mr_registry_entry_options(registry, i, &entry))
+            break;
+        found = sends_dead_letters_to(&entry.retry, queue);
+    }
+    return found;
 }
 
 void mr_deposit_address(struct mr_shared *shared, struct mr_draft *draft,

@@ -56,6 +56,9 @@ struct mr_listing {
 mr_status mr_core_list(struct mr_core *core, const struct mr_query *query,
                        struct mr_listing *listing);
 
+/* Whether the settings send any destination's dead letters to this one. */
+bool mr_core_is_dead_letter_queue(struct mr_core *core, const char *name);
+
 struct mr_outgoing {
     struct mr_draft draft; /* its destination is ignored */
     int64_t due;           /* ms since 1970, or 0 */

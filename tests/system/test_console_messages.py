@@ -117,6 +117,21 @@ class Messages(ConsoleCase):
         self.answer("Retry")
         self.client.gets(["again"])
 
+    def test_retry_is_offered_for_dead_letters_on_a_later_page(self):
+        self.start("destinations: {queue.b: {deadLetterQueue: /queue/dead.*}}")
+        for queue in "/queue/a", "/queue/dead.b":
+            self.client.send_all(queue, ["by hand"] * 30)
+        self.client.send("/queue/b", "again")
+        self.client.nack(self.client.subscribe("/queue/b", "client").message())
+        self.admin.await_figures("/queue/dead.b", depth=31)
+        self.visit(QUEUE)
+        self.see("#messages", "Move all")
+        self.assertNotIn("Retry", self.texts("#messages")[0])
+        self.visit("destination?name=/queue/dead.b")
+        self.press("Retry all")
+        self.answer("Retry")
+        self.client.gets(["again"])
+
     def test_a_job_shows_its_progress_and_can_be_stopped(self):
         self.client.send("/queue/a")
         self.visit(QUEUE)

@@ -20,7 +20,7 @@ export function messageList(source, title) {
   let query = { selector: saved.selector ?? null, state: saved.state ?? null };
   let cursors = [null]; // where each page so far begins
   let [messages, following, asked] = [[], null, 0];
-  let [held, failed] = [null, false];
+  let [held, failed, isDeadLetterQueue] = [null, false, false];
   const ticked = new Set();
 
   const tick = (label, checked, onchange) => styled("label", "tick",
@@ -89,11 +89,12 @@ export function messageList(source, title) {
     messages.forEach(({ key }, i) => (body.rows[i].querySelector("input").checked = ticked.has(key)));
     all.firstChild.checked = ticked.size > 0 && ticked.size === messages.length;
     const chosen = messages.filter(({ key }) => ticked.size === 0 || ticked.has(key));
+    const reachesOtherPages = ticked.size === 0 && (following !== null || cursors.length > 1);
     const isNarrowed = query.selector || query.state;
     fill(scope, ticked.size > 0 ? `${ticked.size} chosen` : `Tick some, or act on all${isNarrowed ? " that match" : ""}`);
     fill(buttons, (ticked.size > 0 || query.state !== "inFlight") && messageButtons(source, choose, {
       all: ticked.size === 0,
-      retry: chosen.some((message) => message.deadLetter),
+      retry: chosen.some((message) => message.deadLetter) || (isDeadLetterQueue && reachesOtherPages),
       takes: ticked.size === 0 || chosen.some((message) => message.state !== "inFlight"),
     }));
   }
@@ -121,6 +122,7 @@ export function messageList(source, title) {
         if (turn !== asked || !node.isConnected) return;
         found.push(...reply.messages);
         after = reply.next;
+        isDeadLetterQueue = reply.isDeadLetterQueue ?? isDeadLetterQueue;
         [messages, following, failed] = [[...found], after, false];
         show(after !== null ? "Searching…" : query.selector || query.state ? "No message matches." : "No messages.");
       } while (after !== null && found.length < PAGE);

@@ -157,6 +157,15 @@ void mr_registry_options(struct mr_registry *registry, struct mr_text name,
     pthread_mutex_unlock(&registry->lock);
 }
 
+bool mr_registry_entry_options(struct mr_registry *registry, size_t index,
+                               struct mr_destination_options *out)
+{
+    pthread_mutex_lock(&registry->lock);
+    bool exists = mr_settings_destination_entry(registry->settings, index, out);
+    pthread_mutex_unlock(&registry->lock);
+    return exists;
+}
+
 size_t mr_registry_count(struct mr_registry *registry)
 {
     pthread_mutex_lock(&registry->lock);

@@ -45,6 +45,10 @@ void mr_registry_configure(struct mr_registry *registry, mr_settings *settings);
 void mr_registry_options(struct mr_registry *registry, struct mr_text name,
                          struct mr_destination_options *out);
 
+/* As mr_settings_destination_entry, for the present settings. */
+bool mr_registry_entry_options(struct mr_registry *registry, size_t index,
+                               struct mr_destination_options *out);
+
 /* Removes the destinations that were made on first use, and have been idle since the last sweep. */
 void mr_registry_sweep(struct mr_registry *registry);
 
