@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "fixture.h"
+#include "store/rows.h"
 
 struct progress {
     int64_t calls, copied, total;
@@ -122,10 +123,54 @@ START_TEST(an_interrupted_copy_is_refused_until_it_is_run_again)
 }
 END_TEST
 
+static struct {
+    int64_t rows, renewals;
+    mr_status upkeep;
+} reading;
+
+static mr_status read_through(struct mr_store *leased, const struct mr_page_request *request,
+                              struct mr_row *rows, size_t *count, bool *more)
+{
+    (void)leased;
+    return store->ops->read(store, request, rows, count, more);
+}
+
+static mr_status count_renewal(struct mr_store *leased, bool idle, int64_t *again_in)
+{
+    (void)leased, (void)idle;
+    *again_in = 0;
+    reading.renewals++;
+    return reading.upkeep;
+}
+
+static mr_status check_row(const struct mr_row *row, void *context)
+{
+    (void)context;
+    return row->key.serial == ++reading.rows ? MR_OK : MR_EFAILED;
+}
+
+START_TEST(a_long_read_keeps_the_lease_and_ends_only_if_that_is_lost)
+{
+    static const struct mr_store_ops ops = {.read = read_through, .maintain = count_renewal};
+    struct mr_store leased = {.ops = &ops};
+    define_queue(1);
+    assert_ok(add_range(1, 1, 1000, 10));
+    reading.upkeep = MR_EFULL;
+    assert_ok(mr_store_each_row(&leased, 1, 0, check_row, NULL));
+    ck_assert(reading.rows == 1000 && reading.renewals >= 3);
+
+    reading.rows = 0;
+    reading.upkeep = MR_EUNKNOWN;
+    assert_status(mr_store_each_row(&leased, 1, 0, check_row, NULL), MR_EUNKNOWN);
+    ck_assert_int_lt(reading.rows, 1000);
+}
+END_TEST
+
 void add_copy_tests(Suite *suite)
 {
     TCase *tests = store_case(suite, "copy");
     tcase_add_test(tests, data_survives_a_trip_there_and_back);
     tcase_add_test(tests, a_copy_needs_a_stopped_source_and_an_empty_target);
+    tcase_add_test(tests, a_long_read_keeps_the_lease_and_ends_only_if_that_is_lost);
     tcase_add_loop_test(tests, an_interrupted_copy_is_refused_until_it_is_run_again, 0, 3);
 }

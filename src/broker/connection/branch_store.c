@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 #include "broker/connection/branch.h"
+#include "store/rows.h"
 #include "store/stage.h"
 
 #define BRANCH_QUEUE "prepared XA branches"
@@ -17,11 +18,6 @@
 #define XID_FIELD   MR_FIELD_ID
 #define USER_FIELD  MR_FIELD_CORRELATION_ID
 #define STATE_FIELD MR_FIELD_TYPE
-
-enum {
-    PAGE_ROWS = 256,
-    PAGE_BYTES = 1 << 20
-};
 
 static const char *const state_names[] = {[MR_BRANCH_PREPARED] = "prepared",
                                           [MR_BRANCH_FORCED_COMMIT] = "committed",
@@ -134,7 +130,8 @@ bool mr_branches_adopt(struct mr_branches *branches, const struct mr_stored_queu
 struct loader {
     struct mr_branches *branches;
     struct mr_store *store;
-    struct mr_idmap destinations; /* by their ids in the store */
+    struct mr_buffer all;         /* the destinations, retained, once there is a row */
+    struct mr_idmap destinations; /* those, by their ids in the store */
     struct mr_branch *branch;     /* the latest */
     bool is_headless;
 };
@@ -153,6 +150,8 @@ static mr_status hold_acknowledged(struct loader *loader, struct mr_text list)
         if (status == MR_OK)
             mr_work_add_deliveries(work, NULL, 0, &held, 1);
         else if (status != MR_ENOTFOUND) /* the row may have been purged, or its queue deleted */
+            return status;
+        if ((status = mr_store_keep_lease(loader->store)) != MR_OK) /* each row takes a read */
             return status;
     }
     return MR_OK;
@@ -205,8 +204,25 @@ static mr_status adopt_orphan(struct loader *loader, int64_t serial)
     return MR_OK;
 }
 
-static mr_status load_row(struct loader *loader, const struct mr_row *row)
+static mr_status index_destinations(struct loader *loader)
 {
+    struct mr_buffer *all = &loader->all;
+    mr_registry_list(loader->branches->shared->registry, (struct mr_text){0}, all);
+    bool indexed = !all->failed;
+    for (size_t i = 0; indexed && i < mr_buffer_count(all, struct mr_destination *); i++) {
+        struct mr_destination *destination = mr_buffer_items(all, struct mr_destination *)[i];
+        indexed =
+            mr_idmap_put(&loader->destinations,
+                         (uint64_t)mr_destination_definition(destination)->stored.id, destination);
+    }
+    return indexed ? MR_OK : mr_out_of_memory();
+}
+
+static mr_status load_row(const struct mr_row *row, void *context)
+{
+    struct loader *loader = context;
+    if (!loader->branch && index_destinations(loader) != MR_OK)
+        return MR_ENOMEM;
     if (!mr_payload_field(row->payload, MR_FIELD_DESTINATION).data)
         return mr_payload_field(row->payload, XID_FIELD).data
                    ? load_head(loader, row)
@@ -226,44 +242,6 @@ static mr_status load_row(struct loader *loader, const struct mr_row *row)
     return MR_OK;
 }
 
-static mr_status index_destinations(struct loader *loader, struct mr_buffer *all)
-{
-    mr_registry_list(loader->branches->shared->registry, (struct mr_text){0}, all);
-    bool indexed = !all->failed;
-    for (size_t i = 0; indexed && i < mr_buffer_count(all, struct mr_destination *); i++) {
-        struct mr_destination *destination = mr_buffer_items(all, struct mr_destination *)[i];
-        indexed =
-            mr_idmap_put(&loader->destinations,
-                         (uint64_t)mr_destination_definition(destination)->stored.id, destination);
-    }
-    return indexed ? MR_OK : mr_out_of_memory();
-}
-
-static mr_status load_rows(struct loader *loader, struct mr_buffer *destinations)
-{
-    struct mr_store *store = loader->store;
-    struct mr_page_request request = {loader->branches->queue.id, {0, 0}, 1, PAGE_ROWS, PAGE_BYTES};
-    mr_status status = MR_OK;
-    for (bool more = true; status == MR_OK && more;) {
-        struct mr_row rows[PAGE_ROWS];
-        size_t count;
-        int64_t again_in;
-        if ((status = store->ops->read(store, &request, rows, &count, &more)) != MR_OK)
-            return status;
-        if (count > 0 && !loader->branch)
-            status = index_destinations(loader, destinations);
-        for (size_t i = 0; i < count; i++) {
-            if (status == MR_OK)
-                status = load_row(loader, &rows[i]);
-            request.from = mr_stored_key_after(rows[i].key);
-            mr_payload_release(rows[i].payload);
-        }
-        if (status == MR_OK && more)
-            status = store->ops->maintain(store, false, &again_in); /* keeps a lease */
-    }
-    return status;
-}
-
 mr_status mr_branches_load(struct mr_branches *branches, struct mr_store *store)
 {
     branches->queue.destination = BRANCH_QUEUE;
@@ -272,11 +250,10 @@ mr_status mr_branches_load(struct mr_branches *branches, struct mr_store *store)
         return MR_OK;
     }
     struct loader loader = {.branches = branches, .store = store};
-    struct mr_buffer destinations = {0};
-    mr_status status = load_rows(&loader, &destinations);
-    for (size_t i = 0; i < mr_buffer_count(&destinations, struct mr_destination *); i++)
-        mr_destination_release(mr_buffer_items(&destinations, struct mr_destination *)[i]);
-    mr_buffer_free(&destinations);
+    mr_status status = mr_store_each_row(store, branches->queue.id, 0, load_row, &loader);
+    for (size_t i = 0; i < mr_buffer_count(&loader.all, struct mr_destination *); i++)
+        mr_destination_release(mr_buffer_items(&loader.all, struct mr_destination *)[i]);
+    mr_buffer_free(&loader.all);
     mr_idmap_free(&loader.destinations);
     if (status == MR_OK && branches->by_xid.count > 0)
         mr_log(MR_LOG_INFO, "%zu XA branches await their transaction managers",

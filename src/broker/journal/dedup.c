@@ -4,12 +4,11 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "store/rows.h"
 
 enum {
     KEPT_HASHES = 8192,
-    PURGE_EVERY = 2048,
-    PAGE_ROWS = 256,
-    PAGE_BYTES = 1 << 20
+    PURGE_EVERY = 2048
 };
 
 /* FNV-1a, over the text and a NUL. */
@@ -48,8 +47,9 @@ bool mr_dedup_adopt(struct mr_dedup *dedup, const struct mr_stored_queue *queue)
     return true;
 }
 
-static void inherit(struct mr_dedup *dedup, const struct mr_row *row)
+static mr_status inherit(const struct mr_row *row, void *context)
 {
+    struct mr_dedup *dedup = context;
     struct mr_text hashes = mr_payload_field(row->payload, MR_FIELD_BODY);
     for (uint64_t hash; hashes.size >= sizeof hash; hashes = mr_text_after(hashes, sizeof hash)) {
         memcpy(&hash, hashes.data, sizeof hash);
@@ -57,6 +57,7 @@ static void inherit(struct mr_dedup *dedup, const struct mr_row *row)
         mr_buffer_append(&dedup->inherited, &hash, sizeof hash);
     }
     dedup->recorded = row->key.serial;
+    return dedup->inherited.failed ? mr_out_of_memory() : MR_OK;
 }
 
 mr_status mr_dedup_load(struct mr_dedup *dedup, struct mr_store *store, int64_t unused_queue_id)
@@ -65,21 +66,10 @@ mr_status mr_dedup_load(struct mr_dedup *dedup, struct mr_store *store, int64_t 
     if (!dedup->defined)
         dedup->queue.id = unused_queue_id;
 
-    for (bool more = dedup->defined; more;) {
-        struct mr_page_request request = {
-            dedup->queue.id, {0, dedup->recorded + 1}, 1, PAGE_ROWS, PAGE_BYTES};
-        struct mr_row rows[PAGE_ROWS];
-        size_t count;
-        mr_status status = store->ops->read(store, &request, rows, &count, &more);
-        if (status != MR_OK)
-            return status;
-        for (size_t i = 0; i < count; i++) {
-            inherit(dedup, &rows[i]);
-            mr_payload_release(rows[i].payload);
-        }
-    }
-    if (dedup->inherited.failed)
-        return mr_out_of_memory();
+    mr_status status =
+        dedup->defined ? mr_store_each_row(store, dedup->queue.id, 0, inherit, dedup) : MR_OK;
+    if (status != MR_OK)
+        return status;
     if (dedup->inherited.size > 0)
         qsort(dedup->inherited.data, mr_buffer_count(&dedup->inherited, uint64_t), sizeof(uint64_t),
               compare_hashes);

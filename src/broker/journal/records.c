@@ -9,11 +9,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-
-enum {
-    PAGE_ROWS = 256,
-    PAGE_BYTES = 1 << 20
-};
+#include "store/rows.h"
 
 /* One key's state. It lasts while the key has a record or an open change. */
 struct slot {
@@ -168,50 +164,41 @@ bool mr_records_adopt(struct mr_records *records, const struct mr_stored_queue *
     return true;
 }
 
-/* Takes the row's payload. Rows come in rising order. */
+/* Rows come in rising order. */
 static bool inherit_locked(struct mr_records *records, const struct mr_row *row)
 {
     struct slot *slot =
         open_slot_locked(records, mr_payload_field(row->payload, MR_FIELD_DESTINATION));
-    if (!slot) {
-        mr_payload_release(row->payload);
+    if (!slot)
         return false;
-    }
     count_locked(records, slot, -1);
     if (slot->committed) {
         remove_leftover(records, slot->serial);
         mr_memory_drop(records->memory, slot->committed);
     }
-    mr_memory_hold(records->memory, row->payload);
+    mr_memory_hold(records->memory, mr_payload_retain(row->payload));
     slot->committed = row->payload;
     slot->serial = row->key.serial;
     count_locked(records, slot, 1);
     return true;
 }
 
+static mr_status inherit(const struct mr_row *row, void *context)
+{
+    struct mr_records *records = context;
+    pthread_mutex_lock(&records->lock);
+    bool inherited = inherit_locked(records, row);
+    pthread_mutex_unlock(&records->lock);
+    return inherited ? MR_OK : mr_out_of_memory();
+}
+
 mr_status mr_records_load(struct mr_records *records, struct mr_journal *journal)
 {
     records->journal = journal;
-    if (!records->defined)
-        records->queue.id = mr_sequence_take(records->sequence, 1);
-
-    struct mr_page_request request = {records->queue.id, {0, 0}, 1, PAGE_ROWS, PAGE_BYTES};
-    mr_status status = MR_OK;
-    for (bool more = records->defined; more && status == MR_OK;) {
-        struct mr_row rows[PAGE_ROWS];
-        size_t count = 0;
-        status = journal->store->ops->read(journal->store, &request, rows, &count, &more);
-        if (status != MR_OK)
-            break;
-        pthread_mutex_lock(&records->lock);
-        for (size_t i = 0; i < count; i++) {
-            request.from = mr_stored_key_after(rows[i].key);
-            if (!inherit_locked(records, &rows[i]))
-                status = mr_out_of_memory();
-        }
-        pthread_mutex_unlock(&records->lock);
-    }
-    return status;
+    if (records->defined)
+        return mr_store_each_row(journal->store, records->queue.id, 0, inherit, records);
+    records->queue.id = mr_sequence_take(records->sequence, 1);
+    return MR_OK;
 }
 
 void mr_records_destroy(struct mr_records *records)
