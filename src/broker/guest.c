@@ -56,7 +56,12 @@ mr_status mr_core_post_record(struct mr_core *core, const struct mr_record *reco
     struct mr_draft draft = {
         .envelope.traits = MR_TRAIT_PERSISTENT,
         .fields = {[MR_FIELD_DESTINATION] = record->key, [MR_FIELD_BODY] = record->value}};
+    /* A record keeps its owner. Those that start here have one in common. */
+    struct mr_payload *old = mr_records_get(&core->shared.records, record->key, NULL);
+    draft.fields[MR_FIELD_RECORD_OWNER] =
+        old ? mr_payload_field(old, MR_FIELD_RECORD_OWNER) : MR_TEXT("*");
     mr_status status = record->value.size ? mr_payload_create(&draft, &payload) : MR_OK;
+    mr_payload_release(old);
     if (status == MR_OK)
         status =
             mr_update_change_record(&update, &core->shared.records, record->key, payload, true);

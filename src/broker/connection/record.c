@@ -13,17 +13,31 @@ static bool write_key(struct mr_buffer *to, const struct mr_conn *conn, struct m
     return mr_buffer_append(to, key.data, key.size) && !to->failed;
 }
 
+/* A user's private records and its sessions have a share each. The broker's own have no owner. */
+static bool write_owner(struct mr_buffer *to, const struct mr_conn *conn,
+                        const struct mr_record *record)
+{
+    if (conn->trusted || (!record->is_private && mr_text_equal(record->key, IDENTITY_KEY)))
+        return true;
+    return mr_buffer_printf(to, "%c%s", record->is_private ? 'p' : 's',
+                            conn->sink.user_name ? conn->sink.user_name : "");
+}
+
 static mr_status make_payload(const struct mr_conn *conn, const struct mr_record *record,
                               struct mr_payload **out)
 {
     if (record->key.size == 0)
         return mr_fail(MR_EINVAL, "a record needs a key");
-    struct mr_buffer key = {0};
-    bool has_key = write_key(&key, conn, record->key, record->is_private);
+    struct mr_buffer key = {0}, owner = {0};
+    bool has_names =
+        write_key(&key, conn, record->key, record->is_private) && write_owner(&owner, conn, record);
     struct mr_draft draft = {
         .envelope.traits = MR_TRAIT_PERSISTENT,
         .fields = {[MR_FIELD_DESTINATION] = mr_buffer_text(&key), [MR_FIELD_BODY] = record->value}};
-    mr_status status = has_key ? mr_payload_create(&draft, out) : mr_out_of_memory();
+    if (owner.size > 0)
+        draft.fields[MR_FIELD_RECORD_OWNER] = mr_buffer_text(&owner);
+    mr_status status = has_names ? mr_payload_create(&draft, out) : mr_out_of_memory();
+    mr_buffer_free(&owner);
     mr_buffer_free(&key);
     return status;
 }

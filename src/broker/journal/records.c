@@ -11,6 +11,16 @@
 #include "base/log.h"
 #include "store/rows.h"
 
+enum {
+    SHARE_RATIO = 7 /* of an owner's bytes to those that are still free */
+};
+
+/* It lasts as long as the table, since owners are as few as users. */
+struct owner {
+    size_t bytes;
+    char name[];
+};
+
 /* One key's state. It lasts while the key has a record or an open change. */
 struct slot {
     struct mr_payload *committed; /* held; or NULL */
@@ -72,6 +82,30 @@ static size_t cost_of(const struct mr_payload *payload)
            slot_cost(mr_payload_field(payload, MR_FIELD_DESTINATION).size);
 }
 
+static struct owner *owner_of(const struct mr_records *records, const struct mr_payload *payload)
+{
+    if (!records->has_owners || !payload)
+        return NULL;
+    struct mr_text name = mr_payload_field(payload, MR_FIELD_RECORD_OWNER);
+    return name.data ? mr_map_get(&records->owners, name) : NULL;
+}
+
+/* False without memory. */
+static bool enrol_owner_locked(struct mr_records *records, const struct mr_payload *payload)
+{
+    struct mr_text name = mr_payload_field(payload, MR_FIELD_RECORD_OWNER);
+    if (!records->has_owners || !name.data || mr_map_get(&records->owners, name))
+        return true;
+    struct owner *owner = calloc(1, sizeof *owner + name.size);
+    if (!owner)
+        return false;
+    name.data = memcpy(owner->name, name.data, name.size);
+    if (mr_map_put(&records->owners, name, owner))
+        return true;
+    free(owner);
+    return false;
+}
+
 static struct slot *open_slot_locked(struct mr_records *records, struct mr_text key)
 {
     struct slot *slot = mr_map_get(&records->slots, key);
@@ -103,6 +137,9 @@ static void count_locked(struct mr_records *records, const struct slot *slot, in
     const struct mr_payload *payload = shown(slot);
     records->count += payload ? (size_t)sign : 0;
     records->bytes += (size_t)sign * cost_of(payload);
+    struct owner *owner = owner_of(records, payload);
+    if (owner)
+        owner->bytes += (size_t)sign * cost_of(payload);
 }
 
 static void finish_own(struct mr_write *write, bool committed)
@@ -167,8 +204,9 @@ bool mr_records_adopt(struct mr_records *records, const struct mr_stored_queue *
 /* Rows come in rising order. */
 static bool inherit_locked(struct mr_records *records, const struct mr_row *row)
 {
+    struct mr_text key = mr_payload_field(row->payload, MR_FIELD_DESTINATION);
     struct slot *slot =
-        open_slot_locked(records, mr_payload_field(row->payload, MR_FIELD_DESTINATION));
+        enrol_owner_locked(records, row->payload) ? open_slot_locked(records, key) : NULL;
     if (!slot)
         return false;
     count_locked(records, slot, -1);
@@ -207,15 +245,31 @@ void mr_records_destroy(struct mr_records *records)
     for (size_t cursor = 0; (slot = mr_map_next(&records->slots, &cursor));)
         free_slot(records, slot);
     mr_map_free(&records->slots);
+    struct owner *owner;
+    for (size_t cursor = 0; (owner = mr_map_next(&records->owners, &cursor));)
+        free(owner);
+    mr_map_free(&records->owners);
     pthread_mutex_destroy(&records->lock);
 }
 
 /* Records are never paged, so they may not take the memory that messages need. */
-static mr_status check_room_locked(const struct mr_records *records, size_t before, size_t after)
+static mr_status check_room_locked(const struct mr_records *records, const struct mr_payload *old,
+                                   const struct mr_payload *payload)
 {
-    size_t bytes = records->bytes - before + after, share = records->memory->limit / 4;
-    if (after <= before || (bytes <= records->limit && bytes <= share))
+    size_t before = cost_of(old), after = cost_of(payload);
+    if (after <= before)
         return MR_OK;
+    size_t bytes = records->bytes - before + after, quarter = records->memory->limit / 4;
+    size_t room = records->limit < quarter ? records->limit : quarter;
+    if (bytes <= room) {
+        const struct owner *owner = owner_of(records, payload);
+        size_t own =
+            owner ? owner->bytes + after - (owner == owner_of(records, old) ? before : 0) : 0;
+        if (own / SHARE_RATIO <= room - bytes)
+            return MR_OK;
+        return mr_fail(MR_ELIMIT, "one user's records would pass their share of %s",
+                       room < quarter ? records->setting : "the broker's memoryLimit");
+    }
     if (bytes > records->limit)
         return mr_fail(MR_ELIMIT, "%s would pass %s (%zu bytes)", records->queue.destination,
                        records->setting, records->limit);
@@ -257,7 +311,9 @@ static mr_status change_locked(struct mr_records *records, struct mr_text key,
     struct slot *slot = mr_map_get(&records->slots, key);
     if (!slot && !payload)
         return MR_OK;
-    mr_status status = check_room_locked(records, cost_of(shown(slot)), cost_of(payload));
+    if (payload && !enrol_owner_locked(records, payload))
+        return mr_out_of_memory();
+    mr_status status = check_room_locked(records, shown(slot), payload);
     if (status == MR_OK && write)
         status = define_locked(records);
     if (status != MR_OK)

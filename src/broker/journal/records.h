@@ -5,12 +5,17 @@
  * any other write, and whatever copies, checks or salvages a store covers it.
  *
  * A change shows at once, and is undone if its write fails.
+ *
+ * A record may name an owner. No owner can take more than seven eighths of the room that the others
+ * leave, so one that fills its share stops only itself.
  */
 #ifndef MR_BROKER_JOURNAL_RECORDS_H
 #define MR_BROKER_JOURNAL_RECORDS_H
 
 #include "base/map.h"
 #include "broker/journal/journal.h"
+
+#define MR_FIELD_RECORD_OWNER MR_FIELD_GROUP_ID
 
 struct mr_records {
     /* Fixed once the broker has started. */
@@ -19,10 +24,12 @@ struct mr_records {
     const char *setting; /* the name of `limit` */
     size_t limit;
     struct mr_stored_queue queue;
+    bool has_owners;            /* otherwise that field is a message's own */
     struct mr_journal *journal; /* NULL without a store */
 
     pthread_mutex_t lock; /* inside a destination's; only innermost locks are taken under it */
     struct mr_map slots;  /* guarded by lock */
+    struct mr_map owners; /* guarded by lock */
     bool defined;         /* guarded by lock: the store has been told of the queue */
     atomic_size_t count, bytes; /* of the records that show; changed under lock */
 };
@@ -44,7 +51,8 @@ void mr_records_destroy(struct mr_records *records);
 /*
  * Replaces the key's record by `payload`, or removes it if that is NULL. The payload is retained,
  * and stamped unless it has been. `write` needs room for MR_ROWS_PER_RECORD more changes; with NULL
- * the record is kept in memory only. Fails with MR_ELIMIT if the table would pass its limit.
+ * the record is kept in memory only. Fails with MR_ELIMIT if the table would pass its limit, or the
+ * owner its share.
  */
 mr_status mr_records_change(struct mr_records *records, struct mr_text key,
                             struct mr_payload *payload, struct mr_write *write,
