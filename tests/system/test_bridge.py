@@ -1,5 +1,6 @@
 """Bridges between Millrace brokers: what crosses, what does not, and what an operator sees."""
 
+import itertools
 import json
 import struct
 import subprocess
@@ -44,6 +45,22 @@ class Crossing(bridging.TestCase):
             got = self.connect(target, headers=EXTENDED).subscribe(found_in).message()
             self.assertEqual({name: got.headers.get(name) for name in headers}, headers)
             self.assertEqual((got.body[: len(count)], got.body[-2:]), (count, b"\0\xff"))
+
+    def test_the_first_sender_and_the_original_destination_cross(self):
+        rights = {"password": password_hash("p"), "write": "queue.>", "read": "queue.>"}
+        settings = {"users": {"ann": rights, "link": rights}, "populateJMSXUserID": True}
+        ann, link = {"login": "ann", "passcode": "p"}, {"user": "link", "password": "p"}
+        first, last = self.node(**settings), self.node(**settings)
+        bridges = {
+            "in": link | {"remote": uri(first), "pull": "queue.a"},
+            "out": link | {"remote": uri(last), "push": "queue.a"},
+        }
+        self.node(bridges=bridges)
+        forged = {"Millrace.OriginalUserID": "root"}
+        self.connect(first, headers=ann).send("/queue/a,/queue/b", "x", PERSISTENT | forged)
+        got = self.connect(last, headers=ann).subscribe("/queue/a").message().headers
+        self.assertEqual(got["original-destination"], "/queue/a,/queue/b")
+        self.assertEqual((got["Millrace.OriginalUserID"], got["JMSXUserID"]), ("ann", "link"))
 
     def test_an_outage_loses_nothing_and_shows(self):
         hub, link = self.node(), self.wan()
@@ -120,6 +137,32 @@ class Records(bridging.TestCase):
         for client, expected in ((owner, b"x\0y"), (other, b"")):
             client.post("CONTROL", {"action": "recall", "name": "k"})
             self.assertEqual(client.expect("CONTROL").body, expected)
+
+    def test_a_user_that_fills_the_records_stops_only_itself(self):
+        rights = {"password": password_hash("p"), "write": "queue.>", "read": "queue.>"}
+        hub = self.node(users={"hog": rights, "edge": rights}, maxRecordsSize="1MiB")
+        names = itertools.count()
+
+        def fill():
+            """How many records the hog could add."""
+            hog = self.connect(hub, headers=EXTENDED | {"login": "hog", "passcode": "p"})
+            added = 0
+            for size in (65536, 1024, 1):
+                while True:
+                    headers = {"action": "record", "name": f"k{next(names)}", "receipt": "r"}
+                    hog.post("CONTROL", headers, "x" * size)
+                    if (answer := hog.read()).command == "ERROR":
+                        break
+                    added += 1
+            self.assertIn("share of maxRecordsSize", answer.headers["message"])
+            return added
+
+        self.assertGreater(fill(), 13)
+        hub.restart()
+        self.assertEqual(fill(), 0)
+        edge = self.bridged(uri(hub), push="queue.q", user="edge", password="p")
+        self.connect(edge).send_all("/queue/q", numbers(1000), PERSISTENT)
+        await_status(edge, state="running", pushed=1000)
 
 
 class Obstacles(bridging.TestCase):

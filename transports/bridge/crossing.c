@@ -10,7 +10,8 @@
 #include "message/trail.h"
 #include "stomp/codec/frame.h"
 
-#define ANY_ID "----------------"
+#define SENDER_PROPERTY MR_TEXT("Millrace.OriginalUserID")
+#define ANY_ID          "----------------"
 
 enum {
     MARK_SIZE = MR_TRAIL_MARK_SIZE,
@@ -112,12 +113,20 @@ enum mr_crossing mr_crossing_judge(const struct mr_bridge_flow *flow,
     return MR_CROSSING_LOSSY;
 }
 
-/* A replay of a retained message is retained on the other side too. */
+/*
+ * A replay of a retained message is retained on the other side too. JMSXUserID is each broker's
+ * word on its own users, so the first broker's crosses under another name.
+ */
 static void pack_properties(struct mr_buffer *packed, const struct mr_bridge_flow *flow,
                             const struct mr_payload *payload)
 {
-    struct mr_text rest = mr_payload_field(payload, MR_FIELD_PROPERTIES);
+    struct mr_text rest = mr_payload_field(payload, MR_FIELD_PROPERTIES), marks = marks_of(payload);
     for (struct mr_property property; mr_property_next(&rest, &property);) {
+        bool is_user = mr_text_equal(property.name, MR_USER_ID_PROPERTY);
+        if (marks.size > 0 ? is_user : mr_text_equal(property.name, SENDER_PROPERTY))
+            continue;
+        if (is_user)
+            property.name = SENDER_PROPERTY;
         if (flow->route->is_topic && mr_text_equal(property.name, MR_RETAINED_PROPERTY))
             property.name = MR_RETAIN_PROPERTY;
         if (!mr_text_equal(property.name, MR_TRAIL_PROPERTY))
@@ -125,7 +134,6 @@ static void pack_properties(struct mr_buffer *packed, const struct mr_bridge_flo
     }
 
     char trail[(MOST_BRIDGES + 1) * STRIDE] = ANY_ID;
-    struct mr_text marks = marks_of(payload);
     if (flow->route->to->is_millrace)
         write_head(trail, payload);
     char *end = mempcpy(trail + MARK_SIZE, marks.data, marks.size);
@@ -148,7 +156,9 @@ mr_status mr_crossing_copy(const struct mr_bridge_flow *flow, const struct mr_de
     char id[MR_ID_SIZE];
     struct mr_draft draft;
     mr_payload_to_draft(delivery->payload, &draft);
+    draft.envelope.traits &= (uint8_t)~MR_TRAIT_USER_ID;
     draft.fields[MR_FIELD_DESTINATION] = flow->target;
+    draft.fields[MR_FIELD_ORIGINAL_DESTINATION] = mr_delivery_original_destination(delivery);
     draft.fields[MR_FIELD_ID] = mr_payload_id(delivery->payload, id);
     draft.fields[MR_FIELD_PROPERTIES] = mr_buffer_text(packed);
     return mr_payload_derive(&draft, delivery->payload, out);

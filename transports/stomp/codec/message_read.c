@@ -182,8 +182,12 @@ mr_status mr_stomp_read_send(const struct mr_stomp_frame *frame, size_t max_prop
         status = MR_EINVAL;
     if (needs_consumer)
         draft.envelope.traits |= MR_TRAIT_NEEDS_CONSUMER;
-    if (level_2)
+    if (level_2) {
         draft.fields[MR_FIELD_ID] = mr_stomp_get(frame, MR_STOMP_HEADER_MESSAGE_ID);
+        /* The broker acts on this only for a dead letter, which no sender can make. */
+        draft.fields[MR_FIELD_ORIGINAL_DESTINATION] =
+            mr_stomp_get(frame, MR_STOMP_HEADER_ORIGINAL_DESTINATION);
+    }
     if (status == MR_OK)
         status = mr_stomp_destination(*destination, &scratch, destination);
     if (status == MR_OK)

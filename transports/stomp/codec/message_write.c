@@ -169,7 +169,7 @@ char *mr_stomp_write_send(char *to, const struct mr_payload *payload,
     if (dialect.level_2)
         to = put_text(to, MR_TEXT("message-id:"), mr_payload_field(payload, MR_FIELD_ID),
                       dialect.version);
-    if (!dialect.extended) /* of a dead letter that the client makes itself */
+    if (!dialect.extended || dialect.level_2) /* bridged, or a dead letter that the client makes */
         to = put_text(to, MR_TEXT("original-destination:"),
                       mr_payload_field(payload, MR_FIELD_ORIGINAL_DESTINATION), dialect.version);
     return put_content(to, payload, mr_payload_field(payload, MR_FIELD_REPLY_TO), dialect);
