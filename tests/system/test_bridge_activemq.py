@@ -40,6 +40,18 @@ class ActiveMq(bridging.TestCase):
         new.stop()
         self.assertEqual(drain(self.connect(self.old), "/queue/drain.busy"), [])
 
+    def test_a_stop_under_load_repeats_nothing(self):
+        self.connect(self.old).send_all("/queue/stops", numbers(3000))
+        new = self.bridged(self.old.uri, pull="queue.stops")
+        consumer = self.connect(new).subscribe("/queue/stops")
+        got = bodies(consumer.take(100))
+        for selector in ("1 = 1", "2 = 2", "3 = 3"):  # a change restarts the bridge
+            keys = {"remote": self.old.uri, "pull": "queue.stops", "selector": selector}
+            bridging.reload(new, bridges={"b": keys})
+            got += bodies(consumer.take(700))
+        got += bodies(consumer.take(800))
+        self.assertEqual(got, numbers(3000))
+
     def test_a_topic_crosses_both_ways_once_and_through_an_outage(self):
         link = self.wan()
         link.connect(self.old.port)
@@ -66,6 +78,15 @@ class ActiveMq(bridging.TestCase):
         self.assertEqual(drain(self.connect(new), "/queue/maps"), ["text"])
         new.stop()
         self.assertEqual(bodies(self.connect(self.old).subscribe("/queue/maps").take(1)), [""])
+
+    def test_messages_that_stay_hold_up_no_others(self):
+        producer = self.connect(self.old)
+        producer.send_all("/queue/blank", [""] * 700 + numbers(10), PERSISTENT)
+        new = self.bridged(self.old.uri, pull="queue.blank")
+        await_status(new, state="blocked", pulled=10)
+        self.assertEqual(drain(self.connect(new), "/queue/blank"), numbers(10))
+        new.kill()
+        self.assertEqual(bodies(producer.subscribe("/queue/blank").take(700)), [""] * 700)
 
     def test_a_map_message_stays_in_millrace(self):
         new = self.bridged(self.old.uri, push="queue.out")

@@ -37,6 +37,8 @@ struct mr_bridge_end {
     char told_id[MR_BRIDGE_ID_SIZE]; /* that id, before the broker has confirmed it */
     bool is_millrace;                /* it keeps records, and can skip a destination */
     bool is_paused;                  /* it takes no sends for now */
+    uint64_t left_in;                /* the transaction of what is left behind in ActiveMQ; or 0 */
+    size_t left;                     /* how many deliveries that has */
     struct mr_map flows;             /* that lead to this end, by their names here */
     struct mr_list due;              /* those among them that may have a batch to send */
 };
@@ -122,6 +124,7 @@ struct mr_bridge {
     struct mr_idmap numbered; /* routes and flows */
     uint64_t last_number;
     struct mr_error failure; /* that ends the session */
+    bool is_winding_down;    /* it waits for events although it is stopping */
     int64_t now, review_at, answered_at;
     size_t blockages; /* stalled flows, refused routes and deliveries left behind */
     size_t parked_bytes;
@@ -267,6 +270,9 @@ void mr_bridge_flow_on_pause(struct mr_bridge_flow *flow, const char *reason);
 
 /* Sends the next batch of each flow that is due. */
 void mr_bridge_flows_send(struct mr_bridge_end *to);
+
+/* Whether a batch or a settlement is on its way. */
+bool mr_bridge_flows_await_answers(const struct mr_bridge_end *to);
 
 /* Acts on the passing of time, which may free the flow. */
 void mr_bridge_flow_review(struct mr_bridge_flow *flow);

@@ -149,14 +149,15 @@ static void settle(struct mr_bridge_flow *flow, const struct message *messages, 
     }
 }
 
-/* Settles the messages, and lets go of them. */
+/* Settles the messages, and lets go of them. The consumed are in flight until their answer. */
 static void finish(struct mr_bridge_flow *flow, const struct message *messages, size_t count,
                    enum mr_outcome outcome)
 {
     settle(flow, messages, count, outcome);
     for (size_t i = 0; i < count; i++)
         mr_delivery_release(&messages[i].delivery);
-    bridge_of(flow)->in_flight -= count;
+    if (outcome != MR_CONSUMED)
+        bridge_of(flow)->in_flight -= count;
 }
 
 /* Gives back all but the batch. */
@@ -297,12 +298,14 @@ void mr_bridge_flow_on_answer(struct mr_bridge_flow *flow, uint64_t token, mr_st
         return;
     }
     mr_bridge_check(bridge_of(flow), status);
-    if (ask == MR_ASK_SETTLE)
+    if (ask == MR_ASK_SETTLE) {
         mr_ledger_settle(&flow->ledger, amount);
-    else if (ask == MR_ASK_SKIP)
+        bridge_of(flow)->in_flight -= amount;
+    } else if (ask == MR_ASK_SKIP) {
         flow->skip = MR_BRIDGE_SKIPS;
-    else
+    } else {
         flow->is_recalling = false;
+    }
     make_due(flow);
 }
 
@@ -466,6 +469,15 @@ void mr_bridge_flows_send(struct mr_bridge_end *to)
         mr_list_remove(&flow->due_node);
         advance(flow);
     }
+}
+
+bool mr_bridge_flows_await_answers(const struct mr_bridge_end *to)
+{
+    const struct mr_bridge_flow *flow;
+    for (size_t cursor = 0; (flow = mr_map_next(&to->flows, &cursor));)
+        if ((flow->sending > 0 && !flow->is_parked) || flow->ledger.unsettled.size > 0)
+            return true;
+    return false;
 }
 
 static void review_batch(struct mr_bridge_flow *flow)

@@ -114,7 +114,8 @@ const struct mr_link_events mr_bridge_events = {
 bool mr_bridge_await_events(struct mr_bridge *bridge, int64_t deadline, struct mr_buffer *events)
 {
     pthread_mutex_lock(&bridge->lock);
-    while (bridge->mailbox.size == 0 && !bridge->lacks_memory && !bridge->is_stopping &&
+    while (bridge->mailbox.size == 0 && !bridge->lacks_memory &&
+           (!bridge->is_stopping || bridge->is_winding_down) &&
            mr_cond_wait_until(&bridge->signalled, &bridge->lock, deadline))
         continue;
     struct mr_buffer empty = {events->data, .capacity = events->capacity};

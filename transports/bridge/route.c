@@ -3,13 +3,15 @@
 
 #include "base/pattern.h"
 #include "bridge/bridge.h"
+#include "stomp/stomp.h"
 
 enum {
     WINDOW_BYTES = 8 << 20, /* a route's prefetch aims at this */
     LEAST_PREFETCH = 2,
     FIRST_PREFETCH = 16,
     MOST_PREFETCH = 4096,
-    FOREIGN_PREFETCH = 256 /* which cannot change */
+    FOREIGN_PREFETCH = 256, /* which cannot change */
+    MOST_LEFT = 100000      /* in ActiveMQ; the link keeps the id of each */
 };
 
 /* A lock that ran out would deliver a message twice. */
@@ -178,6 +180,22 @@ static struct mr_bridge_flow *find_flow(struct mr_bridge_route *route, struct mr
     return route->latest = flow;
 }
 
+/*
+ * ActiveMQ gives credit for an acknowledgement in a transaction, and this one is never committed.
+ * Other brokers may ignore the transaction, and would lose the message.
+ */
+static void leave_in_activemq(const struct mr_bridge_route *route, uint64_t tag)
+{
+    struct mr_bridge_end *from = route->from;
+    if (from->left++ == 0) {
+        from->left_in = ++from->bridge->last_number;
+        mr_bridge_submit(from, (struct mr_request){MR_REQUEST_BEGIN, .transaction = from->left_in});
+    }
+    mr_bridge_submit(from, (struct mr_request){MR_REQUEST_SETTLE, .subscription = route->number,
+                                               .transaction = from->left_in,
+                                               .settlement = {tag, tag, MR_CONSUMED}});
+}
+
 /* The delivery returns to its queue when the session ends. */
 static void leave_behind(struct mr_bridge_route *route, const struct mr_delivery *delivery)
 {
@@ -185,6 +203,8 @@ static void leave_behind(struct mr_bridge_route *route, const struct mr_delivery
     mr_bridge_complain(route->from->bridge);
     if (route->from->is_millrace)
         mr_bridge_settle(route, delivery->tag, delivery->tag, MR_RECEIVED, 0);
+    else if (route->from->left < MOST_LEFT && mr_stomp_link_is_activemq(route->from->link))
+        leave_in_activemq(route, delivery->tag);
 }
 
 void mr_bridge_route_on_delivery(struct mr_bridge_route *route, const struct mr_delivery *delivery)

@@ -15,8 +15,9 @@
 #include "stomp/stomp.h"
 
 enum {
-    REVIEW_INTERVAL = 50, /* ms; the least between two looks at all flows */
-    STEADY_SESSION = 1000 /* ms; one that has lasted so long starts the back-off anew */
+    REVIEW_INTERVAL = 50,  /* ms; the least between two looks at all flows */
+    STEADY_SESSION = 1000, /* ms; one that has lasted so long starts the back-off anew */
+    WIND_DOWN = 2000       /* ms; the longest that a stop waits for answers */
 };
 
 void mr_bridge_check(struct mr_bridge *bridge, mr_status status)
@@ -216,7 +217,7 @@ static bool handle_events(struct mr_bridge *bridge, int64_t deadline, struct mr_
 {
     bool goes_on = mr_bridge_await_events(bridge, deadline, events);
     bridge->now = mr_steady_ms();
-    for (size_t i = 0; goes_on && i < mr_buffer_count(events, struct mr_bridge_event); i++)
+    for (size_t i = 0; i < mr_buffer_count(events, struct mr_bridge_event); i++)
         handle(bridge, &mr_buffer_items(events, struct mr_bridge_event)[i]);
     mr_bridge_release_events(events);
     return goes_on;
@@ -259,6 +260,19 @@ static void open_session(struct mr_bridge *bridge)
     if (status == MR_OK)
         log_in(&bridge->local, bridge->local_client_id.data);
     mr_bridge_check(bridge, status);
+}
+
+/* Without a ledger, whatever has been sent and not yet settled would cross again after the stop. */
+static void wind_down(struct mr_bridge *bridge, struct mr_buffer *events)
+{
+    int64_t deadline = bridge->now + WIND_DOWN;
+    bridge->is_winding_down = true;
+    while (!mr_bridge_is_exact(bridge) && bridge->failure.status == MR_OK &&
+           bridge->now < deadline &&
+           (mr_bridge_flows_await_answers(&bridge->local) ||
+            mr_bridge_flows_await_answers(&bridge->remote)))
+        handle_events(bridge, deadline, events);
+    mr_bridge_check(bridge, mr_fail(MR_ECLOSED, "the bridge has stopped"));
 }
 
 /* What was held here returns uncounted, so that an outage brings it no nearer to a dead letter. */
@@ -315,6 +329,8 @@ void mr_bridge_run(void *context)
         bool was_sound = crossed != bridge->pushed + bridge->pulled ||
                          (*bridge->remote.id && bridge->now - began >= STEADY_SESSION);
         failures = was_sound ? 1 : failures + 1;
+        if (!goes_on)
+            wind_down(bridge, &events);
         close_session(bridge, &events);
         if (goes_on) {
             (void)mr_error_restore(&bridge->failure);

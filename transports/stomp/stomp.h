@@ -22,4 +22,7 @@ mr_status mr_stomp_open_link_with(const char *uri, const struct mr_connection_op
                                   const struct mr_link_events *events, void *context,
                                   struct mr_link **out);
 
+/* Whether the broker that such a link has logged in to is ActiveMQ Classic. */
+bool mr_stomp_link_is_activemq(struct mr_link *link);
+
 #endif

@@ -352,6 +352,15 @@ static bool is_foreign(struct mr_link *link)
     return mr_container_of(link, struct mr_stomp_client, link)->is_foreign;
 }
 
+bool mr_stomp_link_is_activemq(struct mr_link *link)
+{
+    struct mr_stomp_client *client = mr_container_of(link, struct mr_stomp_client, link);
+    pthread_mutex_lock(&client->lock);
+    bool is_activemq = client->is_activemq;
+    pthread_mutex_unlock(&client->lock);
+    return is_activemq;
+}
+
 static void free_state(struct mr_stomp_client *client)
 {
     mr_list_each (pending, &client->deferred, struct mr_stomp_client_request, node)
