@@ -101,6 +101,14 @@ class Advisories(harness.TestCase):
             client.send(name, "brief", {"expires": int(time.time() * 1000) + life})
         self.assertEqual(topic_of(watcher.message()), "Expired.Queue.q")
 
+    def test_an_advisory_that_fails_does_not_become_a_dead_letter(self):
+        self.start('destinations:\n  ">": {maximumRedeliveries: 0}\n')
+        watcher = self.client().subscribe(f"{ADVISORY}NoConsumer.Topic.>,/topic/open", "client")
+        for name in "secret", "open":
+            self.client().send(f"/topic/{name}", name)
+            watcher.nack(watcher.message())
+        self.client().subscribe("/queue/ActiveMQ.DLQ").gets(["open"])
+
     def test_a_full_queue_is_advised(self):
         self.start("destinations: {queue.a: {memoryLimit: 8KiB}}", data="none")
         watcher, producer = self.client().subscribe(ADVISORY + "FULL.>"), self.client()

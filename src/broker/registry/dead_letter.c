@@ -153,7 +153,9 @@ bool mr_dead_letter_add(struct mr_update *update, struct mr_destination *destina
     struct mr_payload *payload = entry->row.payload;
     struct mr_destination_options options;
     mr_registry_options(update->shared->registry, mr_destination_name(destination), &options);
-    if (options.retry.discard == MR_DISCARD_ALL)
+    /* An advisory was made for its watcher's rights, which a reader of dead letters may lack. */
+    if (options.retry.discard == MR_DISCARD_ALL ||
+        (payload && mr_is_advisory_topic(mr_payload_field(payload, MR_FIELD_DESTINATION))))
         return true;
     struct mr_destination *queue =
         !payload || mr_payload_is(payload, MR_TRAIT_DEAD_LETTER)
