@@ -3,6 +3,8 @@
 
 #include "base/pattern.h"
 #include "bridge/bridge.h"
+#include "broker/connection/connection.h"
+#include "message/advisory.h"
 #include "stomp/stomp.h"
 
 enum {
@@ -171,6 +173,12 @@ static struct mr_bridge_flow *find_flow(struct mr_bridge_route *route, struct mr
     struct mr_bridge_flow *flow = NULL;
     if (write_name(&bridge->scratch, route->to, route->is_topic, path)) {
         struct mr_text target = mr_buffer_text(&bridge->scratch);
+        /* A request to the broker itself would run with the bridge's rights, not its sender's. */
+        if (mr_conn_check_target(target) != MR_OK) {
+            mr_set_error("a message stays in %.*s, since %.*s is a name of the broker's own",
+                         MR_TEXT_ARGS(name), MR_TEXT_ARGS(target));
+            return NULL;
+        }
         flow = mr_map_get(&route->to->flows, target);
         if (!flow)
             flow = mr_bridge_flow_open(route, name, target);
@@ -215,7 +223,7 @@ void mr_bridge_route_on_delivery(struct mr_bridge_route *route, const struct mr_
         route->message_size = size;
 
     struct mr_text name = mr_delivery_destination(delivery);
-    if (mr_text_starts(name, MR_TEXT("/topic/ActiveMQ.Advisory."))) { /* `>` covers them there */
+    if (mr_is_advisory_topic(name)) { /* `>` covers them there */
         mr_bridge_settle(route, delivery->tag, delivery->tag, MR_CONSUMED, 0);
         return;
     }
