@@ -211,6 +211,49 @@ users:
 ANN, BOB = ("ann", "secret"), ("bob", "secret")
 
 
+class Bridged(mqtt_harness.TestCase):
+    def setUp(self):
+        self.hub = self.start()
+        remote = f"remote: 'stomp://127.0.0.1:{self.hub.port}'"
+        self.edge = self.start(
+            f"bridges: {{b: {{{remote}, push: [topic.up.>], pull: [topic.down.>]}}}}"
+        )
+
+    def at(self, server):
+        self.server = server
+        return self
+
+    def test_a_message_keeps_its_topic_its_qos_and_its_properties(self):
+        topic, user = "up/a,b?/ c.d//*", [("k", "1"), ("j", "2"), ("k", "3")]
+        properties = {"content_type": "a/b", "response_topic": "down/r.1"}
+        subscriber = self.at(self.hub).device().subscribe("up/#", 2)
+        for qos in range(3):
+            self.at(self.edge).device().publish(topic, "x", qos, user=user, **properties)
+            message = subscriber.message()
+            self.assertEqual((message.topic, message.qos), (topic, qos))
+            self.assertEqual(message.properties.pop("user")[:-1], user)  # less Millrace.Bridged
+            self.assertEqual(message.properties, properties)
+
+    def test_qos_2_crosses_once_although_the_edge_is_killed(self):
+        self.at(self.hub).resume("service", False).subscribe("up/#", 2).disconnect()
+        self.at(self.edge).resume("device", False).publish_all("up/t", numbers(50), 2)
+        self.edge.restart(signal.SIGKILL)
+        self.resume("device", True).publish("up/t", "end", 2)
+        service = self.at(self.hub).resume("service", True)
+        self.assertEqual(bodies(service.take(51)), [*numbers(50), "end"])
+
+    def test_a_retained_command_is_retained_at_the_edge(self):
+        device = self.at(self.edge).device().subscribe("down/#")
+        sender = self.at(self.hub).device()
+        self.edge.wait_log("bridge b is connected")
+        harness.eventually(
+            lambda: sender.publish("down/mode", "eco", retain=True) and device.poll(0.1),
+            "the bridge to pull",
+        )
+        message = self.at(self.edge).device().subscribe("down/+").message()
+        self.assertEqual((message.payload, message.retain), (b"eco", True))
+
+
 class Access(mqtt_harness.TestCase):
     def setUp(self):
         self.start(users())
