@@ -34,30 +34,48 @@ def packet(first: int, rest: bytes) -> bytes:
 
 
 class Device:
-    def __init__(self, server: Server, number: int, stack: ExitStack) -> None:
+    def __init__(self, server: Server, number: int, kept: bool, stack: ExitStack) -> None:
         self.socket = stack.enter_context(socket.socket())
         self.socket.settimeout(servers.PATIENCE)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket.bind((f"127.0.0.{2 + number // DEVICES_PER_ADDRESS}", 0))
         self.socket.connect((servers.HOST, server.mqtt_port))
-        self.message = packet(0x30, counted(f"device/{number}/state") + BODY)
-        hello = packet(0x10, counted("MQTT") + b"\4\2\0\0" + counted(f"device{number}"))
-        self.socket.sendall(hello + packet(0x82, b"\0\1" + counted(f"device/{number}/#") + b"\0"))
+        self.qos = int(kept)
+        self.topic = counted(f"device/{number}/state")
+        self.last_id = 0
+        flags = b"\4\0\0\0" if kept else b"\4\2\0\0"
+        hello = packet(0x10, counted("MQTT") + flags + counted(f"device{number}"))
+        wanted = counted(f"device/{number}/#") + bytes([self.qos])
+        self.socket.sendall(hello + packet(0x82, b"\0\1" + wanted))
 
-    def expect(self, wanted: bytes) -> None:
-        got = b""
-        while len(got) < len(wanted) and (more := self.socket.recv(len(wanted) - len(got))):
+    def expect(self, *choices: bytes) -> None:
+        got, size = b"", len(choices[0])
+        while len(got) < size and (more := self.socket.recv(size - len(got))):
             got += more
-        if got != wanted:
-            raise BenchError(f"a device got {got!r}, and not {wanted!r}")
+        if got not in choices:
+            raise BenchError(f"a device got {got!r}, and not {choices[0]!r}")
+
+    def publish(self) -> None:
+        """The broker numbers its packets as the device does, so the message returns unchanged."""
+        self.last_id = self.last_id % 0xFFFF + 1
+        packet_id = self.last_id.to_bytes(2, "big") * self.qos
+        self.message = packet(0x30 | self.qos << 1, self.topic + packet_id + BODY)
+        self.ack = packet(0x40, packet_id) * self.qos
+        self.socket.sendall(self.message)
+
+    def receive(self) -> None:
+        self.expect(self.ack + self.message, self.message + self.ack)
+        if self.ack:
+            self.socket.sendall(self.ack)
 
 
-def connect(server: Server, count: int, stack: ExitStack) -> list[Device]:
+def connect(server: Server, count: int, kept: bool, stack: ExitStack) -> list[Device]:
     devices: list[Device] = []
     for first in range(0, count, TOGETHER):
-        devices += (Device(server, n, stack) for n in range(first, min(first + TOGETHER, count)))
+        numbers = range(first, min(first + TOGETHER, count))
+        devices += (Device(server, number, kept, stack) for number in numbers)
         for device in devices[first:]:
-            device.expect(packet(0x20, b"\0\0") + packet(0x90, b"\0\1\0"))
+            device.expect(packet(0x20, b"\0\0") + packet(0x90, bytes([0, 1, device.qos])))
     return devices
 
 
@@ -66,9 +84,9 @@ def exchange(devices: list[Device]) -> None:
     for first in range(0, len(devices), TOGETHER):
         some = devices[first : first + TOGETHER]
         for device in some:
-            device.socket.sendall(device.message)
+            device.publish()
         for device in some:
-            device.expect(device.message)
+            device.receive()
 
 
 @dataclass
@@ -80,7 +98,7 @@ class Cost:
 def measure(count: int, options: argparse.Namespace) -> Cost:
     with servers.millraced(options.build, mqtt=True) as server, ExitStack() as stack:
         empty = probe.memory(server)
-        devices = connect(server, count, stack)
+        devices = connect(server, count, options.kept, stack)
         exchange(devices)  # which makes their topics
         rounds, before = max(1, options.messages // count), probe.cpu_seconds(server)
         for _ in range(rounds):
@@ -100,6 +118,7 @@ def main() -> int:
     parser.add_argument("--few", type=int, default=1000, help="devices (1,000)")
     parser.add_argument("--many", type=int, default=100_000, help="devices (100,000)")
     parser.add_argument("--messages", type=int, default=200_000, help="to time (200,000)")
+    parser.add_argument("--kept", action="store_true", help="kept sessions at QoS 1, not QoS 0")
     options = parser.parse_args()
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))

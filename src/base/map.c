@@ -13,7 +13,7 @@
 #include "base/log.h"
 
 enum {
-    LEAST_CAPACITY = 4 /* a connection has several maps, and most hold one entry */
+    LEAST_CAPACITY = 2 /* a connection has several maps, and most hold one entry */
 };
 
 struct mr_map_slot {
@@ -130,7 +130,7 @@ static inline void *get(const struct mr_map *map, uint64_t hash, struct mr_text 
 static bool put(struct mr_map *map, uint64_t hash, struct mr_text key, void *value)
 {
     if (!get(map, hash, key)) {
-        if (map->count >= map->capacity / 4 * 3 &&
+        if (map->count >= map->capacity * 3 / 4 &&
             !resize(map, map->capacity ? map->capacity * 2 : LEAST_CAPACITY))
             return false;
         map->count++;

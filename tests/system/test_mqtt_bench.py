@@ -35,9 +35,10 @@ class Benchmarks(test_bench.BenchCase):
 
     def test_devices(self):
         command = [sys.executable, "-B", DEVICES, "--few=10", "--many=120", "--messages=240"]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=harness.PATIENCE)
-        self.assertEqual((done.returncode, done.stderr), (0, ""))
-        self.assertRegex(done.stdout, r"\| 120 \| [\d.]+ \| [\d.]+ \|")
+        for each in (command, [*command, "--kept"]):
+            done = subprocess.run(each, capture_output=True, text=True, timeout=harness.PATIENCE)
+            self.assertEqual((done.returncode, done.stderr), (0, ""))
+            self.assertRegex(done.stdout, r"\| 120 \| [\d.]+ \| [\d.]+ \|")
 
 
 if __name__ == "__main__":

@@ -97,10 +97,11 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
     struct mr_conn *conn = mr_container_of(lane, struct mr_conn, sink.lane);
     pthread_mutex_lock(&conn->lock);
     pthread_mutex_lock(&conn->sink.user_lock);
-    mr_status eviction = conn->sink.eviction.status;
+    mr_status eviction = conn->sink.eviction;
+    const char *reason = conn->sink.eviction_reason;
     pthread_mutex_unlock(&conn->sink.user_lock);
     if (eviction != MR_OK)
-        mr_conn_close_now_locked(conn, eviction, conn->sink.eviction.reason);
+        mr_conn_close_now_locked(conn, eviction, reason ? reason : "out of memory");
     if (conn->state == MR_CONN_CLAIMING)
         mr_login_claim(conn);
     mr_blocked_retry(conn);

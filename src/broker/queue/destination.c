@@ -51,9 +51,12 @@ static void destroy(struct mr_lane *lane)
     struct mr_destination *destination = mr_container_of(lane, struct mr_destination, lane);
     mr_destination_total_counts_locked(destination); /* nobody else can take its lock now */
     struct mr_shared *shared = destination->shared;
-    for (size_t i = 0; i < mr_buffer_count(&destination->pools, mr_executor *); i++)
-        mr_pools_give_back(shared->pools, mr_buffer_items(&destination->pools, mr_executor *)[i]);
-    mr_buffer_free(&destination->pools);
+    struct mr_buffer *old_pools = &destination->old_pools;
+    for (size_t i = 0; i < mr_buffer_count(old_pools, mr_executor *); i++)
+        mr_pools_give_back(shared->pools, mr_buffer_items(old_pools, mr_executor *)[i]);
+    mr_buffer_free(old_pools);
+    if (lane->executor)
+        mr_pools_give_back(shared->pools, lane->executor);
     mr_entries_free(&destination->ready.resident);
     mr_entries_free(&destination->delayed.resident);
     mr_entries_free(&destination->expiries);
@@ -105,8 +108,10 @@ static mr_status choose_pool(struct mr_destination *destination)
         shared->pools, settings_id(mr_destination_name(destination), id, sizeof id), &pool);
     if (status != MR_OK)
         return status;
-    bool changes = pool != destination->lane.executor;
-    if (changes && mr_buffer_append(&destination->pools, &pool, sizeof(mr_executor *))) {
+    mr_executor *old = destination->lane.executor;
+    bool changes = pool != old;
+    if (changes &&
+        (!old || mr_buffer_append(&destination->old_pools, &old, sizeof(mr_executor *)))) {
         destination->lane.executor = pool;
         return MR_OK;
     }

@@ -121,7 +121,7 @@ struct mr_destination {
     struct mr_filter filter;         /* for what topics route here */
     uint64_t number;
 
-    struct mr_buffer pools; /* each executor that the lane has had; changed by configuring */
+    struct mr_buffer old_pools; /* the lane's earlier executors; changed by configuring */
     atomic_size_t pins, blocked_producers;
     struct mr_log_gate full_gate, failure_gate;
     struct mr_list waiters;                /* for `bytes` to fall; guarded by the memory's lock */

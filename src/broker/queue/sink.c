@@ -5,8 +5,10 @@
 void mr_sink_evict(struct mr_sink *sink, mr_status status, const char *reason)
 {
     pthread_mutex_lock(&sink->user_lock);
-    if (sink->eviction.status == MR_OK)
-        mr_error_set(&sink->eviction, status, reason);
+    if (sink->eviction == MR_OK) {
+        sink->eviction = status;
+        sink->eviction_reason = strdup(reason);
+    }
     pthread_mutex_unlock(&sink->user_lock);
     mr_lane_wake(&sink->lane, MR_WAKE_POOL);
 }
@@ -58,6 +60,7 @@ bool mr_sink_may_know(struct mr_sink *sink, struct mr_text names)
 
 void mr_sink_destroy(struct mr_sink *sink)
 {
+    free(sink->eviction_reason);
     free(sink->user_name);
     free(sink->client_id);
     free(sink->connection_id);

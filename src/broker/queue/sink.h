@@ -22,7 +22,8 @@ struct mr_sink {
     /* A reload changes `user` under this lock and the connection's, so either lets it be read. */
     pthread_mutex_t user_lock;  /* innermost */
     const struct mr_user *user; /* NULL: the connection may do anything */
-    struct mr_error eviction;   /* for the lane; set once, under user_lock */
+    mr_status eviction;         /* this and the next: for the lane; set once, under user_lock */
+    char *eviction_reason;      /* NULL if memory ran out */
 };
 
 void mr_sink_destroy(struct mr_sink *sink);
