@@ -203,6 +203,8 @@ enum mr_request_kind {
     MR_REQUEST_FLUSH,
     /* `subscription`: it is given its topics' retained messages again. Not over vm:// */
     MR_REQUEST_REPLAY,
+    /* `subscription`: has noLocal from now on if `amount` is not 0, else not. Not over vm:// */
+    MR_REQUEST_NO_LOCAL,
     MR_REQUEST_RESUME, /* there is room again after `deliver` returned false */
     MR_REQUEST_BEGIN,  /* `transaction` */
     /* MR_EROLLEDBACK if a send in it had failed. Any failure but MR_EUNKNOWN means a rollback */

@@ -105,6 +105,35 @@ class Restarts(mqtt_harness.TestCase):
         self.assertEqual(client.expect("DISCONNECT").code, 0x8B)
 
 
+class Sessions(mqtt_harness.TestCase):
+    def test_a_change_of_no_local_keeps_what_waits_and_what_is_in_flight(self):
+        self.start()
+        for topic, options in (("kept", KEPT), ("plain", {})):
+            client = self.device(topic, receive_maximum=1, **options).subscribe(topic)
+            self.device().publish_all(topic, numbers(3))
+            first = client.message(ack=False)
+            client.subscribe(topic, 1 | NO_LOCAL).publish(topic, "skipped")
+            client.subscribe(topic, 1).publish(topic, "own").subscribe(topic, 1 | NO_LOCAL)
+            client.ack(first)
+            self.assert_next(client, topic, ["1", "2", "own"])
+
+    def test_a_change_of_no_local_and_its_backlog_survive_a_restart(self):
+        self.start()
+        self.resume("a", False).subscribe("t").subscribe("t", 1 | NO_LOCAL).disconnect()
+        self.device().publish("t", "waits")
+        self.server.restart(signal.SIGKILL)
+        client = self.resume("a", True)
+        self.assertEqual(client.message().payload, b"waits")
+        self.assert_next(client.publish("t", "skipped"), "t", [])
+
+    def test_clients_that_fight_over_an_id_do_not_flood_the_log(self):
+        self.start()
+        for _ in range(30):
+            self.device("twin")
+        self.server.stop()
+        self.assertIn(self.server.log.count("has taken over its client id twin"), range(1, 5))
+
+
 class FailingStore(mqtt_harness.TestCase):
     def test_what_the_store_refuses_is_not_acknowledged_and_may_be_sent_again(self):
         disk = UnreliableDisk(self)

@@ -86,8 +86,11 @@ void mr_conn_close_now_locked(struct mr_conn *conn, mr_status status, const char
         return;
     struct mr_error error; /* `reason` may be mr_last_error, which closing can replace */
     mr_error_set(&error, status, reason);
-    mr_log(MR_LOG_WARNING, "the connection from %s is closed: %s", conn->sink.address,
-           error.reason);
+    /* Two clients with one id take it from each other as fast as they can reconnect. */
+    static struct mr_log_gate takeovers;
+    bool is_notable = status != MR_EBUSY || mr_log_gate_pass(&takeovers);
+    mr_log(is_notable ? MR_LOG_WARNING : MR_LOG_DEBUG, "the connection from %s is closed: %s",
+           conn->sink.address, error.reason);
     silence_locked(conn, status, error.reason);
 }
 

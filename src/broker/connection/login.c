@@ -103,7 +103,9 @@ static mr_status claim_locked(struct mr_conn *conn)
     struct mr_conn *holder = mr_map_get(client_ids, mr_text_of(conn->sink.client_id));
     if (holder && conn->takes_over && holder->takes_over &&
         mr_text_equal(mr_text_of(conn->sink.user_name), mr_text_of(holder->sink.user_name))) {
-        mr_sink_evict(&holder->sink, MR_EBUSY, "another connection has taken over its client id");
+        mr_set_error("another connection has taken over its client id %.200s",
+                     conn->sink.client_id);
+        mr_sink_evict(&holder->sink, MR_EBUSY, mr_last_error());
         conn->claim_deadline = conn->login_deadline;
     }
     if (holder) {

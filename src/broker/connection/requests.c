@@ -36,6 +36,8 @@ static mr_status on_subscription(struct mr_operation *operation, const struct mr
         mr_subscription_pull(consumer->subscription, request->amount);
     else if (request->kind == MR_REQUEST_PAUSE)
         mr_subscription_pause(consumer->subscription, request->amount != 0);
+    else if (request->kind == MR_REQUEST_NO_LOCAL)
+        mr_subscription_set_no_local(consumer->subscription, request->amount != 0);
     else if (request->kind == MR_REQUEST_FLUSH)
         mr_subscription_flush(consumer->subscription);
     else
@@ -130,6 +132,7 @@ static mr_status handle(struct mr_operation *operation, const struct mr_request 
     case MR_REQUEST_PULL:
     case MR_REQUEST_PAUSE:
     case MR_REQUEST_REPLAY:
+    case MR_REQUEST_NO_LOCAL:
     case MR_REQUEST_SKIP:
     case MR_REQUEST_UNSKIP:
         return on_subscription(operation, request);

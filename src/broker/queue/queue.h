@@ -290,6 +290,7 @@ void mr_subscription_stop(struct mr_subscription *subscription, struct mr_update
 void mr_subscription_count_transaction(struct mr_subscription *subscription, int change);
 
 void mr_subscription_set_prefetch(struct mr_subscription *subscription, size_t prefetch);
+void mr_subscription_set_no_local(struct mr_subscription *subscription, bool no_local);
 void mr_subscription_pull(struct mr_subscription *subscription, int64_t timeout);
 void mr_subscription_pause(struct mr_subscription *subscription, bool paused);
 void mr_subscription_flush(struct mr_subscription *subscription);

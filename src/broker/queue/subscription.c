@@ -229,6 +229,17 @@ void mr_subscription_set_prefetch(struct mr_subscription *subscription, size_t p
     pthread_mutex_unlock(&subscription->lock);
 }
 
+void mr_subscription_set_no_local(struct mr_subscription *subscription, bool no_local)
+{
+    uint64_t sender = no_local ? subscription->sink->number : 0;
+    pthread_mutex_lock(&subscription->bindings_lock);
+    subscription->filter.not_from_sender = sender;
+    mr_list_each (binding, &subscription->bindings, struct mr_binding, subscription_node)
+        if (binding->destination->definition.kind != MR_KIND_QUEUE)
+            binding->destination->filter.not_from_sender = sender;
+    pthread_mutex_unlock(&subscription->bindings_lock);
+}
+
 void mr_subscription_pull(struct mr_subscription *subscription, int64_t timeout)
 {
     struct mr_timers *timers = subscription->sink->shared->timers;

@@ -47,6 +47,12 @@ static void unsubscribe(struct mr_mqtt_peer *peer, const struct mr_mqtt_filter *
     submit(peer, MR_REQUEST_UNSUBSCRIBE, filter->number, 0);
 }
 
+/* This is no option of the subscription, since a durable one starts empty when those change. */
+static void set_no_local(struct mr_mqtt_peer *peer, const struct mr_mqtt_filter *filter)
+{
+    submit(peer, MR_REQUEST_NO_LOCAL, filter->number, filter->options & MR_MQTT_NO_LOCAL);
+}
+
 void mr_mqtt_drop_filter(struct mr_mqtt_peer *peer, struct mr_mqtt_filter *filter)
 {
     unsubscribe(peer, filter);
@@ -71,12 +77,13 @@ void mr_mqtt_subscribe_filter(struct mr_mqtt_peer *peer, struct mr_mqtt_filter *
             .dispatch_inline = peer->dispatch_async == MR_SWITCH_OFF,
             .dispatch_auto = peer->dispatch_async == MR_SWITCH_AUTO,
             .auto_settle = filter->source == MR_MQTT_PRESETTLED,
-            .no_local = filter->options & MR_MQTT_NO_LOCAL,
             .retained = wants_retained ? MR_RETAINED_ALWAYS : MR_RETAINED_NEVER};
         mr_mqtt_submit(peer,
                        (struct mr_request){MR_REQUEST_SUBSCRIBE, .subscription = filter->number,
                                            .options = &options},
                        note);
+        if (filter->options & MR_MQTT_NO_LOCAL && filter->refusal == MR_OK)
+            set_no_local(peer, filter);
     } else {
         mr_mqtt_give_up(peer, mr_mqtt_fail(MR_MQTT_FAILURE, "out of memory"));
     }
@@ -240,6 +247,7 @@ static void change_filter(struct mr_mqtt_peer *peer, struct mr_mqtt_filter *filt
         filter->options = options;
         filter->identifier = job->identifier;
         unlock_deliveries(peer);
+        set_no_local(peer, filter);
         save_filter(peer, filter);
     }
     add_code(job, options & MR_MQTT_QOS_BITS);
@@ -262,13 +270,10 @@ static void subscribe(struct mr_mqtt_peer *peer, struct mr_text text, uint8_t op
     bool wants_retained = source != MR_MQTT_SHARED && !(options & MR_MQTT_RETAINED_NEVER) &&
                           !(known && options & MR_MQTT_RETAINED_IF_NEW);
 
-    if (known && !((known->options ^ options) & MR_MQTT_NO_LOCAL) && known->source >= source) {
+    if (known && known->source >= source)
         change_filter(peer, known, options, wants_retained);
-        return;
-    }
-    if (known && known->source != MR_MQTT_PRESETTLED)
-        mr_mqtt_drop_filter(peer, known);
-    add_filter(peer, text, source, options, wants_retained);
+    else
+        add_filter(peer, text, source, options, wants_retained);
 }
 
 static void take_next_filter(struct mr_mqtt_peer *peer)
