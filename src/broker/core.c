@@ -139,7 +139,7 @@ static mr_status equip(struct mr_core *core, const struct mr_core_parts *parts)
                   shared->options.max_retained_size);
     equip_records(shared, &shared->records, "the records", "maxRecordsSize",
                   shared->options.max_records_size);
-    shared->records.has_owners = true;
+    shared->records.has_owners = shared->records.may_take_half = true;
     equip_records(shared, &shared->arrivals.records, "the arrivals", "memoryLimit", INT64_MAX);
     pthread_mutex_init(&shared->arrivals.lock, NULL);
     mr_job_table_init(&core->jobs);

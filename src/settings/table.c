@@ -124,9 +124,9 @@ static const struct mr_setting broker[] = {
         "The most memory for all retained messages. They also get no more than a quarter of "
         "memoryLimit.",
         SIZE_FROM(0)),
-    ROW("maxRecordsSize", max_records_size, "64MiB",
+    ROW("maxRecordsSize", max_records_size, "128MiB",
         "The most memory for the stored state of MQTT sessions and bridges. It also gets no more "
-        "than a quarter of memoryLimit.",
+        "than half of memoryLimit.",
         SIZE_FROM(0)),
     ROW("mqttMaxSessions", mqtt_max_sessions, "100000",
         "The most MQTT sessions that outlast their connections.", COUNT(0, PLENTY)),

@@ -345,6 +345,13 @@ class Limits(mqtt_harness.TestCase):
         client.publish("t/9", "refused filter")
         self.assert_next(self.resume("a", True), "t/0", [])
 
+    def test_the_default_sizes_hold_the_default_number_of_sessions(self):
+        """At a hundredth of memoryLimit and of mqttMaxSessions, rounded up."""
+        self.start("memoryLimit: 2622KiB", data="none")
+        for number in range(1000):
+            name = f"device-{number:012}"
+            self.resume(name, False).subscribe(f"devices/{name}/#").disconnect()
+
     def test_packets_filters_properties_and_the_window_are_bounded(self):
         self.start("maxFrameSize: 1KiB\nmaxSubscriptions: 1\nmaxHeaders: 2\nmqttMaxInflight: 2")
         client = self.device()

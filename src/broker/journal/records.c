@@ -259,8 +259,9 @@ static mr_status check_room_locked(const struct mr_records *records, const struc
     size_t before = cost_of(old), after = cost_of(payload);
     if (after <= before)
         return MR_OK;
-    size_t bytes = records->bytes - before + after, quarter = records->memory->limit / 4;
-    size_t room = records->limit < quarter ? records->limit : quarter;
+    size_t bytes = records->bytes - before + after;
+    size_t part = records->memory->limit / (records->may_take_half ? 2 : 4);
+    size_t room = records->limit < part ? records->limit : part;
     if (bytes <= room) {
         const struct owner *owner = owner_of(records, payload);
         size_t own =
@@ -268,13 +269,13 @@ static mr_status check_room_locked(const struct mr_records *records, const struc
         if (own / SHARE_RATIO <= room - bytes)
             return MR_OK;
         return mr_fail(MR_ELIMIT, "one user's records would pass their share of %s",
-                       room < quarter ? records->setting : "the broker's memoryLimit");
+                       room < part ? records->setting : "the broker's memoryLimit");
     }
     if (bytes > records->limit)
         return mr_fail(MR_ELIMIT, "%s would pass %s (%zu bytes)", records->queue.destination,
                        records->setting, records->limit);
-    return mr_fail(MR_ELIMIT, "%s would take more than a quarter of the broker's memoryLimit",
-                   records->queue.destination);
+    return mr_fail(MR_ELIMIT, "%s would take more than %s of the broker's memoryLimit",
+                   records->queue.destination, records->may_take_half ? "half" : "a quarter");
 }
 
 static mr_status define_locked(struct mr_records *records)

@@ -23,6 +23,7 @@ struct mr_records {
     struct mr_sequence *sequence;
     const char *setting; /* the name of `limit` */
     size_t limit;
+    bool may_take_half; /* of memoryLimit; otherwise a quarter */
     struct mr_stored_queue queue;
     bool has_owners;            /* otherwise that field is a message's own */
     struct mr_journal *journal; /* NULL without a store */
