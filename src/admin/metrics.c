@@ -45,6 +45,8 @@ static const struct metric broker_metrics[] = {
      "Times that a thread took over from one that a listener held."},
     {"mqtt_sessions", "mqttSessions", "MQTT sessions that outlast their connections."},
     {"mqtt_absent_sessions", "mqttAbsentSessions", "MQTT sessions whose client is away."},
+    {"mqtt_overflowed_sessions_total", "mqttOverflowedSessions",
+     "MQTT sessions that were ended for their backlogs."},
     {"mqtt_expired_sessions_total", "mqttExpiredSessions", "MQTT sessions that expired."},
     {"mqtt_skipped_messages_total", "mqttSkippedMessages",
      "Messages that were larger than an MQTT client takes."},

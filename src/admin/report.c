@@ -95,6 +95,7 @@ static json_t *describe_broker(const struct mr_admin_subject *subject, struct mr
     struct mr_mqtt_counts mqtt = core ? mr_mqtt_count(core) : (struct mr_mqtt_counts){0};
     put_number(&item, "mqttSessions", mqtt.sessions);
     put_number(&item, "mqttAbsentSessions", mqtt.absent_sessions);
+    put_number(&item, "mqttOverflowedSessions", mqtt.overflowed_sessions);
     put_number(&item, "mqttExpiredSessions", mqtt.expired_sessions);
     put_number(&item, "mqttSkippedMessages", mqtt.skipped_messages);
 #endif

@@ -78,6 +78,30 @@ mr_status mr_core_drop_durable(struct mr_core *core, const char *client_id, cons
     return mr_registry_drop_durable(core->shared.registry, client_id, name);
 }
 
+struct mr_backlog_weight mr_core_weigh_durable(struct mr_core *core, const char *client_id,
+                                               const char *name)
+{
+    struct mr_destination *durable;
+    if (mr_registry_find_durable(core->shared.registry, client_id, name, &durable) != MR_OK)
+        return (struct mr_backlog_weight){0};
+    struct mr_backlog_weight weight = mr_destination_weigh(durable);
+    mr_destination_unpin(durable);
+    return weight;
+}
+
+struct mr_core_room mr_core_room(struct mr_core *core)
+{
+    const struct mr_shared *shared = &core->shared;
+    struct mr_core_room room = {shared->memory.used, shared->memory.limit,
+                                shared->memory.in_blocked_sends > 0};
+    if (shared->has_store) {
+        int64_t limit = shared->options.store_limit;
+        room.used = (uint64_t)shared->journal.size;
+        room.limit = limit == MR_UNLIMITED ? UINT64_MAX : (uint64_t)limit;
+    }
+    return room;
+}
+
 static mr_status do_nothing(struct mr_store *store, const void *argument)
 {
     (void)store, (void)argument;

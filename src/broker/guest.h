@@ -7,6 +7,7 @@
 #define MR_BROKER_GUEST_H
 
 #include "broker/core.h"
+#include "broker/shared/reports.h"
 
 struct mr_guest {
     struct mr_guest *next; /* the core's */
@@ -37,6 +38,18 @@ bool mr_core_has_record(struct mr_core *core, struct mr_text key);
 mr_status mr_core_post_record(struct mr_core *core, const struct mr_record *record);
 /* Deletes a durable subscription, whoever may read it. A NULL client id names a shared one. */
 mr_status mr_core_drop_durable(struct mr_core *core, const char *client_id, const char *name);
+
+/* What waits in a durable subscription, named likewise. Zeros if it has a consumer, or is gone. */
+struct mr_backlog_weight mr_core_weigh_durable(struct mr_core *core, const char *client_id,
+                                               const char *name);
+
+/* Where backlogs go: the store, or else memory. */
+struct mr_core_room {
+    uint64_t used, limit; /* UINT64_MAX for no limit */
+    bool has_waiting_sends;
+};
+
+struct mr_core_room mr_core_room(struct mr_core *core);
 
 /* Waits until the store has been offered all earlier changes. Not for a network thread. */
 mr_status mr_core_await_store(struct mr_core *core);

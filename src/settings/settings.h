@@ -70,6 +70,7 @@ struct mr_broker_options {
     int64_t mqtt_max_sessions;       /* that are kept */
     int64_t mqtt_max_session_expiry; /* 0: no limit */
     int64_t mqtt_max_inflight;
+    int64_t mqtt_max_backlog; /* bytes, or MR_UNLIMITED */
     bool allow_anonymous;
     bool persistent; /* false: there is no store, and persistent messages stay in memory */
     bool populate_user_id;

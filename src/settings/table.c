@@ -134,6 +134,11 @@ static const struct mr_setting broker[] = {
         "The longest that an MQTT session is kept after its client has left. With off, the client "
         "decides.",
         TIME_FROM(0)),
+    ROW("mqttMaxBacklog", mqtt_max_backlog, "4GiB",
+        "The most that may wait for all MQTT clients that are away, who also get no more than half "
+        "of storeLimit, or of memoryLimit without a store. Past that, the sessions with the "
+        "largest backlogs end. With unlimited none does, and producers wait for room.",
+        SIZE_FROM(1), OR_UNLIMITED),
     ROW("mqttMaxInflight", mqtt_max_inflight, "1000",
         "The most unacknowledged messages that one MQTT client may hold.", COUNT(1, 65535)),
 };

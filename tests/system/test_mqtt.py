@@ -366,7 +366,8 @@ class Limits(mqtt_harness.TestCase):
         self.assertEqual(client.expect("DISCONNECT").code, 0x95)
 
     def test_acknowledgements_keep_their_order_when_a_send_waits_for_room(self):
-        self.start("destinations: {topic.full: {memoryLimit: 1KiB}}", data="none")
+        full = "destinations: {topic.full: {memoryLimit: 1KiB}}"
+        self.start(f"mqttMaxBacklog: unlimited\n{full}", data="none")
         self.resume("s", False).subscribe("full").disconnect()
         client, free = self.device().publish("full", "x" * 900), self.device().subscribe("free")
         client.write(client.publication("full", "y" * 900, 1, 1))
@@ -376,6 +377,50 @@ class Limits(mqtt_harness.TestCase):
         self.assertEqual(bodies(self.resume("s", True).take(2)), ["x" * 900, "y" * 900])
         client.succeeds("PUBACK", 1)
         client.succeeds("PUBACK", 2)
+
+
+class Backlogs(mqtt_harness.TestCase):
+    BODY = "x" * 100_000
+
+    def abandon(self, client_id, topic):
+        self.resume(client_id, False).subscribe(topic).disconnect()
+
+    def test_the_largest_end_when_they_fill_the_store_and_one_filter_counts_once(self):
+        self.start("storeLimit: 8MiB", args=admin_client.ADMIN)
+        listeners = [f"listener{number}" for number in range(8)]
+        for name in listeners:
+            self.abandon(name, "news")
+        self.abandon("gone", "bulk")
+        self.device().publish_all("news", [self.BODY] * 10)
+        self.device().publish_all("bulk", [self.BODY] * 100)
+        self.server.wait_log("session of gone is ended.*mqttMaxBacklog")
+        self.resume("gone", False)
+        for name in listeners:
+            self.assert_next(self.resume(name, True), "news", [self.BODY] * 10)
+            self.resume(name, True).unsubscribe("news")
+        metrics = admin_client.Admin(self.server).request("GET", "/metrics").text
+        self.assertIn("millrace_mqtt_overflowed_sessions_total 1\n", metrics)
+
+    def test_what_a_restart_finds_counts_too(self):
+        self.start("mqttMaxBacklog: 2MiB")
+        clients = [self.resume(name, False).subscribe(name) for name in ("small", "large")]
+        self.device().publish_all("small", numbers(100))
+        self.device().publish_all("large", [self.BODY] * 25)
+        for client in clients:
+            client.drop()
+        self.server.restart(signal.SIGKILL)
+        self.server.wait_log("session of large is ended")
+        self.assert_next(self.resume("small", True), "small", numbers(100))
+
+    def test_without_a_store_a_full_one_ends_and_its_publishers_go_on(self):
+        self.start("destinations: {topic.t: {memoryLimit: 256KiB}}", data="none")
+        self.abandon("gone", "t")
+        self.abandon("member", "$share/g/t")
+        self.abandon("other", "u")
+        self.device().publish("u", "waits").publish_all("t", [self.BODY] * 5)
+        self.resume("gone", False)
+        self.resume("member", False)
+        self.assert_next(self.resume("other", True), "u", ["waits"])
 
 
 class Operating(mqtt_harness.TestCase):

@@ -14,7 +14,8 @@ mr_status mr_mqtt_start(struct mr_core *core);
 struct mr_mqtt_counts {
     uint64_t sessions, absent_sessions; /* that are kept; and those of them without a client */
     uint64_t expired_sessions;
-    uint64_t skipped_messages; /* for being past a client's Maximum Packet Size */
+    uint64_t overflowed_sessions; /* ended for their backlogs */
+    uint64_t skipped_messages;    /* for being past a client's Maximum Packet Size */
 };
 
 struct mr_mqtt_counts mr_mqtt_count(struct mr_core *core);

@@ -194,6 +194,7 @@ struct mr_binding *mr_binding_open(struct mr_destination *queue,
     queue->load.selector_cost += selector_cost(binding);
     mr_load_review_locked(queue);
     mr_list_append(&queue->bindings, &binding->node);
+    queue->has_overflowed = false;
     count_mode_locked(queue, binding->mode, 1);
     mr_binding_choose_mode_locked(binding);
     if (queue->definition.kind == MR_KIND_DURABLE)

@@ -243,6 +243,7 @@ static bool holds_producer(struct mr_destination *destination, const struct mr_d
     if (lack == STORE_FAILS)
         limit->retry_at = mr_timers_now(shared->timers) + STORE_RETRY_MS;
     limit->timeout = destination->flow.send_timeout;
+    destination->has_overflowed |= lack == OWN_MEMORY && mr_list_is_empty(&destination->bindings);
     bool holds = lack != NONE && !destination->closed;
     if (holds && destination->definition.kind == MR_KIND_SUBSCRIBER && lack != STORE_LAGS &&
         mr_destination_bytes(destination) > 0)

@@ -348,6 +348,7 @@ void mr_destination_restore(struct mr_destination *destination,
     destination->defined = true;
     mr_watermark_inherit_locked(destination, stored->delivered_below);
     set_paged(&destination->ready, stored->ready_rows, 0);
+    destination->inherited_rows = (uint64_t)stored->ready_rows;
     set_paged(&destination->delayed, stored->due_rows, MR_FIRST_DUE_RANK);
     if (stored->ready_rows > 0)
         mr_expiry_note_locked(destination, stored->next_expiry);
@@ -372,6 +373,7 @@ uint64_t mr_destination_purge(struct mr_destination *destination)
     uint64_t count = mr_backlog_clear_locked(destination, below) +
                      (destination->in_flight - destination->purged_in_flight);
     destination->purged_in_flight = destination->in_flight;
+    destination->has_overflowed = false;
     if (destination->history)
         count += mr_history_clear_locked(destination);
     mr_stored_purge_locked(destination);

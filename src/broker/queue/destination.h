@@ -152,10 +152,13 @@ struct mr_destination {
     int64_t purged_below;    /* lower serials are gone, wherever they turn up */
     int64_t wake_at;         /* what the timer is set to */
     int64_t due_skew;        /* a rank in `delayed`, less its due time by the steady clock */
+    uint64_t inherited_rows; /* paged since the start, and not in lag.stored_bytes */
     int64_t read_after;      /* no page is asked for earlier, after a failed read */
     bool defined;            /* the store has been told of the destination */
     bool has_waiters;
     bool paused;
+    bool has_overflowed; /* its own limit has held a producer since it last had a consumer */
+    bool is_sampling;    /* the journal has a task that weighs the inherited rows */
     bool due_is_suspended;
     unsigned purges_posted; /* that the journal has not answered yet */
     bool is_reclaimable;    /* it is on the reclaimer's list, or about to be visited */

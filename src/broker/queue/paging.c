@@ -35,13 +35,16 @@ void mr_paging_evict_locked(struct mr_destination *destination, const struct mr_
 {
     const struct mr_row *row = &entry->row;
     struct mr_backlog *backlog = mr_destination_backlog(destination, row->key);
+    bool is_durable = destination->definition.kind == MR_KIND_DURABLE;
+    if (is_durable && destination->ready.paged + destination->delayed.paged == 0)
+        destination->lag.stored_bytes = destination->inherited_rows = 0;
     if (backlog->paged++ == 0 && mr_log_gate_pass(&destination->full_gate))
         mr_log(MR_LOG_INFO,
                destination->definition.stored.transient
                    ? "a subscriber of %s is behind, and pages to the store up to pendingStoreLimit"
                    : "%s has reached memoryLimit, and pages to the store",
                destination->name->text);
-    if (destination->definition.stored.transient)
+    if (destination->definition.stored.transient || is_durable)
         destination->lag.stored_bytes += mr_memory_cost(row->payload);
     if (mr_key_before(row->key, backlog->boundary))
         backlog->boundary = row->key;
@@ -131,7 +134,10 @@ bool mr_paging_take_locked(struct mr_destination *destination, struct mr_row *ro
     if (backlog->paged > 0 && --backlog->paged == 0)
         backlog->boundary = MR_LAST_KEY;
     size_t stored = destination->lag.stored_bytes, cost = mr_memory_cost(entry.row.payload);
-    destination->lag.stored_bytes = stored > cost ? stored - cost : 0;
+    if (destination->inherited_rows > 0)
+        destination->inherited_rows--;
+    else
+        destination->lag.stored_bytes = stored > cost ? stored - cost : 0;
     return true;
 }
 
@@ -249,4 +255,65 @@ void mr_paging_load_locked(struct mr_destination *destination, struct mr_backlog
     backlog->loading = true;
     if (reader)
         destination->reader = reader;
+}
+
+/* The store lists no sizes, so inherited rows count for the average of their first page. */
+static void run_sample(struct mr_journal_task *task, struct mr_store *store)
+{
+    struct load *load = mr_container_of(task, struct load, task);
+    struct mr_destination *destination = load->destination;
+    struct mr_row rows[MR_PAGE_ROWS];
+    size_t count = 0, bytes = 0;
+    bool more = false;
+    if (mr_journal_read(&destination->shared->journal, store, &load->request, rows, &count,
+                        &more) != MR_OK)
+        count = 0;
+    for (size_t i = 0; i < count; i++) {
+        bytes += mr_memory_cost(rows[i].payload);
+        mr_payload_release(rows[i].payload);
+    }
+
+    pthread_mutex_lock(&destination->lock);
+    destination->is_sampling = false;
+    if (count > 0) {
+        destination->lag.stored_bytes += destination->inherited_rows * (bytes / count);
+        destination->inherited_rows = 0;
+    }
+    pthread_mutex_unlock(&destination->lock);
+    mr_lane_release(&destination->lane);
+    free(load);
+}
+
+static void sample_locked(struct mr_destination *destination)
+{
+    struct load *load = malloc(sizeof *load);
+    if (!load)
+        return;
+    *load =
+        (struct load){.task.run = run_sample,
+                      .destination = destination,
+                      .request = {destination->definition.stored.id, destination->ready.boundary,
+                                  MR_FIRST_DUE_RANK, MR_PAGE_ROWS, MR_PAGE_BYTES}};
+    destination->is_sampling =
+        mr_journal_submit(&destination->shared->journal, &load->task) == MR_OK;
+    if (destination->is_sampling)
+        mr_lane_retain(&destination->lane); /* in time, since the task needs the lock */
+    else
+        free(load);
+}
+
+struct mr_backlog_weight mr_destination_weigh(struct mr_destination *durable)
+{
+    struct mr_backlog_weight weight = {0};
+    pthread_mutex_lock(&durable->lock);
+    if (mr_list_is_empty(&durable->bindings)) {
+        size_t resident = mr_destination_bytes(durable);
+        bool has_paged = durable->ready.paged > 0;
+        weight.bytes = resident + (has_paged ? durable->lag.stored_bytes : 0);
+        weight.is_full = durable->has_overflowed;
+        if (has_paged && durable->inherited_rows > 0 && !durable->is_sampling)
+            sample_locked(durable);
+    }
+    pthread_mutex_unlock(&durable->lock);
+    return weight;
 }

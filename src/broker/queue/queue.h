@@ -83,6 +83,12 @@ void mr_destination_prepare_stop(struct mr_destination *destination);
 /* Drops the destination's messages, paged and in flight too, and returns how many. */
 uint64_t mr_destination_purge(struct mr_destination *destination);
 
+/*
+ * Zeros while the durable subscription has a consumer. What the store had at the start is estimated
+ * in the background, and so is missing from the first answer.
+ */
+struct mr_backlog_weight mr_destination_weigh(struct mr_destination *durable);
+
 /* Whether a purge has dropped a message that was in flight at the time. */
 bool mr_destination_has_purged(struct mr_destination *destination, const struct mr_entry *entry);
 

@@ -242,6 +242,7 @@ mr_status mr_registry_find_durable(struct mr_registry *registry, const char *cli
                                    const char *name, struct mr_destination **out)
 {
     struct mr_registration *durable;
+    client_id = client_id ? client_id : SHARED_CLIENT_ID;
     pthread_mutex_lock(&registry->lock);
     mr_status status = look_up_locked(registry, client_id, name, true, &durable);
     if (durable) {

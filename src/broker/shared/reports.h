@@ -40,6 +40,12 @@ struct mr_destination_counts {
     struct mr_waits waits;
 };
 
+/* What has collected in a durable subscription that has no consumer. */
+struct mr_backlog_weight {
+    uint64_t bytes; /* in memory and paged */
+    bool is_full;   /* it cannot page, and its own memoryLimit has held a producer */
+};
+
 /* Why `auto` leaves a queue's dispatch to the pool, unless the cost is low. */
 enum mr_dispatch_cost {
     MR_COST_LOW,

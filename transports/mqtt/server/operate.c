@@ -11,7 +11,7 @@ struct mr_mqtt_counts mr_mqtt_count(struct mr_core *core)
         return (struct mr_mqtt_counts){0};
     pthread_mutex_lock(&table->lock);
     struct mr_mqtt_counts counts = {table->kept_count, table->kept_count - table->kept_connected,
-                                    table->expired, table->skipped};
+                                    table->expired, table->overflowed, table->skipped};
     pthread_mutex_unlock(&table->lock);
     return counts;
 }
@@ -53,18 +53,11 @@ mr_status mr_mqtt_each_session(struct mr_core *core,
                                void (*visit)(const struct mr_mqtt_session_report *, void *),
                                void *context)
 {
-    struct mr_mqtt_sessions *table = mr_mqtt_sessions_of(core);
     struct mr_buffer all = {0};
-    struct mr_mqtt_session *session;
-    pthread_mutex_lock(&table->lock);
-    for (size_t cursor = 0; (session = mr_map_next(&table->by_client_id, &cursor));)
-        if (session->kept && mr_buffer_append(&all, &(void *){session}, sizeof(void *)))
-            mr_lane_retain(&session->lane);
-    pthread_mutex_unlock(&table->lock);
-
+    mr_mqtt_retain_kept_sessions(mr_mqtt_sessions_of(core), &all);
     bool has_memory = !all.failed;
     for (size_t i = 0; i < mr_buffer_count(&all, void *); i++) {
-        session = mr_buffer_items(&all, void *)[i];
+        struct mr_mqtt_session *session = mr_buffer_items(&all, void *)[i];
         has_memory = has_memory && visit_session(session, visit, context);
         mr_lane_release(&session->lane);
     }

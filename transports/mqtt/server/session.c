@@ -137,6 +137,7 @@ static void review_locked(struct mr_mqtt_session *session, bool has_changed)
         session->will && session->will_at < session->ends_at ? session->will_at : session->ends_at;
     if (due != MR_NEVER)
         mr_timer_set(timers, &session->timer, due);
+    mr_mqtt_watch_backlogs_locked(session->table);
 }
 
 uint32_t mr_mqtt_limit_expiry(const struct mr_mqtt_sessions *table, uint32_t asked)
@@ -152,7 +153,8 @@ void mr_mqtt_session_leave_locked(struct mr_mqtt_session *session)
     bool is_leaving = session->left_at == 0;
     if (is_leaving || session->left_at > wall)
         session->left_at = wall;
-    int64_t left_at = mr_timers_now(timers) - (wall - session->left_at);
+    session->absent_since = mr_timers_now(timers);
+    int64_t left_at = session->absent_since - (wall - session->left_at);
     uint32_t expiry = session->deleted ? 0 : session->expiry;
     session->will_at = left_at + (int64_t)session->will_delay * 1000;
     session->ends_at = expiry == MR_MQTT_FOR_EVER ? MR_NEVER : left_at + (int64_t)expiry * 1000;
@@ -209,6 +211,32 @@ struct mr_mqtt_session *mr_mqtt_session_add_locked(struct mr_mqtt_sessions *tabl
     return session;
 }
 
+void mr_mqtt_retain_kept_sessions(struct mr_mqtt_sessions *table, struct mr_buffer *to)
+{
+    struct mr_mqtt_session *session;
+    pthread_mutex_lock(&table->lock);
+    for (size_t cursor = 0; (session = mr_map_next(&table->by_client_id, &cursor));)
+        if (session->kept && mr_buffer_append(to, &(void *){session}, sizeof(void *)))
+            mr_lane_retain(&session->lane);
+    pthread_mutex_unlock(&table->lock);
+}
+
+static enum mr_drained drain_table(struct mr_lane *lane, bool borrowed)
+{
+    (void)borrowed;
+    mr_mqtt_review_backlogs(mr_container_of(lane, struct mr_mqtt_sessions, lane));
+    return MR_DRAINED;
+}
+
+static void free_table(struct mr_lane *lane)
+{
+    struct mr_mqtt_sessions *table = mr_container_of(lane, struct mr_mqtt_sessions, lane);
+    pthread_mutex_destroy(&table->lock);
+    free(table);
+}
+
+static const struct mr_lane_kind table_lane_kind = {drain_table, free_table, .holds_wakes = true};
+
 static void destroy_table(struct mr_guest *guest)
 {
     struct mr_mqtt_sessions *table = mr_container_of(guest, struct mr_mqtt_sessions, guest);
@@ -219,8 +247,8 @@ static void destroy_table(struct mr_guest *guest)
         free(item);
     mr_map_free(&table->by_client_id);
     mr_map_free(&table->shares);
-    pthread_mutex_destroy(&table->lock);
-    free(table);
+    mr_timer_cancel(mr_core_timers(table->core), &table->timer);
+    mr_lane_release(&table->lane);
 }
 
 struct mr_mqtt_sessions *mr_mqtt_sessions_of(struct mr_core *core)
@@ -236,6 +264,8 @@ mr_status mr_mqtt_start(struct mr_core *core)
         return mr_out_of_memory();
     *table = (struct mr_mqtt_sessions){
         .guest.destroy = destroy_table, .core = core, .lock = PTHREAD_MUTEX_INITIALIZER};
+    mr_lane_init(&table->lane, &table_lane_kind, mr_core_housekeeper(core));
+    mr_timer_init(&table->timer, &table->lane);
     mr_core_add_guest(core, &table->guest);
 
     mr_wakes_hold();

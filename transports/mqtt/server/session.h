@@ -18,6 +18,8 @@ struct mr_mqtt_peer;
 struct mr_mqtt_sessions {
     struct mr_guest guest;
     struct mr_core *core; /* which owns the table */
+    struct mr_lane lane;  /* reviews the backlogs; frees the table */
+    struct mr_timer timer;
 
     _Atomic uint64_t skipped; /* messages past a client's Maximum Packet Size */
 
@@ -26,7 +28,9 @@ struct mr_mqtt_sessions {
     struct mr_map by_client_id;
     struct mr_map shares; /* of struct mr_mqtt_share, by filter */
     size_t kept_count, kept_connected;
-    uint64_t expired;
+    uint64_t expired, overflowed;
+    bool is_watching; /* a review of the backlogs is due, or running */
+    int64_t rest;     /* ms that the next one waits beyond the usual */
 };
 
 /* A shared subscription lasts while any session has its filter. */
@@ -112,6 +116,7 @@ struct mr_mqtt_session {
     struct mr_mqtt_peer *peer;
     struct mr_mqtt_peer *successor; /* which waits for `peer` to leave */
     bool ended, deleted;
+    int64_t absent_since;        /* by the steady clock; no earlier than the broker's start */
     int64_t will_at, ends_at;    /* by the steady clock, once the peer has left */
     int64_t left_at;             /* by the wall clock; 0 while there is a peer */
     char *user;                  /* or NULL; nobody else may take the session */
@@ -153,6 +158,17 @@ void mr_mqtt_session_leave_locked(struct mr_mqtt_session *session);
 
 /* Sends its will, if it has one, and removes all trace of it. It has no peer. */
 void mr_mqtt_session_end_locked(struct mr_mqtt_session *session);
+
+/* Appends a pointer to each kept session, with a reference to its lane. */
+void mr_mqtt_retain_kept_sessions(struct mr_mqtt_sessions *table, struct mr_buffer *to);
+
+/* ---- backlog.c. Hold wakes. */
+
+/* Has the table's lane review the backlogs from time to time, while any client is away. */
+void mr_mqtt_watch_backlogs_locked(struct mr_mqtt_sessions *table);
+
+/* Ends the sessions that hold too much while their clients are away. */
+void mr_mqtt_review_backlogs(struct mr_mqtt_sessions *table);
 
 /* ---- filters.c. Hold wakes. */
 
