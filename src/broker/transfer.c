@@ -23,6 +23,15 @@ struct transfer {
     bool has_subscribers;
 };
 
+/* A topic drops what nobody subscribes to, and a move would leave no other copy. */
+static mr_status check_target(const struct mr_job_work *work, enum mr_job_action action)
+{
+    if (action != MR_JOB_MOVE || mr_destination_fan_out(work->to) > 0)
+        return MR_OK;
+    return mr_fail(MR_EINVAL, "%.*s has no subscriber, so messages moved there would be lost",
+                   MR_TEXT_ARGS(mr_destination_name(work->to)));
+}
+
 mr_status mr_transfer_open(struct mr_job_work *work, const struct mr_job_request *request)
 {
     bool has_target = request->action == MR_JOB_MOVE || request->action == MR_JOB_COPY;
@@ -31,8 +40,9 @@ mr_status mr_transfer_open(struct mr_job_work *work, const struct mr_job_request
         return status;
     mr_executor *pool;
     work->report.total = mr_destination_load(work->search->walk.destination, &pool);
-    return has_target ? mr_deposit_open(work->shared, &request->query.by, request->to, &work->to)
-                      : MR_OK;
+    if (has_target)
+        status = mr_deposit_open(work->shared, &request->query.by, request->to, &work->to);
+    return status == MR_OK ? check_target(work, request->action) : status;
 }
 
 /* A moved message keeps its id, and a copy gets its own. One that is scheduled keeps its time. */
@@ -181,7 +191,10 @@ static mr_status commit(struct transfer *transfer, size_t first, size_t count)
         work->report.done += status == MR_OK ? count : 0;
         return status;
     }
-    mr_status status = mr_claims_take(transfer->from, claims, count);
+    mr_status status = check_target(work, work->report.action);
+    if (status != MR_OK)
+        return status;
+    status = mr_claims_take(transfer->from, claims, count);
     if (status == MR_OK)
         status = mr_deposit_commit(work->shared, deposits, transfer->from, claims, count);
     struct mr_error result;

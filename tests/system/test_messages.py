@@ -175,6 +175,7 @@ class Listing(MessagesCase):
             ("move", {"to": "/queue/b,/queue/c"}, 400, "one queue or topic"),
             ("move", {"to": "/topic/ActiveMQ.Advisory.Queue"}, 400, "only the broker sends"),
             ("copy", {"to": "/topic/ActiveMQ.Scheduler.Management"}, 400, "holds no messages"),
+            ("move", {"to": "/topic/unread"}, 400, "has no subscriber"),
             ("move", {"to": B, "ids": []}, 400, "one or more"),
             ("move", {"to": B, "keys": ["x"]}, 400, "not the key"),
             ("move", {"to": B, "selector": "("}, 400, "selector"),
