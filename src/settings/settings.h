@@ -34,6 +34,7 @@ struct mr_bridge_options {
     const char *ca, *certificate, *key; /* PEM files */
     const char *selector;
     const char *remote_prefix;
+    bool pull_empty;
 };
 
 /* A setting that is true, false or auto. */

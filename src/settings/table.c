@@ -280,6 +280,10 @@ static const struct mr_setting bridge[] = {
         "A prefix that each destination's name has on the other broker. It ends with a dot, as in "
         "edge1.",
         TYPE(STRING)),
+    ROW("pullEmpty", pull_empty, "false",
+        "Pull empty messages from a broker that is not Millrace. ActiveMQ also shows map, stream "
+        "and object messages as empty, and those then lose their bodies.",
+        TYPE(BOOL)),
     ROW("user", user, NULL, "The name to log in to the other broker with.", TYPE(STRING)),
     ROW("password", password, NULL,
         "The password itself, not a hash, to log in to the other broker with.", TYPE(STRING),

@@ -79,14 +79,16 @@ class ActiveMq(bridging.TestCase):
         new.stop()
         self.assertEqual(bodies(self.connect(self.old).subscribe("/queue/maps").take(1)), [""])
 
-    def test_messages_that_stay_hold_up_no_others(self):
+    def test_empty_messages_hold_up_no_others_and_cross_if_allowed(self):
         producer = self.connect(self.old)
         producer.send_all("/queue/blank", [""] * 700 + numbers(10), PERSISTENT)
         new = self.bridged(self.old.uri, pull="queue.blank")
         await_status(new, state="blocked", pulled=10)
         self.assertEqual(drain(self.connect(new), "/queue/blank"), numbers(10))
         new.kill()
-        self.assertEqual(bodies(producer.subscribe("/queue/blank").take(700)), [""] * 700)
+        new = self.bridged(self.old.uri, pull="queue.blank", pullEmpty=True)
+        await_status(new, state="running", pulled=700)
+        self.assertEqual(drain(self.connect(new), "/queue/blank"), [""] * 700)
 
     def test_a_map_message_stays_in_millrace(self):
         new = self.bridged(self.old.uri, push="queue.out")

@@ -81,7 +81,9 @@ static const char *lost_in_receiving(const struct mr_payload *payload)
 {
     bool is_blank = payload->envelope.format == MR_FORMAT_TEXT &&
                     mr_payload_field(payload, MR_FIELD_BODY).size == 0;
-    return is_blank ? "a map, stream or object body, which it cannot tell from an empty one" : NULL;
+    return is_blank ? "a map, stream or object body, which it cannot tell from an empty one; see "
+                      "pullEmpty"
+                    : NULL;
 }
 
 enum mr_crossing mr_crossing_judge(const struct mr_bridge_flow *flow,
@@ -104,7 +106,7 @@ enum mr_crossing mr_crossing_judge(const struct mr_bridge_flow *flow,
     const char *lost = NULL;
     if (!route->to->is_millrace)
         lost = lost_in_sending(payload);
-    else if (!route->from->is_millrace)
+    else if (!route->from->is_millrace && !route->from->bridge->options.pull_empty)
         lost = lost_in_receiving(payload);
     if (!lost)
         return MR_CROSSES;
