@@ -391,12 +391,14 @@ static void add_bridge(const struct mr_bridge_report *report, void *list)
 {
     static const char *const states[] = {[MR_BRIDGE_CONNECTING] = "connecting",
                                          [MR_BRIDGE_RUNNING] = "running",
-                                         [MR_BRIDGE_BLOCKED] = "blocked"};
+                                         [MR_BRIDGE_BLOCKED] = "blocked",
+                                         [MR_BRIDGE_UNATTENDED] = "unattended"};
     struct builder item = {json_object()};
     put_string(&item, "name", report->name);
     put_string(&item, "remote", report->remote);
     put_string(&item, "state", states[report->state]);
-    put_flag(&item, "connected", report->state != MR_BRIDGE_CONNECTING);
+    put_flag(&item, "connected",
+             report->state == MR_BRIDGE_RUNNING || report->state == MR_BRIDGE_BLOCKED);
     put_flag(&item, "blocked", report->state == MR_BRIDGE_BLOCKED);
     put_flag(&item, "exactlyOnce", report->exactly_once);
     put_number(&item, "backlog", report->backlog);

@@ -97,6 +97,28 @@ class Crossing(bridging.TestCase):
         reload(edge)
         harness.eventually(lambda: not status(edge), "the end of the bridge")
 
+    def test_the_subscriptions_of_a_removed_bridge_show_until_they_are_deleted(self):
+        hub = self.node()
+        edge = self.bridged(uri(hub), push="topic.up.>", pull="topic.down.>")
+        harness.eventually(lambda: Admin(hub).items("consumers"), "the pull")
+        self.assertEqual(Admin(hub).items("bridges"), [])
+        reload(edge)
+        edge.wait_log("no longer pulls /topic/down.>")
+        for node, topic in ((edge, "/topic/up."), (hub, "/topic/down.")):
+            admin = Admin(node)
+            harness.eventually(
+                lambda a=admin: [row["state"] for row in a.items("bridges")] == ["unattended"],
+                "an unattended subscription",
+            )
+            self.connect(node).send_all(f"{topic}x", numbers(3), PERSISTENT)
+            (row,) = admin.items("bridges")
+            self.assertEqual((row["backlog"], row["connected"]), (3, False))
+            self.assertIn(f"{topic}>", row["lastError"])
+            command = [harness.program("millrace"), "delete", f"{topic}>"]
+            command += ["--client-id", row["name"], "--admin", f"http://127.0.0.1:{admin.port}"]
+            subprocess.check_output(command)
+            self.assertEqual(admin.items("bridges"), [])
+
     def test_a_login_over_tls_has_the_rights_of_its_user(self):
         authority = secure_wire.Authority(self.node().folder, "authority")
         certificate, key = authority.issue("hub", "IP:127.0.0.1")

@@ -1,4 +1,5 @@
 /* Starts and stops bridges as the settings change, and reports on them. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/pattern.h"
@@ -9,6 +10,19 @@
 struct mr_bridges {
     pthread_mutex_t lock;   /* outside the broker's locks, and a bridge's */
     struct mr_list running; /* changed under lock, by mr_bridges_configure alone */
+    struct mr_core *core;   /* likewise; retained, or NULL while the broker is not active */
+};
+
+/* What a report finds among the destinations. */
+struct survey {
+    struct mr_bridges *bridges;
+    struct mr_map unattended; /* by client id */
+    bool lacks_memory;
+};
+
+struct unattended {
+    struct mr_bridge_report report;
+    char client_id[];
 };
 
 static void destroy(struct mr_bridge *bridge)
@@ -83,7 +97,8 @@ static bool is_same(const struct mr_bridge_options *a, const struct mr_bridge_op
 {
 #define SAME(FIELD) mr_text_equal(mr_text_of(a->FIELD), mr_text_of(b->FIELD))
     return SAME(name) && SAME(remote) && SAME(push) && SAME(pull) && SAME(user) && SAME(password) &&
-           SAME(ca) && SAME(certificate) && SAME(key) && SAME(selector) && SAME(remote_prefix);
+           SAME(ca) && SAME(certificate) && SAME(key) && SAME(selector) && SAME(remote_prefix) &&
+           a->pull_empty == b->pull_empty;
 #undef SAME
 }
 
@@ -123,7 +138,7 @@ static bool pushes(const struct mr_bridge *bridge, const struct mr_destination_r
 
 struct mr_bridges *mr_bridges_create(void)
 {
-    struct mr_bridges *bridges = malloc(sizeof *bridges);
+    struct mr_bridges *bridges = calloc(1, sizeof *bridges);
     if (bridges) {
         pthread_mutex_init(&bridges->lock, NULL);
         mr_list_init(&bridges->running);
@@ -155,12 +170,54 @@ static void warn_if_abandoned(const struct mr_destination_report *destination, v
            destination->name, destination->client_id);
 }
 
+static bool pulls_topic(const mr_settings *settings, const struct mr_bridge_options *bridge,
+                        struct mr_text topic)
+{
+    struct mr_bridge_options wanted;
+    for (size_t i = 0; mr_settings_bridge(settings, i, &wanted); i++) {
+        if (strcmp(wanted.name, bridge->name) != 0 ||
+            !mr_text_equal(mr_text_of(wanted.remote_prefix), mr_text_of(bridge->remote_prefix)))
+            continue;
+        struct mr_text rest = mr_text_of(wanted.pull), path;
+        for (bool is_topic; mr_bridge_next_pattern(&rest, &is_topic, &path);)
+            if (is_topic && mr_text_equal(path, topic))
+                return true;
+    }
+    return false;
+}
+
+static void warn_of_ended_pulls(const struct mr_bridge *bridge, const mr_settings *settings)
+{
+    struct mr_text rest = mr_text_of(bridge->options.pull), path;
+    for (bool is_topic; mr_bridge_next_pattern(&rest, &is_topic, &path);)
+        if (is_topic && !pulls_topic(settings, &bridge->options, path))
+            mr_log(MR_LOG_WARNING,
+                   "bridge %s no longer pulls /topic/%.*s, but its durable subscription on %s "
+                   "collects until it is deleted there",
+                   bridge->options.name, MR_TEXT_ARGS(path), bridge->shown_remote.data);
+}
+
+static void set_core(struct mr_bridges *bridges, struct mr_core *core)
+{
+    pthread_mutex_lock(&bridges->lock);
+    struct mr_core *old = bridges->core;
+    bridges->core = core ? mr_core_retain(core) : NULL;
+    pthread_mutex_unlock(&bridges->lock);
+    if (old)
+        mr_core_release(old);
+}
+
 mr_status mr_bridges_configure(struct mr_bridges *bridges, struct mr_core *core,
                                const mr_settings *settings)
 {
-    mr_list_each (bridge, &bridges->running, struct mr_bridge, node)
-        if (!is_wanted(bridge, settings))
-            stop(bridges, bridge);
+    set_core(bridges, core);
+    mr_list_each (bridge, &bridges->running, struct mr_bridge, node) {
+        if (is_wanted(bridge, settings))
+            continue;
+        if (settings)
+            warn_of_ended_pulls(bridge, settings);
+        stop(bridges, bridge);
+    }
     if (!settings)
         return MR_OK;
     mr_status status = MR_OK;
@@ -171,21 +228,54 @@ mr_status mr_bridges_configure(struct mr_bridges *bridges, struct mr_core *core,
     return status == MR_OK ? mr_core_each_destination(core, warn_if_abandoned, bridges) : status;
 }
 
+/* NULL without memory. */
+static struct unattended *open_unattended(struct mr_map *all,
+                                          const struct mr_destination_report *destination)
+{
+    struct mr_text id = mr_text_of(destination->client_id);
+    struct unattended *found = mr_map_get(all, id);
+    if (found || !(found = calloc(1, sizeof *found + id.size + 1)))
+        return found;
+    id.data = memcpy(found->client_id, id.data, id.size);
+    found->report = (struct mr_bridge_report){found->client_id, "", MR_BRIDGE_UNATTENDED,
+                                              .last_error_at = mr_wall_ms()};
+    (void)snprintf(
+        found->report.last_error, sizeof found->report.last_error,
+        "the durable subscription %.300s collects until %s, or it is deleted", destination->name,
+        is_own_client_id(id.data) ? "a bridge pushes it again" : "the other broker pulls it again");
+    if (mr_map_put(all, id, found))
+        return found;
+    free(found);
+    return NULL;
+}
+
 static void add_to_backlogs(const struct mr_destination_report *destination, void *context)
 {
-    struct mr_bridges *bridges = context;
-    mr_list_each (bridge, &bridges->running, struct mr_bridge, node)
-        if (pushes(bridge, destination))
-            bridge->backlog += destination->depth + destination->in_flight;
+    struct survey *survey = context;
+    uint64_t backlog = destination->depth + destination->in_flight;
+    bool is_attended = destination->consumers > 0;
+    mr_list_each (bridge, &survey->bridges->running, struct mr_bridge, node) {
+        if (pushes(bridge, destination)) {
+            bridge->backlog += backlog;
+            is_attended = true;
+        }
+    }
+    if (is_attended || !mr_is_bridge_client_id(destination->client_id) ||
+        strcmp(destination->durable_name, destination->name) != 0)
+        return;
+    struct unattended *unattended = open_unattended(&survey->unattended, destination);
+    if (unattended)
+        unattended->report.backlog += backlog;
+    survey->lacks_memory |= !unattended;
 }
 
 mr_status mr_bridges_each(struct mr_bridges *bridges,
                           void (*visit)(const struct mr_bridge_report *, void *), void *context)
 {
     pthread_mutex_lock(&bridges->lock);
-    const struct mr_bridge *first = mr_list_first(&bridges->running, struct mr_bridge, node);
+    struct survey survey = {.bridges = bridges};
     mr_status status =
-        first ? mr_core_each_destination(first->core, add_to_backlogs, bridges) : MR_OK;
+        bridges->core ? mr_core_each_destination(bridges->core, add_to_backlogs, &survey) : MR_OK;
     mr_list_each (bridge, &bridges->running, struct mr_bridge, node) {
         pthread_mutex_lock(&bridge->lock);
         struct mr_bridge_report report = bridge->report;
@@ -194,8 +284,14 @@ mr_status mr_bridges_each(struct mr_bridges *bridges,
         bridge->backlog = 0;
         visit(&report, context);
     }
+    struct unattended *unattended;
+    for (size_t cursor = 0; (unattended = mr_map_next(&survey.unattended, &cursor));) {
+        visit(&unattended->report, context);
+        free(unattended);
+    }
     pthread_mutex_unlock(&bridges->lock);
-    return status;
+    mr_map_free(&survey.unattended);
+    return survey.lacks_memory ? mr_out_of_memory() : status;
 }
 
 void mr_bridges_destroy(struct mr_bridges *bridges)

@@ -13,7 +13,8 @@ struct mr_bridges;
 enum mr_bridge_state {
     MR_BRIDGE_CONNECTING,
     MR_BRIDGE_RUNNING,
-    MR_BRIDGE_BLOCKED /* connected, but some messages do not cross */
+    MR_BRIDGE_BLOCKED,   /* connected, but some messages do not cross */
+    MR_BRIDGE_UNATTENDED /* no bridge, but a client id whose durable subscriptions nothing drains */
 };
 
 struct mr_bridge_report {
@@ -40,7 +41,7 @@ struct mr_bridges *mr_bridges_create(void);
 mr_status mr_bridges_configure(struct mr_bridges *bridges, struct mr_core *core,
                                const mr_settings *settings);
 
-/* The visitor runs under the set's lock. */
+/* The running bridges, and then what is unattended. The visitor runs under the set's lock. */
 mr_status mr_bridges_each(struct mr_bridges *bridges,
                           void (*visit)(const struct mr_bridge_report *, void *), void *context);
 

@@ -3,7 +3,7 @@ import { name, styled, tag } from "./dom.js";
 import { time } from "./format.js";
 import { figure, table } from "./table.js";
 
-const TONES = { connecting: "bad", running: "good", blocked: "warn" };
+const TONES = { connecting: "bad", running: "good", blocked: "warn", unattended: "warn" };
 
 export const bridgeTable = () => table({
   part: "bridges",
