@@ -223,6 +223,16 @@ class Obstacles(bridging.TestCase):
         self.assertEqual(drain(self.connect(hub), "/queue/a"), ["before"])
         self.assertEqual(drain(self.connect(hub), "/queue/b"), ["other"])
 
+    def test_the_far_side_cannot_make_requests_with_the_bridges_rights(self):
+        hub = self.node()
+        edge = self.bridged(uri(hub), pull="queue.ActiveMQ.>", remotePrefix="e1.")
+        self.connect(edge).send("/queue/own", "later", {"AMQ_SCHEDULED_DELAY": "3600000"})
+        name = "/queue/e1.ActiveMQ.Scheduler.Management"
+        self.connect(hub).send(name, "", {"AMQ_SCHEDULER_ACTION": "REMOVEALL"})
+        harness.eventually(lambda: status(edge)["pulled"] or status(edge)["lastError"], "its fate")
+        self.assertEqual(Admin(edge).named("destinations", "/queue/own")["delayed"], 1)
+        self.assertIn("a name of the broker's own", status(edge)["lastError"])
+
     def test_mistakes_in_the_settings_are_refused(self):
         remote = {"remote": "stomp://127.0.0.1:1"}
         for words, keys in (
