@@ -20,6 +20,7 @@ enum {
 
 struct leftovers {
     size_t listeners, completions;
+    size_t unflushed; /* listeners whose subscription the broker has not emptied */
     uint64_t fetched;
     const char *destination; /* of the first such listener; valid under the connection's lock */
 };
@@ -64,6 +65,7 @@ static struct leftovers leftovers_locked(mr_connection *connection)
                 continue;
             if (left.listeners++ == 0)
                 left.destination = consumer->destination;
+            left.unflushed += consumer->flushing;
             uint64_t seen = consumer->last_seen;
             left.fetched += consumer->last_delivered > seen ? consumer->last_delivered - seen : 0;
         }
@@ -81,6 +83,9 @@ static mr_status describe_locked(mr_connection *connection)
                          "; listeners that have not finished: %zu, such as that of %.200s, with "
                          "%llu messages fetched and not begun",
                          left.listeners, left.destination, (unsigned long long)left.fetched);
+    if (left.unflushed > 0)
+        mr_buffer_printf(&text, "; listeners whose further messages are still at the broker: %zu",
+                         left.unflushed);
     if (left.completions > 0)
         mr_buffer_printf(&text, "; completions that have not run: %zu", left.completions);
     if (connection->interrupted)

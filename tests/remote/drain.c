@@ -81,6 +81,7 @@ START_TEST(a_drain_that_runs_out_of_time_says_what_is_left)
     ck_assert_int_eq(drain_inside, MR_EDEADLOCK);
     assert_status(mr_connection_drain(connection, 20), MR_ETIMEDOUT);
     ck_assert_msg(strstr(mr_last_error(), "that of /queue/slow,"), "%s", mr_last_error());
+    ck_assert_msg(strstr(mr_last_error(), "still at the broker: 1"), "%s", mr_last_error());
     assert_status(mr_broker_drain(broker, 20), MR_ETIMEDOUT);
     ck_assert_msg(strstr(mr_last_error(), "/queue/slow"), "%s", mr_last_error());
     latch_open(&released);
