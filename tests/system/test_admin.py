@@ -75,6 +75,13 @@ class Anonymous(harness.TestCase):
         self.assertRegex(metrics, rf'(?m)^millrace_auto_inline{labels},reason="fan-out"}} 0$')
         self.assertRegex(metrics, rf"(?m)^millrace_auto_changes_total{labels}}} 1$")
 
+    def test_auto_sees_a_backlog_while_its_consumer_has_no_credit(self):
+        headers = {"activemq.dispatchAsync": "auto", "activemq.prefetchSize": "1"}
+        self.client.subscribe("/queue/q", ack="client", headers=headers)
+        self.client.send_all("/queue/q", ["x"] * 300)
+        (consumer,) = self.admin.items("consumers")
+        self.assertEqual(consumer["route"][1]["reason"], "backlog")
+
     def test_a_route_names_the_setting_that_decided_it(self):
         def dispatch_hop():
             (consumer,) = self.admin.items("consumers")

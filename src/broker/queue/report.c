@@ -4,6 +4,7 @@
 #include "broker/queue/direct.h"
 #include "broker/queue/dispatch.h"
 #include "broker/queue/forward.h"
+#include "broker/queue/load.h"
 #include "broker/queue/oldest.h"
 #include "broker/queue/retained.h"
 #include "exec/budget.h"
@@ -156,6 +157,7 @@ static void add_dispatch_choices(struct mr_consumer_report *report,
     mr_list_each (binding, &subscription->bindings, struct mr_binding, subscription_node) {
         struct mr_destination *queue = binding->destination;
         pthread_mutex_lock(&queue->lock);
+        mr_load_note_backlog_locked(queue); /* its lane does not run while nobody has credit */
         if (binding->is_automatic && binding->mode == MR_POOLED)
             report->dispatch_cost = queue->load.cost;
         report->dispatch_moves += binding->moves;
