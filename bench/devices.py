@@ -1,7 +1,8 @@
 #!/usr/bin/python3 -B
 """Connects many MQTT devices, each with its own topic and wildcard filter, and prints their cost.
 
-It compares 1,000 devices with 100,000, or with as many as the descriptor limit allows.
+It compares 1,000 devices with 100,000, or with as many as the descriptor limit allows. The broker
+has a memoryLimit of 1GiB, since subscriptions and topics count against that.
 A fault gives status 1. A missed target only says so.
 """
 
@@ -96,7 +97,8 @@ class Cost:
 
 
 def measure(count: int, options: argparse.Namespace) -> Cost:
-    with servers.millraced(options.build, mqtt=True) as server, ExitStack() as stack:
+    broker = servers.millraced(options.build, settings="memoryLimit: 1GiB\n", mqtt=True)
+    with broker as server, ExitStack() as stack:
         empty = probe.memory(server)
         devices = connect(server, count, options.kept, stack)
         exchange(devices)  # which makes their topics

@@ -230,6 +230,7 @@ class Dimension:
     prepare: Callable[[Scene, int], Work]
     n: int
     has_store: bool = True
+    settings: str = ""
 
 
 DIMENSIONS = {
@@ -237,7 +238,7 @@ DIMENSIONS = {
     for dimension in [
         Dimension(queues, 1_000),
         Dimension(subscribers, 200),
-        Dimension(wildcards, 10_000),
+        Dimension(wildcards, 10_000, settings="memoryLimit: 2GiB"),
         Dimension(wildcard_queues, 500),
         Dimension(topic_selectors, 100),
         Dimension(queue_selectors, 100),
@@ -292,7 +293,8 @@ def bystander(server: Server, result: Result, *headers: str) -> Iterator[None]:
 def measure(dimension: Dimension, n: int, options: argparse.Namespace) -> Result:
     result = Result()
     data = None if dimension.has_store else "none"
-    with servers.millraced(options.build, data, settings=SETTINGS) as server, ExitStack() as stack:
+    settings = SETTINGS + dimension.settings
+    with servers.millraced(options.build, data, settings=settings) as server, ExitStack() as stack:
         work = dimension.prepare(Scene(server, stack, options.scale), n)
         with bystander(server, result, *([PERSISTENT] if dimension.has_store else [])):
             before = probe.cpu_seconds(server)

@@ -170,6 +170,7 @@ static mr_status equip(struct mr_core *core, const struct mr_core_parts *parts)
         status = mr_timers_create("mr-timers", &shared->timers);
     mr_lane_init(&core->sweep, &sweep_kind, shared->housekeeper);
     mr_timer_init(&core->sweep_timer, &core->sweep);
+    mr_relief_init(shared);
     return status;
 }
 

@@ -168,9 +168,21 @@ static mr_status transact(struct mr_sqlite *self, const struct mr_change *change
     return mr_sqlite_outcome(self);
 }
 
+/* If this fails, the next commit tries again. */
+static void resize_cache(struct mr_sqlite *self)
+{
+    char sql[64];
+    sqlite3_snprintf(sizeof sql, sql, "PRAGMA cache_size = -%lld",
+                     (long long)(self->store.cache_size >> 10));
+    if (sqlite3_exec(self->database, sql, NULL, NULL, NULL) == SQLITE_OK)
+        self->cache_size = self->store.cache_size;
+}
+
 static mr_status commit(struct mr_store *store, const struct mr_change *changes, size_t count,
                         int64_t high_water)
 {
+    if (sqlite_of(store)->cache_size != store->cache_size)
+        resize_cache(sqlite_of(store));
     return transact(sqlite_of(store), changes, count, high_water, NULL);
 }
 

@@ -140,6 +140,7 @@ struct mr_sqlite {
     bool was_killed; /* its last broker left the log behind, which a clean stop removes */
     bool met_damage; /* that is what `status` is about */
 
+    size_t cache_size;         /* the store's, as SQLite was last told it */
     int64_t pages, free_pages; /* as of the last commit */
     int64_t trim_at;           /* when the store will count as quiet; MR_NEVER once trimmed */
     int64_t next_trim_allowed; /* puts off another try after a failure */

@@ -178,8 +178,9 @@ struct mr_store {
      * ever can. Past it the broker delivers and confirms nothing. Any thread may read it.
      */
     _Atomic int64_t held_until;
-    uint64_t damaged; /* messages found damaged or missing since it was opened */
-    bool sweeping;    /* upkeep may have purged or dropped rows left to delete */
+    uint64_t damaged;  /* messages found damaged or missing since it was opened */
+    bool sweeping;     /* upkeep may have purged or dropped rows left to delete */
+    size_t cache_size; /* the most bytes to cache from the next commit on; 0 for the default */
     const struct mr_inspector *inspector; /* NULL for a broker's store: see open.h */
 };
 

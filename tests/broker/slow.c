@@ -273,6 +273,30 @@ START_TEST(subscribers_that_never_acknowledge_leave_others_the_last_eighth)
 }
 END_TEST
 
+START_TEST(a_subscriber_whose_topic_is_idle_gives_way_to_other_producers)
+{
+    set_broker("memoryLimit", "1MiB");
+    start(_i);
+    struct probe *producer = connect_probe();
+    struct inbox *inbox = subscribe(connect_probe(), 1000, T);
+    for (int i = 0; i < 8; i++) {
+        put(producer, T, "x", .padding = 100 << 10);
+        next(inbox);
+    }
+    uint64_t token = 0;
+    for (int i = 0; i < 4; i++)
+        token = post(producer, sending(Q, "x", .padding = 100 << 10));
+    for (int round = 0; round < 100 && !is_answered(producer, token); round++) {
+        advance(STUCK_MS);
+        housekeeping_tasks_run();
+    }
+    assert_ok(answer(producer, token));
+    ck_assert_uint_eq(report_of(Q).depth, 4);
+    ck_assert_uint_eq(report_of(T).in_flight, 8);
+    ck_assert_uint_eq(core_report().slow_consumers_disconnected, 0);
+}
+END_TEST
+
 void add_slow_subscriber_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "slow subscribers");
@@ -287,6 +311,7 @@ void add_slow_subscriber_tests(Suite *suite)
     add_in_both_modes(tests, a_lazy_subscriber_is_not_slow_and_can_still_fail_an_old_message);
     add_in_both_modes(tests, a_lazy_subscriber_can_still_reject_an_old_message);
     add_in_both_modes(tests, without_a_store_a_lazy_subscriber_is_not_slow);
+    add_in_both_modes(tests, a_subscriber_whose_topic_is_idle_gives_way_to_other_producers);
     add_in_both_modes(tests, other_queues_do_not_make_a_subscriber_slow);
     add_in_both_modes(tests, a_subscriber_that_never_acknowledges_is_closed_within_the_limit);
     add_in_both_modes(tests, subscribers_that_never_acknowledge_leave_others_the_last_eighth);

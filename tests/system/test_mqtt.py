@@ -345,9 +345,9 @@ class Limits(mqtt_harness.TestCase):
         client.publish("t/9", "refused filter")
         self.assert_next(self.resume("a", True), "t/0", [])
 
-    def test_the_default_sizes_hold_the_default_number_of_sessions(self):
-        """At a hundredth of memoryLimit and of mqttMaxSessions, rounded up."""
-        self.start("memoryLimit: 2622KiB", data="none")
+    def test_a_gibibyte_holds_the_default_number_of_sessions(self):
+        """At a hundredth of that, of maxRecordsSize and of mqttMaxSessions, rounded up."""
+        self.start("memoryLimit: 10486KiB\nmaxRecordsSize: 1311KiB", data="none")
         for number in range(1000):
             name = f"device-{number:012}"
             self.resume(name, False).subscribe(f"devices/{name}/#").disconnect()

@@ -253,7 +253,6 @@ static void clear_up(struct abuse *abuse)
 static void play_round(void)
 {
     static struct abuse played[STEPS];
-    heap_at_start = heap_now();
     tenant_open(&bystander, core, NULL);
     tenant_subscribe(&bystander, (struct mr_subscribe_options){.destination = "/queue/bystander"});
     for (int step = 0; step < STEPS; step++) {
@@ -276,10 +275,8 @@ static void play_round(void)
     await(account_agrees, "an empty broker keeps memory");
 }
 
-START_TEST(memory_is_bounded_and_counted_whatever_tenants_do)
+static void run_broker(void (*scenario)(void))
 {
-    dice = (unsigned)_i * 2654435761U;
-    has_store = _i % 2;
     mr_settings *settings;
     assert_ok(mr_settings_create(&settings));
     assert_ok(mr_settings_set(settings, "memoryLimit", "16MiB"));
@@ -292,7 +289,8 @@ START_TEST(memory_is_bounded_and_counted_whatever_tenants_do)
         assert_ok(mr_store_open(folder, parts.name, &parts.store));
     assert_ok(mr_core_start(&parts, &core));
 
-    play_round();
+    heap_at_start = heap_now();
+    scenario();
 
     mr_core_stop(core);
     mr_core_release(core);
@@ -302,6 +300,95 @@ START_TEST(memory_is_bounded_and_counted_whatever_tenants_do)
     }
     mr_pools_close(parts.pools);
     mr_settings_destroy(settings);
+}
+
+START_TEST(memory_is_bounded_and_counted_whatever_tenants_do)
+{
+    dice = (unsigned)_i * 2654435761U;
+    has_store = _i % 2;
+    run_broker(play_round);
+}
+END_TEST
+
+static void subscribe_with_a_wildcard(struct tenant *tenant, int number)
+{
+    char name[NAME_SIZE];
+    snprintf(name, sizeof name, "/topic/device.%d.>", number);
+    tenant_subscribe(tenant, (struct mr_subscribe_options){.destination = name});
+}
+
+static void send_to_a_new_topic(struct tenant *tenant, int number)
+{
+    char name[NAME_SIZE];
+    snprintf(name, sizeof name, "/topic/device.%d.state", number);
+    tenant_send(tenant, (struct shipment){name, .size = 4});
+}
+
+static void make_until_refused(void (*make)(struct tenant *, int))
+{
+    struct tenant tenant;
+    tenant_open(&tenant, core, NULL);
+    mr_status status = MR_OK;
+    for (int i = 0; i < 20000 && status == MR_OK; i++) {
+        make(&tenant, i);
+        status = tenant_wait(&tenant);
+    }
+    ck_assert_int_eq(status, MR_ELIMIT);
+    int64_t real = heap_now() - heap_at_start, counted = (int64_t)report().memory_used + LIMIT / 16;
+    ck_assert_int_le(real, counted);
+    ck_assert_int_le(counted, 2 * real);
+
+    tenant_open(&bystander, core, NULL);
+    tenant_subscribe(&bystander, (struct mr_subscribe_options){.destination = "/queue/bystander"});
+    serve_the_bystander();
+    tenant_close(&bystander);
+    tenant_close(&tenant);
+}
+
+static bool counts_nothing(void)
+{
+    return report().memory_used == 0;
+}
+
+static void make_subscriptions(void)
+{
+    make_until_refused(subscribe_with_a_wildcard);
+    await(counts_nothing, "subscriptions that have ended are still charged");
+}
+
+static void make_topics(void)
+{
+    make_until_refused(send_to_a_new_topic);
+}
+
+START_TEST(whoever_makes_too_many_subscriptions_or_destinations_is_refused)
+{
+    has_store = false;
+    run_broker(_i ? make_topics : make_subscriptions);
+}
+END_TEST
+
+/* The subscriber's deliveries are shed to the store, which holds them until it has committed. */
+static void hoard_small_messages(void)
+{
+    struct abuse abuse = {.shipment = {"/topic/abused.t", .size = 900}};
+    struct tenant subscriber;
+    tenant_open(&subscriber, core, NULL);
+    tenant_subscribe(&subscriber, (struct mr_subscribe_options){.destination = abuse.shipment.to,
+                                                                .prefetch = 10000000});
+    assert_ok(tenant_wait(&subscriber));
+    tenant_open(&abuse.tenant, core, NULL);
+    flood(&abuse, abuse.shipment, 1);
+    ck_assert_int_gt(heap_peak() - heap_at_start, LIMIT / 2);
+    ck_assert_int_le(heap_peak() - heap_at_start, LIMIT + LIMIT / 4);
+    tenant_close(&abuse.tenant);
+    tenant_close(&subscriber);
+}
+
+START_TEST(a_subscriber_that_never_acknowledges_leaves_a_store_within_the_bound)
+{
+    has_store = true;
+    run_broker(hoard_small_messages);
 }
 END_TEST
 
@@ -315,8 +402,11 @@ Suite *test_suite(void)
 {
     int first = from_environment("MEMORY_SEED", 1);
     Suite *suite = suite_create("memory");
-    tcase_add_loop_test(test_case(suite, "memory"),
-                        memory_is_bounded_and_counted_whatever_tenants_do, first,
+    TCase *tests = test_case(suite, "memory");
+    tcase_add_loop_test(tests, whoever_makes_too_many_subscriptions_or_destinations_is_refused, 0,
+                        2);
+    tcase_add_test(tests, a_subscriber_that_never_acknowledges_leaves_a_store_within_the_bound);
+    tcase_add_loop_test(tests, memory_is_bounded_and_counted_whatever_tenants_do, first,
                         first + from_environment("MEMORY_ROUNDS", 2));
     return suite;
 }

@@ -103,6 +103,9 @@ static mr_status create(struct mr_conn *conn, uint64_t id, struct mr_subscribe_o
     mr_status status = read_sources(conn, options.destination, &names, sources);
     if (status == MR_OK)
         status = check_options(&options, sources);
+    if (status == MR_OK)
+        status = mr_footprint_check(conn->sink.shared, conn->consumers.count,
+                                    !sources->topics || options.durable_name);
     if (status == MR_OK) {
         options.destination = names.data;
         if (!options.id.value)
@@ -149,6 +152,11 @@ static void announce(struct mr_conn *conn, struct mr_conn_consumer *consumer)
     consumer->party = mr_party_join(conn->sink.shared, advice);
 }
 
+static size_t footprint_of(const struct mr_conn_consumer *consumer)
+{
+    return mr_footprint_of_subscription(mr_subscription_options(consumer->subscription));
+}
+
 static mr_status check_id(struct mr_conn *conn, uint64_t id)
 {
     int64_t most = conn->sink.shared->options.max_subscriptions;
@@ -180,6 +188,7 @@ mr_status mr_subscribe_locked(struct mr_operation *operation, uint64_t id,
         return mr_out_of_memory();
     }
     *consumer = (struct mr_conn_consumer){.id = id, .subscription = subscription};
+    mr_memory_add_footprint(&conn->sink.shared->memory, footprint_of(consumer));
     status = tie(operation, consumer, &sources);
     if (status == MR_OK && sources.advisories)
         status = mr_registry_watch(consumer->matcher, &consumer->watcher);
@@ -202,6 +211,7 @@ static void end(struct mr_conn_consumer *consumer, struct mr_update *update, uin
     mr_party_leave(update->shared, consumer->party);
     mr_subscription_stop(consumer->subscription, update, last_seen);
     mr_registry_unsubscribe(consumer->matcher);
+    mr_memory_remove_footprint(&update->shared->memory, footprint_of(consumer));
     mr_subscription_release(consumer->subscription);
     free(consumer);
 }

@@ -49,6 +49,21 @@ mr_status mr_conn_check_target(struct mr_text name)
     return MR_OK;
 }
 
+static mr_status open_target(struct mr_conn *conn, const struct mr_name *name,
+                             struct mr_destination **out)
+{
+    struct mr_shared *shared = conn->sink.shared;
+    if (mr_registry_find(shared->registry, name->whole, out) == MR_OK)
+        return MR_OK;
+    mr_status status = name->scope == MR_SCOPE_PUBLIC
+                           ? mr_footprint_check(shared, conn->targets.made, false)
+                           : MR_OK;
+    if (status == MR_OK)
+        status = mr_registry_open(shared->registry, name, MR_WITHIN_LIMIT, out);
+    conn->targets.made += status == MR_OK;
+    return status;
+}
+
 mr_status mr_targets_resolve(struct mr_conn *conn, struct mr_text text, struct mr_destination **out)
 {
     *out = mr_targets_find(&conn->targets, text);
@@ -66,6 +81,6 @@ mr_status mr_targets_resolve(struct mr_conn *conn, struct mr_text text, struct m
         return status;
     if (name.scope == MR_SCOPE_OWN_TEMPORARY)
         return mr_temporary_own_locked(conn, &name, out);
-    status = mr_registry_open(conn->sink.shared->registry, &name, MR_WITHIN_LIMIT, out);
+    status = open_target(conn, &name, out);
     return status == MR_OK ? remember(&conn->targets, *out) : status;
 }

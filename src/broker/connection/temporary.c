@@ -15,8 +15,11 @@ static mr_status add(struct mr_conn *conn, struct mr_text remote_name, struct mr
     struct mr_registry *registry = conn->sink.shared->registry;
     struct mr_name name;
     mr_name_split(remote_name, &name);
+    mr_status status = mr_footprint_check(conn->sink.shared, conn->temporaries.count, false);
+    if (status != MR_OK)
+        return status;
     pthread_mutex_lock(&conn->table->lock);
-    mr_status status = mr_registry_add_temporary(registry, &name, out);
+    status = mr_registry_add_temporary(registry, &name, out);
     if (status == MR_OK && mr_map_put(&conn->temporaries, mr_destination_name(*out), *out)) {
         mr_list_remove(&conn->owner_node);
         mr_list_append(&conn->table->owners, &conn->owner_node);

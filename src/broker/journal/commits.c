@@ -5,6 +5,7 @@
 #include "broker/journal/sliced.h"
 
 enum {
+    LARGEST_CACHE = 8 << 20,
     AFTER_COMMIT_MS = 1000, /* the longest that upkeep waits after a commit */
     REST_FACTOR = 10,       /* a write that is slow to fail gets a tenth of the thread's time */
     LONGEST_REST_MS = 60000,
@@ -106,6 +107,7 @@ static bool commit(struct mr_journal *journal, struct mr_list *writes, const str
     mr_dedup_extend(&journal->dedup, batch);
 
     struct mr_store *store = journal->store;
+    store->cache_size = mr_memory_buffer_size(journal->memory, LARGEST_CACHE);
     mr_status status =
         batch->failed
             ? mr_out_of_memory()

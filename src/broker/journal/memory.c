@@ -42,6 +42,31 @@ void mr_memory_remove_selector(struct mr_memory *memory, size_t size)
     mr_memory_refund(memory, size - ORDINARY_SELECTOR);
 }
 
+static void change_footprint(struct mr_memory *memory, size_t added, size_t removed)
+{
+    pthread_mutex_lock(&memory->lock);
+    size_t footprint = memory->footprint + added - removed, before = memory->in_footprint;
+    size_t allowance = mr_memory_footprint_allowance(memory);
+    size_t after = footprint > allowance ? footprint - allowance : 0;
+    memory->footprint = footprint;
+    memory->in_footprint = after;
+    if (after > before)
+        memory->used += after - before;
+    pthread_mutex_unlock(&memory->lock);
+    if (after < before)
+        mr_memory_refund(memory, before - after);
+}
+
+void mr_memory_add_footprint(struct mr_memory *memory, size_t bytes)
+{
+    change_footprint(memory, bytes, 0);
+}
+
+void mr_memory_remove_footprint(struct mr_memory *memory, size_t bytes)
+{
+    change_footprint(memory, 0, bytes);
+}
+
 size_t mr_memory_hold_body(const struct mr_memory *memory, const struct mr_payload *payload)
 {
     struct mr_body *body = mr_payload_shared_body(payload);

@@ -35,6 +35,8 @@ struct mr_memory {
     atomic_size_t in_transports;    /* the part of `used` that is partly read frames */
     atomic_size_t in_small_frames;  /* the part of that in frames of up to MR_SMALL_MESSAGE */
     atomic_size_t in_selectors;     /* the part of `used` that is large selectors */
+    atomic_size_t footprint;        /* of destinations and subscriptions; changed under lock */
+    size_t in_footprint;            /* the part of that in `used`; guarded by lock */
     atomic_size_t in_blocked_sends; /* not in `used`, where it would keep those sends waiting */
     atomic_size_t in_orphans;       /* closed connections whose sends wait, with those sends */
     atomic_size_t largest;          /* the highest cost that the reserve has admitted */
@@ -70,6 +72,13 @@ static inline size_t mr_memory_reserve(const struct mr_memory *memory)
 {
     size_t eighth = memory->limit / 8;
     return eighth > MR_LEAST_RESERVE ? eighth : MR_LEAST_RESERVE;
+}
+
+/* The size for a cache or a batch that is not counted, so that a small limit still means much. */
+static inline size_t mr_memory_buffer_size(const struct mr_memory *memory, size_t largest)
+{
+    size_t share = memory->limit / 32, least = MR_LEAST_RESERVE / 2;
+    return share < least ? least : share < largest ? share : largest;
 }
 
 /*
@@ -144,6 +153,16 @@ static inline void mr_memory_drop(struct mr_memory *memory, struct mr_payload *p
  */
 bool mr_memory_add_selector(struct mr_memory *memory, size_t size);
 void mr_memory_remove_selector(struct mr_memory *memory, size_t size);
+
+/* Destinations and subscriptions take this much before they leave messages less room. */
+static inline size_t mr_memory_footprint_allowance(const struct mr_memory *memory)
+{
+    size_t share = memory->limit / 16;
+    return share > MR_LEAST_RESERVE ? share : MR_LEAST_RESERVE;
+}
+
+void mr_memory_add_footprint(struct mr_memory *memory, size_t bytes);
+void mr_memory_remove_footprint(struct mr_memory *memory, size_t bytes);
 
 void mr_memory_init(struct mr_memory *memory, size_t limit);
 void mr_memory_destroy(struct mr_memory *memory);

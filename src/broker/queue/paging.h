@@ -60,9 +60,6 @@ void mr_reclaim_note_locked(struct mr_destination *destination);
 /* For a destination that has closed. */
 void mr_reclaim_forget_locked(struct mr_destination *destination);
 
-/* Has the store's thread evict messages until a quarter of memoryLimit is free. Never waits. */
-void mr_reclaim_request(struct mr_shared *shared);
-
 /* Notes that a paged message may expire at that time of the wall clock, which may be MR_NEVER. */
 void mr_expiry_note_locked(struct mr_destination *destination, int64_t expires);
 

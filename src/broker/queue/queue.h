@@ -89,6 +89,15 @@ uint64_t mr_destination_purge(struct mr_destination *destination);
  */
 struct mr_backlog_weight mr_destination_weigh(struct mr_destination *durable);
 
+/*
+ * Has the store's thread evict messages, and subscribers give way, until a quarter of memoryLimit
+ * is free. Never waits.
+ */
+void mr_reclaim_request(struct mr_shared *shared);
+
+/* Holds a subscriber's queue to its limits, as a send would. True if a later call may free more. */
+bool mr_destination_relieve(struct mr_destination *queue);
+
 /* Whether a purge has dropped a message that was in flight at the time. */
 bool mr_destination_has_purged(struct mr_destination *destination, const struct mr_entry *entry);
 

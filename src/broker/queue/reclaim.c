@@ -6,6 +6,7 @@
 #include "broker/queue/paging.h"
 
 enum {
+    RELIEF_MS = 50,
     BUDGET = 16384 /* entries that are evicted before commits get their turn */
 };
 
@@ -99,6 +100,9 @@ static void run(struct mr_journal_task *task, struct mr_store *store)
 void mr_reclaim_request(struct mr_shared *shared)
 {
     struct mr_reclaimer *reclaimer = &shared->reclaimer;
+    if (!atomic_exchange(&reclaimer->relief_is_due, true))
+        mr_timer_set(shared->timers, &reclaimer->relief_timer,
+                     mr_timers_now(shared->timers) + RELIEF_MS + reclaimer->relief_pause);
     if (!shared->has_store || atomic_exchange(&reclaimer->requested, true))
         return;
     reclaimer->task.run = run;

@@ -4,7 +4,9 @@
 #include "broker/queue/direct.h"
 
 enum {
-    STUCK_MS = 100,      /* without taking or acknowledging a message */
+    STUCK_MS = 100, /* without taking or acknowledging a message */
+    LAG_RETRY_MS = 2,
+    SHED_ROW_COST = 96,  /* a stored delivery's slot in `in_memory`, beyond MR_ENTRY_COST */
     SHED_BYTES = 2 << 20 /* at a time, so that no producer waits for a long commit */
 };
 
@@ -50,22 +52,31 @@ static void store_bodies_locked(struct mr_destination *queue, struct mr_unacked_
         unacked->entry.stored |= unacked->destination == queue;
 }
 
-/* Hold the subscription's lock as well. */
+/* A shed body has left the account, but stays in memory until the store has committed it. */
+static bool store_lags(const struct mr_destination *queue)
+{
+    const struct mr_shared *shared = queue->shared;
+    return queue->definition.stored.id && !shared->journal.failing &&
+           mr_journal_lag(&shared->journal) > mr_memory_buffer_size(&shared->memory, SHED_BYTES);
+}
+
+/* `headroom` is what the broker should have free. Hold the subscription's lock as well. */
 static void shed_locked(struct mr_destination *queue, struct mr_subscription *subscription,
-                        size_t cost)
+                        size_t cost, size_t headroom)
 {
     struct mr_lag *lag = &queue->lag;
     struct mr_unacked_list *list = &subscription->unacked;
     size_t most = queue->limit / 2, share = queue->shared->memory.limit / 64;
-    if (share < most && mr_destination_crowds_broker(queue, queue->ready.refused_cost))
+    if (share < most && mr_destination_crowds_broker(queue, headroom + queue->ready.refused_cost))
         most = share;
     if (queue->in_flight_bytes <= most)
         return;
 
     uint64_t taken = last_taken_locked(subscription), last = lag->shed_tag;
     size_t left = queue->in_flight_bytes, keep = most / 2;
-    if (left - keep > SHED_BYTES + cost)
-        keep = left - SHED_BYTES - cost;
+    size_t step = mr_memory_buffer_size(&queue->shared->memory, SHED_BYTES) + cost;
+    if (left - keep > step)
+        keep = left - step;
     struct mr_unacked *first = mr_unacked_from(list, last + 1);
     for (struct mr_unacked *unacked = first; unacked && unacked->tag <= taken && left > keep;
          unacked = mr_unacked_next(list, unacked)) {
@@ -80,6 +91,7 @@ static void shed_locked(struct mr_destination *queue, struct mr_subscription *su
         size_t stored = unacked->entry.stored ? mr_memory_cost(unacked->entry.row.payload) : 0;
         lag->shed++;
         lag->shed_rows += unacked->entry.stored;
+        queue->shared->memory.used += stored ? SHED_ROW_COST : 0;
         lag->shed_bytes += stored;
         lag->stored_bytes += stored;
         mr_in_flight_drop_body_locked(queue, &unacked->entry);
@@ -94,6 +106,7 @@ void mr_slow_settle_shed_locked(struct mr_destination *queue, const struct mr_en
     lag->shed--;
     if (!shed->stored)
         return;
+    mr_memory_refund(&queue->shared->memory, SHED_ROW_COST);
     size_t cost = lag->shed_bytes / lag->shed_rows--;
     lag->shed_bytes -= cost;
     lag->stored_bytes -= cost < lag->stored_bytes ? cost : lag->stored_bytes;
@@ -140,10 +153,14 @@ static bool owes_too_many(const struct mr_destination *queue)
 
 bool mr_slow_may_load_locked(struct mr_destination *queue, struct mr_subscription *subscription)
 {
-    if (queue->in_flight_bytes >= queue->limit)
-        shed_locked(queue, subscription, queue->in_flight_bytes - queue->limit);
-    else if (mr_destination_crowds_broker(queue, queue->ready.refused_cost))
-        shed_locked(queue, subscription, queue->ready.refused_cost);
+    bool is_over = queue->in_flight_bytes >= queue->limit;
+    bool must_shed = is_over || mr_destination_crowds_broker(queue, queue->ready.refused_cost);
+    bool waits_for_store = must_shed && store_lags(queue);
+    if (must_shed && !waits_for_store)
+        shed_locked(queue, subscription,
+                    is_over ? queue->in_flight_bytes - queue->limit : queue->ready.refused_cost, 0);
+    if (waits_for_store)
+        mr_destination_wake_at_locked(queue, mr_timers_now(queue->shared->timers) + LAG_RETRY_MS);
     if ((queue->in_flight_bytes < queue->limit && !owes_too_many(queue)) ||
         subscription->unacked.count == 0)
         return true;
@@ -158,7 +175,8 @@ static int64_t earlier(int64_t time, const struct mr_entry *entry)
 }
 
 /* Notes progress, sheds, and returns when the oldest message arrived that is yet to be taken. */
-static int64_t shed_and_measure_locked(struct mr_destination *queue, size_t cost, int64_t now)
+static int64_t shed_and_measure_locked(struct mr_destination *queue, size_t cost, size_t headroom,
+                                       int64_t now)
 {
     int64_t oldest = queue->ready.paged ? 0 : MR_NEVER;
     oldest = earlier(oldest, mr_entries_from(&queue->ready.resident, MR_FIRST_KEY));
@@ -180,7 +198,7 @@ static int64_t shed_and_measure_locked(struct mr_destination *queue, size_t cost
     if (unacked &&
         (subscription->sink->events->taken || lag->shed > 0 || now >= lag->progress_at + STUCK_MS ||
          now >= mr_time_after(unacked->entry.row.arrived, queue->flow.max_lag)))
-        shed_locked(queue, subscription, cost);
+        shed_locked(queue, subscription, cost, headroom);
     unacked = mr_unacked_from(&subscription->unacked, taken + 1);
     oldest = earlier(oldest, unacked ? &unacked->entry : NULL);
     pthread_mutex_unlock(&subscription->lock);
@@ -246,7 +264,7 @@ static void abandon_locked(struct mr_destination *queue, const char *limit)
 /* Neither paging nor dropping would free what such a subscriber holds. True if it is closed. */
 static bool close_hoarder_locked(struct mr_destination *queue, size_t cost)
 {
-    size_t owed = mr_destination_shed_cost(queue);
+    size_t owed = mr_destination_shed_cost(queue) + queue->lag.shed_rows * SHED_ROW_COST;
     if (queue->abandoned || queue->flow.slow_consumer == MR_SLOW_BLOCK ||
         owed <= queue->shared->memory.limit / 8 ||
         (owed <= queue->limit && !mr_destination_crowds_broker(queue, cost)))
@@ -276,7 +294,7 @@ bool mr_slow_holds_producer_locked(struct mr_destination *queue, size_t cost, in
 {
     struct mr_lag *lag = &queue->lag;
     int64_t now = mr_timers_now(queue->shared->timers);
-    int64_t oldest = shed_and_measure_locked(queue, cost, now);
+    int64_t oldest = shed_and_measure_locked(queue, cost, 0, now);
     int64_t stuck_at = lag->progress_at + STUCK_MS;
     if (close_hoarder_locked(queue, cost) || !mr_destination_is_full(queue, cost))
         return false;
@@ -319,4 +337,30 @@ void mr_slow_review_locked(struct mr_destination *queue)
     else if (lag->state == MR_OVERDRAWN && mr_destination_is_full(queue, 0) &&
              mr_slow_holds_producer_locked(queue, 0, &retry_at))
         mr_destination_wake_at_locked(queue, retry_at);
+}
+
+/* The broker is relieved down to three quarters, or the next few sends would crowd it again. */
+bool mr_destination_relieve(struct mr_destination *queue)
+{
+    struct mr_shared *shared = queue->shared;
+    size_t limit = shared->memory.limit, little = mr_memory_little(limit), headroom = limit / 8;
+    if (mr_destination_bytes(queue) + mr_destination_shed_cost(queue) <= little ||
+        !mr_destination_crowds_broker(queue, headroom))
+        return false;
+
+    int64_t now = mr_timers_now(shared->timers), retry_at = MR_NEVER;
+    pthread_mutex_lock(&queue->lock);
+    bool is_unfinished = !queue->abandoned && !queue->closed;
+    if (is_unfinished) {
+        size_t in_flight = queue->in_flight_bytes;
+        if (!store_lags(queue))
+            shed_and_measure_locked(queue, 0, headroom, now);
+        bool is_stuck = now >= mr_time_after(queue->lag.progress_at, queue->flow.max_lag);
+        if (is_stuck && !store_lags(queue) && !close_hoarder_locked(queue, headroom) &&
+            mr_destination_is_full(queue, 0))
+            mr_slow_holds_producer_locked(queue, 0, &retry_at);
+        is_unfinished = !is_stuck || store_lags(queue) || queue->in_flight_bytes < in_flight;
+    }
+    pthread_mutex_unlock(&queue->lock);
+    return is_unfinished;
 }

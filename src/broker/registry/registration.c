@@ -25,9 +25,10 @@ static mr_status check_bound_locked(struct mr_registry *registry, enum mr_regist
     int64_t most = shared->options.max_destinations;
     if (registry->closed || (shared->stopping && bound == MR_WITHIN_LIMIT))
         return mr_fail(MR_ECLOSED, "the broker has stopped");
-    if (bound == MR_BEYOND_LIMIT ||
-        (int64_t)(registry->named.count + registry->durables.count) < most)
+    if (bound == MR_BEYOND_LIMIT)
         return MR_OK;
+    if ((int64_t)(registry->named.count + registry->durables.count) < most)
+        return mr_footprint_check(shared, 0, false);
     return mr_shared_refuse(
         shared,
         mr_fail(MR_ELIMIT, "the broker has reached maxDestinations (%lld)", (long long)most));
@@ -92,6 +93,8 @@ mr_status mr_registry_add_locked(struct mr_registry *registry,
     }
     registration->age = ++registry->last_age;
     registration->kind = definition->kind;
+    registration->footprint = mr_footprint_of_destination(definition);
+    mr_memory_add_footprint(&registry->shared->memory, registration->footprint);
     registration->permanent =
         definition->temporary || definition->stored.client_id || definition->subscriber;
     mr_list_init(&registration->matches);
@@ -160,5 +163,6 @@ void mr_registry_remove_locked(struct mr_registry *registry, struct mr_registrat
     mr_list_remove(&registration->node);
     advise(registry, registration, true);
     mr_destination_close(registration->destination);
+    mr_memory_remove_footprint(&registry->shared->memory, registration->footprint);
     free(registration);
 }

@@ -37,6 +37,7 @@ struct mr_registration {
     size_t forwarded_to;        /* by how many items of forwardTo */
     bool permanent;             /* never removed for being idle */
     size_t attached;            /* a durable subscription's consumers */
+    size_t footprint;           /* what the memory account has for it */
     uint64_t idle_stamp;        /* what the last sweep saw */
 };
 
@@ -64,6 +65,13 @@ bool mr_registration_advice(const struct mr_registration *registration, struct m
 
 /* Has a sweep run after idleDestinationTimeout, unless one is due already. */
 void mr_sweep_later_locked(struct mr_registry *registry);
+
+/* ---- footprint.c */
+
+size_t mr_footprint_of_destination(const struct mr_definition *definition);
+
+/* For the places of composite names in a tree of names. */
+size_t mr_footprint_of_index(struct mr_text names);
 
 /* ---- forwards.c */
 

@@ -63,8 +63,20 @@ void mr_registry_list_all(struct mr_registry *registry, struct mr_buffer *out);
 
 enum mr_registry_bound {
     MR_WITHIN_LIMIT,
-    MR_BEYOND_LIMIT /* maxDestinations does not apply, nor does a stop that has begun */
+    MR_BEYOND_LIMIT /* neither maxDestinations nor memoryLimit applies, nor a stop that has begun */
 };
+
+/* Call once the broker has its housekeeper and its timers. */
+void mr_relief_init(struct mr_shared *shared);
+
+/* What a subscription counts for against memoryLimit, apart from its queue and its matches. */
+size_t mr_footprint_of_subscription(const struct mr_subscribe_options *options);
+
+/*
+ * Refuses another destination or subscription, to someone who has `held`, if there is no room. One
+ * that `drains` a backlog is refused last.
+ */
+mr_status mr_footprint_check(struct mr_shared *shared, size_t held, bool drains);
 
 /* These three give the destination pinned. The second makes it, unless it is temporary. */
 mr_status mr_registry_find(struct mr_registry *registry, struct mr_text name,

@@ -19,6 +19,12 @@ struct mr_reclaimer {
     struct mr_list destinations; /* guarded by lock; oldest first */
     atomic_bool requested;       /* whoever sets it submits the task */
     struct mr_journal_task task;
+
+    /* See registry/relief.c. */
+    struct mr_lane relief;
+    struct mr_timer relief_timer;
+    atomic_bool relief_is_due;    /* whoever sets it sets the timer */
+    _Atomic int64_t relief_pause; /* ms before the next round, beyond the least */
 };
 
 struct mr_shared {

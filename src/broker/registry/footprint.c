@@ -1,0 +1,69 @@
+/*
+ * What destinations and subscriptions themselves take of memoryLimit. The costs are estimates,
+ * which tests/whole/memory.c holds against real allocations.
+ */
+#include "broker/registry/matcher.h"
+
+enum {
+    DESTINATION_COST = 2048,  /* with its registration, and its slots in maps */
+    SUBSCRIPTION_COST = 1664, /* with one binding, its advisory, and what its transport keeps */
+    SEGMENT_COST = 192,       /* a node in a tree of names */
+    INDEXED_SEGMENTS = 16,
+    SELECTOR_COST = 512, /* large ones are counted by mr_memory_add_selector as well */
+    TEXT_COPIES = 3,
+    MANY = 100
+};
+
+static size_t texts_cost(const char *destination, const char *durable_name, const char *selector)
+{
+    size_t size =
+        mr_text_of(destination).size + mr_text_of(durable_name).size + mr_text_of(selector).size;
+    return TEXT_COPIES * size + (selector ? SELECTOR_COST : 0);
+}
+
+size_t mr_footprint_of_index(struct mr_text names)
+{
+    size_t nodes = 0;
+    for (struct mr_text name, segment; mr_text_split(&names, ',', &name);)
+        for (size_t depth = 0; depth < INDEXED_SEGMENTS && mr_text_split(&name, '.', &segment);
+             depth++)
+            nodes++;
+    return nodes * SEGMENT_COST;
+}
+
+size_t mr_footprint_of_destination(const struct mr_definition *definition)
+{
+    const struct mr_stored_queue *stored = &definition->stored;
+    bool is_named = definition->kind == MR_KIND_QUEUE || definition->kind == MR_KIND_TOPIC;
+    return DESTINATION_COST + mr_text_of(stored->client_id).size +
+           texts_cost(stored->destination, stored->durable_name, stored->selector) +
+           (is_named ? mr_footprint_of_index(mr_text_of(stored->destination)) : 0);
+}
+
+size_t mr_footprint_of_subscription(const struct mr_subscribe_options *options)
+{
+    return SUBSCRIPTION_COST +
+           texts_cost(options->destination, options->durable_name, options->selector);
+}
+
+/* Whoever has many stops first, so that there is still room for those who have few. */
+mr_status mr_footprint_check(struct mr_shared *shared, size_t held, bool drains)
+{
+    struct mr_memory *memory = &shared->memory;
+    size_t footprint = memory->footprint, used = memory->used, limit = memory->limit;
+    if (footprint <= mr_memory_footprint_allowance(memory))
+        return MR_OK;
+    if (used > limit - limit / 8)
+        mr_reclaim_request(shared);
+    bool has_many = held >= MANY;
+    size_t share = has_many ? limit / 2 : limit - limit / (drains ? 8 : 4);
+    /* Messages stop below the last level, so a consumer can come to drain a full broker. */
+    size_t level = has_many ? limit : limit + mr_memory_reserve(memory) / 4 * 5 + memory->largest;
+    if (footprint < share && used < level)
+        return MR_OK;
+    return mr_shared_refuse(
+        shared, mr_fail(MR_ELIMIT,
+                        "the broker's memoryLimit (%zu bytes) has no room for another destination "
+                        "or subscription%s: those that exist take %zu bytes",
+                        limit, has_many ? " of a connection that has many" : "", footprint));
+}

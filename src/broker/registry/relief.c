@@ -1,0 +1,37 @@
+/*
+ * A subscriber is held to its limits when its topic has a send. While the broker is short of
+ * memory, rounds of relief do that for all subscribers, so that one whose topic is idle gives way.
+ */
+#include "broker/registry/registration.h"
+
+enum {
+    VISITS_PER_MS = 100 /* of the pause between two rounds, so that many cost little */
+};
+
+static enum mr_drained relieve(struct mr_lane *lane, bool borrowed)
+{
+    (void)borrowed;
+    struct mr_shared *shared = mr_container_of(lane, struct mr_shared, reclaimer.relief);
+    struct mr_registry *registry = shared->registry;
+    bool is_unfinished = false;
+    int64_t visits = 0;
+    pthread_mutex_lock(&registry->lock);
+    mr_list_each (registration, &registry->all, struct mr_registration, node) {
+        if (registration->kind == MR_KIND_SUBSCRIBER)
+            is_unfinished |= mr_destination_relieve(registration->destination);
+        visits++;
+    }
+    pthread_mutex_unlock(&registry->lock);
+    shared->reclaimer.relief_pause = visits / VISITS_PER_MS;
+    shared->reclaimer.relief_is_due = false;
+    if (is_unfinished)
+        mr_reclaim_request(shared);
+    return MR_DRAINED;
+}
+
+void mr_relief_init(struct mr_shared *shared)
+{
+    static const struct mr_lane_kind kind = {.drain = relieve, .holds_wakes = true};
+    mr_lane_init(&shared->reclaimer.relief, &kind, shared->housekeeper);
+    mr_timer_init(&shared->reclaimer.relief_timer, &shared->reclaimer.relief);
+}
