@@ -130,7 +130,9 @@ static mr_status open_locked(struct mr_branches *branches, struct mr_conn *conn,
 {
     int64_t most = branches->shared->options.max_branches;
     if ((int64_t)branches->by_xid.count >= most)
-        return mr_fail(MR_ELIMIT, "the broker has reached maxXaBranches (%lld)", (long long)most);
+        return mr_shared_refuse(
+            branches->shared,
+            mr_fail(MR_ELIMIT, "the broker has reached maxXaBranches (%lld)", (long long)most));
     struct mr_branch *branch = mr_branch_add_locked(branches, xid, conn->sink.user_name);
     if (!branch)
         return mr_out_of_memory();

@@ -30,8 +30,10 @@ mr_status mr_producer_add_locked(struct mr_conn *conn, uint64_t id, const struct
     if (mr_idmap_get(&conn->producers, id))
         return mr_fail(MR_EINVAL, "that producer id is in use on this connection");
     if ((int64_t)conn->producers.count >= most)
-        return mr_fail(MR_ELIMIT, "this connection has maxSubscriptions (%lld) producers",
-                       (long long)most);
+        return mr_shared_refuse(conn->sink.shared,
+                                mr_fail(MR_ELIMIT,
+                                        "this connection has maxSubscriptions (%lld) producers",
+                                        (long long)most));
     mr_status status = open_destinations(conn, given->destination);
     if (status != MR_OK)
         return status;

@@ -18,7 +18,7 @@ enum {
 };
 
 /* The links are positions plus 1, or 0. */
-struct mr_arrival {
+struct mr_bridged_arrival {
     uint64_t message, path; /* hashes */
     uint64_t previous;      /* in this arrival's bucket */
     uint64_t newest;        /* in the bucket that has this index */
@@ -29,7 +29,7 @@ struct chunk {
     struct mr_text bytes;
 };
 
-static struct mr_arrival *at(const struct mr_arrivals *arrivals, uint64_t position)
+static struct mr_bridged_arrival *at(const struct mr_arrivals *arrivals, uint64_t position)
 {
     return &arrivals->ring[position & (arrivals->capacity - 1)];
 }
@@ -54,18 +54,18 @@ static bool make_ring(struct mr_arrivals *arrivals)
 static void add(struct mr_arrivals *arrivals, uint64_t message, uint64_t path)
 {
     uint64_t *newest = bucket_of(arrivals, message);
-    struct mr_arrival *arrival = at(arrivals, arrivals->end);
+    struct mr_bridged_arrival *arrival = at(arrivals, arrivals->end);
     arrival->message = message;
     arrival->path = path;
     arrival->previous = *newest;
     *newest = ++arrivals->end;
 }
 
-static const struct mr_arrival *find(const struct mr_arrivals *arrivals, uint64_t message)
+static const struct mr_bridged_arrival *find(const struct mr_arrivals *arrivals, uint64_t message)
 {
     for (uint64_t link = *bucket_of(arrivals, message);
          link > 0 && arrivals->end - link < arrivals->capacity;) {
-        const struct mr_arrival *arrival = at(arrivals, link - 1);
+        const struct mr_bridged_arrival *arrival = at(arrivals, link - 1);
         if (arrival->message == message)
             return arrival;
         link = arrival->previous;
@@ -93,7 +93,7 @@ mr_status mr_arrivals_note_locked(struct mr_arrivals *arrivals, const char *clie
     if (!arrivals->ring && !make_ring(arrivals))
         return mr_out_of_memory();
     uint64_t message = hash_message(payload, trail), path = mr_dedup_hash(NULL, client_id, trail);
-    const struct mr_arrival *earlier = find(arrivals, message);
+    const struct mr_bridged_arrival *earlier = find(arrivals, message);
     *is_repeat = earlier && earlier->path != path;
     if (!earlier)
         add(arrivals, message, path);
@@ -111,7 +111,7 @@ static mr_status make_record(const struct mr_arrivals *arrivals, uint64_t chunk,
     uint64_t words[CHUNK][2];
     size_t count = 0;
     for (; count < CHUNK && chunk * CHUNK + count < arrivals->end; count++) {
-        const struct mr_arrival *arrival = at(arrivals, chunk * CHUNK + count);
+        const struct mr_bridged_arrival *arrival = at(arrivals, chunk * CHUNK + count);
         words[count][0] = htole64(arrival->message);
         words[count][1] = htole64(arrival->path);
     }

@@ -15,11 +15,11 @@ struct mr_arrivals {
     struct mr_records records;
 
     /* Held from a commit's first send until it is submitted, so that two paths keep one order. */
-    pthread_mutex_t lock;    /* inside a connection's; guards all below */
-    struct mr_arrival *ring; /* or NULL */
-    size_t capacity;         /* a power of two */
-    uint64_t end, saved;     /* positions: of the next arrival, and of the first that is unsaved */
-    uint64_t oldest_chunk;   /* that may have a record */
+    pthread_mutex_t lock;            /* inside a connection's; guards all below */
+    struct mr_bridged_arrival *ring; /* or NULL */
+    size_t capacity;                 /* a power of two */
+    uint64_t end, saved;   /* positions: of the next arrival, and of the first that is unsaved */
+    uint64_t oldest_chunk; /* that may have a record */
 };
 
 /* Once the records have been loaded. */
