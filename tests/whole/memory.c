@@ -371,18 +371,20 @@ END_TEST
 /* The subscriber's deliveries are shed to the store, which holds them until it has committed. */
 static void hoard_small_messages(void)
 {
-    struct abuse abuse = {.shipment = {"/topic/abused.t", .size = 900}};
+    struct abuse abuse = {.shipment = {"/topic/hoarded", .size = 4}};
     struct tenant subscriber;
     tenant_open(&subscriber, core, NULL);
     tenant_subscribe(&subscriber, (struct mr_subscribe_options){.destination = abuse.shipment.to,
                                                                 .prefetch = 10000000});
     assert_ok(tenant_wait(&subscriber));
     tenant_open(&abuse.tenant, core, NULL);
-    flood(&abuse, abuse.shipment, 1);
-    ck_assert_int_gt(heap_peak() - heap_at_start, LIMIT / 2);
-    ck_assert_int_le(heap_peak() - heap_at_start, LIMIT + LIMIT / 4);
+    for (int i = 0; i < 6 && report().slow_consumers_disconnected == 0; i++)
+        flood(&abuse, abuse.shipment, 1);
     tenant_close(&abuse.tenant);
     tenant_close(&subscriber);
+    await(counts_nothing, "a subscriber that has gone is still charged");
+    ck_assert_int_gt(heap_peak() - heap_at_start, LIMIT / 2);
+    ck_assert_int_le(heap_peak() - heap_at_start, LIMIT + LIMIT / 4);
 }
 
 START_TEST(a_subscriber_that_never_acknowledges_leaves_a_store_within_the_bound)

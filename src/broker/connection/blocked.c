@@ -224,7 +224,7 @@ mr_status mr_blocked_add_send(struct mr_operation *operation, struct mr_payload 
         return mr_out_of_memory();
     }
     send->payload = payload;
-    send->cost = mr_memory_cost(payload);
+    send->cost = mr_memory_cost(payload) + sizeof *send + send->count * sizeof(struct place);
     send->transaction = transaction;
     send->token = operation->token;
     operation->token = 0;

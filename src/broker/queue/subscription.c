@@ -214,8 +214,11 @@ void mr_subscription_stop(struct mr_subscription *subscription, struct mr_update
     for (struct mr_unacked *unacked = mr_unacked_from(&list, 0); unacked;
          unacked = mr_unacked_next(&list, unacked)) {
         unacked->entry.row.deliveries -= unacked->tag > last_seen;
-        bool was_shed = !unacked->entry.row.payload; /* and so had been taken, from a topic */
-        mr_settle_unacked(update, unacked, 1, was_shed ? MR_CONSUMED : MR_RELEASED);
+        /* A topic's subscriber has taken what was shed, and the rows are dropped with its queue. */
+        if (unacked->entry.row.payload)
+            mr_settle_unacked(update, unacked, 1, MR_RELEASED);
+        else
+            mr_settle_unacked(NULL, unacked, 1, MR_CONSUMED);
     }
     mr_unacked_free(&list);
 }

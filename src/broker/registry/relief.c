@@ -2,11 +2,27 @@
  * A subscriber is held to its limits when its topic has a send. While the broker is short of
  * memory, rounds of relief do that for all subscribers, so that one whose topic is idle gives way.
  */
+#include <malloc.h>
+
 #include "broker/registry/registration.h"
 
 enum {
-    VISITS_PER_MS = 100 /* of the pause between two rounds, so that many cost little */
+    TRIM_MS = 250,
+    TRIM_REST_FACTOR = 50, /* trimming locks the allocator, so it gets a fiftieth of the time */
+    VISITS_PER_MS = 100    /* of the pause between two rounds, so that many cost little */
 };
+
+/* Freed bodies stay resident in their thread's arena, where large arrays cannot use them. */
+static void trim_heap(struct mr_reclaimer *reclaimer)
+{
+    int64_t began = mr_steady_ms();
+    if (began < reclaimer->trim_after)
+        return;
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+    reclaimer->trim_after = began + TRIM_MS + TRIM_REST_FACTOR * (mr_steady_ms() - began);
+}
 
 static enum mr_drained relieve(struct mr_lane *lane, bool borrowed)
 {
@@ -22,6 +38,7 @@ static enum mr_drained relieve(struct mr_lane *lane, bool borrowed)
         visits++;
     }
     pthread_mutex_unlock(&registry->lock);
+    trim_heap(&shared->reclaimer);
     shared->reclaimer.relief_pause = visits / VISITS_PER_MS;
     shared->reclaimer.relief_is_due = false;
     if (is_unfinished)
