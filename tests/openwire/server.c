@@ -285,6 +285,49 @@ START_TEST(stale_acknowledgement_fails_only_a_commit)
 }
 END_TEST
 
+static void reconnect_bob(void)
+{
+    int32_t last_command = bob.last_command;
+    client_close(&bob);
+    client_open(&bob, port, "ID:bob");
+    client_offer(&bob, MR_OW_NEWEST_VERSION, (struct mr_text){0});
+    client_expect(&bob, MR_OW_BROKER_INFO);
+    bob.last_command = last_command;
+    union mr_ow_command login = {
+        .connection_info = {.head.type = MR_OW_CONNECTION_INFO,
+                            .connection = client_id(&bob, MR_OW_CONNECTION_ID),
+                            .reconnects = true}};
+    client_request(&bob, &login.head);
+}
+
+/* The client numbers an acknowledgement that it drops while it is away, which leaves a gap. */
+START_TEST(replayed_transaction_commits_only_with_its_acknowledgement)
+{
+    bool loses_acknowledgement = _i;
+    reconnect_bob();
+    client_subscribe(&bob, "orders", 1);
+    send_text(&bob, "orders", MR_TEXT("order"));
+    assert_text(client_receive(&bob), MR_TEXT("order"));
+    struct mr_ow_message_ack ack = client_ack(&bob, MR_OW_ACK_STANDARD);
+
+    transact(MR_OW_BEGIN, false);
+    struct mr_ow_message invoice = client_text(&bob, "invoices", MR_TEXT("invoice"));
+    invoice.transaction.type = ack.transaction.type = MR_OW_LOCAL_TRANSACTION_ID;
+    client_write(&bob, &invoice.head);
+    bob.last_command++;
+    if (!loses_acknowledgement)
+        client_write(&bob, &ack.head);
+    transact(MR_OW_COMMIT, true);
+    client_expect(&bob, loses_acknowledgement ? MR_OW_EXCEPTION_RESPONSE : MR_OW_RESPONSE);
+
+    client_log_in(&alice);
+    send_text(&alice, "invoices", MR_TEXT("end"));
+    client_subscribe(&alice, "invoices", 1);
+    assert_text(client_receive(&alice),
+                loses_acknowledgement ? MR_TEXT("end") : MR_TEXT("invoice"));
+}
+END_TEST
+
 START_TEST(reconnect_evicts_the_old_socket_and_a_repeated_send_is_dropped)
 {
     struct mr_ow_message message = client_text(&bob, "q", MR_TEXT("once"));
@@ -482,6 +525,7 @@ void add_server_tests(Suite *suite)
     tcase_add_test(tests, full_queue_holds_the_window_back);
     tcase_add_test(tests, producer_without_a_window_is_slowed_and_loses_nothing);
     tcase_add_test(tests, stale_acknowledgement_fails_only_a_commit);
+    tcase_add_loop_test(tests, replayed_transaction_commits_only_with_its_acknowledgement, 0, 2);
     tcase_add_test(tests, reconnect_evicts_the_old_socket_and_a_repeated_send_is_dropped);
     tcase_add_test(tests, failed_subscription_leaves_its_id_free);
     tcase_add_test(tests, sends_of_one_read_keep_their_order_and_their_exceptions);

@@ -384,6 +384,9 @@ static mr_status settle_locked(struct mr_ow_peer *peer, const struct mr_ow_messa
         return mr_fail(MR_ESTALE, "an acknowledged message is no longer this consumer's");
 
     peer->replay.ends = 0; /* only a client that has ended its replay can settle a new delivery */
+    /* A local transaction acknowledges only as it commits, so this one has lost nothing. */
+    if (ack->transaction.type == MR_OW_LOCAL_TRANSACTION_ID)
+        mr_ow_replay_forget(peer, request->transaction);
     range->first = first_tag_locked(peer, consumer, ack, range->last);
     mr_server_settle_locked(&peer->server, &consumer->base, range->first, range->last,
                             request->transaction);

@@ -16,6 +16,7 @@ static bool on_logged_out(struct mr_server *server, mr_status status)
     mr_ow_remove_consumers(peer, &everything, 0);
     mr_ow_remove_producers(peer, &everything);
     mr_ow_xa_forget_all(peer);
+    mr_ow_replay_free(&peer->replay);
 
     /* With the link gone, no other thread is left to lock against. */
     mr_buffer_free(&peer->connection_id);

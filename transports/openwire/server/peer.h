@@ -56,9 +56,10 @@ struct mr_ow_peer {
     struct mr_map associations; /* by xid: the XA branches that it is working on */
     uint64_t last_association;
     struct mr_ow_replay {
-        int64_t ends;    /* by mr_steady_ms, an XA branch that starts later is no replay */
+        int64_t ends;    /* by mr_steady_ms, a transaction that begins later is no replay */
         int32_t last_id; /* of a command */
         uint64_t gaps;   /* in those ids */
+        struct mr_idmap suspects; /* open transactions that may be replays */
     } replay;
 
     atomic_bool has_unfit; /* so that the loop need not lock to see that `unfit` is empty */
@@ -145,6 +146,16 @@ mr_ow_handler mr_ow_xa_transact;
 void mr_ow_xa_respond(struct mr_ow_peer *peer, const struct mr_ow_answer *answer, mr_status status,
                       const char *reason);
 void mr_ow_xa_forget_all(struct mr_ow_peer *peer);
+
+/* ---- replay.c */
+
+/* After the link has begun a transaction. */
+void mr_ow_replay_watch(struct mr_ow_peer *peer, uint64_t transaction);
+
+/* Before its commit, which then fails if it may be a replay that has lost acknowledgements. */
+void mr_ow_replay_judge(struct mr_ow_peer *peer, uint64_t transaction);
+void mr_ow_replay_forget(struct mr_ow_peer *peer, uint64_t transaction);
+void mr_ow_replay_free(struct mr_ow_replay *replay);
 
 /* Commands that the client's transport makes by itself have no id. */
 static inline void mr_ow_note_command(struct mr_ow_replay *replay, int32_t id)

@@ -153,5 +153,12 @@ mr_status mr_ow_transact(struct mr_ow_peer *peer, const union mr_ow_command *com
     else
         return mr_fail(MR_EINVAL, "a local transaction has no operation %d", info->operation);
     answer->is_commit = request.kind == MR_REQUEST_COMMIT;
-    return mr_ow_submit(peer, request, answer);
+    if (request.kind != MR_REQUEST_BEGIN) {
+        peer->replay.ends = 0; /* a replay ends no local transaction, so it is over */
+        mr_ow_replay_judge(peer, request.transaction);
+    }
+    mr_status status = mr_ow_submit(peer, request, answer);
+    if (status == MR_OK && request.kind == MR_REQUEST_BEGIN)
+        mr_ow_replay_watch(peer, request.transaction);
+    return status;
 }

@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "base/error.h"
 #include "openwire/server/peer.h"
 
@@ -36,8 +35,6 @@ static const char digits[] = "0123456789abcdef";
 struct association {
     uint64_t number;
     size_t sessions; /* that have started it and not ended it */
-    bool may_be_replayed;
-    uint64_t gaps; /* the peer's, at the start */
     char xid[];
 };
 
@@ -103,22 +100,6 @@ void mr_ow_xa_forget_all(struct mr_ow_peer *peer)
     mr_map_free(&peer->associations);
 }
 
-/*
- * A failover client that has reconnected replays its open branches with their sends, but without
- * their acknowledgements. To commit such a branch would repeat its work when the messages come
- * again. The replay is not marked, but commands are numbered, so what it leaves out shows as a gap.
- * Threads that share a connection make gaps too, which is why these count only for a while.
- */
-static bool may_be_replayed(struct mr_ow_peer *peer)
-{
-    if (mr_steady_ms() >= peer->replay.ends)
-        return false;
-    pthread_mutex_lock(&peer->server.lock);
-    bool has_consumers = peer->consumers.by_key.count > 0;
-    pthread_mutex_unlock(&peer->server.lock);
-    return has_consumers;
-}
-
 /* If the link refuses the start, the association stays, so that its end fails too. */
 static mr_status start(struct mr_ow_peer *peer, const char *xid, struct mr_ow_answer *answer)
 {
@@ -133,8 +114,7 @@ static mr_status start(struct mr_ow_peer *peer, const char *xid, struct mr_ow_an
                                      "maxTransactions");
     size_t size = strlen(xid) + 1;
     if ((association = malloc(sizeof *association + size))) {
-        *association = (struct association){LAST_LOCAL_NUMBER + ++peer->last_association, 1,
-                                            may_be_replayed(peer), peer->replay.gaps};
+        *association = (struct association){LAST_LOCAL_NUMBER + ++peer->last_association, 1};
         memcpy(association->xid, xid, size);
     }
     if (!association ||
@@ -143,10 +123,12 @@ static mr_status start(struct mr_ow_peer *peer, const char *xid, struct mr_ow_an
         return mr_fail(MR_EPROTOCOL, "the broker has no memory for an XA branch");
     }
     struct mr_branch_request branch = {MR_BRANCH_START, .xid = xid};
-    return mr_ow_submit(peer,
-                        (struct mr_request){MR_REQUEST_BRANCH, .transaction = association->number,
-                                            .branch = &branch},
-                        answer);
+    struct mr_request request = {MR_REQUEST_BRANCH, .transaction = association->number,
+                                 .branch = &branch};
+    mr_status status = mr_ow_submit(peer, request, answer);
+    if (status == MR_OK)
+        mr_ow_replay_watch(peer, request.transaction);
+    return status;
 }
 
 /* Returns the link's number for the work, or 0 if there is none. */
@@ -155,6 +137,7 @@ static uint64_t dissociate(struct mr_ow_peer *peer, const char *xid)
     struct association *association = mr_map_remove(&peer->associations, mr_text_of(xid));
     uint64_t number = association ? association->number : 0;
     free(association);
+    mr_ow_replay_forget(peer, number);
     return number;
 }
 
@@ -163,10 +146,7 @@ static mr_status end(struct mr_ow_peer *peer, const char *xid, struct mr_ow_answ
     struct association *association = mr_map_get(&peer->associations, mr_text_of(xid));
     if (!association || --association->sessions > 0)
         return MR_OK;
-    if (association->may_be_replayed && association->gaps != peer->replay.gaps) {
-        mr_set_error("the client reconnected, and may have lost acknowledgements in it");
-        mr_server_set_rollback_only(&peer->server, association->number);
-    }
+    mr_ow_replay_judge(peer, association->number);
     struct mr_branch_request branch = {MR_BRANCH_END, .xid = xid};
     return mr_ow_submit(peer,
                         (struct mr_request){MR_REQUEST_BRANCH, .transaction = dissociate(peer, xid),
