@@ -57,8 +57,9 @@ mr_status mr_footprint_check(struct mr_shared *shared, size_t held, bool drains)
         mr_reclaim_request(shared);
     bool has_many = held >= MANY;
     size_t share = has_many ? limit / 2 : limit - limit / (drains ? 8 : 4);
-    /* Messages stop below the last level, so a consumer can come to drain a full broker. */
-    size_t level = has_many ? limit : limit + mr_memory_reserve(memory) / 4 * 5 + memory->largest;
+    /* The end of the reserve stays free for the small messages that consumers await. */
+    size_t reserve = mr_memory_reserve(memory) / 8 * (drains ? 7 : 6);
+    size_t level = has_many ? limit : limit + reserve + memory->largest;
     if (footprint < share && used < level)
         return MR_OK;
     return mr_shared_refuse(
