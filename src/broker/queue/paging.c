@@ -74,21 +74,23 @@ void mr_paging_evict_if_full_locked(struct mr_destination *destination,
 }
 
 /* A backlog stops at seven eighths of the broker's limit, and a consumer's pages a little later. */
-static bool has_room(const struct mr_destination *destination, size_t cost, bool may_overdraw)
+static bool has_room(const struct mr_destination *destination, size_t cost, bool may_overdraw,
+                     bool is_first)
 {
+    /* Only a page's first row is awaited, or a few queues' pages would take the whole reserve. */
+    bool is_awaited = is_first && destination->in_flight == 0;
     struct mr_memory *memory = &destination->shared->memory;
     size_t used = memory->used, limit = memory->limit;
     return !mr_destination_crowds_broker(destination, cost) ||
            (mr_destination_bytes(destination) + cost <= destination->limit &&
             used + cost <= limit - limit / 16) ||
-           (may_overdraw &&
-            mr_memory_reserve_admits(memory, used, cost, destination->in_flight == 0));
+           (may_overdraw && mr_memory_reserve_admits(memory, used, cost, is_awaited));
 }
 
 bool mr_paging_has_room_locked(struct mr_destination *destination, const struct mr_backlog *backlog,
                                bool may_overdraw)
 {
-    if (has_room(destination, backlog->refused_cost, may_overdraw))
+    if (has_room(destination, backlog->refused_cost, may_overdraw, true))
         return true;
     struct mr_shared *shared = destination->shared;
     mr_reclaim_request(shared);
@@ -163,7 +165,8 @@ static void take_page_locked(const struct load *load, struct mr_row *rows, size_
             continue;
         }
         size_t cost = mr_memory_cost(entry.row.payload);
-        if (!has_room(destination, cost, load->may_overdraw && loaded < MR_SMALL_PAGE_BYTES)) {
+        if (!has_room(destination, cost, load->may_overdraw && loaded < MR_SMALL_PAGE_BYTES,
+                      loaded == 0)) {
             backlog->refused_cost = cost;
             end = entry.row.key;
             break;
