@@ -102,7 +102,8 @@ class Spring(harness.TestCase):
 
     def test_local_transactions_through_failover(self):
         broker, uri = self.steady_broker()
-        shop = self.launch("Shop", uri)
+        # The client's own check would hide a repeat, and can reject an order that was rolled back.
+        shop = self.launch("Shop", uri + "&jms.checkForDuplicates=false")
         for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL):
             self.keep_busy(shop, broker)
             broker.restart(number)
@@ -110,13 +111,8 @@ class Spring(harness.TestCase):
         self.await_all_taken(broker)
         self.assertCountEqual(self.drain(broker, "/queue/invoices"), self.orders)
         self.assertCountEqual(self.drain(broker, "/queue/ledger"), self.orders)
-        # The client drops acknowledgements while it reconnects, and rejects what then comes again.
-        failed = [
-            letter.body
-            for letter in self.messages(broker, "/queue/ActiveMQ.DLQ")
-            if "duplicate" not in letter.headers["dlqDeliveryFailureCause"].lower()
-        ]
-        self.assertEqual(failed, [b"poison"])
+        failed = self.drain(broker, "/queue/ActiveMQ.DLQ")
+        self.assertEqual(failed, ["poison"])
 
         customer = self.connect(broker).subscribe("/temp-queue/answers")
         customer.send("/queue/quotes", "tea", {"reply-to": "/temp-queue/answers"})
