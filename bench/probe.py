@@ -123,4 +123,5 @@ def cpu_seconds(server: Server) -> float:
 
 
 def folder_size(folder: Path) -> int:
-    return sum(file.stat().st_size for file in folder.iterdir())
+    """The disk space in use, which leaves out the holes of a store that has given space back."""
+    return sum(file.stat().st_blocks * 512 for file in folder.iterdir())
