@@ -333,7 +333,7 @@ struct mr_link_events {
 
 /* Where a link to the broker comes from. */
 struct mr_link_origin {
-    const char *protocol;  /* "stomp", "openwire" or "vm" */
+    const char *protocol;  /* such as "stomp", "mqtt" or "vm" */
     const char *address;   /* of the other end */
     bool trusted;          /* in this process: the client needs no login unless it offers one */
     bool transport_inline; /* hop 1 is removed; only shown to operators */
