@@ -12,11 +12,13 @@
 #include "client/connect.h"
 #include "client/consumer.h"
 #include "client/flow.h"
+#include "client/window.h"
 
 static void destroy(struct mr_lane *lane)
 {
     mr_connection *connection = mr_container_of(lane, mr_connection, lane);
     mr_flow_clear(connection);
+    mr_windows_clear(connection);
     mr_idmap_free(&connection->operations);
     mr_executor_release(connection->executor);
     pthread_cond_destroy(&connection->changed);

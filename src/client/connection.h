@@ -50,8 +50,10 @@ struct mr_connection {
     atomic_bool has_reply_queue; /* written under reply_lock */
 
     /* Written under lock, and read without it. */
-    atomic_bool sends_need_check; /* there is a pause, a drain, an unreported error or a loss */
-    atomic_size_t drains;         /* under way; each keeps the link open */
+    atomic_bool
+        sends_need_check;    /* for a pause, a drain, a ration, an unreported error or a loss */
+    atomic_bool is_rationed; /* see window.h */
+    atomic_size_t drains;    /* under way; each keeps the link open */
     atomic_bool lost;
     struct mr_error loss; /* fixed once lost is set */
 
@@ -63,6 +65,7 @@ struct mr_connection {
     struct mr_idmap operations;   /* unanswered, by token; see completion.h */
     struct mr_list unsubscribing; /* consumers whose UNSUBSCRIBE is unanswered */
     struct mr_map pauses;         /* by destination; "" is the whole link */
+    struct mr_map windows;        /* by destination, while sends are rationed */
     uint64_t pause_changes, interruptions;
     uint64_t activity; /* counts, during a drain, whatever may bring a listener more work */
     struct mr_error unreported; /* for the next send, since there was no handler */

@@ -10,6 +10,7 @@
 #include "client/consumer.h"
 #include "client/drain.h"
 #include "client/flow.h"
+#include "client/window.h"
 
 /* Never asks the link to stop, since the prefetch bounds what arrives. */
 static bool on_deliver(void *context, void *target, const struct mr_delivery *deliveries,
@@ -94,6 +95,11 @@ static void on_pause(void *context, const struct mr_pause *pause)
     mr_flow_pause(context, pause);
 }
 
+static void on_ration(void *context, bool rationed)
+{
+    mr_windows_ration(context, rationed);
+}
+
 static void on_state(void *context, enum mr_link_state state, mr_status status, const char *reason)
 {
     mr_connection *connection = context;
@@ -121,6 +127,7 @@ const struct mr_link_events mr_connection_events = {
     .confirm = on_confirm,
     .fail = on_fail,
     .pause = on_pause,
+    .ration = on_ration,
     .state = on_state,
     .taken = on_taken,
     .deliver_direct = on_deliver_direct,

@@ -22,6 +22,7 @@ MR_THREAD_LOCAL unsigned mr_callback_depth;
 void mr_connection_update_send_check_locked(mr_connection *connection)
 {
     connection->sends_need_check = connection->pauses.count > 0 || connection->drains > 0 ||
+                                   connection->is_rationed ||
                                    connection->unreported.status != MR_OK || connection->lost;
 }
 

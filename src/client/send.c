@@ -1,13 +1,16 @@
 /*
  * Sending. A send makes one allocation, the payload, and takes no lock of the client's unless it is
- * confirmed, transacted or paused.
+ * confirmed, transacted, paused or rationed.
  */
 #include "client/send.h"
+
+#include <stdlib.h>
 
 #include "client/answer.h"
 #include "client/completion.h"
 #include "client/flow.h"
 #include "client/transaction.h"
+#include "client/window.h"
 
 /* Catches the usual slip on the spot, in every mode. The broker checks the rest of the name. */
 static inline mr_status check_address(struct mr_text destination)
@@ -27,10 +30,38 @@ static inline mr_status admit(mr_session *session, struct mr_text destination, i
     return mr_flow_admit(session, destination, deadline);
 }
 
+__attribute__((cold)) static mr_status pass_on_rationed(mr_session *session,
+                                                        struct mr_request *request)
+{
+    mr_connection *connection = session->connection;
+    struct mr_payload *payload = request->payload;
+    struct mr_text name = mr_payload_field(payload, MR_FIELD_DESTINATION);
+    size_t size = mr_payload_size(payload);
+    if (mr_window_take(connection, name, size))
+        return mr_link_submit(connection->link, request);
+
+    struct mr_answer answer = {.connection = connection, .session = session};
+    char *destination = strndup(name.data, name.size); /* the link takes the payload */
+    mr_status status = destination ? mr_answer_expect(&answer) : mr_out_of_memory();
+    request->token = answer.token;
+    if (status == MR_OK)
+        status = mr_answer_await(&answer, mr_link_submit(connection->link, request), MR_NEVER);
+    else
+        mr_payload_release(payload);
+    if (status == MR_OK)
+        mr_window_widen(connection, mr_text_of(destination), size);
+    free(destination);
+    return status;
+}
+
 static inline mr_status pass_on(mr_session *session, struct mr_request *request, bool transacted)
 {
-    return transacted ? mr_transaction_send(session, request)
-                      : mr_link_submit(session->connection->link, request);
+    mr_connection *connection = session->connection;
+    if (transacted)
+        return mr_transaction_send(session, request);
+    if (atomic_load_explicit(&connection->is_rationed, memory_order_relaxed) && !request->token)
+        return pass_on_rationed(session, request);
+    return mr_link_submit(connection->link, request);
 }
 
 static inline mr_status send_bytes(mr_session *session, struct mr_text destination,

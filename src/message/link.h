@@ -282,6 +282,10 @@ struct mr_pause {
     int64_t timeout;         /* the destination's sendTimeout */
 };
 
+enum {
+    MR_ORPHAN_COST = 4096 /* bytes, of a closed connection that is kept for its waiting sends */
+};
+
 enum mr_link_state {
     MR_LINK_LOST,        /* for good: evicted, too slow, or the broker stopped. Close the link */
     MR_LINK_INTERRUPTED, /* a failover link is reconnecting; earlier tags are stale */
@@ -305,6 +309,12 @@ struct mr_link_events {
     /* The token is 0 if the request had none. */
     void (*fail)(void *context, uint64_t token, mr_status status, const char *reason);
     void (*pause)(void *context, const struct mr_pause *pause);
+    /*
+     * Closed connections have left their share of memory waiting for room, or no longer. Meanwhile
+     * the client gives a token to any send that could add much to that. It begins only before a
+     * login's answer. If this is NULL, the broker refuses such sends.
+     */
+    void (*ration)(void *context, bool rationed);
     void (*state)(void *context, enum mr_link_state state, mr_status status, const char *reason);
     /* Answers MR_REQUEST_RECALL, with an empty value if there is no record. May be NULL. */
     void (*record)(void *context, const struct mr_record *record);

@@ -248,7 +248,9 @@ START_TEST(closed_connections_leave_a_bounded_amount_waiting)
         for (int i = 1; i <= KEPT + 3; i++) {
             char body[] = {(char)('0' + i), '\0'};
             struct probe *brief = connect_probe(.obeys_pauses = true);
-            assert_ok(tell(brief, sending(Q, body, .padding = SIZE)));
+            ck_assert_int_eq(tell(brief, sending(Q, body, .padding = SIZE)),
+                             i <= KEPT ? MR_OK : MR_EFULL);
+            put(brief, T, "healthy");
             close_probe(brief);
         }
         ck_assert_uint_eq(core_report().memory_waiting / SIZE, KEPT);

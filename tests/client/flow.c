@@ -1,6 +1,8 @@
 /* What a producer meets when there is no room, and how it hears of a send that failed later. */
+#include <stdlib.h>
 #include <string.h>
 
+#include "client/connection.h"
 #include "client/fixture.h"
 
 enum {
@@ -104,6 +106,68 @@ START_TEST(a_send_that_returned_ok_outlasts_its_connection_and_send_timeout)
 }
 END_TEST
 
+/* Fills the queue, and leaves one more send waiting that takes all of closed connections' share. */
+static void leave_a_huge_send_waiting(int mode)
+{
+    enum {
+        SHARE = 32 << 20 /* of the default memoryLimit */
+    };
+    char *body = calloc(1, SHARE);
+    ck_assert_ptr_nonnull(body);
+    mr_connection *connection = disown(connect_in(mode));
+    mr_session *session = session_on(connection, MR_ACK_AUTO);
+    assert_ok(send_large(session, QUEUE, -1));
+    assert_ok(mr_send_bytes(session, QUEUE, body, SHARE));
+    mr_connection_close(connection);
+    free(body);
+}
+
+START_TEST(a_program_that_connects_for_each_send_is_refused_and_loses_nothing)
+{
+    set_queues("memoryLimit", "8KiB");
+    set_queues("sendTimeout", "0");
+    leave_a_huge_send_waiting(_i);
+    for (int i = 0; i < 3; i++) {
+        mr_connection *brief = disown(connect_in(_i));
+        ck_assert_int_eq(send_large(session_on(brief, MR_ACK_AUTO), QUEUE, i), MR_EFULL);
+        ck_assert_ptr_nonnull(strstr(mr_last_error(), "memoryLimit"));
+        mr_connection_close(brief);
+    }
+    ck_assert_uint_eq(report_on(QUEUE).blocked_producers, 1);
+
+    /* What a healthy destination has taken buys nothing at the full one. */
+    mr_connection *connection = connect_in(_i);
+    mr_session *session = session_on(connection, MR_ACK_AUTO);
+    for (int i = 0; i < FLOOD; i++)
+        assert_ok(send_large(session, "/topic/healthy", i));
+    ck_assert_uint_lt(connection->last_number, FLOOD / 2); /* most of them needed no token */
+    ck_assert_int_eq(send_large(session, QUEUE, 0), MR_EFULL);
+
+    mr_consumer *consumer = consumer_on(session, QUEUE);
+    for (int i = 0; i < 2; i++) {
+        mr_message *message;
+        assert_ok(mr_receive(consumer, PATIENCE, &message));
+        mr_message_release(message);
+    }
+    eventually(!connection->is_rationed);
+    ck_assert_uint_eq(report_on(QUEUE).counts.enqueued, 2);
+}
+END_TEST
+
+START_TEST(close_wakes_a_rationed_send)
+{
+    set_queues("memoryLimit", "8KiB");
+    leave_a_huge_send_waiting(_i);
+    mr_connection *connection = disown(connect_in(_i));
+    struct background sender;
+    background_start(&sender, flood, session_on(connection, MR_ACK_AUTO));
+    eventually(report_on(QUEUE).blocked_producers == 2);
+    mr_connection_close(connection);
+    ck_assert_int_eq(background_join(&sender), MR_ECLOSED);
+    ck_assert_uint_eq(report_on(QUEUE).blocked_producers, 1);
+}
+END_TEST
+
 static struct latch flooded = LATCH_INIT;
 
 static mr_status flood_from_listener(mr_message *message, void *session)
@@ -187,6 +251,9 @@ void add_flow_tests(Suite *suite)
     tcase_add_loop_test(tcase, close_wakes_a_send_that_waits_for_room, 0, 2);
     tcase_add_loop_test(tcase, a_send_that_returned_ok_outlasts_its_connection_and_send_timeout, 0,
                         2);
+    tcase_add_loop_test(tcase, a_program_that_connects_for_each_send_is_refused_and_loses_nothing,
+                        0, 2);
+    tcase_add_loop_test(tcase, close_wakes_a_rationed_send, 0, 2);
     tcase_add_loop_test(tcase, a_listener_sends_more_than_any_mailbox_holds, 0, MODES);
     tcase_add_test(tcase, a_later_refusal_reaches_the_handler_before_close_returns);
     tcase_add_test(tcase, without_a_handler_the_next_send_reports_it);

@@ -367,6 +367,13 @@ static void on_pause(void *context, const struct mr_pause *pause)
     pthread_mutex_unlock(&vm->up_lock);
 }
 
+static void on_ration(void *context, bool rationed)
+{
+    struct vm *vm = context;
+    if (vm->events->ration)
+        vm->events->ration(vm->context, rationed);
+}
+
 static void on_state(void *context, enum mr_link_state state, mr_status status, const char *reason)
 {
     struct vm *vm = context;
@@ -405,6 +412,7 @@ static const struct mr_link_events vm_events = {
     .confirm = on_confirm,
     .fail = on_fail,
     .pause = on_pause,
+    .ration = on_ration,
     .state = on_state,
     .taken = on_taken,
 };

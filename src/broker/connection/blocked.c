@@ -7,7 +7,6 @@
 
 enum {
     BATCH = 1024,
-    ORPHAN_COST = 4096,       /* of a connection that is kept only for its waiting sends */
     SOCKET_BUFFERS = 64 << 20 /* more than both ends of a connection hold */
 };
 
@@ -16,6 +15,7 @@ struct line {
     struct mr_capacity_waiter waiter;
     struct mr_destination *destination; /* retained */
     struct mr_limit limit;              /* the latest that a send in this line met */
+    bool is_orphaned;
 };
 
 /* The client is told of a pause by the name that it used. */
@@ -140,6 +140,8 @@ static void leave_lines(struct mr_conn *conn, struct waiting *waiting)
         }
         mr_map_remove(&blocked->lines, mr_destination_name(line->destination));
         mr_destination_count_blocked(line->destination, -1);
+        if (line->is_orphaned)
+            mr_destination_count_orphans(line->destination, -1);
         mr_destination_release(line->destination);
         free(line);
     }
@@ -208,12 +210,66 @@ static void set_deadline(struct mr_conn *conn, struct waiting *send)
     }
 }
 
+static bool orphans_hold_their_share(const struct mr_memory *memory)
+{
+    return memory->in_orphans >= mr_memory_reserve(memory);
+}
+
+static void set_ration(struct mr_conn *conn, bool rationed)
+{
+    conn->blocked.is_rationed = rationed;
+    if (!conn->silent && conn->sink.events->ration)
+        conn->sink.events->ration(conn->sink.context, rationed);
+}
+
+static void review_ration(struct mr_conn *conn)
+{
+    struct mr_memory *memory = &conn->sink.shared->memory;
+    if (!conn->blocked.is_rationed || conn->state != MR_CONN_OPEN)
+        return;
+    mr_waiter_enlist(memory, &conn->waiter, &memory->rationed);
+    if (!orphans_hold_their_share(memory))
+        set_ration(conn, false);
+}
+
+void mr_blocked_begin_ration(struct mr_conn *conn)
+{
+    if (!orphans_hold_their_share(&conn->sink.shared->memory))
+        return;
+    set_ration(conn, true);
+    review_ration(conn);
+}
+
+/* A client that cannot ration itself may still be the first to leave sends at a destination. */
+static mr_status check_ration(struct mr_conn *conn, struct mr_destination *const *destinations,
+                              size_t count, const struct mr_limit *limit)
+{
+    struct mr_shared *shared = conn->sink.shared;
+    if (!conn->blocked.is_rationed || conn->sink.events->ration ||
+        !orphans_hold_their_share(&shared->memory))
+        return MR_OK;
+    for (size_t i = 0; i < count; i++)
+        if (mr_destination_has_orphans(destinations[i]))
+            return mr_shared_refuse(
+                shared, mr_fail(MR_EFULL,
+                                "%s, and an unconfirmed send cannot wait, since closed connections "
+                                "have left an eighth of the broker's memoryLimit waiting",
+                                limit->reason));
+    return MR_OK;
+}
+
 mr_status mr_blocked_add_send(struct mr_operation *operation, struct mr_payload *payload,
                               struct mr_transaction *transaction,
                               struct mr_destination *const *destinations, size_t count,
                               const struct mr_limit *limit)
 {
     struct mr_conn *conn = operation->conn;
+    mr_status status =
+        operation->token || transaction ? MR_OK : check_ration(conn, destinations, count, limit);
+    if (status != MR_OK) {
+        mr_payload_release(payload);
+        return status;
+    }
     struct waiting *send = join_lines(conn, destinations, count, limit);
     if (send)
         send->pause = open_pause(conn, mr_payload_field(payload, MR_FIELD_DESTINATION), limit);
@@ -263,6 +319,15 @@ mr_status mr_blocked_add_commit(struct mr_transaction *transaction, struct mr_bu
     return MR_OK;
 }
 
+static void refund_orphan(struct mr_conn *conn, size_t bytes)
+{
+    struct mr_memory *memory = &conn->sink.shared->memory;
+    conn->blocked.orphan_cost -= bytes;
+    memory->in_orphans -= bytes;
+    if (!orphans_hold_their_share(memory))
+        mr_waiters_wake(memory, &memory->rationed);
+}
+
 /* Removes a send whose payload has passed on and whose token is answered. */
 static void end_wait(struct mr_conn *conn, struct waiting *send, bool succeeded)
 {
@@ -276,11 +341,8 @@ static void end_wait(struct mr_conn *conn, struct waiting *send, bool succeeded)
     blocked->sends--;
     blocked->bytes -= send->cost;
     conn->sink.shared->memory.in_blocked_sends -= send->cost;
-    if (blocked->orphan_cost > 0) {
-        size_t refund = blocked->sends > 0 ? send->cost : blocked->orphan_cost;
-        blocked->orphan_cost -= refund;
-        conn->sink.shared->memory.in_orphans -= refund;
-    }
+    if (blocked->orphan_cost > 0)
+        refund_orphan(conn, blocked->sends > 0 ? send->cost : blocked->orphan_cost);
     leave_lines(conn, send);
     review_link_pause(conn);
     if (--pause->sends > 0)
@@ -359,6 +421,7 @@ static void time_out(struct mr_conn *conn, int64_t now)
 void mr_blocked_retry(struct mr_conn *conn)
 {
     struct mr_blocked_sends *blocked = &conn->blocked;
+    review_ration(conn);
     mr_transactions_continue_commit(conn);
     mr_list_take_all(&blocked->due, &blocked->tried);
     int budget = BATCH;
@@ -409,27 +472,16 @@ void mr_blocked_cancel(struct mr_conn *conn, struct mr_transaction *transaction)
     mr_lane_wake(&conn->sink.lane, MR_WAKE_POOL); /* the next in line may have room */
 }
 
-/*
- * A pause holds back only an open connection, so a program that connects for each send would never
- * be slowed. The connection that passes the bound keeps all its sends, and later ones keep none.
- */
-static void keep_within_bound(struct mr_conn *conn)
+static void count_as_orphan(struct mr_conn *conn)
 {
     struct mr_blocked_sends *blocked = &conn->blocked;
-    struct mr_shared *shared = conn->sink.shared;
-    size_t most = mr_memory_reserve(&shared->memory);
-    blocked->orphan_cost = blocked->bytes + ORPHAN_COST;
-    if (atomic_fetch_add(&shared->memory.in_orphans, blocked->orphan_cost) < most)
-        return;
-    mr_status status = mr_shared_refuse(
-        shared,
-        mr_fail(MR_EFULL, "%s, and closed connections have %zu bytes waiting already",
-                limit_of(mr_list_first(&blocked->all, struct waiting, node))->reason, most));
-    mr_log(MR_LOG_WARNING, "%zu messages from %s, which has gone, are dropped: %s", blocked->sends,
-           conn->sink.address, mr_last_error());
-    mr_list_each (send, &blocked->all, struct waiting, node)
-        if (send->pause)
-            refuse(conn, send, status);
+    size_t cursor = 0;
+    for (struct line *line; (line = mr_map_next(&blocked->lines, &cursor));) {
+        line->is_orphaned = true;
+        mr_destination_count_orphans(line->destination, 1);
+    }
+    blocked->orphan_cost = blocked->bytes + MR_ORPHAN_COST;
+    conn->sink.shared->memory.in_orphans += blocked->orphan_cost;
 }
 
 void mr_blocked_orphan(struct mr_conn *conn)
@@ -446,5 +498,5 @@ void mr_blocked_orphan(struct mr_conn *conn)
             set_deadline(conn, send);
     }
     if (conn->blocked.sends > 0 && conn->blocked.orphan_cost == 0)
-        keep_within_bound(conn);
+        count_as_orphan(conn);
 }

@@ -54,7 +54,7 @@ struct mr_conn {
     struct mr_link link;
     struct mr_sink sink; /* its lane retries whatever the connection waits for */
     struct mr_timer timer;
-    struct mr_waiter waiter;   /* waits for another connection's ids */
+    struct mr_waiter waiter;   /* waits for another connection's ids, or for its ration to end */
     struct mr_list id_waiters; /* who waits for this one's; guarded by the memory's lock */
 
     /* Fixed from the start. */

@@ -139,6 +139,8 @@ static void conclude(struct mr_conn *conn, mr_status status)
     if (status == MR_OK)
         conn->party = mr_party_join(conn->sink.shared,
                                     (struct mr_advice){MR_ADVICE_CONNECTION, .sink = &conn->sink});
+    if (status == MR_OK)
+        mr_blocked_begin_ration(conn);
     mr_conn_answer_locked(conn, conn->connect_token, status);
     if (status == MR_OK)
         repeat_loss(conn);

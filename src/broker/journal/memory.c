@@ -8,6 +8,7 @@ void mr_memory_init(struct mr_memory *memory, size_t limit)
 {
     *memory = (struct mr_memory){.limit = limit, .lock = PTHREAD_MUTEX_INITIALIZER};
     mr_list_init(&memory->waiters);
+    mr_list_init(&memory->rationed);
     mr_list_init(&memory->level_waiters.list);
 }
 

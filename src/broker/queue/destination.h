@@ -122,7 +122,7 @@ struct mr_destination {
     uint64_t number;
 
     struct mr_buffer old_pools; /* the lane's earlier executors; changed by configuring */
-    atomic_size_t pins, blocked_producers;
+    atomic_size_t pins, blocked_producers, orphans;
     struct mr_log_gate full_gate, failure_gate;
     struct mr_list waiters;                /* for `bytes` to fall; guarded by the memory's lock */
     struct mr_level_waiters level_waiters; /* for `bytes` to fall far enough */

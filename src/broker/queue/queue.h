@@ -127,6 +127,10 @@ bool mr_destination_read_oldest(struct mr_destination *destination);
 void mr_destination_count_blocked(struct mr_destination *destination, int producers);
 void mr_destination_count_timeout(struct mr_destination *destination);
 
+/* Orphans are the blocked producers whose connections have closed. */
+void mr_destination_count_orphans(struct mr_destination *destination, int orphans);
+bool mr_destination_has_orphans(const struct mr_destination *destination);
+
 /*
  * Keeps a destination's delayed messages from falling due until the resume, and waits for those
  * that just have. False, with nothing to resume, if it has none.

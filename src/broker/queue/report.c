@@ -143,6 +143,16 @@ void mr_destination_count_blocked(struct mr_destination *destination, int produc
     destination->blocked_producers += (size_t)producers;
 }
 
+void mr_destination_count_orphans(struct mr_destination *destination, int orphans)
+{
+    destination->orphans += (size_t)orphans;
+}
+
+bool mr_destination_has_orphans(const struct mr_destination *destination)
+{
+    return destination->orphans > 0;
+}
+
 void mr_destination_count_timeout(struct mr_destination *destination)
 {
     pthread_mutex_lock(&destination->lock);
