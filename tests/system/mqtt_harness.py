@@ -8,8 +8,6 @@ from mqtt_wire import V5, encode, encode_connect, string
 MQTT = "mqtt://127.0.0.1:0"
 KEPT = {"clean": False, "session_expiry": 600}
 
-mqtt_wire.PATIENCE = harness.PATIENCE
-
 
 def with_login(hello, user, password):
     """Adds a user name and a password to a CONNECT packet."""

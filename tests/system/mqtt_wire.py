@@ -6,18 +6,24 @@ for its flags, lengths and properties, so every case tests the broker's encoder 
 
 import itertools
 import socket
-import sys
 import time
-import traceback
 import uuid
-from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 
-PATIENCE = 6.0  # seconds allowed for something that must happen
-QUIET = 0.5  # seconds of watching for something that must not happen
-WORKERS = 64  # more than any suite has cases, so the slowest case sets the pace
+from wire import (
+    PATIENCE,
+    QUIET,
+    WORKERS,
+    Connection,
+    Failure,
+    check,
+    equal,
+    run_case,
+    run_from_command_line,
+)
+from wire import numbers as numbers
 
 V3, V5 = 4, 5  # the protocol levels of 3.1.1 and 5
 BOTH = (V3, V5)
@@ -64,25 +70,8 @@ BY_IDENTIFIER = {number: (name, form) for name, (number, form) in PROPERTIES.ite
 REPEATABLE = {"user", "subscription_ids"}  # these are lists
 
 
-class Failure(Exception):
-    """The broker did something that the specification forbids."""
-
-
-def check(condition, cause):
-    if not condition:
-        raise Failure(cause)
-
-
-def equal(got, wanted, what="value"):
-    check(got == wanted, f"{what}: got {got!r:.300}, wanted {wanted!r:.300}")
-
-
 def bodies(packets):
     return [packet.payload.decode(errors="replace") for packet in packets]
-
-
-def numbers(*bounds):
-    return [str(n) for n in range(*bounds)]
 
 
 # Encoding
@@ -257,40 +246,16 @@ def decode(data, version):
     return packet
 
 
-class Client:
-    """One connection. PUBLISH packets wait in an inbox while replies are awaited."""
+class Client(Connection):
+    bodies = staticmethod(bodies)
 
     def __init__(self, port, version):
-        self.socket = socket.create_connection(("127.0.0.1", port), PATIENCE)
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        super().__init__(port)
         self.version = version
         self.connack = None
-        self.closed = False
-        self.buffer = bytearray()
-        self.inbox = deque()
         self.ids = itertools.cycle(range(1, 65536))
 
     # Bytes and packets
-
-    def write(self, data):
-        self.socket.settimeout(PATIENCE)
-        self.socket.sendall(data)
-
-    def fill(self, deadline):
-        """Reads more bytes; false at the deadline or at the end of the stream."""
-        left = deadline - time.monotonic()
-        if self.closed or left <= 0:
-            return False
-        self.socket.settimeout(left)
-        try:
-            data = self.socket.recv(1 << 18)
-        except TimeoutError:
-            return False
-        except ConnectionError:
-            data = b""
-        self.buffer += data
-        self.closed = not data
-        return bool(data)
 
     def parse(self):
         """Takes one whole packet from the buffer, if there is one."""
@@ -304,14 +269,6 @@ class Client:
         data = bytes(self.buffer[:end])
         del self.buffer[:end]
         return decode(data, self.version)
-
-    def read(self, seconds=PATIENCE):
-        """The next packet of any kind, or None."""
-        deadline = time.monotonic() + seconds
-        while not (packet := self.parse()):
-            if not self.fill(deadline):
-                return None
-        return packet
 
     def expect(self, kind, id=0):
         """The next packet other than PUBLISH, which must be of this kind and identifier."""
@@ -327,9 +284,6 @@ class Client:
         packet = self.expect(kind, id)
         check(packet.code < 0x80, f"refused: {packet}")
 
-    def silence(self):
-        return "connection closed" if self.closed else "timed out"
-
     def expect_close(self, seconds=PATIENCE):
         """The broker closes. It may first send a CONNACK or DISCONNECT that reports an error."""
         deadline = time.monotonic() + seconds
@@ -342,10 +296,6 @@ class Client:
     def closes_on(self, data):
         self.write(data)
         self.expect_close()
-
-    def drop(self):
-        """Closes the socket without DISCONNECT."""
-        self.socket.close()
 
     def hang_up(self):
         """Ends the stream without DISCONNECT, and waits until the broker has noticed."""
@@ -443,39 +393,12 @@ class Client:
                 self.ack(packet)
         return packet
 
-    def take(self, count, ack=True):
-        packets, deadline = [], time.monotonic() + PATIENCE
-        while len(packets) < count:
-            packet = self.poll(deadline - time.monotonic(), ack)
-            if not packet:
-                got = f"{len(packets)} of {count} messages {bodies(packets[:10])!r:.200}"
-                raise Failure(f"got {got}: {self.silence()}")
-            packets.append(packet)
-        return packets
-
-    def message(self, ack=True):
-        return self.take(1, ack)[0]
-
     def rest(self, ack=True):
         """Whatever arrives until there is a pause."""
         packets, deadline = [], time.monotonic() + PATIENCE
         while packet := self.poll(QUIET, ack):
             check(time.monotonic() < deadline, "messages keep coming")
             packets.append(packet)
-        return packets
-
-    def quiet(self, seconds=QUIET):
-        """Nothing arrives for a while, and the connection stays open."""
-        if packet := self.poll(seconds, ack=False):
-            raise Failure(f"unexpected {packet}")
-        check(not self.closed, "the broker closed the connection")
-
-    def gets(self, texts, ordered=True):
-        """Exactly these payloads arrive, and no more."""
-        packets = self.take(len(texts))
-        arrange = list if ordered else sorted
-        equal(arrange(bodies(packets)), arrange(texts), "payloads")
-        self.quiet()
         return packets
 
 
@@ -566,41 +489,18 @@ class Suite:
 
     @staticmethod
     def attempt(function, port, version):
-        """Runs one case; returns why it failed, or None."""
-        scene = Scene(port, version)
-        try:
-            function(scene)
-            return None
-        except Exception as error:
-            line = traceback.extract_tb(error.__traceback__)[1].lineno
-            cause = error if isinstance(error, Failure) else repr(error)
-            return f"FAIL {function.__name__}{LABELS[version]} (line {line}): {cause}"
-        finally:
-            scene.tidy()
+        return run_case(function, Scene(port, version), LABELS[version])
 
-    def main(self):
-        if len(sys.argv) < 2 or not sys.argv[1].isdigit():
-            print(f"usage: {sys.argv[0]} PORT [NAME_SUBSTRING...]", file=sys.stderr)
-            return 2
-        port, parts = int(sys.argv[1]), sys.argv[2:] or [""]
-        runs = [
-            (case, version)
-            for case, versions in self.cases.items()
-            for version in versions
-            if any(part in case.__name__ + LABELS[version] for part in parts)
-        ]
-        chosen = {case for case, _ in runs}
-        if not chosen:
-            print("no case has such a name", file=sys.stderr)
-            return 2
-        failed = set()
+    def run(self, port, is_chosen):
         with ThreadPoolExecutor(WORKERS) as pool:
             for version in BOTH:
-                cases = [case for case, wanted in runs if wanted == version]
+                cases = [
+                    case
+                    for case, versions in self.cases.items()
+                    if version in versions and is_chosen(case.__name__ + LABELS[version])
+                ]
                 reports = pool.map(partial(self.attempt, port=port, version=version), cases)
-                for case, report in zip(cases, reports, strict=True):
-                    if report:
-                        failed.add(case)
-                        print(report, flush=True)
-        print(f"{len(chosen) - len(failed)} passed, {len(failed)} failed")
-        return 1 if failed else 0
+                yield from zip(cases, reports, strict=True)
+
+    def main(self):
+        return run_from_command_line(self.run)
