@@ -60,8 +60,9 @@ static const struct mr_setting service[] = {
 
 #define OPTIONS struct mr_broker_options
 static const struct mr_setting broker[] = {
-    ROW("memoryLimit", memory_limit, "256MiB", "The most memory for all messages together.",
-        SIZE_FROM(1), LIVE),
+    ROW("memoryLimit", memory_limit, "256MiB",
+        "The most memory for all messages, destinations and subscriptions together.", SIZE_FROM(1),
+        LIVE),
     ROW("storeLimit", store_limit, "unlimited",
         "The most room that messages may take in the store. Past it, producers wait.", SIZE_FROM(1),
         OR_UNLIMITED),
@@ -135,9 +136,10 @@ static const struct mr_setting broker[] = {
         "decides.",
         TIME_FROM(0)),
     ROW("mqttMaxBacklog", mqtt_max_backlog, "4GiB",
-        "The most that may wait for all MQTT clients that are away, who also get no more than half "
-        "of storeLimit, or of memoryLimit without a store. Past that, the sessions with the "
-        "largest backlogs end. With unlimited none does, and producers wait for room.",
+        "The most bytes of messages that may wait for all MQTT clients that are away. They also "
+        "get no more than half of storeLimit, or half of memoryLimit without a store. Past that, "
+        "the sessions with the largest backlogs end. With unlimited, no session ends for its "
+        "backlog, and producers wait for room.",
         SIZE_FROM(1), OR_UNLIMITED),
     ROW("mqttMaxInflight", mqtt_max_inflight, "1000",
         "The most unacknowledged messages that one MQTT client may hold.", COUNT(1, 65535)),
@@ -277,8 +279,8 @@ static const struct mr_setting bridge[] = {
     ROW("selector", selector, NULL, "Carry only the messages that match this selector.",
         TYPE(STRING)),
     ROW("remotePrefix", remote_prefix, NULL,
-        "A prefix that each destination's name has on the other broker. It ends with a dot, as in "
-        "edge1.",
+        "A prefix that each destination's name has on the other broker. It must end with a dot. "
+        "With edge1. as the prefix, the queue orders is named edge1.orders there.",
         TYPE(STRING)),
     ROW("pullEmpty", pull_empty, "false",
         "Pull empty messages from a broker that is not Millrace. ActiveMQ also shows map, stream "
