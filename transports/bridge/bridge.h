@@ -67,7 +67,7 @@ enum mr_bridge_skip {
     MR_BRIDGE_SKIPS
 };
 
-/* See flow.c. */
+/* See flow.c and batch.c. */
 struct mr_bridge_flow {
     struct mr_list node, due_node;
     uint64_t number;
@@ -268,14 +268,16 @@ void mr_bridge_flow_on_answer(struct mr_bridge_flow *flow, uint64_t token, mr_st
 /* `reason` is NULL once there is room again. */
 void mr_bridge_flow_on_pause(struct mr_bridge_flow *flow, const char *reason);
 
-/* Sends the next batch of each flow that is due. */
-void mr_bridge_flows_send(struct mr_bridge_end *to);
-
 /* Whether a batch or a settlement is on its way. */
 bool mr_bridge_flows_await_answers(const struct mr_bridge_end *to);
 
 /* Acts on the passing of time, which may free the flow. */
 void mr_bridge_flow_review(struct mr_bridge_flow *flow);
+
+/* ---- batch.c */
+
+/* Sends the next batch of each flow that is due. */
+void mr_bridge_flows_send(struct mr_bridge_end *to);
 
 /* The far side has hung up over a frame that was too large, so one of the batches' is held back. */
 void mr_bridge_flows_blame(struct mr_bridge *bridge);
