@@ -41,12 +41,9 @@ void mr_core_count_refusal(struct mr_core *core)
     mr_shared_refuse(&core->shared, MR_ELIMIT);
 }
 
-bool mr_core_has_record(struct mr_core *core, struct mr_text key)
+struct mr_payload *mr_core_get_record(struct mr_core *core, struct mr_text key)
 {
-    struct mr_payload *record = mr_records_get(&core->shared.records, key, NULL);
-    bool exists = record != NULL;
-    mr_payload_release(record);
-    return exists;
+    return mr_records_get(&core->shared.records, key, NULL);
 }
 
 mr_status mr_core_post_record(struct mr_core *core, const struct mr_record *record)

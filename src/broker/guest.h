@@ -31,8 +31,11 @@ uint64_t mr_core_next_sequence(struct mr_core *core);
 /* Counts and logs the refusal by a limit that mr_last_error describes. */
 void mr_core_count_refusal(struct mr_core *core);
 
-/* A change shows here at once, and is undone if the store refuses it. */
-bool mr_core_has_record(struct mr_core *core, struct mr_text key);
+/*
+ * A retained payload whose body is the record's value, or NULL. A change shows here at once, and is
+ * undone if the store refuses it.
+ */
+struct mr_payload *mr_core_get_record(struct mr_core *core, struct mr_text key);
 
 /* The store hears of these two in their order, and is asked until it agrees. Hold wakes. */
 mr_status mr_core_post_record(struct mr_core *core, const struct mr_record *record);

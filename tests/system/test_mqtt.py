@@ -75,6 +75,64 @@ class Restarts(mqtt_harness.TestCase):
         self.assertEqual((again.payload, again.id, again.dup), (b"open", unanswered.id, True))
         self.assert_next(subscriber, "t", [])
 
+    def leave_unacknowledged(self, name, qos):
+        """Unsubscribes with two messages in flight, and more behind them."""
+        client = self.resume(name, False, receive_maximum=2)
+        client.subscribe(name, qos, subscription_ids=7)
+        self.device().publish_all(name, numbers(6), qos)
+        begun = client.take(2, ack=False)
+        client.unsubscribe(name)
+        return client, begun
+
+    def assert_resent(self, client, begun):
+        again = client.take(len(begun), ack=False)
+        for first, second in zip(begun, again, strict=True):
+            for part in ("topic", "payload", "id", "qos", "properties"):
+                self.assertEqual(getattr(second, part), getattr(first, part))
+            self.assertTrue(second.dup)
+
+    def test_what_is_unacknowledged_at_unsubscribe_is_completed_later(self):
+        for qos, restarts in ((1, False), (2, False), (1, True), (2, True)):
+            name = f"t{qos}{restarts}"
+            client, begun = self.leave_unacknowledged(name, qos)
+            client.drop()
+            self.device().publish(name, "too late")
+            if restarts:
+                self.server.restart(signal.SIGKILL)
+            client = self.resume(name, True)
+            self.assert_resent(client, begun)
+            client.ack(begun[0])
+            client.ping()
+
+            client = self.resume(name, True)
+            self.assert_resent(client, begun[1:])
+            client.ack(begun[1])
+            self.assert_next(client.subscribe(name, 0), name, [])
+            self.server.restart(signal.SIGKILL)
+            self.assert_next(self.resume(name, True), name, [])
+
+    def test_what_is_unacknowledged_at_unsubscribe_is_completed_at_once(self):
+        for qos in (1, 2):
+            name = f"t{qos}"
+            client, begun = self.leave_unacknowledged(name, qos)
+            for message in begun:
+                client.ack(message)
+            self.assert_next(client.subscribe(name, 0), name, [])
+            self.server.restart(signal.SIGKILL)
+            self.assert_next(self.resume(name, True), name, [])
+
+    def test_an_unsubscribe_that_overtakes_the_resent_messages_loses_none(self):
+        client = self.resume("a", False).subscribe("t", 2)
+        self.device().publish_all("t", numbers(5), 2)
+        begun = client.take(5, ack=False)
+        self.server.restart(signal.SIGKILL)
+        self.resume("a", True, receive_maximum=1).unsubscribe("t")
+        client = self.resume("a", True)
+        self.assertCountEqual(
+            [(message.id, message.payload) for message in client.take(5, ack=False)],
+            [(message.id, message.payload) for message in begun],
+        )
+
     def test_a_will_that_a_kill_prevented_is_sent_once_after_the_restart(self):
         self.device(will=Will("status", "polite")).disconnect()
         self.device(will=Will("status", "cut off"))
@@ -132,6 +190,13 @@ class Sessions(mqtt_harness.TestCase):
             self.device("twin")
         self.server.stop()
         self.assertIn(self.server.log.count("has taken over its client id twin"), range(1, 5))
+
+    def test_clients_that_fall_silent_together_do_not_flood_the_log(self):
+        self.start()
+        for client in [self.device(keep_alive=1) for _ in range(30)]:
+            client.expect_close(harness.PATIENCE)
+        self.server.stop()
+        self.assertIn(self.server.log.count("no heart-beat or other input"), range(1, 5))
 
 
 class FailingStore(mqtt_harness.TestCase):

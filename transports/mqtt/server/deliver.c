@@ -133,7 +133,7 @@ void mr_mqtt_forget_locked(struct mr_mqtt_peer *peer, struct mr_mqtt_outgoing *o
 static inline bool needs_record(const struct mr_mqtt_peer *peer,
                                 const struct mr_mqtt_outgoing *outgoing)
 {
-    return outgoing->sending.qos == 2 && peer->session->kept;
+    return outgoing->sending.qos == 2 && peer->session->kept && !outgoing->is_saved;
 }
 
 /* Gives a message its place in the window, and its packet identifier. False if there is no room. */
@@ -170,7 +170,7 @@ static void send_locked(struct mr_mqtt_peer *peer, struct mr_buffer *outbox,
         mr_list_append(&peer->session->inflight, &outgoing->node);
         return;
     }
-    if (skipped && needs_record(peer, outgoing))
+    if (skipped && peer->session->kept && mr_mqtt_has_record(outgoing))
         mr_buffer_append(skipped, outgoing, sizeof *outgoing);
     settle_later_locked(peer, outgoing->subscription, outgoing->tag);
     mr_mqtt_forget_locked(peer, outgoing);
@@ -192,13 +192,15 @@ static struct mr_mqtt_outgoing *start_locked(struct mr_mqtt_peer *peer, uint64_t
         sending.qos = outgoing->sending.qos;
     }
     sending.dup = outgoing || (sending.qos == 1 && delivery->count > 1 && peer->session->has_gaps);
+    bool is_saved = outgoing && outgoing->is_saved;
     if (!outgoing && !(outgoing = malloc(sizeof *outgoing)))
         return NULL;
     *outgoing = (struct mr_mqtt_outgoing){.subscription = subscription,
                                           .tag = delivery->tag,
                                           .sequence = sequence,
                                           .sending = sending,
-                                          .stage = sending.qos ? MR_MQTT_QUEUED : MR_MQTT_READY};
+                                          .stage = sending.qos ? MR_MQTT_QUEUED : MR_MQTT_READY,
+                                          .is_saved = is_saved};
     mr_list_init(&outgoing->node);
     return outgoing;
 }
@@ -225,6 +227,20 @@ static void deliver_locked(struct mr_mqtt_peer *peer, struct mr_buffer *outbox,
         outgoing->payload = mr_payload_retain(delivery->payload);
         mr_list_append(&peer->waiting, &outgoing->node);
     }
+}
+
+/* A filter that is leaving sends only what an earlier connection began, and is never stopped. */
+__attribute__((cold)) static void collect_locked(struct mr_mqtt_peer *peer,
+                                                 struct mr_buffer *outbox,
+                                                 const struct mr_mqtt_filter *filter,
+                                                 const struct mr_delivery *delivery)
+{
+    struct mr_payload *payload = delivery->payload;
+    if (!mr_mqtt_collect_locked(peer, payload))
+        settle_later_locked(peer, filter->number, delivery->tag);
+    else if (mr_idmap_get(&peer->inherited,
+                          mr_mqtt_inherited_key(filter->number, payload->sequence)))
+        deliver_locked(peer, outbox, filter, delivery);
 }
 
 /* QoS 0 needs nothing of the session, and so not its lock either. */
@@ -261,14 +277,21 @@ bool mr_mqtt_on_deliver(void *context, void *consumer, const struct mr_delivery 
 
     pthread_mutex_lock(&peer->session->lock);
     struct mr_buffer *outbox = mr_stream_lock(stream);
-    for (size_t i = 0; i < count && !peer->settlements.failed; i++)
-        deliver_locked(peer, outbox, filter, &deliveries[i]);
+    bool is_leaving = mr_mqtt_is_leaving_locked(peer, filter->number);
+    for (size_t i = 0; i < count && !peer->settlements.failed; i++) {
+        if (is_leaving)
+            collect_locked(peer, outbox, filter, &deliveries[i]);
+        else
+            deliver_locked(peer, outbox, filter, &deliveries[i]);
+    }
     bool has_space = mr_stream_unlock_paced(stream), waits = !mr_list_is_empty(&peer->waiting);
     peer->stalled |= waits;
+    if (is_leaving)
+        mr_mqtt_review_collecting_locked(peer, false);
     if (waits || peer->settlements.size || peer->settlements.failed)
         mr_stream_wake(stream);
     pthread_mutex_unlock(&peer->session->lock);
-    return has_space && !waits;
+    return is_leaving || (has_space && !waits);
 }
 
 /* What the loop submits once it has unlocked the session. */

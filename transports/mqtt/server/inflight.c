@@ -3,7 +3,8 @@
  *
  * A session keeps no message. The broker takes back what a connection leaves, and delivers it again
  * to the next, which knows it by its sequence number and sends it under its old packet identifier.
- * One that does not come back, because it has expired or its PUBREC was stored, is released.
+ * One that does not come back, because it has expired or its PUBREC was stored, is released. Those
+ * of a filter that was unsubscribed are the exception: see unfinished.c.
  */
 #include <stdlib.h>
 
@@ -97,7 +98,7 @@ void mr_mqtt_on_ack(struct mr_mqtt_peer *peer, const struct mr_mqtt_packet *pack
         mr_server_batch_ack(&peer->server, &settle);
     if (effect == RECEIVES) {
         receive(peer, &copy, &settle);
-    } else if (copy.sending.qos == 2 && session->kept) {
+    } else if (session->kept && mr_mqtt_has_record(&copy)) {
         struct mr_mqtt_record record = {0};
         mr_mqtt_record_sent(&record, session, &copy, false);
         mr_mqtt_record_post(&record, peer->server.core);
@@ -123,6 +124,8 @@ void mr_mqtt_end_inherited(struct mr_mqtt_peer *peer, uint64_t subscription)
     mr_list_each (outgoing, &session->inflight, struct mr_mqtt_outgoing, node)
         if (outgoing->stage == MR_MQTT_INHERITED && outgoing->subscription == subscription)
             give_up_on_locked(peer, outgoing);
+    if (mr_mqtt_is_leaving_locked(peer, subscription))
+        mr_mqtt_review_collecting_locked(peer, true);
     pthread_mutex_unlock(&session->lock);
 }
 
@@ -159,7 +162,10 @@ mr_status mr_mqtt_resume_inflight(struct mr_mqtt_peer *peer)
         uint64_t number = (uintptr_t)item;
         struct mr_request flush = {MR_REQUEST_FLUSH, .subscription = number};
         mr_mqtt_open_filter(peer, number);
-        if (mr_server_submit(&peer->server, &flush, (struct mr_note){0}) == MR_ENOTFOUND)
+        if (mr_server_submit(&peer->server, &flush, (struct mr_note){0}) != MR_ENOTFOUND)
+            continue;
+        has_memory = mr_mqtt_resume_unfinished(peer, number) == MR_OK;
+        if (has_memory)
             mr_mqtt_end_inherited(peer, number);
     }
     mr_idmap_free(&numbers);

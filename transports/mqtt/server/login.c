@@ -354,6 +354,7 @@ bool mr_mqtt_on_logged_out(struct mr_server *server, mr_status status)
     struct mr_mqtt_session *session = peer->session;
     if (session)
         mr_mqtt_suspend_inflight(peer);
+    mr_mqtt_free_leaving(peer);
     mr_mqtt_free_job(peer);
     pthread_mutex_lock(&peer->table->lock);
     if (session) {

@@ -46,9 +46,10 @@ struct mr_mqtt_peer {
     uint64_t acks_dropped;           /* before its start */
 
     /* Guarded by the session's lock. */
-    struct mr_list waiting;       /* of struct mr_mqtt_outgoing, in the order of delivery */
-    struct mr_idmap inherited;    /* those at MR_MQTT_INHERITED, by subscription and sequence */
-    struct mr_buffer settlements; /* for the loop to submit */
+    struct mr_list waiting;          /* of struct mr_mqtt_outgoing, in the order of delivery */
+    struct mr_idmap inherited;       /* those at MR_MQTT_INHERITED, by subscription and sequence */
+    struct mr_buffer settlements;    /* for the loop to submit */
+    struct mr_mqtt_leaving *leaving; /* or NULL. The loop alone sets it; see unfinished.c */
     size_t in_window;
     bool stalled; /* a subscription was stopped because its messages wait */
 
@@ -176,6 +177,24 @@ void mr_mqtt_end_inherited(struct mr_mqtt_peer *peer, uint64_t subscription);
 
 /* Once the link has closed: leaves what has a packet identifier for the next connection. */
 void mr_mqtt_suspend_inflight(struct mr_mqtt_peer *peer);
+
+/* ---- unfinished.c: what is unacknowledged when a durable filter is unsubscribed. */
+
+/* Two steps, after which the filter may go. It is leaving from the first until it is freed. */
+mr_status mr_mqtt_collect_unfinished(struct mr_mqtt_peer *peer,
+                                     const struct mr_mqtt_filter *filter);
+void mr_mqtt_save_unfinished(struct mr_mqtt_peer *peer);
+void mr_mqtt_free_leaving(struct mr_mqtt_peer *peer);
+
+/* These three are for the link's events. The last two need a subscription that is leaving. */
+bool mr_mqtt_is_leaving_locked(const struct mr_mqtt_peer *peer, uint64_t subscription);
+/* False if the message is not one of those that are unacknowledged. */
+bool mr_mqtt_collect_locked(struct mr_mqtt_peer *peer, struct mr_payload *payload);
+/* Lets the next step begin if no more of them will come. Do not hold the outbox's lock. */
+void mr_mqtt_review_collecting_locked(struct mr_mqtt_peer *peer, bool is_flushed);
+
+/* Sends again what was saved of a subscription that has gone. */
+mr_status mr_mqtt_resume_unfinished(struct mr_mqtt_peer *peer, uint64_t subscription);
 
 static inline uint64_t mr_mqtt_inherited_key(uint64_t subscription, uint64_t sequence)
 {

@@ -239,9 +239,12 @@ mr_status mr_mqtt_resume_received(struct mr_mqtt_peer *peer)
         uint16_t each = mr_buffer_items(&undecided, uint16_t)[i];
         mr_mqtt_record_received(&record, session, each, false);
         failed = record.key.failed;
-        if (!failed)
-            decide_id(session, each,
-                      mr_core_has_record(peer->server.core, mr_buffer_text(&record.key)));
+        if (!failed) {
+            struct mr_payload *kept =
+                mr_core_get_record(peer->server.core, mr_buffer_text(&record.key));
+            decide_id(session, each, kept != NULL);
+            mr_payload_release(kept);
+        }
         mr_mqtt_record_free(&record);
     }
     mr_buffer_free(&undecided);

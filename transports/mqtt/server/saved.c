@@ -30,6 +30,15 @@ static void put_bytes(struct mr_mqtt_record *record, const char *name, struct mr
                                                                  {MR_VALUE_BYTES, .text = bytes}});
 }
 
+static void put_payload(struct mr_mqtt_record *record, const char *name,
+                        const struct mr_payload *payload)
+{
+    struct mr_buffer encoded = {0};
+    record->value.failed |= !mr_payload_encode(payload, &encoded);
+    put_bytes(record, name, mr_buffer_text(&encoded));
+    mr_buffer_free(&encoded);
+}
+
 static int64_t get_number(struct mr_text packed, const char *name)
 {
     struct mr_value value;
@@ -55,11 +64,8 @@ void mr_mqtt_record_session(struct mr_mqtt_record *record, const struct mr_mqtt_
     put_bytes(record, "user", mr_text_of(session->user));
     if (!session->will)
         return;
-    struct mr_buffer will = {0};
-    record->value.failed |= !mr_payload_encode(session->will, &will);
-    put_bytes(record, "will", mr_buffer_text(&will));
+    put_payload(record, "will", session->will);
     put_number(record, "willDelay", session->will_delay);
-    mr_buffer_free(&will);
 }
 
 void mr_mqtt_record_filter(struct mr_mqtt_record *record, const struct mr_mqtt_session *session,
@@ -91,6 +97,34 @@ void mr_mqtt_record_sent(struct mr_mqtt_record *record, const struct mr_mqtt_ses
     put_number(record, "subscription", (int64_t)outgoing->subscription);
     put_number(record, "sequence", (int64_t)outgoing->sequence);
     put_number(record, "released", outgoing->stage == MR_MQTT_RELEASING);
+}
+
+void mr_mqtt_record_unfinished(struct mr_mqtt_record *record, const struct mr_mqtt_session *session,
+                               const struct mr_mqtt_outgoing *outgoing,
+                               const struct mr_payload *payload)
+{
+    mr_mqtt_record_sent(record, session, outgoing, true);
+    put_number(record, "qos", outgoing->sending.qos);
+    put_number(record, "retain", outgoing->sending.retain);
+    put_number(record, "identifier", outgoing->sending.subscription_id);
+    put_payload(record, "message", payload);
+}
+
+mr_status mr_mqtt_read_unfinished(const struct mr_mqtt_session *session, uint16_t id,
+                                  struct mr_payload **out)
+{
+    struct mr_mqtt_record name = {0};
+    mr_mqtt_record_sent(&name, session, &(struct mr_mqtt_outgoing){.sending.id = id}, false);
+    bool failed = name.key.failed;
+    struct mr_payload *record =
+        failed ? NULL : mr_core_get_record(session->table->core, mr_buffer_text(&name.key));
+    if (record) {
+        struct mr_text message = get_bytes(mr_payload_field(record, MR_FIELD_BODY), "message");
+        failed = message.data && mr_payload_decode(message, out) == MR_ENOMEM;
+    }
+    mr_payload_release(record);
+    mr_mqtt_record_free(&name);
+    return failed ? mr_out_of_memory() : MR_OK;
 }
 
 void mr_mqtt_record_share(struct mr_mqtt_record *record, const char *filter, bool exists)
@@ -181,10 +215,15 @@ static bool restore_sent(struct mr_mqtt_session *session, struct mr_text item, s
         free(outgoing);
         return false;
     }
+    bool is_saved = get_bytes(value, "message").data != NULL;
     *outgoing = (struct mr_mqtt_outgoing){
         .subscription = (uint64_t)get_number(value, "subscription"),
         .sequence = (uint64_t)get_number(value, "sequence"),
-        .sending = {.id = id_of(item), .qos = 2},
+        .sending = {.id = id_of(item),
+                    .qos = get_number(value, "qos") == 1 ? 1 : 2,
+                    .retain = get_number(value, "retain") != 0,
+                    .subscription_id = (uint32_t)get_number(value, "identifier")},
+        .is_saved = is_saved,
         .stage = get_number(value, "released") ? MR_MQTT_RELEASED : MR_MQTT_INHERITED};
     mr_list_append(&session->inflight, &outgoing->node);
     note_number(session, outgoing->subscription);

@@ -82,7 +82,14 @@ struct mr_mqtt_outgoing {
     uint64_t sequence; /* the payload's, by which a later delivery of it is known */
     struct mr_mqtt_sending sending;
     enum mr_mqtt_stage stage;
+    bool is_saved; /* its record holds the message itself, because its filter has gone */
 };
+
+/* In a kept session, whether a message that has a packet identifier has a record too. */
+static inline bool mr_mqtt_has_record(const struct mr_mqtt_outgoing *outgoing)
+{
+    return outgoing->sending.qos == 2 || outgoing->is_saved;
+}
 
 /* A value in `received`: its own key, and whether the broker has confirmed the message. */
 static inline void *mr_mqtt_receipt(uint16_t id, bool is_taken)
@@ -205,12 +212,19 @@ void mr_mqtt_record_received(struct mr_mqtt_record *record, const struct mr_mqtt
                              uint16_t id, bool exists);
 void mr_mqtt_record_sent(struct mr_mqtt_record *record, const struct mr_mqtt_session *session,
                          const struct mr_mqtt_outgoing *outgoing, bool exists);
+void mr_mqtt_record_unfinished(struct mr_mqtt_record *record, const struct mr_mqtt_session *session,
+                               const struct mr_mqtt_outgoing *outgoing,
+                               const struct mr_payload *payload);
 void mr_mqtt_record_share(struct mr_mqtt_record *record, const char *filter, bool exists);
 
 void mr_mqtt_record_free(struct mr_mqtt_record *record);
 
 /* Frees the record, and has it stored without waiting. A failure is logged. Hold wakes. */
 void mr_mqtt_record_post(struct mr_mqtt_record *record, struct mr_core *core);
+
+/* Leaves *out alone if the record of that packet identifier holds no message. */
+mr_status mr_mqtt_read_unfinished(const struct mr_mqtt_session *session, uint16_t id,
+                                  struct mr_payload **out);
 
 mr_status mr_mqtt_sessions_restore_locked(struct mr_mqtt_sessions *table);
 

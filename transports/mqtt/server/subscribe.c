@@ -276,6 +276,41 @@ static void subscribe(struct mr_mqtt_peer *peer, struct mr_text text, uint8_t op
         add_filter(peer, text, source, options, wants_retained);
 }
 
+/* The client no longer wants these messages, so a failure to save them does not keep its filter. */
+static void finish_leaving(struct mr_mqtt_peer *peer)
+{
+    static struct mr_log_gate gate;
+    uint64_t number = peer->job->filter->number;
+    if (mr_mqtt_take_refusal(peer) != MR_OK)
+        mr_log(mr_log_gate_pass(&gate) ? MR_LOG_WARNING : MR_LOG_DEBUG,
+               "the MQTT client %s will not be sent again what it left unacknowledged of %s: %s",
+               peer->session->client_id, peer->job->filter->text, mr_last_error());
+    mr_mqtt_drop_filter(peer, peer->job->filter);
+    mr_mqtt_end_inherited(peer, number);
+    mr_mqtt_free_leaving(peer);
+    peer->step = take_next_filter;
+}
+
+static void save_unfinished(struct mr_mqtt_peer *peer)
+{
+    peer->step = finish_leaving;
+    mr_mqtt_save_unfinished(peer);
+}
+
+static void remove_filter(struct mr_mqtt_peer *peer, struct mr_text text)
+{
+    struct mr_mqtt_filter *filter = mr_map_get(&peer->session->filters, text);
+    add_code(peer->job, filter ? MR_MQTT_SUCCESS : MR_MQTT_NO_SUBSCRIPTION);
+    if (filter && filter->source == MR_MQTT_DURABLE) {
+        peer->job->filter = filter;
+        peer->step = save_unfinished;
+        if (mr_mqtt_collect_unfinished(peer, filter) != MR_OK)
+            mr_mqtt_give_up(peer, MR_MQTT_FAILURE);
+    } else if (filter) {
+        mr_mqtt_drop_filter(peer, filter);
+    }
+}
+
 static void take_next_filter(struct mr_mqtt_peer *peer)
 {
     struct mr_mqtt_job *job = peer->job;
@@ -292,10 +327,7 @@ static void take_next_filter(struct mr_mqtt_peer *peer)
     } else if (job->type == MR_MQTT_SUBSCRIBE) {
         subscribe(peer, text, options);
     } else {
-        struct mr_mqtt_filter *filter = mr_map_get(&peer->session->filters, text);
-        add_code(job, filter ? MR_MQTT_SUCCESS : MR_MQTT_NO_SUBSCRIPTION);
-        if (filter)
-            mr_mqtt_drop_filter(peer, filter);
+        remove_filter(peer, text);
     }
 }
 
