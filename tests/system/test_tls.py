@@ -95,7 +95,7 @@ class Tls(secure_wire.TestCase):
         self.assertIn(f"cannot use tlsKey {self.key}", self.server.log)
 
     def test_old_versions_and_plain_stomp_are_refused(self):
-        self.start()
+        self.start("logLevel: debug")  # only the first of the two refusals is a warning
         context = self.authority.context()
         context.maximum_version = ssl.TLSVersion.TLSv1_2
         bystander = self.dial(self.server, TLS, context).connect()

@@ -113,11 +113,14 @@ void mr_stream_finish(struct mr_stream *stream, mr_status status)
 
 void mr_stream_refuse(struct mr_stream *stream, mr_status status)
 {
+    /* An outage times a whole fleet out at once, which must not hide the other reasons. */
+    static struct mr_log_gate time_outs, others;
+    struct mr_log_gate *gate = status == MR_ETIMEDOUT ? &time_outs : &others;
     struct mr_error error;
     mr_error_save(&error, status);
-    /* Connections past maxConnections may be a flood, so the acceptor logs them sparingly. */
-    if (stream->counted)
-        mr_log(MR_LOG_WARNING, "closing the connection from %s: %s", stream->address, error.reason);
+    if (stream->counted) /* the acceptor logs those past maxConnections */
+        mr_log(mr_log_gate_pass(gate) ? MR_LOG_WARNING : MR_LOG_DEBUG,
+               "closing the connection from %s: %s", stream->address, error.reason);
     mr_wakes_hold();
     if (mr_stream_is_open(stream) && stream->protocol->refuse)
         stream->protocol->refuse(stream->context, status, error.reason);
