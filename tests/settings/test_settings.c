@@ -166,6 +166,28 @@ START_TEST(pools_inherit_by_whole_segments)
 }
 END_TEST
 
+START_TEST(each_bridge_keeps_its_own_keys)
+{
+    char remote[] = "stomp://hub:61613";
+    assert_ok(mr_settings_set_bridge(settings, "a", "remote", remote));
+    remote[0] = '\0';
+    assert_ok(mr_settings_set_bridge(settings, "b", "pull", "topic.down.>"));
+    assert_ok(mr_settings_set_bridge(settings, "a", "push", "queue.up.>"));
+    assert_status(mr_settings_set_bridge(settings, "a", "push", "up"), MR_EINVAL);
+    assert_status(mr_settings_set_bridge(settings, "c", "shove", "queue.up"), MR_EINVAL);
+    ck_assert_ptr_nonnull(strstr(mr_last_error(), "shove"));
+
+    struct mr_bridge_options a, b;
+    ck_assert(mr_settings_bridge(settings, 0, &a) && mr_settings_bridge(settings, 1, &b));
+    ck_assert_str_eq(a.name, "a");
+    ck_assert_str_eq(a.remote, "stomp://hub:61613");
+    ck_assert_str_eq(a.push, "queue.up.>");
+    ck_assert_str_eq(b.pull, "topic.down.>");
+    ck_assert(!a.pull && !b.remote && !b.push);
+    ck_assert(!mr_settings_bridge(settings, 2, &a));
+}
+END_TEST
+
 START_TEST(refused_value_changes_nothing)
 {
     char *before, *after;
@@ -195,6 +217,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, most_specific_destination_wins_key_by_key);
     tcase_add_test(tests, a_delay_or_a_factor_selects_a_strategy_that_uses_it);
     tcase_add_test(tests, pools_inherit_by_whole_segments);
+    tcase_add_test(tests, each_bridge_keeps_its_own_keys);
     tcase_add_test(tests, refused_value_changes_nothing);
     return suite;
 }
