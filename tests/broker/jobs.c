@@ -127,6 +127,57 @@ START_TEST(a_job_is_removed_while_its_next_repeat_awaits_its_commit)
 }
 END_TEST
 
+static mr_status transact(struct probe *probe, enum mr_request_kind kind)
+{
+    return ask(probe, (struct mr_request){kind, .transaction = 1});
+}
+
+START_TEST(a_removal_in_a_transaction_follows_its_commit_and_no_rollback)
+{
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    const char *later = "AMQ_SCHEDULED_DELAY=1000";
+    put(probe, Q, "a", .id = "a", .persistent = true, .properties = later);
+    put(probe, Q, "b", .id = "b", .persistent = true, .properties = later);
+    struct inbox *replies = subscribe(probe, 10, REPLIES);
+
+    assert_ok(transact(probe, MR_REQUEST_BEGIN));
+    put(probe, MANAGEMENT, "", .properties = ACTION "REMOVEALL", .transaction = 1);
+    assert_ok(transact(probe, MR_REQUEST_ROLLBACK));
+    assert_ok(transact(probe, MR_REQUEST_BEGIN));
+    put(probe, MANAGEMENT, "", .properties = ACTION "REMOVEALL", .transaction = 1);
+    assert_status(ask(probe, sending(MANAGEMENT, "", .transaction = 1)), MR_EINVAL);
+    assert_status(transact(probe, MR_REQUEST_COMMIT), MR_EROLLEDBACK);
+
+    assert_ok(transact(probe, MR_REQUEST_BEGIN));
+    put(probe, MANAGEMENT, "", .properties = ACTION "REMOVE scheduledJobId=a", .transaction = 1);
+    put(probe, MANAGEMENT, "", .properties = ACTION "REMOVE scheduledJobId=b", .transaction = 1);
+    put(probe, Q, "new", .id = "a", .persistent = true, .properties = later, .transaction = 1);
+    put(probe, MANAGEMENT, "", .properties = ACTION "BROWSE", .reply_to = REPLIES,
+        .transaction = 1);
+    expect(replies, "a b");
+    assert_ok(transact(probe, MR_REQUEST_COMMIT));
+    ck_assert_uint_eq(report_of(Q).delayed, 1);
+    restart();
+    struct inbox *inbox = subscribe(connect_probe(), 10, Q);
+    advance(1000);
+    expect(inbox, "new");
+}
+END_TEST
+
+START_TEST(an_xa_branch_cannot_remove_jobs)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct mr_branch_request step = {MR_BRANCH_START, .xid = "1:61:62"};
+    assert_ok(
+        ask(probe, (struct mr_request){MR_REQUEST_BRANCH, .transaction = 1, .branch = &step}));
+    assert_status(
+        ask(probe, sending(MANAGEMENT, "", .properties = ACTION "REMOVEALL", .transaction = 1)),
+        MR_EUNSUPPORTED);
+}
+END_TEST
+
 START_TEST(a_request_for_the_scheduler_must_say_what_it_wants)
 {
     start(_i);
@@ -190,6 +241,8 @@ void add_job_tests(Suite *suite)
     add_in_both_modes(tests, each_time_of_a_cron_entry_starts_a_series_even_after_a_restart);
     add_in_both_modes(tests, paged_jobs_are_listed_and_removed_by_id_or_by_time);
     add_in_both_modes(tests, a_job_is_removed_while_its_next_repeat_awaits_its_commit);
+    add_in_both_modes(tests, a_removal_in_a_transaction_follows_its_commit_and_no_rollback);
+    add_in_both_modes(tests, an_xa_branch_cannot_remove_jobs);
     add_in_both_modes(tests, a_request_for_the_scheduler_must_say_what_it_wants);
     add_in_both_modes(tests, waiting_requests_for_the_scheduler_are_bounded_and_counted);
     add_in_both_modes(tests, a_user_reaches_only_the_jobs_that_its_rights_cover);

@@ -130,6 +130,20 @@ START_TEST(a_lapsed_lock_passes_the_message_to_another_consumer)
 }
 END_TEST
 
+START_TEST(a_consumer_that_acknowledges_nothing_cannot_ask_for_a_lock)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *inbox;
+    struct mr_subscribe_options options = {
+        .destination = Q, .lock_duration = 1000, .auto_settle = true};
+    assert_status(try_subscribe(probe, options, &inbox), MR_EINVAL);
+    options =
+        (struct mr_subscribe_options){.destination = Q, .lock_duration = 1000, .browse = true};
+    assert_status(try_subscribe(probe, options, &inbox), MR_EINVAL);
+}
+END_TEST
+
 START_TEST(messages_expire_with_no_consumer_and_only_persistent_ones_are_kept)
 {
     start_with_store(_i);
@@ -280,6 +294,7 @@ void add_time_tests(Suite *suite)
     add_in_both_modes(tests, a_replay_takes_nothing_but_the_dead_letters_that_it_moves);
     add_in_both_modes(tests, maximum_deliveries_stops_a_message_that_kills_its_consumers);
     add_in_both_modes(tests, a_lapsed_lock_passes_the_message_to_another_consumer);
+    add_in_both_modes(tests, a_consumer_that_acknowledges_nothing_cannot_ask_for_a_lock);
     add_in_both_modes(tests, messages_expire_with_no_consumer_and_only_persistent_ones_are_kept);
     add_in_both_modes(tests, paged_messages_expire_with_no_consumer);
     add_in_both_modes(tests, a_schedule_repeats_across_a_restart);

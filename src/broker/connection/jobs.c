@@ -1,12 +1,14 @@
 /*
  * Lists and removes scheduled jobs, as messages to ActiveMQ.Scheduler.Management ask. Jobs wait in
  * their own destinations and may be paged, so a request runs on `mr-scheduler`, which may wait for
- * the store. Requests run in order, and each send is confirmed once its work is done.
+ * the store. Requests run in order, and each send is confirmed once its work is done. The
+ * removals in a transaction run after its commit, which is confirmed once they are done.
  */
 #include <stdlib.h>
 
 #include "base/thread.h"
 #include "broker/connection/requests.h"
+#include "broker/connection/transaction.h"
 #include "message/property.h"
 
 #define MANAGEMENT MR_TEXT("ActiveMQ.Scheduler.Management")
@@ -17,10 +19,12 @@ enum {
     MOST_ROOM_WAITS = 2000 /* of a millisecond each: a listing holds its destination's jobs back */
 };
 
-struct request {
+struct mr_job_request {
     struct mr_task task;
-    struct mr_conn *conn; /* retained */
+    struct mr_job_request *next; /* of the same transaction, or NULL */
+    struct mr_conn *conn;        /* retained while the request runs */
     uint64_t token;
+    bool follows_commit;
     struct mr_destination *reply_to; /* pinned; NULL for a removal */
     char *job;                       /* the one id that is meant, or NULL */
     int64_t from, to;                /* due times, by the wall clock */
@@ -42,7 +46,7 @@ bool mr_jobs_are_managed_at(struct mr_text destination)
 }
 
 /* Listing takes the right to read the job's destination, and removing the right to write to it. */
-static bool covers(const struct request *request, const struct mr_destination *destination)
+static bool covers(const struct mr_job_request *request, const struct mr_destination *destination)
 {
     struct mr_sink *sink = &request->conn->sink;
     enum mr_destination_kind kind = mr_destination_definition(destination)->kind;
@@ -58,7 +62,7 @@ static bool covers(const struct request *request, const struct mr_destination *d
     return may;
 }
 
-static bool is_meant(const struct request *request, const struct mr_walked *message)
+static bool is_meant(const struct mr_job_request *request, const struct mr_walked *message)
 {
     char id[MR_ID_SIZE];
     const struct mr_payload *job = message->row.payload;
@@ -68,7 +72,7 @@ static bool is_meant(const struct request *request, const struct mr_walked *mess
            (!request->job || mr_text_equal(mr_payload_id(job, id), mr_text_of(request->job)));
 }
 
-static mr_status await_room(struct request *request, struct mr_payload *reply)
+static mr_status await_room(struct mr_job_request *request, struct mr_payload *reply)
 {
     struct mr_demand demand = {reply, 1, mr_memory_cost(reply), .payloads = &reply};
     for (struct mr_limit limit;; nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL)) {
@@ -82,7 +86,7 @@ static mr_status await_room(struct request *request, struct mr_payload *reply)
     }
 }
 
-static mr_status list_job(struct request *request, struct mr_payload *job)
+static mr_status list_job(struct mr_job_request *request, struct mr_payload *job)
 {
     struct mr_update update = {.shared = request->conn->sink.shared, .refusable = true};
     struct mr_payload *reply = mr_schedule_describe(job, mr_destination_name(request->reply_to));
@@ -116,7 +120,7 @@ static mr_status remove_jobs(struct mr_shared *shared, struct visit *visit, size
     return mr_wakes_release_with(mr_update_await(&update));
 }
 
-static mr_status handle_page(struct request *request, struct visit *visit)
+static mr_status handle_page(struct mr_job_request *request, struct visit *visit)
 {
     mr_status status = MR_OK;
     size_t count = 0;
@@ -133,7 +137,7 @@ static mr_status handle_page(struct request *request, struct visit *visit)
 }
 
 /* A job that repeats would slip past the walk, so none falls due meanwhile. */
-static mr_status handle_destination(struct request *request, struct visit *visit,
+static mr_status handle_destination(struct mr_job_request *request, struct visit *visit,
                                     struct mr_destination *destination)
 {
     struct mr_shared *shared = request->conn->sink.shared;
@@ -153,7 +157,7 @@ static mr_status handle_destination(struct request *request, struct visit *visit
     return status;
 }
 
-static mr_status handle(struct request *request)
+static mr_status handle(struct mr_job_request *request)
 {
     struct mr_buffer all = {0};
     struct visit *visit = malloc(sizeof *visit);
@@ -170,34 +174,50 @@ static mr_status handle(struct request *request)
     return status;
 }
 
-static size_t cost_of(const struct request *request)
+static size_t cost_of(const struct mr_job_request *request)
 {
     return sizeof *request + (request->job ? strlen(request->job) : 0);
 }
 
-static void free_request(struct request *request)
+/* Frees the request, and the rest of its transaction's. */
+static void drop_locked(struct mr_job_request *request)
 {
-    if (request->reply_to)
-        mr_destination_unpin(request->reply_to);
-    free(request->job);
-    free(request);
+    for (struct mr_job_request *next; request; request = next) {
+        next = request->next;
+        request->conn->job_request_bytes -= cost_of(request);
+        mr_memory_refund(&request->conn->sink.shared->memory, cost_of(request));
+        if (request->reply_to)
+            mr_destination_unpin(request->reply_to);
+        free(request->job);
+        free(request);
+    }
+}
+
+/* Any other status would tell the client of a rollback. */
+static mr_status fail_after_commit(void)
+{
+    return mr_fail(MR_EUNKNOWN,
+                   "the transaction is committed, but its scheduled jobs may remain: %s",
+                   mr_last_error());
 }
 
 static void run(struct mr_task *task)
 {
-    struct request *request = mr_container_of(task, struct request, task);
+    struct mr_job_request *request = mr_container_of(task, struct mr_job_request, task);
     struct mr_conn *conn = request->conn;
-    mr_status status = handle(request);
+    mr_status status = MR_OK;
+    for (struct mr_job_request *each = request; each && status == MR_OK; each = each->next)
+        status = handle(each);
+    if (status != MR_OK && request->follows_commit)
+        status = fail_after_commit();
     mr_wakes_hold();
     pthread_mutex_lock(&conn->lock);
     mr_conn_answer_locked(conn, request->token, status);
-    conn->job_request_bytes -= cost_of(request);
-    mr_memory_refund(&conn->sink.shared->memory, cost_of(request));
+    drop_locked(request);
     conn->unfinished--;
     mr_conn_check_finished_locked(conn);
     pthread_mutex_unlock(&conn->lock);
     mr_wakes_release();
-    free_request(request);
     mr_lane_release(&conn->sink.lane);
 }
 
@@ -217,7 +237,7 @@ static struct mr_text text_of(struct mr_text properties, struct mr_text name)
     return found ? value.text : (struct mr_text){0};
 }
 
-static mr_status read_action(struct request *request, const struct mr_payload *payload)
+static mr_status read_action(struct mr_job_request *request, const struct mr_payload *payload)
 {
     struct mr_text properties = mr_payload_field(payload, MR_FIELD_PROPERTIES);
     struct mr_text action = text_of(properties, MR_TEXT(ACTION));
@@ -243,7 +263,7 @@ static mr_status read_action(struct request *request, const struct mr_payload *p
     return status;
 }
 
-static mr_status read_request(struct request *request, const struct mr_payload *payload)
+static mr_status read_request(struct mr_job_request *request, const struct mr_payload *payload)
 {
     struct mr_conn *conn = request->conn;
     struct mr_text properties = mr_payload_field(payload, MR_FIELD_PROPERTIES);
@@ -260,30 +280,63 @@ static mr_status read_request(struct request *request, const struct mr_payload *
     return status == MR_OK ? read_action(request, payload) : status;
 }
 
-mr_status mr_jobs_request_locked(struct mr_operation *operation, const struct mr_payload *payload)
+/* Takes the request whatever the result, and on MR_OK the operation's token. */
+static mr_status start_locked(struct mr_operation *operation, struct mr_job_request *request)
 {
     struct mr_conn *conn = operation->conn;
-    struct mr_shared *shared = conn->sink.shared;
-    struct request *request = malloc(sizeof *request);
-    if (!request)
-        return mr_out_of_memory();
-    *request = (struct request){.task.run = run,
-                                .conn = conn,
-                                .token = operation->token,
-                                .to = MR_NEVER,
-                                .below = mr_sequence_peek(&shared->sequence)};
-    mr_status status = read_request(request, payload);
-    if (status == MR_OK && !mr_executor_offer(shared->scheduler_pool, &request->task, false))
-        status = mr_fail(MR_ECLOSED, "the scheduler has stopped, or cannot start its thread");
-    if (status != MR_OK) {
-        free_request(request);
-        return status;
+    request->token = operation->token;
+    if (!mr_executor_offer(conn->sink.shared->scheduler_pool, &request->task, false)) {
+        drop_locked(request);
+        return mr_fail(MR_ECLOSED, "the scheduler has stopped, or cannot start its thread");
     }
     /* The task cannot end first, since it needs the lock that is held here. */
     mr_lane_retain(&conn->sink.lane);
-    conn->job_request_bytes += cost_of(request);
-    shared->memory.used += cost_of(request);
     conn->unfinished++;
     operation->token = 0;
     return MR_OK;
+}
+
+mr_status mr_jobs_request_locked(struct mr_operation *operation, struct mr_transaction *transaction,
+                                 const struct mr_payload *payload)
+{
+    struct mr_conn *conn = operation->conn;
+    struct mr_shared *shared = conn->sink.shared;
+    struct mr_job_request *request = malloc(sizeof *request);
+    if (!request)
+        return mr_out_of_memory();
+    *request = (struct mr_job_request){.task.run = run,
+                                       .conn = conn,
+                                       .to = MR_NEVER,
+                                       .below = mr_sequence_peek(&shared->sequence)};
+    mr_status status = read_request(request, payload);
+    conn->job_request_bytes += cost_of(request);
+    shared->memory.used += cost_of(request);
+    /* A listing changes nothing, and ActiveMQ's clients read it before they commit. */
+    if (status == MR_OK && (!transaction || request->reply_to))
+        return start_locked(operation, request);
+    if (status == MR_OK && transaction->branch)
+        status = mr_fail(MR_EUNSUPPORTED, "an XA branch cannot remove scheduled jobs");
+    if (status != MR_OK) {
+        drop_locked(request);
+        return status;
+    }
+    request->follows_commit = true;
+    request->next = transaction->removals;
+    transaction->removals = request;
+    return MR_OK;
+}
+
+void mr_jobs_start_removals_locked(struct mr_operation *commit, struct mr_transaction *transaction)
+{
+    if (start_locked(commit, transaction->removals) != MR_OK) {
+        mr_conn_answer_locked(commit->conn, commit->token, fail_after_commit());
+        commit->token = 0;
+    }
+    transaction->removals = NULL;
+}
+
+void mr_jobs_drop_removals_locked(struct mr_transaction *transaction)
+{
+    drop_locked(transaction->removals);
+    transaction->removals = NULL;
 }

@@ -68,7 +68,15 @@ void mr_temporary_leave_locked(struct mr_conn *conn);
 
 bool mr_jobs_are_managed_at(struct mr_text destination);
 
-/* Starts what a message to that destination asks for, and takes the operation's token. */
-mr_status mr_jobs_request_locked(struct mr_operation *operation, const struct mr_payload *payload);
+/*
+ * Starts what a message to that destination asks for, and takes the operation's token. A removal in
+ * a transaction, which may be NULL, only joins that transaction.
+ */
+mr_status mr_jobs_request_locked(struct mr_operation *operation, struct mr_transaction *transaction,
+                                 const struct mr_payload *payload);
+
+/* Starts the removals of a transaction that has committed, and takes the commit's token. */
+void mr_jobs_start_removals_locked(struct mr_operation *commit, struct mr_transaction *transaction);
+void mr_jobs_drop_removals_locked(struct mr_transaction *transaction);
 
 #endif

@@ -84,7 +84,7 @@ static mr_status prepare(struct send *send, struct mr_operation *operation,
     send->to_count = send->as_is = send->to[0] != NULL;
     if (!send->as_is) {
         if (mr_jobs_are_managed_at(names))
-            return mr_jobs_request_locked(operation, first);
+            return mr_jobs_request_locked(operation, transaction, first);
         if (mr_statistics_is_query(names))
             return mr_statistics_ask_locked(conn, payloads[0]);
         status = resolve_each(send, names);

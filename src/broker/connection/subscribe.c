@@ -55,6 +55,10 @@ static mr_status check_options(const struct mr_subscribe_options *options,
         return mr_fail(MR_EINVAL, "a subscription needs a destination");
     if (options->prefetch < MR_DEFAULT_PREFETCH || options->lock_duration < 0)
         return mr_fail(MR_EINVAL, "a subscription's prefetch and lockDuration cannot be negative");
+    if (options->lock_duration && (options->auto_settle || options->browse))
+        return mr_fail(MR_EINVAL,
+                       "lockDuration needs a consumer that acknowledges, which %s does not",
+                       options->browse ? "a browser" : "one with ack:auto");
     if (options->browse && sources->topics)
         return mr_fail(MR_EINVAL, "only a queue can be browsed, and %s is a topic",
                        options->destination);
@@ -83,9 +87,7 @@ static void fill_in_defaults(struct mr_conn *conn, struct mr_subscribe_options *
                              const struct mr_sources *sources)
 {
     options->prefetch = prefetch_of(options, sources);
-    if (options->auto_settle || options->browse) {
-        options->lock_duration = 0;
-    } else if (options->lock_duration == 0) {
+    if (options->lock_duration == 0 && !options->auto_settle && !options->browse) {
         struct mr_destination_options settings;
         mr_registry_options(conn->sink.shared->registry, mr_text_of(options->destination),
                             &settings);

@@ -4,9 +4,11 @@ import java.util.concurrent.*;
 import javax.jms.*;
 import org.apache.activemq.ActiveMQConnection;
 import org.apache.activemq.ActiveMQSession;
+import org.apache.activemq.command.ActiveMQMessage;
 import org.apache.activemq.command.ActiveMQQueue;
 import org.apache.activemq.command.ActiveMQTopic;
 import org.apache.activemq.command.BrokerInfo;
+import org.apache.activemq.command.ConsumerId;
 import org.apache.activemq.command.RemoveSubscriptionInfo;
 
 /** What Millrace lacks or limits is refused by name. The broker's maxFrameSize is 1 MiB. */
@@ -23,6 +25,14 @@ class Refusals extends Fixture {
         ActiveMQSession session = (ActiveMQSession) session();
         Message blob = session.createBlobMessage(new URL("file:/never-opened"));
         refusedAndStillUsable("blob messages", session, () -> session.createProducer(queue("q")).send(blob));
+    }
+
+    @Case
+    void targetConsumerIdIsRefused() throws Exception {
+        Session session = session();
+        ActiveMQMessage message = (ActiveMQMessage) session.createTextMessage("for one consumer");
+        message.setTargetConsumerId(new ConsumerId("ID:other:1:1"));
+        refusedAndStillUsable("targetConsumerId", session, () -> session.createProducer(queue("q")).send(message));
     }
 
     @Case

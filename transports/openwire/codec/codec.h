@@ -222,7 +222,7 @@ struct mr_ow_content {
 
 struct mr_ow_message {
     struct mr_ow_head head;
-    struct mr_ow_id producer;
+    struct mr_ow_id producer, target_consumer;
     struct mr_ow_transaction_id transaction;
     struct mr_ow_destination destination, original_destination, reply_to;
     struct mr_ow_message_id id;

@@ -56,6 +56,8 @@ mr_status mr_ow_message_import(const struct mr_ow_message *message,
 {
     if (!message->destination.name.data)
         return mr_fail(MR_EINVAL, "the message has no destination");
+    if (message->target_consumer.type)
+        return mr_fail(MR_EUNSUPPORTED, "targetConsumerId is not supported: use a selector");
 
     struct mr_buffer *room = scratch->fields;
     struct mr_draft draft = {

@@ -156,7 +156,7 @@ FIELDS(message, HEAD, OBJECT(ONLY(PRODUCER_ID), producer), OBJECT(ANY_DESTINATIO
        KEEP(BOOL, persistent), KEEP(I64, expiration), KEEP(U8, priority),
        OBJECT(ANY_DESTINATION, reply_to), KEEP(I64, timestamp), KEEP(STRING, jms_type),
        KEEP(CONTENT, content), KEEP(BYTES, properties), KEEP(STRUCTURE, structure),
-       SKIP_OBJECT(ONLY(CONSUMER_ID), "targetConsumerId"), KEEP(BOOL, compressed),
+       OBJECT(ONLY(CONSUMER_ID), target_consumer), KEEP(BOOL, compressed),
        KEEP(I32, redelivery_counter), SKIP_IDS("brokerPath"), SKIP(I64, "arrival"),
        KEEP(STRING, user_id), SKIP_BYTES(2, "receivedByBridge droppable"), SKIP_IDS("cluster"),
        KEEP(I64, broker_in_time), KEEP(I64, broker_out_time), KEEP_SINCE(10, BOOL, first_of_group))
