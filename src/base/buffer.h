@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/prefetch.h"
 #include "base/text.h"
 
 struct mr_buffer {
@@ -41,6 +42,14 @@ static inline bool mr_buffer_append(struct mr_buffer *buffer, const void *bytes,
         memcpy(room, bytes, size);
     buffer->size += size;
     return true;
+}
+
+/* For a buffer that another thread empties: asks for the room that later appends will fill. */
+static inline void mr_buffer_prefetch_room(const struct mr_buffer *buffer)
+{
+    size_t ahead = buffer->size + (size_t)4 * MR_CACHE_LINE;
+    if (ahead < buffer->capacity)
+        mr_prefetch_to_write(buffer->data + ahead);
 }
 
 static inline struct mr_text mr_buffer_text(const struct mr_buffer *buffer)

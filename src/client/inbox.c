@@ -22,6 +22,8 @@ bool mr_inbox_add(struct mr_inbox *inbox, mr_consumer *consumer,
     if (!items)
         return false;
     for (size_t i = 0; i < count; i++) {
+        if (i + MR_READ_AHEAD < count)
+            mr_payload_prefetch(deliveries[i + MR_READ_AHEAD].payload);
         mr_delivery_retain(&deliveries[i]);
         items[i] = (struct mr_pending_delivery){consumer, deliveries[i]};
     }

@@ -46,6 +46,10 @@ static inline struct mr_pending_delivery mr_inbox_take(struct mr_inbox *inbox)
 {
     struct mr_pending_delivery pending =
         mr_buffer_items(&inbox->items, struct mr_pending_delivery)[inbox->taken++];
+    size_t ahead = inbox->taken + MR_READ_AHEAD;
+    if (ahead * sizeof pending < inbox->items.size)
+        mr_payload_prefetch(
+            mr_buffer_items(&inbox->items, struct mr_pending_delivery)[ahead].delivery.payload);
     if (inbox->taken * sizeof pending == inbox->items.size)
         inbox->taken = inbox->items.size = 0;
     return pending;

@@ -172,6 +172,25 @@ static void acknowledge(mr_consumer *consumer, mr_message **messages, size_t cou
     }
 }
 
+static mr_status receive_some(struct attempt *attempt, mr_message **out, size_t most, size_t *count)
+{
+    mr_consumer *consumer = attempt->consumer;
+    if (!mr_consumer_begin_use(consumer))
+        return consumer_closed();
+    mr_wakes_hold();
+    mr_deferred_acks_send(consumer);
+    mr_status status = receive(attempt, out);
+    if (status == MR_OK) {
+        attempt->takes_only_ready = true;
+        for (*count = 1; *count < most && receive(attempt, out + *count) == MR_OK;)
+            ++*count;
+        if (consumer->mode == MR_ACK_AUTO)
+            acknowledge(consumer, out, *count);
+    }
+    mr_consumer_end_use(consumer);
+    return mr_wakes_release_with(status);
+}
+
 mr_status mr_receive_batch(mr_consumer *consumer, int64_t timeout_ms, mr_message **out, size_t most,
                            size_t *count)
 {
@@ -185,21 +204,19 @@ mr_status mr_receive_batch(mr_consumer *consumer, int64_t timeout_ms, mr_message
         *count = 1;
         return MR_OK;
     }
-    if (!mr_consumer_begin_use(consumer))
-        return consumer_closed();
-    mr_wakes_hold();
-    mr_deferred_acks_send(consumer);
     struct attempt attempt = {.consumer = consumer, .timeout = timeout_ms};
-    mr_status status = receive(&attempt, out);
-    if (status == MR_OK) {
-        attempt.takes_only_ready = true;
-        for (*count = 1; *count < most && receive(&attempt, out + *count) == MR_OK;)
-            ++*count;
-        if (consumer->mode == MR_ACK_AUTO)
-            acknowledge(consumer, out, *count);
-    }
-    mr_consumer_end_use(consumer);
-    return mr_wakes_release_with(status);
+    if (most == 1 || consumer->mode != MR_ACK_AUTO)
+        return receive_some(&attempt, out, most, count);
+
+    /* Without hops, an acknowledgement fetches what has waited for it, which counts as ready. */
+    mr_consumer_retain(consumer);
+    mr_status status = receive_some(&attempt, out, most, count);
+    size_t more;
+    while (status == MR_OK && *count < most &&
+           receive_some(&attempt, out + *count, most - *count, &more) == MR_OK)
+        *count += more;
+    mr_consumer_release(consumer);
+    return status;
 }
 
 mr_status mr_receive(mr_consumer *consumer, int64_t timeout_ms, mr_message **out)

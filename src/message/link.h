@@ -87,6 +87,7 @@ struct mr_subscribe_options {
     bool dispatch_inline; /* dispatchAsync=false */
     bool dispatch_auto;   /* dispatchAsync=auto */
     bool listener_inline; /* hop 3 is removed; only shown to operators */
+    bool settles_at_once; /* it handles one delivery at a time, and settles each by itself */
     bool takes_direct;    /* see the `deliver_direct` event */
     /*
      * The client never settles, so only `deliver` limits the flow, and no lock runs. A message that

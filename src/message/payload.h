@@ -12,6 +12,7 @@
 #include <stdint.h>
 
 #include "base/buffer.h"
+#include "base/prefetch.h"
 #include "base/text.h"
 #include "message/body.h"
 
@@ -129,6 +130,21 @@ void mr_payload_release_many(struct mr_payload *payload, unsigned count);
 static inline void mr_payload_release_both(struct mr_payload *payload)
 {
     mr_payload_release_many(payload, 2);
+}
+
+/* How many messages ahead a loop over another thread's payloads asks for them. */
+enum {
+    MR_READ_AHEAD = 8
+};
+
+/* Asks for the counts, which its next holder changes, and for what follows them. Takes NULL too. */
+static inline void mr_payload_prefetch(const struct mr_payload *payload)
+{
+    if (!payload)
+        return;
+    mr_prefetch_to_write(payload);
+    __builtin_prefetch((const char *)payload + MR_CACHE_LINE);
+    __builtin_prefetch(payload->data + MR_CACHE_LINE / 2);
 }
 
 static inline void mr_payload_stamp(struct mr_payload *payload, uint64_t sequence, int64_t now)

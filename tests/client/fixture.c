@@ -287,6 +287,7 @@ Suite *test_suite(void)
     add_body_tests(suite);
     add_mode_tests(suite);
     add_direct_tests(suite);
+    add_intake_tests(suite);
     add_automatic_tests(suite);
     add_close_tests(suite);
     add_session_tests(suite);

@@ -43,6 +43,7 @@ void add_body_tests(Suite *suite);
 void add_automatic_tests(Suite *suite);
 void add_close_tests(Suite *suite);
 void add_flow_tests(Suite *suite);
+void add_intake_tests(Suite *suite);
 void add_message_tests(Suite *suite);
 void add_mode_tests(Suite *suite);
 void add_session_tests(Suite *suite);

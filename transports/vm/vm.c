@@ -147,6 +147,9 @@ static bool pass_up_in_turn(struct vm *vm, size_t most)
     size_t count = mr_buffer_count(&vm->passing_up, struct kept_request);
     struct mr_batch batch = {0};
     for (; vm->passed_up < count && most > 0; most--) {
+        size_t ahead = vm->passed_up + MR_READ_AHEAD;
+        if (ahead < count && requests[ahead].request.kind == MR_REQUEST_SEND)
+            mr_payload_prefetch(requests[ahead].request.payload);
         struct kept_request *kept = &requests[vm->passed_up++];
         const struct mr_request *request = &kept->request;
         if (mr_request_is_bare_send(request)) {
@@ -224,6 +227,7 @@ static bool enqueue(struct vm *vm, const struct kept_request *kept, size_t bytes
     bool first = vm->up.size == 0;
     bool added = mr_buffer_append(&vm->up, kept, sizeof *kept);
     if (added) {
+        mr_buffer_prefetch_room(&vm->up);
         bool was_full = vm->up_bytes >= MAILBOX_LIMIT;
         vm->up_bytes += bytes;
         if (!was_full && vm->up_bytes >= MAILBOX_LIMIT)

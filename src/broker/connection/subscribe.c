@@ -93,6 +93,8 @@ static void fill_in_defaults(struct mr_conn *conn, struct mr_subscribe_options *
                             &settings);
         options->lock_duration = settings.flow.lock_duration;
     }
+    /* Only a link that has no thread of its own brings a settlement without delay. */
+    options->settles_at_once &= conn->sink.events->deliver_direct && !sources->many;
     /* Direct delivery needs a consumer of one destination, with no lock to run. */
     options->takes_direct &= conn->sink.events->deliver_direct && !sources->many &&
                              !options->lock_duration && !options->browse;

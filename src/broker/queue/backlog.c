@@ -172,6 +172,8 @@ void mr_in_flight_consume_locked(struct mr_destination *destination, const struc
 {
     size_t cost = 0, freed = 0;
     for (size_t i = 0; i < count; i++) {
+        if (i + MR_READ_AHEAD < count)
+            mr_payload_prefetch(items[i + MR_READ_AHEAD].entry.row.payload);
         const struct mr_entry *in_flight = &items[i].entry;
         if (in_flight->stored && update)
             mr_update_remove_row(update, destination, in_flight);

@@ -191,6 +191,8 @@ struct mr_binding *mr_binding_open(struct mr_destination *queue,
     bool is_first = mr_list_is_empty(&subscription->bindings);
     mr_list_append(&subscription->bindings, &binding->subscription_node);
     pthread_mutex_lock(&queue->lock);
+    mr_intake_close_locked(queue);
+    mr_intake_end_wait_locked(queue);
     queue->load.selector_cost += selector_cost(binding);
     mr_load_review_locked(queue);
     mr_list_append(&queue->bindings, &binding->node);
@@ -233,6 +235,8 @@ void mr_binding_close(struct mr_binding *binding)
     pthread_mutex_unlock(&subscription->bindings_lock);
 
     pthread_mutex_lock(&destination->lock);
+    mr_intake_close_locked(destination);
+    destination->intake.awaits_settlement = false;
     mr_binding_lock_subscription(binding);
     mr_list_remove(&binding->credit_node);
     pthread_mutex_unlock(&subscription->lock);

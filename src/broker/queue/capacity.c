@@ -4,6 +4,7 @@
 #include "broker/queue/backlog.h"
 #include "broker/queue/dispatch.h"
 #include "broker/queue/forward.h"
+#include "broker/queue/intake.h"
 #include "broker/queue/paging.h"
 #include "broker/queue/slow.h"
 #include "message/property.h"
@@ -272,6 +273,8 @@ static bool holds_producer(struct mr_destination *destination, const struct mr_d
 static inline bool admits(struct mr_destination *queue, const struct mr_demand *demand,
                           bool is_routed, struct mr_limit *limit)
 {
+    if (mr_intake_has_room(queue, demand))
+        return true;
     /* The store shares a body only among rows that are added one after another. */
     if (is_routed && demand->count > 1 && queue->definition.stored.id &&
         mr_destination_stores(queue, demand->first, mr_destination_is_full(queue, demand->cost)))

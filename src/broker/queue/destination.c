@@ -26,7 +26,11 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
     if (destination->wake_at != MR_NEVER)
         mr_due_take_locked(destination, &update);
     mr_load_note_backlog_locked(destination);
-    enum mr_drained result = mr_dispatch_locked(destination, borrowed, &update);
+    enum mr_drained result = MR_DRAINED;
+    if (mr_intake_collect_locked(destination, true))
+        result = mr_dispatch_locked(destination, borrowed, &update);
+    if (result == MR_DRAINED && !mr_intake_rest_locked(destination))
+        result = MR_DRAIN_AGAIN;
     mr_load_note_backlog_locked(destination);
     if (destination->definition.kind == MR_KIND_HISTORY)
         mr_history_trim_locked(destination);
@@ -68,6 +72,7 @@ static void destroy(struct mr_lane *lane)
     mr_label_release(destination->name);
     if (destination->definition.subscriber)
         mr_lane_release(&destination->definition.subscriber->lane);
+    pthread_mutex_destroy(&destination->intake.lock);
     pthread_mutex_destroy(&destination->lock);
     free(destination);
     mr_shared_release(shared);
@@ -140,6 +145,7 @@ mr_status mr_destination_configure(struct mr_destination *destination, const mr_
     fit_to_kind(&options.flow, &destination->definition);
 
     pthread_mutex_lock(&destination->lock);
+    mr_intake_close_locked(destination);
     destination->flow = options.flow;
     destination->limit =
         (size_t)(destination->definition.kind == MR_KIND_SUBSCRIBER ? options.flow.pending_limit
@@ -213,6 +219,7 @@ mr_status mr_destination_create(struct mr_shared *shared, const struct mr_defini
         .name = label,
         .number = (uint64_t)mr_shared_next_number(shared),
         .lock = PTHREAD_MUTEX_INITIALIZER,
+        .intake.lock = PTHREAD_MUTEX_INITIALIZER,
         .ready.boundary = MR_LAST_KEY,
         .delayed.boundary = MR_LAST_KEY,
         .wake_at = MR_NEVER,
@@ -261,6 +268,7 @@ void mr_destination_close(struct mr_destination *destination)
         mr_log(MR_LOG_ERROR, "%s keeps its retained message: %s", destination->name->text,
                mr_last_error());
     pthread_mutex_lock(&destination->lock);
+    mr_intake_close_locked(destination);
     destination->closed = true;
     mr_reclaim_forget_locked(destination);
     if (destination->shared->stopping && destination->definition.kind != MR_KIND_HISTORY)

@@ -110,6 +110,17 @@ struct mr_first_paged {
     bool is_wanted;    /* what that task finds still holds */
 };
 
+/* See intake.h. */
+struct mr_intake {
+    pthread_mutex_t lock;   /* innermost; guards the next two while `room` is above 0 */
+    atomic_size_t room;     /* in bytes; 0 while it is closed */
+    struct mr_buffer added; /* by senders */
+    /* Guarded by the destination's lock. */
+    struct mr_buffer taken; /* on their way to the backlog */
+    bool is_in_use;         /* it is open, or may hold messages */
+    bool awaits_settlement; /* which is certain to come, and will wake the lane */
+};
+
 struct mr_destination {
     struct mr_lane lane; /* dispatches; counts the references */
     struct mr_timer timer;
@@ -121,6 +132,13 @@ struct mr_destination {
     struct mr_filter filter;         /* for what topics route here */
     uint64_t number;
 
+    /* Changed under lock, but read without it. Senders read these, so they are far from `lock`. */
+    atomic_size_t limit;       /* memoryLimit, or pendingLimit for a subscriber's queue */
+    _Atomic enum mr_mode mode; /* the highest of its bindings' */
+    _Atomic(struct mr_forwards *) forwards; /* see forward.h; or NULL */
+    atomic_bool closed;
+    atomic_bool abandoned; /* its subscriber is too slow, and is being evicted */
+
     struct mr_buffer old_pools; /* the lane's earlier executors; changed by configuring */
     atomic_size_t pins, blocked_producers, orphans;
     struct mr_log_gate full_gate, failure_gate;
@@ -131,14 +149,8 @@ struct mr_destination {
     _Atomic(struct mr_binding *) credited;
 
     pthread_mutex_t lock;
-    /* Changed under lock, but read without it. */
-    atomic_size_t bytes;       /* of resident messages and those in flight */
-    atomic_size_t limit;       /* memoryLimit, or pendingLimit for a subscriber's queue */
-    _Atomic enum mr_mode mode; /* the highest of its bindings' */
-    _Atomic(struct mr_forwards *) forwards; /* see forward.h; or NULL */
-    atomic_bool closed;
+    atomic_size_t bytes;    /* of resident messages and those in flight; changed under lock */
     atomic_bool publishing; /* the lane has taken scheduled messages, and clears this unlocked */
-    atomic_bool abandoned;  /* its subscriber is too slow, and is being evicted */
 
     /* Guarded by lock. */
     struct mr_flow_options flow;
@@ -183,6 +195,7 @@ struct mr_destination {
     struct mr_lag lag;
     struct mr_load load;
     struct mr_first_paged first_paged;
+    struct mr_intake intake;
     struct {
         uint64_t consumed, retried, dead_lettered;
     } totalled; /* how much of `counts` the broker's totals have */
@@ -262,12 +275,14 @@ static inline void mr_destination_wake(struct mr_destination *destination, enum 
     mr_lane_wake(&destination->lane, mode == MR_POOLED ? MR_WAKE_POOL : MR_WAKE_INLINE);
 }
 
-/* Wakes the lane if a message is ready and a consumer has credit. */
-static inline void mr_destination_wake_locked(struct mr_destination *destination)
+/* Wakes the lane if a message is ready and a consumer has credit, and says whether it did. */
+static inline bool mr_destination_wake_locked(struct mr_destination *destination)
 {
-    if (!mr_list_is_empty(&destination->ready_bindings) &&
-        mr_backlog_length(&destination->ready) > 0)
+    bool has_work = !mr_list_is_empty(&destination->ready_bindings) &&
+                    mr_backlog_length(&destination->ready) > 0;
+    if (has_work)
         mr_destination_wake(destination, destination->mode);
+    return has_work;
 }
 
 /* Has the lane run by `time`, on the steady clock. */

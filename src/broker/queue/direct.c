@@ -144,6 +144,12 @@ deliver_locked(struct mr_binding *binding, struct mr_payload *payload, int64_t n
     return delivered;
 }
 
+/* Needs no lock. An open intake means that another thread is at work on the queue. */
+static inline bool may_be_direct(const struct mr_destination *queue)
+{
+    return !mr_intake_is_open(queue) && queue->mode == MR_DIRECT;
+}
+
 static bool to_queue(struct mr_destination *queue, struct mr_payload *payload, int64_t now)
 {
     pthread_mutex_lock(&queue->lock);
@@ -163,7 +169,7 @@ static bool all_are_direct_locked(const struct mr_selector_class *class, size_t 
     for (; class; class = class->next_found) {
         mr_list_each (route, &class->items, struct mr_route, item.node) {
             const struct mr_destination *queue = route->queue;
-            if (queue->mode != MR_DIRECT || queue->definition.kind == MR_KIND_QUEUE ||
+            if (!may_be_direct(queue) || queue->definition.kind == MR_KIND_QUEUE ||
                 mr_destination_is_full(queue, cost) || mr_destination_crowds_broker(queue, cost))
                 return false;
         }
@@ -230,7 +236,7 @@ bool mr_route_directly(struct mr_update *update, struct mr_destination *destinat
                        struct mr_payload *payload, mr_status *status)
 {
     bool is_topic = destination->definition.kind == MR_KIND_TOPIC;
-    if ((!is_topic && destination->mode != MR_DIRECT) || mr_destination_forwards(destination) ||
+    if ((!is_topic && !may_be_direct(destination)) || mr_destination_forwards(destination) ||
         mr_payload_size(payload) > LARGEST || mr_payload_field(payload, MR_FIELD_GROUP_ID).data)
         return false;
     int64_t now = mr_timers_wall_coarse(destination->shared->timers);

@@ -12,6 +12,7 @@
 #ifndef MR_BROKER_QUEUE_DIRECT_H
 #define MR_BROKER_QUEUE_DIRECT_H
 
+#include "broker/queue/intake.h"
 #include "broker/queue/subscription.h"
 
 /* Enters a subscription's direct deliveries. Hold the locks of both it and its queue. */
@@ -31,11 +32,12 @@ static inline void mr_binding_lock_subscription(struct mr_binding *binding)
         mr_direct_flush_locked(binding->subscription);
 }
 
-/* Locks a destination, with its counts and its messages in flight complete. */
+/* Locks a destination, with its counts, its backlog and its messages in flight complete. */
 static inline void mr_destination_lock_totals(struct mr_destination *destination)
 {
     pthread_mutex_lock(&destination->lock);
     mr_direct_flush_all_locked(destination);
+    mr_intake_close_locked(destination);
 }
 
 #endif

@@ -208,6 +208,19 @@ static struct mr_entry *take(struct pass *pass, struct mr_arrival *arrival,
     return in_flight;
 }
 
+/*
+ * Whether the consumer is busy, and its next acknowledgement can fetch what comes meanwhile at no
+ * cost in time. A message that expires is settled too late for a receive that may not wait.
+ */
+static bool fetches_next(const struct mr_binding *binding, const struct mr_payload *last)
+{
+    const struct mr_subscription *subscription = binding->subscription;
+    const struct mr_list *bindings = &binding->destination->bindings;
+    return subscription->options->settles_at_once && subscription->unacked.count > 1 &&
+           binding->mode != MR_POOLED && bindings->next == bindings->previous &&
+           last->envelope.expires == 0;
+}
+
 /* Delivers up to `most` messages in one event. Hold the subscription's lock as well. */
 static size_t deliver_locked(struct pass *pass, struct mr_binding *binding, size_t most)
 {
@@ -236,6 +249,7 @@ static size_t deliver_locked(struct pass *pass, struct mr_binding *binding, size
     }
     if (count == 0)
         return 0;
+    destination->intake.awaits_settlement |= fetches_next(binding, deliveries[count - 1].payload);
     mr_subscription_deliver_locked(subscription, deliveries, count);
 
     struct mr_destination_counts *counts = &destination->counts;
@@ -379,6 +393,7 @@ bool mr_dispatch_has_prospects(struct mr_binding *binding, bool after_settling)
     struct mr_entry *entry;
 
     pthread_mutex_lock(&destination->lock);
+    mr_intake_close_locked(destination);
     enum find found = find_next(&pass, binding, &entry);
     mr_binding_lock_subscription(binding);
     bool prospects = found == IS_PAGED ? after_settling || may_load(binding) : found != NOTHING;

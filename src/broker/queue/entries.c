@@ -185,6 +185,18 @@ static void merge_if_sparse(struct mr_chunk *chunk)
     move_tail(previous, chunk, chunk->begin);
 }
 
+/* Entries mostly leave in order, so the one that is some way behind will soon be read. */
+static void prefetch_behind(const struct mr_chunk *chunk, unsigned index)
+{
+    index += MR_READ_AHEAD;
+    if (index >= chunk->end && chunk->next) {
+        index += chunk->next->begin - chunk->end;
+        chunk = chunk->next;
+    }
+    if (index < chunk->end)
+        mr_payload_prefetch(chunk->entries[index].row.payload);
+}
+
 void mr_entries_remove(struct mr_entries *entries, const struct mr_entry *entry)
 {
     struct mr_chunk *chunk = chunk_for(entries, entry->row.key);
@@ -196,6 +208,7 @@ void mr_entries_remove(struct mr_entries *entries, const struct mr_entry *entry)
         memmove(chunk->entries + index, entry + 1, (chunk->end - index) * sizeof *entry);
     }
     entries->count--;
+    prefetch_behind(chunk, index);
 
     merge_if_sparse(chunk);
     if (chunk->begin < chunk->end)

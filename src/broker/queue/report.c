@@ -36,6 +36,7 @@ static void add_subscribers_locked(struct mr_destination_report *report,
         report->consumers +=
             queue->definition.kind != MR_KIND_QUEUE && !mr_list_is_empty(&queue->bindings);
         if (mr_route_counts_for_topic(route)) {
+            mr_intake_close_locked(queue);
             add_contents_locked(report, queue);
             mr_counts_add_subscriber(&report->counts, &queue->counts);
         }

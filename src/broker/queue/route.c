@@ -7,10 +7,25 @@
 #include "broker/queue/dispatch.h"
 #include "broker/queue/forward.h"
 #include "broker/queue/history.h"
+#include "broker/queue/intake.h"
 #include "broker/queue/load.h"
 #include "broker/queue/retained.h"
 #include "broker/queue/slow.h"
 #include "broker/queue/waits.h"
+
+/* Whether the update's messages may be delivered as soon as they arrive. */
+static inline bool is_for_now(const struct mr_update *update, int64_t due)
+{
+    return !due && !update->atomic;
+}
+
+static void stamp(struct mr_shared *shared, struct mr_payload *const *payloads, size_t count,
+                  int64_t timestamp)
+{
+    uint64_t sequence = (uint64_t)mr_sequence_take(&shared->sequence, count);
+    for (size_t i = 0; i < count; i++)
+        mr_payload_stamp(payloads[i], sequence + i, timestamp);
+}
 
 /* Gives the destination the arrival's messages from `next` up to `end`. False without memory. */
 static inline bool place_locked(struct mr_update *update, struct mr_destination *destination,
@@ -18,7 +33,7 @@ static inline bool place_locked(struct mr_update *update, struct mr_destination 
 {
     if (destination->closed) /* as if they had arrived just before the removal */
         return true;
-    if (!arrival->due && !update->atomic)
+    if (is_for_now(update, arrival->due))
         next = mr_dispatch_on_arrival_locked(destination, arrival, next, end);
     for (; next < end; next++) {
         struct mr_entry entry =
@@ -27,6 +42,8 @@ static inline bool place_locked(struct mr_update *update, struct mr_destination 
             return false;
         arrival->spare_holds[next]--;
     }
+    if (is_for_now(update, arrival->due))
+        mr_intake_offer_locked(destination);
     return true;
 }
 
@@ -39,7 +56,15 @@ static bool pass_on(struct mr_update *update, struct mr_destination *queue,
             end++;
         if (end == first)
             continue;
+        struct mr_payload *const *payloads = arrival->payloads + first;
+        if (is_for_now(update, 0) && mr_intake_lock_for(queue, payloads, end - first)) {
+            mr_intake_add_and_unlock(queue, payloads, end - first, arrival->now);
+            for (size_t i = first; i < end; i++)
+                arrival->spare_holds[i]--;
+            continue;
+        }
         pthread_mutex_lock(&queue->lock);
+        mr_intake_close_locked(queue);
         placed = place_locked(update, queue, arrival, first, end);
         if (queue->flow.pending_message_limit != MR_UNLIMITED)
             mr_slow_limit_count_locked(queue);
@@ -103,12 +128,17 @@ mr_status mr_route_here(struct mr_update *update, struct mr_destination *destina
                                  .now = mr_timers_now_coarse(update->shared->timers)};
     int64_t timestamp = mr_timers_wall_coarse(update->shared->timers);
 
-    pthread_mutex_lock(&destination->lock);
-    uint64_t sequence = (uint64_t)mr_sequence_take(&update->shared->sequence, count);
-    for (size_t i = 0; i < count; i++) {
-        mr_payload_stamp(payloads[i], sequence + i, timestamp);
-        arrival.spare_holds[i] = 1;
+    if (is_for_now(update, due) && mr_intake_lock_for(destination, payloads, count)) {
+        stamp(update->shared, payloads, count, timestamp);
+        mr_intake_add_and_unlock(destination, payloads, count, arrival.now);
+        return MR_OK;
     }
+
+    pthread_mutex_lock(&destination->lock);
+    mr_intake_close_locked(destination);
+    stamp(update->shared, payloads, count, timestamp);
+    for (size_t i = 0; i < count; i++)
+        arrival.spare_holds[i] = 1;
     if (mr_is_watched(update->shared, MR_ADVICE_NO_CONSUMER) && !due)
         advise_if_unread_locked(destination, payloads, count);
     bool fans_out = destination->definition.kind == MR_KIND_TOPIC && !due;

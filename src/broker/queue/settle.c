@@ -53,6 +53,7 @@ void mr_settle_unacked(struct mr_update *update, const struct mr_unacked *items,
             for (size_t each = i; each < end; each++)
                 fail_or_return_locked(update, &items[each], outcome);
         i = end;
+        mr_intake_end_wait_locked(destination);
         if (destination->ready.paged)
             mr_destination_wake_locked(destination); /* a page may have waited for this room */
         pthread_mutex_unlock(&destination->lock);

@@ -276,6 +276,7 @@ void mr_subscription_flush(struct mr_subscription *subscription)
     mr_list_each (binding, &subscription->bindings, struct mr_binding, subscription_node) {
         struct mr_destination *queue = binding->destination;
         pthread_mutex_lock(&queue->lock);
+        mr_intake_close_locked(queue);
         ready += mr_backlog_length(&queue->ready);
         by_priority |= queue->flow.prioritized_messages;
         pthread_mutex_unlock(&queue->lock);

@@ -172,6 +172,7 @@ bool mr_walk_turn_in_memory(struct mr_walk *walk)
     bool turned = true;
     mr_walk_clear(walk);
     pthread_mutex_lock(&destination->lock);
+    mr_intake_close_locked(destination);
     if (walk->next.in_flight)
         add_in_flight_locked(walk);
     else if (mr_destination_backlog(destination, walk->next.key)->paged == 0)
