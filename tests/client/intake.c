@@ -69,7 +69,7 @@ START_TEST(a_browser_sees_the_intake)
     mr_session *producer;
     fill_intake(QUEUE, &producer);
     mr_consumer *browser = consumer_on(producer, QUEUE "?consumer.browser=true");
-    for (int number = DELIVERED_AT_ONCE; number < SENT; number++)
+    for (int number = 0; number < SENT; number++)
         mr_message_release(expect_number(browser, number));
 }
 END_TEST
