@@ -47,14 +47,16 @@ quietly() {
 }
 
 # configure_in NAME [OPTION]...: configures build/NAME, unless neither the options nor the installed
-# libraries have changed since it last did.
+# libraries have changed since it last did. Only new options discard what is built, since make sees
+# the effect of a new library in config.h, but not that of new flags.
 configure_in() {
-    local folder=$root/build/$1 inputs
+    local folder=$root/build/$1 inputs previous
     shift
     inputs="$* $(pkg-config --list-all 2>/dev/null | sort | cksum)"
+    previous=$(cat "$folder/inputs" 2>/dev/null) || true
     [[ -x $root/configure && -f $root/Makefile.in ]] || quietly autoreconf -fi "$root" || return
-    [[ -f $folder/Makefile && $(cat "$folder/inputs" 2>/dev/null) == "$inputs" ]] && return
-    rm -rf "$folder"
+    [[ -f $folder/Makefile && $previous == "$inputs" ]] && return
+    [[ ${previous% * *} == "$*" ]] || rm -rf "$folder" # cksum prints two words
     mkdir -p "$folder"
     (cd "$folder" && quietly ../../configure "$@") && echo "$inputs" >"$folder/inputs"
 }
