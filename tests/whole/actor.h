@@ -2,7 +2,7 @@
 #ifndef TESTS_WHOLE_ACTOR_H
 #define TESTS_WHOLE_ACTOR_H
 
-#include "whole/stage.h"
+#include "whole/device.h"
 
 enum transport {
     VM,
@@ -15,7 +15,8 @@ struct role {
     struct stage *stage;
     int number;
     unsigned seed;
-    int transports; /* it uses those below this */
+    int transports; /* it uses those below this, and makes trips unless that leaves only VM */
+    struct device *device; /* or NULL */
 };
 
 /* Makes its durable subscription. */

@@ -15,6 +15,15 @@ void body_write(void *body, size_t size, struct numbers numbers)
         ((unsigned char *)body)[i] = (unsigned char)rand_r(&dice);
 }
 
+struct mr_text body_for(char room[LARGE_BODY], int target, int number)
+{
+    struct numbers numbers = {0};
+    numbers.in[target] = number;
+    size_t size = number % 4 ? SMALL_BODY : LARGE_BODY;
+    body_write(room, size, numbers);
+    return (struct mr_text){room, size};
+}
+
 int body_number(const void *body, size_t size, int target)
 {
     if (size >= SMALL_BODY && size <= LARGE_BODY) {

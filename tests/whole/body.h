@@ -2,6 +2,7 @@
 #ifndef TESTS_WHOLE_BODY_H
 #define TESTS_WHOLE_BODY_H
 
+#include "base/text.h"
 #include "whole/oracle.h"
 
 enum {
@@ -17,6 +18,9 @@ struct numbers {
 
 /* `size` is from SMALL_BODY to LARGE_BODY. */
 void body_write(void *body, size_t size, struct numbers numbers);
+
+/* The body of a send to one target. Its size follows from the number, so a repeat is the same. */
+struct mr_text body_for(char room[LARGE_BODY], int target, int number);
 
 /* Objects, and returns 0, unless body_write wrote just this. */
 int body_number(const void *body, size_t size, int target);

@@ -1,15 +1,16 @@
 /*
- * Several actors do random things to one broker, and an oracle looks for loss, duplication and
- * disorder. Some rounds end with bits flipped in the store. Each round has a seed, from MODEL_SEED
- * on, for MODEL_ROUNDS. The seed fixes the dice but not the threads' timing, so a failure may take
- * several runs to come again. Check prints it after the test's name, for a crash or a hang as well.
+ * Several actors do random things to one broker, in every protocol, and an oracle looks for loss,
+ * duplication and disorder. Some rounds end with bits flipped in the store. Each round has a seed,
+ * from MODEL_SEED on, for MODEL_ROUNDS. The seed fixes the dice but not the threads' timing, so a
+ * failure may take several runs to come again. Check prints it after the test's name, for a crash
+ * or a hang as well.
  */
 #include <stdlib.h>
 
 #include "support/runner.h"
 #include "whole/actor.h"
 #include "whole/damage.h"
-#include "whole/oracle.h"
+#include "whole/edge.h"
 
 enum ending {
     DRAIN,
@@ -20,24 +21,33 @@ enum ending {
 static void play_round(unsigned seed, int transports, enum ending ending)
 {
     struct stage stage;
+    struct edge edge;
     struct role roles[ACTORS];
     pthread_t threads[ACTORS];
-    oracle_reset();
+    bool has_trips = transports > VM + 1, has_devices = has_trips && stage_has(MQTT_LISTENER);
+    oracle_reset(has_devices ? SUBSCRIBERS : ACTORS);
     stage_open(&stage);
+    if (has_trips)
+        edge_open(&edge, &stage);
     for (int i = 0; i < ACTORS; i++) {
-        roles[i] = (struct role){&stage, i, seed, transports};
+        roles[i] = (struct role){&stage, i, seed, transports,
+                                 has_devices ? device_create(&stage, i, seed) : NULL};
         actor_prepare(&roles[i]);
     }
     for (int i = 0; i < ACTORS; i++)
         ck_assert_int_eq(pthread_create(&threads[i], NULL, actor_play, &roles[i]), 0);
     for (int i = 0; i < ACTORS; i++)
         ck_assert_int_eq(pthread_join(threads[i], NULL), 0);
+    if (has_trips)
+        edge_close(&edge);
     if (ending != DRAIN && !oracle_violation()) {
         actor_stock(&roles[0]);
         damage_store(&stage, ending == CRASH_AND_DAMAGE, seed);
     }
-    for (int i = 0; i < ACTORS; i++)
+    for (int i = 0; i < ACTORS; i++) {
         actor_drain(&roles[i]);
+        free(roles[i].device);
+    }
     stage_close(&stage);
 
     size_t consumed = oracle_conclude();

@@ -13,8 +13,11 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* An actor's MQTT device and its sends through the edge count as actors with further numbers. */
 enum {
-    ACTORS = 4
+    ACTORS = 4,
+    SUBSCRIBERS = 2 * ACTORS, /* with the devices */
+    SENDERS = 3 * ACTORS
 };
 
 /* Each actor consumes from the shared queue, its durable subscription to the topic, and its queue.
@@ -44,7 +47,15 @@ enum settling {
     RETURNING, /* say this before the call that gives it back */
     CONSUMING, /* say this before the call that consumes it */
     REFUSED,   /* that call has failed for certain */
-    CONSUMED   /* the broker has confirmed that */
+    CONSUMED,  /* the broker has confirmed that */
+    PREPARED,  /* a prepared XA branch has its acknowledgement */
+    UNPREPARED /* say this before the call that rolls that branch back */
+};
+
+/* How a message was delivered. */
+struct manner {
+    bool in_order; /* the consumer reports its messages in the order that they came */
+    bool marked;   /* as redelivered */
 };
 
 unsigned oracle_life(void);
@@ -58,11 +69,14 @@ void oracle_decide(const struct visit *visit, int number, enum fate fate);
 /* A new consumer must be given the target's messages in order. */
 void oracle_subscribe(const struct visit *visit, int target);
 
-void oracle_deliver(const struct visit *visit, int target, int number, bool in_order);
+void oracle_deliver(const struct visit *visit, int target, int number, struct manner manner);
 void oracle_settle(const struct visit *visit, int number, enum settling settling);
 
 /* The connection has closed; `confirmed` unless it reported that the outcome is unknown. */
 void oracle_leave(const struct visit *visit, bool confirmed);
+
+/* What is not persistent and was sent so far may have been lost on its way to this subscriber. */
+void oracle_excuse_transient(const struct visit *visit);
 
 /* Once all is drained: looks for losses, and returns how many messages were consumed. */
 size_t oracle_conclude(void);
@@ -72,7 +86,7 @@ __attribute__((format(printf, 1, 2))) void oracle_object(const char *format, ...
 /* NULL if there has been none. */
 const char *oracle_violation(void);
 
-/* Call before any thread starts. */
-void oracle_reset(void);
+/* Call before any thread starts, with the number of those that subscribe to the topic. */
+void oracle_reset(int subscribers);
 
 #endif

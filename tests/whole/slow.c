@@ -57,7 +57,7 @@ void slow_subscribe(struct stage *stage, int actor, bool over_stomp, unsigned *d
 {
     char uri[64] = "vm://" STAGE_NAME "?create=false";
     if (over_stomp)
-        (void)snprintf(uri, sizeof uri, "stomp://127.0.0.1:%d", stage->port);
+        (void)snprintf(uri, sizeof uri, "stomp://127.0.0.1:%d", stage->ports[STOMP_LISTENER]);
     bool lazy = roll(dice, 2);
     struct visit visit = {actor, stage_await(stage), false};
     mr_connection *connection = NULL;

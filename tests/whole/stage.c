@@ -1,13 +1,14 @@
 #include "whole/stage.h"
 
 #include <netinet/in.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "support/folder.h"
 #include "support/runner.h"
-#include "whole/oracle.h"
 
 int roll(unsigned *dice, int sides)
 {
@@ -21,9 +22,24 @@ const char *target_name(int target)
     return names[target];
 }
 
+bool stage_has(enum listener listener)
+{
+    static const bool built[LISTENERS] = {
+        [STOMP_LISTENER] = true,
+        [OPENWIRE_LISTENER] = true,
+#ifdef HAVE_MQTT
+        [MQTT_LISTENER] = true,
+#endif
+#ifdef HAVE_WSLAY
+        [WEBSOCKET_LISTENER] = true,
+#endif
+    };
+    return built[listener];
+}
+
 /* A socket that is bound, and never listens, keeps the port from others while the broker is away.
  */
-static void reserve_port(struct stage *stage)
+static void reserve_port(struct stage *stage, enum listener listener)
 {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
     socklen_t size = sizeof address;
@@ -31,8 +47,8 @@ static void reserve_port(struct stage *stage)
     ck_assert_int_eq(bind(holder, (struct sockaddr *)&address, size), 0);
     ck_assert_int_eq(setsockopt(holder, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)), 0);
     ck_assert_int_eq(getsockname(holder, (struct sockaddr *)&address, &size), 0);
-    stage->port_holder = holder;
-    stage->port = ntohs(address.sin_port);
+    stage->port_holders[listener] = holder;
+    stage->ports[listener] = ntohs(address.sin_port);
 }
 
 /* A message that fails returns to its place at once, however often. */
@@ -46,11 +62,16 @@ static void set_destinations(mr_settings *settings, const char *pattern)
 void stage_open(struct stage *stage)
 {
     *stage = (struct stage){.folder = folder_create(), .lock = PTHREAD_MUTEX_INITIALIZER};
-    reserve_port(stage);
-    char uri[64];
-    (void)snprintf(uri, sizeof uri, "stomp://127.0.0.1:%d", stage->port);
     assert_ok(mr_settings_create(&stage->settings));
-    assert_ok(mr_settings_add_listener(stage->settings, uri));
+    for (enum listener listener = 0; listener < LISTENERS; listener++) {
+        static const char *const schemes[LISTENERS] = {"stomp", "tcp", "mqtt", "ws"};
+        char uri[64];
+        reserve_port(stage, listener);
+        (void)snprintf(uri, sizeof uri, "%s://127.0.0.1:%d", schemes[listener],
+                       stage->ports[listener]);
+        if (stage_has(listener))
+            assert_ok(mr_settings_add_listener(stage->settings, uri));
+    }
     assert_ok(mr_settings_set(stage->settings, "transportThreads", "2"));
     set_destinations(stage->settings, "queue.>");
     set_destinations(stage->settings, "topic.>");
@@ -64,7 +85,8 @@ void stage_close(struct stage *stage)
 {
     mr_broker_stop(stage->broker);
     mr_settings_destroy(stage->settings);
-    close(stage->port_holder);
+    for (enum listener listener = 0; listener < LISTENERS; listener++)
+        close(stage->port_holders[listener]);
     folder_remove(stage->folder);
 }
 
@@ -100,6 +122,35 @@ void stage_restart(struct stage *stage)
     }
     oracle_next_life();
     pthread_mutex_unlock(&stage->lock);
+}
+
+static void *restart(void *stage)
+{
+    stage_restart(stage);
+    return NULL;
+}
+
+bool stage_restart_by_chance(const struct trip *trip, int one_in, pthread_t *thread)
+{
+    return roll(trip->dice, one_in) == 0 && trip->may_restart &&
+           pthread_create(thread, NULL, restart, trip->stage) == 0;
+}
+
+/* The broker refuses a client id for as long as a connection has it. */
+void stage_await_departure(const struct visit *visit)
+{
+    char uri[64];
+    (void)snprintf(uri, sizeof uri, "vm://" STAGE_NAME "?create=false&clientId=actor%d",
+                   visit->actor);
+    int64_t deadline = mr_steady_ms() + PATIENCE_MS;
+    mr_connection *connection = NULL;
+    while (oracle_is_steady(visit) && !oracle_violation() &&
+           mr_connect(uri, &connection) != MR_OK) {
+        if (mr_steady_ms() > deadline)
+            oracle_object("actor %d was cut off, and then met: %s", visit->actor, mr_last_error());
+        sched_yield();
+    }
+    mr_connection_close(connection);
 }
 
 struct change {
