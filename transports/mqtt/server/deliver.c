@@ -176,7 +176,11 @@ static void send_locked(struct mr_mqtt_peer *peer, struct mr_buffer *outbox,
     mr_mqtt_forget_locked(peer, outgoing);
 }
 
-/* A message that an earlier connection has sent keeps its packet identifier and its QoS. */
+/*
+ * A message that an earlier connection has sent keeps its packet identifier and its QoS. One at
+ * QoS 1 may have been sent though the session does not know it, since the store keeps no such
+ * thing.
+ */
 static struct mr_mqtt_outgoing *start_locked(struct mr_mqtt_peer *peer, uint64_t subscription,
                                              const struct mr_delivery *delivery,
                                              struct mr_mqtt_sending sending)
@@ -186,12 +190,15 @@ static struct mr_mqtt_outgoing *start_locked(struct mr_mqtt_peer *peer, uint64_t
         peer->inherited.count
             ? mr_idmap_remove(&peer->inherited, mr_mqtt_inherited_key(subscription, sequence))
             : NULL;
-    if (outgoing) {
+    sending.dup = outgoing ? outgoing->sending.id || outgoing->sending.dup
+                           : sending.qos == 1 && delivery->count > 1;
+    if (outgoing)
         mr_list_remove(&outgoing->node);
+    if (outgoing && outgoing->sending.id) {
         sending.id = outgoing->sending.id;
         sending.qos = outgoing->sending.qos;
     }
-    sending.dup = outgoing || (sending.qos == 1 && delivery->count > 1 && peer->session->has_gaps);
+    sending.dup &= sending.qos > 0;
     bool is_saved = outgoing && outgoing->is_saved;
     if (!outgoing && !(outgoing = malloc(sizeof *outgoing)))
         return NULL;
@@ -205,11 +212,21 @@ static struct mr_mqtt_outgoing *start_locked(struct mr_mqtt_peer *peer, uint64_t
     return outgoing;
 }
 
+/* A connection may end after it has written a message at QoS 0, and before that is settled. */
+static inline bool may_be_repeat_locked(const struct mr_mqtt_peer *peer, uint64_t subscription,
+                                        const struct mr_delivery *delivery)
+{
+    return delivery->count > 1 &&
+           !mr_idmap_get(&peer->inherited,
+                         mr_mqtt_inherited_key(subscription, delivery->payload->sequence));
+}
+
 static void deliver_locked(struct mr_mqtt_peer *peer, struct mr_buffer *outbox,
                            const struct mr_mqtt_filter *filter, const struct mr_delivery *delivery)
 {
     struct mr_mqtt_sending sending;
-    bool is_wanted = prepare(filter, delivery->payload, &sending);
+    bool is_wanted = prepare(filter, delivery->payload, &sending) &&
+                     (sending.qos || !may_be_repeat_locked(peer, filter->number, delivery));
     bool is_next = mr_list_is_empty(&peer->waiting);
     if (!is_wanted || (is_next && sending.qos == 0 && peer->inherited.count == 0)) {
         if (is_wanted)

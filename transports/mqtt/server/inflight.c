@@ -109,7 +109,7 @@ static void give_up_on_locked(struct mr_mqtt_peer *peer, struct mr_mqtt_outgoing
 {
     mr_idmap_remove(&peer->inherited,
                     mr_mqtt_inherited_key(outgoing->subscription, outgoing->sequence));
-    if (outgoing->sending.qos == 2) {
+    if (outgoing->sending.qos == 2 && outgoing->sending.id) {
         peer->in_window++;
         release_locked(peer, outgoing);
     } else {
@@ -179,14 +179,11 @@ void mr_mqtt_suspend_inflight(struct mr_mqtt_peer *peer)
 {
     struct mr_mqtt_session *session = peer->session;
     pthread_mutex_lock(&session->lock);
-    session->has_gaps &= !peer->connected;
     mr_list_take_all(&session->inflight, &peer->waiting);
     mr_list_each (outgoing, &session->inflight, struct mr_mqtt_outgoing, node) {
         mr_payload_release(outgoing->payload);
         outgoing->payload = NULL;
-        if (!outgoing->sending.id)
-            mr_mqtt_forget_locked(peer, outgoing);
-        else if (outgoing->stage != MR_MQTT_RELEASED)
+        if (outgoing->stage != MR_MQTT_RELEASED)
             outgoing->stage = MR_MQTT_INHERITED;
     }
     pthread_mutex_unlock(&session->lock);

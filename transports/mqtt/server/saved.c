@@ -292,7 +292,6 @@ static mr_status start_clocks_locked(struct mr_mqtt_sessions *table)
         all.failed |= !mr_buffer_append(&all, &each, sizeof each) || !sort_inflight(each);
     for (size_t i = 0; !all.failed && i < mr_buffer_count(&all, void *); i++) {
         struct mr_mqtt_session *session = mr_buffer_items(&all, void *)[i];
-        session->has_gaps = true;
         mr_mqtt_session_leave_locked(session);
     }
     mr_status status = all.failed ? mr_out_of_memory() : MR_OK;

@@ -79,7 +79,7 @@ static void forget_identifiers_locked(struct mr_mqtt_session *session)
         mr_mqtt_record_post(&record, core);
     }
     mr_list_each (outgoing, &session->inflight, struct mr_mqtt_outgoing, node) {
-        if (!mr_mqtt_has_record(outgoing))
+        if (!outgoing->sending.id || !mr_mqtt_has_record(outgoing))
             continue;
         mr_mqtt_record_sent(&record, session, outgoing, false);
         mr_mqtt_record_post(&record, core);

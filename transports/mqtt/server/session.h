@@ -71,7 +71,7 @@ enum mr_mqtt_stage {
     MR_MQTT_SENT,      /* it waits for PUBACK or PUBREC */
     MR_MQTT_RELEASING, /* after PUBREC, its end in the broker is on its way to the store */
     MR_MQTT_RELEASED,  /* it waits for PUBCOMP */
-    MR_MQTT_INHERITED  /* an earlier connection sent it, and the broker is to deliver it again */
+    MR_MQTT_INHERITED  /* an earlier connection had it, and the broker is to deliver it again */
 };
 
 /* A message on its way to the client. Guarded by the session's lock. */
@@ -139,7 +139,6 @@ struct mr_mqtt_session {
     struct mr_idmap sent;     /* of struct mr_mqtt_outgoing, by packet identifier */
     struct mr_list inflight;  /* those that do not wait, in the order of their latest packets */
     uint16_t last_id;
-    bool has_gaps; /* restored from the store, which does not know what was sent at QoS 1 */
 
     char client_id[];
 };
