@@ -53,6 +53,7 @@ static mr_status apply_with_credentials(mr_broker *broker, mr_settings **setting
             mr_admin_set_tls(broker->admin, broker->endpoints.admin_tls);
         pthread_mutex_lock(&broker->lock);
         struct mr_access *previous = broker->access;
+        mr_access_inherit(access, previous);
         broker->access = access;
         access = previous;
         pthread_mutex_unlock(&broker->lock);

@@ -158,6 +158,29 @@ START_TEST(only_a_verified_password_is_recalled)
 }
 END_TEST
 
+START_TEST(only_an_unchanged_password_is_recalled_after_a_reload)
+{
+    struct mr_access *before, *after;
+    add_user("kept", "same");
+    add_user("changed", "old");
+    add_user("idle", "unused");
+    assert_ok(mr_access_create(settings, &before));
+    ck_assert_ptr_nonnull(mr_access_verify(before, "kept", "same"));
+    ck_assert_ptr_nonnull(mr_access_verify(before, "changed", "old"));
+    add_user("changed", "new");
+    add_user("added", "same");
+    assert_ok(mr_access_create(settings, &after));
+    mr_access_inherit(after, before);
+    mr_access_release(before);
+    ck_assert_ptr_eq(mr_access_recall(after, "kept", "same"), mr_access_find(after, "kept"));
+    ck_assert_ptr_null(mr_access_recall(after, "kept", "wrong"));
+    ck_assert_ptr_null(mr_access_verify(after, "changed", "old"));
+    ck_assert_ptr_null(mr_access_recall(after, "idle", "unused"));
+    ck_assert_ptr_null(mr_access_recall(after, "added", "same"));
+    mr_access_release(after);
+}
+END_TEST
+
 static bool may(const struct mr_user *user, enum mr_right right, const char *destination)
 {
     struct mr_name name;
@@ -291,6 +314,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, listener_on_the_brokers_pool_may_stop_it);
     tcase_add_test(tests, live_change_resizes_a_pool_or_does_nothing);
     tcase_add_test(tests, only_a_verified_password_is_recalled);
+    tcase_add_test(tests, only_an_unchanged_password_is_recalled_after_a_reload);
     tcase_add_test(tests, right_must_cover_all_that_a_wildcard_reaches);
     tcase_add_loop_test(tests, reload_closes_a_removed_user_and_returns_its_messages, 0, 2);
     tcase_add_loop_test(tests, reload_ends_what_a_removed_right_allowed, 0, 2);

@@ -209,6 +209,22 @@ const struct mr_user *mr_access_verify(struct mr_access *access, const char *nam
     return user;
 }
 
+void mr_access_inherit(struct mr_access *access, struct mr_access *previous)
+{
+    if (!previous || !mr_access_has_users(previous)) /* it has no key */
+        return;
+    memcpy(access->key, previous->key, sizeof access->key);
+    struct mr_user *user;
+    pthread_mutex_lock(&previous->lock);
+    for (size_t cursor = 0; (user = mr_map_next(&access->users, &cursor));) {
+        const struct mr_user *former = find(previous, user->options.name);
+        user->remembered = former && former->remembered && mr_user_has_same_password(user, former);
+        if (user->remembered)
+            memcpy(user->digest, former->digest, sizeof user->digest);
+    }
+    pthread_mutex_unlock(&previous->lock);
+}
+
 const struct mr_user *mr_user_without_rights(void)
 {
     static const struct mr_user user = {.options.name = "that was logged in"};

@@ -20,6 +20,9 @@ mr_status mr_access_create(const mr_settings *settings, struct mr_access **out);
 struct mr_access *mr_access_retain(struct mr_access *access);
 void mr_access_release(struct mr_access *access);
 
+/* Takes what `previous`, if any, recalls of unchanged passwords. Call before sharing `access`. */
+void mr_access_inherit(struct mr_access *access, struct mr_access *previous);
+
 bool mr_access_has_users(const struct mr_access *access);
 
 /* NULL if there is none of that name. It checks no password. */

@@ -46,6 +46,7 @@ struct mr_branches *mr_conn_table_branches(const struct mr_conn_table *table)
 void mr_conn_table_set_access(struct mr_conn_table *table, struct mr_access *access)
 {
     pthread_mutex_lock(&table->lock);
+    mr_access_inherit(access, table->access);
     mr_access_release(table->access);
     table->access = access;
     pthread_mutex_unlock(&table->lock);
