@@ -7,7 +7,8 @@
 
 #include "message/payload.h"
 
-#define MR_ADVISORY_PREFIX "/topic/ActiveMQ.Advisory."
+#define MR_ADVISORY_ROOT   "ActiveMQ.Advisory."
+#define MR_ADVISORY_PREFIX "/topic/" MR_ADVISORY_ROOT
 #define MR_ADVISORY_TYPE   "Advisory" /* also that of the replies to a query for statistics */
 
 static inline bool mr_is_advisory_topic(struct mr_text name)

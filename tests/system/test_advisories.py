@@ -2,6 +2,7 @@
 
 import json
 import time
+from signal import SIGHUP
 from xml.etree import ElementTree
 
 import harness
@@ -182,6 +183,34 @@ class Advisories(harness.TestCase):
         names = [reply["destinationName"] for reply in ask(asker, "Destination.>")]
         self.assertEqual(names, ["queue://drop", "queue://open"])
         asker.refused("SEND", {"destination": STATISTICS + "Broker", "reply-to": "/queue/secret"})
+
+    def test_a_watcher_follows_a_reload_of_users_and_rights(self):
+        secret = {"password": password_hash("secret")}
+
+        def settings(readable, *others):
+            users = {name: secret | {"read": [">"]} for name in others}
+            users["watcher"] = secret | {"read": ["topic.ActiveMQ.Advisory.>", readable]}
+            return json.dumps({"users": users})
+
+        def told(count):
+            return [(topic_of(m), m.headers["consumerCount"]) for m in watcher.take(count)]
+
+        self.start(settings("queue.a", "stays", "goes"))
+        watcher = self.client("watcher").subscribe(ADVISORY + "Consumer.>")
+        for _ in range(2):
+            self.client("goes").subscribe("/queue/b", id="b").subscribe("/queue/a", id="a")
+        self.assertEqual(told(2), [("Consumer.Queue.a", count) for count in "12"])
+
+        self.server.config.write_text(settings("queue.b", "stays", "goes"))
+        self.server.signal(SIGHUP)
+        self.server.wait_log("reloaded")
+        self.client("stays").subscribe("/queue/a", id="a").subscribe("/queue/b", id="b")
+        self.assertEqual(told(1), [("Consumer.Queue.b", "3")])
+
+        self.server.config.write_text(settings("queue.b", "stays"))
+        self.server.signal(SIGHUP)
+        self.assertEqual(told(2), [("Consumer.Queue.b", count) for count in "21"])
+        watcher.quiet(0.1)
 
 
 if __name__ == "__main__":

@@ -240,6 +240,8 @@ class Obstacles(bridging.TestCase):
             ("something to push", remote),
             ("in a circle", remote | {"push": "queue.a.>", "pull": "queue.*.b"}),
             ("overlaps", remote | {"push": ["topic.a", "topic.a.>"]}),
+            ("advisories", remote | {"push": "topic.ActiveMQ.Advisory.>"}),
+            ("advisories", remote | {"pull": "topic.ActiveMQ.Advisory.Connection"}),
             ("queue. or topic.", remote | {"push": ">"}),
             ("selector", remote | {"push": "queue.a", "selector": "a ="}),
             ("end with a dot", remote | {"push": "queue.a", "remotePrefix": "edge"}),

@@ -1,5 +1,6 @@
 /* Reads and checks a bridge's settings. */
 #include "bridge/bridge.h"
+#include "message/advisory.h"
 #include "message/selector.h"
 #include "stomp/stomp.h"
 
@@ -89,6 +90,9 @@ static mr_status check_patterns(const char *key, const char *list, const char *o
         const char *kind = is_topic ? "topic" : "queue";
         if (!path.size || strncmp(start, kind, strlen(kind)) != 0)
             return mr_fail(MR_EINVAL, "each pattern of %s must start with queue. or topic.", key);
+        if (is_topic && mr_text_starts(path, MR_TEXT(MR_ADVISORY_ROOT)))
+            return mr_fail(MR_EINVAL, "%s has topic.%.*s, but advisories cannot cross a bridge",
+                           key, MR_TEXT_ARGS(path));
         if (list_overlaps(rest, is_topic, path))
             return mr_fail(MR_EINVAL, "%s.%.*s overlaps another pattern of %s", kind,
                            MR_TEXT_ARGS(path), key);
