@@ -42,7 +42,6 @@ void mr_commits_note_result(struct mr_journal *journal, mr_status status)
         return;
     journal->lost = true;
     journal->held_until = 0;
-    mr_log(MR_LOG_ERROR, "the store is lost: %s", journal->failure.reason);
     if (journal->on_lost)
         journal->on_lost(journal->context, journal->failure.reason);
 }
