@@ -1,4 +1,6 @@
 /* From a PUBLISH or a will to a payload, which is the only allocation. */
+#include <ctype.h>
+
 #include "message/property.h"
 #include "mqtt/codec/headers.h"
 #include "mqtt/codec/message.h"
@@ -49,6 +51,15 @@ static void add_text(struct mr_buffer *packed, struct mr_text name, enum mr_valu
     mr_property_append(packed, &(struct mr_property){name, {type, .text = text}});
 }
 
+/* MQTT has no priority. Any value but a digit is taken for the application's own, such as "high".
+ */
+static bool is_priority(const struct mr_mqtt_property *property)
+{
+    return property->text.size == 1 && isdigit((unsigned char)property->text.data[0]) &&
+           (mr_text_equal(property->name, MR_TEXT("priority")) ||
+            mr_text_equal(property->name, MR_TEXT("JMSPriority")));
+}
+
 static void take_property(struct mr_mqtt_converter *converter,
                           const struct mr_mqtt_property *property, int64_t now,
                           struct mr_draft *draft)
@@ -74,6 +85,8 @@ static void take_property(struct mr_mqtt_converter *converter,
             correlation_id_of(property->text, &converter->correlation_id);
         break;
     case MR_MQTT_USER_PROPERTY:
+        if (is_priority(property))
+            draft->envelope.priority = (uint8_t)(property->text.data[0] - '0');
         add_text(&converter->properties, property->name, MR_VALUE_UNTYPED, property->text);
         break;
     default: /* an alias or a will's delay, which are the connection's business */
