@@ -46,7 +46,7 @@ static inline mr_status mr_message_to_payload(const mr_message *message,
                                               const struct mr_draft *draft, struct mr_payload **out)
 {
     if (!message->composition)
-        return mr_payload_derive(draft, message->pending.delivery.payload, out);
+        return mr_payload_forward(draft, message->pending.delivery.payload, out);
     struct mr_body *body = message->composition->body;
     return body ? mr_payload_create_sharing(draft, body, out) : mr_payload_create(draft, out);
 }

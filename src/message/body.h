@@ -7,7 +7,7 @@
 #include "base/text.h"
 
 enum {
-    MR_SHARED_BODY_SIZE = 16 << 10 /* a smaller body is cheaper to copy than to share */
+    MR_SHARED_BODY_SIZE = 16 << 10 /* a smaller body is copied: it costs little either way */
 };
 
 struct mr_body {

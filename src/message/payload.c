@@ -13,7 +13,8 @@
 #include "message/recycle.h"
 
 enum {
-    HEAD_SIZE = 8 + 8 + 8 + 4 + 3 + 4 * MR_FIELD_COUNT
+    HEAD_SIZE = 8 + 8 + 8 + 4 + 3 + 4 * MR_FIELD_COUNT,
+    LEAST_FORWARDED_BODY = 1 << 10 /* a smaller one is copied as fast as it is shared, or faster */
 };
 
 static struct mr_payload *allocate(size_t data_size)
@@ -155,15 +156,30 @@ struct mr_body *mr_payload_share_body(struct mr_payload *payload)
     return body;
 }
 
-mr_status mr_payload_derive(const struct mr_draft *draft, struct mr_payload *source,
-                            struct mr_payload **out)
+static mr_status create_with_body_of(const struct mr_draft *draft, struct mr_payload *source,
+                                     struct mr_payload **out)
 {
-    if (!mr_payload_body_is_worth_sharing(source))
-        return mr_payload_create(draft, out);
     struct mr_body *body = mr_payload_share_body(source);
     mr_status status = body ? mr_payload_create_sharing(draft, body, out) : mr_out_of_memory();
     mr_body_release(body);
     return status;
+}
+
+mr_status mr_payload_derive(const struct mr_draft *draft, struct mr_payload *source,
+                            struct mr_payload **out)
+{
+    return mr_payload_body_is_worth_sharing(source) ? create_with_body_of(draft, source, out)
+                                                    : mr_payload_create(draft, out);
+}
+
+/* A shared body keeps its source's headers alive, which no account counts, so they must be few. */
+mr_status mr_payload_forward(const struct mr_draft *draft, struct mr_payload *source,
+                             struct mr_payload **out)
+{
+    size_t body = mr_payload_field(source, MR_FIELD_BODY).size;
+    return body >= LEAST_FORWARDED_BODY && source->starts[MR_FIELD_BODY] <= body / 8
+               ? create_with_body_of(draft, source, out)
+               : mr_payload_derive(draft, source, out);
 }
 
 mr_status mr_payload_create_bytes(struct mr_text destination, struct mr_text body,

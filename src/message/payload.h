@@ -105,6 +105,11 @@ mr_status mr_payload_create_sharing(const struct mr_draft *draft, struct mr_body
 mr_status mr_payload_derive(const struct mr_draft *draft, struct mr_payload *source,
                             struct mr_payload **out);
 
+/* The same for a message that goes on to one destination, where smaller bodies are worth sharing.
+ */
+mr_status mr_payload_forward(const struct mr_draft *draft, struct mr_payload *source,
+                             struct mr_payload **out);
+
 /* A reference to the payload's body, which must be present; or NULL without memory. */
 struct mr_body *mr_payload_share_body(struct mr_payload *payload);
 

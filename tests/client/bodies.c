@@ -38,14 +38,19 @@ static mr_status forward_changed(mr_message *message, void *session)
     return status;
 }
 
-static mr_message *next_from(mr_consumer *consumer)
+static mr_message *next_of_size(mr_consumer *consumer, size_t expected)
 {
     mr_message *message;
     assert_ok(mr_receive(consumer, PATIENCE, &message));
     size_t size;
     const char *body = mr_message_body(message, &size);
-    ck_assert(size == SIZE && strspn(body, "x") == SIZE && body[SIZE] == '\0');
+    ck_assert(size == expected && strspn(body, "x") == size && body[size] == '\0');
     return message;
+}
+
+static mr_message *next_from(mr_consumer *consumer)
+{
+    return next_of_size(consumer, SIZE);
 }
 
 START_TEST(an_adopted_buffer_crosses_two_stages_and_is_freed_once)
@@ -83,13 +88,14 @@ END_TEST
 START_TEST(a_delivered_body_is_sent_on_as_it_lies)
 {
     static char bytes[SIZE];
+    size_t size = _i ? SIZE : 1 << 10;
     mr_session *session = session_in(STRAIGHT, MR_ACK_AUTO);
-    assert_ok(mr_send_bytes(session, QUEUE, memset(bytes, 'x', SIZE), SIZE));
-    mr_message *first = next_from(consumer_on(session, QUEUE));
+    assert_ok(mr_send_bytes(session, QUEUE, memset(bytes, 'x', SIZE), size));
+    mr_message *first = next_of_size(consumer_on(session, QUEUE), size);
     const void *body = mr_message_body(first, NULL);
     assert_ok(mr_send(session, OTHER_QUEUE, first));
     mr_message_release(first);
-    mr_message *second = next_from(consumer_on(session, OTHER_QUEUE));
+    mr_message *second = next_of_size(consumer_on(session, OTHER_QUEUE), size);
     ck_assert_ptr_eq(mr_message_body(second, NULL), body);
     mr_message_release(second);
 }
@@ -117,6 +123,6 @@ void add_body_tests(Suite *suite)
     TCase *tcase = broker_case(suite, "bodies");
     tcase_add_loop_test(tcase, an_adopted_buffer_crosses_two_stages_and_is_freed_once, 0, MODES);
     tcase_add_test(tcase, a_buffer_without_room_for_the_nul_is_copied_once);
-    tcase_add_test(tcase, a_delivered_body_is_sent_on_as_it_lies);
+    tcase_add_loop_test(tcase, a_delivered_body_is_sent_on_as_it_lies, 0, 2);
     tcase_add_test(tcase, a_shared_body_is_stored_whole);
 }
