@@ -22,7 +22,7 @@ struct family {
 static const struct metric broker_metrics[] = {
     {"active", "active", "1 while the broker serves clients, 0 while it stands by."},
     {"memory_used_bytes", "memoryUsed", "Memory counted against memoryLimit."},
-    {"memory_limit_bytes", "memoryLimit", "The broker's memoryLimit."},
+    {"memory_limit_bytes", "memoryLimit", "What the broker's memoryLimit leaves for messages."},
     {"memory_waiting_bytes", "memoryWaiting", "Memory of sends that wait for room."},
     {"connections", "connections", "Open client connections."},
     {"destinations", "destinations", "Queues, topics and durable subscriptions."},

@@ -5,6 +5,11 @@
 #include <stdlib.h>
 
 #include "broker/state.h"
+#include "message/recycle.h"
+
+enum {
+    DEPOT_SHARE = 32 /* payloads that are kept for reuse get this part of memoryLimit */
+};
 
 static struct mr_branches *branches_of(struct mr_shared *shared)
 {
@@ -116,6 +121,18 @@ static void equip_records(struct mr_shared *shared, struct mr_records *records, 
         (size_t)limit,   .queue.destination = name, .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
+/* Returns the account's limit. A broker that has the process to itself answers for all of it. */
+static size_t divide_memory(const mr_settings *settings)
+{
+    struct mr_broker_options options;
+    mr_settings_broker_options(settings, &options);
+    size_t limit = (size_t)options.memory_limit;
+    if (!mr_settings_are_standalone(settings))
+        return limit;
+    mr_recycle_limit_depot(limit / DEPOT_SHARE);
+    return mr_memory_budget_of_process(limit);
+}
+
 static mr_status equip(struct mr_core *core, const struct mr_core_parts *parts)
 {
     struct mr_shared *shared = &core->shared;
@@ -132,7 +149,7 @@ static mr_status equip(struct mr_core *core, const struct mr_core_parts *parts)
     *mr_write_decimal(stpcpy(core->id, "ID:mr-"), mr_unique_number()) = '\0';
     shared->name = core->name;
     mr_settings_broker_options(parts->settings, &shared->options);
-    mr_memory_init(&shared->memory, (size_t)shared->options.memory_limit);
+    mr_memory_init(&shared->memory, divide_memory(parts->settings));
     pthread_mutex_init(&shared->reclaimer.lock, NULL);
     mr_list_init(&shared->reclaimer.destinations);
     equip_records(shared, &shared->retained, "the retained messages", "maxRetainedSize",
@@ -264,9 +281,7 @@ mr_status mr_core_reconfigure(struct mr_core *core, const mr_settings *settings)
         mr_access_release(access);
         return status;
     }
-    struct mr_broker_options options;
-    mr_settings_broker_options(settings, &options);
-    memory->limit = (size_t)options.memory_limit;
+    memory->limit = divide_memory(settings);
     mr_conn_table_set_access(core->connections, access);
     mr_wakes_hold();
     mr_registry_configure(core->shared.registry, copy);

@@ -30,6 +30,7 @@ static struct depot {
     struct block *chains; /* guarded by depot_lock */
     atomic_uint count;    /* changed under depot_lock */
 } depots[SIZES];
+static atomic_size_t most_chains = MOST_CHAINS;
 static pthread_mutex_t depot_lock = PTHREAD_MUTEX_INITIALIZER; /* innermost */
 
 static MR_THREAD_LOCAL struct stock *stocks; /* SIZES of them, or NULL */
@@ -97,7 +98,7 @@ static struct block *fetch_chain(struct depot *depot)
 __attribute__((noinline)) static void deposit_chain(struct depot *depot, struct block *chain)
 {
     pthread_mutex_lock(&depot_lock);
-    bool fits = depot->count < MOST_CHAINS;
+    bool fits = depot->count < most_chains;
     if (fits) {
         chain->next_chain = depot->chains;
         depot->chains = chain;
@@ -157,4 +158,10 @@ void mr_recycle_give(void *memory, size_t size)
         stock->given_bytes = 0;
         deposit_chain(&depots[index], block);
     }
+}
+
+void mr_recycle_limit_depot(size_t bytes)
+{
+    size_t chains = bytes / ((size_t)SIZES * CHAIN);
+    most_chains = chains < MOST_CHAINS ? chains : MOST_CHAINS;
 }

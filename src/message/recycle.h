@@ -12,4 +12,7 @@
 void *mr_recycle_take(size_t size);
 void mr_recycle_give(void *memory, size_t size);
 
+/* Limits what the process keeps for reuse from now on, beside each thread's own small stock. */
+void mr_recycle_limit_depot(size_t bytes);
+
 #endif

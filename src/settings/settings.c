@@ -28,6 +28,11 @@ void mr_settings_make_standalone(mr_settings *settings)
     settings->is_standalone = true;
 }
 
+bool mr_settings_are_standalone(const mr_settings *settings)
+{
+    return settings->is_standalone;
+}
+
 void mr_settings_clear_listeners(mr_settings *settings)
 {
     for (size_t i = 0; i < mr_buffer_count(&settings->listeners, char *); i++)

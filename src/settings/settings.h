@@ -254,6 +254,7 @@ mr_status mr_settings_override(mr_settings *settings, const char *key, const cha
  * From then on these settings and their copies refuse any other pool id.
  */
 void mr_settings_make_standalone(mr_settings *settings);
+bool mr_settings_are_standalone(const mr_settings *settings);
 
 void mr_settings_clear_listeners(mr_settings *settings);
 

@@ -61,8 +61,10 @@ static const struct mr_setting service[] = {
 #define OPTIONS struct mr_broker_options
 static const struct mr_setting broker[] = {
     ROW("memoryLimit", memory_limit, "256MiB",
-        "The most memory for all messages, destinations and subscriptions together.", SIZE_FROM(1),
-        LIVE),
+        "The most memory for all messages, destinations and subscriptions together. millraced "
+        "keeps 12MiB and an eighth of the rest for itself, so that from 32MiB up the process stays "
+        "within this and a quarter.",
+        SIZE_FROM(1), LIVE),
     ROW("storeLimit", store_limit, "unlimited",
         "The most room that messages may take in the store. Past it, producers wait.", SIZE_FROM(1),
         OR_UNLIMITED),

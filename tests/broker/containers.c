@@ -77,9 +77,30 @@ START_TEST(ledger_finds_each_unsettled_tag_and_stays_small)
 }
 END_TEST
 
+START_TEST(a_pile_of_shed_deliveries_leaves_no_large_array)
+{
+    enum {
+        COUNT = 10000
+    };
+    struct mr_unacked_list list = {.has_shed = true};
+    for (uint64_t tag = 1; tag <= COUNT; tag++) {
+        ck_assert(mr_unacked_reserve(&list, 1));
+        *mr_unacked_append(&list) = (struct mr_unacked){.tag = tag};
+    }
+    for (uint64_t tag = 1; tag <= COUNT; tag++) {
+        struct mr_unacked taken;
+        ck_assert_uint_eq(mr_unacked_take(&list, 0, COUNT, &taken, 1), 1);
+        ck_assert_uint_eq(taken.tag, tag);
+    }
+    ck_assert_uint_lt(list.capacity, COUNT / 8);
+    mr_unacked_free(&list);
+}
+END_TEST
+
 void add_container_tests(Suite *suite)
 {
     TCase *tests = test_case(suite, "containers");
     tcase_add_loop_test(tests, backlog_keeps_key_order_through_any_changes, 1, 4);
     tcase_add_loop_test(tests, ledger_finds_each_unsettled_tag_and_stays_small, 1, 4);
+    tcase_add_test(tests, a_pile_of_shed_deliveries_leaves_no_large_array);
 }

@@ -176,6 +176,26 @@ START_TEST(a_lazy_subscriber_is_not_slow_and_can_still_fail_an_old_message)
 }
 END_TEST
 
+START_TEST(a_cumulative_acknowledgement_is_counted_until_the_store_has_it)
+{
+    enum {
+        COUNT = 2000
+    };
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    put_numbers(probe, (struct letter){.to = Q, .persistent = true}, 0, COUNT);
+    struct inbox *inbox = subscribe(probe, COUNT, Q);
+    await(unread(inbox) == COUNT);
+    hold_store(true);
+    uint64_t token = post(probe, settlement_of(inbox, 1, COUNT, MR_CONSUMED));
+    ck_assert_uint_eq(report_of(Q).memory_used, 0);
+    ck_assert_uint_gt(core_report().memory_used, COUNT * sizeof(struct mr_change));
+    hold_store(false);
+    assert_ok(answer(probe, token));
+    await(core_report().memory_used < COUNT * sizeof(struct mr_change));
+}
+END_TEST
+
 START_TEST(a_lazy_subscriber_can_still_reject_an_old_message)
 {
     set_everywhere("pendingLimit", "40KiB");
@@ -309,6 +329,7 @@ void add_slow_subscriber_tests(Suite *suite)
     add_in_both_modes(tests,
                       without_a_store_a_subscriber_is_closed_after_max_lag_with_no_further_send);
     add_in_both_modes(tests, a_lazy_subscriber_is_not_slow_and_can_still_fail_an_old_message);
+    add_in_both_modes(tests, a_cumulative_acknowledgement_is_counted_until_the_store_has_it);
     add_in_both_modes(tests, a_lazy_subscriber_can_still_reject_an_old_message);
     add_in_both_modes(tests, without_a_store_a_lazy_subscriber_is_not_slow);
     add_in_both_modes(tests, a_subscriber_whose_topic_is_idle_gives_way_to_other_producers);

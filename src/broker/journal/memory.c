@@ -1,8 +1,17 @@
 #include "broker/journal/memory.h"
 
 enum {
-    ORDINARY_SELECTOR = 4 << 10
+    ORDINARY_SELECTOR = 4 << 10,
+    FIXED_COST = 12 << 20, /* the program, its libraries, and the buffers of a few connections */
+    LEAST_KEPT_LIMIT = 32 << 20 /* a lower limit would leave messages next to nothing */
 };
+
+size_t mr_memory_budget_of_process(size_t limit)
+{
+    size_t rest = (limit > LEAST_KEPT_LIMIT ? limit : LEAST_KEPT_LIMIT) - FIXED_COST;
+    size_t budget = rest - rest / 8;
+    return budget < limit ? budget : limit;
+}
 
 void mr_memory_init(struct mr_memory *memory, size_t limit)
 {

@@ -165,6 +165,12 @@ static inline size_t mr_memory_footprint_allowance(const struct mr_memory *memor
 void mr_memory_add_footprint(struct mr_memory *memory, size_t bytes);
 void mr_memory_remove_footprint(struct mr_memory *memory, size_t bytes);
 
+/*
+ * The account's limit in a process that is only a broker, and whose resident memory is to stay
+ * within `limit` and a quarter. The rest is for what the account passes its limit by, or lacks.
+ */
+size_t mr_memory_budget_of_process(size_t limit);
+
 void mr_memory_init(struct mr_memory *memory, size_t limit);
 void mr_memory_destroy(struct mr_memory *memory);
 

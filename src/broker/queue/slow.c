@@ -6,7 +6,12 @@
 enum {
     STUCK_MS = 100, /* without taking or acknowledging a message */
     LAG_RETRY_MS = 2,
-    SHED_ROW_COST = 96,  /* a stored delivery's slot in `in_memory`, beyond MR_ENTRY_COST */
+    /*
+     * Beyond MR_ENTRY_COST: a stored delivery's slot in `in_memory`, and the change that will
+     * remove its row. One acknowledgement can make all those changes at once, and cannot wait for
+     * room.
+     */
+    SHED_ROW_COST = 256,
     SHED_BYTES = 2 << 20 /* at a time, so that no producer waits for a long commit */
 };
 
@@ -97,6 +102,7 @@ static void shed_locked(struct mr_destination *queue, struct mr_subscription *su
         mr_in_flight_drop_body_locked(queue, &unacked->entry);
     }
     lag->shed_tag = last;
+    list->has_shed |= lag->shed > 0;
 }
 
 /* Nothing remembers the size of a shed message, so each counts for the average. */

@@ -2,6 +2,11 @@
 
 #include <stdlib.h>
 
+enum {
+    SPARE_ITEMS = 256,   /* stay after shrinking */
+    KEPT_ITEMS = 1 << 16 /* enough for any usual prefetch, so that its array is made only once */
+};
+
 static void close_gaps(struct mr_unacked_list *list)
 {
     size_t kept = 0;
@@ -26,6 +31,20 @@ bool mr_unacked_grow(struct mr_unacked_list *list, size_t extra)
     list->items = items;
     list->capacity = wanted;
     return true;
+}
+
+/* The account knows only the deliveries, so the array of a pile must not outlast them. */
+static void shrink(struct mr_unacked_list *list)
+{
+    size_t wanted = 2 * list->count + SPARE_ITEMS;
+    if (wanted > list->capacity / 4)
+        return;
+    close_gaps(list);
+    struct mr_unacked *items = reallocarray(list->items, wanted, sizeof *items);
+    if (!items)
+        return;
+    list->items = items;
+    list->capacity = wanted;
 }
 
 static int compare_tags(const void *left, const void *right)
@@ -128,6 +147,9 @@ size_t mr_unacked_take(struct mr_unacked_list *list, uint64_t first, uint64_t la
     list->count -= count;
     list->held -= count - received;
     drop_leading_gaps(list);
+    if (list->has_shed || list->capacity > KEPT_ITEMS)
+        shrink(list);
+    list->has_shed &= list->count > 0;
     return count;
 }
 

@@ -22,8 +22,9 @@ struct mr_unacked {
 struct mr_unacked_list {
     struct mr_unacked *items;
     size_t begin, end, capacity;
-    size_t count; /* without gaps */
-    size_t held;  /* deliveries that are not `received` */
+    size_t count;  /* without gaps */
+    size_t held;   /* deliveries that are not `received` */
+    bool has_shed; /* its subscriber has let deliveries pile up */
 };
 
 /* Makes room for that many calls of mr_unacked_append. */
@@ -47,7 +48,8 @@ static inline struct mr_unacked *mr_unacked_append(struct mr_unacked_list *list)
 /* Puts back deliveries that were removed, as `received`. */
 bool mr_unacked_restore(struct mr_unacked_list *list, const struct mr_unacked *items, size_t count);
 
-/* The first delivery with that tag or higher, or NULL. Pointers last until a reserve or restore. */
+/* The first delivery with that tag or higher, or NULL. Pointers last until a reserve, restore or
+ * take. */
 struct mr_unacked *mr_unacked_from(const struct mr_unacked_list *list, uint64_t tag);
 
 /* The delivery after `unacked`, which itself may have been removed since, or NULL. */

@@ -7,7 +7,8 @@
 #include "broker/queue/watermark.h"
 
 enum {
-    SETTLE_STEPS = 4096
+    SETTLE_STEPS = 4096,
+    UNCHARGED_STEPS = 1024 /* so that ordinary acknowledgements leave the account alone */
 };
 
 /* What the update did to one message, and so has left to do. */
@@ -22,6 +23,7 @@ struct journaled_update {
     struct mr_write write;
     struct mr_update update;
     size_t settled; /* steps that are over, if the write was sliced */
+    size_t charged; /* to the memory account, for the steps and their changes */
 };
 
 static struct step *steps_of(const struct mr_update *update, size_t *count)
@@ -309,7 +311,10 @@ static void finish_write(struct mr_write *write, bool committed)
     struct journaled_update *journaled = mr_container_of(write, struct journaled_update, write);
     if (committed)
         each_step(&journaled->update, follow_commit_locked, false);
+    struct mr_memory *memory = &journaled->update.shared->memory;
+    size_t charged = journaled->charged;
     free_steps(&journaled->update, committed);
+    mr_memory_refund(memory, charged);
 }
 
 static bool settle_write(struct mr_write *write)
@@ -365,7 +370,18 @@ static mr_status send_to_journal(struct mr_update *update)
     write->owner = update->owner;
     update->journaled->settled = 0;
     update->journaled->update = *update;
-    return mr_journal_write(&update->shared->journal, write);
+
+    /* The messages that these steps remove have left the account already. */
+    size_t charged = 0;
+    if (mr_buffer_count(&update->steps, struct step) > UNCHARGED_STEPS && only_removes(update)) {
+        charged = update->steps.size + write->changes.size;
+        update->shared->memory.used += charged;
+    }
+    update->journaled->charged = charged;
+    mr_status status = mr_journal_write(&update->shared->journal, write);
+    if (status != MR_OK)
+        mr_memory_refund(&update->shared->memory, charged);
+    return status;
 }
 
 bool mr_update_prepare(struct mr_update *update)
