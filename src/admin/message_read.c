@@ -21,17 +21,12 @@ static int index_of(const char *string, const char *const *names, int count)
     return -1;
 }
 
-static struct mr_text text_of(const json_t *string)
-{
-    return (struct mr_text){json_string_value(string), json_string_length(string)};
-}
-
 static mr_status read_base64(const char *name, const json_t *value, struct mr_buffer *storage,
                              struct mr_text *out)
 {
     static const char alphabet[] =
         "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    struct mr_text digits = text_of(value);
+    struct mr_text digits = mr_json_text_of(value);
     size_t plain = digits.data ? strspn(digits.data, alphabet) : 0, padding = digits.size - plain;
     if (!digits.data || digits.size % 4 || digits.size > INT_MAX || padding > 2 ||
         strspn(digits.data + plain, "=") != padding)
@@ -50,7 +45,7 @@ static mr_status read_text(const char *name, const json_t *value, struct mr_buff
 {
     if (json_object_size(value) == 1 && json_object_get(value, "base64"))
         return read_base64(name, json_object_get(value, "base64"), storage, out);
-    *out = text_of(value);
+    *out = mr_json_text_of(value);
     return out->data ? MR_OK : wrong(name, "a string");
 }
 
@@ -73,7 +68,7 @@ static mr_status read_real(const char *name, const json_t *value, struct mr_valu
     if (special >= 0)
         return MR_OK;
     if (!json_is_number(value) &&
-        !(json_is_string(value) && mr_text_to_real(text_of(value), &out->real)))
+        !(json_is_string(value) && mr_text_to_real(mr_json_text_of(value), &out->real)))
         return wrong(name, "a number");
     if (out->type == MR_VALUE_FLOAT)
         out->real = (float)out->real;
@@ -282,7 +277,7 @@ static mr_status read_member(enum member member, json_t *const *all, struct mr_r
                    ? MR_OK
                    : mr_fail(MR_EINVAL, "the body is truncated: use an export, not a listing");
     case BODY:
-        fields[MR_FIELD_BODY] = text_of(value);
+        fields[MR_FIELD_BODY] = mr_json_text_of(value);
         return json_is_string(value) || json_is_null(value) ? MR_OK : wrong(name, "a string");
     case BODY_BASE64:
         return read_base64(name, value, &out->storage[MR_FIELD_BODY], &fields[MR_FIELD_BODY]);

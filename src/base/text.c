@@ -1,6 +1,7 @@
 /* Reading and writing text by hand, since the C library's ways need a NUL and consult a locale. */
 #include "base/text.h"
 
+#include <ctype.h>
 #include <endian.h>
 #include <strings.h>
 
@@ -9,16 +10,20 @@ bool mr_text_equal_any_case(struct mr_text a, struct mr_text b)
     return a.size == b.size && (a.size == 0 || strncasecmp(a.data, b.data, a.size) == 0);
 }
 
-static bool is_blank(char c)
-{
-    return c == ' ' || c == '\t' || c == '\r';
-}
-
 struct mr_text mr_text_trim(struct mr_text text)
 {
-    while (text.size && is_blank(text.data[text.size - 1]))
+    while (text.size && mr_is_blank(text.data[text.size - 1]))
         text.size--;
-    while (text.size && is_blank(text.data[0]))
+    while (text.size && mr_is_blank(text.data[0]))
+        text = mr_text_after(text, 1);
+    return text;
+}
+
+struct mr_text mr_text_trim_lines(struct mr_text text)
+{
+    while (text.size && isspace((unsigned char)text.data[text.size - 1]))
+        text.size--;
+    while (text.size && isspace((unsigned char)text.data[0]))
         text = mr_text_after(text, 1);
     return text;
 }

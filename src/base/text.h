@@ -46,8 +46,16 @@ static inline bool mr_continues_character(char byte)
 
 bool mr_text_equal_any_case(struct mr_text a, struct mr_text b);
 
+static inline bool mr_is_blank(char c)
+{
+    return c == ' ' || c == '\t' || c == '\r';
+}
+
 /* Without spaces, tabs and carriage returns at either end. */
 struct mr_text mr_text_trim(struct mr_text text);
+
+/* Without any white space at either end, line feeds included. */
+struct mr_text mr_text_trim_lines(struct mr_text text);
 
 /* The start of the text, of at most `size` bytes. No UTF-8 character is cut in two. */
 struct mr_text mr_text_cut(struct mr_text text, size_t size);

@@ -75,6 +75,7 @@ struct mr_setting_group {
 extern const struct mr_setting_group mr_setting_groups[MR_GROUP_COUNT];
 
 /* The one top-level key that is neither a row nor a section, and what its URIs start with. */
+#define MR_HASH_PREFIX      "$pbkdf2-sha256$" /* starts the hash of a password */
 #define MR_LISTEN_KEY       "listen"
 #define MR_LISTENER_SCHEMES "stomp,stomp+ssl,ws,wss,tcp,ssl,mqtt,mqtt+ssl"
 

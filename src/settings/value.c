@@ -10,7 +10,6 @@
 #include "settings/table.h"
 
 #define QUEUE_PREFIX "/queue/"
-#define HASH_PREFIX  "$pbkdf2-sha256$"
 
 enum {
     MOST_AUTOMATIC_THREADS = 8
@@ -236,7 +235,7 @@ static mr_status store_field(const struct mr_setting *setting, const char *text,
         return store_queue(setting, text, field);
     default:
         if (setting->type == MR_SETTING_HASH &&
-            !mr_text_starts(mr_text_of(text), MR_TEXT(HASH_PREFIX)))
+            !mr_text_starts(mr_text_of(text), MR_TEXT(MR_HASH_PREFIX)))
             return mr_fail(MR_EINVAL, "%s must be a hash that `millrace passwd` made",
                            setting->name);
         *(const char **)field = *text ? text : NULL;
@@ -256,15 +255,6 @@ void mr_setting_defaults(enum mr_group group, void *options)
     for (size_t i = 0; i < table->count; i++)
         if (table->settings[i].fallback)
             mr_setting_store(&table->settings[i], table->settings[i].fallback, options);
-}
-
-static struct mr_text trim(struct mr_text text)
-{
-    while (text.size && isspace((unsigned char)text.data[0]))
-        text = mr_text_after(text, 1);
-    while (text.size && isspace((unsigned char)text.data[text.size - 1]))
-        text.size--;
-    return text;
 }
 
 mr_status mr_setting_check_text(const char *what, struct mr_text text)
@@ -304,7 +294,7 @@ static mr_status append_item(const struct mr_setting *setting, struct mr_text it
 static bool is_in_yaml_brackets(struct mr_text list)
 {
     struct mr_text first;
-    list = trim(list);
+    list = mr_text_trim_lines(list);
     if (!mr_text_starts(list, MR_TEXT("[")) || list.data[list.size - 1] != ']')
         return false;
     mr_text_split(&list, ']', &first);
@@ -320,7 +310,7 @@ static mr_status append_items(const struct mr_setting *setting, struct mr_text l
                        setting->name);
     struct mr_text item;
     while (next_item(setting, &list, &item)) {
-        item = trim(item);
+        item = mr_text_trim_lines(item);
         if (item.size == 0)
             continue;
         if (to->size)
@@ -339,7 +329,7 @@ mr_status mr_setting_tidy(const struct mr_setting *setting, const char *text, ch
         char bytes[MR_SETTING_TEXT_SIZE];
     } trial;
     struct mr_buffer tidy = {0};
-    struct mr_text trimmed = trim(mr_text_of(text));
+    struct mr_text trimmed = mr_text_trim_lines(mr_text_of(text));
 
     mr_status status = mr_setting_check_text(setting->name, trimmed);
     if (status == MR_OK && mr_setting_is_list(setting))

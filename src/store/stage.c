@@ -66,7 +66,7 @@ void mr_row_names_sort(struct mr_buffer *names)
               compare_names);
 }
 
-bool mr_row_names_has(const struct mr_buffer *names, int64_t queue, struct mr_key key)
+static bool is_among(const struct mr_buffer *names, int64_t queue, struct mr_key key)
 {
     struct mr_row_name name = {queue, key};
     return names->size && bsearch(&name, names->data, mr_buffer_count(names, struct mr_row_name),
@@ -78,7 +78,7 @@ size_t mr_row_names_filter(const struct mr_buffer *names, int64_t queue, struct 
 {
     size_t left = 0;
     for (size_t i = 0; i < count; i++) {
-        if (mr_row_names_has(names, queue, rows[i].key))
+        if (is_among(names, queue, rows[i].key))
             mr_payload_release(rows[i].payload);
         else
             rows[left++] = rows[i];

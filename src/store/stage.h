@@ -42,7 +42,6 @@ struct mr_payload *mr_stage_list_payload(const struct mr_buffer *list);
 
 /* `names` holds struct mr_row_name. It must be sorted before it is searched. */
 void mr_row_names_sort(struct mr_buffer *names);
-bool mr_row_names_has(const struct mr_buffer *names, int64_t queue, struct mr_key key);
 
 /* Releases the rows that are among the names, closes the gaps, and returns how many are left. */
 size_t mr_row_names_filter(const struct mr_buffer *names, int64_t queue, struct mr_row *rows,

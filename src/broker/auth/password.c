@@ -9,8 +9,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-
-#define PREFIX "$pbkdf2-sha256$"
+#include "settings/table.h"
 
 static bool derive(const struct mr_password_hash *hash, const char *password, unsigned char *digest)
 {
@@ -46,7 +45,7 @@ mr_status mr_password_hash(const char *password, int rounds, char text[MR_PASSWO
     if (RAND_bytes(hash.salt, sizeof hash.salt) != 1 || !derive(&hash, password, hash.digest))
         return mr_fail(MR_EFAILED, "OpenSSL could not hash the password");
 
-    char *end = text + snprintf(text, MR_PASSWORD_TEXT_SIZE, PREFIX "%d", rounds);
+    char *end = text + snprintf(text, MR_PASSWORD_TEXT_SIZE, MR_HASH_PREFIX "%d", rounds);
     end = write_field(end, hash.salt, sizeof hash.salt);
     write_field(end, hash.digest, sizeof hash.digest);
     return MR_OK;
@@ -55,9 +54,9 @@ mr_status mr_password_hash(const char *password, int rounds, char text[MR_PASSWO
 bool mr_password_parse(const char *text, struct mr_password_hash *out)
 {
     struct mr_text rest = mr_text_of(text), field;
-    if (!mr_text_starts(rest, MR_TEXT(PREFIX)))
+    if (!mr_text_starts(rest, MR_TEXT(MR_HASH_PREFIX)))
         return false;
-    rest = mr_text_after(rest, strlen(PREFIX));
+    rest = mr_text_after(rest, strlen(MR_HASH_PREFIX));
 
     int64_t rounds;
     if (!mr_text_split(&rest, '$', &field) || !mr_text_to_int(field, &rounds) || rounds < 1 ||

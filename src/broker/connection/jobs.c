@@ -19,10 +19,10 @@ enum {
     MOST_ROOM_WAITS = 2000 /* of a millisecond each: a listing holds its destination's jobs back */
 };
 
-struct mr_job_request {
+struct mr_scheduler_request {
     struct mr_task task;
-    struct mr_job_request *next; /* of the same transaction, or NULL */
-    struct mr_conn *conn;        /* retained while the request runs */
+    struct mr_scheduler_request *next; /* of the same transaction, or NULL */
+    struct mr_conn *conn;              /* retained while the request runs */
     uint64_t token;
     bool follows_commit;
     struct mr_destination *reply_to; /* pinned; NULL for a removal */
@@ -46,7 +46,8 @@ bool mr_jobs_are_managed_at(struct mr_text destination)
 }
 
 /* Listing takes the right to read the job's destination, and removing the right to write to it. */
-static bool covers(const struct mr_job_request *request, const struct mr_destination *destination)
+static bool covers(const struct mr_scheduler_request *request,
+                   const struct mr_destination *destination)
 {
     struct mr_sink *sink = &request->conn->sink;
     enum mr_destination_kind kind = mr_destination_definition(destination)->kind;
@@ -62,7 +63,7 @@ static bool covers(const struct mr_job_request *request, const struct mr_destina
     return may;
 }
 
-static bool is_meant(const struct mr_job_request *request, const struct mr_walked *message)
+static bool is_meant(const struct mr_scheduler_request *request, const struct mr_walked *message)
 {
     char id[MR_ID_SIZE];
     const struct mr_payload *job = message->row.payload;
@@ -72,7 +73,7 @@ static bool is_meant(const struct mr_job_request *request, const struct mr_walke
            (!request->job || mr_text_equal(mr_payload_id(job, id), mr_text_of(request->job)));
 }
 
-static mr_status await_room(struct mr_job_request *request, struct mr_payload *reply)
+static mr_status await_room(struct mr_scheduler_request *request, struct mr_payload *reply)
 {
     struct mr_demand demand = {reply, 1, mr_memory_cost(reply), .payloads = &reply};
     for (struct mr_limit limit;; nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL)) {
@@ -86,7 +87,7 @@ static mr_status await_room(struct mr_job_request *request, struct mr_payload *r
     }
 }
 
-static mr_status list_job(struct mr_job_request *request, struct mr_payload *job)
+static mr_status list_job(struct mr_scheduler_request *request, struct mr_payload *job)
 {
     struct mr_update update = {.shared = request->conn->sink.shared, .refusable = true};
     struct mr_payload *reply = mr_schedule_describe(job, mr_destination_name(request->reply_to));
@@ -120,7 +121,7 @@ static mr_status remove_jobs(struct mr_shared *shared, struct visit *visit, size
     return mr_wakes_release_with(mr_update_await(&update));
 }
 
-static mr_status handle_page(struct mr_job_request *request, struct visit *visit)
+static mr_status handle_page(struct mr_scheduler_request *request, struct visit *visit)
 {
     mr_status status = MR_OK;
     size_t count = 0;
@@ -137,7 +138,7 @@ static mr_status handle_page(struct mr_job_request *request, struct visit *visit
 }
 
 /* A job that repeats would slip past the walk, so none falls due meanwhile. */
-static mr_status handle_destination(struct mr_job_request *request, struct visit *visit,
+static mr_status handle_destination(struct mr_scheduler_request *request, struct visit *visit,
                                     struct mr_destination *destination)
 {
     struct mr_shared *shared = request->conn->sink.shared;
@@ -157,7 +158,7 @@ static mr_status handle_destination(struct mr_job_request *request, struct visit
     return status;
 }
 
-static mr_status handle(struct mr_job_request *request)
+static mr_status handle(struct mr_scheduler_request *request)
 {
     struct mr_buffer all = {0};
     struct visit *visit = malloc(sizeof *visit);
@@ -174,15 +175,15 @@ static mr_status handle(struct mr_job_request *request)
     return status;
 }
 
-static size_t cost_of(const struct mr_job_request *request)
+static size_t cost_of(const struct mr_scheduler_request *request)
 {
     return sizeof *request + (request->job ? strlen(request->job) : 0);
 }
 
 /* Frees the request, and the rest of its transaction's. */
-static void drop_locked(struct mr_job_request *request)
+static void drop_locked(struct mr_scheduler_request *request)
 {
-    for (struct mr_job_request *next; request; request = next) {
+    for (struct mr_scheduler_request *next; request; request = next) {
         next = request->next;
         request->conn->job_request_bytes -= cost_of(request);
         mr_memory_refund(&request->conn->sink.shared->memory, cost_of(request));
@@ -203,10 +204,10 @@ static mr_status fail_after_commit(void)
 
 static void run(struct mr_task *task)
 {
-    struct mr_job_request *request = mr_container_of(task, struct mr_job_request, task);
+    struct mr_scheduler_request *request = mr_container_of(task, struct mr_scheduler_request, task);
     struct mr_conn *conn = request->conn;
     mr_status status = MR_OK;
-    for (struct mr_job_request *each = request; each && status == MR_OK; each = each->next)
+    for (struct mr_scheduler_request *each = request; each && status == MR_OK; each = each->next)
         status = handle(each);
     if (status != MR_OK && request->follows_commit)
         status = fail_after_commit();
@@ -237,7 +238,7 @@ static struct mr_text text_of(struct mr_text properties, struct mr_text name)
     return found ? value.text : (struct mr_text){0};
 }
 
-static mr_status read_action(struct mr_job_request *request, const struct mr_payload *payload)
+static mr_status read_action(struct mr_scheduler_request *request, const struct mr_payload *payload)
 {
     struct mr_text properties = mr_payload_field(payload, MR_FIELD_PROPERTIES);
     struct mr_text action = text_of(properties, MR_TEXT(ACTION));
@@ -263,7 +264,8 @@ static mr_status read_action(struct mr_job_request *request, const struct mr_pay
     return status;
 }
 
-static mr_status read_request(struct mr_job_request *request, const struct mr_payload *payload)
+static mr_status read_request(struct mr_scheduler_request *request,
+                              const struct mr_payload *payload)
 {
     struct mr_conn *conn = request->conn;
     struct mr_text properties = mr_payload_field(payload, MR_FIELD_PROPERTIES);
@@ -281,7 +283,7 @@ static mr_status read_request(struct mr_job_request *request, const struct mr_pa
 }
 
 /* Takes the request whatever the result, and on MR_OK the operation's token. */
-static mr_status start_locked(struct mr_operation *operation, struct mr_job_request *request)
+static mr_status start_locked(struct mr_operation *operation, struct mr_scheduler_request *request)
 {
     struct mr_conn *conn = operation->conn;
     request->token = operation->token;
@@ -301,13 +303,13 @@ mr_status mr_jobs_request_locked(struct mr_operation *operation, struct mr_trans
 {
     struct mr_conn *conn = operation->conn;
     struct mr_shared *shared = conn->sink.shared;
-    struct mr_job_request *request = malloc(sizeof *request);
+    struct mr_scheduler_request *request = malloc(sizeof *request);
     if (!request)
         return mr_out_of_memory();
-    *request = (struct mr_job_request){.task.run = run,
-                                       .conn = conn,
-                                       .to = MR_NEVER,
-                                       .below = mr_sequence_peek(&shared->sequence)};
+    *request = (struct mr_scheduler_request){.task.run = run,
+                                             .conn = conn,
+                                             .to = MR_NEVER,
+                                             .below = mr_sequence_peek(&shared->sequence)};
     mr_status status = read_request(request, payload);
     conn->job_request_bytes += cost_of(request);
     shared->memory.used += cost_of(request);

@@ -7,7 +7,7 @@
 
 #include "broker/connection/operation.h"
 
-struct mr_job_request;
+struct mr_scheduler_request;
 struct mr_work;
 
 struct mr_held_send {
@@ -28,13 +28,13 @@ struct mr_transaction {
     struct mr_list node;
     struct mr_conn *conn;
     uint64_t id;
-    struct mr_branch *branch;        /* or NULL; if it is part of one, its commit is a hand-over */
-    struct mr_buffer sends;          /* of struct mr_held_send */
-    struct mr_buffer records;        /* of struct mr_payload *, each held */
-    struct mr_buffer unacked;        /* of struct mr_unacked */
-    struct mr_buffer settlements;    /* of struct mr_held_settlement: stretches of `unacked` */
-    struct mr_job_request *removals; /* of scheduled jobs, which follow its commit; or NULL */
-    size_t bytes;                    /* of its sends */
+    struct mr_branch *branch;     /* or NULL; if it is part of one, its commit is a hand-over */
+    struct mr_buffer sends;       /* of struct mr_held_send */
+    struct mr_buffer records;     /* of struct mr_payload *, each held */
+    struct mr_buffer unacked;     /* of struct mr_unacked */
+    struct mr_buffer settlements; /* of struct mr_held_settlement: stretches of `unacked` */
+    struct mr_scheduler_request *removals; /* of scheduled jobs, which follow its commit; or NULL */
+    size_t bytes;                          /* of its sends */
     size_t overhead; /* charged to the broker for what the commit of those sends will need */
     size_t budgeted; /* both, until the commit begins */
     char *cause;     /* of the failures that it settles; may be NULL */

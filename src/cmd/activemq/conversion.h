@@ -25,7 +25,8 @@ struct mr_place {
     unsigned origin;     /* an mr_origin, or 0 */
 };
 
-#define MR_TOP_LEVEL ((struct mr_place){MR_GROUP_SERVICE, NULL, 0})
+#define MR_TOP_LEVEL    ((struct mr_place){MR_GROUP_SERVICE, NULL, 0})
+#define MR_DESTINATIONS ((struct mr_place){MR_GROUP_DESTINATION, NULL, 0})
 
 #define MR_CONVERT_ONLY_TOPICS "is not needed: it means nothing for a queue"
 

@@ -4,13 +4,12 @@
 #include "base/pattern.h"
 #include "cmd/activemq/conversion.h"
 
-#define DESTINATIONS      ((struct mr_place){MR_GROUP_DESTINATION, NULL, 0})
 #define EVERY_DESTINATION ((struct mr_place){MR_GROUP_DESTINATION, ">", 0})
 
 static bool open_entry(struct mr_conversion *conversion, struct mr_xml *node, enum mr_origin origin,
                        struct mr_place *out)
 {
-    const char *patterns = mr_convert_entry_patterns(conversion, node, DESTINATIONS);
+    const char *patterns = mr_convert_entry_patterns(conversion, node, MR_DESTINATIONS);
     *out = (struct mr_place){MR_GROUP_DESTINATION, patterns, origin};
     return mr_convert_open(conversion, node, *out);
 }
@@ -156,10 +155,10 @@ void mr_convert_redelivery_plugin(struct mr_conversion *conversion, struct mr_xm
                                   struct mr_place place)
 {
     (void)place;
-    mr_convert_note(conversion, node, DESTINATIONS,
+    mr_convert_note(conversion, node, MR_DESTINATIONS,
                     "applies to STOMP and C clients. A JMS client retries by its own "
                     "RedeliveryPolicy, and then the message is dead-lettered");
-    mr_convert_children(conversion, node, DESTINATIONS);
+    mr_convert_children(conversion, node, MR_DESTINATIONS);
 }
 
 static void convert_delays(struct mr_conversion *conversion, struct mr_xml *policy,

@@ -3,13 +3,11 @@
 
 #include "cmd/activemq/conversion.h"
 
-#define DESTINATIONS ((struct mr_place){MR_GROUP_DESTINATION, NULL, 0})
-
 void mr_convert_declared_queue(struct mr_conversion *conversion, struct mr_xml *node,
                                struct mr_place place)
 {
-    place = DESTINATIONS;
-    place.ids = mr_convert_destination(conversion, node, DESTINATIONS);
+    place = MR_DESTINATIONS;
+    place.ids = mr_convert_destination(conversion, node, MR_DESTINATIONS);
     if (mr_convert_open(conversion, node, place))
         mr_convert_children(conversion, node, place);
 }
@@ -44,9 +42,9 @@ void mr_convert_virtual_topic(struct mr_conversion *conversion, struct mr_xml *n
 void mr_convert_composite(struct mr_conversion *conversion, struct mr_xml *node,
                           struct mr_place place)
 {
-    place = DESTINATIONS;
-    place.ids =
-        mr_convert_names(conversion, node, DESTINATIONS, "name", node->name + strlen("composite"));
+    place = MR_DESTINATIONS;
+    place.ids = mr_convert_names(conversion, node, MR_DESTINATIONS, "name",
+                                 node->name + strlen("composite"));
     if (mr_convert_open(conversion, node, place))
         mr_convert_children(conversion, node, place);
 }

@@ -1,7 +1,6 @@
 /* Expat opens nothing by itself, and bounds how far entities may expand. This bounds the depth. */
 #include "cmd/activemq/xml.h"
 
-#include <ctype.h>
 #include <expat.h>
 #include <iconv.h>
 #include <stdlib.h>
@@ -24,22 +23,13 @@ struct reader {
     mr_status status;
 };
 
-static struct mr_text trim(struct mr_text text)
-{
-    while (text.size && isspace((unsigned char)text.data[0]))
-        text = mr_text_after(text, 1);
-    while (text.size && isspace((unsigned char)text.data[text.size - 1]))
-        text.size--;
-    return text;
-}
-
 static struct mr_xml *make_node(struct mr_text name, struct mr_text value)
 {
     struct mr_xml *node = calloc(1, sizeof *node);
     if (!node)
         return NULL;
     if (!mr_text_equal(name, MR_TEXT("password")))
-        value = trim(value);
+        value = mr_text_trim_lines(value);
     node->name = strndup(name.data, name.size);
     node->value = value.data ? strndup(value.data, value.size) : NULL;
     if (!node->name || (value.data && !node->value)) {
@@ -177,7 +167,7 @@ static void on_end(void *context, const char *tag)
     if (reader->status != MR_OK)
         return;
     struct mr_xml *node = reader->open[reader->depth--];
-    struct mr_text text = trim(mr_buffer_text(&reader->text));
+    struct mr_text text = mr_text_trim_lines(mr_buffer_text(&reader->text));
     reader->text.size = 0;
     if (text.size && !node->value && !(node->value = strndup(text.data, text.size)))
         stop(reader, mr_out_of_memory());

@@ -4,10 +4,6 @@
 #include "message/map_json.h"
 #include "openwire/codec/names.h"
 
-enum {
-    LAST_DELIVERED_UNKNOWN = -2
-};
-
 static struct mr_text text_at(const json_t *object, const char *name)
 {
     return mr_json_text_of(json_object_get(object, name));
@@ -53,7 +49,7 @@ static struct mr_ow_remove_info remove_info_of(const json_t *info)
                    : is_of_class(id, "ProducerId") ? MR_OW_PRODUCER_ID
                                                    : MR_OW_CONNECTION_ID;
     return (struct mr_ow_remove_info){
-        {.type = MR_OW_REMOVE_INFO}, id_at(info, "objectId", type), LAST_DELIVERED_UNKNOWN};
+        {.type = MR_OW_REMOVE_INFO}, id_at(info, "objectId", type), MR_OW_LAST_DELIVERED_UNKNOWN};
 }
 
 static struct mr_ow_consumer_info consumer_info_of(const json_t *info)

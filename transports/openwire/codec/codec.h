@@ -182,6 +182,10 @@ struct mr_ow_remove_subscription_info {
     struct mr_text name, client_id;
 };
 
+enum {
+    MR_OW_LAST_DELIVERED_UNKNOWN = -2
+};
+
 struct mr_ow_remove_info {
     struct mr_ow_head head;
     struct mr_ow_id object;

@@ -15,8 +15,7 @@
 #include "openwire/server/peer.h"
 
 enum {
-    LARGE_BODY = 4096,          /* from here on it is sent from the payload, and not copied */
-    LAST_DELIVERED_UNKNOWN = -2 /* in RemoveInfo */
+    LARGE_BODY = 4096 /* from here on it is sent from the payload, and not copied */
 };
 
 /* Guarded by the server's lock. */
@@ -126,7 +125,7 @@ void mr_ow_remove_consumers(struct mr_ow_peer *peer, const struct mr_ow_id *owne
     mr_list_each (consumer, &gone, struct consumer, part.node) {
         struct mr_request request = {MR_REQUEST_UNSUBSCRIBE, .subscription = consumer->base.number,
                                      .last_seen = MR_ALL_SEEN};
-        if (last_delivered != LAST_DELIVERED_UNKNOWN)
+        if (last_delivered != MR_OW_LAST_DELIVERED_UNKNOWN)
             request.last_seen =
                 mr_unsettled_last_stamped(&consumer->base.unsettled, last_delivered);
         pthread_mutex_unlock(&peer->server.lock);

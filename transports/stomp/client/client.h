@@ -141,7 +141,6 @@ void mr_stomp_client_forget_locked(struct mr_stomp_client *client, uint64_t subs
 
 /* dial.c */
 
-extern const struct mr_protocol mr_stomp_client_protocol;
 mr_status mr_stomp_client_dial_locked(struct mr_stomp_client *client);
 mr_status mr_stomp_client_on_connected(struct mr_stomp_client *client,
                                        const struct mr_stomp_frame *frame);

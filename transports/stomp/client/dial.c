@@ -5,6 +5,8 @@
 #include "stomp/codec/extension.h"
 #include "stomp/outbox.h"
 
+static const struct mr_protocol protocol;
+
 /* A round tries each member once, and the back-off lies between rounds. */
 static int64_t delay_locked(const struct mr_stomp_client *client)
 {
@@ -32,7 +34,7 @@ mr_status mr_stomp_client_dial_locked(struct mr_stomp_client *client)
     struct mr_dial_options options = {
         .host = member->uri->host,
         .port = member->port,
-        .protocol = &mr_stomp_client_protocol,
+        .protocol = &protocol,
         .context = client,
         .tls = member->tls,
         .delay = delay_locked(client),
@@ -205,7 +207,7 @@ static void on_refuse(void *context, mr_status status, const char *reason)
                                      : "the broker did not answer within connectTimeout");
 }
 
-const struct mr_protocol mr_stomp_client_protocol = {
+static const struct mr_protocol protocol = {
     .open = on_open,
     .read = mr_stomp_client_read,
     .drained = on_drained,

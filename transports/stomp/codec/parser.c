@@ -49,11 +49,6 @@ static struct mr_text without_cr(struct mr_text line)
     return line;
 }
 
-static bool is_blank(char c)
-{
-    return c == ' ' || c == '\t' || c == '\r';
-}
-
 /* Spans count in 32 bits, as payloads do. */
 static size_t frame_limit(const struct mr_stomp_parser *parser)
 {
@@ -111,7 +106,7 @@ static mr_status read_command(struct mr_stomp_parser *parser, struct mr_text inp
         while (at < input.size && name[at] && input.data[at] == name[at])
             at++;
         if (at < input.size && !name[at]) {
-            while (at < input.size && at < MAX_COMMAND_LINE && is_blank(input.data[at]))
+            while (at < input.size && at < MAX_COMMAND_LINE && mr_is_blank(input.data[at]))
                 at++;
             if (at < input.size && input.data[at] == '\n') {
                 parser->frame.command = (enum mr_stomp_command)command;
@@ -361,7 +356,7 @@ static mr_status read_headers(struct mr_stomp_parser *parser, struct mr_text inp
             return mr_fail(MR_EPROTOCOL, "the frame ends before the blank line after its headers");
 
         parser->start = ++parser->scanned;
-        if (size == 0 || (size == 1 && is_blank(line.data[0])))
+        if (size == 0 || (size == 1 && mr_is_blank(line.data[0])))
             return end_headers(parser);
         status = read_header(parser, line);
         if (status != MR_OK)
@@ -399,7 +394,7 @@ static void empty(struct mr_buffer *buffer)
 static void begin_frame(struct mr_stomp_parser *parser, struct mr_text *input)
 {
     while (input->size &&
-           (input->data[0] == '\n' || input->data[0] == '\0' || is_blank(input->data[0])))
+           (input->data[0] == '\n' || input->data[0] == '\0' || mr_is_blank(input->data[0])))
         *input = mr_text_after(*input, 1);
     parser->frame.present = parser->frame.escaped = 0;
     parser->header_count = parser->property_count = 0;
