@@ -255,6 +255,19 @@ class Limits(mqtt_harness.TestCase):
         self.server.wait_log("session of a has expired")
         self.resume("b", False)
 
+    def test_a_session_saves_only_its_share_of_what_it_unsubscribes_from(self):
+        self.start("maxRecordsSize: 1MiB")
+        client = self.resume("a", False)
+        for topic in ("saved", "too much"):
+            client.subscribe(topic)
+            self.device().publish(topic, "x" * 10000)
+            client.message(ack=False)
+            client.unsubscribe(topic)
+        self.server.wait_log("unacknowledged of too much.*maxRecordsSize")
+        client = self.resume("a", True)
+        self.assertEqual(client.message().topic, "saved")
+        self.assert_next(client.subscribe("t"), "t", [])
+
     def test_a_full_table_of_records_refuses_what_it_cannot_keep(self):
         self.start("maxRecordsSize: 2KiB", data="none")
         client = self.resume("a", False)

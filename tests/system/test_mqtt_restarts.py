@@ -123,6 +123,15 @@ class Restarts(mqtt_harness.TestCase):
             [(message.id, message.payload) for message in begun],
         )
 
+    def test_a_message_that_has_expired_does_not_hold_up_an_unsubscribe(self):
+        client = self.resume("a", False).subscribe("t")
+        publisher = self.device().publish("t", "brief", message_expiry=1).publish("t", "lasting")
+        begun = client.take(2, ack=False)
+        publisher.subscribe("clock").publish("clock", user=[("AMQ_SCHEDULED_DELAY", "1100")])
+        publisher.message()
+        client.unsubscribe("t")
+        self.assert_resent(self.resume("a", True), begun[1:])
+
     def test_a_will_that_a_kill_prevented_is_sent_once_after_the_restart(self):
         self.device(will=Will("status", "polite")).disconnect()
         self.device(will=Will("status", "cut off"))

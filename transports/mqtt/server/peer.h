@@ -183,7 +183,7 @@ void mr_mqtt_suspend_inflight(struct mr_mqtt_peer *peer);
 /* Two steps, after which the filter may go. It is leaving from the first until it is freed. */
 mr_status mr_mqtt_collect_unfinished(struct mr_mqtt_peer *peer,
                                      const struct mr_mqtt_filter *filter);
-void mr_mqtt_save_unfinished(struct mr_mqtt_peer *peer);
+mr_status mr_mqtt_save_unfinished(struct mr_mqtt_peer *peer); /* MR_ELIMIT: not all of them */
 void mr_mqtt_free_leaving(struct mr_mqtt_peer *peer);
 
 /* These three are for the link's events. The last two need a subscription that is leaving. */

@@ -277,14 +277,20 @@ static void subscribe(struct mr_mqtt_peer *peer, struct mr_text text, uint8_t op
 }
 
 /* The client no longer wants these messages, so a failure to save them does not keep its filter. */
-static void finish_leaving(struct mr_mqtt_peer *peer)
+static void warn_if_unsaved(const struct mr_mqtt_peer *peer, mr_status status)
 {
     static struct mr_log_gate gate;
+    if (status != MR_OK)
+        mr_log(
+            mr_log_gate_pass(&gate) ? MR_LOG_WARNING : MR_LOG_DEBUG,
+            "the MQTT client %s will not be sent again all that it left unacknowledged of %s: %s",
+            peer->session->client_id, peer->job->filter->text, mr_last_error());
+}
+
+static void finish_leaving(struct mr_mqtt_peer *peer)
+{
     uint64_t number = peer->job->filter->number;
-    if (mr_mqtt_take_refusal(peer) != MR_OK)
-        mr_log(mr_log_gate_pass(&gate) ? MR_LOG_WARNING : MR_LOG_DEBUG,
-               "the MQTT client %s will not be sent again what it left unacknowledged of %s: %s",
-               peer->session->client_id, peer->job->filter->text, mr_last_error());
+    warn_if_unsaved(peer, mr_mqtt_take_refusal(peer));
     mr_mqtt_drop_filter(peer, peer->job->filter);
     mr_mqtt_end_inherited(peer, number);
     mr_mqtt_free_leaving(peer);
@@ -294,7 +300,7 @@ static void finish_leaving(struct mr_mqtt_peer *peer)
 static void save_unfinished(struct mr_mqtt_peer *peer)
 {
     peer->step = finish_leaving;
-    mr_mqtt_save_unfinished(peer);
+    warn_if_unsaved(peer, mr_mqtt_save_unfinished(peer));
 }
 
 static void remove_filter(struct mr_mqtt_peer *peer, struct mr_text text)

@@ -8,6 +8,10 @@
 
 #include "mqtt/server/peer.h"
 
+enum {
+    SESSIONS_TO_FILL_RECORDS = 64 /* so that one session's messages leave room for the others */
+};
+
 struct unfinished {
     uint16_t id;
     struct mr_payload *payload; /* retained, once it has come again */
@@ -126,17 +130,52 @@ bool mr_mqtt_collect_locked(struct mr_mqtt_peer *peer, struct mr_payload *payloa
     return each != NULL;
 }
 
-void mr_mqtt_save_unfinished(struct mr_mqtt_peer *peer)
+/* Appends the packet identifiers of one subscription's saved messages, or with 0 of all. */
+static void list_saved(struct mr_mqtt_session *session, uint64_t subscription,
+                       struct mr_buffer *ids)
+{
+    pthread_mutex_lock(&session->lock);
+    mr_list_each (outgoing, &session->inflight, struct mr_mqtt_outgoing, node)
+        if (outgoing->is_saved && (!subscription || is_unfinished(outgoing, subscription)))
+            mr_buffer_append(ids, &outgoing->sending.id, sizeof(uint16_t));
+    pthread_mutex_unlock(&session->lock);
+}
+
+/* What the session has saved for earlier filters. */
+static size_t saved_size(struct mr_mqtt_session *session)
+{
+    struct mr_buffer ids = {0};
+    size_t size = 0;
+    list_saved(session, 0, &ids);
+    for (size_t i = 0; i < mr_buffer_count(&ids, uint16_t); i++) {
+        struct mr_payload *payload = NULL;
+        if (mr_mqtt_read_unfinished(session, mr_buffer_items(&ids, uint16_t)[i], &payload) ==
+                MR_OK &&
+            payload)
+            size += mr_payload_size(payload);
+        mr_payload_release(payload);
+    }
+    mr_buffer_free(&ids);
+    return size;
+}
+
+mr_status mr_mqtt_save_unfinished(struct mr_mqtt_peer *peer)
 {
     struct mr_mqtt_session *session = peer->session;
     const struct mr_mqtt_leaving *leaving = peer->leaving;
+    size_t most = (size_t)peer->server.options->max_records_size / SESSIONS_TO_FILL_RECORDS;
+    size_t size = leaving->by_sequence.count ? saved_size(session) : 0;
+    bool all_fit = true;
     const struct unfinished *each;
     for (size_t cursor = 0; (each = mr_idmap_next(&leaving->by_sequence, &cursor));) {
         struct mr_mqtt_record record = {0};
         pthread_mutex_lock(&session->lock);
         struct mr_mqtt_outgoing *outgoing = mr_idmap_get(&session->sent, each->id);
         bool saves = each->payload && is_unfinished(outgoing, leaving->subscription);
+        if (saves && size + mr_payload_size(each->payload) > most)
+            saves = all_fit = false;
         if (saves) {
+            size += mr_payload_size(each->payload);
             outgoing->is_saved = true;
             mr_mqtt_record_unfinished(&record, session, outgoing, each->payload);
         }
@@ -144,6 +183,9 @@ void mr_mqtt_save_unfinished(struct mr_mqtt_peer *peer)
         if (saves)
             mr_mqtt_submit_record(peer, &record, NULL, mr_mqtt_await(peer));
     }
+    return all_fit ? MR_OK
+                   : mr_fail(MR_ELIMIT, "a session may save 1/%d of maxRecordsSize (%zu bytes)",
+                             SESSIONS_TO_FILL_RECORDS, most);
 }
 
 void mr_mqtt_free_leaving(struct mr_mqtt_peer *peer)
@@ -181,12 +223,7 @@ mr_status mr_mqtt_resume_unfinished(struct mr_mqtt_peer *peer, uint64_t subscrip
 {
     struct mr_mqtt_session *session = peer->session;
     struct mr_buffer ids = {0};
-    pthread_mutex_lock(&session->lock);
-    mr_list_each (outgoing, &session->inflight, struct mr_mqtt_outgoing, node)
-        if (outgoing->is_saved && is_unfinished(outgoing, subscription))
-            mr_buffer_append(&ids, &outgoing->sending.id, sizeof(uint16_t));
-    pthread_mutex_unlock(&session->lock);
-
+    list_saved(session, subscription, &ids);
     mr_status status = ids.failed ? mr_out_of_memory() : MR_OK;
     for (size_t i = 0; status == MR_OK && i < mr_buffer_count(&ids, uint16_t); i++) {
         uint16_t id = mr_buffer_items(&ids, uint16_t)[i];
