@@ -9,7 +9,8 @@
 void auto_ack_consume(const struct trip *trip)
 {
     struct raw raw;
-    raw_open(&raw, trip, &raw_stomp, AUTOMATICALLY);
+    raw_log_in(&raw, trip, &raw_stomp, AUTOMATICALLY);
+    raw_subscribe(&raw);
     for (int reads = roll(trip->dice, 4); reads > 0 && raw_read(&raw, false); reads--)
         continue;
     pthread_t restarter;

@@ -203,18 +203,23 @@ void raw_end_transaction(struct raw *raw, bool commits)
 
 /* Opening and closing */
 
-void raw_open(struct raw *raw, const struct trip *trip, const struct dialect *dialect,
-              enum acknowledging mode)
+void raw_log_in(struct raw *raw, const struct trip *trip, const struct dialect *dialect,
+                enum acknowledging mode)
 {
-    static const int prefetches[] = {1, 3, 20, 1000};
     *raw = (struct raw){trip, dialect, mode, .serial = ++last_serial};
     struct wire_options options = dialect->wire;
     options.is_narrow = mode == AUTOMATICALLY;
     wire_open(&raw->wire, trip->stage, trip->actor, options, trip->dice);
-    int prefetch = prefetches[mode == AUTOMATICALLY ? 3 : roll(trip->dice, 4)];
+    raw_call(raw, (struct command){.verb = LOG_IN});
+}
+
+void raw_subscribe(struct raw *raw)
+{
+    static const int prefetches[] = {1, 3, 20, 1000};
+    const struct trip *trip = raw->trip;
+    int prefetch = prefetches[raw->mode == AUTOMATICALLY ? 3 : roll(trip->dice, 4)];
     oracle_subscribe(&raw->wire.visit, trip->target);
-    if (raw_call(raw, (struct command){.verb = LOG_IN}))
-        raw_call(raw, (struct command){SUBSCRIBE, .target = trip->target, .prefetch = prefetch});
+    raw_call(raw, (struct command){SUBSCRIBE, .target = trip->target, .prefetch = prefetch});
 }
 
 void raw_close(struct raw *raw)
@@ -246,7 +251,8 @@ void raw_play(const struct trip *trip, const struct dialect *dialect)
     struct raw raw;
     pthread_t restarter;
     bool restarts = false;
-    raw_open(&raw, trip, dialect, roll(trip->dice, 3) ? INDIVIDUALLY : IN_TRANSACTIONS);
+    raw_log_in(&raw, trip, dialect, roll(trip->dice, 3) ? INDIVIDUALLY : IN_TRANSACTIONS);
+    raw_subscribe(&raw);
     for (int step = 0; step < trip->steps && !raw.wire.failed; step++) {
         restarts = restarts || stage_restart_by_chance(trip, STEPS_PER_RESTART, &restarter);
         if (raw.transaction && chance(&raw, 4))

@@ -91,9 +91,12 @@ struct raw {
     struct work work;
 };
 
-/* Logs in, and subscribes to the trip's target. Close it even if that fails. */
-void raw_open(struct raw *raw, const struct trip *trip, const struct dialect *dialect,
-              enum acknowledging mode);
+/* Connects too. Close the client even if that fails. */
+void raw_log_in(struct raw *raw, const struct trip *trip, const struct dialect *dialect,
+                enum acknowledging mode);
+
+/* Subscribes to the trip's target. */
+void raw_subscribe(struct raw *raw);
 
 /* Logs out or cuts the connection, as the dice say. An open transaction is thereby rolled back. */
 void raw_close(struct raw *raw);

@@ -66,8 +66,16 @@ static void recover(struct raw *raw, struct branch *branch)
         oracle_object("actor %d did not recover its prepared XA branch", actor);
     else if (!is_listed && branch->phase != OVER)
         note_over(raw, branch);
-    else if (branch->phase == PREPARING)
+    else if (branch->phase == PREPARING || (branch->phase == DECIDING && !branch->commits))
         note_prepared(raw, branch);
+}
+
+/* The oracle must know what the branch holds before it sees later messages pass those. */
+static void resume(struct raw *raw, const struct trip *trip, struct branch *branch)
+{
+    raw_log_in(raw, trip, &raw_openwire, IN_BRANCHES);
+    recover(raw, branch);
+    raw_subscribe(raw);
 }
 
 /* Decides the branch on new connections, whose consumers must not get what it has acknowledged. */
@@ -79,8 +87,7 @@ static void reconnect(struct raw *raw, struct branch *branch)
         raw_close(raw);
         if (stage_restart_by_chance(trip, 4, &restarter))
             pthread_join(restarter, NULL);
-        raw_open(raw, trip, &raw_openwire, IN_BRANCHES);
-        recover(raw, branch);
+        resume(raw, trip, branch);
         raw_read(raw, false);
         if (branch->phase != OVER && !raw->wire.failed)
             decide(raw, branch);
@@ -122,8 +129,7 @@ static void end_branch(struct raw *raw)
 void xa_play(const struct trip *trip)
 {
     struct raw raw;
-    raw_open(&raw, trip, &raw_openwire, IN_BRANCHES);
-    recover(&raw, &(struct branch){.phase = OVER});
+    resume(&raw, trip, &(struct branch){.phase = OVER});
     for (int step = 0; step < trip->steps && !raw.wire.failed; step++) {
         if (raw.transaction && roll(trip->dice, 6) == 0)
             end_branch(&raw);
