@@ -184,8 +184,13 @@ static void check_order_locked(const struct visit *visit, const struct message *
         struct message *earlier = &book.messages[number];
         const struct copy *copy = copy_for(earlier, visit->actor);
         if (is_owed_locked(number, visit->actor) && !copy->consuming && !copy->prepared_in &&
-            copy->shown_to != consumer && !oracle_is_steady(&copy->holder))
-            object_locked(number, "was overtaken on its way to", visit->actor);
+            copy->shown_to != consumer && !oracle_is_steady(&copy->holder)) {
+            char complaint[96];
+            (void)snprintf(complaint, sizeof complaint,
+                           "was %s delivered, and %td overtook it on its way to",
+                           copy->delivered ? "once" : "never", message - book.messages);
+            object_locked(number, complaint, visit->actor);
+        }
     }
 }
 
