@@ -41,6 +41,7 @@ __attribute__((cold)) static mr_status pass_on_rationed(mr_session *session,
         return mr_link_submit(connection->link, request);
 
     struct mr_answer answer = {.connection = connection, .session = session};
+    /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): every send has a name */
     char *destination = strndup(name.data, name.size); /* the link takes the payload */
     mr_status status = destination ? mr_answer_expect(&answer) : mr_out_of_memory();
     request->token = answer.token;
