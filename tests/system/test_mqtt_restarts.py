@@ -65,6 +65,25 @@ class Restarts(mqtt_harness.TestCase):
         self.assertEqual((again.payload, again.id, again.dup), (b"open", unanswered.id, True))
         self.assert_next(subscriber, "t", [])
 
+    def test_dup_marks_what_was_sent_before_a_restart_on_any_later_connection(self):
+        client = self.resume("s", False).subscribe("t", 1)
+        self.device().publish_all("t", numbers(3))
+        client.take(3, ack=False)
+        self.server.restart(signal.SIGKILL)
+        self.resume("s", True, receive_maximum=1).message(ack=False)
+        again = self.resume("s", True).take(3)
+        self.assertEqual([message.dup for message in again], [True] * 3)
+
+    def test_what_only_waited_for_the_window_is_no_repeat_to_the_next_connection(self):
+        self.resume("s", False).subscribe("t", 1).disconnect()
+        self.device().publish("t", "sent").publish("t", "waits").publish("t", "behind", 0).ping()
+        self.resume("s", True, receive_maximum=1).message(ack=False)
+        again = self.resume("s", True).take(3)
+        self.assertEqual(
+            [(message.payload, message.dup) for message in again],
+            [(b"sent", True), (b"waits", False), (b"behind", False)],
+        )
+
     def leave_unacknowledged(self, name, qos):
         """Unsubscribes with two messages in flight, and more behind them."""
         client = self.resume(name, False, receive_maximum=2)
