@@ -6,8 +6,8 @@
 #define MR_MESSAGE_ADVISORY_H
 
 #include "message/payload.h"
+#include "settings/settings.h"
 
-#define MR_ADVISORY_ROOT   "ActiveMQ.Advisory."
 #define MR_ADVISORY_PREFIX "/topic/" MR_ADVISORY_ROOT
 #define MR_ADVISORY_TYPE   "Advisory" /* also that of the replies to a query for statistics */
 

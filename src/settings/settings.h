@@ -20,6 +20,9 @@
 #include "base/text.h"
 #include "base/uri.h"
 
+/* The start of each advisory topic's name. */
+#define MR_ADVISORY_ROOT "ActiveMQ.Advisory."
+
 enum {
     MR_UNLIMITED = -1,
     MR_INHERITED = -2, /* a consumer's option that leaves the matter to its destination */

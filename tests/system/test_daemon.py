@@ -116,6 +116,12 @@ class Check(harness.TestCase):
                 self.refusal(f"destinations:\n  /queue/a.>:\n    {key}"),
                 f"line 3: {key.split(':')[0]} applies only to topics.* queue.a.>",
             )
+        for key in ("forwardTo: [queue.audit]", "historySize: 1", "historyTime: 1s"):
+            self.assertRegex(
+                self.refusal(f"destinations: {{/topic/ActiveMQ.Advisory.>: {{{key}}}}}"),
+                f"{key.split(':')[0]} does not apply to advisories",
+            )
+        self.effective("destinations: {topic.ActiveMQ.Advisory.>: {pendingLimit: 1MiB}}")
         for own in ("queue.a", "/queue/a where n > 1"):
             self.assertRegex(
                 self.refusal(f"destinations:\n  queue://a:\n    forwardTo: [queue.b, {own}]"),
