@@ -44,12 +44,12 @@ static inline bool mr_buffer_append(struct mr_buffer *buffer, const void *bytes,
     return true;
 }
 
-/* For a buffer that another thread empties: asks for the room that later appends will fill. */
-static inline void mr_buffer_prefetch_room(const struct mr_buffer *buffer)
+/* For a buffer that another thread empties: asks for `size` bytes that a later append will fill. */
+static inline void mr_buffer_prefetch_room(const struct mr_buffer *buffer, size_t size)
 {
     size_t ahead = buffer->size + (size_t)4 * MR_CACHE_LINE;
-    if (ahead < buffer->capacity)
-        mr_prefetch_to_write(buffer->data + ahead);
+    for (size_t at = 0; at < size && ahead + at < buffer->capacity; at += MR_CACHE_LINE)
+        mr_prefetch_to_write(buffer->data + ahead + at);
 }
 
 static inline struct mr_text mr_buffer_text(const struct mr_buffer *buffer)

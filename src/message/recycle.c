@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/prefetch.h"
 #include "base/thread.h"
 
 enum {
@@ -114,8 +115,8 @@ static struct block *pop(struct block **chain, size_t size)
 {
     struct block *block = *chain;
     *chain = block->next;
-    for (size_t line = 0; *chain && line < size; line += STEP)
-        __builtin_prefetch((char *)*chain + line, 1);
+    for (size_t line = 0; *chain && line <= size; line += MR_CACHE_LINE)
+        mr_prefetch_to_write((char *)*chain + line);
     return block;
 }
 

@@ -9,7 +9,8 @@ enum {
     /* A smaller body is cheaper to copy than to write as its own piece, or TLS record. */
     LEAST_ATTACHED = 4096,
     LEAST_ATTACHED_SECURE = 16384,
-    MAX_QUEUED_REPLIES = 1024 * 1024
+    MAX_QUEUED_REPLIES = 1024 * 1024,
+    USUAL_FRAME = 256
 };
 
 /* The job is queued under the lock, so that it cannot reach a loop that has let the stream go. */
@@ -99,6 +100,7 @@ void mr_stream_attach(struct mr_stream *stream, struct mr_payload *payload, stru
 
 void mr_stream_end_frame(struct mr_stream *stream)
 {
+    mr_buffer_prefetch_room(&stream->outbox.chain.bytes, USUAL_FRAME);
     if (stream->framed && !stream->outbox.sealed)
         mr_chain_end_frame(&stream->outbox.chain);
 }
@@ -109,6 +111,7 @@ void mr_stream_mark(struct mr_stream *stream, uint64_t owner, uint64_t value)
     struct mr_mark mark = {mr_chain_size(&outbox->chain), owner, value};
     if (!outbox->sealed)
         mr_buffer_append(&outbox->marks, &mark, sizeof mark);
+    mr_buffer_prefetch_room(&outbox->marks, sizeof mark);
 }
 
 static void count_replies_locked(struct mr_outbox *outbox)

@@ -227,7 +227,7 @@ static bool enqueue(struct vm *vm, const struct kept_request *kept, size_t bytes
     bool first = vm->up.size == 0;
     bool added = mr_buffer_append(&vm->up, kept, sizeof *kept);
     if (added) {
-        mr_buffer_prefetch_room(&vm->up);
+        mr_buffer_prefetch_room(&vm->up, sizeof *kept);
         bool was_full = vm->up_bytes >= MAILBOX_LIMIT;
         vm->up_bytes += bytes;
         if (!was_full && vm->up_bytes >= MAILBOX_LIMIT)

@@ -223,7 +223,8 @@ static void show_locked(struct mr_browser *browser, struct mr_row row)
             (struct mr_entry){.row.arrived = row.arrived};
     }
     row.deliveries++;
-    struct mr_delivery delivery = mr_subscription_describe_locked(subscription, queue, &row, 0);
+    struct mr_delivery delivery;
+    mr_subscription_describe_locked(subscription, queue, &row, 0, &delivery);
     mr_subscription_deliver_locked(subscription, &delivery, 1);
 }
 

@@ -147,15 +147,16 @@ struct mr_entry *mr_subscription_add_unacked_locked(struct mr_subscription *subs
     return &unacked->entry;
 }
 
-struct mr_delivery mr_subscription_describe_locked(struct mr_subscription *subscription,
-                                                   const struct mr_destination *destination,
-                                                   const struct mr_row *row, uint32_t flags)
+void mr_subscription_describe_locked(struct mr_subscription *subscription,
+                                     const struct mr_destination *destination,
+                                     const struct mr_row *row, uint32_t flags,
+                                     struct mr_delivery *out)
 {
     bool is_copy =
         destination->definition.kind == MR_KIND_QUEUE && mr_was_sent_to_topic(row->payload);
     if (subscription->options->auto_settle && !subscription->presettled)
         flags |= MR_DELIVERY_SETTLE_WHEN_SENT;
-    return (struct mr_delivery){
+    *out = (struct mr_delivery){
         .payload = row->payload,
         .via = is_copy ? destination->name : NULL,
         .tag = ++subscription->last_tag,

@@ -244,8 +244,8 @@ static size_t deliver_locked(struct pass *pass, struct mr_binding *binding, size
         entry = take(pass, arrival, subscription, entry, &spares[count]);
         entry->row.deliveries++;
         bytes += mr_payload_size(entry->row.payload);
-        deliveries[count] =
-            mr_subscription_describe_locked(subscription, destination, &entry->row, flags);
+        mr_subscription_describe_locked(subscription, destination, &entry->row, flags,
+                                        &deliveries[count]);
     }
     if (count == 0)
         return 0;

@@ -49,7 +49,7 @@ void mr_intake_add_and_unlock(struct mr_destination *queue, struct mr_payload *c
     for (size_t i = 0; i < count; i++)
         items[i] = (struct item){payloads[i], now};
     added->size += count * sizeof *items;
-    mr_buffer_prefetch_room(added);
+    mr_buffer_prefetch_room(added, count * sizeof *items);
     pthread_mutex_unlock(&queue->intake.lock);
 }
 

@@ -135,9 +135,10 @@ static inline uint32_t mr_subscription_name_flags(const struct mr_subscription *
 }
 
 /* Gives a delivery its tag, and the names that this consumer should see. */
-struct mr_delivery mr_subscription_describe_locked(struct mr_subscription *subscription,
-                                                   const struct mr_destination *destination,
-                                                   const struct mr_row *row, uint32_t flags);
+void mr_subscription_describe_locked(struct mr_subscription *subscription,
+                                     const struct mr_destination *destination,
+                                     const struct mr_row *row, uint32_t flags,
+                                     struct mr_delivery *out);
 
 void mr_subscription_deliver_locked(struct mr_subscription *subscription,
                                     const struct mr_delivery *deliveries, size_t count);
