@@ -8,8 +8,10 @@ import org.apache.activemq.command.ActiveMQMessage;
 import org.apache.activemq.command.ActiveMQQueue;
 import org.apache.activemq.command.ActiveMQTopic;
 import org.apache.activemq.command.BrokerInfo;
+import org.apache.activemq.command.ConnectionId;
 import org.apache.activemq.command.ConsumerId;
 import org.apache.activemq.command.RemoveSubscriptionInfo;
+import org.apache.activemq.command.SessionId;
 
 /** What Millrace lacks or limits is refused by name. The broker's maxFrameSize is 1 MiB. */
 class Refusals extends Fixture {
@@ -30,8 +32,9 @@ class Refusals extends Fixture {
     @Case
     void targetConsumerIdIsRefused() throws Exception {
         Session session = session();
+        ((ActiveMQSession) session).getConnection().setCopyMessageOnSend(false); // a copy has no target
         ActiveMQMessage message = (ActiveMQMessage) session.createTextMessage("for one consumer");
-        message.setTargetConsumerId(new ConsumerId("ID:other:1:1"));
+        message.setTargetConsumerId(new ConsumerId(new SessionId(new ConnectionId("ID:other"), 1), 1));
         refusedAndStillUsable("targetConsumerId", session, () -> session.createProducer(queue("q")).send(message));
     }
 
