@@ -278,8 +278,8 @@ class Limits(mqtt_harness.TestCase):
         self.assert_next(self.resume("a", True), "t/0", [])
 
     def test_a_gibibyte_holds_the_default_number_of_sessions(self):
-        """At a hundredth of that, of maxRecordsSize and of mqttMaxSessions, rounded up."""
-        self.start("memoryLimit: 10486KiB\nmaxRecordsSize: 1311KiB", data="none")
+        """At a hundredth of what that leaves, of maxRecordsSize and of mqttMaxSessions."""
+        self.start("memoryLimit: 9068KiB\nmaxRecordsSize: 1311KiB", data="none")
         for number in range(1000):
             name = f"device-{number:012}"
             self.resume(name, False).subscribe(f"devices/{name}/#").disconnect()
