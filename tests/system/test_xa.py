@@ -39,8 +39,8 @@ class Case(harness.TestCase):
     def start(self, settings="", **options):
         self.server = self.broker(settings, LISTEN, args=ADMIN, **options)
 
-    def client(self, *login):
-        client = Client(self.server, *login)
+    def client(self, *login, **options):
+        client = Client(self.server, *login, **options)
         self.addCleanup(client.close)
         return client
 
@@ -321,6 +321,41 @@ class Limits(Case):
         client.step(PREPARE, "a")
         client.step(COMMIT, "a")
         reader.gets(["first", "second"])
+
+
+class Reconnects(Case):
+    def prepare_range(self, client, xid, deliveries):
+        client.post_step(BEGIN, xid)
+        client.send(xid, OUT, xid)
+        client.acknowledge_range(xid, deliveries)
+        client.step(END, xid)
+        client.step(PREPARE, xid)
+
+    def test_a_range_that_covers_other_messages_than_were_received_is_not_prepared(self):
+        self.start()
+        self.fill("xabc")
+        stale = self.client().subscribe(IN, prefetch=1).receive()
+        for received in ("xab", "axb", "ba", "bac", "ac"):
+            with self.subTest(received):
+                client = self.client(reconnects=True).subscribe(IN)
+                held = {each.text: each for each in (stale, *(client.receive() for _ in "abc"))}
+                with self.assertRaises(ConnectionError):
+                    self.prepare_range(client, "t", [held[text] for text in received])
+                self.assertEqual(self.client().recover(), [])
+                Admin(self.server).await_figures(IN, depth=3)
+
+    def test_a_range_may_repeat_what_an_undecided_branch_acknowledged(self):
+        self.start()
+        self.fill("abcd")
+        client = self.client(reconnects=True).subscribe(IN)
+        received = [client.receive() for _ in "abc"]
+        self.prepare_range(client, "first", received[:2])
+        self.prepare_range(client, "second", received)
+        client.step(COMMIT, "first")
+        client.step(COMMIT, "second")
+        client.close()
+        self.assertEqual(self.client().subscribe(IN).receive().text, "d")
+        self.assertEqual(self.contents(OUT), ["first", "second"])
 
 
 if __name__ == "__main__":

@@ -96,17 +96,19 @@ def read_delivery(reader):
 class Client:
     """A message's text travels as its correlation id, and as the start of its body."""
 
-    def __init__(self, broker, user=None, password=None):
+    def __init__(self, broker, user=None, password=None, reconnects=False):
         self.socket = socket.create_connection(("127.0.0.1", broker.port_of("tcp")))
         self.socket.settimeout(harness.PATIENCE)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.input = self.socket.makefile("rb")
         self.name = string(f"ID:{uuid.uuid4().hex}")
         self.ids = itertools.count(1)
+        self.sends = itertools.count(1)
         self.inbox = deque()
         self.broker_id = None
         self.write(b"\1ActiveMQ" + struct.pack(">i", 12) + NULL)
-        self.call(3, nested(120, self.name), NULL, string(password), string(user), bytes(7))
+        flags = bytes(5), bytes([reconnects]), NULL
+        self.call(3, nested(120, self.name), NULL, string(password), string(user), *flags)
 
     def close(self):
         self.input.close()
@@ -165,7 +167,7 @@ class Client:
     def send(self, xid, to, text, size=0, persistent=True, flag=None):
         """`flag` names a property that is true."""
         producer = nested(123, self.name, longs(1, 1))
-        message_id = nested(110, NULL, producer, longs(next(self.ids), 0))
+        message_id = nested(110, NULL, producer, longs(next(self.sends), 0))
         head = producer, destination(to), transaction(xid), NULL, message_id, bytes(6), string(text)
         envelope = bytes([persistent]), longs(0), b"\4", NULL, longs(0), NULL
         body = octets(text.encode().ljust(size))
@@ -185,6 +187,11 @@ class Client:
     def acknowledge(self, xid, delivery):
         consumer = nested(122, self.name, longs(1, 1))
         self.post(22, NULL, transaction(xid), consumer, b"\4", NULL, delivery.id, bytes(5))
+
+    def acknowledge_range(self, xid, deliveries):
+        consumer = nested(122, self.name, longs(1, 1))
+        ends = deliveries[0].id, deliveries[-1].id, struct.pack(">i", len(deliveries))
+        self.post(22, NULL, transaction(xid), consumer, b"\2", *ends, NULL)
 
     def work(self, xid, sends=(), deliveries=(), **options):
         """Starts a branch, makes the sends, which are (destination, text), and ends it."""

@@ -137,6 +137,14 @@ static uint32_t seek(struct mr_unsettled *record, uint64_t tag)
     return low;
 }
 
+uint32_t mr_unsettled_count(struct mr_unsettled *record, uint64_t first, uint64_t last)
+{
+    uint32_t count = 0;
+    for (uint32_t i = seek(record, first); i < record->size && record->entries[i].tag <= last; i++)
+        count += record->entries[i].state == OPEN;
+    return count;
+}
+
 void mr_unsettled_settle(struct mr_unsettled *record, uint64_t first, uint64_t last,
                          uint64_t transaction)
 {

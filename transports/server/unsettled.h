@@ -36,6 +36,9 @@ uint64_t mr_unsettled_oldest(struct mr_unsettled *record);
 /* Whether the oldest open delivery has this id and this stamp, which saves a search. */
 bool mr_unsettled_is_oldest(struct mr_unsettled *record, struct mr_text id, int64_t stamp);
 
+/* How many deliveries from `first` to `last` are open. */
+uint32_t mr_unsettled_count(struct mr_unsettled *record, uint64_t first, uint64_t last);
+
 /* Forgets the open deliveries from `first` to `last`. A transaction other than 0 holds them. */
 void mr_unsettled_settle(struct mr_unsettled *record, uint64_t first, uint64_t last,
                          uint64_t transaction);

@@ -216,6 +216,7 @@ struct mr_ow_message_ack {
     struct mr_ow_id consumer;
     struct mr_ow_message_id first, last;
     struct mr_ow_error poison_cause;
+    int32_t count;
     uint8_t ack_type;
 };
 

@@ -145,7 +145,7 @@ FIELDS(message_dispatch, HEAD, OBJECT(ONLY(CONSUMER_ID), consumer),
 FIELDS(message_ack, HEAD, SKIP_OBJECT(ANY_DESTINATION, "destination"),
        OBJECT(ANY_TRANSACTION, transaction), OBJECT(ONLY(CONSUMER_ID), consumer),
        KEEP(U8, ack_type), OBJECT(ONLY(MESSAGE_ID), first), OBJECT(ONLY(MESSAGE_ID), last),
-       SKIP(I32, "count"), KEEP(ERROR, poison_cause))
+       KEEP(I32, count), KEEP(ERROR, poison_cause))
 #undef OWNER
 
 #define OWNER struct mr_ow_message

@@ -364,6 +364,21 @@ static uint64_t first_tag_locked(struct mr_ow_peer *peer, struct consumer *consu
     return first < last ? first : last;
 }
 
+/*
+ * A reconnect can leave the client with a message that the broker has given out anew, or with its
+ * messages in another order. A transaction's range then covers other messages than it received. The
+ * client's count may also include those that its undecided transactions acknowledged before.
+ */
+static bool is_out_of_step_locked(const struct mr_ow_peer *peer, struct mr_unsettled *unsettled,
+                                  const struct mr_ow_message_ack *ack,
+                                  const struct mr_settlement *range)
+{
+    if (!peer->has_reconnected || ack->ack_type != MR_OW_ACK_STANDARD || !ack->first.type)
+        return false;
+    int64_t covered = mr_unsettled_count(unsettled, range->first, range->last);
+    return ack->count < covered || ack->count > covered + unsettled->held;
+}
+
 /* Fills in the request's subscription, unless there is nothing to tell the link. */
 static mr_status settle_locked(struct mr_ow_peer *peer, const struct mr_ow_message_ack *ack,
                                struct mr_request *request)
@@ -381,12 +396,22 @@ static mr_status settle_locked(struct mr_ow_peer *peer, const struct mr_ow_messa
     }
     if (!consumer || !range->last)
         return mr_fail(MR_ESTALE, "an acknowledged message is no longer this consumer's");
+    range->first = first_tag_locked(peer, consumer, ack, range->last);
+    if (request->transaction &&
+        is_out_of_step_locked(peer, &consumer->base.unsettled, ack, range)) {
+        /* After a rollback alone the client would deliver the same again. A reconnect resets it. */
+        mr_stream_abort(peer->server.stream);
+        mr_log(MR_LOG_WARNING,
+               "closing the OpenWire connection from %s: since its reconnect, it acknowledges "
+               "other messages than it holds",
+               mr_stream_address(peer->server.stream));
+        return mr_fail(MR_ESTALE, "the acknowledgement does not match what was delivered");
+    }
 
     peer->replay.ends = 0; /* only a client that has ended its replay can settle a new delivery */
     /* A local transaction acknowledges only as it commits, so this one has lost nothing. */
     if (ack->transaction.type == MR_OW_LOCAL_TRANSACTION_ID)
         mr_ow_replay_forget(peer, request->transaction);
-    range->first = first_tag_locked(peer, consumer, ack, range->last);
     mr_server_settle_locked(&peer->server, &consumer->base, range->first, range->last,
                             request->transaction);
     request->subscription = consumer->base.number;

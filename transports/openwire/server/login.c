@@ -174,6 +174,7 @@ mr_status mr_ow_log_in(struct mr_ow_peer *peer, const union mr_ow_command *comma
         !mr_buffer_append(&peer->client_id, texts[2].data, texts[2].size))
         return mr_out_of_memory();
     peer->fault_tolerant = info->fault_tolerant;
+    peer->has_reconnected = info->reconnects;
     peer->replay.ends = info->reconnects ? mr_steady_ms() + REPLAY_MS : 0;
 
     struct mr_hello hello = {.user = strings[0],

@@ -40,6 +40,7 @@ struct mr_ow_peer {
     size_t frame_limit; /* the largest frame that the client reads */
     struct mr_buffer connection_id, client_id;
     bool fault_tolerant; /* the client reconnects by itself, and repeats what went unanswered */
+    bool has_reconnected;
 
     /* Only for the stream's loop. */
     bool negotiated;          /* the wire format is agreed */
