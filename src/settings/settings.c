@@ -202,9 +202,9 @@ static mr_status check_targets(struct mr_text id, struct mr_text targets)
 
 /* An advisory is made for each watcher and goes straight to it, so no topic could keep or copy it.
  */
-static bool is_lost_on_advisories(const struct mr_setting *setting, struct mr_text id)
+static bool is_lost_on_advisories(const struct mr_setting *setting, const char *id)
 {
-    return mr_text_starts(id, MR_TEXT("topic." MR_ADVISORY_ROOT)) &&
+    return mr_text_starts(mr_text_of(id), MR_TEXT("topic." MR_ADVISORY_ROOT)) &&
            (setting->type == MR_SETTING_FORWARDS || strcmp(setting->name, "historySize") == 0 ||
             strcmp(setting->name, "historyTime") == 0);
 }
@@ -218,7 +218,7 @@ static mr_status check_effect(const char *pattern, const struct mr_setting *sett
     if (status == MR_OK && !mr_setting_suits(setting, id.data))
         status = mr_fail(MR_EINVAL, "%s applies only to topics, and so not to %.200s",
                          setting->name, id.data);
-    if (status == MR_OK && is_lost_on_advisories(setting, mr_buffer_text(&id)))
+    if (status == MR_OK && is_lost_on_advisories(setting, id.data))
         status = mr_fail(MR_EINVAL, "%s does not apply to advisories, and so not to %.200s",
                          setting->name, id.data);
     if (status == MR_OK && setting->type == MR_SETTING_FORWARDS)
