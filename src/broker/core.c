@@ -251,8 +251,9 @@ void mr_core_stop(struct mr_core *core)
     mr_wakes_release();
     if (shared->discarded_at_stop > 0)
         mr_log(MR_LOG_WARNING,
-               "broker %s has stopped, and discarded %llu messages that no store kept", core->name,
-               (unsigned long long)shared->discarded_at_stop);
+               "broker %s has stopped, and discarded %llu message%s that no store kept", core->name,
+               (unsigned long long)shared->discarded_at_stop,
+               shared->discarded_at_stop == 1 ? "" : "s");
 }
 
 struct mr_core *mr_core_retain(struct mr_core *core)

@@ -8,7 +8,8 @@
 #define KiB    ((int64_t)1024)
 #define MiB    (1024 * KiB)
 #define GiB    (1024 * MiB)
-#define YEAR   ((int64_t)365 * 24 * 3600 * 1000)
+#define DAY    ((int64_t)24 * 3600 * 1000)
+#define YEAR   (365 * DAY)
 #define PLENTY ((int64_t)1000000000)
 
 #define ROW(NAME, FIELD, FALLBACK, HELP, ...)                                                      \
@@ -364,7 +365,7 @@ static const struct mr_setting connection[] = {
     ROW("user", user, NULL, "The name to log in with.", TYPE(STRING), .alias = "userName"),
     ROW("password", password, NULL, "The password to log in with.", TYPE(STRING)),
     ROW("heartBeat", heart_beat, "10s", "The interval between heart-beats, in each direction.",
-        TIME_FROM(0)),
+        TYPE(DURATION), RANGE(0, 24 * DAY)), /* STOMP's header holds 2^31 ms */
     ROW("connectTimeout", connect_timeout, "30s", "How long connecting and logging in may take.",
         TIME_FROM(1), .alias = "connectionTimeout"),
     ROW("requestTimeout", request_timeout, "off", "How long a call waits for the broker's answer.",
