@@ -11,6 +11,7 @@ struct attempt {
     uint64_t wakes;   /* the consumer's count, read together with `deadline` */
     bool pulled, handed_off;
     bool takes_only_ready; /* it has a message already */
+    bool has_dropped;      /* it has settled an expired message, and still holds that wake */
 };
 
 /* Asks the broker for one message, with the time that the caller has left. */
@@ -48,7 +49,7 @@ static mr_status hand_off_locked(struct attempt *attempt)
 static mr_status advance_locked(struct attempt *attempt)
 {
     mr_consumer *consumer = attempt->consumer;
-    if (attempt->takes_only_ready)
+    if (attempt->takes_only_ready || attempt->has_dropped)
         return MR_ETIMEDOUT;
     if (consumer->ended && !consumer->paused)
         return mr_fail(MR_ENOTFOUND, "the browser has shown every message");
@@ -155,6 +156,7 @@ static mr_status receive(struct attempt *attempt, mr_message **out)
         }
         mr_message_release(message);
         attempt->pulled = attempt->handed_off = false;
+        attempt->has_dropped = true;
     }
 }
 
@@ -172,6 +174,23 @@ static void acknowledge(mr_consumer *consumer, mr_message **messages, size_t cou
     }
 }
 
+/*
+ * Without hops, dropping an expired message fetches the next one, but only once the thread's wakes
+ * act. They may run listeners, so the use of the consumer ends meanwhile.
+ */
+__attribute__((cold)) static mr_status fetch_after_drops(struct attempt *attempt)
+{
+    mr_consumer *consumer = attempt->consumer;
+    attempt->has_dropped = false;
+    mr_consumer_retain(consumer);
+    mr_consumer_end_use(consumer);
+    mr_wakes_release();
+    mr_wakes_hold();
+    bool is_open = mr_consumer_begin_use(consumer);
+    mr_consumer_release(consumer);
+    return is_open ? MR_OK : consumer_closed();
+}
+
 static mr_status receive_some(struct attempt *attempt, mr_message **out, size_t most, size_t *count)
 {
     mr_consumer *consumer = attempt->consumer;
@@ -179,7 +198,12 @@ static mr_status receive_some(struct attempt *attempt, mr_message **out, size_t 
         return consumer_closed();
     mr_wakes_hold();
     mr_deferred_acks_send(consumer);
-    mr_status status = receive(attempt, out);
+    mr_status status;
+    while ((status = receive(attempt, out)) == MR_ETIMEDOUT && attempt->has_dropped) {
+        status = fetch_after_drops(attempt);
+        if (status != MR_OK)
+            return mr_wakes_release_with(status);
+    }
     if (status == MR_OK) {
         attempt->takes_only_ready = true;
         for (*count = 1; *count < most && receive(attempt, out + *count) == MR_OK;)

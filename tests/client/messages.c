@@ -169,6 +169,27 @@ START_TEST(a_repeated_message_comes_once_a_period_and_then_no_more)
 }
 END_TEST
 
+START_TEST(a_receive_that_may_not_wait_finds_what_is_behind_expired_messages)
+{
+    advance_clock(0);
+    mr_session *session = session_in(STRAIGHT, MR_ACK_AUTO);
+    mr_consumer *consumer = consumer_on(session, QUEUE "?consumer.prefetchSize=2");
+    mr_message *message = message_with(0);
+    assert_ok(mr_message_set_time_to_live(message, 60000));
+    for (int i = 0; i < 2; i++)
+        assert_ok(mr_send(session, QUEUE, message));
+    mr_message_release(message);
+    send_numbers(session, QUEUE, 1, 1);
+
+    advance_clock(60000);
+    assert_ok(mr_receive(consumer, 0, &message));
+    ck_assert_int_eq(number_in(message), 1);
+    mr_message_release(message);
+    ck_assert_int_eq(mr_receive(consumer, 0, &message), MR_ETIMEDOUT);
+    ck_assert_uint_eq(report_on(QUEUE).counts.expired, 2);
+}
+END_TEST
+
 START_TEST(a_message_that_expires_while_prefetched_is_not_handed_over)
 {
     advance_clock(0);
@@ -229,5 +250,6 @@ void add_message_tests(Suite *suite)
     tcase_add_test(tcase, bad_values_are_refused);
     tcase_add_test(tcase, a_delay_holds_a_message_back);
     tcase_add_test(tcase, a_repeated_message_comes_once_a_period_and_then_no_more);
+    tcase_add_test(tcase, a_receive_that_may_not_wait_finds_what_is_behind_expired_messages);
     tcase_add_test(tcase, a_message_that_expires_while_prefetched_is_not_handed_over);
 }
