@@ -37,7 +37,7 @@ libmillrace_la_SOURCES =
 libmillrace_la_LIBTOOLFLAGS =
 libmillrace_la_LIBADD = libinternal.la
 # nodelete: a thread that ends after dlclose still runs the destructor in recycle.c.
-libmillrace_la_LDFLAGS = -version-info 1:0:0 -no-undefined -Wl,-z,nodelete \
+libmillrace_la_LDFLAGS = -version-info 2:0:1 -no-undefined -Wl,-z,nodelete \
 	-Wl,--version-script=$(srcdir)/libmillrace.map
 EXTRA_libmillrace_la_DEPENDENCIES = libmillrace.map
 

@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([Millrace], [1.0.0], [], [millrace])
+AC_INIT([Millrace], [1.1.0], [], [millrace])
 AC_CONFIG_SRCDIR([include/millrace.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])

@@ -9,9 +9,9 @@ extern "C" {
 #define MR_API __attribute__((visibility("default")))
 
 /** The version of these headers. mr_version gives that of the library that is running. */
-#define MR_VERSION       "1.0.0"
+#define MR_VERSION       "1.1.0"
 #define MR_VERSION_MAJOR 1
-#define MR_VERSION_MINOR 0
+#define MR_VERSION_MINOR 1
 #define MR_VERSION_PATCH 0
 
 /** For #if: whether the headers are of that version or a later one. */
