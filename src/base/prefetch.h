@@ -10,7 +10,7 @@ enum {
 static inline void mr_prefetch_to_write(const void *memory)
 {
 #ifdef __x86_64__
-    __asm__("prefetchw %a0" : : "p"(memory));
+    __asm__("prefetchw (%0)" : : "r"(memory));
 #else
     __builtin_prefetch(memory, 1);
 #endif
