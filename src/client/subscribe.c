@@ -100,6 +100,7 @@ static mr_status subscribe(mr_consumer *consumer, const char *destination,
         .listener_inline = listener_inline,
         .listener_budget =
             listener_inline && session->wake == MR_WAKE_AUTO ? &session->budget : NULL,
+        .settles_promptly = consumer->mode == MR_ACK_AUTO,
         .settles_at_once = consumer->mode == MR_ACK_AUTO && !session->worker,
         .takes_direct = listener_inline && consumer->mode == MR_ACK_AUTO,
         .exclusive = options->exclusive,

@@ -84,11 +84,12 @@ struct mr_subscribe_options {
     struct mr_part_id id;
     int priority;
     enum mr_retained_choice retained;
-    bool dispatch_inline; /* dispatchAsync=false */
-    bool dispatch_auto;   /* dispatchAsync=auto */
-    bool listener_inline; /* hop 3 is removed; only shown to operators */
-    bool settles_at_once; /* it handles one delivery at a time, and settles each by itself */
-    bool takes_direct;    /* see the `deliver_direct` event */
+    bool dispatch_inline;  /* dispatchAsync=false */
+    bool dispatch_auto;    /* dispatchAsync=auto */
+    bool listener_inline;  /* hop 3 is removed; only shown to operators */
+    bool settles_promptly; /* it keeps a delivery unsettled only while it handles it */
+    bool settles_at_once;  /* it handles one delivery at a time, and settles each by itself */
+    bool takes_direct;     /* see the `deliver_direct` event */
     /*
      * The client never settles, so only `deliver` limits the flow, and no lock runs. A message that
      * could return to a queue comes with MR_DELIVERY_SETTLE_WHEN_SENT, and the transport settles it

@@ -242,6 +242,25 @@ START_TEST(a_confirmed_send_is_refused_on_the_spot)
 }
 END_TEST
 
+START_TEST(a_large_message_of_a_topic_is_kept_although_more_came_during_its_call)
+{
+    static char large[33 << 20]; /* past the default pendingLimit */
+    struct recorder recorder = RECORDER(.block_from = 1, .result = MR_EINVAL);
+    assert_ok(mr_listen(session_in(ISOLATED, MR_ACK_AUTO),
+                        "/topic/a?consumer.maximumRedeliveries=0", record, &recorder, NULL));
+    mr_session *producer = session_in(ISOLATED, MR_ACK_AUTO);
+    assert_ok(mr_send_bytes(producer, "/topic/a", large, sizeof large));
+    ck_assert(latch_wait(&recorder.entered));
+    mr_message *message = message_with(1);
+    assert_ok(mr_send_confirmed(producer, "/topic/a", message));
+    mr_message_release(message);
+    latch_open(&recorder.release);
+    eventually(report_on("/topic/a").counts.dead_lettered + report_on("/topic/a").counts.dropped ==
+               2);
+    ck_assert_uint_eq(report_on("/topic/a").counts.dropped, 0);
+}
+END_TEST
+
 void add_flow_tests(Suite *suite)
 {
     TCase *tcase = broker_case(suite, "flow");
@@ -256,6 +275,7 @@ void add_flow_tests(Suite *suite)
     tcase_add_loop_test(tcase, close_wakes_a_rationed_send, 0, 2);
     tcase_add_loop_test(tcase, a_listener_sends_more_than_any_mailbox_holds, 0, MODES);
     tcase_add_test(tcase, a_later_refusal_reaches_the_handler_before_close_returns);
+    tcase_add_test(tcase, a_large_message_of_a_topic_is_kept_although_more_came_during_its_call);
     tcase_add_test(tcase, without_a_handler_the_next_send_reports_it);
     tcase_add_loop_test(tcase, a_confirmed_send_is_refused_on_the_spot, 0, 2);
 }

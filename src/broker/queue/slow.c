@@ -74,7 +74,8 @@ static void shed_locked(struct mr_destination *queue, struct mr_subscription *su
     size_t most = queue->limit / 2, share = queue->shared->memory.limit / 64;
     if (share < most && mr_destination_crowds_broker(queue, headroom + queue->ready.refused_cost))
         most = share;
-    if (queue->in_flight_bytes <= most)
+    /* What a listener is handling stays in memory anyway, and may yet fail. */
+    if (queue->in_flight_bytes <= most || subscription->options->settles_promptly)
         return;
 
     uint64_t taken = last_taken_locked(subscription), last = lag->shed_tag;
