@@ -184,7 +184,7 @@ class Limits(secure_wire.TestCase):
 
     def assert_resident_memory_is_bounded(self, **options):
         settings = "memoryLimit: 32MiB\ntransportThreads: 1\n"
-        self.start(settings + 'destinations: {"queue.>": {sendTimeout: 0}}', **options)
+        self.start(settings + 'destinations: {"queue.full.>": {sendTimeout: 0}}', **options)
         if self.kib_of("VmSize") > 1 << 30:
             self.skipTest("a sanitizer has replaced the allocator")
         client = self.client()
@@ -203,7 +203,7 @@ class Limits(secure_wire.TestCase):
 
         for number in range(8):  # each queue pages, or refuses in the end
             producer = self.client()
-            frame = stomp_wire.encode("SEND", {"destination": f"/queue/{number}"}, body)
+            frame = stomp_wire.encode("SEND", {"destination": f"/queue/full.{number}"}, body)
             with contextlib.suppress(stomp_wire.Failure, OSError):
                 producer.write(frame * 600)
                 producer.send("/topic/unheard")
