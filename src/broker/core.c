@@ -397,6 +397,16 @@ bool mr_core_lets_a_frame_overdraw(const struct mr_core *core)
     return memory->in_blocked_sends <= 2 * mr_memory_reserve(memory);
 }
 
+void mr_core_resize_outbox(struct mr_core *core, size_t from, size_t to)
+{
+    core->shared.memory.in_outboxes += to - from;
+}
+
+size_t mr_core_outbox_room(const struct mr_core *core, size_t counted)
+{
+    return mr_memory_outbox_room(&core->shared.memory, counted);
+}
+
 bool mr_core_is_crowded_by_input(const struct mr_core *core)
 {
     const struct mr_memory *memory = &core->shared.memory;

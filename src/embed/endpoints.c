@@ -234,7 +234,18 @@ static bool is_crowded(void *core)
     return mr_core_is_crowded_by_input(core);
 }
 
-static const struct mr_frame_account frame_account = {resize, has_room, may_overdraw, is_crowded};
+static void resize_outbox(void *core, size_t from, size_t to)
+{
+    mr_core_resize_outbox(core, from, to);
+}
+
+static size_t outbox_room(void *core, size_t counted)
+{
+    return mr_core_outbox_room(core, counted);
+}
+
+static const struct mr_frame_account frame_account = {resize,     has_room,      may_overdraw,
+                                                      is_crowded, resize_outbox, outbox_room};
 
 mr_status mr_endpoints_open(struct mr_endpoints *endpoints, const mr_settings *settings,
                             struct mr_net *net, struct mr_core *core)

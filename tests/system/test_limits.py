@@ -182,11 +182,13 @@ class Limits(secure_wire.TestCase):
         status = Path(f"/proc/{self.server.process.pid}/status").read_text()
         return int(re.search(rf"{figure}:\s*(\d+)", status)[1])
 
-    def assert_resident_memory_is_bounded(self, **options):
-        settings = "memoryLimit: 32MiB\ntransportThreads: 1\n"
-        self.start(settings + 'destinations: {"queue.full.>": {sendTimeout: 0}}', **options)
+    def start_with_32_mib(self, settings="", **options):
+        self.start("memoryLimit: 32MiB\ntransportThreads: 1\n" + settings, **options)
         if self.kib_of("VmSize") > 1 << 30:
             self.skipTest("a sanitizer has replaced the allocator")
+
+    def assert_resident_memory_is_bounded(self, **options):
+        self.start_with_32_mib('destinations: {"queue.full.>": {sendTimeout: 0}}', **options)
         client = self.client()
         for size in range(40, 1400, 64):  # payloads of each size are kept for reuse
             client.begin("t")
@@ -215,6 +217,28 @@ class Limits(secure_wire.TestCase):
 
     def test_resident_memory_stays_within_the_limit_and_a_quarter_with_a_store(self):
         self.assert_resident_memory_is_bounded()
+
+    def test_stalled_readers_share_a_part_of_the_limit(self):
+        self.start_with_32_mib(data="none")
+        *stalled, healthy = [self.client().subscribe("/topic/a") for _ in range(200)]
+        texts = [f"{number:3000}" for number in range(250)]
+        self.client().send_all("/topic/a", texts)
+        for reader in healthy, stalled[0], stalled[-1]:  # none is starved, and none loses anything
+            self.assertEqual(stomp_wire.bodies(reader.take(len(texts))), texts)
+        self.assertLess(self.kib_of("VmHWM"), 40 << 10)
+
+    def test_producers_that_only_claim_to_obey_pauses_share_a_part_of_the_limit(self):
+        self.start_with_32_mib("destinations: {queue.full: {memoryLimit: 1KiB}}", data="none")
+        claim = {"millrace": "1", "millrace-obeys-pauses": "true"}
+        frames = stomp_wire.encode("SEND", {"destination": "/queue/full"}, "x" * 1000) * 500
+        clients = [self.connect(self.server, "1.2", claim) for _ in range(200)]
+        for client in clients:  # each sends as much as its socket takes
+            client.socket.setblocking(False)
+            client.socket.send(frames)
+        for _ in range(20):  # the one thread reads every other socket in each of these turns
+            self.bystander.send("/topic/unheard")
+        self.assert_served(self.bystander)
+        self.assertLess(self.kib_of("VmHWM"), 40 << 10)
 
     def test_a_frame_that_stalls_gives_way_to_those_that_wait(self):
         self.start("memoryLimit: 4MiB")

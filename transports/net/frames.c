@@ -8,6 +8,7 @@
 
 enum {
     MAX_UNCHARGED = 16 * 1024, /* so that ordinary traffic never touches the broker's counter */
+    LEAST_READ = 4 * 1024,
     RETRY_MS = 50,
     STALL_MS = 10000,          /* while others wait, an overdrawing frame must in this time */
     LEAST_PROGRESS = 16 * 1024 /* grow by this much */
@@ -63,13 +64,18 @@ void mr_frame_charge(struct mr_stream *stream)
     frame->charged = size;
 }
 
-/* A stream may be paused after any frame, and then keeps the rest of its read. */
+/*
+ * A stream may be paused after any frame, and then keeps the rest of its read. So in a crowd, reads
+ * are small, and grow only with the frame.
+ */
 size_t mr_frame_read_size(const struct mr_stream *stream)
 {
     const struct mr_frame_account *account = account_of(stream);
     if (!account || !account->is_crowded(service_of(stream)))
         return MR_READ_SIZE;
     size_t held = stream->input.held.size;
+    if (held < MAX_UNCHARGED / 2)
+        return held > LEAST_READ ? held : LEAST_READ;
     return held < MAX_UNCHARGED ? MAX_UNCHARGED - held : MAX_UNCHARGED;
 }
 

@@ -25,12 +25,15 @@ void mr_net_destroy(struct mr_net *net);
 
 bool mr_net_owns_this_thread(const struct mr_net *net);
 
-/* Accounts for large frames that are partly read. Each call gets the acceptor's service. */
+/* Accounts for partly read frames and unsent ones. Each call gets the acceptor's service. */
 struct mr_frame_account {
     mr_status (*resize)(void *service, size_t from, size_t to);
     bool (*has_room)(void *service, size_t size); /* for a frame of that size to grow */
     bool (*may_overdraw)(void *service);          /* whether one frame may grow without room */
     bool (*is_crowded)(void *service);            /* by input that paused streams have read ahead */
+    /* These two are called on any thread, under an outbox's lock. */
+    void (*resize_outbox)(void *service, size_t from, size_t to);
+    size_t (*outbox_room)(void *service, size_t counted); /* the most that it may hold now */
 };
 
 /* Everything is copied or retained, except the protocols, their options, `service` and `frames`. */

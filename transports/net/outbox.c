@@ -149,13 +149,58 @@ void mr_stream_unlock_and_close(struct mr_stream *stream)
         ask_and_unlock(stream, MR_STREAM_CLOSE);
 }
 
+static size_t within_water_marks(size_t size)
+{
+    return size < MR_OUTBOX_LEAST_WATER  ? MR_OUTBOX_LEAST_WATER
+           : size < MR_OUTBOX_HIGH_WATER ? size
+                                         : MR_OUTBOX_HIGH_WATER;
+}
+
+static const struct mr_acceptor_options *accounting_of(const struct mr_stream *stream)
+{
+    const struct mr_acceptor_options *options =
+        stream->acceptor ? mr_acceptor_options(stream->acceptor) : NULL;
+    return options && options->frames ? options : NULL;
+}
+
+void mr_outbox_charge_locked(struct mr_stream *stream, size_t size)
+{
+    struct mr_outbox *outbox = &stream->outbox;
+    size_t charge = within_water_marks(size) - MR_OUTBOX_LEAST_WATER;
+    if (charge < outbox->extra_room)
+        charge = outbox->extra_room;
+    if (charge == outbox->charged)
+        return;
+    const struct mr_acceptor_options *options = accounting_of(stream);
+    if (options)
+        options->frames->resize_outbox(options->service, outbox->charged, charge);
+    outbox->charged = charge;
+}
+
+/*
+ * An outbox that has reached its high-water mark gets a new one, which is higher if the account
+ * has room. Outboxes that still move count too, since any number of them may stall at once.
+ */
+__attribute__((noinline)) static bool move_high_water_locked(struct mr_stream *stream, size_t size)
+{
+    struct mr_outbox *outbox = &stream->outbox;
+    const struct mr_acceptor_options *options = accounting_of(stream);
+    size_t room =
+        options ? options->frames->outbox_room(options->service, outbox->charged) : SIZE_MAX;
+    size_t mark = within_water_marks(room < 2 * size ? room : 2 * size);
+    outbox->extra_room = mark - MR_OUTBOX_LEAST_WATER;
+    mr_outbox_charge_locked(stream, size);
+    return size < mark;
+}
+
 static bool unlock(struct mr_stream *stream, bool paced)
 {
     struct mr_outbox *outbox = &stream->outbox;
     if (!keep_appended(stream))
         return false;
     size_t size = mr_chain_size(&outbox->chain);
-    bool has_space = outbox->unsent + size < MR_OUTBOX_HIGH_WATER;
+    bool has_space = outbox->unsent + size < mr_outbox_high_water(outbox) ||
+                     (paced && move_high_water_locked(stream, outbox->unsent + size));
     if (paced)
         outbox->wants_drained |= !has_space;
     else if (stream->acceptor) /* if a client stopped reading too, neither would ever start */

@@ -12,7 +12,7 @@
 
 enum {
     LOW_WATER = MR_OUTBOX_HIGH_WATER / 2,
-    MAX_KEPT_BUFFER = 4 * MR_OUTBOX_HIGH_WATER,
+    MAX_KEPT_BUFFER = 4, /* times the high-water mark */
     SWEEP_INTERVAL = 500
 };
 
@@ -23,6 +23,8 @@ static void free_buffers(struct mr_stream *stream)
     if (mr_chain_size(&stream->outbox.chain) == 0) {
         mr_chain_free(&stream->outbox.chain);
         mr_buffer_free(&stream->outbox.marks);
+        stream->outbox.extra_room = 0;
+        mr_outbox_charge_locked(stream, 0);
     }
     pthread_mutex_unlock(&stream->outbox.lock);
     mr_chain_free(&output->chain);
@@ -155,10 +157,7 @@ static void advance(struct mr_output *output, size_t size)
 {
     output->unsent -= size;
     if (output->unsent == 0) {
-        if (output->chain.bytes.capacity > MAX_KEPT_BUFFER)
-            mr_chain_free(&output->chain);
-        else
-            mr_chain_clear(&output->chain);
+        mr_chain_clear(&output->chain);
         return;
     }
     struct iovec *pieces = mr_buffer_items(&output->pieces, struct iovec);
@@ -203,16 +202,26 @@ static void report_progress(struct mr_stream *stream, bool resumed)
     bool drained = false, relieved = false;
     pthread_mutex_lock(&outbox->lock);
     outbox->unsent = stream->output.unsent;
-    if (outbox->unsent + mr_chain_size(&outbox->chain) <= LOW_WATER) {
+    size_t left = outbox->unsent + mr_chain_size(&outbox->chain);
+    size_t high_water = mr_outbox_high_water(outbox);
+    if (left <= high_water / 2) {
         drained = outbox->wants_drained;
-        relieved = outbox->backed_up;
         outbox->wants_drained = false;
+    }
+    if (outbox->unsent == 0 && outbox->charged > outbox->extra_room)
+        mr_outbox_charge_locked(stream, left);
+    if (left <= LOW_WATER) {
+        relieved = outbox->backed_up;
         outbox->queued_replies = 0;
         if (relieved)
             outbox->backed_up = false;
     }
     pthread_mutex_unlock(&outbox->lock);
 
+    /* Only an outbox that was full has a mark that says how much memory there is. */
+    size_t most_kept = MAX_KEPT_BUFFER * (drained ? high_water : MR_OUTBOX_HIGH_WATER);
+    if (stream->output.unsent == 0 && stream->output.chain.bytes.capacity > most_kept)
+        mr_chain_free(&stream->output.chain);
     if (relieved)
         stream->input.last_at = mr_stream_now();
     if (relieved || (resumed && !stream->output.blocked))

@@ -22,7 +22,8 @@
 #include "net/net.h"
 
 enum {
-    MR_OUTBOX_HIGH_WATER = 512 * 1024,
+    MR_OUTBOX_HIGH_WATER = 512 * 1024, /* while memory is plentiful */
+    MR_OUTBOX_LEAST_WATER = 4 * 1024,  /* what an outbox may always hold, uncounted */
     MR_ADDRESS_SIZE = 80,
     MR_READ_SIZE = 128 * 1024,   /* the most that one read takes */
     MR_READ_HEADROOM = 64 * 1024 /* before it, for the start of a frame that an earlier read cut */
@@ -82,6 +83,8 @@ struct mr_outbox {
     struct mr_buffer marks; /* struct mr_mark, in the chain */
     size_t size_at_lock;    /* of the chain */
     size_t unsent;          /* of what the loop has taken */
+    size_t extra_room;      /* by which its high-water mark is above the least */
+    size_t charged;         /* to the acceptor's service */
     size_t queued_replies;  /* bytes of them added above the high-water mark */
     unsigned flags;         /* mr_stream_flag bits */
     bool posted;            /* the stream's job is in the loop's inbox, with a reference */
@@ -165,6 +168,12 @@ static inline int64_t mr_stream_now(void)
     return mr_clock_read_ms(CLOCK_MONOTONIC_COARSE);
 }
 
+/* Messages stop at this many unsent bytes. Hold the outbox's lock. */
+static inline size_t mr_outbox_high_water(const struct mr_outbox *outbox)
+{
+    return MR_OUTBOX_LEAST_WATER + outbox->extra_room;
+}
+
 /* Whether the protocol may be called. */
 static inline bool mr_stream_is_open(const struct mr_stream *stream)
 {
@@ -213,6 +222,9 @@ void mr_stream_stop(struct mr_stream *stream); /* because its loop does */
 /* Has the loop look at the stream, even a closing one. */
 void mr_stream_post(struct mr_stream *stream);
 unsigned mr_stream_take_flags(struct mr_stream *stream); /* a wake is left until it is open */
+
+/* Counts the outbox as holding `size` bytes, or its high-water mark if that is more. */
+void mr_outbox_charge_locked(struct mr_stream *stream, size_t size);
 
 /* ---- input.c */
 

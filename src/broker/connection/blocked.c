@@ -71,6 +71,20 @@ static void announce(struct mr_conn *conn, const char *name, const struct mr_lim
         conn->sink.events->pause(conn->sink.context, &pause);
 }
 
+/*
+ * Whether all waiting sends together leave this connection no room for more. The sends of a client
+ * that obeys pauses never time out, so one that consumes is read on: only its own acknowledgements
+ * may be able to make room for them.
+ */
+static bool is_crowded_out(const struct mr_conn *conn)
+{
+    const struct mr_memory *memory = &conn->sink.shared->memory;
+    size_t waiting = memory->in_blocked_sends, share = mr_memory_reserve(memory);
+    if (!conn->obeys_pauses)
+        return waiting > share;
+    return !conn->trusted && conn->consumers.count == 0 && waiting > 2 * share;
+}
+
 /* One send may wait whatever its size, so that the acknowledgements behind it are still read. */
 static void review_link_pause(struct mr_conn *conn)
 {
@@ -80,9 +94,7 @@ static void review_link_pause(struct mr_conn *conn)
     /* A client that obeys pauses is believed for as much as can be on its way before it hears. */
     if (conn->obeys_pauses)
         most += 2 * (size_t)shared->options.max_frame_size + SOCKET_BUFFERS;
-    bool crowded =
-        !conn->obeys_pauses && shared->memory.in_blocked_sends > mr_memory_reserve(&shared->memory);
-    bool too_much = blocked->sends > 1 && (blocked->bytes > most || crowded);
+    bool too_much = blocked->sends > 1 && (blocked->bytes > most || is_crowded_out(conn));
     if (too_much != blocked->link_paused)
         announce(conn, NULL,
                  /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a freed send has left the list */

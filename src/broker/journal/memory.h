@@ -38,6 +38,7 @@ struct mr_memory {
     atomic_size_t footprint;        /* of destinations and subscriptions; changed under lock */
     size_t in_footprint;            /* the part of that in `used`; guarded by lock */
     atomic_size_t in_blocked_sends; /* not in `used`, where it would keep those sends waiting */
+    atomic_size_t in_outboxes;      /* not in `used`, so that slow readers stop no producer */
     atomic_size_t in_orphans;       /* closed connections whose sends wait, with those sends */
     atomic_size_t largest;          /* the highest cost that the reserve has admitted */
     atomic_bool wanted;             /* someone waits for `used` to fall, or for the journal */
@@ -80,6 +81,16 @@ static inline size_t mr_memory_buffer_size(const struct mr_memory *memory, size_
 {
     size_t share = memory->limit / 32, least = MR_LEAST_RESERVE / 2;
     return share < least ? least : share < largest ? share : largest;
+}
+
+/*
+ * How much output may wait for one socket, which has `own` bytes counted already. It is a part of
+ * what the others have left of the outboxes' share, so busy sockets tend to equal parts.
+ */
+static inline size_t mr_memory_outbox_room(const struct mr_memory *memory, size_t own)
+{
+    size_t share = mr_memory_reserve(memory), others = memory->in_outboxes - own;
+    return others < share ? (share - others) / 4 : 0;
 }
 
 /*

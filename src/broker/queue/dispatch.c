@@ -12,6 +12,7 @@ enum {
     LEAST_SEARCH = 8, /* passed over in one turn, even if others have used up that budget */
     BATCH = 64,       /* handed over at once, if nobody else is due a turn */
     BATCH_BYTES = 256 << 10,
+    LEAST_BATCH_BYTES = 2 << 10,
     RETRY_MS = 100 /* when memory or the hold on the store is lacking */
 };
 
@@ -221,6 +222,13 @@ static bool fetches_next(const struct mr_binding *binding, const struct mr_paylo
            last->envelope.expires == 0;
 }
 
+/* An outbox takes a whole batch even if that overfills it, so batches shrink with outboxes. */
+static size_t batch_bytes(const struct mr_destination *destination)
+{
+    size_t room = mr_memory_outbox_room(&destination->shared->memory, 0);
+    return room > BATCH_BYTES ? BATCH_BYTES : room > LEAST_BATCH_BYTES ? room : LEAST_BATCH_BYTES;
+}
+
 /* Delivers up to `most` messages in one event. Hold the subscription's lock as well. */
 static size_t deliver_locked(struct pass *pass, struct mr_binding *binding, size_t most)
 {
@@ -230,7 +238,8 @@ static size_t deliver_locked(struct pass *pass, struct mr_binding *binding, size
     struct mr_delivery deliveries[BATCH];
     struct mr_entry spares[BATCH];
     size_t count = 0;
-    for (size_t bytes = 0; count < most && bytes < BATCH_BYTES; count++) {
+    size_t most_bytes = most > 1 ? batch_bytes(destination) : BATCH_BYTES;
+    for (size_t bytes = 0; count < most && bytes < most_bytes; count++) {
         struct mr_entry *entry =
             arrival ? next_arrival(pass, binding, &spares[count]) : next_in_backlog(pass, binding);
         if (!entry)
