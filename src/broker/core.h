@@ -75,23 +75,6 @@ mr_status mr_core_open_link(struct mr_core *core, const struct mr_link_origin *o
 mr_status mr_core_each_record(struct mr_core *core, struct mr_text prefix,
                               void (*visit)(const struct mr_record *, void *), void *context);
 
-/*
- * Counts a partly read frame, whose size starts and ends as 0, against memoryLimit. Fails with
- * MR_EFULL if the frame alone would pass that.
- */
-mr_status mr_core_resize_frame(struct mr_core *core, size_t from, size_t to);
-
-/* Whether a partly read frame of that size may grow, and if not, whether one at a time may. */
-bool mr_core_has_room_for_frame(const struct mr_core *core, size_t size);
-bool mr_core_lets_a_frame_overdraw(const struct mr_core *core);
-
-/* Whether connections should read only a little at a time, since their sends may have to wait. */
-bool mr_core_is_crowded_by_input(const struct mr_core *core);
-
-/* Counts one socket's output buffers, which start and end as 0. Neither call takes a lock. */
-void mr_core_resize_outbox(struct mr_core *core, size_t from, size_t to);
-size_t mr_core_outbox_room(const struct mr_core *core, size_t counted); /* the most it may hold */
-
 /* mr_settings_check, and what only the core can check. A start and a reconfiguration need settings
  * that pass. */
 mr_status mr_core_check_settings(const mr_settings *settings);

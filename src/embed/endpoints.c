@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "broker/sockets.h"
 #include "mqtt/mqtt.h"
 #include "net/address.h"
 #include "net/tls.h"
@@ -244,15 +245,37 @@ static size_t outbox_room(void *core, size_t counted)
     return mr_core_outbox_room(core, counted);
 }
 
-static const struct mr_frame_account frame_account = {resize,     has_room,      may_overdraw,
-                                                      is_crowded, resize_outbox, outbox_room};
+static void resize_connection(void *core, size_t from, size_t to)
+{
+    mr_core_resize_connection(core, from, to);
+}
+
+static bool resize_buffers(void *core, size_t from, size_t to)
+{
+    return mr_core_resize_socket(core, from, to);
+}
+
+static mr_status check_stuck(void *core, size_t size)
+{
+    return mr_core_check_sockets(core, size);
+}
+
+static const struct mr_net_account account = {.resize_frame = resize,
+                                              .has_room = has_room,
+                                              .may_overdraw = may_overdraw,
+                                              .is_crowded = is_crowded,
+                                              .resize_connection = resize_connection,
+                                              .resize_buffers = resize_buffers,
+                                              .check_stuck = check_stuck,
+                                              .resize_outbox = resize_outbox,
+                                              .outbox_room = outbox_room};
 
 mr_status mr_endpoints_open(struct mr_endpoints *endpoints, const mr_settings *settings,
                             struct mr_net *net, struct mr_core *core)
 {
     struct mr_acceptor_options shared = {
         .service = core,
-        .frames = &frame_account,
+        .account = &account,
         .subprotocols = subprotocols,
         .loopback_only = needs_loopback(settings),
         .max_connections = mr_core_options(core)->max_connections,

@@ -343,6 +343,12 @@ struct mr_link_events {
     void (*branch_ended)(void *context, uint64_t transaction, bool returned);
 };
 
+enum {
+    /* A frame of up to this size never waits for room. So much of any counts as a socket's buffer.
+     */
+    MR_SMALL_INPUT = 16 * 1024
+};
+
 /* Where a link to the broker comes from. */
 struct mr_link_origin {
     const char *protocol;  /* such as "stomp", "mqtt" or "vm" */

@@ -58,7 +58,7 @@ static bool obey(struct mr_stream *stream, struct mr_text line)
         return true;
     }
     if (mr_text_equal(line, MR_TEXT("login\n")))
-        mr_stream_clear_deadline(stream);
+        mr_stream_logged_in(stream);
     mr_stream_write(stream, line);
     return true;
 }

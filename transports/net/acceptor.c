@@ -43,6 +43,16 @@ const struct mr_acceptor_options *mr_acceptor_options(const struct mr_acceptor *
     return &acceptor->options;
 }
 
+const struct mr_net_account *mr_stream_account(const struct mr_stream *stream)
+{
+    return stream->acceptor ? stream->acceptor->options.account : NULL;
+}
+
+void *mr_stream_service(const struct mr_stream *stream)
+{
+    return stream->acceptor->options.service;
+}
+
 const void *mr_stream_protocol_options(const struct mr_stream *stream)
 {
     return stream->acceptor->options.protocol_options;

@@ -205,6 +205,15 @@ bool mr_channel_is_delivered(const struct mr_channel *channel)
     return queued_bytes(channel, SIOCOUTQ) <= 1; /* the FIN counts as one */
 }
 
+size_t mr_channel_buffered(const struct mr_channel *channel)
+{
+    const SSL *ssl = channel->ssl;
+    if (!ssl)
+        return 0;
+    bool reads = SSL_has_pending(ssl) || strcmp(SSL_rstate_string(ssl), "RB") == 0; /* a body */
+    return (size_t)(reads + SSL_want_write(ssl)) * SSL3_RT_MAX_PACKET_SIZE;
+}
+
 bool mr_channel_has_input(const struct mr_channel *channel)
 {
     return queued_bytes(channel, SIOCINQ) > 0;

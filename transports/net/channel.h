@@ -51,6 +51,9 @@ size_t mr_channel_untransmitted(const struct mr_channel *channel);
 /* Whether the peer's system has acknowledged all that was written. */
 bool mr_channel_is_delivered(const struct mr_channel *channel);
 
+/* The memory in which TLS keeps records that are partly read or written. */
+size_t mr_channel_buffered(const struct mr_channel *channel);
+
 bool mr_channel_has_input(const struct mr_channel *channel);
 
 void mr_channel_close(struct mr_channel *channel);

@@ -7,22 +7,11 @@
 #include "net/stream_state.h"
 
 enum {
-    MAX_UNCHARGED = 16 * 1024, /* so that ordinary traffic never touches the broker's counter */
     LEAST_READ = 4 * 1024,
     RETRY_MS = 50,
     STALL_MS = 10000,          /* while others wait, an overdrawing frame must in this time */
     LEAST_PROGRESS = 16 * 1024 /* grow by this much */
 };
-
-static const struct mr_frame_account *account_of(const struct mr_stream *stream)
-{
-    return stream->acceptor ? mr_acceptor_options(stream->acceptor)->frames : NULL;
-}
-
-static void *service_of(const struct mr_stream *stream)
-{
-    return mr_acceptor_options(stream->acceptor)->service;
-}
 
 static struct mr_stream *first_starved_locked(struct mr_net *net)
 {
@@ -51,10 +40,13 @@ static void step_aside(struct mr_stream *stream)
 void mr_frame_charge(struct mr_stream *stream)
 {
     struct mr_frame *frame = &stream->frame;
-    size_t size = stream->input.held.size > MAX_UNCHARGED ? stream->input.held.size : 0;
-    if (size == frame->charged || !account_of(stream))
+    const struct mr_input *input = &stream->input;
+    bool is_large = input->held.size > MR_SMALL_INPUT || input->needed > MR_SMALL_INPUT;
+    size_t size = is_large ? input->held.size : 0;
+    if (size == frame->charged || !mr_stream_account(stream))
         return;
-    mr_status status = account_of(stream)->resize(service_of(stream), frame->charged, size);
+    mr_status status =
+        mr_stream_account(stream)->resize_frame(mr_stream_service(stream), frame->charged, size);
     if (status != MR_OK) {
         mr_stream_refuse(stream, status);
         return;
@@ -70,13 +62,15 @@ void mr_frame_charge(struct mr_stream *stream)
  */
 size_t mr_frame_read_size(const struct mr_stream *stream)
 {
-    const struct mr_frame_account *account = account_of(stream);
-    if (!account || !account->is_crowded(service_of(stream)))
+    const struct mr_net_account *account = mr_stream_account(stream);
+    if (!account || !account->is_crowded(mr_stream_service(stream)))
         return MR_READ_SIZE;
     size_t held = stream->input.held.size;
-    if (held < MAX_UNCHARGED / 2)
+    if (held < MR_SMALL_INPUT / 2)
         return held > LEAST_READ ? held : LEAST_READ;
-    return held < MAX_UNCHARGED ? MAX_UNCHARGED - held : MAX_UNCHARGED;
+    if (stream->frame.charged)
+        return MR_SMALL_INPUT;
+    return held < MR_SMALL_INPUT - LEAST_READ ? MR_SMALL_INPUT - held : LEAST_READ;
 }
 
 static void review_in(struct mr_stream *stream, int64_t delay)
@@ -108,11 +102,11 @@ void mr_frame_ask_for_room(struct mr_stream *stream)
     struct mr_frame *frame = &stream->frame;
     if (frame->overdraws)
         return;
-    const struct mr_frame_account *account = account_of(stream);
-    if (!mr_input_is_open(stream) || account->has_room(service_of(stream), frame->charged))
+    const struct mr_net_account *account = mr_stream_account(stream);
+    if (!mr_input_is_open(stream) || account->has_room(mr_stream_service(stream), frame->charged))
         step_aside(stream);
     else
-        wait_or_overdraw(stream, account->may_overdraw(service_of(stream)));
+        wait_or_overdraw(stream, account->may_overdraw(mr_stream_service(stream)));
 }
 
 void mr_frame_review(struct mr_stream *stream)

@@ -25,18 +25,22 @@ void mr_net_destroy(struct mr_net *net);
 
 bool mr_net_owns_this_thread(const struct mr_net *net);
 
-/* Accounts for partly read frames and unsent ones. Each call gets the acceptor's service. */
-struct mr_frame_account {
-    mr_status (*resize)(void *service, size_t from, size_t to);
+/* Accounts for the memory of accepted streams. Each call gets the acceptor's service. */
+struct mr_net_account {
+    mr_status (*resize_frame)(void *service, size_t from, size_t to);
     bool (*has_room)(void *service, size_t size); /* for a frame of that size to grow */
     bool (*may_overdraw)(void *service);          /* whether one frame may grow without room */
     bool (*is_crowded)(void *service);            /* by input that paused streams have read ahead */
+    void (*resize_connection)(void *service, size_t from, size_t to); /* once it has logged in */
+    bool (*resize_buffers)(void *service, size_t from, size_t to);    /* true: keep no empty ones */
+    mr_status (*check_stuck)(void *service, size_t size); /* fails if a stuck stream must close */
     /* These two are called on any thread, under an outbox's lock. */
     void (*resize_outbox)(void *service, size_t from, size_t to);
     size_t (*outbox_room)(void *service, size_t counted); /* the most that it may hold now */
 };
 
-/* Everything is copied or retained, except the protocols, their options, `service` and `frames`. */
+/* Everything is copied or retained, except the protocols, their options, `service` and `account`.
+ */
 struct mr_acceptor_options {
     const char *host; /* a name or an address */
     int port;         /* 0: any free one */
@@ -51,7 +55,7 @@ struct mr_acceptor_options {
     int64_t max_connections;      /* of the whole group */
     int64_t login_timeout;        /* from the accept, so handshakes count; 0: none */
     const struct mr_subprotocol *subprotocols; /* that a WebSocket client may ask for instead */
-    const struct mr_frame_account *frames;     /* or NULL */
+    const struct mr_net_account *account;      /* or NULL */
 };
 
 /* Binds and starts accepting. MR_EBUSY if the port is in use. */

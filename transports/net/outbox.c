@@ -156,13 +156,6 @@ static size_t within_water_marks(size_t size)
                                          : MR_OUTBOX_HIGH_WATER;
 }
 
-static const struct mr_acceptor_options *accounting_of(const struct mr_stream *stream)
-{
-    const struct mr_acceptor_options *options =
-        stream->acceptor ? mr_acceptor_options(stream->acceptor) : NULL;
-    return options && options->frames ? options : NULL;
-}
-
 void mr_outbox_charge_locked(struct mr_stream *stream, size_t size)
 {
     struct mr_outbox *outbox = &stream->outbox;
@@ -171,9 +164,9 @@ void mr_outbox_charge_locked(struct mr_stream *stream, size_t size)
         charge = outbox->extra_room;
     if (charge == outbox->charged)
         return;
-    const struct mr_acceptor_options *options = accounting_of(stream);
-    if (options)
-        options->frames->resize_outbox(options->service, outbox->charged, charge);
+    const struct mr_net_account *account = mr_stream_account(stream);
+    if (account)
+        account->resize_outbox(mr_stream_service(stream), outbox->charged, charge);
     outbox->charged = charge;
 }
 
@@ -184,9 +177,9 @@ void mr_outbox_charge_locked(struct mr_stream *stream, size_t size)
 __attribute__((noinline)) static bool move_high_water_locked(struct mr_stream *stream, size_t size)
 {
     struct mr_outbox *outbox = &stream->outbox;
-    const struct mr_acceptor_options *options = accounting_of(stream);
+    const struct mr_net_account *account = mr_stream_account(stream);
     size_t room =
-        options ? options->frames->outbox_room(options->service, outbox->charged) : SIZE_MAX;
+        account ? account->outbox_room(mr_stream_service(stream), outbox->charged) : SIZE_MAX;
     size_t mark = within_water_marks(room < 2 * size ? room : 2 * size);
     outbox->extra_room = mark - MR_OUTBOX_LEAST_WATER;
     mr_outbox_charge_locked(stream, size);
@@ -206,7 +199,8 @@ static bool unlock(struct mr_stream *stream, bool paced)
     else if (stream->acceptor) /* if a client stopped reading too, neither would ever start */
         count_replies_locked(outbox);
 
-    if (outbox->size_at_lock == 0 && size > 0)
+    /* A full outbox may not be written for long, so the loop is told to count what it holds. */
+    if ((outbox->size_at_lock == 0 && size > 0) || !has_space)
         post_and_unlock(stream);
     else
         pthread_mutex_unlock(&outbox->lock);

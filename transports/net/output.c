@@ -16,7 +16,7 @@ enum {
     SWEEP_INTERVAL = 500
 };
 
-static void free_buffers(struct mr_stream *stream)
+void mr_output_free_buffers(struct mr_stream *stream)
 {
     struct mr_output *output = &stream->output;
     pthread_mutex_lock(&stream->outbox.lock);
@@ -37,10 +37,12 @@ void mr_output_sweep(struct mr_net_thread *thread)
 {
     mr_list_each (stream, &thread->buffered, struct mr_stream, output.in_buffered) {
         /* A blocked stream comes back to the list with its next write. */
-        if (stream->output.blocked)
+        if (stream->output.blocked) {
             mr_list_remove(&stream->output.in_buffered);
-        else if (!stream->output.used_since_sweep)
-            free_buffers(stream);
+        } else if (!stream->output.used_since_sweep) {
+            mr_output_free_buffers(stream);
+            mr_holding_count(stream);
+        }
         stream->output.used_since_sweep = false;
     }
     if (!mr_list_is_empty(&thread->buffered))
@@ -110,7 +112,7 @@ void mr_output_discard(struct mr_stream *stream)
     outbox->backed_up = false;
     mr_chain_clear(&outbox->chain);
     pthread_mutex_unlock(&outbox->lock);
-    free_buffers(stream);
+    mr_output_free_buffers(stream);
     stream->output.unsent = 0;
     stream->output.blocked = false;
     stream->output.broken = true;

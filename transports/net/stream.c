@@ -40,6 +40,7 @@ static void tell_closed(struct mr_stream *stream, mr_status status, const char *
 
     mr_wakes_hold();
     mr_input_free(stream);
+    mr_holding_count(stream);
     if (stream->owes_closed && !mr_stream_last_mark(stream, 0)) {
         stream->owes_closed = false;
         stream->protocol->closed(stream->context, status, reason);
@@ -68,6 +69,7 @@ static void dispose(struct mr_stream *stream)
 {
     stream->phase = MR_PHASE_GONE;
     mr_output_discard(stream);
+    mr_holding_count(stream);
     mr_stream_close_socket(stream);
     if (stream->timer)
         event_free(stream->timer);
@@ -217,6 +219,12 @@ void mr_stream_clear_deadline(struct mr_stream *stream)
 {
     if (stream->phase == MR_PHASE_OPEN)
         mr_stream_set_deadline(stream, MR_NEVER);
+}
+
+void mr_stream_logged_in(struct mr_stream *stream)
+{
+    stream->holding.has_logged_in = true;
+    mr_stream_clear_deadline(stream);
 }
 
 void mr_stream_expect_close(struct mr_stream *stream)
@@ -373,6 +381,7 @@ static void on_readable(evutil_socket_t socket, short what, void *argument)
     } else {
         discard_input(stream);
     }
+    mr_holding_review(stream, stream->phase <= MR_PHASE_OPEN && !stream->output.blocked);
     /*
      * Small reads from sockets that were ready together share their writes, at the end of the
      * loop's pass. Past this much there is little more to share, and it is still in the cache.
@@ -391,6 +400,7 @@ static void on_writable(evutil_socket_t socket, short what, void *argument)
     if (stream->output.blocked) {
         stream->output.blocked = false;
         mr_output_flush(stream);
+        mr_holding_review(stream, true);
     }
     if (stream->input.wants_write && stream->phase <= MR_PHASE_OPEN)
         on_readable(socket, what, stream);
@@ -467,6 +477,7 @@ static void run_job(struct mr_job *job)
         mr_input_catch_up(stream);
     if (stream->phase == MR_PHASE_OPEN || stream->phase == MR_PHASE_FLUSHING)
         mr_output_flush(stream);
+    mr_holding_review(stream, false);
     mr_stream_release(stream);
 }
 
@@ -486,6 +497,7 @@ struct mr_stream *mr_stream_create(struct mr_net *net, const struct mr_protocol 
     stream->channel.socket = -1;
     stream->deadline = MR_NEVER;
     mr_list_init(&stream->in_loop);
+    mr_list_init(&stream->holding.in_stuck);
     mr_list_init(&stream->output.in_buffered);
     return stream;
 }

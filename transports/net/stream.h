@@ -124,7 +124,10 @@ const void *mr_stream_protocol_options(const struct mr_stream *stream);
 void mr_stream_pause(struct mr_stream *stream);
 void mr_stream_resume(struct mr_stream *stream);
 
-/* Stops the listener's loginTimeout, or the wait that mr_stream_expect_close began. */
+/* Stops the listener's loginTimeout, and counts the stream as a connection that lasts. */
+void mr_stream_logged_in(struct mr_stream *stream);
+
+/* Stops the wait that mr_stream_expect_close began. */
 void mr_stream_clear_deadline(struct mr_stream *stream);
 
 /* The value of the owner's last mark that is yet to be reported, or 0. Owner 0 means any owner. */

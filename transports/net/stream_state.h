@@ -6,6 +6,7 @@
  *   stream.c             phases, timing, and closing
  *   input.c              from the socket to the protocol
  *   frames.c             memory for large frames
+ *   holding.c            the rest of its memory
  *   outbox.c             what other threads may do
  *   output.c             from the outbox to the socket
  */
@@ -16,6 +17,7 @@
 #include <sys/socket.h>
 
 #include "base/clock.h"
+#include "message/link.h"
 #include "net/chain.h"
 #include "net/channel.h"
 #include "net/loop.h"
@@ -34,7 +36,10 @@ struct mr_net_thread {
     struct mr_net *net;
     /* The thread's own. */
     struct mr_list buffered; /* streams that keep output buffers for reuse */
-    char *input;             /* MR_READ_HEADROOM + MR_READ_SIZE bytes, shared by all streams */
+    struct mr_list
+        stuck;         /* streams that hold memory and wait for more than this loop; oldest first */
+    size_t stuck_size; /* of all that those hold */
+    char *input;       /* MR_READ_HEADROOM + MR_READ_SIZE bytes, shared by all streams */
 };
 
 struct mr_net {
@@ -115,6 +120,14 @@ struct mr_frame {
     size_t reviewed_size; /* `charged` when that time was set */
 };
 
+/* What the acceptor's service counts for a stream: see holding.c. */
+struct mr_holding {
+    size_t connection, buffers;
+    size_t stuck_size; /* its part of the thread's */
+    struct mr_list in_stuck;
+    bool has_logged_in;
+};
+
 struct mr_output {
     struct mr_chain chain;   /* taken from the outbox */
     struct mr_buffer pieces; /* struct iovec: the chain, as the kernel takes it */
@@ -159,6 +172,7 @@ struct mr_stream {
     int64_t beat_interval, max_silence;
     struct mr_input input;
     struct mr_frame frame;
+    struct mr_holding holding;
     struct mr_output output;
 };
 
@@ -242,8 +256,17 @@ void mr_frame_review(struct mr_stream *stream);       /* at `review_at` */
 size_t
 mr_frame_read_size(const struct mr_stream *stream); /* the most that the next read may take */
 
+/* ---- holding.c */
+
+/* Counts what the stream holds now. */
+void mr_holding_count(struct mr_stream *stream);
+
+/* Counts it at the end of an event, and may then close any of the thread's streams. */
+void mr_holding_review(struct mr_stream *stream, bool has_moved);
+
 /* ---- output.c */
 
+void mr_output_free_buffers(struct mr_stream *stream); /* once its chain is written or dropped */
 void mr_output_flush(struct mr_stream *stream);
 /* Reports the marks that have left, and drops the rest and all that is appended later. */
 void mr_output_discard(struct mr_stream *stream);
@@ -252,6 +275,8 @@ void mr_output_sweep(struct mr_net_thread *thread);
 /* ---- acceptor.c */
 
 const struct mr_acceptor_options *mr_acceptor_options(const struct mr_acceptor *acceptor);
+const struct mr_net_account *mr_stream_account(const struct mr_stream *stream); /* or NULL */
+void *mr_stream_service(const struct mr_stream *stream); /* of one that was accepted */
 void mr_acceptor_release(struct mr_acceptor *acceptor);
 
 /* Calls the protocol's `open`, unless the acceptor has closed. */

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "broker/sockets.h"
 #include "server/internal.h"
 
 void *mr_server_create(size_t size, const struct mr_server_ops *ops, struct mr_stream *stream,
@@ -56,8 +57,10 @@ mr_status mr_server_log_in(struct mr_server *server, struct mr_hello hello, stru
                                     .address = mr_stream_address(server->stream)};
     struct mr_request request = {MR_REQUEST_CONNECT, .hello = &hello};
     hello.certified_user = mr_stream_certified_name(server->stream);
-    mr_status status =
-        mr_core_open_link(server->core, &origin, server->ops->events, server, &server->link);
+    mr_status status = mr_core_check_connection(server->core);
+    if (status == MR_OK)
+        status =
+            mr_core_open_link(server->core, &origin, server->ops->events, server, &server->link);
     if (status == MR_OK)
         status = mr_server_submit(server, &request, note);
     return await_link(server, MR_SERVER_LOGGING_IN, status);
@@ -75,7 +78,7 @@ void mr_server_on_wake(void *context)
     int status = atomic_exchange(&server->link_status, MR_SERVER_UNANSWERED);
     if (status == MR_OK && server->phase == MR_SERVER_LOGGING_IN) {
         server->phase = MR_SERVER_LOGGED_IN;
-        mr_stream_clear_deadline(server->stream);
+        mr_stream_logged_in(server->stream);
         if (server->ops->logged_in)
             server->ops->logged_in(server);
     } else if (status != MR_SERVER_UNANSWERED) {

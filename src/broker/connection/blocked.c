@@ -73,8 +73,8 @@ static void announce(struct mr_conn *conn, const char *name, const struct mr_lim
 
 /*
  * Whether all waiting sends together leave this connection no room for more. The sends of a client
- * that obeys pauses never time out, so one that consumes is read on: only its own acknowledgements
- * may be able to make room for them.
+ * that obeys pauses never time out, so one that consumes is read on for as long as memory lasts:
+ * only its own acknowledgements may be able to make room for them.
  */
 static bool is_crowded_out(const struct mr_conn *conn)
 {
@@ -82,7 +82,8 @@ static bool is_crowded_out(const struct mr_conn *conn)
     size_t waiting = memory->in_blocked_sends, share = mr_memory_reserve(memory);
     if (!conn->obeys_pauses)
         return waiting > share;
-    return !conn->trusted && conn->consumers.count == 0 && waiting > 2 * share;
+    return !conn->trusted && ((conn->consumers.count == 0 && waiting > share + share / 4) ||
+                              mr_memory_pressure(memory, waiting) != MR_PRESSURE_NONE);
 }
 
 /* One send may wait whatever its size, so that the acknowledgements behind it are still read. */
@@ -270,14 +271,28 @@ static mr_status check_ration(struct mr_conn *conn, struct mr_destination *const
     return MR_OK;
 }
 
+/* A large send has waited in its socket until there was room to read it. A small one has not. */
+static mr_status check_overrun(struct mr_conn *conn, size_t cost, const struct mr_limit *limit)
+{
+    struct mr_shared *shared = conn->sink.shared;
+    if (conn->trusted || cost > MR_SMALL_MESSAGE ||
+        mr_memory_pressure(&shared->memory, shared->memory.in_small_sends) != MR_PRESSURE_OVERRUN)
+        return MR_OK;
+    return mr_shared_refuse(shared, mr_fail(MR_EFULL,
+                                            "%s, and the broker's memoryLimit has no room for "
+                                            "another send to wait",
+                                            limit->reason));
+}
+
 mr_status mr_blocked_add_send(struct mr_operation *operation, struct mr_payload *payload,
                               struct mr_transaction *transaction,
                               struct mr_destination *const *destinations, size_t count,
                               const struct mr_limit *limit)
 {
     struct mr_conn *conn = operation->conn;
-    mr_status status =
-        operation->token || transaction ? MR_OK : check_ration(conn, destinations, count, limit);
+    mr_status status = check_overrun(conn, mr_memory_cost(payload), limit);
+    if (status == MR_OK && !operation->token && !transaction)
+        status = check_ration(conn, destinations, count, limit);
     if (status != MR_OK) {
         mr_payload_release(payload);
         return status;
@@ -303,7 +318,8 @@ mr_status mr_blocked_add_send(struct mr_operation *operation, struct mr_payload 
         transaction->waiting_sends++;
     conn->blocked.sends++;
     conn->blocked.bytes += send->cost;
-    conn->sink.shared->memory.in_blocked_sends += send->cost;
+    mr_memory_add_blocked(&conn->sink.shared->memory, send->cost);
+    mr_reclaim_for_overhead(conn->sink.shared, &conn->sink.shared->memory.transit);
     review_link_pause(conn);
     return MR_OK;
 }
@@ -336,6 +352,8 @@ static void refund_orphan(struct mr_conn *conn, size_t bytes)
     struct mr_memory *memory = &conn->sink.shared->memory;
     conn->blocked.orphan_cost -= bytes;
     memory->in_orphans -= bytes;
+    if (conn->blocked.orphan_cost == 0)
+        mr_memory_remove_blocked(memory, MR_ORPHAN_COST);
     if (!orphans_hold_their_share(memory))
         mr_waiters_wake(memory, &memory->rationed);
 }
@@ -352,7 +370,7 @@ static void end_wait(struct mr_conn *conn, struct waiting *send, bool succeeded)
     }
     blocked->sends--;
     blocked->bytes -= send->cost;
-    conn->sink.shared->memory.in_blocked_sends -= send->cost;
+    mr_memory_remove_blocked(&conn->sink.shared->memory, send->cost);
     if (blocked->orphan_cost > 0)
         refund_orphan(conn, blocked->sends > 0 ? send->cost : blocked->orphan_cost);
     leave_lines(conn, send);
@@ -494,6 +512,7 @@ static void count_as_orphan(struct mr_conn *conn)
     }
     blocked->orphan_cost = blocked->bytes + MR_ORPHAN_COST;
     conn->sink.shared->memory.in_orphans += blocked->orphan_cost;
+    mr_memory_add_blocked(&conn->sink.shared->memory, MR_ORPHAN_COST);
 }
 
 void mr_blocked_orphan(struct mr_conn *conn)

@@ -192,7 +192,7 @@ mr_status mr_subscribe_locked(struct mr_operation *operation, uint64_t id,
         return mr_out_of_memory();
     }
     *consumer = (struct mr_conn_consumer){.id = id, .subscription = subscription};
-    mr_memory_add_footprint(&conn->sink.shared->memory, footprint_of(consumer));
+    mr_memory_resize_footprint(&conn->sink.shared->memory, 0, footprint_of(consumer));
     status = tie(operation, consumer, &sources);
     if (status == MR_OK && sources.advisories)
         status = mr_registry_watch(consumer->matcher, &consumer->watcher);
@@ -215,7 +215,7 @@ static void end(struct mr_conn_consumer *consumer, struct mr_update *update, uin
     mr_party_leave(update->shared, consumer->party);
     mr_subscription_stop(consumer->subscription, update, last_seen);
     mr_registry_unsubscribe(consumer->matcher);
-    mr_memory_remove_footprint(&update->shared->memory, footprint_of(consumer));
+    mr_memory_resize_footprint(&update->shared->memory, footprint_of(consumer), 0);
     mr_subscription_release(consumer->subscription);
     free(consumer);
 }

@@ -2,13 +2,12 @@
 
 enum {
     ORDINARY_SELECTOR = 4 << 10,
-    FIXED_COST = 12 << 20, /* the program, its libraries, and the buffers of a few connections */
-    LEAST_KEPT_LIMIT = 32 << 20 /* a lower limit would leave messages next to nothing */
+    FIXED_COST = 12 << 20 /* the program, its libraries, and the buffers of a few connections */
 };
 
 size_t mr_memory_budget_of_process(size_t limit)
 {
-    size_t rest = (limit > LEAST_KEPT_LIMIT ? limit : LEAST_KEPT_LIMIT) - FIXED_COST;
+    size_t rest = (limit > MR_LEAST_KEPT_LIMIT ? limit : MR_LEAST_KEPT_LIMIT) - FIXED_COST;
     size_t budget = rest - rest / 8;
     return budget < limit ? budget : limit;
 }
@@ -52,31 +51,6 @@ void mr_memory_remove_selector(struct mr_memory *memory, size_t size)
     mr_memory_refund(memory, size - ORDINARY_SELECTOR);
 }
 
-static void change_footprint(struct mr_memory *memory, size_t added, size_t removed)
-{
-    pthread_mutex_lock(&memory->lock);
-    size_t footprint = memory->footprint + added - removed, before = memory->in_footprint;
-    size_t allowance = mr_memory_footprint_allowance(memory);
-    size_t after = footprint > allowance ? footprint - allowance : 0;
-    memory->footprint = footprint;
-    memory->in_footprint = after;
-    if (after > before)
-        memory->used += after - before;
-    pthread_mutex_unlock(&memory->lock);
-    if (after < before)
-        mr_memory_refund(memory, before - after);
-}
-
-void mr_memory_add_footprint(struct mr_memory *memory, size_t bytes)
-{
-    change_footprint(memory, bytes, 0);
-}
-
-void mr_memory_remove_footprint(struct mr_memory *memory, size_t bytes)
-{
-    change_footprint(memory, 0, bytes);
-}
-
 size_t mr_memory_hold_body(const struct mr_memory *memory, const struct mr_payload *payload)
 {
     struct mr_body *body = mr_payload_shared_body(payload);
@@ -101,8 +75,7 @@ bool mr_memory_reserve_admits(struct mr_memory *memory, size_t used, size_t cost
     size_t reserve = mr_memory_reserve(memory) / 4 * quarters;
     if (used + cost > limit + reserve + (cost > largest ? cost : largest))
         return false;
-    while (cost > largest && !atomic_compare_exchange_weak(&memory->largest, &largest, cost))
-        continue;
+    mr_memory_raise(&memory->largest, cost);
     return true;
 }
 

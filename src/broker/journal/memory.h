@@ -17,7 +17,8 @@ enum {
     MR_SMALL_MESSAGE = 64 << 10,
     /* A message's place in one destination: its entry, and its share of the indexes over those. */
     MR_ENTRY_COST = 128,
-    MR_LEAST_RESERVE = 1 << 20
+    MR_LEAST_RESERVE = 1 << 20,
+    MR_LEAST_KEPT_LIMIT = 32 << 20 /* of a process; a lower one would leave messages little */
 };
 
 /*
@@ -29,16 +30,26 @@ struct mr_level_waiters {
     atomic_size_t below; /* no waiter's is higher; changed under that lock */
 };
 
+/* Memory that leaves messages less room only beyond an allowance: see overhead.h. */
+struct mr_overhead {
+    atomic_size_t size;
+    atomic_size_t counted; /* the part of `size` in `used`; changed under the memory's lock */
+};
+
 struct mr_memory {
     atomic_size_t used;
     atomic_size_t limit;
-    atomic_size_t in_transports;    /* the part of `used` that is partly read frames */
+    atomic_size_t in_transports;    /* partly read frames, in `used` beyond MR_SMALL_INPUT */
     atomic_size_t in_small_frames;  /* the part of that in frames of up to MR_SMALL_MESSAGE */
     atomic_size_t in_selectors;     /* the part of `used` that is large selectors */
-    atomic_size_t footprint;        /* of destinations and subscriptions; changed under lock */
-    size_t in_footprint;            /* the part of that in `used`; guarded by lock */
-    atomic_size_t in_blocked_sends; /* not in `used`, where it would keep those sends waiting */
-    atomic_size_t in_outboxes;      /* not in `used`, so that slow readers stop no producer */
+    struct mr_overhead footprint;   /* destinations, subscriptions, groups and connections */
+    atomic_size_t in_connections;   /* the part of the footprint that is connections */
+    atomic_size_t in_groups;        /* and message groups */
+    struct mr_overhead transit;     /* sends that wait for room, and sockets' buffers */
+    atomic_size_t in_blocked_sends; /* the part of that in sends */
+    atomic_size_t in_small_sends;   /* the part of that in sends of up to MR_SMALL_MESSAGE */
+    atomic_size_t largest_blocked;  /* send's cost, since none was blocked */
+    atomic_size_t in_outboxes;      /* the room that outboxes were given */
     atomic_size_t in_orphans;       /* closed connections whose sends wait, with those sends */
     atomic_size_t largest;          /* the highest cost that the reserve has admitted */
     atomic_bool wanted;             /* someone waits for `used` to fall, or for the journal */
@@ -61,6 +72,12 @@ static inline size_t mr_memory_cost(const struct mr_payload *payload)
         OVERHEAD = 80
     };
     return mr_payload_size(payload) + OVERHEAD;
+}
+
+static inline void mr_memory_raise(atomic_size_t *highest, size_t size)
+{
+    for (size_t was = *highest; size > was && !atomic_compare_exchange_weak(highest, &was, size);)
+        continue;
 }
 
 /* The most that a destination may hold, and still count as holding little. */
@@ -165,16 +182,6 @@ static inline void mr_memory_drop(struct mr_memory *memory, struct mr_payload *p
  */
 bool mr_memory_add_selector(struct mr_memory *memory, size_t size);
 void mr_memory_remove_selector(struct mr_memory *memory, size_t size);
-
-/* Destinations and subscriptions take this much before they leave messages less room. */
-static inline size_t mr_memory_footprint_allowance(const struct mr_memory *memory)
-{
-    size_t share = memory->limit / 16;
-    return share > MR_LEAST_RESERVE ? share : MR_LEAST_RESERVE;
-}
-
-void mr_memory_add_footprint(struct mr_memory *memory, size_t bytes);
-void mr_memory_remove_footprint(struct mr_memory *memory, size_t bytes);
 
 /*
  * The account's limit in a process that is only a broker, and whose resident memory is to stay

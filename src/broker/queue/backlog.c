@@ -125,7 +125,7 @@ static inline void leave_flight_locked(struct mr_destination *destination,
     if (!payload || !in_flight->holds_group)
         return;
     struct mr_text group = mr_payload_field(payload, MR_FIELD_GROUP_ID);
-    mr_bindings_revisit_group_locked(destination, mr_groups_settle(&destination->groups, group));
+    mr_bindings_review_groups_locked(destination, mr_groups_settle(&destination->groups, group));
 }
 
 static void reduce_flight_locked(struct mr_destination *destination, size_t count, size_t cost)

@@ -69,8 +69,28 @@ static void rewind_locked(struct mr_binding *binding, struct mr_key to)
         binding->searched_to = to;
 }
 
-void mr_bindings_revisit_group_locked(struct mr_destination *destination, struct mr_key from)
+/* Returns the first key that others have skipped of the group that it forgets, as groups.h says. */
+static struct mr_key forget_a_group_if_full(struct mr_destination *destination)
 {
+    const struct mr_shared *shared = destination->shared;
+    struct mr_groups *groups = &destination->groups;
+    bool is_at_limit = groups->by_name.count > (size_t)shared->options.max_message_groups;
+    if (mr_list_is_empty(&groups->idle) ||
+        (!is_at_limit && mr_memory_has_room_for_groups(&shared->memory, groups->by_name.count)))
+        return MR_LAST_KEY;
+    if (mr_log_gate_pass(&destination->full_gate))
+        mr_log(MR_LOG_INFO, "%s has reached %s, and forgets its oldest groups",
+               destination->name->text,
+               is_at_limit ? "maxMessageGroups" : "its part of the broker's memoryLimit");
+    return mr_groups_forget_oldest(groups);
+}
+
+void mr_bindings_review_groups_locked(struct mr_destination *destination, struct mr_key from)
+{
+    struct mr_key forgotten = forget_a_group_if_full(destination);
+    mr_groups_count(&destination->groups, &destination->shared->memory);
+    if (mr_key_before(forgotten, from))
+        from = forgotten;
     if (!mr_key_before(from, MR_LAST_KEY))
         return;
     mr_list_each (binding, &destination->bindings, struct mr_binding, node)
@@ -253,7 +273,7 @@ void mr_binding_close(struct mr_binding *binding)
     bool was_exclusive = destination->exclusive == binding;
     if (was_exclusive)
         destination->exclusive = first_exclusive_locked(destination);
-    mr_bindings_revisit_group_locked(destination, mr_groups_disown(&destination->groups, binding));
+    mr_bindings_review_groups_locked(destination, mr_groups_disown(&destination->groups, binding));
     if (destination->has_avoided || was_exclusive)
         mr_bindings_rewind_locked(destination, MR_FIRST_KEY);
     destination->has_avoided = false;

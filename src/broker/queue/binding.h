@@ -68,7 +68,10 @@ void mr_bindings_notice_locked(struct mr_destination *destination, const struct 
 /* Moves every cursor back to the key, since what was passed over may be acceptable now. */
 void mr_bindings_rewind_locked(struct mr_destination *destination, struct mr_key to);
 
-/* The same for an ended group, and only for those who skipped one. MR_LAST_KEY does nothing. */
-void mr_bindings_revisit_group_locked(struct mr_destination *destination, struct mr_key from);
+/*
+ * Call after a change to the groups, to keep them within their limits. Those who skipped a group
+ * that has ended look again from the key, unless it is MR_LAST_KEY.
+ */
+void mr_bindings_review_groups_locked(struct mr_destination *destination, struct mr_key from);
 
 #endif

@@ -140,13 +140,7 @@ static bool join_group(struct mr_binding *binding, struct mr_entry *entry, uint3
         return false;
     entry->holds_group = true;
     *flags |= is_first ? MR_DELIVERY_FIRST_OF_GROUP : 0;
-    if (groups->by_name.count > (size_t)destination->shared->options.max_message_groups &&
-        !mr_list_is_empty(&groups->idle)) {
-        mr_bindings_revisit_group_locked(destination, mr_groups_forget_oldest(groups));
-        if (mr_log_gate_pass(&destination->full_gate))
-            mr_log(MR_LOG_INFO, "%s has reached maxMessageGroups, and forgets its oldest groups",
-                   destination->name->text);
-    }
+    mr_bindings_review_groups_locked(destination, MR_LAST_KEY);
     return true;
 }
 

@@ -5,7 +5,9 @@
 #include "broker/queue/binding.h"
 
 enum {
-    LONGEST_KEY = 64
+    LONGEST_KEY = 64,
+    GROUP_COST = 224, /* with its slots in the map */
+    COUNTED_TOGETHER = 4
 };
 
 /*
@@ -66,7 +68,7 @@ static struct mr_key end(struct mr_groups *groups, struct mr_group *group)
 
 void mr_groups_init(struct mr_groups *groups)
 {
-    groups->by_name = (struct mr_map){0};
+    *groups = (struct mr_groups){0};
     mr_list_init(&groups->idle);
     mr_list_init(&groups->busy);
 }
@@ -167,6 +169,16 @@ struct mr_key mr_groups_disown(struct mr_groups *groups, struct mr_binding *owne
             end(groups, group);
     }
     return first;
+}
+
+void mr_groups_count(struct mr_groups *groups, struct mr_memory *memory)
+{
+    size_t footprint = groups->by_name.count / COUNTED_TOGETHER * COUNTED_TOGETHER * GROUP_COST;
+    if (footprint == groups->footprint)
+        return;
+    memory->in_groups += footprint - groups->footprint;
+    mr_memory_resize_footprint(memory, groups->footprint, footprint);
+    groups->footprint = footprint;
 }
 
 void mr_groups_free(struct mr_groups *groups)

@@ -14,6 +14,7 @@
 #include "broker/queue/entries.h"
 
 struct mr_binding;
+struct mr_memory;
 
 struct mr_group {
     struct mr_list node, owner_node;
@@ -29,6 +30,7 @@ struct mr_groups {
     struct mr_map by_name;
     struct mr_list idle; /* with no message in flight; latest last */
     struct mr_list busy;
+    size_t footprint; /* as it was last counted */
 };
 
 void mr_groups_init(struct mr_groups *groups);
@@ -57,6 +59,9 @@ struct mr_key mr_groups_forget_oldest(struct mr_groups *groups);
 
 /* Frees a consumer's groups for others to take. */
 struct mr_key mr_groups_disown(struct mr_groups *groups, struct mr_binding *owner);
+
+/* Call after any of the above, to count the groups against memoryLimit. */
+void mr_groups_count(struct mr_groups *groups, struct mr_memory *memory);
 
 /* No group may be left. */
 void mr_groups_free(struct mr_groups *groups);

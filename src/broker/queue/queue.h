@@ -95,6 +95,9 @@ struct mr_backlog_weight mr_destination_weigh(struct mr_destination *durable);
  */
 void mr_reclaim_request(struct mr_shared *shared);
 
+/* Requests that if the overhead is past its allowance, and memory is short. */
+void mr_reclaim_for_overhead(struct mr_shared *shared, const struct mr_overhead *overhead);
+
 /* Holds a subscriber's queue to its limits, as a send would. True if a later call may free more. */
 bool mr_destination_relieve(struct mr_destination *queue);
 

@@ -108,3 +108,10 @@ void mr_reclaim_request(struct mr_shared *shared)
     reclaimer->task.run = run;
     mr_journal_submit(&shared->journal, &reclaimer->task); /* it fails only at a stop */
 }
+
+void mr_reclaim_for_overhead(struct mr_shared *shared, const struct mr_overhead *overhead)
+{
+    size_t limit = shared->memory.limit;
+    if (overhead->counted > 0 && shared->memory.used > limit - limit / 8)
+        mr_reclaim_request(shared);
+}

@@ -10,8 +10,7 @@ enum {
     SEGMENT_COST = 192,       /* a node in a tree of names */
     INDEXED_SEGMENTS = 16,
     SELECTOR_COST = 512, /* large ones are counted by mr_memory_add_selector as well */
-    TEXT_COPIES = 3,
-    MANY = 100
+    TEXT_COPIES = 3
 };
 
 static size_t texts_cost(const char *destination, const char *durable_name, const char *selector)
@@ -46,25 +45,17 @@ size_t mr_footprint_of_subscription(const struct mr_subscribe_options *options)
            texts_cost(options->destination, options->durable_name, options->selector);
 }
 
-/* Whoever has many stops first, so that there is still room for those who have few. */
 mr_status mr_footprint_check(struct mr_shared *shared, size_t held, bool drains)
 {
     struct mr_memory *memory = &shared->memory;
-    size_t footprint = memory->footprint, used = memory->used, limit = memory->limit;
-    if (footprint <= mr_memory_footprint_allowance(memory))
-        return MR_OK;
-    if (used > limit - limit / 8)
-        mr_reclaim_request(shared);
-    bool has_many = held >= MANY;
-    size_t share = has_many ? limit / 2 : limit - limit / (drains ? 8 : 4);
-    /* The end of the reserve stays free for the small messages that consumers await. */
-    size_t reserve = mr_memory_reserve(memory) / 8 * (drains ? 7 : 6);
-    size_t level = has_many ? limit : limit + reserve + memory->largest;
-    if (footprint < share && used < level)
+    mr_reclaim_for_overhead(shared, &memory->footprint);
+    if (mr_memory_has_room_for_footprint(memory, held, drains))
         return MR_OK;
     return mr_shared_refuse(
-        shared, mr_fail(MR_ELIMIT,
-                        "the broker's memoryLimit (%zu bytes) has no room for another destination "
-                        "or subscription%s: those that exist take %zu bytes",
-                        limit, has_many ? " of a connection that has many" : "", footprint));
+        shared,
+        mr_fail(MR_ELIMIT,
+                "the broker's memoryLimit (%zu bytes) has no room for another destination "
+                "or subscription%s: those that exist take %zu bytes with their connections",
+                (size_t)memory->limit, held >= MR_MANY_HELD ? " of a connection that has many" : "",
+                (size_t)memory->footprint.size));
 }

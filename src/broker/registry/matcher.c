@@ -113,7 +113,7 @@ static mr_status add_match(struct mr_matcher *matcher, struct mr_registration *t
     mr_list_append(&matcher->matches, &match->node);
     mr_list_append(&target->matches, &match->target_node);
     target->named_by += by_name;
-    mr_memory_add_footprint(&matcher->registry->shared->memory, MATCH_COST);
+    mr_memory_resize_footprint(&matcher->registry->shared->memory, 0, MATCH_COST);
     matcher->names_virtual_queue |= by_name && target->matcher;
     return MR_OK;
 }
@@ -125,7 +125,7 @@ static void remove_match(struct mr_registry *registry, struct match *match)
     else
         mr_route_close(match->route);
     match->target->named_by -= match->by_name;
-    mr_memory_remove_footprint(&registry->shared->memory, MATCH_COST);
+    mr_memory_resize_footprint(&registry->shared->memory, MATCH_COST, 0);
     mr_sweep_later_locked(registry);
     mr_list_remove(&match->node);
     mr_list_remove(&match->target_node);
@@ -167,8 +167,8 @@ static bool index_wildcards(struct mr_matcher *matcher)
     struct mr_text rest = names_of(matcher);
     bool added = item != NULL;
     if (added)
-        mr_memory_add_footprint(&matcher->registry->shared->memory,
-                                mr_footprint_of_index(names_of(matcher)));
+        mr_memory_resize_footprint(&matcher->registry->shared->memory, 0,
+                                   mr_footprint_of_index(names_of(matcher)));
     for (struct mr_name name; added && next_name(matcher->registry, &rest, &name); item++)
         added = !name.wildcard || mr_name_tree_add(&matcher->registry->wildcards[name.topic],
                                                    name.path, item, matcher);
@@ -182,8 +182,8 @@ static void unindex_wildcards(struct mr_matcher *matcher)
     for (struct mr_name name; item && next_name(matcher->registry, &rest, &name); item++)
         mr_name_tree_remove(&matcher->registry->wildcards[name.topic], item);
     if (matcher->items)
-        mr_memory_remove_footprint(&matcher->registry->shared->memory,
-                                   mr_footprint_of_index(names_of(matcher)));
+        mr_memory_resize_footprint(&matcher->registry->shared->memory,
+                                   mr_footprint_of_index(names_of(matcher)), 0);
     free(matcher->items);
 }
 

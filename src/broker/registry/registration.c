@@ -94,7 +94,7 @@ mr_status mr_registry_add_locked(struct mr_registry *registry,
     registration->age = ++registry->last_age;
     registration->kind = definition->kind;
     registration->footprint = mr_footprint_of_destination(definition);
-    mr_memory_add_footprint(&registry->shared->memory, registration->footprint);
+    mr_memory_resize_footprint(&registry->shared->memory, 0, registration->footprint);
     registration->permanent =
         definition->temporary || definition->stored.client_id || definition->subscriber;
     mr_list_init(&registration->matches);
@@ -163,6 +163,6 @@ void mr_registry_remove_locked(struct mr_registry *registry, struct mr_registrat
     mr_list_remove(&registration->node);
     advise(registry, registration, true);
     mr_destination_close(registration->destination);
-    mr_memory_remove_footprint(&registry->shared->memory, registration->footprint);
+    mr_memory_resize_footprint(&registry->shared->memory, registration->footprint, 0);
     free(registration);
 }

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "broker/journal/arrivals.h"
 #include "broker/journal/journal.h"
+#include "broker/journal/overhead.h"
 #include "broker/journal/records.h"
 #include "exec/pools.h"
 #include "exec/timers.h"

@@ -1,0 +1,119 @@
+#include "broker/journal/overhead.h"
+
+enum {
+    MANY_GROUPS = 1024
+};
+
+/* Only an overhead that is past its allowance, or was, takes the lock. */
+static void change(struct mr_memory *memory, struct mr_overhead *overhead, size_t allowance,
+                   size_t from, size_t to)
+{
+    if ((overhead->size += to - from) <= allowance && overhead->counted == 0)
+        return;
+    pthread_mutex_lock(&memory->lock);
+    size_t before = overhead->counted, size, after;
+    do { /* a change that saw `counted` as 0 has left the rest to this one */
+        size = overhead->size;
+        after = size > allowance ? size - allowance : 0;
+        overhead->counted = after;
+    } while (overhead->size != size);
+    if (after > before)
+        memory->used += after - before;
+    pthread_mutex_unlock(&memory->lock);
+    if (after < before)
+        mr_memory_refund(memory, before - after);
+}
+
+static size_t footprint_allowance(const struct mr_memory *memory)
+{
+    size_t share = memory->limit / 16;
+    return share > MR_LEAST_RESERVE ? share : MR_LEAST_RESERVE;
+}
+
+void mr_memory_resize_footprint(struct mr_memory *memory, size_t from, size_t to)
+{
+    change(memory, &memory->footprint, footprint_allowance(memory), from, to);
+}
+
+/* Whoever has many stops first, so that there is still room for those who have few. */
+bool mr_memory_has_room_for_footprint(const struct mr_memory *memory, size_t held, bool drains)
+{
+    size_t footprint = memory->footprint.size, limit = memory->limit;
+    if (footprint <= footprint_allowance(memory))
+        return true;
+    bool has_many = held >= MR_MANY_HELD;
+    size_t share = has_many ? limit / 2 : limit - limit / (drains ? 8 : 4);
+    /* The end of the reserve stays free for the small messages that consumers await. */
+    size_t reserve = mr_memory_reserve(memory) / 8 * (drains ? 7 : 6);
+    size_t level = has_many ? limit : limit + reserve + memory->largest;
+    return footprint < share && memory->used < level;
+}
+
+/*
+ * Connections stop before destinations do, so that those that are open can work. A few are always
+ * let in, since it may take a consumer to make room.
+ */
+bool mr_memory_has_room_for_connection(const struct mr_memory *memory)
+{
+    return memory->in_connections <= mr_memory_reserve(memory) / 4 ||
+           (memory->footprint.size < memory->limit / 16 * 11 &&
+            mr_memory_has_room_for_footprint(memory, 0, false));
+}
+
+bool mr_memory_has_room_for_groups(const struct mr_memory *memory, size_t count)
+{
+    size_t reserves = count > MANY_GROUPS ? 2 : 3, taken = memory->in_groups;
+    return taken <= mr_memory_reserve(memory) / 4 ||
+           (taken <= reserves * mr_memory_reserve(memory) &&
+            mr_memory_has_room_for_footprint(memory, 0, true));
+}
+
+/* A very small limit leaves memory spare, since no process is kept below the least kept limit. */
+static size_t spare(const struct mr_memory *memory)
+{
+    size_t least = mr_memory_budget_of_process(MR_LEAST_KEPT_LIMIT), limit = memory->limit;
+    return limit < least ? least - limit : 0;
+}
+
+/* The largest send is allowed for, or it could take the very room that it waits for. */
+static void change_transit(struct mr_memory *memory, size_t from, size_t to)
+{
+    size_t allowance = mr_memory_reserve(memory) / 2 * 3 + spare(memory) + memory->largest_blocked;
+    change(memory, &memory->transit, allowance, from, to);
+}
+
+void mr_memory_add_blocked(struct mr_memory *memory, size_t cost)
+{
+    memory->in_blocked_sends += cost;
+    if (cost <= MR_SMALL_MESSAGE)
+        memory->in_small_sends += cost;
+    else
+        mr_memory_raise(&memory->largest_blocked, cost);
+    change_transit(memory, 0, cost);
+}
+
+void mr_memory_remove_blocked(struct mr_memory *memory, size_t cost)
+{
+    size_t left = memory->in_blocked_sends -= cost;
+    if (cost <= MR_SMALL_MESSAGE)
+        memory->in_small_sends -= cost;
+    if (left < memory->largest_blocked)
+        memory->largest_blocked = 0;
+    change_transit(memory, cost, 0);
+}
+
+void mr_memory_resize_socket(struct mr_memory *memory, size_t from, size_t to)
+{
+    change_transit(memory, from, to);
+}
+
+enum mr_pressure mr_memory_pressure(const struct mr_memory *memory, size_t part)
+{
+    size_t limit = memory->limit, reserve = mr_memory_reserve(memory);
+    if (memory->transit.counted == 0 || part <= reserve / 2)
+        return MR_PRESSURE_NONE;
+    size_t used = memory->used, most = limit / 2 + spare(memory);
+    if (used > limit + reserve / 2 || part > most)
+        return MR_PRESSURE_OVERRUN;
+    return used > limit || part > most - reserve ? MR_PRESSURE_HIGH : MR_PRESSURE_NONE;
+}

@@ -1,0 +1,44 @@
+/*
+ * The memory that is not in queues' messages. The footprint is what lasts: destinations,
+ * subscriptions, message groups and connections. Memory in transit is what is on its way: sends
+ * that wait for room, and sockets' buffers. Each has an allowance, so that a usual amount takes no
+ * room from messages, and counts in `used` beyond that.
+ */
+#ifndef MR_BROKER_JOURNAL_OVERHEAD_H
+#define MR_BROKER_JOURNAL_OVERHEAD_H
+
+#include "broker/journal/memory.h"
+
+enum {
+    MR_MANY_HELD = 100 /* subscriptions or destinations: their holder is stopped first */
+};
+
+/* Counts one thing's part of the footprint, which starts and ends as 0. */
+void mr_memory_resize_footprint(struct mr_memory *memory, size_t from, size_t to);
+
+/* Whether someone who has `held` things may add one. One that `drains` a backlog is refused last.
+ */
+bool mr_memory_has_room_for_footprint(const struct mr_memory *memory, size_t held, bool drains);
+
+bool mr_memory_has_room_for_connection(const struct mr_memory *memory);
+
+/* Whether a queue that remembers `count` message groups may go on doing so. */
+bool mr_memory_has_room_for_groups(const struct mr_memory *memory, size_t count);
+
+/* Counts a send from when it begins to wait until it ends. */
+void mr_memory_add_blocked(struct mr_memory *memory, size_t cost);
+void mr_memory_remove_blocked(struct mr_memory *memory, size_t cost);
+
+/* Counts one socket's buffers, which start and end as 0. */
+void mr_memory_resize_socket(struct mr_memory *memory, size_t from, size_t to);
+
+enum mr_pressure {
+    MR_PRESSURE_NONE,
+    MR_PRESSURE_HIGH,   /* whatever can be slowed must be */
+    MR_PRESSURE_OVERRUN /* and the rest is refused or closed */
+};
+
+/* The pressure on one `part` of the memory in transit. A small part is never to blame. */
+enum mr_pressure mr_memory_pressure(const struct mr_memory *memory, size_t part);
+
+#endif

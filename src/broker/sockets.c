@@ -1,0 +1,117 @@
+#include "broker/sockets.h"
+
+#include "broker/state.h"
+
+mr_status mr_core_check_connection(struct mr_core *core)
+{
+    struct mr_memory *memory = &core->shared.memory;
+    mr_reclaim_for_overhead(&core->shared, &memory->footprint);
+    if (mr_memory_has_room_for_connection(memory))
+        return MR_OK;
+    return mr_shared_refuse(&core->shared,
+                            mr_fail(MR_ELIMIT,
+                                    "the broker's memoryLimit (%zu bytes) has no room for another "
+                                    "connection: those that are open take %zu bytes",
+                                    (size_t)memory->limit, (size_t)memory->in_connections));
+}
+
+void mr_core_resize_connection(struct mr_core *core, size_t from, size_t to)
+{
+    struct mr_memory *memory = &core->shared.memory;
+    memory->in_connections += to - from;
+    mr_memory_resize_footprint(memory, from, to);
+}
+
+bool mr_core_resize_socket(struct mr_core *core, size_t from, size_t to)
+{
+    struct mr_memory *memory = &core->shared.memory;
+    mr_memory_resize_socket(memory, from, to);
+    if (to > from)
+        mr_reclaim_for_overhead(&core->shared, &memory->transit);
+    return memory->transit.counted > 0;
+}
+
+mr_status mr_core_check_sockets(struct mr_core *core, size_t stuck)
+{
+    struct mr_memory *memory = &core->shared.memory;
+    if (mr_memory_pressure(memory, stuck) != MR_PRESSURE_OVERRUN)
+        return MR_OK;
+    return mr_shared_refuse(&core->shared,
+                            mr_fail(MR_EFULL,
+                                    "stalled connections have used up their part of the broker's "
+                                    "memoryLimit (%zu bytes), and this one has stalled the longest",
+                                    (size_t)memory->limit));
+}
+
+static size_t if_small(size_t size)
+{
+    return size <= MR_SMALL_MESSAGE ? size : 0;
+}
+
+static size_t beyond_buffer(size_t size)
+{
+    return size > MR_SMALL_INPUT ? size - MR_SMALL_INPUT : 0;
+}
+
+mr_status mr_core_resize_frame(struct mr_core *core, size_t from, size_t to)
+{
+    struct mr_memory *memory = &core->shared.memory;
+    if (to > from && to > memory->limit && to > MR_LEAST_RESERVE)
+        return mr_shared_refuse(
+            &core->shared,
+            mr_fail(MR_EFULL, "this frame is larger than the broker's memoryLimit (%zu bytes)",
+                    (size_t)memory->limit));
+    memory->in_transports += to - from;
+    memory->in_small_frames += if_small(to) - if_small(from);
+    if (to > from)
+        memory->used += beyond_buffer(to) - beyond_buffer(from);
+    else
+        mr_memory_refund(memory, beyond_buffer(from) - beyond_buffer(to));
+    return MR_OK;
+}
+
+static bool has_room_for_any_frame(const struct mr_memory *memory)
+{
+    size_t limit = memory->limit;
+    return memory->in_transports <= limit / 4 && memory->used + memory->in_blocked_sends <= limit;
+}
+
+/* Frames have a share even of a full broker: they may be for queues that page or are empty. */
+bool mr_core_has_room_for_frame(const struct mr_core *core, size_t size)
+{
+    const struct mr_memory *memory = &core->shared.memory;
+    if (has_room_for_any_frame(memory))
+        return true;
+    /* Large frames that stall must not stop small ones. */
+    if (size <= MR_SMALL_MESSAGE)
+        return memory->in_small_frames <= mr_memory_reserve(memory) / 2;
+    return memory->in_transports <= mr_memory_reserve(memory) / 4 &&
+           mr_core_lets_a_frame_overdraw(core);
+}
+
+/* A frame that ends as a blocked send frees nothing, so those must go on or fail first. */
+bool mr_core_lets_a_frame_overdraw(const struct mr_core *core)
+{
+    const struct mr_memory *memory = &core->shared.memory;
+    size_t waiting = memory->in_blocked_sends;
+    return waiting <= 2 * mr_memory_reserve(memory) &&
+           mr_memory_pressure(memory, waiting - memory->in_small_sends) == MR_PRESSURE_NONE;
+}
+
+void mr_core_resize_outbox(struct mr_core *core, size_t from, size_t to)
+{
+    core->shared.memory.in_outboxes += to - from;
+}
+
+size_t mr_core_outbox_room(const struct mr_core *core, size_t counted)
+{
+    return mr_memory_outbox_room(&core->shared.memory, counted);
+}
+
+bool mr_core_is_crowded_by_input(const struct mr_core *core)
+{
+    const struct mr_memory *memory = &core->shared.memory;
+    size_t waiting = memory->in_blocked_sends, reserve = mr_memory_reserve(memory);
+    return waiting > reserve || (memory->in_transports > reserve / 4 &&
+                                 (waiting > 0 || !has_room_for_any_frame(memory)));
+}

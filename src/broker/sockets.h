@@ -1,0 +1,37 @@
+/* What network connections take of memoryLimit. Any thread may call these. */
+#ifndef MR_BROKER_SOCKETS_H
+#define MR_BROKER_SOCKETS_H
+
+#include "broker/core.h"
+
+/* Refuses a login if the connections, destinations and subscriptions leave no room for it. */
+mr_status mr_core_check_connection(struct mr_core *core);
+
+/* Counts what a connection that has logged in costs while it is idle. It starts and ends as 0. */
+void mr_core_resize_connection(struct mr_core *core, size_t from, size_t to);
+
+/* Counts a socket's buffers likewise. True if empty buffers should not be kept for reuse. */
+bool mr_core_resize_socket(struct mr_core *core, size_t from, size_t to);
+
+/* Fails if one must close, of the sockets that are stuck with `stuck` bytes between them. */
+mr_status mr_core_check_sockets(struct mr_core *core, size_t stuck);
+
+/*
+ * Counts a partly read frame, whose size starts and ends as 0, against memoryLimit. Fails with
+ * MR_EFULL if the frame alone would pass that.
+ */
+mr_status mr_core_resize_frame(struct mr_core *core, size_t from, size_t to);
+
+/* Whether a partly read frame of that size may grow, and if not, whether one at a time may. */
+bool mr_core_has_room_for_frame(const struct mr_core *core, size_t size);
+bool mr_core_lets_a_frame_overdraw(const struct mr_core *core);
+
+/* Whether connections should read only a little at a time, since their sends may have to wait. */
+bool mr_core_is_crowded_by_input(const struct mr_core *core);
+
+/* Counts the room that one outbox was given, which starts and ends as 0. Neither call takes a lock.
+ */
+void mr_core_resize_outbox(struct mr_core *core, size_t from, size_t to);
+size_t mr_core_outbox_room(const struct mr_core *core, size_t counted); /* the most it may hold */
+
+#endif
