@@ -22,13 +22,22 @@ void mr_core_resize_connection(struct mr_core *core, size_t from, size_t to)
     mr_memory_resize_footprint(memory, from, to);
 }
 
-bool mr_core_resize_socket(struct mr_core *core, size_t from, size_t to)
+void mr_core_resize_buffers(struct mr_core *core, size_t from, size_t to)
 {
     struct mr_memory *memory = &core->shared.memory;
-    mr_memory_resize_socket(memory, from, to);
+    mr_memory_resize_buffers(memory, from, to);
     if (to > from)
         mr_reclaim_for_overhead(&core->shared, &memory->transit);
-    return memory->transit.counted > 0;
+}
+
+bool mr_core_may_keep_buffers(const struct mr_core *core)
+{
+    return core->shared.memory.transit.counted == 0;
+}
+
+void mr_core_resize_unseen(struct mr_core *core, size_t from, size_t to)
+{
+    core->shared.memory.unseen += to - from;
 }
 
 mr_status mr_core_check_sockets(struct mr_core *core, size_t stuck)

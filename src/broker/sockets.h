@@ -10,8 +10,12 @@ mr_status mr_core_check_connection(struct mr_core *core);
 /* Counts what a connection that has logged in costs while it is idle. It starts and ends as 0. */
 void mr_core_resize_connection(struct mr_core *core, size_t from, size_t to);
 
-/* Counts a socket's buffers likewise. True if empty buffers should not be kept for reuse. */
-bool mr_core_resize_socket(struct mr_core *core, size_t from, size_t to);
+/* Counts a socket's buffers likewise. Empty ones are kept for reuse only while there is room. */
+void mr_core_resize_buffers(struct mr_core *core, size_t from, size_t to);
+bool mr_core_may_keep_buffers(const struct mr_core *core);
+
+/* Counts what they have grown by since then, so that dispatch does not outrun it. Takes no lock. */
+void mr_core_resize_unseen(struct mr_core *core, size_t from, size_t to);
 
 /* Fails if one must close, of the sockets that are stuck with `stuck` bytes between them. */
 mr_status mr_core_check_sockets(struct mr_core *core, size_t stuck);

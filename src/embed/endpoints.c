@@ -250,9 +250,19 @@ static void resize_connection(void *core, size_t from, size_t to)
     mr_core_resize_connection(core, from, to);
 }
 
-static bool resize_buffers(void *core, size_t from, size_t to)
+static void resize_buffers(void *core, size_t from, size_t to)
 {
-    return mr_core_resize_socket(core, from, to);
+    mr_core_resize_buffers(core, from, to);
+}
+
+static bool may_keep_buffers(void *core)
+{
+    return mr_core_may_keep_buffers(core);
+}
+
+static void resize_unseen(void *core, size_t from, size_t to)
+{
+    mr_core_resize_unseen(core, from, to);
 }
 
 static mr_status check_stuck(void *core, size_t size)
@@ -266,7 +276,9 @@ static const struct mr_net_account account = {.resize_frame = resize,
                                               .is_crowded = is_crowded,
                                               .resize_connection = resize_connection,
                                               .resize_buffers = resize_buffers,
+                                              .may_keep_buffers = may_keep_buffers,
                                               .check_stuck = check_stuck,
+                                              .resize_unseen = resize_unseen,
                                               .resize_outbox = resize_outbox,
                                               .outbox_room = outbox_room};
 

@@ -73,16 +73,20 @@ START_TEST(ledger_finds_each_unsettled_tag_and_stays_small)
     }
     ck_assert_uint_lt(list.capacity, 100);
     ck_assert_uint_eq(mr_unacked_from(&list, 0)->tag, 0);
-    mr_unacked_free(&list);
+    mr_unacked_free(&list, NULL);
 }
 END_TEST
 
-START_TEST(a_pile_of_shed_deliveries_leaves_no_large_array)
+START_TEST(an_array_that_outlasts_its_deliveries_is_counted_or_shrinks)
 {
     enum {
         COUNT = 10000
     };
-    struct mr_unacked_list list = {.has_shed = true};
+    struct mr_memory memory;
+    mr_memory_init(&memory, 32 << 20);
+    size_t others = _i ? 4 << 20 : 0; /* which leave it no room */
+    mr_memory_resize_buffers(&memory, 0, others);
+    struct mr_unacked_list list = {0};
     for (uint64_t tag = 1; tag <= COUNT; tag++) {
         ck_assert(mr_unacked_reserve(&list, 1));
         *mr_unacked_append(&list) = (struct mr_unacked){.tag = tag};
@@ -91,9 +95,16 @@ START_TEST(a_pile_of_shed_deliveries_leaves_no_large_array)
         struct mr_unacked taken;
         ck_assert_uint_eq(mr_unacked_take(&list, 0, COUNT, &taken, 1), 1);
         ck_assert_uint_eq(taken.tag, tag);
+        if (mr_unacked_needs_trim(&list))
+            mr_unacked_trim(&list, &memory);
     }
-    ck_assert_uint_lt(list.capacity, COUNT / 8);
-    mr_unacked_free(&list);
+    if (others)
+        ck_assert_uint_lt(list.capacity, 10);
+    else
+        ck_assert_uint_ge(memory.transit.size, COUNT * sizeof *list.items);
+    mr_unacked_free(&list, &memory);
+    ck_assert_uint_eq(memory.transit.size, others);
+    mr_memory_destroy(&memory);
 }
 END_TEST
 
@@ -102,5 +113,5 @@ void add_container_tests(Suite *suite)
     TCase *tests = test_case(suite, "containers");
     tcase_add_loop_test(tests, backlog_keeps_key_order_through_any_changes, 1, 4);
     tcase_add_loop_test(tests, ledger_finds_each_unsettled_tag_and_stays_small, 1, 4);
-    tcase_add_test(tests, a_pile_of_shed_deliveries_leaves_no_large_array);
+    tcase_add_loop_test(tests, an_array_that_outlasts_its_deliveries_is_counted_or_shrinks, 0, 2);
 }

@@ -30,6 +30,8 @@ static size_t output_cost(struct mr_stream *stream)
     const struct mr_output *output = &stream->output;
     pthread_mutex_lock(&stream->outbox.lock);
     size_t size = capacity_of(&stream->outbox.chain, &stream->outbox.marks);
+    if (stream->outbox.unseen > 0)
+        mr_outbox_set_unseen_locked(stream, 0);
     pthread_mutex_unlock(&stream->outbox.lock);
     return size + capacity_of(&output->chain, &output->marks) + output->pieces.capacity;
 }
@@ -51,28 +53,26 @@ static void stand_in_line(struct mr_stream *stream, size_t stuck_size)
     holding->stuck_size = stuck_size;
 }
 
-/* True if the stream has grown while memory is short. */
-static bool count(struct mr_stream *stream, const struct mr_net_account *account)
+static void count(struct mr_stream *stream, const struct mr_net_account *account)
 {
     struct mr_holding *holding = &stream->holding;
     bool lasts = holding->has_logged_in && stream->phase == MR_PHASE_OPEN;
-    size_t connection = lasts ? idle_cost(stream) : 0, buffers = 0, waiting = 0;
-    if (stream->phase != MR_PHASE_GONE) {
-        waiting = input_cost(stream) + idle_cost(stream) - connection;
-        if (stream->secure && stream->phase <= MR_PHASE_SECURING)
-            waiting += HANDSHAKE_COST;
-        buffers = waiting + output_cost(stream);
-    }
+    size_t connection = lasts ? idle_cost(stream) : 0;
+    size_t waiting = input_cost(stream) + idle_cost(stream) - connection;
+    if (stream->secure && stream->phase <= MR_PHASE_SECURING)
+        waiting += HANDSHAKE_COST;
+    size_t buffers = waiting + output_cost(stream);
+    if (stream->phase == MR_PHASE_GONE)
+        buffers = 0;
     stand_in_line(stream, waiting > 0 || stream->output.blocked ? buffers : 0);
 
     void *service = mr_stream_service(stream);
     if (connection != holding->connection)
         account->resize_connection(service, holding->connection, connection);
+    if (buffers != holding->buffers)
+        account->resize_buffers(service, holding->buffers, buffers);
     holding->connection = connection;
-    size_t before = holding->buffers;
     holding->buffers = buffers;
-    return buffers != before && account->resize_buffers(service, before, buffers) &&
-           buffers > before;
 }
 
 void mr_holding_count(struct mr_stream *stream)
@@ -107,10 +107,9 @@ void mr_holding_review(struct mr_stream *stream, bool has_moved)
         return;
     if (has_moved)
         mr_list_remove(&stream->holding.in_stuck);
-    if (count(stream, account) && !stream->output.blocked) {
+    if (!stream->output.blocked && !account->may_keep_buffers(mr_stream_service(stream)))
         mr_output_free_buffers(stream);
-        count(stream, account);
-    }
+    count(stream, account);
     if (stream->holding.stuck_size > 0)
         close_stuck(stream->thread);
 }

@@ -32,9 +32,11 @@ struct mr_net_account {
     bool (*may_overdraw)(void *service);          /* whether one frame may grow without room */
     bool (*is_crowded)(void *service);            /* by input that paused streams have read ahead */
     void (*resize_connection)(void *service, size_t from, size_t to); /* once it has logged in */
-    bool (*resize_buffers)(void *service, size_t from, size_t to);    /* true: keep no empty ones */
+    void (*resize_buffers)(void *service, size_t from, size_t to);
+    bool (*may_keep_buffers)(void *service);              /* that are empty */
     mr_status (*check_stuck)(void *service, size_t size); /* fails if a stuck stream must close */
-    /* These two are called on any thread, under an outbox's lock. */
+    /* These are called on any thread, under an outbox's lock. */
+    void (*resize_unseen)(void *service, size_t from, size_t to); /* growth of its buffers */
     void (*resize_outbox)(void *service, size_t from, size_t to);
     size_t (*outbox_room)(void *service, size_t counted); /* the most that it may hold now */
 };

@@ -1,7 +1,7 @@
 /*
  * The side of a stream that other threads see. They only append and leave flags, and the loop is
  * told once, when a chain gets its first bytes: all that joins the chain before the loop takes it
- * shares one wake-up and one write.
+ * shares one wake-up and one write. It is also told when a chain grows, so that it counts that.
  */
 #include "net/stream_state.h"
 
@@ -84,6 +84,7 @@ struct mr_buffer *mr_stream_lock(struct mr_stream *stream)
     struct mr_outbox *outbox = &stream->outbox;
     pthread_mutex_lock(&outbox->lock);
     outbox->size_at_lock = mr_chain_size(&outbox->chain);
+    outbox->capacity_at_lock = outbox->chain.bytes.capacity;
     return &outbox->chain.bytes;
 }
 
@@ -156,6 +157,14 @@ static size_t within_water_marks(size_t size)
                                          : MR_OUTBOX_HIGH_WATER;
 }
 
+void mr_outbox_set_unseen_locked(struct mr_stream *stream, size_t unseen)
+{
+    const struct mr_net_account *account = mr_stream_account(stream);
+    if (account)
+        account->resize_unseen(mr_stream_service(stream), stream->outbox.unseen, unseen);
+    stream->outbox.unseen = unseen;
+}
+
 void mr_outbox_charge_locked(struct mr_stream *stream, size_t size)
 {
     struct mr_outbox *outbox = &stream->outbox;
@@ -199,8 +208,10 @@ static bool unlock(struct mr_stream *stream, bool paced)
     else if (stream->acceptor) /* if a client stopped reading too, neither would ever start */
         count_replies_locked(outbox);
 
-    /* A full outbox may not be written for long, so the loop is told to count what it holds. */
-    if ((outbox->size_at_lock == 0 && size > 0) || !has_space)
+    size_t growth = outbox->chain.bytes.capacity - outbox->capacity_at_lock;
+    if (growth > 0)
+        mr_outbox_set_unseen_locked(stream, outbox->unseen + growth);
+    if ((outbox->size_at_lock == 0 && size > 0) || growth > 0)
         post_and_unlock(stream);
     else
         pthread_mutex_unlock(&outbox->lock);

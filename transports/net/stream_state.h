@@ -85,14 +85,16 @@ struct mr_mark {
 struct mr_outbox {
     pthread_mutex_t lock;
     struct mr_chain chain;
-    struct mr_buffer marks; /* struct mr_mark, in the chain */
-    size_t size_at_lock;    /* of the chain */
-    size_t unsent;          /* of what the loop has taken */
-    size_t extra_room;      /* by which its high-water mark is above the least */
-    size_t charged;         /* to the acceptor's service */
-    size_t queued_replies;  /* bytes of them added above the high-water mark */
-    unsigned flags;         /* mr_stream_flag bits */
-    bool posted;            /* the stream's job is in the loop's inbox, with a reference */
+    struct mr_buffer marks;  /* struct mr_mark, in the chain */
+    size_t size_at_lock;     /* of the chain */
+    size_t capacity_at_lock; /* of its bytes */
+    size_t unseen;           /* by which that has grown since the loop counted it */
+    size_t unsent;           /* of what the loop has taken */
+    size_t extra_room;       /* by which its high-water mark is above the least */
+    size_t charged;          /* to the acceptor's service */
+    size_t queued_replies;   /* bytes of them added above the high-water mark */
+    unsigned flags;          /* mr_stream_flag bits */
+    bool posted;             /* the stream's job is in the loop's inbox, with a reference */
     bool wants_drained;
     bool sealed;           /* appends are dropped */
     atomic_bool closing;   /* sealed, and flags are ignored too */
@@ -236,6 +238,8 @@ void mr_stream_stop(struct mr_stream *stream); /* because its loop does */
 /* Has the loop look at the stream, even a closing one. */
 void mr_stream_post(struct mr_stream *stream);
 unsigned mr_stream_take_flags(struct mr_stream *stream); /* a wake is left until it is open */
+
+void mr_outbox_set_unseen_locked(struct mr_stream *stream, size_t unseen);
 
 /* Counts the outbox as holding `size` bytes, or its high-water mark if that is more. */
 void mr_outbox_charge_locked(struct mr_stream *stream, size_t size);

@@ -170,6 +170,7 @@ mr_status mr_conn_table_open(struct mr_conn_table *table, const struct mr_link_o
                  .context = context,
                  .number = (uint64_t)mr_shared_next_number(shared),
                  .address = conn->texts,
+                 .has_socket = !origin->trusted,
                  .user_lock = PTHREAD_MUTEX_INITIALIZER},
         .table = table,
         .serial = ++table->opened,

@@ -49,13 +49,14 @@ struct mr_memory {
     atomic_size_t in_blocked_sends; /* the part of that in sends */
     atomic_size_t in_small_sends;   /* the part of that in sends of up to MR_SMALL_MESSAGE */
     atomic_size_t largest_blocked;  /* send's cost, since none was blocked */
-    atomic_size_t in_outboxes;      /* the room that outboxes were given */
-    atomic_size_t in_orphans;       /* closed connections whose sends wait, with those sends */
-    atomic_size_t largest;          /* the highest cost that the reserve has admitted */
-    atomic_bool wanted;             /* someone waits for `used` to fall, or for the journal */
-    pthread_mutex_t lock;    /* innermost; guards every list of waiters, wherever it is kept */
-    struct mr_list waiters;  /* for the broker's memoryLimit, or for the store */
-    struct mr_list rationed; /* wait for `in_orphans` to fall */
+    atomic_size_t unseen;      /* what outboxes have grown by since their threads counted them */
+    atomic_size_t in_outboxes; /* the room that outboxes were given */
+    atomic_size_t in_orphans;  /* closed connections whose sends wait, with those sends */
+    atomic_size_t largest;     /* the highest cost that the reserve has admitted */
+    atomic_bool wanted;        /* someone waits for `used` to fall, or for the journal */
+    pthread_mutex_t lock;      /* innermost; guards every list of waiters, wherever it is kept */
+    struct mr_list waiters;    /* for the broker's memoryLimit, or for the store */
+    struct mr_list rationed;   /* wait for `in_orphans` to fall */
     struct mr_level_waiters level_waiters; /* for `used` */
 };
 

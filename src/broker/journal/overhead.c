@@ -102,9 +102,17 @@ void mr_memory_remove_blocked(struct mr_memory *memory, size_t cost)
     change_transit(memory, cost, 0);
 }
 
-void mr_memory_resize_socket(struct mr_memory *memory, size_t from, size_t to)
+void mr_memory_resize_buffers(struct mr_memory *memory, size_t from, size_t to)
 {
     change_transit(memory, from, to);
+}
+
+bool mr_memory_keep_buffer(struct mr_memory *memory, size_t from, size_t to)
+{
+    if (memory->transit.size + to - from > (mr_memory_reserve(memory) + spare(memory)) / 2)
+        return false;
+    change_transit(memory, from, to);
+    return true;
 }
 
 enum mr_pressure mr_memory_pressure(const struct mr_memory *memory, size_t part)

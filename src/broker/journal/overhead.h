@@ -29,8 +29,18 @@ bool mr_memory_has_room_for_groups(const struct mr_memory *memory, size_t count)
 void mr_memory_add_blocked(struct mr_memory *memory, size_t cost);
 void mr_memory_remove_blocked(struct mr_memory *memory, size_t cost);
 
-/* Counts one socket's buffers, which start and end as 0. */
-void mr_memory_resize_socket(struct mr_memory *memory, size_t from, size_t to);
+/* Counts one owner's buffers, which start and end as 0. */
+void mr_memory_resize_buffers(struct mr_memory *memory, size_t from, size_t to);
+
+/* The same for a buffer that is only kept for reuse. False, with no change, if it should go. */
+bool mr_memory_keep_buffer(struct mr_memory *memory, size_t from, size_t to);
+
+/* Whether dispatch has filled outboxes so much faster than they are written that it must wait. */
+static inline bool mr_memory_is_flooded(const struct mr_memory *memory)
+{
+    size_t unseen = atomic_load_explicit(&memory->unseen, memory_order_relaxed);
+    return unseen > 0 && unseen > mr_memory_reserve(memory) / 2;
+}
 
 enum mr_pressure {
     MR_PRESSURE_NONE,

@@ -13,7 +13,8 @@ enum {
     BATCH = 64,       /* handed over at once, if nobody else is due a turn */
     BATCH_BYTES = 256 << 10,
     LEAST_BATCH_BYTES = 2 << 10,
-    RETRY_MS = 100 /* when memory or the hold on the store is lacking */
+    RETRY_MS = 100, /* when memory or the hold on the store is lacking */
+    FLOOD_RETRY_MS = 2
 };
 
 /* One round of dispatching for one queue, on one thread. */
@@ -41,7 +42,8 @@ enum turn {
     SERVED,
     PASSED,
     NO_CREDIT,
-    NEEDS_POOL
+    NEEDS_POOL,
+    FLOODED /* the network threads must catch up first */
 };
 
 static enum find find_next(struct pass *pass, struct mr_binding *binding, struct mr_entry **out)
@@ -119,10 +121,9 @@ static void load_page(const struct pass *pass)
                           pass->reader_may_overdraw);
 }
 
-static void retry_later(struct mr_destination *destination)
+static void retry_after(struct mr_destination *destination, int64_t delay)
 {
-    mr_destination_wake_at_locked(destination,
-                                  mr_timers_now(destination->shared->timers) + RETRY_MS);
+    mr_destination_wake_at_locked(destination, mr_timers_now(destination->shared->timers) + delay);
 }
 
 static bool join_group(struct mr_binding *binding, struct mr_entry *entry, uint32_t *flags)
@@ -241,7 +242,7 @@ static size_t deliver_locked(struct pass *pass, struct mr_binding *binding, size
         uint32_t flags = 0;
         if ((!subscription->presettled && !mr_unacked_reserve(&subscription->unacked, 1)) ||
             !join_group(binding, entry, &flags)) {
-            retry_later(destination);
+            retry_after(destination, RETRY_MS);
             break;
         }
         entry = take(pass, arrival, subscription, entry, &spares[count]);
@@ -275,6 +276,9 @@ static enum turn take_turn(struct pass *pass, struct mr_binding *binding, size_t
         mr_binding_await_credit_locked(binding);
     } else if (pass->borrowed && binding->mode == MR_POOLED) {
         turn = find_next(pass, binding, &entry) == NOTHING ? PASSED : NEEDS_POOL;
+    } else if (mr_memory_is_flooded(&pass->destination->shared->memory) &&
+               subscription->sink->has_socket) {
+        turn = FLOODED;
     } else {
         turn = deliver_locked(pass, binding, credit < most ? credit : most) > 0 ? SERVED : PASSED;
     }
@@ -347,7 +351,7 @@ static enum mr_drained take_turns(struct pass *pass)
     if (destination->shared->stopping)
         return MR_DRAINED;
     if (!mr_shared_holds_store(destination->shared)) {
-        retry_later(destination);
+        retry_after(destination, RETRY_MS);
         return MR_DRAINED;
     }
 
@@ -365,6 +369,10 @@ static enum mr_drained take_turns(struct pass *pass)
             turn = take_turn(pass, binding, shares ? 1 : BATCH);
         if (turn == NEEDS_POOL)
             return MR_DRAIN_IN_POOL;
+        if (turn == FLOODED) {
+            retry_after(destination, FLOOD_RETRY_MS);
+            return MR_DRAINED;
+        }
         if (turn == SERVED && shares)
             mr_binding_await_turn_locked(binding);
         /* A lower priority waits for a search, lest it take what that consumer wants. */

@@ -103,14 +103,15 @@ static void pack(struct mr_chunk *chunk)
     chunk->begin = 0;
 }
 
-/* Only a lone chunk is small. */
-static struct mr_chunk *enlarge(struct mr_entries *entries, struct mr_chunk *chunk)
+/* Only a lone chunk is small. NULL, with no change, if memory ran out. */
+static struct mr_chunk *resize(struct mr_entries *entries, struct mr_chunk *chunk,
+                               unsigned capacity)
 {
     struct mr_chunk **in_tree = (struct mr_chunk **)tfind(chunk, &entries->tree, compare_floors);
-    chunk = realloc(chunk, sizeof *chunk + CHUNK_ENTRIES * sizeof *chunk->entries);
+    chunk = realloc(chunk, sizeof *chunk + capacity * sizeof *chunk->entries);
     if (!chunk)
         return NULL;
-    chunk->capacity = CHUNK_ENTRIES;
+    chunk->capacity = capacity;
     *in_tree = entries->first = entries->last = chunk;
     return chunk;
 }
@@ -120,7 +121,7 @@ static struct mr_chunk *make_room(struct mr_entries *entries, struct mr_chunk *c
                                   struct mr_key key)
 {
     if (chunk->capacity < CHUNK_ENTRIES)
-        return enlarge(entries, chunk);
+        return resize(entries, chunk, CHUNK_ENTRIES);
     if (index_for(chunk, key) == CHUNK_ENTRIES && !chunk->next)
         return add_chunk(entries, chunk, key);
     if (chunk->begin > 0) {
@@ -213,10 +214,13 @@ void mr_entries_remove(struct mr_entries *entries, const struct mr_entry *entry)
     merge_if_sparse(chunk);
     if (chunk->begin < chunk->end)
         return;
-    if (chunk->previous || chunk->next)
+    if (chunk->previous || chunk->next) {
         remove_chunk(entries, chunk);
-    else
-        chunk->begin = chunk->end = 0;
+        return;
+    }
+    chunk->begin = chunk->end = 0;
+    if (chunk->capacity > FIRST_ENTRIES) /* an idle queue is counted as small */
+        resize(entries, chunk, FIRST_ENTRIES);
 }
 
 void mr_entries_free(struct mr_entries *entries)

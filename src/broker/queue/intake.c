@@ -18,6 +18,12 @@ static bool is_plain(const struct mr_payload *payload)
     return !mr_payload_is(payload, MR_TRAIT_PERSISTENT) && payload->envelope.expires == 0;
 }
 
+/* Items count as the entries that they will become, or a wide fan-out would outrun the account. */
+static size_t cost_of(size_t items_size)
+{
+    return items_size / sizeof(struct item) / MR_ENTRY_BATCH * MR_ENTRY_BATCH * MR_ENTRY_COST;
+}
+
 bool mr_intake_try_lock_for(struct mr_destination *queue, struct mr_payload *const *payloads,
                             size_t count)
 {
@@ -48,6 +54,9 @@ void mr_intake_add_and_unlock(struct mr_destination *queue, struct mr_payload *c
     struct item *items = (void *)(added->data + added->size);
     for (size_t i = 0; i < count; i++)
         items[i] = (struct item){payloads[i], now};
+    size_t cost = cost_of(added->size + count * sizeof *items) - cost_of(added->size);
+    if (cost > 0)
+        queue->shared->memory.used += cost;
     added->size += count * sizeof *items;
     mr_buffer_prefetch_room(added, count * sizeof *items);
     pthread_mutex_unlock(&queue->intake.lock);
@@ -69,7 +78,7 @@ static bool enter_taken_locked(struct mr_destination *queue)
 {
     struct mr_buffer *taken = &queue->intake.taken;
     struct item *items = mr_buffer_items(taken, struct item);
-    size_t count = mr_buffer_count(taken, struct item);
+    size_t count = mr_buffer_count(taken, struct item), cost = cost_of(taken->size);
     for (size_t i = 0; i < count; i++) {
         if (i + MR_READ_AHEAD < count)
             mr_payload_prefetch(items[i + MR_READ_AHEAD].payload);
@@ -83,12 +92,14 @@ static bool enter_taken_locked(struct mr_destination *queue)
         } else if (!mr_backlog_add_locked(queue, &entry)) {
             taken->size -= i * sizeof *items;
             memmove(items, items + i, taken->size);
+            mr_memory_refund(&queue->shared->memory, cost - cost_of(taken->size));
             mr_destination_wake_at_locked(queue, mr_timers_now(queue->shared->timers) + RETRY_MS);
             return false;
         }
         queue->counts.enqueued++;
     }
     taken->size = 0;
+    mr_memory_refund(&queue->shared->memory, cost);
     return true;
 }
 

@@ -108,6 +108,8 @@ static size_t take_locked(struct mr_subscription *subscription,
     if (settlement->outcome != MR_RECEIVED && settlement->outcome != MR_QUEUED &&
         settlement->outcome != MR_EXTENDED) {
         size_t count = mr_unacked_take(list, *next, settlement->last, ended, AT_ONCE);
+        if (mr_unacked_needs_trim(list))
+            mr_unacked_trim(list, &subscription->sink->shared->memory);
         for (size_t i = 0; settlement->outcome == MR_RELEASED && i < count; i++)
             ended[i].entry.row.deliveries--;
         *next = count > 0 ? ended[count - 1].tag + 1 : *next;

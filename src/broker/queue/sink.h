@@ -16,6 +16,7 @@ struct mr_sink {
     uint64_t number;
     char made_id[MR_ID_SIZE];
     const char *address;
+    bool has_socket;
 
     char *user_name, *client_id, *connection_id; /* or NULL; fixed once it has logged in */
 

@@ -103,7 +103,6 @@ static void shed_locked(struct mr_destination *queue, struct mr_subscription *su
         mr_in_flight_drop_body_locked(queue, &unacked->entry);
     }
     lag->shed_tag = last;
-    list->has_shed |= lag->shed > 0;
 }
 
 /* Nothing remembers the size of a shed message, so each counts for the average. */

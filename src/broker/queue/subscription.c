@@ -90,7 +90,7 @@ static void destroy(struct mr_lane *lane)
 {
     struct mr_subscription *subscription = mr_container_of(lane, struct mr_subscription, lane);
     mr_browser_free(subscription->browser);
-    mr_unacked_free(&subscription->unacked);
+    mr_unacked_free(&subscription->unacked, &subscription->sink->shared->memory);
     mr_memory_remove_selector(&subscription->sink->shared->memory,
                               mr_selector_size(subscription->filter.selector));
     mr_selector_free(subscription->filter.selector);
@@ -220,7 +220,7 @@ void mr_subscription_stop(struct mr_subscription *subscription, struct mr_update
         else
             mr_settle_unacked(NULL, unacked, 1, MR_CONSUMED);
     }
-    mr_unacked_free(&list);
+    mr_unacked_free(&list, &update->shared->memory);
 }
 
 void mr_subscription_set_prefetch(struct mr_subscription *subscription, size_t prefetch)

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 enum {
-    SPARE_ITEMS = 256,   /* stay after shrinking */
     KEPT_ITEMS = 1 << 16 /* enough for any usual prefetch, so that its array is made only once */
 };
 
@@ -33,18 +32,28 @@ bool mr_unacked_grow(struct mr_unacked_list *list, size_t extra)
     return true;
 }
 
-/* The account knows only the deliveries, so the array of a pile must not outlast them. */
 static void shrink(struct mr_unacked_list *list)
 {
-    size_t wanted = 2 * list->count + SPARE_ITEMS;
-    if (wanted > list->capacity / 4)
-        return;
+    size_t wanted = 2 * list->count + MR_UNACKED_SPARE;
     close_gaps(list);
     struct mr_unacked *items = reallocarray(list->items, wanted, sizeof *items);
     if (!items)
         return;
     list->items = items;
     list->capacity = wanted;
+}
+
+void mr_unacked_trim(struct mr_unacked_list *list, struct mr_memory *memory)
+{
+    size_t size = list->capacity * sizeof *list->items;
+    if (list->capacity <= KEPT_ITEMS && mr_memory_keep_buffer(memory, list->kept, size)) {
+        list->kept = size;
+        return;
+    }
+    if (list->kept > 0)
+        mr_memory_resize_buffers(memory, list->kept, 0);
+    list->kept = 0;
+    shrink(list);
 }
 
 static int compare_tags(const void *left, const void *right)
@@ -147,14 +156,13 @@ size_t mr_unacked_take(struct mr_unacked_list *list, uint64_t first, uint64_t la
     list->count -= count;
     list->held -= count - received;
     drop_leading_gaps(list);
-    if (list->has_shed || list->capacity > KEPT_ITEMS)
-        shrink(list);
-    list->has_shed &= list->count > 0;
     return count;
 }
 
-void mr_unacked_free(struct mr_unacked_list *list)
+void mr_unacked_free(struct mr_unacked_list *list, struct mr_memory *memory)
 {
+    if (list->kept > 0)
+        mr_memory_resize_buffers(memory, list->kept, 0);
     free(list->items);
     *list = (struct mr_unacked_list){0};
 }

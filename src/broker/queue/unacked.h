@@ -5,7 +5,12 @@
 #ifndef MR_BROKER_QUEUE_UNACKED_H
 #define MR_BROKER_QUEUE_UNACKED_H
 
+#include "broker/journal/overhead.h"
 #include "broker/queue/entries.h"
+
+enum {
+    MR_UNACKED_SPARE = 2 /* items that stay after shrinking */
+};
 
 /* An entry that is out of its backlog, and that its destination counts as in flight. */
 struct mr_unacked {
@@ -22,9 +27,9 @@ struct mr_unacked {
 struct mr_unacked_list {
     struct mr_unacked *items;
     size_t begin, end, capacity;
-    size_t count;  /* without gaps */
-    size_t held;   /* deliveries that are not `received` */
-    bool has_shed; /* its subscriber has let deliveries pile up */
+    size_t count; /* without gaps */
+    size_t held;  /* deliveries that are not `received` */
+    size_t kept;  /* bytes of the array that are counted as kept for reuse */
 };
 
 /* Makes room for that many calls of mr_unacked_append. */
@@ -49,7 +54,7 @@ static inline struct mr_unacked *mr_unacked_append(struct mr_unacked_list *list)
 bool mr_unacked_restore(struct mr_unacked_list *list, const struct mr_unacked *items, size_t count);
 
 /* The first delivery with that tag or higher, or NULL. Pointers last until a reserve, restore or
- * take. */
+ * trim. */
 struct mr_unacked *mr_unacked_from(const struct mr_unacked_list *list, uint64_t tag);
 
 /* The delivery after `unacked`, which itself may have been removed since, or NULL. */
@@ -64,6 +69,15 @@ size_t mr_unacked_take(struct mr_unacked_list *list, uint64_t first, uint64_t la
 
 void mr_unacked_receive(struct mr_unacked_list *list, struct mr_unacked *unacked);
 void mr_unacked_remove(struct mr_unacked_list *list, struct mr_unacked *unacked);
-void mr_unacked_free(struct mr_unacked_list *list);
+
+/* The account knows only the deliveries, so an array that outlasts them is counted or shrinks. */
+static inline bool mr_unacked_needs_trim(const struct mr_unacked_list *list)
+{
+    return list->capacity * sizeof *list->items != list->kept &&
+           list->capacity / 4 >= 2 * list->count + MR_UNACKED_SPARE;
+}
+
+void mr_unacked_trim(struct mr_unacked_list *list, struct mr_memory *memory);
+void mr_unacked_free(struct mr_unacked_list *list, struct mr_memory *memory);
 
 #endif
