@@ -6,9 +6,9 @@
  */
 #include "net/stream_state.h"
 
-/* Measured: the stream, its protocol's state and its link. */
+/* Measured: the stream, its protocol's state, its link, and what they leave the allocator idle. */
 enum {
-    PLAIN_COST = 4 * 1024,
+    PLAIN_COST = 6 * 1024,
     TLS_COST = 18 * 1024,
     HANDSHAKE_COST = 32 * 1024,
     WEBSOCKET_COST = 9 * 1024
@@ -36,10 +36,15 @@ static size_t output_cost(struct mr_stream *stream)
     return size + capacity_of(&output->chain, &output->marks) + output->pieces.capacity;
 }
 
+/* Beyond its start, a large frame is counted as such, and room that it has not reached is unused.
+ */
 static size_t input_cost(const struct mr_stream *stream)
 {
-    size_t held = stream->input.held.capacity;
-    return (held < MR_SMALL_INPUT ? held : MR_SMALL_INPUT) + mr_channel_buffered(&stream->channel);
+    const struct mr_buffer *held = &stream->input.held;
+    size_t start = held->size < MR_SMALL_INPUT ? held->size : MR_SMALL_INPUT;
+    size_t room = held->capacity - held->size;
+    return start + (room < MR_READ_SIZE ? room : MR_READ_SIZE) +
+           mr_channel_buffered(&stream->channel);
 }
 
 static void stand_in_line(struct mr_stream *stream, size_t stuck_size)

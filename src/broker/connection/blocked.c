@@ -82,7 +82,7 @@ static bool is_crowded_out(const struct mr_conn *conn)
     size_t waiting = memory->in_blocked_sends, share = mr_memory_reserve(memory);
     if (!conn->obeys_pauses)
         return waiting > share;
-    return !conn->trusted && ((conn->consumers.count == 0 && waiting > share + share / 4) ||
+    return !conn->trusted && ((conn->consumers.count == 0 && waiting > 2 * share) ||
                               mr_memory_pressure(memory, waiting) != MR_PRESSURE_NONE);
 }
 
@@ -271,12 +271,18 @@ static mr_status check_ration(struct mr_conn *conn, struct mr_destination *const
     return MR_OK;
 }
 
-/* A large send has waited in its socket until there was room to read it. A small one has not. */
+/*
+ * A large send has waited in its socket until there was room to read it. A small one has not. One
+ * tiny send may use the reserve, since a bystander's may have to wait a moment for the store.
+ */
 static mr_status check_overrun(struct mr_conn *conn, size_t cost, const struct mr_limit *limit)
 {
     struct mr_shared *shared = conn->sink.shared;
+    struct mr_memory *memory = &shared->memory;
     if (conn->trusted || cost > MR_SMALL_MESSAGE ||
-        mr_memory_pressure(&shared->memory, shared->memory.in_small_sends) != MR_PRESSURE_OVERRUN)
+        mr_memory_pressure(memory, memory->in_small_sends) != MR_PRESSURE_OVERRUN ||
+        (cost <= MR_TINY_MESSAGE && conn->blocked.sends == 0 &&
+         mr_memory_reserve_admits(memory, memory->used, cost, false)))
         return MR_OK;
     return mr_shared_refuse(shared, mr_fail(MR_EFULL,
                                             "%s, and the broker's memoryLimit has no room for "

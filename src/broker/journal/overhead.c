@@ -78,7 +78,7 @@ static size_t spare(const struct mr_memory *memory)
 /* The largest send is allowed for, or it could take the very room that it waits for. */
 static void change_transit(struct mr_memory *memory, size_t from, size_t to)
 {
-    size_t allowance = mr_memory_reserve(memory) / 2 * 3 + spare(memory) + memory->largest_blocked;
+    size_t allowance = mr_memory_reserve(memory) + spare(memory) + memory->largest_blocked;
     change(memory, &memory->transit, allowance, from, to);
 }
 

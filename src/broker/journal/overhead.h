@@ -39,7 +39,7 @@ bool mr_memory_keep_buffer(struct mr_memory *memory, size_t from, size_t to);
 static inline bool mr_memory_is_flooded(const struct mr_memory *memory)
 {
     size_t unseen = atomic_load_explicit(&memory->unseen, memory_order_relaxed);
-    return unseen > 0 && unseen > mr_memory_reserve(memory) / 2;
+    return unseen > 0 && unseen > mr_memory_reserve(memory) / 4;
 }
 
 enum mr_pressure {

@@ -23,7 +23,7 @@ static struct mr_key expiry_key(const struct mr_entry *entry)
 
 static void discount_entry_locked(struct mr_destination *destination)
 {
-    if (--destination->uncharged_entries >= 0)
+    if (--destination->uncharged_entries > -MR_ENTRY_BATCH)
         return;
     destination->uncharged_entries += MR_ENTRY_BATCH;
     mr_memory_refund(&destination->shared->memory, (size_t)MR_ENTRY_BATCH * MR_ENTRY_COST);

@@ -218,13 +218,14 @@ static inline void mr_destination_set_bytes_locked(struct mr_destination *destin
 }
 
 enum {
-    MR_ENTRY_BATCH = 16
+    MR_ENTRY_BATCH = 16,
+    MR_UNCHARGED_ENTRIES = 2 /* which a destination has room for in its footprint */
 };
 
 /* The broker is charged for entries a batch at a time, which spares most messages an atomic. */
 static inline void mr_destination_count_entry_locked(struct mr_destination *destination)
 {
-    if (++destination->uncharged_entries < 2 * MR_ENTRY_BATCH)
+    if (++destination->uncharged_entries <= MR_UNCHARGED_ENTRIES)
         return;
     destination->uncharged_entries -= MR_ENTRY_BATCH;
     destination->shared->memory.used += (size_t)MR_ENTRY_BATCH * MR_ENTRY_COST;

@@ -14,7 +14,8 @@ enum {
     BATCH_BYTES = 256 << 10,
     LEAST_BATCH_BYTES = 2 << 10,
     RETRY_MS = 100, /* when memory or the hold on the store is lacking */
-    FLOOD_RETRY_MS = 2
+    FLOOD_RETRY_MS = 2,
+    WIDE_FAN_OUT = 8
 };
 
 /* One round of dispatching for one queue, on one thread. */
@@ -264,6 +265,15 @@ static size_t deliver_locked(struct pass *pass, struct mr_binding *binding, size
     return count;
 }
 
+/* Only a wide fan-out can copy far more to outboxes than its messages count for. */
+__attribute__((cold)) static bool adds_to_flood(struct pass *pass, struct mr_binding *binding)
+{
+    struct mr_entry *entry;
+    return binding->subscription->sink->has_socket &&
+           (pass->arrival || (find_next(pass, binding, &entry) == FOUND &&
+                              entry->row.payload->holders > WIDE_FAN_OUT));
+}
+
 static enum turn take_turn(struct pass *pass, struct mr_binding *binding, size_t most)
 {
     struct mr_subscription *subscription = binding->subscription;
@@ -277,7 +287,7 @@ static enum turn take_turn(struct pass *pass, struct mr_binding *binding, size_t
     } else if (pass->borrowed && binding->mode == MR_POOLED) {
         turn = find_next(pass, binding, &entry) == NOTHING ? PASSED : NEEDS_POOL;
     } else if (mr_memory_is_flooded(&pass->destination->shared->memory) &&
-               subscription->sink->has_socket) {
+               adds_to_flood(pass, binding)) {
         turn = FLOODED;
     } else {
         turn = deliver_locked(pass, binding, credit < most ? credit : most) > 0 ? SERVED : PASSED;
