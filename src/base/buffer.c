@@ -33,6 +33,15 @@ bool mr_buffer_grow(struct mr_buffer *buffer, size_t extra)
     return true;
 }
 
+void mr_buffer_shrink(struct mr_buffer *buffer)
+{
+    char *data = buffer->size > 0 ? realloc(buffer->data, buffer->size) : NULL;
+    if (!data)
+        return;
+    buffer->data = data;
+    buffer->capacity = buffer->size;
+}
+
 void mr_buffer_free(struct mr_buffer *buffer)
 {
     free(buffer->data);

@@ -21,6 +21,9 @@ struct mr_buffer {
 
 __attribute__((cold)) bool mr_buffer_grow(struct mr_buffer *buffer, size_t extra);
 
+/* Gives back the room beyond the contents, if there are any. */
+void mr_buffer_shrink(struct mr_buffer *buffer);
+
 /* Frees the bytes and leaves an empty buffer. */
 void mr_buffer_free(struct mr_buffer *buffer);
 

@@ -52,9 +52,10 @@ mr_status mr_core_check_sockets(struct mr_core *core, size_t stuck)
                                     (size_t)memory->limit));
 }
 
+/* A frame that does not say its size may get this far on the room that it was given as small. */
 static size_t if_small(size_t size)
 {
-    return size <= MR_SMALL_MESSAGE ? size : 0;
+    return size < 2 * (size_t)MR_SMALL_MESSAGE ? size : 0;
 }
 
 static size_t beyond_buffer(size_t size)
@@ -85,11 +86,19 @@ static bool has_room_for_any_frame(const struct mr_memory *memory)
     return memory->in_transports <= limit / 4 && memory->used + memory->in_blocked_sends <= limit;
 }
 
+/* A crowd that waits for the store is best left in its sockets, since that wait is short. */
+static bool waits_for_store(const struct mr_core *core)
+{
+    return mr_memory_has_crowd(&core->shared.memory) && mr_capacity_store_lags(&core->shared);
+}
+
 /* Frames have a share even of a full broker: they may be for queues that page or are empty. */
 bool mr_core_has_room_for_frame(const struct mr_core *core, size_t size)
 {
     const struct mr_memory *memory = &core->shared.memory;
-    if (has_room_for_any_frame(memory))
+    if (waits_for_store(core))
+        return false;
+    if (size <= MR_SMALL_INPUT || has_room_for_any_frame(memory))
         return true;
     /* Large frames that stall must not stop small ones. */
     if (size <= MR_SMALL_MESSAGE)
@@ -103,8 +112,8 @@ bool mr_core_lets_a_frame_overdraw(const struct mr_core *core)
 {
     const struct mr_memory *memory = &core->shared.memory;
     size_t waiting = memory->in_blocked_sends;
-    return waiting <= 2 * mr_memory_reserve(memory) &&
-           mr_memory_pressure(memory, waiting - memory->in_small_sends) == MR_PRESSURE_NONE;
+    return waiting <= 2 * mr_memory_reserve(memory) && !waits_for_store(core) &&
+           mr_memory_pressure(memory, waiting) == MR_PRESSURE_NONE;
 }
 
 void mr_core_resize_outbox(struct mr_core *core, size_t from, size_t to)
@@ -121,6 +130,9 @@ bool mr_core_is_crowded_by_input(const struct mr_core *core)
 {
     const struct mr_memory *memory = &core->shared.memory;
     size_t waiting = memory->in_blocked_sends, reserve = mr_memory_reserve(memory);
-    return waiting > reserve || (memory->in_transports > reserve / 4 &&
-                                 (waiting > 0 || !has_room_for_any_frame(memory)));
+    return waiting > reserve ||
+           mr_memory_pressure(memory, memory->transit.size) != MR_PRESSURE_NONE ||
+           mr_memory_has_crowd(memory) ||
+           (memory->in_transports > reserve / 4 &&
+            (waiting > 0 || !has_room_for_any_frame(memory)));
 }

@@ -3,6 +3,7 @@
  * taken by sigwait, so stopping and reloading are ordinary code on the main thread.
  */
 #include <getopt.h>
+#include <malloc.h>
 #include <millrace.h>
 #include <signal.h>
 #include <stdio.h>
@@ -300,6 +301,33 @@ static void allow_many_descriptors(void)
     }
 }
 
+/*
+ * Free memory stays resident in holes between large blocks, and in each thread's arena. Both must
+ * be small beside memoryLimit. Call this before any thread starts.
+ */
+static void fit_allocator(const mr_settings *settings)
+{
+#ifdef __GLIBC__
+    enum {
+        LEAST_MAPPED = 128 << 10,
+        MOST_MAPPED = 32 << 20,
+        SMALL_LIMIT = 128 << 20
+    };
+    struct mr_broker_options options;
+    mr_settings_broker_options(settings, &options);
+    int64_t share = options.memory_limit / 256;
+    int mapped = share < LEAST_MAPPED  ? LEAST_MAPPED
+                 : share < MOST_MAPPED ? (int)share
+                                       : MOST_MAPPED;
+    mallopt(M_MMAP_THRESHOLD, mapped);
+    mallopt(M_TRIM_THRESHOLD, 2 * mapped);
+    if (options.memory_limit < SMALL_LIMIT)
+        mallopt(M_ARENA_MAX, 1);
+#else
+    (void)settings;
+#endif
+}
+
 static int serve(const mr_settings *settings, const struct flags *flags, bool json)
 {
     sigset_t signals;
@@ -311,6 +339,7 @@ static int serve(const mr_settings *settings, const struct flags *flags, bool js
     signal(SIGPIPE, SIG_IGN); /* a log that nobody reads must not end the broker */
     signal(SIGXFSZ, SIG_IGN); /* nor a file size limit, which the store reports as a full disk */
     allow_many_descriptors();
+    fit_allocator(settings);
 
     mr_broker *broker;
     if (mr_broker_start(NULL, settings, &broker) != MR_OK) {

@@ -344,7 +344,7 @@ struct mr_link_events {
 };
 
 enum {
-    /* A frame of up to this size never waits for room. So much of any counts as a socket's buffer.
+    /* A frame of up to this size seldom waits for room. So much of any counts as a buffer.
      */
     MR_SMALL_INPUT = 16 * 1024
 };

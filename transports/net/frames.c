@@ -7,7 +7,6 @@
 #include "net/stream_state.h"
 
 enum {
-    LEAST_READ = 4 * 1024,
     RETRY_MS = 50,
     STALL_MS = 10000,          /* while others wait, an overdrawing frame must in this time */
     LEAST_PROGRESS = 16 * 1024 /* grow by this much */
@@ -37,12 +36,29 @@ static void step_aside(struct mr_stream *stream)
     frame->review_at = 0;
 }
 
+static bool is_crowded(const struct mr_stream *stream)
+{
+    const struct mr_net_account *account = mr_stream_account(stream);
+    return account && account->is_crowded(mr_stream_service(stream));
+}
+
+/* As far as it is known. */
+static size_t frame_size(const struct mr_input *input)
+{
+    return input->needed > input->held.size ? input->needed : input->held.size;
+}
+
+/* In a crowd, any frame is large that one least read does not hold. */
+static bool is_large(const struct mr_stream *stream)
+{
+    size_t size = frame_size(&stream->input);
+    return size > MR_SMALL_INPUT || (size >= MR_LEAST_READ && is_crowded(stream));
+}
+
 void mr_frame_charge(struct mr_stream *stream)
 {
     struct mr_frame *frame = &stream->frame;
-    const struct mr_input *input = &stream->input;
-    bool is_large = input->held.size > MR_SMALL_INPUT || input->needed > MR_SMALL_INPUT;
-    size_t size = is_large ? input->held.size : 0;
+    size_t size = is_large(stream) ? stream->input.held.size : 0;
     if (size == frame->charged || !mr_stream_account(stream))
         return;
     mr_status status =
@@ -58,19 +74,21 @@ void mr_frame_charge(struct mr_stream *stream)
 
 /*
  * A stream may be paused after any frame, and then keeps the rest of its read. So in a crowd, reads
- * are small, and grow only with the frame.
+ * are small, and reach little further than the frame.
  */
 size_t mr_frame_read_size(const struct mr_stream *stream)
 {
-    const struct mr_net_account *account = mr_stream_account(stream);
-    if (!account || !account->is_crowded(mr_stream_service(stream)))
+    if (!is_crowded(stream))
         return MR_READ_SIZE;
-    size_t held = stream->input.held.size;
-    if (held < MR_SMALL_INPUT / 2)
-        return held > LEAST_READ ? held : LEAST_READ;
-    if (stream->frame.charged)
-        return MR_SMALL_INPUT;
-    return held < MR_SMALL_INPUT - LEAST_READ ? MR_SMALL_INPUT - held : LEAST_READ;
+    const struct mr_input *input = &stream->input;
+    size_t held = input->held.size;
+    if (!stream->frame.charged)
+        return MR_LEAST_READ;
+    /* A frame that has got room goes as far as it may at once, or all would be half read. */
+    size_t end = held < MR_SMALL_INPUT ? MR_SMALL_INPUT + 1 : held + MR_READ_HEADROOM;
+    if (input->needed > held)
+        end = input->needed;
+    return end - held < MR_READ_HEADROOM ? end - held : MR_READ_HEADROOM;
 }
 
 static void review_in(struct mr_stream *stream, int64_t delay)
@@ -94,6 +112,8 @@ static void wait_or_overdraw(struct mr_stream *stream, bool may_overdraw)
         net->overdrawn = true;
     }
     pthread_mutex_unlock(&net->lock);
+    if (frame->starved && stream->input.held.size <= MR_READ_HEADROOM)
+        mr_buffer_shrink(&stream->input.held);
     review_in(stream, frame->overdraws ? STALL_MS : RETRY_MS);
 }
 
@@ -103,7 +123,8 @@ void mr_frame_ask_for_room(struct mr_stream *stream)
     if (frame->overdraws)
         return;
     const struct mr_net_account *account = mr_stream_account(stream);
-    if (!mr_input_is_open(stream) || account->has_room(mr_stream_service(stream), frame->charged))
+    if (!mr_input_is_open(stream) ||
+        account->has_room(mr_stream_service(stream), frame_size(&stream->input)))
         step_aside(stream);
     else
         wait_or_overdraw(stream, account->may_overdraw(mr_stream_service(stream)));

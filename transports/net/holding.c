@@ -36,15 +36,27 @@ static size_t output_cost(struct mr_stream *stream)
     return size + capacity_of(&output->chain, &output->marks) + output->pieces.capacity;
 }
 
-/* Beyond its start, a large frame is counted as such, and room that it has not reached is unused.
- */
+/* Beyond its start, a large frame is counted as such. Room in a very large buffer is untouched. */
 static size_t input_cost(const struct mr_stream *stream)
 {
     const struct mr_buffer *held = &stream->input.held;
     size_t start = held->size < MR_SMALL_INPUT ? held->size : MR_SMALL_INPUT;
-    size_t room = held->capacity - held->size;
-    return start + (room < MR_READ_SIZE ? room : MR_READ_SIZE) +
-           mr_channel_buffered(&stream->channel);
+    size_t room = held->size <= MR_READ_HEADROOM ? held->capacity - held->size : 0;
+    return start + room;
+}
+
+/*
+ * The input that a stream is not to blame for. A large frame that says its size has asked for room
+ * since its first read, and a paused stream has read ahead only as far as the account let it. Any
+ * other frame that waits for room shares the blame.
+ */
+static size_t granted(const struct mr_stream *stream)
+{
+    const struct mr_input *input = &stream->input;
+    size_t cost = input_cost(stream);
+    if (cost > MR_LEAST_READ && (input->needed > MR_SMALL_INPUT || input->paused))
+        return cost - MR_LEAST_READ;
+    return stream->frame.starved ? cost / 2 : 0;
 }
 
 static void stand_in_line(struct mr_stream *stream, size_t stuck_size)
@@ -63,13 +75,15 @@ static void count(struct mr_stream *stream, const struct mr_net_account *account
     struct mr_holding *holding = &stream->holding;
     bool lasts = holding->has_logged_in && stream->phase == MR_PHASE_OPEN;
     size_t connection = lasts ? idle_cost(stream) : 0;
-    size_t waiting = input_cost(stream) + idle_cost(stream) - connection;
+    size_t waiting =
+        input_cost(stream) + mr_channel_buffered(&stream->channel) + idle_cost(stream) - connection;
     if (stream->secure && stream->phase <= MR_PHASE_SECURING)
         waiting += HANDSHAKE_COST;
     size_t buffers = waiting + output_cost(stream);
     if (stream->phase == MR_PHASE_GONE)
         buffers = 0;
-    stand_in_line(stream, waiting > 0 || stream->output.blocked ? buffers : 0);
+    bool is_stuck = waiting > 0 || stream->output.blocked;
+    stand_in_line(stream, is_stuck && buffers > 0 ? buffers - granted(stream) : 0);
 
     void *service = mr_stream_service(stream);
     if (connection != holding->connection)

@@ -27,6 +27,7 @@ enum {
     MR_OUTBOX_HIGH_WATER = 512 * 1024, /* while memory is plentiful */
     MR_OUTBOX_LEAST_WATER = 4 * 1024,  /* what an outbox may always hold, uncounted */
     MR_ADDRESS_SIZE = 80,
+    MR_LEAST_READ = 4 * 1024,    /* in a crowd */
     MR_READ_SIZE = 128 * 1024,   /* the most that one read takes */
     MR_READ_HEADROOM = 64 * 1024 /* before it, for the start of a frame that an earlier read cut */
 };

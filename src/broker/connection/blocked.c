@@ -36,6 +36,7 @@ struct waiting {
     struct pause *pause; /* NULL for a commit */
     struct mr_payload *payload;
     size_t cost;
+    bool is_among_first; /* it came before the link could be paused */
     struct mr_transaction *transaction;
     uint64_t token;
     int64_t deadline;
@@ -81,12 +82,16 @@ static bool is_crowded_out(const struct mr_conn *conn)
     const struct mr_memory *memory = &conn->sink.shared->memory;
     size_t waiting = memory->in_blocked_sends, share = mr_memory_reserve(memory);
     if (!conn->obeys_pauses)
-        return waiting > share;
-    return !conn->trusted && ((conn->consumers.count == 0 && waiting > 2 * share) ||
+        return waiting > share || mr_memory_has_crowd(memory);
+    bool is_many = waiting > 2 * share || mr_memory_has_crowd(memory);
+    return !conn->trusted && ((conn->consumers.count == 0 && is_many) ||
                               mr_memory_pressure(memory, waiting) != MR_PRESSURE_NONE);
 }
 
-/* One send may wait whatever its size, so that the acknowledgements behind it are still read. */
+/*
+ * One send may wait whatever its size, so that the acknowledgements behind it are still read. In a
+ * crowd, that holds only for a connection that consumes.
+ */
 static void review_link_pause(struct mr_conn *conn)
 {
     struct mr_blocked_sends *blocked = &conn->blocked;
@@ -95,7 +100,9 @@ static void review_link_pause(struct mr_conn *conn)
     /* A client that obeys pauses is believed for as much as can be on its way before it hears. */
     if (conn->obeys_pauses)
         most += 2 * (size_t)shared->options.max_frame_size + SOCKET_BUFFERS;
-    bool too_much = blocked->sends > 1 && (blocked->bytes > most || is_crowded_out(conn));
+    size_t always_read =
+        conn->consumers.count > 0 || conn->trusted || !mr_memory_has_crowd(&shared->memory);
+    bool too_much = blocked->sends > always_read && (blocked->bytes > most || is_crowded_out(conn));
     if (too_much != blocked->link_paused)
         announce(conn, NULL,
                  /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a freed send has left the list */
@@ -279,8 +286,8 @@ static mr_status check_overrun(struct mr_conn *conn, size_t cost, const struct m
 {
     struct mr_shared *shared = conn->sink.shared;
     struct mr_memory *memory = &shared->memory;
-    if (conn->trusted || cost > MR_SMALL_MESSAGE ||
-        mr_memory_pressure(memory, memory->in_small_sends) != MR_PRESSURE_OVERRUN ||
+    if (conn->trusted || cost > MR_SMALL_INPUT + MR_TINY_MESSAGE ||
+        mr_memory_pressure(memory, memory->in_first_sends) != MR_PRESSURE_OVERRUN ||
         (cost <= MR_TINY_MESSAGE && conn->blocked.sends == 0 &&
          mr_memory_reserve_admits(memory, memory->used, cost, false)))
         return MR_OK;
@@ -322,7 +329,8 @@ mr_status mr_blocked_add_send(struct mr_operation *operation, struct mr_payload 
     send->pause->sends++;
     if (transaction)
         transaction->waiting_sends++;
-    conn->blocked.sends++;
+    send->is_among_first = ++conn->blocked.sends <= 2 && send->cost <= MR_SMALL_MESSAGE;
+    conn->sink.shared->memory.in_first_sends += send->is_among_first ? send->cost : 0;
     conn->blocked.bytes += send->cost;
     mr_memory_add_blocked(&conn->sink.shared->memory, send->cost);
     mr_reclaim_for_overhead(conn->sink.shared, &conn->sink.shared->memory.transit);
@@ -376,6 +384,7 @@ static void end_wait(struct mr_conn *conn, struct waiting *send, bool succeeded)
     }
     blocked->sends--;
     blocked->bytes -= send->cost;
+    conn->sink.shared->memory.in_first_sends -= send->is_among_first ? send->cost : 0;
     mr_memory_remove_blocked(&conn->sink.shared->memory, send->cost);
     if (blocked->orphan_cost > 0)
         refund_orphan(conn, blocked->sends > 0 ? send->cost : blocked->orphan_cost);

@@ -40,14 +40,14 @@ struct mr_memory {
     atomic_size_t used;
     atomic_size_t limit;
     atomic_size_t in_transports;    /* partly read frames, in `used` beyond MR_SMALL_INPUT */
-    atomic_size_t in_small_frames;  /* the part of that in frames of up to MR_SMALL_MESSAGE */
+    atomic_size_t in_small_frames;  /* the part of that in frames that are small so far */
     atomic_size_t in_selectors;     /* the part of `used` that is large selectors */
     struct mr_overhead footprint;   /* destinations, subscriptions, groups and connections */
     atomic_size_t in_connections;   /* the part of the footprint that is connections */
     atomic_size_t in_groups;        /* and message groups */
     struct mr_overhead transit;     /* sends that wait for room, and sockets' buffers */
     atomic_size_t in_blocked_sends; /* the part of that in sends */
-    atomic_size_t in_small_sends;   /* the part of that in sends of up to MR_SMALL_MESSAGE */
+    atomic_size_t in_first_sends;   /* the part of that which no pause can prevent */
     atomic_size_t largest_blocked;  /* send's cost, since none was blocked */
     atomic_size_t unseen;      /* what outboxes have grown by since their threads counted them */
     atomic_size_t in_outboxes; /* the room that outboxes were given */
@@ -99,16 +99,6 @@ static inline size_t mr_memory_buffer_size(const struct mr_memory *memory, size_
 {
     size_t share = memory->limit / 32, least = MR_LEAST_RESERVE / 2;
     return share < least ? least : share < largest ? share : largest;
-}
-
-/*
- * How much output may wait for one socket, which has `own` bytes counted already. It is a part of
- * what the others have left of the outboxes' share, so busy sockets tend to equal parts.
- */
-static inline size_t mr_memory_outbox_room(const struct mr_memory *memory, size_t own)
-{
-    size_t share = mr_memory_reserve(memory), others = memory->in_outboxes - own;
-    return others < share ? (share - others) / 4 : 0;
 }
 
 /*

@@ -85,9 +85,7 @@ static void change_transit(struct mr_memory *memory, size_t from, size_t to)
 void mr_memory_add_blocked(struct mr_memory *memory, size_t cost)
 {
     memory->in_blocked_sends += cost;
-    if (cost <= MR_SMALL_MESSAGE)
-        memory->in_small_sends += cost;
-    else
+    if (cost > MR_SMALL_MESSAGE)
         mr_memory_raise(&memory->largest_blocked, cost);
     change_transit(memory, 0, cost);
 }
@@ -95,8 +93,6 @@ void mr_memory_add_blocked(struct mr_memory *memory, size_t cost)
 void mr_memory_remove_blocked(struct mr_memory *memory, size_t cost)
 {
     size_t left = memory->in_blocked_sends -= cost;
-    if (cost <= MR_SMALL_MESSAGE)
-        memory->in_small_sends -= cost;
     if (left < memory->largest_blocked)
         memory->largest_blocked = 0;
     change_transit(memory, cost, 0);
@@ -118,10 +114,14 @@ bool mr_memory_keep_buffer(struct mr_memory *memory, size_t from, size_t to)
 enum mr_pressure mr_memory_pressure(const struct mr_memory *memory, size_t part)
 {
     size_t limit = memory->limit, reserve = mr_memory_reserve(memory);
-    if (memory->transit.counted == 0 || part <= reserve / 2)
+    if (memory->transit.counted == 0 || part <= reserve)
         return MR_PRESSURE_NONE;
+    /* The largest message may pass the limit, and so may the one frame that overdraws. */
+    size_t frames = memory->in_transports, usual = memory->in_small_frames + limit / 4;
+    size_t overdraft = frames > usual ? frames - usual : 0;
+    size_t level = limit + memory->largest + overdraft;
     size_t used = memory->used, most = limit / 2 + spare(memory);
-    if (used > limit + reserve / 2 || part > most)
+    if (used > level + reserve / 2 || part > most)
         return MR_PRESSURE_OVERRUN;
-    return used > limit || part > most - reserve ? MR_PRESSURE_HIGH : MR_PRESSURE_NONE;
+    return used > level || part > most - reserve ? MR_PRESSURE_HIGH : MR_PRESSURE_NONE;
 }

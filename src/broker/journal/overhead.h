@@ -29,11 +29,30 @@ bool mr_memory_has_room_for_groups(const struct mr_memory *memory, size_t count)
 void mr_memory_add_blocked(struct mr_memory *memory, size_t cost);
 void mr_memory_remove_blocked(struct mr_memory *memory, size_t cost);
 
+/* Whether so many connections have a send waiting that even their first ones weigh. */
+static inline bool mr_memory_has_crowd(const struct mr_memory *memory)
+{
+    return memory->in_first_sends > mr_memory_reserve(memory) / 2;
+}
+
 /* Counts one owner's buffers, which start and end as 0. */
 void mr_memory_resize_buffers(struct mr_memory *memory, size_t from, size_t to);
 
 /* The same for a buffer that is only kept for reuse. False, with no change, if it should go. */
 bool mr_memory_keep_buffer(struct mr_memory *memory, size_t from, size_t to);
+
+/*
+ * How much output may wait for one socket, which has `own` bytes counted already. It is a part of
+ * what the others have left of the outboxes' share, so busy sockets tend to equal parts. Their
+ * buffers grow to about twice that.
+ */
+static inline size_t mr_memory_outbox_room(const struct mr_memory *memory, size_t own)
+{
+    size_t share = mr_memory_reserve(memory) / 2, others = memory->in_outboxes - own;
+    if (memory->transit.counted > 0 && memory->used > memory->limit)
+        return 0;
+    return others < share ? (share - others) / 4 : 0;
+}
 
 /* Whether dispatch has filled outboxes so much faster than they are written that it must wait. */
 static inline bool mr_memory_is_flooded(const struct mr_memory *memory)

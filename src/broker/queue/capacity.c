@@ -25,6 +25,14 @@ enum lack {
     STORE_LAGS
 };
 
+/* What is on its way to the store cannot be evicted yet, and its changes take memory too. */
+bool mr_capacity_store_lags(const struct mr_shared *shared)
+{
+    size_t lag = shared->has_store ? mr_journal_lag(&shared->journal) : 0;
+    return lag > MAX_UNCOMMITTED_BYTES ||
+           (lag > MR_LEAST_RESERVE && lag > shared->memory.limit / 32);
+}
+
 static enum lack lack_in_store(const struct mr_shared *shared, size_t size, bool persistent)
 {
     const struct mr_journal *journal = &shared->journal;
@@ -35,11 +43,7 @@ static enum lack lack_in_store(const struct mr_shared *shared, size_t size, bool
     /* A persistent send goes ahead, to learn its fate at once. */
     if (!persistent && journal->failing && mr_steady_ms() < journal->failed_until)
         return STORE_FAILS;
-    /* What is on its way to the store cannot be evicted yet, and its changes take memory too. */
-    size_t lag = mr_journal_lag(journal);
-    bool lags =
-        lag > MAX_UNCOMMITTED_BYTES || (lag > MR_LEAST_RESERVE && lag > shared->memory.limit / 32);
-    return lags ? STORE_LAGS : NONE;
+    return mr_capacity_store_lags(shared) ? STORE_LAGS : NONE;
 }
 
 bool mr_capacity_in_store(const struct mr_shared *shared, size_t size)

@@ -98,6 +98,9 @@ void mr_reclaim_request(struct mr_shared *shared);
 /* Requests that if the overhead is past its allowance, and memory is short. */
 void mr_reclaim_for_overhead(struct mr_shared *shared, const struct mr_overhead *overhead);
 
+/* Whether the store is so far behind with its commits that sends which need it wait. */
+bool mr_capacity_store_lags(const struct mr_shared *shared);
+
 /* Holds a subscriber's queue to its limits, as a send would. True if a later call may free more. */
 bool mr_destination_relieve(struct mr_destination *queue);
 

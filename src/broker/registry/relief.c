@@ -7,7 +7,7 @@
 #include "broker/registry/registration.h"
 
 enum {
-    TRIM_MS = 250,
+    TRIM_MS = 50,
     TRIM_REST_FACTOR = 50, /* trimming locks the allocator, so it gets a fiftieth of the time */
     VISITS_PER_MS = 100    /* of the pause between two rounds, so that many cost little */
 };
