@@ -63,7 +63,7 @@ static const struct mr_setting service[] = {
 static const struct mr_setting broker[] = {
     ROW("memoryLimit", memory_limit, "256MiB",
         "The most memory for all messages, destinations and subscriptions together. millraced "
-        "keeps 12MiB and an eighth of the rest for itself, so that from 32MiB up the process stays "
+        "keeps 16MiB and an eighth of the rest for itself, so that from 32MiB up the process stays "
         "within this and a quarter.",
         SIZE_FROM(1), LIVE),
     ROW("storeLimit", store_limit, "unlimited",

@@ -2,7 +2,7 @@
 
 enum {
     ORDINARY_SELECTOR = 4 << 10,
-    FIXED_COST = 12 << 20 /* the program, its libraries, and the buffers of a few connections */
+    FIXED_COST = 16 << 20 /* the program, its libraries, and the least caches and batches */
 };
 
 size_t mr_memory_budget_of_process(size_t limit)
