@@ -72,7 +72,8 @@ static void shed_locked(struct mr_destination *queue, struct mr_subscription *su
     struct mr_lag *lag = &queue->lag;
     struct mr_unacked_list *list = &subscription->unacked;
     size_t most = queue->limit / 2, share = queue->shared->memory.limit / 64;
-    if (share < most && mr_destination_crowds_broker(queue, headroom + queue->ready.refused_cost))
+    if (share < most &&
+        mr_destination_crowds_broker(queue, headroom + cost + queue->ready.refused_cost))
         most = share;
     /* What a listener is handling stays in memory anyway, and may yet fail. */
     if (queue->in_flight_bytes <= most || subscription->options->settles_promptly)
