@@ -62,7 +62,7 @@ static const struct mr_setting service[] = {
 #define OPTIONS struct mr_broker_options
 static const struct mr_setting broker[] = {
     ROW("memoryLimit", memory_limit, "256MiB",
-        "The most memory for all messages, destinations and subscriptions together. millraced "
+        "The most memory for messages, connections, destinations and subscriptions. millraced "
         "keeps 16MiB and an eighth of the rest for itself, so that from 32MiB up the process stays "
         "within this and a quarter.",
         SIZE_FROM(1), LIVE),

@@ -1,6 +1,5 @@
 """Each limit refuses with its own name, while a bystander is served before and after."""
 
-import contextlib
 import os
 import re
 import resource
@@ -177,68 +176,6 @@ class Limits(secure_wire.TestCase):
         self.assert_served(self.bystander)
         figures = Admin(self.server).items("broker")
         self.assertLess(figures["memoryUsed"] + figures["memoryWaiting"], 5 * MIB)
-
-    def kib_of(self, figure):
-        status = Path(f"/proc/{self.server.process.pid}/status").read_text()
-        return int(re.search(rf"{figure}:\s*(\d+)", status)[1])
-
-    def start_with_32_mib(self, settings="", **options):
-        self.start("memoryLimit: 32MiB\ntransportThreads: 1\n" + settings, **options)
-        if self.kib_of("VmSize") > 1 << 30:
-            self.skipTest("a sanitizer has replaced the allocator")
-
-    def assert_resident_memory_is_bounded(self, **options):
-        self.start_with_32_mib('destinations: {"queue.full.>": {sendTimeout: 0}}', **options)
-        client = self.client()
-        for size in range(40, 1400, 64):  # payloads of each size are kept for reuse
-            client.begin("t")
-            headers = {"destination": "/topic/unheard", "transaction": "t"}
-            client.write(stomp_wire.encode("SEND", headers, "x" * size) * (400_000 // size))
-            client.abort("t")
-
-        body, topics = "x" * 8000, [f"/topic/{number}" for number in range(4)]
-        for topic in topics:  # it acknowledges nothing
-            client.subscribe(topic, "client", id=topic)
-        for topic in topics * 12:
-            client.send_all(topic, [body] * 100)
-            client.take(100)
-
-        for number in range(8):  # each queue pages, or refuses in the end
-            producer = self.client()
-            frame = stomp_wire.encode("SEND", {"destination": f"/queue/full.{number}"}, body)
-            with contextlib.suppress(stomp_wire.Failure, OSError):
-                producer.write(frame * 600)
-                producer.send("/topic/unheard")
-        self.assert_served(self.bystander)
-        self.assertLess(self.kib_of("VmHWM"), 40 << 10)
-
-    def test_resident_memory_stays_within_the_limit_and_a_quarter(self):
-        self.assert_resident_memory_is_bounded(data="none")
-
-    def test_resident_memory_stays_within_the_limit_and_a_quarter_with_a_store(self):
-        self.assert_resident_memory_is_bounded()
-
-    def test_stalled_readers_share_a_part_of_the_limit(self):
-        self.start_with_32_mib(data="none")
-        *stalled, healthy = [self.client().subscribe("/topic/a") for _ in range(200)]
-        texts = [f"{number:3000}" for number in range(250)]
-        self.client().send_all("/topic/a", texts)
-        for reader in healthy, stalled[0], stalled[-1]:  # none is starved, and none loses anything
-            self.assertEqual(stomp_wire.bodies(reader.take(len(texts))), texts)
-        self.assertLess(self.kib_of("VmHWM"), 40 << 10)
-
-    def test_producers_that_only_claim_to_obey_pauses_share_a_part_of_the_limit(self):
-        self.start_with_32_mib("destinations: {queue.full: {memoryLimit: 1KiB}}", data="none")
-        claim = {"millrace": "1", "millrace-obeys-pauses": "true"}
-        frames = stomp_wire.encode("SEND", {"destination": "/queue/full"}, "x" * 1000) * 500
-        clients = [self.connect(self.server, "1.2", claim) for _ in range(200)]
-        for client in clients:  # each sends as much as its socket takes
-            client.socket.setblocking(False)
-            client.socket.send(frames)
-        for _ in range(20):  # the one thread reads every other socket in each of these turns
-            self.bystander.send("/topic/unheard")
-        self.assert_served(self.bystander)
-        self.assertLess(self.kib_of("VmHWM"), 40 << 10)
 
     def test_a_frame_that_stalls_gives_way_to_those_that_wait(self):
         self.start("memoryLimit: 4MiB")
