@@ -2,12 +2,12 @@
 
 #include <stdlib.h>
 
+#include "broker/connection/crowding.h"
 #include "broker/connection/requests.h"
 #include "broker/connection/transaction.h"
 
 enum {
-    BATCH = 1024,
-    SOCKET_BUFFERS = 64 << 20 /* more than both ends of a connection hold */
+    BATCH = 1024
 };
 
 struct line {
@@ -72,37 +72,10 @@ static void announce(struct mr_conn *conn, const char *name, const struct mr_lim
         conn->sink.events->pause(conn->sink.context, &pause);
 }
 
-/*
- * Whether all waiting sends together leave this connection no room for more. The sends of a client
- * that obeys pauses never time out, so one that consumes is read on for as long as memory lasts:
- * only its own acknowledgements may be able to make room for them.
- */
-static bool is_crowded_out(const struct mr_conn *conn)
-{
-    const struct mr_memory *memory = &conn->sink.shared->memory;
-    size_t waiting = memory->in_blocked_sends, share = mr_memory_reserve(memory);
-    if (!conn->obeys_pauses)
-        return waiting > share || mr_memory_has_crowd(memory);
-    bool is_many = waiting > 2 * share || mr_memory_has_crowd(memory);
-    return !conn->trusted && ((conn->consumers.count == 0 && is_many) ||
-                              mr_memory_pressure(memory, waiting) != MR_PRESSURE_NONE);
-}
-
-/*
- * One send may wait whatever its size, so that the acknowledgements behind it are still read. In a
- * crowd, that holds only for a connection that consumes.
- */
 static void review_link_pause(struct mr_conn *conn)
 {
     struct mr_blocked_sends *blocked = &conn->blocked;
-    const struct mr_shared *shared = conn->sink.shared;
-    size_t most = (size_t)shared->options.max_waiting_size / (blocked->link_paused ? 2 : 1);
-    /* A client that obeys pauses is believed for as much as can be on its way before it hears. */
-    if (conn->obeys_pauses)
-        most += 2 * (size_t)shared->options.max_frame_size + SOCKET_BUFFERS;
-    size_t always_read =
-        conn->consumers.count > 0 || conn->trusted || !mr_memory_has_crowd(&shared->memory);
-    bool too_much = blocked->sends > always_read && (blocked->bytes > most || is_crowded_out(conn));
+    bool too_much = mr_crowding_stops_reading(conn);
     if (too_much != blocked->link_paused)
         announce(conn, NULL,
                  /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a freed send has left the list */
@@ -230,82 +203,15 @@ static void set_deadline(struct mr_conn *conn, struct waiting *send)
     }
 }
 
-static bool orphans_hold_their_share(const struct mr_memory *memory)
-{
-    return memory->in_orphans >= mr_memory_reserve(memory);
-}
-
-static void set_ration(struct mr_conn *conn, bool rationed)
-{
-    conn->blocked.is_rationed = rationed;
-    if (!conn->silent && conn->sink.events->ration)
-        conn->sink.events->ration(conn->sink.context, rationed);
-}
-
-static void review_ration(struct mr_conn *conn)
-{
-    struct mr_memory *memory = &conn->sink.shared->memory;
-    if (!conn->blocked.is_rationed || conn->state != MR_CONN_OPEN)
-        return;
-    mr_waiter_enlist(memory, &conn->waiter, &memory->rationed);
-    if (!orphans_hold_their_share(memory))
-        set_ration(conn, false);
-}
-
-void mr_blocked_begin_ration(struct mr_conn *conn)
-{
-    if (!orphans_hold_their_share(&conn->sink.shared->memory))
-        return;
-    set_ration(conn, true);
-    review_ration(conn);
-}
-
-/* A client that cannot ration itself may still be the first to leave sends at a destination. */
-static mr_status check_ration(struct mr_conn *conn, struct mr_destination *const *destinations,
-                              size_t count, const struct mr_limit *limit)
-{
-    struct mr_shared *shared = conn->sink.shared;
-    if (!conn->blocked.is_rationed || conn->sink.events->ration ||
-        !orphans_hold_their_share(&shared->memory))
-        return MR_OK;
-    for (size_t i = 0; i < count; i++)
-        if (mr_destination_has_orphans(destinations[i]))
-            return mr_shared_refuse(
-                shared, mr_fail(MR_EFULL,
-                                "%s, and an unconfirmed send cannot wait, since closed connections "
-                                "have left an eighth of the broker's memoryLimit waiting",
-                                limit->reason));
-    return MR_OK;
-}
-
-/*
- * A large send has waited in its socket until there was room to read it. A small one has not. One
- * tiny send may use the reserve, since a bystander's may have to wait a moment for the store.
- */
-static mr_status check_overrun(struct mr_conn *conn, size_t cost, const struct mr_limit *limit)
-{
-    struct mr_shared *shared = conn->sink.shared;
-    struct mr_memory *memory = &shared->memory;
-    if (conn->trusted || cost > MR_SMALL_INPUT + MR_TINY_MESSAGE ||
-        mr_memory_pressure(memory, memory->in_first_sends) != MR_PRESSURE_OVERRUN ||
-        (cost <= MR_TINY_MESSAGE && conn->blocked.sends == 0 &&
-         mr_memory_reserve_admits(memory, memory->used, cost, false)))
-        return MR_OK;
-    return mr_shared_refuse(shared, mr_fail(MR_EFULL,
-                                            "%s, and the broker's memoryLimit has no room for "
-                                            "another send to wait",
-                                            limit->reason));
-}
-
 mr_status mr_blocked_add_send(struct mr_operation *operation, struct mr_payload *payload,
                               struct mr_transaction *transaction,
                               struct mr_destination *const *destinations, size_t count,
                               const struct mr_limit *limit)
 {
     struct mr_conn *conn = operation->conn;
-    mr_status status = check_overrun(conn, mr_memory_cost(payload), limit);
+    mr_status status = mr_crowding_check_room(conn, mr_memory_cost(payload), limit);
     if (status == MR_OK && !operation->token && !transaction)
-        status = check_ration(conn, destinations, count, limit);
+        status = mr_crowding_check_ration(conn, destinations, count, limit);
     if (status != MR_OK) {
         mr_payload_release(payload);
         return status;
@@ -368,8 +274,7 @@ static void refund_orphan(struct mr_conn *conn, size_t bytes)
     memory->in_orphans -= bytes;
     if (conn->blocked.orphan_cost == 0)
         mr_memory_remove_blocked(memory, MR_ORPHAN_COST);
-    if (!orphans_hold_their_share(memory))
-        mr_waiters_wake(memory, &memory->rationed);
+    mr_crowding_wake_rationed(memory);
 }
 
 /* Removes a send whose payload has passed on and whose token is answered. */
@@ -466,7 +371,7 @@ static void time_out(struct mr_conn *conn, int64_t now)
 void mr_blocked_retry(struct mr_conn *conn)
 {
     struct mr_blocked_sends *blocked = &conn->blocked;
-    review_ration(conn);
+    mr_crowding_review_ration(conn);
     mr_transactions_continue_commit(conn);
     mr_list_take_all(&blocked->due, &blocked->tried);
     int budget = BATCH;

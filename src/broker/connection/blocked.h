@@ -32,7 +32,7 @@ struct mr_blocked_sends {
     size_t orphan_cost;     /* its part of the memory's `in_orphans` */
     int64_t first_deadline; /* no send times out earlier */
     bool link_paused;
-    bool is_rationed; /* see mr_blocked_begin_ration */
+    bool is_rationed; /* see mr_crowding_begin_ration */
 };
 
 void mr_blocked_init(struct mr_blocked_sends *blocked);
@@ -65,12 +65,5 @@ void mr_blocked_cancel(struct mr_conn *conn, struct mr_transaction *transaction)
  * answer may be lost, so those are dropped. The others wait on, unless the broker stops.
  */
 void mr_blocked_orphan(struct mr_conn *conn);
-
-/*
- * Call at a login. A pause holds back only an open connection, so it would never slow a program
- * that connects for each send. While closed connections have an eighth of memoryLimit waiting, a
- * new one is therefore rationed: see `ration` in link.h.
- */
-void mr_blocked_begin_ration(struct mr_conn *conn);
 
 #endif

@@ -1,9 +1,9 @@
 #include "broker/connection/login.h"
-
+@ @
 #include <arpa/inet.h>
 #include <stdlib.h>
 
-enum {
+    enum {
     CLIENT_ID_GRACE_MS = 1000, /* for a holder whose closing has not been read yet */
     REMEMBERED_SENDS = 4096,   /* more than a session of the C client may have unconfirmed */
     REMEMBERED_CONNECTIONS = 1024
@@ -140,7 +140,7 @@ static void conclude(struct mr_conn *conn, mr_status status)
         conn->party = mr_party_join(conn->sink.shared,
                                     (struct mr_advice){MR_ADVICE_CONNECTION, .sink = &conn->sink});
     if (status == MR_OK)
-        mr_blocked_begin_ration(conn);
+        mr_crowding_begin_ration(conn);
     mr_conn_answer_locked(conn, conn->connect_token, status);
     if (status == MR_OK)
         repeat_loss(conn);
