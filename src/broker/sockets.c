@@ -40,16 +40,21 @@ void mr_core_resize_unseen(struct mr_core *core, size_t from, size_t to)
     core->shared.memory.unseen += to - from;
 }
 
-mr_status mr_core_check_sockets(struct mr_core *core, size_t stuck)
+mr_status mr_core_check_sockets(struct mr_core *core, size_t stuck, bool by_peers)
 {
     struct mr_memory *memory = &core->shared.memory;
-    if (mr_memory_pressure(memory, stuck) != MR_PRESSURE_OVERRUN)
+    size_t transit = memory->transit.size, sends = memory->in_blocked_sends;
+    size_t buffers = transit > sends ? transit - sends : 0;
+    if (stuck > buffers)
+        stuck = buffers;
+    if (!(by_peers ? mr_memory_is_overrun_by : mr_memory_is_exhausted_by)(memory, stuck))
         return MR_OK;
+    const char *verb = by_peers ? "stalled" : "waited for room";
     return mr_shared_refuse(&core->shared,
                             mr_fail(MR_EFULL,
-                                    "stalled connections have used up their part of the broker's "
-                                    "memoryLimit (%zu bytes), and this one has stalled the longest",
-                                    (size_t)memory->limit));
+                                    "connections that have %s fill their part of the broker's "
+                                    "memoryLimit (%zu bytes), and this one has %s the longest",
+                                    verb, (size_t)memory->limit, verb));
 }
 
 /* A frame that does not say its size may get this far on the room that it was given as small. */
@@ -73,6 +78,7 @@ mr_status mr_core_resize_frame(struct mr_core *core, size_t from, size_t to)
                     (size_t)memory->limit));
     memory->in_transports += to - from;
     memory->in_small_frames += if_small(to) - if_small(from);
+    memory->in_frames += beyond_buffer(to) - beyond_buffer(from);
     if (to > from)
         memory->used += beyond_buffer(to) - beyond_buffer(from);
     else
@@ -86,21 +92,27 @@ static bool has_room_for_any_frame(const struct mr_memory *memory)
     return memory->in_transports <= limit / 4 && memory->used + memory->in_blocked_sends <= limit;
 }
 
-/* A crowd that waits for the store is best left in its sockets, since that wait is short. */
-static bool waits_for_store(const struct mr_core *core)
+/* A crowd is best left in its sockets while the store catches up, or while it has no memory. */
+static bool holds_back_crowd(const struct mr_core *core)
 {
-    return mr_memory_has_crowd(&core->shared.memory) && mr_capacity_store_lags(&core->shared);
+    const struct mr_memory *memory = &core->shared.memory;
+    return mr_memory_has_crowd(memory) && (mr_capacity_store_lags(&core->shared) ||
+                                           mr_memory_is_overrun_by(memory, memory->in_first_sends));
 }
 
 /* Frames have a share even of a full broker: they may be for queues that page or are empty. */
 bool mr_core_has_room_for_frame(const struct mr_core *core, size_t size)
 {
     const struct mr_memory *memory = &core->shared.memory;
-    if (waits_for_store(core))
+    if (holds_back_crowd(core))
         return false;
     if (size <= MR_SMALL_INPUT || has_room_for_any_frame(memory))
         return true;
-    /* Large frames that stall must not stop small ones. */
+    /* Large frames that stall must not stop smaller ones. */
+    size_t limit = memory->limit;
+    if (size <= mr_memory_little(limit) && memory->in_transports <= limit / 4 + limit / 8 &&
+        memory->used + memory->in_blocked_sends <= limit - limit / 8)
+        return true;
     if (size <= MR_SMALL_MESSAGE)
         return memory->in_small_frames <= mr_memory_reserve(memory) / 2;
     return memory->in_transports <= mr_memory_reserve(memory) / 4 &&
@@ -111,9 +123,9 @@ bool mr_core_has_room_for_frame(const struct mr_core *core, size_t size)
 bool mr_core_lets_a_frame_overdraw(const struct mr_core *core)
 {
     const struct mr_memory *memory = &core->shared.memory;
-    size_t waiting = memory->in_blocked_sends;
-    return waiting <= 2 * mr_memory_reserve(memory) && !waits_for_store(core) &&
-           mr_memory_pressure(memory, waiting) == MR_PRESSURE_NONE;
+    size_t reserves = mr_capacity_store_lags(&core->shared) ? 1 : 2;
+    return memory->in_blocked_sends <= reserves * mr_memory_reserve(memory) &&
+           !holds_back_crowd(core);
 }
 
 void mr_core_resize_outbox(struct mr_core *core, size_t from, size_t to)
@@ -130,8 +142,7 @@ bool mr_core_is_crowded_by_input(const struct mr_core *core)
 {
     const struct mr_memory *memory = &core->shared.memory;
     size_t waiting = memory->in_blocked_sends, reserve = mr_memory_reserve(memory);
-    return waiting > reserve ||
-           mr_memory_pressure(memory, memory->transit.size) != MR_PRESSURE_NONE ||
+    return waiting > reserve || mr_memory_is_overrun_by(memory, memory->transit.size) ||
            mr_memory_has_crowd(memory) ||
            (memory->in_transports > reserve / 4 &&
             (waiting > 0 || !has_room_for_any_frame(memory)));

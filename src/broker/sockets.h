@@ -17,8 +17,11 @@ bool mr_core_may_keep_buffers(const struct mr_core *core);
 /* Counts what they have grown by since then, so that dispatch does not outrun it. Takes no lock. */
 void mr_core_resize_unseen(struct mr_core *core, size_t from, size_t to);
 
-/* Fails if one must close, of the sockets that are stuck with `stuck` bytes between them. */
-mr_status mr_core_check_sockets(struct mr_core *core, size_t stuck);
+/*
+ * Fails if one must close, of the sockets that are stuck with about `stuck` bytes in all. They wait
+ * for their peers, or else for the broker.
+ */
+mr_status mr_core_check_sockets(struct mr_core *core, size_t stuck, bool by_peers);
 
 /*
  * Counts a partly read frame, whose size starts and ends as 0, against memoryLimit. Fails with

@@ -265,9 +265,9 @@ static void resize_unseen(void *core, size_t from, size_t to)
     mr_core_resize_unseen(core, from, to);
 }
 
-static mr_status check_stuck(void *core, size_t size)
+static mr_status check_stuck(void *core, size_t size, bool by_peers)
 {
-    return mr_core_check_sockets(core, size);
+    return mr_core_check_sockets(core, size, by_peers);
 }
 
 static const struct mr_net_account account = {.resize_frame = resize,

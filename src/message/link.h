@@ -80,6 +80,7 @@ struct mr_subscribe_options {
     int64_t prefetch;         /* most deliveries neither settled nor received; 0: only by pull */
     int64_t lock_duration;    /* ms; 0: the destination's */
     int64_t pending_message_limit; /* lowers a topic's, if it is above 0 */
+    size_t transport_size; /* of texts that the transport keeps for it, against memoryLimit */
     struct mr_retry_override retry;
     struct mr_part_id id;
     int priority;
@@ -208,7 +209,7 @@ enum mr_request_kind {
     /* `subscription`: has noLocal from now on if `amount` is not 0, else not. Not over vm:// */
     MR_REQUEST_NO_LOCAL,
     MR_REQUEST_RESUME, /* there is room again after `deliver` returned false */
-    MR_REQUEST_BEGIN,  /* `transaction` */
+    MR_REQUEST_BEGIN,  /* `transaction`; `amount` is the size of a name that the transport keeps */
     /* MR_EROLLEDBACK if a send in it had failed. Any failure but MR_EUNKNOWN means a rollback */
     MR_REQUEST_COMMIT,
     MR_REQUEST_ROLLBACK,      /* what it settled is the consumer's again, as MR_RECEIVED */

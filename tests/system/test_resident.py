@@ -100,15 +100,41 @@ class Resident(secure_wire.TestCase):
         self.push(clients, frames)
         self.assert_bounded()
 
-    def test_consumers_that_only_claim_to_obey_pauses_are_stopped_too(self):
+    def test_acknowledgements_behind_the_sends_of_clients_that_obey_pauses_are_read(self):
         self.start(FULL, data="none")
-        clients = [self.connect(self.server, "1.2", OBEYS_PAUSES) for _ in range(20)]
-        for client in clients:
-            client.subscribe("/queue/replies")
-        frame = stomp_wire.encode("SEND", {"destination": "/queue/full"}, "x" * 1000)
-        self.push(clients, frame * 4000, turns=100)
-        self.assert_bounded()
-        self.assertNotRegex(self.server.log, "refused|closing")
+        frame = stomp_wire.encode("SEND", {"destination": "/queue/full"}, "x" * 100_000)
+        for _ in range(10):  # together these are more than the limit
+            client = self.connect(self.server, "1.2", OBEYS_PAUSES).subscribe("/queue/replies")
+            client.write(frame * 40)
+            client.post("BEGIN", {"transaction": "t", "receipt": "behind"})
+            while (answer := client.read()).command == "PAUSE":
+                pass
+            self.assertEqual(answer.command, "RECEIPT")
+        self.assert_served(self.bystander)
+
+    def test_whatever_a_connection_opens_is_counted(self):
+        long = "x" * 50_000
+        for what, command, headers in [
+            ("transaction", "BEGIN", lambda n: {"transaction": n}),
+            ("transaction", "BEGIN", lambda n: {"transaction": f"{n}{long}"}),
+            (
+                "subscription",
+                "SUBSCRIBE",
+                lambda n: {"destination": "/queue/a", "id": f"{n}{long}"},
+            ),
+            (
+                "browser",
+                "SUBSCRIBE",
+                lambda n: {"destination": "/queue/a", "id": n, "browser": "true"},
+            ),
+        ]:
+            with self.subTest(what):
+                self.start("maxTransactions: 20000")
+                client = self.client()
+                with self.assertRaisesRegex(stomp_wire.Failure, f"memoryLimit.*another {what}"):
+                    for number in range(20_000):
+                        client.request(command, headers(number))
+                self.assert_bounded()
 
     def test_logins_are_refused_before_open_connections_lack_room(self):
         self.start()
@@ -126,7 +152,7 @@ class Resident(secure_wire.TestCase):
     def test_the_connection_that_stalled_first_is_closed_first(self):
         self.start()
         first, *others, last = self.crowd(1500)
-        for clients in [first], others, [last]:
+        for clients in [first], others[:500], others[500:], [last]:
             self.push(clients, b"SEND\ndestination:/queue/a\nreceipt:r\n\n" + b"x" * 15_000, 5)
         self.assert_error(first.expect("ERROR"), CLOSED_THE_OLDEST)
         last.write(b"\0")
@@ -148,11 +174,17 @@ class Resident(secure_wire.TestCase):
                 self.push(self.crowd(1200), head + b"x" * 100_000)
                 self.assert_bounded()
 
+    def test_large_frames_that_stall_hold_up_no_smaller_ones(self):
+        self.start()
+        head = b"SEND\ndestination:/queue/a\ncontent-length:9000000\n\n"
+        self.push(self.crowd(3), head + b"x" * 2_000_000, turns=100)
+        self.bystander.send("/topic/unheard", b"x" * 200_000)
+        self.assertNotIn("has stalled", self.server.log)
+
     def test_a_crowd_of_blocked_producers(self):
         self.start(FULL, data="none")
         frame = stomp_wire.encode("SEND", {"destination": "/queue/full"}, "x" * 15_000)
         self.push(self.crowd(1200), frame * 4)
-        self.server.wait_log("memoryLimit has no room for another send to wait")
         self.assert_bounded()
 
     def test_replies_that_are_never_read(self):

@@ -2,11 +2,12 @@
  * What an accepted stream holds, apart from a large frame. Reads and outboxes shrink in a crowd,
  * but each stream can still hold a little, and there can be any number of streams. So the last
  * resort is to close one. Those that are stuck stand in a line, and each goes to its back whenever
- * it moves, so the one that is closed has been stuck the longest.
+ * it moves, so the one that is closed has been stuck the longest. Those that the broker itself
+ * holds back have a line of their own, which is allowed far more.
  */
 #include "net/stream_state.h"
 
-/* Measured: the stream, its protocol's state, its link, and what they leave the allocator idle. */
+/* Measured for the stream, its protocol's state and its link, with the allocator's slack. */
 enum {
     PLAIN_COST = 6 * 1024,
     TLS_COST = 18 * 1024,
@@ -45,29 +46,28 @@ static size_t input_cost(const struct mr_stream *stream)
     return start + room;
 }
 
-/*
- * The input that a stream is not to blame for. A large frame that says its size has asked for room
- * since its first read, and a paused stream has read ahead only as far as the account let it. Any
- * other frame that waits for room shares the blame.
- */
-static size_t granted(const struct mr_stream *stream)
+/* `line` may be NULL. A stream keeps its place if it is in that line already. */
+static void stand_in(struct mr_holding *holding, struct mr_stuck_line *line, size_t size)
 {
-    const struct mr_input *input = &stream->input;
-    size_t cost = input_cost(stream);
-    if (cost > MR_LEAST_READ && (input->needed > MR_SMALL_INPUT || input->paused))
-        return cost - MR_LEAST_READ;
-    return stream->frame.starved ? cost / 2 : 0;
+    if (holding->line)
+        holding->line->size -= holding->stuck_size;
+    if (holding->line != line) {
+        mr_list_remove(&holding->in_line);
+        if (line)
+            mr_list_append(&line->streams, &holding->in_line);
+    }
+    holding->line = line;
+    holding->stuck_size = line ? size : 0;
+    if (line)
+        line->size += size;
 }
 
-static void stand_in_line(struct mr_stream *stream, size_t stuck_size)
+/* Asking the socket costs a system call, so that is done only while memory is short. */
+static bool waits_for_broker(const struct mr_stream *stream, const struct mr_net_account *account)
 {
-    struct mr_holding *holding = &stream->holding;
-    if (stuck_size == 0)
-        mr_list_remove(&holding->in_stuck);
-    else if (mr_list_is_empty(&holding->in_stuck))
-        mr_list_append(&stream->thread->stuck, &holding->in_stuck);
-    stream->thread->stuck_size += stuck_size - holding->stuck_size;
-    holding->stuck_size = stuck_size;
+    return stream->input.paused || stream->frame.starved || stream->input.read_due ||
+           (!account->may_keep_buffers(mr_stream_service(stream)) &&
+            mr_channel_has_input(&stream->channel));
 }
 
 static void count(struct mr_stream *stream, const struct mr_net_account *account)
@@ -82,8 +82,12 @@ static void count(struct mr_stream *stream, const struct mr_net_account *account
     size_t buffers = waiting + output_cost(stream);
     if (stream->phase == MR_PHASE_GONE)
         buffers = 0;
-    bool is_stuck = waiting > 0 || stream->output.blocked;
-    stand_in_line(stream, is_stuck && buffers > 0 ? buffers - granted(stream) : 0);
+    struct mr_stuck_line *line = &stream->thread->stalled;
+    if (buffers == 0 || (waiting == 0 && !stream->output.blocked))
+        line = NULL;
+    else if (lasts && !stream->output.blocked && waits_for_broker(stream, account))
+        line = &stream->thread->held_back;
+    stand_in(holding, line, buffers);
 
     void *service = mr_stream_service(stream);
     if (connection != holding->connection)
@@ -102,16 +106,16 @@ void mr_holding_count(struct mr_stream *stream)
 }
 
 /* Streams are dealt out evenly, so each thread answers for an equal part of what may be stuck. */
-static void close_stuck(struct mr_net_thread *thread)
+static void close_stuck(struct mr_net_thread *thread, struct mr_stuck_line *line)
 {
     for (struct mr_stream *oldest;
-         (oldest = mr_list_first(&thread->stuck, struct mr_stream, holding.in_stuck));) {
+         (oldest = mr_list_first(&line->streams, struct mr_stream, holding.in_line));) {
         mr_status status = mr_stream_account(oldest)->check_stuck(
-            mr_stream_service(oldest), thread->stuck_size * thread->net->count);
+            mr_stream_service(oldest), line->size * thread->net->count, line == &thread->stalled);
         if (status == MR_OK)
             return;
         bool may_linger = oldest->phase == MR_PHASE_OPEN; /* so that its peer reads the error */
-        mr_list_remove(&oldest->holding.in_stuck);
+        stand_in(&oldest->holding, NULL, 0);
         mr_stream_refuse(oldest, status);
         if (!may_linger || oldest->output.blocked)
             mr_stream_fail(oldest, status);
@@ -125,10 +129,12 @@ void mr_holding_review(struct mr_stream *stream, bool has_moved)
     if (!account)
         return;
     if (has_moved)
-        mr_list_remove(&stream->holding.in_stuck);
+        stand_in(&stream->holding, NULL, 0);
     if (!stream->output.blocked && !account->may_keep_buffers(mr_stream_service(stream)))
         mr_output_free_buffers(stream);
     count(stream, account);
-    if (stream->holding.stuck_size > 0)
-        close_stuck(stream->thread);
+    if (!stream->holding.line)
+        return;
+    close_stuck(stream->thread, &stream->thread->stalled);
+    close_stuck(stream->thread, &stream->thread->held_back);
 }

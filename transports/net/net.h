@@ -33,8 +33,8 @@ struct mr_net_account {
     bool (*is_crowded)(void *service);            /* by input that paused streams have read ahead */
     void (*resize_connection)(void *service, size_t from, size_t to); /* once it has logged in */
     void (*resize_buffers)(void *service, size_t from, size_t to);
-    bool (*may_keep_buffers)(void *service);              /* that are empty */
-    mr_status (*check_stuck)(void *service, size_t size); /* fails if a stuck stream must close */
+    bool (*may_keep_buffers)(void *service);                             /* that are empty */
+    mr_status (*check_stuck)(void *service, size_t size, bool by_peers); /* fails: close one */
     /* These are called on any thread, under an outbox's lock. */
     void (*resize_unseen)(void *service, size_t from, size_t to); /* growth of its buffers */
     void (*resize_outbox)(void *service, size_t from, size_t to);

@@ -295,6 +295,7 @@ static void on_timer(evutil_socket_t none, short what, void *argument)
     else if (stream->phase == MR_PHASE_DRAINING && stream->thread->loop.stopping &&
              mr_channel_is_delivered(&stream->channel) && !mr_channel_has_input(&stream->channel))
         dispose(stream);
+    mr_holding_review(stream, false);
     set_timer(stream);
 }
 
@@ -497,7 +498,7 @@ struct mr_stream *mr_stream_create(struct mr_net *net, const struct mr_protocol 
     stream->channel.socket = -1;
     stream->deadline = MR_NEVER;
     mr_list_init(&stream->in_loop);
-    mr_list_init(&stream->holding.in_stuck);
+    mr_list_init(&stream->holding.in_line);
     mr_list_init(&stream->output.in_buffered);
     return stream;
 }

@@ -32,15 +32,19 @@ enum {
     MR_READ_HEADROOM = 64 * 1024 /* before it, for the start of a frame that an earlier read cut */
 };
 
+/* Streams that hold memory and cannot go on, oldest first: see holding.c. */
+struct mr_stuck_line {
+    struct mr_list streams;
+    size_t size; /* of all that they hold */
+};
+
 struct mr_net_thread {
     struct mr_loop loop; /* its members are streams */
     struct mr_net *net;
     /* The thread's own. */
-    struct mr_list buffered; /* streams that keep output buffers for reuse */
-    struct mr_list
-        stuck;         /* streams that hold memory and wait for more than this loop; oldest first */
-    size_t stuck_size; /* of all that those hold */
-    char *input;       /* MR_READ_HEADROOM + MR_READ_SIZE bytes, shared by all streams */
+    struct mr_list buffered;                 /* streams that keep output buffers for reuse */
+    struct mr_stuck_line stalled, held_back; /* by their peers, and by the account */
+    char *input; /* MR_READ_HEADROOM + MR_READ_SIZE bytes, shared by all streams */
 };
 
 struct mr_net {
@@ -126,8 +130,9 @@ struct mr_frame {
 /* What the acceptor's service counts for a stream: see holding.c. */
 struct mr_holding {
     size_t connection, buffers;
-    size_t stuck_size; /* its part of the thread's */
-    struct mr_list in_stuck;
+    struct mr_stuck_line *line; /* or NULL */
+    size_t stuck_size;          /* its part of the line's */
+    struct mr_list in_line;
     bool has_logged_in;
 };
 

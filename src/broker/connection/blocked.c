@@ -36,6 +36,7 @@ struct waiting {
     struct pause *pause; /* NULL for a commit */
     struct mr_payload *payload;
     size_t cost;
+    bool is_exempt;      /* see mr_crowding_exempts */
     bool is_among_first; /* it came before the link could be paused */
     struct mr_transaction *transaction;
     uint64_t token;
@@ -203,6 +204,35 @@ static void set_deadline(struct mr_conn *conn, struct waiting *send)
     }
 }
 
+static void count_send(struct mr_conn *conn, struct waiting *send)
+{
+    struct mr_memory *memory = &conn->sink.shared->memory;
+    conn->blocked.sends++;
+    conn->blocked.bytes += send->cost;
+    send->is_exempt = mr_crowding_exempts(conn);
+    if (send->is_exempt) {
+        memory->in_exempt_sends += send->cost;
+        return;
+    }
+    send->is_among_first = conn->blocked.sends <= 2 && send->cost <= MR_SMALL_MESSAGE;
+    memory->in_first_sends += send->is_among_first ? send->cost : 0;
+    mr_memory_add_blocked(memory, send->cost);
+    mr_reclaim_for_overhead(conn->sink.shared, &memory->transit);
+}
+
+static void discount_send(struct mr_conn *conn, const struct waiting *send)
+{
+    struct mr_memory *memory = &conn->sink.shared->memory;
+    conn->blocked.sends--;
+    conn->blocked.bytes -= send->cost;
+    if (send->is_exempt) {
+        memory->in_exempt_sends -= send->cost;
+        return;
+    }
+    memory->in_first_sends -= send->is_among_first ? send->cost : 0;
+    mr_memory_remove_blocked(memory, send->cost);
+}
+
 mr_status mr_blocked_add_send(struct mr_operation *operation, struct mr_payload *payload,
                               struct mr_transaction *transaction,
                               struct mr_destination *const *destinations, size_t count,
@@ -235,11 +265,7 @@ mr_status mr_blocked_add_send(struct mr_operation *operation, struct mr_payload 
     send->pause->sends++;
     if (transaction)
         transaction->waiting_sends++;
-    send->is_among_first = ++conn->blocked.sends <= 2 && send->cost <= MR_SMALL_MESSAGE;
-    conn->sink.shared->memory.in_first_sends += send->is_among_first ? send->cost : 0;
-    conn->blocked.bytes += send->cost;
-    mr_memory_add_blocked(&conn->sink.shared->memory, send->cost);
-    mr_reclaim_for_overhead(conn->sink.shared, &conn->sink.shared->memory.transit);
+    count_send(conn, send);
     review_link_pause(conn);
     return MR_OK;
 }
@@ -287,10 +313,7 @@ static void end_wait(struct mr_conn *conn, struct waiting *send, bool succeeded)
         if (!succeeded)
             mr_transaction_fail(send->transaction, mr_last_error());
     }
-    blocked->sends--;
-    blocked->bytes -= send->cost;
-    conn->sink.shared->memory.in_first_sends -= send->is_among_first ? send->cost : 0;
-    mr_memory_remove_blocked(&conn->sink.shared->memory, send->cost);
+    discount_send(conn, send);
     if (blocked->orphan_cost > 0)
         refund_orphan(conn, blocked->sends > 0 ? send->cost : blocked->orphan_cost);
     leave_lines(conn, send);
@@ -394,6 +417,8 @@ void mr_blocked_retry(struct mr_conn *conn)
             return;
         }
     }
+    if (blocked->link_paused)
+        review_link_pause(conn);
     struct mr_timers *timers = conn->sink.shared->timers;
     int64_t now = mr_timers_now(timers);
     if (blocked->first_deadline <= now)

@@ -161,7 +161,7 @@ mr_status mr_branch_start(struct mr_conn *conn, uint64_t transaction, const char
 {
     struct mr_branches *branches = conn->table->branches;
     struct mr_transaction *part;
-    mr_status status = mr_transaction_begin(conn, transaction);
+    mr_status status = mr_transaction_begin(conn, transaction, 0);
     if (status == MR_OK)
         status = mr_transaction_find(conn, transaction, &part);
     if (status != MR_OK)

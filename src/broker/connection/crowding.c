@@ -5,20 +5,19 @@ enum {
     LARGEST_UNGATED = MR_SMALL_INPUT + MR_TINY_MESSAGE /* a small frame, as a payload */
 };
 
-/*
- * Whether all waiting sends together leave this connection no room for more. The sends of a client
- * that obeys pauses never time out, so one that consumes is read on for as long as memory lasts:
- * only its own acknowledgements may be able to make room for them.
- */
+bool mr_crowding_exempts(const struct mr_conn *conn)
+{
+    return conn->obeys_pauses && !conn->trusted && conn->consumers.count > 0 &&
+           !mr_capacity_store_lags(conn->sink.shared);
+}
+
+/* Whether all waiting sends together leave this connection no room for more. */
 static bool is_crowded_out(const struct mr_conn *conn)
 {
     const struct mr_memory *memory = &conn->sink.shared->memory;
-    size_t waiting = memory->in_blocked_sends, share = mr_memory_reserve(memory);
-    if (!conn->obeys_pauses)
-        return waiting > share || mr_memory_has_crowd(memory);
-    bool is_many = waiting > 2 * share || mr_memory_has_crowd(memory);
-    return !conn->trusted && ((conn->consumers.count == 0 && is_many) ||
-                              mr_memory_pressure(memory, waiting) != MR_PRESSURE_NONE);
+    size_t share = mr_memory_reserve(memory) * (conn->obeys_pauses ? 2 : 1);
+    return !(conn->obeys_pauses && conn->trusted) && !mr_crowding_exempts(conn) &&
+           (memory->in_blocked_sends > share || mr_memory_has_crowd(memory));
 }
 
 /*
@@ -94,15 +93,15 @@ mr_status mr_crowding_check_ration(struct mr_conn *conn, struct mr_destination *
 }
 
 /*
- * A large send has waited in its socket until there was room to read it. A small one has not. One
- * tiny send may use the reserve, since a bystander's may have to wait a moment for the store.
+ * A large send has waited in its socket until there was room to read it. A small one may not have.
+ * One tiny send may use the reserve, since a bystander's may have to wait a moment for the store.
  */
 mr_status mr_crowding_check_room(struct mr_conn *conn, size_t cost, const struct mr_limit *limit)
 {
     struct mr_shared *shared = conn->sink.shared;
     struct mr_memory *memory = &shared->memory;
-    if (conn->trusted || cost > LARGEST_UNGATED ||
-        mr_memory_pressure(memory, memory->in_first_sends) != MR_PRESSURE_OVERRUN ||
+    if (conn->trusted || mr_crowding_exempts(conn) || cost > LARGEST_UNGATED ||
+        !mr_memory_is_exhausted_by(memory, memory->in_first_sends) ||
         (cost <= MR_TINY_MESSAGE && conn->blocked.sends == 0 &&
          mr_memory_reserve_admits(memory, memory->used, cost, false)))
         return MR_OK;

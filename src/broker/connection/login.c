@@ -1,9 +1,11 @@
 #include "broker/connection/login.h"
-@ @
+
 #include <arpa/inet.h>
 #include <stdlib.h>
 
-    enum {
+#include "broker/connection/crowding.h"
+
+enum {
     CLIENT_ID_GRACE_MS = 1000, /* for a holder whose closing has not been read yet */
     REMEMBERED_SENDS = 4096,   /* more than a session of the C client may have unconfirmed */
     REMEMBERED_CONNECTIONS = 1024

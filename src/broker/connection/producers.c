@@ -6,8 +6,13 @@
 
 #include "broker/connection/requests.h"
 
+enum {
+    PRODUCER_COST = 512 /* with its party, and what its transport keeps */
+};
+
 struct producer {
     struct mr_party *party;
+    size_t footprint;
     char destination[];
 };
 
@@ -34,7 +39,10 @@ mr_status mr_producer_add_locked(struct mr_conn *conn, uint64_t id, const struct
                                 mr_fail(MR_ELIMIT,
                                         "this connection has maxSubscriptions (%lld) producers",
                                         (long long)most));
-    mr_status status = open_destinations(conn, given->destination);
+    mr_status status =
+        mr_footprint_check(conn->sink.shared, "producer", conn->producers.count, false);
+    if (status == MR_OK)
+        status = open_destinations(conn, given->destination);
     if (status != MR_OK)
         return status;
     struct producer *producer = malloc(sizeof *producer + given->destination.size);
@@ -47,13 +55,17 @@ mr_status mr_producer_add_locked(struct mr_conn *conn, uint64_t id, const struct
     advice.destination.data =
         memcpy(producer->destination, given->destination.data, given->destination.size);
     producer->party = mr_party_join(conn->sink.shared, advice);
+    producer->footprint = PRODUCER_COST + given->destination.size;
+    mr_memory_resize_footprint(&conn->sink.shared->memory, 0, producer->footprint);
     return MR_OK;
 }
 
 static void end(struct mr_conn *conn, struct producer *producer)
 {
-    if (producer)
-        mr_party_leave(conn->sink.shared, producer->party);
+    if (!producer)
+        return;
+    mr_party_leave(conn->sink.shared, producer->party);
+    mr_memory_resize_footprint(&conn->sink.shared->memory, producer->footprint, 0);
     free(producer);
 }
 

@@ -143,7 +143,7 @@ static mr_status handle(struct mr_operation *operation, const struct mr_request 
     case MR_REQUEST_RESUME:
         return resume(conn);
     case MR_REQUEST_BEGIN:
-        return mr_transaction_begin(conn, request->transaction);
+        return mr_transaction_begin(conn, request->transaction, (size_t)request->amount);
     case MR_REQUEST_COMMIT:
     case MR_REQUEST_ROLLBACK:
     case MR_REQUEST_ROLLBACK_ONLY:

@@ -104,11 +104,13 @@ static mr_status create(struct mr_conn *conn, uint64_t id, struct mr_subscribe_o
                         struct mr_sources *sources, struct mr_subscription **out)
 {
     struct mr_buffer names = {0};
+    bool is_costly = mr_footprint_of_subscription(&options) > MR_SMALL_INPUT;
     mr_status status = read_sources(conn, options.destination, &names, sources);
     if (status == MR_OK)
         status = check_options(&options, sources);
     if (status == MR_OK)
-        status = mr_footprint_check(conn->sink.shared, conn->consumers.count,
+        status = mr_footprint_check(conn->sink.shared, options.browse ? "browser" : "subscription",
+                                    is_costly ? MR_MANY_HELD : conn->consumers.count,
                                     !sources->topics || options.durable_name);
     if (status == MR_OK) {
         options.destination = names.data;

@@ -56,7 +56,7 @@ static mr_status open_target(struct mr_conn *conn, const struct mr_name *name,
     if (mr_registry_find(shared->registry, name->whole, out) == MR_OK)
         return MR_OK;
     mr_status status = name->scope == MR_SCOPE_PUBLIC
-                           ? mr_footprint_check(shared, conn->targets.made, false)
+                           ? mr_footprint_check(shared, "destination", conn->targets.made, false)
                            : MR_OK;
     if (status == MR_OK)
         status = mr_registry_open(shared->registry, name, MR_WITHIN_LIMIT, out);

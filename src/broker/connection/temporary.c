@@ -15,7 +15,8 @@ static mr_status add(struct mr_conn *conn, struct mr_text remote_name, struct mr
     struct mr_registry *registry = conn->sink.shared->registry;
     struct mr_name name;
     mr_name_split(remote_name, &name);
-    mr_status status = mr_footprint_check(conn->sink.shared, conn->temporaries.count, false);
+    mr_status status =
+        mr_footprint_check(conn->sink.shared, "destination", conn->temporaries.count, false);
     if (status != MR_OK)
         return status;
     pthread_mutex_lock(&conn->table->lock);

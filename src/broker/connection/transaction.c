@@ -7,7 +7,12 @@
 #include "broker/connection/budget.h"
 #include "broker/connection/requests.h"
 
-mr_status mr_transaction_begin(struct mr_conn *conn, uint64_t id)
+enum {
+    TRANSACTION_COST = 768, /* while it is empty, with what its transport keeps */
+    USUAL_NAME = 256
+};
+
+mr_status mr_transaction_begin(struct mr_conn *conn, uint64_t id, size_t name_size)
 {
     struct mr_shared *shared = conn->sink.shared;
     if (id == 0 || mr_idmap_get(&conn->transactions, id))
@@ -16,12 +21,21 @@ mr_status mr_transaction_begin(struct mr_conn *conn, uint64_t id)
         return mr_shared_refuse(
             shared, mr_fail(MR_ELIMIT, "this connection has reached maxTransactions (%lld)",
                             (long long)shared->options.max_transactions));
+    /* A connection's own cost covers one transaction. */
+    size_t held = name_size > USUAL_NAME ? MR_MANY_HELD : conn->transactions.count;
+    mr_status status = held > 0 ? mr_footprint_check(shared, "transaction", held, true) : MR_OK;
+    if (status != MR_OK)
+        return status;
     struct mr_transaction *transaction = malloc(sizeof *transaction);
     if (!transaction || !mr_idmap_put(&conn->transactions, id, transaction)) {
         free(transaction);
         return mr_out_of_memory();
     }
     *transaction = (struct mr_transaction){.conn = conn, .id = id};
+    if (held > 0) {
+        transaction->footprint = TRANSACTION_COST + name_size;
+        mr_memory_resize_footprint(&shared->memory, 0, transaction->footprint);
+    }
     mr_list_append(&conn->open_transactions, &transaction->node);
     return MR_OK;
 }
@@ -190,6 +204,9 @@ void mr_transaction_discard(struct mr_transaction *transaction)
         mr_subscription_release(settlements[i].subscription);
     mr_buffer_free(&transaction->unacked);
     mr_buffer_free(&transaction->settlements);
+    if (transaction->footprint > 0)
+        mr_memory_resize_footprint(&transaction->conn->sink.shared->memory, transaction->footprint,
+                                   0);
     free(transaction->cause);
     free(transaction->rollback_cause);
     free(transaction);

@@ -28,6 +28,7 @@ struct mr_transaction {
     struct mr_list node;
     struct mr_conn *conn;
     uint64_t id;
+    size_t footprint;
     struct mr_branch *branch;     /* or NULL; if it is part of one, its commit is a hand-over */
     struct mr_buffer sends;       /* of struct mr_held_send */
     struct mr_buffer records;     /* of struct mr_payload *, each held */
@@ -57,7 +58,8 @@ mr_transaction_settlements(const struct mr_transaction *transaction, size_t *cou
 
 /* ---- transaction.c */
 
-mr_status mr_transaction_begin(struct mr_conn *conn, uint64_t id);
+/* The transport keeps a name of `name_size` bytes for it. */
+mr_status mr_transaction_begin(struct mr_conn *conn, uint64_t id, size_t name_size);
 
 /* Finds an open transaction. */
 mr_status mr_transaction_find(struct mr_conn *conn, uint64_t id, struct mr_transaction **out);

@@ -39,8 +39,9 @@ struct mr_overhead {
 struct mr_memory {
     atomic_size_t used;
     atomic_size_t limit;
-    atomic_size_t in_transports;    /* partly read frames, in `used` beyond MR_SMALL_INPUT */
+    atomic_size_t in_transports;    /* partly read frames, with the starts that count as buffers */
     atomic_size_t in_small_frames;  /* the part of that in frames that are small so far */
+    atomic_size_t in_frames;        /* the part of `used` that is those frames */
     atomic_size_t in_selectors;     /* the part of `used` that is large selectors */
     struct mr_overhead footprint;   /* destinations, subscriptions, groups and connections */
     atomic_size_t in_connections;   /* the part of the footprint that is connections */
@@ -48,7 +49,8 @@ struct mr_memory {
     struct mr_overhead transit;     /* sends that wait for room, and sockets' buffers */
     atomic_size_t in_blocked_sends; /* the part of that in sends */
     atomic_size_t in_first_sends;   /* the part of that which no pause can prevent */
-    atomic_size_t largest_blocked;  /* send's cost, since none was blocked */
+    atomic_size_t largest_blocked;  /* the highest cost among those sends, or more */
+    atomic_size_t in_exempt_sends;  /* other sends that wait: see mr_crowding_exempts */
     atomic_size_t unseen;      /* what outboxes have grown by since their threads counted them */
     atomic_size_t in_outboxes; /* the room that outboxes were given */
     atomic_size_t in_orphans;  /* closed connections whose sends wait, with those sends */

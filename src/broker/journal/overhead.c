@@ -111,17 +111,20 @@ bool mr_memory_keep_buffer(struct mr_memory *memory, size_t from, size_t to)
     return true;
 }
 
-enum mr_pressure mr_memory_pressure(const struct mr_memory *memory, size_t part)
+bool mr_memory_is_overrun_by(const struct mr_memory *memory, size_t part)
 {
     size_t limit = memory->limit, reserve = mr_memory_reserve(memory);
     if (memory->transit.counted == 0 || part <= reserve)
-        return MR_PRESSURE_NONE;
+        return false;
     /* The largest message may pass the limit, and so may the one frame that overdraws. */
     size_t frames = memory->in_transports, usual = memory->in_small_frames + limit / 4;
     size_t overdraft = frames > usual ? frames - usual : 0;
-    size_t level = limit + memory->largest + overdraft;
-    size_t used = memory->used, most = limit / 2 + spare(memory);
-    if (used > level + reserve / 2 || part > most)
-        return MR_PRESSURE_OVERRUN;
-    return used > level || part > most - reserve ? MR_PRESSURE_HIGH : MR_PRESSURE_NONE;
+    return memory->used > limit + reserve / 2 + memory->largest + overdraft ||
+           part > limit / 2 + spare(memory);
+}
+
+bool mr_memory_is_exhausted_by(const struct mr_memory *memory, size_t part)
+{
+    return part > mr_memory_reserve(memory) &&
+           memory->footprint.counted + memory->transit.counted > memory->limit;
 }

@@ -29,6 +29,13 @@ bool mr_memory_has_room_for_groups(const struct mr_memory *memory, size_t count)
 void mr_memory_add_blocked(struct mr_memory *memory, size_t cost);
 void mr_memory_remove_blocked(struct mr_memory *memory, size_t cost);
 
+/* What is used, without what is in transit or in partly read frames. */
+static inline size_t mr_memory_at_rest(const struct mr_memory *memory)
+{
+    size_t used = memory->used, moving = memory->transit.counted + memory->in_frames;
+    return used > moving ? used - moving : 0;
+}
+
 /* Whether so many connections have a send waiting that even their first ones weigh. */
 static inline bool mr_memory_has_crowd(const struct mr_memory *memory)
 {
@@ -61,13 +68,10 @@ static inline bool mr_memory_is_flooded(const struct mr_memory *memory)
     return unseen > 0 && unseen > mr_memory_reserve(memory) / 4;
 }
 
-enum mr_pressure {
-    MR_PRESSURE_NONE,
-    MR_PRESSURE_HIGH,   /* whatever can be slowed must be */
-    MR_PRESSURE_OVERRUN /* and the rest is refused or closed */
-};
+/* Whether one `part` of the memory in transit is too much. A small part is never to blame. */
+bool mr_memory_is_overrun_by(const struct mr_memory *memory, size_t part);
 
-/* The pressure on one `part` of the memory in transit. A small part is never to blame. */
-enum mr_pressure mr_memory_pressure(const struct mr_memory *memory, size_t part);
+/* The same, where the overhead would not fit even if every queue were empty. */
+bool mr_memory_is_exhausted_by(const struct mr_memory *memory, size_t part);
 
 #endif

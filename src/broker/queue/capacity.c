@@ -239,9 +239,11 @@ static bool holds_producer(struct mr_destination *destination, const struct mr_d
         memory->wanted = true;
         lack = lack_of(destination, demand);
     }
+    /* What is on its way in must not keep a consumer idle, since that alone would relieve it. */
+    bool awaited = !mr_list_is_empty(&destination->bindings);
     if (lack == BROKER_MEMORY && mr_destination_bytes(destination) == 0 &&
-        mr_memory_reserve_admits(memory, memory->used, demand->cost,
-                                 !mr_list_is_empty(&destination->bindings)))
+        mr_memory_reserve_admits(memory, awaited ? mr_memory_at_rest(memory) : memory->used,
+                                 demand->cost, awaited))
         lack = NONE;
     if (lack == BROKER_MEMORY)
         mr_reclaim_request(shared);

@@ -7,6 +7,7 @@
 enum {
     DESTINATION_COST = 2048,  /* with its registration, and its slots in maps */
     SUBSCRIPTION_COST = 1664, /* with one binding, its advisory, and what its transport keeps */
+    BROWSER_COST = 192 << 10, /* its walk, the rows of a page, and what it has shown */
     SEGMENT_COST = 192,       /* a node in a tree of names */
     INDEXED_SEGMENTS = 16,
     SELECTOR_COST = 512, /* large ones are counted by mr_memory_add_selector as well */
@@ -41,11 +42,12 @@ size_t mr_footprint_of_destination(const struct mr_definition *definition)
 
 size_t mr_footprint_of_subscription(const struct mr_subscribe_options *options)
 {
-    return SUBSCRIPTION_COST +
+    return SUBSCRIPTION_COST + (options->browse ? BROWSER_COST : 0) + options->transport_size +
+           mr_text_of(options->label).size +
            texts_cost(options->destination, options->durable_name, options->selector);
 }
 
-mr_status mr_footprint_check(struct mr_shared *shared, size_t held, bool drains)
+mr_status mr_footprint_check(struct mr_shared *shared, const char *what, size_t held, bool drains)
 {
     struct mr_memory *memory = &shared->memory;
     mr_reclaim_for_overhead(shared, &memory->footprint);
@@ -54,8 +56,9 @@ mr_status mr_footprint_check(struct mr_shared *shared, size_t held, bool drains)
     return mr_shared_refuse(
         shared,
         mr_fail(MR_ELIMIT,
-                "the broker's memoryLimit (%zu bytes) has no room for another destination "
-                "or subscription%s: those that exist take %zu bytes with their connections",
-                (size_t)memory->limit, held >= MR_MANY_HELD ? " of a connection that has many" : "",
+                "the broker's memoryLimit (%zu bytes) has no room for another %s%s: connections, "
+                "destinations and subscriptions take %zu bytes",
+                (size_t)memory->limit, what,
+                held >= MR_MANY_HELD ? " of a connection that has many, or large ones" : "",
                 (size_t)memory->footprint.size));
 }

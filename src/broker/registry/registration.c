@@ -28,7 +28,7 @@ static mr_status check_bound_locked(struct mr_registry *registry, enum mr_regist
     if (bound == MR_BEYOND_LIMIT)
         return MR_OK;
     if ((int64_t)(registry->named.count + registry->durables.count) < most)
-        return mr_footprint_check(shared, 0, false);
+        return mr_footprint_check(shared, "destination", 0, false);
     return mr_shared_refuse(
         shared,
         mr_fail(MR_ELIMIT, "the broker has reached maxDestinations (%lld)", (long long)most));

@@ -73,10 +73,10 @@ void mr_relief_init(struct mr_shared *shared);
 size_t mr_footprint_of_subscription(const struct mr_subscribe_options *options);
 
 /*
- * Refuses another destination or subscription, to someone who has `held`, if there is no room. One
+ * Refuses another of `what`, to someone who has `held`, if the footprint has no room. One
  * that `drains` a backlog is refused last.
  */
-mr_status mr_footprint_check(struct mr_shared *shared, size_t held, bool drains);
+mr_status mr_footprint_check(struct mr_shared *shared, const char *what, size_t held, bool drains);
 
 /* These three give the destination pinned. The second makes it, unless it is temporary. */
 mr_status mr_registry_find(struct mr_registry *registry, struct mr_text name,

@@ -67,7 +67,8 @@ static mr_status begin(struct mr_stomp_peer *peer, const struct mr_stomp_frame *
     transaction->number = ++peer->last_number;
     mr_stomp_copy(transaction->name, name);
 
-    struct mr_request request = {.kind = MR_REQUEST_BEGIN, .transaction = transaction->number};
+    struct mr_request request = {
+        .kind = MR_REQUEST_BEGIN, .transaction = transaction->number, .amount = (int64_t)name.size};
     struct mr_text key = {transaction->name, name.size};
     mr_status status = mr_map_put(&peer->transactions, key, transaction)
                            ? submit(peer, frame, &request)

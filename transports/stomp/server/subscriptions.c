@@ -207,6 +207,7 @@ static mr_status start(struct mr_stomp_peer *peer, const struct mr_stomp_frame *
         .selector = options->selector,
         .durable_name = options->durable_name,
         .label = options->label || !id.size ? options->label : subscription->id.data,
+        .transport_size = 2 * id.size, /* also in its template */
         .prefetch = options->prefetch,
         .lock_duration = options->lock_duration,
         .retry = mr_retry_override_of(options->maximum_redeliveries, options->redelivery_delay),
