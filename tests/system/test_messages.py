@@ -248,7 +248,8 @@ class Actions(MessagesCase):
         self.serve(PAGED)
         self.fill(3000)
         self.client.subscribe(A, "client-individual", {"activemq.prefetchSize": "20"})
-        job, consumed = self.start("move", destination=A, to=B), self.client.take(20)
+        consumed = self.client.take(20)  # or the move could take all before any is dispatched
+        job = self.start("move", destination=A, to=B)
         for message in consumed:
             self.client.ack(message)
         self.await_job(job, lambda job: job["state"] == "done")
