@@ -46,7 +46,7 @@ bool mr_memory_has_room_for_footprint(const struct mr_memory *memory, size_t hel
     /* The end of the reserve stays free for the small messages that consumers await. */
     size_t reserve = mr_memory_reserve(memory) / 8 * (drains ? 7 : 6);
     size_t level = has_many ? limit : limit + reserve + memory->largest;
-    return footprint < share && memory->used < level;
+    return footprint < share && (has_many ? memory->used : mr_memory_at_rest(memory)) < level;
 }
 
 /*
@@ -55,9 +55,11 @@ bool mr_memory_has_room_for_footprint(const struct mr_memory *memory, size_t hel
  */
 bool mr_memory_has_room_for_connection(const struct mr_memory *memory)
 {
-    return memory->in_connections <= mr_memory_reserve(memory) / 4 ||
-           (memory->footprint.size < memory->limit / 16 * 11 &&
-            mr_memory_has_room_for_footprint(memory, 0, false));
+    size_t limit = memory->limit, reserve = mr_memory_reserve(memory);
+    return memory->in_connections <= reserve / 4 ||
+           memory->footprint.size <= footprint_allowance(memory) ||
+           (memory->footprint.size < limit / 16 * 11 &&
+            memory->used < limit + reserve / 8 * 6 + memory->largest);
 }
 
 bool mr_memory_has_room_for_groups(const struct mr_memory *memory, size_t count)
