@@ -8,10 +8,11 @@ enum {
 static void change(struct mr_memory *memory, struct mr_overhead *overhead, size_t allowance,
                    size_t from, size_t to)
 {
-    if ((overhead->size += to - from) <= allowance && overhead->counted == 0)
+    size_t size = atomic_fetch_add(&overhead->size, to - from) + to - from;
+    if (size <= allowance && overhead->counted == 0)
         return;
     pthread_mutex_lock(&memory->lock);
-    size_t before = overhead->counted, size, after;
+    size_t before = overhead->counted, after;
     do { /* a change that saw `counted` as 0 has left the rest to this one */
         size = overhead->size;
         after = size > allowance ? size - allowance : 0;
@@ -94,7 +95,7 @@ void mr_memory_add_blocked(struct mr_memory *memory, size_t cost)
 
 void mr_memory_remove_blocked(struct mr_memory *memory, size_t cost)
 {
-    size_t left = memory->in_blocked_sends -= cost;
+    size_t left = atomic_fetch_sub(&memory->in_blocked_sends, cost) - cost;
     if (left < memory->largest_blocked)
         memory->largest_blocked = 0;
     change_transit(memory, cost, 0);
