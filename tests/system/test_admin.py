@@ -91,8 +91,12 @@ class Anonymous(harness.TestCase):
         self.assertEqual(dispatch_hop(), (True, "dispatchAsync=true"))
         self.admin.post("dispatch", destination="/queue/a", optimizedDispatch=True)
         self.assertEqual(dispatch_hop(), (False, "the destination's optimizedDispatch: true"))
-        self.client.send("/queue/a")
-        self.admin.await_figures("/queue/a", deliveredInline=1, deliveredPooled=0)
+
+        def delivers_inline():  # not while the pool still runs the queue for its new consumer
+            self.client.send("/queue/a")
+            return self.admin.named("destinations", "/queue/a")["deliveredInline"] > 0
+
+        harness.eventually(delivers_inline, "an inline delivery")
 
     def test_browsing_shows_messages_and_takes_none(self):
         self.client.send("/queue/a", "é" * 10, {"n": 1, "correlation-id": "c"})
