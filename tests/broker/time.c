@@ -208,6 +208,24 @@ START_TEST(a_schedule_repeats_across_a_restart)
 }
 END_TEST
 
+START_TEST(repeats_wait_for_room_while_a_consumer_holds_the_earlier_ones)
+{
+    set_everywhere("memoryLimit", "20KiB");
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *inbox = subscribe(probe, 100, Q);
+    put(probe, Q, "tick", .padding = 8000,
+        .properties = "AMQ_SCHEDULED_DELAY=1000 AMQ_SCHEDULED_PERIOD=1000 AMQ_SCHEDULED_REPEAT=50");
+    struct mr_delivery first = expect_after(inbox, 1000, "tick");
+    for (int i = 0; i < 5; i++)
+        advance(1000);
+    ck_assert_uint_eq(unread(inbox), 0);
+    assert_ok(settle(inbox, first, MR_CONSUMED));
+    advance(1000);
+    expect(inbox, "tick");
+}
+END_TEST
+
 START_TEST(a_scheduled_topic_message_goes_to_those_who_subscribe_by_then)
 {
     start(_i);
@@ -298,6 +316,7 @@ void add_time_tests(Suite *suite)
     add_in_both_modes(tests, messages_expire_with_no_consumer_and_only_persistent_ones_are_kept);
     add_in_both_modes(tests, paged_messages_expire_with_no_consumer);
     add_in_both_modes(tests, a_schedule_repeats_across_a_restart);
+    add_in_both_modes(tests, repeats_wait_for_room_while_a_consumer_holds_the_earlier_ones);
     add_in_both_modes(tests, a_scheduled_topic_message_goes_to_those_who_subscribe_by_then);
     add_in_both_modes(tests, delayed_messages_page_and_come_back_in_due_order);
     tcase_add_loop_test(tests, a_step_of_the_wall_clock_moves_no_lock_and_no_delay, 0, 2);

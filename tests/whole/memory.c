@@ -226,14 +226,30 @@ static void note_destination(const struct mr_destination_report *destination, vo
         mr_buffer_append(names, destination->name, strlen(destination->name) + 1);
 }
 
-static bool is_empty_after_a_purge(void)
+static void for_each_destination(void (*act)(const char *name))
 {
     struct mr_buffer names = {0};
     assert_ok(mr_core_each_destination(core, note_destination, &names));
-    uint64_t purged;
     for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1)
-        mr_core_purge(core, names.data + at, &purged);
+        act(names.data + at);
     mr_buffer_free(&names);
+}
+
+static void purge(const char *name)
+{
+    mr_core_purge(core, name, &(uint64_t){0});
+}
+
+static void delete_destination(const char *name)
+{
+    mr_core_delete(core, name);
+}
+
+/* Enough empty destinations pass their allowance, and then count too. */
+static bool is_empty_without_destinations(void)
+{
+    for_each_destination(purge);
+    for_each_destination(delete_destination);
     return report().memory_used == 0;
 }
 
@@ -264,14 +280,14 @@ static void play_round(void)
         if (roll(3) == 0)
             tenant_close(&played[roll((unsigned)step + 1)].tenant);
         if (roll(4) == 0)
-            is_empty_after_a_purge();
+            for_each_destination(purge);
     }
     ck_assert_int_gt(heap_peak() - heap_at_start, LIMIT / 2);
 
     tenant_close(&bystander);
     for (int step = 0; step < STEPS; step++)
         clear_up(&played[step]);
-    await(is_empty_after_a_purge, "an empty broker is still charged");
+    await(is_empty_without_destinations, "an empty broker is still charged");
     await(account_agrees, "an empty broker keeps memory");
 }
 

@@ -400,10 +400,10 @@ int64_t mr_capacity_delay_of_due_locked(struct mr_destination *destination,
     bool all_admit = true;
     mr_list_each (route, &destination->routes, struct mr_route, node)
         all_admit &= admits(route->queue, &demand, true, &limit);
-    /* In a queue only a repeat adds a message, and one that is ready will make room for it. */
+    /* In a queue only a repeat adds a message, and one that is ready or held will make room. */
     struct mr_text properties = mr_payload_field(payload, MR_FIELD_PROPERTIES);
     struct mr_value value;
-    if (mr_backlog_length(&destination->ready) > 0 &&
+    if (mr_backlog_length(&destination->ready) + destination->in_flight > 0 &&
         (mr_property_find(properties, MR_REPEAT_PROPERTY, &value) ||
          mr_property_find(properties, MR_CRON_PROPERTY, &value)))
         all_admit = lack_of(destination, &demand) == NONE;
