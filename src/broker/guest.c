@@ -90,8 +90,7 @@ struct mr_core_room mr_core_room(struct mr_core *core)
 {
     const struct mr_shared *shared = &core->shared;
     struct mr_core_room room = {shared->memory.used, shared->memory.limit,
-                                shared->memory.in_blocked_sends + shared->memory.in_exempt_sends >
-                                    0};
+                                shared->memory.in_blocked_sends > 0};
     if (shared->has_store) {
         int64_t limit = shared->options.store_limit;
         room.used = (uint64_t)shared->journal.size;

@@ -12,8 +12,7 @@ void mr_core_report(struct mr_core *core, struct mr_core_report *out)
     *out = (struct mr_core_report){
         .memory_used = core->shared.memory.used,
         .memory_limit = core->shared.memory.limit,
-        .memory_waiting =
-            core->shared.memory.in_blocked_sends + core->shared.memory.in_exempt_sends,
+        .memory_waiting = core->shared.memory.in_blocked_sends,
         .has_store = core->shared.has_store,
         .store_failing = core->shared.journal.failing,
         .store_size = core->shared.journal.size,

@@ -13,7 +13,7 @@
 
 struct mr_core_report {
     uint64_t memory_used, memory_limit;
-    uint64_t memory_waiting; /* in sends that wait for room, which `memory_used` leaves out */
+    uint64_t memory_waiting; /* in sends that wait for room */
     bool has_store, store_failing;
     int64_t store_size, store_limit;
     uint64_t commits, failed_commits, damaged_messages;

@@ -54,6 +54,7 @@ static mr_connection *allocate(const struct mr_connection_parts *parts)
     pthread_mutex_init(&connection->reply_lock, NULL);
     pthread_mutex_init(&connection->lock, NULL);
     mr_steady_cond_init(&connection->changed);
+    mr_credit_account_init(&connection->credit);
     mr_list_init(&connection->sessions);
     mr_list_init(&connection->answers);
     mr_list_init(&connection->unsubscribing);

@@ -15,6 +15,7 @@
 #include "base/log.h"
 #include "base/map.h"
 #include "base/thread.h"
+#include "client/credit.h"
 #include "exec/timers.h"
 #include "message/link.h"
 #include "settings/settings.h"
@@ -45,6 +46,7 @@ struct mr_connection {
 
     _Atomic uint64_t last_number; /* of tokens, subscriptions and transactions */
     struct mr_log_gate error_gate;
+    struct mr_credit_account credit;
 
     pthread_mutex_t reply_lock;  /* outermost; held while subscribing to the reply queue */
     atomic_bool has_reply_queue; /* written under reply_lock */

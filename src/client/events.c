@@ -100,6 +100,11 @@ static void on_ration(void *context, bool rationed)
     mr_windows_ration(context, rationed);
 }
 
+static void on_credit(void *context, const struct mr_credit *credit)
+{
+    mr_credit_receive(context, credit);
+}
+
 static void on_state(void *context, enum mr_link_state state, mr_status status, const char *reason)
 {
     mr_connection *connection = context;
@@ -128,6 +133,7 @@ const struct mr_link_events mr_connection_events = {
     .fail = on_fail,
     .pause = on_pause,
     .ration = on_ration,
+    .credit = on_credit,
     .state = on_state,
     .taken = on_taken,
     .deliver_direct = on_deliver_direct,

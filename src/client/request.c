@@ -84,8 +84,14 @@ static mr_status prepare(mr_session *session, struct mr_draft *draft, int64_t ti
     return mr_flow_admit(session, draft->fields[MR_FIELD_DESTINATION], deadline);
 }
 
+/* A request joins no transaction, since its reply could not come before the commit. */
+static mr_status pass_on(mr_session *session, struct mr_request *request)
+{
+    return mr_link_submit(session->connection->link, request);
+}
+
 static mr_status submit(mr_session *session, const mr_message *message, struct mr_draft draft,
-                        uint64_t token)
+                        uint64_t token, int64_t deadline)
 {
     char digits[MR_DECIMAL_SIZE];
     size_t size = (size_t)(mr_write_decimal(digits, token) - digits);
@@ -93,7 +99,7 @@ static mr_status submit(mr_session *session, const mr_message *message, struct m
     draft.fields[MR_FIELD_REPLY_TO] = MR_TEXT(REPLY_QUEUE);
     struct mr_request request = {.kind = MR_REQUEST_SEND, .token = token};
     mr_status status = mr_message_to_payload(message, &draft, &request.payload);
-    return status == MR_OK ? mr_link_submit(session->connection->link, &request) : status;
+    return status == MR_OK ? mr_send_on_credit(session, &request, deadline, pass_on) : status;
 }
 
 static mr_status request_and_wait(mr_session *session, const mr_message *request,
@@ -111,7 +117,7 @@ static mr_status request_and_wait(mr_session *session, const mr_message *request
         return status;
 
     /* An inline responder runs here, as after any send. The wait would hand it to a thread. */
-    status = mr_wakes_release_with(submit(session, request, *draft, answer.token));
+    status = mr_wakes_release_with(submit(session, request, *draft, answer.token, deadline));
     mr_wakes_hold();
     status = mr_answer_await(&answer, status, deadline);
     if (status == MR_OK)
@@ -147,11 +153,12 @@ mr_status mr_send_request_async(mr_session *session, const char *destination,
     uint64_t token = mr_connection_number(connection);
     struct mr_operation_spec spec = {
         .on_reply = handler, .context = context, .timeout = timeout_ms};
-    status = prepare(session, &draft, timeout_ms, mr_deadline_after(timeout_ms),
-                     mr_connection_catch_up(connection));
+    int64_t deadline = mr_deadline_after(timeout_ms);
+    status = prepare(session, &draft, timeout_ms, deadline, mr_connection_catch_up(connection));
     if (status == MR_OK)
         status = mr_operation_begin(session, &spec, token);
     if (status == MR_OK)
-        status = mr_operation_submitted(connection, token, submit(session, request, draft, token));
+        status = mr_operation_submitted(connection, token,
+                                        submit(session, request, draft, token, deadline));
     return mr_session_leave(session, status);
 }

@@ -1,6 +1,6 @@
 /*
  * Sending. A send makes one allocation, the payload, and takes no lock of the client's unless it is
- * confirmed, transacted, paused or rationed.
+ * confirmed, transacted, paused, rationed or short of credit.
  */
 #include "client/send.h"
 
@@ -55,10 +55,10 @@ __attribute__((cold)) static mr_status pass_on_rationed(mr_session *session,
     return status;
 }
 
-static inline mr_status pass_on(mr_session *session, struct mr_request *request, bool transacted)
+static inline mr_status pass_on(mr_session *session, struct mr_request *request)
 {
     mr_connection *connection = session->connection;
-    if (transacted)
+    if (session->mode == MR_ACK_TRANSACTED)
         return mr_transaction_send(session, request);
     if (atomic_load_explicit(&connection->is_rationed, memory_order_relaxed) && !request->token)
         return pass_on_rationed(session, request);
@@ -74,8 +74,7 @@ static inline mr_status send_bytes(mr_session *session, struct mr_text destinati
         status = admit(session, destination, MR_NEVER);
     if (status == MR_OK)
         status = mr_payload_create_bytes(destination, body, &request.payload);
-    return status == MR_OK ? pass_on(session, &request, session->mode == MR_ACK_TRANSACTED)
-                           : status;
+    return status == MR_OK ? mr_send_on_credit(session, &request, MR_NEVER, pass_on) : status;
 }
 
 mr_status mr_send_bytes(mr_session *session, const char *destination, const void *body, size_t size)
@@ -116,8 +115,7 @@ static mr_status submit(mr_session *session, const mr_message *message,
 {
     struct mr_request request = {.kind = MR_REQUEST_SEND, .token = token};
     mr_status status = mr_message_to_payload(message, draft, &request.payload);
-    return status == MR_OK ? pass_on(session, &request, session->mode == MR_ACK_TRANSACTED)
-                           : status;
+    return status == MR_OK ? mr_send_on_credit(session, &request, MR_NEVER, pass_on) : status;
 }
 
 struct message_id {

@@ -176,6 +176,34 @@ struct mr_branch_request {
     struct mr_buffer *xids; /* of prepared and forced branches, each with its NUL */
 };
 
+enum {
+    MR_FIRST_CREDIT = 4096, /* bytes that a client may send before it has asked */
+    MR_CREDIT_LEASE = 1000  /* ms */
+};
+
+/* What a send takes of credit: about what it would take of the broker's memory while it waits. */
+static inline size_t mr_credit_cost(const struct mr_payload *payload)
+{
+    return mr_payload_size(payload) + 192;
+}
+
+struct mr_credit_amounts {
+    uint64_t position; /* the cost of all earlier sends */
+    size_t wanted;
+    size_t needed; /* the cost of a send that waits for the answer, or 0 */
+};
+
+struct mr_credit_request {
+    struct mr_credit_amounts amounts;
+    struct mr_text destination; /* of the send that waits */
+    bool persistent;            /* likewise */
+};
+
+struct mr_credit {
+    uint64_t limit;  /* the position that sends may reach; it replaces any earlier one */
+    size_t standing; /* the most of that which is left after MR_CREDIT_LEASE */
+};
+
 enum mr_request_kind {
     MR_REQUEST_CONNECT, /* `hello`. First, with a token; submit no more until it is confirmed */
     /*
@@ -183,6 +211,11 @@ enum mr_request_kind {
      * room. Sends that share a destination keep their order; others overtake one that waits.
      */
     MR_REQUEST_SEND,
+    /*
+     * `credit`. The `credit` event precedes the confirmation. It covers at least what is needed,
+     * and for that the request may wait and fail as a send would. Not over vm://
+     */
+    MR_REQUEST_CREDIT,
     MR_REQUEST_SUBSCRIBE, /* `subscription`, `options`. Its confirmation precedes any delivery */
     /*
      * `subscription`, `last_seen`. What is unsettled returns; tags up to last_seen count as having
@@ -254,6 +287,7 @@ struct mr_request {
         const struct mr_subscribe_options *options;
         const struct mr_branch_request *branch;
         struct mr_settlement settlement;
+        const struct mr_credit_request *credit;
         const struct mr_record *record;
         const struct mr_producer *producer;
         uint64_t last_seen;
@@ -318,6 +352,8 @@ struct mr_link_events {
      * login's answer. If this is NULL, the broker refuses such sends.
      */
     void (*ration)(void *context, bool rationed);
+    /* Answers MR_REQUEST_CREDIT. May be NULL for a client that never asks. */
+    void (*credit)(void *context, const struct mr_credit *credit);
     void (*state)(void *context, enum mr_link_state state, mr_status status, const char *reason);
     /* Answers MR_REQUEST_RECALL, with an empty value if there is no record. May be NULL. */
     void (*record)(void *context, const struct mr_record *record);
@@ -345,8 +381,7 @@ struct mr_link_events {
 };
 
 enum {
-    /* A frame of up to this size seldom waits for room. So much of any counts as a buffer.
-     */
+    /* A frame of up to this size seldom waits for room. So much of any counts as a buffer. */
     MR_SMALL_INPUT = 16 * 1024
 };
 
@@ -389,6 +424,8 @@ struct mr_link_ops {
      * No other call may be in progress. Only the broker's own link closes without waiting.
      */
     void (*close)(struct mr_link *link);
+    /* Much can be on its way before a pause is heard of, so the client should ask for credit. */
+    bool needs_credit;
 };
 
 struct mr_link {

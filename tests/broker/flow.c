@@ -50,18 +50,20 @@ START_TEST(a_wait_ends_after_send_timeout_with_the_name_of_the_limit)
 }
 END_TEST
 
-static int mebibytes_sent_before_the_link_pauses(int mode, bool subscribes)
+static int mebibytes_sent_before_the_link_pauses(int mode, const char *limit, bool asks)
 {
     enum {
         MIB = 1 << 20
     };
     set_everywhere("memoryLimit", "10KiB");
-    set_broker("memoryLimit", "256MiB");
+    set_broker("memoryLimit", limit);
     set_broker("maxFrameSize", "2MiB");
     start(mode);
     struct probe *probe = connect_probe(.obeys_pauses = true);
-    if (subscribes)
-        subscribe(probe, 1, "/queue/other");
+    subscribe(probe, 1, "/queue/other");
+    if (asks)
+        assert_ok(ask(
+            probe, request_of(CREDIT, .credit = &(struct mr_credit_request){.persistent = false})));
     int sent = 0;
     for (; sent < 100 && !is_paused(probe, true); sent++)
         post(probe, sending(Q, "x", .padding = MIB));
@@ -70,15 +72,22 @@ static int mebibytes_sent_before_the_link_pauses(int mode, bool subscribes)
 
 START_TEST(a_client_that_breaks_its_word_to_obey_pauses_is_stopped)
 {
-    int sent = mebibytes_sent_before_the_link_pauses(_i, true);
+    int sent = mebibytes_sent_before_the_link_pauses(_i, "1GiB", false);
     ck_assert_int_eq(sent, 1 + 4 + 2 * 2 + 64); /* one is in the queue */
 }
 END_TEST
 
-START_TEST(a_client_that_only_sends_is_stopped_at_a_quarter_of_the_limit)
+START_TEST(a_client_without_credit_is_stopped_at_a_quarter_of_the_limit)
 {
-    int sent = mebibytes_sent_before_the_link_pauses(_i, false);
+    int sent = mebibytes_sent_before_the_link_pauses(_i, "256MiB", false);
     ck_assert_int_eq(sent, 1 + 256 / 4);
+}
+END_TEST
+
+START_TEST(a_client_that_ignores_its_credit_is_stopped_at_three_eighths_of_the_limit)
+{
+    int sent = mebibytes_sent_before_the_link_pauses(_i, "128MiB", true);
+    ck_assert_int_eq(sent, 1 + 128 / 8 * 3);
 }
 END_TEST
 
@@ -347,7 +356,9 @@ void add_flow_tests(Suite *suite)
     add_in_both_modes(tests, a_send_waits_for_room_while_its_connection_goes_on);
     add_in_both_modes(tests, a_wait_ends_after_send_timeout_with_the_name_of_the_limit);
     add_in_both_modes(tests, a_client_that_breaks_its_word_to_obey_pauses_is_stopped);
-    add_in_both_modes(tests, a_client_that_only_sends_is_stopped_at_a_quarter_of_the_limit);
+    add_in_both_modes(tests, a_client_without_credit_is_stopped_at_a_quarter_of_the_limit);
+    add_in_both_modes(tests,
+                      a_client_that_ignores_its_credit_is_stopped_at_three_eighths_of_the_limit);
     add_in_both_modes(tests, unread_queues_leave_a_healthy_one_room);
     add_in_both_modes(tests, sends_keep_their_order_however_they_name_a_queue);
     add_in_both_modes(tests, no_send_overtakes_a_commit_that_waits_for_room);

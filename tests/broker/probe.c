@@ -23,6 +23,7 @@ struct probe {
     /* Guarded by lock. */
     struct mr_idmap results;
     int pauses[2]; /* of destinations, and of the whole link */
+    struct mr_credit credit;
     mr_status lost;
 };
 
@@ -97,6 +98,14 @@ static void on_pause(void *context, const struct mr_pause *pause)
     unlock_changed(probe);
 }
 
+static void on_credit(void *context, const struct mr_credit *credit)
+{
+    struct probe *probe = context;
+    pthread_mutex_lock(&probe->lock);
+    probe->credit = *credit;
+    unlock_changed(probe);
+}
+
 static void on_state(void *context, enum mr_link_state state, mr_status status, const char *reason)
 {
     (void)state, (void)reason;
@@ -108,8 +117,8 @@ static void on_state(void *context, enum mr_link_state state, mr_status status, 
 
 struct probe *open_probe(void)
 {
-    static const struct mr_link_events events = {on_deliver, on_end,   on_confirm,
-                                                 on_fail,    on_pause, .state = on_state};
+    static const struct mr_link_events events = {
+        on_deliver, on_end, on_confirm, on_fail, on_pause, .credit = on_credit, .state = on_state};
     struct probe *probe = malloc(sizeof *probe);
     *probe = (struct probe){
         .older = probes, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
@@ -198,6 +207,14 @@ bool is_paused(struct probe *probe, bool whole_link)
     bool paused = probe->pauses[whole_link] > 0;
     pthread_mutex_unlock(&probe->lock);
     return paused;
+}
+
+struct mr_credit credit_of(struct probe *probe)
+{
+    pthread_mutex_lock(&probe->lock);
+    struct mr_credit credit = probe->credit;
+    pthread_mutex_unlock(&probe->lock);
+    return credit;
 }
 
 mr_status lost_status(struct probe *probe)

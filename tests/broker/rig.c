@@ -294,6 +294,7 @@ Suite *test_suite(void)
     add_batch_tests(suite);
     add_time_tests(suite);
     add_flow_tests(suite);
+    add_credit_tests(suite);
     add_slow_subscriber_tests(suite);
     add_store_tests(suite);
     add_figure_tests(suite);

@@ -72,6 +72,7 @@ mr_status ask(struct probe *probe, struct mr_request request);
 mr_status tell(struct probe *probe, struct mr_request request);
 
 bool is_paused(struct probe *probe, bool whole_link);
+struct mr_credit credit_of(struct probe *probe); /* the latest that it was granted */
 mr_status lost_status(struct probe *probe);
 
 struct letter {
@@ -141,6 +142,7 @@ void add_job_tests(Suite *suite);
 void add_batch_tests(Suite *suite);
 void add_time_tests(Suite *suite);
 void add_flow_tests(Suite *suite);
+void add_credit_tests(Suite *suite);
 void add_slow_subscriber_tests(Suite *suite);
 void add_store_tests(Suite *suite);
 void add_figure_tests(Suite *suite);

@@ -71,6 +71,7 @@ TCase *mode_case(Suite *suite, const char *name);
 #define add_in_every_mode(tcase, test) tcase_add_loop_test(tcase, test, 0, CONNECTION_MODES)
 
 void add_completion_tests(Suite *suite);
+void add_crowd_tests(Suite *suite);
 void add_drain_tests(Suite *suite);
 void add_loop_tests(Suite *suite);
 void add_feature_tests(Suite *suite);

@@ -186,7 +186,13 @@ END_TEST
 START_TEST(all_that_a_polled_session_has_unconfirmed_is_repeated)
 {
     static const struct cue script[] = {
-        {"CONNECT", LEVEL_2}, {"the last", NULL}, {"CONNECT", LEVEL_2}, {"the first", NULL}, {0}};
+        {"CONNECT", LEVEL_2},
+        {"action:credit", "CONTROL\naction:grant\nlimit:99999999\nstanding:99999999\n\n"},
+        {"", "RECEIPT\nreceipt-id:1\n\n"},
+        {"the last", NULL},
+        {"CONNECT", LEVEL_2},
+        {"the first", NULL},
+        {0}};
     start_playing(script);
     assert_ok(connect_with("failover:(", ")"));
     mr_session *session = open_session(MR_ACK_AUTO);
@@ -194,12 +200,14 @@ START_TEST(all_that_a_polled_session_has_unconfirmed_is_repeated)
     assert_ok(mr_session_descriptor(session, &descriptor));
     mr_message *message = message_with(0);
     mr_message_set_persistent(message, true);
+    static const char beyond_first_credit[5000];
+    assert_ok(mr_send_bytes(session, "/queue/a", beyond_first_credit, sizeof beyond_first_credit));
     for (int i = 0; i < 4000; i++) {
         assert_ok(mr_message_set_text(message, i == 0 ? "the first" : i < 3999 ? "x" : "the last"));
         assert_ok(mr_send_async(session, "/queue/a", message, note_completion, &numbers[i]));
     }
     mr_message_release(message);
-    ck_assert(latch_wait_for(&played, 4));
+    ck_assert(latch_wait_for(&played, 6));
 }
 END_TEST
 

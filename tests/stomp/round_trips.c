@@ -216,7 +216,8 @@ static struct mr_request through_control(struct mr_request request)
     mr_stomp_add_control(writer, &request);
     mr_stomp_finish(writer, (struct mr_text){0});
     struct mr_request got = {0};
-    assert_ok(mr_stomp_read_control(read_back(MR_STOMP_1_2), &got, &(struct mr_record){0}));
+    static union mr_stomp_control_details details;
+    assert_ok(mr_stomp_read_control(read_back(MR_STOMP_1_2), &got, &details));
     ck_assert_int_eq(got.kind, request.kind);
     return got;
 }
@@ -247,6 +248,12 @@ START_TEST(the_other_controls_survive)
                      -1);
     struct mr_request prefetch = {MR_REQUEST_PREFETCH, .amount = 8};
     ck_assert_int_eq(through_control(prefetch).amount, 8);
+    struct mr_credit_request asked = {{1ULL << 40, 2, 3}, MR_TEXT("/queue/a:b"), true};
+    const struct mr_credit_request *got =
+        through_control((struct mr_request){MR_REQUEST_CREDIT, .credit = &asked}).credit;
+    ck_assert(got->amounts.position == 1ULL << 40 && got->amounts.wanted == 2 &&
+              got->amounts.needed == 3 && got->persistent);
+    assert_text(got->destination, asked.destination);
     static const enum mr_request_kind named[] = {
         MR_REQUEST_DELETE_DURABLE, MR_REQUEST_CREATE_TEMPORARY, MR_REQUEST_DELETE_TEMPORARY};
     for (int i = 0; i < COUNT(named); i++) {

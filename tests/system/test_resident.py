@@ -97,20 +97,10 @@ class Resident(secure_wire.TestCase):
         self.start(FULL, data="none")
         frames = stomp_wire.encode("SEND", {"destination": "/queue/full"}, "x" * 1000) * 500
         clients = [self.connect(self.server, "1.2", OBEYS_PAUSES) for _ in range(200)]
+        for client in clients[::2]:
+            client.subscribe("/queue/replies")
         self.push(clients, frames)
         self.assert_bounded()
-
-    def test_acknowledgements_behind_the_sends_of_clients_that_obey_pauses_are_read(self):
-        self.start(FULL, data="none")
-        frame = stomp_wire.encode("SEND", {"destination": "/queue/full"}, "x" * 100_000)
-        for _ in range(10):  # together these are more than the limit
-            client = self.connect(self.server, "1.2", OBEYS_PAUSES).subscribe("/queue/replies")
-            client.write(frame * 40)
-            client.post("BEGIN", {"transaction": "t", "receipt": "behind"})
-            while (answer := client.read()).command == "PAUSE":
-                pass
-            self.assertEqual(answer.command, "RECEIPT")
-        self.assert_served(self.bystander)
 
     def test_whatever_a_connection_opens_is_counted(self):
         long = "x" * 50_000

@@ -35,8 +35,8 @@ struct waiting {
     struct mr_list node;
     struct pause *pause; /* NULL for a commit */
     struct mr_payload *payload;
+    mr_send_retry *retry;
     size_t cost;
-    bool is_exempt;      /* see mr_crowding_exempts */
     bool is_among_first; /* it came before the link could be paused */
     struct mr_transaction *transaction;
     uint64_t token;
@@ -209,11 +209,6 @@ static void count_send(struct mr_conn *conn, struct waiting *send)
     struct mr_memory *memory = &conn->sink.shared->memory;
     conn->blocked.sends++;
     conn->blocked.bytes += send->cost;
-    send->is_exempt = mr_crowding_exempts(conn);
-    if (send->is_exempt) {
-        memory->in_exempt_sends += send->cost;
-        return;
-    }
     send->is_among_first = conn->blocked.sends <= 2 && send->cost <= MR_SMALL_MESSAGE;
     memory->in_first_sends += send->is_among_first ? send->cost : 0;
     mr_memory_add_blocked(memory, send->cost);
@@ -225,10 +220,6 @@ static void discount_send(struct mr_conn *conn, const struct waiting *send)
     struct mr_memory *memory = &conn->sink.shared->memory;
     conn->blocked.sends--;
     conn->blocked.bytes -= send->cost;
-    if (send->is_exempt) {
-        memory->in_exempt_sends -= send->cost;
-        return;
-    }
     memory->in_first_sends -= send->is_among_first ? send->cost : 0;
     mr_memory_remove_blocked(memory, send->cost);
 }
@@ -236,7 +227,7 @@ static void discount_send(struct mr_conn *conn, const struct waiting *send)
 mr_status mr_blocked_add_send(struct mr_operation *operation, struct mr_payload *payload,
                               struct mr_transaction *transaction,
                               struct mr_destination *const *destinations, size_t count,
-                              const struct mr_limit *limit)
+                              const struct mr_limit *limit, mr_send_retry *retry)
 {
     struct mr_conn *conn = operation->conn;
     mr_status status = mr_crowding_check_room(conn, mr_memory_cost(payload), limit);
@@ -256,6 +247,7 @@ mr_status mr_blocked_add_send(struct mr_operation *operation, struct mr_payload 
         return mr_out_of_memory();
     }
     send->payload = payload;
+    send->retry = retry;
     send->cost = mr_memory_cost(payload) + sizeof *send + send->count * sizeof(struct place);
     send->transaction = transaction;
     send->token = operation->token;
@@ -342,7 +334,7 @@ static void retry_send(struct mr_conn *conn, struct waiting *send)
     struct mr_capacity_waiter *waiter = &send->places[0].line->waiter;
     struct mr_destination *woken_by = mr_capacity_begin_try(memory, waiter);
     mr_status status =
-        mr_send_again_locked(&operation, send->payload, send->transaction, waiter, &waits, &limit);
+        send->retry(&operation, send->payload, send->transaction, waiter, &waits, &limit);
     mr_capacity_end_try(memory, woken_by);
     if (waits) {
         for (size_t i = 0; i < send->count; i++)

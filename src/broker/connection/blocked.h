@@ -42,11 +42,20 @@ void mr_blocked_free(struct mr_blocked_sends *blocked);
 const struct mr_limit *mr_blocked_ahead(const struct mr_blocked_sends *blocked,
                                         struct mr_destination *const *destinations, size_t count);
 
+/*
+ * Another try of a blocked send that is first in line. If it *waits, the limit is filled in and the
+ * payload is still the caller's; otherwise the payload passes on whatever the result.
+ */
+typedef mr_status mr_send_retry(struct mr_operation *operation, struct mr_payload *payload,
+                                struct mr_transaction *transaction,
+                                struct mr_capacity_waiter *waiter, bool *waits,
+                                struct mr_limit *limit);
+
 /* Takes the payload whatever the result, and on success the operation's token too. */
 mr_status mr_blocked_add_send(struct mr_operation *operation, struct mr_payload *payload,
                               struct mr_transaction *transaction,
                               struct mr_destination *const *destinations, size_t count,
-                              const struct mr_limit *limit);
+                              const struct mr_limit *limit, mr_send_retry *retry);
 
 /*
  * Commits a transaction once its waiting sends have joined it. Until then later sends wait too, if

@@ -49,6 +49,7 @@ void mr_conn_end_locked(struct mr_conn *conn, struct mr_update *update)
         mr_branches_leave(conn);
     mr_unsubscribe_all_locked(conn, update);
     mr_producers_remove_all_locked(conn);
+    mr_credit_leave_locked(conn);
     mr_temporary_leave_locked(conn);
     mr_party_leave(conn->sink.shared, conn->party);
     conn->party = NULL;
@@ -187,6 +188,7 @@ mr_status mr_conn_table_open(struct mr_conn_table *table, const struct mr_link_o
     mr_lane_init(&conn->sink.lane, &lane_kind, shared->housekeeper);
     mr_timer_init(&conn->timer, &conn->sink.lane);
     mr_waiter_init(&conn->waiter, &conn->sink.lane);
+    mr_waiter_init(&conn->loan.waiter, &conn->sink.lane);
     mr_list_init(&conn->id_waiters);
     mr_list_init(&conn->watcher_node);
     mr_list_init(&conn->owner_node);

@@ -5,17 +5,11 @@
 #include "base/fair_queue.h"
 #include "broker/connection/blocked.h"
 #include "broker/connection/connection.h"
+#include "broker/connection/credit.h"
 #include "broker/connection/targets.h"
 
 /* Starts the id that the broker makes for each connection. */
 #define MR_MADE_ID_PREFIX "ID:mr-"
-
-enum {
-    MR_MAX_COMPOSITE = 128
-};
-
-#define mr_composite_too_long()                                                                    \
-    mr_fail(MR_ELIMIT, "a composite destination can list at most %d names", MR_MAX_COMPOSITE)
 
 enum mr_conn_state {
     MR_CONN_NEW,
@@ -36,7 +30,7 @@ struct mr_conn_table {
     /* Guarded by lock. */
     struct mr_access *access;
     struct mr_list all;
-    size_t count;
+    atomic_size_t count;      /* also read without it */
     struct mr_list watchers;  /* connections that follow temporary destinations */
     struct mr_map client_ids; /* to the connection that holds each */
     struct mr_map resumables;
@@ -48,6 +42,7 @@ struct mr_conn_table {
 
     atomic_size_t transaction_bytes; /* of open transactions: see budget.h */
     atomic_size_t transacting;       /* the connections that hold some of those */
+    struct mr_credit_pool credit;
 };
 
 struct mr_conn {
@@ -90,6 +85,7 @@ struct mr_conn {
     size_t transaction_bytes;         /* its part of the table's */
     struct mr_targets targets;
     struct mr_blocked_sends blocked;
+    struct mr_loan loan;
     size_t unfinished;        /* operations that wait for the store */
     size_t job_request_bytes; /* of those that wait for the scheduler, and so are unfinished */
     uint64_t sent, sent_totalled;

@@ -5,18 +5,17 @@ enum {
     LARGEST_UNGATED = MR_SMALL_INPUT + MR_TINY_MESSAGE /* a small frame, as a payload */
 };
 
-bool mr_crowding_exempts(const struct mr_conn *conn)
-{
-    return conn->obeys_pauses && !conn->trusted && conn->consumers.count > 0 &&
-           !mr_capacity_store_lags(conn->sink.shared);
-}
-
-/* Whether all waiting sends together leave this connection no room for more. */
+/*
+ * Whether all waiting sends together leave this connection no room for more. Clients that hold
+ * their sends back are stopped later than others, so that those others cannot get them stopped.
+ */
 static bool is_crowded_out(const struct mr_conn *conn)
 {
     const struct mr_memory *memory = &conn->sink.shared->memory;
+    if (conn->loan.has_asked)
+        return memory->in_blocked_sends > 3 * mr_memory_reserve(memory);
     size_t share = mr_memory_reserve(memory) * (conn->obeys_pauses ? 2 : 1);
-    return !(conn->obeys_pauses && conn->trusted) && !mr_crowding_exempts(conn) &&
+    return !(conn->obeys_pauses && conn->trusted) &&
            (memory->in_blocked_sends > share || mr_memory_has_crowd(memory));
 }
 
@@ -100,7 +99,7 @@ mr_status mr_crowding_check_room(struct mr_conn *conn, size_t cost, const struct
 {
     struct mr_shared *shared = conn->sink.shared;
     struct mr_memory *memory = &shared->memory;
-    if (conn->trusted || mr_crowding_exempts(conn) || cost > LARGEST_UNGATED ||
+    if (conn->trusted || cost > LARGEST_UNGATED ||
         !mr_memory_is_exhausted_by(memory, memory->in_first_sends) ||
         (cost <= MR_TINY_MESSAGE && conn->blocked.sends == 0 &&
          mr_memory_reserve_admits(memory, memory->used, cost, false)))

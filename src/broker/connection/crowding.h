@@ -4,13 +4,6 @@
 
 #include "broker/connection/conn.h"
 
-/*
- * Whether the connection is read on, and its waiting sends are left out of the account. The sends
- * of a client that obeys pauses never time out, and if it consumes, then only the acknowledgements
- * behind them may be able to make room. To stop it would be a deadlock.
- */
-bool mr_crowding_exempts(const struct mr_conn *conn);
-
 /* Whether so much waits that the whole link must pause. */
 bool mr_crowding_stops_reading(const struct mr_conn *conn);
 

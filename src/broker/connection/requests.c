@@ -126,6 +126,8 @@ static mr_status handle(struct mr_operation *operation, const struct mr_request 
     switch (request->kind) {
     case MR_REQUEST_SEND:
         return send_batch(operation, request->transaction, &request->payload, &(size_t){1});
+    case MR_REQUEST_CREDIT:
+        return mr_credit_request_locked(operation, request->credit);
     case MR_REQUEST_SETTLE:
     case MR_REQUEST_UNSUBSCRIBE:
     case MR_REQUEST_PREFETCH:
@@ -195,7 +197,7 @@ static bool may_overtake_commit(const struct mr_request *request)
 {
     return !request->token &&
            (request->kind == MR_REQUEST_SETTLE || request->kind == MR_REQUEST_PREFETCH ||
-            request->kind == MR_REQUEST_RESUME);
+            request->kind == MR_REQUEST_RESUME || request->kind == MR_REQUEST_CREDIT);
 }
 
 mr_status mr_requests_submit(struct mr_link *link, const struct mr_request *request)

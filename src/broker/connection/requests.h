@@ -12,15 +12,6 @@
 mr_status mr_send_locked(struct mr_operation *operation, uint64_t transaction,
                          struct mr_payload *const *payloads, size_t *count);
 
-/*
- * Another try of a blocked send that is first in line. If it *waits, the limit is filled in and the
- * payload is still the caller's; otherwise the payload passes on whatever the result.
- */
-mr_status mr_send_again_locked(struct mr_operation *operation, struct mr_payload *payload,
-                               struct mr_transaction *transaction,
-                               struct mr_capacity_waiter *waiter, bool *waits,
-                               struct mr_limit *limit);
-
 mr_status mr_record_locked(struct mr_operation *operation, uint64_t transaction,
                            const struct mr_record *record);
 

@@ -16,26 +16,6 @@ struct send {
     struct mr_destination *to[MR_MAX_COMPOSITE];
 };
 
-static mr_status resolve_each(struct send *send, struct mr_text names)
-{
-    struct mr_conn *conn = send->operation->conn;
-    mr_targets_trim(&conn->targets);
-    for (struct mr_text part; mr_text_split(&names, ',', &part);) {
-        if (send->to_count == MR_MAX_COMPOSITE)
-            return mr_composite_too_long();
-        struct mr_destination *destination;
-        mr_status status = mr_targets_resolve(conn, part, &destination);
-        if (status != MR_OK)
-            return status;
-        size_t index = 0;
-        while (index < send->to_count && send->to[index] != destination)
-            index++;
-        send->to[index] = destination;
-        send->to_count += index == send->to_count;
-    }
-    return send->to_count ? MR_OK : mr_fail(MR_EINVAL, "a message needs a destination");
-}
-
 static inline bool is_own_name(struct mr_text name)
 {
     return mr_text_starts(name, MR_TEXT("/temp-queue/")) ||
@@ -87,7 +67,7 @@ static mr_status prepare(struct send *send, struct mr_operation *operation,
             return mr_jobs_request_locked(operation, transaction, first);
         if (mr_statistics_is_query(names))
             return mr_statistics_ask_locked(conn, payloads[0]);
-        status = resolve_each(send, names);
+        status = mr_targets_resolve_all(conn, names, send->to, &send->to_count);
         send->as_is = status == MR_OK && mr_text_equal(names, mr_destination_name(send->to[0]));
     }
     send->as_is &= !is_own_name(mr_payload_field(first, MR_FIELD_REPLY_TO));
@@ -255,10 +235,9 @@ static mr_status accept_batch(struct send *send)
     return status;
 }
 
-mr_status mr_send_again_locked(struct mr_operation *operation, struct mr_payload *payload,
-                               struct mr_transaction *transaction,
-                               struct mr_capacity_waiter *waiter, bool *waits,
-                               struct mr_limit *limit)
+static mr_status send_again(struct mr_operation *operation, struct mr_payload *payload,
+                            struct mr_transaction *transaction, struct mr_capacity_waiter *waiter,
+                            bool *waits, struct mr_limit *limit)
 {
     struct send send;
     mr_status status = prepare(&send, operation, transaction, &payload);
@@ -294,7 +273,7 @@ static mr_status send_or_block(struct mr_operation *operation, struct mr_transac
     struct mr_limit limit;
     if (ahead || !admit_batch(&send, is_plain ? most : 1, &limit))
         return mr_blocked_add_send(operation, payloads[0], transaction, send.to, send.to_count,
-                                   ahead ? ahead : &limit);
+                                   ahead ? ahead : &limit, send_again);
     *count = send.demand.count;
     return accept_batch(&send);
 }

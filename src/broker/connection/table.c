@@ -22,6 +22,7 @@ struct mr_conn_table *mr_conn_table_create(struct mr_shared *shared)
     mr_list_init(&table->owners);
     mr_fair_queue_init(&table->password_checks);
     mr_list_init(&table->resumables_left);
+    mr_credit_pool_init(&table->credit);
     return table;
 }
 
@@ -34,6 +35,7 @@ void mr_conn_table_destroy(struct mr_conn_table *table)
     mr_map_free(&table->client_ids);
     mr_map_free(&table->resumables);
     mr_access_release(table->access);
+    mr_credit_pool_destroy(&table->credit);
     pthread_mutex_destroy(&table->lock);
     free(table);
 }

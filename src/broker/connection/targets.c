@@ -84,3 +84,24 @@ mr_status mr_targets_resolve(struct mr_conn *conn, struct mr_text text, struct m
     status = open_target(conn, &name, out);
     return status == MR_OK ? remember(&conn->targets, *out) : status;
 }
+
+mr_status mr_targets_resolve_all(struct mr_conn *conn, struct mr_text names,
+                                 struct mr_destination *to[MR_MAX_COMPOSITE], size_t *count)
+{
+    mr_targets_trim(&conn->targets);
+    *count = 0;
+    for (struct mr_text part; mr_text_split(&names, ',', &part);) {
+        if (*count == MR_MAX_COMPOSITE)
+            return mr_composite_too_long();
+        struct mr_destination *destination;
+        mr_status status = mr_targets_resolve(conn, part, &destination);
+        if (status != MR_OK)
+            return status;
+        size_t index = 0;
+        while (index < *count && to[index] != destination)
+            index++;
+        to[index] = destination;
+        *count += index == *count;
+    }
+    return *count ? MR_OK : mr_fail(MR_EINVAL, "a message needs a destination");
+}

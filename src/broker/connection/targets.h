@@ -10,6 +10,13 @@
 
 struct mr_conn;
 
+enum {
+    MR_MAX_COMPOSITE = 128
+};
+
+#define mr_composite_too_long()                                                                    \
+    mr_fail(MR_ELIMIT, "a composite destination can list at most %d names", MR_MAX_COMPOSITE)
+
 struct mr_targets {
     struct mr_destination *latest;
     struct mr_text latest_name;
@@ -34,6 +41,10 @@ static inline struct mr_destination *mr_targets_find(struct mr_targets *targets,
 /* Finds or makes the destination of one name. It stays pinned until mr_targets_forget. */
 mr_status mr_targets_resolve(struct mr_conn *conn, struct mr_text text,
                              struct mr_destination **out);
+
+/* The same for a send's names, each destination once. Those of earlier calls may be unpinned. */
+mr_status mr_targets_resolve_all(struct mr_conn *conn, struct mr_text names,
+                                 struct mr_destination *to[MR_MAX_COMPOSITE], size_t *count);
 
 void mr_targets_forget(struct mr_targets *targets);
 

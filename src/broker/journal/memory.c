@@ -139,16 +139,28 @@ void mr_waiters_wake_first(struct mr_memory *memory, struct mr_level_waiters *wa
     mr_wakes_release();
 }
 
-void mr_waiters_wake(struct mr_memory *memory, struct mr_list *waiters)
+static void wake_some(struct mr_memory *memory, struct mr_list *waiters, size_t most)
 {
     mr_wakes_hold();
     pthread_mutex_lock(&memory->lock);
     mr_list_each (waiter, waiters, struct mr_waiter, node) {
         mr_list_remove(&waiter->node);
         mr_lane_wake(waiter->lane, MR_WAKE_POOL);
+        if (--most == 0)
+            break;
     }
     pthread_mutex_unlock(&memory->lock);
     mr_wakes_release();
+}
+
+void mr_waiters_wake(struct mr_memory *memory, struct mr_list *waiters)
+{
+    wake_some(memory, waiters, SIZE_MAX);
+}
+
+void mr_waiters_wake_one(struct mr_memory *memory, struct mr_list *waiters)
+{
+    wake_some(memory, waiters, 1);
 }
 
 void mr_memory_wake_if_wanted(struct mr_memory *memory)

@@ -50,7 +50,6 @@ struct mr_memory {
     atomic_size_t in_blocked_sends; /* the part of that in sends */
     atomic_size_t in_first_sends;   /* the part of that which no pause can prevent */
     atomic_size_t largest_blocked;  /* the highest cost among those sends, or more */
-    atomic_size_t in_exempt_sends;  /* other sends that wait: see mr_crowding_exempts */
     atomic_size_t unseen;      /* what outboxes have grown by since their threads counted them */
     atomic_size_t in_outboxes; /* the room that outboxes were given */
     atomic_size_t in_orphans;  /* closed connections whose sends wait, with those sends */
@@ -213,6 +212,9 @@ static inline void mr_waiters_offer(struct mr_memory *memory, struct mr_level_wa
 
 /* Empties the list, and wakes each waiter's lane. */
 void mr_waiters_wake(struct mr_memory *memory, struct mr_list *waiters);
+
+/* Delists and wakes the first waiter, if there is one. */
+void mr_waiters_wake_one(struct mr_memory *memory, struct mr_list *waiters);
 
 void mr_memory_wake_if_wanted(struct mr_memory *memory);
 

@@ -338,6 +338,14 @@ bool mr_capacity_admits(struct mr_destination *destination, const struct mr_dema
                : mr_capacity_admits_here(destination, demand, limit);
 }
 
+void mr_capacity_blame_memory(struct mr_destination *destination, struct mr_limit *limit)
+{
+    pthread_mutex_lock(&destination->lock);
+    limit->timeout = destination->flow.send_timeout;
+    pthread_mutex_unlock(&destination->lock);
+    describe(destination, BROKER_MEMORY, limit);
+}
+
 static bool has_memory(struct mr_memory *memory, size_t cost, bool may_overdraw)
 {
     size_t used = memory->used, limit = memory->limit;
@@ -360,10 +368,7 @@ bool mr_capacity_in_memory(struct mr_destination *destination, const struct mr_d
     }
     mr_reclaim_request(shared);
     limit->retry_at = shared->has_store ? mr_timers_now(shared->timers) + ROOM_RETRY_MS : MR_NEVER;
-    pthread_mutex_lock(&destination->lock);
-    limit->timeout = destination->flow.send_timeout;
-    pthread_mutex_unlock(&destination->lock);
-    describe(destination, BROKER_MEMORY, limit);
+    mr_capacity_blame_memory(destination, limit);
     return false;
 }
 

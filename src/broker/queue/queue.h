@@ -211,6 +211,9 @@ bool mr_capacity_admits_here(struct mr_destination *destination, const struct mr
 bool mr_capacity_in_memory(struct mr_destination *destination, const struct mr_demand *demand,
                            bool may_overdraw, struct mr_limit *limit);
 
+/* Gives a limit its reason and timeout, for a send that waits for the broker's memoryLimit. */
+void mr_capacity_blame_memory(struct mr_destination *destination, struct mr_limit *limit);
+
 /* Whether a dead-letter queue may take a message of `from`. Only the broker's limit says no. */
 bool mr_capacity_for_dead_letter(const struct mr_destination *queue,
                                  const struct mr_destination *from,

@@ -148,6 +148,19 @@ static mr_status advise_locked(struct mr_stomp_client *client, const struct mr_r
     return MR_OK;
 }
 
+/* Without a broker that grants credit, only a full outbox or an interruption holds sends back. */
+static mr_status ask_for_credit_locked(struct mr_stomp_client *client,
+                                       const struct mr_request *request)
+{
+    if (client->phase == MR_STOMP_CLIENT_OPEN && client->dialect.level_2)
+        return mr_stomp_client_write_locked(client, request);
+    struct mr_credit_amounts amounts = request->credit->amounts;
+    struct mr_credit credit = {amounts.position + amounts.needed + amounts.wanted, amounts.wanted};
+    client->events->credit(client->context, &credit);
+    mr_stomp_client_answer_locked(client, request->token, MR_OK, NULL);
+    return MR_OK;
+}
+
 static mr_status connect_locked(struct mr_stomp_client *client, const struct mr_request *request)
 {
     char made[sizeof "ID:mr-0123456789abcdef"];
@@ -169,6 +182,8 @@ static mr_status submit_locked(struct mr_stomp_client *client, const struct mr_r
         return mr_fail(MR_ECLOSED, "the connection to the broker has ended");
     if (request->kind == MR_REQUEST_CONNECT)
         return connect_locked(client, request);
+    if (request->kind == MR_REQUEST_CREDIT)
+        return ask_for_credit_locked(client, request);
     if (request->kind != MR_REQUEST_SEND && is_advice(request))
         return advise_locked(client, request);
     if (request->kind == MR_REQUEST_SUBSCRIBE && remember_locked(client, request) != MR_OK)
@@ -284,7 +299,7 @@ mr_status mr_stomp_client_restore_locked(struct mr_stomp_client *client)
     return MR_OK;
 }
 
-/* Subscribing twice does no harm, and a lost socket has ended its subscriptions. */
+/* Subscribing twice does no harm, and a lost socket has ended its subscriptions and its waits. */
 static void abandon_locked(struct mr_stomp_client *client, struct mr_stomp_client_request *pending,
                            const char *reason)
 {
@@ -297,7 +312,7 @@ static void abandon_locked(struct mr_stomp_client *client, struct mr_stomp_clien
             mr_list_append(&client->deferred, &pending->node);
             return;
         }
-    } else if (request->kind == MR_REQUEST_UNSUBSCRIBE) {
+    } else if (request->kind == MR_REQUEST_UNSUBSCRIBE || request->kind == MR_REQUEST_CREDIT) {
         mr_stomp_client_answer_locked(client, request->token, MR_OK, NULL);
     } else if (request->token) {
         mr_set_error("the outcome is unknown, since the connection was interrupted: %s", reason);
@@ -451,7 +466,8 @@ mr_status mr_stomp_open_link_with(const char *uri, const struct mr_connection_op
     static const struct mr_link_ops ops = {.submit = submit,
                                            .is_foreign = is_foreign,
                                            .needs_this_thread = needs_this_thread,
-                                           .close = close_link};
+                                           .close = close_link,
+                                           .needs_credit = true};
     struct mr_stomp_client *client = calloc(1, sizeof *client);
     if (!client)
         return mr_out_of_memory();

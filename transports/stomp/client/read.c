@@ -167,14 +167,19 @@ static mr_status take_pause(struct mr_stomp_client *client, const struct mr_stom
     return status;
 }
 
-static mr_status take_record(struct mr_stomp_client *client, const struct mr_stomp_frame *frame)
+static mr_status take_control(struct mr_stomp_client *client, const struct mr_stomp_frame *frame)
 {
+    const struct mr_link_events *events = client->events;
+    struct mr_credit credit;
     struct mr_request request = {0};
-    struct mr_record record;
-    if (mr_stomp_read_control(frame, &request, &record) != MR_OK ||
-        request.kind != MR_REQUEST_RECORD)
-        return mr_fail(MR_EPROTOCOL, "the broker sent a CONTROL frame that is not a record");
-    client->events->record(client->context, &record);
+    union mr_stomp_control_details details;
+    if (events->credit && mr_stomp_read_credit(frame, &credit))
+        events->credit(client->context, &credit);
+    else if (events->record && mr_stomp_read_control(frame, &request, &details) == MR_OK &&
+             request.kind == MR_REQUEST_RECORD)
+        events->record(client->context, request.record);
+    else
+        return mr_fail(MR_EPROTOCOL, "the broker sent a CONTROL frame that was not asked for");
     return MR_OK;
 }
 
@@ -191,8 +196,8 @@ static mr_status take_frame(struct mr_stomp_client *client, const struct mr_stom
         return mr_stomp_client_on_connected(client, frame);
     if (command == MR_STOMP_PAUSE && client->connected)
         return take_pause(client, frame);
-    if (command == MR_STOMP_CONTROL && client->connected && client->events->record)
-        return take_record(client, frame);
+    if (command == MR_STOMP_CONTROL && client->connected)
+        return take_control(client, frame);
     if (command != MR_STOMP_RECEIPT || !client->connected)
         return mr_fail(MR_EPROTOCOL, "the broker sent %s out of turn",
                        mr_stomp_command_name(command));

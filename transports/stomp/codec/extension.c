@@ -6,6 +6,7 @@
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
 static const char *const actions[] = {
+    [MR_REQUEST_CREDIT] = "credit",
     [MR_REQUEST_UNSUBSCRIBE] = "unsubscribe",
     [MR_REQUEST_DELETE_DURABLE] = "delete-durable",
     [MR_REQUEST_SETTLE] = "settle",
@@ -91,10 +92,41 @@ static mr_status read_settlement(const struct mr_stomp_frame *frame, struct mr_s
     return MR_OK;
 }
 
+static void add_credit_request(struct mr_stomp_writer writer,
+                               const struct mr_credit_request *credit)
+{
+    mr_stomp_add_number(writer, "position", (int64_t)credit->amounts.position);
+    mr_stomp_add_number(writer, "wanted", (int64_t)credit->amounts.wanted);
+    mr_stomp_add_number(writer, "needed", (int64_t)credit->amounts.needed);
+    mr_stomp_add(writer, "name", credit->destination);
+    mr_stomp_add_flag(writer, "persistent", credit->persistent);
+}
+
+static mr_status read_credit_request(const struct mr_stomp_frame *frame,
+                                     struct mr_credit_request *out)
+{
+    int64_t position = 0, wanted = 0, needed = 0;
+    *out = (struct mr_credit_request){.destination = mr_stomp_find(frame, "name")};
+    if (mr_stomp_number("position", mr_stomp_find(frame, "position"), 0, INT64_MAX / 2,
+                        &position) != MR_OK ||
+        mr_stomp_number("wanted", mr_stomp_find(frame, "wanted"), 0, UINT32_MAX, &wanted) !=
+            MR_OK ||
+        mr_stomp_number("needed", mr_stomp_find(frame, "needed"), 0, UINT32_MAX, &needed) !=
+            MR_OK ||
+        mr_stomp_flag("persistent", mr_stomp_find(frame, "persistent"), &out->persistent) != MR_OK)
+        return MR_EINVAL;
+    out->amounts = (struct mr_credit_amounts){(uint64_t)position, (size_t)wanted, (size_t)needed};
+    return needed == 0 || out->destination.data ? MR_OK
+                                                : mr_fail(MR_EINVAL, "the name header is missing");
+}
+
 void mr_stomp_add_control(struct mr_stomp_writer writer, const struct mr_request *request)
 {
     mr_stomp_add(writer, "action", mr_text_of(actions[request->kind]));
     switch (request->kind) {
+    case MR_REQUEST_CREDIT:
+        add_credit_request(writer, request->credit);
+        break;
     case MR_REQUEST_SETTLE:
         add_settlement(writer, &request->settlement);
         break;
@@ -119,7 +151,7 @@ void mr_stomp_add_control(struct mr_stomp_writer writer, const struct mr_request
 }
 
 mr_status mr_stomp_read_control(const struct mr_stomp_frame *frame, struct mr_request *request,
-                                struct mr_record *record)
+                                union mr_stomp_control_details *details)
 {
     int kind;
     if (read_choice(frame, "action", actions, COUNT(actions), &kind) != MR_OK)
@@ -127,6 +159,9 @@ mr_status mr_stomp_read_control(const struct mr_stomp_frame *frame, struct mr_re
     request->kind = kind;
     int64_t last_seen = -1;
     switch (request->kind) {
+    case MR_REQUEST_CREDIT:
+        request->credit = &details->credit;
+        return read_credit_request(frame, &details->credit);
     case MR_REQUEST_SETTLE:
         return read_settlement(frame, &request->settlement);
     case MR_REQUEST_UNSUBSCRIBE:
@@ -142,13 +177,31 @@ mr_status mr_stomp_read_control(const struct mr_stomp_frame *frame, struct mr_re
         request->amount = 0;
         return read_number(frame, "amount", -1, &request->amount) ? MR_OK : MR_EINVAL;
     case MR_REQUEST_RECORD:
-        *record = (struct mr_record){mr_stomp_find(frame, "name"), frame->body, .is_private = true};
-        request->record = record;
+        details->record =
+            (struct mr_record){mr_stomp_find(frame, "name"), frame->body, .is_private = true};
+        request->record = &details->record;
         return MR_OK;
     default:
         request->name = mr_stomp_find(frame, "name").data;
         return request->name ? MR_OK : mr_fail(MR_EINVAL, "the name header is missing");
     }
+}
+
+void mr_stomp_add_credit(struct mr_stomp_writer writer, const struct mr_credit *credit)
+{
+    mr_stomp_add(writer, "action", MR_TEXT("grant"));
+    mr_stomp_add_number(writer, "limit", (int64_t)credit->limit);
+    mr_stomp_add_number(writer, "standing", (int64_t)credit->standing);
+}
+
+bool mr_stomp_read_credit(const struct mr_stomp_frame *frame, struct mr_credit *out)
+{
+    int64_t limit = 0, standing = 0;
+    bool is_grant = mr_text_equal(mr_stomp_find(frame, "action"), MR_TEXT("grant")) &&
+                    read_number(frame, "limit", 0, &limit) &&
+                    read_number(frame, "standing", 0, &standing);
+    *out = (struct mr_credit){(uint64_t)limit, (size_t)standing};
+    return is_grant;
 }
 
 void mr_stomp_add_pause(struct mr_stomp_writer writer, const struct mr_pause *pause)

@@ -32,10 +32,19 @@ struct mr_stomp_dialect mr_stomp_offered_dialect(const struct mr_stomp_frame *fr
  */
 bool mr_stomp_is_control(enum mr_request_kind kind);
 void mr_stomp_add_control(struct mr_stomp_writer writer, const struct mr_request *request);
-/* The request borrows from the frame, and may point to `record`, whose value is the frame's body.
- */
+
+union mr_stomp_control_details {
+    struct mr_record record; /* its value is the frame's body */
+    struct mr_credit_request credit;
+};
+
+/* The request borrows from the frame, and may point into `details`. */
 mr_status mr_stomp_read_control(const struct mr_stomp_frame *frame, struct mr_request *request,
-                                struct mr_record *record);
+                                union mr_stomp_control_details *details);
+
+/* The broker grants credit in a CONTROL frame too. Reading is false for any other frame. */
+void mr_stomp_add_credit(struct mr_stomp_writer writer, const struct mr_credit *credit);
+bool mr_stomp_read_credit(const struct mr_stomp_frame *frame, struct mr_credit *out);
 
 /* A PAUSE frame tells that a destination is full, or has room again. */
 void mr_stomp_add_pause(struct mr_stomp_writer writer, const struct mr_pause *pause);

@@ -249,8 +249,8 @@ static mr_status control(struct mr_stomp_peer *peer, const struct mr_stomp_frame
     struct mr_request request = {0};
     struct mr_text id = mr_stomp_get(frame, MR_STOMP_HEADER_SUBSCRIPTION);
     struct mr_stomp_subscription *subscription = NULL;
-    struct mr_record record;
-    mr_status status = mr_stomp_read_control(frame, &request, &record);
+    union mr_stomp_control_details details;
+    mr_status status = mr_stomp_read_control(frame, &request, &details);
     if (status == MR_OK)
         status = join_transaction(peer, frame, &request);
     if (status == MR_OK && id.data)

@@ -165,6 +165,13 @@ static void on_pause(void *context, const struct mr_pause *pause)
     mr_stream_unlock(peer->server.stream);
 }
 
+static void on_credit(void *context, const struct mr_credit *credit)
+{
+    struct mr_stomp_writer writer = start_frame(context, MR_STOMP_CONTROL);
+    mr_stomp_add_credit(writer, credit);
+    finish_frame(context, writer, (struct mr_text){0});
+}
+
 /* The frame that would set the record also tells it. */
 static void on_record(void *context, const struct mr_record *record)
 {
@@ -179,6 +186,7 @@ const struct mr_link_events mr_stomp_events = {
     .confirm = mr_server_on_confirm,
     .fail = mr_server_on_fail,
     .pause = on_pause,
+    .credit = on_credit,
     .state = mr_server_on_state,
     .record = on_record,
 };
