@@ -104,7 +104,7 @@ static bool holds_back_crowd(const struct mr_core *core)
 bool mr_core_has_room_for_frame(const struct mr_core *core, size_t size)
 {
     const struct mr_memory *memory = &core->shared.memory;
-    if (holds_back_crowd(core))
+    if (holds_back_crowd(core) || mr_memory_is_overrun_by(memory, memory->in_small_frames))
         return false;
     if (size <= MR_SMALL_INPUT || has_room_for_any_frame(memory))
         return true;
@@ -119,12 +119,16 @@ bool mr_core_has_room_for_frame(const struct mr_core *core, size_t size)
            mr_core_lets_a_frame_overdraw(core);
 }
 
-/* A frame that ends as a blocked send frees nothing, so those must go on or fail first. */
+/*
+ * A frame that ends as a blocked send frees nothing, so those must go on or fail first. So must a
+ * very large message on its way to the store, which copies what it writes.
+ */
 bool mr_core_lets_a_frame_overdraw(const struct mr_core *core)
 {
     const struct mr_memory *memory = &core->shared.memory;
     size_t reserves = mr_capacity_store_lags(&core->shared) ? 1 : 2;
-    return memory->in_blocked_sends <= reserves * mr_memory_reserve(memory) &&
+    size_t lag = core->shared.has_store ? mr_journal_lag(&core->shared.journal) : 0;
+    return memory->in_blocked_sends + lag <= reserves * mr_memory_reserve(memory) &&
            !holds_back_crowd(core);
 }
 

@@ -36,6 +36,12 @@ void mr_memory_resize_footprint(struct mr_memory *memory, size_t from, size_t to
     change(memory, &memory->footprint, footprint_allowance(memory), from, to);
 }
 
+/* The count at which that many eighths of the reserve are used. */
+static size_t reserve_level(const struct mr_memory *memory, size_t eighths)
+{
+    return memory->limit + mr_memory_reserve(memory) / 8 * eighths + memory->largest;
+}
+
 /* Whoever has many stops first, so that there is still room for those who have few. */
 bool mr_memory_has_room_for_footprint(const struct mr_memory *memory, size_t held, bool drains)
 {
@@ -45,8 +51,7 @@ bool mr_memory_has_room_for_footprint(const struct mr_memory *memory, size_t hel
     bool has_many = held >= MR_MANY_HELD;
     size_t share = has_many ? limit / 2 : limit - limit / (drains ? 8 : 4);
     /* The end of the reserve stays free for the small messages that consumers await. */
-    size_t reserve = mr_memory_reserve(memory) / 8 * (drains ? 7 : 6);
-    size_t level = has_many ? limit : limit + reserve + memory->largest;
+    size_t level = has_many ? limit : reserve_level(memory, drains ? 7 : 6);
     return footprint < share && (has_many ? memory->used : mr_memory_at_rest(memory)) < level;
 }
 
@@ -59,8 +64,7 @@ bool mr_memory_has_room_for_connection(const struct mr_memory *memory)
     size_t limit = memory->limit, reserve = mr_memory_reserve(memory);
     return memory->in_connections <= reserve / 4 ||
            memory->footprint.size <= footprint_allowance(memory) ||
-           (memory->footprint.size < limit / 16 * 11 &&
-            memory->used < limit + reserve / 8 * 6 + memory->largest);
+           (memory->footprint.size < limit / 16 * 11 && memory->used < reserve_level(memory, 4));
 }
 
 bool mr_memory_has_room_for_groups(const struct mr_memory *memory, size_t count)
@@ -114,20 +118,23 @@ bool mr_memory_keep_buffer(struct mr_memory *memory, size_t from, size_t to)
     return true;
 }
 
+/* The largest message may pass any level, and so may the one frame that overdraws. */
+static bool is_past_reserve_level(const struct mr_memory *memory, size_t eighths)
+{
+    size_t frames = memory->in_transports, usual = memory->in_small_frames + memory->limit / 4;
+    size_t overdraft = frames > usual ? frames - usual : 0;
+    return memory->used > reserve_level(memory, eighths) + overdraft;
+}
+
 bool mr_memory_is_overrun_by(const struct mr_memory *memory, size_t part)
 {
-    size_t limit = memory->limit, reserve = mr_memory_reserve(memory);
-    if (memory->transit.counted == 0 || part <= reserve)
-        return false;
-    /* The largest message may pass the limit, and so may the one frame that overdraws. */
-    size_t frames = memory->in_transports, usual = memory->in_small_frames + limit / 4;
-    size_t overdraft = frames > usual ? frames - usual : 0;
-    return memory->used > limit + reserve / 2 + memory->largest + overdraft ||
-           part > limit / 2 + spare(memory);
+    return memory->transit.counted > 0 && part > mr_memory_reserve(memory) &&
+           (is_past_reserve_level(memory, 4) || part > memory->limit / 2 + spare(memory));
 }
 
 bool mr_memory_is_exhausted_by(const struct mr_memory *memory, size_t part)
 {
     return part > mr_memory_reserve(memory) &&
-           memory->footprint.counted + memory->transit.counted > memory->limit;
+           (memory->footprint.counted + memory->transit.counted > memory->limit ||
+            (memory->transit.counted > 0 && is_past_reserve_level(memory, 14)));
 }

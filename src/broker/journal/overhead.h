@@ -71,7 +71,10 @@ static inline bool mr_memory_is_flooded(const struct mr_memory *memory)
 /* Whether one `part` of the memory in transit is too much. A small part is never to blame. */
 bool mr_memory_is_overrun_by(const struct mr_memory *memory, size_t part);
 
-/* The same, where the overhead would not fit even if every queue were empty. */
+/*
+ * The same, where the overhead would not fit even if every queue were empty, or is about to take
+ * the process past its bound.
+ */
 bool mr_memory_is_exhausted_by(const struct mr_memory *memory, size_t part);
 
 #endif
