@@ -101,6 +101,10 @@ static const struct command {
 
 #define COMMANDS_END (commands + sizeof commands / sizeof commands[0])
 
+enum {
+    SUMMARY_COLUMN = 29
+};
+
 static void print_help(const struct command *command)
 {
     if (command) {
@@ -113,7 +117,11 @@ static void print_help(const struct command *command)
     puts("Usage: millrace COMMAND [FLAGS]\n");
     for (command = commands; command < COMMANDS_END; command++) {
         int used = printf("  %s %s", command->name, command->operands);
-        printf("%*s%s\n", 29 - used, "", command->summary);
+        if (used >= SUMMARY_COLUMN) {
+            putchar('\n');
+            used = 0;
+        }
+        printf("%*s%s\n", SUMMARY_COLUMN - used, "", command->summary);
     }
     puts(
         "\nDestinations are written /queue/NAME or /topic/NAME. `millrace COMMAND --help` lists a\n"
