@@ -104,7 +104,8 @@ static bool holds_back_crowd(const struct mr_core *core)
 bool mr_core_has_room_for_frame(const struct mr_core *core, size_t size)
 {
     const struct mr_memory *memory = &core->shared.memory;
-    if (holds_back_crowd(core) || mr_memory_is_overrun_by(memory, memory->in_small_frames))
+    if (holds_back_crowd(core) || (memory->in_blocked_sends > mr_memory_reserve(memory) &&
+                                   mr_memory_is_overrun_by(memory, memory->in_small_frames)))
         return false;
     if (size <= MR_SMALL_INPUT || has_room_for_any_frame(memory))
         return true;

@@ -1,6 +1,7 @@
 #include "client/credit.h"
 
 #include "client/answer.h"
+#include "client/flow.h"
 #include "client/session.h"
 
 enum {
@@ -72,8 +73,8 @@ static struct verdict review(mr_connection *connection, uint64_t end, size_t cos
 }
 
 /* While the destination is full, it is the broker that ends the wait, at sendTimeout. */
-static mr_status await_credit(mr_session *session, const struct mr_payload *payload,
-                              struct mr_credit_amounts amounts, int64_t deadline)
+static mr_status ask(mr_session *session, const struct mr_payload *payload,
+                     struct mr_credit_amounts amounts, int64_t deadline)
 {
     mr_connection *connection = session->connection;
     struct mr_credit_request credit = {amounts, mr_payload_field(payload, MR_FIELD_DESTINATION),
@@ -94,6 +95,18 @@ static mr_status await_credit(mr_session *session, const struct mr_payload *payl
     return status;
 }
 
+/* A request that an interruption ends is made again, once the link has let sends go on. */
+static mr_status await_credit(mr_session *session, const struct mr_payload *payload,
+                              struct mr_credit_amounts amounts, int64_t deadline)
+{
+    mr_status status;
+    while ((status = ask(session, payload, amounts, deadline)) == MR_ESTALE &&
+           (status = mr_flow_admit(session, mr_payload_field(payload, MR_FIELD_DESTINATION),
+                                   deadline)) == MR_OK)
+        continue;
+    return status;
+}
+
 __attribute__((noinline)) static mr_status spend_after_review(mr_session *session,
                                                               struct mr_request *request,
                                                               uint64_t end, int64_t deadline,
@@ -110,8 +123,7 @@ __attribute__((noinline)) static mr_status spend_after_review(mr_session *sessio
             mr_payload_release(request->payload);
             return status;
         }
-        /* Credit for this send alone may be an overdraft, which the next request ends. */
-        verdict.renews = connection->credit.review_at <= end;
+        verdict.renews = false;
     }
     mr_status status = send(session, request);
     struct mr_credit_request more = {.amounts = {end, .wanted = verdict.wanted}};

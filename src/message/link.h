@@ -57,7 +57,7 @@ struct mr_part_id {
 };
 
 struct mr_producer {
-    struct mr_text destination; /* may be composite */
+    struct mr_text destination; /* may be composite, or absent */
     struct mr_part_id id;
 };
 
@@ -213,7 +213,8 @@ enum mr_request_kind {
     MR_REQUEST_SEND,
     /*
      * `credit`. The `credit` event precedes the confirmation. It covers at least what is needed,
-     * and for that the request may wait and fail as a send would. Not over vm://
+     * and for that the request may wait and fail as a send would. MR_ESTALE means that the link was
+     * interrupted. Not over vm://
      */
     MR_REQUEST_CREDIT,
     MR_REQUEST_SUBSCRIBE, /* `subscription`, `options`. Its confirmation precedes any delivery */

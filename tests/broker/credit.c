@@ -108,7 +108,7 @@ START_TEST(sends_that_the_pool_cannot_cover_take_turns)
     housekeeping_tasks_run();
     ck_assert(!is_answered(second, token));
     ck_assert_uint_eq(granted(third, "/queue/a", 1000), 1000); /* a tiny one needs no turn */
-    granted(first, NULL, 0);
+    put(first, "/topic/unheard", "x", .padding = LARGE);
     assert_ok(answer(second, token));
 
     token = ask_for(third, "/queue/a", LARGE);
@@ -116,6 +116,19 @@ START_TEST(sends_that_the_pool_cannot_cover_take_turns)
     ck_assert(!is_answered(third, token));
     advance(MR_CREDIT_LEASE); /* the second never sends */
     assert_ok(answer(third, token));
+}
+END_TEST
+
+START_TEST(the_threads_of_one_connection_take_turns_too)
+{
+    start_small(_i);
+    struct probe *probe = connect_probe();
+    ck_assert_uint_eq(granted(probe, "/queue/a", LARGE), LARGE);
+    uint64_t token = ask_for(probe, "/queue/b", LARGE);
+    housekeeping_tasks_run();
+    ck_assert(!is_answered(probe, token));
+    put(probe, "/queue/a", "x", .padding = LARGE);
+    assert_ok(answer(probe, token));
 }
 END_TEST
 
@@ -128,4 +141,5 @@ void add_credit_tests(Suite *suite)
     add_in_both_modes(tests, a_request_that_waits_ends_at_send_timeout_or_with_its_connection);
     add_in_both_modes(tests, sends_that_wait_for_one_queue_take_no_credit_from_another);
     add_in_both_modes(tests, sends_that_the_pool_cannot_cover_take_turns);
+    add_in_both_modes(tests, the_threads_of_one_connection_take_turns_too);
 }

@@ -1,4 +1,5 @@
 /* What a producer meets when a queue or the broker is full. */
+#include <limits.h>
 #include <stdio.h>
 
 #include "broker/rig.h"
@@ -105,6 +106,67 @@ START_TEST(unread_queues_leave_a_healthy_one_room)
     uint64_t purged;
     assert_ok(mr_core_purge(core, "/queue/unread", &purged));
     await(!is_paused(hog, false));
+}
+END_TEST
+
+START_TEST(a_relay_has_room_when_producers_have_taken_the_reserve)
+{
+    enum {
+        LARGE = 500000
+    };
+    set_broker("memoryLimit", "4MiB");
+    start(_i);
+    struct probe *producer = connect_probe(), *relay = connect_probe();
+    char name[32];
+    for (int i = 0; !is_paused(producer, false); i++) {
+        snprintf(name, sizeof name, "/queue/in.%d", i);
+        post(producer, sending(name, "x", .padding = LARGE));
+    }
+    struct inbox *sink = subscribe(connect_probe(), 1, Q);
+    next(subscribe(relay, 1, "/queue/in.0"));
+    subscribe(producer, 1, "/queue/idle");
+    uint64_t token = post(producer, sending(Q, "not relayed", .padding = LARGE));
+    put(relay, Q, "relayed", .padding = LARGE);
+    expect(sink, "relayed");
+    ck_assert(!is_answered(producer, token));
+}
+END_TEST
+
+START_TEST(a_message_behind_paged_ones_does_not_keep_the_room_that_they_need)
+{
+    set_broker("memoryLimit", "2MiB");
+    start_with_store(_i);
+    put(connect_probe(), Q, "0", .persistent = true);
+    restart();
+    fail_reads_from(0);
+    struct probe *probe = connect_probe();
+    struct inbox *inbox = subscribe(probe, 1, Q);
+    put(probe, Q, "1", .padding = 3 << 20);
+    await(core_report().memory_used < 1 << 20);
+    fail_reads_from(LONG_MAX);
+    advance(5000);
+    consume_numbers(inbox, 0, 2, 1);
+}
+END_TEST
+
+START_TEST(a_send_that_has_no_memory_to_wait_in_is_refused)
+{
+    set_broker("memoryLimit", "16MiB");
+    set_destination("queue.q", "memoryLimit", "10KiB");
+    start(_i);
+    struct probe *bystander = connect_probe(), *probe;
+    put(bystander, Q, "0", .padding = BIG);
+    uint64_t token;
+    int count = 0;
+    do {
+        ck_assert_int_lt(++count, 2000);
+        probe = connect_probe();
+        token = post(probe, sending(Q, "x", .padding = 15000));
+    } while (!is_answered(probe, token));
+    assert_status(answer(probe, token), MR_EFULL);
+    ck_assert_ptr_nonnull(strstr(mr_last_error(), "no room for another send to wait"));
+    ck_assert_int_gt(count, 1000);
+    put(bystander, "/queue/healthy", "x");
 }
 END_TEST
 
@@ -360,6 +422,9 @@ void add_flow_tests(Suite *suite)
     add_in_both_modes(tests,
                       a_client_that_ignores_its_credit_is_stopped_at_three_eighths_of_the_limit);
     add_in_both_modes(tests, unread_queues_leave_a_healthy_one_room);
+    add_in_both_modes(tests, a_relay_has_room_when_producers_have_taken_the_reserve);
+    add_in_both_modes(tests, a_message_behind_paged_ones_does_not_keep_the_room_that_they_need);
+    add_in_both_modes(tests, a_send_that_has_no_memory_to_wait_in_is_refused);
     add_in_both_modes(tests, sends_keep_their_order_however_they_name_a_queue);
     add_in_both_modes(tests, no_send_overtakes_a_commit_that_waits_for_room);
     add_in_both_modes(tests, a_broker_without_a_store_refuses_persistent_sends);

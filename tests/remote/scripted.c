@@ -211,6 +211,24 @@ START_TEST(all_that_a_polled_session_has_unconfirmed_is_repeated)
 }
 END_TEST
 
+START_TEST(a_send_that_waits_for_credit_asks_the_next_broker_again)
+{
+    static const struct cue script[] = {
+        {"CONNECT", LEVEL_2},
+        {"name:/queue/a", NULL},
+        {"CONNECT", LEVEL_2},
+        {"name:/queue/a", "ERROR\nreceipt-id:2\nmillrace-status:MR_EFULL\nmessage:full\n\n"},
+        {"DISCONNECT", "RECEIPT\nreceipt-id:3\n\n"},
+        {0}};
+    start_playing(script);
+    assert_ok(connect_with("failover:(", ")"));
+    static const char body[5000];
+    assert_status(mr_send_bytes(open_session(MR_ACK_AUTO), "/queue/a", body, sizeof body),
+                  MR_EFULL);
+    ck_assert_str_eq(mr_last_error(), "full");
+}
+END_TEST
+
 #define RUN(number)                                                                                \
     "CONNECTED\nversion:1.2\nmillrace:1\nmillrace-level:2\nmillrace-run:" number "\n\n"
 
@@ -309,6 +327,7 @@ void add_scripted_tests(Suite *suite)
     tcase_add_loop_test(tests, a_send_that_is_not_persistent_is_repeated_only_to_the_same_run, 0,
                         2);
     tcase_add_test(tests, all_that_a_polled_session_has_unconfirmed_is_repeated);
+    tcase_add_test(tests, a_send_that_waits_for_credit_asks_the_next_broker_again);
     tcase_add_test(tests, a_failed_message_is_retried_and_then_moved_before_it_is_acknowledged);
     tcase_add_test(tests, request_timeout_bounds_a_consumers_close);
     tcase_add_loop_test(tests, failed_login_names_its_cause, 0,

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import pty
+import re
 import socket
 import subprocess
 import tempfile
@@ -67,9 +68,7 @@ class CommandCase(harness.TestCase):
 
 class Usage(CommandCase):
     def test_each_command_has_help(self):
-        commands = [
-            line.split()[0] for line in self.text("--help").splitlines() if line[:2] == "  "
-        ]
+        commands = re.findall(r"^  (\S+)", self.text("--help"), re.MULTILINE)
         self.assertLessEqual({"send", "receive", "explain", "store", "passwd"}, set(commands))
         for command in commands:
             self.assertIn(f"Example: millrace {command}", self.text(command, "--help"))

@@ -12,6 +12,7 @@ import secure_wire
 import stomp_wire
 
 FULL = "destinations: {queue.full: {memoryLimit: 1KiB}}"
+FULL_AND_FILLER = "destinations: {queue.full: {memoryLimit: 1KiB}, queue.filler: {sendTimeout: 0}}"
 OBEYS_PAUSES = {"millrace": "1", "millrace-obeys-pauses": "true"}
 CLOSED_THE_OLDEST = "memoryLimit.*stalled the longest"
 
@@ -175,6 +176,39 @@ class Resident(secure_wire.TestCase):
         self.start(FULL, data="none")
         frame = stomp_wire.encode("SEND", {"destination": "/queue/full"}, "x" * 15_000)
         self.push(self.crowd(1200), frame * 4)
+        self.assert_bounded()
+
+    def fill(self):
+        """Fills the broker with messages that cannot page."""
+        producer = self.client()
+        with self.assertRaisesRegex(stomp_wire.Failure, "memoryLimit"):
+            for _ in range(200):
+                producer.send("/queue/filler", "x" * 100_000)
+
+    def test_a_crowd_of_blocked_producers_in_a_full_broker(self):
+        self.start(FULL_AND_FILLER, data="none")
+        clients = self.crowd(1000)
+        self.fill()
+        frame = stomp_wire.encode("SEND", {"destination": "/queue/full"}, "x" * 50_000)
+        self.push(clients, frame * 3)
+        self.assert_bounded()
+
+    def test_a_crowd_that_has_no_memory_to_wait_in_loses_its_oldest(self):
+        self.start(FULL, data="none")
+        frame = stomp_wire.encode("SEND", {"destination": "/queue/full"}, "x" * 3500)
+        clients = [client.subscribe("/queue/replies") for client in self.crowd(1000)]
+        self.push(clients, frame * 4)
+        self.server.wait_log("memoryLimit.*waited for room the longest")
+        self.assert_bounded()
+
+    def test_wildcards_that_multiply_topics_leave_others_room_for_queues(self):
+        self.start(data="none")
+        hog = self.client()
+        for number in range(1000):
+            hog.subscribe("/topic/w.>", id=str(number), headers={"selector": "never = 1"})
+        with self.assertRaisesRegex(stomp_wire.Failure, "another destination.*has many"):
+            for number in range(100):
+                hog.send(f"/topic/w.{number}")
         self.assert_bounded()
 
     def test_replies_that_are_never_read(self):

@@ -1,6 +1,6 @@
 #include "broker/connection/credit.h"
 
-#include "broker/connection/operation.h"
+#include "broker/connection/requests.h"
 
 enum {
     PARTS = 4, /* a grant takes one part of what is left, so busy clients tend to equal loans */
@@ -99,6 +99,7 @@ static bool has_room(const struct ask *ask, size_t count, size_t cost,
                                .sender = ask->conn->sink.number,
                                .waiter = waiter,
                                .payloads = payloads,
+                               .is_relayed = mr_is_relaying_locked(ask->conn, cost),
                                .is_paced = true};
     for (size_t i = 0; i < ask->to_count; i++)
         if (!mr_capacity_admits(ask->to[i], &demand, limit))
@@ -132,11 +133,12 @@ static size_t loan_against_room(const struct ask *ask, size_t lent)
 
 /* What stands is not counted, so it shrinks as connections grow, to an eighth of the pool in all.
  */
-static void grant(struct mr_conn *conn, uint64_t position, size_t size)
+static void grant(struct mr_conn *conn, struct mr_credit_amounts amounts, size_t size)
 {
-    set_loan(conn, size);
+    set_loan(conn, conn->loan.promised + size);
+    conn->loan.promised += amounts.needed;
     size_t standing = least(MOST_STANDING, pool_less(conn, 0) / 8 / conn->table->count);
-    struct mr_credit credit = {position + size,
+    struct mr_credit credit = {amounts.position + size,
                                standing > MR_FIRST_CREDIT ? standing : MR_FIRST_CREDIT};
     conn->sink.events->credit(conn->sink.context, &credit);
 }
@@ -161,7 +163,7 @@ static bool grant_one(const struct ask *ask, struct mr_capacity_waiter *waiter,
     mr_waiter_delist(&conn->sink.shared->memory, &conn->loan.waiter);
     pass_turn(conn, false);
     if (fits)
-        grant(conn, ask->amounts.position, needed);
+        grant(conn, ask->amounts, needed);
     return fits;
 }
 
@@ -200,7 +202,7 @@ static mr_status ask_destinations(struct mr_operation *operation,
     const struct mr_limit *ahead = mr_blocked_ahead(&ask.conn->blocked, ask.to, ask.to_count);
     size_t size = ahead ? 0 : loan_against_room(&ask, lent);
     if (size > 0)
-        grant(ask.conn, ask.amounts.position, size);
+        grant(ask.conn, ask.amounts, size);
     else if (ahead || !grant_one(&ask, NULL, &limit))
         return mr_blocked_add_send(operation, ask.stand_in, NULL, ask.to, ask.to_count,
                                    ahead ? ahead : &limit, ask_again);
@@ -208,20 +210,33 @@ static mr_status ask_destinations(struct mr_operation *operation,
     return MR_OK;
 }
 
-/* Every earlier send of the connection has been read by now, so its old loan is free again. */
+/* The connection's earlier sends have been read by now, so only what is promised stays lent. */
 mr_status mr_credit_request_locked(struct mr_operation *operation,
                                    const struct mr_credit_request *request)
 {
     struct mr_conn *conn = operation->conn;
     conn->loan.has_asked = true;
-    pass_turn(conn, true);
-    size_t lent = set_loan(conn, 0), waiting = conn->sink.shared->memory.in_blocked_sends;
+    size_t lent = set_loan(conn, conn->loan.promised) + conn->loan.promised;
+    size_t waiting = conn->sink.shared->memory.in_blocked_sends;
     size_t size = loan_from(pool_less(conn, lent + waiting), request->amounts);
     bool is_ample = size > request->amounts.needed && waiting < pool_less(conn, 0) / 2;
     if (request->amounts.needed > 0 && !is_ample)
         return ask_destinations(operation, request, lent);
-    grant(conn, request->amounts.position, size);
+    grant(conn, request->amounts, size);
     return MR_OK;
+}
+
+void mr_credit_note_send_locked(struct mr_conn *conn, const struct mr_payload *payload)
+{
+    struct mr_loan *loan = &conn->loan;
+    size_t cost = mr_credit_cost(payload);
+    /* The client counted its own form of the message, which may have been a little larger. */
+    if (cost + MR_FIRST_CREDIT / 4 > loan->promised)
+        cost = loan->promised;
+    loan->promised -= cost;
+    set_loan(conn, loan->size - least(loan->size, cost));
+    if (loan->promised == 0)
+        pass_turn(conn, true);
 }
 
 void mr_credit_leave_locked(struct mr_conn *conn)

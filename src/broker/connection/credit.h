@@ -28,6 +28,7 @@ struct mr_loan {
     struct mr_waiter waiter;
     int64_t period;
     size_t size;
+    size_t promised; /* the part of that for sends that waited for it, and have yet to come */
     bool has_asked;
 };
 
@@ -37,6 +38,9 @@ void mr_credit_pool_destroy(struct mr_credit_pool *pool);
 /* A request that cannot be granted yet waits in its destinations' lines, as its send would. */
 mr_status mr_credit_request_locked(struct mr_operation *operation,
                                    const struct mr_credit_request *request);
+
+/* Call for a send that comes while the connection's loan has something `promised`. */
+void mr_credit_note_send_locked(struct mr_conn *conn, const struct mr_payload *payload);
 
 /* Call when a connection ends. */
 void mr_credit_leave_locked(struct mr_conn *conn);

@@ -102,7 +102,7 @@ mr_status mr_crowding_check_room(struct mr_conn *conn, size_t cost, const struct
     if (conn->trusted || cost > LARGEST_UNGATED ||
         !mr_memory_is_exhausted_by(memory, memory->in_first_sends) ||
         (cost <= MR_TINY_MESSAGE && conn->blocked.sends == 0 &&
-         mr_memory_reserve_admits(memory, memory->used, cost, false)))
+         mr_memory_reserve_admits(memory, memory->used, cost, MR_UNAWAITED)))
         return MR_OK;
     return mr_shared_refuse(shared, mr_fail(MR_EFULL,
                                             "%s, and the broker's memoryLimit has no room for "

@@ -52,9 +52,12 @@ mr_status mr_producer_add_locked(struct mr_conn *conn, uint64_t id, const struct
     }
     struct mr_advice advice = {MR_ADVICE_PRODUCER, .destination = given->destination,
                                .sink = &conn->sink, .id = given->id};
-    advice.destination.data =
-        memcpy(producer->destination, given->destination.data, given->destination.size);
-    producer->party = mr_party_join(conn->sink.shared, advice);
+    producer->party = NULL;
+    if (given->destination.size > 0) {
+        advice.destination.data =
+            memcpy(producer->destination, given->destination.data, given->destination.size);
+        producer->party = mr_party_join(conn->sink.shared, advice);
+    }
     producer->footprint = PRODUCER_COST + given->destination.size;
     mr_memory_resize_footprint(&conn->sink.shared->memory, 0, producer->footprint);
     return MR_OK;

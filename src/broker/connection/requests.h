@@ -35,6 +35,16 @@ void mr_unsubscribe_locked(struct mr_conn *conn, struct mr_update *update,
                            struct mr_conn_consumer *consumer, uint64_t last_seen);
 void mr_unsubscribe_all_locked(struct mr_conn *conn, struct mr_update *update);
 
+bool mr_holds_a_delivery_locked(struct mr_conn *conn);
+
+/* For a demand's `is_relayed`, which matters only past the broker's limit. */
+static inline bool mr_is_relaying_locked(struct mr_conn *conn, size_t cost)
+{
+    const struct mr_memory *memory = &conn->sink.shared->memory;
+    return conn->consumers.count > 0 && memory->used + cost > memory->limit &&
+           mr_holds_a_delivery_locked(conn);
+}
+
 mr_status mr_producer_add_locked(struct mr_conn *conn, uint64_t id,
                                  const struct mr_producer *given);
 void mr_producer_remove_locked(struct mr_conn *conn, uint64_t id);

@@ -50,12 +50,14 @@ static mr_status prepare(struct send *send, struct mr_operation *operation,
                            : MR_OK;
     if (status != MR_OK)
         return status;
-    send->demand = (struct mr_demand){first,
-                                      1,
-                                      mr_memory_cost(first),
-                                      send->delay >= 0,
-                                      .sender = conn->sink.number,
-                                      .payloads = payloads};
+    send->demand =
+        (struct mr_demand){first,
+                           1,
+                           mr_memory_cost(first),
+                           send->delay >= 0,
+                           .sender = conn->sink.number,
+                           .payloads = payloads,
+                           .is_relayed = mr_is_relaying_locked(conn, mr_memory_cost(first))};
 
     send->demand.is_paced = operation->token && conn->unfinished == 0 && !transaction;
 
@@ -285,6 +287,10 @@ mr_status mr_send_locked(struct mr_operation *operation, uint64_t transaction,
     struct mr_transaction *inside = NULL;
     size_t most = *count;
     *count = 1;
+    if (conn->loan.promised > 0) {
+        mr_credit_note_send_locked(conn, payloads[0]);
+        most = 1;
+    }
     mr_status status = transaction ? mr_transaction_find(conn, transaction, &inside) : MR_OK;
     if (status != MR_OK || (conn->resumable && !inside && mr_login_is_repeat(conn, payloads[0]))) {
         mr_payload_release(payloads[0]);

@@ -239,3 +239,14 @@ void mr_unsubscribe_all_locked(struct mr_conn *conn, struct mr_update *update)
         end(consumer, update, MR_ALL_SEEN);
     mr_idmap_free(&conn->consumers);
 }
+
+/* A connection with many subscriptions is taken to hold one, so that asking stays cheap. */
+bool mr_holds_a_delivery_locked(struct mr_conn *conn)
+{
+    bool holds = conn->consumers.count >= MR_MANY_HELD;
+    size_t cursor = 0;
+    for (const struct mr_conn_consumer *consumer;
+         !holds && (consumer = mr_idmap_next(&conn->consumers, &cursor));)
+        holds = mr_subscription_holds_any(consumer->subscription);
+    return holds;
+}

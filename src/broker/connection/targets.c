@@ -3,7 +3,8 @@
 #include "broker/connection/requests.h"
 
 enum {
-    MOST_TARGETS = 16384
+    MOST_TARGETS = 16384,
+    MATCHES_PER_DESTINATION = 8 /* so many wildcard subscribers cost a topic as much again */
 };
 
 void mr_targets_forget(struct mr_targets *targets)
@@ -60,7 +61,8 @@ static mr_status open_target(struct mr_conn *conn, const struct mr_name *name,
                            : MR_OK;
     if (status == MR_OK)
         status = mr_registry_open(shared->registry, name, MR_WITHIN_LIMIT, out);
-    conn->targets.made += status == MR_OK;
+    if (status == MR_OK)
+        conn->targets.made += 1 + mr_destination_fan_out(*out) / MATCHES_PER_DESTINATION;
     return status;
 }
 

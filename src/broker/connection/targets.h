@@ -21,7 +21,7 @@ struct mr_targets {
     struct mr_destination *latest;
     struct mr_text latest_name;
     struct mr_map by_name;
-    size_t made; /* destinations that the connection's sends have brought into being */
+    size_t made; /* destinations that the connection's sends have made, by their weight */
 };
 
 /* The open target of that name, or NULL. The latest one is found without a hash. */

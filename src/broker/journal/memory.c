@@ -66,14 +66,17 @@ size_t mr_memory_let_body_go(const struct mr_memory *memory, const struct mr_pay
     return body->account == memory && --body->holders > 0 ? body->bytes.size : 0;
 }
 
-bool mr_memory_reserve_admits(struct mr_memory *memory, size_t used, size_t cost, bool awaited)
+bool mr_memory_reserve_admits(struct mr_memory *memory, size_t used, size_t cost,
+                              enum mr_urgency urgency)
 {
     size_t limit = memory->limit, largest = memory->largest;
     if (used + cost <= limit)
         return true;
-    size_t quarters = cost > MR_SMALL_MESSAGE ? 2 : cost > MR_TINY_MESSAGE || !awaited ? 3 : 4;
-    size_t reserve = mr_memory_reserve(memory) / 4 * quarters;
-    if (used + cost > limit + reserve + (cost > largest ? cost : largest))
+    size_t eighths = urgency != MR_UNAWAITED && cost <= MR_TINY_MESSAGE ? 8
+                     : urgency == MR_RELAYED                            ? 7
+                     : cost <= MR_SMALL_MESSAGE                         ? 6
+                                                                        : 4;
+    if (used + cost > mr_memory_reserve_level(memory, eighths, cost > largest ? cost : largest))
         return false;
     mr_memory_raise(&memory->largest, cost);
     return true;

@@ -95,6 +95,14 @@ static inline size_t mr_memory_reserve(const struct mr_memory *memory)
     return eighth > MR_LEAST_RESERVE ? eighth : MR_LEAST_RESERVE;
 }
 
+/* The count at which that many eighths of the reserve are used: see mr_memory_reserve_admits. */
+static inline size_t mr_memory_reserve_level(const struct mr_memory *memory, size_t eighths,
+                                             size_t largest)
+{
+    return memory->limit + mr_memory_reserve(memory) / 8 * eighths +
+           largest * (eighths > 6 ? 2 : 1);
+}
+
 /* The size for a cache or a batch that is not counted, so that a small limit still means much. */
 static inline size_t mr_memory_buffer_size(const struct mr_memory *memory, size_t largest)
 {
@@ -102,12 +110,19 @@ static inline size_t mr_memory_buffer_size(const struct mr_memory *memory, size_
     return share < least ? least : share < largest ? share : largest;
 }
 
+enum mr_urgency {
+    MR_UNAWAITED,
+    MR_AWAITED, /* by a consumer that holds nothing */
+    MR_RELAYED  /* and its sender holds a delivery, which it may settle once this one is in */
+};
+
 /*
- * Whether someone who holds next to nothing may add one message to the `used` bytes. This is the
- * ceiling of the account: the limit, the reserve and the largest message. Large messages may use
- * half of the reserve, and its last quarter is for tiny ones that a consumer awaits.
+ * Whether someone who holds next to nothing may add one message to the `used` bytes. Large messages
+ * may use half of the reserve, and small ones three quarters, beyond the largest message. Relayed
+ * ones, and last of all tiny awaited ones, have the rest and a second such message: the ceiling.
  */
-bool mr_memory_reserve_admits(struct mr_memory *memory, size_t used, size_t cost, bool awaited);
+bool mr_memory_reserve_admits(struct mr_memory *memory, size_t used, size_t cost,
+                              enum mr_urgency urgency);
 
 /* For a payload that shares its body. Each returns the bytes that other payloads pay for. */
 size_t mr_memory_hold_body(const struct mr_memory *memory, const struct mr_payload *payload);

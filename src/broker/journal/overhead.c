@@ -36,14 +36,9 @@ void mr_memory_resize_footprint(struct mr_memory *memory, size_t from, size_t to
     change(memory, &memory->footprint, footprint_allowance(memory), from, to);
 }
 
-/* The count at which that many eighths of the reserve are used. */
-static size_t reserve_level(const struct mr_memory *memory, size_t eighths)
-{
-    return memory->limit + mr_memory_reserve(memory) / 8 * eighths + memory->largest;
-}
-
 /* Whoever has many stops first, so that there is still room for those who have few. */
-bool mr_memory_has_room_for_footprint(const struct mr_memory *memory, size_t held, bool drains)
+bool mr_memory_has_room_for_footprint(const struct mr_memory *memory, size_t held, bool drains,
+                                      size_t leaving)
 {
     size_t footprint = memory->footprint.size, limit = memory->limit;
     if (footprint <= footprint_allowance(memory))
@@ -51,8 +46,10 @@ bool mr_memory_has_room_for_footprint(const struct mr_memory *memory, size_t hel
     bool has_many = held >= MR_MANY_HELD;
     size_t share = has_many ? limit / 2 : limit - limit / (drains ? 8 : 4);
     /* The end of the reserve stays free for the small messages that consumers await. */
-    size_t level = has_many ? limit : reserve_level(memory, drains ? 7 : 6);
-    return footprint < share && (has_many ? memory->used : mr_memory_at_rest(memory)) < level;
+    size_t level =
+        has_many ? limit : mr_memory_reserve_level(memory, drains ? 7 : 6, memory->largest);
+    return footprint < share &&
+           (has_many ? memory->used : mr_memory_at_rest(memory)) < level + leaving;
 }
 
 /*
@@ -64,7 +61,8 @@ bool mr_memory_has_room_for_connection(const struct mr_memory *memory)
     size_t limit = memory->limit, reserve = mr_memory_reserve(memory);
     return memory->in_connections <= reserve / 4 ||
            memory->footprint.size <= footprint_allowance(memory) ||
-           (memory->footprint.size < limit / 16 * 11 && memory->used < reserve_level(memory, 4));
+           (memory->footprint.size < limit / 16 * 11 &&
+            memory->used < mr_memory_reserve_level(memory, 4, memory->largest));
 }
 
 bool mr_memory_has_room_for_groups(const struct mr_memory *memory, size_t count)
@@ -72,7 +70,7 @@ bool mr_memory_has_room_for_groups(const struct mr_memory *memory, size_t count)
     size_t reserves = count > MANY_GROUPS ? 2 : 3, taken = memory->in_groups;
     return taken <= mr_memory_reserve(memory) / 4 ||
            (taken <= reserves * mr_memory_reserve(memory) &&
-            mr_memory_has_room_for_footprint(memory, 0, true));
+            mr_memory_has_room_for_footprint(memory, 0, true, 0));
 }
 
 /* A very small limit leaves memory spare, since no process is kept below the least kept limit. */
@@ -123,7 +121,7 @@ static bool is_past_reserve_level(const struct mr_memory *memory, size_t eighths
 {
     size_t frames = memory->in_transports, usual = memory->in_small_frames + memory->limit / 4;
     size_t overdraft = frames > usual ? frames - usual : 0;
-    return memory->used > reserve_level(memory, eighths) + overdraft;
+    return memory->used > mr_memory_reserve_level(memory, eighths, memory->largest) + overdraft;
 }
 
 bool mr_memory_is_overrun_by(const struct mr_memory *memory, size_t part)

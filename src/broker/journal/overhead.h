@@ -16,9 +16,12 @@ enum {
 /* Counts one thing's part of the footprint, which starts and ends as 0. */
 void mr_memory_resize_footprint(struct mr_memory *memory, size_t from, size_t to);
 
-/* Whether someone who has `held` things may add one. One that `drains` a backlog is refused last.
+/*
+ * Whether someone who has `held` things may add one. One that `drains` a backlog is refused last.
+ * `leaving` bytes of the count are on their way to the store.
  */
-bool mr_memory_has_room_for_footprint(const struct mr_memory *memory, size_t held, bool drains);
+bool mr_memory_has_room_for_footprint(const struct mr_memory *memory, size_t held, bool drains,
+                                      size_t leaving);
 
 bool mr_memory_has_room_for_connection(const struct mr_memory *memory);
 

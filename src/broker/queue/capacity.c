@@ -62,7 +62,7 @@ __attribute__((noinline)) static enum lack lack_when_empty(const struct mr_desti
         if (lack == NONE || lack == STORE_LAGS)
             return lack;
     }
-    return mr_memory_reserve_admits(&shared->memory, shared->memory.used, cost, false)
+    return mr_memory_reserve_admits(&shared->memory, shared->memory.used, cost, MR_UNAWAITED)
                ? NONE
                : BROKER_MEMORY;
 }
@@ -243,7 +243,10 @@ static bool holds_producer(struct mr_destination *destination, const struct mr_d
     bool awaited = !mr_list_is_empty(&destination->bindings);
     if (lack == BROKER_MEMORY && mr_destination_bytes(destination) == 0 &&
         mr_memory_reserve_admits(memory, awaited ? mr_memory_at_rest(memory) : memory->used,
-                                 demand->cost, awaited))
+                                 demand->cost,
+                                 !awaited             ? MR_UNAWAITED
+                                 : demand->is_relayed ? MR_RELAYED
+                                                      : MR_AWAITED))
         lack = NONE;
     if (lack == BROKER_MEMORY)
         mr_reclaim_request(shared);
@@ -346,11 +349,13 @@ void mr_capacity_blame_memory(struct mr_destination *destination, struct mr_limi
     describe(destination, BROKER_MEMORY, limit);
 }
 
-static bool has_memory(struct mr_memory *memory, size_t cost, bool may_overdraw)
+static bool has_memory(struct mr_memory *memory, const struct mr_demand *demand, bool may_overdraw)
 {
-    size_t used = memory->used, limit = memory->limit;
+    size_t used = memory->used, limit = memory->limit, cost = demand->cost;
+    enum mr_urgency urgency =
+        demand->is_relayed && cost > MR_TINY_MESSAGE ? MR_RELAYED : MR_UNAWAITED;
     return used + cost <= limit - limit / 16 ||
-           (may_overdraw && mr_memory_reserve_admits(memory, used, cost, false));
+           (may_overdraw && mr_memory_reserve_admits(memory, used, cost, urgency));
 }
 
 bool mr_capacity_in_memory(struct mr_destination *destination, const struct mr_demand *demand,
@@ -358,12 +363,12 @@ bool mr_capacity_in_memory(struct mr_destination *destination, const struct mr_d
 {
     struct mr_shared *shared = destination->shared;
     struct mr_memory *memory = &shared->memory;
-    if (has_memory(memory, demand->cost, may_overdraw))
+    if (has_memory(memory, demand, may_overdraw))
         return true;
     if (demand->waiter) {
         mr_waiter_enlist(memory, &demand->waiter->at_broker, &memory->waiters);
         memory->wanted = true;
-        if (has_memory(memory, demand->cost, may_overdraw))
+        if (has_memory(memory, demand, may_overdraw))
             return true;
     }
     mr_reclaim_request(shared);

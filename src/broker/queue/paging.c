@@ -27,8 +27,9 @@ bool mr_paging_relieves_broker_locked(const struct mr_destination *destination, 
     size_t used = memory->used;
     if (used <= memory->limit || !mr_capacity_in_store(destination->shared, cost))
         return false;
-    return mr_list_is_empty(&destination->ready_bindings) ||
-           !mr_memory_reserve_admits(memory, used > cost ? used - cost : 0, cost, true);
+    /* Behind paged messages, this one would only keep the room that they need. */
+    return mr_list_is_empty(&destination->ready_bindings) || destination->ready.paged > 0 ||
+           !mr_memory_reserve_admits(memory, used > cost ? used - cost : 0, cost, MR_AWAITED);
 }
 
 void mr_paging_evict_locked(struct mr_destination *destination, const struct mr_entry *entry)
@@ -84,7 +85,8 @@ static bool has_room(const struct mr_destination *destination, size_t cost, bool
     return !mr_destination_crowds_broker(destination, cost) ||
            (mr_destination_bytes(destination) + cost <= destination->limit &&
             used + cost <= limit - limit / 16) ||
-           (may_overdraw && mr_memory_reserve_admits(memory, used, cost, is_awaited));
+           (may_overdraw &&
+            mr_memory_reserve_admits(memory, used, cost, is_awaited ? MR_AWAITED : MR_UNAWAITED));
 }
 
 bool mr_paging_has_room_locked(struct mr_destination *destination, const struct mr_backlog *backlog,

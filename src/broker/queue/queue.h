@@ -182,6 +182,7 @@ struct mr_demand {
     uint64_t sender;                    /* the number of its connection, or 0 */
     struct mr_payload *const *payloads; /* all `count`; only mr_capacity_admits needs them */
     struct mr_capacity_waiter *waiter;  /* enlisted if there is no room; may be NULL */
+    bool is_relayed;                    /* see MR_RELAYED */
     bool is_paced; /* its sender awaits the answer, and has nothing else on its way to the store */
 };
 
@@ -316,6 +317,9 @@ void mr_subscription_stop(struct mr_subscription *subscription, struct mr_update
 
 /* A transaction has begun (1) or ceased (-1) to hold some of the subscription's deliveries. */
 void mr_subscription_count_transaction(struct mr_subscription *subscription, int change);
+
+/* Whether it has a delivery that is unsettled, or settled in an open transaction. */
+bool mr_subscription_holds_any(struct mr_subscription *subscription);
 
 void mr_subscription_set_prefetch(struct mr_subscription *subscription, size_t prefetch);
 void mr_subscription_set_no_local(struct mr_subscription *subscription, bool no_local);

@@ -3,6 +3,7 @@
  * Only messages that the store has already are evicted, so this writes nothing.
  */
 
+#include "broker/queue/binding.h"
 #include "broker/queue/paging.h"
 
 enum {
@@ -37,9 +38,9 @@ static bool is_wanted(const struct mr_shared *shared)
     return shared->memory.used > limit - limit / 4 && shared->journal.kept_count == 0;
 }
 
-/* Leaves the first `spared` bytes. True if it has come to the end of the backlog. */
+/* Leaves a small page of what lies before `horizon`. True if it has come to the end. */
 static bool evict_locked(struct mr_destination *destination, struct mr_backlog *backlog,
-                         size_t spared, int *budget)
+                         struct mr_key horizon, int *budget)
 {
     size_t passed = 0;
     struct mr_key key = MR_FIRST_KEY;
@@ -47,8 +48,9 @@ static bool evict_locked(struct mr_destination *destination, struct mr_backlog *
         if (*budget <= 0 || !is_wanted(destination->shared))
             return false;
         key = mr_key_next(entry->row.key);
+        bool is_spared = passed < MR_SMALL_PAGE_BYTES && mr_key_before(entry->row.key, horizon);
         /* After a delivery, the row's counts may still be on their way to the store. */
-        if (passed < spared || !entry->stored || entry->pending || entry->row.deliveries > 0) {
+        if (is_spared || !entry->stored || entry->pending || entry->row.deliveries > 0) {
             passed += mr_memory_cost(entry->row.payload);
         } else {
             mr_paging_evict_locked(destination, entry);
@@ -58,13 +60,22 @@ static bool evict_locked(struct mr_destination *destination, struct mr_backlog *
     return true;
 }
 
+/* How far consumers can get without a page. */
+static struct mr_key horizon_locked(struct mr_destination *destination)
+{
+    struct mr_key furthest = MR_FIRST_KEY;
+    mr_list_each (binding, &destination->ready_bindings, struct mr_binding, ready_node)
+        if (mr_key_before(furthest, mr_binding_horizon_locked(binding)))
+            furthest = mr_binding_horizon_locked(binding);
+    return furthest;
+}
+
 /* A page that a consumer or a timer is about to use stays, or it would be read again at once. */
 static void visit(struct mr_destination *destination, int *budget)
 {
     pthread_mutex_lock(&destination->lock);
-    size_t spared = mr_list_is_empty(&destination->ready_bindings) ? 0 : MR_SMALL_PAGE_BYTES;
-    if (evict_locked(destination, &destination->ready, spared, budget) &&
-        evict_locked(destination, &destination->delayed, MR_SMALL_PAGE_BYTES, budget))
+    if (evict_locked(destination, &destination->ready, horizon_locked(destination), budget) &&
+        evict_locked(destination, &destination->delayed, destination->delayed.boundary, budget))
         mr_reclaim_forget_locked(destination);
     mr_destination_wake_locked(destination);
     pthread_mutex_unlock(&destination->lock);

@@ -164,6 +164,14 @@ mr_status mr_subscription_create(struct mr_sink *sink, const struct mr_subscribe
     return status;
 }
 
+bool mr_subscription_holds_any(struct mr_subscription *subscription)
+{
+    mr_subscription_lock(subscription);
+    bool holds = subscription->unacked.count > 0 || subscription->in_transactions > 0;
+    pthread_mutex_unlock(&subscription->lock);
+    return holds;
+}
+
 void mr_subscription_count_transaction(struct mr_subscription *subscription, int change)
 {
     subscription->in_transactions += (size_t)change;

@@ -51,14 +51,15 @@ mr_status mr_footprint_check(struct mr_shared *shared, const char *what, size_t 
 {
     struct mr_memory *memory = &shared->memory;
     mr_reclaim_for_overhead(shared, &memory->footprint);
-    if (mr_memory_has_room_for_footprint(memory, held, drains))
+    size_t leaving = drains && shared->has_store ? mr_journal_lag(&shared->journal) : 0;
+    if (mr_memory_has_room_for_footprint(memory, held, drains, leaving))
         return MR_OK;
     return mr_shared_refuse(
         shared,
         mr_fail(MR_ELIMIT,
-                "the broker's memoryLimit (%zu bytes) has no room for another %s%s: connections, "
-                "destinations and subscriptions take %zu bytes",
+                "the broker's memoryLimit (%zu bytes) has no room for another %s%s: it counts %zu "
+                "bytes, and connections, destinations and subscriptions take %zu",
                 (size_t)memory->limit, what,
                 held >= MR_MANY_HELD ? " of a connection that has many, or large ones" : "",
-                (size_t)memory->footprint.size));
+                (size_t)memory->used, (size_t)memory->footprint.size));
 }

@@ -12,6 +12,7 @@
 #include "openwire/server/peer.h"
 
 enum {
+    MOST_UNCOUNTED = 8,    /* windows of producers that the broker has refused */
     WINDOW_OVERHEAD = 1024 /* what the client charges a message beyond its content and properties */
 };
 
@@ -20,28 +21,34 @@ struct announced {
     uint64_t number;
 };
 
-/* A producer that the link refuses goes unannounced, and its sends get the exception. */
-static void announce(struct mr_ow_peer *peer, const struct mr_ow_producer_info *info)
+/* Has the broker count a producer. One that has neither a destination nor a window takes nothing.
+ */
+static mr_status announce(struct mr_ow_peer *peer, const struct mr_ow_producer_info *info)
 {
     struct mr_ow_key key = mr_ow_key_of(&info->producer);
     struct mr_buffer *room = &peer->incoming.fields[MR_FIELD_DESTINATION];
     struct mr_producer producer = {mr_ow_destination_import(&info->destination, room),
                                    {key.session, key.value}};
-    if (!producer.destination.size || room->failed || mr_ow_parts_find(&peer->announced, key))
-        return;
+    if (room->failed)
+        return mr_out_of_memory();
+    if ((!producer.destination.size && info->window_size <= 0) ||
+        mr_ow_parts_find(&peer->announced, key))
+        return MR_OK;
     struct announced *announced = malloc(sizeof *announced);
     if (announced)
         *announced = (struct announced){.part.key = key, .number = ++peer->last_subscription};
     if (!announced || !mr_ow_parts_add(&peer->announced, &announced->part)) {
         free(announced);
-        return;
+        return mr_out_of_memory();
     }
     struct mr_request request = {MR_REQUEST_ADD_PRODUCER, .subscription = announced->number,
                                  .producer = &producer};
-    if (mr_link_submit(peer->server.link, &request) != MR_OK) {
+    mr_status status = mr_link_submit(peer->server.link, &request);
+    if (status != MR_OK) {
         mr_ow_parts_remove(&peer->announced, &announced->part);
         free(announced);
     }
+    return status;
 }
 
 mr_status mr_ow_add_producer(struct mr_ow_peer *peer, const union mr_ow_command *command,
@@ -50,13 +57,13 @@ mr_status mr_ow_add_producer(struct mr_ow_peer *peer, const union mr_ow_command 
     (void)answer;
     const struct mr_ow_producer_info *info = &command->producer_info;
     struct mr_ow_key key = mr_ow_key_of(&info->producer);
-    announce(peer, info);
+    /* A refused producer goes unannounced, and its sends get the exception. A window needs room. */
+    mr_status status = announce(peer, info);
     if (info->window_size <= 0 || mr_ow_parts_find(&peer->producers, key))
         return MR_OK;
-    if (peer->producers.by_key.count >= (uint64_t)peer->server.options->max_subscriptions)
-        return mr_fail(MR_ELIMIT,
-                       "the connection has maxSubscriptions (%zu) producers with a window",
-                       peer->producers.by_key.count);
+    if (status != MR_OK &&
+        peer->producers.by_key.count >= peer->announced.by_key.count + MOST_UNCOUNTED)
+        return status;
 
     struct mr_ow_part *producer = malloc(sizeof *producer);
     if (!producer)

@@ -148,11 +148,13 @@ static mr_status advise_locked(struct mr_stomp_client *client, const struct mr_r
     return MR_OK;
 }
 
-/* Without a broker that grants credit, only a full outbox or an interruption holds sends back. */
+/* Without a broker that grants credit, only a full outbox holds sends back. */
 static mr_status ask_for_credit_locked(struct mr_stomp_client *client,
                                        const struct mr_request *request)
 {
-    if (client->phase == MR_STOMP_CLIENT_OPEN && client->dialect.level_2)
+    if (client->phase != MR_STOMP_CLIENT_OPEN)
+        return mr_fail(MR_ESTALE, "the connection to the broker is interrupted");
+    if (client->dialect.level_2)
         return mr_stomp_client_write_locked(client, request);
     struct mr_credit_amounts amounts = request->credit->amounts;
     struct mr_credit credit = {amounts.position + amounts.needed + amounts.wanted, amounts.wanted};
@@ -279,6 +281,12 @@ mr_status mr_stomp_client_restore_locked(struct mr_stomp_client *client)
     }
     client->restoring = true;
     client->restored_at = client->last_receipt;
+    /* This ends the lost broker's credit, and tells the new one that the repeats had some. */
+    struct mr_credit_request nothing = {.persistent = false};
+    if (client->events->credit &&
+        ask_for_credit_locked(client,
+                              &(struct mr_request){MR_REQUEST_CREDIT, .credit = &nothing}) != MR_OK)
+        return MR_ENOMEM;
     const struct mr_stomp_client_transaction *transaction;
     for (size_t cursor = 0; (transaction = mr_idmap_next(&client->transactions, &cursor));) {
         struct mr_request again = {.kind = MR_REQUEST_BEGIN, .transaction = transaction->number};
@@ -299,7 +307,7 @@ mr_status mr_stomp_client_restore_locked(struct mr_stomp_client *client)
     return MR_OK;
 }
 
-/* Subscribing twice does no harm, and a lost socket has ended its subscriptions and its waits. */
+/* Subscribing twice does no harm, and a lost socket has ended its subscriptions. */
 static void abandon_locked(struct mr_stomp_client *client, struct mr_stomp_client_request *pending,
                            const char *reason)
 {
@@ -312,8 +320,10 @@ static void abandon_locked(struct mr_stomp_client *client, struct mr_stomp_clien
             mr_list_append(&client->deferred, &pending->node);
             return;
         }
-    } else if (request->kind == MR_REQUEST_UNSUBSCRIBE || request->kind == MR_REQUEST_CREDIT) {
+    } else if (request->kind == MR_REQUEST_UNSUBSCRIBE) {
         mr_stomp_client_answer_locked(client, request->token, MR_OK, NULL);
+    } else if (request->kind == MR_REQUEST_CREDIT) {
+        mr_stomp_client_answer_locked(client, request->token, MR_ESTALE, reason);
     } else if (request->token) {
         mr_set_error("the outcome is unknown, since the connection was interrupted: %s", reason);
         mr_stomp_client_answer_locked(client, request->token, MR_EUNKNOWN, mr_last_error());

@@ -113,7 +113,8 @@ static mr_status read_credit_request(const struct mr_stomp_frame *frame,
             MR_OK ||
         mr_stomp_number("needed", mr_stomp_find(frame, "needed"), 0, UINT32_MAX, &needed) !=
             MR_OK ||
-        mr_stomp_flag("persistent", mr_stomp_find(frame, "persistent"), &out->persistent) != MR_OK)
+        mr_stomp_flag("persistent", mr_stomp_get(frame, MR_STOMP_HEADER_PERSISTENT),
+                      &out->persistent) != MR_OK)
         return MR_EINVAL;
     out->amounts = (struct mr_credit_amounts){(uint64_t)position, (size_t)wanted, (size_t)needed};
     return needed == 0 || out->destination.data ? MR_OK
