@@ -132,6 +132,17 @@ START_TEST(the_threads_of_one_connection_take_turns_too)
 }
 END_TEST
 
+START_TEST(credit_for_a_send_that_never_comes_is_not_renewed)
+{
+    start_small(_i);
+    struct probe *probe = connect_probe();
+    ck_assert_uint_eq(granted(probe, "/queue/a", LARGE), LARGE);
+    ck_assert_uint_eq(granted(probe, NULL, 0), 0);
+    advance(MR_CREDIT_LEASE);
+    ck_assert_uint_eq(granted(probe, NULL, 0), POOL / 4);
+}
+END_TEST
+
 void add_credit_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "credit");
@@ -142,4 +153,5 @@ void add_credit_tests(Suite *suite)
     add_in_both_modes(tests, sends_that_wait_for_one_queue_take_no_credit_from_another);
     add_in_both_modes(tests, sends_that_the_pool_cannot_cover_take_turns);
     add_in_both_modes(tests, the_threads_of_one_connection_take_turns_too);
+    add_in_both_modes(tests, credit_for_a_send_that_never_comes_is_not_renewed);
 }

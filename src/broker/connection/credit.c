@@ -131,12 +131,13 @@ static size_t loan_against_room(const struct ask *ask, size_t lent)
     return 0;
 }
 
-/* What stands is not counted, so it shrinks as connections grow, to an eighth of the pool in all.
- */
+/* Standing credit is not counted, so each connection gets its part of an eighth of the pool. */
 static void grant(struct mr_conn *conn, struct mr_credit_amounts amounts, size_t size)
 {
     set_loan(conn, conn->loan.promised + size);
     conn->loan.promised += amounts.needed;
+    if (amounts.needed > 0)
+        conn->loan.promise_ends = mr_timers_now(conn->sink.shared->timers) + MR_CREDIT_LEASE;
     size_t standing = least(MOST_STANDING, pool_less(conn, 0) / 8 / conn->table->count);
     struct mr_credit credit = {amounts.position + size,
                                standing > MR_FIRST_CREDIT ? standing : MR_FIRST_CREDIT};
@@ -216,6 +217,8 @@ mr_status mr_credit_request_locked(struct mr_operation *operation,
 {
     struct mr_conn *conn = operation->conn;
     conn->loan.has_asked = true;
+    if (mr_timers_now(conn->sink.shared->timers) >= conn->loan.promise_ends)
+        conn->loan.promised = 0;
     size_t lent = set_loan(conn, conn->loan.promised) + conn->loan.promised;
     size_t waiting = conn->sink.shared->memory.in_blocked_sends;
     size_t size = loan_from(pool_less(conn, lent + waiting), request->amounts);
@@ -231,7 +234,8 @@ void mr_credit_note_send_locked(struct mr_conn *conn, const struct mr_payload *p
     struct mr_loan *loan = &conn->loan;
     size_t cost = mr_credit_cost(payload);
     /* The client counted its own form of the message, which may have been a little larger. */
-    if (cost + MR_FIRST_CREDIT / 4 > loan->promised)
+    if (cost + MR_FIRST_CREDIT / 4 > loan->promised ||
+        mr_timers_now(conn->sink.shared->timers) >= loan->promise_ends)
         cost = loan->promised;
     loan->promised -= cost;
     set_loan(conn, loan->size - least(loan->size, cost));

@@ -28,7 +28,8 @@ struct mr_loan {
     struct mr_waiter waiter;
     int64_t period;
     size_t size;
-    size_t promised; /* the part of that for sends that waited for it, and have yet to come */
+    size_t promised;      /* the part of that for sends that waited for it, and have yet to come */
+    int64_t promise_ends; /* a sender may have given up waiting */
     bool has_asked;
 };
 
