@@ -56,4 +56,9 @@ static inline struct timespec mr_timespec_of(int64_t time)
     return (struct timespec){.tv_sec = time / 1000, .tv_nsec = time % 1000 * 1000000};
 }
 
+static inline int64_t mr_time_earlier(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
 #endif

@@ -2,9 +2,6 @@
  * A stream's life on its loop. The protocol never changes a phase itself: it leaves a flag, so
  * nothing is freed beneath a call, whatever a listener does in it. The last reference goes with a
  * job for the same reason.
- *
- * One timer serves every deadline. Reads and writes only note the time, and the timer works out
- * what is due when it fires.
  */
 #include <netdb.h>
 #include <stdio.h>
@@ -18,14 +15,8 @@
 
 enum {
     LINGER = 10000,
-    LINGER_AT_STOP = 2000,
-    DELIVERY_CHECK_AT_STOP = 5 /* the system has no event for a peer's acknowledgement */
+    LINGER_AT_STOP = 2000
 };
-
-static int64_t earlier(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
 
 /* ---- Closing */
 
@@ -65,7 +56,7 @@ void mr_stream_close_socket(struct mr_stream *stream)
     mr_channel_close(&stream->channel);
 }
 
-static void dispose(struct mr_stream *stream)
+void mr_stream_dispose(struct mr_stream *stream)
 {
     stream->phase = MR_PHASE_GONE;
     mr_output_discard(stream);
@@ -87,7 +78,7 @@ void mr_stream_fail(struct mr_stream *stream, mr_status status)
         return;
     struct mr_error error;
     mr_error_save(&error, status);
-    dispose(stream);
+    mr_stream_dispose(stream);
     tell_closed(stream, status, error.reason);
 }
 
@@ -165,138 +156,19 @@ static mr_status stopping(void)
 void mr_stream_stop(struct mr_stream *stream)
 {
     if (stream->phase > MR_PHASE_OPEN)
-        mr_stream_set_deadline(stream, earlier(stream->deadline, mr_stream_now() + LINGER_AT_STOP));
+        mr_stream_set_deadline(stream,
+                               mr_time_earlier(stream->deadline, mr_stream_now() + LINGER_AT_STOP));
     else if (stream->outbox.closing)
         mr_stream_post(stream); /* its flag says how */
     else
         mr_stream_finish(stream, stopping());
 }
 
-/* ---- Timing */
-
-static int64_t due_after(int64_t time, int64_t interval)
-{
-    return interval ? mr_time_after(time, interval) : MR_NEVER;
-}
-
-/*
- * A browser slows the timers of a tab in the background, and so its heart-beats, but it answers a
- * ping at once. So a WebSocket gets one when its peer has used up half the silence allowed.
- */
-static int64_t ping_due(const struct mr_stream *stream)
-{
-    bool wanted = stream->websocket && stream->input.pinged_after != stream->input.last_at;
-    return wanted ? due_after(stream->input.last_at, stream->max_silence / 2) : MR_NEVER;
-}
-
-static void set_timer(struct mr_stream *stream)
-{
-    if (stream->phase == MR_PHASE_GONE)
-        return;
-    int64_t now = mr_stream_now(), due = stream->deadline;
-    if (stream->frame.review_at)
-        due = earlier(due, stream->frame.review_at);
-    if (stream->phase == MR_PHASE_OPEN) {
-        due = earlier(due, due_after(stream->output.last_at, stream->beat_interval));
-        due = earlier(due, due_after(stream->input.last_at, stream->max_silence));
-        due = earlier(due, ping_due(stream));
-    } else if (stream->phase == MR_PHASE_DRAINING && stream->thread->loop.stopping) {
-        due = mr_channel_is_delivered(&stream->channel) ? now : now + DELIVERY_CHECK_AT_STOP;
-    }
-    if (due == MR_NEVER)
-        event_del(stream->timer);
-    else if (!mr_loop_set_timer(stream->timer, due > now ? earlier(due - now, INT32_MAX) : 0))
-        mr_stream_close(stream);
-}
-
-void mr_stream_set_deadline(struct mr_stream *stream, int64_t deadline)
-{
-    stream->deadline = deadline;
-    set_timer(stream);
-}
-
-void mr_stream_clear_deadline(struct mr_stream *stream)
-{
-    if (stream->phase == MR_PHASE_OPEN)
-        mr_stream_set_deadline(stream, MR_NEVER);
-}
-
-void mr_stream_logged_in(struct mr_stream *stream)
-{
-    stream->holding.has_logged_in = true;
-    mr_stream_clear_deadline(stream);
-}
-
 void mr_stream_expect_close(struct mr_stream *stream)
 {
     stream->expects_close = true;
     stream->max_silence = 0; /* the peer owes no more heart-beats */
-    mr_stream_set_deadline(stream, earlier(stream->deadline, mr_stream_now() + LINGER));
-}
-
-void mr_stream_keep_alive(struct mr_stream *stream, int64_t interval, int64_t max_silence)
-{
-    stream->beat_interval = interval;
-    stream->max_silence = max_silence;
-    stream->input.last_at = stream->output.last_at = mr_stream_now();
-    set_timer(stream);
-}
-
-static void pass_deadline(struct mr_stream *stream)
-{
-    if (stream->phase > MR_PHASE_OPEN || stream->expects_close)
-        mr_stream_fail(stream, mr_fail(MR_ETIMEDOUT, "the other side does not read"));
-    else if (!stream->acceptor)
-        mr_dial_on_deadline(stream);
-    else
-        mr_stream_refuse(stream,
-                         mr_fail(MR_ETIMEDOUT, "no login came within loginTimeout (%lld ms)",
-                                 (long long)mr_acceptor_options(stream->acceptor)->login_timeout));
-}
-
-static void check_heart_beats(struct mr_stream *stream, int64_t now)
-{
-    if (now >= due_after(stream->input.last_at, stream->max_silence)) {
-        /* Input may be waiting unread, if a listener has held this thread. */
-        if (mr_input_is_wanted(stream) && !mr_channel_has_input(&stream->channel)) {
-            mr_stream_refuse(stream,
-                             mr_fail(MR_ETIMEDOUT, "no heart-beat or other input came for %lld ms",
-                                     (long long)stream->max_silence));
-            /* Waiting for a dead peer would keep its messages from other consumers. */
-            if (stream->owes_closed)
-                mr_stream_fail(stream, MR_ETIMEDOUT);
-            return;
-        }
-        stream->input.last_at = now;
-    }
-    if (now >= ping_due(stream)) {
-        stream->input.pinged_after = stream->input.last_at;
-        mr_websocket_ping(stream->websocket);
-        mr_stream_post(stream);
-    }
-    if (now >= due_after(stream->output.last_at, stream->beat_interval)) {
-        stream->output.last_at = now;
-        if (!stream->output.blocked)
-            mr_stream_notify(stream, stream->protocol->beat);
-    }
-}
-
-static void on_timer(evutil_socket_t none, short what, void *argument)
-{
-    (void)none, (void)what;
-    struct mr_stream *stream = argument;
-    int64_t now = mr_stream_now();
-    if (now >= stream->deadline)
-        pass_deadline(stream);
-    else if (stream->frame.review_at && now >= stream->frame.review_at)
-        mr_frame_review(stream);
-    else if (stream->phase == MR_PHASE_OPEN)
-        check_heart_beats(stream, now);
-    else if (stream->phase == MR_PHASE_DRAINING && stream->thread->loop.stopping &&
-             mr_channel_is_delivered(&stream->channel) && !mr_channel_has_input(&stream->channel))
-        dispose(stream);
-    mr_holding_review(stream, false);
-    set_timer(stream);
+    mr_stream_set_deadline(stream, mr_time_earlier(stream->deadline, mr_stream_now() + LINGER));
 }
 
 /* ---- Opening */
@@ -328,6 +200,12 @@ void mr_stream_upgraded(struct mr_stream *stream)
     else if (stream->acceptor && !stream->counted)
         mr_acceptor_refuse(stream->acceptor, stream);
     mr_wakes_release();
+}
+
+void mr_stream_logged_in(struct mr_stream *stream)
+{
+    stream->holding.has_logged_in = true;
+    mr_stream_clear_deadline(stream);
 }
 
 static void secured(struct mr_stream *stream)
@@ -440,13 +318,13 @@ static void adopt(struct mr_stream *stream)
 {
     struct mr_loop *loop = &stream->thread->loop;
     mr_list_append(&loop->members, &stream->in_loop);
-    stream->timer = evtimer_new(loop->base, on_timer, stream);
+    stream->timer = evtimer_new(loop->base, mr_timing_on_timer, stream);
     if (!stream->timer || (stream->acceptor && !mr_stream_make_events(stream))) {
         mr_stream_fail(stream, mr_out_of_memory());
     } else if (loop->stopping) {
         mr_stream_fail(stream, stopping());
     } else if (stream->acceptor) {
-        set_timer(stream);
+        mr_timing_review(stream);
         mr_stream_connected(stream);
     } else {
         mr_dial_begin(stream);

@@ -225,7 +225,6 @@ void mr_stream_upgraded(struct mr_stream *stream);
 
 /* Brings the socket's events in line with the state. It costs nothing if they are. */
 void mr_stream_watch(struct mr_stream *stream);
-void mr_stream_set_deadline(struct mr_stream *stream, int64_t deadline);
 
 /* Calls one of the protocol's optional calls, if the stream is open. */
 void mr_stream_notify(struct mr_stream *stream, void (*call)(void *context));
@@ -237,7 +236,14 @@ void mr_stream_fail(struct mr_stream *stream, mr_status status);
 
 void mr_stream_report_closed(struct mr_stream *stream); /* if it only waited for the marks */
 void mr_stream_flushed(struct mr_stream *stream);
-void mr_stream_stop(struct mr_stream *stream); /* because its loop does */
+void mr_stream_stop(struct mr_stream *stream);    /* because its loop does */
+void mr_stream_dispose(struct mr_stream *stream); /* once nothing is left to send or to report */
+
+/* ---- timing.c */
+
+void mr_stream_set_deadline(struct mr_stream *stream, int64_t deadline);
+void mr_timing_review(struct mr_stream *stream); /* sets the timer for whatever is due first */
+void mr_timing_on_timer(evutil_socket_t none, short what, void *argument);
 
 /* ---- outbox.c */
 
