@@ -174,6 +174,7 @@ static mr_status ask_again(struct mr_operation *operation, struct mr_payload *st
 {
     (void)transaction;
     struct ask ask = {operation->conn, .stand_in = stand_in};
+    /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): a stand-in has a body */
     memcpy(&ask.amounts, mr_payload_field(stand_in, MR_FIELD_BODY).data, sizeof ask.amounts);
     if (ask.conn->state == MR_CONN_OPEN) {
         find_destinations(&ask);
