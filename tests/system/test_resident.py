@@ -211,6 +211,15 @@ class Resident(secure_wire.TestCase):
                 hog.send(f"/topic/w.{number}")
         self.assert_bounded()
 
+    def test_what_browsers_leave_unacknowledged_is_counted(self):
+        self.start(data="none")
+        self.client().send_all("/queue/a", ["x"] * 20_000)
+        headers = {"browser": "true", "activemq.prefetchSize": "100000"}
+        with self.assertRaisesRegex(stomp_wire.Failure, "memoryLimit.*browser"):
+            for client in self.crowd(20):
+                client.subscribe("/queue/a", "client", headers=headers).take(20_000)
+        self.assert_bounded()
+
     def test_replies_that_are_never_read(self):
         self.start()
         clients = self.crowd(40)

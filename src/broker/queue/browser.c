@@ -12,7 +12,8 @@
 #include "broker/queue/walk.h"
 
 enum {
-    MOST_ROWS = 4 * MR_WALK_ROWS
+    MOST_ROWS = 4 * MR_WALK_ROWS,
+    USUAL_SHOWN = 1024 /* unacknowledged deliveries that any browser is counted with */
 };
 
 struct mr_browser {
@@ -20,6 +21,7 @@ struct mr_browser {
     struct mr_buffer queues; /* of struct mr_destination *, retained */
     int64_t started_at;      /* the first serial that is not shown */
     struct mr_journal_task task;
+    size_t footprint;    /* of its unacknowledged deliveries beyond the usual */
     atomic_bool reading; /* while it is set, what follows belongs to the store's thread */
 
     size_t queue;           /* the index of the queue being shown */
@@ -90,6 +92,7 @@ void mr_browser_free(struct mr_browser *browser)
     while (browser->next < row_count(browser))
         release_row(browser, browser->next++);
     mr_buffer_free(&browser->page);
+    mr_memory_resize_footprint(&browser->subscription->sink->shared->memory, browser->footprint, 0);
     release_queues(&browser->queues);
     free(browser);
 }
@@ -204,6 +207,23 @@ static void turn_page(struct mr_browser *browser)
         mr_lane_release(&subscription->lane); /* the broker is stopping */
 }
 
+/* No queue counts what a browser has been shown, and the client chooses how much that may be. */
+static void count_shown(struct mr_browser *browser, size_t capacity)
+{
+    struct mr_sink *sink = browser->subscription->sink;
+    struct mr_memory *memory = &sink->shared->memory;
+    size_t before = browser->footprint;
+    browser->footprint =
+        capacity > USUAL_SHOWN ? (capacity - USUAL_SHOWN) * sizeof(struct mr_unacked) : 0;
+    if (browser->footprint != before)
+        mr_memory_resize_footprint(memory, before, browser->footprint);
+    if (browser->footprint > before &&
+        !mr_memory_has_room_for_footprint(memory, MR_MANY_HELD, false, 0))
+        mr_sink_evict(
+            sink, MR_EFULL,
+            "the broker's memoryLimit has no room for all that a browser leaves unacknowledged");
+}
+
 static void show_locked(struct mr_browser *browser, struct mr_row row)
 {
     struct mr_subscription *subscription = browser->subscription;
@@ -253,7 +273,9 @@ enum mr_drained mr_browser_advance(struct mr_browser *browser)
     browser->ended = needs_page && browser->queue == queue_count(browser);
     if (browser->ended)
         sink->events->end(sink->context, subscription->options->consumer);
+    size_t capacity = subscription->unacked.capacity;
     pthread_mutex_unlock(&subscription->lock);
+    count_shown(browser, capacity);
 
     if (!needs_page || browser->ended)
         return MR_DRAINED;
