@@ -127,7 +127,7 @@ static void answer(struct mr_journal *journal, struct mr_write *write, bool comm
     if (write->answered)
         return;
     write->answered = true;
-    journal->queued_bytes -= write->bytes;
+    journal->queued_bytes -= mr_write_weight(write);
     mr_status status = committed ? MR_OK : mr_error_restore(&journal->failure);
     if (write->answer)
         write->answer(write, status);

@@ -152,7 +152,8 @@ static mr_status submit(struct mr_journal *journal, struct mr_list *list, struct
 
 mr_status mr_journal_write(struct mr_journal *journal, struct mr_write *write)
 {
-    return submit(journal, &journal->writes, &write->node, write->bytes, !write->may_linger);
+    return submit(journal, &journal->writes, &write->node, mr_write_weight(write),
+                  !write->may_linger);
 }
 
 mr_status mr_journal_submit(struct mr_journal *journal, struct mr_journal_task *task)

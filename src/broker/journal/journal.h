@@ -141,4 +141,13 @@ static inline size_t mr_journal_lag(const struct mr_journal *journal)
     return queued > sliced ? queued - sliced : 0;
 }
 
+/* A write's part of `queued_bytes`. For one small message, most of it is the write itself. */
+static inline size_t mr_write_weight(const struct mr_write *write)
+{
+    enum {
+        OVERHEAD = 768
+    };
+    return write->bytes > 0 ? write->bytes + OVERHEAD : 0;
+}
+
 #endif
