@@ -4,6 +4,7 @@
  * dialect, whatever its sender put in it.
  */
 #include "fuzz/fuzz.h"
+#include "stomp/codec/extension.h"
 #include "stomp/codec/message.h"
 #include "stomp/codec/transform.h"
 
@@ -92,6 +93,9 @@ static void read_values(const struct mr_stomp_frame *frame)
     struct mr_text id = mr_stomp_find(frame, "id");
     if (id.data)
         mr_stomp_read_ack(id, &subscription, &tag);
+    mr_stomp_read_control(frame, &(struct mr_request){0}, &(union mr_stomp_control_details){0});
+    mr_stomp_read_credit(frame, &(struct mr_credit){0});
+    mr_stomp_read_pause(frame, &(struct mr_pause){0});
 }
 
 static void record_text(struct mr_buffer *record, struct mr_text text)
