@@ -86,8 +86,8 @@ def backlog_of(count: int, options: argparse.Namespace) -> Iterator[Figure]:
             consumer.confirm("DISCONNECT")
             yield Figure("s to drain, all in order", time.monotonic() - began)
             yield Figure("peak MiB draining", probe.peak_memory(server) / MIB, 100)
-            time.sleep(5)
-            yield Figure("MiB on disk 5 s later", probe.folder_size(data) / MIB)
+            time.sleep(10)  # the store gives back what has been free for up to 6 s
+            yield Figure("MiB on disk 10 s later", probe.folder_size(data) / MIB)
 
 
 def backlog(options: argparse.Namespace) -> Iterator[Figure]:

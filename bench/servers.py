@@ -6,6 +6,7 @@ are Debian's builds, run as plain processes: no system service is used or change
 
 import argparse
 import os
+import random
 import shutil
 import signal
 import socket
@@ -81,10 +82,16 @@ def output_of(command: Command, **options: Any) -> str:
     return str(done.stdout)
 
 
+# Below the ports that the system gives to clients, which take thousands during a benchmark.
+UNTRIED_PORTS = random.sample(range(20_000, 32_000), 2000)
+
+
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((HOST, 0))
-        return int(probe.getsockname()[1])
+    while True:
+        port = UNTRIED_PORTS.pop()
+        with suppress(OSError), socket.socket() as probe:
+            probe.bind((HOST, port))
+            return port
 
 
 @contextmanager
@@ -214,6 +221,7 @@ def rabbitmq() -> Iterator[Server]:
             "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": (
                 "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}"
             ),
+            "ERL_CRASH_DUMP": str(folder / "crash.dump"),
             "ERL_EPMD_PORT": str(mapper_port),
             "ERL_EPMD_ADDRESS": HOST,
         }
