@@ -21,8 +21,7 @@ struct announced {
     uint64_t number;
 };
 
-/* Has the broker count a producer. One that has neither a destination nor a window takes nothing.
- */
+/* Has the broker count a producer, unless it has neither a destination nor a window. */
 static mr_status announce(struct mr_ow_peer *peer, const struct mr_ow_producer_info *info)
 {
     struct mr_ow_key key = mr_ow_key_of(&info->producer);
