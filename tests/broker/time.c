@@ -217,8 +217,10 @@ START_TEST(repeats_wait_for_room_while_a_consumer_holds_the_earlier_ones)
     put(probe, Q, "tick", .padding = 8000,
         .properties = "AMQ_SCHEDULED_DELAY=1000 AMQ_SCHEDULED_PERIOD=1000 AMQ_SCHEDULED_REPEAT=50");
     struct mr_delivery first = expect_after(inbox, 1000, "tick");
-    for (int i = 0; i < 5; i++)
+    for (int i = 0; i < 5; i++) {
         advance(1000);
+        tasks_run("default");
+    }
     ck_assert_uint_eq(unread(inbox), 0);
     assert_ok(settle(inbox, first, MR_CONSUMED));
     advance(1000);
