@@ -17,9 +17,8 @@ enum {
     LEAST_FORWARDED_BODY = 1 << 10 /* a smaller one is copied as fast as it is shared, or faster */
 };
 
-static struct mr_payload *allocate(size_t data_size)
+static inline struct mr_payload *initialise(struct mr_payload *payload)
 {
-    struct mr_payload *payload = mr_recycle_take(sizeof *payload + data_size);
     if (!payload)
         return NULL;
     atomic_init(&payload->references, 1);
@@ -28,6 +27,11 @@ static struct mr_payload *allocate(size_t data_size)
     payload->sender = 0;
     payload->shares_body = false;
     return payload;
+}
+
+static struct mr_payload *allocate(size_t data_size)
+{
+    return initialise(mr_recycle_take(sizeof(struct mr_payload) + data_size));
 }
 
 /* `all_bits` is the sizes or-ed together, and tells if one could have overflowed the total. */
@@ -258,11 +262,12 @@ struct mr_text mr_payload_id(const struct mr_payload *payload, char scratch[MR_I
     return (struct mr_text){scratch, (size_t)(end - scratch)};
 }
 
-bool mr_payload_encode(const struct mr_payload *payload, struct mr_buffer *to)
+bool mr_payload_encode_headers(const struct mr_payload *payload, struct mr_buffer *to,
+                               struct mr_text *rest)
 {
     const struct mr_envelope *envelope = &payload->envelope;
-    size_t data_size = payload->starts[MR_FIELD_COUNT];
-    char *at = mr_buffer_reserve(to, HEAD_SIZE + data_size);
+    size_t headers_size = payload->starts[MR_FIELD_BODY];
+    char *at = mr_buffer_reserve(to, HEAD_SIZE + headers_size);
     if (!at)
         return false;
 
@@ -275,12 +280,18 @@ bool mr_payload_encode(const struct mr_payload *payload, struct mr_buffer *to)
     mr_put_little(&at, envelope->traits, 1);
     for (int field = 1; field <= MR_FIELD_COUNT; field++)
         mr_put_little(&at, payload->starts[field], 4);
-    struct mr_text body = mr_payload_field(payload, MR_FIELD_BODY);
-    at = mempcpy(at, payload->data, payload->starts[MR_FIELD_BODY]);
-    if (body.data)
-        memcpy(at, body.data, body.size + 1);
-    to->size += HEAD_SIZE + data_size;
+    memcpy(at, payload->data, headers_size);
+    to->size += HEAD_SIZE + headers_size;
+    *rest = (struct mr_text){mr_payload_field(payload, MR_FIELD_BODY).data,
+                             payload->starts[MR_FIELD_COUNT] - headers_size};
     return true;
+}
+
+bool mr_payload_encode(const struct mr_payload *payload, struct mr_buffer *to)
+{
+    struct mr_text rest;
+    return mr_payload_encode_headers(payload, to, &rest) &&
+           mr_buffer_append(to, rest.data, rest.size);
 }
 
 static bool is_sound(const struct mr_payload *payload, size_t data_size)
@@ -301,16 +312,10 @@ static bool is_sound(const struct mr_payload *payload, size_t data_size)
     return packed.size == 0;
 }
 
-mr_status mr_payload_decode(struct mr_text bytes, struct mr_payload **out)
+/* Takes over a payload that has its `data`, and reads the rest from the head at `at`. */
+static mr_status decode_head(const char *at, struct mr_payload *payload, size_t data_size,
+                             struct mr_payload **out)
 {
-    if (bytes.size < HEAD_SIZE)
-        return mr_fail(MR_ESTORE, "a stored message is damaged: it is cut short");
-    size_t data_size = bytes.size - HEAD_SIZE;
-    struct mr_payload *payload = allocate(data_size);
-    if (!payload)
-        return mr_out_of_memory();
-
-    const char *at = bytes.data;
     payload->sequence = mr_take_little(&at, 8);
     payload->envelope.timestamp = (int64_t)mr_take_little(&at, 8);
     payload->envelope.expires = (int64_t)mr_take_little(&at, 8);
@@ -321,7 +326,6 @@ mr_status mr_payload_decode(struct mr_text bytes, struct mr_payload **out)
     payload->starts[0] = 0;
     for (int field = 1; field <= MR_FIELD_COUNT; field++)
         payload->starts[field] = (uint32_t)mr_take_little(&at, 4);
-    memcpy(payload->data, at, data_size);
 
     if (!is_sound(payload, data_size)) {
         mr_recycle_give(payload, sizeof *payload + data_size);
@@ -329,4 +333,33 @@ mr_status mr_payload_decode(struct mr_text bytes, struct mr_payload **out)
     }
     *out = payload;
     return MR_OK;
+}
+
+mr_status mr_payload_decode(struct mr_text bytes, struct mr_payload **out)
+{
+    if (bytes.size < HEAD_SIZE)
+        return mr_fail(MR_ESTORE, "a stored message is damaged: it is cut short");
+    size_t data_size = bytes.size - HEAD_SIZE;
+    struct mr_payload *payload = allocate(data_size);
+    if (!payload)
+        return mr_out_of_memory();
+    memcpy(payload->data, bytes.data + HEAD_SIZE, data_size);
+    return decode_head(bytes.data, payload, data_size, out);
+}
+
+mr_status mr_payload_decode_in_place(struct mr_buffer *bytes, struct mr_payload **out)
+{
+    _Static_assert(sizeof(struct mr_payload) >= HEAD_SIZE, "the block must not shrink");
+
+    if (bytes->size < HEAD_SIZE)
+        return mr_payload_decode(mr_buffer_text(bytes), out);
+    size_t data_size = bytes->size - HEAD_SIZE;
+    struct mr_payload *payload = mr_recycle_adopt(bytes->data, sizeof *payload + data_size);
+    if (!payload)
+        return mr_out_of_memory();
+    *bytes = (struct mr_buffer){0};
+    char head[HEAD_SIZE];
+    memcpy(head, payload, HEAD_SIZE);
+    memmove(payload->data, (const char *)payload + HEAD_SIZE, data_size);
+    return decode_head(head, initialise(payload), data_size, out);
 }

@@ -199,7 +199,14 @@ struct mr_text mr_payload_id(const struct mr_payload *payload, char scratch[MR_I
 /* Appends the portable form that stores keep. */
 bool mr_payload_encode(const struct mr_payload *payload, struct mr_buffer *to);
 
+/* The same, but the end of that form, which is the body, is only borrowed as *rest. */
+bool mr_payload_encode_headers(const struct mr_payload *payload, struct mr_buffer *to,
+                               struct mr_text *rest);
+
 /* Checks every size, so that damaged bytes give MR_ESTORE and nothing worse. */
 mr_status mr_payload_decode(struct mr_text bytes, struct mr_payload **out);
+
+/* The same, but the buffer's memory becomes the payload's, which leaves the buffer empty. */
+mr_status mr_payload_decode_in_place(struct mr_buffer *bytes, struct mr_payload **out);
 
 #endif

@@ -142,6 +142,11 @@ void *mr_recycle_take(size_t size)
     return pop(&stocks[index].given, size);
 }
 
+void *mr_recycle_adopt(void *memory, size_t size)
+{
+    return realloc(memory, (size + STEP - 1) / STEP * STEP);
+}
+
 void mr_recycle_give(void *memory, size_t size)
 {
     if (size > largest || (!stocks && !open_stocks())) {

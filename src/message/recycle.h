@@ -12,6 +12,9 @@
 void *mr_recycle_take(size_t size);
 void mr_recycle_give(void *memory, size_t size);
 
+/* Like realloc: makes a block of malloc's into one of these. */
+void *mr_recycle_adopt(void *memory, size_t size);
+
 /* Limits what the process keeps for reuse from now on, beside each thread's own small stock. */
 void mr_recycle_limit_depot(size_t bytes);
 

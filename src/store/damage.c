@@ -7,21 +7,40 @@
 
 #include "base/log.h"
 
-int32_t mr_checksum(struct mr_text bytes, uint64_t seed)
+static int32_t checksum_from(XXH64_hash_t hash)
 {
-    int32_t checksum = (int32_t)(uint32_t)XXH3_64bits_withSeed(bytes.data, bytes.size, seed);
+    int32_t checksum = (int32_t)(uint32_t)hash;
     return checksum == MR_NO_CHECKSUM ? 1 : checksum;
 }
 
-mr_status mr_decode_checked(struct mr_text bytes, int64_t checksum, struct mr_payload **out,
-                            const char **flaw)
+int32_t mr_checksum(struct mr_text bytes, uint64_t seed)
+{
+    return checksum_from(XXH3_64bits_withSeed(bytes.data, bytes.size, seed));
+}
+
+int32_t mr_checksum_of_parts(struct mr_text first, struct mr_text second)
+{
+    XXH3_state_t *state = XXH3_createState();
+    if (!state)
+        return MR_NO_CHECKSUM;
+    XXH3_64bits_reset(state);
+    XXH3_64bits_update(state, first.data, first.size);
+    XXH3_64bits_update(state, second.data, second.size);
+    int32_t checksum = checksum_from(XXH3_64bits_digest(state));
+    XXH3_freeState(state);
+    return checksum;
+}
+
+mr_status mr_decode_checked(struct mr_text bytes, struct mr_buffer *owner, int64_t checksum,
+                            struct mr_payload **out, const char **flaw)
 {
     *flaw = NULL;
     if (checksum != MR_NO_CHECKSUM && checksum != mr_checksum(bytes, 0)) {
         *flaw = "its checksum does not match";
         return MR_OK;
     }
-    mr_status status = mr_payload_decode(bytes, out);
+    mr_status status =
+        owner ? mr_payload_decode_in_place(owner, out) : mr_payload_decode(bytes, out);
     if (status != MR_ESTORE)
         return status;
     *flaw = "it cannot be decoded";

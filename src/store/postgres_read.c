@@ -89,7 +89,8 @@ static mr_status decode_rows(struct mr_postgres *self, const PGresult *result,
         struct mr_text bytes = {mr_libpq.PQgetvalue(result, i, 5),
                                 (size_t)mr_libpq.PQgetlength(result, i, 5)};
         const char *flaw;
-        status = mr_decode_checked(bytes, mr_pg_get_number(result, i, 7), &row.payload, &flaw);
+        status =
+            mr_decode_checked(bytes, NULL, mr_pg_get_number(result, i, 7), &row.payload, &flaw);
         if (row.payload)
             rows[(*count)++] = row;
         else if (flaw)

@@ -358,9 +358,9 @@ int64_t mr_pack_size(struct mr_sqlite *self, int64_t pack);
 /* Keeps the latest pack at hand, since neighbours share one. Zero is ready for use. */
 struct mr_pack_reader {
     int64_t pack;
-    struct mr_text slots, bodies;
-    bool torn;             /* the pack cannot be read whole, so payloads are read singly */
-    struct mr_buffer copy; /* of such a payload */
+    struct mr_text slots;
+    struct mr_text bodies;   /* absent if the pack is large or damaged: payloads are read singly */
+    struct mr_buffer single; /* the latest such payload */
 };
 
 /* The bytes last until the reader's next use. Absent after a failure. */

@@ -15,6 +15,7 @@
 
 enum {
     PACK_BYTES = 64 << 10, /* passed only by a payload that is alone in its pack */
+    LARGE_PACK = 4 << 20,  /* a statement would copy a pack, so larger ones use a blob handle */
     PACK_SLOTS = 256,
     THIN_RATIO = 4,
     MAX_RELEASED = 16384
@@ -38,13 +39,15 @@ static struct mr_text column_bytes(struct mr_sqlite *self, sqlite3_stmt *stateme
     return (struct mr_text){data, data ? (size_t)sqlite3_column_bytes(statement, column) : 0};
 }
 
+/* If `bodies` has only a size, the pack gets that many zeros. */
 static void put_pack(struct mr_sqlite *self, int64_t pack, struct mr_text slots,
-                     struct mr_buffer *bodies)
+                     struct mr_text bodies)
 {
     sqlite3_stmt *put = mr_sqlite_query(self, MR_SQL_PUT_PACK, pack);
-    mr_sqlite_check(self, bodies->failed ? SQLITE_NOMEM : SQLITE_OK);
     mr_sqlite_check(self, sqlite3_bind_blob64(put, 2, slots.data, slots.size, SQLITE_STATIC));
-    mr_sqlite_check(self, sqlite3_bind_blob64(put, 3, bodies->data, bodies->size, SQLITE_STATIC));
+    mr_sqlite_check(self, bodies.data
+                              ? sqlite3_bind_blob64(put, 3, bodies.data, bodies.size, SQLITE_STATIC)
+                              : sqlite3_bind_zeroblob64(put, 3, bodies.size));
     bool was_well = self->status == MR_OK;
     mr_sqlite_finish(self, put);
     if (was_well && self->met_damage)
@@ -55,12 +58,45 @@ static void put_pack(struct mr_sqlite *self, int64_t pack, struct mr_text slots,
 void mr_pack_seal(struct mr_sqlite *self)
 {
     if (self->slots.size)
-        put_pack(self, self->next_pack++, mr_buffer_text(&self->slots), &self->bodies);
+        put_pack(self, self->next_pack++, mr_buffer_text(&self->slots),
+                 mr_buffer_text(&self->bodies));
     self->slots.size = self->bodies.size = 0;
     if (self->status != MR_OK || self->bodies.capacity > 4 * (size_t)PACK_BYTES) {
         mr_buffer_free(&self->slots);
         mr_buffer_free(&self->bodies);
     }
+}
+
+/* Writes in place, where an UPDATE would copy the whole row. */
+static void write_blob(struct mr_sqlite *self, int64_t pack, const char *column,
+                       struct mr_text bytes, size_t start)
+{
+    sqlite3_blob *blob = NULL;
+    if (self->status == MR_OK &&
+        mr_sqlite_check(self,
+                        sqlite3_blob_open(self->database, "main", "packs", column, pack, 1, &blob)))
+        mr_sqlite_check(self, sqlite3_blob_write(blob, bytes.data, (int)bytes.size, (int)start));
+    mr_sqlite_check(self, sqlite3_blob_close(blob));
+}
+
+/* The body goes from the payload straight to the pages of a pack, which starts as zeros. */
+static struct mr_place add_large(struct mr_sqlite *self, const struct mr_payload *payload,
+                                 uint32_t uses, int32_t *checksum)
+{
+    int64_t pack = self->next_pack++;
+    struct mr_buffer headers = {0};
+    struct mr_text body = {0};
+    if (!mr_payload_encode_headers(payload, &headers, &body) ||
+        (*checksum = mr_checksum_of_parts(mr_buffer_text(&headers), body)) == MR_NO_CHECKSUM)
+        mr_sqlite_check(self, SQLITE_NOMEM);
+    size_t size = headers.size + body.size;
+    struct slot slot = {htole32(uses), htole32((uint32_t)size)};
+    put_pack(self, pack, (struct mr_text){(const char *)&slot, sizeof slot},
+             (struct mr_text){NULL, size});
+    write_blob(self, pack, "bodies", mr_buffer_text(&headers), 0);
+    write_blob(self, pack, "bodies", body, headers.size);
+    mr_buffer_free(&headers);
+    return (struct mr_place){pack, 0};
 }
 
 struct mr_place mr_pack_add(struct mr_sqlite *self, const struct mr_payload *payload, uint32_t uses,
@@ -69,6 +105,8 @@ struct mr_place mr_pack_add(struct mr_sqlite *self, const struct mr_payload *pay
     if (self->bodies.size + mr_payload_size(payload) > PACK_BYTES ||
         mr_buffer_count(&self->slots, struct slot) == PACK_SLOTS)
         mr_pack_seal(self);
+    if (mr_payload_size(payload) > LARGE_PACK)
+        return add_large(self, payload, uses, checksum);
 
     struct mr_place place = {self->next_pack, (int64_t)mr_buffer_count(&self->slots, struct slot)};
     size_t start = self->bodies.size;
@@ -92,11 +130,11 @@ static uint32_t slot_size(struct mr_text slots, size_t index)
 static void load_pack(struct mr_sqlite *self, struct mr_pack_reader *reader, int64_t pack)
 {
     mr_pack_end_reading(self, reader);
-    sqlite3_stmt *get = mr_sqlite_query(self, MR_SQL_GET_PACK, pack);
+    sqlite3_stmt *get = mr_sqlite_query(self, MR_SQL_GET_PACK, pack, LARGE_PACK);
     bool found = mr_sqlite_next(self, get);
     /* Within a transaction, damage must be met by rolling back. */
-    if (sqlite3_get_autocommit(self->database) && mr_sqlite_pass_over_damage(self)) {
-        reader->torn = true;
+    bool is_torn = sqlite3_get_autocommit(self->database) && mr_sqlite_pass_over_damage(self);
+    if (is_torn) {
         get = mr_sqlite_query(self, MR_SQL_GET_SLOTS, pack);
         found = mr_sqlite_next(self, get);
     }
@@ -104,7 +142,7 @@ static void load_pack(struct mr_sqlite *self, struct mr_pack_reader *reader, int
         return;
     reader->pack = pack;
     reader->slots = column_bytes(self, get, 0);
-    if (!reader->torn)
+    if (!is_torn)
         reader->bodies = column_bytes(self, get, 1);
 }
 
@@ -115,7 +153,9 @@ static struct mr_text read_singly(struct mr_sqlite *self, struct mr_pack_reader 
     char *room = NULL;
     int code = sqlite3_blob_open(self->database, "main", "packs", "bodies", reader->pack, 0, &blob);
     if (code == SQLITE_OK && start + size <= (uint64_t)sqlite3_blob_bytes(blob)) {
-        room = mr_buffer_reserve(&reader->copy, size);
+        mr_buffer_free(&reader->single);
+        room = mr_buffer_reserve(&reader->single, size);
+        reader->single.size = room ? size : 0;
         code = room ? sqlite3_blob_read(blob, room, (int)size, (int)start) : SQLITE_NOMEM;
     }
     sqlite3_blob_close(blob);
@@ -133,7 +173,7 @@ struct mr_text mr_pack_read(struct mr_sqlite *self, struct mr_pack_reader *reade
         uint64_t start = 0, size = slot_size(reader->slots, (size_t)place.slot);
         for (size_t i = 0; i < (size_t)place.slot; i++)
             start += slot_size(reader->slots, i);
-        if (size > 0 && reader->torn)
+        if (size > 0 && !reader->bodies.data)
             bytes = read_singly(self, reader, start, size);
         else if (size > 0 && start + size <= reader->bodies.size)
             bytes = (struct mr_text){reader->bodies.data + start, size};
@@ -148,7 +188,7 @@ void mr_pack_end_reading(struct mr_sqlite *self, struct mr_pack_reader *reader)
 {
     sqlite3_reset(self->statements[MR_SQL_GET_PACK]);
     sqlite3_reset(self->statements[MR_SQL_GET_SLOTS]);
-    mr_buffer_free(&reader->copy);
+    mr_buffer_free(&reader->single);
     *reader = (struct mr_pack_reader){0};
 }
 
@@ -189,17 +229,6 @@ static void load_directory(struct mr_sqlite *self, int64_t pack, struct director
     sqlite3_reset(get);
 }
 
-/* In place: an UPDATE would copy the payloads too. */
-static void save_directory(struct mr_sqlite *self, int64_t pack, const struct directory *directory)
-{
-    struct mr_text bytes = directory_bytes(directory);
-    sqlite3_blob *blob = NULL;
-    if (mr_sqlite_check(
-            self, sqlite3_blob_open(self->database, "main", "packs", "slots", pack, 1, &blob)))
-        mr_sqlite_check(self, sqlite3_blob_write(blob, bytes.data, (int)bytes.size, 0));
-    mr_sqlite_check(self, sqlite3_blob_close(blob));
-}
-
 /* Slots keep their numbers, so no entry changes. */
 static void thin_pack(struct mr_sqlite *self, int64_t pack, struct directory *directory)
 {
@@ -214,7 +243,8 @@ static void thin_pack(struct mr_sqlite *self, int64_t pack, struct directory *di
         }
     }
     mr_pack_end_reading(self, &reader);
-    put_pack(self, pack, directory_bytes(directory), &kept);
+    mr_sqlite_check(self, kept.failed ? SQLITE_NOMEM : SQLITE_OK);
+    put_pack(self, pack, directory_bytes(directory), mr_buffer_text(&kept));
     mr_buffer_free(&kept);
 }
 
@@ -241,7 +271,7 @@ static void settle_pack(struct mr_sqlite *self, const struct mr_place *places, s
     else if (used_bytes * THIN_RATIO <= all_bytes)
         thin_pack(self, places->pack, &directory);
     else
-        save_directory(self, places->pack, &directory);
+        write_blob(self, places->pack, "slots", directory_bytes(&directory), 0);
 }
 
 static int compare_packs(const void *left, const void *right)

@@ -45,10 +45,11 @@ static void take_entry(struct mr_sqlite *self, struct page *page, const struct m
     struct mr_row row = row_of(entry);
     struct casualty casualty = {*entry, NULL};
     struct mr_text bytes = mr_pack_read(self, &page->reader, mr_entry_place(entry));
+    struct mr_buffer *owner = page->reader.bodies.data ? NULL : &page->reader.single;
     if (mr_sqlite_pass_over_damage(self))
         casualty.flaw = "it is missing, or on a damaged page";
     else if (self->status == MR_OK)
-        self->status = mr_decode_checked(bytes, entry->column[MR_ENTRY_PAYLOAD_CHECKSUM],
+        self->status = mr_decode_checked(bytes, owner, entry->column[MR_ENTRY_PAYLOAD_CHECKSUM],
                                          &row.payload, &casualty.flaw);
     if (row.payload) {
         page->rows[page->count++] = row;

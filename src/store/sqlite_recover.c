@@ -175,7 +175,10 @@ static void take_rows(struct recovery *recovery)
     scan(recovery, take_entry);
 }
 
-/* A found pack comes first, so that a reader of it stops short of the damage. */
+/*
+ * A found pack comes first, so that a reader of it stops short of the damage. Even a large one is
+ * read whole, since a blob handle would look only among the store's own packs.
+ */
 static void read_found_packs_too(struct mr_sqlite *self, enum mr_sql which, const char *sql)
 {
     sqlite3_finalize(self->statements[which]);

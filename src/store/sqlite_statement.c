@@ -58,7 +58,8 @@ static const char *const statement_texts[MR_SQL_STATEMENT_COUNT] = {
         "DELETE FROM entries WHERE shelf = ? AND rank = ? AND serial BETWEEN ? AND ?",
     [MR_SQL_ADD_DAMAGED] = "INSERT INTO damaged VALUES (" MR_ENTRY_VALUES ", ?, ?, ?, ?)",
     [MR_SQL_PUT_PACK] = "INSERT OR REPLACE INTO packs (id, slots, bodies) VALUES (?, ?, ?)",
-    [MR_SQL_GET_PACK] = "SELECT slots, bodies FROM packs WHERE id = ?",
+    [MR_SQL_GET_PACK] =
+        "SELECT slots, iif(length(bodies) > ?2, NULL, bodies) FROM packs WHERE id = ?1",
     [MR_SQL_GET_SLOTS] = "SELECT slots FROM packs WHERE id = ?",
     [MR_SQL_GET_PACK_SIZE] = "SELECT length(bodies) FROM packs WHERE id = ?",
     [MR_SQL_DELETE_PACK] = "DELETE FROM packs WHERE id = ?",

@@ -31,11 +31,13 @@ static struct mr_buffer stored_sample(void)
     return stored;
 }
 
+/* Loops over decoding a copy, and decoding in place. */
 START_TEST(stored_payload_comes_back_whole)
 {
     struct mr_buffer stored = stored_sample();
     struct mr_payload *copy;
-    assert_ok(mr_payload_decode(mr_buffer_text(&stored), &copy));
+    assert_ok(_i == 0 ? mr_payload_decode(mr_buffer_text(&stored), &copy)
+                      : mr_payload_decode_in_place(&stored, &copy));
 
     char id[MR_ID_SIZE];
     struct mr_value first;
@@ -138,7 +140,7 @@ Suite *test_suite(void)
 {
     Suite *suite = suite_create("message");
     TCase *tests = test_case(suite, "payload");
-    tcase_add_test(tests, stored_payload_comes_back_whole);
+    tcase_add_loop_test(tests, stored_payload_comes_back_whole, 0, 2);
     tcase_add_test(tests, damaged_payload_is_refused);
     tcase_add_test(tests, oversized_payload_is_refused_before_it_is_read);
     tcase_add_test(tests, payload_takes_no_user_id_from_its_sender);

@@ -193,6 +193,33 @@ START_TEST(a_batch_may_be_larger_than_a_round)
 }
 END_TEST
 
+START_TEST(very_large_and_small_payloads_may_share_a_batch)
+{
+    const size_t sizes[] = {100, 5 << 20, 100, (4 << 20) - 100, 4 << 20, 100};
+    enum {
+        COUNT = sizeof sizes / sizeof *sizes
+    };
+    define_queue(1);
+    struct mr_change adds[COUNT];
+    for (int i = 0; i < COUNT; i++)
+        adds[i] = adding(1, KEY(0, i + 1), make_payload(i + 1, sizes[i]));
+    assert_ok(store->ops->commit(store, adds, COUNT, 0));
+    reopen_store();
+
+    struct mr_page_request request = {1, {0, 0}, INT64_MAX, COUNT, SIZE_MAX};
+    struct mr_row rows[COUNT];
+    size_t count;
+    bool more;
+    assert_ok(store->ops->read(store, &request, rows, &count, &more));
+    ck_assert_uint_eq(count, COUNT);
+    for (int i = 0; i < COUNT; i++) {
+        assert_payload(rows[i].payload, i + 1, sizes[i]);
+        mr_payload_release(rows[i].payload);
+        mr_payload_release(adds[i].row.payload);
+    }
+}
+END_TEST
+
 static void sweep_once(void)
 {
     int64_t again_in;
@@ -309,6 +336,7 @@ void add_contract_tests(Suite *suite)
     tcase_add_test(tests, a_shared_body_is_stored_once_and_goes_with_its_last_row);
     tcase_add_test(tests, stragglers_hold_little_space);
     tcase_add_test(tests, a_batch_may_be_larger_than_a_round);
+    tcase_add_test(tests, very_large_and_small_payloads_may_share_a_batch);
     tcase_add_loop_test(tests, a_purge_holds_at_once_and_deletes_in_slices, 0, 4);
     tcase_add_loop_test(tests, a_drop_holds_at_once_and_deletes_in_slices, 0, 2);
     tcase_add_test(tests, expired_rows_are_found_in_short_steps);

@@ -148,6 +148,30 @@ static struct image fill_and_close(int64_t count, size_t size)
     return take_image();
 }
 
+/* Loops over a changed byte, and a page of zeros that cuts the pack's chain. */
+START_TEST(damage_to_a_very_large_payload_costs_only_that_message)
+{
+    enum {
+        SIZE = 5 << 20
+    };
+    struct image image = fill_and_close(3, SIZE);
+    size_t place = find_payload(image.database, 2) + SIZE / 8;
+    if (_i == 0)
+        image.database.data[place / PAGE * PAGE + 100] ^= 8;
+    else
+        memset(image.database.data + place / PAGE * PAGE, 0, PAGE);
+    put_image(image);
+    free_image(&image);
+
+    reopen_store();
+    ck_assert_int_eq(count_sound(1, SIZE, false), 2);
+    ck_assert_uint_eq(store->damaged, 1);
+    salvage();
+    ck_assert_int_eq(findings.messages, 1);
+    ck_assert_int_eq(count_sound(1, SIZE, true), 2);
+}
+END_TEST
+
 START_TEST(a_changed_payload_is_set_aside_once_and_kept)
 {
     struct image image = fill_and_close(300, 1000);
@@ -454,6 +478,7 @@ void add_damage_tests(Suite *suite)
 {
     TCase *tests = store_case(suite, "damage");
     tcase_add_checked_fixture(tests, silence_log, NULL);
+    tcase_add_loop_test(tests, damage_to_a_very_large_payload_costs_only_that_message, 0, 2);
     tcase_add_test(tests, a_changed_payload_is_set_aside_once_and_kept);
     tcase_add_loop_test(tests, each_lost_message_is_counted_and_the_rest_go_on, 0,
                         sizeof meddlings / sizeof *meddlings);
