@@ -86,6 +86,14 @@ mr_status mr_core_resize_frame(struct mr_core *core, size_t from, size_t to)
     return MR_OK;
 }
 
+bool mr_core_frame_fits(struct mr_core *core, size_t size, size_t held)
+{
+    bool fits = mr_memory_fits_under_ceiling(&core->shared.memory, size, held);
+    if (!fits)
+        mr_reclaim_request(&core->shared);
+    return fits;
+}
+
 static bool has_room_for_any_frame(const struct mr_memory *memory)
 {
     size_t limit = memory->limit;

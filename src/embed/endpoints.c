@@ -225,6 +225,11 @@ static bool has_room(void *core, size_t size)
     return mr_core_has_room_for_frame(core, size);
 }
 
+static bool fits(void *core, size_t size, size_t held)
+{
+    return mr_core_frame_fits(core, size, held);
+}
+
 static bool may_overdraw(void *core)
 {
     return mr_core_lets_a_frame_overdraw(core);
@@ -271,6 +276,7 @@ static mr_status check_stuck(void *core, size_t size, bool by_peers)
 }
 
 static const struct mr_net_account account = {.resize_frame = resize,
+                                              .fits = fits,
                                               .has_room = has_room,
                                               .may_overdraw = may_overdraw,
                                               .is_crowded = is_crowded,

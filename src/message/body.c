@@ -3,14 +3,40 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct mr_body *mr_body_copy(struct mr_text bytes)
+#include "base/spoil.h"
+
+/* The bytes follow the body, and are yet to be filled in. */
+static struct mr_body *allocate(size_t size)
 {
-    struct mr_body *body = malloc(sizeof *body + bytes.size + 1);
+    struct mr_body *body = malloc(sizeof *body + size + 1);
     if (!body)
         return NULL;
-    char *copy = memcpy(body + 1, bytes.data, bytes.size);
-    copy[bytes.size] = '\0';
-    *body = (struct mr_body){.references = 1, .bytes = {copy, bytes.size}};
+    char *bytes = (char *)(body + 1);
+    bytes[size] = '\0';
+    *body = (struct mr_body){.references = 1, .bytes = {bytes, size}};
+    return body;
+}
+
+struct mr_body *mr_body_copy(struct mr_text bytes)
+{
+    struct mr_body *body = allocate(bytes.size);
+    if (body)
+        memcpy(body + 1, bytes.data, bytes.size);
+    return body;
+}
+
+struct mr_body *mr_body_move(struct mr_text bytes)
+{
+    struct mr_body *body = allocate(bytes.size);
+    if (!body)
+        return NULL;
+    const char *kept = bytes.data;
+    for (char *to = (char *)(body + 1); bytes.size > 0;) {
+        size_t size = bytes.size < MR_SPOIL_STEP ? bytes.size : MR_SPOIL_STEP;
+        to = mempcpy(to, bytes.data, size);
+        bytes = mr_text_after(bytes, size);
+        mr_spoil(&kept, bytes.data);
+    }
     return body;
 }
 

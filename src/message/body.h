@@ -7,7 +7,8 @@
 #include "base/text.h"
 
 enum {
-    MR_SHARED_BODY_SIZE = 16 << 10 /* a smaller body is copied: it costs little either way */
+    MR_SHARED_BODY_SIZE = 16 << 10, /* a smaller body is copied: it costs little either way */
+    MR_HUGE_SIZE = 4 << 20 /* of a huge message, which must not be in memory twice, even briefly */
 };
 
 struct mr_body {
@@ -23,6 +24,9 @@ struct mr_body {
 /* Each gives the one reference, or NULL without memory. */
 struct mr_body *mr_body_copy(struct mr_text bytes);
 struct mr_body *mr_body_adopt(struct mr_text bytes, void (*dispose)(void *, void *), void *owner);
+
+/* Copies the bytes, and spoils them as it goes: see mr_spoil. */
+struct mr_body *mr_body_move(struct mr_text bytes);
 
 static inline struct mr_body *mr_body_retain(struct mr_body *body)
 {

@@ -7,7 +7,11 @@
 
 #define mr_compressed_body_is_damaged() mr_fail(MR_EINVAL, "the compressed body is damaged")
 
-/* Inflates until the stream ends or `to` holds more than `enough`. Only real bytes take memory. */
-mr_status mr_inflate_past(struct mr_text compressed, size_t enough, struct mr_buffer *to);
+/*
+ * Inflates until the stream ends or `to` holds more than `enough`. Only real bytes take memory.
+ * If it `spoils` the input, see mr_spoil.
+ */
+mr_status mr_inflate_past(struct mr_text compressed, size_t enough, bool spoils,
+                          struct mr_buffer *to);
 
 #endif

@@ -160,20 +160,26 @@ struct mr_body *mr_payload_share_body(struct mr_payload *payload)
     return body;
 }
 
-static mr_status create_with_body_of(const struct mr_draft *draft, struct mr_payload *source,
-                                     struct mr_payload **out)
+/* Takes over the reference to the body, which is NULL if memory ran out. */
+static mr_status create_with(const struct mr_draft *draft, struct mr_body *body,
+                             struct mr_payload **out)
 {
-    struct mr_body *body = mr_payload_share_body(source);
     mr_status status = body ? mr_payload_create_sharing(draft, body, out) : mr_out_of_memory();
     mr_body_release(body);
     return status;
 }
 
+mr_status mr_payload_create_moving(const struct mr_draft *draft, struct mr_payload **out)
+{
+    return create_with(draft, mr_body_move(draft->fields[MR_FIELD_BODY]), out);
+}
+
 mr_status mr_payload_derive(const struct mr_draft *draft, struct mr_payload *source,
                             struct mr_payload **out)
 {
-    return mr_payload_body_is_worth_sharing(source) ? create_with_body_of(draft, source, out)
-                                                    : mr_payload_create(draft, out);
+    return mr_payload_body_is_worth_sharing(source)
+               ? create_with(draft, mr_payload_share_body(source), out)
+               : mr_payload_create(draft, out);
 }
 
 /* A shared body keeps its source's headers alive, which no account counts, so they must be few. */
@@ -182,7 +188,7 @@ mr_status mr_payload_forward(const struct mr_draft *draft, struct mr_payload *so
 {
     size_t body = mr_payload_field(source, MR_FIELD_BODY).size;
     return body >= LEAST_FORWARDED_BODY && source->starts[MR_FIELD_BODY] <= body / 8
-               ? create_with_body_of(draft, source, out)
+               ? create_with(draft, mr_payload_share_body(source), out)
                : mr_payload_derive(draft, source, out);
 }
 

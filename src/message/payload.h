@@ -101,6 +101,17 @@ mr_status mr_payload_create(const struct mr_draft *draft, struct mr_payload **ou
 mr_status mr_payload_create_sharing(const struct mr_draft *draft, struct mr_body *body,
                                     struct mr_payload **out);
 
+/* The same, for a body that is of no further use where it lies: see mr_body_move. */
+mr_status mr_payload_create_moving(const struct mr_draft *draft, struct mr_payload **out);
+
+/* The same, for a draft that borrows from a frame. A huge body is moved, even if this fails. */
+static inline mr_status mr_payload_create_from_frame(const struct mr_draft *draft,
+                                                     struct mr_payload **out)
+{
+    return draft->fields[MR_FIELD_BODY].size > MR_HUGE_SIZE ? mr_payload_create_moving(draft, out)
+                                                            : mr_payload_create(draft, out);
+}
+
 /* The same, for a draft that has the body of `source`, which is shared unless it is small. */
 mr_status mr_payload_derive(const struct mr_draft *draft, struct mr_payload *source,
                             struct mr_payload **out);

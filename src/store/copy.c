@@ -153,7 +153,8 @@ static mr_status copy_queue(struct copy *copy, const struct mr_stored_queue *que
     copy->changes[1] = (struct mr_change){MR_CHANGE_DELIVERED, queue->id,
                                           .old_key.serial = queue->delivered_below};
     mr_status status = write_changes(copy, 2);
-    struct mr_page_request request = {queue->id, {0, 0}, INT64_MAX, PAGE_ROWS, PAGE_BYTES};
+    struct mr_page_request request = {
+        queue->id, {0, 0}, INT64_MAX, PAGE_ROWS, .max_bytes = PAGE_BYTES};
     for (bool more = true; status == MR_OK && more;)
         if ((status = copy_page(copy, &request, &more)) == MR_OK)
             status = refuse_damage(copy);

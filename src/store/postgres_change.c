@@ -3,7 +3,8 @@
  * for each column. Rows are looked up one by one in a subquery and then changed by their ctid,
  * which leaves the planner no join to get wrong. $1 is always the broker.
  *
- * An entry holds its own payload, unless it shares one that is in millrace_bodies.
+ * An entry holds its own payload, unless it shares one that is in millrace_bodies. A huge payload's
+ * body follows it in parts, which wait in that table under negative ids until they are joined.
  */
 #include <stdlib.h>
 
@@ -68,6 +69,21 @@ static const char add_sql[] =
     " WHERE payload IS NOT NULL AND uses > 0 RETURNING octet_length(payload) AS bytes)"
     " UPDATE millrace_brokers SET bytes = bytes + (SELECT coalesce(sum(bytes), 0) FROM moved)"
     " + (SELECT coalesce(sum(bytes), 0) FROM shared) WHERE id = $1";
+
+static const char part_sql[] =
+    "INSERT INTO millrace_bodies (broker, id, payload) VALUES ($1, -1 - $2::bigint, $3)";
+
+/* Appends the parts to an entry's own payload, or to the shared one $5. */
+static const char join_sql[] =
+    "WITH parts AS (DELETE FROM millrace_bodies WHERE broker = $1 AND id < 0 RETURNING id, "
+    "payload),"
+    " rest AS MATERIALIZED (SELECT string_agg(payload, '' ORDER BY id DESC) AS bytes FROM parts),"
+    " own AS (UPDATE millrace_entries SET payload = payload || (SELECT bytes FROM rest)"
+    " WHERE broker = $1 AND shelf = $2 AND rank = $3 AND serial = $4 AND body IS NULL RETURNING 1),"
+    " shared AS (UPDATE millrace_bodies SET payload = payload || (SELECT bytes FROM rest)"
+    " WHERE broker = $1 AND id = $5 RETURNING 1)"
+    " UPDATE millrace_brokers SET bytes = bytes + $6::bigint * ((SELECT count(*) FROM own)"
+    " + (SELECT count(*) FROM shared)) WHERE id = $1";
 
 /* A hidden row stays where it is, or the sweep could miss it. */
 static const char update_sql[] =
@@ -181,14 +197,37 @@ static void put_columns(struct mr_postgres *self, struct mr_steps steps,
     }
 }
 
+/* A payload that the round adds. */
+struct body {
+    uint32_t uses;
+    int64_t id; /* in millrace_bodies, or 0 */
+    int32_t checksum;
+    const struct mr_change *first; /* which brings the payload */
+    struct mr_text rest;           /* of a huge one */
+};
+
+static void send_rest(struct mr_postgres *self, const struct body *body)
+{
+    struct mr_pg_session *session = &self->session;
+    for (size_t start = 0; start < body->rest.size; start += MR_PG_PART_SIZE) {
+        struct mr_text part = mr_text_after(body->rest, start);
+        part.size = part.size < MR_PG_PART_SIZE ? part.size : MR_PG_PART_SIZE;
+        mr_pg_numbers(session, self->broker, (int64_t)start);
+        mr_pg_bytes(session, part);
+        mr_pg_send(session, part_sql);
+        mr_pg_flush(session);
+    }
+    const struct mr_change *add = body->first;
+    mr_pg_numbers(session, self->broker, add->queue, add->row.key.rank, add->row.key.serial,
+                  body->id, (int64_t)body->rest.size);
+    mr_pg_send(session, join_sql);
+}
+
 static mr_status send_adds(struct mr_postgres *self, const struct mr_round *round)
 {
     struct mr_pg_session *session = &self->session;
     struct mr_steps adds = round->adds;
-    struct body {
-        uint32_t uses;
-        int32_t checksum; /* 0 until the payload is sent */
-    } *bodies = calloc(round->body_count, sizeof *bodies);
+    struct body *bodies = calloc(round->body_count, sizeof *bodies);
     if (!bodies)
         return mr_out_of_memory();
     for (size_t i = 0; i < adds.count; i++)
@@ -198,17 +237,20 @@ static mr_status send_adds(struct mr_postgres *self, const struct mr_round *roun
     mr_pg_array(session, MR_PG_BIGINT, adds.count);
     for (size_t i = 0; i < adds.count; i++) {
         size_t body = adds.items[i].body;
-        mr_pg_number_item(session, bodies[body].uses > 1 ? self->next_body + (int64_t)body : 0);
+        bodies[body].id = bodies[body].uses > 1 ? self->next_body + (int64_t)body : 0;
+        mr_pg_number_item(session, bodies[body].id);
     }
     self->next_body += (int64_t)round->body_count;
 
     mr_pg_array(session, MR_PG_BYTEA, adds.count);
     for (size_t i = 0; i < adds.count; i++) {
         struct body *body = &bodies[adds.items[i].body];
-        if (body->checksum)
-            mr_pg_payload_item(session, NULL);
-        else
-            body->checksum = mr_pg_payload_item(session, adds.items[i].change->row.payload);
+        if (body->first) {
+            mr_pg_payload_item(session, NULL, NULL);
+        } else {
+            body->first = adds.items[i].change;
+            body->checksum = mr_pg_payload_item(session, body->first->row.payload, &body->rest);
+        }
     }
     mr_pg_array(session, MR_PG_BIGINT, adds.count);
     for (size_t i = 0; i < adds.count; i++)
@@ -217,6 +259,9 @@ static mr_status send_adds(struct mr_postgres *self, const struct mr_round *roun
     for (size_t i = 0; i < adds.count; i++)
         mr_pg_number_item(session, adds.items[i].change->row.payload->envelope.expires);
     mr_pg_send_prepared(session, "add");
+    for (size_t i = 0; i < round->body_count; i++)
+        if (bodies[i].rest.size > 0)
+            send_rest(self, &bodies[i]);
     free(bodies);
     return MR_OK;
 }

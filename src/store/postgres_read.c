@@ -1,4 +1,5 @@
 /* Reads a page of a queue from PostgreSQL, and moves damaged messages to millrace_damaged. */
+#include "base/error.h"
 #include "base/list.h"
 #include "store/damage.h"
 #include "store/expiry.h"
@@ -15,7 +16,9 @@
 
 /* A large payload is fetched only if it is sent: its length is known without reading it. */
 #define READ_SQL(checksum, purged_below)                                                           \
-    "SELECT rank, serial, arrived, deliveries, failures, payload, more, checksum FROM ("           \
+    "SELECT rank, serial, arrived, deliveries, failures,"                                          \
+    " CASE WHEN octet_length(payload) <= $8::bigint THEN payload END, more, checksum,"             \
+    " octet_length(payload)::bigint FROM ("                                                        \
     " SELECT *, sum(octet_length(payload)) OVER w - octet_length(payload) AS bytes_before,"        \
     " lead(1::bigint) OVER w AS more FROM ("                                                       \
     "  SELECT rank, serial, arrived, deliveries, failures, " PAYLOAD_OF_ENTRY                      \
@@ -23,6 +26,10 @@
         purged_below) " AND rank < $5 ORDER BY rank, serial LIMIT $6::bigint + 1) AS page"         \
                       " WINDOW w AS (ORDER BY rank, serial ROWS UNBOUNDED PRECEDING)) AS sized"    \
                       " WHERE bytes_before <= $7::bigint ORDER BY rank, serial LIMIT $6"
+
+static const char part_sql[] =
+    "SELECT substring(" PAYLOAD_OF_ENTRY " FROM $5::bigint::int + 1 FOR $6::bigint::int)"
+    " FROM millrace_entries WHERE broker = $1 AND shelf = $2 AND rank = $3 AND serial = $4";
 
 static const char expiries_sql[] =
     "SELECT rank, serial, expires" FROM_KEY(MR_PG_PURGED_BELOW) " AND rank < $5"
@@ -74,27 +81,63 @@ static mr_status set_aside(struct mr_postgres *self, int64_t queue, const struct
     return status == MR_EUNKNOWN ? status : MR_OK;
 }
 
-/* Moves the request on past each row that it takes or sets aside. */
+/* A part that is missing leaves the payload short, which decoding then finds. */
+static mr_status read_in_parts(struct mr_postgres *self, int64_t queue, struct mr_key key,
+                               size_t size, struct mr_buffer *to)
+{
+    mr_status status = mr_buffer_reserve(to, size) ? MR_OK : mr_out_of_memory();
+    for (size_t start = 0; status == MR_OK && start < size; start += MR_PG_PART_SIZE) {
+        PGresult *part = NULL;
+        mr_pg_numbers(&self->session, self->broker, queue, key.rank, key.serial, (int64_t)start,
+                      MR_PG_PART_SIZE);
+        mr_pg_send(&self->session, part_sql);
+        status = mr_postgres_finish(self, &part);
+        if (status == MR_OK && mr_libpq.PQntuples(part) > 0)
+            mr_buffer_append(to, mr_libpq.PQgetvalue(part, 0, 0),
+                             (size_t)mr_libpq.PQgetlength(part, 0, 0));
+        mr_libpq.PQclear(part);
+    }
+    return status;
+}
+
+/* Gives the row its payload, or sets it aside. */
+static mr_status decode_row(struct mr_postgres *self, const PGresult *result, int i, int64_t queue,
+                            struct mr_row *row)
+{
+    struct mr_buffer parts = {0};
+    struct mr_text bytes = {mr_libpq.PQgetvalue(result, i, 5),
+                            (size_t)mr_pg_get_number(result, i, 8)};
+    bool is_huge = bytes.size > MR_HUGE_SIZE;
+    mr_status status = is_huge ? read_in_parts(self, queue, row->key, bytes.size, &parts) : MR_OK;
+    const char *flaw = NULL;
+    if (status == MR_OK)
+        status =
+            mr_decode_checked(is_huge ? mr_buffer_text(&parts) : bytes, is_huge ? &parts : NULL,
+                              mr_pg_get_number(result, i, 7), &row->payload, &flaw);
+    mr_buffer_free(&parts);
+    return flaw ? set_aside(self, queue, row, flaw) : status;
+}
+
+/* Moves the request on past each row that it takes or sets aside, and ends it at one that may not
+ * be read. */
 static mr_status decode_rows(struct mr_postgres *self, const PGresult *result,
                              struct mr_page_request *request, struct mr_row *rows, size_t *count)
 {
     mr_status status = MR_OK;
     for (int i = 0; status == MR_OK && i < mr_libpq.PQntuples(result); i++) {
+        if (!mr_page_admits(request, (size_t)mr_pg_get_number(result, i, 8))) {
+            request->max_rows = 0;
+            break;
+        }
         struct mr_row row = {
             .key = {mr_pg_get_number(result, i, 0), mr_pg_get_number(result, i, 1)},
             .arrived = mr_pg_get_number(result, i, 2),
             .deliveries = (uint32_t)mr_pg_get_number(result, i, 3),
             .failures = (uint32_t)mr_pg_get_number(result, i, 4),
         };
-        struct mr_text bytes = {mr_libpq.PQgetvalue(result, i, 5),
-                                (size_t)mr_libpq.PQgetlength(result, i, 5)};
-        const char *flaw;
-        status =
-            mr_decode_checked(bytes, NULL, mr_pg_get_number(result, i, 7), &row.payload, &flaw);
+        status = decode_row(self, result, i, request->queue, &row);
         if (row.payload)
             rows[(*count)++] = row;
-        else if (flaw)
-            status = set_aside(self, request->queue, &row, flaw);
         request->from = mr_stored_key_after(row.key);
     }
     while (status != MR_OK && *count > 0)
@@ -112,7 +155,8 @@ static mr_status read_once(struct mr_postgres *self, struct mr_page_request *req
 {
     struct mr_pg_session *session = &self->session;
     mr_pg_numbers(session, self->broker, request->queue, request->from.rank, request->from.serial,
-                  request->rank_limit, bounded(request->max_rows), bounded(request->max_bytes));
+                  request->rank_limit, bounded(request->max_rows), bounded(request->max_bytes),
+                  MR_HUGE_SIZE);
     mr_pg_send_prepared(session, "read");
 
     PGresult *result;
@@ -120,8 +164,8 @@ static mr_status read_once(struct mr_postgres *self, struct mr_page_request *req
     if (status != MR_OK)
         return status;
     int found = mr_libpq.PQntuples(result);
-    *more = found > 0 ? mr_pg_get_number(result, found - 1, 6) != 0 : request->max_rows == 0;
     status = decode_rows(self, result, request, rows, count);
+    *more = request->max_rows == 0 || (found > 0 && mr_pg_get_number(result, found - 1, 6) != 0);
     mr_libpq.PQclear(result);
     return status;
 }

@@ -14,6 +14,7 @@ enum {
     SILENCE_MS = 10000,
     SLOWEST_BYTES_PER_MS = 4096,
     KEPT_ARGUMENT_BYTES = 4 << 20,
+    MAX_VALUE_SIZE = 1 << 30,
     OLDEST_SERVER = 140000
 };
 
@@ -143,10 +144,15 @@ void mr_pg_add_numbers(struct mr_pg_session *session, const int64_t *values, siz
     }
 }
 
+void mr_pg_bytes(struct mr_pg_session *session, struct mr_text bytes)
+{
+    start_argument(session, !bytes.data);
+    mr_buffer_append(&session->arguments, bytes.data, bytes.size);
+}
+
 void mr_pg_string(struct mr_pg_session *session, const char *string)
 {
-    start_argument(session, !string);
-    mr_buffer_append(&session->arguments, string, mr_text_of(string).size);
+    mr_pg_bytes(session, mr_text_of(string));
 }
 
 void mr_pg_array(struct mr_pg_session *session, enum mr_pg_type type, size_t count)
@@ -165,16 +171,29 @@ void mr_pg_number_item(struct mr_pg_session *session, int64_t value)
     append_number(session, value);
 }
 
-int32_t mr_pg_payload_item(struct mr_pg_session *session, const struct mr_payload *payload)
+int32_t mr_pg_payload_item(struct mr_pg_session *session, const struct mr_payload *payload,
+                           struct mr_text *rest)
 {
     struct mr_buffer *arguments = &session->arguments;
     append_word(session, UINT32_MAX); /* the length that means NULL */
     size_t start = arguments->size;
-    if (!payload || !mr_payload_encode(payload, arguments) || arguments->failed)
+    if (!payload)
+        return MR_NO_CHECKSUM;
+    bool is_huge = mr_payload_size(payload) > MR_HUGE_SIZE;
+    if (is_huge)
+        mr_payload_encode_headers(payload, arguments, rest);
+    else
+        mr_payload_encode(payload, arguments);
+    if (arguments->failed)
         return MR_NO_CHECKSUM;
     uint32_t length = htobe32((uint32_t)(arguments->size - start));
     memcpy(arguments->data + start - sizeof length, &length, sizeof length);
-    return mr_checksum(mr_text_after(mr_buffer_text(arguments), start), 0);
+    struct mr_text item = mr_text_after(mr_buffer_text(arguments), start);
+    int32_t checksum = is_huge ? mr_checksum_of_parts(item, *rest) : mr_checksum(item, 0);
+    arguments->failed = checksum == MR_NO_CHECKSUM;
+    if (mr_payload_size(payload) >= MAX_VALUE_SIZE && session->status == MR_OK)
+        session->status = mr_fail(MR_ESTORE, "PostgreSQL cannot store a message of 1 GiB or more");
+    return checksum;
 }
 
 static void check_call(struct mr_pg_session *session, bool succeeded)
@@ -191,8 +210,6 @@ static bool may_send(struct mr_pg_session *session)
         session->status = mr_fail(MR_EUNKNOWN, "this broker no longer holds the PostgreSQL store");
     else if (session->arguments.failed)
         session->status = mr_out_of_memory();
-    else if (session->arguments.size >= 1 << 30)
-        session->status = mr_fail(MR_ESTORE, "PostgreSQL cannot store a message of 1 GiB or more");
     return session->status == MR_OK;
 }
 
@@ -238,14 +255,17 @@ void mr_pg_send_prepared(struct mr_pg_session *session, const char *name)
     send_statement(session, name, true);
 }
 
-/* Writes what it can, then waits until the socket can move more bytes, and reads. */
-static void move_bytes(struct mr_pg_session *session)
+/* Writes what it can, and says whether any is left. */
+static bool write_some(struct mr_pg_session *session)
 {
     int unsent = mr_libpq.PQflush(session->connection);
     check_call(session, unsent >= 0);
-    if (session->lost || !mr_libpq.PQisBusy(session->connection))
-        return;
+    return unsent > 0;
+}
 
+/* Waits until the socket can move more bytes, and reads. */
+static void await_socket(struct mr_pg_session *session, bool unsent)
+{
     struct pollfd socket = {mr_libpq.PQsocket(session->connection),
                             unsent ? POLLIN | POLLOUT : POLLIN, 0};
     int64_t deadline = mr_steady_ms() + SILENCE_MS + session->extra_ms;
@@ -259,6 +279,19 @@ static void move_bytes(struct mr_pg_session *session)
         lose(session, "the database did not answer in time");
     else
         check_call(session, mr_libpq.PQconsumeInput(session->connection));
+}
+
+static void move_bytes(struct mr_pg_session *session)
+{
+    bool unsent = write_some(session);
+    if (!session->lost && mr_libpq.PQisBusy(session->connection))
+        await_socket(session, unsent);
+}
+
+void mr_pg_flush(struct mr_pg_session *session)
+{
+    while (!session->lost && write_some(session))
+        await_socket(session, true);
 }
 
 static void note_error(struct mr_pg_session *session, const PGresult *result)

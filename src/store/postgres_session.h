@@ -11,7 +11,8 @@
 #include "store/libpq.h"
 
 enum {
-    MR_PG_MAX_ARGUMENTS = 12
+    MR_PG_MAX_ARGUMENTS = 12,
+    MR_PG_PART_SIZE = 512 << 10 /* libpq's buffers never shrink, so a huge payload goes in parts */
 };
 
 /* PostgreSQL's numbers for the types. */
@@ -45,17 +46,22 @@ void mr_pg_add_numbers(struct mr_pg_session *session, const int64_t *values, siz
     mr_pg_add_numbers(session, (int64_t[]){__VA_ARGS__},                                           \
                       sizeof(int64_t[]){__VA_ARGS__} / sizeof(int64_t))
 void mr_pg_string(struct mr_pg_session *session, const char *string);
+void mr_pg_bytes(struct mr_pg_session *session, struct mr_text bytes);
 void mr_pg_array(struct mr_pg_session *session, enum mr_pg_type type, size_t count);
 void mr_pg_number_item(struct mr_pg_session *session, int64_t value);
 
-/* Returns the payload's checksum. */
-int32_t mr_pg_payload_item(struct mr_pg_session *session, const struct mr_payload *payload);
+/* Returns the payload's checksum. A huge payload's body is left out, and given as *rest. */
+int32_t mr_pg_payload_item(struct mr_pg_session *session, const struct mr_payload *payload,
+                           struct mr_text *rest);
 
 void mr_pg_prepare(struct mr_pg_session *session, const char *name, const char *sql);
 
 /* These two use up the arguments. */
 void mr_pg_send(struct mr_pg_session *session, const char *sql);
 void mr_pg_send_prepared(struct mr_pg_session *session, const char *name);
+
+/* Waits until libpq has passed all that was sent to the socket. */
+void mr_pg_flush(struct mr_pg_session *session);
 
 /*
  * Waits for all that was sent. On success *rows, if asked for, is the result of the last statement

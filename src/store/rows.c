@@ -18,7 +18,8 @@ mr_status mr_store_keep_lease(struct mr_store *store)
 mr_status mr_store_each_row(struct mr_store *store, int64_t queue, int64_t rank,
                             mr_row_visitor *visit, void *context)
 {
-    struct mr_page_request request = {queue, {rank, 0}, rank + 1, PAGE_ROWS, PAGE_BYTES};
+    struct mr_page_request request = {
+        queue, {rank, 0}, rank + 1, PAGE_ROWS, .max_bytes = PAGE_BYTES};
     mr_status status = MR_OK;
     for (bool more = true; status == MR_OK && more;) {
         struct mr_row rows[PAGE_ROWS];

@@ -363,6 +363,9 @@ struct mr_pack_reader {
     struct mr_buffer single; /* the latest such payload */
 };
 
+/* Gives the size of a payload, which is not read yet if it is huge; or 0 if it is missing. */
+size_t mr_pack_seek(struct mr_sqlite *self, struct mr_pack_reader *reader, struct mr_place place);
+
 /* The bytes last until the reader's next use. Absent after a failure. */
 struct mr_text mr_pack_read(struct mr_sqlite *self, struct mr_pack_reader *reader,
                             struct mr_place place);

@@ -6,6 +6,8 @@
  * A pack's `slots` give each payload's size and the number of entries that use it. A pack goes
  * with its last use, and is rewritten without its unused payloads once they are most of it, so a
  * few stragglers cannot hold on to much space.
+ *
+ * A statement copies the rows that it writes and reads, so a huge payload goes by a blob handle.
  */
 #include <endian.h>
 #include <stdlib.h>
@@ -15,7 +17,6 @@
 
 enum {
     PACK_BYTES = 64 << 10, /* passed only by a payload that is alone in its pack */
-    LARGE_PACK = 4 << 20,  /* a statement would copy a pack, so larger ones use a blob handle */
     PACK_SLOTS = 256,
     THIN_RATIO = 4,
     MAX_RELEASED = 16384
@@ -80,8 +81,8 @@ static void write_blob(struct mr_sqlite *self, int64_t pack, const char *column,
 }
 
 /* The body goes from the payload straight to the pages of a pack, which starts as zeros. */
-static struct mr_place add_large(struct mr_sqlite *self, const struct mr_payload *payload,
-                                 uint32_t uses, int32_t *checksum)
+static struct mr_place add_huge(struct mr_sqlite *self, const struct mr_payload *payload,
+                                uint32_t uses, int32_t *checksum)
 {
     int64_t pack = self->next_pack++;
     struct mr_buffer headers = {0};
@@ -105,8 +106,8 @@ struct mr_place mr_pack_add(struct mr_sqlite *self, const struct mr_payload *pay
     if (self->bodies.size + mr_payload_size(payload) > PACK_BYTES ||
         mr_buffer_count(&self->slots, struct slot) == PACK_SLOTS)
         mr_pack_seal(self);
-    if (mr_payload_size(payload) > LARGE_PACK)
-        return add_large(self, payload, uses, checksum);
+    if (mr_payload_size(payload) > MR_HUGE_SIZE)
+        return add_huge(self, payload, uses, checksum);
 
     struct mr_place place = {self->next_pack, (int64_t)mr_buffer_count(&self->slots, struct slot)};
     size_t start = self->bodies.size;
@@ -130,7 +131,7 @@ static uint32_t slot_size(struct mr_text slots, size_t index)
 static void load_pack(struct mr_sqlite *self, struct mr_pack_reader *reader, int64_t pack)
 {
     mr_pack_end_reading(self, reader);
-    sqlite3_stmt *get = mr_sqlite_query(self, MR_SQL_GET_PACK, pack, LARGE_PACK);
+    sqlite3_stmt *get = mr_sqlite_query(self, MR_SQL_GET_PACK, pack, MR_HUGE_SIZE);
     bool found = mr_sqlite_next(self, get);
     /* Within a transaction, damage must be met by rolling back. */
     bool is_torn = sqlite3_get_autocommit(self->database) && mr_sqlite_pass_over_damage(self);
@@ -163,19 +164,25 @@ static struct mr_text read_singly(struct mr_sqlite *self, struct mr_pack_reader 
     return (struct mr_text){code == SQLITE_OK ? room : NULL, size};
 }
 
-struct mr_text mr_pack_read(struct mr_sqlite *self, struct mr_pack_reader *reader,
-                            struct mr_place place)
+size_t mr_pack_seek(struct mr_sqlite *self, struct mr_pack_reader *reader, struct mr_place place)
 {
     if (reader->pack != place.pack)
         load_pack(self, reader, place.pack);
+    bool is_there = (uint64_t)place.slot < reader->slots.size / sizeof(struct slot);
+    return self->status == MR_OK && is_there ? slot_size(reader->slots, (size_t)place.slot) : 0;
+}
+
+struct mr_text mr_pack_read(struct mr_sqlite *self, struct mr_pack_reader *reader,
+                            struct mr_place place)
+{
     struct mr_text bytes = {0};
-    if (self->status == MR_OK && (uint64_t)place.slot < reader->slots.size / sizeof(struct slot)) {
-        uint64_t start = 0, size = slot_size(reader->slots, (size_t)place.slot);
+    uint64_t start = 0, size = mr_pack_seek(self, reader, place);
+    if (size > 0) {
         for (size_t i = 0; i < (size_t)place.slot; i++)
             start += slot_size(reader->slots, i);
-        if (size > 0 && !reader->bodies.data)
+        if (!reader->bodies.data)
             bytes = read_singly(self, reader, start, size);
-        else if (size > 0 && start + size <= reader->bodies.size)
+        else if (start + size <= reader->bodies.size)
             bytes = (struct mr_text){reader->bodies.data + start, size};
     }
     if (bytes.data)

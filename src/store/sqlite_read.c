@@ -92,7 +92,9 @@ static void scan_entries(struct mr_sqlite *self, struct page *page)
         least = entry;
         if (pass_if_purged(scan, &entry, purged_below))
             continue;
-        page->more = page->count == request->max_rows || page->bytes > request->max_bytes;
+        page->more =
+            page->count == request->max_rows || page->bytes > request->max_bytes ||
+            !mr_page_admits(request, mr_pack_seek(self, &page->reader, mr_entry_place(&entry)));
         if (!page->more)
             take_entry(self, page, &entry);
     }

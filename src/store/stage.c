@@ -99,8 +99,11 @@ static mr_status note_stage(const struct mr_stored_queue *queue, void *stages)
 static mr_status visit_void_lists(struct mr_store *store, struct stage stage, list_visitor *visit,
                                   void *context)
 {
-    struct mr_page_request request = {
-        stage.id, {stage.void_list, 0}, (int64_t)stage.void_list + 1, LISTS_IN_A_PAGE, SIZE_MAX};
+    struct mr_page_request request = {stage.id,
+                                      {stage.void_list, 0},
+                                      (int64_t)stage.void_list + 1,
+                                      LISTS_IN_A_PAGE,
+                                      .max_bytes = SIZE_MAX};
     mr_status status = MR_OK;
     for (bool more = true; status == MR_OK && more;) {
         struct mr_row rows[LISTS_IN_A_PAGE];

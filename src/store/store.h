@@ -100,7 +100,16 @@ struct mr_page_request {
     int64_t rank_limit; /* exclusive */
     size_t max_rows;
     size_t max_bytes; /* the row that passes it is the last */
+    /* NULL, or asked before a huge payload is read. False ends the page there, even if it is empty.
+     */
+    bool (*admits)(void *context, size_t size);
+    void *context;
 };
+
+static inline bool mr_page_admits(const struct mr_page_request *request, size_t size)
+{
+    return size <= MR_HUGE_SIZE || !request->admits || request->admits(request->context, size);
+}
 
 /* A walk over a queue's ready rows that reads no payload. */
 struct mr_expiry_search {

@@ -15,7 +15,7 @@ enum {
 };
 
 static struct mr_ow_scratch scratch;
-static struct mr_buffer bytes;
+static struct mr_buffer bytes, converted;
 static struct mr_payload *payload;
 static struct mr_ow_message sent, received;
 static enum mr_ow_client consumer;
@@ -36,12 +36,21 @@ static void tear_down(void)
     payload = NULL;
     mr_ow_scratch_trim(&scratch, 0);
     mr_buffer_free(&bytes);
+    mr_buffer_free(&converted);
 }
 
+/* Leaves the content as it goes on the wire. */
 static void export(void)
 {
     struct mr_delivery delivery = {.payload = payload, .count = 1};
     assert_ok(mr_ow_message_export(&delivery, consumer, &scratch, &received));
+    struct mr_ow_content *content = &received.content;
+    if (content->growth == 0)
+        return;
+    converted.size = 0;
+    mr_java_write_text(&converted, content->bytes);
+    ck_assert_uint_eq(converted.size, content->bytes.size + content->growth);
+    content->bytes = mr_buffer_text(&converted);
 }
 
 /* Imports `sent` as `payload`, and exports that as `received`. */
@@ -63,6 +72,23 @@ START_TEST(text_is_utf8_inside_the_broker)
     assert_text(mr_payload_field(payload, MR_FIELD_BODY), MR_TEXT("\0" GRIN));
     assert_text(received.content.bytes, MR_TEXT("\xC0\x80" MODIFIED_GRIN));
     ck_assert(received.content.counted);
+}
+END_TEST
+
+/* Loops over where in a pair of surrogates the slices are cut. */
+START_TEST(huge_text_is_converted_whole)
+{
+    size_t size = (size_t)_i + (size_t)MR_HUGE_SIZE / 4 * 6;
+    mr_java_write(&bytes, size, 4);
+    mr_buffer_append(&bytes, "aaaaa", (size_t)_i);
+    mr_buffer_append(&converted, "aaaaa", (size_t)_i);
+    while (bytes.size < 4 + size) {
+        mr_buffer_append(&bytes, MODIFIED_GRIN, 6);
+        mr_buffer_append(&converted, GRIN, 4);
+    }
+    sent.content.bytes = mr_buffer_text(&bytes);
+    assert_ok(mr_ow_message_import(&sent, &(struct mr_ow_limits){0}, &scratch, &payload));
+    ck_assert(mr_text_equal(mr_payload_field(payload, MR_FIELD_BODY), mr_buffer_text(&converted)));
 }
 END_TEST
 
@@ -107,6 +133,14 @@ START_TEST(inflating_stops_at_the_limit)
 
     sent.head.type = MR_OW_TEXT_MESSAGE;
     sent.content.bytes = mr_text_after(sent.content.bytes, 4);
+    assert_ok(pass()); /* as text, the zeros state a size of 0 */
+    ck_assert_uint_lt(scratch.fields[MR_FIELD_BODY].size, BODY_LIMIT / 2);
+
+    char count[4];
+    mr_java_store(count, BODY_LIMIT, sizeof count);
+    uLongf size = bytes.size;
+    ck_assert_int_eq(compress((Bytef *)bytes.data, &size, (Bytef *)count, sizeof count), Z_OK);
+    sent.content.bytes = (struct mr_text){bytes.data, size};
     assert_status(pass(), MR_ELIMIT);
 }
 END_TEST
@@ -343,6 +377,7 @@ void add_convert_tests(Suite *suite)
     TCase *tests = test_case(suite, "convert");
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, text_is_utf8_inside_the_broker);
+    tcase_add_loop_test(tests, huge_text_is_converted_whole, 0, 6);
     tcase_add_test(tests, absent_text_differs_from_empty);
     tcase_add_test(tests, inflating_stops_at_the_limit);
     tcase_add_loop_test(tests, compressed_bytes_have_their_stated_size_and_pass_as_they_came, 0, 6);

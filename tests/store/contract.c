@@ -75,7 +75,7 @@ START_TEST(a_row_keeps_its_counts_and_times)
     mr_payload_release(add.row.payload);
     reopen_store();
 
-    struct mr_page_request request = {1, {0, 0}, INT64_MAX, 1, SIZE_MAX};
+    struct mr_page_request request = {1, {0, 0}, INT64_MAX, 1, .max_bytes = SIZE_MAX};
     struct mr_row row;
     size_t count;
     bool more;
@@ -95,10 +95,14 @@ static const struct {
     size_t count;
     bool more;
 } pages[] = {
-    {{1, {0, 0}, 1, 4, SIZE_MAX}, 1, 4, true},    {{1, {0, 7}, 1, 4, SIZE_MAX}, 7, 4, false},
-    {{1, {0, 0}, 1, 10, 2500}, 1, 3, true},       {{1, {0, 0}, 1, 10, 0}, 1, 1, true},
-    {{1, {0, 9}, 2, 10, SIZE_MAX}, 9, 3, false},  {{1, {0, 0}, 0, 10, SIZE_MAX}, 0, 0, false},
-    {{1, {1, 0}, 2, 10, SIZE_MAX}, 11, 1, false}, {{2, {0, 0}, 2, 10, SIZE_MAX}, 0, 0, false},
+    {{1, {0, 0}, 1, 4, .max_bytes = SIZE_MAX}, 1, 4, true},
+    {{1, {0, 7}, 1, 4, .max_bytes = SIZE_MAX}, 7, 4, false},
+    {{1, {0, 0}, 1, 10, .max_bytes = 2500}, 1, 3, true},
+    {{1, {0, 0}, 1, 10, .max_bytes = 0}, 1, 1, true},
+    {{1, {0, 9}, 2, 10, .max_bytes = SIZE_MAX}, 9, 3, false},
+    {{1, {0, 0}, 0, 10, .max_bytes = SIZE_MAX}, 0, 0, false},
+    {{1, {1, 0}, 2, 10, .max_bytes = SIZE_MAX}, 11, 1, false},
+    {{2, {0, 0}, 2, 10, .max_bytes = SIZE_MAX}, 0, 0, false},
 };
 
 START_TEST(a_page_stops_at_each_of_its_limits)
@@ -145,13 +149,14 @@ START_TEST(a_batch_that_fails_changes_nothing)
 }
 END_TEST
 
+/* Loops over a large body and a huge one. */
 START_TEST(a_shared_body_is_stored_once_and_goes_with_its_last_row)
 {
     enum {
-        QUEUES = 8,
-        SIZE = 1 << 20
+        QUEUES = 8
     };
-    struct mr_payload *payload = make_payload(1, SIZE);
+    int size = _i == 0 ? 1 << 20 : MR_HUGE_SIZE;
+    struct mr_payload *payload = make_payload(1, (size_t)size);
     struct mr_change adds[QUEUES + 1] = {adding(99, KEY(0, 1), payload)}; /* no such queue */
     for (int queue = 1; queue <= QUEUES; queue++) {
         define_queue(queue);
@@ -163,9 +168,9 @@ START_TEST(a_shared_body_is_stored_once_and_goes_with_its_last_row)
     reopen_store();
 
     for (int queue = 1; queue <= QUEUES; queue++) {
-        ck_assert_int_gt(store->ops->size(store), empty + SIZE - 4096);
-        ck_assert_int_lt(store->ops->size(store), empty + SIZE + SIZE / 10);
-        assert_range(queue, 1, 1, SIZE);
+        ck_assert_int_gt(store->ops->size(store), empty + size - 4096);
+        ck_assert_int_lt(store->ops->size(store), empty + size + size / 10);
+        assert_range(queue, 1, 1, (size_t)size);
         must_commit(queue % 2 ? removing(queue, KEY(0, 1))
                               : (struct mr_change){.kind = MR_CHANGE_DROP, .queue = queue});
     }
@@ -193,7 +198,7 @@ START_TEST(a_batch_may_be_larger_than_a_round)
 }
 END_TEST
 
-START_TEST(very_large_and_small_payloads_may_share_a_batch)
+START_TEST(huge_and_small_payloads_may_share_a_batch)
 {
     const size_t sizes[] = {100, 5 << 20, 100, (4 << 20) - 100, 4 << 20, 100};
     enum {
@@ -206,7 +211,7 @@ START_TEST(very_large_and_small_payloads_may_share_a_batch)
     assert_ok(store->ops->commit(store, adds, COUNT, 0));
     reopen_store();
 
-    struct mr_page_request request = {1, {0, 0}, INT64_MAX, COUNT, SIZE_MAX};
+    struct mr_page_request request = {1, {0, 0}, INT64_MAX, COUNT, .max_bytes = SIZE_MAX};
     struct mr_row rows[COUNT];
     size_t count;
     bool more;
@@ -217,6 +222,30 @@ START_TEST(very_large_and_small_payloads_may_share_a_batch)
         mr_payload_release(rows[i].payload);
         mr_payload_release(adds[i].row.payload);
     }
+}
+END_TEST
+
+static bool admit_some(void *left, size_t size)
+{
+    ck_assert_uint_gt(size, MR_HUGE_SIZE);
+    return (*(int *)left)-- > 0;
+}
+
+/* Loops over how many payloads are admitted. */
+START_TEST(a_page_ends_at_a_huge_payload_that_is_not_admitted)
+{
+    define_queue(1);
+    assert_ok(add_range(1, 1, 2, MR_HUGE_SIZE));
+    int left = _i;
+    struct mr_page_request request = {1, {0, 0}, INT64_MAX, 2, SIZE_MAX, admit_some, &left};
+    struct mr_row rows[2];
+    size_t count;
+    bool more;
+    assert_ok(store->ops->read(store, &request, rows, &count, &more));
+    ck_assert(count == (size_t)_i && more);
+    while (count > 0)
+        mr_payload_release(rows[--count].payload);
+    assert_range(1, 1, 2, MR_HUGE_SIZE);
 }
 END_TEST
 
@@ -333,10 +362,11 @@ void add_contract_tests(Suite *suite)
     tcase_add_test(tests, a_row_keeps_its_counts_and_times);
     tcase_add_loop_test(tests, a_page_stops_at_each_of_its_limits, 0, sizeof pages / sizeof *pages);
     tcase_add_test(tests, a_batch_that_fails_changes_nothing);
-    tcase_add_test(tests, a_shared_body_is_stored_once_and_goes_with_its_last_row);
+    tcase_add_loop_test(tests, a_shared_body_is_stored_once_and_goes_with_its_last_row, 0, 2);
     tcase_add_test(tests, stragglers_hold_little_space);
     tcase_add_test(tests, a_batch_may_be_larger_than_a_round);
-    tcase_add_test(tests, very_large_and_small_payloads_may_share_a_batch);
+    tcase_add_loop_test(tests, a_page_ends_at_a_huge_payload_that_is_not_admitted, 0, 2);
+    tcase_add_test(tests, huge_and_small_payloads_may_share_a_batch);
     tcase_add_loop_test(tests, a_purge_holds_at_once_and_deletes_in_slices, 0, 4);
     tcase_add_loop_test(tests, a_drop_holds_at_once_and_deletes_in_slices, 0, 2);
     tcase_add_test(tests, expired_rows_are_found_in_short_steps);

@@ -96,7 +96,8 @@ static mr_status read_queue(int64_t queue, size_t size, bool consume, struct rea
     enum {
         ROWS = 100
     };
-    struct mr_page_request request = {queue, {0, 0}, MR_FIRST_DUE_RANK, ROWS, SIZE_MAX};
+    struct mr_page_request request = {
+        queue, {0, 0}, MR_FIRST_DUE_RANK, ROWS, .max_bytes = SIZE_MAX};
     mr_status status = MR_OK;
     for (bool more = true; status == MR_OK && more;) {
         struct mr_row rows[ROWS];
@@ -149,7 +150,7 @@ static struct image fill_and_close(int64_t count, size_t size)
 }
 
 /* Loops over a changed byte, and a page of zeros that cuts the pack's chain. */
-START_TEST(damage_to_a_very_large_payload_costs_only_that_message)
+START_TEST(damage_to_a_huge_payload_costs_only_that_message)
 {
     enum {
         SIZE = 5 << 20
@@ -465,7 +466,7 @@ START_TEST(an_entry_whose_queue_number_has_fallen_is_named_as_lost)
     struct mr_row rows[ROWS];
     size_t count;
     bool more;
-    struct mr_page_request request = {queue, {0, 0}, INT64_MAX, ROWS, 1 << 20};
+    struct mr_page_request request = {queue, {0, 0}, INT64_MAX, ROWS, .max_bytes = 1 << 20};
     assert_ok(store->ops->read(store, &request, rows, &count, &more));
     for (size_t i = 0; i < count; i++)
         mr_payload_release(rows[i].payload);
@@ -478,7 +479,7 @@ void add_damage_tests(Suite *suite)
 {
     TCase *tests = store_case(suite, "damage");
     tcase_add_checked_fixture(tests, silence_log, NULL);
-    tcase_add_loop_test(tests, damage_to_a_very_large_payload_costs_only_that_message, 0, 2);
+    tcase_add_loop_test(tests, damage_to_a_huge_payload_costs_only_that_message, 0, 2);
     tcase_add_test(tests, a_changed_payload_is_set_aside_once_and_kept);
     tcase_add_loop_test(tests, each_lost_message_is_counted_and_the_rest_go_on, 0,
                         sizeof meddlings / sizeof *meddlings);

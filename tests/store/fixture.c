@@ -158,7 +158,7 @@ mr_status remove_range(int64_t queue, int64_t first, int64_t count)
 
 void assert_range(int64_t queue, int64_t first, int64_t count, size_t size)
 {
-    struct mr_page_request request = {queue, {0, 0}, INT64_MAX, PAGE_ROWS, 1 << 20};
+    struct mr_page_request request = {queue, {0, 0}, INT64_MAX, PAGE_ROWS, .max_bytes = 1 << 20};
     int64_t next = first;
     for (bool more = true; more;) {
         struct mr_row rows[PAGE_ROWS];

@@ -113,7 +113,7 @@ static void compare_queue(int64_t queue)
     ck_assert_int_eq(listed.ready_rows, ready);
     ck_assert_int_eq(listed.due_rows, due);
 
-    struct mr_page_request request = {queue, {0, 0}, INT64_MAX, SERIALS, SIZE_MAX};
+    struct mr_page_request request = {queue, {0, 0}, INT64_MAX, SERIALS, .max_bytes = SIZE_MAX};
     struct mr_row rows[SERIALS];
     size_t count;
     bool more;

@@ -175,7 +175,7 @@ static mr_status read_none_from_target(struct mr_store *unused, const void *argu
 {
     (void)unused;
     (void)argument;
-    struct mr_page_request request = {TO, {0, 0}, INT64_MAX, 100, SIZE_MAX};
+    struct mr_page_request request = {TO, {0, 0}, INT64_MAX, 100, .max_bytes = SIZE_MAX};
     struct mr_row rows[100];
     size_t count;
     bool more;

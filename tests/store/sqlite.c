@@ -72,7 +72,7 @@ START_TEST(a_store_of_version_1_opens)
     ck_assert_str_eq(find_queue(2).durable_name, "daily");
     ck_assert_int_eq(find_queue(1).due_rows, 1);
     ck_assert_int_eq(listed_high_water, 1000);
-    struct mr_page_request request = {1, {0, 0}, INT64_MAX, 3, SIZE_MAX};
+    struct mr_page_request request = {1, {0, 0}, INT64_MAX, 3, .max_bytes = SIZE_MAX};
     struct mr_row rows[3];
     size_t count;
     bool more;

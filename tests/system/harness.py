@@ -194,6 +194,13 @@ class TestCase(unittest.TestCase):
     def connect(self, broker, *args, **options):
         return self.open(broker).connect(*args, **options)
 
+    def assert_peak_below(self, broker, size):
+        """The most that it has had resident, unless a sanitizer's allocator takes far more."""
+        status = Path(f"/proc/{broker.process.pid}/status").read_text()
+        kib = {name: int(figure) for name, figure in re.findall(r"(Vm\w+):\s*(\d+)", status)}
+        if kib["VmSize"] < 1 << 30:
+            self.assertLess(kib["VmHWM"], size >> 10)
+
     def run_suite(self, suite, broker):
         """Runs the cases of a stomp_wire.Suite side by side."""
         self.assertTrue(suite.cases)

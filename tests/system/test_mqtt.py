@@ -8,6 +8,7 @@ from pathlib import Path
 
 import admin_client
 import harness
+import huge
 import mqtt_harness
 import secure_wire
 from mqtt_harness import KEPT
@@ -430,6 +431,16 @@ class Transports(mqtt_harness.TestCase):
             self.assertIn("Sec-WebSocket-Protocol: mqtt\r\n", client.socket.answer)
             self.exchange(client)
             self.assertEqual({opcode for opcode, _ in client.socket.frames}, {secure_wire.BINARY})
+
+
+class HugeMessages(huge.TestCase, mqtt_harness.TestCase):
+    def test_one_is_in_memory_only_once(self):
+        self.server = self.broker(huge.SETTINGS, [harness.STOMP, mqtt_harness.MQTT], data="none")
+        subscriber = self.device()
+        subscriber.subscribe("a", 0)
+        self.device().publish("a", huge.BODY, qos=0)
+        self.assertTrue(subscriber.message().payload == huge.BODY)
+        self.assert_held_once()
 
 
 if __name__ == "__main__":

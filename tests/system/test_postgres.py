@@ -8,6 +8,7 @@ import unittest
 from pathlib import Path
 
 import harness
+import huge
 import postgres
 import version_1
 from admin_client import ADMIN, Admin
@@ -121,6 +122,11 @@ class DifficultDatabase(harness.TestCase):
         self.want_replicas("")
         broker.wait_log(r"\bready$", 2)
         self.assertEqual(self.connect(broker).subscribe("/queue/a").message().body, b"confirmed")
+
+
+class HugeMessages(huge.TestCase):
+    def test_they_stay_within_the_resident_bound(self):
+        self.assert_stored_within_the_bound(self.enterContext(postgres.Server()).uri)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,9 @@
 """millraced stays within memoryLimit and a quarter, and slows clients before it closes any."""
 
 import contextlib
-import re
 import resource
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import harness
 import secure_wire
@@ -34,15 +32,9 @@ class Resident(secure_wire.TestCase):
     def crowd(self, count):
         return [self.client() for _ in range(count)]
 
-    def kib_of(self, figure):
-        status = Path(f"/proc/{self.server.process.pid}/status").read_text()
-        return int(re.search(rf"{figure}:\s*(\d+)", status)[1])
-
     def assert_bounded(self):
         self.assert_served(self.bystander)
-        has_sanitizer = self.kib_of("VmSize") > 1 << 30  # whose allocator takes far more
-        if not has_sanitizer:
-            self.assertLess(self.kib_of("VmHWM"), 40 << 10)
+        self.assert_peak_below(self.server, 40 << 20)
 
     def push(self, clients, data, turns=20):
         """Each client sends as much of the data as its socket takes, in each of some turns."""

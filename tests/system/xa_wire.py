@@ -12,9 +12,10 @@ import harness
 BEGIN, PREPARE, ONE_PHASE, COMMIT, ROLLBACK, RECOVER, FORGET, END = range(8)
 HEURRB, HEURCOM, RBROLLBACK, RMERR, NOTA, PROTO, RMFAIL = 6, 7, 100, -3, -4, -6, -7
 FORMAT = 7
+BYTES, TEXT = 24, 28
 NULL = b"\0"
 
-Delivery = namedtuple("Delivery", "text id redelivered")
+Delivery = namedtuple("Delivery", "text id redelivered content")
 
 
 class XaError(Exception):
@@ -90,7 +91,10 @@ def read_delivery(reader):
     reader.skip("sll"), reader.skip("s"), reader.skip(""), reader.skip("s")
     message_id = reader.skip("spll")
     reader.skip(""), reader.counted(2), reader.take(4)
-    return Delivery(reader.counted(2), message_id, any(reader.data[-4:]))
+    text = reader.counted(2)
+    reader.take(10), reader.skip("s"), reader.take(8), reader.counted(2)
+    content = reader.take(reader.number(4)) if reader.number(1) else None
+    return Delivery(text, message_id, any(reader.data[-4:]), content)
 
 
 class Client:
@@ -166,13 +170,18 @@ class Client:
 
     def send(self, xid, to, text, size=0, persistent=True, flag=None):
         """`flag` names a property that is true."""
+        self.send_content(xid, to, text, text.encode().ljust(size), persistent, flag)
+
+    def send_content(
+        self, xid, to, text, content, persistent=True, flag=None, kind=BYTES, compressed=False
+    ):
         producer = nested(123, self.name, longs(1, 1))
         message_id = nested(110, NULL, producer, longs(next(self.sends), 0))
         head = producer, destination(to), transaction(xid), NULL, message_id, bytes(6), string(text)
         envelope = bytes([persistent]), longs(0), b"\4", NULL, longs(0), NULL
-        body = octets(text.encode().ljust(size))
         packed = flag and struct.pack(">ih", 1, len(flag)) + flag.encode() + b"\1\1"
-        self.post(24, *head, *envelope, body, octets(packed) if flag else NULL, bytes(37))
+        tail = octets(packed) if flag else NULL, bytes([0, 0, compressed]), bytes(34)
+        self.post(kind, *head, *envelope, octets(content), *tail)
 
     def subscribe(self, name, prefetch=1000):
         consumer = nested(122, self.name, longs(1, 1))

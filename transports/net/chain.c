@@ -3,11 +3,17 @@
 
 void mr_chain_attach(struct mr_chain *chain, struct mr_payload *payload, struct mr_text bytes)
 {
-    struct mr_chain_piece insert = {chain->bytes.size, payload, bytes};
+    mr_chain_attach_converted(chain, payload, bytes, NULL, bytes.size);
+}
+
+void mr_chain_attach_converted(struct mr_chain *chain, struct mr_payload *payload,
+                               struct mr_text text, mr_converter *convert, size_t size)
+{
+    struct mr_chain_piece insert = {chain->bytes.size, payload, text, convert};
     if (!mr_buffer_append(&chain->inserts, &insert, sizeof insert))
         return;
     mr_payload_retain(payload);
-    chain->attached += bytes.size;
+    chain->attached += size;
 }
 
 static bool frame_is_empty(const struct mr_chain *chain)

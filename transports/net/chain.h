@@ -9,10 +9,14 @@
 #include "base/buffer.h"
 #include "message/payload.h"
 
+/* Appends another form of the text, which is cut only between UTF-8 characters. */
+typedef void mr_converter(struct mr_buffer *to, struct mr_text text);
+
 struct mr_chain_piece {
     size_t offset;              /* in the copied bytes */
     struct mr_payload *payload; /* holds `bytes`; NULL marks the end of a frame instead */
     struct mr_text bytes;
+    mr_converter *convert; /* or NULL; applied as the bytes are written */
 };
 
 struct mr_chain {
@@ -41,6 +45,10 @@ static inline void mr_chain_swap(struct mr_chain *a, struct mr_chain *b)
 
 /* Retains the payload. */
 void mr_chain_attach(struct mr_chain *chain, struct mr_payload *payload, struct mr_text bytes);
+
+/* The same for text that takes `size` bytes once it is converted. */
+void mr_chain_attach_converted(struct mr_chain *chain, struct mr_payload *payload,
+                               struct mr_text text, mr_converter *convert, size_t size);
 
 /* Does nothing if the frame would be empty. */
 void mr_chain_end_frame(struct mr_chain *chain);

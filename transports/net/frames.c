@@ -1,13 +1,15 @@
 /*
  * Memory for large frames that are partly read. A stream whose frame finds no room is not read, so
  * TCP slows its peer. If all waited, no frame would ever be complete, so one stream at a time may
- * overdraw until its frame ends. Streams get that turn in the order in which they ran out.
+ * overdraw until its frame ends. Streams get that turn in the order in which they ran out. A frame
+ * that is too large even for that waits outside the line, so that smaller ones pass it.
  */
 #include "base/error.h"
 #include "net/stream_state.h"
 
 enum {
     RETRY_MS = 50,
+    GIVE_UP_MS = 30000,
     STALL_MS = 10000,          /* while others wait, an overdrawing frame must in this time */
     LEAST_PROGRESS = 16 * 1024 /* grow by this much */
 };
@@ -25,15 +27,14 @@ static void step_aside(struct mr_stream *stream)
     if (!frame->starved && !frame->overdraws)
         return;
     pthread_mutex_lock(&net->lock);
-    if (frame->starved)
-        mr_list_remove(&frame->in_starved);
+    mr_list_remove(&frame->in_starved);
     net->overdrawn &= !frame->overdraws;
     struct mr_stream *next = net->overdrawn ? NULL : first_starved_locked(net);
     if (next)
         mr_stream_post(next);
     pthread_mutex_unlock(&net->lock);
     frame->starved = frame->overdraws = false;
-    frame->review_at = 0;
+    frame->review_at = frame->gives_up_at = 0;
 }
 
 static bool is_crowded(const struct mr_stream *stream)
@@ -55,21 +56,27 @@ static bool is_large(const struct mr_stream *stream)
     return size > MR_SMALL_INPUT || (size >= MR_LEAST_READ && is_crowded(stream));
 }
 
-void mr_frame_charge(struct mr_stream *stream)
+static mr_status set_charge(struct mr_stream *stream, size_t size)
 {
     struct mr_frame *frame = &stream->frame;
-    size_t size = is_large(stream) ? stream->input.held.size : 0;
-    if (size == frame->charged || !mr_stream_account(stream))
-        return;
     mr_status status =
         mr_stream_account(stream)->resize_frame(mr_stream_service(stream), frame->charged, size);
-    if (status != MR_OK) {
-        mr_stream_refuse(stream, status);
-        return;
-    }
+    if (status != MR_OK)
+        return status;
     if (size < frame->charged)
         step_aside(stream);
     frame->charged = size;
+    return MR_OK;
+}
+
+void mr_frame_charge(struct mr_stream *stream)
+{
+    size_t size = is_large(stream) ? stream->input.held.size : 0;
+    if (size == stream->frame.charged || !mr_stream_account(stream))
+        return;
+    mr_status status = set_charge(stream, size);
+    if (status != MR_OK)
+        mr_stream_refuse(stream, status);
 }
 
 /*
@@ -103,7 +110,7 @@ static void wait_or_overdraw(struct mr_stream *stream, bool may_overdraw)
     struct mr_frame *frame = &stream->frame;
     struct mr_net *net = stream->thread->net;
     pthread_mutex_lock(&net->lock);
-    if (!frame->starved)
+    if (mr_list_is_empty(&frame->in_starved))
         mr_list_append(&net->starved, &frame->in_starved);
     frame->overdraws = may_overdraw && !net->overdrawn && first_starved_locked(net) == stream;
     frame->starved = !frame->overdraws;
@@ -117,22 +124,102 @@ static void wait_or_overdraw(struct mr_stream *stream, bool may_overdraw)
     review_in(stream, frame->overdraws ? STALL_MS : RETRY_MS);
 }
 
+static void wait_outside_line(struct mr_stream *stream)
+{
+    int64_t gives_up_at = stream->frame.gives_up_at;
+    step_aside(stream);
+    stream->frame.starved = true;
+    stream->frame.gives_up_at = gives_up_at;
+    review_in(stream, RETRY_MS);
+}
+
+/* Also starts or stops the time that the frame may go on not fitting. */
+static bool fits(struct mr_stream *stream, size_t size)
+{
+    struct mr_frame *frame = &stream->frame;
+    bool does = mr_stream_account(stream)->fits(mr_stream_service(stream), size, frame->charged);
+    if (does || !frame->gives_up_at)
+        frame->gives_up_at = does ? 0 : mr_stream_now() + GIVE_UP_MS;
+    return does;
+}
+
 void mr_frame_ask_for_room(struct mr_stream *stream)
 {
     struct mr_frame *frame = &stream->frame;
+    const struct mr_net_account *account = mr_stream_account(stream);
+    size_t size = frame_size(&stream->input);
+    bool is_open = mr_input_is_open(stream);
+    if (is_open && !fits(stream, size)) {
+        wait_outside_line(stream);
+        return;
+    }
     if (frame->overdraws)
         return;
-    const struct mr_net_account *account = mr_stream_account(stream);
-    if (!mr_input_is_open(stream) ||
-        account->has_room(mr_stream_service(stream), frame_size(&stream->input)))
+    if (!is_open || account->has_room(mr_stream_service(stream), size))
         step_aside(stream);
     else
         wait_or_overdraw(stream, account->may_overdraw(mr_stream_service(stream)));
 }
 
+/* Decoding ends within the read, so it needs no turn to overdraw. */
+static bool may_decode(struct mr_stream *stream, size_t size)
+{
+    const struct mr_net_account *account = mr_stream_account(stream);
+    void *service = mr_stream_service(stream);
+    return fits(stream, size) &&
+           (account->has_room(service, size) || account->may_overdraw(service));
+}
+
+mr_status mr_stream_claim_room(struct mr_stream *stream, size_t size)
+{
+    if (!mr_stream_account(stream))
+        return MR_OK;
+    if (may_decode(stream, size))
+        return size > stream->frame.charged ? set_charge(stream, size) : MR_OK;
+    stream->frame.claimed = size;
+    return MR_EBUSY;
+}
+
+void mr_frame_await_claim(struct mr_stream *stream)
+{
+    if (stream->frame.claimed)
+        wait_outside_line(stream);
+}
+
+void mr_frame_end_claim(struct mr_stream *stream)
+{
+    if (stream->frame.claimed)
+        step_aside(stream);
+    stream->frame.claimed = 0;
+}
+
+static void review_claim(struct mr_stream *stream)
+{
+    if (!may_decode(stream, stream->frame.claimed)) {
+        review_in(stream, RETRY_MS);
+        return;
+    }
+    stream->frame.review_at = 0;
+    stream->input.offer_due = true;
+    mr_stream_post(stream);
+}
+
 void mr_frame_review(struct mr_stream *stream)
 {
     struct mr_frame *frame = &stream->frame;
+    if (frame->gives_up_at && mr_stream_now() >= frame->gives_up_at) {
+        mr_stream_refuse(stream,
+                         mr_fail(MR_EFULL,
+                                 "a frame of %zu bytes has waited %d s for room within the "
+                                 "broker's memoryLimit",
+                                 frame->claimed ? frame->claimed : frame_size(&stream->input),
+                                 GIVE_UP_MS / 1000));
+        return;
+    }
+    if (frame->claimed) {
+        review_claim(stream);
+        return;
+    }
     if (frame->starved) {
         mr_input_read(stream);
         return;

@@ -34,7 +34,8 @@ static size_t output_cost(struct mr_stream *stream)
     if (stream->outbox.unseen > 0)
         mr_outbox_set_unseen_locked(stream, 0);
     pthread_mutex_unlock(&stream->outbox.lock);
-    return size + capacity_of(&output->chain, &output->marks) + output->pieces.capacity;
+    return size + capacity_of(&output->chain, &output->marks) + output->pieces.capacity +
+           output->slice.capacity;
 }
 
 /* Beyond its start, a large frame is counted as such. Room in a very large buffer is untouched. */

@@ -24,6 +24,7 @@ bool mr_input_is_wanted(const struct mr_stream *stream)
 void mr_input_free(struct mr_stream *stream)
 {
     mr_buffer_free(&stream->input.held);
+    mr_frame_end_claim(stream);
     mr_frame_charge(stream);
 }
 
@@ -71,6 +72,7 @@ static void offer(struct mr_stream *stream, char *bytes, size_t size)
     struct mr_input *input = &stream->input;
     size_t used = stream->phase == MR_PHASE_UPGRADING ? upgrade(stream, bytes, &size) : 0;
     input->offer_due = false;
+    mr_frame_end_claim(stream);
     if (mr_stream_is_open(stream) && !input->paused && used < size && size >= input->needed) {
         struct mr_intake intake =
             stream->protocol->read(stream->context, bytes + used, size - used);
@@ -83,6 +85,7 @@ static void offer(struct mr_stream *stream, char *bytes, size_t size)
         mr_frame_charge(stream);
     else
         mr_stream_refuse(stream, mr_out_of_memory());
+    mr_frame_await_claim(stream);
 }
 
 /* Joins new bytes to the held ones, by moving whichever are fewer, and offers them all. */
@@ -107,7 +110,7 @@ static void report_end(struct mr_stream *stream)
 {
     struct mr_input *input = &stream->input;
     if (!input->ended || input->end_reported || input->paused || input->offer_due ||
-        stream->phase > MR_PHASE_OPEN)
+        stream->frame.claimed || stream->phase > MR_PHASE_OPEN)
         return;
     input->end_reported = true;
     if (stream->phase == MR_PHASE_OPEN && stream->protocol->end && !stream->output.broken)
@@ -150,7 +153,7 @@ static void read_once(struct mr_stream *stream)
 
 void mr_input_read(struct mr_stream *stream)
 {
-    if (stream->frame.charged)
+    if (stream->frame.charged && !stream->frame.claimed)
         mr_frame_ask_for_room(stream);
     if (mr_input_is_wanted(stream)) {
         mr_wakes_hold();

@@ -28,9 +28,10 @@ bool mr_net_owns_this_thread(const struct mr_net *net);
 /* Accounts for the memory of accepted streams. Each call gets the acceptor's service. */
 struct mr_net_account {
     mr_status (*resize_frame)(void *service, size_t from, size_t to);
-    bool (*has_room)(void *service, size_t size); /* for a frame of that size to grow */
-    bool (*may_overdraw)(void *service);          /* whether one frame may grow without room */
-    bool (*is_crowded)(void *service);            /* by input that paused streams have read ahead */
+    bool (*fits)(void *service, size_t size, size_t held); /* false: it may not even overdraw */
+    bool (*has_room)(void *service, size_t size);          /* for a frame of that size to grow */
+    bool (*may_overdraw)(void *service); /* whether one frame may grow without room */
+    bool (*is_crowded)(void *service);   /* by input that paused streams have read ahead */
     void (*resize_connection)(void *service, size_t from, size_t to); /* once it has logged in */
     void (*resize_buffers)(void *service, size_t from, size_t to);
     bool (*may_keep_buffers)(void *service);                             /* that are empty */

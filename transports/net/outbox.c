@@ -99,6 +99,18 @@ void mr_stream_attach(struct mr_stream *stream, struct mr_payload *payload, stru
         mr_chain_attach(&outbox->chain, payload, bytes);
 }
 
+void mr_stream_attach_converted(struct mr_stream *stream, struct mr_payload *payload,
+                                struct mr_text text, mr_converter *convert, size_t size)
+{
+    struct mr_outbox *outbox = &stream->outbox;
+    if (outbox->sealed)
+        return;
+    if (text.size < MR_CONVERTED_SLICE)
+        convert(&outbox->chain.bytes, text);
+    else
+        mr_chain_attach_converted(&outbox->chain, payload, text, convert, size);
+}
+
 void mr_stream_end_frame(struct mr_stream *stream)
 {
     mr_buffer_prefetch_room(&stream->outbox.chain.bytes, USUAL_FRAME);

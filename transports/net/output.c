@@ -29,6 +29,7 @@ void mr_output_free_buffers(struct mr_stream *stream)
     pthread_mutex_unlock(&stream->outbox.lock);
     mr_chain_free(&output->chain);
     mr_buffer_free(&output->pieces);
+    mr_buffer_free(&output->slice);
     mr_buffer_free(&output->marks);
     mr_list_remove(&output->in_buffered);
 }
@@ -113,22 +114,40 @@ void mr_output_discard(struct mr_stream *stream)
     mr_chain_clear(&outbox->chain);
     pthread_mutex_unlock(&outbox->lock);
     mr_output_free_buffers(stream);
-    stream->output.unsent = 0;
+    stream->output.unsent = stream->output.converting.bytes.size = 0;
     stream->output.blocked = false;
     stream->output.broken = true;
 }
 
+static void list_piece(struct mr_output *output, struct mr_text bytes)
+{
+    struct iovec vector = {(void *)bytes.data, bytes.size};
+    mr_buffer_append(&output->pieces, &vector, sizeof vector);
+}
+
+/* Lists the rest of the chain, or as far as the next slice of converted text. */
 static bool list_pieces(struct mr_output *output)
 {
-    struct mr_chain_cursor cursor = {0};
-    struct mr_chain_piece piece;
-    output->pieces.size = output->next_piece = 0;
-    while (mr_chain_next(&output->chain, &cursor, &piece)) {
-        struct iovec vector = {(void *)piece.bytes.data, piece.bytes.size};
-        mr_buffer_append(&output->pieces, &vector, sizeof vector);
+    struct mr_chain_piece piece, *rest = &output->converting;
+    output->pieces.size = output->next_piece = output->slice.size = 0;
+    while (rest->bytes.size == 0 && mr_chain_next(&output->chain, &output->cursor, &piece)) {
+        if (piece.convert)
+            *rest = piece;
+        else
+            list_piece(output, piece.bytes);
     }
-    output->unsent = mr_chain_size(&output->chain);
-    return !output->pieces.failed;
+    if (rest->bytes.size > 0) {
+        struct mr_text text = mr_text_cut(rest->bytes, MR_CONVERTED_SLICE);
+        rest->bytes = mr_text_after(rest->bytes, text.size);
+        rest->convert(&output->slice, text);
+        list_piece(output, mr_buffer_text(&output->slice));
+    }
+    return !output->pieces.failed && !output->slice.failed;
+}
+
+static size_t pieces_left(const struct mr_output *output)
+{
+    return mr_buffer_count(&output->pieces, struct iovec) - output->next_piece;
 }
 
 /* False for want of memory. */
@@ -152,6 +171,8 @@ static bool take_chain(struct mr_stream *stream)
     if (stream->websocket &&
         !mr_websocket_wrap(stream->websocket, &output->chain, stream->protocol->is_binary, last))
         return false;
+    output->cursor = (struct mr_chain_cursor){0};
+    output->unsent = mr_chain_size(&output->chain);
     return list_pieces(output);
 }
 
@@ -163,8 +184,10 @@ static void advance(struct mr_output *output, size_t size)
         return;
     }
     struct iovec *pieces = mr_buffer_items(&output->pieces, struct iovec);
-    while (size >= pieces[output->next_piece].iov_len)
+    while (pieces_left(output) > 0 && size >= pieces[output->next_piece].iov_len)
         size -= pieces[output->next_piece++].iov_len;
+    if (size == 0)
+        return;
     struct iovec *partial = &pieces[output->next_piece];
     *partial = (struct iovec){(char *)partial->iov_base + size, partial->iov_len - size};
 }
@@ -173,7 +196,7 @@ static bool write_chain(struct mr_stream *stream)
 {
     struct mr_output *output = &stream->output;
     struct iovec *rest = mr_buffer_items(&output->pieces, struct iovec) + output->next_piece;
-    size_t count = mr_buffer_count(&output->pieces, struct iovec) - output->next_piece, size;
+    size_t count = pieces_left(output), size;
     enum mr_io result = mr_channel_write(&stream->channel, rest, output->unsent ? count : 0, &size);
     if (result == MR_IO_FAILED || result == MR_IO_END)
         return false;
@@ -239,7 +262,10 @@ void mr_output_flush(struct mr_stream *stream)
     if (output->blocked || output->broken)
         return;
     bool resumed = output->unsent > 0 || output->marks.size > 0;
-    if (!resumed && !take_chain(stream)) {
+    bool has_memory = !resumed
+                          ? take_chain(stream)
+                          : output->unsent == 0 || pieces_left(output) > 0 || list_pieces(output);
+    if (!has_memory) {
         mr_stream_fail(stream, mr_out_of_memory());
         return;
     }

@@ -12,6 +12,7 @@
 
 #include "base/buffer.h"
 #include "message/payload.h"
+#include "net/chain.h"
 
 struct mr_stream;
 
@@ -76,6 +77,13 @@ struct mr_buffer *mr_stream_lock(struct mr_stream *stream);
 /* With the lock: appends bytes that lie in the payload, by reference if they are many. */
 void mr_stream_attach(struct mr_stream *stream, struct mr_payload *payload, struct mr_text bytes);
 
+/*
+ * The same for text that takes `size` bytes in another form. It is converted a slice at a time, as
+ * the socket takes it, so that no consumer costs a copy. Not for a WebSocket.
+ */
+void mr_stream_attach_converted(struct mr_stream *stream, struct mr_payload *payload,
+                                struct mr_text text, mr_converter *convert, size_t size);
+
 /* With the lock: a frame ends here, and so does a WebSocket message. An unlock implies it. */
 void mr_stream_end_frame(struct mr_stream *stream);
 
@@ -119,6 +127,12 @@ const char *mr_stream_certified_name(const struct mr_stream *stream); /* or NULL
 
 /* The listener's `protocol_options`. Only in `open`, since they may go with the listener. */
 const void *mr_stream_protocol_options(const struct mr_stream *stream);
+
+/*
+ * Only in `read`, for a frame that takes `size` bytes once it is decoded: counts it so until `read`
+ * returns. On MR_EBUSY leave the frame unconsumed, and it is offered again when there is room.
+ */
+mr_status mr_stream_claim_room(struct mr_stream *stream, size_t size);
 
 /* No `read` or `end` comes during a pause. Pauses do not nest. Resuming offers the rest again. */
 void mr_stream_pause(struct mr_stream *stream);

@@ -122,7 +122,9 @@ struct mr_input {
 struct mr_frame {
     size_t charged;            /* to the acceptor's service */
     struct mr_list in_starved; /* guarded by the net's lock */
+    size_t claimed;            /* by a whole frame that has to wait to be decoded, or 0 */
     bool starved, overdraws;
+    int64_t gives_up_at;  /* while it does not fit at all; otherwise 0 */
     int64_t review_at;    /* while either holds; otherwise 0 */
     size_t reviewed_size; /* `charged` when that time was set */
 };
@@ -136,11 +138,18 @@ struct mr_holding {
     bool has_logged_in;
 };
 
+enum {
+    MR_CONVERTED_SLICE = 32 << 10
+};
+
 struct mr_output {
     struct mr_chain chain;   /* taken from the outbox */
-    struct mr_buffer pieces; /* struct iovec: the chain, as the kernel takes it */
+    struct mr_buffer pieces; /* struct iovec: the chain up to `cursor`, as the kernel takes it */
     size_t next_piece, unsent;
-    struct mr_buffer marks; /* of the chain; no other is taken until all are reported */
+    struct mr_chain_cursor cursor;
+    struct mr_chain_piece converting; /* what is left of text that is converted as it is written */
+    struct mr_buffer slice;           /* its latest part, which is the last of the pieces */
+    struct mr_buffer marks;           /* of the chain; no other is taken until all are reported */
     size_t next_mark;
     size_t marked_size; /* of the chain as it was marked, without WebSocket's additions */
     int64_t last_at;
@@ -268,6 +277,8 @@ void mr_input_free(struct mr_stream *stream);
 
 void mr_frame_charge(struct mr_stream *stream);       /* after the held input has changed */
 void mr_frame_ask_for_room(struct mr_stream *stream); /* before a read, if anything is charged */
+void mr_frame_end_claim(struct mr_stream *stream);    /* before an offer, and at the end */
+void mr_frame_await_claim(struct mr_stream *stream);  /* after an offer */
 void mr_frame_review(struct mr_stream *stream);       /* at `review_at` */
 size_t
 mr_frame_read_size(const struct mr_stream *stream); /* the most that the next read may take */

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "broker/journal/commits.h"
+#include "broker/journal/overhead.h"
 
 enum {
     LINGER_NS = 1000000, /* the longest that removals wait for a commit to share */
@@ -161,15 +162,41 @@ mr_status mr_journal_submit(struct mr_journal *journal, struct mr_journal_task *
     return submit(journal, &journal->tasks, &task->node, 0, true);
 }
 
+struct reading {
+    struct mr_memory *memory;
+    size_t refused; /* the size of the payload that did not fit, or 0 */
+};
+
+static bool admit_row(void *context, size_t size)
+{
+    struct reading *reading = context;
+    bool fits = mr_memory_fits_under_ceiling(reading->memory, size, 0);
+    if (fits)
+        reading->memory->in_reads += size;
+    else
+        reading->refused = size;
+    return fits;
+}
+
 mr_status mr_journal_read(struct mr_journal *journal, struct mr_store *store,
                           const struct mr_page_request *request, struct mr_row *rows, size_t *count,
                           bool *more)
 {
     if (!store)
         return mr_fail(MR_EUNKNOWN, "%s", journal->failure.reason);
-    for (struct mr_page_request rest = *request;;) {
+    struct reading reading = {.memory = journal->memory};
+    struct mr_page_request rest = *request;
+    rest.admits = admit_row;
+    rest.context = &reading;
+    for (;;) {
         mr_status status =
             mr_commits_note_read(journal, store->ops->read(store, &rest, rows, count, more));
+        journal->memory->in_reads = 0;
+        if (status == MR_OK && *count == 0 && reading.refused)
+            return mr_fail(MR_EFULL,
+                           "the broker's memoryLimit (%zu bytes) has no room now to read a stored "
+                           "message of %zu bytes",
+                           (size_t)journal->memory->limit, reading.refused);
         if (status != MR_OK || *count == 0)
             return status;
         rest.from = mr_stored_key_after(rows[*count - 1].key);

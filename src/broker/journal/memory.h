@@ -53,6 +53,7 @@ struct mr_memory {
     atomic_size_t unseen;      /* what outboxes have grown by since their threads counted them */
     atomic_size_t in_outboxes; /* the room that outboxes were given */
     atomic_size_t in_orphans;  /* closed connections whose sends wait, with those sends */
+    atomic_size_t in_reads;    /* the huge rows of the page that the store is reading */
     atomic_size_t largest;     /* the highest cost that the reserve has admitted */
     atomic_bool wanted;        /* someone waits for `used` to fall, or for the journal */
     pthread_mutex_t lock;      /* innermost; guards every list of waiters, wherever it is kept */
@@ -99,8 +100,10 @@ static inline size_t mr_memory_reserve(const struct mr_memory *memory)
 static inline size_t mr_memory_reserve_level(const struct mr_memory *memory, size_t eighths,
                                              size_t largest)
 {
-    return memory->limit + mr_memory_reserve(memory) / 8 * eighths +
-           largest * (eighths > 6 ? 2 : 1);
+    size_t reserve = mr_memory_reserve(memory);
+    size_t most = 2 * (reserve > MR_HUGE_SIZE ? reserve : MR_HUGE_SIZE);
+    size_t second = largest < most ? largest : most;
+    return memory->limit + reserve / 8 * eighths + largest + (eighths > 6 ? second : 0);
 }
 
 /* The size for a cache or a batch that is not counted, so that a small limit still means much. */
@@ -119,7 +122,8 @@ enum mr_urgency {
 /*
  * Whether someone who holds next to nothing may add one message to the `used` bytes. Large messages
  * may use half of the reserve, and small ones three quarters, beyond the largest message. Relayed
- * ones, and last of all tiny awaited ones, have the rest and a second such message: the ceiling.
+ * ones, and last of all tiny awaited ones, have the rest and a second such message of up to two
+ * reserves: the ceiling.
  */
 bool mr_memory_reserve_admits(struct mr_memory *memory, size_t used, size_t cost,
                               enum mr_urgency urgency);

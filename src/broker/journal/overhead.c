@@ -116,6 +116,27 @@ bool mr_memory_keep_buffer(struct mr_memory *memory, size_t from, size_t to)
     return true;
 }
 
+static size_t most_of(size_t a, size_t b)
+{
+    return a > b ? a : b;
+}
+
+static size_t uncounted(const struct mr_overhead *overhead)
+{
+    size_t counted = overhead->counted;
+    return most_of(overhead->size, counted) - counted;
+}
+
+bool mr_memory_fits_under_ceiling(const struct mr_memory *memory, size_t size, size_t counted)
+{
+    size_t largest = most_of(size, most_of(memory->largest, memory->largest_blocked));
+    if (size <= MR_SMALL_MESSAGE || largest <= most_of(mr_memory_reserve(memory), MR_HUGE_SIZE))
+        return true;
+    size_t total = memory->used + uncounted(&memory->transit) + uncounted(&memory->footprint) +
+                   memory->in_reads;
+    return total + size <= mr_memory_reserve_level(memory, 8, largest) + counted;
+}
+
 /* The largest message may pass any level, and so may the one frame that overdraws. */
 static bool is_past_reserve_level(const struct mr_memory *memory, size_t eighths)
 {

@@ -32,6 +32,13 @@ bool mr_memory_has_room_for_groups(const struct mr_memory *memory, size_t count)
 void mr_memory_add_blocked(struct mr_memory *memory, size_t cost);
 void mr_memory_remove_blocked(struct mr_memory *memory, size_t cost);
 
+/*
+ * Whether a message of `size` bytes, of which `counted` are here already, may come in from a socket
+ * or the store. Each such way has its own share, and this keeps their sum under the ceiling when
+ * messages are too large for those shares.
+ */
+bool mr_memory_fits_under_ceiling(const struct mr_memory *memory, size_t size, size_t counted);
+
 /* What is used, without what is in transit or in partly read frames. */
 static inline size_t mr_memory_at_rest(const struct mr_memory *memory)
 {

@@ -65,7 +65,7 @@ static mr_status read_span(struct step *step, struct mr_store *store, struct mr_
     struct mr_destination *destination = step->destination;
     const struct mr_memory *memory = &destination->shared->memory;
     struct mr_page_request request = {step->search.queue, step->search.from, MR_FIRST_DUE_RANK,
-                                      step->search.span, MR_PAGE_BYTES};
+                                      step->search.span, .max_bytes = MR_PAGE_BYTES};
     if (mr_destination_crowds_broker(destination, MR_PAGE_BYTES))
         request.max_bytes = memory->used < memory->limit ? MR_SMALL_PAGE_BYTES : 0;
     return mr_journal_read(&destination->shared->journal, store, &request, rows, count,

@@ -30,7 +30,8 @@ static mr_status hold_locked(struct mr_destination *queue, struct mr_row *row,
 mr_status mr_held_restore(struct mr_destination *queue, struct mr_store *store, struct mr_key key,
                           struct mr_unacked *out)
 {
-    struct mr_page_request request = {queue->definition.stored.id, key, key.rank + 1, 1, SIZE_MAX};
+    struct mr_page_request request = {queue->definition.stored.id, key, key.rank + 1, 1,
+                                      .max_bytes = SIZE_MAX};
     struct mr_row row;
     size_t count;
     bool more;

@@ -89,14 +89,21 @@ static bool has_room(const struct mr_destination *destination, size_t cost, bool
             mr_memory_reserve_admits(memory, used, cost, is_awaited ? MR_AWAITED : MR_UNAWAITED));
 }
 
+/* Returns when the destination will look again. */
+static int64_t await_room_locked(struct mr_destination *destination)
+{
+    int64_t time = mr_timers_now(destination->shared->timers) + ROOM_RETRY_MS;
+    mr_reclaim_request(destination->shared);
+    mr_destination_wake_at_locked(destination, time);
+    return time;
+}
+
 bool mr_paging_has_room_locked(struct mr_destination *destination, const struct mr_backlog *backlog,
                                bool may_overdraw)
 {
     if (has_room(destination, backlog->refused_cost, may_overdraw, true))
         return true;
-    struct mr_shared *shared = destination->shared;
-    mr_reclaim_request(shared);
-    mr_destination_wake_at_locked(destination, mr_timers_now(shared->timers) + ROOM_RETRY_MS);
+    await_room_locked(destination);
     return false;
 }
 
@@ -211,7 +218,9 @@ static void run_load(struct mr_journal_task *task, struct mr_store *store)
 
     pthread_mutex_lock(&destination->lock);
     load->backlog->loading = false;
-    if (status != MR_OK)
+    if (status == MR_EFULL)
+        destination->read_after = await_room_locked(destination);
+    else if (status != MR_OK)
         retry_later_locked(destination);
     else if (load->backlog == &destination->delayed || destination->reader)
         take_page_locked(load, rows, count, more);
@@ -298,7 +307,7 @@ static void sample_locked(struct mr_destination *destination)
         (struct load){.task.run = run_sample,
                       .destination = destination,
                       .request = {destination->definition.stored.id, destination->ready.boundary,
-                                  MR_FIRST_DUE_RANK, MR_PAGE_ROWS, MR_PAGE_BYTES}};
+                                  MR_FIRST_DUE_RANK, MR_PAGE_ROWS, .max_bytes = MR_PAGE_BYTES}};
     destination->is_sampling =
         mr_journal_submit(&destination->shared->journal, &load->task) == MR_OK;
     if (destination->is_sampling)

@@ -21,7 +21,7 @@ static mr_status read_span(struct mr_destination *destination, struct mr_store *
                            struct mr_key from, size_t most, struct span *span)
 {
     struct mr_page_request request = {destination->definition.stored.id, from, INT64_MAX, most,
-                                      page_bytes(destination)};
+                                      .max_bytes = page_bytes(destination)};
     bool more = false;
     span->next = span->count = 0;
     mr_status status = mr_journal_read(&destination->shared->journal, store, &request, span->rows,

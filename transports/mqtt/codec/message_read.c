@@ -140,5 +140,5 @@ enum mr_mqtt_code mr_mqtt_to_payload(struct mr_mqtt_converter *converter,
                                  : MR_MQTT_SUCCESS;
     if (code != MR_MQTT_SUCCESS)
         return code;
-    return mr_payload_create(&draft, out) == MR_OK ? MR_MQTT_SUCCESS : MR_MQTT_FAILURE;
+    return mr_payload_create_from_frame(&draft, out) == MR_OK ? MR_MQTT_SUCCESS : MR_MQTT_FAILURE;
 }

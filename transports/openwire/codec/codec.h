@@ -222,7 +222,8 @@ struct mr_ow_message_ack {
 
 struct mr_ow_content {
     struct mr_text bytes;
-    bool counted; /* when writing: put the count that opens a text message's content before them */
+    bool counted;  /* when writing: put the count that opens a text message's content before them */
+    size_t growth; /* when writing: if not 0, make them modified UTF-8, which is this much longer */
 };
 
 struct mr_ow_message {

@@ -9,27 +9,42 @@
 #define too_large(limit)                                                                           \
     mr_fail(MR_ELIMIT, "the body inflates to more than maxFrameSize (%zu bytes)", limit)
 
-/* The Java client compresses its whole buffer, so only the stated size tells where the body ends.
- */
-static mr_status inflate_bytes(struct mr_text content, size_t limit, struct mr_buffer *to)
+enum {
+    COUNT_SIZE = 4
+};
+
+/* Bytes state their size before the compressed stream, and text as the first thing in it. */
+size_t mr_ow_inflated_size(const struct mr_ow_message *message, struct mr_ow_scratch *scratch)
 {
-    struct mr_java_reader reader = {.rest = content};
-    size_t size = mr_java_read(&reader, 4);
-    if (size > limit)
-        return too_large(limit);
-    mr_status status = mr_inflate_past(reader.rest, size, to);
-    if (status != MR_OK)
-        return status;
-    if (to->size < size)
-        return mr_compressed_body_is_damaged();
-    to->size = size;
-    return MR_OK;
+    struct mr_java_reader reader = {.rest = message->content.bytes};
+    struct mr_buffer *start = &scratch->fields[MR_FIELD_BODY];
+    if (!message->compressed || !reader.rest.data)
+        return 0;
+    if (message->head.type == MR_OW_BYTES_MESSAGE)
+        return mr_java_read(&reader, COUNT_SIZE);
+    if (message->head.type != MR_OW_TEXT_MESSAGE ||
+        mr_inflate_past(reader.rest, COUNT_SIZE, false, start) != MR_OK)
+        return 0;
+    reader.rest = mr_buffer_text(start);
+    size_t count = mr_java_read(&reader, COUNT_SIZE);
+    return COUNT_SIZE + (count == UINT32_MAX ? 0 : count);
 }
 
-static mr_status inflate_text(struct mr_text content, size_t limit, struct mr_buffer *to)
+/* The Java client compresses its whole buffer, so only the stated size tells where the body ends.
+ */
+static mr_status inflate_content(const struct mr_ow_message *message, size_t limit, bool spoils,
+                                 struct mr_ow_scratch *scratch, struct mr_text *out)
 {
-    mr_status status = mr_inflate_past(content, limit, to);
-    return status == MR_OK && to->size > limit ? too_large(limit) : status;
+    struct mr_buffer *to = &scratch->fields[MR_FIELD_BODY];
+    size_t size = mr_ow_inflated_size(message, scratch);
+    if (size > limit)
+        return too_large(limit);
+    struct mr_java_reader reader = {.rest = message->content.bytes};
+    if (message->head.type == MR_OW_BYTES_MESSAGE)
+        mr_java_read(&reader, COUNT_SIZE);
+    mr_status status = mr_inflate_past(reader.rest, size, spoils, to);
+    *out = (struct mr_text){to->data, size};
+    return status == MR_OK && to->size < size ? mr_compressed_body_is_damaged() : status;
 }
 
 /* Leaves in the reader whatever follows the text. */
@@ -41,7 +56,12 @@ static struct mr_text read_text(struct mr_java_reader *reader, enum mr_java_enco
     }
     struct mr_text text = mr_java_read_bytes(reader, mr_java_read(reader, 4));
     *encoding = mr_java_encoding_of(text);
-    return *encoding == MR_JAVA_MODIFIED ? mr_java_to_utf8(reader, text) : text;
+    if (*encoding != MR_JAVA_MODIFIED)
+        return text;
+    if (text.size <= MR_HUGE_SIZE || reader->rest.size > 0)
+        return mr_java_to_utf8(reader, text);
+    mr_java_move_as_utf8(reader->strings, text);
+    return mr_buffer_text(reader->strings);
 }
 
 mr_status mr_ow_content_import(const struct mr_ow_message *message, size_t limit,
@@ -59,14 +79,12 @@ mr_status mr_ow_content_import(const struct mr_ow_message *message, size_t limit
     }
 
     struct mr_java_reader reader = {.rest = content, .strings = &scratch->strings};
-    if (message->compressed && format != MR_FORMAT_NONE) {
-        struct mr_buffer *inflated = &scratch->fields[MR_FIELD_BODY];
-        mr_status status = format == MR_FORMAT_BYTES ? inflate_bytes(content, limit, inflated)
-                                                     : inflate_text(content, limit, inflated);
-        if (status != MR_OK)
-            return status;
-        reader.rest = mr_buffer_text(inflated);
-    }
+    bool inflates = message->compressed && format != MR_FORMAT_NONE;
+    bool spoils = inflates && content.size > MR_HUGE_SIZE; /* its consumers get it inflated */
+    mr_status status =
+        inflates ? inflate_content(message, limit, spoils, scratch, &reader.rest) : MR_OK;
+    if (status != MR_OK)
+        return status;
     if (format == MR_FORMAT_TEXT) {
         scratch->strings.size = 0;
         *body = read_text(&reader, &native->text);
@@ -74,7 +92,7 @@ mr_status mr_ow_content_import(const struct mr_ow_message *message, size_t limit
         *body = mr_java_read_bytes(&reader, reader.rest.size);
     }
 
-    if (message->compressed || reader.rest.size > 0) {
+    if (!spoils && (message->compressed || reader.rest.size > 0)) {
         native->content = content;
         native->compressed = message->compressed;
     }
@@ -82,8 +100,7 @@ mr_status mr_ow_content_import(const struct mr_ow_message *message, size_t limit
 }
 
 void mr_ow_content_export(const struct mr_payload *payload, const struct mr_ow_native *native,
-                          enum mr_ow_client client, struct mr_buffer *scratch,
-                          struct mr_ow_message *out)
+                          enum mr_ow_client client, struct mr_ow_message *out)
 {
     /* Java throws on text that is not modified UTF-8, so it gets such text converted. */
     bool as_it_came = native->text != MR_JAVA_VERBATIM || client != MR_OW_JAVA_CLIENT;
@@ -94,19 +111,19 @@ void mr_ow_content_export(const struct mr_payload *payload, const struct mr_ow_n
     }
 
     struct mr_text body = mr_payload_field(payload, MR_FIELD_BODY);
-    out->content = (struct mr_ow_content){body, payload->envelope.format == MR_FORMAT_TEXT};
+    out->content =
+        (struct mr_ow_content){body, .counted = payload->envelope.format == MR_FORMAT_TEXT};
     out->compressed = mr_payload_is(payload, MR_TRAIT_COMPRESSED);
     bool takes_body =
         native->text ? native->text == MR_JAVA_VERBATIM && as_it_came : client == MR_OW_CPP_CLIENT;
     if (!out->content.counted || !body.data || takes_body || mr_java_text_is_plain(body))
         return;
 
-    if (mr_java_modified_size(body) == SIZE_MAX) { /* no string could hold these bytes */
+    size_t size = mr_java_modified_size(body);
+    if (size == SIZE_MAX) { /* no string could hold these bytes */
         out->head.type = MR_OW_BYTES_MESSAGE;
         out->content.counted = false;
         return;
     }
-    scratch->size = 0;
-    mr_java_write_text(scratch, body);
-    out->content.bytes = mr_buffer_text(scratch);
+    out->content.growth = size - body.size;
 }

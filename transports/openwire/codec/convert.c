@@ -87,7 +87,7 @@ mr_status mr_ow_message_import(const struct mr_ow_message *message,
     if (status != MR_OK)
         return status;
     draft.fields[MR_FIELD_NATIVE] = mr_ow_native_pack(&native, &room[MR_FIELD_NATIVE]);
-    return has_failed(scratch) ? mr_out_of_memory() : mr_payload_create(&draft, out);
+    return has_failed(scratch) ? mr_out_of_memory() : mr_payload_create_from_frame(&draft, out);
 }
 
 /* An export in progress. */
@@ -215,6 +215,6 @@ mr_status mr_ow_message_export(const struct mr_delivery *delivery, enum mr_ow_cl
         export_reply_to(&conversion, mr_delivery_reply_to(delivery), &room[MR_FIELD_REPLY_TO]);
     out->properties = export_properties(
         &conversion, wants_modified_values(client, native.properties), &room[MR_FIELD_PROPERTIES]);
-    mr_ow_content_export(payload, &native, client, &room[MR_FIELD_BODY], out);
+    mr_ow_content_export(payload, &native, client, out);
     return has_failed(scratch) ? mr_out_of_memory() : conversion.status;
 }

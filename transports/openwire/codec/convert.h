@@ -33,6 +33,7 @@ struct mr_ow_limits {
     size_t max_properties;
 };
 
+/* Spoils a huge content, as mr_payload_create_from_frame does. */
 mr_status mr_ow_message_import(const struct mr_ow_message *message,
                                const struct mr_ow_limits *limits, struct mr_ow_scratch *scratch,
                                struct mr_payload **out);
@@ -64,6 +65,9 @@ struct mr_ow_native mr_ow_native_of(const struct mr_payload *payload);
 
 /* ---- content.c */
 
+/* The size that a compressed text or bytes message states for its content; otherwise 0. */
+size_t mr_ow_inflated_size(const struct mr_ow_message *message, struct mr_ow_scratch *scratch);
+
 /* Sets the body of a draft that has its format, and notes in `native` what that body loses. */
 mr_status mr_ow_content_import(const struct mr_ow_message *message, size_t limit,
                                struct mr_ow_scratch *scratch, struct mr_draft *draft,
@@ -71,7 +75,6 @@ mr_status mr_ow_content_import(const struct mr_ow_message *message, size_t limit
 
 /* Sets the content of a message that has its type. Text that is not UTF-8 may change that type. */
 void mr_ow_content_export(const struct mr_payload *payload, const struct mr_ow_native *native,
-                          enum mr_ow_client client, struct mr_buffer *scratch,
-                          struct mr_ow_message *out);
+                          enum mr_ow_client client, struct mr_ow_message *out);
 
 #endif

@@ -29,12 +29,15 @@ MR_JAVA_UNROLLED void mr_ow_write_content(struct mr_ow_writer *writer,
 {
     if (!mr_ow_write_presence(writer->to, content->bytes.data))
         return;
+    size_t size = content->bytes.size + content->growth;
     if (content->counted)
-        mr_java_write(writer->to, content->bytes.size + 4, 4);
-    mr_java_write(writer->to, content->bytes.size, 4);
+        mr_java_write(writer->to, size + 4, 4);
+    mr_java_write(writer->to, size, 4);
     if (writer->body_at) {
         *writer->body_at = writer->to->size;
-        writer->left_out = content->bytes.size;
+        writer->left_out = size;
+    } else if (content->growth) {
+        mr_java_write_text(writer->to, content->bytes);
     } else {
         mr_buffer_append(writer->to, content->bytes.data, content->bytes.size);
     }

@@ -175,15 +175,19 @@ static mr_status write_around_body_locked(struct mr_ow_peer *peer, struct mr_buf
 {
     struct mr_buffer *frame = &peer->dispatch_frame;
     struct mr_text body = dispatch->message.content.bytes;
-    size_t body_at = 0;
+    size_t growth = dispatch->message.content.growth, body_at = 0;
     frame->size = 0;
     mr_ow_encode(&dispatch->head, peer->version, frame, &body_at);
     mr_status status =
-        frame->failed ? mr_out_of_memory() : check_size(peer, frame->size + body.size);
+        frame->failed ? mr_out_of_memory() : check_size(peer, frame->size + body.size + growth);
     if (status != MR_OK)
         return status;
     mr_buffer_append(outbox, frame->data, body_at);
-    mr_stream_attach(peer->server.stream, payload, body);
+    if (growth > 0)
+        mr_stream_attach_converted(peer->server.stream, payload, body, mr_java_write_text,
+                                   body.size + growth);
+    else
+        mr_stream_attach(peer->server.stream, payload, body);
     mr_buffer_append(outbox, frame->data + body_at, frame->size - body_at);
     return MR_OK;
 }
@@ -192,8 +196,7 @@ static mr_status write_dispatch_locked(struct mr_ow_peer *peer, struct mr_buffer
                                        const struct mr_ow_message_dispatch *dispatch,
                                        struct mr_payload *payload)
 {
-    struct mr_text body = dispatch->message.content.bytes;
-    if (body.size >= LARGE_BODY && body.data != peer->outgoing.fields[MR_FIELD_BODY].data)
+    if (dispatch->message.content.bytes.size >= LARGE_BODY)
         return write_around_body_locked(peer, outbox, dispatch, payload);
 
     size_t start = outbox->size;

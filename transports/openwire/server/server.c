@@ -95,8 +95,21 @@ static mr_status serve(struct mr_ow_peer *peer, const union mr_ow_command *comma
     }
 }
 
-/* A frame past the limit comes as a preview, so that the call that sent it can be failed. */
-static void read_frame(struct mr_ow_peer *peer, struct mr_text frame, size_t full_size)
+/* A small frame may hold a large body, which then needs room as a large frame does. */
+static mr_status claim_room_to_inflate(struct mr_ow_peer *peer, const struct mr_ow_message *message)
+{
+    size_t size = mr_ow_inflated_size(message, &peer->incoming);
+    if (size <= MR_SMALL_INPUT || size > (uint64_t)peer->server.options->max_frame_size)
+        return MR_OK;
+    mr_server_flush(&peer->server); /* so that earlier sends are counted */
+    return mr_stream_claim_room(peer->server.stream, size);
+}
+
+/*
+ * A frame past the limit comes as a preview, so that the call that sent it can be failed. False if
+ * the frame must wait for room.
+ */
+static bool read_frame(struct mr_ow_peer *peer, struct mr_text frame, size_t full_size)
 {
     uint8_t type = frame.size > 0 ? (uint8_t)frame.data[0] : MR_OW_NONE;
     if (!is_message(type) && type != MR_OW_MESSAGE_ACK)
@@ -107,6 +120,11 @@ static void read_frame(struct mr_ow_peer *peer, struct mr_text frame, size_t ful
     if (full_size > (uint64_t)peer->server.options->max_frame_size)
         status = mr_fail(MR_ELIMIT, "a frame of %zu bytes is larger than maxFrameSize (%lld)",
                          full_size, (long long)peer->server.options->max_frame_size);
+
+    if (status == MR_OK && is_message(type) && command.message.compressed &&
+        peer->server.phase == MR_SERVER_LOGGED_IN &&
+        (status = claim_room_to_inflate(peer, &command.message)) == MR_EBUSY)
+        return false;
 
     mr_ow_note_command(&peer->replay, command.head.id);
     struct mr_ow_answer answer = {.command = command.head};
@@ -123,6 +141,7 @@ static void read_frame(struct mr_ow_peer *peer, struct mr_text frame, size_t ful
         mr_server_give_up(&peer->server, status, (struct mr_note){0});
     else if (type == MR_OW_SHUTDOWN_INFO)
         mr_server_hang_up(&peer->server, (struct mr_note){0});
+    return true;
 }
 
 /* How much of a frame of this size to read before acting on it. */
@@ -165,7 +184,8 @@ static struct mr_intake take_frame(struct mr_ow_peer *peer, struct mr_text input
     struct mr_text frame = mr_java_read_bytes(&reader, wanted);
     if (wanted > 0 && is_message((uint8_t)frame.data[0]) && !mr_server_may_send(&peer->server))
         return (struct mr_intake){0};
-    read_frame(peer, frame, size);
+    if (!read_frame(peer, frame, size))
+        return (struct mr_intake){0};
     peer->to_discard = size - wanted;
     return (struct mr_intake){.consumed = MR_OW_PREFIX_SIZE + wanted};
 }

@@ -19,6 +19,8 @@ struct mr_stomp_dialect {
 mr_status mr_stomp_destination(struct mr_text given, struct mr_buffer *scratch,
                                struct mr_text *out);
 
+/* The readers use a huge body up: see mr_payload_create_from_frame. */
+
 /* Makes a payload of a SEND. What only a broker may set is left out. */
 mr_status mr_stomp_read_send(const struct mr_stomp_frame *frame, size_t max_properties,
                              bool level_2, struct mr_payload **out);

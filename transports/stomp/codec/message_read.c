@@ -191,7 +191,7 @@ mr_status mr_stomp_read_send(const struct mr_stomp_frame *frame, size_t max_prop
     if (status == MR_OK)
         status = mr_stomp_destination(*destination, &scratch, destination);
     if (status == MR_OK)
-        status = mr_payload_create(&draft, out);
+        status = mr_payload_create_from_frame(&draft, out);
     if (scratch.data)
         mr_buffer_free(&scratch);
     return status;
@@ -220,7 +220,7 @@ mr_status mr_stomp_read_message(const struct mr_stomp_frame *frame, struct mr_de
         draft.envelope.traits |= MR_TRAIT_USER_ID;
     *out = (struct mr_delivery){.count = (uint32_t)count,
                                 .flags = first_of_group ? MR_DELIVERY_FIRST_OF_GROUP : 0};
-    return mr_payload_create(&draft, &out->payload);
+    return mr_payload_create_from_frame(&draft, &out->payload);
 }
 
 bool mr_stomp_read_ack(struct mr_text ack, uint64_t *subscription, uint64_t *tag)

@@ -60,7 +60,10 @@ static void take_frame(struct mr_stomp_peer *peer, const struct mr_stomp_frame *
                                                   .status = status, .reason = mr_last_error()});
 }
 
-/* A frame that is refused here is refused again, in its turn, by take_frame. */
+/*
+ * A frame that is refused here is refused again, in its turn, by take_frame. So a huge one, which
+ * can be read only once, goes alone.
+ */
 static bool joins_batch(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame)
 {
     if (!peer->connected || mr_stomp_get(frame, MR_STOMP_HEADER_RECEIPT).data ||
@@ -69,7 +72,8 @@ static bool joins_batch(struct mr_stomp_peer *peer, const struct mr_stomp_frame 
     if (frame->command == MR_STOMP_ACK)
         return mr_stomp_batch_ack(peer, frame);
     struct mr_payload *payload;
-    if (frame->command != MR_STOMP_SEND || mr_stomp_take_send(peer, frame, &payload) != MR_OK)
+    if (frame->command != MR_STOMP_SEND || frame->body.size > MR_HUGE_SIZE ||
+        mr_stomp_take_send(peer, frame, &payload) != MR_OK)
         return false;
     mr_server_batch_send(&peer->server, payload);
     return true;

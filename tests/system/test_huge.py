@@ -1,0 +1,101 @@
+"""Messages of half of memoryLimit arrive whole, and keep millraced within its resident bound."""
+
+import struct
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+
+import harness
+import huge
+import xa_wire
+from huge import BODY, MIB, SIZE
+
+GRIN, MODIFIED_GRIN = "😀".encode(), b"\xed\xa0\xbd\xed\xb8\x80"
+LISTEN = harness.STOMP, "tcp://127.0.0.1:0"
+
+
+def counted(data):
+    return struct.pack(">I", len(data)) + data
+
+
+class Stomp(huge.TestCase):
+    def test_a_message_is_in_memory_only_once_on_its_way_through_the_store(self):
+        self.start()
+        self.send("/queue/a", persistent="true")
+        self.assert_held_once()
+        self.server.restart()
+        self.assertTrue(self.client().subscribe("/queue/a").message().body == BODY)
+        self.assert_held_once()
+
+    def test_stored_messages_pass_through_a_full_broker(self):
+        self.assert_stored_within_the_bound()
+
+    def test_a_frame_that_does_not_fit_waits_and_smaller_ones_pass_it(self):
+        self.start(data="none")
+        self.fill()
+        self.send("/queue/first")
+        with ThreadPoolExecutor(3) as pool:
+            sends = [pool.submit(self.send, f"/queue/{number}") for number in range(3)]
+            self.send("/topic/unheard", BODY[: 2 * MIB])
+            self.assertFalse(any(send.done() for send in sends))
+            consumer = self.client().subscribe("/queue/first")
+            for number in range(3):
+                consumer.subscribe(f"/queue/{number}", id=str(number))
+            self.assertTrue(all(consumer.message().body == BODY for _ in range(4)))
+            for send in sends:
+                send.result()
+        self.assert_bounded()
+
+
+class OpenWire(huge.TestCase):
+    def setUp(self):
+        self.start(listen=LISTEN, data="none")
+
+    def jms(self):
+        client = xa_wire.Client(self.server)
+        self.addCleanup(client.close)
+        return client
+
+    def post(self, to, content, **options):
+        self.jms().send_content(None, to, "huge", content, persistent=False, **options)
+
+    def test_content_that_is_inflated_or_converted_is_in_memory_only_once(self):
+        line, repeats = b"x" * 994, SIZE // 1000
+        text, modified = (line + GRIN) * repeats, counted((line + MODIFIED_GRIN) * repeats)
+        consumer = self.client().subscribe("/queue/a")
+        for body, content, kind, compressed in [
+            (BODY, BODY, xa_wire.BYTES, False),
+            (BODY, struct.pack(">I", SIZE) + zlib.compress(BODY, 0), xa_wire.BYTES, True),
+            (text, modified, xa_wire.TEXT, False),
+            (text, zlib.compress(modified, 1), xa_wire.TEXT, True),
+        ]:
+            with self.subTest(kind=kind, compressed=compressed):
+                self.post("/queue/a", content, kind=kind, compressed=compressed)
+                self.assertTrue(consumer.message().body == body)
+                self.assert_held_once()
+
+    def test_text_is_converted_for_each_consumer_without_a_copy(self):
+        consumers = [self.jms().subscribe("/topic/a") for _ in range(8)]
+        repeats = 8 * MIB // 7
+        producer = self.client()
+        producer.write(b"SEND\ndestination:/topic/a\n\n" + (b"abc" + GRIN) * repeats + b"\0")
+        producer.write(b"SEND\ndestination:/topic/a\n\nlast\0")
+        wanted = counted((b"abc" + MODIFIED_GRIN) * repeats)
+        for consumer in consumers:
+            self.assertTrue(consumer.receive().content == wanted)
+            self.assertEqual(consumer.receive().content, counted(b"last"))
+        self.assert_held_once()
+
+    def test_small_frames_that_inflate_greatly_wait_for_room(self):
+        size, count = 2 * MIB, 100
+        content = struct.pack(">I", size) + zlib.compress(bytes(size))
+        for _ in range(count):
+            self.post("/queue/a", content, compressed=True)
+        self.server.wait_log("its producers wait")
+        self.assert_bounded()
+        consumer = self.client().subscribe("/queue/a")
+        self.assertTrue(all(consumer.message().body == bytes(size) for _ in range(count)))
+        self.assert_peak_below(self.server, huge.LIMIT + huge.LIMIT // 4 + size)
+
+
+if __name__ == "__main__":
+    harness.main()
