@@ -118,8 +118,7 @@ static mr_status decode_row(struct mr_postgres *self, const PGresult *result, in
     return flaw ? set_aside(self, queue, row, flaw) : status;
 }
 
-/* Moves the request on past each row that it takes or sets aside, and ends it at one that may not
- * be read. */
+/* Moves the request past each row that is taken or set aside, and ends it at one not admitted. */
 static mr_status decode_rows(struct mr_postgres *self, const PGresult *result,
                              struct mr_page_request *request, struct mr_row *rows, size_t *count)
 {

@@ -38,7 +38,7 @@ class TestCase(secure_wire.TestCase):
                     producer.send(f"/queue/filler.{queue}", "x" * 100_000)
 
     def assert_stored_within_the_bound(self, data=None):
-        """Consumers that acknowledge nothing fill the broker, and huge messages pass all the same."""
+        """Huge messages pass even though consumers that acknowledge nothing fill the broker."""
         self.start(data=data)
         for queue in "/queue/held.a", "/queue/held.b":
             holder = self.client().subscribe(queue, "client")
