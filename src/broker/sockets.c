@@ -86,9 +86,21 @@ mr_status mr_core_resize_frame(struct mr_core *core, size_t from, size_t to)
     return MR_OK;
 }
 
+bool mr_core_is_relaying(struct mr_link *link)
+{
+    return mr_conn_holds_a_delivery(link);
+}
+
+static size_t store_lag(const struct mr_core *core)
+{
+    return core->shared.has_store ? mr_journal_lag(&core->shared.journal) : 0;
+}
+
+/* A message on its way to the store may have left the count already, as a shed one has. */
 bool mr_core_frame_fits(struct mr_core *core, size_t size, size_t held)
 {
-    bool fits = mr_memory_fits_under_ceiling(&core->shared.memory, size, held);
+    size_t more = (size > held ? size - held : 0) + store_lag(core);
+    bool fits = mr_memory_fits_under_ceiling(&core->shared.memory, size, more);
     if (!fits)
         mr_reclaim_request(&core->shared);
     return fits;
@@ -125,20 +137,21 @@ bool mr_core_has_room_for_frame(const struct mr_core *core, size_t size)
     if (size <= MR_SMALL_MESSAGE)
         return memory->in_small_frames <= mr_memory_reserve(memory) / 2;
     return memory->in_transports <= mr_memory_reserve(memory) / 4 &&
-           mr_core_lets_a_frame_overdraw(core);
+           mr_core_lets_a_frame_overdraw(core, false);
 }
 
 /*
- * A frame that ends as a blocked send frees nothing, so those must go on or fail first. So must a
- * very large message on its way to the store, which copies what it writes.
+ * A frame that ends as a blocked send frees nothing, so those must go on or fail first, and so must
+ * a very large message on its way to the store. But those sends may be waiting for a relay.
  */
-bool mr_core_lets_a_frame_overdraw(const struct mr_core *core)
+bool mr_core_lets_a_frame_overdraw(const struct mr_core *core, bool is_relayed)
 {
     const struct mr_memory *memory = &core->shared.memory;
+    size_t reserve = mr_memory_reserve(memory);
     size_t reserves = mr_capacity_store_lags(&core->shared) ? 1 : 2;
-    size_t lag = core->shared.has_store ? mr_journal_lag(&core->shared.journal) : 0;
-    return memory->in_blocked_sends + lag <= reserves * mr_memory_reserve(memory) &&
-           !holds_back_crowd(core);
+    size_t blocked =
+        is_relayed && mr_memory_is_under_ceiling(memory, 0, reserve) ? 0 : memory->in_blocked_sends;
+    return blocked + store_lag(core) <= reserves * reserve && !holds_back_crowd(core);
 }
 
 void mr_core_resize_outbox(struct mr_core *core, size_t from, size_t to)

@@ -34,7 +34,10 @@ bool mr_core_frame_fits(struct mr_core *core, size_t size, size_t held);
 
 /* Whether a partly read frame of that size may grow, and if not, whether one at a time may. */
 bool mr_core_has_room_for_frame(const struct mr_core *core, size_t size);
-bool mr_core_lets_a_frame_overdraw(const struct mr_core *core);
+bool mr_core_lets_a_frame_overdraw(const struct mr_core *core, bool is_relayed);
+
+/* Whether a link's connection holds a delivery, so that its next send may be passing that on. */
+bool mr_core_is_relaying(struct mr_link *link);
 
 /* Whether connections should read only a little at a time, since their sends may have to wait. */
 bool mr_core_is_crowded_by_input(const struct mr_core *core);

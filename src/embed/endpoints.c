@@ -230,9 +230,9 @@ static bool fits(void *core, size_t size, size_t held)
     return mr_core_frame_fits(core, size, held);
 }
 
-static bool may_overdraw(void *core)
+static bool may_overdraw(void *core, bool is_relayed)
 {
-    return mr_core_lets_a_frame_overdraw(core);
+    return mr_core_lets_a_frame_overdraw(core, is_relayed);
 }
 
 static bool is_crowded(void *core)

@@ -45,6 +45,33 @@ class Stomp(huge.TestCase):
                 send.result()
         self.assert_bounded()
 
+    def test_a_relay_is_read_while_producers_wait_for_the_queue_that_it_empties(self):
+        self.start(data="none")
+        body, count = BODY[: 12 * MIB], 10
+        relay = self.client().subscribe(
+            "/queue/in", "client-individual", {"activemq.prefetchSize": 1}
+        )
+        consumer = self.client().subscribe("/queue/out")
+        with ThreadPoolExecutor(count) as pool:
+            sends = [pool.submit(self.send, "/queue/in", body) for _ in range(count)]
+            self.server.wait_log("its producers wait")
+            for _ in range(count):
+                message = relay.message()
+                relay.send("/queue/out", message.body, {"content-length": len(body)})
+                relay.ack(message)
+                self.assertTrue(consumer.message().body == body)
+            for send in sends:
+                send.result()
+        self.assert_peak_below(self.server, huge.LIMIT + huge.LIMIT // 4 + len(body))
+
+    def test_huge_headers_are_refused(self):
+        self.start()
+        client = self.client()
+        headers = {f"h{number}": "x" * 60_000 for number in range(100)}
+        error = client.refused("SEND", {"destination": "/queue/a", **headers})
+        self.assert_error(error, "headers and properties .* an eighth of the broker's memoryLimit")
+        self.assert_served(client)
+
 
 class OpenWire(huge.TestCase):
     def setUp(self):

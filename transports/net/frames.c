@@ -2,7 +2,8 @@
  * Memory for large frames that are partly read. A stream whose frame finds no room is not read, so
  * TCP slows its peer. If all waited, no frame would ever be complete, so one stream at a time may
  * overdraw until its frame ends. Streams get that turn in the order in which they ran out. A frame
- * that is too large even for that waits outside the line, so that smaller ones pass it.
+ * that is too large even for that waits outside the line, so that smaller ones pass it. A relay's
+ * frame goes to the front, since the others may be waiting for the queue that it empties.
  */
 #include "base/error.h"
 #include "net/stream_state.h"
@@ -105,13 +106,25 @@ static void review_in(struct mr_stream *stream, int64_t delay)
     mr_stream_set_deadline(stream, stream->deadline);
 }
 
-static void wait_or_overdraw(struct mr_stream *stream, bool may_overdraw)
+static bool is_relayed(const struct mr_stream *stream)
+{
+    return mr_stream_is_open(stream) && stream->protocol->is_relaying &&
+           stream->protocol->is_relaying(stream->context);
+}
+
+static void wait_or_overdraw(struct mr_stream *stream)
 {
     struct mr_frame *frame = &stream->frame;
     struct mr_net *net = stream->thread->net;
+    bool goes_first = is_relayed(stream);
+    bool may_overdraw =
+        mr_stream_account(stream)->may_overdraw(mr_stream_service(stream), goes_first);
     pthread_mutex_lock(&net->lock);
+    if (goes_first)
+        mr_list_remove(&frame->in_starved);
     if (mr_list_is_empty(&frame->in_starved))
-        mr_list_append(&net->starved, &frame->in_starved);
+        mr_list_insert_after(goes_first ? &net->starved : net->starved.previous,
+                             &frame->in_starved);
     frame->overdraws = may_overdraw && !net->overdrawn && first_starved_locked(net) == stream;
     frame->starved = !frame->overdraws;
     if (frame->overdraws) {
@@ -158,7 +171,7 @@ void mr_frame_ask_for_room(struct mr_stream *stream)
     if (!is_open || account->has_room(mr_stream_service(stream), size))
         step_aside(stream);
     else
-        wait_or_overdraw(stream, account->may_overdraw(mr_stream_service(stream)));
+        wait_or_overdraw(stream);
 }
 
 /* Decoding ends within the read, so it needs no turn to overdraw. */
@@ -167,7 +180,7 @@ static bool may_decode(struct mr_stream *stream, size_t size)
     const struct mr_net_account *account = mr_stream_account(stream);
     void *service = mr_stream_service(stream);
     return fits(stream, size) &&
-           (account->has_room(service, size) || account->may_overdraw(service));
+           (account->has_room(service, size) || account->may_overdraw(service, is_relayed(stream)));
 }
 
 mr_status mr_stream_claim_room(struct mr_stream *stream, size_t size)

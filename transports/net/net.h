@@ -30,8 +30,9 @@ struct mr_net_account {
     mr_status (*resize_frame)(void *service, size_t from, size_t to);
     bool (*fits)(void *service, size_t size, size_t held); /* false: it may not even overdraw */
     bool (*has_room)(void *service, size_t size);          /* for a frame of that size to grow */
-    bool (*may_overdraw)(void *service); /* whether one frame may grow without room */
-    bool (*is_crowded)(void *service);   /* by input that paused streams have read ahead */
+    bool (*may_overdraw)(void *service,
+                         bool is_relayed); /* whether one frame may grow without room */
+    bool (*is_crowded)(void *service);     /* by input that paused streams have read ahead */
     void (*resize_connection)(void *service, size_t from, size_t to); /* once it has logged in */
     void (*resize_buffers)(void *service, size_t from, size_t to);
     bool (*may_keep_buffers)(void *service);                             /* that are empty */

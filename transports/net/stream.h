@@ -48,6 +48,8 @@ struct mr_protocol {
     /* The bytes before a mark have left. Of an owner's consecutive marks, only the last is given.
      */
     void (*sent)(void *context, uint64_t owner, uint64_t value);
+    /* Whether the peer holds a message that it may settle only once its own frame is taken. */
+    bool (*is_relaying)(void *context);
     void (*beat)(void *context); /* nothing was written for mr_stream_keep_alive's interval */
     /*
      * The stream is about to close, on a limit that the reason names: maxConnections (straight

@@ -121,6 +121,12 @@ void mr_server_on_drained(void *context)
         mr_link_submit(server->link, &(struct mr_request){.kind = MR_REQUEST_RESUME});
 }
 
+bool mr_server_is_relaying(void *context)
+{
+    struct mr_server *server = context;
+    return server->phase == MR_SERVER_LOGGED_IN && mr_core_is_relaying(server->link);
+}
+
 void mr_server_hang_up(struct mr_server *server, struct mr_note note)
 {
     struct mr_request request = {.kind = MR_REQUEST_DISCONNECT};

@@ -132,11 +132,13 @@ struct mr_intake mr_server_end_read(struct mr_server *server, struct mr_intake i
 /* For a protocol's struct mr_protocol, which adds `open`, `wake`, `read` and perhaps `beat`. */
 #define MR_SERVER_STREAM_CALLS                                                                     \
     .end = mr_server_on_end, .drained = mr_server_on_drained, .sent = mr_server_on_sent,           \
-    .refuse = mr_server_on_refuse, .closed = mr_server_on_closed
+    .refuse = mr_server_on_refuse, .closed = mr_server_on_closed,                                  \
+    .is_relaying = mr_server_is_relaying
 
 void mr_server_on_end(void *context);
 void mr_server_on_wake(void *context); /* is a protocol's `wake`, or called by it */
 void mr_server_on_drained(void *context);
+bool mr_server_is_relaying(void *context);
 void mr_server_on_sent(void *context, uint64_t subscription, uint64_t tag);
 void mr_server_on_refuse(void *context, mr_status status, const char *reason);
 void mr_server_on_closed(void *context, mr_status status, const char *reason);

@@ -25,6 +25,7 @@ mr_status mr_conn_table_open(struct mr_conn_table *table, const struct mr_link_o
 /* For a link from mr_conn_table_open that has logged in: see guest.h. */
 const char *mr_conn_user_name(struct mr_link *link);
 mr_status mr_conn_check_send(struct mr_link *link, struct mr_text destination);
+bool mr_conn_holds_a_delivery(struct mr_link *link);
 
 /* Refuses a name that the broker keeps for itself, and at which no message may wait. */
 mr_status mr_conn_check_target(struct mr_text name);

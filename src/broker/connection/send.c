@@ -31,6 +31,22 @@ __attribute__((cold)) static mr_status check_consumers(const struct send *send,
     return mr_fail(MR_ENOCONSUMER, "%.*s has no consumer", MR_TEXT_ARGS(names));
 }
 
+/* Unlike a body, headers are copied for each consumer, and on their way to and from the store. */
+__attribute__((cold)) static mr_status check_headers(struct mr_shared *shared, size_t size)
+{
+    if (size <= mr_memory_reserve(&shared->memory))
+        return MR_OK;
+    return mr_shared_refuse(shared, mr_fail(MR_ELIMIT,
+                                            "headers and properties of %zu bytes take more than an "
+                                            "eighth of the broker's memoryLimit",
+                                            size));
+}
+
+static bool has_huge_headers(const struct mr_payload *payload)
+{
+    return payload->starts[MR_FIELD_BODY] > MR_HUGE_SIZE;
+}
+
 static mr_status prepare(struct send *send, struct mr_operation *operation,
                          struct mr_transaction *transaction, struct mr_payload *const *payloads)
 {
@@ -48,6 +64,8 @@ static mr_status prepare(struct send *send, struct mr_operation *operation,
     mr_status status = mr_payload_field(first, MR_FIELD_PROPERTIES).size
                            ? mr_schedule_delay_of(first, &send->delay)
                            : MR_OK;
+    if (status == MR_OK && has_huge_headers(first) && !conn->trusted)
+        status = check_headers(conn->sink.shared, first->starts[MR_FIELD_BODY]);
     if (status != MR_OK)
         return status;
     send->demand =
@@ -89,6 +107,7 @@ static bool is_like(const struct mr_payload *first, const struct mr_payload *pay
 {
     int64_t delay;
     return !((payload->envelope.traits | first->envelope.traits) & MR_TRAIT_RETAIN) &&
+           !has_huge_headers(payload) &&
            mr_text_equal(mr_payload_field(payload, MR_FIELD_DESTINATION),
                          mr_payload_field(first, MR_FIELD_DESTINATION)) &&
            !((payload->envelope.traits ^ first->envelope.traits) &

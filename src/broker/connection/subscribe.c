@@ -250,3 +250,12 @@ bool mr_holds_a_delivery_locked(struct mr_conn *conn)
         holds = mr_subscription_holds_any(consumer->subscription);
     return holds;
 }
+
+bool mr_conn_holds_a_delivery(struct mr_link *link)
+{
+    struct mr_conn *conn = mr_container_of(link, struct mr_conn, link);
+    pthread_mutex_lock(&conn->lock);
+    bool holds = mr_holds_a_delivery_locked(conn);
+    pthread_mutex_unlock(&conn->lock);
+    return holds;
+}

@@ -170,7 +170,7 @@ struct reading {
 static bool admit_row(void *context, size_t size)
 {
     struct reading *reading = context;
-    bool fits = mr_memory_fits_under_ceiling(reading->memory, size, 0);
+    bool fits = mr_memory_fits_under_ceiling(reading->memory, size, size);
     if (fits)
         reading->memory->in_reads += size;
     else

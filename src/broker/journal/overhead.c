@@ -127,14 +127,23 @@ static size_t uncounted(const struct mr_overhead *overhead)
     return most_of(overhead->size, counted) - counted;
 }
 
-bool mr_memory_fits_under_ceiling(const struct mr_memory *memory, size_t size, size_t counted)
+static size_t largest_with(const struct mr_memory *memory, size_t size)
 {
-    size_t largest = most_of(size, most_of(memory->largest, memory->largest_blocked));
-    if (size <= MR_SMALL_MESSAGE || largest <= most_of(mr_memory_reserve(memory), MR_HUGE_SIZE))
-        return true;
+    return most_of(size, most_of(memory->largest, memory->largest_blocked));
+}
+
+bool mr_memory_is_under_ceiling(const struct mr_memory *memory, size_t size, size_t more)
+{
     size_t total = memory->used + uncounted(&memory->transit) + uncounted(&memory->footprint) +
                    memory->in_reads;
-    return total + size <= mr_memory_reserve_level(memory, 8, largest) + counted;
+    return total + more <= mr_memory_reserve_level(memory, 8, largest_with(memory, size));
+}
+
+bool mr_memory_fits_under_ceiling(const struct mr_memory *memory, size_t size, size_t more)
+{
+    return size <= MR_SMALL_MESSAGE ||
+           largest_with(memory, size) <= most_of(mr_memory_reserve(memory), MR_HUGE_SIZE) ||
+           mr_memory_is_under_ceiling(memory, size, more);
 }
 
 /* The largest message may pass any level, and so may the one frame that overdraws. */

@@ -32,12 +32,14 @@ bool mr_memory_has_room_for_groups(const struct mr_memory *memory, size_t count)
 void mr_memory_add_blocked(struct mr_memory *memory, size_t cost);
 void mr_memory_remove_blocked(struct mr_memory *memory, size_t cost);
 
+/* Whether `more` bytes, for a message of `size`, would leave all that is held under the ceiling. */
+bool mr_memory_is_under_ceiling(const struct mr_memory *memory, size_t size, size_t more);
+
 /*
- * Whether a message of `size` bytes, of which `counted` are here already, may come in from a socket
- * or the store. Each such way has its own share, and this keeps their sum under the ceiling when
- * messages are too large for those shares.
+ * The same, for a message that comes in from a socket or the store. Each such way has a share of
+ * its own, so this is false only if messages are too large for those shares.
  */
-bool mr_memory_fits_under_ceiling(const struct mr_memory *memory, size_t size, size_t counted);
+bool mr_memory_fits_under_ceiling(const struct mr_memory *memory, size_t size, size_t more);
 
 /* What is used, without what is in transit or in partly read frames. */
 static inline size_t mr_memory_at_rest(const struct mr_memory *memory)
