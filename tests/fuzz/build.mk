@@ -21,4 +21,4 @@ parsers.a: $(sources:.c=.o)
 	clang $(flags) -fsanitize=fuzzer-no-link -MMD -MP -c -o $@ $<
 
 .SECONDARY:
--include $(wildcard */*/*.d)
+-include $(wildcard */*/*.d */*/*/*.d)

@@ -127,8 +127,14 @@ static void on_closed(void *stream, mr_status status, const char *reason)
     }
 }
 
-const struct mr_protocol probe_protocol = {on_open, on_read, on_end,    on_wake,   on_drained,
-                                           NULL,    on_beat, on_refuse, on_closed, false};
+const struct mr_protocol probe_protocol = {.open = on_open,
+                                           .read = on_read,
+                                           .end = on_end,
+                                           .wake = on_wake,
+                                           .drained = on_drained,
+                                           .beat = on_beat,
+                                           .refuse = on_refuse,
+                                           .closed = on_closed};
 
 static void set_up(void)
 {
