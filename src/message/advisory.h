@@ -20,6 +20,7 @@ static inline bool mr_is_advisory_topic(struct mr_text name)
 static inline bool mr_payload_is_advisory(const struct mr_payload *payload)
 {
     return mr_is_advisory_topic(mr_payload_field(payload, MR_FIELD_DESTINATION)) &&
+           payload->envelope.format == MR_FORMAT_TEXT &&
            !mr_payload_field(payload, MR_FIELD_ORIGINAL_DESTINATION).data;
 }
 
