@@ -18,8 +18,17 @@ FIND = """(within, containing, selector, label) => {
   found.scrollIntoView({block: "nearest", inline: "nearest"});
   const box = found.getClientRects()[0];
   const [x, y] = [box.x + box.width / 2, box.y + box.height / 2];
+  window.aim = found;
   return found.contains(document.elementFromPoint(x, y)) && {x, y};
 }"""
+
+# A reply may move the element between the aim and the click. Such a click must do nothing.
+GUARD = """addEventListener("click", window.guard ??= (event) => {
+  if (!event.isTrusted || !window.aim) return;
+  if (aim.contains(event.target)) return (aim = null);
+  event.preventDefault();
+  event.stopPropagation();
+}, true)"""
 
 
 class ConsoleCase(harness.TestCase):
@@ -67,11 +76,16 @@ class ConsoleCase(harness.TestCase):
 
     def click(self, selector, label="", within="body", containing=""):
         script = f"({FIND})(...{json.dumps([within, containing, selector, label])})"
-        point = self.page.wait_for(script)
+        harness.eventually(lambda: self.try_click(script), script)
+
+    def try_click(self, find):
+        if not (point := self.page.evaluate(f"{GUARD}; {find}")):
+            return False
         for kind in "mousePressed", "mouseReleased":
             self.page.call(
                 "Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **point
             )
+        return self.page.evaluate("!window.aim")
 
     def press(self, label, within="main", containing=""):
         self.click("button, a", label, within, containing)
