@@ -86,6 +86,16 @@ mr_status mr_core_resize_frame(struct mr_core *core, size_t from, size_t to)
     return MR_OK;
 }
 
+size_t mr_core_header_limit(const struct mr_core *core)
+{
+    return mr_conn_header_limit(&core->shared);
+}
+
+mr_status mr_core_refuse_headers(struct mr_core *core, size_t size)
+{
+    return mr_conn_refuse_headers(&core->shared, size);
+}
+
 bool mr_core_is_relaying(struct mr_link *link)
 {
     return mr_conn_holds_a_delivery(link);

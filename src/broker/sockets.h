@@ -29,6 +29,18 @@ mr_status mr_core_check_sockets(struct mr_core *core, size_t stuck, bool by_peer
  */
 mr_status mr_core_resize_frame(struct mr_core *core, size_t from, size_t to);
 
+/* The most that a frame's headers and properties may take, and the error for one that has more. */
+size_t mr_core_header_limit(const struct mr_core *core);
+mr_status mr_core_refuse_headers(struct mr_core *core, size_t size);
+
+/* Call it before they are copied out of the frame. */
+static inline mr_status mr_core_check_headers(struct mr_core *core, size_t size)
+{
+    return size <= MR_HUGE_SIZE || size <= mr_core_header_limit(core)
+               ? MR_OK
+               : mr_core_refuse_headers(core, size);
+}
+
 /* Whether a frame of that size, of which `held` bytes have come, could be whole in memory now. */
 bool mr_core_frame_fits(struct mr_core *core, size_t size, size_t held);
 

@@ -27,6 +27,10 @@ const char *mr_conn_user_name(struct mr_link *link);
 mr_status mr_conn_check_send(struct mr_link *link, struct mr_text destination);
 bool mr_conn_holds_a_delivery(struct mr_link *link);
 
+/* The most that a network client's headers and properties may take, and the error for more. */
+size_t mr_conn_header_limit(const struct mr_shared *shared);
+mr_status mr_conn_refuse_headers(struct mr_shared *shared, size_t size);
+
 /* Refuses a name that the broker keeps for itself, and at which no message may wait. */
 mr_status mr_conn_check_target(struct mr_text name);
 

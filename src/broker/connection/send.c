@@ -31,11 +31,16 @@ __attribute__((cold)) static mr_status check_consumers(const struct send *send,
     return mr_fail(MR_ENOCONSUMER, "%.*s has no consumer", MR_TEXT_ARGS(names));
 }
 
-/* Unlike a body, headers are copied for each consumer, and on their way to and from the store. */
-__attribute__((cold)) static mr_status check_headers(struct mr_shared *shared, size_t size)
+/* Unlike a body, headers are copied while they are parsed, and on their way to and from the store.
+ */
+size_t mr_conn_header_limit(const struct mr_shared *shared)
 {
-    if (size <= mr_memory_reserve(&shared->memory))
-        return MR_OK;
+    size_t reserve = mr_memory_reserve(&shared->memory);
+    return reserve > MR_HUGE_SIZE ? reserve : MR_HUGE_SIZE;
+}
+
+mr_status mr_conn_refuse_headers(struct mr_shared *shared, size_t size)
+{
     return mr_shared_refuse(shared, mr_fail(MR_ELIMIT,
                                             "headers and properties of %zu bytes take more than an "
                                             "eighth of the broker's memoryLimit",
@@ -64,8 +69,9 @@ static mr_status prepare(struct send *send, struct mr_operation *operation,
     mr_status status = mr_payload_field(first, MR_FIELD_PROPERTIES).size
                            ? mr_schedule_delay_of(first, &send->delay)
                            : MR_OK;
-    if (status == MR_OK && has_huge_headers(first) && !conn->trusted)
-        status = check_headers(conn->sink.shared, first->starts[MR_FIELD_BODY]);
+    if (status == MR_OK && has_huge_headers(first) && !conn->trusted &&
+        first->starts[MR_FIELD_BODY] > mr_conn_header_limit(conn->sink.shared))
+        status = mr_conn_refuse_headers(conn->sink.shared, first->starts[MR_FIELD_BODY]);
     if (status != MR_OK)
         return status;
     send->demand =

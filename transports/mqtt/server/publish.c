@@ -7,6 +7,7 @@
  */
 #include <stdlib.h>
 
+#include "broker/sockets.h"
 #include "mqtt/server/peer.h"
 
 enum {
@@ -143,9 +144,11 @@ static bool claim_id(struct mr_mqtt_session *session, uint16_t id, const void **
     return claimed;
 }
 
-static enum mr_mqtt_code convert(struct mr_mqtt_converter *converter,
+static enum mr_mqtt_code convert(struct mr_mqtt_peer *peer, struct mr_mqtt_converter *converter,
                                  const struct mr_mqtt_message *message, struct mr_payload **out)
 {
+    if (mr_core_check_headers(peer->server.core, message->properties.size) != MR_OK)
+        return MR_MQTT_QUOTA_EXCEEDED;
     return mr_mqtt_to_payload(converter, message, message->properties.size ? mr_wall_ms() : 0, out);
 }
 
@@ -167,7 +170,7 @@ static void publish_with_ack(struct mr_mqtt_peer *peer, struct mr_mqtt_converter
 
     struct mr_request send = {.kind = MR_REQUEST_SEND};
     enum mr_mqtt_code code =
-        before ? MR_MQTT_SUCCESS : convert(converter, &packet->message, &send.payload);
+        before ? MR_MQTT_SUCCESS : convert(peer, converter, &packet->message, &send.payload);
     if (!send.payload) {
         mr_mqtt_answer_ack(peer, note.ack,
                            (struct mr_mqtt_outcome){code, before ? NULL : mr_last_error()});
@@ -188,7 +191,7 @@ void mr_mqtt_on_publish(struct mr_mqtt_peer *peer, struct mr_mqtt_converter *con
     enum mr_mqtt_code code =
         message->properties.size ? resolve_alias(peer, message) : MR_MQTT_SUCCESS;
     if (code == MR_MQTT_SUCCESS && message->qos == 0)
-        code = convert(converter, message, &payload);
+        code = convert(peer, converter, message, &payload);
     if (code != MR_MQTT_SUCCESS)
         mr_mqtt_give_up(peer, code);
     else if (payload)

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "broker/sockets.h"
 #include "message/name.h"
 #include "openwire/codec/layout.h"
 #include "openwire/codec/names.h"
@@ -132,7 +133,9 @@ mr_status mr_ow_send_message(struct mr_ow_peer *peer, const union mr_ow_command 
 
     struct mr_request request = {MR_REQUEST_SEND,
                                  .transaction = mr_ow_transaction_of(peer, &message->transaction)};
-    mr_status status = mr_ow_message_import(message, &limits, &peer->incoming, &request.payload);
+    mr_status status = mr_core_check_headers(peer->server.core, message->properties.size);
+    if (status == MR_OK)
+        status = mr_ow_message_import(message, &limits, &peer->incoming, &request.payload);
     if (status == MR_OK)
         status = mr_ow_submit(peer, request, answer);
     if (status != MR_OK) {

@@ -1,7 +1,8 @@
 /*
  * Reads STOMP frames from bytes, with no socket in sight. Headers that a message carries in fields
  * of its own are noted by position, and all others are packed as properties in the same pass, so a
- * SEND becomes a payload with one copy. A frame that arrives in pieces is never read twice.
+ * SEND becomes a payload with one copy. Only long headers are read twice: they are not copied until
+ * their frame is whole and known to be within the limits.
  */
 #ifndef MR_STOMP_CODEC_FRAME_H
 #define MR_STOMP_CODEC_FRAME_H
@@ -86,6 +87,8 @@ struct mr_stomp_frame {
     enum mr_stomp_command command;
     struct mr_text properties; /* the other headers, packed as MR_VALUE_UNTYPED; no name repeats */
     struct mr_text body;
+    size_t
+        excess_size; /* of headers that pass `all_headers_size`, so that some are missing; or 0 */
 
     /* Positions, since the input may move while a frame is incomplete. */
     const char *bytes;
@@ -123,6 +126,7 @@ bool mr_stomp_spells(struct mr_text text, const char *word);
 struct mr_stomp_limits {
     size_t frame_size, header_size, headers;
     const char *frame_setting; /* the setting behind frame_size, for the error */
+    size_t all_headers_size;   /* 0: any. The stream can go on after a frame that has more */
 };
 
 /* Zero, with `limits` filled in, is ready for use. Both inputs may change between frames. */
@@ -137,11 +141,14 @@ struct mr_stomp_parser {
         MR_STOMP_AT_HEADERS,
         MR_STOMP_AT_BODY
     } stage;
-    size_t start;    /* of the line or body being read, counted from the frame's first byte */
-    size_t scanned;  /* up to here, its end is known not to lie */
-    bool has_escape; /* the line has one, so far */
-    bool uses_crlf;  /* the command's line ended so */
-    size_t total;    /* the frame's size once content-length has told it; otherwise 0 */
+    size_t start;        /* of the line or body being read, counted from the frame's first byte */
+    size_t scanned;      /* up to here, its end is known not to lie */
+    bool has_escape;     /* the line has one, so far */
+    bool uses_crlf;      /* the command's line ended so */
+    size_t total;        /* the frame's size once content-length has told it; otherwise 0 */
+    size_t first_header; /* where it starts, counted likewise */
+    bool has_put_off;    /* some headers were passed over, until the frame is whole */
+    bool is_whole;       /* so this is the second pass */
     size_t header_count, property_count;
     uint64_t name_hashes[4]; /* a bit for each property's name */
     bool may_repeat;         /* two names have had the same bit */
@@ -154,6 +161,9 @@ struct mr_stomp_parser {
  */
 mr_status mr_stomp_parse(struct mr_stomp_parser *parser, struct mr_text *input,
                          const struct mr_stomp_frame **out);
+
+/* Between frames, frees what a large one has left. That frame may no longer be used. */
+void mr_stomp_parser_trim(struct mr_stomp_parser *parser);
 
 void mr_stomp_parser_free(struct mr_stomp_parser *parser);
 

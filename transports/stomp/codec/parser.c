@@ -10,8 +10,9 @@
 #include "stomp/codec/scan.h"
 
 enum {
-    FEW_PROPERTIES = 16,  /* up to here, comparing names beats hashing them */
-    KEPT_CAPACITY = 4096, /* what one large frame leaves to a connection that then idles */
+    FEW_PROPERTIES = 16,       /* up to here, comparing names beats hashing them */
+    KEPT_CAPACITY = 4096,      /* what one large frame leaves to a connection that then idles */
+    COPIED_AT_ONCE = 16 << 10, /* of headers, before their frame is known to be whole */
     TLS_HANDSHAKE = 0x16,
     SHOWN_COMMAND_SIZE = 32,
     MAX_COMMAND_LINE = 64 /* with the blanks after the command */
@@ -87,7 +88,7 @@ static inline bool take_command(struct mr_stomp_parser *parser, struct mr_text i
         return false;
     parser->frame.command = command;
     parser->uses_crlf = false;
-    parser->start = parser->scanned = line.size;
+    parser->first_header = parser->start = parser->scanned = line.size;
     parser->stage = MR_STOMP_AT_HEADERS;
     return true;
 }
@@ -111,7 +112,7 @@ static mr_status read_command(struct mr_stomp_parser *parser, struct mr_text inp
             if (at < input.size && input.data[at] == '\n') {
                 parser->frame.command = (enum mr_stomp_command)command;
                 parser->uses_crlf = input.data[at - 1] == '\r';
-                parser->start = parser->scanned = at + 1;
+                parser->first_header = parser->start = parser->scanned = at + 1;
                 parser->stage = MR_STOMP_AT_HEADERS;
                 return MR_OK;
             }
@@ -157,6 +158,7 @@ static void unescape(enum mr_stomp_version rules, struct mr_text *text, char *to
     *text = (struct mr_text){to, size};
 }
 
+/* The result lies past the end of `unescaped`, until keep_header counts it. */
 static mr_status unescape_header(struct mr_stomp_parser *parser, struct mr_text *name,
                                  struct mr_text *value)
 {
@@ -166,8 +168,25 @@ static mr_status unescape_header(struct mr_stomp_parser *parser, struct mr_text 
         return mr_out_of_memory();
     unescape(rules_of(parser), name, room);
     unescape(rules_of(parser), value, room + name->size);
-    unescaped->size += name->size + value->size;
     return MR_OK;
+}
+
+/* The first pass keeps what it takes to find the frame's end, and to refuse the frame. */
+__attribute__((cold)) static bool puts_off_long(struct mr_stomp_parser *parser, struct mr_text name)
+{
+    enum mr_stomp_header header = mr_stomp_header_named(name);
+    if (parser->is_whole || header == MR_STOMP_HEADER_CONTENT_LENGTH ||
+        header == MR_STOMP_HEADER_RECEIPT || header == MR_STOMP_HEADER_TRANSACTION)
+        return false;
+    parser->has_put_off = true;
+    return true;
+}
+
+static inline bool puts_off(struct mr_stomp_parser *parser, struct mr_text name,
+                            struct mr_text value)
+{
+    return parser->packed.size + name.size + value.size > COPIED_AT_ONCE &&
+           puts_off_long(parser, name);
 }
 
 /* A rough hash is enough, since names that share one are only compared in full. */
@@ -200,6 +219,8 @@ keep_header(struct mr_stomp_parser *parser, struct mr_text name, struct mr_text 
         const char *base = escaped ? frame->unescaped.data : frame->bytes;
         frame->spans[header].start = (uint32_t)(value.data - base);
         frame->spans[header].size = (uint32_t)value.size;
+        if (escaped)
+            frame->unescaped.size = (size_t)(value.data - base) + value.size;
     }
     return MR_OK;
 }
@@ -222,6 +243,8 @@ static mr_status read_header(struct mr_stomp_parser *parser, struct mr_text line
     bool escaped = parser->has_escape && rules != MR_STOMP_1_0;
     if (rules == MR_STOMP_1_0)
         value = mr_text_trim(value);
+    if (puts_off(parser, name, value))
+        return MR_OK;
     mr_status status = escaped ? unescape_header(parser, &name, &value) : MR_OK;
     return status == MR_OK ? keep_header(parser, name, value, escaped) : status;
 }
@@ -324,14 +347,16 @@ static mr_status read_plain_headers(struct mr_stomp_parser *parser, struct mr_te
         if (end == input.size || input.data[end] != '\n' ||
             end - start > parser->limits.header_size)
             break;
+        struct mr_text name = {input.data + start, colon - start};
         struct mr_text value = {input.data + colon + 1, end - colon - 1};
         parser->header_count++;
+        start = end + 1;
+        if (puts_off(parser, name, value))
+            continue;
         if (escaped)
             status = unescape_header(parser, &(struct mr_text){0}, &value);
         if (status == MR_OK)
-            status = keep_header(parser, (struct mr_text){input.data + start, colon - start},
-                                 is_1_0 ? mr_text_trim(value) : value, escaped);
-        start = end + 1;
+            status = keep_header(parser, name, is_1_0 ? mr_text_trim(value) : value, escaped);
     }
     parser->start = parser->scanned = start;
     return status;
@@ -390,18 +415,46 @@ static void empty(struct mr_buffer *buffer)
     buffer->size = 0;
 }
 
+void mr_stomp_parser_trim(struct mr_stomp_parser *parser)
+{
+    if (parser->stage != MR_STOMP_AT_COMMAND)
+        return;
+    empty(&parser->packed);
+    empty(&parser->frame.unescaped);
+}
+
+static inline void forget_headers(struct mr_stomp_parser *parser)
+{
+    parser->frame.present = parser->frame.escaped = 0;
+    parser->header_count = parser->property_count = 0;
+    memset(parser->name_hashes, 0, sizeof parser->name_hashes);
+    parser->may_repeat = parser->has_put_off = parser->is_whole = false;
+    empty(&parser->packed);
+    empty(&parser->frame.unescaped);
+}
+
 /* Skips heart-beats, blanks and spare NULs, and resets the parser for the frame behind them. */
 static void begin_frame(struct mr_stomp_parser *parser, struct mr_text *input)
 {
     while (input->size &&
            (input->data[0] == '\n' || input->data[0] == '\0' || mr_is_blank(input->data[0])))
         *input = mr_text_after(*input, 1);
-    parser->frame.present = parser->frame.escaped = 0;
-    parser->header_count = parser->property_count = 0;
-    memset(parser->name_hashes, 0, sizeof parser->name_hashes);
-    parser->may_repeat = false;
-    empty(&parser->packed);
-    empty(&parser->frame.unescaped);
+    parser->frame.excess_size = 0;
+    forget_headers(parser);
+}
+
+__attribute__((cold)) static mr_status read_headers_again(struct mr_stomp_parser *parser,
+                                                          struct mr_text input)
+{
+    size_t size = parser->start - parser->first_header, most = parser->limits.all_headers_size;
+    if (most && size > most) {
+        parser->frame.excess_size = size;
+        return MR_OK;
+    }
+    forget_headers(parser);
+    parser->is_whole = true;
+    parser->start = parser->scanned = parser->first_header;
+    return read_headers(parser, input);
 }
 
 mr_status mr_stomp_parse(struct mr_stomp_parser *parser, struct mr_text *input,
@@ -425,6 +478,8 @@ mr_status mr_stomp_parse(struct mr_stomp_parser *parser, struct mr_text *input,
         status = read_headers(parser, visible);
     if (status == MR_OK && parser->stage == MR_STOMP_AT_BODY)
         status = read_body(parser, visible, &size);
+    if (size && parser->has_put_off)
+        status = read_headers_again(parser, visible);
     if (status != MR_OK)
         return status;
     if (!size)

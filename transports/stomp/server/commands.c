@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "broker/sockets.h"
 #include "stomp/codec/extension.h"
 #include "stomp/server/peer.h"
 
@@ -30,6 +31,19 @@ static mr_status join_transaction(struct mr_stomp_peer *peer, const struct mr_st
     return MR_OK;
 }
 
+/* Packed properties lie in the body, so the parser has not measured them. */
+static mr_status check_headers(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame)
+{
+    if (frame->excess_size)
+        return mr_core_refuse_headers(peer->server.core, frame->excess_size);
+    int64_t packed;
+    if (frame->body.size <= MR_HUGE_SIZE ||
+        !mr_text_to_int(mr_text_trim(mr_stomp_get(frame, MR_STOMP_HEADER_PACKED)), &packed) ||
+        (uint64_t)packed > frame->body.size)
+        return MR_OK;
+    return mr_core_check_headers(peer->server.core, (size_t)packed);
+}
+
 /* A send from the C client means the same as over vm://, where no header converts it. */
 mr_status mr_stomp_take_send(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame,
                              struct mr_payload **out)
@@ -45,6 +59,8 @@ static mr_status send_message(struct mr_stomp_peer *peer, const struct mr_stomp_
 {
     struct mr_request request = {.kind = MR_REQUEST_SEND};
     mr_status status = join_transaction(peer, frame, &request);
+    if (status == MR_OK)
+        status = check_headers(peer, frame);
     if (status == MR_OK)
         status = mr_stomp_take_send(peer, frame, &request.payload);
     if (status == MR_OK)
@@ -267,6 +283,9 @@ static mr_status control(struct mr_stomp_peer *peer, const struct mr_stomp_frame
 
 mr_status mr_stomp_serve(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame)
 {
+    /* A SEND that is refused must also fail its transaction. */
+    if (frame->excess_size && frame->command != MR_STOMP_SEND)
+        return check_headers(peer, frame);
     switch (frame->command) {
     case MR_STOMP_SEND:
         return send_message(peer, frame);

@@ -3,6 +3,7 @@
  * connection goes on, as ActiveMQ's clients expect.
  */
 #include "base/error.h"
+#include "broker/sockets.h"
 #include "stomp/server/peer.h"
 #include "stomp/stomp.h"
 
@@ -66,7 +67,8 @@ static void take_frame(struct mr_stomp_peer *peer, const struct mr_stomp_frame *
  */
 static bool joins_batch(struct mr_stomp_peer *peer, const struct mr_stomp_frame *frame)
 {
-    if (!peer->connected || mr_stomp_get(frame, MR_STOMP_HEADER_RECEIPT).data ||
+    if (!peer->connected || frame->excess_size ||
+        mr_stomp_get(frame, MR_STOMP_HEADER_RECEIPT).data ||
         mr_stomp_get(frame, MR_STOMP_HEADER_TRANSACTION).data)
         return false;
     if (frame->command == MR_STOMP_ACK)
@@ -85,6 +87,7 @@ static struct mr_intake on_read(void *context, char *bytes, size_t size)
     struct mr_server *server = &peer->server;
     struct mr_text input = {bytes, size};
     size_t needed = 0;
+    peer->parser.limits.all_headers_size = peer->connected ? mr_core_header_limit(server->core) : 0;
     while (mr_server_may_read(server) && mr_server_may_send(server)) {
         const struct mr_stomp_frame *frame;
         mr_status status = mr_stomp_parse(&peer->parser, &input, &frame);
@@ -97,6 +100,7 @@ static struct mr_intake on_read(void *context, char *bytes, size_t size)
             take_frame(peer, frame);
         }
     }
+    mr_stomp_parser_trim(&peer->parser);
     return mr_server_end_read(server, (struct mr_intake){size - input.size, needed}, size);
 }
 
