@@ -158,20 +158,19 @@ mr_status mr_java_read_collection(struct mr_text opaque, struct mr_buffer *packe
     return status;
 }
 
-static void write_string(struct mr_buffer *to, struct mr_text text, bool modified)
+/* Writes a string's tag and size, and says whether its bytes need converting. */
+static bool start_string(struct mr_buffer *to, struct mr_text text, bool modified)
 {
     size_t size = modified ? mr_java_modified_size(text) : SIZE_MAX;
     if (size == SIZE_MAX)
         size = text.size;
     mr_java_write(to, size <= INT16_MAX ? TAG_STRING : TAG_LONG_STRING, 1);
     mr_java_write(to, size, size <= INT16_MAX ? 2 : 4);
-    if (size == text.size)
-        mr_buffer_append(to, text.data, text.size);
-    else
-        mr_java_write_text(to, text);
+    return size != text.size;
 }
 
-static void write_value(struct mr_buffer *to, const struct mr_value *value, bool modified)
+/* Writes all of a value but its text, if it has one, and says whether that needs converting. */
+static inline bool start_value(struct mr_buffer *to, const struct mr_value *value, bool modified)
 {
     switch (value->type) {
     case MR_VALUE_NULL:
@@ -187,25 +186,33 @@ static void write_value(struct mr_buffer *to, const struct mr_value *value, bool
         break;
     case MR_VALUE_STRING:
     case MR_VALUE_UNTYPED:
-        write_string(to, value->text, modified);
-        break;
+        return start_string(to, value->text, modified);
     case MR_VALUE_BYTES:
         mr_java_write(to, TAG_BYTES, 1);
         mr_java_write(to, value->text.size, 4);
-        mr_buffer_append(to, value->text.data, value->text.size);
         break;
     case MR_VALUE_OPAQUE:
-        mr_buffer_append(to, value->text.data, value->text.size);
         break;
     default:
         mr_java_write(to, value->type, 1);
         mr_java_write(to, (uint64_t)value->integer, integer_widths[value->type]);
     }
+    return false;
 }
 
-static void write_entries(struct mr_buffer *to, struct mr_text packed, bool named, bool modified)
+static void write_value(struct mr_buffer *to, const struct mr_value *value, bool modified)
 {
-    size_t start = to->size, count = 0;
+    if (start_value(to, value, modified))
+        mr_java_write_text(to, value->text);
+    else if (value->type >= MR_VALUE_STRING)
+        mr_buffer_append(to, value->text.data, value->text.size);
+}
+
+/* `count` more entries are to follow. */
+static void write_entries(struct mr_buffer *to, struct mr_text packed, size_t count, bool named,
+                          bool modified)
+{
+    size_t start = to->size;
     mr_java_write(to, 0, 4);
     for (struct mr_property property; mr_property_next(&packed, &property); count++) {
         if (named)
@@ -218,11 +225,78 @@ static void write_entries(struct mr_buffer *to, struct mr_text packed, bool name
 
 void mr_java_write_map(struct mr_buffer *to, struct mr_text packed, bool modified)
 {
-    write_entries(to, packed, true, modified);
+    write_entries(to, packed, 0, true, modified);
 }
 
 void mr_java_write_collection(struct mr_buffer *to, struct mr_text packed, bool is_list)
 {
     mr_java_write(to, is_list ? TAG_LIST : TAG_MAP, 1);
-    write_entries(to, packed, !is_list, false);
+    write_entries(to, packed, 0, !is_list, false);
+}
+
+/* ---- The same entries as a rendering, whose `options` are `modified`. */
+
+static mr_rendering_step render_entry;
+
+static void render_bytes(struct mr_buffer *to, struct mr_rendering *rendering)
+{
+    mr_rendering_copy(to, rendering, render_entry);
+}
+
+static void render_converted(struct mr_buffer *to, struct mr_rendering *rendering)
+{
+    mr_java_write_text(to, mr_rendering_take(&rendering->text));
+    if (rendering->text.size == 0)
+        rendering->step = render_entry;
+}
+
+static void render_name(struct mr_buffer *to, struct mr_rendering *rendering)
+{
+    struct mr_property property;
+    mr_java_write_text(to, mr_rendering_take(&rendering->text));
+    if (rendering->text.size > 0 || !mr_property_next(&rendering->rest, &property))
+        return;
+    rendering->step =
+        start_value(to, &property.value, rendering->options) ? render_converted : render_bytes;
+    if (property.value.type >= MR_VALUE_STRING)
+        rendering->text = property.value.text;
+}
+
+static void render_entry(struct mr_buffer *to, struct mr_rendering *rendering)
+{
+    struct mr_property property;
+    struct mr_text ahead = rendering->rest;
+    rendering->step = mr_property_next(&ahead, &property) ? render_name : NULL;
+    if (!rendering->step)
+        return;
+    size_t size = mr_java_modified_size(property.name);
+    if (size > UINT16_MAX) { /* it has to be mended or cut */
+        mr_java_write_string(to, property.name);
+        return;
+    }
+    mr_java_write(to, size, 2);
+    rendering->text = property.name;
+}
+
+struct mr_rendering mr_java_start_map(struct mr_buffer *to, struct mr_text packed,
+                                      const struct mr_payload *payload, bool modified)
+{
+    struct mr_text later = mr_payload_field(payload, MR_FIELD_PROPERTIES), rest = later;
+    size_t count = 0;
+    for (struct mr_property property; mr_property_next(&rest, &property);)
+        count++;
+    write_entries(to, packed, count, true, modified);
+    return (struct mr_rendering){render_entry, payload, later, .options = modified};
+}
+
+static void render_text(struct mr_buffer *to, struct mr_rendering *rendering)
+{
+    mr_java_write_text(to, mr_rendering_take(&rendering->rest));
+    if (rendering->rest.size == 0)
+        rendering->step = NULL;
+}
+
+struct mr_rendering mr_java_render_text(const struct mr_payload *payload, struct mr_text text)
+{
+    return (struct mr_rendering){render_text, payload, .rest = text};
 }

@@ -51,7 +51,7 @@ static void write_back(const struct mr_mqtt_message *message, const struct mr_pa
     struct mr_buffer bytes = {0};
     struct mr_mqtt_dialect dialect = {version, MR_MQTT_MAX_PACKET, false};
     struct mr_mqtt_sending sending = {.id = 1, .qos = mr_mqtt_origin_of(payload).qos};
-    require(mr_mqtt_write_publish(&bytes, &dialect, payload, &sending));
+    require(mr_mqtt_write_publish(&bytes, &dialect, payload, &sending, NULL));
     struct mr_mqtt_head head = {payload, 0, bytes.size};
     if (mr_mqtt_repeat_head(&bytes, &dialect, &head, payload))
         require(bytes.size == 2 * head.end && !memcmp(bytes.data, bytes.data + head.end, head.end));

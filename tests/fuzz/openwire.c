@@ -15,7 +15,7 @@ static void dispatch(struct mr_payload *payload, int version)
     struct mr_delivery delivery = {.payload = payload, .tag = 1, .count = 1};
     struct mr_ow_message message;
     mr_status status =
-        mr_ow_message_export(&delivery, (enum mr_ow_client)(version % 3), &scratch, &message);
+        mr_ow_message_export(&delivery, (enum mr_ow_client)(version % 3), &scratch, &message, NULL);
     require(status == MR_OK || status == MR_ELIMIT);
 
     struct mr_buffer frame = {0}, strings = {0};

@@ -43,7 +43,7 @@ static void tear_down(void)
 static void export(void)
 {
     struct mr_delivery delivery = {.payload = payload, .count = 1};
-    assert_ok(mr_ow_message_export(&delivery, consumer, &scratch, &received));
+    assert_ok(mr_ow_message_export(&delivery, consumer, &scratch, &received, NULL));
     struct mr_ow_content *content = &received.content;
     if (content->growth == 0)
         return;

@@ -1,19 +1,13 @@
 /* A failed addition is recorded in the buffer, so a whole chain needs one check. */
 #include "net/chain.h"
 
-void mr_chain_attach(struct mr_chain *chain, struct mr_payload *payload, struct mr_text bytes)
+void mr_chain_attach(struct mr_chain *chain, struct mr_chain_piece piece)
 {
-    mr_chain_attach_converted(chain, payload, bytes, NULL, bytes.size);
-}
-
-void mr_chain_attach_converted(struct mr_chain *chain, struct mr_payload *payload,
-                               struct mr_text text, mr_converter *convert, size_t size)
-{
-    struct mr_chain_piece insert = {chain->bytes.size, payload, text, convert};
-    if (!mr_buffer_append(&chain->inserts, &insert, sizeof insert))
+    piece.offset = chain->bytes.size;
+    if (!mr_buffer_append(&chain->inserts, &piece, sizeof piece))
         return;
-    mr_payload_retain(payload);
-    chain->attached += size;
+    mr_payload_retain(piece.payload);
+    chain->attached += piece.size;
 }
 
 static bool frame_is_empty(const struct mr_chain *chain)
@@ -57,7 +51,8 @@ bool mr_chain_next(const struct mr_chain *chain, struct mr_chain_cursor *cursor,
     size_t end = insert ? insert->offset : chain->bytes.size;
     if (cursor->offset < end) {
         struct mr_text copied = {chain->bytes.data + cursor->offset, end - cursor->offset};
-        *piece = (struct mr_chain_piece){.offset = cursor->offset, .bytes = copied};
+        *piece =
+            (struct mr_chain_piece){.offset = cursor->offset, .bytes = copied, .size = copied.size};
         cursor->offset = end;
         return true;
     }

@@ -7,17 +7,23 @@
 #define MR_NET_CHAIN_H
 
 #include "base/buffer.h"
-#include "message/payload.h"
-
-/* Appends another form of the text, which is cut only between UTF-8 characters. */
-typedef void mr_converter(struct mr_buffer *to, struct mr_text text);
+#include "message/rendering.h"
 
 struct mr_chain_piece {
     size_t offset;              /* in the copied bytes */
     struct mr_payload *payload; /* holds `bytes`; NULL marks the end of a frame instead */
     struct mr_text bytes;
-    mr_converter *convert; /* or NULL; applied as the bytes are written */
+    size_t size; /* on the wire */
+    mr_rendering_step
+        *step; /* or NULL; with `options`, starts a rendering whose `rest` is `bytes` */
+    unsigned options;
 };
+
+static inline struct mr_rendering mr_chain_rendering(const struct mr_chain_piece *piece)
+{
+    return (struct mr_rendering){piece->step, piece->payload, piece->bytes,
+                                 .options = piece->options};
+}
 
 struct mr_chain {
     struct mr_buffer bytes;
@@ -43,12 +49,8 @@ static inline void mr_chain_swap(struct mr_chain *a, struct mr_chain *b)
     *b = was_a;
 }
 
-/* Retains the payload. */
-void mr_chain_attach(struct mr_chain *chain, struct mr_payload *payload, struct mr_text bytes);
-
-/* The same for text that takes `size` bytes once it is converted. */
-void mr_chain_attach_converted(struct mr_chain *chain, struct mr_payload *payload,
-                               struct mr_text text, mr_converter *convert, size_t size);
+/* Adds a piece, whatever its offset, at the end. Retains its payload. */
+void mr_chain_attach(struct mr_chain *chain, struct mr_chain_piece piece);
 
 /* Does nothing if the frame would be empty. */
 void mr_chain_end_frame(struct mr_chain *chain);
@@ -62,7 +64,7 @@ struct mr_chain_cursor {
     size_t offset, insert;
 };
 
-/* Gives the next piece and moves past it. An empty piece is the end of a frame. */
+/* Gives the next piece and moves past it. A piece of size 0 is the end of a frame. */
 bool mr_chain_next(const struct mr_chain *chain, struct mr_chain_cursor *cursor,
                    struct mr_chain_piece *piece);
 

@@ -88,6 +88,11 @@ struct mr_buffer *mr_stream_lock(struct mr_stream *stream)
     return &outbox->chain.bytes;
 }
 
+static void attach(struct mr_stream *stream, struct mr_chain_piece piece)
+{
+    mr_chain_attach(&stream->outbox.chain, piece);
+}
+
 void mr_stream_attach(struct mr_stream *stream, struct mr_payload *payload, struct mr_text bytes)
 {
     struct mr_outbox *outbox = &stream->outbox;
@@ -96,19 +101,25 @@ void mr_stream_attach(struct mr_stream *stream, struct mr_payload *payload, stru
     if (bytes.size < (stream->secure ? LEAST_ATTACHED_SECURE : LEAST_ATTACHED))
         mr_buffer_append(&outbox->chain.bytes, bytes.data, bytes.size);
     else
-        mr_chain_attach(&outbox->chain, payload, bytes);
+        attach(stream,
+               (struct mr_chain_piece){.payload = payload, .bytes = bytes, .size = bytes.size});
 }
 
-void mr_stream_attach_converted(struct mr_stream *stream, struct mr_payload *payload,
-                                struct mr_text text, mr_converter *convert, size_t size)
+void mr_stream_attach_rendering(struct mr_stream *stream, struct mr_payload *payload,
+                                struct mr_rendering rendering, size_t size)
 {
-    struct mr_outbox *outbox = &stream->outbox;
-    if (outbox->sealed)
+    if (stream->outbox.sealed || size == 0)
         return;
-    if (text.size < MR_CONVERTED_SLICE)
-        convert(&outbox->chain.bytes, text);
-    else
-        mr_chain_attach_converted(&outbox->chain, payload, text, convert, size);
+    if (size > MR_SHARED_BODY_SIZE) {
+        attach(stream, (struct mr_chain_piece){.payload = payload,
+                                               .bytes = rendering.rest,
+                                               .size = size,
+                                               .step = rendering.step,
+                                               .options = rendering.options});
+        return;
+    }
+    while (rendering.step)
+        rendering.step(&stream->outbox.chain.bytes, &rendering);
 }
 
 void mr_stream_end_frame(struct mr_stream *stream)

@@ -13,7 +13,10 @@
 enum {
     LOW_WATER = MR_OUTBOX_HIGH_WATER / 2,
     MAX_KEPT_BUFFER = 4, /* times the high-water mark */
-    SWEEP_INTERVAL = 500
+    SWEEP_INTERVAL = 500,
+    SLICE = 32 << 10, /* of a rendering, for one write */
+    LEAST_SLICE = 8 << 10,
+    USUAL_STEP = 4 * MR_RENDERING_SLICE
 };
 
 void mr_output_free_buffers(struct mr_stream *stream)
@@ -114,7 +117,7 @@ void mr_output_discard(struct mr_stream *stream)
     mr_chain_clear(&outbox->chain);
     pthread_mutex_unlock(&outbox->lock);
     mr_output_free_buffers(stream);
-    stream->output.unsent = stream->output.converting.bytes.size = 0;
+    stream->output.unsent = 0;
     stream->output.blocked = false;
     stream->output.broken = true;
 }
@@ -125,24 +128,37 @@ static void list_piece(struct mr_output *output, struct mr_text bytes)
     mr_buffer_append(&output->pieces, &vector, sizeof vector);
 }
 
-/* Lists the rest of the chain, or as far as the next slice of converted text. */
-static bool list_pieces(struct mr_output *output)
+/* Each of a crowd of readers holds a slice, so those shrink while memory is short. */
+static void list_slice(struct mr_stream *stream)
 {
-    struct mr_chain_piece piece, *rest = &output->converting;
+    struct mr_output *output = &stream->output;
+    const struct mr_net_account *account = mr_stream_account(stream);
+    size_t room =
+        !account || account->may_keep_buffers(mr_stream_service(stream)) ? SLICE : LEAST_SLICE;
+    if (output->slice.capacity != room && !output->slice.failed)
+        mr_buffer_free(&output->slice);
+    mr_buffer_reserve(&output->slice, room);
+    while (output->rendering.step && output->slice.size + USUAL_STEP <= room)
+        output->rendering.step(&output->slice, &output->rendering);
+    if (output->slice.size > 0)
+        list_piece(output, mr_buffer_text(&output->slice));
+}
+
+/* Lists the rest of the chain, or as much as needs only one slice of a rendering. */
+static bool list_pieces(struct mr_stream *stream)
+{
+    struct mr_output *output = &stream->output;
     output->pieces.size = output->next_piece = output->slice.size = 0;
-    while (rest->bytes.size == 0 && mr_chain_next(&output->chain, &output->cursor, &piece)) {
-        if (piece.convert)
-            *rest = piece;
+    for (struct mr_chain_piece piece;;) {
+        if (output->rendering.step && output->slice.size == 0)
+            list_slice(stream);
+        if (output->rendering.step || !mr_chain_next(&output->chain, &output->cursor, &piece))
+            return !output->pieces.failed && !output->slice.failed;
+        if (piece.step)
+            output->rendering = mr_chain_rendering(&piece);
         else
             list_piece(output, piece.bytes);
     }
-    if (rest->bytes.size > 0) {
-        struct mr_text text = mr_text_cut(rest->bytes, MR_CONVERTED_SLICE);
-        rest->bytes = mr_text_after(rest->bytes, text.size);
-        rest->convert(&output->slice, text);
-        list_piece(output, mr_buffer_text(&output->slice));
-    }
-    return !output->pieces.failed && !output->slice.failed;
 }
 
 static size_t pieces_left(const struct mr_output *output)
@@ -172,8 +188,9 @@ static bool take_chain(struct mr_stream *stream)
         !mr_websocket_wrap(stream->websocket, &output->chain, stream->protocol->is_binary, last))
         return false;
     output->cursor = (struct mr_chain_cursor){0};
+    output->rendering.step = NULL; /* the last one may have had only empty steps left */
     output->unsent = mr_chain_size(&output->chain);
-    return list_pieces(output);
+    return list_pieces(stream);
 }
 
 static void advance(struct mr_output *output, size_t size)
@@ -264,7 +281,7 @@ void mr_output_flush(struct mr_stream *stream)
     bool resumed = output->unsent > 0 || output->marks.size > 0;
     bool has_memory = !resumed
                           ? take_chain(stream)
-                          : output->unsent == 0 || pieces_left(output) > 0 || list_pieces(output);
+                          : output->unsent == 0 || pieces_left(output) > 0 || list_pieces(stream);
     if (!has_memory) {
         mr_stream_fail(stream, mr_out_of_memory());
         return;

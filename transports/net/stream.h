@@ -79,12 +79,9 @@ struct mr_buffer *mr_stream_lock(struct mr_stream *stream);
 /* With the lock: appends bytes that lie in the payload, by reference if they are many. */
 void mr_stream_attach(struct mr_stream *stream, struct mr_payload *payload, struct mr_text bytes);
 
-/*
- * The same for text that takes `size` bytes in another form. It is converted a slice at a time, as
- * the socket takes it, so that no consumer costs a copy. Not for a WebSocket.
- */
-void mr_stream_attach_converted(struct mr_stream *stream, struct mr_payload *payload,
-                                struct mr_text text, mr_converter *convert, size_t size);
+/* The same for a rendering of the payload that is yet to begin, and gives `size` bytes. */
+void mr_stream_attach_rendering(struct mr_stream *stream, struct mr_payload *payload,
+                                struct mr_rendering rendering, size_t size);
 
 /* With the lock: a frame ends here, and so does a WebSocket message. An unlock implies it. */
 void mr_stream_end_frame(struct mr_stream *stream);

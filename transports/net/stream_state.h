@@ -138,18 +138,14 @@ struct mr_holding {
     bool has_logged_in;
 };
 
-enum {
-    MR_CONVERTED_SLICE = 32 << 10
-};
-
 struct mr_output {
     struct mr_chain chain;   /* taken from the outbox */
     struct mr_buffer pieces; /* struct iovec: the chain up to `cursor`, as the kernel takes it */
     size_t next_piece, unsent;
     struct mr_chain_cursor cursor;
-    struct mr_chain_piece converting; /* what is left of text that is converted as it is written */
-    struct mr_buffer slice;           /* its latest part, which is the last of the pieces */
-    struct mr_buffer marks;           /* of the chain; no other is taken until all are reported */
+    struct mr_rendering rendering; /* of the piece before the cursor, if it has a step left */
+    struct mr_buffer slice;        /* the latest output of a rendering, among the pieces */
+    struct mr_buffer marks;        /* of the chain; no other is taken until all are reported */
     size_t next_mark;
     size_t marked_size; /* of the chain as it was marked, without WebSocket's additions */
     int64_t last_at;

@@ -161,6 +161,20 @@ static void append_header(struct mr_buffer *to, bool text, size_t size)
     mr_buffer_append(to, header, 2 + length_bytes);
 }
 
+/* A rendering is tried out in the room past the buffer's end. */
+static bool is_utf8(const struct mr_chain_piece *piece, struct mr_buffer *room)
+{
+    if (!piece->step)
+        return mr_text_is_utf8(piece->bytes);
+    bool is = true;
+    struct mr_rendering rendering = mr_chain_rendering(piece);
+    for (size_t start = room->size; is && rendering.step; room->size = start) {
+        rendering.step(room, &rendering);
+        is = room->size == start || mr_text_is_utf8(mr_text_after(mr_buffer_text(room), start));
+    }
+    return is;
+}
+
 /* False if no frame is left. A browser drops a connection whose text is not UTF-8. */
 static bool wrap_frame(const struct mr_chain *from, struct mr_chain_cursor *cursor, bool binary,
                        struct mr_chain *to)
@@ -169,17 +183,17 @@ static bool wrap_frame(const struct mr_chain *from, struct mr_chain_cursor *curs
     size_t size = 0;
     bool text = !binary;
     for (struct mr_chain_cursor ahead = *cursor;
-         mr_chain_next(from, &ahead, &piece) && piece.bytes.size;) {
-        size += piece.bytes.size;
-        text = text && mr_text_is_utf8(piece.bytes);
+         mr_chain_next(from, &ahead, &piece) && piece.size;) {
+        size += piece.size;
+        text = text && is_utf8(&piece, &to->bytes);
     }
     if (size == 0)
         return false;
 
     append_header(&to->bytes, text, size);
-    while (mr_chain_next(from, cursor, &piece) && piece.bytes.size) {
+    while (mr_chain_next(from, cursor, &piece) && piece.size) {
         if (piece.payload)
-            mr_chain_attach(to, piece.payload, piece.bytes);
+            mr_chain_attach(to, piece);
         else
             mr_buffer_append(&to->bytes, piece.bytes.data, piece.bytes.size);
     }

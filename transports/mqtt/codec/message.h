@@ -2,7 +2,7 @@
 #ifndef MR_MQTT_CODEC_MESSAGE_H
 #define MR_MQTT_CODEC_MESSAGE_H
 
-#include "message/payload.h"
+#include "message/rendering.h"
 #include "mqtt/codec/writer.h"
 
 /* Makes payloads, and keeps its buffers from one message to the next. Start with zeros. */
@@ -41,10 +41,14 @@ struct mr_mqtt_sending {
 
 /*
  * Appends a PUBLISH up to its body, which the caller adds. False, with nothing appended, if the
- * packet would be too large for the client or memory ran out.
+ * packet would be too large for the client or memory ran out. If the payload has long headers and
+ * `left_out` is not NULL, the caller first adds *left_out bytes, from mr_mqtt_render_properties.
  */
 bool mr_mqtt_write_publish(struct mr_buffer *to, const struct mr_mqtt_dialect *dialect,
-                           const struct mr_payload *payload, const struct mr_mqtt_sending *sending);
+                           const struct mr_payload *payload, const struct mr_mqtt_sending *sending,
+                           size_t *left_out);
+
+struct mr_rendering mr_mqtt_render_properties(const struct mr_payload *payload);
 
 /* A head that mr_mqtt_write_publish has appended, at QoS 0 and with no alias. */
 struct mr_mqtt_head {

@@ -76,31 +76,94 @@ static void append_correlation_data(struct mr_buffer *to, struct mr_text id)
     }
 }
 
-/* A value that MQTT cannot carry as a string is left out. */
+/* What the properties so far have shown. */
+enum {
+    FROM_MQTT = 1,
+    HAS_CONTENT_TYPE = 2
+};
+
+/* What a property with that text becomes, or 0. A value that is no MQTT string is left out. */
+static inline int identifier_of(const struct mr_property *property, struct mr_text text,
+                                unsigned *seen)
+{
+    enum mr_value_type type = property->value.type;
+    if (!(*seen & FROM_MQTT) && mr_text_equal(property->name, MR_TEXT(MR_MQTT_QOS_PROPERTY))) {
+        *seen |= type == MR_VALUE_INT ? FROM_MQTT : 0;
+        return 0;
+    }
+    if (!text.data || !mr_mqtt_is_string(text) || !mr_mqtt_is_string(property->name) ||
+        mr_text_equal(property->name, MR_RETAIN_PROPERTY) ||
+        mr_text_equal(property->name, MR_RETAINED_PROPERTY))
+        return 0;
+    if (*seen & HAS_CONTENT_TYPE || (*seen & FROM_MQTT && type != MR_VALUE_STRING) ||
+        !mr_text_equal(property->name, MR_TEXT(MR_MQTT_CONTENT_TYPE_PROPERTY)))
+        return MR_MQTT_USER_PROPERTY;
+    *seen |= HAS_CONTENT_TYPE;
+    return MR_MQTT_CONTENT_TYPE;
+}
+
 static void append_user_properties(struct mr_buffer *to, struct mr_text packed)
 {
-    bool from_mqtt = false, has_content_type = false;
+    unsigned seen = 0;
     for (struct mr_property property; mr_property_next(&packed, &property);) {
-        enum mr_value_type type = property.value.type;
-        if (!from_mqtt && mr_text_equal(property.name, MR_TEXT(MR_MQTT_QOS_PROPERTY))) {
-            from_mqtt = type == MR_VALUE_INT;
-            continue;
-        }
         char scratch[MR_VALUE_TEXT_SIZE];
         struct mr_text text = mr_value_text(&property.value, scratch);
-        if (!text.data || !mr_mqtt_is_string(text) || !mr_mqtt_is_string(property.name) ||
-            mr_text_equal(property.name, MR_RETAIN_PROPERTY) ||
-            mr_text_equal(property.name, MR_RETAINED_PROPERTY))
-            continue;
-        if (!has_content_type && (!from_mqtt || type == MR_VALUE_STRING) &&
-            mr_text_equal(property.name, MR_TEXT(MR_MQTT_CONTENT_TYPE_PROPERTY))) {
-            has_content_type = true;
+        int id = identifier_of(&property, text, &seen);
+        if (id == MR_MQTT_CONTENT_TYPE) {
             mr_mqtt_append_text_property(to, MR_MQTT_CONTENT_TYPE, text);
-        } else {
+        } else if (id) {
             mr_mqtt_append_text_property(to, MR_MQTT_USER_PROPERTY, property.name);
             mr_mqtt_append_string(to, text);
         }
     }
+}
+
+/* The next three functions write the same as a rendering, whose `stage` is what has been seen. */
+static mr_rendering_step render_property;
+
+static void render_value(struct mr_buffer *to, struct mr_rendering *rendering)
+{
+    mr_rendering_copy(to, rendering, render_property);
+}
+
+static void render_name(struct mr_buffer *to, struct mr_rendering *rendering)
+{
+    struct mr_property property;
+    mr_rendering_copy(to, rendering, render_value);
+    if (rendering->text.size > 0 || !mr_property_next(&rendering->rest, &property))
+        return;
+    char scratch[MR_VALUE_TEXT_SIZE];
+    rendering->text = mr_value_text(&property.value, scratch);
+    mr_mqtt_append_integer(to, rendering->text.size, 2);
+    if (rendering->text.size <= MR_VALUE_TEXT_SIZE) /* so it may lie in the scratch space */
+        render_value(to, rendering);
+}
+
+static void render_property(struct mr_buffer *to, struct mr_rendering *rendering)
+{
+    char scratch[MR_VALUE_TEXT_SIZE];
+    struct mr_property property;
+    for (struct mr_text ahead = rendering->rest; mr_property_next(&ahead, &property);
+         rendering->rest = ahead) {
+        int id =
+            identifier_of(&property, mr_value_text(&property.value, scratch), &rendering->stage);
+        if (!id)
+            continue;
+        mr_mqtt_append_integer(to, (size_t)id, 1);
+        if (id == MR_MQTT_USER_PROPERTY) {
+            mr_mqtt_append_integer(to, property.name.size, 2);
+            rendering->text = property.name;
+        }
+        rendering->step = render_name;
+        return;
+    }
+    rendering->step = NULL;
+}
+
+struct mr_rendering mr_mqtt_render_properties(const struct mr_payload *payload)
+{
+    return (struct mr_rendering){render_property, payload,
+                                 .rest = mr_payload_field(payload, MR_FIELD_PROPERTIES)};
 }
 
 static uint32_t seconds_left(int64_t expires)
@@ -111,8 +174,9 @@ static uint32_t seconds_left(int64_t expires)
     return left / 1000 >= UINT32_MAX ? UINT32_MAX : (uint32_t)((left + 999) / 1000);
 }
 
-static void append_properties(struct mr_buffer *to, const struct mr_payload *payload,
-                              const struct mr_mqtt_sending *sending)
+/* Returns the size of what it has left out. */
+static size_t append_properties(struct mr_buffer *to, const struct mr_payload *payload,
+                                const struct mr_mqtt_sending *sending, bool may_leave_out)
 {
     size_t start = to->size;
     mr_buffer_append(to, "", 1);
@@ -134,8 +198,13 @@ static void append_properties(struct mr_buffer *to, const struct mr_payload *pay
         append_response_topic(to, reply_to);
     if (correlation_id.data)
         append_correlation_data(to, correlation_id);
-    append_user_properties(to, mr_payload_field(payload, MR_FIELD_PROPERTIES));
-    fill_in_length(to, start, to->size - start - 1);
+    size_t left_out = 0;
+    if (may_leave_out && mr_payload_has_long_headers(payload))
+        left_out = mr_rendering_size(mr_mqtt_render_properties(payload), to);
+    else
+        append_user_properties(to, mr_payload_field(payload, MR_FIELD_PROPERTIES));
+    fill_in_length(to, start, to->size - start - 1 + left_out);
+    return left_out;
 }
 
 static inline bool is_small_enough(const struct mr_mqtt_dialect *dialect, size_t remaining)
@@ -145,7 +214,8 @@ static inline bool is_small_enough(const struct mr_mqtt_dialect *dialect, size_t
 }
 
 bool mr_mqtt_write_publish(struct mr_buffer *to, const struct mr_mqtt_dialect *dialect,
-                           const struct mr_payload *payload, const struct mr_mqtt_sending *sending)
+                           const struct mr_payload *payload, const struct mr_mqtt_sending *sending,
+                           size_t *left_out)
 {
     size_t start = to->size;
     char head[] = {
@@ -155,11 +225,14 @@ bool mr_mqtt_write_publish(struct mr_buffer *to, const struct mr_mqtt_dialect *d
         to, sending->omits_topic ? MR_TEXT("") : mr_payload_field(payload, MR_FIELD_DESTINATION));
     if (sending->qos)
         mr_buffer_append(to, (char[]){(char)(sending->id >> 8), (char)sending->id}, 2);
-    if (dialect->version == MR_MQTT_5)
-        append_properties(to, payload, sending);
+    size_t later = dialect->version == MR_MQTT_5
+                       ? append_properties(to, payload, sending, left_out != NULL)
+                       : 0;
+    if (left_out)
+        *left_out = later;
 
     size_t remaining =
-        to->size - start - sizeof head + mr_payload_field(payload, MR_FIELD_BODY).size;
+        to->size - start - sizeof head + later + mr_payload_field(payload, MR_FIELD_BODY).size;
     fits = fits && is_small_enough(dialect, remaining);
     if (fits)
         fill_in_length(to, start + 1, remaining);

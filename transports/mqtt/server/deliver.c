@@ -27,9 +27,20 @@ void mr_mqtt_free_aliases(struct mr_mqtt_peer *peer)
     mr_map_free(&peer->aliases_out);
 }
 
+static inline bool write_publish(struct mr_mqtt_peer *peer, struct mr_buffer *outbox,
+                                 struct mr_payload *payload, const struct mr_mqtt_sending *sending)
+{
+    size_t left_out;
+    bool fits = mr_mqtt_write_publish(outbox, &peer->dialect, payload, sending, &left_out);
+    if (fits && left_out)
+        mr_stream_attach_rendering(peer->server.stream, payload, mr_mqtt_render_properties(payload),
+                                   left_out);
+    return fits;
+}
+
 /* The first topics that a client is sent get its aliases. */
 static bool write_with_alias(struct mr_mqtt_peer *peer, struct mr_buffer *outbox,
-                             const struct mr_payload *payload, struct mr_mqtt_sending sending)
+                             struct mr_payload *payload, struct mr_mqtt_sending sending)
 {
     struct mr_text destination = mr_payload_field(payload, MR_FIELD_DESTINATION);
     struct alias *alias = mr_map_get(&peer->aliases_out, destination);
@@ -38,7 +49,7 @@ static bool write_with_alias(struct mr_mqtt_peer *peer, struct mr_buffer *outbox
         sending.alias = alias->number;
     else if (peer->aliases_out.count < peer->max_aliases_out)
         sending.alias = (uint16_t)(peer->aliases_out.count + 1);
-    if (!sending.alias || !mr_mqtt_write_publish(outbox, &peer->dialect, payload, &sending))
+    if (!sending.alias || !write_publish(peer, outbox, payload, &sending))
         return false;
     if (!alias && destination.size && (alias = malloc(sizeof *alias + destination.size))) {
         alias->number = sending.alias;
@@ -51,13 +62,12 @@ static bool write_with_alias(struct mr_mqtt_peer *peer, struct mr_buffer *outbox
 
 /* Hold the outbox's lock. False if the message is too large for the client, and so is skipped. */
 static inline bool write_head(struct mr_mqtt_peer *peer, struct mr_buffer *outbox,
-                              const struct mr_payload *payload,
-                              const struct mr_mqtt_sending *sending)
+                              struct mr_payload *payload, const struct mr_mqtt_sending *sending)
 {
     static struct mr_log_gate gate;
     /* Without memory the stream closes, and the message must not count as skipped. */
     if ((peer->max_aliases_out && write_with_alias(peer, outbox, payload, *sending)) ||
-        mr_mqtt_write_publish(outbox, &peer->dialect, payload, sending) || outbox->failed)
+        write_publish(peer, outbox, payload, sending) || outbox->failed)
         return true;
     peer->table->skipped++;
     if (mr_log_gate_pass(&gate))
@@ -275,7 +285,7 @@ static bool deliver_presettled(struct mr_mqtt_peer *peer, const struct mr_mqtt_f
             size_t start = outbox->size;
             if (!prepare(filter, payload, &sending) || !write_head(peer, outbox, payload, &sending))
                 continue;
-            if (!peer->max_aliases_out)
+            if (!peer->max_aliases_out && !mr_payload_has_long_headers(payload))
                 head = (struct mr_mqtt_head){payload, start, outbox->size};
         }
         write_body(stream, payload);

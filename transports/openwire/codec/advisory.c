@@ -102,8 +102,8 @@ static mr_status export_message(json_t *info, enum mr_body_format format, enum m
     if (status != MR_OK)
         return status;
     struct mr_delivery delivery = {advisory->message, .count = 1};
-    return mr_ow_message_export(&delivery, client, &advisory->scratch,
-                                &advisory->structure.message);
+    return mr_ow_message_export(&delivery, client, &advisory->scratch, &advisory->structure.message,
+                                NULL);
 }
 
 static mr_status export_structure(struct mr_ow_advisory *advisory, enum mr_ow_client client)

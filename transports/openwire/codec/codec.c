@@ -89,7 +89,13 @@ void mr_ow_write_object(struct mr_ow_writer *writer, const void *object)
 
 void mr_ow_encode(const struct mr_ow_head *head, int version, struct mr_buffer *to, size_t *body_at)
 {
-    struct mr_ow_writer writer = {.to = to, .version = version};
+    mr_ow_encode_around(head, version, to, body_at, NULL);
+}
+
+void mr_ow_encode_around(const struct mr_ow_head *head, int version, struct mr_buffer *to,
+                         size_t *body_at, struct mr_ow_gap *gap)
+{
+    struct mr_ow_writer writer = {.to = to, .version = version, .gap = gap};
     writer.body_at = body_at;
     mr_java_write(to, 0, MR_OW_PREFIX_SIZE);
     size_t start = to->size;

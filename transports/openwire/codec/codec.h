@@ -292,6 +292,16 @@ mr_status mr_ow_decode(struct mr_text frame, int version, struct mr_buffer *stri
 void mr_ow_encode(const struct mr_ow_head *head, int version, struct mr_buffer *to,
                   size_t *body_at);
 
+/* More bytes for the end of a message's properties, which are counted but left out likewise. */
+struct mr_ow_gap {
+    const struct mr_text *after; /* the member that has the start of them */
+    size_t size;
+    size_t at; /* set by the encoder */
+};
+
+void mr_ow_encode_around(const struct mr_ow_head *head, int version, struct mr_buffer *to,
+                         size_t *body_at, struct mr_ow_gap *gap);
+
 /* Appends, likewise, a DataArrayResponse with up to INT16_MAX of the ids. */
 void mr_ow_encode_xids(int32_t correlation_id, const struct mr_ow_transaction_id *ids, size_t count,
                        struct mr_buffer *to);

@@ -150,7 +150,7 @@ static struct mr_ow_destination export_reply_to(struct conversion *conversion, s
 }
 
 static struct mr_text export_properties(struct conversion *conversion, bool modified,
-                                        struct mr_buffer *scratch)
+                                        struct mr_buffer *scratch, struct mr_rendering *later)
 {
     struct mr_text packed = mr_payload_field(conversion->payload, MR_FIELD_PROPERTIES);
     struct mr_text rest = packed;
@@ -158,13 +158,18 @@ static struct mr_text export_properties(struct conversion *conversion, bool modi
         if (!fits_header(property.name))
             refuse(conversion, "property name", property.name);
 
+    scratch->size = 0;
+    if (later) {
+        *later = mr_java_start_map(scratch, mr_buffer_text(conversion->added), conversion->payload,
+                                   modified);
+        return mr_buffer_text(scratch);
+    }
     if (conversion->added->size > 0) {
         mr_buffer_append(conversion->added, packed.data, packed.size);
         packed = mr_buffer_text(conversion->added);
     }
     if (packed.size == 0)
         return (struct mr_text){0};
-    scratch->size = 0;
     mr_java_write_map(scratch, packed, modified);
     return mr_buffer_text(scratch);
 }
@@ -177,7 +182,8 @@ static bool wants_modified_values(enum mr_ow_client client, enum mr_java_encodin
 }
 
 mr_status mr_ow_message_export(const struct mr_delivery *delivery, enum mr_ow_client client,
-                               struct mr_ow_scratch *scratch, struct mr_ow_message *out)
+                               struct mr_ow_scratch *scratch, struct mr_ow_message *out,
+                               struct mr_rendering *later)
 {
     const struct mr_payload *payload = delivery->payload;
     struct mr_ow_native native = mr_ow_native_of(payload);
@@ -213,8 +219,9 @@ mr_status mr_ow_message_export(const struct mr_delivery *delivery, enum mr_ow_cl
     out->group_id = export_header(&conversion, MR_FIELD_GROUP_ID, "group id", "originalGroupId");
     out->reply_to =
         export_reply_to(&conversion, mr_delivery_reply_to(delivery), &room[MR_FIELD_REPLY_TO]);
-    out->properties = export_properties(
-        &conversion, wants_modified_values(client, native.properties), &room[MR_FIELD_PROPERTIES]);
+    out->properties =
+        export_properties(&conversion, wants_modified_values(client, native.properties),
+                          &room[MR_FIELD_PROPERTIES], later);
     mr_ow_content_export(payload, &native, client, out);
     return has_failed(scratch) ? mr_out_of_memory() : conversion.status;
 }

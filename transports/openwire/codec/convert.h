@@ -7,6 +7,7 @@
 
 #include "message/delivery.h"
 #include "message/java_data.h"
+#include "message/rendering.h"
 #include "openwire/codec/codec.h"
 
 /* Buffers that one conversion after another reuses, so that none allocates. Zero is ready for use.
@@ -41,9 +42,11 @@ mr_status mr_ow_message_import(const struct mr_ow_message *message,
 /*
  * The result borrows from the delivery and the scratch space. MR_ELIMIT: OpenWire cannot carry one
  * of its headers, so it should become a dead letter. A dead letter has such a header as a property.
+ * If `later` is not NULL, the result has only the start of its properties, and *later has the rest.
  */
 mr_status mr_ow_message_export(const struct mr_delivery *delivery, enum mr_ow_client client,
-                               struct mr_ow_scratch *scratch, struct mr_ow_message *out);
+                               struct mr_ow_scratch *scratch, struct mr_ow_message *out,
+                               struct mr_rendering *later);
 
 /*
  * A payload holds its message in the form that every protocol understands. Its native field holds

@@ -44,7 +44,8 @@ union mr_ow_discarded {
 struct mr_ow_writer {
     struct mr_buffer *to;
     int version;
-    size_t *body_at; /* see mr_ow_encode */
+    size_t *body_at;       /* see mr_ow_encode */
+    struct mr_ow_gap *gap; /* or NULL */
     size_t left_out;
 };
 

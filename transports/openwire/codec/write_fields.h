@@ -16,11 +16,17 @@ MR_JAVA_UNROLLED void mr_ow_write_optional_string(struct mr_buffer *to, struct m
         mr_java_write_string(to, text);
 }
 
-MR_JAVA_UNROLLED void mr_ow_write_optional_bytes(struct mr_buffer *to, struct mr_text bytes)
+MR_JAVA_UNROLLED void mr_ow_write_optional_bytes(struct mr_ow_writer *writer,
+                                                 const struct mr_text *bytes)
 {
-    if (mr_ow_write_presence(to, bytes.data)) {
-        mr_java_write(to, bytes.size, 4);
-        mr_buffer_append(to, bytes.data, bytes.size);
+    if (!mr_ow_write_presence(writer->to, bytes->data))
+        return;
+    struct mr_ow_gap *gap = writer->gap && writer->gap->after == bytes ? writer->gap : NULL;
+    mr_java_write(writer->to, bytes->size + (gap ? gap->size : 0), 4);
+    mr_buffer_append(writer->to, bytes->data, bytes->size);
+    if (gap) {
+        gap->at = writer->to->size;
+        writer->left_out += gap->size;
     }
 }
 
@@ -35,7 +41,7 @@ MR_JAVA_UNROLLED void mr_ow_write_content(struct mr_ow_writer *writer,
     mr_java_write(writer->to, size, 4);
     if (writer->body_at) {
         *writer->body_at = writer->to->size;
-        writer->left_out = size;
+        writer->left_out += size;
     } else if (content->growth) {
         mr_java_write_text(writer->to, content->bytes);
     } else {
@@ -70,7 +76,7 @@ MR_JAVA_UNROLLED void mr_ow_write_field(struct mr_ow_writer *writer,
         mr_ow_write_optional_string(to, *(const struct mr_text *)member);
         break;
     case MR_OW_FIELD_BYTES:
-        mr_ow_write_optional_bytes(to, *(const struct mr_text *)member);
+        mr_ow_write_optional_bytes(writer, member);
         break;
     case MR_OW_FIELD_CONTENT:
         mr_ow_write_content(writer, member);

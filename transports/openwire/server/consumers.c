@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "message/advisory.h"
+#include "message/map_body.h"
 #include "openwire/codec/advisory.h"
 #include "openwire/codec/names.h"
 #include "openwire/server/peer.h"
@@ -168,36 +169,50 @@ static mr_status check_size(const struct mr_ow_peer *peer, size_t size_with_pref
         peer->frame_limit);
 }
 
-/* Encodes the frame around a gap, into which the outbox takes the body by reference. */
-static mr_status write_around_body_locked(struct mr_ow_peer *peer, struct mr_buffer *outbox,
+/*
+ * Encodes the frame around gaps, into which the outbox takes the body and any `later` properties by
+ * reference.
+ */
+static mr_status write_around_gaps_locked(struct mr_ow_peer *peer, struct mr_buffer *outbox,
                                           const struct mr_ow_message_dispatch *dispatch,
-                                          struct mr_payload *payload)
+                                          struct mr_payload *payload,
+                                          const struct mr_rendering *later)
 {
+    struct mr_stream *stream = peer->server.stream;
     struct mr_buffer *frame = &peer->dispatch_frame;
     struct mr_text body = dispatch->message.content.bytes;
     size_t growth = dispatch->message.content.growth, body_at = 0;
     frame->size = 0;
-    mr_ow_encode(&dispatch->head, peer->version, frame, &body_at);
-    mr_status status =
-        frame->failed ? mr_out_of_memory() : check_size(peer, frame->size + body.size + growth);
+    struct mr_ow_gap gap = {&dispatch->message.properties,
+                            .size = later ? mr_rendering_size(*later, frame) : 0};
+    mr_ow_encode_around(&dispatch->head, peer->version, frame, &body_at, &gap);
+    mr_status status = frame->failed
+                           ? mr_out_of_memory()
+                           : check_size(peer, frame->size + body.size + growth + gap.size);
     if (status != MR_OK)
         return status;
     mr_buffer_append(outbox, frame->data, body_at);
     if (growth > 0)
-        mr_stream_attach_converted(peer->server.stream, payload, body, mr_java_write_text,
+        mr_stream_attach_rendering(stream, payload, mr_java_render_text(payload, body),
                                    body.size + growth);
     else
-        mr_stream_attach(peer->server.stream, payload, body);
-    mr_buffer_append(outbox, frame->data + body_at, frame->size - body_at);
+        mr_stream_attach(stream, payload, body);
+    size_t written = body_at;
+    if (later) {
+        mr_buffer_append(outbox, frame->data + written, gap.at - written);
+        mr_stream_attach_rendering(stream, payload, *later, gap.size);
+        written = gap.at;
+    }
+    mr_buffer_append(outbox, frame->data + written, frame->size - written);
     return MR_OK;
 }
 
 static mr_status write_dispatch_locked(struct mr_ow_peer *peer, struct mr_buffer *outbox,
                                        const struct mr_ow_message_dispatch *dispatch,
-                                       struct mr_payload *payload)
+                                       struct mr_payload *payload, const struct mr_rendering *later)
 {
-    if (dispatch->message.content.bytes.size >= LARGE_BODY)
-        return write_around_body_locked(peer, outbox, dispatch, payload);
+    if (later || dispatch->message.content.bytes.size >= LARGE_BODY)
+        return write_around_gaps_locked(peer, outbox, dispatch, payload, later);
 
     size_t start = outbox->size;
     mr_ow_encode(&dispatch->head, peer->version, outbox, NULL);
@@ -214,7 +229,7 @@ write_advisory_locked(struct mr_ow_peer *peer, struct mr_buffer *outbox,
     struct mr_ow_advisory advisory = {0};
     mr_status status = mr_ow_advisory_export(payload, peer->client, &advisory, &dispatch->message);
     if (status == MR_OK)
-        status = write_dispatch_locked(peer, outbox, dispatch, payload);
+        status = write_dispatch_locked(peer, outbox, dispatch, payload, NULL);
     dispatch->message.structure = NULL;
     mr_ow_advisory_free(&advisory);
     return status;
@@ -229,13 +244,24 @@ static void set_broker_times(const struct mr_ow_peer *peer, const struct mr_deli
     message->broker_in_time = message->broker_out_time - (waited > 0 ? waited : 0);
 }
 
+/* An advisory may hold another message, whose content would be taken for its body. */
+static bool has_long_properties(const struct mr_payload *payload)
+{
+    return mr_payload_has_long_headers(payload) &&
+           mr_payload_field(payload, MR_FIELD_PROPERTIES).size > 0 &&
+           !mr_payload_is_advisory(payload);
+}
+
 /* False if memory ran out. */
 static bool dispatch_locked(struct mr_ow_peer *peer, struct consumer *consumer,
                             const struct mr_delivery *delivery, struct mr_buffer *outbox)
 {
     struct mr_ow_message_dispatch dispatch;
     struct mr_ow_message *message = &dispatch.message;
-    mr_status status = mr_ow_message_export(delivery, peer->client, &peer->outgoing, message);
+    struct mr_rendering properties;
+    struct mr_rendering *later = has_long_properties(delivery->payload) ? &properties : NULL;
+    mr_status status =
+        mr_ow_message_export(delivery, peer->client, &peer->outgoing, message, later);
     set_broker_times(peer, delivery, message);
     message->id.broker_sequence = ++peer->last_dispatch;
     dispatch.head = (struct mr_ow_head){.type = MR_OW_MESSAGE_DISPATCH};
@@ -245,7 +271,7 @@ static bool dispatch_locked(struct mr_ow_peer *peer, struct consumer *consumer,
     if (status == MR_OK && message->jms_type.size && mr_payload_is_advisory(delivery->payload))
         status = write_advisory_locked(peer, outbox, &dispatch, delivery->payload);
     else if (status == MR_OK)
-        status = write_dispatch_locked(peer, outbox, &dispatch, delivery->payload);
+        status = write_dispatch_locked(peer, outbox, &dispatch, delivery->payload, later);
     if (status != MR_OK)
         return status == MR_ELIMIT &&
                mr_ow_note_unfit_locked(peer, consumer->base.number, delivery->tag,

@@ -3,6 +3,7 @@
 #define MR_STOMP_CODEC_MESSAGE_H
 
 #include "message/delivery.h"
+#include "message/rendering.h"
 #include "stomp/codec/frame.h"
 
 /* How the other end of a connection is spoken to. */
@@ -65,6 +66,13 @@ size_t mr_stomp_message_bound(const struct mr_stomp_template *template,
                               const struct mr_delivery *delivery);
 char *mr_stomp_write_message(char *to, struct mr_stomp_template *template,
                              const struct mr_delivery *delivery);
+
+/*
+ * The same for long headers: appends the first few, and gives the rest of them as a rendering. The
+ * buffer records it if memory runs out.
+ */
+struct mr_rendering mr_stomp_start_message(struct mr_buffer *to, struct mr_stomp_template *template,
+                                           const struct mr_delivery *delivery);
 
 /* The value of an ack header is "SUBSCRIPTION-TAG", so 1.2 needs no record of deliveries. */
 bool mr_stomp_read_ack(struct mr_text ack, uint64_t *subscription, uint64_t *tag);

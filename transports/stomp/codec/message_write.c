@@ -79,14 +79,22 @@ static bool fits_headers(struct mr_text packed, struct mr_stomp_dialect dialect)
  * A property with a reserved name is left out, or it could pass for the broker's word. A payload
  * has a JMSXUserID only if it is that.
  */
+static inline struct mr_text header_value(const struct mr_property *property,
+                                          char scratch[MR_VALUE_TEXT_SIZE])
+{
+    enum mr_stomp_header header = mr_stomp_header_named(property->name);
+    return property->name.size &&
+                   (header == MR_STOMP_HEADER_COUNT || header == MR_STOMP_HEADER_USER_ID)
+               ? mr_value_text(&property->value, scratch)
+               : (struct mr_text){0};
+}
+
 static char *put_properties(char *to, struct mr_text packed, enum mr_stomp_version version)
 {
     for (struct mr_property property; mr_property_next(&packed, &property);) {
         char scratch[MR_VALUE_TEXT_SIZE];
-        struct mr_text value = mr_value_text(&property.value, scratch);
-        enum mr_stomp_header header = mr_stomp_header_named(property.name);
-        if (value.data && property.name.size &&
-            (header == MR_STOMP_HEADER_COUNT || header == MR_STOMP_HEADER_USER_ID))
+        struct mr_text value = header_value(&property, scratch);
+        if (value.data)
             to = mr_stomp_write_value(mr_stomp_write_name(to, property.name, version), value,
                                       version);
     }
@@ -214,8 +222,9 @@ static char *put_id(char *to, struct mr_stomp_template *template, const struct m
     return put_text(to, MR_TEXT("message-id:"), mr_payload_id(payload, scratch), version);
 }
 
-char *mr_stomp_write_message(char *to, struct mr_stomp_template *template,
-                             const struct mr_delivery *delivery)
+/* All that comes before put_content. */
+__attribute__((always_inline)) static inline char *
+put_delivery(char *to, struct mr_stomp_template *template, const struct mr_delivery *delivery)
 {
     const struct mr_payload *payload = delivery->payload;
     const struct mr_envelope *envelope = &payload->envelope;
@@ -240,7 +249,149 @@ char *mr_stomp_write_message(char *to, struct mr_stomp_template *template,
         to = put_number(to, MR_TEXT("delivery-count:"), delivery->count);
     if (delivery->flags & MR_DELIVERY_FIRST_OF_GROUP)
         to = mr_stomp_copy(to, MR_TEXT("JMSXGroupFirstForConsumer:true\n"));
-    to = put_text(to, MR_TEXT("original-destination:"), mr_delivery_original_destination(delivery),
-                  version);
-    return put_content(to, payload, mr_delivery_reply_to(delivery), template->dialect);
+    return put_text(to, MR_TEXT("original-destination:"),
+                    mr_delivery_original_destination(delivery), version);
+}
+
+char *mr_stomp_write_message(char *to, struct mr_stomp_template *template,
+                             const struct mr_delivery *delivery)
+{
+    return put_content(put_delivery(to, template, delivery), delivery->payload,
+                       mr_delivery_reply_to(delivery), template->dialect);
+}
+
+/* ---- What put_content writes, as a rendering. Its options are the version and these. */
+
+enum {
+    VERSION_BITS = 3,
+    IS_EXTENDED = 4,
+    STAYS_PACKED = 8,
+    STEP_BOUND = FIXED_BOUND + MR_STOMP_GROWTH * MR_RENDERING_SLICE
+};
+
+static mr_rendering_step render_field, render_property;
+
+static struct mr_stomp_dialect dialect_of(const struct mr_rendering *rendering)
+{
+    return (struct mr_stomp_dialect){(enum mr_stomp_version)(rendering->options & VERSION_BITS),
+                                     .extended = rendering->options & IS_EXTENDED};
+}
+
+/* Writes a slice, and keeps the colon or line end only after the last. True if it was that. */
+static bool render_slice(struct mr_buffer *to, struct mr_rendering *rendering,
+                         char *(*write)(char *, struct mr_text, enum mr_stomp_version))
+{
+    struct mr_text slice = mr_rendering_take(&rendering->text);
+    bool is_last = rendering->text.size == 0;
+    char *at = mr_buffer_reserve(to, STEP_BOUND);
+    if (at)
+        to->size += (size_t)(write(at, slice, dialect_of(rendering).version) - at) - !is_last;
+    return is_last;
+}
+
+static void render_field_value(struct mr_buffer *to, struct mr_rendering *rendering)
+{
+    if (render_slice(to, rendering, mr_stomp_write_value))
+        rendering->step = render_field;
+}
+
+static void render_value(struct mr_buffer *to, struct mr_rendering *rendering)
+{
+    if (render_slice(to, rendering, mr_stomp_write_value))
+        rendering->step = render_property;
+}
+
+static void render_name(struct mr_buffer *to, struct mr_rendering *rendering)
+{
+    struct mr_property property;
+    if (!render_slice(to, rendering, mr_stomp_write_name) ||
+        !mr_property_next(&rendering->rest, &property))
+        return;
+    char scratch[MR_VALUE_TEXT_SIZE];
+    rendering->text = mr_value_text(&property.value, scratch);
+    rendering->step = render_value;
+    if (rendering->text.size <= MR_VALUE_TEXT_SIZE) /* so it may lie in the scratch space */
+        render_value(to, rendering);
+}
+
+static void render_packed(struct mr_buffer *to, struct mr_rendering *rendering)
+{
+    mr_rendering_copy(to, rendering, NULL);
+}
+
+static void render_end(struct mr_buffer *to, struct mr_rendering *rendering)
+{
+    if (rendering->options & STAYS_PACKED)
+        rendering->text = mr_payload_field(rendering->payload, MR_FIELD_PROPERTIES);
+    rendering->step = render_packed;
+    char *at = mr_buffer_reserve(to, STEP_BOUND);
+    if (!at)
+        return;
+    at = put_body_headers(at, rendering->payload, dialect_of(rendering), rendering->text.size);
+    *at = '\n';
+    to->size = (size_t)(at + 1 - to->data);
+}
+
+static void render_property(struct mr_buffer *to, struct mr_rendering *rendering)
+{
+    char scratch[MR_VALUE_TEXT_SIZE];
+    struct mr_property property;
+    for (struct mr_text ahead = rendering->rest; mr_property_next(&ahead, &property);
+         rendering->rest = ahead) {
+        if (header_value(&property, scratch).data) {
+            rendering->text = property.name;
+            rendering->step = render_name;
+            return;
+        }
+    }
+    render_end(to, rendering);
+}
+
+/* `stage` counts the fields. Until the properties begin, `rest` is the delivery's reply-to. */
+static void render_field(struct mr_buffer *to, struct mr_rendering *rendering)
+{
+    static const struct {
+        enum mr_field field;
+        const char *name;
+    } fields[] = {{MR_FIELD_REPLY_TO, "reply-to:"},
+                  {MR_FIELD_CORRELATION_ID, "correlation-id:"},
+                  {MR_FIELD_TYPE, "type:"},
+                  {MR_FIELD_GROUP_ID, "JMSXGroupID:"}};
+    const struct mr_payload *payload = rendering->payload;
+    unsigned i = rendering->stage++;
+    if (i < sizeof fields / sizeof *fields) {
+        rendering->text = i == 0 ? rendering->rest : mr_payload_field(payload, fields[i].field);
+        if (rendering->text.data) {
+            mr_buffer_append(to, fields[i].name, strlen(fields[i].name));
+            rendering->step = render_field_value;
+        }
+        return;
+    }
+    if (payload->envelope.group_sequence)
+        mr_buffer_printf(to, "JMSXGroupSeq:%d\n", (int)payload->envelope.group_sequence);
+    rendering->rest = rendering->options & STAYS_PACKED
+                          ? (struct mr_text){0}
+                          : mr_payload_field(payload, MR_FIELD_PROPERTIES);
+    rendering->step = render_property;
+}
+
+struct mr_rendering mr_stomp_start_message(struct mr_buffer *to, struct mr_stomp_template *template,
+                                           const struct mr_delivery *delivery)
+{
+    const struct mr_payload *payload = delivery->payload;
+    struct mr_stomp_dialect dialect = template->dialect;
+    size_t names = mr_delivery_destination(delivery).size +
+                   mr_payload_field(payload, MR_FIELD_ID).size +
+                   mr_delivery_original_destination(delivery).size;
+    char *at = mr_buffer_reserve(to, FIXED_BOUND + template->text.size + MR_STOMP_GROWTH * names);
+    if (at) {
+        at = put_delivery(at, template, delivery);
+        if (mr_payload_is(payload, MR_TRAIT_PERSISTENT))
+            at = mr_stomp_copy(at, MR_TEXT("persistent:true\n"));
+        to->size = (size_t)(at - to->data);
+    }
+    bool stays_packed = !fits_headers(mr_payload_field(payload, MR_FIELD_PROPERTIES), dialect);
+    return (struct mr_rendering){render_field, payload, mr_delivery_reply_to(delivery),
+                                 .options = dialect.version | (dialect.extended ? IS_EXTENDED : 0) |
+                                            (stays_packed ? STAYS_PACKED : 0)};
 }

@@ -86,12 +86,27 @@ static bool record(struct mr_stomp_peer *peer, struct mr_stomp_subscription *sub
     return recorded;
 }
 
-/* This and the next function need the outbox's lock. False if memory ran out. */
+/* This and the next two functions need the outbox's lock. False if memory ran out. */
+__attribute__((cold)) static bool write_long_message_locked(struct mr_stream *stream,
+                                                            struct mr_buffer *outbox,
+                                                            struct mr_stomp_template *template,
+                                                            const struct mr_delivery *delivery)
+{
+    struct mr_rendering rest = mr_stomp_start_message(outbox, template, delivery);
+    mr_stream_attach_rendering(stream, delivery->payload, rest, mr_rendering_size(rest, outbox));
+    if (outbox->failed)
+        return false;
+    mr_stomp_end_message(stream, outbox, outbox->data + outbox->size, delivery->payload);
+    return true;
+}
+
 static inline bool write_message_locked(struct mr_stomp_peer *peer, struct mr_buffer *outbox,
                                         struct mr_stomp_subscription *subscription,
                                         const struct mr_delivery *delivery)
 {
     struct mr_stomp_template *template = &subscription->template;
+    if (mr_payload_has_long_headers(delivery->payload))
+        return write_long_message_locked(peer->server.stream, outbox, template, delivery);
     char *to = mr_buffer_reserve(outbox, mr_stomp_message_bound(template, delivery));
     if (to)
         mr_stomp_end_message(peer->server.stream, outbox,
