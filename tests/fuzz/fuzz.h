@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/text.h"
+#include "message/rendering.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -24,6 +24,17 @@ static inline char *fuzz_copy(struct mr_text text)
         memcpy(copy, text.data, text.size);
     copy[text.size] = '\0';
     return copy;
+}
+
+/* A rendering must add to its start what gives the same bytes as writing them at once. Frees it. */
+static inline void fuzz_require_same(struct mr_buffer *start, struct mr_rendering rest,
+                                     struct mr_text whole)
+{
+    require(start->size + mr_rendering_size(rest, start) == whole.size);
+    while (rest.step)
+        rest.step(start, &rest);
+    require(mr_text_equal(mr_buffer_text(start), whole));
+    mr_buffer_free(start);
 }
 
 #endif

@@ -52,6 +52,14 @@ static void write_back(const struct mr_mqtt_message *message, const struct mr_pa
     struct mr_mqtt_dialect dialect = {version, MR_MQTT_MAX_PACKET, false};
     struct mr_mqtt_sending sending = {.id = 1, .qos = mr_mqtt_origin_of(payload).qos};
     require(mr_mqtt_write_publish(&bytes, &dialect, payload, &sending, NULL));
+    if (version == MR_MQTT_5) { /* the properties that can be rendered end the head */
+        struct mr_buffer start = {0};
+        struct mr_rendering rest = mr_mqtt_render_properties(payload);
+        size_t size = mr_rendering_size(rest, &start);
+        require(size < bytes.size);
+        mr_buffer_append(&start, bytes.data, bytes.size - size);
+        fuzz_require_same(&start, rest, mr_buffer_text(&bytes));
+    }
     struct mr_mqtt_head head = {payload, 0, bytes.size};
     if (mr_mqtt_repeat_head(&bytes, &dialect, &head, payload))
         require(bytes.size == 2 * head.end && !memcmp(bytes.data, bytes.data + head.end, head.end));

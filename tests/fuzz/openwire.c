@@ -24,6 +24,15 @@ static void dispatch(struct mr_payload *payload, int version)
     require(!frame.failed);
     struct mr_text unprefixed = mr_text_after(mr_buffer_text(&frame), MR_OW_PREFIX_SIZE);
     require(mr_ow_decode(unprefixed, version, &strings, &again) == MR_OK);
+
+    struct mr_buffer start = {0};
+    struct mr_rendering later;
+    require(mr_ow_message_export(&delivery, (enum mr_ow_client)(version % 3), &scratch, &message,
+                                 &later) == status);
+    mr_buffer_append(&start, message.properties.data, message.properties.size);
+    if (again.message.properties.size)
+        fuzz_require_same(&start, later, again.message.properties);
+    mr_buffer_free(&start);
     mr_buffer_free(&strings);
     mr_buffer_free(&frame);
     mr_ow_scratch_trim(&scratch, 0);

@@ -13,8 +13,10 @@ enum {
     MAX_HEADERS = 20
 };
 
-static const struct mr_stomp_limits tight = {2048, 256, MAX_HEADERS, "maxFrameSize"};
-static const struct mr_stomp_limits loose = {1 << 20, 1 << 20, 1000, "maxFrameSize"};
+static const struct mr_stomp_limits tight = {2048, 256, MAX_HEADERS,
+                                             .frame_setting = "maxFrameSize"};
+static const struct mr_stomp_limits loose = {1 << 20, 1 << 20, 1000,
+                                             .frame_setting = "maxFrameSize"};
 
 static void require_one_frame(struct mr_text head, const struct mr_payload *payload,
                               enum mr_stomp_version version, enum mr_stomp_command command)
@@ -45,6 +47,9 @@ static void write_in(struct mr_stomp_dialect dialect, const struct mr_delivery *
     char *end = mr_stomp_write_message(head, &template, delivery);
     require_one_frame((struct mr_text){head, (size_t)(end - head)}, delivery->payload,
                       dialect.version, MR_STOMP_MESSAGE);
+    struct mr_buffer start = {0};
+    fuzz_require_same(&start, mr_stomp_start_message(&start, &template, delivery),
+                      (struct mr_text){head, (size_t)(end - head)});
     free(head);
     mr_buffer_free(&template.text);
 

@@ -14,7 +14,8 @@ static struct mr_buffer wire;
 
 static void set_up(void)
 {
-    parser = (struct mr_stomp_parser){.limits = {1 << 20, 1 << 16, 100, "maxFrameSize"}};
+    parser = (struct mr_stomp_parser){
+        .limits = {1 << 20, 1 << 16, 100, .frame_setting = "maxFrameSize"}};
     wire = (struct mr_buffer){0};
 }
 

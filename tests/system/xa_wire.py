@@ -15,7 +15,7 @@ FORMAT = 7
 BYTES, TEXT = 24, 28
 NULL = b"\0"
 
-Delivery = namedtuple("Delivery", "text id redelivered content")
+Delivery = namedtuple("Delivery", "text id redelivered content properties")
 
 
 class XaError(Exception):
@@ -94,7 +94,8 @@ def read_delivery(reader):
     text = reader.counted(2)
     reader.take(10), reader.skip("s"), reader.take(8), reader.counted(2)
     content = reader.take(reader.number(4)) if reader.number(1) else None
-    return Delivery(text, message_id, any(reader.data[-4:]), content)
+    properties = reader.take(reader.number(4)) if reader.number(1) else None
+    return Delivery(text, message_id, any(reader.data[-4:]), content, properties)
 
 
 class Client:
@@ -173,15 +174,27 @@ class Client:
         self.send_content(xid, to, text, text.encode().ljust(size), persistent, flag)
 
     def send_content(
-        self, xid, to, text, content, persistent=True, flag=None, kind=BYTES, compressed=False
+        self,
+        xid,
+        to,
+        text,
+        content,
+        persistent=True,
+        flag=None,
+        kind=BYTES,
+        compressed=False,
+        packed=None,
+        wants_answer=False,
     ):
+        """`packed` is a map of properties, as it goes on the wire."""
         producer = nested(123, self.name, longs(1, 1))
         message_id = nested(110, NULL, producer, longs(next(self.sends), 0))
         head = producer, destination(to), transaction(xid), NULL, message_id, bytes(6), string(text)
         envelope = bytes([persistent]), longs(0), b"\4", NULL, longs(0), NULL
-        packed = flag and struct.pack(">ih", 1, len(flag)) + flag.encode() + b"\1\1"
-        tail = octets(packed) if flag else NULL, bytes([0, 0, compressed]), bytes(34)
-        self.post(kind, *head, *envelope, octets(content), *tail)
+        if flag:
+            packed = struct.pack(">ih", 1, len(flag)) + flag.encode() + b"\1\1"
+        tail = octets(packed) if packed else NULL, bytes([0, 0, compressed]), bytes(34)
+        self.post(kind, *head, *envelope, octets(content), *tail, wants_answer=wants_answer)
 
     def subscribe(self, name, prefetch=1000):
         consumer = nested(122, self.name, longs(1, 1))

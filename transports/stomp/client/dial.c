@@ -53,8 +53,8 @@ static mr_status on_open(struct mr_stream *stream, void **context)
 
     /* The frame's size bounds its headers, which the broker has checked against its own limits. */
     size_t frame_size = (size_t)options->max_frame_size;
-    client->parser.limits =
-        (struct mr_stomp_limits){frame_size, frame_size, frame_size, "maxFrameSize"};
+    client->parser.limits = (struct mr_stomp_limits){frame_size, frame_size, frame_size,
+                                                     .frame_setting = "maxFrameSize"};
     mr_stream_keep_alive(stream, 0, options->connect_timeout);
     return MR_OK;
 }
