@@ -164,6 +164,41 @@ bool mr_core_lets_a_frame_overdraw(const struct mr_core *core, bool is_relayed)
     return blocked + store_lag(core) <= reserves * reserve && !holds_back_crowd(core);
 }
 
+void mr_core_hold_output(struct mr_core *core, struct mr_payload *payload)
+{
+    mr_memory_hold(&core->shared.memory, mr_payload_retain(payload));
+}
+
+void mr_core_let_output_go(struct mr_core *core, struct mr_payload *payload)
+{
+    mr_memory_drop(&core->shared.memory, payload);
+}
+
+/* All holds share one reference, and only an outbox has another for each of its holds. */
+size_t mr_core_part_of_output(const struct mr_payload *payload)
+{
+    unsigned holders = payload->holders;
+    return holders < payload->references ? mr_memory_cost(payload) / holders : 0;
+}
+
+void mr_core_resize_stalled_output(struct mr_core *core, size_t from, size_t to)
+{
+    core->shared.memory.in_stalled += to - from;
+}
+
+mr_status mr_core_check_stalled_output(struct mr_core *core)
+{
+    const struct mr_memory *memory = &core->shared.memory;
+    size_t limit = memory->limit;
+    if (memory->in_stalled <= limit / 2 || memory->used <= limit - limit / 8)
+        return MR_OK;
+    return mr_shared_refuse(&core->shared,
+                            mr_fail(MR_EFULL,
+                                    "connections that do not read hold half of the broker's "
+                                    "memoryLimit (%zu bytes) in messages, and this is one of them",
+                                    limit));
+}
+
 void mr_core_resize_outbox(struct mr_core *core, size_t from, size_t to)
 {
     core->shared.memory.in_outboxes += to - from;

@@ -54,6 +54,17 @@ bool mr_core_is_relaying(struct mr_link *link);
 /* Whether connections should read only a little at a time, since their sends may have to wait. */
 bool mr_core_is_crowded_by_input(const struct mr_core *core);
 
+/* Keeps a payload counted while an outbox refers to it. Holding takes no lock. */
+void mr_core_hold_output(struct mr_core *core, struct mr_payload *payload);
+void mr_core_let_output_go(struct mr_core *core, struct mr_payload *payload);
+
+/* One such hold's part of the payload's cost, or 0 if the broker holds the payload as well. */
+size_t mr_core_part_of_output(const struct mr_payload *payload);
+
+/* Counts those parts for an outbox that has stalled. The check fails if that outbox must close. */
+void mr_core_resize_stalled_output(struct mr_core *core, size_t from, size_t to);
+mr_status mr_core_check_stalled_output(struct mr_core *core);
+
 /* Counts the room that one outbox was given, which starts and ends as 0. Neither call takes a lock.
  */
 void mr_core_resize_outbox(struct mr_core *core, size_t from, size_t to);

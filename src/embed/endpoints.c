@@ -275,6 +275,26 @@ static mr_status check_stuck(void *core, size_t size, bool by_peers)
     return mr_core_check_sockets(core, size, by_peers);
 }
 
+static void hold(void *core, struct mr_payload *payload)
+{
+    mr_core_hold_output(core, payload);
+}
+
+static void let_go(void *core, struct mr_payload *payload)
+{
+    mr_core_let_output_go(core, payload);
+}
+
+static void resize_stalled(void *core, size_t from, size_t to)
+{
+    mr_core_resize_stalled_output(core, from, to);
+}
+
+static mr_status check_stalled(void *core)
+{
+    return mr_core_check_stalled_output(core);
+}
+
 static const struct mr_net_account account = {.resize_frame = resize,
                                               .fits = fits,
                                               .has_room = has_room,
@@ -284,6 +304,11 @@ static const struct mr_net_account account = {.resize_frame = resize,
                                               .resize_buffers = resize_buffers,
                                               .may_keep_buffers = may_keep_buffers,
                                               .check_stuck = check_stuck,
+                                              .hold = hold,
+                                              .let_go = let_go,
+                                              .own_part = mr_core_part_of_output,
+                                              .resize_stalled = resize_stalled,
+                                              .check_stalled = check_stalled,
                                               .resize_unseen = resize_unseen,
                                               .resize_outbox = resize_outbox,
                                               .outbox_room = outbox_room};

@@ -8,6 +8,7 @@
 
 enum {
     MR_SHARED_BODY_SIZE = 16 << 10, /* a smaller body is copied: it costs little either way */
+    MR_LARGE_SIZE = 1 << 20, /* of a large message, which may take a healthy reader a while */
     MR_HUGE_SIZE = 4 << 20 /* of a huge message, which must not be in memory twice, even briefly */
 };
 

@@ -365,6 +365,9 @@ struct mr_link_events {
      * this process's memory. NULL means that they leave it.
      */
     uint64_t (*taken)(void *context, void *consumer);
+    /* For a socket: how many ms ago it last took part of a large message, or MR_NEVER. May be NULL.
+     */
+    int64_t (*since_large_write)(void *context);
     /*
      * Offers a direct delivery in place of `deliver`, to a consumer that `takes_direct`. NULL
      * declines it. To take it, and a reference with it, set a flag that outlives the subscription

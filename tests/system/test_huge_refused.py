@@ -1,4 +1,4 @@
-"""A huge frame that never finds room is refused in the end, which takes half a minute."""
+"""What happens in the end to a huge frame that finds no room, which takes up to half a minute."""
 
 import contextlib
 
@@ -17,6 +17,18 @@ class Refused(huge.TestCase):
         self.server.wait_log("has waited 30 s for room within the broker's memoryLimit")
         self.assertTrue(self.client().subscribe("/queue/first").message().body == huge.BODY)
         self.assert_bounded()
+
+    def test_subscribers_that_do_not_read_make_room_for_it_and_a_queues_consumer_stays(self):
+        self.start(data="none")
+        body = huge.BODY[: 10 * huge.MIB]
+        consumer = self.client().subscribe("/queue/a", "client")
+        self.send("/queue/a", body)
+        for number in range(8):
+            self.client().subscribe(f"/topic/{number}")
+            self.send(f"/topic/{number}", body)
+        self.server.wait_log("connections that do not read hold half of the broker's memoryLimit")
+        consumer.ack(consumer.message())
+        self.assert_peak_below(self.server, huge.LIMIT + huge.LIMIT // 4 + len(body))
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ static size_t idle_cost(const struct mr_stream *stream)
     return PLAIN_COST + (stream->secure ? TLS_COST : 0) + (stream->framed ? WEBSOCKET_COST : 0);
 }
 
-/* Attached bodies are left out, since their messages are counted. */
+/* What is attached is left out, since its messages are counted: see attached.c. */
 static size_t capacity_of(const struct mr_chain *chain, const struct mr_buffer *marks)
 {
     return chain->bytes.capacity + chain->inserts.capacity + marks->capacity;

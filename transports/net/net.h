@@ -37,7 +37,14 @@ struct mr_net_account {
     void (*resize_buffers)(void *service, size_t from, size_t to);
     bool (*may_keep_buffers)(void *service);                             /* that are empty */
     mr_status (*check_stuck)(void *service, size_t size, bool by_peers); /* fails: close one */
+    /* For payloads that are held: see attached.c. Checking a part that has stalled fails likewise.
+     */
+    void (*let_go)(void *service, struct mr_payload *payload);
+    size_t (*own_part)(const struct mr_payload *payload);
+    void (*resize_stalled)(void *service, size_t from, size_t to);
+    mr_status (*check_stalled)(void *service);
     /* These are called on any thread, under an outbox's lock. */
+    void (*hold)(void *service, struct mr_payload *payload);
     void (*resize_unseen)(void *service, size_t from, size_t to); /* growth of its buffers */
     void (*resize_outbox)(void *service, size_t from, size_t to);
     size_t (*outbox_room)(void *service, size_t counted); /* the most that it may hold now */

@@ -91,6 +91,8 @@ struct mr_buffer *mr_stream_lock(struct mr_stream *stream)
 static void attach(struct mr_stream *stream, struct mr_chain_piece piece)
 {
     mr_chain_attach(&stream->outbox.chain, piece);
+    if (mr_payload_size(piece.payload) > MR_SHARED_BODY_SIZE && mr_stream_account(stream))
+        mr_attached_add_locked(stream, piece.payload);
 }
 
 void mr_stream_attach(struct mr_stream *stream, struct mr_payload *payload, struct mr_text bytes)
@@ -158,7 +160,7 @@ static inline bool keep_appended(struct mr_stream *stream)
         return false;
     }
     mr_stream_end_frame(stream);
-    if (mr_chain_failed(chain) || outbox->marks.failed) {
+    if (mr_chain_failed(chain) || outbox->marks.failed || outbox->holds.failed) {
         mr_chain_free(chain); /* a part of a frame must never be sent */
         mr_buffer_free(&outbox->marks);
         ask_and_unlock(stream, MR_STREAM_NO_MEMORY);

@@ -116,6 +116,7 @@ void mr_output_discard(struct mr_stream *stream)
     outbox->backed_up = false;
     mr_chain_clear(&outbox->chain);
     pthread_mutex_unlock(&outbox->lock);
+    mr_attached_discard(stream);
     mr_output_free_buffers(stream);
     stream->output.unsent = 0;
     stream->output.blocked = false;
@@ -175,6 +176,8 @@ static bool take_chain(struct mr_stream *stream)
     outbox->unsent = mr_chain_size(&outbox->chain);
     if (outbox->unsent)
         mr_chain_swap(&outbox->chain, &output->chain);
+    if (outbox->holds.size)
+        mr_attached_take_locked(stream);
     if (outbox->marks.size) {
         struct mr_buffer empty = output->marks;
         output->marks = outbox->marks;
@@ -222,6 +225,7 @@ static bool write_chain(struct mr_stream *stream)
     output->blocked = output->unsent > 0 || output->marks.size > 0;
     mr_channel_await_transmission(&stream->channel, output->blocked && output->unsent == 0);
     note_write(stream);
+    mr_attached_note_write(stream, size);
     return true;
 }
 

@@ -118,6 +118,9 @@ void mr_stream_close(struct mr_stream *stream);
 /* Closes as mr_stream_close does, but drops the outbox. */
 void mr_stream_abort(struct mr_stream *stream);
 
+/* How many ms ago the peer last took part of a large message in good time; or MR_NEVER. */
+int64_t mr_stream_since_large_write(const struct mr_stream *stream);
+
 /* The peer's "HOST:PORT" and its verified certificate's common name, fixed from `open` on. */
 const char *mr_stream_address(const struct mr_stream *stream);
 const char *mr_stream_certified_name(const struct mr_stream *stream); /* or NULL */

@@ -6,6 +6,7 @@
  *   stream.c             phases, timing, and closing
  *   input.c              from the socket to the protocol
  *   frames.c             memory for large frames
+ *   attached.c           memory for the messages that it is writing
  *   holding.c            the rest of its memory
  *   outbox.c             what other threads may do
  *   output.c             from the outbox to the socket
@@ -91,6 +92,7 @@ struct mr_outbox {
     pthread_mutex_t lock;
     struct mr_chain chain;
     struct mr_buffer marks;  /* struct mr_mark, in the chain */
+    struct mr_buffer holds;  /* struct mr_payload *, of pieces in the chain: see attached.c */
     size_t size_at_lock;     /* of the chain */
     size_t capacity_at_lock; /* of its bytes */
     size_t unseen;           /* by which that has grown since the loop counted it */
@@ -136,6 +138,16 @@ struct mr_holding {
     size_t stuck_size;          /* its part of the line's */
     struct mr_list in_line;
     bool has_logged_in;
+};
+
+/* The payloads of the chain that is being written: see attached.c. */
+struct mr_attached {
+    struct mr_buffer holds;         /* struct mr_payload * */
+    size_t stalled;                 /* charged to the acceptor's service */
+    int64_t stalls_at;              /* unless the socket takes more */
+    int64_t review_at;              /* set once the socket is full; or 0 */
+    int64_t large_until;            /* the end of the time allowed for a large message, or 0 */
+    _Atomic int64_t large_moved_at; /* for any thread: the last write within that time, or 0 */
 };
 
 struct mr_output {
@@ -187,6 +199,7 @@ struct mr_stream {
     struct mr_frame frame;
     struct mr_holding holding;
     struct mr_output output;
+    struct mr_attached attached;
 };
 
 /* Cheap enough for every read and write, and the same clock as libevent's timers. */
@@ -278,6 +291,14 @@ void mr_frame_await_claim(struct mr_stream *stream);  /* after an offer */
 void mr_frame_review(struct mr_stream *stream);       /* at `review_at` */
 size_t
 mr_frame_read_size(const struct mr_stream *stream); /* the most that the next read may take */
+
+/* ---- attached.c */
+
+void mr_attached_add_locked(struct mr_stream *stream, struct mr_payload *payload);
+void mr_attached_take_locked(struct mr_stream *stream); /* along with the outbox's chain */
+void mr_attached_note_write(struct mr_stream *stream, size_t size);
+void mr_attached_discard(struct mr_stream *stream); /* once the outbox is sealed */
+void mr_attached_review(struct mr_stream *stream);  /* at `review_at` */
 
 /* ---- holding.c */
 

@@ -32,6 +32,8 @@ void mr_timing_review(struct mr_stream *stream)
     int64_t now = mr_stream_now(), due = stream->deadline;
     if (stream->frame.review_at)
         due = mr_time_earlier(due, stream->frame.review_at);
+    if (stream->attached.review_at)
+        due = mr_time_earlier(due, stream->attached.review_at);
     if (stream->phase == MR_PHASE_OPEN) {
         due = mr_time_earlier(due, due_after(stream->output.last_at, stream->beat_interval));
         due = mr_time_earlier(due, due_after(stream->input.last_at, stream->max_silence));
@@ -114,6 +116,8 @@ void mr_timing_on_timer(evutil_socket_t none, short what, void *argument)
         pass_deadline(stream);
     else if (stream->frame.review_at && now >= stream->frame.review_at)
         mr_frame_review(stream);
+    else if (stream->attached.review_at && now >= stream->attached.review_at)
+        mr_attached_review(stream);
     else if (stream->phase == MR_PHASE_OPEN)
         check_heart_beats(stream, now);
     else if (stream->phase == MR_PHASE_DRAINING && stream->thread->loop.stopping &&

@@ -114,6 +114,12 @@ void mr_server_on_pause(void *context, const struct mr_pause *pause)
         mr_stream_wake(server->stream);
 }
 
+int64_t mr_server_since_large_write(void *context)
+{
+    const struct mr_server *server = context;
+    return mr_stream_since_large_write(server->stream);
+}
+
 void mr_server_on_drained(void *context)
 {
     struct mr_server *server = context;

@@ -147,6 +147,7 @@ void mr_server_on_closed(void *context, mr_status status, const char *reason);
 void mr_server_on_confirm(void *context, uint64_t token);
 void mr_server_on_fail(void *context, uint64_t token, mr_status status, const char *reason);
 void mr_server_on_branch_ended(void *context, uint64_t transaction, bool returned);
+int64_t mr_server_since_large_write(void *context);
 void mr_server_on_pause(void *context, const struct mr_pause *pause);
 void mr_server_on_state(void *context, enum mr_link_state state, mr_status status,
                         const char *reason);

@@ -52,6 +52,7 @@ struct mr_memory {
     atomic_size_t largest_blocked;  /* the highest cost among those sends, or more */
     atomic_size_t unseen;      /* what outboxes have grown by since their threads counted them */
     atomic_size_t in_outboxes; /* the room that outboxes were given */
+    atomic_size_t in_stalled;  /* the part of `used` that only stalled outboxes hold */
     atomic_size_t in_orphans;  /* closed connections whose sends wait, with those sends */
     atomic_size_t in_reads;    /* the huge rows of the page that the store is reading */
     atomic_size_t largest;     /* the highest cost that the reserve has admitted */

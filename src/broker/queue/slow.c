@@ -297,6 +297,29 @@ static bool wait_until(int64_t time, int64_t *retry_at)
     return true;
 }
 
+/*
+ * A few large messages pass any limit on bytes, and take a healthy reader longer than maxLag. So a
+ * subscriber that is being sent those is slow only once it has stopped for that long.
+ */
+static bool reads_large_messages_locked(struct mr_destination *queue, int64_t now)
+{
+    struct mr_binding *binding = mr_list_first(&queue->bindings, struct mr_binding, node);
+    if (!binding)
+        return false;
+    struct mr_subscription *subscription = binding->subscription;
+    const struct mr_sink *sink = subscription->sink;
+    mr_binding_lock_subscription(binding);
+    bool has_socket = subscription->open && sink->events->since_large_write;
+    int64_t pause = has_socket ? sink->events->since_large_write(sink->context) : MR_NEVER;
+    pthread_mutex_unlock(&subscription->lock);
+
+    /* The first of them may be yet to reach its socket. */
+    size_t count = queue->ready.resident.count + queue->in_flight;
+    if (has_socket && mr_destination_bytes(queue) > count * MR_LARGE_SIZE)
+        pause = mr_time_earlier(pause, now - queue->lag.progress_at);
+    return pause < queue->flow.max_lag;
+}
+
 bool mr_slow_holds_producer_locked(struct mr_destination *queue, size_t cost, int64_t *retry_at)
 {
     struct mr_lag *lag = &queue->lag;
@@ -328,6 +351,8 @@ bool mr_slow_holds_producer_locked(struct mr_destination *queue, size_t cost, in
         mr_destination_wake_at_locked(queue, deadline);
     else if (queue->flow.slow_consumer == MR_SLOW_DROP_OLDEST)
         drop_oldest_locked(queue, cost);
+    else if (reads_large_messages_locked(queue, now))
+        return wait_until(now + STUCK_MS, retry_at);
     else
         disconnect_locked(queue, cost);
     return false;

@@ -293,6 +293,7 @@ static const struct mr_link_events events = {
     .confirm = mr_server_on_confirm,
     .fail = mr_server_on_fail,
     .pause = mr_server_on_pause,
+    .since_large_write = mr_server_since_large_write,
     .state = mr_server_on_state,
 };
 

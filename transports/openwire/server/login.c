@@ -149,6 +149,7 @@ const struct mr_link_events mr_ow_events = {.deliver = mr_ow_on_deliver,
                                             .confirm = mr_server_on_confirm,
                                             .fail = mr_server_on_fail,
                                             .pause = mr_server_on_pause,
+                                            .since_large_write = mr_server_since_large_write,
                                             .state = on_state,
                                             .branch_ended = mr_server_on_branch_ended,
                                             .temporary = mr_ow_on_temporary};

@@ -201,6 +201,7 @@ const struct mr_link_events mr_stomp_events = {
     .confirm = mr_server_on_confirm,
     .fail = mr_server_on_fail,
     .pause = on_pause,
+    .since_large_write = mr_server_since_large_write,
     .credit = on_credit,
     .state = mr_server_on_state,
     .record = on_record,
