@@ -16,6 +16,7 @@ enum {
     SWEEP_INTERVAL = 500,
     SLICE = 32 << 10, /* of a rendering, for one write */
     LEAST_SLICE = 8 << 10,
+    SLICES_PER_TURN = 8,
     USUAL_STEP = 4 * MR_RENDERING_SLICE
 };
 
@@ -212,15 +213,37 @@ static void advance(struct mr_output *output, size_t size)
     *partial = (struct iovec){(char *)partial->iov_base + size, partial->iov_len - size};
 }
 
+/* A rendering goes on for a few slices, and keeps one only if the socket is too full to take it. */
+static bool write_pieces(struct mr_stream *stream, size_t *written)
+{
+    struct mr_output *output = &stream->output;
+    for (int slices = 1;; slices++) {
+        struct iovec *rest = mr_buffer_items(&output->pieces, struct iovec) + output->next_piece;
+        size_t count = output->unsent ? pieces_left(output) : 0, size;
+        enum mr_io result = mr_channel_write(&stream->channel, rest, count, &size);
+        if (result == MR_IO_FAILED || result == MR_IO_END)
+            return false;
+        advance(output, size);
+        *written += size;
+        if (!output->slice.data || (output->unsent > 0 && pieces_left(output) > 0))
+            return true;
+        if (output->unsent == 0 || slices == SLICES_PER_TURN) {
+            mr_buffer_free(&output->slice);
+            return true;
+        }
+        if (!list_pieces(stream)) {
+            (void)mr_out_of_memory();
+            return false;
+        }
+    }
+}
+
 static bool write_chain(struct mr_stream *stream)
 {
     struct mr_output *output = &stream->output;
-    struct iovec *rest = mr_buffer_items(&output->pieces, struct iovec) + output->next_piece;
-    size_t count = pieces_left(output), size;
-    enum mr_io result = mr_channel_write(&stream->channel, rest, output->unsent ? count : 0, &size);
-    if (result == MR_IO_FAILED || result == MR_IO_END)
+    size_t size = 0;
+    if (!write_pieces(stream, &size))
         return false;
-    advance(output, size);
     report_marks(stream);
     output->blocked = output->unsent > 0 || output->marks.size > 0;
     mr_channel_await_transmission(&stream->channel, output->blocked && output->unsent == 0);
