@@ -52,8 +52,9 @@ struct job {
 static void finish(struct mr_job *reply)
 {
     struct job *job = mr_container_of(reply, struct job, reply);
-    mr_admin_clients_set_busy(&job->admin->clients, job->exchange.request, false);
-    mr_exchange_finish(&job->exchange);
+    struct mr_exchange *exchange = &job->exchange;
+    mr_exchange_finish(exchange,
+                       mr_admin_clients_set_busy(&job->admin->clients, exchange->request, false));
     free(job);
 }
 
@@ -159,8 +160,8 @@ static void on_stop(struct mr_loop *loop)
 {
     struct mr_admin *admin = mr_container_of(loop, struct mr_admin, loop);
     event_base_loop(loop->base, EVLOOP_ONCE | EVLOOP_NONBLOCK); /* writes the last answers */
-    mr_admin_clients_free(&admin->clients);
     evhttp_free(admin->http);
+    mr_admin_clients_free(&admin->clients);
     admin->http = NULL;
 }
 
@@ -205,7 +206,9 @@ static mr_status accept_from(struct mr_admin *admin, int socket)
         return mr_out_of_memory();
     }
     evconnlistener_set_error_cb(listener, rest_from_accepting);
-    return mr_admin_clients_init(&admin->clients, listener) ? MR_OK : mr_out_of_memory();
+    return mr_admin_clients_init(&admin->clients, listener, &admin->site.subject)
+               ? MR_OK
+               : mr_out_of_memory();
 }
 
 static mr_status listen_at(struct mr_admin *admin, const struct mr_uri *address, const char *hosts)
@@ -275,9 +278,9 @@ static mr_status make_server(struct mr_admin *admin)
 static void admin_free(struct mr_admin *admin)
 {
     mr_executor_close(admin->workers);
-    mr_admin_clients_free(&admin->clients);
     if (admin->http)
         evhttp_free(admin->http);
+    mr_admin_clients_free(&admin->clients);
     mr_loop_close(&admin->loop);
     mr_tls_release(admin->tls);
     mr_rates_free(&admin->site.rates);

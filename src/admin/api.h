@@ -3,6 +3,7 @@
 #define MR_ADMIN_API_H
 
 #include "admin/admin.h"
+#include "admin/download.h"
 #include "admin/json.h"
 #include "admin/rates.h"
 #include "broker/messages.h"
@@ -16,7 +17,9 @@ struct mr_admin_call {
     struct mr_core *core; /* for a route that has MR_ADMIN_ROUTE_NEEDS_CORE */
     int code;             /* HTTP's; 200 unless the route changes it */
     struct mr_buffer reply;
-    struct mr_operator by;   /* that user, until the route returns */
+    struct mr_attachment attachment; /* a body that goes into the reply as that is sent */
+    struct mr_text large_body;       /* of the arguments: see struct mr_post */
+    struct mr_operator by;           /* that user, until the route returns */
     int64_t next_body_limit; /* a route may let the connection's later requests be this large */
 
     /* The reply is sent once every hold is released. A job that the reply awaits has one. */
@@ -31,7 +34,7 @@ enum mr_admin_route_flag {
     MR_ADMIN_ROUTE_NEEDS_CORE = 2, /* a standby refuses it */
     MR_ADMIN_ROUTE_OPEN = 4,       /* it needs no login and never waits, so the loop answers it */
     MR_ADMIN_ROUTE_DOWNLOAD = 8,   /* a browser saves the reply, and never shows it */
-    MR_ADMIN_ROUTE_TAKES_NUL = 16  /* its strings may hold \u0000, so it must mind their lengths */
+    MR_ADMIN_ROUTE_MESSAGES = 16   /* it takes messages, so it must mind NULs and `large_body` */
 };
 
 struct mr_admin_route {

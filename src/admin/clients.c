@@ -33,6 +33,8 @@ static void on_close(struct evhttp_connection *connection, void *argument)
 {
     (void)connection;
     struct mr_admin_client *client = argument;
+    mr_upload_close(&client->upload);
+    mr_download_abandon(&client->download);
     move(client, &client->clients->spare);
 }
 
@@ -44,7 +46,7 @@ static void close_longest_idle(struct mr_admin_clients *clients)
                "the admin listener has reached its limit of %zu connections, and closes idle ones",
                clients->limit);
     mr_list_each (client, &clients->open, struct mr_admin_client, node) {
-        if (!client->busy) {
+        if (!client->upload.is_whole) {
             move(client, &clients->spare);
             evhttp_connection_free(client->connection);
             return;
@@ -64,16 +66,19 @@ static void adopt(evutil_socket_t none, short what, void *argument)
     struct mr_admin_client *client = mr_list_first(&clients->spare, struct mr_admin_client, node);
     if (connection && client) {
         client->connection = connection;
-        client->busy = false;
         move(client, &clients->open);
         evhttp_connection_set_closecb(connection, on_close, client);
+        if (!mr_upload_open(&client->upload, &clients->uploads,
+                            evhttp_connection_get_bufferevent(connection)))
+            evhttp_connection_free(connection);
     }
     if (mr_list_is_empty(&clients->spare))
         close_longest_idle(clients);
     evconnlistener_enable(clients->listener);
 }
 
-bool mr_admin_clients_init(struct mr_admin_clients *clients, struct evconnlistener *listener)
+bool mr_admin_clients_init(struct mr_admin_clients *clients, struct evconnlistener *listener,
+                           const struct mr_admin_subject *subject)
 {
     clients->listener = listener;
     clients->limit = choose_limit();
@@ -83,8 +88,9 @@ bool mr_admin_clients_init(struct mr_admin_clients *clients, struct evconnlisten
         clients->places[i].clients = clients;
         mr_list_append(&clients->spare, &clients->places[i].node);
     }
-    clients->adopt = event_new(evconnlistener_get_base(listener), -1, 0, adopt, clients);
-    return clients->adopt != NULL;
+    struct event_base *base = evconnlistener_get_base(listener);
+    clients->adopt = event_new(base, -1, 0, adopt, clients);
+    return clients->adopt && mr_uploads_init(&clients->uploads, base, subject);
 }
 
 void mr_admin_clients_free(struct mr_admin_clients *clients)
@@ -95,6 +101,7 @@ void mr_admin_clients_free(struct mr_admin_clients *clients)
         event_free(clients->adopt);
     clients->newcomer = NULL;
     clients->adopt = NULL;
+    mr_uploads_free(&clients->uploads);
 }
 
 void mr_admin_clients_add(struct mr_admin_clients *clients, struct bufferevent *stream)
@@ -107,15 +114,16 @@ void mr_admin_clients_add(struct mr_admin_clients *clients, struct bufferevent *
     event_active(clients->adopt, 0, 0);
 }
 
-void mr_admin_clients_set_busy(struct mr_admin_clients *clients, struct evhttp_request *request,
-                               bool busy)
+struct mr_admin_client *mr_admin_clients_set_busy(struct mr_admin_clients *clients,
+                                                  struct evhttp_request *request, bool busy)
 {
     const struct evhttp_connection *connection = evhttp_request_get_connection(request);
     mr_list_each (client, &clients->open, struct mr_admin_client, node) {
         if (client->connection == connection) {
-            client->busy = busy;
+            mr_upload_set_whole(&client->upload, busy);
             move(client, &clients->open);
-            return;
+            return client;
         }
     }
+    return NULL;
 }

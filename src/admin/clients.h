@@ -10,6 +10,8 @@
 #include <event2/http.h>
 #include <event2/listener.h>
 
+#include "admin/download.h"
+#include "admin/upload.h"
 #include "base/list.h"
 #include "base/log.h"
 
@@ -21,7 +23,8 @@ struct mr_admin_client {
     struct mr_list node;
     struct mr_admin_clients *clients;
     struct evhttp_connection *connection;
-    bool busy; /* its request is with a worker */
+    struct mr_upload upload; /* while its request is whole, the client is busy */
+    struct mr_download download;
 };
 
 struct mr_admin_clients {
@@ -31,21 +34,26 @@ struct mr_admin_clients {
     struct mr_list open;          /* idle longest first */
     struct mr_list spare;
     size_t limit;
+    struct mr_uploads uploads;
     struct mr_log_gate full_gate;
     struct mr_admin_client places[MR_ADMIN_MAX_CLIENTS + 1];
 };
 
 /* False if memory ran out. */
-bool mr_admin_clients_init(struct mr_admin_clients *clients, struct evconnlistener *listener);
+bool mr_admin_clients_init(struct mr_admin_clients *clients, struct evconnlistener *listener,
+                           const struct mr_admin_subject *subject);
 
-/* Takes one that is all zero too. Call it before the event base is freed. */
+/* Takes one that is all zero too. Call it between freeing the server and its event base. */
 void mr_admin_clients_free(struct mr_admin_clients *clients);
 
 /* For the stream that libevent is about to give a new connection. */
 void mr_admin_clients_add(struct mr_admin_clients *clients, struct bufferevent *stream);
 
-/* Counts as activity of the request's connection. A busy connection is not closed. */
-void mr_admin_clients_set_busy(struct mr_admin_clients *clients, struct evhttp_request *request,
-                               bool busy);
+/*
+ * Counts as activity of the request's connection, which it returns, or NULL if that has closed. A
+ * busy connection is not closed for a newcomer.
+ */
+struct mr_admin_client *mr_admin_clients_set_busy(struct mr_admin_clients *clients,
+                                                  struct evhttp_request *request, bool busy);
 
 #endif

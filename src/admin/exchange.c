@@ -7,7 +7,10 @@
 #include <stdlib.h>
 
 #include "admin/console.h"
+#include "admin/post.h"
+#include "admin/report.h"
 #include "base/error.h"
+#include "broker/sockets.h"
 
 enum {
     UNAUTHORIZED = 401,
@@ -53,6 +56,7 @@ void mr_exchange_conclude(struct mr_exchange *exchange, mr_status status)
     struct mr_admin_call *call = &exchange->call;
     call->code = call->code == HTTP_OK ? mr_admin_code_for(status) : call->code;
     call->reply.size = 0;
+    mr_attachment_free(&call->attachment);
     if (is_for_page(call)) {
         mr_console_write_refusal(mr_last_error(), &call->reply);
         return;
@@ -91,17 +95,29 @@ static mr_status take_body(struct mr_exchange *exchange)
                : mr_out_of_memory();
 }
 
-static mr_status read_body(struct evbuffer *body, unsigned route_flags, json_t **out)
+/* JSON may spell headers in twice their size. */
+static size_t most_parsed(const struct mr_admin_subject *subject)
 {
-    size_t nul = route_flags & MR_ADMIN_ROUTE_TAKES_NUL ? JSON_ALLOW_NUL : 0;
-    const char *bytes = (const char *)evbuffer_pullup(body, -1);
-    json_error_t error;
-    *out = json_loadb(bytes ? bytes : "", bytes ? evbuffer_get_length(body) : 0,
-                      JSON_REJECT_DUPLICATES | nul, &error);
-    if (!json_is_object(*out))
-        return mr_fail(MR_EINVAL, "the body must be a JSON object: %s",
-                       *out ? "it is an array" : error.text);
-    return MR_OK;
+    struct mr_core *core;
+    if (mr_subject_core(subject, &core) != MR_OK)
+        return MR_HUGE_SIZE;
+    size_t most = 2 * mr_core_header_limit(core);
+    mr_core_release(core);
+    return most;
+}
+
+static mr_status answer_post(struct mr_exchange *exchange)
+{
+    struct mr_admin_call *call = &exchange->call;
+    struct mr_post post;
+    mr_status status = mr_post_read(exchange->body, call->route->flags & MR_ADMIN_ROUTE_MESSAGES,
+                                    most_parsed(call->subject), &post);
+    call->arguments = post.arguments;
+    call->large_body = post.large_body;
+    if (status == MR_OK)
+        status = mr_admin_route_answer(call);
+    mr_buffer_free(&post.storage);
+    return status;
 }
 
 /* No form can send this type, and no script on another site without asking first. */
@@ -192,9 +208,9 @@ void mr_exchange_answer(struct mr_exchange *exchange)
     }
     struct mr_access *access = call->subject->retain_access(call->subject->context);
     mr_status status = log_in(exchange, access);
-    if (status == MR_OK && exchange->body)
-        status = read_body(exchange->body, call->route->flags, &call->arguments);
-    mr_exchange_conclude(exchange, status == MR_OK ? mr_admin_route_answer(call) : status);
+    if (status == MR_OK)
+        status = exchange->body ? answer_post(exchange) : mr_admin_route_answer(call);
+    mr_exchange_conclude(exchange, status);
     mr_access_release(access);
 }
 
@@ -215,20 +231,30 @@ static void add_headers(struct evkeyvalq *headers, const struct mr_admin_call *c
                           "Basic realm=\"Millrace\", charset=\"UTF-8\"");
 }
 
-void mr_exchange_finish(struct mr_exchange *exchange)
+static void send_reply(struct evhttp_request *request, struct mr_admin_call *call,
+                       struct mr_admin_client *client)
 {
-    struct evhttp_request *request = exchange->request;
-    struct mr_admin_call *call = &exchange->call;
     add_headers(evhttp_request_get_output_headers(request), call);
+    if (client && call->next_body_limit) {
+        evhttp_connection_set_max_body_size(client->connection, (ev_ssize_t)call->next_body_limit);
+        client->upload.body_limit = (size_t)call->next_body_limit;
+    }
+    bool has_body = client && evhttp_request_get_command(request) != EVHTTP_REQ_HEAD;
+    if (has_body && call->attachment.payload) {
+        mr_download_start(&client->download, request, &call->attachment, &call->reply);
+        return;
+    }
     struct evbuffer *body = evhttp_request_get_output_buffer(request);
-    if (call->reply.size && evhttp_request_get_command(request) != EVHTTP_REQ_HEAD &&
-        evbuffer_add(body, call->reply.data, call->reply.size) != 0)
+    if (has_body && call->reply.size && evbuffer_add(body, call->reply.data, call->reply.size) != 0)
         call->code = HTTP_INTERNAL;
-    struct evhttp_connection *connection = evhttp_request_get_connection(request);
-    if (connection && call->next_body_limit)
-        evhttp_connection_set_max_body_size(connection, (ev_ssize_t)call->next_body_limit);
     evhttp_send_reply(request, call->code, NULL, NULL);
+}
 
+void mr_exchange_finish(struct mr_exchange *exchange, struct mr_admin_client *client)
+{
+    struct mr_admin_call *call = &exchange->call;
+    send_reply(exchange->request, call, client);
+    mr_attachment_free(&call->attachment);
     mr_buffer_free(&call->reply);
     json_decref(call->arguments);
     if (exchange->body)

@@ -5,6 +5,7 @@
 #include <event2/http.h>
 
 #include "admin/api.h"
+#include "admin/clients.h"
 #include "base/log.h"
 
 /* What all of one listener's exchanges share. Fixed after the start. */
@@ -35,8 +36,8 @@ void mr_exchange_answer(struct mr_exchange *exchange);
 /* Makes this thread's last error the reply, unless the status is MR_OK. */
 void mr_exchange_conclude(struct mr_exchange *exchange, mr_status status);
 
-/* On the loop: sends the reply, and frees all but the struct itself. */
-void mr_exchange_finish(struct mr_exchange *exchange);
+/* On the loop: replies to the client, or NULL if it has gone, and frees all but the struct. */
+void mr_exchange_finish(struct mr_exchange *exchange, struct mr_admin_client *client);
 
 /* Who may use the admin listener. Each refusal sets the error's sentence. */
 

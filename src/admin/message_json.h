@@ -2,6 +2,7 @@
 #ifndef MR_ADMIN_MESSAGE_JSON_H
 #define MR_ADMIN_MESSAGE_JSON_H
 
+#include "admin/download.h"
 #include "admin/json.h"
 #include "broker/messages.h"
 #include "message/property.h"
@@ -17,8 +18,12 @@ extern const char *const mr_header_names[MR_FIELD_COUNT];
 
 const char *mr_message_state_name(enum mr_message_state state);
 
-/* NULL if memory ran out. */
-json_t *mr_message_to_json(const struct mr_listed *message, size_t body_limit);
+/*
+ * NULL if memory ran out. The body is the last member. If `encoding` is not NULL, the body is left
+ * as an empty string, for the caller to fill in that way.
+ */
+json_t *mr_message_to_json(const struct mr_listed *message, size_t body_limit,
+                           enum mr_body_encoding *encoding);
 
 /* A message that has been read. It borrows from its JSON too. */
 struct mr_read_message {
@@ -28,9 +33,11 @@ struct mr_read_message {
 
 /*
  * Fails with MR_EINVAL, and names the member at fault. `persistent` applies if the object does not
- * say. Free *out, which starts as zero, even after a failure.
+ * say. `large_body`, if present, stands for the string in its `body` or `bodyBase64`. Large strings
+ * are spoilt: see mr_spoil. Free *out, which starts as zero, even after a failure.
  */
-mr_status mr_message_from_json(json_t *object, bool persistent, struct mr_read_message *out);
+mr_status mr_message_from_json(json_t *object, struct mr_text large_body, bool persistent,
+                               struct mr_read_message *out);
 void mr_read_message_free(struct mr_read_message *message);
 
 #endif

@@ -1,9 +1,10 @@
 /* Reads what message_write.c writes, and the shorter objects that people write by hand. */
 #include "admin/message_json.h"
 
-#include <limits.h>
 #include <math.h>
 #include <openssl/evp.h>
+
+#include "base/spoil.h"
 
 static const int64_t MOST_DELAY = INT64_C(100) * 365 * 24 * 60 * 60 * 1000;
 
@@ -21,23 +22,34 @@ static int index_of(const char *string, const char *const *names, int count)
     return -1;
 }
 
-static mr_status read_base64(const char *name, const json_t *value, struct mr_buffer *storage,
-                             struct mr_text *out)
+/* A NUL follows the digits. */
+static mr_status decode_base64(const char *name, struct mr_text digits, struct mr_buffer *storage,
+                               struct mr_text *out)
 {
     static const char alphabet[] =
         "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    struct mr_text digits = mr_json_text_of(value);
     size_t plain = digits.data ? strspn(digits.data, alphabet) : 0, padding = digits.size - plain;
-    if (!digits.data || digits.size % 4 || digits.size > INT_MAX || padding > 2 ||
+    if (!digits.data || digits.size % 4 || padding > 2 ||
         strspn(digits.data + plain, "=") != padding)
         return wrong(name, "base64");
     storage->size = 0;
     char *room = mr_buffer_reserve(storage, digits.size / 4 * 3 + 1);
     if (!room)
         return mr_out_of_memory();
-    EVP_DecodeBlock((unsigned char *)room, (const unsigned char *)digits.data, (int)digits.size);
     *out = (struct mr_text){room, digits.size / 4 * 3 - padding};
+    for (const char *kept = digits.data; digits.size > 0; mr_spoil(&kept, digits.data)) {
+        size_t size = digits.size < MR_SPOIL_STEP ? digits.size : MR_SPOIL_STEP;
+        EVP_DecodeBlock((unsigned char *)room, (const unsigned char *)digits.data, (int)size);
+        room += size / 4 * 3;
+        digits = mr_text_after(digits, size);
+    }
     return MR_OK;
+}
+
+static mr_status read_base64(const char *name, const json_t *value, struct mr_buffer *storage,
+                             struct mr_text *out)
+{
+    return decode_base64(name, mr_json_text_of(value), storage, out);
 }
 
 static mr_status read_text(const char *name, const json_t *value, struct mr_buffer *storage,
@@ -276,14 +288,19 @@ static mr_status read_member(enum member member, json_t *const *all, struct mr_r
         return json_is_false(value)
                    ? MR_OK
                    : mr_fail(MR_EINVAL, "the body is truncated: use an export, not a listing");
-    case BODY:
-        fields[MR_FIELD_BODY] = mr_json_text_of(value);
-        return json_is_string(value) || json_is_null(value) ? MR_OK : wrong(name, "a string");
-    case BODY_BASE64:
-        return read_base64(name, value, &out->storage[MR_FIELD_BODY], &fields[MR_FIELD_BODY]);
     default:
         return MR_OK;
     }
+}
+
+static mr_status read_body(json_t *const *all, struct mr_text large, struct mr_read_message *out)
+{
+    enum member member = all[BODY] ? BODY : BODY_BASE64;
+    struct mr_text *body = &out->outgoing.draft.fields[MR_FIELD_BODY];
+    *body = large.data ? large : mr_json_text_of(all[member]);
+    if (member == BODY_BASE64)
+        return decode_base64(member_names[member], *body, &out->storage[MR_FIELD_BODY], body);
+    return body->data || json_is_null(all[BODY]) ? MR_OK : wrong(member_names[member], "a string");
 }
 
 static mr_status check_body(const struct mr_draft *draft)
@@ -296,7 +313,8 @@ static mr_status check_body(const struct mr_draft *draft)
     return MR_OK;
 }
 
-mr_status mr_message_from_json(json_t *object, bool persistent, struct mr_read_message *out)
+mr_status mr_message_from_json(json_t *object, struct mr_text large_body, bool persistent,
+                               struct mr_read_message *out)
 {
     json_t *all[MEMBERS] = {0};
     if (!json_is_object(object))
@@ -318,6 +336,8 @@ mr_status mr_message_from_json(json_t *object, bool persistent, struct mr_read_m
     mr_status status = MR_OK;
     for (int member = 0; status == MR_OK && member < MEMBERS; member++)
         status = all[member] ? read_member((enum member)member, all, out) : MR_OK;
+    if (status == MR_OK)
+        status = read_body(all, large_body, out);
     return status == MR_OK ? check_body(&out->outgoing.draft) : status;
 }
 

@@ -147,7 +147,7 @@ static void put_dead_letter(struct writer *writer, json_t *object, const struct 
 }
 
 static void put_body(struct writer *writer, json_t *object, const struct mr_payload *payload,
-                     size_t limit)
+                     size_t limit, enum mr_body_encoding *encoding)
 {
     struct mr_text body = mr_payload_field(payload, MR_FIELD_BODY);
     struct mr_text native = mr_payload_field(payload, MR_FIELD_NATIVE);
@@ -161,15 +161,21 @@ static void put_body(struct writer *writer, json_t *object, const struct mr_payl
         put(writer, object, "nativeBase64", base64(native));
     put(writer, object, "size", json_integer((json_int_t)body.size));
     put(writer, object, "truncated", json_boolean(shown.size < body.size));
+    bool is_plain = is_text(shown);
+    if (encoding) {
+        *encoding = is_plain ? MR_ENCODING_JSON : MR_ENCODING_BASE64;
+        shown.size = 0;
+    }
     if (writer->whole && !body.data)
         put(writer, object, "body", json_null());
-    else if (is_text(shown))
+    else if (is_plain)
         put(writer, object, "body", mr_json_text(shown));
     else
         put(writer, object, "bodyBase64", base64(shown));
 }
 
-json_t *mr_message_to_json(const struct mr_listed *message, size_t body_limit)
+json_t *mr_message_to_json(const struct mr_listed *message, size_t body_limit,
+                           enum mr_body_encoding *encoding)
 {
     const struct mr_payload *payload = message->row->payload;
     struct writer writer = {.whole = body_limit == MR_WHOLE_MESSAGE};
@@ -193,7 +199,7 @@ json_t *mr_message_to_json(const struct mr_listed *message, size_t body_limit)
     put_headers(&writer, object, message);
     put_properties(&writer, object, mr_payload_field(payload, MR_FIELD_PROPERTIES));
     put_dead_letter(&writer, object, payload);
-    put_body(&writer, object, payload, body_limit);
+    put_body(&writer, object, payload, body_limit, encoding);
     if (!writer.failed)
         return object;
     json_decref(object);

@@ -13,7 +13,7 @@ enum {
     MOST_LISTED = 1000,
     DEFAULT_BODY_LIMIT = 4096,
     MOST_BODY_BYTES = 65536,
-    EXPORT_PAGE_BYTES = 1 << 20,
+    PAGE_BYTES = 1 << 20,
     SEARCH_MS = 2000,
     BODY_SEARCH_MS = 30000,
     IMPORT_MARGIN = 4 << 20 /* what a request may hold besides one largest body */
@@ -107,22 +107,41 @@ static mr_status list(struct mr_admin_call *call, struct mr_query *query,
 }
 
 struct page {
+    struct mr_admin_call *call;
+    struct mr_listing listing;
     json_t *messages;
     int64_t limit;
     size_t body_limit, bytes;
     bool failed; /* for want of memory */
 };
 
+/* A body that fills a page by itself is attached, and so only the last message has such a body. */
 static bool add_to_page(const struct mr_listed *message, void *context)
 {
     struct page *page = context;
-    if ((int64_t)json_array_size(page->messages) == page->limit || page->bytes >= EXPORT_PAGE_BYTES)
+    if ((int64_t)json_array_size(page->messages) == page->limit || page->bytes >= PAGE_BYTES)
         return false;
-    if (page->body_limit == MR_WHOLE_MESSAGE)
-        page->bytes += mr_payload_size(message->row->payload);
-    page->failed =
-        json_array_append_new(page->messages, mr_message_to_json(message, page->body_limit)) != 0;
+    struct mr_payload *payload = message->row->payload;
+    size_t body = mr_payload_field(payload, MR_FIELD_BODY).size;
+    size_t shown = body < page->body_limit ? body : page->body_limit;
+    page->bytes += mr_payload_size(payload) - body + shown;
+
+    enum mr_body_encoding encoding;
+    bool attaches = shown >= PAGE_BYTES;
+    json_t *object = mr_message_to_json(message, page->body_limit, attaches ? &encoding : NULL);
+    page->failed = json_array_append_new(page->messages, object) != 0;
+    if (attaches && !page->failed) {
+        mr_attachment_init(&page->call->attachment, page->call->core, payload, encoding);
+        page->listing.deadline = 0; /* or the next one would be read, only to end the page */
+    }
     return !page->failed;
+}
+
+/* No cursor has a bracket, so the last one in a page ends its messages. */
+static size_t offset_of_last_body(const struct mr_buffer *page)
+{
+    const char *bracket = memrchr(page->data, ']', page->size);
+    return (size_t)(bracket - page->data) - strlen("\"}");
 }
 
 static mr_status reply_with_page(struct mr_admin_call *call, bool whole)
@@ -136,7 +155,7 @@ static mr_status reply_with_page(struct mr_admin_call *call, bool whole)
         "{" MR_SOURCE_FORMAT ", s?s, s?s, s?s, s?s, s?s, s?s, s?s}",
         MR_SOURCE_TARGETS(&query.source), "selector", &query.selector, "state", &given.state, "id",
         &given.id, "key", &given.key, "limit", &limit, "bodyLimit", &body_limit, "after", &after);
-    struct page page = {.limit = whole ? MOST_LISTED : DEFAULT_LIMIT};
+    struct page page = {call, .limit = whole ? MOST_LISTED : DEFAULT_LIMIT};
     int64_t body_bytes = DEFAULT_BODY_LIMIT;
     struct mr_position position;
     if (status == MR_OK && whole && body_limit)
@@ -152,9 +171,9 @@ static mr_status reply_with_page(struct mr_admin_call *call, bool whole)
 
     page.messages = json_array();
     page.body_limit = whole ? MR_WHOLE_MESSAGE : (size_t)body_bytes;
-    struct mr_listing listing = {after ? &position : NULL, mr_deadline_after(SEARCH_MS),
-                                 add_to_page, .context = &page};
-    status = list(call, &query, &given, &listing);
+    page.listing = (struct mr_listing){after ? &position : NULL, mr_deadline_after(SEARCH_MS),
+                                       add_to_page, .context = &page};
+    status = list(call, &query, &given, &page.listing);
     if (status == MR_OK && page.failed)
         status = mr_out_of_memory();
     json_t *takes_dead_letters = NULL; /* said once, since it takes a pass over the settings */
@@ -164,8 +183,10 @@ static mr_status reply_with_page(struct mr_admin_call *call, bool whole)
     if (status == MR_OK)
         status = mr_admin_reply(
             call, json_pack("{s:O, s:o, s:o*}", "messages", page.messages, "next",
-                            listing.has_next ? write_cursor(&listing.next) : json_null(),
+                            page.listing.has_next ? write_cursor(&page.listing.next) : json_null(),
                             "isDeadLetterQueue", takes_dead_letters));
+    if (status == MR_OK && call->attachment.payload)
+        call->attachment.offset = offset_of_last_body(&call->reply);
     json_decref(page.messages);
     return status;
 }
@@ -180,9 +201,10 @@ mr_status mr_admin_export(struct mr_admin_call *call)
     return reply_with_page(call, true);
 }
 
-static bool keep_first(const struct mr_listed *message, void *found)
+static bool attach_first(const struct mr_listed *message, void *context)
 {
-    *(struct mr_payload **)found = mr_payload_retain(message->row->payload);
+    struct mr_admin_call *call = context;
+    mr_attachment_init(&call->attachment, call->core, message->row->payload, MR_ENCODING_RAW);
     return false;
 }
 
@@ -190,9 +212,8 @@ mr_status mr_admin_body(struct mr_admin_call *call)
 {
     struct mr_query query = {.by = call->by};
     struct conditions given = {0};
-    struct mr_payload *found = NULL;
-    struct mr_listing listing = {NULL, mr_deadline_after(BODY_SEARCH_MS), keep_first,
-                                 .context = (void *)&found};
+    struct mr_listing listing = {NULL, mr_deadline_after(BODY_SEARCH_MS), attach_first,
+                                 .context = call};
     mr_status status = mr_admin_unpack(
         call, MR_SOURCE_USAGE ", and a key or an id", "{" MR_SOURCE_FORMAT ", s?s, s?s}",
         MR_SOURCE_TARGETS(&query.source), "key", &given.key, "id", &given.id);
@@ -202,14 +223,13 @@ mr_status mr_admin_body(struct mr_admin_call *call)
         status = list(call, &query, &given, &listing);
     if (status != MR_OK)
         return status;
-    if (!found)
+    if (!call->attachment.payload)
         return listing.has_next
                    ? mr_fail(MR_ETIMEDOUT, "the search takes too long: give the message's key")
                    : mr_fail(MR_ENOTFOUND, "that message is not there, or no longer");
-    struct mr_text body = mr_payload_field(found, MR_FIELD_BODY);
-    bool written = mr_buffer_append(&call->reply, body.data, body.size);
-    mr_payload_release(found);
-    return written ? MR_OK : mr_out_of_memory();
+    if (mr_payload_field(call->attachment.payload, MR_FIELD_BODY).size == 0)
+        mr_attachment_free(&call->attachment);
+    return MR_OK;
 }
 
 /* Sends the first of the messages, up to one that is wrong. That one fails only if it is first. */
@@ -226,8 +246,10 @@ static mr_status send_some(struct mr_admin_call *call, const char *destination,
     struct mr_core_report broker;
     mr_core_report(call->core, &broker);
     while (status == MR_OK && good < wanted) {
-        status =
-            mr_message_from_json(json_array_get(messages, good), broker.has_store, &read[good]);
+        struct mr_text large_body =
+            good + 1 == json_array_size(messages) ? call->large_body : (struct mr_text){0};
+        status = mr_message_from_json(json_array_get(messages, good), large_body, broker.has_store,
+                                      &read[good]);
         outgoing[good] = read[good].outgoing;
         good += status == MR_OK;
     }

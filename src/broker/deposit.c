@@ -150,7 +150,7 @@ static mr_status prepare(struct mr_shared *shared, const struct mr_outgoing *mes
         return mr_shared_refuse(shared, mr_fail(MR_ELIMIT, "the body is larger than maxFrameSize"));
     mr_deposit_address(shared, &draft, deposit->to);
     int64_t delay = -1;
-    mr_status status = mr_payload_create(&draft, &deposit->payload);
+    mr_status status = mr_payload_create_from_frame(&draft, &deposit->payload);
     if (status == MR_OK)
         status = mr_schedule_delay_of(deposit->payload, &delay);
     if (message->due > 0) {

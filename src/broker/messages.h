@@ -42,7 +42,7 @@ struct mr_listed {
 
 struct mr_listing {
     const struct mr_position *after; /* an earlier listing's `next`, or NULL */
-    int64_t deadline;                /* by mr_steady_ms: the search stops then, wherever it is */
+    int64_t deadline; /* by mr_steady_ms: the search stops then; `visit` may change it */
     /* Runs with no lock held. False ends the listing before this message. */
     bool (*visit)(const struct mr_listed *message, void *context);
     void *context;
@@ -51,16 +51,22 @@ struct mr_listing {
     struct mr_position next;
 };
 
-/* Consumes nothing. It needs the right to read the source, and leaves out what that user may not.
+/*
+ * Consumes nothing. It needs the right to read the source, and leaves out what that user may not.
+ * Fails with MR_EFULL if it gets nowhere by the deadline, for want of room to read a huge message.
  */
 mr_status mr_core_list(struct mr_core *core, const struct mr_query *query,
                        struct mr_listing *listing);
+
+/* Keeps a listed message beyond its visit, and counts it against memoryLimit meanwhile. */
+void mr_core_hold_payload(struct mr_core *core, struct mr_payload *payload);
+void mr_core_drop_payload(struct mr_core *core, struct mr_payload *payload);
 
 /* Whether the settings send any destination's dead letters to this one. */
 bool mr_core_is_dead_letter_queue(struct mr_core *core, const char *name);
 
 struct mr_outgoing {
-    struct mr_draft draft; /* its destination is ignored */
+    struct mr_draft draft; /* its destination is ignored, and a huge body is spoilt */
     int64_t due;           /* ms since 1970, or 0 */
 };
 

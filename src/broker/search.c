@@ -149,6 +149,15 @@ static bool show(const struct mr_walk *walk, const struct mr_walked *message,
     return listing->visit(&listed, listing->context);
 }
 
+static mr_status turn_once_there_is_room(struct mr_search *search, int64_t deadline)
+{
+    static const struct timespec pause = {.tv_nsec = MR_SEARCH_RETRY_MS * 1000000L};
+    mr_status status;
+    while ((status = mr_search_turn(search)) == MR_EFULL && mr_steady_ms() < deadline)
+        nanosleep(&pause, NULL);
+    return status;
+}
+
 mr_status mr_core_list(struct mr_core *core, const struct mr_query *query,
                        struct mr_listing *listing)
 {
@@ -160,8 +169,10 @@ mr_status mr_core_list(struct mr_core *core, const struct mr_query *query,
     if (listing->after)
         walk->next = *listing->after;
 
-    bool goes_on = true;
-    while (goes_on && !mr_walk_has_ended(walk) && (status = mr_search_turn(search)) == MR_OK) {
+    bool goes_on = true, has_advanced = false;
+    while (goes_on && !mr_walk_has_ended(walk) &&
+           (status = turn_once_there_is_room(search, listing->deadline)) == MR_OK) {
+        has_advanced |= walk->count > 0;
         for (size_t i = 0; goes_on && i < walk->count; i++) {
             const struct mr_walked *message = &walk->page[i];
             goes_on =
@@ -174,5 +185,15 @@ mr_status mr_core_list(struct mr_core *core, const struct mr_query *query,
     listing->has_next = !mr_walk_has_ended(walk);
     listing->next = walk->next;
     mr_search_close(search);
-    return status;
+    return status == MR_EFULL && has_advanced ? MR_OK : status;
+}
+
+void mr_core_hold_payload(struct mr_core *core, struct mr_payload *payload)
+{
+    mr_memory_hold(&core->shared.memory, mr_payload_retain(payload));
+}
+
+void mr_core_drop_payload(struct mr_core *core, struct mr_payload *payload)
+{
+    mr_memory_drop(&core->shared.memory, payload);
 }

@@ -106,6 +106,12 @@ bool mr_core_frame_fits(struct mr_core *core, size_t size, size_t held)
     return fits;
 }
 
+size_t mr_core_header_limit(const struct mr_core *core)
+{
+    size_t reserve = mr_memory_reserve(&core->shared.memory);
+    return reserve > MR_HUGE_SIZE ? reserve : MR_HUGE_SIZE;
+}
+
 static bool has_room_for_any_frame(const struct mr_memory *memory)
 {
     size_t limit = memory->limit;

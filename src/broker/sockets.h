@@ -32,6 +32,9 @@ mr_status mr_core_resize_frame(struct mr_core *core, size_t from, size_t to);
 /* Whether a frame of that size, of which `held` bytes have come, could be whole in memory now. */
 bool mr_core_frame_fits(struct mr_core *core, size_t size, size_t held);
 
+/* The most that a message's headers and properties may take, if it comes over the network. */
+size_t mr_core_header_limit(const struct mr_core *core);
+
 /* Whether a partly read frame of that size may grow, and if not, whether one at a time may. */
 bool mr_core_has_room_for_frame(const struct mr_core *core, size_t size);
 bool mr_core_lets_a_frame_overdraw(const struct mr_core *core, bool is_relayed);

@@ -9,6 +9,10 @@
 #include "broker/job_table.h"
 #include "broker/search.h"
 
+enum {
+    READ_PATIENCE_MS = 30000
+};
+
 struct transfer {
     struct mr_job_work *work;
     struct mr_destination *from;
@@ -207,9 +211,25 @@ static mr_status commit(struct transfer *transfer, size_t first, size_t count)
     return MR_OK;
 }
 
+/* Waits likewise for room to read a huge message. A job that is cancelled gets an empty page. */
+static mr_status await_page(struct mr_job_work *work)
+{
+    int64_t deadline = mr_deadline_after(READ_PATIENCE_MS);
+    mr_status status;
+    while ((status = mr_search_turn(work->search)) == MR_EFULL && mr_steady_ms() < deadline) {
+        snprintf(work->report.waits_for, sizeof work->report.waits_for, "%s", mr_last_error());
+        if (!mr_job_goes_on(work, MR_SEARCH_RETRY_MS)) {
+            status = MR_OK;
+            break;
+        }
+    }
+    work->report.waits_for[0] = '\0';
+    return status;
+}
+
 static mr_status transfer_page(struct transfer *transfer)
 {
-    mr_status status = mr_search_turn(transfer->work->search);
+    mr_status status = await_page(transfer->work);
     if (status == MR_OK)
         status = choose_from_page(transfer);
     for (size_t first = 0, count; status == MR_OK && first < transfer->count; first += count) {

@@ -2,8 +2,7 @@
  * A subscriber is held to its limits when its topic has a send. While the broker is short of
  * memory, rounds of relief do that for all subscribers, so that one whose topic is idle gives way.
  */
-#include <malloc.h>
-
+#include "base/heap.h"
 #include "broker/registry/registration.h"
 
 enum {
@@ -18,9 +17,7 @@ static void trim_heap(struct mr_reclaimer *reclaimer)
     int64_t began = mr_steady_ms();
     if (began < reclaimer->trim_after)
         return;
-#ifdef __GLIBC__
-    malloc_trim(0);
-#endif
+    mr_heap_trim();
     reclaimer->trim_after = began + TRIM_MS + TRIM_REST_FACTOR * (mr_steady_ms() - began);
 }
 

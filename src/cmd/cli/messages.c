@@ -2,16 +2,29 @@
 #include <openssl/evp.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "cmd/cli/api.h"
 #include "cmd/cli/print.h"
 
 enum {
-    PAGE = 1000
+    PAGE = 1000,
+    PATIENCE_MS = 30000 /* with a broker that has no room to read a huge message */
 };
 
 #define PREVIEW_SIZE "60"
 
 typedef mr_status page_printer(const struct mr_invocation *call, json_t *messages);
+
+static mr_status get_page(const struct mr_invocation *call, const char *name, json_t *query,
+                          json_t **out)
+{
+    int64_t deadline = mr_deadline_after(PATIENCE_MS);
+    mr_status status;
+    do
+        status = mr_cli_get(call, name, json_incref(query), out);
+    while (status == MR_EFULL && mr_steady_ms() < deadline);
+    return status;
+}
 
 /* Takes `query`. Prints up to `most` messages, and counts them in *seen. */
 static mr_status each_page(const struct mr_invocation *call, const char *name, json_t *query,
@@ -22,7 +35,7 @@ static mr_status each_page(const struct mr_invocation *call, const char *name, j
         json_t *answer = NULL;
         long long limit = most - *seen < PAGE ? most - *seen : PAGE;
         query = mr_cli_with(query, "limit", json_sprintf("%lld", limit));
-        status = mr_cli_get(call, name, json_incref(query), &answer);
+        status = get_page(call, name, query, &answer);
         json_t *messages = json_object_get(answer, "messages");
         json_t *next = json_object_get(answer, "next");
         if (json_array_size(messages) > 0)
