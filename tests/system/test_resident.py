@@ -119,6 +119,26 @@ class Resident(secure_wire.TestCase):
                         client.request(command, headers(number))
                 self.assert_bounded()
 
+    def assert_logins_survive(self, count, command, headers):
+        """Each of many clients asks for fewer things than would mark it alone as greedy."""
+        self.start()
+        frames = b"".join(
+            stomp_wire.encode(command, {**headers(number), "receipt": "r"}) for number in range(99)
+        )
+        answers = set()
+        for client in self.crowd(count):
+            client.write(frames)
+            answers |= {client.read().command for _ in range(99)}
+        self.assertEqual(answers, {"RECEIPT", "ERROR"})
+        self.assert_served(self.client())
+        self.assert_bounded()
+
+    def test_a_crowd_with_many_transactions_keeps_nobody_out(self):
+        self.assert_logins_survive(300, "BEGIN", lambda n: {"transaction": n})
+
+    def test_a_crowd_with_many_subscriptions_keeps_nobody_out(self):
+        self.assert_logins_survive(70, "SUBSCRIBE", lambda n: {"destination": "/queue/a", "id": n})
+
     def test_logins_are_refused_before_open_connections_lack_room(self):
         self.start()
         clients = []
@@ -198,7 +218,7 @@ class Resident(secure_wire.TestCase):
         hog = self.client()
         for number in range(1000):
             hog.subscribe("/topic/w.>", id=str(number), headers={"selector": "never = 1"})
-        with self.assertRaisesRegex(stomp_wire.Failure, "another destination.*has many"):
+        with self.assertRaisesRegex(stomp_wire.Failure, "another destination.*has several"):
             for number in range(100):
                 hog.send(f"/topic/w.{number}")
         self.assert_bounded()

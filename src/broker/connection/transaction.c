@@ -12,6 +12,27 @@ enum {
     USUAL_NAME = 256
 };
 
+static mr_status check_room(struct mr_shared *shared, size_t held)
+{
+    const struct mr_memory *memory = &shared->memory;
+    if (mr_memory_has_room_for_transaction(memory, held))
+        return mr_footprint_check(shared, "transaction", held, true);
+    return mr_shared_refuse(
+        shared, mr_fail(MR_ELIMIT,
+                        "the broker's memoryLimit (%zu bytes) has no room for another transaction "
+                        "of a connection that has several, or large ones: those that are open "
+                        "take a quarter of it",
+                        (size_t)memory->limit));
+}
+
+static void resize_footprint(struct mr_transaction *transaction, size_t size)
+{
+    struct mr_memory *memory = &transaction->conn->sink.shared->memory;
+    memory->in_transactions += size - transaction->footprint;
+    mr_memory_resize_footprint(memory, transaction->footprint, size);
+    transaction->footprint = size;
+}
+
 mr_status mr_transaction_begin(struct mr_conn *conn, uint64_t id, size_t name_size)
 {
     struct mr_shared *shared = conn->sink.shared;
@@ -23,7 +44,7 @@ mr_status mr_transaction_begin(struct mr_conn *conn, uint64_t id, size_t name_si
                             (long long)shared->options.max_transactions));
     /* A connection's own cost covers one transaction. */
     size_t held = name_size > USUAL_NAME ? MR_MANY_HELD : conn->transactions.count;
-    mr_status status = held > 0 ? mr_footprint_check(shared, "transaction", held, true) : MR_OK;
+    mr_status status = held > 0 ? check_room(shared, held) : MR_OK;
     if (status != MR_OK)
         return status;
     struct mr_transaction *transaction = malloc(sizeof *transaction);
@@ -32,10 +53,8 @@ mr_status mr_transaction_begin(struct mr_conn *conn, uint64_t id, size_t name_si
         return mr_out_of_memory();
     }
     *transaction = (struct mr_transaction){.conn = conn, .id = id};
-    if (held > 0) {
-        transaction->footprint = TRANSACTION_COST + name_size;
-        mr_memory_resize_footprint(&shared->memory, 0, transaction->footprint);
-    }
+    if (held > 0)
+        resize_footprint(transaction, TRANSACTION_COST + name_size);
     mr_list_append(&conn->open_transactions, &transaction->node);
     return MR_OK;
 }
@@ -205,8 +224,7 @@ void mr_transaction_discard(struct mr_transaction *transaction)
     mr_buffer_free(&transaction->unacked);
     mr_buffer_free(&transaction->settlements);
     if (transaction->footprint > 0)
-        mr_memory_resize_footprint(&transaction->conn->sink.shared->memory, transaction->footprint,
-                                   0);
+        resize_footprint(transaction, 0);
     free(transaction->cause);
     free(transaction->rollback_cause);
     free(transaction);

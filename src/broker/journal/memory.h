@@ -46,6 +46,7 @@ struct mr_memory {
     struct mr_overhead footprint;   /* destinations, subscriptions, groups and connections */
     atomic_size_t in_connections;   /* the part of the footprint that is connections */
     atomic_size_t in_groups;        /* and message groups */
+    atomic_size_t in_transactions;  /* and open transactions */
     struct mr_overhead transit;     /* sends that wait for room, and sockets' buffers */
     atomic_size_t in_blocked_sends; /* the part of that in sends */
     atomic_size_t in_first_sends;   /* the part of that which no pause can prevent */

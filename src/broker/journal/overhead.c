@@ -44,7 +44,7 @@ bool mr_memory_has_room_for_footprint(const struct mr_memory *memory, size_t hel
     if (footprint <= footprint_allowance(memory))
         return true;
     bool has_many = held >= MR_MANY_HELD;
-    size_t share = has_many ? limit / 2 : limit - limit / (drains ? 8 : 4);
+    size_t share = limit / 8 * (has_many ? 4 : held >= MR_SEVERAL_HELD ? 5 : drains ? 7 : 6);
     /* The end of the reserve stays free for the small messages that consumers await. */
     size_t level =
         has_many ? limit : mr_memory_reserve_level(memory, drains ? 7 : 6, memory->largest);
@@ -63,6 +63,11 @@ bool mr_memory_has_room_for_connection(const struct mr_memory *memory)
            memory->footprint.size <= footprint_allowance(memory) ||
            (memory->footprint.size < limit / 16 * 11 &&
             memory->used < mr_memory_reserve_level(memory, 4, memory->largest));
+}
+
+bool mr_memory_has_room_for_transaction(const struct mr_memory *memory, size_t held)
+{
+    return held < MR_SEVERAL_HELD || memory->in_transactions <= 2 * mr_memory_reserve(memory);
 }
 
 bool mr_memory_has_room_for_groups(const struct mr_memory *memory, size_t count)

@@ -10,7 +10,8 @@
 #include "broker/journal/memory.h"
 
 enum {
-    MR_MANY_HELD = 100 /* subscriptions or destinations: their holder is stopped first */
+    MR_MANY_HELD = 100, /* subscriptions or destinations: their holder is stopped first */
+    MR_SEVERAL_HELD = 8 /* theirs is stopped next, and still before logins are */
 };
 
 /* Counts one thing's part of the footprint, which starts and ends as 0. */
@@ -24,6 +25,9 @@ bool mr_memory_has_room_for_footprint(const struct mr_memory *memory, size_t hel
                                       size_t leaving);
 
 bool mr_memory_has_room_for_connection(const struct mr_memory *memory);
+
+/* Whether the open transactions of all connections leave room for one more beside `held`. */
+bool mr_memory_has_room_for_transaction(const struct mr_memory *memory, size_t held);
 
 /* Whether a queue that remembers `count` message groups may go on doing so. */
 bool mr_memory_has_room_for_groups(const struct mr_memory *memory, size_t count);

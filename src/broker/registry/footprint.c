@@ -60,6 +60,6 @@ mr_status mr_footprint_check(struct mr_shared *shared, const char *what, size_t 
                 "the broker's memoryLimit (%zu bytes) has no room for another %s%s: it counts %zu "
                 "bytes, and connections, destinations and subscriptions take %zu",
                 (size_t)memory->limit, what,
-                held >= MR_MANY_HELD ? " of a connection that has many, or large ones" : "",
+                held >= MR_SEVERAL_HELD ? " of a connection that has several, or large ones" : "",
                 (size_t)memory->used, (size_t)memory->footprint.size));
 }
