@@ -4,8 +4,10 @@
  * which leaves the planner no join to get wrong. $1 is always the broker.
  *
  * An entry holds its own payload, unless it shares one that is in millrace_bodies. A huge payload's
- * body follows it in parts, which wait in that table under negative ids until they are joined.
+ * body follows it in parts, which wait in cursors until they are joined. A cursor is only in the
+ * server's memory, whereas parts in a table would be written and logged as the whole then is.
  */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -70,20 +72,28 @@ static const char add_sql[] =
     " UPDATE millrace_brokers SET bytes = bytes + (SELECT coalesce(sum(bytes), 0) FROM moved)"
     " + (SELECT coalesce(sum(bytes), 0) FROM shared) WHERE id = $1";
 
-static const char part_sql[] =
-    "INSERT INTO millrace_bodies (broker, id, payload) VALUES ($1, -1 - $2::bigint, $3)";
+/* The number is the part's offset. */
+#define PART_SQL "DECLARE millrace_part_%zu NO SCROLL CURSOR FOR SELECT $1::bytea"
 
-/* Appends the parts to an entry's own payload, or to the shared one $5. */
-static const char join_sql[] =
-    "WITH parts AS (DELETE FROM millrace_bodies WHERE broker = $1 AND id < 0 RETURNING id, "
-    "payload),"
-    " rest AS MATERIALIZED (SELECT string_agg(payload, '' ORDER BY id DESC) AS bytes FROM parts),"
-    " own AS (UPDATE millrace_entries SET payload = payload || (SELECT bytes FROM rest)"
-    " WHERE broker = $1 AND shelf = $2 AND rank = $3 AND serial = $4 AND body IS NULL RETURNING 1),"
-    " shared AS (UPDATE millrace_bodies SET payload = payload || (SELECT bytes FROM rest)"
-    " WHERE broker = $1 AND id = $5 RETURNING 1)"
-    " UPDATE millrace_brokers SET bytes = bytes + $6::bigint * ((SELECT count(*) FROM own)"
-    " + (SELECT count(*) FROM shared)) WHERE id = $1";
+/*
+ * Appends the parts to an entry's own payload, or to a shared one. Only a block can read cursors,
+ * and a block takes no parameters.
+ */
+#define JOIN_SQL                                                                                   \
+    "DO $$ DECLARE its_broker bigint = %lld; its_shelf bigint = %lld; its_rank bigint = %lld;"     \
+    " its_serial bigint = %lld; its_body bigint = %lld; size bigint = %zu; step bigint = %d;"      \
+    " source refcursor; part bytea; parts bytea[]; rest bytea; BEGIN"                              \
+    " FOR start IN 0 .. size - 1 BY step LOOP source = 'millrace_part_' || start;"                 \
+    "  FETCH source INTO part; CLOSE source; parts = array_append(parts, part); END LOOP;"         \
+    " SELECT string_agg(bytes, '') INTO rest FROM (SELECT unnest(parts) AS bytes) AS in_order;"    \
+    " parts = NULL;"                                                                               \
+    " IF its_body = 0 THEN UPDATE millrace_entries SET payload = payload || rest"                  \
+    "  WHERE broker = its_broker AND shelf = its_shelf AND rank = its_rank"                        \
+    "  AND serial = its_serial;"                                                                   \
+    " ELSE UPDATE millrace_bodies SET payload = payload || rest"                                   \
+    "  WHERE broker = its_broker AND id = its_body; END IF;"                                       \
+    " IF FOUND THEN UPDATE millrace_brokers SET bytes = bytes + size WHERE id = its_broker;"       \
+    " END IF; END $$"
 
 /* A hidden row stays where it is, or the sweep could miss it. */
 static const char update_sql[] =
@@ -209,18 +219,20 @@ struct body {
 static void send_rest(struct mr_postgres *self, const struct body *body)
 {
     struct mr_pg_session *session = &self->session;
+    char sql[sizeof JOIN_SQL + 7 * (size_t)MR_DECIMAL_SIZE];
     for (size_t start = 0; start < body->rest.size; start += MR_PG_PART_SIZE) {
         struct mr_text part = mr_text_after(body->rest, start);
         part.size = part.size < MR_PG_PART_SIZE ? part.size : MR_PG_PART_SIZE;
-        mr_pg_numbers(session, self->broker, (int64_t)start);
+        (void)snprintf(sql, sizeof sql, PART_SQL, start);
         mr_pg_bytes(session, part);
-        mr_pg_send(session, part_sql);
+        mr_pg_send(session, sql);
         mr_pg_flush(session);
     }
     const struct mr_change *add = body->first;
-    mr_pg_numbers(session, self->broker, add->queue, add->row.key.rank, add->row.key.serial,
-                  body->id, (int64_t)body->rest.size);
-    mr_pg_send(session, join_sql);
+    (void)snprintf(sql, sizeof sql, JOIN_SQL, (long long)self->broker, (long long)add->queue,
+                   (long long)add->row.key.rank, (long long)add->row.key.serial,
+                   (long long)body->id, body->rest.size, MR_PG_PART_SIZE);
+    mr_pg_send(session, sql);
 }
 
 static mr_status send_adds(struct mr_postgres *self, const struct mr_round *round)
