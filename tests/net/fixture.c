@@ -17,6 +17,7 @@ enum {
 
 struct probe probe = {.opened = LATCH_INIT,
                       .paused = LATCH_INIT,
+                      .yielded = LATCH_INIT,
                       .woken = LATCH_INIT,
                       .drained = LATCH_INIT,
                       .ended = LATCH_INIT,
@@ -72,6 +73,11 @@ static struct mr_intake on_read(void *stream, char *bytes, size_t size)
         if (!end)
             break;
         struct mr_text line = {start, (size_t)(end - start) + 1};
+        if (mr_text_equal(line, MR_TEXT("toil\n")) && latch_count(&probe.woken) == 0) {
+            mr_stream_yield_in_frame(stream);
+            latch_open(&probe.yielded);
+            break;
+        }
         if (mr_text_starts(line, MR_TEXT("block "))) {
             size_t block = strtoul(start + strlen("block "), NULL, 10);
             if (size - used < line.size + block)

@@ -20,6 +20,7 @@ enum security {
  * What the protocol saw. It echoes each line, except these:
  *
  *   "pause"      pauses, until a wake
+ *   "toil"       yields with the line unconsumed, until a wake
  *   "close"      answers "bye" and closes
  *   "login"      stops the login time-out, and is echoed
  *   "alive I P"  calls mr_stream_keep_alive(I, P); a beat is the line "beat"
@@ -29,7 +30,7 @@ enum security {
  * waiting for the latch that is named beside it.
  */
 struct probe {
-    struct latch opened, paused, woken, drained, ended, closed;
+    struct latch opened, paused, yielded, woken, drained, ended, closed;
     struct mr_stream *first;    /* opened: retained */
     atomic_size_t reads, lines; /* calls, and lines that were consumed */
     mr_status status;           /* closed: of the first stream */

@@ -124,6 +124,23 @@ START_TEST(a_pause_holds_back_input_and_its_end)
 }
 END_TEST
 
+START_TEST(a_stream_that_yields_goes_on_while_others_are_served)
+{
+    struct peer peer = open_first(_i);
+    peer_send(peer, "before\ntoil\nheld\n");
+    peer_expect(peer, "before\n");
+    ck_assert(latch_wait_for(&probe.yielded, 3));
+    peer_send(peer, "unread\n");
+    peer_finish(peer);
+    serve_others(_i);
+
+    mr_stream_wake(probe.first);
+    peer_expect(peer, "toil\nheld\nunread\nend\n");
+    peer_expect_end(peer);
+    peer_close(peer);
+}
+END_TEST
+
 START_TEST(input_outlives_a_failed_write)
 {
     struct peer peer = open_first(PLAIN);
@@ -307,6 +324,8 @@ void add_stream_tests(Suite *suite)
     tcase_add_loop_test(tests, a_large_frame_is_offered_only_when_whole, 0, SECURITY_COUNT);
     tcase_add_loop_test(tests, frames_of_any_size_survive_any_cut, 0, SECURITY_COUNT);
     tcase_add_loop_test(tests, a_pause_holds_back_input_and_its_end, 0, SECURITY_COUNT);
+    tcase_add_loop_test(tests, a_stream_that_yields_goes_on_while_others_are_served, 0,
+                        SECURITY_COUNT);
     tcase_add_test(tests, input_outlives_a_failed_write);
     tcase_add_loop_test(tests, a_full_outbox_says_so_and_reports_room, 0, 3 * SECURITY_COUNT);
     tcase_add_loop_test(tests, a_large_body_is_held_by_reference_until_written, 0, SECURITY_COUNT);

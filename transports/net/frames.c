@@ -73,7 +73,8 @@ static mr_status set_charge(struct mr_stream *stream, size_t size)
 void mr_frame_charge(struct mr_stream *stream)
 {
     size_t size = is_large(stream) ? stream->input.held.size : 0;
-    if (size == stream->frame.charged || !mr_stream_account(stream))
+    if (size == stream->frame.charged || !mr_stream_account(stream) ||
+        (stream->frame.is_half_decoded && size < stream->frame.charged))
         return;
     mr_status status = set_charge(stream, size);
     if (status != MR_OK)
@@ -174,13 +175,47 @@ void mr_frame_ask_for_room(struct mr_stream *stream)
         wait_or_overdraw(stream);
 }
 
-/* Decoding ends within the read, so it needs no turn to overdraw. */
+static void offer_again(struct mr_stream *stream)
+{
+    stream->frame.review_at = 0;
+    stream->input.offer_due = true;
+    mr_stream_post(stream);
+}
+
+static struct mr_stream *first_to_decode(struct mr_net_thread *thread)
+{
+    return mr_list_first(&thread->decoding, struct mr_stream, frame.in_decoding);
+}
+
+static void leave_decoding(struct mr_stream *stream)
+{
+    if (mr_list_is_empty(&stream->frame.in_decoding))
+        return;
+    mr_list_remove(&stream->frame.in_decoding);
+    struct mr_stream *next = first_to_decode(stream->thread);
+    if (next && next->frame.claimed)
+        offer_again(next);
+}
+
+/*
+ * Decoding never waits for a peer, so it needs no turn among those that overdraw to read. But a
+ * huge frame takes many calls, so on each loop only the first in line may overdraw for one. A
+ * stream that has that other turn keeps it and goes on, or whole frames would pile up behind it.
+ */
 static bool may_decode(struct mr_stream *stream, size_t size)
 {
     const struct mr_net_account *account = mr_stream_account(stream);
     void *service = mr_stream_service(stream);
-    return fits(stream, size) &&
-           (account->has_room(service, size) || account->may_overdraw(service, is_relayed(stream)));
+    bool has_room = account->has_room(service, size);
+    if (!fits(stream, size) || (!has_room && !account->may_overdraw(service, is_relayed(stream)))) {
+        leave_decoding(stream);
+        return false;
+    }
+    if (size <= MR_HUGE_SIZE)
+        return true;
+    if (mr_list_is_empty(&stream->frame.in_decoding))
+        mr_list_append(&stream->thread->decoding, &stream->frame.in_decoding);
+    return has_room || stream->frame.overdraws || first_to_decode(stream->thread) == stream;
 }
 
 mr_status mr_stream_claim_room(struct mr_stream *stream, size_t size)
@@ -197,6 +232,8 @@ void mr_frame_await_claim(struct mr_stream *stream)
 {
     if (stream->frame.claimed)
         wait_outside_line(stream);
+    else if (!stream->frame.is_half_decoded)
+        leave_decoding(stream);
 }
 
 void mr_frame_end_claim(struct mr_stream *stream)
@@ -204,17 +241,15 @@ void mr_frame_end_claim(struct mr_stream *stream)
     if (stream->frame.claimed)
         step_aside(stream);
     stream->frame.claimed = 0;
+    stream->frame.is_half_decoded = false;
 }
 
 static void review_claim(struct mr_stream *stream)
 {
-    if (!may_decode(stream, stream->frame.claimed)) {
+    if (may_decode(stream, stream->frame.claimed))
+        offer_again(stream);
+    else
         review_in(stream, RETRY_MS);
-        return;
-    }
-    stream->frame.review_at = 0;
-    stream->input.offer_due = true;
-    mr_stream_post(stream);
 }
 
 void mr_frame_review(struct mr_stream *stream)
@@ -242,7 +277,7 @@ void mr_frame_review(struct mr_stream *stream)
     bool others_wait = !mr_list_is_empty(&net->starved);
     pthread_mutex_unlock(&net->lock);
 
-    if (others_wait && !stream->input.paused &&
+    if (others_wait && !stream->input.paused && !stream->input.yielded &&
         frame->charged < frame->reviewed_size + LEAST_PROGRESS &&
         (!mr_input_is_open(stream) || !mr_channel_has_input(&stream->channel)))
         mr_stream_refuse(stream, mr_fail(MR_ETIMEDOUT,

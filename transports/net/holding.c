@@ -67,6 +67,7 @@ static void stand_in(struct mr_holding *holding, struct mr_stuck_line *line, siz
 static bool waits_for_broker(const struct mr_stream *stream, const struct mr_net_account *account)
 {
     return stream->input.paused || stream->frame.starved || stream->input.read_due ||
+           stream->input.yielded ||
            (!account->may_keep_buffers(mr_stream_service(stream)) &&
             mr_channel_has_input(&stream->channel));
 }

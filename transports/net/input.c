@@ -18,7 +18,7 @@ bool mr_input_is_open(const struct mr_stream *stream)
 
 bool mr_input_is_wanted(const struct mr_stream *stream)
 {
-    return mr_input_is_open(stream) && !stream->frame.starved;
+    return mr_input_is_open(stream) && !stream->frame.starved && !stream->input.yielded;
 }
 
 void mr_input_free(struct mr_stream *stream)
@@ -26,6 +26,7 @@ void mr_input_free(struct mr_stream *stream)
     mr_buffer_free(&stream->input.held);
     mr_frame_end_claim(stream);
     mr_frame_charge(stream);
+    mr_frame_await_claim(stream);
 }
 
 static size_t unwrap(struct mr_stream *stream, char *bytes, size_t size)
@@ -71,7 +72,7 @@ static void offer(struct mr_stream *stream, char *bytes, size_t size)
 {
     struct mr_input *input = &stream->input;
     size_t used = stream->phase == MR_PHASE_UPGRADING ? upgrade(stream, bytes, &size) : 0;
-    input->offer_due = false;
+    input->offer_due = input->yielded = false;
     mr_frame_end_claim(stream);
     if (mr_stream_is_open(stream) && !input->paused && used < size && size >= input->needed) {
         struct mr_intake intake =
@@ -81,6 +82,12 @@ static void offer(struct mr_stream *stream, char *bytes, size_t size)
     }
     if (stream->phase > MR_PHASE_OPEN)
         return;
+    if (used == size)
+        input->yielded = stream->frame.is_half_decoded = false;
+    if (input->yielded) {
+        input->offer_due = true;
+        mr_stream_post(stream);
+    }
     if (keep(&input->held, (struct mr_text){bytes + used, size - used}))
         mr_frame_charge(stream);
     else
@@ -153,7 +160,7 @@ static void read_once(struct mr_stream *stream)
 
 void mr_input_read(struct mr_stream *stream)
 {
-    if (stream->frame.charged && !stream->frame.claimed)
+    if (stream->frame.charged && !stream->frame.claimed && !stream->input.yielded)
         mr_frame_ask_for_room(stream);
     if (mr_input_is_wanted(stream)) {
         mr_wakes_hold();
@@ -180,6 +187,16 @@ void mr_input_catch_up(struct mr_stream *stream)
     }
     if ((input->read_due || stream->frame.starved) && stream->phase <= MR_PHASE_OPEN)
         mr_input_read(stream);
+}
+
+void mr_stream_yield(struct mr_stream *stream)
+{
+    stream->input.yielded = true;
+}
+
+void mr_stream_yield_in_frame(struct mr_stream *stream)
+{
+    stream->input.yielded = stream->frame.is_half_decoded = true;
 }
 
 /* The event stays until it next fires, so a short pause costs no system call. */

@@ -34,6 +34,7 @@ static mr_status add_thread(struct mr_net *net, const char *name)
     struct mr_net_thread *thread = &net->threads[net->count];
     thread->net = net;
     mr_list_init(&thread->buffered);
+    mr_list_init(&thread->decoding);
     mr_list_init(&thread->stalled.streams);
     mr_list_init(&thread->held_back.streams);
     char numbered[2 * MR_THREAD_NAME_SIZE];

@@ -377,6 +377,7 @@ struct mr_stream *mr_stream_create(struct mr_net *net, const struct mr_protocol 
     stream->deadline = MR_NEVER;
     mr_list_init(&stream->in_loop);
     mr_list_init(&stream->frame.in_starved);
+    mr_list_init(&stream->frame.in_decoding);
     mr_list_init(&stream->holding.in_line);
     mr_list_init(&stream->output.in_buffered);
     return stream;

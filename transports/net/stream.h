@@ -136,6 +136,14 @@ const void *mr_stream_protocol_options(const struct mr_stream *stream);
  */
 mr_status mr_stream_claim_room(struct mr_stream *stream, size_t size);
 
+/*
+ * Only in `read`, to cut long work short: what is left unconsumed is offered again once the loop's
+ * other streams have had a turn, and nothing is read meanwhile. Within a frame, the room that was
+ * claimed for it stays counted until then.
+ */
+void mr_stream_yield(struct mr_stream *stream);
+void mr_stream_yield_in_frame(struct mr_stream *stream);
+
 /* No `read` or `end` comes during a pause. Pauses do not nest. Resuming offers the rest again. */
 void mr_stream_pause(struct mr_stream *stream);
 void mr_stream_resume(struct mr_stream *stream);

@@ -43,6 +43,7 @@ struct mr_net_thread {
     struct mr_net *net;
     /* The thread's own. */
     struct mr_list buffered;                 /* streams that keep output buffers for reuse */
+    struct mr_list decoding;                 /* streams with a huge frame to decode, oldest first */
     struct mr_stuck_line stalled, held_back; /* by their peers, and by the account */
     char *input; /* MR_READ_HEADROOM + MR_READ_SIZE bytes, shared by all streams */
 };
@@ -113,6 +114,7 @@ struct mr_input {
     int64_t pinged_after; /* `last_at` as it was at the latest ping */
     bool paused;
     bool offer_due;   /* resumed: `held` is to be offered again */
+    bool yielded;     /* the protocol has more to do with `held`, so no read comes first */
     bool read_due;    /* TLS may hold input that the socket does not show */
     bool wants_write; /* TLS must write before it can read */
     bool ended, end_reported;
@@ -123,6 +125,8 @@ struct mr_frame {
     size_t charged;            /* to the acceptor's service */
     struct mr_list in_starved; /* guarded by the net's lock */
     size_t claimed;            /* by a whole frame that has to wait to be decoded, or 0 */
+    struct mr_list in_decoding;
+    bool is_half_decoded; /* so what is charged stays so */
     bool starved, overdraws;
     int64_t gives_up_at;  /* while it does not fit at all; otherwise 0 */
     int64_t review_at;    /* while either holds; otherwise 0 */
@@ -278,7 +282,7 @@ void mr_input_free(struct mr_stream *stream);
 void mr_frame_charge(struct mr_stream *stream);       /* after the held input has changed */
 void mr_frame_ask_for_room(struct mr_stream *stream); /* before a read, if anything is charged */
 void mr_frame_end_claim(struct mr_stream *stream);    /* before an offer, and at the end */
-void mr_frame_await_claim(struct mr_stream *stream);  /* after an offer */
+void mr_frame_await_claim(struct mr_stream *stream);  /* after an offer, and at the end */
 void mr_frame_review(struct mr_stream *stream);       /* at `review_at` */
 size_t
 mr_frame_read_size(const struct mr_stream *stream); /* the most that the next read may take */
