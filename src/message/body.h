@@ -19,6 +19,7 @@ struct mr_body {
     struct mr_text bytes;                      /* a NUL follows them */
     void (*dispose)(void *bytes, void *owner); /* or NULL; runs on whichever thread releases last */
     void *owner;
+    atomic_size_t java_size; /* mr_java_modified_size of the bytes, once known; until then 0 */
 };
 
 /* Each gives the one reference, or NULL without memory. */

@@ -4,8 +4,6 @@
  */
 #include "message/java_data.h"
 
-#include "base/spoil.h"
-
 enum {
     HIGH_SURROGATES = 0xD800,
     LOW_SURROGATES = 0xDC00,
@@ -102,17 +100,14 @@ __attribute__((noinline)) struct mr_text mr_java_to_utf8(struct mr_java_reader *
     return (struct mr_text){start, reader->strings->size - before};
 }
 
-void mr_java_move_as_utf8(struct mr_buffer *to, struct mr_text text)
+size_t mr_java_append_as_utf8(struct mr_buffer *to, struct mr_text text, size_t most)
 {
-    mr_buffer_reserve(to, text.size);
-    for (const char *kept = text.data; text.size > 0; mr_spoil(&kept, text.data)) {
-        struct mr_text slice = mr_text_cut(text, MR_SPOIL_STEP);
-        const uint8_t *next = (const uint8_t *)text.data + slice.size;
-        if (text.size - slice.size >= UNIT_SIZE && next[0] == 0xED && next[1] >= 0xB0)
-            slice.size += UNIT_SIZE; /* the second half of a pair */
-        append_as_utf8(to, slice);
-        text = mr_text_after(text, slice.size);
-    }
+    struct mr_text slice = mr_text_cut(text, most);
+    const uint8_t *next = (const uint8_t *)text.data + slice.size;
+    if (text.size - slice.size >= UNIT_SIZE && next[0] == 0xED && next[1] >= 0xB0)
+        slice.size += UNIT_SIZE; /* the second half of a pair */
+    append_as_utf8(to, slice);
+    return slice.size;
 }
 
 struct mr_text mr_java_read_string(struct mr_java_reader *reader)

@@ -89,8 +89,8 @@ struct mr_text mr_java_read_string(struct mr_java_reader *reader);
 /* The same for text that has just been read from this reader. */
 struct mr_text mr_java_to_utf8(struct mr_java_reader *reader, struct mr_text text);
 
-/* Appends modified UTF-8 as UTF-8, and spoils it as it goes: see mr_spoil. */
-void mr_java_move_as_utf8(struct mr_buffer *to, struct mr_text text);
+/* Appends about `most` bytes of modified UTF-8 as UTF-8, and returns how many it took. */
+size_t mr_java_append_as_utf8(struct mr_buffer *to, struct mr_text text, size_t most);
 
 /* Whether the text is the same in UTF-8 and in modified UTF-8. */
 bool mr_java_text_is_plain(struct mr_text text);

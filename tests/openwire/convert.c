@@ -89,6 +89,23 @@ START_TEST(huge_text_is_converted_whole)
     sent.content.bytes = mr_buffer_text(&bytes);
     assert_ok(mr_ow_message_import(&sent, &(struct mr_ow_limits){0}, &scratch, &payload));
     ck_assert(mr_text_equal(mr_payload_field(payload, MR_FIELD_BODY), mr_buffer_text(&converted)));
+    export();
+    ck_assert_uint_eq(received.content.bytes.size, size);
+}
+END_TEST
+
+START_TEST(one_late_character_keeps_huge_text_verbatim)
+{
+    mr_java_write(&bytes, 6 + MR_HUGE_SIZE + 4, 4);
+    mr_buffer_append(&bytes, MODIFIED_GRIN, 6);
+    memset(mr_buffer_reserve(&bytes, MR_HUGE_SIZE), 'a', MR_HUGE_SIZE);
+    bytes.size += MR_HUGE_SIZE;
+    mr_buffer_append(&bytes, GRIN, 4);
+    mr_buffer_append(&converted, bytes.data + 4, bytes.size - 4);
+    sent.content.bytes = mr_buffer_text(&bytes);
+    assert_ok(pass());
+    ck_assert(mr_text_equal(mr_payload_field(payload, MR_FIELD_BODY), mr_buffer_text(&converted)));
+    ck_assert(mr_text_equal(received.content.bytes, mr_buffer_text(&converted)));
 }
 END_TEST
 
@@ -110,7 +127,7 @@ END_TEST
 /* Makes `sent` that many compressed zeros, of which it claims `stated`. */
 static void compress_zeros(size_t count, size_t stated)
 {
-    static const Bytef zeros[BODY_LIMIT + 1];
+    static Bytef zeros[MR_HUGE_SIZE + 2];
     uLongf size = compressBound(count);
     bytes.size = 0;
     mr_java_write(&bytes, stated, 4);
@@ -142,6 +159,41 @@ START_TEST(inflating_stops_at_the_limit)
     ck_assert_int_eq(compress((Bytef *)bytes.data, &size, (Bytef *)count, sizeof count), Z_OK);
     sent.content.bytes = (struct mr_text){bytes.data, size};
     assert_status(pass(), MR_ELIMIT);
+}
+END_TEST
+
+START_TEST(huge_content_is_inflated_in_slices_from_a_frame_that_moves)
+{
+    const struct mr_ow_limits limits = {.max_body_size = SIZE_MAX};
+    size_t size = MR_HUGE_SIZE + 1, slices = 1;
+    compress_zeros(size + (size_t)_i, size);
+    assert_ok(mr_ow_huge_begin(&sent, size, &scratch));
+    for (; !mr_ow_huge_advance(&sent, &scratch); slices++) {
+        struct mr_buffer moved = {0};
+        mr_buffer_append(&moved, bytes.data, bytes.size);
+        mr_buffer_free(&bytes);
+        bytes = moved;
+        sent.content.bytes = mr_buffer_text(&bytes);
+    }
+    ck_assert_uint_ge(slices, 16);
+    assert_ok(mr_ow_message_import(&sent, &limits, &scratch, &payload));
+    struct mr_text body = mr_payload_field(payload, MR_FIELD_BODY);
+    ck_assert(body.size == size && !body.data[0] && memcmp(body.data, body.data + 1, size) == 0);
+    export();
+    assert_text(received.content.bytes, sent.content.bytes);
+}
+END_TEST
+
+START_TEST(huge_content_that_is_short_or_damaged_is_refused)
+{
+    const struct mr_ow_limits limits = {.max_body_size = SIZE_MAX};
+    compress_zeros(MR_HUGE_SIZE + (_i > 0), MR_HUGE_SIZE + 1);
+    if (_i == 1)
+        sent.content.bytes.size--;
+    else if (_i == 2)
+        bytes.data[bytes.size - 1] ^= 1;
+    assert_status(mr_ow_message_import(&sent, &limits, &scratch, &payload), MR_EINVAL);
+    ck_assert_ptr_null(scratch.huge);
 }
 END_TEST
 
@@ -378,6 +430,9 @@ void add_convert_tests(Suite *suite)
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, text_is_utf8_inside_the_broker);
     tcase_add_loop_test(tests, huge_text_is_converted_whole, 0, 6);
+    tcase_add_test(tests, one_late_character_keeps_huge_text_verbatim);
+    tcase_add_loop_test(tests, huge_content_is_inflated_in_slices_from_a_frame_that_moves, 0, 2);
+    tcase_add_loop_test(tests, huge_content_that_is_short_or_damaged_is_refused, 0, 3);
     tcase_add_test(tests, absent_text_differs_from_empty);
     tcase_add_test(tests, inflating_stops_at_the_limit);
     tcase_add_loop_test(tests, compressed_bytes_have_their_stated_size_and_pass_as_they_came, 0, 6);

@@ -1,5 +1,6 @@
 """Messages of half of memoryLimit arrive whole, and keep millraced within its resident bound."""
 
+import socket
 import struct
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -121,6 +122,31 @@ class OpenWire(huge.TestCase):
         self.assert_bounded()
         consumer = self.client().subscribe("/queue/a")
         self.assertTrue(all(consumer.message().body == bytes(size) for _ in range(count)))
+        self.assert_peak_below(self.server, huge.LIMIT + huge.LIMIT // 4 + size)
+
+    def test_frames_that_are_inflated_in_slices_keep_their_order_and_outlive_their_sender(self):
+        consumer = self.client().subscribe("/queue/a")
+        bodies = [b"first", b"a" * 5 * MIB, b"b" * MIB, b"c" * 5 * MIB, b"last"]
+        producer = self.jms()
+        for body in bodies:
+            content = struct.pack(">I", len(body)) + zlib.compress(body)
+            producer.send_content(None, "/queue/a", "", content, persistent=False, compressed=True)
+        producer.socket.shutdown(socket.SHUT_WR)
+        self.assertTrue([consumer.message().body for _ in bodies] == bodies)
+
+    def test_many_huge_frames_take_turns_to_inflate(self):
+        self.server = self.broker(f"{huge.SETTINGS}transportThreads: 1\n", LISTEN, data="none")
+        size = 5 * MIB
+        for level in 0, 9:
+            content = struct.pack(">I", size) + zlib.compress(bytes(size), level)
+
+            def send(client, content=content):
+                client.send_content(None, "/topic/unheard", "", content, False, compressed=True)
+                client.recover()
+
+            clients = [self.jms() for _ in range(30)]
+            with ThreadPoolExecutor(len(clients)) as pool:
+                list(pool.map(send, clients))
         self.assert_peak_below(self.server, huge.LIMIT + huge.LIMIT // 4 + size)
 
 

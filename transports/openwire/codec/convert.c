@@ -80,14 +80,21 @@ mr_status mr_ow_message_import(const struct mr_ow_message *message,
         mr_ow_message_id_import(&message->id, &room[MR_FIELD_ID], &scratch->extended, &native.id);
 
     /* The body comes last, since it may stay in scratch->strings. */
+    struct mr_body *shared = NULL;
     mr_status status =
         import_properties(message->properties, limits->max_properties, scratch, &draft, &native);
     if (status == MR_OK)
-        status = mr_ow_content_import(message, limits->max_body_size, scratch, &draft, &native);
+        status =
+            mr_ow_content_import(message, limits->max_body_size, scratch, &draft, &native, &shared);
     if (status != MR_OK)
         return status;
     draft.fields[MR_FIELD_NATIVE] = mr_ow_native_pack(&native, &room[MR_FIELD_NATIVE]);
-    return has_failed(scratch) ? mr_out_of_memory() : mr_payload_create_from_frame(&draft, out);
+    if (!shared)
+        return has_failed(scratch) ? mr_out_of_memory() : mr_payload_create_from_frame(&draft, out);
+    status =
+        has_failed(scratch) ? mr_out_of_memory() : mr_payload_create_sharing(&draft, shared, out);
+    mr_body_release(shared);
+    return status;
 }
 
 /* An export in progress. */

@@ -15,6 +15,7 @@ struct mr_ow_scratch {
     struct mr_buffer fields[MR_FIELD_COUNT];
     struct mr_buffer strings;
     struct mr_buffer extended; /* the packed properties, when the export adds to them */
+    struct mr_ow_huge *huge;   /* a huge content that is partly imported, or NULL; never trimmed */
 };
 
 /* Clients differ in how they read the strings in a body and in a property's value. */
@@ -65,16 +66,44 @@ struct mr_ow_native mr_ow_native_of(const struct mr_payload *payload);
 
 /* ---- content.c */
 
+enum {
+    MR_OW_COUNT_SIZE = 4 /* of the size that a content states */
+};
+
 /* The size that a compressed text or bytes message states for its content; otherwise 0. */
 size_t mr_ow_inflated_size(const struct mr_ow_message *message, struct mr_ow_scratch *scratch);
 
-/* Sets the body of a draft that has its format, and notes in `native` what that body loses. */
+/*
+ * Sets the body of a draft that has its format, and notes in `native` what that body loses. A huge
+ * body may be given in *shared instead, for the caller to release.
+ */
 mr_status mr_ow_content_import(const struct mr_ow_message *message, size_t limit,
                                struct mr_ow_scratch *scratch, struct mr_draft *draft,
-                               struct mr_ow_native *native);
+                               struct mr_ow_native *native, struct mr_body **shared);
 
 /* Sets the content of a message that has its type. Text that is not UTF-8 may change that type. */
 void mr_ow_content_export(const struct mr_payload *payload, const struct mr_ow_native *native,
                           enum mr_ow_client client, struct mr_ow_message *out);
+
+/* ---- huge.c */
+
+/*
+ * Sets scratch->huge if the content is huge. The caller may then advance it, a slice in each call,
+ * until that returns true, and must import this message next or drop it.
+ */
+mr_status mr_ow_huge_begin(const struct mr_ow_message *message, size_t inflated_size,
+                           struct mr_ow_scratch *scratch);
+bool mr_ow_huge_advance(const struct mr_ow_message *message, struct mr_ow_scratch *scratch);
+void mr_ow_huge_drop(struct mr_ow_scratch *scratch);
+
+/* Does whatever slices are left, and clears scratch->huge. */
+mr_status mr_ow_huge_finish(const struct mr_ow_message *message, struct mr_ow_scratch *scratch,
+                            struct mr_ow_native *native, struct mr_body **out);
+
+/* Whether it is worth asking mr_ow_huge_begin. */
+static inline bool mr_ow_may_be_huge(const struct mr_ow_message *message)
+{
+    return message->compressed || message->content.bytes.size > MR_HUGE_SIZE;
+}
 
 #endif

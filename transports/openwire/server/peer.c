@@ -29,6 +29,7 @@ static bool on_logged_out(struct mr_server *server, mr_status status)
 static void free_peer(struct mr_server *server)
 {
     struct mr_ow_peer *peer = (struct mr_ow_peer *)server;
+    mr_ow_huge_drop(&peer->incoming);
     mr_ow_scratch_trim(&peer->incoming, 0);
     mr_ow_scratch_trim(&peer->outgoing, 0);
     mr_buffer_free(&peer->strings);

@@ -50,6 +50,7 @@ struct mr_ow_peer {
     struct mr_buffer strings; /* of the command in hand */
     struct mr_buffer words;   /* texts on their way to the link */
     struct mr_ow_scratch incoming;
+    size_t inflated;                   /* bytes, in the current read */
     struct mr_buffer last_destination; /* of the latest send that could join a batch */
     struct mr_ow_parts producers;      /* only those with a window */
     struct mr_ow_parts announced;      /* the producers that the link knows, for advisories */

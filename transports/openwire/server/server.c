@@ -9,7 +9,8 @@
 #include "openwire/server/peer.h"
 
 enum {
-    PREVIEW_SIZE = 4096 /* of a frame that is too large: enough to see who sent it, and in what */
+    PREVIEW_SIZE = 4096, /* of a frame that is too large: enough to see who sent it, and in what */
+    MOST_INFLATED = 1 << 20 /* after this much, a read lets the loop's other streams have a turn */
 };
 
 static bool is_message(uint8_t type)
@@ -96,18 +97,38 @@ static mr_status serve(struct mr_ow_peer *peer, const union mr_ow_command *comma
 }
 
 /* A small frame may hold a large body, which then needs room as a large frame does. */
-static mr_status claim_room_to_inflate(struct mr_ow_peer *peer, const struct mr_ow_message *message)
+static mr_status begin_content(struct mr_ow_peer *peer, const struct mr_ow_message *message)
 {
     size_t size = mr_ow_inflated_size(message, &peer->incoming);
-    if (size <= MR_SMALL_INPUT || size > (uint64_t)peer->server.options->max_frame_size)
-        return MR_OK;
-    mr_server_flush(&peer->server); /* so that earlier sends are counted */
-    return mr_stream_claim_room(peer->server.stream, size);
+    if (size > (uint64_t)peer->server.options->max_frame_size)
+        return MR_OK; /* the import refuses it */
+    if (size > MR_SMALL_INPUT) {
+        mr_server_flush(&peer->server); /* so that earlier sends are counted */
+        mr_status status = mr_stream_claim_room(peer->server.stream, size);
+        if (status != MR_OK)
+            return status;
+    }
+    peer->inflated += size;
+    return mr_ow_huge_begin(message, size, &peer->incoming);
+}
+
+/* MR_EBUSY: the frame waits for room, or has more slices to go. It will be offered again. */
+static mr_status prepare_content(struct mr_ow_peer *peer, const struct mr_ow_message *message)
+{
+    mr_status status = peer->incoming.huge ? MR_OK : begin_content(peer, message);
+    if (!peer->incoming.huge)
+        return status;
+    bool is_ready = mr_ow_huge_advance(message, &peer->incoming);
+    if (is_ready)
+        peer->inflated = MOST_INFLATED;
+    else
+        mr_stream_yield_in_frame(peer->server.stream);
+    return is_ready ? MR_OK : MR_EBUSY;
 }
 
 /*
  * A frame past the limit comes as a preview, so that the call that sent it can be failed. False if
- * the frame must wait for room.
+ * the frame must be offered again.
  */
 static bool read_frame(struct mr_ow_peer *peer, struct mr_text frame, size_t full_size)
 {
@@ -121,9 +142,9 @@ static bool read_frame(struct mr_ow_peer *peer, struct mr_text frame, size_t ful
         status = mr_fail(MR_ELIMIT, "a frame of %zu bytes is larger than maxFrameSize (%lld)",
                          full_size, (long long)peer->server.options->max_frame_size);
 
-    if (status == MR_OK && is_message(type) && command.message.compressed &&
+    if (status == MR_OK && is_message(type) && mr_ow_may_be_huge(&command.message) &&
         peer->server.phase == MR_SERVER_LOGGED_IN &&
-        (status = claim_room_to_inflate(peer, &command.message)) == MR_EBUSY)
+        (status = prepare_content(peer, &command.message)) == MR_EBUSY)
         return false;
 
     mr_ow_note_command(&peer->replay, command.head.id);
@@ -134,6 +155,9 @@ static bool read_frame(struct mr_ow_peer *peer, struct mr_text frame, size_t ful
         mr_ow_refuse_message(peer, &command.message, full_size, &answer);
     else if (status != MR_EUNSUPPORTED)
         status = MR_EPROTOCOL; /* it may have been part of a transaction, so nothing can follow */
+
+    if (peer->incoming.huge) /* it was refused before its content was asked for */
+        mr_ow_huge_drop(&peer->incoming);
 
     if (!answer.deferred && (status != MR_EPROTOCOL || answer.command.response_required))
         mr_ow_give_answer(peer, &answer, status, status == MR_OK ? NULL : mr_last_error());
@@ -182,7 +206,9 @@ static struct mr_intake take_frame(struct mr_ow_peer *peer, struct mr_text input
         return (struct mr_intake){.needed = MR_OW_PREFIX_SIZE + wanted};
 
     struct mr_text frame = mr_java_read_bytes(&reader, wanted);
-    if (wanted > 0 && is_message((uint8_t)frame.data[0]) && !mr_server_may_send(&peer->server))
+    /* A frame that is partly decoded must not pause, since it holds room that others wait for. */
+    if (wanted > 0 && is_message((uint8_t)frame.data[0]) && !peer->incoming.huge &&
+        !mr_server_may_send(&peer->server))
         return (struct mr_intake){0};
     if (!read_frame(peer, frame, size))
         return (struct mr_intake){0};
@@ -197,7 +223,11 @@ static struct mr_intake on_read(void *context, char *bytes, size_t size)
     mr_ow_reject_unfit(peer);
 
     struct mr_intake total = {0}, step = {.consumed = 1};
-    while (step.consumed > 0 && mr_server_may_read(&peer->server)) {
+    for (peer->inflated = 0; step.consumed > 0 && mr_server_may_read(&peer->server);) {
+        if (peer->inflated >= MOST_INFLATED) {
+            mr_stream_yield(peer->server.stream);
+            break;
+        }
         step = take_frame(peer, (struct mr_text){bytes + total.consumed, size - total.consumed});
         total = (struct mr_intake){total.consumed + step.consumed, step.needed};
     }

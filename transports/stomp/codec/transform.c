@@ -132,7 +132,7 @@ static mr_status unpack_map(const struct mr_payload *payload, struct mr_buffer *
     struct mr_buffer inflated = {0}, strings = {0};
     mr_status status = MR_OK;
     if (body.size && mr_payload_is(payload, MR_TRAIT_COMPRESSED)) {
-        status = mr_inflate_past(body, MAX_SIZE, false, &inflated);
+        status = mr_inflate_past(body, MAX_SIZE, &inflated);
         body = mr_buffer_text(&inflated);
     }
     enum mr_java_encoding encoding;
