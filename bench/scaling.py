@@ -5,6 +5,7 @@ A fault gives status 1. A missed target only says so.
 """
 
 import argparse
+import random
 import resource
 import sys
 import threading
@@ -138,8 +139,10 @@ def wildcard_queues(scene: Scene, n: int) -> Work:
 def choose(scene: Scene, n: int, destination: str) -> Work:
     producer, consumer = scene.client(), scene.client()
     post(consumer, (subscribe(i, destination, f"selector:worker = 'w{i}'") for i in range(n)))
-    sends = [send(destination, f"worker:w{i * 7919 % n}") for i in range(n)]
-    return lambda: relay(producer, consumer, sends, scene.scaled(50_000))
+    # In a repeating order, a queue's turns would soon bring each message's consumer to the front.
+    count, kinds = scene.scaled(200_000), [send(destination, f"worker:w{i}") for i in range(n)]
+    sends = random.Random(n).choices(kinds, k=count)
+    return lambda: relay(producer, consumer, sends, count)
 
 
 def topic_selectors(scene: Scene, n: int) -> Work:

@@ -18,6 +18,25 @@ struct mr_selector_value {
     char text[];
 };
 
+/* The headers that are indexed as properties are. A property of such a name only widens a search.
+ */
+static const struct {
+    enum mr_header header;
+    enum mr_field field;
+    const char *name;
+} headers[] = {{MR_HEADER_CORRELATION_ID, MR_FIELD_CORRELATION_ID, "JMSCorrelationID"},
+               {MR_HEADER_GROUP_ID, MR_FIELD_GROUP_ID, "JMSXGroupID"},
+               {MR_HEADER_TYPE, MR_FIELD_TYPE, "JMSType"}};
+
+/* The name of what the step reads from a message; absent if that is not indexed. */
+static struct mr_text name_read_by(const struct mr_step *step)
+{
+    for (size_t i = 0; step->operation == MR_OP_HEADER && i < sizeof headers / sizeof *headers; i++)
+        if (step->header == headers[i].header)
+            return mr_text_of(headers[i].name);
+    return step->operation == MR_OP_PROPERTY ? step->value.text : (struct mr_text){0};
+}
+
 /* Whether the chain is true only where the property `name` is the string `text`. */
 static bool find_demand(const struct mr_step *steps, uint32_t chain, struct mr_text *name,
                         struct mr_text *text)
@@ -29,12 +48,11 @@ static bool find_demand(const struct mr_step *steps, uint32_t chain, struct mr_t
             last_other = at;
 
     const struct mr_step *left = &steps[chain], *test = &steps[last_other];
-    if (left->operation == MR_OP_PROPERTY && left->next == last_other &&
-        test->operation == MR_OP_EQUAL) {
+    if (name_read_by(left).data && left->next == last_other && test->operation == MR_OP_EQUAL) {
         const struct mr_step *right = &steps[test->operand];
         if (right->operation == MR_OP_LITERAL && !right->next &&
             right->value.type == MR_VALUE_STRING) {
-            *name = left->value.text;
+            *name = name_read_by(left);
             *text = right->value.text;
             return true;
         }
@@ -127,13 +145,31 @@ void mr_selector_index_remove(struct mr_selector_index *index, struct mr_selecto
     free(value);
 }
 
-static struct mr_selector_value *find_value(const struct mr_selector_index *index,
-                                            const struct mr_property *given)
+bool mr_selector_item_is_among_few(const struct mr_selector_item *item, size_t most)
 {
-    if (given->value.type != MR_VALUE_STRING && given->value.type != MR_VALUE_UNTYPED)
-        return NULL;
-    const struct property *property = mr_map_get(&index->properties, given->name);
-    return property ? mr_map_get(&property->values, given->value.text) : NULL;
+    if (!item->value)
+        return false;
+    const struct mr_list *items = &item->value->class.items, *node = items->next;
+    for (; node != items && most > 0; most--)
+        node = node->next;
+    return node == items;
+}
+
+/* Notes that payload number `place` has that text, and returns the chain's new last class. */
+static struct mr_selector_class *find(struct mr_selector_index *index, struct mr_text name,
+                                      struct mr_text text, size_t place,
+                                      struct mr_selector_class *last)
+{
+    const struct property *property = mr_map_get(&index->properties, name);
+    struct mr_selector_value *value = property ? mr_map_get(&property->values, text) : NULL;
+    if (!value)
+        return last;
+    value->class.end = place + 1;
+    if (value->found_by == index->searches)
+        return last;
+    value->found_by = index->searches;
+    value->class.first = place;
+    return last->next_found = &value->class;
 }
 
 const struct mr_selector_class *mr_selector_index_search(struct mr_selector_index *index,
@@ -145,16 +181,13 @@ const struct mr_selector_class *mr_selector_index_search(struct mr_selector_inde
     index->searches++;
     for (size_t i = 0; i < count && index->properties.count > 0; i++) {
         struct mr_text packed = mr_payload_field(payloads[i], MR_FIELD_PROPERTIES);
-        for (struct mr_property given; mr_property_next(&packed, &given);) {
-            struct mr_selector_value *value = find_value(index, &given);
-            if (!value)
-                continue;
-            if (value->found_by != index->searches) {
-                value->found_by = index->searches;
-                value->class.first = i;
-                last = last->next_found = &value->class;
-            }
-            value->class.end = i + 1;
+        for (struct mr_property given; mr_property_next(&packed, &given);)
+            if (given.value.type == MR_VALUE_STRING || given.value.type == MR_VALUE_UNTYPED)
+                last = find(index, given.name, given.value.text, i, last);
+        for (size_t k = 0; k < sizeof headers / sizeof *headers; k++) {
+            struct mr_text text = mr_payload_field(payloads[i], headers[k].field);
+            if (text.data)
+                last = find(index, mr_text_of(headers[k].name), text, i, last);
         }
     }
     last->next_found = NULL;

@@ -1,7 +1,7 @@
 /*
  * Finds, among many selectors, those that a message may match. A selector is indexed if it demands
- * that a property equal a string, alone or under AND. Any other is a candidate for every message.
- * Not thread-safe, even to search.
+ * that a property or a header of free text equal a string, alone or under AND. Any other is a
+ * candidate for every message. Not thread-safe, even to search.
  */
 #ifndef MR_MESSAGE_SELECTOR_INDEX_H
 #define MR_MESSAGE_SELECTOR_INDEX_H
@@ -38,6 +38,9 @@ void mr_selector_index_init(struct mr_selector_index *index);
 bool mr_selector_index_add(struct mr_selector_index *index, const struct mr_selector *selector,
                            struct mr_selector_item *item);
 void mr_selector_index_remove(struct mr_selector_index *index, struct mr_selector_item *item);
+
+/* Whether the item is indexed, in a class of at most that many. */
+bool mr_selector_item_is_among_few(const struct mr_selector_item *item, size_t most);
 
 /* The chain of classes that the payloads may match, each once. It is good until the next call. */
 const struct mr_selector_class *mr_selector_index_search(struct mr_selector_index *index,

@@ -292,6 +292,7 @@ Suite *test_suite(void)
     add_history_tests(suite);
     add_job_tests(suite);
     add_batch_tests(suite);
+    add_parking_tests(suite);
     add_time_tests(suite);
     add_flow_tests(suite);
     add_credit_tests(suite);

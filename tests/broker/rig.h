@@ -140,6 +140,7 @@ void add_policy_tests(Suite *suite);
 void add_history_tests(Suite *suite);
 void add_job_tests(Suite *suite);
 void add_batch_tests(Suite *suite);
+void add_parking_tests(Suite *suite);
 void add_time_tests(Suite *suite);
 void add_flow_tests(Suite *suite);
 void add_credit_tests(Suite *suite);

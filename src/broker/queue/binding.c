@@ -4,6 +4,7 @@
 
 #include "broker/queue/direct.h"
 #include "broker/queue/load.h"
+#include "broker/queue/parking.h"
 
 static int priority_of(struct mr_list *ready_node)
 {
@@ -19,6 +20,7 @@ void mr_binding_await_turn_locked(struct mr_binding *binding)
     while (place != ready_bindings && priority_of(place) < binding->subscription->options->priority)
         place = place->previous;
     mr_list_insert_after(place, &binding->ready_node);
+    binding->turn = ++binding->destination->turns;
 }
 
 void mr_binding_credit(struct mr_binding *binding, bool is_offer)
@@ -63,6 +65,8 @@ void mr_bindings_end_offers_locked(struct mr_binding *offered)
 
 static void rewind_locked(struct mr_binding *binding, struct mr_key to)
 {
+    if (binding->parking == MR_PARKING_PARKED)
+        mr_parking_unpark_locked(binding, binding->destination->frontier);
     if (mr_key_before(to, binding->cursor))
         binding->cursor = to;
     if (mr_key_before(to, binding->searched_to))
@@ -110,10 +114,17 @@ void mr_bindings_rewind_locked(struct mr_destination *destination, struct mr_key
 
 void mr_bindings_notice_locked(struct mr_destination *destination, const struct mr_entry *entry)
 {
-    mr_list_each (binding, &destination->bindings, struct mr_binding, node)
-        if (mr_key_before(entry->row.key, binding->cursor) &&
-            mr_binding_accepts_locked(binding, entry))
-            binding->cursor = entry->row.key;
+    struct mr_key key = entry->row.key;
+    mr_list_each (binding, &destination->bindings, struct mr_binding, node) {
+        bool is_parked = binding->parking == MR_PARKING_PARKED;
+        if (!mr_key_before(key, is_parked ? destination->frontier : binding->cursor) ||
+            !mr_binding_accepts_locked(binding, entry))
+            continue;
+        if (is_parked)
+            mr_parking_unpark_locked(binding, key);
+        else
+            binding->cursor = key;
+    }
 }
 
 static bool wants(const struct mr_binding *binding, const struct mr_entry *entry)
@@ -203,6 +214,8 @@ struct mr_binding *mr_binding_open(struct mr_destination *queue,
         return NULL;
     *binding =
         (struct mr_binding){.destination = queue, .subscription = subscription, .lines = lines};
+    if (queue->definition.kind == MR_KIND_QUEUE && subscription->filter.selector)
+        binding->parking = MR_PARKING_UNTRIED;
     mr_list_init(&binding->ready_node);
     mr_list_init(&binding->credit_node);
     mr_list_init(&binding->groups);
@@ -263,6 +276,7 @@ void mr_binding_close(struct mr_binding *binding)
     mr_bindings_end_offers_locked(mr_bindings_admit_credited_locked(destination));
     mr_list_remove(&binding->ready_node);
     mr_list_remove(&binding->node);
+    mr_parking_forget_locked(binding);
 
     count_mode_locked(destination, binding->mode, -1);
     destination->load.automatic_bindings -= binding->is_automatic;

@@ -8,10 +8,18 @@
 
 #include "broker/queue/destination.h"
 
+/* See parking.h. */
+enum mr_parking {
+    MR_PARKING_NEVER,
+    MR_PARKING_UNTRIED,
+    MR_PARKING_INDEXED,
+    MR_PARKING_PARKED
+};
+
 /*
  * One subscription's place at one queue; a wildcard subscription has many. A binding is in one of
- * three lists: the queue's ready ones, its subscription's without credit, or, on its way from there
- * to the first, the queue's credited ones.
+ * four lists: the queue's ready ones or parked ones, its subscription's without credit, or, on its
+ * way from there to the first, the queue's credited ones.
  */
 struct mr_binding {
     struct mr_destination *destination;   /* fixed */
@@ -25,6 +33,9 @@ struct mr_binding {
 
     /* Guarded by the queue's lock. */
     struct mr_list node, ready_node;
+    uint64_t turn; /* the queue's count when the binding last went to the back */
+    struct mr_selector_item item;
+    enum mr_parking parking;
     bool is_automatic;               /* its mode follows the queue's load */
     uint64_t moves;                  /* to the pool and back, for that reason */
     struct mr_key cursor;            /* the binding accepts no resident message before this */

@@ -324,7 +324,7 @@ bool mr_capacity_admits_here(struct mr_destination *destination, const struct mr
     pthread_mutex_lock(&destination->lock);
     /* Each is asked, so that the waits for several stuck subscribers run side by side. */
     const struct mr_selector_class *class =
-        mr_selector_index_search(&destination->routes_by_selector, demand->payloads, demand->count);
+        mr_selector_index_search(&destination->by_selector, demand->payloads, demand->count);
     for (; class; class = class->next_found)
         mr_list_each (route, &class->items, struct mr_route, item.node)
             all_admit &= admits(route->queue, demand, true, limit);

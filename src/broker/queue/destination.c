@@ -232,9 +232,10 @@ mr_status mr_destination_create(struct mr_shared *shared, const struct mr_defini
     mr_list_init(&destination->level_waiters.list);
     mr_list_init(&destination->reclaim_node);
     mr_list_init(&destination->routes);
-    mr_selector_index_init(&destination->routes_by_selector);
+    mr_selector_index_init(&destination->by_selector);
     mr_list_init(&destination->bindings);
     mr_list_init(&destination->ready_bindings);
+    mr_list_init(&destination->parked_bindings);
     mr_groups_init(&destination->groups);
 
     mr_status status = define(destination, definition);

@@ -177,11 +177,14 @@ struct mr_destination {
     bool retired;           /* closed, and its creator's reference is released */
     struct mr_list routes;  /* a topic's */
     size_t route_count;
-    struct mr_destination *history; /* a topic's, or NULL: see history.c */
-    size_t accounted_history;       /* a history's part of the broker's history_bytes */
-    struct mr_selector_index routes_by_selector;
-    struct mr_list bindings;       /* oldest first */
-    struct mr_list ready_bindings; /* those with credit, by priority and then by turn */
+    struct mr_destination *history;       /* a topic's, or NULL: see history.c */
+    size_t accounted_history;             /* a history's part of the broker's history_bytes */
+    struct mr_selector_index by_selector; /* a topic's routes, or some of a queue's bindings */
+    struct mr_list bindings;              /* oldest first */
+    struct mr_list ready_bindings;        /* those with credit, by priority and then by turn */
+    struct mr_list parked_bindings;       /* see parking.h */
+    struct mr_key frontier;               /* likewise; it means nothing while none is parked */
+    uint64_t turns;
     unsigned bindings_in[MR_MODES];
     struct mr_binding *exclusive;
     struct mr_binding *reader; /* the binding that the ready backlog is loading for, or NULL */
@@ -276,11 +279,22 @@ static inline void mr_destination_wake(struct mr_destination *destination, enum 
     mr_lane_wake(&destination->lane, mode == MR_POOLED ? MR_WAKE_POOL : MR_WAKE_INLINE);
 }
 
+static inline bool mr_destination_has_parked_locked(const struct mr_destination *destination)
+{
+    return !mr_list_is_empty(&destination->parked_bindings);
+}
+
+static inline bool mr_destination_has_credit_locked(const struct mr_destination *destination)
+{
+    return !mr_list_is_empty(&destination->ready_bindings) ||
+           mr_destination_has_parked_locked(destination);
+}
+
 /* Wakes the lane if a message is ready and a consumer has credit, and says whether it did. */
 static inline bool mr_destination_wake_locked(struct mr_destination *destination)
 {
-    bool has_work = !mr_list_is_empty(&destination->ready_bindings) &&
-                    mr_backlog_length(&destination->ready) > 0;
+    bool has_work =
+        mr_destination_has_credit_locked(destination) && mr_backlog_length(&destination->ready) > 0;
     if (has_work)
         mr_destination_wake(destination, destination->mode);
     return has_work;

@@ -250,7 +250,7 @@ bool mr_route_directly(struct mr_update *update, struct mr_destination *destinat
         return !mr_destination_is_full(destination, cost) && to_queue(destination, payload, now);
     pthread_mutex_lock(&destination->lock);
     const struct mr_selector_class *found =
-        mr_selector_index_search(&destination->routes_by_selector, &payload, 1);
+        mr_selector_index_search(&destination->by_selector, &payload, 1);
     bool goes =
         destination->route_count > 0 && !destination->history && all_are_direct_locked(found, cost);
     if (goes)

@@ -3,6 +3,7 @@
 #include "broker/queue/backlog.h"
 #include "broker/queue/direct.h"
 #include "broker/queue/paging.h"
+#include "broker/queue/parking.h"
 #include "broker/queue/slow.h"
 #include "broker/queue/waits.h"
 #include "broker/queue/watermark.h"
@@ -24,7 +25,10 @@ struct pass {
     struct mr_update *update;
     bool borrowed; /* the thread is not the pool's */
     int budget, search_budget;
-    bool cut_short;            /* a turn has ended for lack of search budget */
+    bool cut_short;      /* a turn has ended for lack of search budget */
+    bool obeys_frontier; /* see parking.h */
+    bool may_sweep_on;   /* once nothing is left between `swept_from` and the frontier */
+    struct mr_key swept_from;
     struct mr_binding *reader; /* who is due the next page, of those that need one */
     bool reader_may_overdraw;
     struct mr_arrival *arrival; /* the source of the messages; NULL for the backlog */
@@ -47,6 +51,13 @@ enum turn {
     FLOODED /* the network threads must catch up first */
 };
 
+static bool is_within_frontier(const struct pass *pass, const struct mr_entry *entry)
+{
+    const struct mr_destination *destination = pass->destination;
+    return entry && (!mr_destination_has_parked_locked(destination) || !pass->obeys_frontier ||
+                     mr_key_before(entry->row.key, destination->frontier));
+}
+
 static enum find find_next(struct pass *pass, struct mr_binding *binding, struct mr_entry **out)
 {
     struct mr_destination *destination = pass->destination;
@@ -60,7 +71,7 @@ static enum find find_next(struct pass *pass, struct mr_binding *binding, struct
         if (destination->ready.paged &&
             mr_key_before(mr_binding_horizon_locked(binding), entry ? entry->row.key : MR_LAST_KEY))
             return IS_PAGED;
-        if (!entry)
+        if (!is_within_frontier(pass, entry))
             return NOTHING;
         if (mr_binding_accepts_locked(binding, entry)) {
             *out = entry;
@@ -164,9 +175,15 @@ static struct mr_entry *next_in_backlog(struct pass *pass, struct mr_binding *bi
             return NULL;
         pass->budget--;
         bool rejected = entry->row.failures == MR_REJECTED_ROW;
-        if (!rejected && !has_expired(destination, entry))
-            return !entry->stored || mr_watermark_admits_locked(destination, entry) ? entry : NULL;
-        mr_due_end_locked(pass->update, destination, entry, rejected ? MR_REJECTED : MR_EXPIRED);
+        if (rejected || has_expired(destination, entry)) {
+            mr_due_end_locked(pass->update, destination, entry,
+                              rejected ? MR_REJECTED : MR_EXPIRED);
+            continue;
+        }
+        if (!entry->stored || mr_watermark_admits_locked(destination, entry))
+            return entry;
+        pass->may_sweep_on = false; /* whoever it unparked would only wait too */
+        return NULL;
     }
 }
 
@@ -355,20 +372,28 @@ static enum turn yield_new_group(struct pass *pass, struct mr_binding *binding)
     return turn;
 }
 
+static bool park_if_idle(struct pass *pass, struct mr_binding *binding)
+{
+    struct mr_entry *entry;
+    if (binding->parking == MR_PARKING_NEVER || !mr_parking_admits_locked(binding) ||
+        find_next(pass, binding, &entry) != NOTHING)
+        return false;
+    mr_parking_park_locked(binding);
+    return true;
+}
+
+static bool is_due_to_sweep(const struct pass *pass)
+{
+    return pass->may_sweep_on &&
+           !is_within_frontier(
+               pass, mr_entries_from(&pass->destination->ready.resident, pass->swept_from));
+}
+
 static enum mr_drained take_turns(struct pass *pass)
 {
     struct mr_destination *destination = pass->destination;
-    if (destination->shared->stopping)
-        return MR_DRAINED;
-    if (!mr_shared_holds_store(destination->shared)) {
-        retry_after(destination, RETRY_MS);
-        return MR_DRAINED;
-    }
-
     struct mr_binding *binding = ready_at(destination, destination->ready_bindings.next);
-    if (binding && mr_backlog_length(&destination->ready) > 0)
-        pass->now = mr_timers_now_coarse(destination->shared->timers);
-    while (binding && mr_backlog_length(&destination->ready) > 0) {
+    while (binding && mr_backlog_length(&destination->ready) > 0 && !is_due_to_sweep(pass)) {
         struct mr_binding *next = ready_at(destination, binding->ready_node.next);
         bool shares = shares_turns(binding, next);
         enum turn turn =
@@ -381,17 +406,46 @@ static enum mr_drained take_turns(struct pass *pass)
             return MR_DRAIN_IN_POOL;
         if (turn == FLOODED) {
             retry_after(destination, FLOOD_RETRY_MS);
+            pass->may_sweep_on = false;
             return MR_DRAINED;
         }
         if (turn == SERVED && shares)
             mr_binding_await_turn_locked(binding);
+        bool is_parked = turn != NO_CREDIT && park_if_idle(pass, binding);
         /* A lower priority waits for a search, lest it take what that consumer wants. */
         if (pass->budget <= 0 || (pass->cut_short && !shares))
             return MR_DRAIN_AGAIN;
-        if (turn != SERVED || shares)
+        if (turn != SERVED || shares || is_parked)
             binding = next;
     }
     return pass->cut_short ? MR_DRAIN_AGAIN : MR_DRAINED;
+}
+
+static enum mr_drained sweep_and_take_turns(struct pass *pass)
+{
+    struct mr_destination *destination = pass->destination;
+    if (destination->shared->stopping)
+        return MR_DRAINED;
+    if (!mr_shared_holds_store(destination->shared)) {
+        retry_after(destination, RETRY_MS);
+        return MR_DRAINED;
+    }
+    if (!mr_destination_has_credit_locked(destination) ||
+        mr_backlog_length(&destination->ready) == 0)
+        return MR_DRAINED;
+
+    pass->now = mr_timers_now_coarse(destination->shared->timers);
+    enum mr_drained drained;
+    do {
+        pass->swept_from = destination->frontier;
+        enum mr_sweep sweep = mr_destination_has_parked_locked(destination)
+                                  ? mr_parking_sweep_locked(destination, &pass->search_budget)
+                                  : MR_SWEEP_ENDED;
+        pass->may_sweep_on = sweep == MR_SWEEP_UNPARKED;
+        pass->cut_short |= sweep == MR_SWEEP_CUT_SHORT;
+        drained = take_turns(pass);
+    } while (drained == MR_DRAINED && pass->may_sweep_on);
+    return drained;
 }
 
 enum mr_drained mr_dispatch_locked(struct mr_destination *destination, bool borrowed,
@@ -399,8 +453,10 @@ enum mr_drained mr_dispatch_locked(struct mr_destination *destination, bool borr
 {
     struct mr_binding *offered =
         destination->credited ? mr_bindings_admit_credited_locked(destination) : NULL;
-    struct pass pass = {destination, update, borrowed, .budget = BUDGET, .search_budget = BUDGET};
-    enum mr_drained drained = take_turns(&pass);
+    struct pass pass = {
+        destination,           update, borrowed, .budget = BUDGET, .search_budget = BUDGET,
+        .obeys_frontier = true};
+    enum mr_drained drained = sweep_and_take_turns(&pass);
     load_page(&pass);
     if (offered)
         mr_bindings_end_offers_locked(offered);

@@ -31,12 +31,12 @@ static inline struct mr_binding *mr_dispatch_next_inline_locked(struct mr_destin
 {
     struct mr_binding *binding =
         mr_list_first(&destination->ready_bindings, struct mr_binding, ready_node);
-    bool is_next = binding && binding->mode != MR_POOLED &&
-                   mr_backlog_length(&destination->ready) == 0 && !destination->intake.is_in_use &&
-                   !destination->credited && !destination->paused &&
-                   !destination->shared->stopping && mr_shared_holds_store(destination->shared) &&
-                   mr_thread_role() != MR_THREAD_SERVICE &&
-                   (!destination->exclusive || destination->exclusive == binding);
+    bool is_next =
+        binding && binding->mode != MR_POOLED && mr_backlog_length(&destination->ready) == 0 &&
+        !destination->intake.is_in_use && !destination->credited && !destination->paused &&
+        !mr_destination_has_parked_locked(destination) && !destination->shared->stopping &&
+        mr_shared_holds_store(destination->shared) && mr_thread_role() != MR_THREAD_SERVICE &&
+        (!destination->exclusive || destination->exclusive == binding);
     return is_next ? binding : NULL;
 }
 

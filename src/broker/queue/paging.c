@@ -28,7 +28,7 @@ bool mr_paging_relieves_broker_locked(const struct mr_destination *destination, 
     if (used <= memory->limit || !mr_capacity_in_store(destination->shared, cost))
         return false;
     /* Behind paged messages, this one would only keep the room that they need. */
-    return mr_list_is_empty(&destination->ready_bindings) || destination->ready.paged > 0 ||
+    return !mr_destination_has_credit_locked(destination) || destination->ready.paged > 0 ||
            !mr_memory_reserve_admits(memory, used > cost ? used - cost : 0, cost, MR_AWAITED);
 }
 

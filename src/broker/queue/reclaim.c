@@ -63,7 +63,8 @@ static bool evict_locked(struct mr_destination *destination, struct mr_backlog *
 /* How far consumers can get without a page. */
 static struct mr_key horizon_locked(struct mr_destination *destination)
 {
-    struct mr_key furthest = MR_FIRST_KEY;
+    struct mr_key furthest =
+        mr_destination_has_parked_locked(destination) ? destination->ready.boundary : MR_FIRST_KEY;
     mr_list_each (binding, &destination->ready_bindings, struct mr_binding, ready_node)
         if (mr_key_before(furthest, mr_binding_horizon_locked(binding)))
             furthest = mr_binding_horizon_locked(binding);

@@ -97,7 +97,7 @@ static bool fan_out_locked(struct mr_update *update, struct mr_destination *topi
 
     bool placed = !topic->history || add_to_history(update, topic->history, arrival, count);
     const struct mr_selector_class *class =
-        mr_selector_index_search(&topic->routes_by_selector, arrival->payloads, count);
+        mr_selector_index_search(&topic->by_selector, arrival->payloads, count);
     for (; class; class = class->next_found)
         mr_list_each (route, &class->items, struct mr_route, item.node)
             placed = placed && pass_on(update, route->queue, arrival, class);
@@ -209,7 +209,7 @@ struct mr_route *mr_route_open(struct mr_destination *topic, struct mr_destinati
         return NULL;
     *route = (struct mr_route){.topic = topic, .queue = queue};
     pthread_mutex_lock(&topic->lock);
-    if (!mr_selector_index_add(&topic->routes_by_selector, queue->filter.selector, &route->item)) {
+    if (!mr_selector_index_add(&topic->by_selector, queue->filter.selector, &route->item)) {
         pthread_mutex_unlock(&topic->lock);
         free(route);
         return NULL;
@@ -227,7 +227,7 @@ void mr_route_close(struct mr_route *route)
     struct mr_destination *topic = route->topic;
     pthread_mutex_lock(&topic->lock);
     mr_list_remove(&route->node);
-    mr_selector_index_remove(&topic->routes_by_selector, &route->item);
+    mr_selector_index_remove(&topic->by_selector, &route->item);
     mr_load_remove_route_locked(topic, route->queue);
     topic->route_count--;
     if (mr_route_counts_for_topic(route)) {

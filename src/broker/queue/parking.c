@@ -1,0 +1,128 @@
+#include "broker/queue/parking.h"
+
+#include "broker/journal/overhead.h"
+#include "broker/queue/subscription.h"
+
+enum {
+    LEAST_CONSUMERS = 16, /* fewer are as quickly asked one by one */
+    MOST_ALIKE = 8,       /* with one demand, since each message for them unparks them all */
+    INDEX_COST = 256
+};
+
+static size_t footprint_of(const struct mr_binding *binding)
+{
+    return INDEX_COST + strlen(binding->subscription->options->selector);
+}
+
+static bool has_many_consumers(const struct mr_destination *queue)
+{
+    unsigned count = 0;
+    for (int mode = 0; mode < MR_MODES; mode++)
+        count += queue->bindings_in[mode];
+    return count >= LEAST_CONSUMERS;
+}
+
+static bool enter_index_locked(struct mr_binding *binding)
+{
+    struct mr_destination *queue = binding->destination;
+    struct mr_memory *memory = &queue->shared->memory;
+    if (!mr_memory_has_room_for_footprint(memory, MR_MANY_HELD, false, 0) ||
+        !mr_selector_index_add(&queue->by_selector, binding->subscription->filter.selector,
+                               &binding->item))
+        return false;
+    if (!mr_selector_item_is_among_few(&binding->item, MOST_ALIKE)) {
+        mr_selector_index_remove(&queue->by_selector, &binding->item);
+        binding->parking = MR_PARKING_NEVER;
+        return false;
+    }
+    mr_memory_resize_footprint(memory, 0, footprint_of(binding));
+    binding->parking = MR_PARKING_INDEXED;
+    return true;
+}
+
+bool mr_parking_admits_locked(struct mr_binding *binding)
+{
+    const struct mr_destination *queue = binding->destination;
+    if (queue->ready.paged > 0 || queue->exclusive || queue->paused || binding->skips_queue)
+        return false;
+    return binding->parking == MR_PARKING_INDEXED ||
+           (has_many_consumers(queue) && enter_index_locked(binding));
+}
+
+void mr_parking_park_locked(struct mr_binding *binding)
+{
+    struct mr_destination *queue = binding->destination;
+    if (!mr_destination_has_parked_locked(queue))
+        queue->frontier = binding->cursor;
+    mr_list_remove(&binding->ready_node);
+    mr_list_append(&queue->parked_bindings, &binding->ready_node);
+    binding->parking = MR_PARKING_PARKED;
+}
+
+static bool goes_before(const struct mr_binding *first, const struct mr_binding *second)
+{
+    int priority = first->subscription->options->priority;
+    int other = second->subscription->options->priority;
+    return priority == other ? first->turn < second->turn : priority > other;
+}
+
+void mr_parking_unpark_locked(struct mr_binding *binding, struct mr_key cursor)
+{
+    struct mr_list *ready = &binding->destination->ready_bindings, *place = ready;
+    while (place->next != ready &&
+           goes_before(mr_container_of(place->next, struct mr_binding, ready_node), binding))
+        place = place->next;
+    mr_list_remove(&binding->ready_node);
+    mr_list_insert_after(place, &binding->ready_node);
+    binding->cursor = cursor;
+    binding->parking = MR_PARKING_INDEXED;
+}
+
+/* Whether a parked consumer may want the entry. They stay parked while it awaits its commit. */
+static bool unpark_for_locked(struct mr_destination *queue, const struct mr_entry *entry)
+{
+    bool is_wanted = false;
+    for (const struct mr_selector_class *class =
+             mr_selector_index_search(&queue->by_selector, &entry->row.payload, 1);
+         class; class = class->next_found) {
+        mr_list_each (binding, &class->items, struct mr_binding, item.node) {
+            if (binding->parking != MR_PARKING_PARKED)
+                continue;
+            is_wanted = true;
+            if (!entry->pending)
+                mr_parking_unpark_locked(binding, entry->row.key);
+        }
+    }
+    return is_wanted;
+}
+
+enum mr_sweep mr_parking_sweep_locked(struct mr_destination *queue, int *budget)
+{
+    if (queue->ready.paged > 0) { /* each must search the store for itself */
+        mr_list_each (binding, &queue->parked_bindings, struct mr_binding, ready_node)
+            mr_parking_unpark_locked(binding, queue->frontier);
+        return MR_SWEEP_ENDED;
+    }
+    for (const struct mr_entry *entry;
+         (entry = mr_entries_from(&queue->ready.resident, queue->frontier));) {
+        bool is_wanted = unpark_for_locked(queue, entry);
+        if (is_wanted && entry->pending)
+            break;
+        queue->frontier = mr_key_next(entry->row.key);
+        if (mr_key_before(queue->furthest_cursor, queue->frontier))
+            queue->furthest_cursor = queue->frontier;
+        if (--*budget <= 0)
+            return MR_SWEEP_CUT_SHORT;
+        if (is_wanted)
+            return MR_SWEEP_UNPARKED;
+    }
+    return MR_SWEEP_ENDED;
+}
+
+void mr_parking_forget_locked(struct mr_binding *binding)
+{
+    if (binding->parking != MR_PARKING_INDEXED && binding->parking != MR_PARKING_PARKED)
+        return;
+    mr_selector_index_remove(&binding->destination->by_selector, &binding->item);
+    mr_memory_resize_footprint(&binding->destination->shared->memory, footprint_of(binding), 0);
+}
