@@ -2,6 +2,7 @@
 
 import json
 import re
+import select
 import signal
 import socket
 import subprocess
@@ -80,6 +81,17 @@ class Pipes(Case):
                 sender.stderr.read().decode(),
                 r"interrupted at line (4; every earlier line was sent|[12]; .* up to line 3)\n",
             )
+
+    def test_receive_goes_on_after_a_failover_cuts_off_an_acknowledgement(self):
+        first, second = self.broker(), self.broker()
+        self.connect(first).send(A, "one")
+        self.connect(second).send(A, "two")
+        members = ",".join(f"stomp://127.0.0.1:{broker.port}" for broker in (first, second))
+        receiver = self.start("receive", A, "--url", f"failover:({members})?randomize=false")
+        self.assertTrue(select.select([receiver.stdout], [], [], harness.PATIENCE)[0])
+        first.kill()  # a line is acknowledged only once it has been read
+        self.assertEqual([receiver.stdout.readline() for _ in range(2)], [b"one\n", b"two\n"])
+        self.assertIn(b"may come again", receiver.stderr.readline())
 
     def test_an_import_that_reaches_no_broker_leaves_no_doubt(self):
         self.assert_fails(1, "stopped at line 1, with 0 imported", "import", A, stdin=b"{}\n")

@@ -6,6 +6,7 @@
 #include <openssl/evp.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
@@ -149,6 +150,35 @@ static mr_status conclude(struct mr_cli_answers *acks, int64_t written, mr_statu
     return status;
 }
 
+static bool was_interrupted(mr_status status)
+{
+    return status == MR_EUNKNOWN || status == MR_ESTALE;
+}
+
+/* A message whose acknowledgement a failover has cut off may come again, which stops nothing. */
+static void on_answer_with_failover(mr_status status, const char *message_id, void *acks)
+{
+    static atomic_flag has_warned = ATOMIC_FLAG_INIT;
+    if (was_interrupted(status) && !atomic_flag_test_and_set(&has_warned))
+        fputs("millrace: the connection was interrupted, so some messages may come again\n",
+              stderr);
+    mr_cli_on_answer(was_interrupted(status) ? MR_OK : status, message_id, acks);
+}
+
+static mr_status acknowledge(const struct mr_invocation *call, mr_message *message,
+                             struct mr_cli_answers *acks)
+{
+    bool fails_over = mr_text_starts(mr_text_of(call->url), MR_TEXT("failover:"));
+    mr_status status = mr_acknowledge_async(
+        message, fails_over ? on_answer_with_failover : mr_cli_on_answer, acks);
+    if (fails_over && was_interrupted(status)) {
+        on_answer_with_failover(status, NULL, acks);
+        status = MR_OK;
+    }
+    acks->asked += status == MR_OK;
+    return status;
+}
+
 static mr_status receive_all(const struct mr_invocation *call, mr_session *session)
 {
     /* What is fetched ahead is kept from other consumers, and returns marked as redelivered. */
@@ -179,8 +209,7 @@ static mr_status receive_all(const struct mr_invocation *call, mr_session *sessi
             status = wait_until_read();
         written += status == MR_OK;
         if (status == MR_OK)
-            status = mr_acknowledge_async(message, mr_cli_on_answer, &acks);
-        acks.asked += status == MR_OK;
+            status = acknowledge(call, message, &acks);
         mr_message_release(message);
     }
     return conclude(&acks, written, status);
