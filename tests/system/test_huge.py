@@ -30,6 +30,17 @@ class Stomp(huge.TestCase):
     def test_stored_messages_pass_through_a_full_broker(self):
         self.assert_stored_within_the_bound()
 
+    def test_unread_backlogs_make_room_for_a_transaction_of_any_size_that_fits(self):
+        self.start()
+        client = self.client()
+        client.send_all("/queue/unread", ["x" * 100_000] * 300, {"persistent": "true"})
+        body = BODY[: 14 * MIB]
+        client.begin("t")
+        for _ in range(2):
+            client.send("/queue/a", body, {"content-length": len(body), "transaction": "t"})
+        client.commit("t")
+        self.assertTrue([each.body for each in client.subscribe("/queue/a").take(2)] == [body] * 2)
+
     def test_a_frame_that_does_not_fit_waits_and_smaller_ones_pass_it(self):
         self.start(data="none")
         self.fill()

@@ -249,7 +249,7 @@ static bool holds_producer(struct mr_destination *destination, const struct mr_d
                                                       : MR_AWAITED))
         lack = NONE;
     if (lack == BROKER_MEMORY)
-        mr_reclaim_request(shared);
+        mr_reclaim_room_for(shared, demand->cost);
     if (lack == STORE_FAILS)
         limit->retry_at = mr_timers_now(shared->timers) + STORE_RETRY_MS;
     limit->timeout = destination->flow.send_timeout;
@@ -371,7 +371,7 @@ bool mr_capacity_in_memory(struct mr_destination *destination, const struct mr_d
         if (has_memory(memory, demand, may_overdraw))
             return true;
     }
-    mr_reclaim_request(shared);
+    mr_reclaim_room_for(shared, demand->cost);
     limit->retry_at = shared->has_store ? mr_timers_now(shared->timers) + ROOM_RETRY_MS : MR_NEVER;
     mr_capacity_blame_memory(destination, limit);
     return false;

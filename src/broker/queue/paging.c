@@ -90,10 +90,11 @@ static bool has_room(const struct mr_destination *destination, size_t cost, bool
 }
 
 /* Returns when the destination will look again. */
-static int64_t await_room_locked(struct mr_destination *destination)
+static int64_t await_room_locked(struct mr_destination *destination,
+                                 const struct mr_backlog *backlog)
 {
     int64_t time = mr_timers_now(destination->shared->timers) + ROOM_RETRY_MS;
-    mr_reclaim_request(destination->shared);
+    mr_reclaim_room_for(destination->shared, backlog->refused_cost);
     mr_destination_wake_at_locked(destination, time);
     return time;
 }
@@ -103,7 +104,7 @@ bool mr_paging_has_room_locked(struct mr_destination *destination, const struct 
 {
     if (has_room(destination, backlog->refused_cost, may_overdraw, true))
         return true;
-    await_room_locked(destination);
+    await_room_locked(destination, backlog);
     return false;
 }
 
@@ -219,7 +220,7 @@ static void run_load(struct mr_journal_task *task, struct mr_store *store)
     pthread_mutex_lock(&destination->lock);
     load->backlog->loading = false;
     if (status == MR_EFULL)
-        destination->read_after = await_room_locked(destination);
+        destination->read_after = await_room_locked(destination, load->backlog);
     else if (status != MR_OK)
         retry_later_locked(destination);
     else if (load->backlog == &destination->delayed || destination->reader)

@@ -95,6 +95,9 @@ struct mr_backlog_weight mr_destination_weigh(struct mr_destination *durable);
  */
 void mr_reclaim_request(struct mr_shared *shared);
 
+/* The same, but the eviction goes on until a message of that cost fits too. */
+void mr_reclaim_room_for(struct mr_shared *shared, size_t cost);
+
 /* Requests that if the overhead is past its allowance, and memory is short. */
 void mr_reclaim_for_overhead(struct mr_shared *shared, const struct mr_overhead *overhead);
 

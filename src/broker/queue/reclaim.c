@@ -34,8 +34,9 @@ void mr_reclaim_forget_locked(struct mr_destination *destination)
 /* While a write is kept, a row that looks committed may not be in the store. */
 static bool is_wanted(const struct mr_shared *shared)
 {
-    size_t limit = shared->memory.limit;
-    return shared->memory.used > limit - limit / 4 && shared->journal.kept_count == 0;
+    size_t limit = shared->memory.limit, used = shared->memory.used;
+    return (used > limit - limit / 4 || used + shared->reclaimer.needed > limit - limit / 8) &&
+           shared->journal.kept_count == 0;
 }
 
 /* Leaves a small page of what lies before `horizon`. True if it has come to the end. */
@@ -104,6 +105,8 @@ static void run(struct mr_journal_task *task, struct mr_store *store)
         visit(destination, &budget);
         mr_destination_release(destination);
     }
+    if (budget > 0)
+        shared->reclaimer.needed = 0; /* whoever still waits asks again */
     shared->reclaimer.requested = false;
     if (budget <= 0)
         mr_reclaim_request(shared);
@@ -119,6 +122,12 @@ void mr_reclaim_request(struct mr_shared *shared)
         return;
     reclaimer->task.run = run;
     mr_journal_submit(&shared->journal, &reclaimer->task); /* it fails only at a stop */
+}
+
+void mr_reclaim_room_for(struct mr_shared *shared, size_t cost)
+{
+    mr_memory_raise(&shared->reclaimer.needed, cost);
+    mr_reclaim_request(shared);
 }
 
 void mr_reclaim_for_overhead(struct mr_shared *shared, const struct mr_overhead *overhead)

@@ -19,6 +19,7 @@ struct mr_reclaimer {
     pthread_mutex_t lock;        /* innermost */
     struct mr_list destinations; /* guarded by lock; oldest first */
     atomic_bool requested;       /* whoever sets it submits the task */
+    atomic_size_t needed;        /* the largest cost that waits for that task, or 0 */
     struct mr_journal_task task;
 
     /* See registry/relief.c. */
