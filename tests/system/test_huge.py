@@ -1,5 +1,6 @@
 """Messages of half of memoryLimit arrive whole, and keep millraced within its resident bound."""
 
+import socket
 import struct
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +29,17 @@ class Stomp(huge.TestCase):
 
     def test_stored_messages_pass_through_a_full_broker(self):
         self.assert_stored_within_the_bound()
+
+    def test_unread_backlogs_make_room_for_a_transaction_of_any_size_that_fits(self):
+        self.start()
+        client = self.client()
+        client.send_all("/queue/unread", ["x" * 100_000] * 300, {"persistent": "true"})
+        body = BODY[: 14 * MIB]
+        client.begin("t")
+        for _ in range(2):
+            client.send("/queue/a", body, {"content-length": len(body), "transaction": "t"})
+        client.commit("t")
+        self.assertTrue([each.body for each in client.subscribe("/queue/a").take(2)] == [body] * 2)
 
     def test_a_frame_that_does_not_fit_waits_and_smaller_ones_pass_it(self):
         self.start(data="none")
@@ -121,6 +133,31 @@ class OpenWire(huge.TestCase):
         self.assert_bounded()
         consumer = self.client().subscribe("/queue/a")
         self.assertTrue(all(consumer.message().body == bytes(size) for _ in range(count)))
+        self.assert_peak_below(self.server, huge.LIMIT + huge.LIMIT // 4 + size)
+
+    def test_frames_that_are_inflated_in_slices_keep_their_order_and_outlive_their_sender(self):
+        consumer = self.client().subscribe("/queue/a")
+        bodies = [b"first", b"a" * 5 * MIB, b"b" * MIB, b"c" * 5 * MIB, b"last"]
+        producer = self.jms()
+        for body in bodies:
+            content = struct.pack(">I", len(body)) + zlib.compress(body)
+            producer.send_content(None, "/queue/a", "", content, persistent=False, compressed=True)
+        producer.socket.shutdown(socket.SHUT_WR)
+        self.assertTrue([consumer.message().body for _ in bodies] == bodies)
+
+    def test_many_huge_frames_take_turns_to_inflate(self):
+        self.server = self.broker(f"{huge.SETTINGS}transportThreads: 1\n", LISTEN, data="none")
+        size = 5 * MIB
+        for level in 0, 9:
+            content = struct.pack(">I", size) + zlib.compress(bytes(size), level)
+
+            def send(client, content=content):
+                client.send_content(None, "/topic/unheard", "", content, False, compressed=True)
+                client.recover()
+
+            clients = [self.jms() for _ in range(30)]
+            with ThreadPoolExecutor(len(clients)) as pool:
+                list(pool.map(send, clients))
         self.assert_peak_below(self.server, huge.LIMIT + huge.LIMIT // 4 + size)
 
 
