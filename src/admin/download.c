@@ -6,6 +6,7 @@
 #include <openssl/evp.h>
 
 #include "admin/json.h"
+#include "broker/sockets.h"
 
 enum {
     PIECE_SIZE = 48 << 10 /* a multiple of 3, so that only the last piece of base64 is padded */
@@ -14,7 +15,7 @@ enum {
 void mr_attachment_init(struct mr_attachment *attachment, struct mr_core *core,
                         struct mr_payload *payload, enum mr_body_encoding encoding)
 {
-    mr_core_hold_payload(core, payload);
+    mr_core_hold_output(core, payload);
     *attachment = (struct mr_attachment){mr_core_retain(core), payload, .encoding = encoding};
 }
 
@@ -22,7 +23,7 @@ void mr_attachment_free(struct mr_attachment *attachment)
 {
     if (!attachment->payload)
         return;
-    mr_core_drop_payload(attachment->core, attachment->payload);
+    mr_core_let_output_go(attachment->core, attachment->payload);
     mr_core_release(attachment->core);
     *attachment = (struct mr_attachment){0};
 }

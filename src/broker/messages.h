@@ -58,10 +58,6 @@ struct mr_listing {
 mr_status mr_core_list(struct mr_core *core, const struct mr_query *query,
                        struct mr_listing *listing);
 
-/* Keeps a listed message beyond its visit, and counts it against memoryLimit meanwhile. */
-void mr_core_hold_payload(struct mr_core *core, struct mr_payload *payload);
-void mr_core_drop_payload(struct mr_core *core, struct mr_payload *payload);
-
 /* Whether the settings send any destination's dead letters to this one. */
 bool mr_core_is_dead_letter_queue(struct mr_core *core, const char *name);
 

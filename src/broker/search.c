@@ -187,13 +187,3 @@ mr_status mr_core_list(struct mr_core *core, const struct mr_query *query,
     mr_search_close(search);
     return status == MR_EFULL && has_advanced ? MR_OK : status;
 }
-
-void mr_core_hold_payload(struct mr_core *core, struct mr_payload *payload)
-{
-    mr_memory_hold(&core->shared.memory, mr_payload_retain(payload));
-}
-
-void mr_core_drop_payload(struct mr_core *core, struct mr_payload *payload)
-{
-    mr_memory_drop(&core->shared.memory, payload);
-}
