@@ -51,11 +51,11 @@ enum turn {
     FLOODED /* the network threads must catch up first */
 };
 
-static bool is_within_frontier(const struct pass *pass, const struct mr_entry *entry)
+static bool is_past_frontier(const struct pass *pass, const struct mr_entry *entry)
 {
     const struct mr_destination *destination = pass->destination;
-    return entry && (!mr_destination_has_parked_locked(destination) || !pass->obeys_frontier ||
-                     mr_key_before(entry->row.key, destination->frontier));
+    return mr_destination_has_parked_locked(destination) && pass->obeys_frontier &&
+           !mr_key_before(entry->row.key, destination->frontier);
 }
 
 static enum find find_next(struct pass *pass, struct mr_binding *binding, struct mr_entry **out)
@@ -71,7 +71,7 @@ static enum find find_next(struct pass *pass, struct mr_binding *binding, struct
         if (destination->ready.paged &&
             mr_key_before(mr_binding_horizon_locked(binding), entry ? entry->row.key : MR_LAST_KEY))
             return IS_PAGED;
-        if (!is_within_frontier(pass, entry))
+        if (!entry || is_past_frontier(pass, entry))
             return NOTHING;
         if (mr_binding_accepts_locked(binding, entry)) {
             *out = entry;
@@ -384,9 +384,11 @@ static bool park_if_idle(struct pass *pass, struct mr_binding *binding)
 
 static bool is_due_to_sweep(const struct pass *pass)
 {
-    return pass->may_sweep_on &&
-           !is_within_frontier(
-               pass, mr_entries_from(&pass->destination->ready.resident, pass->swept_from));
+    if (!pass->may_sweep_on)
+        return false;
+    const struct mr_entry *entry =
+        mr_entries_from(&pass->destination->ready.resident, pass->swept_from);
+    return !entry || is_past_frontier(pass, entry);
 }
 
 static enum mr_drained take_turns(struct pass *pass)
