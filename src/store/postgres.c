@@ -82,10 +82,16 @@ static mr_status commit(struct mr_store *store, const struct mr_change *changes,
     mr_pg_send_prepared(&self->session, "begin");
     mr_postgres_send_changes(self, changes, count);
     mr_status status = mr_postgres_commit_fenced(self, high_water);
+    mr_body_uploads_conclude(&self->uploads, status == MR_OK);
     /* A slow commit has used its own lease up. It stands whether or not this renewal works. */
     if (status == MR_OK && mr_postgres_keep_lease(self) == MR_EUNKNOWN)
         return MR_EUNKNOWN;
     return status;
+}
+
+static void cancel_upload(struct mr_store *store, const struct mr_payload *payload)
+{
+    store->sweeping |= mr_body_uploads_cancel(&postgres_of(store)->uploads, payload);
 }
 
 static int64_t size_in_use(struct mr_store *store)
@@ -114,9 +120,16 @@ static mr_status find_sweep(struct mr_postgres *self)
     return MR_OK;
 }
 
+/* Loose parts go first, so that a long purge of huge messages makes room as it goes. */
 static mr_status sweep(struct mr_postgres *self)
 {
-    mr_status status = find_sweep(self);
+    int64_t body = 0;
+    mr_status status = mr_postgres_find_loose(self, &body);
+    self->store.sweeping |= body != 0;
+    if (body)
+        return mr_postgres_delete_parts(self, body);
+    if (status == MR_OK && self->store.sweeping)
+        status = find_sweep(self);
     return status == MR_OK && self->swept_queue ? mr_postgres_sweep(self) : status;
 }
 
@@ -126,7 +139,7 @@ static mr_status maintain(struct mr_store *store, bool idle, int64_t *again_in)
     (void)idle;
     struct mr_postgres *self = postgres_of(store);
     mr_status status = mr_postgres_keep_lease(self);
-    if (status == MR_OK && store->sweeping)
+    if (status == MR_OK && (store->sweeping || self->may_have_loose))
         status = sweep(self);
     int64_t left = store->sweeping ? SWEEP_PAUSE_MS : self->renew_at - mr_steady_ms();
     *again_in = status != MR_OK ? RETRY_MS : left > 0 ? left : 0;
@@ -145,12 +158,15 @@ static void close_store(struct mr_store *store)
     struct mr_postgres *self = postgres_of(store);
     mr_postgres_release(self);
     mr_pg_close(&self->session);
+    mr_body_uploads_free(&self->uploads);
     free(self);
 }
 
 static const struct mr_store_ops postgres_ops = {
     .list = list_queues,
     .commit = commit,
+    .upload = mr_postgres_upload,
+    .cancel_upload = cancel_upload,
     .read = mr_postgres_read,
     .find_expired = mr_postgres_find_expired,
     .size = size_in_use,
@@ -162,8 +178,11 @@ static const struct mr_store_ops postgres_ops = {
 static mr_status start_serving(struct mr_postgres *self)
 {
     mr_status status = mr_postgres_upgrade(self);
+    if (status == MR_OK)
+        status = mr_postgres_prepare_parts(self);
     if (status != MR_OK)
         return status;
+    self->may_have_loose = true;
     mr_postgres_prepare_changes(self);
     mr_pg_numbers(&self->session, self->broker);
     mr_pg_send(&self->session,

@@ -3,6 +3,7 @@
 #define MR_STORE_POSTGRES_H
 
 #include "store/open.h"
+#include "store/parts.h"
 #include "store/postgres_session.h"
 
 /* The rows of queue $2 with a lower serial are hidden. */
@@ -25,6 +26,9 @@ struct mr_postgres {
     int64_t swept_queue;      /* whose hidden rows upkeep is deleting, or 0 */
     struct mr_key sweep_from; /* how far it has got */
     int purges_left;          /* that the open transaction may start on, and not only record */
+
+    struct mr_buffer uploads; /* see parts.h */
+    bool may_have_loose;      /* a commit may have left parts loose since upkeep last looked */
 };
 
 /* postgres_schema.c */
@@ -61,6 +65,21 @@ mr_status mr_postgres_find_expired(struct mr_store *store, struct mr_expiry_sear
 
 /* Tells the inspector of the messages that were set aside earlier. */
 mr_status mr_postgres_report_set_aside(struct mr_postgres *self);
+
+/* postgres_parts.c */
+
+mr_status mr_postgres_prepare_parts(struct mr_postgres *self);
+mr_status mr_postgres_upload(struct mr_store *store, struct mr_payload *payload, bool *was_done);
+
+/* Once the body's row has been sent: sends its parts from `first` on, and gives it them all. */
+void mr_postgres_send_parts(struct mr_postgres *self, int64_t body,
+                            const struct mr_payload *payload, int64_t first);
+
+/* Gives a body whose parts are loose and no longer being uploaded, or 0. */
+mr_status mr_postgres_find_loose(struct mr_postgres *self, int64_t *body);
+
+/* Commits the deletion of a few of that body's parts. */
+mr_status mr_postgres_delete_parts(struct mr_postgres *self, int64_t body);
 
 /* postgres_change.c */
 

@@ -3,11 +3,9 @@
  * for each column. Rows are looked up one by one in a subquery and then changed by their ctid,
  * which leaves the planner no join to get wrong. $1 is always the broker.
  *
- * An entry holds its own payload, unless it shares one that is in millrace_bodies. A huge payload's
- * body follows it in parts, which wait in cursors until they are joined. A cursor is only in the
- * server's memory, whereas parts in a table would be written and logged as the whole then is.
+ * An entry holds its own payload, unless it shares one that is in millrace_bodies. A payload whose
+ * body is in parts is always there, with only its headers: see postgres_parts.c.
  */
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -47,7 +45,10 @@ _Static_assert(MR_FIRST_DUE_RANK == 10, "COUNT_MOVED spells this rank out");
     " kept AS (UPDATE millrace_bodies b SET uses = uses - entries FROM released"                   \
     " WHERE b.ctid = place AND uses > entries),"                                                   \
     " freed AS (DELETE FROM millrace_bodies b USING released"                                      \
-    " WHERE b.ctid = place AND uses <= entries RETURNING octet_length(payload) AS bytes)"          \
+    " WHERE b.ctid = place AND uses <= entries"                                                    \
+    " RETURNING b.id, in_parts, octet_length(payload) AS bytes),"                                  \
+    " loosened AS (INSERT INTO millrace_loose (broker, body) SELECT $1, id FROM freed"             \
+    " WHERE in_parts > 0)"                                                                         \
     " UPDATE millrace_brokers SET bytes = bytes - (SELECT coalesce(sum(bytes), 0) FROM moved)"     \
     " - (SELECT coalesce(sum(bytes), 0) FROM freed) WHERE id = $1"
 
@@ -71,29 +72,6 @@ static const char add_sql[] =
     " WHERE payload IS NOT NULL AND uses > 0 RETURNING octet_length(payload) AS bytes)"
     " UPDATE millrace_brokers SET bytes = bytes + (SELECT coalesce(sum(bytes), 0) FROM moved)"
     " + (SELECT coalesce(sum(bytes), 0) FROM shared) WHERE id = $1";
-
-/* The number is the part's offset. */
-#define PART_SQL "DECLARE millrace_part_%zu NO SCROLL CURSOR FOR SELECT $1::bytea"
-
-/*
- * Appends the parts to an entry's own payload, or to a shared one. Only a block can read cursors,
- * and a block takes no parameters.
- */
-#define JOIN_SQL                                                                                   \
-    "DO $$ DECLARE its_broker bigint = %lld; its_shelf bigint = %lld; its_rank bigint = %lld;"     \
-    " its_serial bigint = %lld; its_body bigint = %lld; size bigint = %zu; step bigint = %d;"      \
-    " source refcursor; part bytea; parts bytea[]; rest bytea; BEGIN"                              \
-    " FOR start IN 0 .. size - 1 BY step LOOP source = 'millrace_part_' || start;"                 \
-    "  FETCH source INTO part; CLOSE source; parts = array_append(parts, part); END LOOP;"         \
-    " SELECT string_agg(bytes, '') INTO rest FROM (SELECT unnest(parts) AS bytes) AS in_order;"    \
-    " parts = NULL;"                                                                               \
-    " IF its_body = 0 THEN UPDATE millrace_entries SET payload = payload || rest"                  \
-    "  WHERE broker = its_broker AND shelf = its_shelf AND rank = its_rank"                        \
-    "  AND serial = its_serial;"                                                                   \
-    " ELSE UPDATE millrace_bodies SET payload = payload || rest"                                   \
-    "  WHERE broker = its_broker AND id = its_body; END IF;"                                       \
-    " IF FOUND THEN UPDATE millrace_brokers SET bytes = bytes + size WHERE id = its_broker;"       \
-    " END IF; END $$"
 
 /* A hidden row stays where it is, or the sweep could miss it. */
 static const char update_sql[] =
@@ -213,26 +191,21 @@ struct body {
     int64_t id; /* in millrace_bodies, or 0 */
     int32_t checksum;
     const struct mr_change *first; /* which brings the payload */
-    struct mr_text rest;           /* of a huge one */
+    struct mr_text rest;           /* of one that is in parts */
+    int64_t uploaded;              /* of those parts */
 };
 
-static void send_rest(struct mr_postgres *self, const struct body *body)
+static void number_body(struct mr_postgres *self, struct body *body,
+                        const struct mr_payload *payload)
 {
-    struct mr_pg_session *session = &self->session;
-    char sql[sizeof JOIN_SQL + 7 * (size_t)MR_DECIMAL_SIZE];
-    for (size_t start = 0; start < body->rest.size; start += MR_PG_PART_SIZE) {
-        struct mr_text part = mr_text_after(body->rest, start);
-        part.size = part.size < MR_PG_PART_SIZE ? part.size : MR_PG_PART_SIZE;
-        (void)snprintf(sql, sizeof sql, PART_SQL, start);
-        mr_pg_bytes(session, part);
-        mr_pg_send(session, sql);
-        mr_pg_flush(session);
+    bool in_parts = mr_is_stored_in_parts(payload);
+    if (in_parts) {
+        struct mr_body_upload upload = mr_body_uploads_take(&self->uploads, payload);
+        body->id = upload.id;
+        body->uploaded = upload.written;
     }
-    const struct mr_change *add = body->first;
-    (void)snprintf(sql, sizeof sql, JOIN_SQL, (long long)self->broker, (long long)add->queue,
-                   (long long)add->row.key.rank, (long long)add->row.key.serial,
-                   (long long)body->id, body->rest.size, MR_PG_PART_SIZE);
-    mr_pg_send(session, sql);
+    if (!body->id && (in_parts || body->uses > 1))
+        body->id = self->next_body++;
 }
 
 static mr_status send_adds(struct mr_postgres *self, const struct mr_round *round)
@@ -248,11 +221,11 @@ static mr_status send_adds(struct mr_postgres *self, const struct mr_round *roun
     put_columns(self, adds, add_columns);
     mr_pg_array(session, MR_PG_BIGINT, adds.count);
     for (size_t i = 0; i < adds.count; i++) {
-        size_t body = adds.items[i].body;
-        bodies[body].id = bodies[body].uses > 1 ? self->next_body + (int64_t)body : 0;
-        mr_pg_number_item(session, bodies[body].id);
+        struct body *body = &bodies[adds.items[i].body];
+        if (!body->id)
+            number_body(self, body, adds.items[i].change->row.payload);
+        mr_pg_number_item(session, body->id);
     }
-    self->next_body += (int64_t)round->body_count;
 
     mr_pg_array(session, MR_PG_BYTEA, adds.count);
     for (size_t i = 0; i < adds.count; i++) {
@@ -273,7 +246,8 @@ static mr_status send_adds(struct mr_postgres *self, const struct mr_round *roun
     mr_pg_send_prepared(session, "add");
     for (size_t i = 0; i < round->body_count; i++)
         if (bodies[i].rest.size > 0)
-            send_rest(self, &bodies[i]);
+            mr_postgres_send_parts(self, bodies[i].id, bodies[i].first->row.payload,
+                                   bodies[i].uploaded);
     free(bodies);
     return MR_OK;
 }
@@ -323,6 +297,7 @@ static mr_status send_round(const struct mr_round *round, void *context)
     if (round->removes.count) {
         put_columns(self, round->removes, remove_columns);
         mr_pg_send_prepared(&self->session, "remove");
+        self->may_have_loose = true;
     }
     if (round->updates.count) {
         put_columns(self, round->updates, update_columns);

@@ -9,25 +9,37 @@
     "coalesce(payload, (SELECT b.payload FROM millrace_bodies b WHERE b.broker = $1 AND b.id = "   \
     "body), '')"
 
+/* The bytes of the payload that are in millrace_parts. */
+#define IN_PARTS                                                                                   \
+    "CASE WHEN body IS NULL THEN 0 ELSE least(greatest((SELECT in_parts FROM millrace_bodies b"    \
+    " WHERE b.broker = $1 AND b.id = body), 0), 1000000000) END"
+
+#define PARTS_OF_ENTRY "millrace_parts p WHERE p.broker = $1 AND p.body = e.body"
+
 /* The rows from the key ($3, $4) on. The search starts past the hidden rows of the first rank. */
 #define FROM_KEY(purged_below)                                                                     \
     " FROM millrace_entries WHERE broker = $1 AND shelf = $2 AND serial >= " purged_below          \
     " AND (rank, serial) >= ($3, greatest($4, " purged_below "))"
 
 /* A large payload is fetched only if it is sent: its length is known without reading it. */
-#define READ_SQL(checksum, purged_below)                                                           \
+#define READ_SQL(checksum, purged_below, in_parts)                                                 \
     "SELECT rank, serial, arrived, deliveries, failures,"                                          \
-    " CASE WHEN octet_length(payload) <= $8::bigint THEN payload END, more, checksum,"             \
-    " octet_length(payload)::bigint FROM ("                                                        \
-    " SELECT *, sum(octet_length(payload)) OVER w - octet_length(payload) AS bytes_before,"        \
+    " CASE WHEN octet_length(payload) + in_parts <= $8::bigint THEN payload END, more, checksum,"  \
+    " octet_length(payload) + in_parts, in_parts FROM ("                                           \
+    " SELECT *, sum((octet_length(payload) + in_parts)::int) OVER w"                               \
+    " - octet_length(payload) - in_parts AS bytes_before,"                                         \
     " lead(1::bigint) OVER w AS more FROM ("                                                       \
     "  SELECT rank, serial, arrived, deliveries, failures, " PAYLOAD_OF_ENTRY                      \
-    " AS payload, " checksum " AS checksum" FROM_KEY(                                              \
+    " AS payload, " in_parts " AS in_parts, " checksum " AS checksum" FROM_KEY(                    \
         purged_below) " AND rank < $5 ORDER BY rank, serial LIMIT $6::bigint + 1) AS page"         \
                       " WINDOW w AS (ORDER BY rank, serial ROWS UNBOUNDED PRECEDING)) AS sized"    \
                       " WHERE bytes_before <= $7::bigint ORDER BY rank, serial LIMIT $6"
 
 static const char part_sql[] =
+    "SELECT (SELECT bytes FROM " PARTS_OF_ENTRY " AND number = $5)"
+    " FROM millrace_entries e WHERE broker = $1 AND shelf = $2 AND rank = $3 AND serial = $4";
+
+static const char substring_sql[] =
     "SELECT substring(" PAYLOAD_OF_ENTRY " FROM $5::bigint::int + 1 FOR $6::bigint::int)"
     " FROM millrace_entries WHERE broker = $1 AND shelf = $2 AND rank = $3 AND serial = $4";
 
@@ -42,14 +54,15 @@ static const char name_sql[] =
 static const char set_aside_sql[] =
     "INSERT INTO millrace_damaged (broker, shelf, rank, serial, payload_checksum, payload,"
     " destination, reason) SELECT broker, shelf, rank, serial, payload_checksum, " PAYLOAD_OF_ENTRY
-    ", $5::bytea, $6::text FROM millrace_entries WHERE broker = $1 AND shelf = $2 AND rank = $3 "
-    "AND serial = $4";
+    " || coalesce((SELECT string_agg(bytes, '' ORDER BY number) FROM " PARTS_OF_ENTRY "), ''),"
+    " $5::bytea, $6::text FROM millrace_entries e WHERE broker = $1 AND shelf = $2 AND rank = $3"
+    " AND serial = $4";
 
 void mr_postgres_prepare_read(struct mr_postgres *self)
 {
     mr_pg_prepare(&self->session, "read",
-                  self->version == 1 ? READ_SQL("0::bigint", "0::bigint")
-                                     : READ_SQL("payload_checksum", MR_PG_PURGED_BELOW));
+                  self->version == 1 ? READ_SQL("0::bigint", "0::bigint", "0::bigint")
+                                     : READ_SQL("payload_checksum", MR_PG_PURGED_BELOW, IN_PARTS));
 }
 
 static mr_status set_aside(struct mr_postgres *self, int64_t queue, const struct mr_row *row,
@@ -81,21 +94,32 @@ static mr_status set_aside(struct mr_postgres *self, int64_t queue, const struct
     return status == MR_EUNKNOWN ? status : MR_OK;
 }
 
+static mr_status append_value(struct mr_postgres *self, const char *sql, struct mr_buffer *to)
+{
+    PGresult *value = NULL;
+    mr_pg_send(&self->session, sql);
+    mr_status status = mr_postgres_finish(self, &value);
+    if (status == MR_OK && mr_libpq.PQntuples(value) > 0)
+        mr_buffer_append(to, mr_libpq.PQgetvalue(value, 0, 0),
+                         (size_t)mr_libpq.PQgetlength(value, 0, 0));
+    mr_libpq.PQclear(value);
+    return status;
+}
+
 /* A part that is missing leaves the payload short, which decoding then finds. */
 static mr_status read_in_parts(struct mr_postgres *self, int64_t queue, struct mr_key key,
-                               size_t size, struct mr_buffer *to)
+                               size_t size, size_t in_parts, struct mr_buffer *to)
 {
+    struct mr_pg_session *session = &self->session;
     mr_status status = mr_buffer_reserve(to, size) ? MR_OK : mr_out_of_memory();
-    for (size_t start = 0; status == MR_OK && start < size; start += MR_PG_PART_SIZE) {
-        PGresult *part = NULL;
-        mr_pg_numbers(&self->session, self->broker, queue, key.rank, key.serial, (int64_t)start,
+    for (size_t start = 0; status == MR_OK && start < size - in_parts; start += MR_PG_PART_SIZE) {
+        mr_pg_numbers(session, self->broker, queue, key.rank, key.serial, (int64_t)start,
                       MR_PG_PART_SIZE);
-        mr_pg_send(&self->session, part_sql);
-        status = mr_postgres_finish(self, &part);
-        if (status == MR_OK && mr_libpq.PQntuples(part) > 0)
-            mr_buffer_append(to, mr_libpq.PQgetvalue(part, 0, 0),
-                             (size_t)mr_libpq.PQgetlength(part, 0, 0));
-        mr_libpq.PQclear(part);
+        status = append_value(self, substring_sql, to);
+    }
+    for (size_t number = 0; status == MR_OK && number * MR_PART_SIZE < in_parts; number++) {
+        mr_pg_numbers(session, self->broker, queue, key.rank, key.serial, (int64_t)number);
+        status = append_value(self, part_sql, to);
     }
     return status;
 }
@@ -108,7 +132,9 @@ static mr_status decode_row(struct mr_postgres *self, const PGresult *result, in
     struct mr_text bytes = {mr_libpq.PQgetvalue(result, i, 5),
                             (size_t)mr_pg_get_number(result, i, 8)};
     bool is_huge = bytes.size > MR_HUGE_SIZE;
-    mr_status status = is_huge ? read_in_parts(self, queue, row->key, bytes.size, &parts) : MR_OK;
+    size_t in_parts = (size_t)mr_pg_get_number(result, i, 9);
+    mr_status status =
+        is_huge ? read_in_parts(self, queue, row->key, bytes.size, in_parts, &parts) : MR_OK;
     const char *flaw = NULL;
     if (status == MR_OK)
         status =

@@ -38,6 +38,11 @@ static const char session_settings[] =
     " CREATE TABLE millrace_damaged (broker bigint, shelf bigint, rank bigint, serial bigint,"     \
     "  payload_checksum bigint, payload bytea, found timestamptz DEFAULT now(),"                   \
     "  destination bytea, reason text);"                                                           \
+    " ALTER TABLE millrace_bodies ADD in_parts bigint;"                                            \
+    " CREATE TABLE millrace_parts (broker bigint, body bigint, number bigint, bytes bytea,"        \
+    "  PRIMARY KEY (broker, body, number));"                                                       \
+    " ALTER TABLE millrace_parts ALTER bytes SET STORAGE EXTERNAL;"                                \
+    " CREATE TABLE millrace_loose (broker bigint, body bigint, PRIMARY KEY (broker, body));"       \
     " UPDATE millrace_format SET version = 2;"
 
 /*

@@ -9,12 +9,12 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "store/damage.h"
+#include "store/parts.h"
 
 enum {
     SILENCE_MS = 10000,
     SLOWEST_BYTES_PER_MS = 4096,
     KEPT_ARGUMENT_BYTES = 4 << 20,
-    MAX_VALUE_SIZE = 1 << 30,
     OLDEST_SERVER = 140000
 };
 
@@ -179,7 +179,7 @@ int32_t mr_pg_payload_item(struct mr_pg_session *session, const struct mr_payloa
     size_t start = arguments->size;
     if (!payload)
         return MR_NO_CHECKSUM;
-    bool is_huge = mr_payload_size(payload) > MR_HUGE_SIZE;
+    bool is_huge = mr_is_stored_in_parts(payload);
     if (is_huge)
         mr_payload_encode_headers(payload, arguments, rest);
     else
@@ -191,8 +191,8 @@ int32_t mr_pg_payload_item(struct mr_pg_session *session, const struct mr_payloa
     struct mr_text item = mr_text_after(mr_buffer_text(arguments), start);
     int32_t checksum = is_huge ? mr_checksum_of_parts(item, *rest) : mr_checksum(item, 0);
     arguments->failed = checksum == MR_NO_CHECKSUM;
-    if (mr_payload_size(payload) >= MAX_VALUE_SIZE && session->status == MR_OK)
-        session->status = mr_fail(MR_ESTORE, "PostgreSQL cannot store a message of 1 GiB or more");
+    if (session->status == MR_OK)
+        session->status = mr_check_stored_size(payload);
     return checksum;
 }
 

@@ -12,7 +12,7 @@
 
 enum {
     MR_PG_MAX_ARGUMENTS = 12,
-    MR_PG_PART_SIZE = 512 << 10 /* libpq's buffers never shrink, so a huge payload goes in parts */
+    MR_PG_PART_SIZE = 512 << 10 /* libpq's buffers never shrink, so a huge value is read in parts */
 };
 
 /* PostgreSQL's numbers for the types. */
@@ -50,7 +50,7 @@ void mr_pg_bytes(struct mr_pg_session *session, struct mr_text bytes);
 void mr_pg_array(struct mr_pg_session *session, enum mr_pg_type type, size_t count);
 void mr_pg_number_item(struct mr_pg_session *session, int64_t value);
 
-/* Returns the payload's checksum. A huge payload's body is left out, and given as *rest. */
+/* Returns the payload's checksum. A body that goes in parts is left out, and given as *rest. */
 int32_t mr_pg_payload_item(struct mr_pg_session *session, const struct mr_payload *payload,
                            struct mr_text *rest);
 

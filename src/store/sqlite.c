@@ -117,6 +117,7 @@ void mr_sqlite_end(struct mr_sqlite *self, int64_t high_water, bool adds_message
     if (new_pages > 0 && adds_messages)
         mr_sqlite_check_room(self, new_pages);
     mr_sqlite_ask(self, MR_SQL_COMMIT);
+    mr_body_uploads_conclude(&self->uploads, self->status == MR_OK);
     if (self->status == MR_OK) {
         self->high_water = high_water;
         self->last_commit++;
@@ -155,7 +156,9 @@ static mr_status transact(struct mr_sqlite *self, const struct mr_change *change
         int64_t first_new_pack = self->next_pack;
         mr_sqlite_begin(self);
         mr_sqlite_apply(self, changes, count);
-        if (swept)
+        if (swept && self->loose_pack)
+            mr_parts_delete(self, self->loose_pack);
+        else if (swept)
             *swept = mr_sqlite_sweep(self, self->sweep);
         mr_sqlite_end(self, high_water, adds_a_message(changes, count));
         if (self->failed_pack)
@@ -184,6 +187,28 @@ static mr_status commit(struct mr_store *store, const struct mr_change *changes,
     if (sqlite_of(store)->cache_size != store->cache_size)
         resize_cache(sqlite_of(store));
     return transact(sqlite_of(store), changes, count, high_water, NULL);
+}
+
+static mr_status upload_part(struct mr_store *store, struct mr_payload *payload, bool *was_done)
+{
+    struct mr_sqlite *self = sqlite_of(store);
+    struct mr_body_upload *upload;
+    mr_status status = mr_body_uploads_get(&self->uploads, payload, &upload);
+    *was_done = status == MR_OK && upload->written == mr_part_count(payload);
+    if (status != MR_OK || *was_done)
+        return status;
+    if (self->cache_size != store->cache_size)
+        resize_cache(self);
+    mr_sqlite_begin(self);
+    mr_parts_put_next(self, upload);
+    mr_sqlite_end(self, self->high_water, true);
+    upload->written += self->status == MR_OK;
+    return mr_sqlite_outcome(self);
+}
+
+static void cancel_upload(struct mr_store *store, const struct mr_payload *payload)
+{
+    store->sweeping |= mr_body_uploads_cancel(&sqlite_of(store)->uploads, payload);
 }
 
 static int64_t size_in_use(struct mr_store *store)
@@ -231,20 +256,22 @@ static mr_status trim(struct mr_sqlite *self)
     return mr_sqlite_outcome(self);
 }
 
+/* Loose parts go first, so that a long purge of huge messages makes room as it goes. */
 static void find_sweep(struct mr_sqlite *self)
 {
     if (!self->sweep.queue)
         self->sweep.queue = mr_sqlite_ask(self, MR_SQL_FIND_PURGED);
+    self->loose_pack = mr_parts_find_loose(self);
     if (self->status == MR_OK)
-        self->store.sweeping = self->sweep.queue != 0;
+        self->store.sweeping = self->sweep.queue || self->loose_pack;
 }
 
 static mr_status sweep(struct mr_sqlite *self)
 {
     find_sweep(self);
-    if (!self->sweep.queue)
+    if (!self->sweep.queue && !self->loose_pack)
         return mr_sqlite_outcome(self);
-    struct mr_sweep swept;
+    struct mr_sweep swept = self->sweep;
     mr_status status = transact(self, NULL, 0, self->high_water, &swept);
     if (status != MR_OK)
         return status;
@@ -307,12 +334,15 @@ static void close_store(struct mr_store *store)
     mr_buffer_free(&self->slots);
     mr_buffer_free(&self->bodies);
     mr_buffer_free(&self->released);
+    mr_body_uploads_free(&self->uploads);
     free(self);
 }
 
 static const struct mr_store_ops sqlite_ops = {
     .list = list_queues,
     .commit = commit,
+    .upload = upload_part,
+    .cancel_upload = cancel_upload,
     .read = mr_sqlite_read,
     .find_expired = mr_sqlite_find_expired,
     .size = size_in_use,

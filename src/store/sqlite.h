@@ -14,6 +14,7 @@
 #include "base/list.h"
 #include "base/log.h"
 #include "base/map.h"
+#include "store/parts.h"
 #include "store/sqlite_log.h"
 #include "store/store.h"
 
@@ -110,6 +111,9 @@ enum mr_sql {
     MR_SQL_GET_SLOTS,
     MR_SQL_GET_PACK_SIZE,
     MR_SQL_DELETE_PACK,
+    MR_SQL_PUT_PART,
+    MR_SQL_FIRST_PART,
+    MR_SQL_LIST_LOOSE,
     MR_SQL_STATEMENT_COUNT
 };
 
@@ -158,6 +162,8 @@ struct mr_sqlite {
     int64_t next_pack;
     struct mr_buffer slots, bodies; /* of the pack being filled */
     struct mr_buffer released;      /* of struct mr_place, until mr_pack_settle */
+    struct mr_buffer uploads;       /* see parts.h */
+    int64_t loose_pack;             /* whose parts upkeep is deleting, or 0 */
 
     struct mr_idmap pinned; /* the numbers of damaged packs: see mr_pack_pin */
     int64_t failed_pack;    /* the pack at which the open transaction failed, or 0 */
@@ -205,6 +211,8 @@ bool mr_sqlite_next(struct mr_sqlite *self, sqlite3_stmt *statement);
 void mr_sqlite_finish(struct mr_sqlite *self, sqlite3_stmt *statement);
 #define mr_sqlite_run(self, sql, ...)                                                              \
     mr_sqlite_finish(self, mr_sqlite_query(self, sql, __VA_ARGS__))
+
+struct mr_text mr_sqlite_column_bytes(struct mr_sqlite *self, sqlite3_stmt *statement, int column);
 
 /* Runs a statement that has no parameters, and returns the first value that it gives, or 0. */
 int64_t mr_sqlite_ask(struct mr_sqlite *self, enum mr_sql sql);
@@ -324,6 +332,21 @@ void mr_sqlite_inspect_file(struct mr_sqlite *self);
 
 /* `file` is the database with its log applied. */
 void mr_sqlite_recover_rows(struct mr_sqlite *self, int file);
+
+/* sqlite_parts.c */
+
+/* These two work in the open transaction. The second returns the pack for the headers. */
+void mr_parts_put_next(struct mr_sqlite *self, struct mr_body_upload *upload);
+int64_t mr_parts_put_rest(struct mr_sqlite *self, const struct mr_payload *payload);
+
+/* Deletes as many of a pack's parts as the transaction may, and leaves the rest loose. */
+void mr_parts_delete(struct mr_sqlite *self, int64_t pack);
+
+/* A pack whose parts are loose and no longer being uploaded, or 0. */
+int64_t mr_parts_find_loose(struct mr_sqlite *self);
+
+/* Appends a pack's parts until the buffer has that size. */
+void mr_parts_read(struct mr_sqlite *self, int64_t pack, size_t size, struct mr_buffer *to);
 
 /* sqlite_pack.c */
 

@@ -156,8 +156,9 @@ static void check_catalogue(struct mr_sqlite *self, int version)
     self->high_water = mr_sqlite_ask_once(self, "SELECT high_water FROM broker");
     /* The last pack's number may be damaged, and a new pack must not take its place. */
     self->next_pack =
-        2 + mr_sqlite_ask_once(
-                self, "SELECT max(id) FROM (SELECT id FROM packs ORDER BY id DESC LIMIT 2)");
+        2 +
+        mr_sqlite_ask_once(
+            self, "SELECT max(0, max(id)) FROM (SELECT id FROM packs ORDER BY id DESC LIMIT 2)");
 
     self->last_commit = mr_sqlite_last_commit(self, version);
     int64_t noted = mr_note_read(&self->folder);

@@ -8,6 +8,7 @@
  * few stragglers cannot hold on to much space.
  *
  * A statement copies the rows that it writes and reads, so a huge payload goes by a blob handle.
+ * If its body is in parts (sqlite_parts.c), the pack has only its headers, but the size of it all.
  */
 #include <endian.h>
 #include <stdlib.h>
@@ -31,14 +32,6 @@ struct directory {
     struct slot slots[PACK_SLOTS];
     size_t count;
 };
-
-static struct mr_text column_bytes(struct mr_sqlite *self, sqlite3_stmt *statement, int column)
-{
-    const char *data = sqlite3_column_blob(statement, column);
-    if (!data && sqlite3_errcode(self->database) == SQLITE_NOMEM)
-        mr_sqlite_check(self, SQLITE_NOMEM);
-    return (struct mr_text){data, data ? (size_t)sqlite3_column_bytes(statement, column) : 0};
-}
 
 /* If `bodies` has only a size, the pack gets that many zeros. */
 static void put_pack(struct mr_sqlite *self, int64_t pack, struct mr_text slots,
@@ -80,11 +73,12 @@ static void write_blob(struct mr_sqlite *self, int64_t pack, const char *column,
     mr_sqlite_check(self, sqlite3_blob_close(blob));
 }
 
-/* The body goes from the payload straight to the pages of a pack, which starts as zeros. */
+/* The bytes go from the payload straight to the pages of a pack, which starts as zeros. */
 static struct mr_place add_huge(struct mr_sqlite *self, const struct mr_payload *payload,
                                 uint32_t uses, int32_t *checksum)
 {
-    int64_t pack = self->next_pack++;
+    bool in_parts = mr_is_stored_in_parts(payload);
+    int64_t pack = in_parts ? mr_parts_put_rest(self, payload) : self->next_pack++;
     struct mr_buffer headers = {0};
     struct mr_text body = {0};
     if (!mr_payload_encode_headers(payload, &headers, &body) ||
@@ -93,9 +87,10 @@ static struct mr_place add_huge(struct mr_sqlite *self, const struct mr_payload 
     size_t size = headers.size + body.size;
     struct slot slot = {htole32(uses), htole32((uint32_t)size)};
     put_pack(self, pack, (struct mr_text){(const char *)&slot, sizeof slot},
-             (struct mr_text){NULL, size});
+             (struct mr_text){NULL, in_parts ? headers.size : size});
     write_blob(self, pack, "bodies", mr_buffer_text(&headers), 0);
-    write_blob(self, pack, "bodies", body, headers.size);
+    if (!in_parts)
+        write_blob(self, pack, "bodies", body, headers.size);
     mr_buffer_free(&headers);
     return (struct mr_place){pack, 0};
 }
@@ -142,26 +137,39 @@ static void load_pack(struct mr_sqlite *self, struct mr_pack_reader *reader, int
     if (!found)
         return;
     reader->pack = pack;
-    reader->slots = column_bytes(self, get, 0);
+    reader->slots = mr_sqlite_column_bytes(self, get, 0);
     if (!is_torn)
-        reader->bodies = column_bytes(self, get, 1);
+        reader->bodies = mr_sqlite_column_bytes(self, get, 1);
 }
 
-static struct mr_text read_singly(struct mr_sqlite *self, struct mr_pack_reader *reader,
-                                  uint64_t start, uint64_t size)
+/* Puts up to `size` of the pack's own bytes in `single`. */
+static void read_singly(struct mr_sqlite *self, struct mr_pack_reader *reader, uint64_t start,
+                        uint64_t size)
 {
     sqlite3_blob *blob = NULL;
-    char *room = NULL;
+    mr_buffer_free(&reader->single);
     int code = sqlite3_blob_open(self->database, "main", "packs", "bodies", reader->pack, 0, &blob);
-    if (code == SQLITE_OK && start + size <= (uint64_t)sqlite3_blob_bytes(blob)) {
-        mr_buffer_free(&reader->single);
-        room = mr_buffer_reserve(&reader->single, size);
+    if (code == SQLITE_OK && start < (uint64_t)sqlite3_blob_bytes(blob)) {
+        uint64_t left = (uint64_t)sqlite3_blob_bytes(blob) - start;
+        size = size < left ? size : left;
+        char *room = mr_buffer_reserve(&reader->single, size);
         reader->single.size = room ? size : 0;
         code = room ? sqlite3_blob_read(blob, room, (int)size, (int)start) : SQLITE_NOMEM;
     }
     sqlite3_blob_close(blob);
     mr_sqlite_check(self, code == SQLITE_ERROR ? SQLITE_CORRUPT : code); /* it is not a blob */
-    return (struct mr_text){code == SQLITE_OK ? room : NULL, size};
+}
+
+/* The parts are read by the statement that holds the pack, so the reader no longer has that. */
+static void read_parts(struct mr_sqlite *self, struct mr_pack_reader *reader, size_t size)
+{
+    if (reader->bodies.data) {
+        mr_buffer_free(&reader->single);
+        if (!mr_buffer_append(&reader->single, reader->bodies.data, reader->bodies.size))
+            mr_sqlite_check(self, SQLITE_NOMEM);
+    }
+    mr_parts_read(self, reader->pack, size, &reader->single);
+    *reader = (struct mr_pack_reader){.single = reader->single};
 }
 
 size_t mr_pack_seek(struct mr_sqlite *self, struct mr_pack_reader *reader, struct mr_place place)
@@ -181,9 +189,14 @@ struct mr_text mr_pack_read(struct mr_sqlite *self, struct mr_pack_reader *reade
         for (size_t i = 0; i < (size_t)place.slot; i++)
             start += slot_size(reader->slots, i);
         if (!reader->bodies.data)
-            bytes = read_singly(self, reader, start, size);
-        else if (start + size <= reader->bodies.size)
+            read_singly(self, reader, start, size);
+        size_t in_pack = reader->bodies.data ? reader->bodies.size : reader->single.size;
+        if (start == 0 && in_pack < size && size > MR_HUGE_SIZE && size <= MR_LARGEST_STORED)
+            read_parts(self, reader, size);
+        if (reader->bodies.data && start + size <= reader->bodies.size)
             bytes = (struct mr_text){reader->bodies.data + start, size};
+        else if (!reader->bodies.data && self->status == MR_OK && reader->single.size == size)
+            bytes = mr_buffer_text(&reader->single);
     }
     if (bytes.data)
         return bytes;
@@ -228,7 +241,7 @@ static void load_directory(struct mr_sqlite *self, int64_t pack, struct director
     sqlite3_stmt *get = mr_sqlite_query(self, MR_SQL_GET_SLOTS, pack);
     if (!mr_sqlite_next(self, get))
         return;
-    struct mr_text bytes = column_bytes(self, get, 0);
+    struct mr_text bytes = mr_sqlite_column_bytes(self, get, 0);
     if (bytes.data && bytes.size <= sizeof out->slots) {
         memcpy(out->slots, bytes.data, bytes.size);
         out->count = bytes.size / sizeof(struct slot);
@@ -273,12 +286,15 @@ static void settle_pack(struct mr_sqlite *self, const struct mr_place *places, s
         all_bytes += le32toh(directory.slots[i].size);
         used_bytes += directory.slots[i].uses ? le32toh(directory.slots[i].size) : 0;
     }
-    if (used_bytes == 0)
+    if (used_bytes == 0) {
         mr_sqlite_run(self, MR_SQL_DELETE_PACK, places->pack);
-    else if (used_bytes * THIN_RATIO <= all_bytes)
+        if (all_bytes > MR_HUGE_SIZE)
+            mr_parts_delete(self, places->pack);
+    } else if (used_bytes * THIN_RATIO <= all_bytes) {
         thin_pack(self, places->pack, &directory);
-    else
+    } else {
         write_blob(self, places->pack, "slots", directory_bytes(&directory), 0);
+    }
 }
 
 static int compare_packs(const void *left, const void *right)

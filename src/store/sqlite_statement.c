@@ -63,6 +63,11 @@ static const char *const statement_texts[MR_SQL_STATEMENT_COUNT] = {
     [MR_SQL_GET_SLOTS] = "SELECT slots FROM packs WHERE id = ?",
     [MR_SQL_GET_PACK_SIZE] = "SELECT length(bodies) FROM packs WHERE id = ?",
     [MR_SQL_DELETE_PACK] = "DELETE FROM packs WHERE id = ?",
+    [MR_SQL_PUT_PART] =
+        "INSERT OR REPLACE INTO packs (id, slots, bodies) VALUES (?, CAST(? AS BLOB), ?)",
+    [MR_SQL_FIRST_PART] = "SELECT iif(slots = CAST(?1 AS BLOB), id, 0) FROM packs WHERE id > ?1"
+                          " ORDER BY id LIMIT 1",
+    [MR_SQL_LIST_LOOSE] = "SELECT -id FROM packs WHERE id < 0 AND slots = CAST(-id AS BLOB)",
 };
 
 static sqlite3_stmt *compile(struct mr_sqlite *self, const char *sql, unsigned flags)
@@ -179,6 +184,14 @@ void mr_sqlite_finish(struct mr_sqlite *self, sqlite3_stmt *statement)
 {
     while (mr_sqlite_next(self, statement))
         continue;
+}
+
+struct mr_text mr_sqlite_column_bytes(struct mr_sqlite *self, sqlite3_stmt *statement, int column)
+{
+    const char *data = sqlite3_column_blob(statement, column);
+    if (!data && sqlite3_errcode(self->database) == SQLITE_NOMEM)
+        mr_sqlite_check(self, SQLITE_NOMEM);
+    return (struct mr_text){data, data ? (size_t)sqlite3_column_bytes(statement, column) : 0};
 }
 
 int64_t mr_sqlite_ask(struct mr_sqlite *self, enum mr_sql sql)

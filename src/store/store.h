@@ -94,6 +94,12 @@ struct mr_change {
     };
 };
 
+/* Such a payload's body can be written ahead of the commit that adds it: see `upload`. */
+static inline bool mr_is_stored_in_parts(const struct mr_payload *payload)
+{
+    return payload->starts[MR_FIELD_COUNT] - payload->starts[MR_FIELD_BODY] > MR_HUGE_SIZE;
+}
+
 struct mr_page_request {
     int64_t queue;
     struct mr_key from; /* inclusive */
@@ -150,6 +156,14 @@ struct mr_store_ops {
     mr_status (*commit)(struct mr_store *store, const struct mr_change *changes, size_t count,
                         int64_t high_water);
     /*
+     * Commits the next part of a payload that mr_is_stored_in_parts, unless it *was_done. The next
+     * commit that stores the payload takes those parts, and writes only what is missing. Until then
+     * nothing can read them, and they are deleted after `cancel_upload` or when the store reopens.
+     */
+    mr_status (*upload)(struct mr_store *store, struct mr_payload *payload, bool *was_done);
+    /* Does nothing if the payload has no upload, or if a commit has taken it. */
+    void (*cancel_upload)(struct mr_store *store, const struct mr_payload *payload);
+    /*
      * Fills `rows`, whose payloads pass to the caller. *more: rows may follow the last of them.
      * A damaged row is never among them: it is logged, counted in `damaged`, and leaves its queue.
      */
@@ -188,7 +202,7 @@ struct mr_store {
      */
     _Atomic int64_t held_until;
     uint64_t damaged;  /* messages found damaged or missing since it was opened */
-    bool sweeping;     /* upkeep may have purged or dropped rows left to delete */
+    bool sweeping;     /* upkeep may have purged or dropped rows, or parts, left to delete */
     size_t cache_size; /* the most bytes to cache from the next commit on; 0 for the default */
     const struct mr_inspector *inspector; /* NULL for a broker's store: see open.h */
 };

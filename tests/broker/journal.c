@@ -239,9 +239,33 @@ START_TEST(a_move_that_the_store_fails_leaves_the_rest_in_their_places)
 }
 END_TEST
 
+START_TEST(a_huge_send_keeps_its_place_in_its_queue_or_is_refused_whole)
+{
+    enum {
+        PADDING = 5 << 20
+    };
+    start_with_store(_i);
+    struct probe *probe = connect_probe(), *other = connect_probe();
+    put(probe, Q, "first", .persistent = true);
+    fail_changes(adds_poison);
+    assert_status(ask(probe, sending(Q, "poison", .padding = PADDING, .persistent = true)),
+                  MR_ESTORE);
+    hold_store(true);
+    uint64_t huge = post(probe, sending(Q, "huge", .padding = PADDING, .persistent = true));
+    uint64_t small = post(other, sending(Q, "last", .persistent = true));
+    hold_store(false);
+    expect(subscribe(other, 10, Q), "first huge last");
+    assert_ok(answer(probe, huge));
+    assert_ok(answer(other, small));
+    restart();
+    expect(subscribe(connect_probe(), 10, Q), "first huge last");
+}
+END_TEST
+
 void add_journal_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "journal");
+    add_in_both_modes(tests, a_huge_send_keeps_its_place_in_its_queue_or_is_refused_whole);
     add_in_both_modes(tests, a_move_that_the_store_fails_leaves_the_rest_in_their_places);
     add_in_both_modes(tests, a_purge_that_fails_stops_nothing_else);
     add_in_both_modes(tests, a_send_that_fails_spares_the_rest_of_its_batch);

@@ -46,6 +46,21 @@ static mr_status tap_commit(struct mr_store *store, const struct mr_change *chan
                       : tap.real->ops->commit(tap.real, changes, count, high_water);
 }
 
+static mr_status tap_upload(struct mr_store *store, struct mr_payload *payload, bool *was_done)
+{
+    (void)store;
+    pthread_mutex_lock(&tap.held);
+    pthread_mutex_unlock(&tap.held);
+    return tap.broken ? mr_fail(MR_EFULL, "the disk is full")
+                      : tap.real->ops->upload(tap.real, payload, was_done);
+}
+
+static void tap_cancel_upload(struct mr_store *store, const struct mr_payload *payload)
+{
+    (void)store;
+    tap.real->ops->cancel_upload(tap.real, payload);
+}
+
 static mr_status tap_read(struct mr_store *store, const struct mr_page_request *request,
                           struct mr_row *rows, size_t *count, bool *more)
 {
@@ -176,8 +191,9 @@ static void start_core(void)
     struct mr_core_parts parts = {.name = "rig", .settings = settings, .pools = pools};
     if (folder) {
         assert_ok(mr_store_open(folder, "rig", &tap.real));
-        tap.ops = (struct mr_store_ops){tap_list,         tap_commit, tap_read,
-                                        tap_find_expired, tap_size,   .maintain = tap_maintain};
+        tap.ops =
+            (struct mr_store_ops){tap_list, tap_commit,       tap_upload, tap_cancel_upload,
+                                  tap_read, tap_find_expired, tap_size,   .maintain = tap_maintain};
         tap.store = (struct mr_store){.ops = &tap.ops, .held_until = MR_NEVER};
         parts.store = &tap.store;
     }

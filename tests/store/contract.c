@@ -174,6 +174,7 @@ START_TEST(a_shared_body_is_stored_once_and_goes_with_its_last_row)
         must_commit(queue % 2 ? removing(queue, KEY(0, 1))
                               : (struct mr_change){.kind = MR_CHANGE_DROP, .queue = queue});
     }
+    finish_upkeep();
     ck_assert_int_eq(store->ops->size(store), empty);
 }
 END_TEST

@@ -156,7 +156,9 @@ START_TEST(damage_to_a_huge_payload_costs_only_that_message)
         SIZE = 5 << 20
     };
     struct image image = fill_and_close(3, SIZE);
-    size_t place = find_payload(image.database, 2) + SIZE / 8;
+    size_t place = 0; /* of a page that has only bytes of the second body */
+    while (memcmp(image.database.data + place + 4, "\2\2\2\2\2\2\2\2", 8) != 0)
+        ck_assert_uint_lt(place += PAGE, image.database.size);
     if (_i == 0)
         image.database.data[place / PAGE * PAGE + 100] ^= 8;
     else

@@ -74,6 +74,7 @@ Suite *test_suite(void)
     add_contract_tests(suite);
     add_model_tests(suite);
     add_slice_tests(suite);
+    add_part_tests(suite);
     add_copy_tests(suite);
     add_embedded_tests(suite);
     if (!getenv("MILLRACE_TEST_DATABASE")) {
@@ -85,6 +86,14 @@ Suite *test_suite(void)
         add_postgres_tests(suite);
 #endif
     return suite;
+}
+
+void finish_upkeep(void)
+{
+    int64_t again_in;
+    do
+        assert_ok(store->ops->maintain(store, false, &again_in));
+    while (store->sweeping);
 }
 
 struct mr_payload *make_payload(int64_t sequence, size_t size)

@@ -17,6 +17,7 @@ TCase *store_case(Suite *suite, const char *name);
 void add_contract_tests(Suite *suite);
 void add_model_tests(Suite *suite);
 void add_slice_tests(Suite *suite);
+void add_part_tests(Suite *suite);
 void add_copy_tests(Suite *suite);
 void add_embedded_tests(Suite *suite);
 void add_sqlite_tests(Suite *suite);
@@ -28,6 +29,9 @@ const char *scratch_path(const char *name);
 
 void close_store(void);
 void reopen_store(void);
+
+/* Lets the store delete all that it has hidden or left loose. */
+void finish_upkeep(void);
 
 /* The body is a pattern that follows from the sequence number. */
 struct mr_payload *make_payload(int64_t sequence, size_t size);

@@ -114,6 +114,23 @@ static int64_t count_lost(void)
 
 #define OF_THIS_BROKER " broker = (SELECT id FROM millrace_brokers WHERE name = $1)"
 
+/* Loops over a part that has changed, and one that is missing. */
+START_TEST(damage_to_a_part_costs_only_its_message)
+{
+    define_queue(1);
+    assert_ok(add_range(1, 1, 1, 5 << 20));
+    meddle(_i ? "DELETE FROM millrace_parts WHERE number = 2 AND" OF_THIS_BROKER
+              : "UPDATE millrace_parts SET bytes = set_byte(bytes, 120, 255)"
+                " WHERE number = 2 AND" OF_THIS_BROKER);
+    assert_ok(add_range(1, 2, 1, 5 << 20));
+    ck_assert_int_eq(count_lost(), 1);
+    assert_range(1, 2, 1, 5 << 20);
+    ck_assert_uint_eq(store->damaged, 1);
+    finish_upkeep();
+    ck_assert_int_lt(store->ops->size(store), 7 << 20);
+}
+END_TEST
+
 START_TEST(changed_payloads_are_set_aside)
 {
     struct mr_payload *shared = make_payload(0, 100);
@@ -180,6 +197,7 @@ void add_postgres_tests(Suite *suite)
     tcase_add_test(tests, upkeep_renews_the_lease);
     tcase_add_test(tests, brokers_with_other_names_share_the_database);
     tcase_add_test(tests, changed_payloads_are_set_aside);
+    tcase_add_loop_test(tests, damage_to_a_part_costs_only_its_message, 0, 2);
     tcase_add_test(tests, a_newer_format_is_refused);
     tcase_add_loop_test(tests, a_password_stays_out_of_errors, 0,
                         sizeof bad_uris / sizeof *bad_uris);

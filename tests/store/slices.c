@@ -17,6 +17,13 @@ enum {
     NEVER = -1
 };
 
+/* Or it puts one huge message in the queue TO, and removes one from the queue FROM. */
+enum {
+    HUGE_SIZE = 9 << 19,
+    PARTS = 5,
+    HUGE_COMMITS = PARTS + 2
+};
+
 struct job {
     struct mr_write write;
     struct latch answered;
@@ -27,23 +34,42 @@ struct job {
 /* The journal's thread alone changes these while it runs. */
 static struct mr_store tap;
 static struct mr_journal journal;
-static int commits, fail_from;
+static int commits, uploads, fail_from;
 static size_t largest_commit;
 static _Atomic mr_status failure;
 static void (*after_first_commit)(void);
 static struct job large, bystander, follower, purge;
+
+static mr_status count_commit(void)
+{
+    mr_status status = failure;
+    if (commits++ >= fail_from && status != MR_OK)
+        return mr_fail(status, "the test says so");
+    if (commits == 1 && after_first_commit)
+        after_first_commit();
+    return MR_OK;
+}
 
 static mr_status tap_commit(struct mr_store *unused, const struct mr_change *changes, size_t count,
                             int64_t high_water)
 {
     (void)unused;
     largest_commit = count > largest_commit ? count : largest_commit;
-    mr_status status = failure;
-    if (commits++ >= fail_from && status != MR_OK)
-        return mr_fail(status, "the test says so");
-    if (commits == 1 && after_first_commit)
-        after_first_commit();
-    return store->ops->commit(store, changes, count, high_water);
+    mr_status status = count_commit();
+    return status == MR_OK ? store->ops->commit(store, changes, count, high_water) : status;
+}
+
+static mr_status tap_upload(struct mr_store *unused, struct mr_payload *payload, bool *was_done)
+{
+    (void)unused;
+    mr_status status = uploads++ < PARTS ? count_commit() : MR_OK;
+    return status == MR_OK ? store->ops->upload(store, payload, was_done) : status;
+}
+
+static void tap_cancel_upload(struct mr_store *unused, const struct mr_payload *payload)
+{
+    (void)unused;
+    store->ops->cancel_upload(store, payload);
 }
 
 static int64_t tap_size(struct mr_store *unused)
@@ -85,7 +111,7 @@ static bool settle_nothing(struct mr_write *write)
 static void add_change(struct job *job, struct mr_change change)
 {
     mr_buffer_append(&job->write.changes, &change, sizeof change);
-    job->write.bytes += change.kind == MR_CHANGE_ADD ? SIZE : 0;
+    job->write.bytes += change.kind == MR_CHANGE_ADD ? mr_payload_size(change.row.payload) : 0;
 }
 
 static struct mr_change adding_number(int64_t queue, int64_t serial)
@@ -96,8 +122,11 @@ static struct mr_change adding_number(int64_t queue, int64_t serial)
 /* The commits from `first_to_fail` on, counted from 0, fail with that status. */
 static void start_journal(int first_to_fail, mr_status status)
 {
-    static const struct mr_store_ops ops = {
-        .commit = tap_commit, .size = tap_size, .maintain = tap_maintain};
+    static const struct mr_store_ops ops = {.commit = tap_commit,
+                                            .upload = tap_upload,
+                                            .cancel_upload = tap_cancel_upload,
+                                            .size = tap_size,
+                                            .maintain = tap_maintain};
     static struct mr_sequence sequence = {.first = 1000000};
     static struct mr_memory memory;
     for (int64_t queue = FROM; queue <= OTHER; queue++)
@@ -112,7 +141,7 @@ static void start_journal(int first_to_fail, mr_status status)
         add_change(&large, adding_number(TO, serial));
         add_change(&large, removing(FROM, (struct mr_key){0, serial}));
     }
-    commits = 0;
+    commits = uploads = 0;
     fail_from = first_to_fail;
     failure = status;
     tap = (struct mr_store){.ops = &ops, .held_until = MR_NEVER};
@@ -221,6 +250,76 @@ START_TEST(only_its_owner_and_a_purge_of_its_queue_wait_for_a_large_write)
 }
 END_TEST
 
+static mr_status write_huge(void)
+{
+    free_changes(&large.write, false);
+    large.write.bytes = 0;
+    add_change(&large, adding(TO, (struct mr_key){0, ROWS}, make_payload(ROWS, HUGE_SIZE)));
+    add_change(&large, removing(FROM, (struct mr_key){0, ROWS}));
+    return write_large();
+}
+
+static void assert_huge_is_stored(bool is_stored)
+{
+    finish_upkeep();
+    assert_range(FROM, 1, ROWS - is_stored, SIZE);
+    assert_range(TO, ROWS, is_stored, HUGE_SIZE);
+    ck_assert_int_lt(store->ops->size(store), (is_stored ? HUGE_SIZE : 0) + (1 << 20));
+}
+
+START_TEST(a_kill_at_any_part_leaves_the_whole_message_or_nothing)
+{
+    start_journal(_i, MR_EUNKNOWN);
+    assert_status(write_huge(), _i == HUGE_COMMITS ? MR_OK : MR_EUNKNOWN);
+    stop_journal();
+
+    close_store();
+    assert_ok(mr_store_copy(location, scratch_path("copy"), broker_name, NULL, NULL));
+    reopen_store();
+    assert_huge_is_stored(_i > PARTS);
+    location = scratch_path("copy");
+    reopen_store();
+    assert_huge_is_stored(_i > PARTS);
+}
+END_TEST
+
+START_TEST(a_full_disk_at_any_part_leaves_the_whole_message_or_nothing_without_a_restart)
+{
+    bool decided = _i / 2 > PARTS, must_commit = _i % 2;
+    start_journal(_i / 2, MR_EFULL);
+    large.write.must_commit = must_commit;
+    assert_status(write_huge(), decided && !must_commit ? MR_OK : MR_EFULL);
+    failure = MR_OK;
+    stop_journal();
+    assert_huge_is_stored(decided || must_commit);
+}
+END_TEST
+
+static size_t lag_for_small, lag_for_huge;
+
+static void note_lags_and_submit_others(void)
+{
+    lag_for_small = mr_journal_lag_for(&journal, SIZE);
+    lag_for_huge = mr_journal_lag_for(&journal, HUGE_SIZE);
+    submit_others();
+}
+
+START_TEST(a_bystanders_commit_goes_between_the_parts_of_a_huge_body)
+{
+    after_first_commit = note_lags_and_submit_others;
+    start_journal(NEVER, MR_OK);
+    assert_ok(write_huge());
+    stop_journal();
+    after_first_commit = NULL;
+    ck_assert_int_eq(bystander.commits, 2);
+    ck_assert_int_eq(large.commits, HUGE_COMMITS + 1);
+    ck_assert_int_gt(follower.commits, large.commits);
+    ck_assert(lag_for_small < 4096 && lag_for_huge > HUGE_SIZE);
+    assert_range(OTHER, 1, 2, SIZE);
+    assert_huge_is_stored(true);
+}
+END_TEST
+
 void add_slice_tests(Suite *suite)
 {
     TCase *tests = store_case(suite, "slices");
@@ -229,4 +328,10 @@ void add_slice_tests(Suite *suite)
     tcase_add_loop_test(tests, a_full_disk_at_any_slice_leaves_all_or_nothing_without_a_restart, 0,
                         2 * COMMITS);
     tcase_add_test(tests, only_its_owner_and_a_purge_of_its_queue_wait_for_a_large_write);
+    tcase_add_loop_test(tests, a_kill_at_any_part_leaves_the_whole_message_or_nothing, 0,
+                        HUGE_COMMITS + 1);
+    tcase_add_loop_test(
+        tests, a_full_disk_at_any_part_leaves_the_whole_message_or_nothing_without_a_restart, 0,
+        2 * HUGE_COMMITS);
+    tcase_add_test(tests, a_bystanders_commit_goes_between_the_parts_of_a_huge_body);
 }

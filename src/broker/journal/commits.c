@@ -89,6 +89,16 @@ static bool has_changes(const struct mr_write *write)
     return write->changes.size > 0;
 }
 
+static void note_commit(struct mr_journal *journal, mr_status status)
+{
+    mr_commits_note_result(journal, status);
+    ++*(status == MR_OK ? &journal->commits : &journal->failed_commits);
+
+    int64_t soon = mr_steady_ms() + AFTER_COMMIT_MS;
+    if (journal->maintain_at > soon)
+        journal->maintain_at = soon;
+}
+
 /* Commits the writes before `end`, apart from those left out, as one. */
 static bool commit(struct mr_journal *journal, struct mr_list *writes, const struct mr_list *end)
 {
@@ -113,12 +123,7 @@ static bool commit(struct mr_journal *journal, struct mr_list *writes, const str
             : store->ops->commit(store, mr_buffer_items(batch, struct mr_change),
                                  mr_buffer_count(batch, struct mr_change), high_water(journal));
     mr_dedup_conclude(&journal->dedup, status == MR_OK);
-    mr_commits_note_result(journal, status);
-    ++*(status == MR_OK ? &journal->commits : &journal->failed_commits);
-
-    int64_t soon = mr_steady_ms() + AFTER_COMMIT_MS;
-    if (journal->maintain_at > soon)
-        journal->maintain_at = soon;
+    note_commit(journal, status);
     return status == MR_OK;
 }
 
@@ -344,16 +349,26 @@ static bool take_slice(struct mr_journal *journal, struct mr_sliced *sliced, str
         return true;
     }
     sliced->begun = true;
-    if (commit_slice(journal, sliced)) {
+    bool was_ready = true;
+    mr_status status = journal->lost ? MR_OK : mr_sliced_upload(sliced, journal->store, &was_ready);
+    if (status != MR_OK || !was_ready)
+        note_commit(journal, status);
+    if (status == MR_OK && !was_ready)
+        return false;
+    if (status == MR_OK && commit_slice(journal, sliced)) {
         mr_wakes_hold();
         bool done = mr_sliced_advance(sliced);
         mr_wakes_release();
         if (done)
             mr_sliced_free(sliced);
-        if (done && write)
+        if (done && write) {
+            mr_sliced_cancel_uploads(write, journal->store); /* its queue may have gone */
             conclude_sliced(journal, write, true);
+        }
         return done;
     }
+    if (write)
+        mr_sliced_cancel_uploads(write, journal->store);
     if (write && mr_sliced_can_refuse(sliced)) {
         if (!mr_sliced_refuse(sliced))
             mr_sliced_free(sliced);

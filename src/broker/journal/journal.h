@@ -134,11 +134,19 @@ mr_status mr_journal_read(struct mr_journal *journal, struct mr_store *store,
 mr_status mr_journal_find_expired(struct mr_journal *journal, struct mr_store *store,
                                   struct mr_expiry_search *search);
 
-/* The bytes that wait for the next commits. A sliced write holds nobody up, so it is left out. */
+/* The bytes that wait for the next commits. A write of many slices is left out. */
 static inline size_t mr_journal_lag(const struct mr_journal *journal)
 {
     size_t sliced = journal->slicer.bytes, queued = journal->queued_bytes;
     return queued > sliced ? queued - sliced : 0;
+}
+
+/* The lag that a send of that size must heed. A huge body holds up only other huge ones. */
+static inline size_t mr_journal_lag_for(const struct mr_journal *journal, size_t size)
+{
+    size_t huge = size > MR_HUGE_SIZE ? 0 : journal->slicer.huge_bytes,
+           lag = mr_journal_lag(journal);
+    return lag > huge ? lag - huge : 0;
 }
 
 /* A write's part of `queued_bytes`. For one small message, most of it is the write itself. */

@@ -37,11 +37,51 @@ static size_t end_of_slice(const struct mr_write *write, size_t first)
 }
 
 /* Slices cost commits of their own, so a write that would make only two stays whole. */
+bool mr_sliced_has_many_slices(const struct mr_write *write)
+{
+    size_t count = mr_buffer_count(&write->changes, struct mr_change);
+    return count > 2 && (count > SLICE_ROWS || write->bytes > SLICE_BYTES) &&
+           end_of_slice(write, end_of_slice(write, 0)) < count;
+}
+
+/* The first change from `i` on that adds a body in parts, or else `end`. */
+static size_t next_in_parts(const struct mr_write *write, size_t i, size_t end)
+{
+    const struct mr_change *changes = mr_buffer_items(&write->changes, struct mr_change);
+    while (i < end &&
+           !(changes[i].kind == MR_CHANGE_ADD && mr_is_stored_in_parts(changes[i].row.payload)))
+        i++;
+    return i;
+}
+
 bool mr_sliced_is_needed(const struct mr_write *write)
 {
     size_t count = mr_buffer_count(&write->changes, struct mr_change);
-    return write->settle && count > 2 && (count > SLICE_ROWS || write->bytes > SLICE_BYTES) &&
-           end_of_slice(write, end_of_slice(write, 0)) < count;
+    return write->settle &&
+           (mr_sliced_has_many_slices(write) ||
+            (write->bytes > MR_HUGE_SIZE && next_in_parts(write, 0, count) < count));
+}
+
+mr_status mr_sliced_upload(const struct mr_sliced *sliced, struct mr_store *store, bool *was_ready)
+{
+    *was_ready = true;
+    if (sliced->phase != MR_SLICED_STAGING)
+        return MR_OK;
+    size_t count, end = end_of_slice(sliced->write, sliced->next);
+    const struct mr_change *changes = changes_of(sliced->write, &count);
+    mr_status status = MR_OK;
+    for (size_t i = sliced->next;
+         status == MR_OK && *was_ready && (i = next_in_parts(sliced->write, i, end)) < end; i++)
+        status = store->ops->upload(store, changes[i].row.payload, was_ready);
+    return status;
+}
+
+void mr_sliced_cancel_uploads(const struct mr_write *write, struct mr_store *store)
+{
+    size_t count;
+    const struct mr_change *changes = changes_of(write, &count);
+    for (size_t i = 0; (i = next_in_parts(write, i, count)) < count; i++)
+        store->ops->cancel_upload(store, changes[i].row.payload);
 }
 
 struct mr_sliced *mr_sliced_create(struct mr_write *write, struct mr_sequence *sequence)

@@ -1,6 +1,8 @@
 /*
  * A write that is too large for one commit, taken a slice at a time. It is atomic all the same: see
  * store/stage.h. Its rows stay in memory until it ends, so pages pass over them meanwhile.
+ *
+ * A huge body is uploaded ahead of its slice, a part in each turn: see store/parts.h.
  */
 #ifndef MR_BROKER_JOURNAL_SLICED_H
 #define MR_BROKER_JOURNAL_SLICED_H
@@ -30,6 +32,15 @@ struct mr_sliced {
 };
 
 bool mr_sliced_is_needed(const struct mr_write *write);
+
+/* False for a write that is sliced only because of a huge body. */
+bool mr_sliced_has_many_slices(const struct mr_write *write);
+
+/* Commits a part of a huge body of the next slice, unless the store *was_ready for that slice. */
+mr_status mr_sliced_upload(const struct mr_sliced *sliced, struct mr_store *store, bool *was_ready);
+
+/* Gives up the parts that no commit has taken. */
+void mr_sliced_cancel_uploads(const struct mr_write *write, struct mr_store *store);
 
 /* NULL if memory ran out. */
 struct mr_sliced *mr_sliced_create(struct mr_write *write, struct mr_sequence *sequence);

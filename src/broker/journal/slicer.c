@@ -77,7 +77,8 @@ void mr_slicer_admit(struct mr_slicer *slicer, struct mr_list *writes)
         hold(slicer, write);
         if (sliced) {
             mr_list_append(&slicer->running, &sliced->node);
-            slicer->bytes += write->bytes;
+            *(mr_sliced_has_many_slices(write) ? &slicer->bytes : &slicer->huge_bytes) +=
+                write->bytes;
         } else {
             mr_list_append(&slicer->waiting, &write->node);
         }
@@ -97,14 +98,16 @@ void mr_slicer_release(struct mr_slicer *slicer, struct mr_list *writes)
     mr_idmap_free(&slicer->held);
     slicer->held = (struct mr_idmap){0};
     slicer->holds_all = slicer->purge_waits = false;
-    size_t bytes = 0;
+    size_t bytes = 0, huge_bytes = 0;
     mr_list_each (sliced, &slicer->running, struct mr_sliced, node) {
         if (sliced->write) {
             hold(slicer, sliced->write);
-            bytes += sliced->write->bytes;
+            *(mr_sliced_has_many_slices(sliced->write) ? &bytes : &huge_bytes) +=
+                sliced->write->bytes;
         }
     }
     slicer->bytes = bytes;
+    slicer->huge_bytes = huge_bytes;
 
     struct mr_list waiting;
     mr_list_init(&waiting);

@@ -22,6 +22,8 @@ struct mr_slicer {
     bool holds_all;          /* memory ran out for `held` */
     bool purge_waits;
     atomic_size_t bytes; /* of the running writes; any thread may read it */
+    atomic_size_t
+        huge_bytes; /* likewise, and not in `bytes`: of those sliced only for a huge body */
 };
 
 void mr_slicer_init(struct mr_slicer *slicer, struct mr_sequence *sequence);

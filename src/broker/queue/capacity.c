@@ -26,11 +26,15 @@ enum lack {
 };
 
 /* What is on its way to the store cannot be evicted yet, and its changes take memory too. */
-bool mr_capacity_store_lags(const struct mr_shared *shared)
+static bool is_long_lag(const struct mr_shared *shared, size_t lag)
 {
-    size_t lag = shared->has_store ? mr_journal_lag(&shared->journal) : 0;
     return lag > MAX_UNCOMMITTED_BYTES ||
            (lag > MR_LEAST_RESERVE && lag > shared->memory.limit / 32);
+}
+
+bool mr_capacity_store_lags(const struct mr_shared *shared)
+{
+    return shared->has_store && is_long_lag(shared, mr_journal_lag(&shared->journal));
 }
 
 static enum lack lack_in_store(const struct mr_shared *shared, size_t size, bool persistent)
@@ -43,7 +47,7 @@ static enum lack lack_in_store(const struct mr_shared *shared, size_t size, bool
     /* A persistent send goes ahead, to learn its fate at once. */
     if (!persistent && journal->failing && mr_steady_ms() < journal->failed_until)
         return STORE_FAILS;
-    return mr_capacity_store_lags(shared) ? STORE_LAGS : NONE;
+    return is_long_lag(shared, mr_journal_lag_for(journal, size)) ? STORE_LAGS : NONE;
 }
 
 bool mr_capacity_in_store(const struct mr_shared *shared, size_t size)
