@@ -121,3 +121,13 @@ void mr_body_uploads_free(struct mr_buffer *uploads)
         mr_payload_release(items[i].payload);
     mr_buffer_free(uploads);
 }
+
+bool mr_body_download_begin(struct mr_body_download *download, int64_t serial, int64_t checksum,
+                            size_t size)
+{
+    if (download->size == size && download->serial == serial && download->checksum == checksum)
+        return false;
+    mr_body_download_clear(download);
+    *download = (struct mr_body_download){.size = size, .serial = serial, .checksum = checksum};
+    return true;
+}

@@ -11,6 +11,7 @@
 
 enum {
     MR_PART_SIZE = 1 << 20, /* of each part but the last */
+    MR_PARTS_IN_A_STEP = 4, /* of a download */
     MR_LARGEST_STORED = 1000000000
 };
 
@@ -44,5 +45,9 @@ bool mr_body_uploads_cancel(struct mr_buffer *uploads, const struct mr_payload *
 
 bool mr_body_uploads_have(const struct mr_buffer *uploads, int64_t id);
 void mr_body_uploads_free(struct mr_buffer *uploads);
+
+/* Goes on with the row's download, or starts it afresh. True in that case. */
+bool mr_body_download_begin(struct mr_body_download *download, int64_t serial, int64_t checksum,
+                            size_t size);
 
 #endif

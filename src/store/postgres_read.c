@@ -106,42 +106,56 @@ static mr_status append_value(struct mr_postgres *self, const char *sql, struct 
     return status;
 }
 
-/* A part that is missing leaves the payload short, which decoding then finds. */
-static mr_status read_in_parts(struct mr_postgres *self, int64_t queue, struct mr_key key,
-                               size_t size, size_t in_parts, struct mr_buffer *to)
+/*
+ * Reads up to `most` parts, after the rest of the payload. A part that is missing leaves the
+ * payload short, which decoding then finds.
+ */
+static mr_status download_row(struct mr_postgres *self, const PGresult *result, int i,
+                              int64_t queue, struct mr_body_download *download, int64_t most)
 {
     struct mr_pg_session *session = &self->session;
-    mr_status status = mr_buffer_reserve(to, size) ? MR_OK : mr_out_of_memory();
-    for (size_t start = 0; status == MR_OK && start < size - in_parts; start += MR_PG_PART_SIZE) {
-        mr_pg_numbers(session, self->broker, queue, key.rank, key.serial, (int64_t)start,
-                      MR_PG_PART_SIZE);
-        status = append_value(self, substring_sql, to);
+    struct mr_key key = {mr_pg_get_number(result, i, 0), mr_pg_get_number(result, i, 1)};
+    int64_t size = mr_pg_get_number(result, i, 8), in_parts = mr_pg_get_number(result, i, 9);
+    mr_status status = MR_OK;
+    if (mr_body_download_begin(download, key.serial, mr_pg_get_number(result, i, 7),
+                               (size_t)size)) {
+        status = mr_buffer_reserve(&download->bytes, (size_t)size) ? MR_OK : mr_out_of_memory();
+        for (int64_t start = 0; status == MR_OK && start < size - in_parts;
+             start += MR_PG_PART_SIZE) {
+            mr_pg_numbers(session, self->broker, queue, key.rank, key.serial, start,
+                          MR_PG_PART_SIZE);
+            status = append_value(self, substring_sql, &download->bytes);
+        }
     }
-    for (size_t number = 0; status == MR_OK && number * MR_PART_SIZE < in_parts; number++) {
-        mr_pg_numbers(session, self->broker, queue, key.rank, key.serial, (int64_t)number);
-        status = append_value(self, part_sql, to);
+    for (; status == MR_OK && most > 0 && download->parts * MR_PART_SIZE < in_parts; most--) {
+        mr_pg_numbers(session, self->broker, queue, key.rank, key.serial, download->parts++);
+        status = append_value(self, part_sql, &download->bytes);
     }
+    download->paused = status == MR_OK && download->parts * MR_PART_SIZE < in_parts;
     return status;
 }
 
-/* Gives the row its payload, or sets it aside. */
-static mr_status decode_row(struct mr_postgres *self, const PGresult *result, int i, int64_t queue,
-                            struct mr_row *row)
+/* Gives the row its payload, or sets it aside, or pauses the request's download. */
+static mr_status decode_row(struct mr_postgres *self, const PGresult *result, int i,
+                            const struct mr_page_request *request, struct mr_row *row)
 {
-    struct mr_buffer parts = {0};
+    struct mr_body_download own = {0}, *download = request->download ? request->download : &own;
     struct mr_text bytes = {mr_libpq.PQgetvalue(result, i, 5),
                             (size_t)mr_pg_get_number(result, i, 8)};
     bool is_huge = bytes.size > MR_HUGE_SIZE;
-    size_t in_parts = (size_t)mr_pg_get_number(result, i, 9);
-    mr_status status =
-        is_huge ? read_in_parts(self, queue, row->key, bytes.size, in_parts, &parts) : MR_OK;
+    mr_status status = MR_OK;
+    if (is_huge) {
+        status = download_row(self, result, i, request->queue, download,
+                              request->download ? MR_PARTS_IN_A_STEP : INT64_MAX);
+        bytes = mr_buffer_text(&download->bytes);
+    }
     const char *flaw = NULL;
-    if (status == MR_OK)
-        status =
-            mr_decode_checked(is_huge ? mr_buffer_text(&parts) : bytes, is_huge ? &parts : NULL,
-                              mr_pg_get_number(result, i, 7), &row->payload, &flaw);
-    mr_buffer_free(&parts);
-    return flaw ? set_aside(self, queue, row, flaw) : status;
+    if (status == MR_OK && !download->paused)
+        status = mr_decode_checked(bytes, is_huge ? &download->bytes : NULL,
+                                   mr_pg_get_number(result, i, 7), &row->payload, &flaw);
+    if (is_huge && !download->paused)
+        mr_body_download_clear(download);
+    return flaw ? set_aside(self, request->queue, row, flaw) : status;
 }
 
 /* Moves the request past each row that is taken or set aside, and ends it at one not admitted. */
@@ -150,7 +164,9 @@ static mr_status decode_rows(struct mr_postgres *self, const PGresult *result,
 {
     mr_status status = MR_OK;
     for (int i = 0; status == MR_OK && i < mr_libpq.PQntuples(result); i++) {
-        if (!mr_page_admits(request, (size_t)mr_pg_get_number(result, i, 8))) {
+        bool downloads = request->download && mr_pg_get_number(result, i, 9) > 0;
+        if ((downloads && *count > 0) ||
+            !mr_page_admits(request, (size_t)mr_pg_get_number(result, i, 8))) {
             request->max_rows = 0;
             break;
         }
@@ -160,9 +176,15 @@ static mr_status decode_rows(struct mr_postgres *self, const PGresult *result,
             .deliveries = (uint32_t)mr_pg_get_number(result, i, 3),
             .failures = (uint32_t)mr_pg_get_number(result, i, 4),
         };
-        status = decode_row(self, result, i, request->queue, &row);
+        status = decode_row(self, result, i, request, &row);
+        if (downloads && request->download->paused) {
+            request->max_rows = 0;
+            break;
+        }
         if (row.payload)
             rows[(*count)++] = row;
+        else /* if this row stays, a repeated call would download it again and again */
+            request->download = NULL;
         request->from = mr_stored_key_after(row.key);
     }
     while (status != MR_OK && *count > 0)

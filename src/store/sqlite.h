@@ -345,8 +345,9 @@ void mr_parts_delete(struct mr_sqlite *self, int64_t pack);
 /* A pack whose parts are loose and no longer being uploaded, or 0. */
 int64_t mr_parts_find_loose(struct mr_sqlite *self);
 
-/* Appends a pack's parts until the buffer has that size. */
-void mr_parts_read(struct mr_sqlite *self, int64_t pack, size_t size, struct mr_buffer *to);
+/* Appends up to `most` of a pack's parts, from `first` on, until the buffer has that size. */
+void mr_parts_read(struct mr_sqlite *self, int64_t pack, int64_t first, int64_t most, size_t size,
+                   struct mr_buffer *to);
 
 /* sqlite_pack.c */
 
@@ -388,6 +389,13 @@ struct mr_pack_reader {
 
 /* Gives the size of a payload, which is not read yet if it is huge; or 0 if it is missing. */
 size_t mr_pack_seek(struct mr_sqlite *self, struct mr_pack_reader *reader, struct mr_place place);
+
+/* Whether the payload that mr_pack_seek has found is in parts, with its headers in `bodies`. */
+static inline bool mr_pack_has_headers_only(const struct mr_pack_reader *reader, size_t size)
+{
+    return size > MR_HUGE_SIZE && size <= MR_LARGEST_STORED && reader->bodies.data &&
+           reader->bodies.size < size;
+}
 
 /* The bytes last until the reader's next use. Absent after a failure. */
 struct mr_text mr_pack_read(struct mr_sqlite *self, struct mr_pack_reader *reader,

@@ -168,7 +168,7 @@ static void read_parts(struct mr_sqlite *self, struct mr_pack_reader *reader, si
         if (!mr_buffer_append(&reader->single, reader->bodies.data, reader->bodies.size))
             mr_sqlite_check(self, SQLITE_NOMEM);
     }
-    mr_parts_read(self, reader->pack, size, &reader->single);
+    mr_parts_read(self, reader->pack, 0, INT64_MAX, size, &reader->single);
     *reader = (struct mr_pack_reader){.single = reader->single};
 }
 

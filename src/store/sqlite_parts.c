@@ -97,9 +97,11 @@ int64_t mr_parts_find_loose(struct mr_sqlite *self)
     return pack;
 }
 
-void mr_parts_read(struct mr_sqlite *self, int64_t pack, size_t size, struct mr_buffer *to)
+void mr_parts_read(struct mr_sqlite *self, int64_t pack, int64_t first, int64_t most, size_t size,
+                   struct mr_buffer *to)
 {
-    for (int64_t id = pack + 1; to->size < size && self->status == MR_OK; id++) {
+    for (int64_t id = pack + 1 + first; most-- > 0 && to->size < size && self->status == MR_OK;
+         id++) {
         sqlite3_stmt *get = mr_sqlite_query(self, MR_SQL_GET_PACK, id, MR_PART_SIZE);
         size_t left = size - to->size, wanted = left < MR_PART_SIZE ? left : MR_PART_SIZE;
         struct mr_text part = {0};

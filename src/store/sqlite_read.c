@@ -40,12 +40,17 @@ static struct mr_row row_of(const struct mr_stored *entry)
     };
 }
 
-static void take_entry(struct mr_sqlite *self, struct page *page, const struct mr_stored *entry)
+/* `whole` is NULL, or has the entry's payload already. */
+static void take_entry(struct mr_sqlite *self, struct page *page, const struct mr_stored *entry,
+                       struct mr_buffer *whole)
 {
     struct mr_row row = row_of(entry);
     struct casualty casualty = {*entry, NULL};
-    struct mr_text bytes = mr_pack_read(self, &page->reader, mr_entry_place(entry));
-    struct mr_buffer *owner = page->reader.bodies.data ? NULL : &page->reader.single;
+    struct mr_text bytes =
+        whole ? mr_buffer_text(whole) : mr_pack_read(self, &page->reader, mr_entry_place(entry));
+    struct mr_buffer *owner = whole                      ? whole
+                              : page->reader.bodies.data ? NULL
+                                                         : &page->reader.single;
     if (mr_sqlite_pass_over_damage(self))
         casualty.flaw = "it is missing, or on a damaged page";
     else if (self->status == MR_OK)
@@ -57,6 +62,43 @@ static void take_entry(struct mr_sqlite *self, struct page *page, const struct m
     } else if (casualty.flaw && !mr_buffer_append(&page->casualties, &casualty, sizeof casualty)) {
         mr_sqlite_check(self, SQLITE_NOMEM);
     }
+}
+
+/* Takes the entry if this step ends its download. Damage is left for a whole read to find. */
+static void download_entry(struct mr_sqlite *self, struct page *page, const struct mr_stored *entry,
+                           size_t size)
+{
+    struct mr_body_download *download = page->request->download;
+    const int64_t *column = entry->column;
+    if (mr_body_download_begin(download, column[MR_ENTRY_SERIAL], column[MR_ENTRY_PAYLOAD_CHECKSUM],
+                               size) &&
+        !mr_buffer_append(&download->bytes, page->reader.bodies.data, page->reader.bodies.size))
+        mr_sqlite_check(self, SQLITE_NOMEM);
+    mr_pack_end_reading(self, &page->reader);
+    mr_parts_read(self, column[MR_ENTRY_PACK], download->parts, MR_PARTS_IN_A_STEP, size,
+                  &download->bytes);
+    download->parts += MR_PARTS_IN_A_STEP;
+    page->more = download->paused = self->status == MR_OK && download->bytes.size < size;
+    if (download->paused)
+        return;
+    if (mr_sqlite_pass_over_damage(self))
+        mr_body_download_clear(download);
+    if (self->status == MR_OK)
+        take_entry(self, page, entry, download->size ? &download->bytes : NULL);
+    mr_body_download_clear(download);
+}
+
+/* After a casualty nothing pauses, since the next call might have to download that one again. */
+static void offer_entry(struct mr_sqlite *self, struct page *page, const struct mr_stored *entry)
+{
+    size_t size = mr_pack_seek(self, &page->reader, mr_entry_place(entry));
+    bool downloads = page->request->download && page->casualties.size == 0 &&
+                     mr_pack_has_headers_only(&page->reader, size);
+    page->more = (downloads && page->count > 0) || !mr_page_admits(page->request, size);
+    if (!page->more && downloads)
+        download_entry(self, page, entry, size);
+    else if (!page->more)
+        take_entry(self, page, entry, NULL);
 }
 
 /* True for a hidden entry. Among ready ones, the scan also jumps over the rest of its rank's. */
@@ -92,11 +134,9 @@ static void scan_entries(struct mr_sqlite *self, struct page *page)
         least = entry;
         if (pass_if_purged(scan, &entry, purged_below))
             continue;
-        page->more =
-            page->count == request->max_rows || page->bytes > request->max_bytes ||
-            !mr_page_admits(request, mr_pack_seek(self, &page->reader, mr_entry_place(&entry)));
+        page->more = page->count == request->max_rows || page->bytes > request->max_bytes;
         if (!page->more)
-            take_entry(self, page, &entry);
+            offer_entry(self, page, &entry);
     }
     mr_pack_end_reading(self, &page->reader);
     sqlite3_reset(scan);

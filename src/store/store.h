@@ -100,6 +100,21 @@ static inline bool mr_is_stored_in_parts(const struct mr_payload *payload)
     return payload->starts[MR_FIELD_COUNT] - payload->starts[MR_FIELD_BODY] > MR_HUGE_SIZE;
 }
 
+/* A payload in parts that is being read over several calls. Zero is ready for use. */
+struct mr_body_download {
+    bool paused; /* the read gave no row yet. The caller resets this, and repeats the read */
+    size_t size; /* of the whole payload, or 0 */
+    int64_t serial, checksum; /* of its row */
+    int64_t parts;            /* that have been read */
+    struct mr_buffer bytes;
+};
+
+static inline void mr_body_download_clear(struct mr_body_download *download)
+{
+    mr_buffer_free(&download->bytes);
+    *download = (struct mr_body_download){0};
+}
+
 struct mr_page_request {
     int64_t queue;
     struct mr_key from; /* inclusive */
@@ -110,6 +125,11 @@ struct mr_page_request {
      */
     bool (*admits)(void *context, size_t size);
     void *context;
+    /*
+     * NULL, or a call reads only a few parts of a payload that has them. Such a payload then begins
+     * a page. It is for one queue, and the caller clears it after a read that has not paused.
+     */
+    struct mr_body_download *download;
 };
 
 static inline bool mr_page_admits(const struct mr_page_request *request, size_t size)

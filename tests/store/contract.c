@@ -238,7 +238,8 @@ START_TEST(a_page_ends_at_a_huge_payload_that_is_not_admitted)
     define_queue(1);
     assert_ok(add_range(1, 1, 2, MR_HUGE_SIZE));
     int left = _i;
-    struct mr_page_request request = {1, {0, 0}, INT64_MAX, 2, SIZE_MAX, admit_some, &left};
+    struct mr_page_request request = {1,        {0, 0},     INT64_MAX,       2,
+                                      SIZE_MAX, admit_some, .context = &left};
     struct mr_row rows[2];
     size_t count;
     bool more;

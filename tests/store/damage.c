@@ -149,7 +149,28 @@ static struct image fill_and_close(int64_t count, size_t size)
     return take_image();
 }
 
-/* Loops over a changed byte, and a page of zeros that cuts the pack's chain. */
+/* Reads the first of the queue's sound rows from that serial on, in steps. */
+static int64_t download_from(int64_t serial, size_t size)
+{
+    struct mr_body_download download = {0};
+    struct mr_page_request request = {1, {0, serial}, INT64_MAX,
+                                      1, SIZE_MAX,    .download = &download};
+    struct mr_row row;
+    size_t count;
+    bool more;
+    do {
+        download.paused = false;
+        assert_ok(store->ops->read(store, &request, &row, &count, &more));
+    } while (download.paused);
+    ck_assert_uint_eq(count, 1);
+    assert_payload(row.payload, row.key.serial, size);
+    mr_payload_release(row.payload);
+    mr_body_download_clear(&download);
+    return row.key.serial;
+}
+
+/* Loops over a changed byte and a page of zeros that cuts a part's chain, and over two ways to
+ * read. */
 START_TEST(damage_to_a_huge_payload_costs_only_that_message)
 {
     enum {
@@ -159,7 +180,7 @@ START_TEST(damage_to_a_huge_payload_costs_only_that_message)
     size_t place = 0; /* of a page that has only bytes of the second body */
     while (memcmp(image.database.data + place + 4, "\2\2\2\2\2\2\2\2", 8) != 0)
         ck_assert_uint_lt(place += PAGE, image.database.size);
-    if (_i == 0)
+    if (_i % 2 == 0)
         image.database.data[place / PAGE * PAGE + 100] ^= 8;
     else
         memset(image.database.data + place / PAGE * PAGE, 0, PAGE);
@@ -167,6 +188,8 @@ START_TEST(damage_to_a_huge_payload_costs_only_that_message)
     free_image(&image);
 
     reopen_store();
+    if (_i >= 2)
+        ck_assert_int_eq(download_from(2, SIZE), 3);
     ck_assert_int_eq(count_sound(1, SIZE, false), 2);
     ck_assert_uint_eq(store->damaged, 1);
     salvage();
@@ -481,7 +504,7 @@ void add_damage_tests(Suite *suite)
 {
     TCase *tests = store_case(suite, "damage");
     tcase_add_checked_fixture(tests, silence_log, NULL);
-    tcase_add_loop_test(tests, damage_to_a_huge_payload_costs_only_that_message, 0, 2);
+    tcase_add_loop_test(tests, damage_to_a_huge_payload_costs_only_that_message, 0, 4);
     tcase_add_test(tests, a_changed_payload_is_set_aside_once_and_kept);
     tcase_add_loop_test(tests, each_lost_message_is_counted_and_the_rest_go_on, 0,
                         sizeof meddlings / sizeof *meddlings);

@@ -106,6 +106,36 @@ START_TEST(upkeep_deletes_the_parts_of_a_message_that_has_gone)
 }
 END_TEST
 
+static size_t read_with(struct mr_body_download *download, struct mr_row *row)
+{
+    struct mr_page_request request = {1, {0, 0}, INT64_MAX, 1, SIZE_MAX, .download = download};
+    size_t count;
+    bool more;
+    download->paused = false;
+    assert_ok(store->ops->read(store, &request, row, &count, &more));
+    ck_assert(download->paused == (count == 0 && more));
+    return count;
+}
+
+/* Loops over whether the message is removed while it is being read. */
+START_TEST(a_download_pauses_for_commits_and_gives_the_row_that_is_first_at_its_end)
+{
+    struct mr_body_download download = {0};
+    struct mr_row row;
+    define_queue(1);
+    assert_ok(add_range(1, 1, 2, SIZE));
+    ck_assert_uint_eq(read_with(&download, &row), 0);
+    assert_ok(_i ? remove_range(1, 1, 1) : add_range(1, 3, 1, 10));
+    if (_i)
+        ck_assert_uint_eq(read_with(&download, &row), 0);
+    ck_assert_uint_eq(read_with(&download, &row), 1);
+    assert_payload(row.payload, 1 + _i, SIZE);
+    mr_payload_release(row.payload);
+    mr_body_download_clear(&download);
+    ck_assert_uint_eq(store->damaged, 0);
+}
+END_TEST
+
 /* Loops over a small body and a huge one. */
 START_TEST(huge_headers_come_back_whole)
 {
@@ -143,5 +173,7 @@ void add_part_tests(Suite *suite)
     tcase_add_loop_test(tests, parts_that_no_message_takes_are_deleted_and_spare_later_messages, 0,
                         3);
     tcase_add_loop_test(tests, upkeep_deletes_the_parts_of_a_message_that_has_gone, 0, 6);
+    tcase_add_loop_test(
+        tests, a_download_pauses_for_commits_and_gives_the_row_that_is_first_at_its_end, 0, 2);
     tcase_add_loop_test(tests, huge_headers_come_back_whole, 0, 2);
 }

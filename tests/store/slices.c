@@ -320,6 +320,68 @@ START_TEST(a_bystanders_commit_goes_between_the_parts_of_a_huge_body)
 }
 END_TEST
 
+struct reader {
+    struct mr_journal_task task;
+    int64_t queue;
+    struct latch done;
+    mr_status status;
+    size_t count;
+    struct mr_row row;
+    bool was_overtaken; /* by the bystander's commit */
+};
+
+static void read_in_steps(struct mr_journal_task *task, struct mr_store *unused)
+{
+    (void)unused;
+    struct reader *reader = mr_container_of(task, struct reader, task);
+    struct mr_page_request request = {reader->queue, {0, 0}, INT64_MAX, 1, .max_bytes = SIZE_MAX};
+    bool more;
+    if (!mr_journal_read_or_defer(&journal, task, store, &request, &reader->row, &reader->count,
+                                  &more, &reader->status)) {
+        reader->was_overtaken = bystander.commits > 0;
+        latch_open(&reader->done);
+    } else if (bystander.write.bytes == 0) {
+        add_change(&bystander, adding_number(FROM, ROWS + 1));
+        mr_journal_write(&journal, &bystander.write);
+    }
+}
+
+static mr_status submit_readers(struct mr_store *unused, const void *readers)
+{
+    (void)unused;
+    mr_status status = mr_journal_submit(&journal, &((struct reader *)readers)[0].task);
+    return status == MR_OK ? mr_journal_submit(&journal, &((struct reader *)readers)[1].task)
+                           : status;
+}
+
+/* Loops over whether the journal is stopped at once. */
+START_TEST(huge_bodies_are_read_in_turn_and_a_bystanders_commit_goes_between_their_parts)
+{
+    static struct reader readers[2];
+    for (int i = 0; i < 2; i++) {
+        readers[i] =
+            (struct reader){.task.run = read_in_steps, .queue = TO + i, .done = LATCH_INIT};
+        define_queue(TO + i);
+        assert_ok(add_range(TO + i, 1 + i, 1, HUGE_SIZE));
+    }
+    start_journal(NEVER, MR_OK);
+    free_changes(&large.write, false);
+    assert_ok(mr_journal_call(&journal, submit_readers, readers));
+    for (int i = 0; i < 2 && _i == 0; i++)
+        ck_assert(latch_wait(&readers[i].done) && readers[i].was_overtaken);
+    stop_journal();
+    if (bystander.commits == 0)
+        free_changes(&bystander.write, false);
+    ck_assert_uint_eq(journal.memory->in_reads, 0);
+    for (int i = 0; i < 2; i++) {
+        assert_ok(readers[i].status);
+        ck_assert_uint_eq(readers[i].count, 1);
+        assert_payload(readers[i].row.payload, 1 + i, HUGE_SIZE);
+        mr_payload_release(readers[i].row.payload);
+    }
+}
+END_TEST
+
 void add_slice_tests(Suite *suite)
 {
     TCase *tests = store_case(suite, "slices");
@@ -334,4 +396,6 @@ void add_slice_tests(Suite *suite)
         tests, a_full_disk_at_any_part_leaves_the_whole_message_or_nothing_without_a_restart, 0,
         2 * HUGE_COMMITS);
     tcase_add_test(tests, a_bystanders_commit_goes_between_the_parts_of_a_huge_body);
+    tcase_add_loop_test(
+        tests, huge_bodies_are_read_in_turn_and_a_bystanders_commit_goes_between_their_parts, 0, 2);
 }

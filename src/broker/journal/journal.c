@@ -163,47 +163,99 @@ mr_status mr_journal_submit(struct mr_journal *journal, struct mr_journal_task *
 }
 
 struct reading {
-    struct mr_memory *memory;
-    size_t refused; /* the size of the payload that did not fit, or 0 */
+    struct mr_journal *journal;
+    const struct mr_journal_task *task; /* if it can be deferred */
+    size_t refused;                     /* the size of the payload that did not fit, or 0 */
+    bool is_deferred;
 };
 
 static bool admit_row(void *context, size_t size)
 {
     struct reading *reading = context;
-    bool fits = mr_memory_fits_under_ceiling(reading->memory, size, size);
+    struct mr_journal *journal = reading->journal;
+    if (reading->task && journal->downloader) {
+        reading->is_deferred = journal->downloader != reading->task;
+        if (reading->is_deferred || size == journal->download.size)
+            return !reading->is_deferred;
+        journal->memory->in_reads -= journal->download.size; /* its row has gone */
+        mr_body_download_clear(&journal->download);
+    }
+    bool fits = mr_memory_fits_under_ceiling(journal->memory, size, size);
     if (fits)
-        reading->memory->in_reads += size;
+        journal->memory->in_reads += size;
     else
         reading->refused = size;
     return fits;
 }
 
-mr_status mr_journal_read(struct mr_journal *journal, struct mr_store *store,
-                          const struct mr_page_request *request, struct mr_row *rows, size_t *count,
-                          bool *more)
+static void end_download(struct mr_journal *journal, const struct mr_journal_task *task)
 {
+    if (journal->downloader && journal->downloader != task)
+        return;
+    mr_body_download_clear(&journal->download);
+    journal->downloader = NULL;
+    journal->memory->in_reads = 0;
+}
+
+static mr_status read_page(struct reading *reading, struct mr_store *store,
+                           const struct mr_page_request *request, struct mr_row *rows,
+                           size_t *count, bool *more)
+{
+    struct mr_journal *journal = reading->journal;
     if (!store)
         return mr_fail(MR_EUNKNOWN, "%s", journal->failure.reason);
-    struct reading reading = {.memory = journal->memory};
     struct mr_page_request rest = *request;
     rest.admits = admit_row;
-    rest.context = &reading;
+    rest.context = reading;
+    if (reading->task && (!journal->downloader || journal->downloader == reading->task)) {
+        rest.download = &journal->download;
+        rest.download->paused = false;
+    }
     for (;;) {
         mr_status status =
             mr_commits_note_read(journal, store->ops->read(store, &rest, rows, count, more));
-        journal->memory->in_reads = 0;
-        if (status == MR_OK && *count == 0 && reading.refused)
+        journal->memory->in_reads = journal->download.size;
+        if (rest.download && rest.download->paused) {
+            journal->downloader = reading->task;
+            reading->is_deferred = true;
+        }
+        if (status == MR_OK && *count == 0 && reading->refused)
             return mr_fail(MR_EFULL,
                            "the broker's memoryLimit (%zu bytes) has no room now to read a stored "
                            "message of %zu bytes",
-                           (size_t)journal->memory->limit, reading.refused);
+                           (size_t)journal->memory->limit, reading->refused);
         if (status != MR_OK || *count == 0)
             return status;
         rest.from = mr_stored_key_after(rows[*count - 1].key);
         *count = mr_slicer_filter(&journal->slicer, rest.queue, rows, *count);
         if (*count > 0 || !*more)
             return MR_OK;
+        /* A repeated call would begin with the void rows again. */
+        rest.download = NULL;
+        *reading = (struct reading){journal, .refused = reading->refused};
     }
+}
+
+mr_status mr_journal_read(struct mr_journal *journal, struct mr_store *store,
+                          const struct mr_page_request *request, struct mr_row *rows, size_t *count,
+                          bool *more)
+{
+    return read_page(&(struct reading){.journal = journal}, store, request, rows, count, more);
+}
+
+bool mr_journal_read_or_defer(struct mr_journal *journal, struct mr_journal_task *task,
+                              struct mr_store *store, const struct mr_page_request *request,
+                              struct mr_row *rows, size_t *count, bool *more, mr_status *status)
+{
+    struct reading reading = {.journal = journal, .task = task};
+    *status = read_page(&reading, store, request, rows, count, more);
+    bool is_unfinished = *status == MR_OK && *count == 0 && reading.is_deferred;
+    if (is_unfinished && mr_journal_submit(journal, task) == MR_OK)
+        return true;
+    end_download(journal, task);
+    if (is_unfinished) /* the journal is stopping */
+        *status = mr_journal_read(journal, store, request, rows, count, more);
+    return false;
 }
 
 mr_status mr_journal_find_expired(struct mr_journal *journal, struct mr_store *store,

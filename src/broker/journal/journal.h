@@ -99,7 +99,9 @@ struct mr_journal {
     int64_t refused_until, unreadable_until; /* when those failures stop counting as `failing` */
     const char *failing_to;                  /* "commit" or "read", for the log */
     uint64_t last_number;
-    struct mr_list due_tasks; /* taken from `tasks`, and not run yet */
+    struct mr_list due_tasks;         /* taken from `tasks`, and not run yet */
+    struct mr_body_download download; /* one at a time, so that each is admitted against the last */
+    const struct mr_journal_task *downloader; /* whose that is, or NULL */
     struct mr_buffer batch;
     int64_t maintain_at;
     bool lost;
@@ -129,6 +131,15 @@ mr_status mr_journal_await_queue(struct mr_journal *journal, int64_t queue);
 mr_status mr_journal_read(struct mr_journal *journal, struct mr_store *store,
                           const struct mr_page_request *request, struct mr_row *rows, size_t *count,
                           bool *more);
+
+/*
+ * The same, but a huge body is read a few parts at a time. True if the task has been submitted
+ * again for that: it must return at once, and repeat this call when it next runs. Otherwise see
+ * *status.
+ */
+bool mr_journal_read_or_defer(struct mr_journal *journal, struct mr_journal_task *task,
+                              struct mr_store *store, const struct mr_page_request *request,
+                              struct mr_row *rows, size_t *count, bool *more, mr_status *status);
 
 /* For tasks: likewise, takes a step of a search for expired rows. */
 mr_status mr_journal_find_expired(struct mr_journal *journal, struct mr_store *store,

@@ -213,8 +213,10 @@ static void run_load(struct mr_journal_task *task, struct mr_store *store)
     load->request.max_bytes = mr_destination_crowds_broker(destination, MR_PAGE_BYTES)
                                   ? MR_SMALL_PAGE_BYTES
                                   : MR_PAGE_BYTES;
-    mr_status status =
-        mr_journal_read(&destination->shared->journal, store, &load->request, rows, &count, &more);
+    mr_status status;
+    if (mr_journal_read_or_defer(&destination->shared->journal, task, store, &load->request, rows,
+                                 &count, &more, &status))
+        return;
 
     pthread_mutex_lock(&destination->lock);
     load->backlog->loading = false;
