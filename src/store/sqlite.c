@@ -134,7 +134,9 @@ void mr_sqlite_end(struct mr_sqlite *self, int64_t high_water, bool adds_message
 /* True if the commit failed to free a damaged pack, which from now on is left alone. */
 static bool pin_failed_pack(struct mr_sqlite *self, int64_t first_new_pack)
 {
-    if (self->failed_pack >= first_new_pack || !mr_sqlite_pass_over_damage(self))
+    bool is_new = self->failed_pack >= first_new_pack ||
+                  mr_body_uploads_have(&self->uploads, self->failed_pack);
+    if (is_new || !mr_sqlite_pass_over_damage(self))
         return false;
     mr_report_damage(&self->store, 0, "pack %lld cannot be freed, and is left as it is",
                      (long long)self->failed_pack);
@@ -199,6 +201,12 @@ static mr_status upload_part(struct mr_store *store, struct mr_payload *payload,
         return status;
     if (self->cache_size != store->cache_size)
         resize_cache(self);
+    /* A body that cannot fit must not first take the room that others' sends need. */
+    int64_t new_pages =
+        (mr_part_count(payload) - upload->written) * (MR_PART_SIZE / MR_SQLITE_PAGE_SIZE) -
+        (self->free_pages - self->space.holes);
+    if (new_pages > 0)
+        mr_sqlite_check_room(self, new_pages);
     mr_sqlite_begin(self);
     mr_parts_put_next(self, upload);
     mr_sqlite_end(self, self->high_water, true);

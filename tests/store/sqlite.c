@@ -219,6 +219,32 @@ START_TEST(the_last_of_the_disk_is_kept_for_removals)
 }
 END_TEST
 
+/* Loops over a disk with room for only some parts, one that is full, and one whose syncs fail. */
+START_TEST(an_upload_that_the_disk_refuses_takes_no_room_and_can_go_on_later)
+{
+    enum {
+        SIZE = 8 << 20
+    };
+    const char *fault = scratch_path((const char *[]){"cramped", "full", "failing"}[_i]);
+    struct mr_payload *payload = make_payload(1, SIZE);
+    bool was_done;
+    define_queue(1);
+    assert_ok(add_range(1, 1, 1, 3 << 20));
+    assert_ok(remove_range(1, 1, 1));
+    assert_ok(store->ops->upload(store, payload, &was_done));
+    int64_t size = store->ops->size(store);
+
+    switch_on(fault);
+    assert_status(store->ops->upload(store, payload, &was_done), _i == 2 ? MR_ESTORE : MR_EFULL);
+    ck_assert_int_eq(store->ops->size(store), size);
+    ck_assert_int_eq(unlink(fault), 0);
+    must_commit(adding(1, (struct mr_key){0, 1}, payload));
+    mr_payload_release(payload);
+    reopen_store();
+    assert_range(1, 1, 1, SIZE);
+}
+END_TEST
+
 START_TEST(a_lack_of_memory_fails_a_commit_whole)
 {
     define_queue(1);
@@ -396,6 +422,8 @@ void add_sqlite_tests(Suite *suite)
     tcase_add_test(tests, a_commit_survives_a_power_cut);
     tcase_add_loop_test(tests, the_store_recovers_with_its_disk, 0, 2);
     tcase_add_test(tests, the_last_of_the_disk_is_kept_for_removals);
+    tcase_add_loop_test(tests, an_upload_that_the_disk_refuses_takes_no_room_and_can_go_on_later, 0,
+                        3);
     tcase_add_test(tests, a_lack_of_memory_fails_a_commit_whole);
     tcase_add_test(tests, disk_space_returns_once_rows_have_gone);
     tcase_add_test(tests, a_pause_keeps_the_log_for_reuse);

@@ -369,6 +369,7 @@ static bool take_slice(struct mr_journal *journal, struct mr_sliced *sliced, str
     }
     if (write)
         mr_sliced_cancel_uploads(write, journal->store);
+    journal->maintain_at = 0; /* others may need the room that its parts take */
     if (write && mr_sliced_can_refuse(sliced)) {
         if (!mr_sliced_refuse(sliced))
             mr_sliced_free(sliced);
