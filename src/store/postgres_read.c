@@ -128,8 +128,9 @@ static mr_status download_row(struct mr_postgres *self, const PGresult *result, 
         }
     }
     for (; status == MR_OK && most > 0 && download->parts * MR_PART_SIZE < in_parts; most--) {
-        mr_pg_numbers(session, self->broker, queue, key.rank, key.serial, download->parts++);
+        mr_pg_numbers(session, self->broker, queue, key.rank, key.serial, download->parts);
         status = append_value(self, part_sql, &download->bytes);
+        download->parts++;
     }
     download->paused = status == MR_OK && download->parts * MR_PART_SIZE < in_parts;
     return status;
