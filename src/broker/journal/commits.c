@@ -356,18 +356,19 @@ static bool take_slice(struct mr_journal *journal, struct mr_sliced *sliced, str
     if (status == MR_OK && !was_ready)
         return false;
     if (status == MR_OK && commit_slice(journal, sliced)) {
+        bool was_staging = write && sliced->phase == MR_SLICED_STAGING;
         mr_wakes_hold();
         bool done = mr_sliced_advance(sliced);
         mr_wakes_release();
+        if (was_staging && sliced->phase != MR_SLICED_STAGING)
+            mr_sliced_cancel_uploads(write, journal->store); /* a body's queue may have gone */
         if (done)
             mr_sliced_free(sliced);
-        if (done && write) {
-            mr_sliced_cancel_uploads(write, journal->store); /* its queue may have gone */
+        if (done && write)
             conclude_sliced(journal, write, true);
-        }
         return done;
     }
-    if (write)
+    if (write && sliced->phase == MR_SLICED_STAGING)
         mr_sliced_cancel_uploads(write, journal->store);
     journal->maintain_at = 0; /* others may need the room that its parts take */
     if (write && mr_sliced_can_refuse(sliced)) {

@@ -37,7 +37,7 @@ static size_t end_of_slice(const struct mr_write *write, size_t first)
 }
 
 /* Slices cost commits of their own, so a write that would make only two stays whole. */
-bool mr_sliced_has_many_slices(const struct mr_write *write)
+static bool has_many_slices(const struct mr_write *write)
 {
     size_t count = mr_buffer_count(&write->changes, struct mr_change);
     return count > 2 && (count > SLICE_ROWS || write->bytes > SLICE_BYTES) &&
@@ -57,9 +57,8 @@ static size_t next_in_parts(const struct mr_write *write, size_t i, size_t end)
 bool mr_sliced_is_needed(const struct mr_write *write)
 {
     size_t count = mr_buffer_count(&write->changes, struct mr_change);
-    return write->settle &&
-           (mr_sliced_has_many_slices(write) ||
-            (write->bytes > MR_HUGE_SIZE && next_in_parts(write, 0, count) < count));
+    return write->settle && (has_many_slices(write) || (write->bytes > MR_HUGE_SIZE &&
+                                                        next_in_parts(write, 0, count) < count));
 }
 
 mr_status mr_sliced_upload(const struct mr_sliced *sliced, struct mr_store *store, bool *was_ready)
@@ -91,6 +90,7 @@ struct mr_sliced *mr_sliced_create(struct mr_write *write, struct mr_sequence *s
         return NULL;
     mr_list_init(&sliced->node);
     sliced->write = write;
+    sliced->is_for_body = !has_many_slices(write);
     /* Acknowledgements outside a transaction stand each on its own. */
     if (write->must_commit && write->bytes == 0)
         sliced->phase = MR_SLICED_APPLYING;

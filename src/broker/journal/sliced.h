@@ -23,6 +23,7 @@ struct mr_sliced {
     struct mr_list node;
     struct mr_write *write; /* NULL once it has been refused */
     enum mr_sliced_phase phase;
+    bool is_for_body; /* it is sliced only because of a huge body */
     bool begun;       /* the journal has given it a turn */
     size_t next, end; /* the slice in hand, among the write's changes or among `void_rows` */
     struct mr_stored_queue stage; /* its id is 0 if the write needs none */
@@ -33,13 +34,10 @@ struct mr_sliced {
 
 bool mr_sliced_is_needed(const struct mr_write *write);
 
-/* False for a write that is sliced only because of a huge body. */
-bool mr_sliced_has_many_slices(const struct mr_write *write);
-
 /* Commits a part of a huge body of the next slice, unless the store *was_ready for that slice. */
 mr_status mr_sliced_upload(const struct mr_sliced *sliced, struct mr_store *store, bool *was_ready);
 
-/* Gives up the parts that no commit has taken. */
+/* Gives up the parts that no commit has taken. Not once the write settles, which frees payloads. */
 void mr_sliced_cancel_uploads(const struct mr_write *write, struct mr_store *store);
 
 /* NULL if memory ran out. */

@@ -77,8 +77,7 @@ void mr_slicer_admit(struct mr_slicer *slicer, struct mr_list *writes)
         hold(slicer, write);
         if (sliced) {
             mr_list_append(&slicer->running, &sliced->node);
-            *(mr_sliced_has_many_slices(write) ? &slicer->bytes : &slicer->huge_bytes) +=
-                write->bytes;
+            *(sliced->is_for_body ? &slicer->huge_bytes : &slicer->bytes) += write->bytes;
         } else {
             mr_list_append(&slicer->waiting, &write->node);
         }
@@ -102,8 +101,7 @@ void mr_slicer_release(struct mr_slicer *slicer, struct mr_list *writes)
     mr_list_each (sliced, &slicer->running, struct mr_sliced, node) {
         if (sliced->write) {
             hold(slicer, sliced->write);
-            *(mr_sliced_has_many_slices(sliced->write) ? &bytes : &huge_bytes) +=
-                sliced->write->bytes;
+            *(sliced->is_for_body ? &huge_bytes : &bytes) += sliced->write->bytes;
         }
     }
     slicer->bytes = bytes;
