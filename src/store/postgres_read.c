@@ -9,25 +9,37 @@
     "coalesce(payload, (SELECT b.payload FROM millrace_bodies b WHERE b.broker = $1 AND b.id = "   \
     "body), '')"
 
+/* The bytes of the payload that are in millrace_parts. */
+#define IN_PARTS                                                                                   \
+    "CASE WHEN body IS NULL THEN 0 ELSE least(greatest((SELECT in_parts FROM millrace_bodies b"    \
+    " WHERE b.broker = $1 AND b.id = body), 0), 1000000000) END"
+
+#define PARTS_OF_ENTRY "millrace_parts p WHERE p.broker = $1 AND p.body = e.body"
+
 /* The rows from the key ($3, $4) on. The search starts past the hidden rows of the first rank. */
 #define FROM_KEY(purged_below)                                                                     \
     " FROM millrace_entries WHERE broker = $1 AND shelf = $2 AND serial >= " purged_below          \
     " AND (rank, serial) >= ($3, greatest($4, " purged_below "))"
 
 /* A large payload is fetched only if it is sent: its length is known without reading it. */
-#define READ_SQL(checksum, purged_below)                                                           \
+#define READ_SQL(checksum, purged_below, in_parts)                                                 \
     "SELECT rank, serial, arrived, deliveries, failures,"                                          \
-    " CASE WHEN octet_length(payload) <= $8::bigint THEN payload END, more, checksum,"             \
-    " octet_length(payload)::bigint FROM ("                                                        \
-    " SELECT *, sum(octet_length(payload)) OVER w - octet_length(payload) AS bytes_before,"        \
+    " CASE WHEN octet_length(payload) + in_parts <= $8::bigint THEN payload END, more, checksum,"  \
+    " octet_length(payload) + in_parts, in_parts FROM ("                                           \
+    " SELECT *, sum((octet_length(payload) + in_parts)::int) OVER w"                               \
+    " - octet_length(payload) - in_parts AS bytes_before,"                                         \
     " lead(1::bigint) OVER w AS more FROM ("                                                       \
     "  SELECT rank, serial, arrived, deliveries, failures, " PAYLOAD_OF_ENTRY                      \
-    " AS payload, " checksum " AS checksum" FROM_KEY(                                              \
+    " AS payload, " in_parts " AS in_parts, " checksum " AS checksum" FROM_KEY(                    \
         purged_below) " AND rank < $5 ORDER BY rank, serial LIMIT $6::bigint + 1) AS page"         \
                       " WINDOW w AS (ORDER BY rank, serial ROWS UNBOUNDED PRECEDING)) AS sized"    \
                       " WHERE bytes_before <= $7::bigint ORDER BY rank, serial LIMIT $6"
 
 static const char part_sql[] =
+    "SELECT (SELECT bytes FROM " PARTS_OF_ENTRY " AND number = $5)"
+    " FROM millrace_entries e WHERE broker = $1 AND shelf = $2 AND rank = $3 AND serial = $4";
+
+static const char substring_sql[] =
     "SELECT substring(" PAYLOAD_OF_ENTRY " FROM $5::bigint::int + 1 FOR $6::bigint::int)"
     " FROM millrace_entries WHERE broker = $1 AND shelf = $2 AND rank = $3 AND serial = $4";
 
@@ -42,14 +54,15 @@ static const char name_sql[] =
 static const char set_aside_sql[] =
     "INSERT INTO millrace_damaged (broker, shelf, rank, serial, payload_checksum, payload,"
     " destination, reason) SELECT broker, shelf, rank, serial, payload_checksum, " PAYLOAD_OF_ENTRY
-    ", $5::bytea, $6::text FROM millrace_entries WHERE broker = $1 AND shelf = $2 AND rank = $3 "
-    "AND serial = $4";
+    " || coalesce((SELECT string_agg(bytes, '' ORDER BY number) FROM " PARTS_OF_ENTRY "), ''),"
+    " $5::bytea, $6::text FROM millrace_entries e WHERE broker = $1 AND shelf = $2 AND rank = $3"
+    " AND serial = $4";
 
 void mr_postgres_prepare_read(struct mr_postgres *self)
 {
     mr_pg_prepare(&self->session, "read",
-                  self->version == 1 ? READ_SQL("0::bigint", "0::bigint")
-                                     : READ_SQL("payload_checksum", MR_PG_PURGED_BELOW));
+                  self->version == 1 ? READ_SQL("0::bigint", "0::bigint", "0::bigint")
+                                     : READ_SQL("payload_checksum", MR_PG_PURGED_BELOW, IN_PARTS));
 }
 
 static mr_status set_aside(struct mr_postgres *self, int64_t queue, const struct mr_row *row,
@@ -81,41 +94,69 @@ static mr_status set_aside(struct mr_postgres *self, int64_t queue, const struct
     return status == MR_EUNKNOWN ? status : MR_OK;
 }
 
-/* A part that is missing leaves the payload short, which decoding then finds. */
-static mr_status read_in_parts(struct mr_postgres *self, int64_t queue, struct mr_key key,
-                               size_t size, struct mr_buffer *to)
+static mr_status append_value(struct mr_postgres *self, const char *sql, struct mr_buffer *to)
 {
-    mr_status status = mr_buffer_reserve(to, size) ? MR_OK : mr_out_of_memory();
-    for (size_t start = 0; status == MR_OK && start < size; start += MR_PG_PART_SIZE) {
-        PGresult *part = NULL;
-        mr_pg_numbers(&self->session, self->broker, queue, key.rank, key.serial, (int64_t)start,
-                      MR_PG_PART_SIZE);
-        mr_pg_send(&self->session, part_sql);
-        status = mr_postgres_finish(self, &part);
-        if (status == MR_OK && mr_libpq.PQntuples(part) > 0)
-            mr_buffer_append(to, mr_libpq.PQgetvalue(part, 0, 0),
-                             (size_t)mr_libpq.PQgetlength(part, 0, 0));
-        mr_libpq.PQclear(part);
-    }
+    PGresult *value = NULL;
+    mr_pg_send(&self->session, sql);
+    mr_status status = mr_postgres_finish(self, &value);
+    if (status == MR_OK && mr_libpq.PQntuples(value) > 0)
+        mr_buffer_append(to, mr_libpq.PQgetvalue(value, 0, 0),
+                         (size_t)mr_libpq.PQgetlength(value, 0, 0));
+    mr_libpq.PQclear(value);
     return status;
 }
 
-/* Gives the row its payload, or sets it aside. */
-static mr_status decode_row(struct mr_postgres *self, const PGresult *result, int i, int64_t queue,
-                            struct mr_row *row)
+/*
+ * Reads up to `most` parts, after the rest of the payload. A part that is missing leaves the
+ * payload short, which decoding then finds.
+ */
+static mr_status download_row(struct mr_postgres *self, const PGresult *result, int i,
+                              int64_t queue, struct mr_body_download *download, int64_t most)
 {
-    struct mr_buffer parts = {0};
+    struct mr_pg_session *session = &self->session;
+    struct mr_key key = {mr_pg_get_number(result, i, 0), mr_pg_get_number(result, i, 1)};
+    int64_t size = mr_pg_get_number(result, i, 8), in_parts = mr_pg_get_number(result, i, 9);
+    mr_status status = MR_OK;
+    if (mr_body_download_begin(download, key.serial, mr_pg_get_number(result, i, 7),
+                               (size_t)size)) {
+        status = mr_buffer_reserve(&download->bytes, (size_t)size) ? MR_OK : mr_out_of_memory();
+        for (int64_t start = 0; status == MR_OK && start < size - in_parts;
+             start += MR_PG_PART_SIZE) {
+            mr_pg_numbers(session, self->broker, queue, key.rank, key.serial, start,
+                          MR_PG_PART_SIZE);
+            status = append_value(self, substring_sql, &download->bytes);
+        }
+    }
+    for (; status == MR_OK && most > 0 && download->parts * MR_PART_SIZE < in_parts; most--) {
+        mr_pg_numbers(session, self->broker, queue, key.rank, key.serial, download->parts);
+        status = append_value(self, part_sql, &download->bytes);
+        download->parts++;
+    }
+    download->paused = status == MR_OK && download->parts * MR_PART_SIZE < in_parts;
+    return status;
+}
+
+/* Gives the row its payload, or sets it aside, or pauses the request's download. */
+static mr_status decode_row(struct mr_postgres *self, const PGresult *result, int i,
+                            const struct mr_page_request *request, struct mr_row *row)
+{
+    struct mr_body_download own = {0}, *download = request->download ? request->download : &own;
     struct mr_text bytes = {mr_libpq.PQgetvalue(result, i, 5),
                             (size_t)mr_pg_get_number(result, i, 8)};
     bool is_huge = bytes.size > MR_HUGE_SIZE;
-    mr_status status = is_huge ? read_in_parts(self, queue, row->key, bytes.size, &parts) : MR_OK;
+    mr_status status = MR_OK;
+    if (is_huge) {
+        status = download_row(self, result, i, request->queue, download,
+                              request->download ? MR_PARTS_IN_A_STEP : INT64_MAX);
+        bytes = mr_buffer_text(&download->bytes);
+    }
     const char *flaw = NULL;
-    if (status == MR_OK)
-        status =
-            mr_decode_checked(is_huge ? mr_buffer_text(&parts) : bytes, is_huge ? &parts : NULL,
-                              mr_pg_get_number(result, i, 7), &row->payload, &flaw);
-    mr_buffer_free(&parts);
-    return flaw ? set_aside(self, queue, row, flaw) : status;
+    if (status == MR_OK && !download->paused)
+        status = mr_decode_checked(bytes, is_huge ? &download->bytes : NULL,
+                                   mr_pg_get_number(result, i, 7), &row->payload, &flaw);
+    if (is_huge && !download->paused)
+        mr_body_download_clear(download);
+    return flaw ? set_aside(self, request->queue, row, flaw) : status;
 }
 
 /* Moves the request past each row that is taken or set aside, and ends it at one not admitted. */
@@ -124,7 +165,9 @@ static mr_status decode_rows(struct mr_postgres *self, const PGresult *result,
 {
     mr_status status = MR_OK;
     for (int i = 0; status == MR_OK && i < mr_libpq.PQntuples(result); i++) {
-        if (!mr_page_admits(request, (size_t)mr_pg_get_number(result, i, 8))) {
+        bool downloads = request->download && mr_pg_get_number(result, i, 9) > 0;
+        if ((downloads && *count > 0) ||
+            !mr_page_admits(request, (size_t)mr_pg_get_number(result, i, 8))) {
             request->max_rows = 0;
             break;
         }
@@ -134,9 +177,15 @@ static mr_status decode_rows(struct mr_postgres *self, const PGresult *result,
             .deliveries = (uint32_t)mr_pg_get_number(result, i, 3),
             .failures = (uint32_t)mr_pg_get_number(result, i, 4),
         };
-        status = decode_row(self, result, i, request->queue, &row);
+        status = decode_row(self, result, i, request, &row);
+        if (downloads && request->download->paused) {
+            request->max_rows = 0;
+            break;
+        }
         if (row.payload)
             rows[(*count)++] = row;
+        else /* if this row stays, a repeated call would download it again and again */
+            request->download = NULL;
         request->from = mr_stored_key_after(row.key);
     }
     while (status != MR_OK && *count > 0)

@@ -94,6 +94,27 @@ struct mr_change {
     };
 };
 
+/* Such a payload's body can be written ahead of the commit that adds it: see `upload`. */
+static inline bool mr_is_stored_in_parts(const struct mr_payload *payload)
+{
+    return payload->starts[MR_FIELD_COUNT] - payload->starts[MR_FIELD_BODY] > MR_HUGE_SIZE;
+}
+
+/* A payload in parts that is being read over several calls. Zero is ready for use. */
+struct mr_body_download {
+    bool paused; /* the read gave no row yet. The caller resets this, and repeats the read */
+    size_t size; /* of the whole payload, or 0 */
+    int64_t serial, checksum; /* of its row */
+    int64_t parts;            /* that have been read */
+    struct mr_buffer bytes;
+};
+
+static inline void mr_body_download_clear(struct mr_body_download *download)
+{
+    mr_buffer_free(&download->bytes);
+    *download = (struct mr_body_download){0};
+}
+
 struct mr_page_request {
     int64_t queue;
     struct mr_key from; /* inclusive */
@@ -104,6 +125,11 @@ struct mr_page_request {
      */
     bool (*admits)(void *context, size_t size);
     void *context;
+    /*
+     * NULL, or a call reads only a few parts of a payload that has them. Such a payload then begins
+     * a page. It is for one queue, and the caller clears it after a read that has not paused.
+     */
+    struct mr_body_download *download;
 };
 
 static inline bool mr_page_admits(const struct mr_page_request *request, size_t size)
@@ -150,6 +176,14 @@ struct mr_store_ops {
     mr_status (*commit)(struct mr_store *store, const struct mr_change *changes, size_t count,
                         int64_t high_water);
     /*
+     * Commits the next part of a payload that mr_is_stored_in_parts, unless it *was_done. The next
+     * commit that stores the payload takes those parts, and writes only what is missing. Until then
+     * nothing can read them, and they are deleted after `cancel_upload` or when the store reopens.
+     */
+    mr_status (*upload)(struct mr_store *store, struct mr_payload *payload, bool *was_done);
+    /* Does nothing if the payload has no upload, or if a commit has taken it. */
+    void (*cancel_upload)(struct mr_store *store, const struct mr_payload *payload);
+    /*
      * Fills `rows`, whose payloads pass to the caller. *more: rows may follow the last of them.
      * A damaged row is never among them: it is logged, counted in `damaged`, and leaves its queue.
      */
@@ -188,7 +222,7 @@ struct mr_store {
      */
     _Atomic int64_t held_until;
     uint64_t damaged;  /* messages found damaged or missing since it was opened */
-    bool sweeping;     /* upkeep may have purged or dropped rows left to delete */
+    bool sweeping;     /* upkeep may have purged or dropped rows, or parts, left to delete */
     size_t cache_size; /* the most bytes to cache from the next commit on; 0 for the default */
     const struct mr_inspector *inspector; /* NULL for a broker's store: see open.h */
 };

@@ -1,6 +1,8 @@
 /*
  * A write that is too large for one commit, taken a slice at a time. It is atomic all the same: see
  * store/stage.h. Its rows stay in memory until it ends, so pages pass over them meanwhile.
+ *
+ * A huge body is uploaded ahead of its slice, a part in each turn: see store/parts.h.
  */
 #ifndef MR_BROKER_JOURNAL_SLICED_H
 #define MR_BROKER_JOURNAL_SLICED_H
@@ -21,6 +23,7 @@ struct mr_sliced {
     struct mr_list node;
     struct mr_write *write; /* NULL once it has been refused */
     enum mr_sliced_phase phase;
+    bool is_for_body; /* it is sliced only because of a huge body */
     bool begun;       /* the journal has given it a turn */
     size_t next, end; /* the slice in hand, among the write's changes or among `void_rows` */
     struct mr_stored_queue stage; /* its id is 0 if the write needs none */
@@ -30,6 +33,12 @@ struct mr_sliced {
 };
 
 bool mr_sliced_is_needed(const struct mr_write *write);
+
+/* Commits a part of a huge body of the next slice, unless the store *was_ready for that slice. */
+mr_status mr_sliced_upload(const struct mr_sliced *sliced, struct mr_store *store, bool *was_ready);
+
+/* Gives up the parts that no commit has taken. Not once the write settles, which frees payloads. */
+void mr_sliced_cancel_uploads(const struct mr_write *write, struct mr_store *store);
 
 /* NULL if memory ran out. */
 struct mr_sliced *mr_sliced_create(struct mr_write *write, struct mr_sequence *sequence);
