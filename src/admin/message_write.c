@@ -146,6 +146,18 @@ static void put_dead_letter(struct writer *writer, json_t *object, const struct 
     put(writer, object, "deadLetter", about);
 }
 
+/* Escapes could take such text past what an import may hold: twice maxFrameSize. */
+static bool is_mostly_controls(struct mr_text text)
+{
+    size_t growth = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        char byte = text.data[i];
+        if ((unsigned char)byte < ' ' || byte == '"' || byte == '\\')
+            growth += strchr("\b\f\n\r\t\"\\", byte) ? 1 : strlen("u0001");
+    }
+    return growth > text.size;
+}
+
 static void put_body(struct writer *writer, json_t *object, const struct mr_payload *payload,
                      size_t limit, enum mr_body_encoding *encoding)
 {
@@ -161,7 +173,7 @@ static void put_body(struct writer *writer, json_t *object, const struct mr_payl
         put(writer, object, "nativeBase64", base64(native));
     put(writer, object, "size", json_integer((json_int_t)body.size));
     put(writer, object, "truncated", json_boolean(shown.size < body.size));
-    bool is_plain = is_text(shown);
+    bool is_plain = is_text(shown) && !(encoding && is_mostly_controls(shown));
     if (encoding) {
         *encoding = is_plain ? MR_ENCODING_JSON : MR_ENCODING_BASE64;
         shown.size = 0;

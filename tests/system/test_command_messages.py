@@ -93,6 +93,11 @@ class Pipes(Case):
         self.assertEqual([receiver.stdout.readline() for _ in range(2)], [b"one\n", b"two\n"])
         self.assertIn(b"may come again", receiver.stderr.readline())
 
+    def test_an_import_that_is_too_large_names_the_limit(self):
+        self.serve("maxFrameSize: 1MiB\n")
+        line = b'{"body": "%s"}\n' % (b"x" * 40_000_000)
+        self.assert_fails(1, "line 1, with 0 imported.*twice maxFrameSize", "import", A, stdin=line)
+
     def test_an_import_that_reaches_no_broker_leaves_no_doubt(self):
         self.assert_fails(1, "stopped at line 1, with 0 imported", "import", A, stdin=b"{}\n")
 

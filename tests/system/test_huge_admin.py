@@ -77,6 +77,13 @@ class Downloads(Case):
             self.send("/queue/a", body.encode())
         self.assertTrue([each["body"] for each in self.export("/queue/a")] == bodies)
 
+    def test_text_that_escapes_would_more_than_double_is_exported_as_base64(self):
+        self.start(data="none")
+        self.client().send("/queue/a", "\x01a" * MIB)
+        (message,) = self.export("/queue/a")
+        self.assertEqual(message["format"], "text")
+        self.assertTrue(base64.b64decode(message["bodyBase64"]) == b"\x01a" * MIB)
+
     def test_exports_of_stored_messages_wait_for_each_other(self):
         self.start()
         queues = [f"/queue/{number}" for number in range(4)]

@@ -30,6 +30,7 @@ struct exchange {
     SSL *tls; /* the connection's, with a reference of ours to ask why it failed */
     int code; /* 0 if no answer came */
     json_t *answer;
+    bool answer_has_begun;
 };
 
 static mr_status read_address(struct exchange *exchange)
@@ -133,6 +134,13 @@ static bool fill_request(const struct exchange *exchange, struct evhttp_request 
            json_dump_callback(body, append_json, evhttp_request_get_output_buffer(request), 0) == 0;
 }
 
+static int on_headers(struct evhttp_request *request, void *exchange)
+{
+    (void)request;
+    ((struct exchange *)exchange)->answer_has_begun = true;
+    return 0;
+}
+
 static void on_answer(struct evhttp_request *request, void *context)
 {
     struct exchange *exchange = context;
@@ -156,6 +164,9 @@ static mr_status send_request(struct exchange *exchange, const char *name, const
         return mr_out_of_memory();
     }
 
+    evhttp_request_set_header_cb(request, on_headers);
+    /* A request that is too large is refused before all of it has been written. */
+    evhttp_connection_set_flags(exchange->connection, EVHTTP_CON_READ_ON_WRITE_ERROR);
     evhttp_connection_set_timeout(exchange->connection, body ? ACTION_TIMEOUT : READ_TIMEOUT);
     void (*on_broken_pipe)(int) = signal(SIGPIPE, SIG_IGN);
     if (evhttp_make_request(exchange->connection, request, body ? EVHTTP_REQ_POST : EVHTTP_REQ_GET,
@@ -183,7 +194,10 @@ static mr_status check_answer(const struct exchange *exchange)
         return mr_fail(kind && strcmp(kind, mr_status_name(MR_EFULL)) == 0 ? MR_EFULL : MR_EFAILED,
                        "%s", error);
     if (exchange->code == HTTP_ENTITYTOOLARGE)
-        return mr_fail(MR_ELIMIT, "the request is larger than the broker takes");
+        return mr_fail(MR_ELIMIT, "the request is larger than the broker takes: twice maxFrameSize "
+                                  "for an import, and otherwise 64 KiB");
+    if (exchange->answer_has_begun && exchange->code == 0)
+        return mr_fail(MR_EIO, "the connection was lost in the middle of the broker's answer");
     if (!succeeded || !json_is_object(exchange->answer))
         return mr_fail(MR_EIO,
                        "no admin listener answers %s on %s port %d; start millraced with --admin, "
@@ -203,6 +217,7 @@ static mr_status ask(struct exchange *exchange, const char *name, const json_t *
     json_decref(exchange->answer);
     exchange->answer = NULL;
     exchange->code = 0;
+    exchange->answer_has_begun = false;
     mr_status status = send_request(exchange, name, body);
     return status == MR_OK ? check_answer(exchange) : status;
 }
