@@ -339,6 +339,7 @@ START_TEST(closed_connections_leave_a_bounded_amount_waiting)
                              i <= KEPT ? MR_OK : MR_EFULL);
             put(brief, T, "healthy");
             close_probe(brief);
+            housekeeping_tasks_run(); /* a send takes its place in line on one of those threads */
         }
         ck_assert_uint_eq(core_report().memory_waiting / SIZE, KEPT);
         ck_assert_uint_eq(core_report().refused_by_limit, 3 * round);
