@@ -8,11 +8,13 @@ mr_status mr_core_check_connection(struct mr_core *core)
     mr_reclaim_for_overhead(&core->shared, &memory->footprint);
     if (mr_memory_has_room_for_connection(memory))
         return MR_OK;
-    return mr_shared_refuse(&core->shared,
-                            mr_fail(MR_ELIMIT,
-                                    "the broker's memoryLimit (%zu bytes) has no room for another "
-                                    "connection: those that are open take %zu bytes",
-                                    (size_t)memory->limit, (size_t)memory->in_connections));
+    return mr_shared_refuse(
+        &core->shared, mr_fail(MR_ELIMIT,
+                               "the broker's memoryLimit (%zu bytes) has no room for another "
+                               "connection: it counts %zu bytes. Open connections take %zu, or %zu "
+                               "with destinations, subscriptions and transactions",
+                               (size_t)memory->limit, (size_t)memory->used,
+                               (size_t)memory->in_connections, (size_t)memory->footprint.size));
 }
 
 void mr_core_resize_connection(struct mr_core *core, size_t from, size_t to)
@@ -162,6 +164,22 @@ bool mr_core_lets_a_frame_overdraw(const struct mr_core *core, bool is_relayed)
     size_t blocked =
         is_relayed && mr_memory_is_under_ceiling(memory, 0, reserve) ? 0 : memory->in_blocked_sends;
     return blocked + store_lag(core) <= reserves * reserve && !holds_back_crowd(core);
+}
+
+/* Should this send wait too, the next one for its destination does not pass. */
+bool mr_core_lets_a_frame_pass(struct mr_core *core, struct mr_text destination)
+{
+    const struct mr_memory *memory = &core->shared.memory;
+    size_t reserve = mr_memory_reserve(memory), blocked = memory->in_blocked_sends;
+    if (blocked <= reserve / 2 || mr_capacity_store_lags(&core->shared) ||
+        (blocked > 3 * reserve && !mr_memory_is_under_ceiling(memory, 0, reserve)))
+        return false;
+    struct mr_destination *found;
+    if (mr_registry_find(core->shared.registry, destination, &found) != MR_OK)
+        return true;
+    bool is_clear = !mr_destination_has_blocked(found);
+    mr_destination_unpin(found);
+    return is_clear;
 }
 
 void mr_core_hold_output(struct mr_core *core, struct mr_payload *payload)

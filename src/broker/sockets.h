@@ -48,6 +48,9 @@ bool mr_core_frame_fits(struct mr_core *core, size_t size, size_t held);
 bool mr_core_has_room_for_frame(const struct mr_core *core, size_t size);
 bool mr_core_lets_a_frame_overdraw(const struct mr_core *core, bool is_relayed);
 
+/* Whether a send may go ahead of frames that are held back because many sends wait elsewhere. */
+bool mr_core_lets_a_frame_pass(struct mr_core *core, struct mr_text destination);
+
 /* Whether a link's connection holds a delivery, so that its next send may be passing that on. */
 bool mr_core_is_relaying(struct mr_link *link);
 

@@ -235,6 +235,11 @@ static bool may_overdraw(void *core, bool is_relayed)
     return mr_core_lets_a_frame_overdraw(core, is_relayed);
 }
 
+static bool may_pass(void *core, struct mr_text destination)
+{
+    return mr_core_lets_a_frame_pass(core, destination);
+}
+
 static bool is_crowded(void *core)
 {
     return mr_core_is_crowded_by_input(core);
@@ -299,6 +304,7 @@ static const struct mr_net_account account = {.resize_frame = resize,
                                               .fits = fits,
                                               .has_room = has_room,
                                               .may_overdraw = may_overdraw,
+                                              .may_pass = may_pass,
                                               .is_crowded = is_crowded,
                                               .resize_connection = resize_connection,
                                               .resize_buffers = resize_buffers,

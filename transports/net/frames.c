@@ -3,7 +3,8 @@
  * TCP slows its peer. If all waited, no frame would ever be complete, so one stream at a time may
  * overdraw until its frame ends. Streams get that turn in the order in which they ran out. A frame
  * that is too large even for that waits outside the line, so that smaller ones pass it. A relay's
- * frame goes to the front, since the others may be waiting for the queue that it empties.
+ * frame goes to the front, since the others may be waiting for the queue that it empties. So does
+ * one for a destination at which nobody waits, while a crowd waits at others.
  */
 #include "base/error.h"
 #include "net/stream_state.h"
@@ -113,13 +114,26 @@ static bool is_relayed(const struct mr_stream *stream)
            stream->protocol->is_relaying(stream->context);
 }
 
+static bool passes_crowd(const struct mr_stream *stream)
+{
+    if (!mr_stream_is_open(stream) || !stream->protocol->destination_of || !is_crowded(stream))
+        return false;
+    struct mr_buffer scratch = {0};
+    struct mr_text destination = stream->protocol->destination_of(
+        stream->context, mr_buffer_text(&stream->input.held), &scratch);
+    bool passes = destination.size > 0 &&
+                  mr_stream_account(stream)->may_pass(mr_stream_service(stream), destination);
+    mr_buffer_free(&scratch);
+    return passes;
+}
+
 static void wait_or_overdraw(struct mr_stream *stream)
 {
     struct mr_frame *frame = &stream->frame;
     struct mr_net *net = stream->thread->net;
-    bool goes_first = is_relayed(stream);
+    bool passes = passes_crowd(stream), goes_first = passes || is_relayed(stream);
     bool may_overdraw =
-        mr_stream_account(stream)->may_overdraw(mr_stream_service(stream), goes_first);
+        passes || mr_stream_account(stream)->may_overdraw(mr_stream_service(stream), goes_first);
     pthread_mutex_lock(&net->lock);
     if (goes_first)
         mr_list_remove(&frame->in_starved);

@@ -33,6 +33,7 @@ struct mr_net_account {
     bool (*may_overdraw)(void *service,
                          bool is_relayed); /* whether one frame may grow without room */
     bool (*is_crowded)(void *service);     /* by input that paused streams have read ahead */
+    bool (*may_pass)(void *service, struct mr_text destination); /* the frames of such a crowd */
     void (*resize_connection)(void *service, size_t from, size_t to); /* once it has logged in */
     void (*resize_buffers)(void *service, size_t from, size_t to);
     bool (*may_keep_buffers)(void *service);                             /* that are empty */

@@ -50,6 +50,9 @@ struct mr_protocol {
     void (*sent)(void *context, uint64_t owner, uint64_t value);
     /* Whether the peer holds a message that it may settle only once its own frame is taken. */
     bool (*is_relaying)(void *context);
+    /* Where the send goes that `start` begins, as the link names it; absent if that is unknown. */
+    struct mr_text (*destination_of)(void *context, struct mr_text start,
+                                     struct mr_buffer *scratch);
     void (*beat)(void *context); /* nothing was written for mr_stream_keep_alive's interval */
     /*
      * The stream is about to close, on a limit that the reason names: maxConnections (straight

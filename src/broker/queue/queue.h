@@ -134,6 +134,7 @@ void mr_destination_add_to_totals(struct mr_destination *destination, struct mr_
 bool mr_destination_read_oldest(struct mr_destination *destination);
 
 void mr_destination_count_blocked(struct mr_destination *destination, int producers);
+bool mr_destination_has_blocked(const struct mr_destination *destination);
 void mr_destination_count_timeout(struct mr_destination *destination);
 
 /* Orphans are the blocked producers whose connections have closed. */

@@ -144,6 +144,11 @@ void mr_destination_count_blocked(struct mr_destination *destination, int produc
     destination->blocked_producers += (size_t)producers;
 }
 
+bool mr_destination_has_blocked(const struct mr_destination *destination)
+{
+    return destination->blocked_producers > 0;
+}
+
 void mr_destination_count_orphans(struct mr_destination *destination, int orphans)
 {
     destination->orphans += (size_t)orphans;

@@ -359,6 +359,18 @@ enum mr_mqtt_code mr_mqtt_parse(struct mr_text *input, enum mr_mqtt_version vers
     return MR_MQTT_SUCCESS;
 }
 
+struct mr_text mr_mqtt_peek_topic(struct mr_text start)
+{
+    const uint8_t *bytes = (const uint8_t *)start.data;
+    if (start.size < MR_MQTT_MAX_FIXED_HEADER + 2 || bytes[0] >> 4 != MR_MQTT_PUBLISH)
+        return (struct mr_text){0};
+    size_t at = 2;
+    while (at < MR_MQTT_MAX_FIXED_HEADER && bytes[at - 1] & 0x80)
+        at++;
+    struct mr_text topic = {start.data + at + 2, (size_t)bytes[at] << 8 | bytes[at + 1]};
+    return at + 2 + topic.size <= start.size ? topic : (struct mr_text){0};
+}
+
 bool mr_mqtt_next_property(struct mr_text *properties, struct mr_mqtt_property *out)
 {
     if (properties->size == 0)

@@ -145,6 +145,9 @@ struct mr_mqtt_packet {
 enum mr_mqtt_code mr_mqtt_parse(struct mr_text *input, enum mr_mqtt_version version,
                                 size_t max_size, struct mr_mqtt_packet *out);
 
+/* The topic of a PUBLISH that begins with `start`, unchecked; absent if there is none so far. */
+struct mr_text mr_mqtt_peek_topic(struct mr_text start);
+
 /* These walk what the parser has checked. `type` is SUBSCRIBE or UNSUBSCRIBE. */
 bool mr_mqtt_next_property(struct mr_text *properties, struct mr_mqtt_property *out);
 bool mr_mqtt_next_filter(struct mr_text *filters, enum mr_mqtt_type type, struct mr_text *filter,

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "mqtt/codec/topic.h"
 #include "mqtt/mqtt.h"
 #include "mqtt/server/peer.h"
 
@@ -322,10 +323,19 @@ static mr_status on_open(struct mr_stream *stream, void **context)
     return MR_OK;
 }
 
+static struct mr_text destination_of(void *context, struct mr_text start, struct mr_buffer *scratch)
+{
+    (void)context;
+    struct mr_text topic = mr_mqtt_peek_topic(start);
+    return topic.size && mr_mqtt_append_destination(scratch, topic) ? mr_buffer_text(scratch)
+                                                                    : (struct mr_text){0};
+}
+
 const struct mr_protocol mr_mqtt_server = {
     .is_binary = true,
     .open = on_open,
     .read = on_read,
     .wake = on_wake,
+    .destination_of = destination_of,
     MR_SERVER_STREAM_CALLS,
 };

@@ -6,6 +6,7 @@
 
 #include "message/java_data.h"
 #include "openwire/codec/layout.h"
+#include "openwire/codec/names.h"
 #include "openwire/server/peer.h"
 
 enum {
@@ -244,10 +245,25 @@ static void on_wake(void *context)
     mr_server_on_wake(context);
 }
 
+/* A message that is cut short fails to decode, but its first fields have been read by then. */
+static struct mr_text destination_of(void *context, struct mr_text start, struct mr_buffer *scratch)
+{
+    const struct mr_ow_peer *peer = context;
+    if (start.size <= MR_OW_PREFIX_SIZE || !is_message((uint8_t)start.data[MR_OW_PREFIX_SIZE]))
+        return (struct mr_text){0};
+    struct mr_buffer strings = {0};
+    union mr_ow_command command;
+    (void)mr_ow_decode(mr_text_after(start, MR_OW_PREFIX_SIZE), peer->version, &strings, &command);
+    struct mr_text name = mr_ow_destination_import(&command.message.destination, scratch);
+    mr_buffer_free(&strings);
+    return name;
+}
+
 const struct mr_protocol mr_openwire_server = {
     .open = mr_ow_on_open,
     .read = on_read,
     .wake = on_wake,
     .beat = on_beat,
+    .destination_of = destination_of,
     MR_SERVER_STREAM_CALLS,
 };

@@ -165,6 +165,10 @@ mr_status mr_stomp_parse(struct mr_stomp_parser *parser, struct mr_text *input,
 /* Between frames, frees what a large one has left. That frame may no longer be used. */
 void mr_stomp_parser_trim(struct mr_stomp_parser *parser);
 
+/* Of a SEND that lacks only its body, and begins with `start`; otherwise absent. */
+struct mr_text mr_stomp_peek_destination(const struct mr_stomp_parser *parser,
+                                         struct mr_text start);
+
 void mr_stomp_parser_free(struct mr_stomp_parser *parser);
 
 #endif

@@ -495,6 +495,16 @@ mr_status mr_stomp_parse(struct mr_stomp_parser *parser, struct mr_text *input,
     return MR_OK;
 }
 
+struct mr_text mr_stomp_peek_destination(const struct mr_stomp_parser *parser, struct mr_text start)
+{
+    if (parser->stage != MR_STOMP_AT_BODY || parser->frame.command != MR_STOMP_SEND ||
+        parser->start > start.size)
+        return (struct mr_text){0};
+    struct mr_stomp_frame frame = parser->frame;
+    frame.bytes = start.data;
+    return mr_stomp_get(&frame, MR_STOMP_HEADER_DESTINATION);
+}
+
 void mr_stomp_parser_free(struct mr_stomp_parser *parser)
 {
     mr_buffer_free(&parser->packed);

@@ -104,6 +104,14 @@ static struct mr_intake on_read(void *context, char *bytes, size_t size)
     return mr_server_end_read(server, (struct mr_intake){size - input.size, needed}, size);
 }
 
+static struct mr_text destination_of(void *context, struct mr_text start, struct mr_buffer *scratch)
+{
+    const struct mr_stomp_peer *peer = context;
+    struct mr_text given = mr_stomp_peek_destination(&peer->parser, start), name;
+    return given.size && mr_stomp_destination(given, scratch, &name) == MR_OK ? name
+                                                                              : (struct mr_text){0};
+}
+
 static void on_beat(void *context)
 {
     struct mr_server *server = context;
@@ -115,5 +123,6 @@ const struct mr_protocol mr_stomp_server = {
     .read = on_read,
     .wake = mr_server_on_wake,
     .beat = on_beat,
+    .destination_of = destination_of,
     MR_SERVER_STREAM_CALLS,
 };
