@@ -1,4 +1,4 @@
-"""A crowd of producers that waits at one queue holds up no large send to another, by any protocol."""
+"""A crowd that waits at one queue holds up no large send to another, by any protocol."""
 
 import contextlib
 
