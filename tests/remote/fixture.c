@@ -2,8 +2,10 @@
 
 #include <poll.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "support/folder.h"
+#include "support/port.h"
 
 mr_settings *settings;
 char broker_uri[64];
@@ -15,6 +17,7 @@ int numbers[MOST_COMPLETIONS];
 
 mr_broker *broker;
 static char *folder;
+static int port_holder;
 
 void set_up(void)
 {
@@ -23,13 +26,16 @@ void set_up(void)
     assert_ok(mr_settings_set(settings, "data", folder));
     assert_ok(mr_settings_set_destination(settings, "queue.>", "redeliveryStrategy", "fixed"));
     assert_ok(mr_settings_set_destination(settings, "queue.>", "redeliveryDelay", "0"));
-    strcpy(broker_uri, "stomp://127.0.0.1:0"); /* NOLINT(clang-analyzer-security.*) */
+    int port;
+    port_holder = port_reserve(&port);
+    (void)snprintf(broker_uri, sizeof broker_uri, "stomp://127.0.0.1:%d", port);
 }
 
 void tear_down(void)
 {
     mr_connection_close(connection);
     stop_broker();
+    close(port_holder);
     mr_settings_destroy(settings);
     folder_remove(folder);
 }
@@ -38,7 +44,6 @@ void start_broker(void)
 {
     assert_ok(mr_settings_set(settings, "listen", broker_uri));
     assert_ok(mr_broker_start("remote", settings, &broker));
-    assert_ok(mr_broker_uri(broker, 0, broker_uri, sizeof broker_uri));
 }
 
 void stop_broker(void)

@@ -1,6 +1,5 @@
 #include "whole/stage.h"
 
-#include <netinet/in.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +7,7 @@
 
 #include "base/clock.h"
 #include "support/folder.h"
+#include "support/port.h"
 #include "support/runner.h"
 
 int roll(unsigned *dice, int sides)
@@ -37,20 +37,6 @@ bool stage_has(enum listener listener)
     return built[listener];
 }
 
-/* A socket that is bound, and never listens, keeps the port from others while the broker is away.
- */
-static void reserve_port(struct stage *stage, enum listener listener)
-{
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-    socklen_t size = sizeof address;
-    int holder = socket(AF_INET, SOCK_STREAM, 0);
-    ck_assert_int_eq(bind(holder, (struct sockaddr *)&address, size), 0);
-    ck_assert_int_eq(setsockopt(holder, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)), 0);
-    ck_assert_int_eq(getsockname(holder, (struct sockaddr *)&address, &size), 0);
-    stage->port_holders[listener] = holder;
-    stage->ports[listener] = ntohs(address.sin_port);
-}
-
 /* A message that fails returns to its place at once, however often. */
 static void set_destinations(mr_settings *settings, const char *pattern)
 {
@@ -66,7 +52,7 @@ void stage_open(struct stage *stage)
     for (enum listener listener = 0; listener < LISTENERS; listener++) {
         static const char *const schemes[LISTENERS] = {"stomp", "tcp", "mqtt", "ws"};
         char uri[64];
-        reserve_port(stage, listener);
+        stage->port_holders[listener] = port_reserve(&stage->ports[listener]);
         (void)snprintf(uri, sizeof uri, "%s://127.0.0.1:%d", schemes[listener],
                        stage->ports[listener]);
         if (stage_has(listener))
