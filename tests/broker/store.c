@@ -264,6 +264,30 @@ START_TEST(the_end_of_a_group_restarts_no_search_that_did_not_skip_it)
 }
 END_TEST
 
+static bool clears_the_deliveries(const struct mr_change *change)
+{
+    return change->kind == MR_CHANGE_UPDATE && change->row.deliveries == 0;
+}
+
+/* Such a write could reach the store after that of the next consumer, who has seen the message. */
+START_TEST(a_message_that_returns_unseen_writes_no_count)
+{
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    put(probe, Q, "a", .persistent = true);
+    fail_changes(clears_the_deliveries);
+    for (int has_seen = 0; has_seen <= 1; has_seen++) {
+        struct inbox *inbox = subscribe(probe, 1, Q);
+        ck_assert_uint_eq(expect(inbox, "a").count, 1);
+        unsubscribe(inbox, has_seen ? MR_ALL_SEEN : 0);
+    }
+    put(probe, Q, "b", .persistent = true);
+    ck_assert_uint_eq(core_report().failed_commits, 0);
+    restart();
+    ck_assert_uint_eq(expect(subscribe(connect_probe(), 1, Q), "a").count, 2);
+}
+END_TEST
+
 void add_store_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "store");
@@ -274,6 +298,7 @@ void add_store_tests(Suite *suite)
     tcase_add_test(tests, dedup_keeps_only_the_latest_sends);
     add_in_both_modes(tests, a_selector_searches_a_paged_queue_once);
     add_in_both_modes(tests, priority_holds_through_paging);
+    add_in_both_modes(tests, a_message_that_returns_unseen_writes_no_count);
     add_in_both_modes(tests, a_browser_sees_all_of_a_paged_queue_and_takes_none);
     add_in_both_modes(tests, a_failing_store_confirms_nothing_and_catches_up_when_it_recovers);
     add_in_both_modes(tests, store_limit_holds_producers_until_consumers_make_room);

@@ -109,8 +109,11 @@ void mr_update_requeue_locked(struct mr_update *update, struct mr_destination *d
                               const struct mr_entry *in_flight, int64_t rank)
 {
     struct mr_entry entry = *in_flight;
+    /* Recording no delivery would change nothing, or come late and undo the next consumer's. */
+    bool has_news =
+        entry.row.deliveries > 0 || entry.row.failures > 0 || rank != entry.row.key.rank;
     /* A row that moves must not be consumed under its new key before the store knows. */
-    bool can_record = entry.stored && reserve_steps(update, 1, true);
+    bool can_record = entry.stored && has_news && reserve_steps(update, 1, true);
     if (can_record || !entry.stored)
         entry.row.key.rank = rank;
     entry.pending = can_record && rank != in_flight->row.key.rank;
