@@ -29,6 +29,7 @@ void set_up(void)
     int port;
     port_holder = port_reserve(&port);
     (void)snprintf(broker_uri, sizeof broker_uri, "stomp://127.0.0.1:%d", port);
+    assert_ok(mr_settings_set(settings, "listen", broker_uri));
 }
 
 void tear_down(void)
@@ -42,7 +43,6 @@ void tear_down(void)
 
 void start_broker(void)
 {
-    assert_ok(mr_settings_set(settings, "listen", broker_uri));
     assert_ok(mr_broker_start("remote", settings, &broker));
 }
 
