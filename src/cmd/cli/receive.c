@@ -165,10 +165,8 @@ static void on_answer_with_failover(mr_status status, const char *message_id, vo
     mr_cli_on_answer(was_interrupted(status) ? MR_OK : status, message_id, acks);
 }
 
-static mr_status acknowledge(const struct mr_invocation *call, mr_message *message,
-                             struct mr_cli_answers *acks)
+static mr_status acknowledge(mr_message *message, bool fails_over, struct mr_cli_answers *acks)
 {
-    bool fails_over = mr_text_starts(mr_text_of(call->url), MR_TEXT("failover:"));
     mr_status status = mr_acknowledge_async(
         message, fails_over ? on_answer_with_failover : mr_cli_on_answer, acks);
     if (fails_over && was_interrupted(status)) {
@@ -188,6 +186,7 @@ static mr_status receive_all(const struct mr_invocation *call, mr_session *sessi
 
     /* A reader such as `head` decides how many it takes, and a pipe would swallow many more. */
     bool follows_reader = call->count == 0 && output_is_pipe();
+    bool fails_over = mr_text_starts(mr_text_of(call->url), MR_TEXT("failover:"));
     (void)signal(SIGPIPE, SIG_IGN); /* acknowledgements may still be on their way */
 
     int64_t written = 0;
@@ -209,7 +208,7 @@ static mr_status receive_all(const struct mr_invocation *call, mr_session *sessi
             status = wait_until_read();
         written += status == MR_OK;
         if (status == MR_OK)
-            status = acknowledge(call, message, &acks);
+            status = acknowledge(message, fails_over, &acks);
         mr_message_release(message);
     }
     return conclude(&acks, written, status);

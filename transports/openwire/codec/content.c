@@ -75,7 +75,7 @@ mr_status mr_ow_content_import(const struct mr_ow_message *message, size_t limit
     if (status != MR_OK)
         return status;
 
-    bool inflates = message->compressed && format < MR_FORMAT_MAP && format != MR_FORMAT_NONE;
+    bool inflates = mr_ow_is_inflated(message);
     if (inflates && content.size <= MR_HUGE_SIZE) { /* otherwise its consumers get it inflated */
         native->content = content;
         native->compressed = true;

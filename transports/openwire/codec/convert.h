@@ -73,6 +73,13 @@ enum {
     MR_OW_COUNT_SIZE = 4 /* of the size that a content states */
 };
 
+/* Compressed text and bytes are inflated when they arrive. Other kinds stay as they came. */
+static inline bool mr_ow_is_inflated(const struct mr_ow_message *message)
+{
+    return message->compressed &&
+           (message->head.type == MR_OW_BYTES_MESSAGE || message->head.type == MR_OW_TEXT_MESSAGE);
+}
+
 /* The size that a compressed text or bytes message states for its content; otherwise 0. */
 size_t mr_ow_inflated_size(const struct mr_ow_message *message, struct mr_ow_scratch *scratch);
 

@@ -33,17 +33,11 @@ struct mr_ow_huge {
     enum mr_java_encoding encoding;
 };
 
-static bool is_inflated(const struct mr_ow_message *message)
-{
-    return message->compressed &&
-           (message->head.type == MR_OW_BYTES_MESSAGE || message->head.type == MR_OW_TEXT_MESSAGE);
-}
-
 /* 0 if the content is more than a body, and so has to be kept as it came. */
 static size_t decoded_size(const struct mr_ow_message *message, size_t inflated_size)
 {
     struct mr_java_reader reader = {.rest = message->content.bytes};
-    if (is_inflated(message))
+    if (mr_ow_is_inflated(message))
         return inflated_size;
     if (message->head.type == MR_OW_TEXT_MESSAGE && reader.rest.size > MR_HUGE_SIZE) {
         size_t count = mr_java_read(&reader, MR_OW_COUNT_SIZE);
@@ -64,10 +58,10 @@ mr_status mr_ow_huge_begin(const struct mr_ow_message *message, size_t inflated_
     huge->size = size;
     if (message->head.type == MR_OW_TEXT_MESSAGE)
         huge->start = huge->read = MR_OW_COUNT_SIZE;
-    else if (is_inflated(message))
+    else if (mr_ow_is_inflated(message))
         huge->taken = MR_OW_COUNT_SIZE;
     if (mr_buffer_reserve(&huge->bytes, size + SLICE) &&
-        (!is_inflated(message) || (huge->inflater = mr_inflater_create())))
+        (!mr_ow_is_inflated(message) || (huge->inflater = mr_inflater_create())))
         return MR_OK;
     mr_ow_huge_drop(scratch);
     return mr_out_of_memory();
