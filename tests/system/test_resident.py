@@ -1,6 +1,7 @@
 """millraced stays within memoryLimit and a quarter, and slows clients before it closes any."""
 
 import contextlib
+import itertools
 import resource
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -122,12 +123,10 @@ class Resident(secure_wire.TestCase):
     def assert_logins_survive(self, count, command, headers):
         """Each of many clients asks for fewer things than would mark it alone as greedy."""
         self.start()
-        frames = b"".join(
-            stomp_wire.encode(command, {**headers(number), "receipt": "r"}) for number in range(99)
-        )
         answers = set()
         for client in self.crowd(count):
-            client.write(frames)
+            frames = (stomp_wire.encode(command, {**headers(n), "receipt": "r"}) for n in range(99))
+            client.write(b"".join(frames))
             answers |= {client.read().command for _ in range(99)}
         self.assertEqual(answers, {"RECEIPT", "ERROR"})
         self.assert_served(self.client())
@@ -138,6 +137,12 @@ class Resident(secure_wire.TestCase):
 
     def test_a_crowd_with_many_subscriptions_keeps_nobody_out(self):
         self.assert_logins_survive(70, "SUBSCRIBE", lambda n: {"destination": "/queue/a", "id": n})
+
+    def test_a_crowd_with_many_queues_keeps_nobody_out(self):
+        names = itertools.count()
+        self.assert_logins_survive(
+            100, "SUBSCRIBE", lambda n: {"destination": f"/queue/{next(names)}", "id": n}
+        )
 
     def test_logins_are_refused_before_open_connections_lack_room(self):
         self.start()
@@ -203,6 +208,15 @@ class Resident(secure_wire.TestCase):
         self.fill()
         frame = stomp_wire.encode("SEND", {"destination": "/queue/full"}, "x" * 50_000)
         self.push(clients, frame * 3)
+        self.assert_bounded()
+
+    def test_blocked_producers_keep_nobody_out_of_a_full_broker(self):
+        self.start(FULL_AND_FILLER, data="none")
+        self.fill()
+        frame = stomp_wire.encode("SEND", {"destination": "/queue/full"}, "x" * 18_000)
+        for _ in range(10):
+            self.push(self.crowd(50), frame * 4, turns=5)
+        self.assert_served(self.client())
         self.assert_bounded()
 
     def test_a_crowd_that_has_no_memory_to_wait_in_loses_its_oldest(self):

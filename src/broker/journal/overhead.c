@@ -1,7 +1,8 @@
 #include "broker/journal/overhead.h"
 
 enum {
-    MANY_GROUPS = 1024
+    MANY_GROUPS = 1024,
+    FIRST_HELD = 2 /* destinations or subscriptions: enough to send, and to hear a reply */
 };
 
 /* Only an overhead that is past its allowance, or was, takes the lock. */
@@ -36,7 +37,14 @@ void mr_memory_resize_footprint(struct mr_memory *memory, size_t from, size_t to
     change(memory, &memory->footprint, footprint_allowance(memory), from, to);
 }
 
-/* Whoever has many stops first, so that there is still room for those who have few. */
+/* Whoever has more stops sooner, so that there is still room for those who have few. */
+static size_t footprint_sixteenths(size_t held, bool drains)
+{
+    if (held >= MR_SEVERAL_HELD)
+        return held >= MR_MANY_HELD ? 8 : 10;
+    return (held >= FIRST_HELD ? 12 : 14) + (drains ? 1 : 0);
+}
+
 bool mr_memory_has_room_for_footprint(const struct mr_memory *memory, size_t held, bool drains,
                                       size_t leaving)
 {
@@ -44,7 +52,7 @@ bool mr_memory_has_room_for_footprint(const struct mr_memory *memory, size_t hel
     if (footprint <= footprint_allowance(memory))
         return true;
     bool has_many = held >= MR_MANY_HELD;
-    size_t share = limit / 8 * (has_many ? 4 : held >= MR_SEVERAL_HELD ? 5 : drains ? 7 : 6);
+    size_t share = limit / 16 * footprint_sixteenths(held, drains);
     /* The end of the reserve stays free for the small messages that consumers await. */
     size_t level =
         has_many ? limit : mr_memory_reserve_level(memory, drains ? 7 : 6, memory->largest);
@@ -53,16 +61,17 @@ bool mr_memory_has_room_for_footprint(const struct mr_memory *memory, size_t hel
 }
 
 /*
- * Connections stop before destinations do, so that those that are open can work. A few are always
- * let in, since it may take a consumer to make room.
+ * Connections stop before destinations do, so that those that are open can work. But they are not
+ * refused for what a few of them have opened, nor for sends that wait, which have bounds of their
+ * own. Some are always let in, since it may take a consumer to make room.
  */
 bool mr_memory_has_room_for_connection(const struct mr_memory *memory)
 {
     size_t limit = memory->limit, reserve = mr_memory_reserve(memory);
     return memory->in_connections <= reserve / 4 ||
            memory->footprint.size <= footprint_allowance(memory) ||
-           (memory->footprint.size < limit / 16 * 11 &&
-            memory->used < mr_memory_reserve_level(memory, 4, memory->largest));
+           ((memory->footprint.size < limit / 16 * 11 || memory->in_connections < reserve) &&
+            mr_memory_at_rest(memory) < mr_memory_reserve_level(memory, 4, memory->largest));
 }
 
 bool mr_memory_has_room_for_transaction(const struct mr_memory *memory, size_t held)
