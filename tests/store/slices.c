@@ -336,8 +336,9 @@ static void read_in_steps(struct mr_journal_task *task, struct mr_store *unused)
     struct reader *reader = mr_container_of(task, struct reader, task);
     struct mr_page_request request = {reader->queue, {0, 0}, INT64_MAX, 1, .max_bytes = SIZE_MAX};
     bool more;
-    if (!mr_journal_read_or_defer(&journal, task, store, &request, &reader->row, &reader->count,
-                                  &more, &reader->status)) {
+    reader->status =
+        mr_journal_read(&journal, store, &request, &reader->row, &reader->count, &more);
+    if (!journal.has_deferred) {
         reader->was_overtaken = bystander.commits > 0;
         latch_open(&reader->done);
     } else if (bystander.write.bytes == 0) {
@@ -382,6 +383,40 @@ START_TEST(huge_bodies_are_read_in_turn_and_a_bystanders_commit_goes_between_the
 }
 END_TEST
 
+/* Given `gives_up`, it does not repeat a deferred read. */
+static mr_status read_in_a_call(struct mr_store *unused, const void *gives_up)
+{
+    (void)unused;
+    if (bystander.write.bytes == 0) {
+        add_change(&bystander, adding_number(FROM, ROWS + 1));
+        mr_journal_write(&journal, &bystander.write);
+    } else if (gives_up) {
+        return MR_OK;
+    }
+    struct mr_page_request request = {TO, {0, 0}, INT64_MAX, 1, .max_bytes = SIZE_MAX};
+    struct mr_row row;
+    size_t count;
+    bool more;
+    mr_status status = mr_journal_read(&journal, store, &request, &row, &count, &more);
+    if (status != MR_OK || count == 0)
+        return MR_EFAILED;
+    mr_payload_release(row.payload);
+    return bystander.commits > 0 ? MR_OK : mr_fail(MR_EFAILED, "the bystander had to wait");
+}
+
+/* Loops over whether the call gives its read up half way. */
+START_TEST(a_call_reads_a_huge_body_in_parts_and_leaves_none_counted)
+{
+    define_queue(TO);
+    assert_ok(add_range(TO, 1, 1, HUGE_SIZE));
+    start_journal(NEVER, MR_OK);
+    free_changes(&large.write, false);
+    assert_ok(mr_journal_call(&journal, read_in_a_call, _i ? &journal : NULL));
+    stop_journal();
+    ck_assert_uint_eq(journal.memory->in_reads, 0);
+}
+END_TEST
+
 void add_slice_tests(Suite *suite)
 {
     TCase *tests = store_case(suite, "slices");
@@ -398,4 +433,5 @@ void add_slice_tests(Suite *suite)
     tcase_add_test(tests, a_bystanders_commit_goes_between_the_parts_of_a_huge_body);
     tcase_add_loop_test(
         tests, huge_bodies_are_read_in_turn_and_a_bystanders_commit_goes_between_their_parts, 0, 2);
+    tcase_add_loop_test(tests, a_call_reads_a_huge_body_in_parts_and_leaves_none_counted, 0, 2);
 }

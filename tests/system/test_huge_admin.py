@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import harness
 import huge
+import stomp_wire
 from admin_client import Admin
 from huge import BODY, MIB, SIZE
 
@@ -123,6 +124,37 @@ class Downloads(Case):
         page = self.admin.get("browse?destination=/queue/a&limit=1000&bodyLimit=65536")
         self.assertEqual(len(page["messages"]), 16)
         self.assertIsNotNone(page["next"])
+
+
+class Paged(Case):
+    """A body that is read back in parts comes whole, and in its place among small ones."""
+
+    BODIES = (b"first", BODY[: 9 * MIB], b"between", BODY[-9 * MIB :], b"last")
+
+    def store(self, **headers):
+        self.start()
+        for body in self.BODIES:
+            self.send("/queue/a", body, persistent="true", **headers)
+        self.server.restart()
+        self.admin = Admin(self.server)
+
+    def assert_holds_all(self, queue, **headers):
+        messages = self.client().subscribe(queue, headers=headers).take(len(self.BODIES))
+        self.assertTrue(tuple(message.body for message in messages) == self.BODIES)
+
+    def test_browsing(self):
+        self.store()
+        self.assert_holds_all("/queue/a", browser="true")
+
+    def test_moving(self):
+        self.store()
+        job = self.admin.post("move", destination="/queue/a", to="/queue/b")
+        self.assertEqual(job["done"], len(self.BODIES))
+        self.assert_holds_all("/queue/b")
+
+    def test_expiry(self):
+        self.store(expires=stomp_wire.now_ms() + 2000)
+        self.assert_holds_all("/queue/ActiveMQ.DLQ")
 
 
 class Uploads(Case):

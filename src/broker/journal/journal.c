@@ -11,6 +11,15 @@ enum {
     TASKS_MS = 10        /* of tasks between two batches */
 };
 
+static void end_download(struct mr_journal *journal)
+{
+    if (journal->downloader && journal->downloader != journal->running)
+        return;
+    mr_body_download_clear(&journal->download);
+    journal->downloader = NULL;
+    journal->memory->in_reads = 0;
+}
+
 /* Leaves the rest for the next turn once writes may have waited long enough, unless `all`. */
 static void run_tasks(struct mr_journal *journal, bool all)
 {
@@ -19,8 +28,12 @@ static void run_tasks(struct mr_journal *journal, bool all)
         if (task->follows_purges && journal->slicer.purge_waits)
             continue;
         mr_list_remove(&task->node);
+        journal->running = task;
+        journal->has_deferred = false;
         mr_wakes_hold();
         task->run(task, journal->lost ? NULL : journal->store);
+        if (journal->downloader && !journal->has_deferred)
+            end_download(journal); /* the task has given its read up */
         mr_wakes_release();
         if (!all && mr_steady_ms() >= deadline)
             break;
@@ -188,15 +201,6 @@ static bool admit_row(void *context, size_t size)
     return fits;
 }
 
-static void end_download(struct mr_journal *journal, const struct mr_journal_task *task)
-{
-    if (journal->downloader && journal->downloader != task)
-        return;
-    mr_body_download_clear(&journal->download);
-    journal->downloader = NULL;
-    journal->memory->in_reads = 0;
-}
-
 static mr_status read_page(struct reading *reading, struct mr_store *store,
                            const struct mr_page_request *request, struct mr_row *rows,
                            size_t *count, bool *more)
@@ -240,22 +244,16 @@ mr_status mr_journal_read(struct mr_journal *journal, struct mr_store *store,
                           const struct mr_page_request *request, struct mr_row *rows, size_t *count,
                           bool *more)
 {
-    return read_page(&(struct reading){.journal = journal}, store, request, rows, count, more);
-}
-
-bool mr_journal_read_or_defer(struct mr_journal *journal, struct mr_journal_task *task,
-                              struct mr_store *store, const struct mr_page_request *request,
-                              struct mr_row *rows, size_t *count, bool *more, mr_status *status)
-{
-    struct reading reading = {.journal = journal, .task = task};
-    *status = read_page(&reading, store, request, rows, count, more);
-    bool is_unfinished = *status == MR_OK && *count == 0 && reading.is_deferred;
-    if (is_unfinished && mr_journal_submit(journal, task) == MR_OK)
-        return true;
-    end_download(journal, task);
-    if (is_unfinished) /* the journal is stopping */
-        *status = mr_journal_read(journal, store, request, rows, count, more);
-    return false;
+    struct reading reading = {.journal = journal, .task = journal->running};
+    mr_status status = read_page(&reading, store, request, rows, count, more);
+    bool is_unfinished = status == MR_OK && *count == 0 && reading.is_deferred;
+    journal->has_deferred = is_unfinished && mr_journal_submit(journal, journal->running) == MR_OK;
+    if (journal->has_deferred)
+        return MR_EBUSY;
+    end_download(journal);
+    if (is_unfinished) /* the journal is stopping, so nobody else waits */
+        return read_page(&(struct reading){.journal = journal}, store, request, rows, count, more);
+    return status;
 }
 
 mr_status mr_journal_find_expired(struct mr_journal *journal, struct mr_store *store,
@@ -281,6 +279,8 @@ static void run_call(struct mr_journal_task *task, struct mr_store *store)
     struct mr_journal *journal = call->journal;
     mr_status status =
         store ? call->function(store, call->argument) : mr_error_restore(&journal->failure);
+    if (journal->has_deferred)
+        return;
     mr_error_save(&call->result, status);
 
     pthread_mutex_lock(&journal->lock);

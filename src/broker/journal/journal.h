@@ -100,6 +100,8 @@ struct mr_journal {
     const char *failing_to;                  /* "commit" or "read", for the log */
     uint64_t last_number;
     struct mr_list due_tasks;         /* taken from `tasks`, and not run yet */
+    struct mr_journal_task *running;  /* the latest task, which its run may have freed */
+    bool has_deferred;                /* that task will run again: see mr_journal_read */
     struct mr_body_download download; /* one at a time, so that each is admitted against the last */
     const struct mr_journal_task *downloader; /* whose that is, or NULL */
     struct mr_buffer batch;
@@ -119,7 +121,10 @@ void mr_journal_destroy(struct mr_journal *journal);
 mr_status mr_journal_write(struct mr_journal *journal, struct mr_write *write);
 mr_status mr_journal_submit(struct mr_journal *journal, struct mr_journal_task *task);
 
-/* Runs `function` on the store's thread, and waits for it. It overtakes only sliced writes. */
+/*
+ * Runs `function` on the store's thread, again after each deferred read, and waits for it. It
+ * overtakes only sliced writes.
+ */
 mr_status mr_journal_call(struct mr_journal *journal,
                           mr_status (*function)(struct mr_store *, const void *),
                           const void *argument);
@@ -127,19 +132,14 @@ mr_status mr_journal_call(struct mr_journal *journal,
 /* Waits for earlier writes, and fails if one that defines, purges or drops the queue is kept. */
 mr_status mr_journal_await_queue(struct mr_journal *journal, int64_t queue);
 
-/* For tasks: reads a page, and notices if the store turns out to be lost. */
+/*
+ * For tasks: reads a page, and notices if the store turns out to be lost. A huge body is read a few
+ * parts at a time: the call then fails, sets `has_deferred`, and submits the task again. The task
+ * must return at once, and repeat the call when it next runs.
+ */
 mr_status mr_journal_read(struct mr_journal *journal, struct mr_store *store,
                           const struct mr_page_request *request, struct mr_row *rows, size_t *count,
                           bool *more);
-
-/*
- * The same, but a huge body is read a few parts at a time. True if the task has been submitted
- * again for that: it must return at once, and repeat this call when it next runs. Otherwise see
- * *status.
- */
-bool mr_journal_read_or_defer(struct mr_journal *journal, struct mr_journal_task *task,
-                              struct mr_store *store, const struct mr_page_request *request,
-                              struct mr_row *rows, size_t *count, bool *more, mr_status *status);
 
 /* For tasks: likewise, takes a step of a search for expired rows. */
 mr_status mr_journal_find_expired(struct mr_journal *journal, struct mr_store *store,

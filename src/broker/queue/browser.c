@@ -173,6 +173,8 @@ static void read_page(struct mr_journal_task *task, struct mr_store *store)
     struct mr_browser *browser = mr_container_of(task, struct mr_browser, task);
     struct mr_subscription *subscription = browser->subscription;
     mr_status status = mr_walk_turn_in_store(&browser->walk, store);
+    if (subscription->sink->shared->journal.has_deferred)
+        return;
     if (status == MR_OK) {
         take_ready_rows(browser);
         browser->reading = false;

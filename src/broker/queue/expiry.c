@@ -79,9 +79,14 @@ static void run_step(struct mr_journal_task *task, struct mr_store *store)
     struct mr_paged_expiry *expiry = &destination->paged_expiry;
     struct mr_row rows[MR_PAGE_ROWS];
     size_t count = 0;
-    mr_status status = mr_journal_find_expired(&destination->shared->journal, store, &step->search);
+    struct mr_journal *journal = &destination->shared->journal;
+    /* A step that runs again for a deferred read has found its span already. */
+    mr_status status =
+        step->search.span > 0 ? MR_OK : mr_journal_find_expired(journal, store, &step->search);
     if (status == MR_OK && step->search.span > 0)
         status = read_span(step, store, rows, &count);
+    if (journal->has_deferred)
+        return;
 
     pthread_mutex_lock(&destination->lock);
     int64_t now = mr_timers_now(destination->shared->timers);

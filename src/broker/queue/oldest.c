@@ -47,18 +47,16 @@ int64_t mr_oldest_arrival_locked(struct mr_destination *destination)
     return first->is_known && first->arrived < arrived ? first->arrived : arrived;
 }
 
-/* Returns whether the search should go on. If it *is_deferred, its task will run again. */
-static bool take_step(struct search *search, struct mr_store *store, bool *is_deferred)
+/* Returns whether the search should go on. */
+static bool take_step(struct search *search, struct mr_store *store)
 {
     struct mr_destination *destination = search->destination;
     struct mr_first_paged *first = &destination->first_paged;
     struct mr_row rows[STEP_ROWS];
     size_t count = 0;
     bool more = false;
-    mr_status status;
-    *is_deferred = mr_journal_read_or_defer(&destination->shared->journal, &search->task, store,
-                                            &search->request, rows, &count, &more, &status);
-    if (*is_deferred || status != MR_OK)
+    if (mr_journal_read(&destination->shared->journal, store, &search->request, rows, &count,
+                        &more) != MR_OK)
         return false;
 
     pthread_mutex_lock(&destination->lock);
@@ -83,10 +81,9 @@ static void run_search(struct mr_journal_task *task, struct mr_store *store)
 {
     struct search *search = mr_container_of(task, struct search, task);
     struct mr_destination *destination = search->destination;
-    bool is_deferred = false;
-    for (int step = 0; step < MOST_STEPS && take_step(search, store, &is_deferred);)
+    for (int step = 0; step < MOST_STEPS && take_step(search, store);)
         step++;
-    if (is_deferred)
+    if (destination->shared->journal.has_deferred)
         return;
     pthread_mutex_lock(&destination->lock);
     destination->first_paged.is_searching = false;

@@ -214,9 +214,9 @@ static void run_load(struct mr_journal_task *task, struct mr_store *store)
     load->request.max_bytes = mr_destination_crowds_broker(destination, MR_PAGE_BYTES)
                                   ? MR_SMALL_PAGE_BYTES
                                   : MR_PAGE_BYTES;
-    mr_status status;
-    if (mr_journal_read_or_defer(&destination->shared->journal, task, store, &load->request, rows,
-                                 &count, &more, &status))
+    struct mr_journal *journal = &destination->shared->journal;
+    mr_status status = mr_journal_read(journal, store, &load->request, rows, &count, &more);
+    if (journal->has_deferred)
         return;
 
     pthread_mutex_lock(&destination->lock);
@@ -282,9 +282,11 @@ static void run_sample(struct mr_journal_task *task, struct mr_store *store)
     struct mr_row rows[MR_PAGE_ROWS];
     size_t count = 0, bytes = 0;
     bool more = false;
-    if (mr_journal_read(&destination->shared->journal, store, &load->request, rows, &count,
-                        &more) != MR_OK)
+    struct mr_journal *journal = &destination->shared->journal;
+    if (mr_journal_read(journal, store, &load->request, rows, &count, &more) != MR_OK)
         count = 0;
+    if (journal->has_deferred)
+        return;
     for (size_t i = 0; i < count; i++) {
         bytes += mr_memory_cost(rows[i].payload);
         mr_payload_release(rows[i].payload);

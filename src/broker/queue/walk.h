@@ -63,7 +63,7 @@ void mr_walk_clear(struct mr_walk *walk);
 /*
  * Each of these replaces the page with the next, which may be empty before the end. The first
  * returns false if it takes the store to do that, and then the second must run as a task of the
- * journal. The third does both, and so may wait.
+ * journal, which may defer it. The third does both, and so may wait.
  */
 bool mr_walk_turn_in_memory(struct mr_walk *walk);
 mr_status mr_walk_turn_in_store(struct mr_walk *walk, struct mr_store *store);
