@@ -98,6 +98,18 @@ static bool lacks_tls(const struct mr_admin *admin, struct evhttp_request *reque
            !bufferevent_openssl_get_ssl(evhttp_connection_get_bufferevent(connection));
 }
 
+/* False if the job's request has been refused instead. */
+static bool give_to_worker(struct mr_admin *admin, struct job *job)
+{
+    mr_status status = mr_executor_place(admin->workers, &job->task, MR_OVERFLOW_REFUSE);
+    if (status == MR_ECLOSED)
+        mr_exchange_conclude(&job->exchange, mr_fail(status, "the broker is stopping"));
+    else if (status != MR_OK)
+        mr_exchange_conclude(&job->exchange,
+                             mr_fail(MR_EFULL, "too many requests wait: try again"));
+    return status == MR_OK;
+}
+
 static void on_request(struct evhttp_request *request, void *argument)
 {
     struct mr_admin *admin = argument;
@@ -112,10 +124,8 @@ static void on_request(struct evhttp_request *request, void *argument)
     if (mr_exchange_read(exchange, &admin->site, request)) {
         if (exchange->call.route->flags & MR_ADMIN_ROUTE_OPEN)
             mr_exchange_answer(exchange);
-        else if (mr_executor_place(admin->workers, &job->task, MR_OVERFLOW_REFUSE) == MR_OK)
+        else if (give_to_worker(admin, job))
             return;
-        else
-            mr_exchange_conclude(exchange, mr_fail(MR_EFULL, "too many requests wait: try again"));
     }
     finish(&job->reply);
 }
