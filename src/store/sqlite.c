@@ -211,6 +211,9 @@ static mr_status upload_part(struct mr_store *store, struct mr_payload *payload,
     mr_parts_put_next(self, upload);
     mr_sqlite_end(self, self->high_water, true);
     upload->written += self->status == MR_OK;
+    /* Others wait while the log is copied, so it is kept short. A failure only leaves it longer. */
+    if (self->status == MR_OK && upload->written % MR_PARTS_IN_A_STEP == 0)
+        sqlite3_wal_checkpoint_v2(self->database, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
     return mr_sqlite_outcome(self);
 }
 
