@@ -11,13 +11,15 @@ enum {
 /*
  * A queue goes from empty to millions of rows faster than statistics follow, so plans may not
  * depend on them: the statements are written so that an index is the only way left.
+ * Without backend_flush_after, what the session writes piles up in the server's page cache, and
+ * every commit's sync waits while a checkpoint writes all that out.
  */
 static const char session_settings[] =
     "SELECT set_config(name, value, false) FROM (VALUES"
     " ('enable_seqscan', 'off'), ('enable_bitmapscan', 'off'), ('enable_sort', 'off'),"
     " ('jit', 'off'), ('plan_cache_mode', 'force_generic_plan'), ('work_mem', '32MB'),"
     " ('default_transaction_isolation', 'read committed'),"
-    " ('client_connection_check_interval', '1s'),"
+    " ('client_connection_check_interval', '1s'), ('backend_flush_after', '1MB'),"
     " ('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'))"
     ") AS wanted (name, value)";
 

@@ -2,6 +2,7 @@
 #include <libpq-fe.h>
 #include <poll.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/clock.h"
 #include "fixture.h"
@@ -76,6 +77,21 @@ START_TEST(upkeep_renews_the_lease)
         ck_assert_int_le(again_in, 1000);
     }
     ck_assert_int_gt(store->held_until, first);
+}
+END_TEST
+
+START_TEST(the_session_syncs_its_commits_and_flushes_its_writes)
+{
+    ck_assert_int_eq(setenv("PGOPTIONS", "-c synchronous_commit=off -c backend_flush_after=0", 1),
+                     0);
+    reopen_store();
+    meddle("ALTER TABLE millrace_shelves ADD CONSTRAINT settings"
+           " CHECK (current_setting('synchronous_commit') = 'on'"
+           " AND current_setting('backend_flush_after') <> '0') NOT VALID");
+    struct mr_stored_queue queue = {.id = 1, .destination = "/queue/test"};
+    mr_status status = try_commit({MR_CHANGE_DEFINE, 1, .definition = &queue});
+    meddle("ALTER TABLE millrace_shelves DROP CONSTRAINT settings");
+    assert_ok(status);
 }
 END_TEST
 
@@ -195,6 +211,7 @@ void add_postgres_tests(Suite *suite)
                         0, 2);
     tcase_add_test(tests, a_commit_with_an_old_epoch_is_fenced_off);
     tcase_add_test(tests, upkeep_renews_the_lease);
+    tcase_add_test(tests, the_session_syncs_its_commits_and_flushes_its_writes);
     tcase_add_test(tests, brokers_with_other_names_share_the_database);
     tcase_add_test(tests, changed_payloads_are_set_aside);
     tcase_add_loop_test(tests, damage_to_a_part_costs_only_its_message, 0, 2);
