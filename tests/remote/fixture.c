@@ -201,6 +201,7 @@ Suite *test_suite(void)
     add_failover_tests(suite);
     add_scripted_tests(suite);
     add_takeover_tests(suite);
+    add_turn_tests(suite);
     add_crowd_tests(suite);
     return suite;
 }

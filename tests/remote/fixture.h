@@ -78,5 +78,6 @@ void add_feature_tests(Suite *suite);
 void add_failover_tests(Suite *suite);
 void add_scripted_tests(Suite *suite);
 void add_takeover_tests(Suite *suite);
+void add_turn_tests(Suite *suite);
 
 #endif

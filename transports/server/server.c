@@ -5,10 +5,15 @@
  */
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "broker/sockets.h"
 #include "server/internal.h"
+
+enum {
+    TURN_MS = 5
+};
 
 void *mr_server_create(size_t size, const struct mr_server_ops *ops, struct mr_stream *stream,
                        struct mr_core *core)
@@ -93,12 +98,25 @@ void mr_server_on_wake(void *context)
     }
 }
 
+/* One read can hold thousands of frames, and some are dear, such as those that make a topic. */
+bool mr_server_keeps_turn(struct mr_server *server)
+{
+    int64_t now = mr_steady_ms();
+    if (!server->turn_ends)
+        server->turn_ends = now + TURN_MS;
+    if (now >= server->turn_ends)
+        mr_stream_yield(server->stream);
+    return now < server->turn_ends;
+}
+
 struct mr_intake mr_server_end_read(struct mr_server *server, struct mr_intake intake, size_t size)
 {
+    server->frames = 0;
+    server->turn_ends = 0;
     mr_server_flush(server);
     if (server->phase == MR_SERVER_CLOSING)
         return (struct mr_intake){.consumed = size};
-    if (!mr_server_may_read(server))
+    if (!mr_server_is_reading(server))
         mr_stream_pause(server->stream);
     return intake;
 }

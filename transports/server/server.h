@@ -18,6 +18,10 @@
 #include "net/stream.h"
 #include "server/unsettled.h"
 
+enum {
+    MR_SERVER_UNTIMED_FRAMES = 32 /* between two looks at the clock */
+};
+
 struct mr_server;
 
 /* What a protocol wants back with a request's result, such as a receipt id. Zero is no note. */
@@ -77,6 +81,8 @@ struct mr_server {
     struct mr_link *link; /* NULL while logged out */
     enum mr_server_phase phase;
     bool paused;                  /* reads are */
+    unsigned frames;              /* that this `read` has asked to take */
+    int64_t turn_ends;            /* for this `read`, once it has taken a few frames; else 0 */
     struct mr_batch sends;        /* batched; there are never both these and `acks` */
     struct mr_request acks;       /* a batched range, if it has a subscription */
     struct mr_idmap auto_settled; /* the subscriptions that have that option */
@@ -112,11 +118,20 @@ void mr_server_log_closing(const struct mr_server *server, const char *reason);
 /* Logs mr_last_error, writes it as the last error, and hangs up. */
 void mr_server_give_up(struct mr_server *server, mr_status status, struct mr_note note);
 
-/* A protocol's `read` takes frames while this holds. */
-static inline bool mr_server_may_read(const struct mr_server *server)
+static inline bool mr_server_is_reading(const struct mr_server *server)
 {
     return !server->paused &&
            (server->phase == MR_SERVER_LOGGED_IN || server->phase == MR_SERVER_LOGGED_OUT);
+}
+
+/* False once this `read` has had its share of the loop. The rest is offered again later. */
+bool mr_server_keeps_turn(struct mr_server *server);
+
+/* A protocol's `read` asks this before each frame. */
+static inline bool mr_server_may_read(struct mr_server *server)
+{
+    return mr_server_is_reading(server) &&
+           (++server->frames % MR_SERVER_UNTIMED_FRAMES != 0 || mr_server_keeps_turn(server));
 }
 
 /* Ask before taking a frame that may be a send. False pauses reads until the broker takes more. */
