@@ -245,6 +245,11 @@ sqlite3 *mr_sqlite_start_file(struct mr_sqlite *self, const struct mr_folder *fo
 void mr_sqlite_end_file(struct mr_sqlite *self, const struct mr_folder *folder, const char *name,
                         sqlite3 *file);
 
+/* sqlite_gather.c */
+
+/* Returns the name of a VFS that writes the log in large pieces, and registers it if need be. */
+const char *mr_sqlite_gathering_vfs(void);
+
 /* sqlite_backup.c */
 
 mr_status mr_sqlite_backup(struct mr_store *store, struct mr_backup *backup);

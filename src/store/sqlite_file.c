@@ -29,7 +29,8 @@ static sqlite3 *connect_at(struct mr_sqlite *self, const char *path)
 {
     sqlite3 *database = NULL;
     int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX;
-    if (mr_sqlite_check(self, path ? sqlite3_open_v2(path, &database, flags, NULL) : SQLITE_NOMEM))
+    const char *vfs = mr_sqlite_gathering_vfs();
+    if (mr_sqlite_check(self, path ? sqlite3_open_v2(path, &database, flags, vfs) : SQLITE_NOMEM))
         mr_sqlite_check(self, sqlite3_create_function(database, "checksum", -1, SQLITE_UTF8, NULL,
                                                       mr_sqlite_checksum_function, NULL, NULL));
     return database;

@@ -79,6 +79,7 @@ Suite *test_suite(void)
     add_embedded_tests(suite);
     if (!getenv("MILLRACE_TEST_DATABASE")) {
         add_sqlite_tests(suite);
+        add_gather_tests(suite);
         add_damage_tests(suite);
     }
 #ifdef HAVE_LIBPQ

@@ -21,6 +21,7 @@ void add_part_tests(Suite *suite);
 void add_copy_tests(Suite *suite);
 void add_embedded_tests(Suite *suite);
 void add_sqlite_tests(Suite *suite);
+void add_gather_tests(Suite *suite);
 void add_damage_tests(Suite *suite);
 void add_postgres_tests(Suite *suite);
 

@@ -245,6 +245,17 @@ START_TEST(an_upload_that_the_disk_refuses_takes_no_room_and_can_go_on_later)
 }
 END_TEST
 
+/* Other commits wait for a checkpoint, which takes as long as the log is. */
+START_TEST(an_upload_keeps_the_log_short)
+{
+    struct mr_payload *payload = make_payload(1, 24 << 20);
+    for (bool was_done = false; !was_done;)
+        assert_ok(store->ops->upload(store, payload, &was_done));
+    mr_payload_release(payload);
+    ck_assert_int_lt(size_of(LOG), 6 << 20);
+}
+END_TEST
+
 START_TEST(a_lack_of_memory_fails_a_commit_whole)
 {
     define_queue(1);
@@ -424,6 +435,7 @@ void add_sqlite_tests(Suite *suite)
     tcase_add_test(tests, the_last_of_the_disk_is_kept_for_removals);
     tcase_add_loop_test(tests, an_upload_that_the_disk_refuses_takes_no_room_and_can_go_on_later, 0,
                         3);
+    tcase_add_test(tests, an_upload_keeps_the_log_short);
     tcase_add_test(tests, a_lack_of_memory_fails_a_commit_whole);
     tcase_add_test(tests, disk_space_returns_once_rows_have_gone);
     tcase_add_test(tests, a_pause_keeps_the_log_for_reuse);
