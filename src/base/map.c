@@ -18,8 +18,14 @@ enum {
 
 struct mr_map_slot {
     uint64_t hash;
-    struct mr_text key;
     void *value; /* NULL: the slot is free */
+};
+
+/* A map by text keeps its keys behind its slots, in the same order. */
+struct table {
+    struct mr_map_slot *slots;
+    size_t count, capacity;
+    bool has_keys;
 };
 
 static uint64_t secret[3]; /* fixed after choose_secret: two words for text, one for numbers */
@@ -97,99 +103,137 @@ static uint64_t hash_number(uint64_t number)
     return number ^ number >> 31;
 }
 
-/* The slot that holds the key, or the free one where it would go. The map has slots. */
-static inline struct mr_map_slot *probe(const struct mr_map *map, uint64_t hash, struct mr_text key)
+static inline struct mr_text *keys_of(const struct table *table)
 {
-    for (size_t i = hash;; i++) {
-        struct mr_map_slot *slot = &map->slots[i & (map->capacity - 1)];
-        if (!slot->value || (slot->hash == hash && mr_text_equal(slot->key, key)))
-            return slot;
+    return (struct mr_text *)(table->slots + table->capacity);
+}
+
+static inline struct mr_text key_at(const struct table *table, size_t index)
+{
+    return table->has_keys ? keys_of(table)[index] : MR_TEXT("");
+}
+
+static inline void fill(struct table *table, size_t index, struct mr_map_slot slot,
+                        struct mr_text key)
+{
+    table->slots[index] = slot;
+    if (table->has_keys)
+        keys_of(table)[index] = key;
+}
+
+/* The slot that holds the key, or the free one where it would go. The table has slots. */
+static inline size_t probe(const struct table *table, uint64_t hash, struct mr_text key)
+{
+    size_t mask = table->capacity - 1;
+    for (size_t i = hash & mask;; i = (i + 1) & mask) {
+        const struct mr_map_slot *slot = &table->slots[i];
+        if (!slot->value || (slot->hash == hash && mr_text_equal(key_at(table, i), key)))
+            return i;
     }
 }
 
-static bool resize(struct mr_map *map, size_t capacity)
+static bool resize(struct table *table, size_t capacity)
 {
-    struct mr_map resized = {calloc(capacity, sizeof *map->slots), map->count, capacity};
+    size_t size = sizeof *table->slots + (table->has_keys ? sizeof(struct mr_text) : 0);
+    struct table resized = {calloc(capacity, size), table->count, capacity, table->has_keys};
     if (!resized.slots)
         return false;
-    for (size_t i = 0; i < map->capacity; i++) {
-        const struct mr_map_slot *slot = &map->slots[i];
-        if (slot->value)
-            *probe(&resized, slot->hash, slot->key) = *slot;
+    for (size_t i = 0; i < table->capacity; i++) {
+        struct mr_map_slot slot = table->slots[i];
+        if (slot.value)
+            fill(&resized, probe(&resized, slot.hash, key_at(table, i)), slot, key_at(table, i));
     }
-    free(map->slots);
-    *map = resized;
+    free(table->slots);
+    *table = resized;
     return true;
 }
 
-static inline void *get(const struct mr_map *map, uint64_t hash, struct mr_text key)
+static inline void *get(const struct table *table, uint64_t hash, struct mr_text key)
 {
-    return map->count ? probe(map, hash, key)->value : NULL;
+    return table->count ? table->slots[probe(table, hash, key)].value : NULL;
 }
 
-static bool put(struct mr_map *map, uint64_t hash, struct mr_text key, void *value)
+static bool put(struct table *table, uint64_t hash, struct mr_text key, void *value)
 {
-    if (!get(map, hash, key)) {
-        if (map->count >= map->capacity * 3 / 4 &&
-            !resize(map, map->capacity ? map->capacity * 2 : LEAST_CAPACITY))
+    if (!get(table, hash, key)) {
+        if (table->count >= table->capacity * 3 / 4 &&
+            !resize(table, table->capacity ? table->capacity * 2 : LEAST_CAPACITY))
             return false;
-        map->count++;
+        table->count++;
     }
-    *probe(map, hash, key) = (struct mr_map_slot){hash, key, value};
+    fill(table, probe(table, hash, key), (struct mr_map_slot){hash, value}, key);
     return true;
 }
 
 /* Moves back each later entry of the cluster that a probe would no longer reach. */
-static void close_gap(struct mr_map *map, size_t gap)
+static void close_gap(struct table *table, size_t gap)
 {
-    size_t mask = map->capacity - 1;
-    for (size_t i = (gap + 1) & mask; map->slots[i].value; i = (i + 1) & mask) {
-        if (((i - map->slots[i].hash) & mask) >= ((i - gap) & mask)) {
-            map->slots[gap] = map->slots[i];
+    size_t mask = table->capacity - 1;
+    for (size_t i = (gap + 1) & mask; table->slots[i].value; i = (i + 1) & mask) {
+        if (((i - table->slots[i].hash) & mask) >= ((i - gap) & mask)) {
+            fill(table, gap, table->slots[i], key_at(table, i));
             gap = i;
         }
     }
-    map->slots[gap].value = NULL;
+    table->slots[gap].value = NULL;
 }
 
-static void *take(struct mr_map *map, uint64_t hash, struct mr_text key)
+static void *take(struct table *table, uint64_t hash, struct mr_text key)
 {
-    if (map->count == 0)
+    if (table->count == 0)
         return NULL;
-    struct mr_map_slot *slot = probe(map, hash, key);
-    void *value = slot->value;
+    size_t index = probe(table, hash, key);
+    void *value = table->slots[index].value;
     if (!value)
         return NULL;
-    close_gap(map, (size_t)(slot - map->slots));
-    map->count--;
-    if (map->capacity > LEAST_CAPACITY && map->count < map->capacity / 8)
-        resize(map, map->capacity / 2); /* if this fails, the larger table serves */
+    close_gap(table, index);
+    table->count--;
+    if (table->capacity > LEAST_CAPACITY && table->count < table->capacity / 8)
+        resize(table, table->capacity / 2); /* if this fails, the larger table serves */
     return value;
 }
 
-void *mr_map_get(const struct mr_map *map, struct mr_text key)
+static void *next(const struct table *table, size_t *cursor)
 {
-    return get(map, mr_hash(key), key);
-}
-
-bool mr_map_put(struct mr_map *map, struct mr_text key, void *value)
-{
-    return put(map, mr_hash(key), key, value);
-}
-
-void *mr_map_remove(struct mr_map *map, struct mr_text key)
-{
-    return take(map, mr_hash(key), key);
-}
-
-void *mr_map_next(const struct mr_map *map, size_t *cursor)
-{
-    while (*cursor < map->capacity) {
-        void *value = map->slots[(*cursor)++].value;
+    while (*cursor < table->capacity) {
+        void *value = table->slots[(*cursor)++].value;
         if (value)
             return value;
     }
     return NULL;
+}
+
+static struct table table_by_text(const struct mr_map *map)
+{
+    return (struct table){map->slots, map->count, map->capacity, .has_keys = true};
+}
+
+void *mr_map_get(const struct mr_map *map, struct mr_text key)
+{
+    struct table table = table_by_text(map);
+    return get(&table, mr_hash(key), key);
+}
+
+bool mr_map_put(struct mr_map *map, struct mr_text key, void *value)
+{
+    struct table table = table_by_text(map);
+    bool stored = put(&table, mr_hash(key), key, value);
+    *map = (struct mr_map){table.slots, table.count, table.capacity};
+    return stored;
+}
+
+void *mr_map_remove(struct mr_map *map, struct mr_text key)
+{
+    struct table table = table_by_text(map);
+    void *value = take(&table, mr_hash(key), key);
+    *map = (struct mr_map){table.slots, table.count, table.capacity};
+    return value;
+}
+
+void *mr_map_next(const struct mr_map *map, size_t *cursor)
+{
+    struct table table = table_by_text(map);
+    return next(&table, cursor);
 }
 
 void mr_map_free(struct mr_map *map)
@@ -198,42 +242,37 @@ void mr_map_free(struct mr_map *map)
     *map = (struct mr_map){0};
 }
 
-static struct mr_map table_of(const struct mr_idmap *map)
+static struct table table_by_number(const struct mr_idmap *map)
 {
-    return (struct mr_map){map->slots, map->count, map->capacity};
-}
-
-static struct mr_idmap idmap_of(const struct mr_map *table)
-{
-    return (struct mr_idmap){table->slots, table->count, table->capacity};
+    return (struct table){map->slots, map->count, map->capacity, .has_keys = false};
 }
 
 void *mr_idmap_get(const struct mr_idmap *map, uint64_t key)
 {
-    struct mr_map table = table_of(map);
+    struct table table = table_by_number(map);
     return get(&table, hash_number(key), MR_TEXT(""));
 }
 
 bool mr_idmap_put(struct mr_idmap *map, uint64_t key, void *value)
 {
-    struct mr_map table = table_of(map);
+    struct table table = table_by_number(map);
     bool stored = put(&table, hash_number(key), MR_TEXT(""), value);
-    *map = idmap_of(&table);
+    *map = (struct mr_idmap){table.slots, table.count, table.capacity};
     return stored;
 }
 
 void *mr_idmap_remove(struct mr_idmap *map, uint64_t key)
 {
-    struct mr_map table = table_of(map);
+    struct table table = table_by_number(map);
     void *value = take(&table, hash_number(key), MR_TEXT(""));
-    *map = idmap_of(&table);
+    *map = (struct mr_idmap){table.slots, table.count, table.capacity};
     return value;
 }
 
 void *mr_idmap_next(const struct mr_idmap *map, size_t *cursor)
 {
-    struct mr_map table = table_of(map);
-    return mr_map_next(&table, cursor);
+    struct table table = table_by_number(map);
+    return next(&table, cursor);
 }
 
 void mr_idmap_free(struct mr_idmap *map)
