@@ -106,8 +106,9 @@ static void log_in(struct mr_mqtt_peer *peer, struct mr_text user, struct mr_tex
     if (password.data)
         hello.password = memcpy(texts + user.size + 1, password.data, password.size);
     mr_status status = mr_server_log_in(&peer->server, hello, (struct mr_note){0});
+    bool id_is_long = strlen(hello.client_id) > (size_t)peer->server.options->max_name_length;
     if (status != MR_OK)
-        mr_mqtt_close(peer, status == MR_ELIMIT ? MR_MQTT_BAD_CLIENT_ID : MR_MQTT_UNAVAILABLE,
+        mr_mqtt_close(peer, id_is_long ? MR_MQTT_BAD_CLIENT_ID : MR_MQTT_UNAVAILABLE,
                       mr_last_error());
     explicit_bzero(texts, size);
     free(texts);
