@@ -2,6 +2,7 @@
 
 enum {
     MANY_GROUPS = 1024,
+    FEW_DELIVERIES = 4,
     FIRST_HELD = 2 /* destinations or subscriptions: enough to send, and to hear a reply */
 };
 
@@ -94,6 +95,24 @@ static size_t spare(const struct mr_memory *memory)
     return limit < least ? least - limit : 0;
 }
 
+static size_t deliveries_allowance(const struct mr_memory *memory)
+{
+    return memory->limit / 32 + spare(memory) / 2;
+}
+
+void mr_memory_resize_deliveries(struct mr_memory *memory, size_t from, size_t to)
+{
+    change(memory, &memory->deliveries, deliveries_allowance(memory), from, to);
+}
+
+/* Only their consumers can end deliveries, so these must never come near to filling the broker. */
+bool mr_memory_has_room_for_deliveries(const struct mr_memory *memory, size_t held)
+{
+    size_t size = memory->deliveries.size;
+    return held < FEW_DELIVERIES || size <= deliveries_allowance(memory) ||
+           size <= memory->limit / 32 * (held < MR_MANY_HELD ? 5 : 4);
+}
+
 /* The largest send is allowed for, or it could take the very room that it waits for. */
 static void change_transit(struct mr_memory *memory, size_t from, size_t to)
 {
@@ -149,7 +168,7 @@ static size_t largest_with(const struct mr_memory *memory, size_t size)
 bool mr_memory_is_under_ceiling(const struct mr_memory *memory, size_t size, size_t more)
 {
     size_t total = memory->used + uncounted(&memory->transit) + uncounted(&memory->footprint) +
-                   memory->in_reads;
+                   uncounted(&memory->deliveries) + memory->in_reads;
     return total + more <= mr_memory_reserve_level(memory, 8, largest_with(memory, size));
 }
 

@@ -1,8 +1,9 @@
 /*
  * The memory that is not in queues' messages. The footprint is what lasts: destinations,
  * subscriptions, message groups and connections. Memory in transit is what is on its way: sends
- * that wait for room, and sockets' buffers. Each has an allowance, so that a usual amount takes no
- * room from messages, and counts in `used` beyond that.
+ * that wait for room, and sockets' buffers. Then there are the records of unsettled deliveries.
+ * Each kind has an allowance, so that a usual amount takes no room from messages, and counts in
+ * `used` beyond that.
  */
 #ifndef MR_BROKER_JOURNAL_OVERHEAD_H
 #define MR_BROKER_JOURNAL_OVERHEAD_H
@@ -31,6 +32,12 @@ bool mr_memory_has_room_for_transaction(const struct mr_memory *memory, size_t h
 
 /* Whether a queue that remembers `count` message groups may go on doing so. */
 bool mr_memory_has_room_for_groups(const struct mr_memory *memory, size_t count);
+
+/* Counts one subscription's records of deliveries, which start and end as 0. */
+void mr_memory_resize_deliveries(struct mr_memory *memory, size_t from, size_t to);
+
+/* Whether a subscription that has `held` unsettled deliveries may have records for more. */
+bool mr_memory_has_room_for_deliveries(const struct mr_memory *memory, size_t held);
 
 /* Counts a send from when it begins to wait until it ends. */
 void mr_memory_add_blocked(struct mr_memory *memory, size_t cost);

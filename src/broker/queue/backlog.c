@@ -1,7 +1,7 @@
 #include "broker/queue/backlog.h"
 
 #include "broker/queue/binding.h"
-#include "broker/queue/slow.h"
+#include "broker/queue/shed.h"
 #include "broker/queue/watermark.h"
 
 /*
@@ -164,7 +164,7 @@ void mr_in_flight_remove_locked(struct mr_destination *destination,
     if (in_flight->row.payload)
         drop_payload_locked(destination, in_flight->row.payload);
     else
-        mr_slow_settle_shed_locked(destination, in_flight);
+        mr_shed_settle_locked(destination, in_flight);
 }
 
 void mr_in_flight_consume_locked(struct mr_destination *destination, const struct mr_unacked *items,
@@ -183,7 +183,7 @@ void mr_in_flight_consume_locked(struct mr_destination *destination, const struc
             cost += mr_memory_cost(in_flight->row.payload);
             freed += mr_memory_let_go(&destination->shared->memory, in_flight->row.payload, 1);
         } else {
-            mr_slow_settle_shed_locked(destination, in_flight);
+            mr_shed_settle_locked(destination, in_flight);
         }
     }
     destination->counts.consumed += count;
@@ -197,6 +197,10 @@ bool mr_in_flight_requeue_locked(struct mr_destination *destination,
     if (in_flight->row.key.serial < destination->purged_below) {
         mr_in_flight_remove_locked(destination, in_flight, update);
         return false;
+    }
+    if (!in_flight->row.payload) {
+        mr_shed_begin_return_locked(destination, in_flight);
+        return true;
     }
     struct mr_entry entry = *in_flight;
     entry.holds_group = false;
@@ -224,6 +228,7 @@ static uint64_t clear_backlog_locked(struct mr_destination *destination, struct 
 uint64_t mr_backlog_clear_locked(struct mr_destination *destination, int64_t below)
 {
     destination->purged_below = below;
+    mr_shed_forget_causes_locked(destination);
     return clear_backlog_locked(destination, &destination->ready) +
            clear_backlog_locked(destination, &destination->delayed);
 }

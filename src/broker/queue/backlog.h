@@ -69,7 +69,7 @@ static inline void mr_in_flight_add_locked(struct mr_destination *destination,
 /* Releases the payload of an entry in flight, and leaves NULL in its place. */
 void mr_in_flight_drop_body_locked(struct mr_destination *destination, struct mr_entry *in_flight);
 
-/* Makes an entry resident again, under the key that it has now. False if it is gone instead. */
+/* Puts an entry back, under the key that it has now. False if it is gone instead. */
 bool mr_in_flight_requeue_locked(struct mr_destination *destination,
                                  const struct mr_entry *in_flight, struct mr_update *update);
 

@@ -103,19 +103,15 @@ static void start_walk(struct mr_browser *browser, enum mr_message_state state)
     browser->walk.next.below = browser->started_at;
 }
 
-/* Moves what the walk has found within the range to the page. */
+/* Moves what the walk has found to the page. */
 static void take_rows(struct mr_browser *browser)
 {
     struct mr_walk *walk = &browser->walk;
     for (size_t i = 0; i < walk->count; i++) {
         struct mr_row row = walk->page[i].row;
-        bool in_flight = walk->page[i].state == MR_STATE_IN_FLIGHT;
-        if (mr_key_before(row.key, browser->from))
-            continue;
-        browser->is_ahead &= !in_flight;
-        row.deliveries -= in_flight; /* it is shown as its consumer has it */
-        if (mr_key_before(row.key, browser->to) &&
-            mr_buffer_append(&browser->page, &row, sizeof row))
+        /* A message in flight is shown as its consumer has it. */
+        row.deliveries -= walk->page[i].state == MR_STATE_IN_FLIGHT;
+        if (mr_buffer_append(&browser->page, &row, sizeof row))
             mr_memory_hold(&walk->destination->shared->memory, mr_payload_retain(row.payload));
     }
     mr_walk_clear(walk);
@@ -149,10 +145,10 @@ static void merge(struct mr_browser *browser)
     browser->page.size = kept * sizeof(struct mr_row);
 }
 
-static void gather(struct mr_browser *browser)
+static void take_rows_in_flight(struct mr_browser *browser)
 {
     size_t before = row_count(browser);
-    mr_walk_turn_in_memory(&browser->walk);
+    browser->is_ahead &= browser->walk.count == 0 && !browser->walk.has_left_out_later;
     take_rows(browser);
     if (row_count(browser) > before)
         merge(browser);
@@ -168,6 +164,14 @@ static void take_ready_rows(struct mr_browser *browser)
     start_walk(browser, MR_STATE_IN_FLIGHT);
 }
 
+static void take_walked(struct mr_browser *browser)
+{
+    if (browser->gathering)
+        take_rows_in_flight(browser);
+    else
+        take_ready_rows(browser);
+}
+
 static void read_page(struct mr_journal_task *task, struct mr_store *store)
 {
     struct mr_browser *browser = mr_container_of(task, struct mr_browser, task);
@@ -176,13 +180,27 @@ static void read_page(struct mr_journal_task *task, struct mr_store *store)
     if (subscription->sink->shared->journal.has_deferred)
         return;
     if (status == MR_OK) {
-        take_ready_rows(browser);
+        take_walked(browser);
         browser->reading = false;
         mr_lane_wake(&subscription->lane, MR_WAKE_POOL);
     } else { /* to end the listing here would pass a part off as the whole */
         mr_sink_evict(subscription->sink, status, mr_last_error());
     }
     mr_lane_release(&subscription->lane);
+}
+
+static void walk_on(struct mr_browser *browser)
+{
+    if (mr_walk_turn_in_memory(&browser->walk)) {
+        take_walked(browser);
+        return;
+    }
+    struct mr_subscription *subscription = browser->subscription;
+    browser->reading = true;
+    browser->task.run = read_page;
+    mr_lane_retain(&subscription->lane);
+    if (mr_journal_submit(&subscription->sink->shared->journal, &browser->task) != MR_OK)
+        mr_lane_release(&subscription->lane); /* the broker is stopping */
 }
 
 static void turn_page(struct mr_browser *browser)
@@ -197,16 +215,7 @@ static void turn_page(struct mr_browser *browser)
     }
     start_walk(browser, MR_STATE_READY);
     browser->walk.next.key = browser->from;
-    if (mr_walk_turn_in_memory(&browser->walk)) {
-        take_ready_rows(browser);
-        return;
-    }
-    struct mr_subscription *subscription = browser->subscription;
-    browser->reading = true;
-    browser->task.run = read_page;
-    mr_lane_retain(&subscription->lane);
-    if (mr_journal_submit(&subscription->sink->shared->journal, &browser->task) != MR_OK)
-        mr_lane_release(&subscription->lane); /* the broker is stopping */
+    walk_on(browser);
 }
 
 /* No queue counts what a browser has been shown, and the client chooses how much that may be. */
@@ -261,7 +270,9 @@ enum mr_drained mr_browser_advance(struct mr_browser *browser)
         return MR_DRAINED;
     }
     if (browser->gathering) {
-        gather(browser);
+        browser->walk.from = browser->from;
+        browser->walk.to = browser->to;
+        walk_on(browser);
         return MR_DRAIN_AGAIN;
     }
 

@@ -4,7 +4,8 @@
 #include "broker/queue/direct.h"
 
 enum {
-    OFFER_MS = 50
+    OFFER_MS = 50,
+    RATION_MS = 1000
 };
 
 void mr_credit_lines_init(struct mr_credit_lines *lines)
@@ -130,6 +131,43 @@ void mr_subscription_start_lock_locked(struct mr_subscription *subscription,
         subscription->next_lapse = unacked->deadline;
         mr_timer_set(timers, &subscription->timer, unacked->deadline);
     }
+}
+
+bool mr_subscription_grow_locked(struct mr_subscription *subscription)
+{
+    static struct mr_log_gate gate;
+    struct mr_shared *shared = subscription->sink->shared;
+    struct mr_unacked_list *list = &subscription->unacked;
+    if (mr_unacked_is_crowded(list) &&
+        !mr_memory_has_room_for_deliveries(&shared->memory, list->count)) {
+        subscription->ration = list->count;
+        mr_timer_set(shared->timers, &subscription->timer,
+                     mr_timers_now(shared->timers) + RATION_MS);
+        if (mr_log_gate_pass(&gate))
+            mr_log(MR_LOG_WARNING,
+                   "unacknowledged messages have their share of memoryLimit, so a consumer at %s "
+                   "that holds %zu gets more only as it acknowledges",
+                   subscription->sink->address, list->count);
+        return false;
+    }
+    if (!mr_unacked_grow(list, 1))
+        return false;
+    mr_unacked_charge(list, &shared->memory);
+    return true;
+}
+
+void mr_subscription_review_ration(struct mr_subscription *subscription, int64_t now)
+{
+    struct mr_shared *shared = subscription->sink->shared;
+    mr_subscription_lock(subscription);
+    bool is_rationed = subscription->open && subscription->ration != SIZE_MAX;
+    if (is_rationed && mr_memory_has_room_for_deliveries(&shared->memory, subscription->ration)) {
+        subscription->ration = SIZE_MAX;
+        mr_subscription_feed_locked(subscription);
+    } else if (is_rationed) {
+        mr_timer_set(shared->timers, &subscription->timer, now + RATION_MS);
+    }
+    pthread_mutex_unlock(&subscription->lock);
 }
 
 struct mr_entry *mr_subscription_add_unacked_locked(struct mr_subscription *subscription,

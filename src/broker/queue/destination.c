@@ -10,6 +10,7 @@
 #include "broker/queue/history.h"
 #include "broker/queue/load.h"
 #include "broker/queue/paging.h"
+#include "broker/queue/shed.h"
 #include "broker/queue/slow.h"
 #include "broker/queue/watermark.h"
 
@@ -65,6 +66,7 @@ static void destroy(struct mr_lane *lane)
     mr_entries_free(&destination->delayed.resident);
     mr_entries_free(&destination->expiries);
     mr_idmap_free(&destination->in_memory);
+    mr_shed_forget_causes_locked(destination);
     mr_groups_free(&destination->groups);
     mr_memory_remove_selector(&shared->memory, mr_selector_size(destination->filter.selector));
     mr_selector_free(destination->filter.selector);

@@ -23,6 +23,7 @@ struct mr_backlog {
     uint64_t paged;
     struct mr_key boundary; /* no paged message has a lower key; MR_LAST_KEY if there is none */
     bool loading;           /* a page has been asked for */
+    size_t returning;       /* paged messages whose rows are not up to date yet: see shed.h */
     size_t refused_cost;    /* of the message that the last page had no room for, or 0 */
 };
 
@@ -67,7 +68,7 @@ enum mr_lag_state {
     MR_OVERDRAWN /* the queue may pass pendingLimit until maxLag is over */
 };
 
-/* How far a topic's subscriber is behind: see slow.h. The atomic fields are read without a lock. */
+/* How far consumers are behind: see slow.h and shed.h. Atomic fields are read without a lock. */
 struct mr_lag {
     _Atomic enum mr_lag_state state;
     atomic_size_t stored_bytes, store_limit; /* of paged and shed messages; pendingStoreLimit */
@@ -76,6 +77,9 @@ struct mr_lag {
     uint64_t shed_tag;            /* the last delivery that was shed */
     atomic_size_t shed;           /* shed deliveries that are unacknowledged */
     size_t shed_rows, shed_bytes; /* the ones among them that the store has */
+    int64_t shed_expires;         /* none of them expires earlier, by the wall clock */
+    unsigned writes;              /* of bodies to shed, that the journal has not answered */
+    struct mr_idmap causes;       /* by serial: see mr_shed_note_cause_locked */
 };
 
 /* What makes dispatch from a queue costly: see load.h. */
@@ -234,7 +238,7 @@ static inline void mr_destination_count_entry_locked(struct mr_destination *dest
     destination->shared->memory.used += (size_t)MR_ENTRY_BATCH * MR_ENTRY_COST;
 }
 
-/* What a subscriber's shed deliveries still take. `bytes` has only payloads, and so lacks this. */
+/* What shed deliveries still take. `bytes` has only payloads, and so lacks this. */
 static inline size_t mr_destination_shed_cost(const struct mr_destination *destination)
 {
     return atomic_load_explicit(&destination->lag.shed, memory_order_relaxed) * MR_ENTRY_COST;

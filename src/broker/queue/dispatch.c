@@ -89,7 +89,8 @@ static enum find find_next(struct pass *pass, struct mr_binding *binding, struct
 static bool may_overdraw(const struct mr_binding *binding)
 {
     const struct mr_subscription *subscription = binding->subscription;
-    return binding->destination->in_flight_bytes < MR_SMALL_PAGE_BYTES ||
+    const struct mr_destination *destination = binding->destination;
+    return (destination->in_flight_bytes < MR_SMALL_PAGE_BYTES && destination->lag.shed == 0) ||
            (subscription->unacked.count == 0 && subscription->in_transactions == 0);
 }
 
@@ -258,8 +259,7 @@ static size_t deliver_locked(struct pass *pass, struct mr_binding *binding, size
         if (!entry)
             break;
         uint32_t flags = 0;
-        if ((!subscription->presettled && !mr_unacked_reserve(&subscription->unacked, 1)) ||
-            !join_group(binding, entry, &flags)) {
+        if (!mr_subscription_reserve_locked(subscription) || !join_group(binding, entry, &flags)) {
             retry_after(destination, RETRY_MS);
             break;
         }
@@ -295,19 +295,24 @@ static enum turn take_turn(struct pass *pass, struct mr_binding *binding, size_t
 {
     struct mr_subscription *subscription = binding->subscription;
     struct mr_entry *entry;
-    enum turn turn = NO_CREDIT;
+    enum turn turn;
     mr_binding_lock_subscription(binding);
     size_t credit = mr_subscription_credit_locked(subscription);
     if (credit == 0) {
-        mr_list_remove(&binding->ready_node);
-        mr_binding_await_credit_locked(binding);
+        turn = NO_CREDIT;
     } else if (pass->borrowed && binding->mode == MR_POOLED) {
         turn = find_next(pass, binding, &entry) == NOTHING ? PASSED : NEEDS_POOL;
     } else if (mr_memory_is_flooded(&pass->destination->shared->memory) &&
                adds_to_flood(pass, binding)) {
         turn = FLOODED;
+    } else if (deliver_locked(pass, binding, credit < most ? credit : most) > 0) {
+        turn = SERVED;
     } else {
-        turn = deliver_locked(pass, binding, credit < most ? credit : most) > 0 ? SERVED : PASSED;
+        turn = subscription->unacked.count < subscription->ration ? PASSED : NO_CREDIT;
+    }
+    if (turn == NO_CREDIT) {
+        mr_list_remove(&binding->ready_node);
+        mr_binding_await_credit_locked(binding);
     }
     pthread_mutex_unlock(&subscription->lock);
     return turn;

@@ -7,6 +7,7 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/paging.h"
+#include "broker/queue/shed.h"
 
 enum {
     BATCH = 512,
@@ -23,6 +24,21 @@ void mr_due_end_locked(struct mr_update *update, struct mr_destination *destinat
         return;
     destination->counts.expired++;
     mr_in_flight_remove_locked(destination, &ended.entry, NULL); /* its row expires at a restart */
+}
+
+/* Ends a message that was read back to become a dead letter. False if it needs another update. */
+static bool reject_locked(struct mr_update *update, struct mr_destination *destination,
+                          const struct mr_entry *entry, const char *cause)
+{
+    if (update->undecided.size > 0 && strcmp(update->cause ? update->cause : "", cause) != 0)
+        return false;
+    if (!mr_buffer_reserve(&update->undecided, sizeof(struct mr_undecided)))
+        return false;
+    if (!update->cause && *cause)
+        update->cause = strdup(cause); /* without memory, a general cause stands in */
+    mr_shed_forget_cause_locked(destination, entry->row.key.serial);
+    mr_due_end_locked(update, destination, entry, MR_REJECTED);
+    return true;
 }
 
 /* This and the next function return the time at which they next have something to do. */
@@ -52,6 +68,8 @@ static int64_t release_locked(struct mr_destination *destination, struct mr_upda
     size_t bytes = 0; /* that the batch will add, which the next question of room cannot see */
     if (destination->due_is_suspended)
         return MR_NEVER;
+    if (mr_backlog_length(backlog) == 0) /* an operator may have taken their messages */
+        mr_shed_forget_causes_locked(destination);
     for (int budget = BATCH;; budget--) {
         const struct mr_entry *entry = mr_entries_from(&backlog->resident, MR_FIRST_KEY);
         if (backlog->paged && (!entry || mr_key_before(backlog->boundary, entry->row.key))) {
@@ -69,6 +87,14 @@ static int64_t release_locked(struct mr_destination *destination, struct mr_upda
             .due = mr_destination_due_time_locked(destination, entry->row.key.rank)};
         if (released.due > now || budget == 0 || bytes > BATCH_BYTES)
             return released.due;
+
+        const char *cause = mr_shed_cause_locked(destination, entry->row.key.serial);
+        if (cause) {
+            bytes += mr_memory_cost(entry->row.payload);
+            if (!reject_locked(update, destination, entry, cause))
+                return released.due;
+            continue;
+        }
 
         struct mr_entry *in_flight = &released.entry;
         bool is_retry = entry->row.failures > 0;

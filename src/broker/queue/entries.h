@@ -30,6 +30,7 @@ struct mr_entry {
     uint32_t avoid;   /* the number of the subscription whose lock on it ran out, or 0 */
     bool pending;     /* the entry has its place, but waits for its commit */
     bool stored;      /* it has a row, or will once the journal gets to it */
+    bool row_lags;    /* the store may not have its latest counts yet, so it cannot be evicted */
     bool holds_group; /* it is in flight, and counted by its message group */
 };
 

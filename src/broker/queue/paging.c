@@ -37,7 +37,8 @@ void mr_paging_evict_locked(struct mr_destination *destination, const struct mr_
     const struct mr_row *row = &entry->row;
     struct mr_backlog *backlog = mr_destination_backlog(destination, row->key);
     bool is_durable = destination->definition.kind == MR_KIND_DURABLE;
-    if (is_durable && destination->ready.paged + destination->delayed.paged == 0)
+    if (is_durable &&
+        destination->ready.paged + destination->delayed.paged + destination->lag.shed == 0)
         destination->lag.stored_bytes = destination->inherited_rows = 0;
     if (backlog->paged++ == 0 && mr_log_gate_pass(&destination->full_gate))
         mr_log(MR_LOG_INFO,
@@ -82,6 +83,8 @@ static bool has_room(const struct mr_destination *destination, size_t cost, bool
     bool is_awaited = is_first && destination->in_flight == 0;
     struct mr_memory *memory = &destination->shared->memory;
     size_t used = memory->used, limit = memory->limit;
+    /* Reading ahead stops before logins do. */
+    may_overdraw &= is_first || used <= mr_memory_reserve_level(memory, 1, 0);
     return !mr_destination_crowds_broker(destination, cost) ||
            (mr_destination_bytes(destination) + cost <= destination->limit &&
             used + cost <= limit - limit / 16) ||
@@ -225,7 +228,8 @@ static void run_load(struct mr_journal_task *task, struct mr_store *store)
         destination->read_after = await_room_locked(destination, load->backlog);
     else if (status != MR_OK)
         retry_later_locked(destination);
-    else if (load->backlog == &destination->delayed || destination->reader)
+    else if (load->backlog->returning == 0 &&
+             (load->backlog == &destination->delayed || destination->reader))
         take_page_locked(load, rows, count, more);
     if (load->backlog == &destination->delayed && status == MR_OK)
         mr_destination_wake_at_locked(destination, 0);
@@ -241,7 +245,8 @@ static void run_load(struct mr_journal_task *task, struct mr_store *store)
 void mr_paging_load_locked(struct mr_destination *destination, struct mr_backlog *backlog,
                            struct mr_binding *reader, bool may_overdraw)
 {
-    if (backlog->loading || !mr_paging_has_room_locked(destination, backlog, may_overdraw))
+    if (backlog->loading || backlog->returning > 0 ||
+        !mr_paging_has_room_locked(destination, backlog, may_overdraw))
         return;
     if (mr_timers_now(destination->shared->timers) < destination->read_after) {
         mr_destination_wake_at_locked(destination, destination->read_after);

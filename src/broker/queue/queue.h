@@ -107,6 +107,9 @@ bool mr_capacity_store_lags(const struct mr_shared *shared);
 /* Holds a subscriber's queue to its limits, as a send would. True if a later call may free more. */
 bool mr_destination_relieve(struct mr_destination *queue);
 
+/* Takes the bodies of any other queue's deliveries out of memory. The result is as above. */
+bool mr_destination_shed(struct mr_destination *queue);
+
 /* Whether a purge has dropped a message that was in flight at the time. */
 bool mr_destination_has_purged(struct mr_destination *destination, const struct mr_entry *entry);
 
@@ -377,6 +380,10 @@ void mr_settle_note_cause(char **cause, const struct mr_settlement *settlement);
 /* Requeues an undecided message, for that time or, if it is 0, in its old place. */
 void mr_undecided_requeue(struct mr_update *update, const struct mr_undecided *undecided,
                           int64_t due);
+
+/* Has a message without its body read back, and then rejected for that cause, which may be NULL. */
+void mr_undecided_condemn(struct mr_update *update, const struct mr_undecided *undecided,
+                          const char *cause);
 
 void mr_undecided_remove(struct mr_update *update, const struct mr_undecided *undecided,
                          bool dead_lettered);

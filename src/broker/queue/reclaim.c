@@ -50,8 +50,7 @@ static bool evict_locked(struct mr_destination *destination, struct mr_backlog *
             return false;
         key = mr_key_next(entry->row.key);
         bool is_spared = passed < MR_SMALL_PAGE_BYTES && mr_key_before(entry->row.key, horizon);
-        /* After a delivery, the row's counts may still be on their way to the store. */
-        if (is_spared || !entry->stored || entry->pending || entry->row.deliveries > 0) {
+        if (is_spared || !entry->stored || entry->pending || entry->row_lags) {
             passed += mr_memory_cost(entry->row.payload);
         } else {
             mr_paging_evict_locked(destination, entry);

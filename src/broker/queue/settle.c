@@ -5,6 +5,7 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/direct.h"
+#include "broker/queue/shed.h"
 #include "broker/queue/slow.h"
 
 enum {
@@ -17,7 +18,7 @@ static void fail_or_return_locked(struct mr_update *update, const struct mr_unac
 {
     struct mr_destination *destination = unacked->destination;
     const struct mr_entry *entry = &unacked->entry;
-    if (!entry->row.payload) {
+    if (mr_slow_has_shed(unacked)) {
         mr_slow_requeue_shed_locked(destination, entry, outcome == MR_REJECTED);
         return;
     }
@@ -76,6 +77,8 @@ void mr_settle_restore(struct mr_update *update, struct mr_subscription *subscri
     mr_subscription_lock(subscription);
     bool restored =
         !subscription->stopped && mr_unacked_restore(&subscription->unacked, items, count);
+    if (restored && !subscription->browser)
+        mr_unacked_charge(&subscription->unacked, &update->shared->memory);
     if (restored && subscription->options->lock_duration)
         mr_lane_wake(&subscription->lane, MR_WAKE_POOL);
     pthread_mutex_unlock(&subscription->lock);
@@ -207,6 +210,18 @@ void mr_undecided_requeue(struct mr_update *update, const struct mr_undecided *u
     mr_update_requeue_locked(update, destination, &undecided->entry,
                              due ? mr_destination_due_rank_locked(destination, due)
                                  : undecided->entry.row.key.rank);
+    pthread_mutex_unlock(&destination->lock);
+}
+
+void mr_undecided_condemn(struct mr_update *update, const struct mr_undecided *undecided,
+                          const char *cause)
+{
+    struct mr_destination *destination = undecided->destination;
+    int64_t now = mr_timers_now(destination->shared->timers);
+    pthread_mutex_lock(&destination->lock);
+    mr_shed_note_cause_locked(destination, undecided->entry.row.key.serial, cause);
+    mr_update_requeue_locked(update, destination, &undecided->entry,
+                             mr_destination_due_rank_locked(destination, now));
     pthread_mutex_unlock(&destination->lock);
 }
 

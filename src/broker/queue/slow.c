@@ -2,68 +2,12 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/direct.h"
+#include "broker/queue/shed.h"
 
 enum {
     STUCK_MS = 100, /* without taking or acknowledging a message */
-    LAG_RETRY_MS = 2,
-    /*
-     * Beyond MR_ENTRY_COST: a stored delivery's slot in `in_memory`, and the change that will
-     * remove its row. One acknowledgement can make all those changes at once, and cannot wait for
-     * room.
-     */
-    SHED_ROW_COST = 256,
-    SHED_BYTES = 2 << 20 /* at a time, so that no producer waits for a long commit */
+    LAG_RETRY_MS = 2
 };
-
-/* The tag of the last delivery that has left this process, or that its application has taken. */
-static uint64_t last_taken_locked(const struct mr_subscription *subscription)
-{
-    const struct mr_sink *sink = subscription->sink;
-    if (!subscription->open)
-        return 0;
-    return sink->events->taken ? sink->events->taken(sink->context, subscription->options->consumer)
-                               : subscription->last_tag;
-}
-
-static bool has_store_room(const struct mr_destination *queue, size_t cost)
-{
-    return queue->definition.stored.id &&
-           queue->lag.stored_bytes + cost <= queue->lag.store_limit &&
-           mr_capacity_in_store(queue->shared, cost);
-}
-
-/* Stores the deliveries up to the tag `last`, as far as the store has room. */
-static void store_bodies_locked(struct mr_destination *queue, struct mr_unacked_list *list,
-                                uint64_t last)
-{
-    struct mr_buffer changes = {0};
-    size_t bytes = 0;
-    struct mr_unacked *first = mr_unacked_from(list, queue->lag.shed_tag + 1), *end = first;
-    for (; end && end->tag <= last; end = mr_unacked_next(list, end)) {
-        const struct mr_row *row = &end->entry.row;
-        if (end->destination != queue || end->entry.stored)
-            continue;
-        bytes += mr_memory_cost(row->payload);
-        struct mr_change change = {MR_CHANGE_ADD, queue->definition.stored.id, .row = *row};
-        if (!has_store_room(queue, bytes) || !mr_stored_define_locked(queue) ||
-            !mr_idmap_put(&queue->in_memory, (uint64_t)row->key.serial, queue))
-            break;
-        mr_buffer_append(&changes, &change, sizeof change);
-    }
-    if (changes.size == 0 || !mr_stored_post_locked(queue, &changes, NULL))
-        return;
-    for (struct mr_unacked *unacked = first; unacked != end;
-         unacked = mr_unacked_next(list, unacked))
-        unacked->entry.stored |= unacked->destination == queue;
-}
-
-/* A shed body has left the account, but stays in memory until the store has committed it. */
-static bool store_lags(const struct mr_destination *queue)
-{
-    const struct mr_shared *shared = queue->shared;
-    return queue->definition.stored.id && !shared->journal.failing &&
-           mr_journal_lag(&shared->journal) > mr_memory_buffer_size(&shared->memory, SHED_BYTES);
-}
 
 /* `headroom` is what the broker should have free. Hold the subscription's lock as well. */
 static void shed_locked(struct mr_destination *queue, struct mr_subscription *subscription,
@@ -79,9 +23,9 @@ static void shed_locked(struct mr_destination *queue, struct mr_subscription *su
     if (queue->in_flight_bytes <= most || subscription->options->settles_promptly)
         return;
 
-    uint64_t taken = last_taken_locked(subscription), last = lag->shed_tag;
+    uint64_t taken = mr_shed_last_taken_locked(subscription), last = lag->shed_tag;
     size_t left = queue->in_flight_bytes, keep = most / 2;
-    size_t step = mr_memory_buffer_size(&queue->shared->memory, SHED_BYTES) + cost;
+    size_t step = mr_memory_buffer_size(&queue->shared->memory, MR_SHED_BYTES) + cost;
     if (left - keep > step)
         keep = left - step;
     struct mr_unacked *first = mr_unacked_from(list, last + 1);
@@ -90,33 +34,12 @@ static void shed_locked(struct mr_destination *queue, struct mr_subscription *su
         left -= unacked->destination == queue ? mr_memory_cost(unacked->entry.row.payload) : 0;
         last = unacked->tag;
     }
-    store_bodies_locked(queue, list, last);
+    mr_shed_store_locked(queue, list, first, last);
     for (struct mr_unacked *unacked = first; unacked && unacked->tag <= last;
-         unacked = mr_unacked_next(list, unacked)) {
-        if (unacked->destination != queue)
-            continue;
-        size_t stored = unacked->entry.stored ? mr_memory_cost(unacked->entry.row.payload) : 0;
-        lag->shed++;
-        lag->shed_rows += unacked->entry.stored;
-        queue->shared->memory.used += stored ? SHED_ROW_COST : 0;
-        lag->shed_bytes += stored;
-        lag->stored_bytes += stored;
-        mr_in_flight_drop_body_locked(queue, &unacked->entry);
-    }
+         unacked = mr_unacked_next(list, unacked))
+        if (unacked->destination == queue)
+            mr_shed_body_locked(queue, &unacked->entry);
     lag->shed_tag = last;
-}
-
-/* Nothing remembers the size of a shed message, so each counts for the average. */
-void mr_slow_settle_shed_locked(struct mr_destination *queue, const struct mr_entry *shed)
-{
-    struct mr_lag *lag = &queue->lag;
-    lag->shed--;
-    if (!shed->stored)
-        return;
-    mr_memory_refund(&queue->shared->memory, SHED_ROW_COST);
-    size_t cost = lag->shed_bytes / lag->shed_rows--;
-    lag->shed_bytes -= cost;
-    lag->stored_bytes -= cost < lag->stored_bytes ? cost : lag->stored_bytes;
 }
 
 void mr_slow_requeue_shed_locked(struct mr_destination *queue, const struct mr_entry *shed,
@@ -162,7 +85,7 @@ bool mr_slow_may_load_locked(struct mr_destination *queue, struct mr_subscriptio
 {
     bool is_over = queue->in_flight_bytes >= queue->limit;
     bool must_shed = is_over || mr_destination_crowds_broker(queue, queue->ready.refused_cost);
-    bool waits_for_store = must_shed && store_lags(queue);
+    bool waits_for_store = must_shed && mr_shed_must_wait(queue);
     if (must_shed && !waits_for_store)
         shed_locked(queue, subscription,
                     is_over ? queue->in_flight_bytes - queue->limit : queue->ready.refused_cost, 0);
@@ -195,7 +118,7 @@ static int64_t shed_and_measure_locked(struct mr_destination *queue, size_t cost
     struct mr_subscription *subscription = binding->subscription;
     mr_binding_lock_subscription(binding);
     struct mr_lag *lag = &queue->lag;
-    uint64_t taken = last_taken_locked(subscription);
+    uint64_t taken = mr_shed_last_taken_locked(subscription);
     if (lag->progress != 1 + taken + queue->counts.consumed) {
         lag->progress = 1 + taken + queue->counts.consumed;
         lag->progress_at = now;
@@ -271,7 +194,7 @@ static void abandon_locked(struct mr_destination *queue, const char *limit)
 /* Neither paging nor dropping would free what such a subscriber holds. True if it is closed. */
 static bool close_hoarder_locked(struct mr_destination *queue, size_t cost)
 {
-    size_t owed = mr_destination_shed_cost(queue) + queue->lag.shed_rows * SHED_ROW_COST;
+    size_t owed = mr_destination_shed_cost(queue) + queue->lag.shed_rows * MR_SHED_ROW_COST;
     if (queue->abandoned || queue->flow.slow_consumer == MR_SLOW_BLOCK ||
         owed <= queue->shared->memory.limit / 8 ||
         (owed <= queue->limit && !mr_destination_crowds_broker(queue, cost)))
@@ -337,7 +260,7 @@ bool mr_slow_holds_producer_locked(struct mr_destination *queue, size_t cost, in
         return wait_until(stuck_at < deadline ? stuck_at : deadline, retry_at);
     if (lag->state == MR_KEEPS_UP)
         advise_slow_locked(queue);
-    if (queue->flow.slow_consumer == MR_SLOW_PAGE && has_store_room(queue, cost)) {
+    if (queue->flow.slow_consumer == MR_SLOW_PAGE && mr_shed_has_store_room(queue, cost)) {
         lag->state = MR_PAGES;
         return false;
     }
@@ -385,13 +308,13 @@ bool mr_destination_relieve(struct mr_destination *queue)
     bool is_unfinished = !queue->abandoned && !queue->closed;
     if (is_unfinished) {
         size_t in_flight = queue->in_flight_bytes;
-        if (!store_lags(queue))
+        if (!mr_shed_must_wait(queue))
             shed_and_measure_locked(queue, 0, headroom, now);
         bool is_stuck = now >= mr_time_after(queue->lag.progress_at, queue->flow.max_lag);
-        if (is_stuck && !store_lags(queue) && !close_hoarder_locked(queue, headroom) &&
+        if (is_stuck && !mr_shed_must_wait(queue) && !close_hoarder_locked(queue, headroom) &&
             mr_destination_is_full(queue, 0))
             mr_slow_holds_producer_locked(queue, 0, &retry_at);
-        is_unfinished = !is_stuck || store_lags(queue) || queue->in_flight_bytes < in_flight;
+        is_unfinished = !is_stuck || mr_shed_must_wait(queue) || queue->in_flight_bytes < in_flight;
     }
     pthread_mutex_unlock(&queue->lock);
     return is_unfinished;

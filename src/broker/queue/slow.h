@@ -35,10 +35,14 @@ void mr_slow_review_locked(struct mr_destination *queue);
 /* Whether the subscriber has room for another page. Hold the subscription's lock as well. */
 bool mr_slow_may_load_locked(struct mr_destination *queue, struct mr_subscription *subscription);
 
-/* Accounts for the end of a delivery that was shed. */
-void mr_slow_settle_shed_locked(struct mr_destination *queue, const struct mr_entry *shed);
+/* Whether the delivery is a subscriber's, and has been shed. This needs no lock. */
+static inline bool mr_slow_has_shed(const struct mr_unacked *unacked)
+{
+    return !unacked->entry.row.payload &&
+           unacked->destination->definition.kind == MR_KIND_SUBSCRIBER;
+}
 
-/* Ends a shed delivery that was not consumed. If it has a row, it returns from there. */
+/* Ends such a delivery that was not consumed. If it has a row, it returns from there. */
 void mr_slow_requeue_shed_locked(struct mr_destination *queue, const struct mr_entry *shed,
                                  bool rejected);
 

@@ -5,6 +5,7 @@
 
 #include "broker/queue/direct.h"
 #include "broker/queue/dispatch.h"
+#include "broker/queue/slow.h"
 
 enum {
     RECHECK_MS = 5
@@ -79,6 +80,7 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
         return mr_browser_advance(subscription->browser);
     int64_t now = mr_timers_now(subscription->sink->shared->timers);
     mr_subscription_review_offer(subscription, now);
+    mr_subscription_review_ration(subscription, now);
     end_pull_if_over(subscription, now);
     end_flush_if_over(subscription, now);
     if (subscription->options->lock_duration)
@@ -148,6 +150,7 @@ mr_status mr_subscription_create(struct mr_sink *sink, const struct mr_subscribe
         .bindings_lock = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .prefetch = (size_t)options->prefetch,
+        .ration = SIZE_MAX,
         .next_lapse = MR_NEVER,
     };
     mr_lane_retain(&sink->lane);
@@ -223,10 +226,10 @@ void mr_subscription_stop(struct mr_subscription *subscription, struct mr_update
          unacked = mr_unacked_next(&list, unacked)) {
         unacked->entry.row.deliveries -= unacked->tag > last_seen;
         /* A topic's subscriber has taken what was shed, and the rows are dropped with its queue. */
-        if (unacked->entry.row.payload)
-            mr_settle_unacked(update, unacked, 1, MR_RELEASED);
-        else
+        if (unacked->destination && mr_slow_has_shed(unacked))
             mr_settle_unacked(NULL, unacked, 1, MR_CONSUMED);
+        else
+            mr_settle_unacked(update, unacked, 1, MR_RELEASED);
     }
     mr_unacked_free(&list, &update->shared->memory);
 }

@@ -56,6 +56,7 @@ struct mr_subscription {
     struct mr_credit_lines without_credit; /* the first of a chain */
     bool offer_is_timed;                   /* the timer is set for an offer's end, or earlier */
     size_t prefetch;
+    size_t ration; /* the most unsettled deliveries that memory allows it; usually SIZE_MAX */
     uint64_t last_tag;
     int64_t settled_at; /* when it last settled some deliveries and kept others */
     bool open;          /* started, and not stopped: the sink's events may be called */
@@ -81,6 +82,8 @@ static inline bool mr_subscription_wants(const struct mr_subscription *subscript
 static inline size_t mr_subscription_credit_locked(const struct mr_subscription *subscription)
 {
     if (!subscription->open || subscription->stalled || subscription->paused)
+        return 0;
+    if (subscription->unacked.count >= subscription->ration)
         return 0;
     if (subscription->prefetch == 0)
         return subscription->pulling;
@@ -114,6 +117,19 @@ void mr_subscription_end_offer_locked(struct mr_subscription *subscription,
 
 /* For the subscription's lane. A queue that is slow to take its turn holds up no other for long. */
 void mr_subscription_review_offer(struct mr_subscription *subscription, int64_t now);
+
+/* Makes room in the unacked list. If there may be none, this sets the ration, and so ends credit.
+ */
+bool mr_subscription_grow_locked(struct mr_subscription *subscription);
+
+static inline bool mr_subscription_reserve_locked(struct mr_subscription *subscription)
+{
+    return subscription->presettled || mr_unacked_has_room(&subscription->unacked, 1) ||
+           mr_subscription_grow_locked(subscription);
+}
+
+/* For the subscription's lane. Lifts the ration once memory allows that. */
+void mr_subscription_review_ration(struct mr_subscription *subscription, int64_t now);
 
 /* Adds the next tag to the unacked list, in which room is reserved. The caller fills the entry. */
 struct mr_entry *mr_subscription_add_unacked_locked(struct mr_subscription *subscription,

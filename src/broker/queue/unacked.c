@@ -3,7 +3,8 @@
 #include <stdlib.h>
 
 enum {
-    KEPT_ITEMS = 1 << 16 /* enough for any usual prefetch, so that its array is made only once */
+    KEPT_ITEMS = 1 << 16, /* enough for any usual prefetch, so that its array is made only once */
+    ITEM_COST = 128
 };
 
 static void close_gaps(struct mr_unacked_list *list)
@@ -32,6 +33,14 @@ bool mr_unacked_grow(struct mr_unacked_list *list, size_t extra)
     return true;
 }
 
+void mr_unacked_charge(struct mr_unacked_list *list, struct mr_memory *memory)
+{
+    size_t free_items = MR_UNACKED_SPARE + list->kept / sizeof *list->items, before = list->charged;
+    list->charged = list->capacity > free_items ? (list->capacity - free_items) * ITEM_COST : 0;
+    if (list->charged != before)
+        mr_memory_resize_deliveries(memory, before, list->charged);
+}
+
 static void shrink(struct mr_unacked_list *list)
 {
     size_t wanted = 2 * list->count + MR_UNACKED_SPARE;
@@ -48,12 +57,14 @@ void mr_unacked_trim(struct mr_unacked_list *list, struct mr_memory *memory)
     size_t size = list->capacity * sizeof *list->items;
     if (list->capacity <= KEPT_ITEMS && mr_memory_keep_buffer(memory, list->kept, size)) {
         list->kept = size;
-        return;
+    } else {
+        if (list->kept > 0)
+            mr_memory_resize_buffers(memory, list->kept, 0);
+        list->kept = 0;
+        shrink(list);
     }
-    if (list->kept > 0)
-        mr_memory_resize_buffers(memory, list->kept, 0);
-    list->kept = 0;
-    shrink(list);
+    if (list->charged > 0)
+        mr_unacked_charge(list, memory);
 }
 
 static int compare_tags(const void *left, const void *right)
@@ -163,6 +174,8 @@ void mr_unacked_free(struct mr_unacked_list *list, struct mr_memory *memory)
 {
     if (list->kept > 0)
         mr_memory_resize_buffers(memory, list->kept, 0);
+    if (list->charged > 0)
+        mr_memory_resize_deliveries(memory, list->charged, 0);
     free(list->items);
     *list = (struct mr_unacked_list){0};
 }

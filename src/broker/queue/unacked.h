@@ -27,20 +27,35 @@ struct mr_unacked {
 struct mr_unacked_list {
     struct mr_unacked *items;
     size_t begin, end, capacity;
-    size_t count; /* without gaps */
-    size_t held;  /* deliveries that are not `received` */
-    size_t kept;  /* bytes of the array that are counted as kept for reuse */
+    size_t count;   /* without gaps */
+    size_t held;    /* deliveries that are not `received` */
+    size_t kept;    /* bytes of the array that are counted as kept for reuse */
+    size_t charged; /* for the rest of the array: see mr_unacked_charge */
 };
 
 /* Makes room for that many calls of mr_unacked_append. */
 bool mr_unacked_grow(struct mr_unacked_list *list, size_t extra);
 
-static inline bool mr_unacked_reserve(struct mr_unacked_list *list, size_t extra)
+static inline bool mr_unacked_has_room(struct mr_unacked_list *list, size_t extra)
 {
     if (list->count == 0)
         list->begin = list->end = 0;
-    return list->capacity - list->end >= extra || mr_unacked_grow(list, extra);
+    return list->capacity - list->end >= extra;
 }
+
+static inline bool mr_unacked_reserve(struct mr_unacked_list *list, size_t extra)
+{
+    return mr_unacked_has_room(list, extra) || mr_unacked_grow(list, extra);
+}
+
+/* Whether mr_unacked_grow would need a larger array for one more. */
+static inline bool mr_unacked_is_crowded(const struct mr_unacked_list *list)
+{
+    return list->capacity <= 2 * list->count;
+}
+
+/* Counts the array, and the records that protocols keep of its deliveries, after it has grown. */
+void mr_unacked_charge(struct mr_unacked_list *list, struct mr_memory *memory);
 
 /* The caller fills in a tag above all the others, and the rest. */
 static inline struct mr_unacked *mr_unacked_append(struct mr_unacked_list *list)

@@ -4,6 +4,7 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/paging.h"
+#include "broker/queue/shed.h"
 #include "broker/queue/watermark.h"
 
 enum {
@@ -17,6 +18,7 @@ struct step {
     struct mr_change change;            /* retains the payload of an ADD */
     bool in_store;                      /* `change` is for the store, and not just a note */
     bool pending;
+    bool returns_shed; /* see mr_shed_begin_return_locked */
 };
 
 struct journaled_update {
@@ -110,13 +112,14 @@ void mr_update_requeue_locked(struct mr_update *update, struct mr_destination *d
 {
     struct mr_entry entry = *in_flight;
     /* Recording no delivery would change nothing, or come late and undo the next consumer's. */
-    bool has_news =
-        entry.row.deliveries > 0 || entry.row.failures > 0 || rank != entry.row.key.rank;
+    bool has_news = entry.row.deliveries > 0 || entry.row.failures > 0 ||
+                    rank != entry.row.key.rank || entry.row_lags || !entry.row.payload;
     /* A row that moves must not be consumed under its new key before the store knows. */
     bool can_record = entry.stored && has_news && reserve_steps(update, 1, true);
     if (can_record || !entry.stored)
         entry.row.key.rank = rank;
     entry.pending = can_record && rank != in_flight->row.key.rank;
+    entry.row_lags = entry.stored && has_news;
 
     if (!mr_in_flight_requeue_locked(destination, &entry, update))
         return;
@@ -127,7 +130,10 @@ void mr_update_requeue_locked(struct mr_update *update, struct mr_destination *d
                                         in_flight->row.key, .row = entry.row},
                              .in_store = true,
                              .pending = entry.pending,
+                             .returns_shed = !entry.row.payload,
                          });
+    else if (!entry.row.payload)
+        mr_shed_end_return_locked(destination, entry.row.key);
     mr_destination_wake_locked(destination);
 }
 
@@ -173,11 +179,10 @@ mr_status mr_update_change_record(struct mr_update *update, struct mr_records *r
 }
 
 /* Calls `visit` for each step under its destination's lock, locking once for neighbours. */
-static void each_step(struct mr_update *update, void (*visit)(const struct step *, bool),
-                      bool argument)
+static void each_step(struct mr_update *update, void (*visit)(struct step *, bool), bool argument)
 {
     size_t count;
-    const struct step *steps = steps_of(update, &count);
+    struct step *steps = steps_of(update, &count);
     for (size_t i = 0; i < count;) {
         struct mr_destination *destination = steps[i].destination;
         pthread_mutex_lock(&destination->lock);
@@ -194,9 +199,19 @@ static struct mr_entry *entry_of_locked(const struct step *step)
     return mr_entries_find(&mr_destination_backlog(step->destination, key)->resident, key);
 }
 
-static void publish_locked(const struct step *step, bool row_follows)
+/* A row that keeps its key can be read even if the store has failed to update it. */
+static void end_return_locked(struct step *step, bool is_committed)
+{
+    if (!step->returns_shed || (step->pending && !is_committed))
+        return;
+    step->returns_shed = false;
+    mr_shed_end_return_locked(step->destination, step->change.row.key);
+}
+
+static void publish_locked(struct step *step, bool row_follows)
 {
     struct mr_destination *destination = step->destination;
+    end_return_locked(step, false);
     struct mr_entry *entry = step->pending ? entry_of_locked(step) : NULL;
     if (!entry)
         return;
@@ -212,9 +227,10 @@ static void publish_locked(const struct step *step, bool row_follows)
         destination->counts.enqueued++;
 }
 
-static void withdraw_locked(const struct step *step, bool unused)
+static void withdraw_locked(struct step *step, bool unused)
 {
     (void)unused;
+    end_return_locked(step, false);
     struct mr_entry *entry = step->pending ? entry_of_locked(step) : NULL;
     if (!entry)
         return;
@@ -223,12 +239,13 @@ static void withdraw_locked(const struct step *step, bool unused)
 }
 
 /* What may happen to a message only once the store agrees with memory about it. */
-static void follow_commit_locked(const struct step *step, bool unused)
+static void follow_commit_locked(struct step *step, bool unused)
 {
     (void)unused;
     struct mr_destination *destination = step->destination;
     if (!step->in_store)
         return;
+    end_return_locked(step, true);
     if (step->change.kind == MR_CHANGE_REMOVE) {
         mr_idmap_remove(&destination->in_memory, (uint64_t)step->change.old_key.serial);
     } else if (step->change.row.key.serial < destination->purged_below) {
@@ -236,9 +253,12 @@ static void follow_commit_locked(const struct step *step, bool unused)
         if (destination->purges_posted == 0)
             mr_stored_purge_locked(destination);
     } else {
-        const struct mr_entry *entry = entry_of_locked(step);
-        if (entry)
-            mr_paging_evict_if_full_locked(destination, entry);
+        struct mr_entry *entry = entry_of_locked(step);
+        if (!entry)
+            return;
+        entry->row_lags &= entry->row.deliveries != step->change.row.deliveries ||
+                           entry->row.failures != step->change.row.failures;
+        mr_paging_evict_if_full_locked(destination, entry);
     }
 }
 

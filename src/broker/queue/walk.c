@@ -1,7 +1,10 @@
 #include "broker/queue/walk.h"
 
+#include <stdlib.h>
+
 #include "broker/queue/backlog.h"
 #include "broker/queue/direct.h"
+#include "broker/queue/slow.h"
 #include "broker/queue/watermark.h"
 
 /* All that the store has of a destination from some key up to `end`. */
@@ -64,6 +67,8 @@ void mr_walk_start(struct mr_walk *walk, struct mr_destination *destination, uns
     walk->next =
         (struct mr_position){in_flight, in_flight ? MR_FIRST_KEY : first_waiting_key(states),
                              mr_sequence_peek(&destination->shared->sequence)};
+    walk->from = MR_FIRST_KEY;
+    walk->to = MR_LAST_KEY;
     walk->count = walk->bytes = 0;
 }
 
@@ -102,15 +107,52 @@ static struct mr_binding *binding_from_locked(struct mr_destination *destination
     return found;
 }
 
-/* A page comes from one subscription, so that a queue with many is locked only briefly. */
-static void add_in_flight_locked(struct mr_walk *walk)
+static bool wants_in_flight_locked(struct mr_walk *walk, const struct mr_unacked *unacked)
+{
+    struct mr_key key = unacked->entry.row.key;
+    if (unacked->destination != walk->destination || mr_slow_has_shed(unacked) ||
+        key.serial >= walk->next.below ||
+        mr_destination_purged_locked(walk->destination, &unacked->entry))
+        return false;
+    walk->has_left_out_later |= !mr_key_before(key, walk->to);
+    return !mr_key_before(key, walk->from) && mr_key_before(key, walk->to);
+}
+
+static int compare_key_to_row(const void *left, const void *right)
+{
+    const struct mr_key *key = left, *other = &((const struct mr_row *)right)->key;
+    return mr_key_before(*other, *key) - mr_key_before(*key, *other);
+}
+
+/* False if the span, which may be NULL, does not reach that row. */
+static bool add_shed_locked(struct mr_walk *walk, struct mr_row row, const struct span *span)
+{
+    if (!span || mr_key_before(row.key, walk->shed) || !mr_key_before(row.key, span->end)) {
+        walk->shed = row.key;
+        return false;
+    }
+    const struct mr_row *stored =
+        bsearch(&row.key, span->rows, span->count, sizeof *span->rows, compare_key_to_row);
+    if (stored) { /* unless the store has set it aside as damaged */
+        row.payload = stored->payload;
+        add_locked(walk, &row, MR_STATE_IN_FLIGHT);
+    }
+    return true;
+}
+
+/*
+ * A page comes from one subscription, so that a queue with many is locked only briefly. False if it
+ * has stopped at a shed delivery.
+ */
+static bool add_in_flight_locked(struct mr_walk *walk, const struct span *span)
 {
     struct mr_key *key = &walk->next.key;
+    walk->has_left_out_later = false;
     struct mr_binding *binding = binding_from_locked(walk->destination, key->rank);
     if (!binding) {
         walk->next.in_flight = false;
         *key = first_waiting_key(walk->states);
-        return;
+        return true;
     }
     struct mr_subscription *subscription = binding->subscription;
     if (subscription->number != key->rank)
@@ -119,17 +161,21 @@ static void add_in_flight_locked(struct mr_walk *walk)
 
     mr_binding_lock_subscription(binding);
     struct mr_unacked *unacked = mr_unacked_from(&subscription->unacked, (uint64_t)key->serial);
+    bool goes_on = true;
     for (int budget = MR_WALK_ROWS; unacked && budget > 0 && walk->bytes < most_bytes; budget--) {
-        const struct mr_entry *entry = &unacked->entry;
+        const struct mr_row *row = &unacked->entry.row;
         key->serial = (int64_t)unacked->tag;
-        if (unacked->destination == walk->destination && entry->row.payload &&
-            entry->row.key.serial < walk->next.below &&
-            !mr_destination_purged_locked(walk->destination, entry))
-            add_locked(walk, &entry->row, MR_STATE_IN_FLIGHT);
+        bool is_wanted = wants_in_flight_locked(walk, unacked);
+        if (is_wanted && row->payload)
+            add_locked(walk, row, MR_STATE_IN_FLIGHT);
+        else if (is_wanted && !(goes_on = add_shed_locked(walk, *row, span)))
+            break;
         unacked = mr_unacked_next(&subscription->unacked, unacked);
     }
-    *key = unacked ? mr_key_next(*key) : (struct mr_key){key->rank + 1, 0};
+    if (goes_on)
+        *key = unacked ? mr_key_next(*key) : (struct mr_key){key->rank + 1, 0};
     pthread_mutex_unlock(&subscription->lock);
+    return goes_on;
 }
 
 /* Fills the page from one backlog. `span` is NULL if none of that is paged. */
@@ -174,7 +220,7 @@ bool mr_walk_turn_in_memory(struct mr_walk *walk)
     pthread_mutex_lock(&destination->lock);
     mr_intake_close_locked(destination);
     if (walk->next.in_flight)
-        add_in_flight_locked(walk);
+        turned = add_in_flight_locked(walk, NULL) || walk->count > 0 || walk->has_left_out_later;
     else if (mr_destination_backlog(destination, walk->next.key)->paged == 0)
         add_waiting_locked(walk, NULL);
     else
@@ -186,11 +232,15 @@ bool mr_walk_turn_in_memory(struct mr_walk *walk)
 mr_status mr_walk_turn_in_store(struct mr_walk *walk, struct mr_store *store)
 {
     struct span span;
-    mr_status status = read_span(walk->destination, store, walk->next.key, MR_WALK_ROWS, &span);
+    struct mr_key from = walk->next.in_flight ? walk->shed : walk->next.key;
+    mr_status status = read_span(walk->destination, store, from, MR_WALK_ROWS, &span);
     if (status != MR_OK)
         return status;
     pthread_mutex_lock(&walk->destination->lock);
-    add_waiting_locked(walk, &span);
+    if (walk->next.in_flight)
+        add_in_flight_locked(walk, &span);
+    else
+        add_waiting_locked(walk, &span);
     pthread_mutex_unlock(&walk->destination->lock);
     release_span(&span);
     return MR_OK;

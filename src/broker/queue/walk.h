@@ -39,6 +39,9 @@ struct mr_walk {
     struct mr_destination *destination; /* the caller keeps it alive */
     unsigned states;                    /* the mr_message_state bits that are wanted */
     struct mr_position next;            /* the caller may move it between pages */
+    struct mr_key from, to; /* messages in flight with other keys are left out; it may move these */
+    bool has_left_out_later; /* of those, one at or after `to`, on this page */
+    struct mr_key shed;      /* of a message in flight, at `next`, that only the store has */
     struct mr_walked page[MR_WALK_ROWS];
     size_t count;
     size_t bytes; /* charged in full, since a page keeps payloads that their queue lets go */

@@ -34,6 +34,10 @@ static void dead_letter(struct mr_update *update, const struct mr_undecided *fai
         mr_undecided_remove(update, failure, true);
         return;
     }
+    if (!failure->entry.row.payload) {
+        mr_undecided_condemn(update, failure, cause);
+        return;
+    }
     /* A dead-letter queue never feeds itself, and nothing is dropped. */
     if (mr_log_gate_pass(&update->shared->registry->dead_letter_gate))
         mr_log(

@@ -10,6 +10,10 @@
 
 #include "mqtt/server/peer.h"
 
+enum {
+    LIMIT_FOR_ONE_REMEMBERED = 4096 /* bytes of memoryLimit, of which it takes a thirty-second */
+};
+
 static void write_pubrel(struct mr_mqtt_peer *peer, uint16_t id, enum mr_mqtt_code code)
 {
     mr_mqtt_write_ack(mr_stream_lock(peer->server.stream), &peer->dialect, MR_MQTT_PUBREL, id,
@@ -133,6 +137,8 @@ void mr_mqtt_end_inherited(struct mr_mqtt_peer *peer, uint64_t subscription)
 static bool inherit_locked(struct mr_mqtt_peer *peer, struct mr_idmap *numbers)
 {
     bool has_memory = true;
+    peer->table->remembered -= peer->session->remembered;
+    peer->session->remembered = 0;
     mr_list_each (outgoing, &peer->session->inflight, struct mr_mqtt_outgoing, node) {
         uint64_t key = mr_mqtt_inherited_key(outgoing->subscription, outgoing->sequence);
         if (outgoing->stage == MR_MQTT_RELEASED) {
@@ -175,6 +181,25 @@ mr_status mr_mqtt_resume_inflight(struct mr_mqtt_peer *peer)
     return has_memory ? MR_OK : mr_out_of_memory();
 }
 
+/*
+ * Any number of sessions may be away, so past a share of memory they forget what has no record, as
+ * they would at a restart. Such a message is sent again under a new packet identifier.
+ */
+static void remember_or_forget_locked(struct mr_mqtt_peer *peer)
+{
+    struct mr_mqtt_session *session = peer->session;
+    size_t count = 0;
+    mr_list_each (outgoing, &session->inflight, struct mr_mqtt_outgoing, node)
+        count += !mr_mqtt_has_record(outgoing);
+    size_t most = (size_t)peer->server.options->memory_limit / LIMIT_FOR_ONE_REMEMBERED;
+    peer->table->remembered -= session->remembered;
+    session->remembered = peer->table->remembered + count <= most ? count : 0;
+    peer->table->remembered += session->remembered;
+    mr_list_each (outgoing, &session->inflight, struct mr_mqtt_outgoing, node)
+        if (session->remembered == 0 && !mr_mqtt_has_record(outgoing))
+            mr_mqtt_forget_locked(peer, outgoing);
+}
+
 void mr_mqtt_suspend_inflight(struct mr_mqtt_peer *peer)
 {
     struct mr_mqtt_session *session = peer->session;
@@ -186,6 +211,7 @@ void mr_mqtt_suspend_inflight(struct mr_mqtt_peer *peer)
         if (outgoing->stage != MR_MQTT_RELEASED)
             outgoing->stage = MR_MQTT_INHERITED;
     }
+    remember_or_forget_locked(peer);
     pthread_mutex_unlock(&session->lock);
     mr_idmap_free(&peer->inherited);
     mr_buffer_free(&peer->settlements);

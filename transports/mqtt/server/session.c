@@ -89,6 +89,7 @@ static void forget_identifiers_locked(struct mr_mqtt_session *session)
 static void release_locked(struct mr_mqtt_session *session)
 {
     session->ended = true;
+    session->table->remembered -= session->remembered; /* it has no peer to change that */
     mr_timer_cancel(mr_core_timers(session->table->core), &session->timer);
     mr_lane_release(&session->lane);
 }

@@ -22,6 +22,7 @@ struct mr_mqtt_sessions {
     struct mr_timer timer;
 
     _Atomic uint64_t skipped; /* messages past a client's Maximum Packet Size */
+    atomic_size_t remembered; /* the sum of the sessions' */
 
     pthread_mutex_t lock;
     /* Guarded by lock. */
@@ -138,6 +139,7 @@ struct mr_mqtt_session {
     struct mr_idmap received; /* the QoS 2 identifiers that the client has not released */
     struct mr_idmap sent;     /* of struct mr_mqtt_outgoing, by packet identifier */
     struct mr_list inflight;  /* those that do not wait, in the order of their latest packets */
+    size_t remembered;        /* those without a record, while the client is away */
     uint16_t last_id;
 
     char client_id[];
