@@ -14,6 +14,7 @@
 #include "admin/clients.h"
 #include "admin/exchange.h"
 #include "admin/report.h"
+#include "admin/turns.h"
 #include "base/error.h"
 #include "net/address.h"
 #include "net/loop.h"
@@ -35,6 +36,7 @@ struct mr_admin {
     struct mr_loop loop;
     struct evhttp *http;             /* the loop's thread alone uses it while that runs */
     struct mr_admin_clients clients; /* likewise */
+    struct mr_turns turns;           /* likewise */
 
     pthread_mutex_t lock;    /* innermost */
     struct mr_tls *tls;      /* guarded by lock */
@@ -43,6 +45,7 @@ struct mr_admin {
 };
 
 struct job {
+    struct mr_turn turn; /* on the loop, if its reply may be large */
     struct mr_task task; /* on a worker */
     struct mr_job reply; /* and then on the loop */
     struct mr_admin *admin;
@@ -55,6 +58,7 @@ static void finish(struct mr_job *reply)
     struct mr_exchange *exchange = &job->exchange;
     mr_exchange_finish(exchange,
                        mr_admin_clients_set_busy(&job->admin->clients, exchange->request, false));
+    mr_turns_end(&job->admin->turns, &job->turn);
     free(job);
 }
 
@@ -98,16 +102,36 @@ static bool lacks_tls(const struct mr_admin *admin, struct evhttp_request *reque
            !bufferevent_openssl_get_ssl(evhttp_connection_get_bufferevent(connection));
 }
 
-/* False if the job's request has been refused instead. */
-static bool give_to_worker(struct mr_admin *admin, struct job *job)
+static void refuse(struct job *job, mr_status status)
 {
-    mr_status status = mr_executor_place(admin->workers, &job->task, MR_OVERFLOW_REFUSE);
-    if (status == MR_ECLOSED)
-        mr_exchange_conclude(&job->exchange, mr_fail(status, "the broker is stopping"));
-    else if (status != MR_OK)
-        mr_exchange_conclude(&job->exchange,
-                             mr_fail(MR_EFULL, "too many requests wait: try again"));
-    return status == MR_OK;
+    mr_exchange_conclude(&job->exchange,
+                         status == MR_ECLOSED
+                             ? mr_fail(status, "the broker is stopping")
+                             : mr_fail(MR_EFULL, "too many requests wait: try again"));
+    finish(&job->reply);
+}
+
+static void give_to_worker(struct mr_turn *turn)
+{
+    struct job *job = mr_container_of(turn, struct job, turn);
+    mr_status status = mr_executor_place(job->admin->workers, &job->task, MR_OVERFLOW_REFUSE);
+    if (status != MR_OK)
+        refuse(job, status);
+}
+
+static void start_job(struct job *job)
+{
+    struct mr_turns *turns = &job->admin->turns;
+    unsigned flags = job->exchange.call.route->flags;
+    struct mr_turn_line *line = flags & MR_ADMIN_ROUTE_LIST ? &turns->lists : &turns->pages;
+    if (flags & MR_ADMIN_ROUTE_OPEN) {
+        mr_exchange_answer(&job->exchange);
+        finish(&job->reply);
+    } else if (!(flags & (MR_ADMIN_ROUTE_LIST | MR_ADMIN_ROUTE_PAGE))) {
+        give_to_worker(&job->turn);
+    } else if (!mr_turns_ask(turns, line, &job->turn)) {
+        refuse(job, MR_EFULL);
+    }
 }
 
 static void on_request(struct evhttp_request *request, void *argument)
@@ -118,16 +142,13 @@ static void on_request(struct evhttp_request *request, void *argument)
         evhttp_send_error(request, HTTP_SERVUNAVAIL, NULL);
         return;
     }
-    *job = (struct job){.task.run = answer, .reply.run = finish, .admin = admin};
-    struct mr_exchange *exchange = &job->exchange;
+    *job = (struct job){
+        .turn.start = give_to_worker, .task.run = answer, .reply.run = finish, .admin = admin};
     mr_admin_clients_set_busy(&admin->clients, request, true);
-    if (mr_exchange_read(exchange, &admin->site, request)) {
-        if (exchange->call.route->flags & MR_ADMIN_ROUTE_OPEN)
-            mr_exchange_answer(exchange);
-        else if (give_to_worker(admin, job))
-            return;
-    }
-    finish(&job->reply);
+    if (mr_exchange_read(&job->exchange, &admin->site, request))
+        start_job(job);
+    else
+        finish(&job->reply);
 }
 
 static struct bufferevent *open_tls(struct event_base *base, struct mr_admin *admin)
@@ -169,6 +190,7 @@ static void rest_from_accepting(struct evconnlistener *listener, void *unused)
 static void on_stop(struct mr_loop *loop)
 {
     struct mr_admin *admin = mr_container_of(loop, struct mr_admin, loop);
+    mr_turns_close(&admin->turns);
     event_base_loop(loop->base, EVLOOP_ONCE | EVLOOP_NONBLOCK); /* writes the last answers */
     evhttp_free(admin->http);
     mr_admin_clients_free(&admin->clients);
@@ -270,7 +292,8 @@ static mr_status make_server(struct mr_admin *admin)
     if (status != MR_OK)
         return status;
     admin->http = evhttp_new(admin->loop.base);
-    if (!admin->http)
+    if (!admin->http ||
+        !mr_turns_init(&admin->turns, admin->loop.base, &admin->site.subject, &admin->clients))
         return mr_out_of_memory();
 
     evhttp_set_allowed_methods(admin->http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD | EVHTTP_REQ_POST);
@@ -291,6 +314,7 @@ static void admin_free(struct mr_admin *admin)
     if (admin->http)
         evhttp_free(admin->http);
     mr_admin_clients_free(&admin->clients);
+    mr_turns_free(&admin->turns);
     mr_loop_close(&admin->loop);
     mr_tls_release(admin->tls);
     mr_rates_free(&admin->site.rates);

@@ -7,6 +7,7 @@
 #include "admin/console.h"
 #include "admin/listing.h"
 #include "admin/messages.h"
+#include "admin/metrics.h"
 #include "admin/report.h"
 #include "base/error.h"
 #include "base/log.h"
@@ -22,6 +23,25 @@ mr_status mr_admin_reply(struct mr_admin_call *call, json_t *value)
     bool written = value && mr_json_write(value, &call->reply);
     json_decref(value);
     return written ? MR_OK : mr_out_of_memory();
+}
+
+/* A short reply is then whole, and is sent like any other. */
+static mr_status write_first_piece(struct mr_admin_call *call)
+{
+    return mr_writer_fill(&call->writer, &call->reply) ? MR_OK : mr_out_of_memory();
+}
+
+mr_status mr_admin_reply_with_snapshot(struct mr_admin_call *call)
+{
+    struct mr_snapshot *snapshot = &call->writer.snapshot;
+    mr_status status = MR_OK;
+    if (snapshot->part_count == 1 && snapshot->parts[0].is_list)
+        status = mr_listing_apply(snapshot, call->arguments);
+    else if (json_object_size(call->arguments) > 0)
+        status = mr_fail(MR_EINVAL, "%s takes no query; a list such as /api/destinations does",
+                         call->route->path);
+    call->writer.step = mr_writer_json_step;
+    return status == MR_OK ? write_first_piece(call) : status;
 }
 
 mr_status mr_admin_unpack(struct mr_admin_call *call, const char *usage, const char *format, ...)
@@ -57,31 +77,15 @@ static mr_status health(struct mr_admin_call *call)
 
 static mr_status metrics(struct mr_admin_call *call)
 {
-    json_t *whole;
-    mr_status status = mr_report_take(call->subject, NULL, &whole);
-    if (status != MR_OK)
-        return status;
-    bool written = mr_metrics_write(whole, &call->reply);
-    json_decref(whole);
-    return written ? MR_OK : mr_out_of_memory();
+    mr_status status = mr_metrics_take(call->subject, &call->writer);
+    return status == MR_OK ? write_first_piece(call) : status;
 }
 
 static mr_status report(struct mr_admin_call *call)
 {
-    const char *part = call->route->detail;
-    json_t *parts;
-    mr_status status = mr_rates_take_report(call->rates, call->subject, part, &parts);
-    if (status != MR_OK)
-        return status;
-    if (part && json_is_array(json_object_get(parts, part)))
-        status = mr_listing_apply(parts, part, call->arguments);
-    else if (json_object_size(call->arguments) > 0)
-        status = mr_fail(MR_EINVAL, "%s takes no query; a list such as /api/destinations does",
-                         call->route->path);
-    if (status == MR_OK)
-        return mr_admin_reply(call, parts);
-    json_decref(parts);
-    return status;
+    mr_status status =
+        mr_report_take(call->subject, call->route->detail, call->rates, &call->writer.snapshot);
+    return status == MR_OK ? mr_admin_reply_with_snapshot(call) : status;
 }
 
 static mr_status unretain(struct mr_admin_call *call)
@@ -212,23 +216,24 @@ static mr_status change_dispatch(struct mr_admin_call *call)
 }
 
 enum {
-    ACTION = MR_ADMIN_ROUTE_CHANGES | MR_ADMIN_ROUTE_NEEDS_CORE
+    ACTION = MR_ADMIN_ROUTE_CHANGES | MR_ADMIN_ROUTE_NEEDS_CORE,
+    PAGE = MR_ADMIN_ROUTE_PAGE | MR_ADMIN_ROUTE_NEEDS_CORE
 };
 
 static const struct mr_admin_route routes[] = {
     {"/healthz", health, MR_ADMIN_ROUTE_OPEN, NULL, NULL},
-    {"/metrics", metrics, 0, "text/plain; version=0.0.4; charset=utf-8", NULL},
-    {"/api/status", report, 0, NULL, NULL},
+    {"/metrics", metrics, MR_ADMIN_ROUTE_LIST, "text/plain; version=0.0.4; charset=utf-8", NULL},
+    {"/api/status", report, MR_ADMIN_ROUTE_LIST, NULL, MR_REPORT_WHOLE},
     {"/api/broker", report, 0, NULL, "broker"},
-    {"/api/destinations", report, 0, NULL, "destinations"},
-    {"/api/consumers", report, 0, NULL, "consumers"},
-    {"/api/connections", report, 0, NULL, "connections"},
-    {"/api/branches", report, 0, NULL, "branches"},
-    {"/api/bridges", report, 0, NULL, "bridges"},
-    {"/api/retained", report, 0, NULL, "retained"},
-    {"/api/pools", report, 0, NULL, "pools"},
-    {"/api/browse", mr_admin_browse, MR_ADMIN_ROUTE_NEEDS_CORE, NULL, NULL},
-    {"/api/export", mr_admin_export, MR_ADMIN_ROUTE_NEEDS_CORE, NULL, NULL},
+    {"/api/destinations", report, MR_ADMIN_ROUTE_LIST, NULL, "destinations"},
+    {"/api/consumers", report, MR_ADMIN_ROUTE_LIST, NULL, "consumers"},
+    {"/api/connections", report, MR_ADMIN_ROUTE_LIST, NULL, "connections"},
+    {"/api/branches", report, MR_ADMIN_ROUTE_LIST, NULL, "branches"},
+    {"/api/bridges", report, MR_ADMIN_ROUTE_LIST, NULL, "bridges"},
+    {"/api/retained", report, MR_ADMIN_ROUTE_LIST, NULL, "retained"},
+    {"/api/pools", report, MR_ADMIN_ROUTE_LIST, NULL, "pools"},
+    {"/api/browse", mr_admin_browse, PAGE, NULL, NULL},
+    {"/api/export", mr_admin_export, PAGE, NULL, NULL},
     {"/api/jobs", mr_admin_jobs, MR_ADMIN_ROUTE_NEEDS_CORE, NULL, NULL},
     {"/api/body", mr_admin_body, MR_ADMIN_ROUTE_NEEDS_CORE | MR_ADMIN_ROUTE_DOWNLOAD,
      "application/octet-stream", NULL},
@@ -246,7 +251,7 @@ static const struct mr_admin_route routes[] = {
     {"/api/unretain", unretain, ACTION, NULL, NULL},
     {"/api/resolve", resolve_branch, ACTION, NULL, NULL},
 #ifdef HAVE_MQTT
-    {"/api/sessions", report, 0, NULL, "sessions"},
+    {"/api/sessions", report, MR_ADMIN_ROUTE_LIST, NULL, "sessions"},
     {"/api/sessions/delete", delete_session, ACTION, NULL, NULL},
 #endif
     {"/api/close", close_connection, ACTION, NULL, NULL},

@@ -17,6 +17,7 @@ struct mr_admin_call {
     struct mr_core *core; /* for a route that has MR_ADMIN_ROUTE_NEEDS_CORE */
     int code;             /* HTTP's; 200 unless the route changes it */
     struct mr_buffer reply;
+    struct mr_writer writer;         /* of the rest of the reply, as that is sent */
     struct mr_attachment attachment; /* a body that goes into the reply as that is sent */
     struct mr_text large_body;       /* of the arguments: see struct mr_post */
     struct mr_operator by;           /* that user, until the route returns */
@@ -34,7 +35,9 @@ enum mr_admin_route_flag {
     MR_ADMIN_ROUTE_NEEDS_CORE = 2, /* a standby refuses it */
     MR_ADMIN_ROUTE_OPEN = 4,       /* it needs no login and never waits, so the loop answers it */
     MR_ADMIN_ROUTE_DOWNLOAD = 8,   /* a browser saves the reply, and never shows it */
-    MR_ADMIN_ROUTE_MESSAGES = 16   /* it takes messages, so it must mind NULs and `large_body` */
+    MR_ADMIN_ROUTE_MESSAGES = 16,  /* it takes messages, so it must mind NULs and `large_body` */
+    MR_ADMIN_ROUTE_LIST = 32,      /* its reply grows with the broker, so it waits for a turn */
+    MR_ADMIN_ROUTE_PAGE = 64 /* its reply is large but has a limit, so it waits in another line */
 };
 
 struct mr_admin_route {
@@ -54,6 +57,9 @@ mr_status mr_admin_route_answer(struct mr_admin_call *call);
 
 /* Takes the value, which may be NULL for want of memory. */
 mr_status mr_admin_reply(struct mr_admin_call *call, json_t *value);
+
+/* Replies in JSON with the snapshot in the call's writer. A single list takes the query. */
+mr_status mr_admin_reply_with_snapshot(struct mr_admin_call *call);
 
 /* Reads the arguments as json_unpack would. `usage` shows what was expected. */
 mr_status mr_admin_unpack(struct mr_admin_call *call, const char *usage, const char *format, ...);

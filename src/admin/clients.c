@@ -38,6 +38,12 @@ static void on_close(struct evhttp_connection *connection, void *argument)
     move(client, &client->clients->spare);
 }
 
+void mr_admin_clients_close(struct mr_admin_client *client)
+{
+    move(client, &client->clients->spare);
+    evhttp_connection_free(client->connection);
+}
+
 /* The newest connection is never busy, so there always is one to close. */
 static void close_longest_idle(struct mr_admin_clients *clients)
 {
@@ -47,8 +53,7 @@ static void close_longest_idle(struct mr_admin_clients *clients)
                clients->limit);
     mr_list_each (client, &clients->open, struct mr_admin_client, node) {
         if (!client->upload.is_whole) {
-            move(client, &clients->spare);
-            evhttp_connection_free(client->connection);
+            mr_admin_clients_close(client);
             return;
         }
     }

@@ -49,6 +49,8 @@ void mr_admin_clients_free(struct mr_admin_clients *clients);
 /* For the stream that libevent is about to give a new connection. */
 void mr_admin_clients_add(struct mr_admin_clients *clients, struct bufferevent *stream);
 
+void mr_admin_clients_close(struct mr_admin_client *client);
+
 /*
  * Counts as activity of the request's connection, which it returns, or NULL if that has closed. A
  * busy connection is not closed for a newcomer.

@@ -3,9 +3,12 @@
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <event2/event.h>
+#include <event2/http_struct.h>
 #include <openssl/evp.h>
 
-#include "admin/json.h"
+#include "admin/api.h"
+#include "base/clock.h"
+#include "broker/guest.h"
 #include "broker/sockets.h"
 
 enum {
@@ -60,27 +63,51 @@ static bool add_piece(struct evbuffer *to, struct mr_text *unsent, enum mr_body_
     return (encoding == MR_ENCODING_JSON ? add_escaped : add_base64)(to, piece);
 }
 
-static bool add_reply(struct evbuffer *to, const struct mr_buffer *reply, size_t from, size_t end)
+/* A download may outlast its core, which then must not be asked to make room. */
+static void set_counted(struct mr_download *download, size_t size)
 {
-    return from == end || evbuffer_add(to, reply->data + from, end - from) == 0;
+    struct mr_core *core = download->core;
+    if (!core || size == download->counted ||
+        (size > download->counted && mr_core_is_stopping(core)))
+        return;
+    mr_core_resize_buffers(core, download->counted, size);
+    download->counted = size;
 }
 
+static bool add_reply(struct mr_download *download, struct evbuffer *chunk, size_t end)
+{
+    size_t from = download->sent, size = end - from < PIECE_SIZE ? end - from : PIECE_SIZE;
+    download->sent += size;
+    return evbuffer_add(chunk, download->reply.data + from, size) == 0;
+}
+
+/* The writer stays a piece ahead, so that no chunk is empty and the last is known as such. */
 static bool fill_chunk(struct mr_download *download, struct evbuffer *chunk)
 {
-    const struct mr_attachment *attachment = &download->attachment;
-    const struct mr_buffer *reply = &download->reply;
-    bool is_first =
-        download->unsent.data == mr_payload_field(attachment->payload, MR_FIELD_BODY).data;
-    return (!is_first || add_reply(chunk, reply, 0, attachment->offset)) &&
-           add_piece(chunk, &download->unsent, attachment->encoding) &&
-           (download->unsent.size > 0 || add_reply(chunk, reply, attachment->offset, reply->size));
+    struct mr_buffer *reply = &download->reply;
+    size_t end = download->unsent.size > 0 ? download->attachment.offset : reply->size;
+    bool filled = download->sent < end
+                      ? add_reply(download, chunk, end)
+                      : add_piece(chunk, &download->unsent, download->attachment.encoding);
+    if (filled && download->writer.step && download->sent == reply->size) {
+        download->sent = reply->size = 0;
+        filled = mr_writer_fill(&download->writer, reply);
+    }
+    download->advanced_at = mr_steady_ms();
+    set_counted(download,
+                PIECE_SIZE + reply->capacity + mr_snapshot_size(&download->writer.snapshot));
+    return filled;
 }
 
 static struct evhttp_request *make_idle(struct mr_download *download)
 {
     struct evhttp_request *request = download->request;
     mr_attachment_free(&download->attachment);
+    mr_writer_free(&download->writer);
     mr_buffer_free(&download->reply);
+    set_counted(download, 0);
+    if (download->core)
+        mr_core_release(download->core);
     *download = (struct mr_download){0};
     return request;
 }
@@ -98,24 +125,47 @@ static void send_chunk(struct evhttp_connection *connection, void *argument)
     struct bufferevent *stream = evhttp_connection_get_bufferevent(connection);
     if (!filled)
         evhttp_connection_free(connection); /* so the client sees that the reply is cut short */
-    else if (download->unsent.size == 0)
+    else if (download->unsent.size == 0 && download->sent == download->reply.size)
         evhttp_send_reply_end(make_idle(download));
     else /* a client that only reads would reach the timeout for sending nothing */
         bufferevent_disable(stream, EV_READ);
 }
 
-void mr_download_start(struct mr_download *download, struct evhttp_request *request,
-                       struct mr_attachment *attachment, struct mr_buffer *reply)
+bool mr_download_is_needed(const struct mr_admin_call *call)
 {
-    *download = (struct mr_download){request, *attachment, *reply,
-                                     mr_payload_field(attachment->payload, MR_FIELD_BODY)};
-    *attachment = (struct mr_attachment){0};
-    *reply = (struct mr_buffer){0};
-    if (download->attachment.encoding == MR_ENCODING_RAW) {
+    return call->attachment.payload || call->writer.step ||
+           (call->code == HTTP_OK && call->reply.size > PIECE_SIZE);
+}
+
+static void say_length(const struct mr_download *download)
+{
+    struct evhttp_request *request = download->request;
+    if (!download->writer.step && download->attachment.encoding == MR_ENCODING_RAW) {
         char length[MR_DECIMAL_SIZE + 1];
         *mr_write_decimal(length, download->reply.size + download->unsent.size) = '\0';
         evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Length", length);
+    } else if (request->minor == 0) {
+        /* HTTP/1.0 has no chunks, and libevent would keep it alive with a length of 0. */
+        evhttp_remove_header(evhttp_request_get_input_headers(request), "Connection");
     }
+}
+
+void mr_download_start(struct mr_download *download, struct evhttp_request *request,
+                       struct mr_admin_call *call)
+{
+    *download = (struct mr_download){.request = request,
+                                     .core = call->subject->retain_core(call->subject->context),
+                                     .reply = call->reply,
+                                     .writer = call->writer,
+                                     .attachment = call->attachment,
+                                     .started_at = mr_steady_ms()};
+    call->reply = (struct mr_buffer){0};
+    call->writer = (struct mr_writer){0};
+    call->attachment = (struct mr_attachment){0};
+    if (download->attachment.payload)
+        download->unsent = mr_payload_field(download->attachment.payload, MR_FIELD_BODY);
+    mr_buffer_shrink(&download->reply);
+    say_length(download);
     evhttp_send_reply_start(request, HTTP_OK, NULL);
     send_chunk(evhttp_request_get_connection(request), download);
 }

@@ -57,6 +57,7 @@ void mr_exchange_conclude(struct mr_exchange *exchange, mr_status status)
     call->code = call->code == HTTP_OK ? mr_admin_code_for(status) : call->code;
     call->reply.size = 0;
     mr_attachment_free(&call->attachment);
+    mr_writer_free(&call->writer);
     if (is_for_page(call)) {
         mr_console_write_refusal(mr_last_error(), &call->reply);
         return;
@@ -240,8 +241,8 @@ static void send_reply(struct evhttp_request *request, struct mr_admin_call *cal
         client->upload.body_limit = (size_t)call->next_body_limit;
     }
     bool has_body = client && evhttp_request_get_command(request) != EVHTTP_REQ_HEAD;
-    if (has_body && call->attachment.payload) {
-        mr_download_start(&client->download, request, &call->attachment, &call->reply);
+    if (has_body && mr_download_is_needed(call)) {
+        mr_download_start(&client->download, request, call);
         return;
     }
     struct evbuffer *body = evhttp_request_get_output_buffer(request);
@@ -255,6 +256,7 @@ void mr_exchange_finish(struct mr_exchange *exchange, struct mr_admin_client *cl
     struct mr_admin_call *call = &exchange->call;
     send_reply(exchange->request, call, client);
     mr_attachment_free(&call->attachment);
+    mr_writer_free(&call->writer);
     mr_buffer_free(&call->reply);
     json_decref(call->arguments);
     if (exchange->body)

@@ -1,8 +1,6 @@
 /* Starting, showing and cancelling jobs. A request that awaits its job's end holds no thread. */
 #include "admin/messages.h"
 
-#include "admin/listing.h"
-
 enum {
     ACCEPTED = 202
 };
@@ -178,28 +176,18 @@ mr_status mr_admin_backup(struct mr_admin_call *call)
     return status == MR_OK ? start(call, &request, background) : status;
 }
 
-struct shown {
-    json_t *jobs;
-    bool failed;
-};
-
-static void show(const struct mr_job_report *report, void *context)
+static void show(const struct mr_job_report *report, void *snapshot)
 {
-    struct shown *shown = context;
-    shown->failed |= json_array_append_new(shown->jobs, describe(report)) != 0;
+    mr_snapshot_add(snapshot, describe(report));
 }
 
 mr_status mr_admin_jobs(struct mr_admin_call *call)
 {
-    struct shown shown = {.jobs = json_array()};
-    mr_core_each_job(call->core, show, &shown);
-    json_t *reply = json_pack("{s:o}", "jobs", shown.jobs);
-    mr_status status = reply && !shown.failed ? mr_listing_apply(reply, "jobs", call->arguments)
-                                              : mr_out_of_memory();
-    if (status == MR_OK)
-        return mr_admin_reply(call, reply);
-    json_decref(reply);
-    return status;
+    struct mr_snapshot *snapshot = &call->writer.snapshot;
+    mr_snapshot_begin(snapshot, "jobs", true);
+    mr_core_each_job(call->core, show, snapshot);
+    mr_status status = mr_snapshot_seal(snapshot);
+    return status == MR_OK ? mr_admin_reply_with_snapshot(call) : status;
 }
 
 mr_status mr_admin_cancel(struct mr_admin_call *call)

@@ -50,8 +50,12 @@ bool mr_json_to_number(const json_t *value, int64_t *out)
     return true;
 }
 
+bool mr_json_append(const json_t *value, struct mr_buffer *to)
+{
+    return mr_json_dump(value, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15), to);
+}
+
 bool mr_json_write(const json_t *value, struct mr_buffer *to)
 {
-    size_t flags = JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15);
-    return mr_json_dump(value, flags, to) && mr_buffer_printf(to, "\n");
+    return mr_json_append(value, to) && mr_buffer_printf(to, "\n");
 }

@@ -16,7 +16,10 @@ json_t *mr_json_name_bytes(const char *shown);
 /* Reads a whole number, or a truth value as 0 or 1. False if it is neither. */
 bool mr_json_to_number(const json_t *value, int64_t *out);
 
-/* Appends the value in ASCII, so that no control character reaches a terminal, and a line end. */
+/* Appends the value in ASCII, so that no control character reaches a terminal. */
+bool mr_json_append(const json_t *value, struct mr_buffer *to);
+
+/* The same, with a line end. */
 bool mr_json_write(const json_t *value, struct mr_buffer *to);
 
 #endif

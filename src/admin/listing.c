@@ -7,18 +7,18 @@
 #include "message/name.h"
 
 struct listing {
-    const char *part;
+    const struct mr_snapshot *snapshot;
+    struct mr_snapshot_part *part;
     struct mr_text filter, reads;
     const char *sort; /* NULL keeps the report's order */
-    bool descending;
+    bool descending, has_conditions;
     int64_t offset, limit;
     json_t *query;
 };
 
 struct row {
-    json_t *item;
-    const json_t *value; /* what it is sorted by */
-    size_t place;        /* in the report. It breaks ties, so that pages do not overlap */
+    struct mr_snapshot_cell value; /* what it is sorted by */
+    size_t item; /* rises in the report's order. It breaks ties, so that pages do not overlap */
     bool descending;
 };
 
@@ -52,27 +52,36 @@ static mr_status check_value(const char *field, const json_t *sample, struct mr_
 }
 
 /* An empty list has no fields to go by, and any query gives nothing. */
-static mr_status check_field(const struct listing *listing, const json_t *items, const char *field)
+static mr_status check_field(const struct listing *listing, const char *field)
 {
     struct mr_text wanted = mr_text_of(argument_of(listing->query, field));
-    for (size_t i = 0; i < json_array_size(items); i++) {
-        const json_t *value = json_object_get(json_array_get(items, i), field);
-        if (value && !json_is_array(value) && !json_is_object(value))
-            return wanted.size > 0 ? check_value(field, value, wanted) : MR_OK;
+    size_t count = mr_snapshot_count(listing->part);
+    for (size_t i = 0; i < count; i++) {
+        json_t *item = mr_snapshot_unpack(listing->snapshot, mr_snapshot_items(listing->part)[i],
+                                          (const char *[]){field, NULL});
+        if (!item)
+            return mr_out_of_memory();
+        const json_t *value = json_object_get(item, field);
+        bool is_plain = value && !json_is_array(value) && !json_is_object(value);
+        mr_status status = is_plain && wanted.size > 0 ? check_value(field, value, wanted) : MR_OK;
+        json_decref(item);
+        if (is_plain)
+            return status;
     }
-    if (json_array_size(items) == 0)
+    if (count == 0)
         return MR_OK;
     return mr_fail(MR_EINVAL,
                    "%s have no field %.100s: a list takes filter, sort, offset, limit or a field",
-                   listing->part, field);
+                   listing->part->name, field);
 }
 
-static mr_status read_query(struct listing *listing, const json_t *items)
+static mr_status read_query(struct listing *listing)
 {
     json_t *query = listing->query;
     const char *sort = argument_of(query, "sort");
     listing->filter = mr_text_of(argument_of(query, "filter"));
     listing->reads = mr_text_of(argument_of(query, "reads"));
+    listing->has_conditions = listing->filter.size > 0 || listing->reads.data;
     listing->descending = sort && sort[0] == '-';
     listing->sort = listing->descending ? sort + 1 : sort;
 
@@ -80,13 +89,15 @@ static mr_status read_query(struct listing *listing, const json_t *items)
     if (status == MR_OK)
         status = read_count(query, "limit", &listing->limit);
     if (status == MR_OK && sort)
-        status = check_field(listing, items, listing->sort);
+        status = check_field(listing, listing->sort);
     if (status == MR_OK && listing->reads.data)
-        status = check_field(listing, items, "destination");
+        status = check_field(listing, "destination");
     for (void *at = json_object_iter(query); at && status == MR_OK;
          at = json_object_iter_next(query, at))
-        if (names_a_field(json_object_iter_key(at)))
-            status = check_field(listing, items, json_object_iter_key(at));
+        if (names_a_field(json_object_iter_key(at))) {
+            listing->has_conditions = true;
+            status = check_field(listing, json_object_iter_key(at));
+        }
     return status;
 }
 
@@ -144,8 +155,9 @@ static bool covers(struct mr_text names, struct mr_text destination)
     return false;
 }
 
-static bool matches(const struct listing *listing, json_t *item)
+static bool matches(json_t *item, const void *context)
 {
+    const struct listing *listing = context;
     json_t *query = listing->query;
     for (void *at = json_object_iter(query); at; at = json_object_iter_next(query, at)) {
         const char *field = json_object_iter_key(at);
@@ -179,14 +191,11 @@ static int compare_texts(const char *a, const char *b)
     return (*a != '\0') - (*b != '\0');
 }
 
-static int compare_values(const json_t *a, const json_t *b)
+static int compare_values(struct mr_snapshot_cell a, struct mr_snapshot_cell b)
 {
-    if (json_is_string(a) || json_is_string(b))
-        return compare_texts(json_is_string(a) ? json_string_value(a) : "",
-                             json_is_string(b) ? json_string_value(b) : "");
-    double x = json_is_true(a) ? 1 : json_number_value(a);
-    double y = json_is_true(b) ? 1 : json_number_value(b);
-    return (x > y) - (x < y);
+    if (a.text || b.text)
+        return compare_texts(a.text ? a.text : "", b.text ? b.text : "");
+    return (a.number > b.number) - (a.number < b.number);
 }
 
 static int compare_rows(const void *left, const void *right)
@@ -195,48 +204,46 @@ static int compare_rows(const void *left, const void *right)
     int order = compare_values(a->value, b->value);
     if (order != 0)
         return a->descending ? -order : order;
-    return (a->place > b->place) - (a->place < b->place);
+    return (a->item > b->item) - (a->item < b->item);
 }
 
-/* NULL if memory ran out. */
-static json_t *page_of(const struct listing *listing, const struct row *rows, size_t count)
+static mr_status sort_items(const struct listing *listing)
 {
-    json_t *page = json_array();
-    for (uint64_t i = (uint64_t)listing->offset;
-         page && i < count && json_array_size(page) < (uint64_t)listing->limit; i++) {
-        if (json_array_append(page, rows[i].item) != 0) {
-            json_decref(page);
-            return NULL;
-        }
-    }
-    return page;
-}
-
-mr_status mr_listing_apply(json_t *report, const char *part, json_t *query)
-{
-    const json_t *items = json_object_get(report, part);
-    struct listing listing = {.part = part, .limit = INT64_MAX, .query = query};
-    mr_status status = read_query(&listing, items);
-    if (status != MR_OK)
-        return status;
-
-    size_t total = json_array_size(items), count = 0;
-    struct row *rows = calloc(total + 1, sizeof *rows);
+    size_t *items = mr_snapshot_items(listing->part), count = mr_snapshot_count(listing->part);
+    struct row *rows = calloc(count + 1, sizeof *rows);
     if (!rows)
         return mr_out_of_memory();
-    for (size_t i = 0; i < total; i++) {
-        json_t *item = json_array_get(items, i);
-        if (matches(&listing, item))
-            rows[count++] =
-                (struct row){item, listing.sort ? json_object_get(item, listing.sort) : NULL, i,
-                             listing.descending};
-    }
-    if (listing.sort)
-        qsort(rows, count, sizeof *rows, compare_rows);
-
-    int failed = json_object_set_new(report, part, page_of(&listing, rows, count));
+    for (size_t i = 0; i < count; i++)
+        rows[i] = (struct row){mr_snapshot_cell(listing->snapshot, items[i], listing->sort),
+                               items[i], listing->descending};
+    qsort(rows, count, sizeof *rows, compare_rows);
+    for (size_t i = 0; i < count; i++)
+        items[i] = rows[i].item;
     free(rows);
-    failed |= json_object_set_new(report, "total", json_integer((json_int_t)total));
-    failed |= json_object_set_new(report, "matched", json_integer((json_int_t)count));
-    return failed ? mr_out_of_memory() : MR_OK;
+    return MR_OK;
+}
+
+static void keep_page(const struct listing *listing)
+{
+    size_t *items = mr_snapshot_items(listing->part), kept = 0;
+    for (uint64_t i = (uint64_t)listing->offset;
+         i < mr_snapshot_count(listing->part) && kept < (uint64_t)listing->limit; i++)
+        items[kept++] = items[i];
+    listing->part->items.size = kept * sizeof *items;
+}
+
+mr_status mr_listing_apply(struct mr_snapshot *snapshot, json_t *query)
+{
+    struct listing listing = {snapshot, snapshot->parts, .limit = INT64_MAX, .query = query};
+    snapshot->is_paged = true;
+    snapshot->total = mr_snapshot_count(listing.part);
+    mr_status status = read_query(&listing);
+    if (status == MR_OK && listing.has_conditions)
+        status = mr_snapshot_keep(snapshot, listing.part, matches, &listing);
+    if (status == MR_OK && listing.sort)
+        status = sort_items(&listing);
+    snapshot->matched = mr_snapshot_count(listing.part);
+    if (status == MR_OK)
+        keep_page(&listing);
+    return status;
 }

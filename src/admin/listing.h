@@ -4,11 +4,11 @@
 
 #include <millrace/status.h>
 
-#include "admin/json.h"
+#include "admin/snapshot.h"
 
 /*
- * Cuts the list `part` of the report down to what the query asks for, and adds `total` and
- * `matched` to the report. The query's values are strings:
+ * Cuts the snapshot's only part down to what the query asks for, and sets its `total` and
+ * `matched`. The query's values are strings:
  *
  *   filter         words that must each occur in one of an item's texts, in any case
  *   sort           a field, after a minus sign for the highest first
@@ -16,6 +16,6 @@
  *   reads          a destination that the item's `destination` names or covers
  *   any field      its exact value
  */
-mr_status mr_listing_apply(json_t *report, const char *part, json_t *query);
+mr_status mr_listing_apply(struct mr_snapshot *snapshot, json_t *query);
 
 #endif

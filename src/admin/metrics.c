@@ -1,4 +1,9 @@
-/* The report again, in Prometheus's text format. A table says which key becomes which metric. */
+/*
+ * A table says which key becomes which metric. A metric's samples must stand together, so the text
+ * has a section for each, which is one pass over a part of the snapshot.
+ */
+#include "admin/metrics.h"
+
 #include <inttypes.h>
 
 #include "admin/report.h"
@@ -9,14 +14,26 @@ struct metric {
     const char *name, *key, *help;
 };
 
+enum {
+    MOST_LABELS = 3
+};
+
 struct label {
     const char *name, *key;
+};
+
+/* One metric of a family, for each item of the family's part. */
+struct section {
+    const struct family *family;
+    const struct metric *metric;
 };
 
 struct family {
     const char *part, *prefix;
     const struct label *labels;   /* ends with a NULL name */
     const struct metric *metrics; /* likewise */
+    void (*write)(struct mr_buffer *to, struct section section, const json_t *item);
+    const char *other_key; /* one more that `write` reads, or NULL */
 };
 
 static const struct metric broker_metrics[] = {
@@ -106,18 +123,24 @@ static const struct metric bridge_metrics[] = {
     {0},
 };
 
+static const struct metric wait_metrics[] = {
+    {"wait_seconds", "waitCounts", "How long messages waited for their first delivery."},
+    {0},
+};
+
+static const struct metric choice_metrics[] = {
+    {"inline", "route", "1 while auto has removed the hop, and 0 otherwise."},
+    {"changes_total", "route", "Times that auto has changed its choice."},
+    {0},
+};
+
 static const struct label bridge_labels[] = {{"bridge", "name"}, {0}};
+static const struct label consumer_labels[] = {
+    {"connection", "connection"}, {"consumer", "id"}, {"destination", "destination"}, {0}};
 static const struct label no_labels[] = {{0}};
 static const struct label pool_labels[] = {{"pool", "name"}, {0}};
 static const struct label destination_labels[] = {
     {"destination", "name"}, {"client_id", "clientId"}, {"durable_name", "durableName"}, {0}};
-
-static const struct family families[] = {
-    {"broker", "millrace_", no_labels, broker_metrics},
-    {"destinations", "millrace_destination_", destination_labels, destination_metrics},
-    {"bridges", "millrace_bridge_", bridge_labels, bridge_metrics},
-    {"pools", "millrace_pool_", pool_labels, pool_metrics},
-};
 
 static void write_escaped(struct mr_buffer *to, const char *value)
 {
@@ -150,14 +173,24 @@ static void write_seconds(struct mr_buffer *to, int64_t ms)
     mr_buffer_printf(to, "%s%jd.%03jd", ms < 0 ? "-" : "", imaxabs(ms / 1000), imaxabs(ms % 1000));
 }
 
-static void write_sample(struct mr_buffer *to, const struct family *family,
-                         const struct metric *metric, const json_t *item)
+static void write_name(struct mr_buffer *to, struct section section, const char *suffix)
 {
+    mr_buffer_printf(to, "%s%s%s", section.family->prefix, section.metric->name, suffix);
+}
+
+static bool is_counter(const struct metric *metric)
+{
+    return strstr(metric->name, "_total") != NULL;
+}
+
+static void write_sample(struct mr_buffer *to, struct section section, const json_t *item)
+{
+    const struct metric *metric = section.metric;
     int64_t value;
     if (!mr_json_to_number(json_object_get(item, metric->key), &value))
         return;
-    mr_buffer_printf(to, "%s%s", family->prefix, metric->name);
-    mr_buffer_printf(to, write_labels(to, family->labels, item) ? "} " : " ");
+    write_name(to, section, "");
+    mr_buffer_printf(to, write_labels(to, section.family->labels, item) ? "} " : " ");
     if (strstr(metric->name, "_seconds"))
         write_seconds(to, value);
     else
@@ -165,62 +198,42 @@ static void write_sample(struct mr_buffer *to, const struct family *family,
     mr_buffer_append(to, "\n", 1);
 }
 
-static void write_metric(struct mr_buffer *to, const struct family *family,
-                         const struct metric *metric, const json_t *part)
-{
-    mr_buffer_printf(to, "# HELP %s%s %s\n", family->prefix, metric->name, metric->help);
-    mr_buffer_printf(to, "# TYPE %s%s %s\n", family->prefix, metric->name,
-                     strstr(metric->name, "_total") ? "counter" : "gauge");
-    if (json_is_object(part))
-        write_sample(to, family, metric, part);
-    for (size_t i = 0; i < json_array_size(part); i++)
-        write_sample(to, family, metric, json_array_get(part, i));
-}
-
-#define WAITS "millrace_destination_wait_seconds"
-
-static void write_waits(struct mr_buffer *to, const json_t *destination)
+static void write_waits(struct mr_buffer *to, struct section section, const json_t *destination)
 {
     long long count = 0;
     for (int i = 0; i <= MR_WAIT_BOUNDS; i++) {
         count = json_integer_value(json_array_get(json_object_get(destination, "waitCounts"), i));
-        mr_buffer_printf(to, WAITS "_bucket");
+        write_name(to, section, "_bucket");
         write_labels(to, destination_labels, destination);
         mr_buffer_printf(to, ",le=\"");
         if (i < MR_WAIT_BOUNDS)
             write_seconds(to, mr_wait_bound(i));
         mr_buffer_printf(to, "%s\"} %lld\n", i < MR_WAIT_BOUNDS ? "" : "+Inf", count);
     }
-    mr_buffer_printf(to, WAITS "_sum");
+    write_name(to, section, "_sum");
     write_labels(to, destination_labels, destination);
     mr_buffer_printf(to, "} ");
     write_seconds(to, json_integer_value(json_object_get(destination, "waitSum")));
-    mr_buffer_printf(to, "\n" WAITS "_count");
+    mr_buffer_append(to, "\n", 1);
+    write_name(to, section, "_count");
     write_labels(to, destination_labels, destination);
     mr_buffer_printf(to, "} %lld\n", count);
 }
 
-static void write_histogram(struct mr_buffer *to, const json_t *destinations)
-{
-    mr_buffer_printf(to, "# HELP " WAITS " How long messages waited for their first delivery.\n"
-                         "# TYPE " WAITS " histogram\n");
-    for (size_t i = 0; i < json_array_size(destinations); i++)
-        write_waits(to, json_array_get(destinations, i));
-}
-
-static void write_choice(struct mr_buffer *to, const char *name, bool is_count,
-                         const json_t *consumer, const json_t *hop)
+static void write_choice(struct mr_buffer *to, struct section section, const json_t *consumer,
+                         const json_t *hop)
 {
     const char *reason = json_string_value(json_object_get(hop, "reason"));
     const char *destination = json_string_value(json_object_get(consumer, "destination"));
     if (!reason || !destination)
         return;
-    mr_buffer_printf(to, "%s{connection=\"%lld\",consumer=\"%lld\",destination=\"", name,
+    write_name(to, section, "");
+    mr_buffer_printf(to, "{connection=\"%lld\",consumer=\"%lld\",destination=\"",
                      (long long)json_integer_value(json_object_get(consumer, "connection")),
                      (long long)json_integer_value(json_object_get(consumer, "id")));
     write_escaped(to, destination);
     mr_buffer_printf(to, "\",hop=\"%s\"", json_string_value(json_object_get(hop, "name")));
-    if (is_count)
+    if (is_counter(section.metric))
         mr_buffer_printf(to, "} %lld\n",
                          (long long)json_integer_value(json_object_get(hop, "changes")));
     else
@@ -229,32 +242,98 @@ static void write_choice(struct mr_buffer *to, const char *name, bool is_count,
 }
 
 /* One sample for each hop of each consumer that is set to `auto`. */
-static void write_choices(struct mr_buffer *to, const char *name, const char *help,
-                          const json_t *consumers)
+static void write_choices(struct mr_buffer *to, struct section section, const json_t *consumer)
 {
-    bool is_count = strstr(name, "_total");
-    mr_buffer_printf(to, "# HELP %s %s\n# TYPE %s %s\n", name, help, name,
-                     is_count ? "counter" : "gauge");
-    for (size_t i = 0; i < json_array_size(consumers); i++) {
-        const json_t *consumer = json_array_get(consumers, i);
-        const json_t *route = json_object_get(consumer, "route");
-        for (size_t j = 0; j < json_array_size(route); j++)
-            write_choice(to, name, is_count, consumer, json_array_get(route, j));
-    }
+    const json_t *route = json_object_get(consumer, "route");
+    for (size_t i = 0; i < json_array_size(route); i++)
+        write_choice(to, section, consumer, json_array_get(route, i));
 }
 
-bool mr_metrics_write(const json_t *report, struct mr_buffer *to)
+static const struct family families[] = {
+    {"broker", "millrace_", no_labels, broker_metrics, write_sample, NULL},
+    {"destinations", "millrace_destination_", destination_labels, destination_metrics, write_sample,
+     NULL},
+    {"bridges", "millrace_bridge_", bridge_labels, bridge_metrics, write_sample, NULL},
+    {"pools", "millrace_pool_", pool_labels, pool_metrics, write_sample, NULL},
+    {"destinations", "millrace_destination_", destination_labels, wait_metrics, write_waits,
+     "waitSum"},
+    {"consumers", "millrace_auto_", consumer_labels, choice_metrics, write_choices, NULL},
+};
+
+static bool find_section(size_t number, struct section *out)
 {
-    for (size_t i = 0; i < sizeof families / sizeof *families; i++) {
-        const struct family *family = &families[i];
-        for (const struct metric *metric = family->metrics; metric->name; metric++)
-            write_metric(to, family, metric, json_object_get(report, family->part));
+    for (size_t i = 0; i < sizeof families / sizeof *families; i++)
+        for (const struct metric *metric = families[i].metrics; metric->name; metric++)
+            if (number-- == 0) {
+                *out = (struct section){&families[i], metric};
+                return true;
+            }
+    return false;
+}
+
+static void write_heading(struct mr_buffer *to, struct section section)
+{
+    const char *prefix = section.family->prefix;
+    const struct metric *metric = section.metric;
+    const char *type = is_counter(metric) ? "counter" : "gauge";
+    mr_buffer_printf(to, "# HELP %s%s %s\n", prefix, metric->name, metric->help);
+    mr_buffer_printf(to, "# TYPE %s%s %s\n", prefix, metric->name,
+                     metric == wait_metrics ? "histogram" : type);
+}
+
+/* Each item is read once for each metric, so only what that one needs is unpacked. */
+static void write_item(struct mr_buffer *to, struct section section,
+                       const struct mr_snapshot *snapshot, size_t packed)
+{
+    const char *keys[MOST_LABELS + 3] = {section.metric->key};
+    size_t count = 1;
+    for (const struct label *label = section.family->labels; label->name; label++)
+        keys[count++] = label->key;
+    keys[count] = section.family->other_key;
+    json_t *item = mr_snapshot_unpack(snapshot, packed, keys);
+    if (item)
+        section.family->write(to, section, item);
+    to->failed |= !item;
+    json_decref(item);
+}
+
+static bool step(struct mr_writer *writer, struct mr_buffer *to)
+{
+    struct section section;
+    if (!find_section(writer->section, &section))
+        return false;
+    const struct mr_snapshot_part *part = mr_snapshot_part(&writer->snapshot, section.family->part);
+    if (writer->index == 0)
+        write_heading(to, section);
+    if (writer->index < mr_snapshot_count(part)) {
+        write_item(to, section, &writer->snapshot, mr_snapshot_items(part)[writer->index++]);
+    } else {
+        writer->section++;
+        writer->index = 0;
     }
-    write_histogram(to, json_object_get(report, "destinations"));
-    const json_t *consumers = json_object_get(report, "consumers");
-    write_choices(to, "millrace_auto_inline", "1 while auto has removed the hop, and 0 otherwise.",
-                  consumers);
-    write_choices(to, "millrace_auto_changes_total", "Times that auto has changed its choice.",
-                  consumers);
-    return !to->failed;
+    return true;
+}
+
+static bool has_choice(json_t *consumer, const void *unused)
+{
+    (void)unused;
+    const json_t *route = json_object_get(consumer, "route");
+    for (size_t i = 0; i < json_array_size(route); i++)
+        if (json_object_get(json_array_get(route, i), "reason"))
+            return true;
+    return false;
+}
+
+/* Other consumers have no samples, and a long run of them would hold up the listener's thread. */
+static mr_status keep_auto_consumers(struct mr_snapshot *snapshot)
+{
+    return mr_snapshot_keep(snapshot, mr_snapshot_part(snapshot, "consumers"), has_choice, NULL);
+}
+
+mr_status mr_metrics_take(const struct mr_admin_subject *subject, struct mr_writer *writer)
+{
+    mr_status status = mr_report_take(subject, "broker,destinations,consumers,bridges,pools", NULL,
+                                      &writer->snapshot);
+    writer->step = step;
+    return status == MR_OK ? keep_auto_consumers(&writer->snapshot) : status;
 }

@@ -5,9 +5,10 @@
  */
 #include "admin/rates.h"
 
-#include "admin/report.h"
-#include "base/clock.h"
-#include "base/error.h"
+#include <stdlib.h>
+
+#include "base/json.h"
+#include "base/map.h"
 
 enum {
     LEAST_WINDOW = 1000,
@@ -22,6 +23,15 @@ static const struct {
                {"deliveredInline", "inlineRate"},
                {"deliveredPooled", "pooledRate"}};
 
+enum {
+    FIGURES = sizeof figures / sizeof *figures
+};
+
+struct counts {
+    uint64_t key;
+    json_int_t of[FIGURES];
+};
+
 static void init_meter(struct mr_rate_meter *meter, int64_t now)
 {
     *meter = (struct mr_rate_meter){.older.time = now, .newer.time = now};
@@ -30,8 +40,8 @@ static void init_meter(struct mr_rate_meter *meter, int64_t now)
 
 static void free_meter(struct mr_rate_meter *meter)
 {
-    json_decref(meter->older.counts);
-    json_decref(meter->newer.counts);
+    mr_buffer_free(&meter->older.counts);
+    mr_buffer_free(&meter->newer.counts);
     pthread_mutex_destroy(&meter->lock);
 }
 
@@ -47,112 +57,83 @@ void mr_rates_free(struct mr_rates *rates)
     free_meter(&rates->destinations);
 }
 
-/* A durable subscription has its topic's name, so the key holds all three. */
-static bool write_key(struct mr_buffer *key, const json_t *item)
+/* A durable subscription has its topic's name, so the key is a hash of all three. */
+static uint64_t key_of(const json_t *item)
 {
     static const char *const parts[] = {"name", "clientId", "durableName"};
-    key->size = 0;
+    uint64_t hashes[sizeof parts / sizeof *parts];
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
         const char *part = json_string_value(json_object_get(item, parts[i]));
-        mr_buffer_printf(key, "%zu:%s", part ? strlen(part) : 0, part ? part : "");
+        hashes[i] = mr_hash(mr_text_of(part ? part : ""));
     }
-    return !key->failed;
+    return mr_hash((struct mr_text){(const char *)hashes, sizeof hashes});
 }
 
-/* Also appends the present counts to `after`, unless that is NULL. */
-static bool add_to(json_t *item, const json_t *before, json_t *after, int64_t window)
+static int compare_keys(const void *left, const void *right)
 {
+    const struct counts *a = left, *b = right;
+    return (a->key > b->key) - (a->key < b->key);
+}
+
+static const struct counts *find_counts(const struct mr_buffer *all, const struct counts *wanted)
+{
+    size_t count = mr_buffer_count(all, struct counts);
+    return count ? bsearch(wanted, all->data, count, sizeof *wanted, compare_keys) : NULL;
+}
+
+void mr_rate_meter_begin(struct mr_rate_meter *meter, int64_t now)
+{
+    pthread_mutex_lock(&meter->lock);
+    int64_t gap = now - meter->newer.time;
+    meter->now = now;
+    meter->is_sampling = gap >= LEAST_WINDOW;
+    if (meter->is_sampling) {
+        mr_buffer_free(&meter->older.counts);
+        meter->older = meter->newer;
+        meter->newer = (struct mr_rate_sample){.time = now};
+    }
+    if (gap > LONGEST_GAP) {
+        mr_buffer_free(&meter->older.counts);
+        meter->older.time = now;
+        meter->ready_at = now + FIRST_WINDOW;
+    }
+}
+
+bool mr_rate_meter_read_locked(struct mr_rate_meter *meter, json_t *item)
+{
+    struct counts counts = {.key = key_of(item)};
+    /* After a gap there is only one sample, which then stands for both. */
+    bool is_single = meter->older.time == meter->newer.time;
+    int64_t window = meter->now - meter->older.time;
+    const struct counts *before =
+        window > 0 ? find_counts(is_single ? &meter->newer.counts : &meter->older.counts, &counts)
+                   : NULL;
     int failed = json_object_set_new(item, "rateWindow", json_integer(window));
-    for (size_t i = 0; i < sizeof figures / sizeof *figures; i++) {
+    for (size_t i = 0; i < FIGURES; i++) {
         const json_t *figure = json_object_get(item, figures[i].count);
-        json_int_t count = json_integer_value(figure);
-        json_int_t earlier = json_integer_value(json_array_get(before, i));
+        json_int_t count = counts.of[i] = json_integer_value(figure);
+        json_int_t earlier = before ? before->of[i] : 0;
         json_int_t gain = count >= earlier ? count - earlier : count; /* it was made anew */
         json_int_t tenths = window > 0 ? (json_int_t)((double)gain * 10000 / (double)window) : 0;
         if (figure)
             failed |= json_object_set_new(item, figures[i].rate, json_real((double)tenths / 10));
-        if (after)
-            failed |= json_array_append_new(after, json_integer(count));
     }
-    return !failed;
+    return !failed &&
+           (!meter->is_sampling || mr_buffer_append(&meter->newer.counts, &counts, sizeof counts));
 }
 
-bool mr_rate_meter_read(struct mr_rate_meter *meter, json_t *items, int64_t now)
+void mr_rate_meter_end(struct mr_rate_meter *meter)
 {
-    pthread_mutex_lock(&meter->lock);
-    int64_t gap = now - meter->newer.time;
-    bool sampling = gap >= LEAST_WINDOW;
-    if (sampling) {
-        json_decref(meter->older.counts);
-        meter->older = meter->newer;
-        meter->newer = (struct mr_rate_sample){now, json_object()};
-    }
-    if (gap > LONGEST_GAP) {
-        json_decref(meter->older.counts);
-        meter->older = (struct mr_rate_sample){now, json_incref(meter->newer.counts)};
-        meter->ready_at = now + FIRST_WINDOW;
-    }
-
-    struct mr_buffer key = {0};
-    bool added = true;
-    size_t count = json_is_array(items) ? json_array_size(items) : 1;
-    for (size_t i = 0; added && i < count; i++) {
-        json_t *item = json_is_array(items) ? json_array_get(items, i) : items;
-        added =
-            write_key(&key, item) &&
-            (!sampling || json_object_set_new(meter->newer.counts, key.data, json_array()) == 0) &&
-            add_to(item, json_object_get(meter->older.counts, key.data),
-                   sampling ? json_object_get(meter->newer.counts, key.data) : NULL,
-                   now - meter->older.time);
+    struct mr_buffer *counts = &meter->newer.counts;
+    if (meter->is_sampling && counts->size > 0) {
+        mr_buffer_shrink(counts);
+        qsort(counts->data, mr_buffer_count(counts, struct counts), sizeof(struct counts),
+              compare_keys);
     }
     pthread_mutex_unlock(&meter->lock);
-    mr_buffer_free(&key);
-    return added;
 }
 
-int64_t mr_rate_meter_delay(struct mr_rate_meter *meter, int64_t now)
+int64_t mr_rate_meter_delay_locked(const struct mr_rate_meter *meter)
 {
-    pthread_mutex_lock(&meter->lock);
-    int64_t delay = meter->ready_at - now;
-    pthread_mutex_unlock(&meter->lock);
-    return delay > 0 ? delay : 0;
-}
-
-/* Raises *delay to how long to wait for a report with good rates. */
-static mr_status take_once(struct mr_rates *rates, const struct mr_admin_subject *subject,
-                           const char *part, json_t **out, int64_t *delay)
-{
-    mr_status status = mr_report_take(subject, part, out);
-    if (status != MR_OK)
-        return status;
-    int64_t now = mr_steady_ms();
-    const struct {
-        struct mr_rate_meter *meter;
-        json_t *items;
-    } parts[] = {{&rates->broker, json_object_get(*out, "broker")},
-                 {&rates->destinations, json_object_get(*out, "destinations")}};
-    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
-        if (!parts[i].items)
-            continue;
-        if (!mr_rate_meter_read(parts[i].meter, parts[i].items, now)) {
-            json_decref(*out);
-            return mr_out_of_memory();
-        }
-        int64_t wanted = mr_rate_meter_delay(parts[i].meter, now);
-        *delay = wanted > *delay ? wanted : *delay;
-    }
-    return MR_OK;
-}
-
-mr_status mr_rates_take_report(struct mr_rates *rates, const struct mr_admin_subject *subject,
-                               const char *part, json_t **out)
-{
-    int64_t delay = 0;
-    mr_status status = take_once(rates, subject, part, out, &delay);
-    if (status != MR_OK || delay == 0)
-        return status;
-    json_decref(*out);
-    struct timespec wait = mr_timespec_of(delay);
-    nanosleep(&wait, NULL); /* a signal only shortens the window */
-    return take_once(rates, subject, part, out, &delay);
+    return meter->ready_at > meter->now ? meter->ready_at - meter->now : 0;
 }

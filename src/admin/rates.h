@@ -4,12 +4,13 @@
 
 #include <jansson.h>
 #include <pthread.h>
+#include <stdint.h>
 
-#include "admin/admin.h"
+#include "base/buffer.h"
 
 struct mr_rate_sample {
-    int64_t time;   /* on the steady clock */
-    json_t *counts; /* an array of them for each item; NULL at the start */
+    int64_t time;            /* on the steady clock */
+    struct mr_buffer counts; /* of each item, in the order of their keys */
 };
 
 /* For one part of the report. */
@@ -17,6 +18,8 @@ struct mr_rate_meter {
     pthread_mutex_t lock;
     /* Guarded by lock. */
     struct mr_rate_sample older, newer;
+    bool is_sampling; /* the reading in hand fills `newer` */
+    int64_t now;      /* of that reading */
     int64_t ready_at; /* until then, the window is too short to mean anything */
 };
 
@@ -27,14 +30,14 @@ struct mr_rates {
 void mr_rates_init(struct mr_rates *rates, int64_t now);
 void mr_rates_free(struct mr_rates *rates);
 
-/* mr_report_take, with rates. After a time without reports, it waits a moment to measure them. */
-mr_status mr_rates_take_report(struct mr_rates *rates, const struct mr_admin_subject *subject,
-                               const char *part, json_t **out);
+/* A reading holds the meter's lock from its beginning to its end, outside any of the broker's. */
+void mr_rate_meter_begin(struct mr_rate_meter *meter, int64_t now);
+void mr_rate_meter_end(struct mr_rate_meter *meter);
 
-/* Gives an item, or each of an array, its rates and its rateWindow. False if memory ran out. */
-bool mr_rate_meter_read(struct mr_rate_meter *meter, json_t *items, int64_t now);
+/* Gives an item of that reading its rates and its rateWindow. False if memory ran out. */
+bool mr_rate_meter_read_locked(struct mr_rate_meter *meter, json_t *item);
 
-/* 0 if a reading at that time is good, or else the ms to wait for one that is. */
-int64_t mr_rate_meter_delay(struct mr_rate_meter *meter, int64_t now);
+/* 0 if that reading is good, or else the ms to wait for one that is. */
+int64_t mr_rate_meter_delay_locked(const struct mr_rate_meter *meter);
 
 #endif

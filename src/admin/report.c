@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "broker/inspect.h"
 #include "broker/totals.h"
@@ -50,6 +51,24 @@ static void append(struct builder *array, json_t *item)
 {
     if (json_array_append_new(array->value, item) != 0)
         mark_failed(array);
+}
+
+/* A report in the making. */
+struct taking {
+    const struct mr_admin_subject *subject;
+    struct mr_core *core; /* NULL on a standby */
+    struct mr_rates *rates;
+    struct mr_snapshot snapshot;
+    struct mr_rate_meter *meter; /* locked, while it gives the part in hand its rates */
+    int64_t delay;               /* how long to wait for a report with good rates */
+};
+
+/* Takes the item, which may be NULL for want of memory. */
+static void add_item(struct taking *taking, json_t *item)
+{
+    if (item && taking->meter && !mr_rate_meter_read_locked(taking->meter, item))
+        taking->snapshot.failed = true;
+    mr_snapshot_add(&taking->snapshot, item);
 }
 
 static json_t *describe_broker(const struct mr_admin_subject *subject, struct mr_core *core)
@@ -118,7 +137,7 @@ static json_t *count_waits(const struct mr_destination_counts *counts)
     return list.value;
 }
 
-static void add_destination(const struct mr_destination_report *report, void *list)
+static void add_destination(const struct mr_destination_report *report, void *taking)
 {
     struct builder item = {json_object()};
     put_string(&item, "name", report->name);
@@ -151,7 +170,7 @@ static void add_destination(const struct mr_destination_report *report, void *li
     put_number(&item, "sendTimeouts", report->counts.send_timeouts);
     put(&item, "waitCounts", count_waits(&report->counts));
     put_number(&item, "waitSum", report->counts.waits.sum);
-    append(list, item.value);
+    add_item(taking, item.value);
 }
 
 /* `crossed` is null where only the client knows. `thread` is the one that does this step. */
@@ -243,7 +262,7 @@ static json_t *session_hop(const struct mr_consumer_report *report, bool embedde
     return hop(3, json_true(), json_string("session thread"), "optimizedDispatch=false");
 }
 
-static void add_consumer(const struct mr_consumer_report *report, void *list)
+static void add_consumer(const struct mr_consumer_report *report, void *taking)
 {
     bool embedded = strcmp(report->protocol, "vm") == 0;
     struct builder item = {json_object()};
@@ -272,10 +291,10 @@ static void add_consumer(const struct mr_consumer_report *report, void *list)
     put(&item, "route",
         json_pack("[o, o, o]", transport_hop(report, embedded), dispatch_hop(report),
                   session_hop(report, embedded)));
-    append(list, item.value);
+    add_item(taking, item.value);
 }
 
-static void add_connection(const struct mr_connection_report *report, void *list)
+static void add_connection(const struct mr_connection_report *report, void *taking)
 {
     struct builder item = {json_object()};
     put_number(&item, "id", report->id);
@@ -288,7 +307,7 @@ static void add_connection(const struct mr_connection_report *report, void *list
     put_number(&item, "transactions", report->transactions);
     put_number(&item, "sent", report->sent);
     put_number(&item, "waitingSends", report->waiting_sends);
-    append(list, item.value);
+    add_item(taking, item.value);
 }
 
 static void put_figure(const char *name, int64_t value, void *item)
@@ -296,43 +315,15 @@ static void put_figure(const char *name, int64_t value, void *item)
     put_number(item, name, value);
 }
 
-static void add_pool(mr_executor *pool, void *list)
+static void add_pool(mr_executor *pool, void *taking)
 {
     struct builder item = {json_object()};
     put_string(&item, "name", mr_executor_name(pool));
     mr_executor_each_figure(pool, put_figure, &item);
-    append(list, item.value);
+    add_item(taking, item.value);
 }
 
-static json_t *finish_list(struct builder *list, mr_status status)
-{
-    if (status != MR_OK)
-        mark_failed(list);
-    return list->value;
-}
-
-static json_t *list_destinations(struct mr_core *core)
-{
-    struct builder list = {json_array()};
-    mr_status status = core ? mr_core_read_ages(core) : MR_OK;
-    if (core && status == MR_OK)
-        status = mr_core_each_destination(core, add_destination, &list);
-    return finish_list(&list, status);
-}
-
-static json_t *list_consumers(struct mr_core *core)
-{
-    struct builder list = {json_array()};
-    return finish_list(&list, core ? mr_core_each_consumer(core, add_consumer, &list) : MR_OK);
-}
-
-static json_t *list_connections(struct mr_core *core)
-{
-    struct builder list = {json_array()};
-    return finish_list(&list, core ? mr_core_each_connection(core, add_connection, &list) : MR_OK);
-}
-
-static void add_branch(const struct mr_branch_report *report, void *list)
+static void add_branch(const struct mr_branch_report *report, void *taking)
 {
     int64_t age = report->prepared_at ? mr_wall_ms() - report->prepared_at : 0;
     struct builder item = {json_object()};
@@ -343,17 +334,11 @@ static void add_branch(const struct mr_branch_report *report, void *list)
     put_number(&item, "age", age > 0 ? age : 0);
     put_number(&item, "sends", report->sends);
     put_number(&item, "acknowledgements", report->acknowledgements);
-    append(list, item.value);
-}
-
-static json_t *list_branches(struct mr_core *core)
-{
-    struct builder list = {json_array()};
-    return finish_list(&list, core ? mr_core_each_branch(core, add_branch, &list) : MR_OK);
+    add_item(taking, item.value);
 }
 
 #ifdef HAVE_MQTT
-static void add_session(const struct mr_mqtt_session_report *report, void *list)
+static void add_session(const struct mr_mqtt_session_report *report, void *taking)
 {
     struct builder item = {json_object()};
     put_name(&item, "clientId", report->client_id);
@@ -365,21 +350,9 @@ static void add_session(const struct mr_mqtt_session_report *report, void *list)
     put_number(&item, "subscriptions", report->subscriptions);
     put_number(&item, "inflight", report->inflight);
     put_flag(&item, "hasWill", report->has_will);
-    append(list, item.value);
-}
-
-static json_t *list_sessions(struct mr_core *core)
-{
-    struct builder list = {json_array()};
-    return finish_list(&list, core ? mr_mqtt_each_session(core, add_session, &list) : MR_OK);
+    add_item(taking, item.value);
 }
 #endif
-
-static json_t *list_pools(mr_pools *pools)
-{
-    struct builder list = {json_array()};
-    return finish_list(&list, mr_pools_each(pools, add_pool, &list));
-}
 
 /* A time of 0 is null. */
 static void put_time(struct builder *object, const char *key, int64_t time)
@@ -387,7 +360,7 @@ static void put_time(struct builder *object, const char *key, int64_t time)
     put(object, key, time ? json_integer(time) : json_null());
 }
 
-static void add_bridge(const struct mr_bridge_report *report, void *list)
+static void add_bridge(const struct mr_bridge_report *report, void *taking)
 {
     static const char *const states[] = {[MR_BRIDGE_CONNECTING] = "connecting",
                                          [MR_BRIDGE_RUNNING] = "running",
@@ -408,72 +381,145 @@ static void add_bridge(const struct mr_bridge_report *report, void *list)
     put_time(&item, "lastTransfer", report->last_transfer);
     put_string(&item, "lastError", report->last_error_at ? report->last_error : NULL);
     put_time(&item, "lastErrorAt", report->last_error_at);
-    append(list, item.value);
+    add_item(taking, item.value);
 }
 
-static json_t *list_bridges(struct mr_bridges *bridges)
-{
-    struct builder list = {json_array()};
-    return finish_list(&list, mr_bridges_each(bridges, add_bridge, &list));
-}
-
-static void add_retained(const struct mr_payload *payload, void *list)
+static void add_retained(const struct mr_payload *payload, void *taking)
 {
     struct builder item = {json_object()};
     put_string(&item, "destination", mr_payload_field(payload, MR_FIELD_DESTINATION).data);
     put_number(&item, "size", mr_payload_field(payload, MR_FIELD_BODY).size);
     put_time(&item, "timestamp", payload->envelope.timestamp);
     put_time(&item, "expires", payload->envelope.expires);
-    append(list, item.value);
+    add_item(taking, item.value);
 }
 
-static json_t *list_retained(struct mr_core *core)
+static void begin_rates(struct taking *taking, struct mr_rate_meter *meter)
 {
-    struct builder list = {json_array()};
-    return finish_list(&list,
-                       core ? mr_core_each_retained(core, "/topic/>", add_retained, &list) : MR_OK);
+    mr_rate_meter_begin(meter, mr_steady_ms());
+    int64_t delay = mr_rate_meter_delay_locked(meter);
+    taking->delay = delay > taking->delay ? delay : taking->delay;
+    taking->meter = meter;
 }
 
-static bool wanted(const char *part, const char *name)
+static void end_rates(struct taking *taking)
 {
-    return !part || strcmp(part, name) == 0;
+    if (taking->meter)
+        mr_rate_meter_end(taking->meter);
+    taking->meter = NULL;
 }
 
-mr_status mr_report_take(const struct mr_admin_subject *subject, const char *part, json_t **out)
+static mr_status take_broker(struct taking *taking)
 {
-    struct mr_core *core = subject->retain_core(subject->context);
-    struct builder report = {json_object()};
-    if (wanted(part, "broker"))
-        put(&report, "broker", describe_broker(subject, core));
-    if (wanted(part, "destinations"))
-        put(&report, "destinations", list_destinations(core));
-    if (wanted(part, "consumers"))
-        put(&report, "consumers", list_consumers(core));
-    if (wanted(part, "connections"))
-        put(&report, "connections", list_connections(core));
-    if (wanted(part, "branches"))
-        put(&report, "branches", list_branches(core));
-#ifdef HAVE_MQTT
-    if (part && wanted(part, "sessions")) /* one for each device, and no metric reads them */
-        put(&report, "sessions", list_sessions(core));
-#endif
-    if (wanted(part, "bridges"))
-        put(&report, "bridges", list_bridges(subject->bridges));
-    if (part && wanted(part, "retained")) /* too many for the whole report */
-        put(&report, "retained", list_retained(core));
-    if (wanted(part, "pools"))
-        put(&report, "pools", list_pools(subject->pools));
-    if (core)
-        mr_core_release(core);
-
-    if (!report.value)
-        return mr_out_of_memory();
-    if (json_object_size(report.value) == 0) {
-        json_decref(report.value);
-        return mr_fail(MR_EINVAL, "a report has no part named %s", part);
-    }
-    *out = report.value;
+    json_t *item = describe_broker(taking->subject, taking->core);
+    if (taking->rates)
+        begin_rates(taking, &taking->rates->broker);
+    add_item(taking, item);
     return MR_OK;
+}
+
+static mr_status take_destinations(struct taking *taking)
+{
+    mr_status status = mr_core_read_ages(taking->core);
+    if (status != MR_OK)
+        return status;
+    if (taking->rates)
+        begin_rates(taking, &taking->rates->destinations);
+    return mr_core_each_destination(taking->core, add_destination, taking);
+}
+
+static mr_status take_consumers(struct taking *taking)
+{
+    return mr_core_each_consumer(taking->core, add_consumer, taking);
+}
+
+static mr_status take_connections(struct taking *taking)
+{
+    return mr_core_each_connection(taking->core, add_connection, taking);
+}
+
+static mr_status take_branches(struct taking *taking)
+{
+    return mr_core_each_branch(taking->core, add_branch, taking);
+}
+
+#ifdef HAVE_MQTT
+static mr_status take_sessions(struct taking *taking)
+{
+    return mr_mqtt_each_session(taking->core, add_session, taking);
+}
+#endif
+
+static mr_status take_bridges(struct taking *taking)
+{
+    return mr_bridges_each(taking->subject->bridges, add_bridge, taking);
+}
+
+static mr_status take_retained(struct taking *taking)
+{
+    return mr_core_each_retained(taking->core, "/topic/>", add_retained, taking);
+}
+
+static mr_status take_pools(struct taking *taking)
+{
+    return mr_pools_each(taking->subject->pools, add_pool, taking);
+}
+
+static const struct part {
+    const char *name;
+    mr_status (*take)(struct taking *taking);
+    bool is_list, needs_core;
+} all_parts[] = {
+    {"broker", take_broker, .is_list = false},
+    {"destinations", take_destinations, .is_list = true, .needs_core = true},
+    {"consumers", take_consumers, .is_list = true, .needs_core = true},
+    {"connections", take_connections, .is_list = true, .needs_core = true},
+    {"branches", take_branches, .is_list = true, .needs_core = true},
+#ifdef HAVE_MQTT
+    {"sessions", take_sessions, .is_list = true, .needs_core = true},
+#endif
+    {"bridges", take_bridges, .is_list = true},
+    {"retained", take_retained, .is_list = true, .needs_core = true},
+    {"pools", take_pools, .is_list = true},
+};
+
+_Static_assert(sizeof all_parts / sizeof *all_parts <= MR_SNAPSHOT_MOST_PARTS,
+               "a part has no place");
+
+static mr_status take_once(struct taking *taking, const char *parts)
+{
+    mr_status status = MR_OK;
+    taking->core = taking->subject->retain_core(taking->subject->context);
+    for (size_t i = 0; i < sizeof all_parts / sizeof *all_parts && status == MR_OK; i++) {
+        const struct part *part = &all_parts[i];
+        if (!mr_text_lists(mr_text_of(parts), mr_text_of(part->name)))
+            continue;
+        mr_snapshot_begin(&taking->snapshot, part->name, part->is_list);
+        if (taking->core || !part->needs_core)
+            status = part->take(taking);
+        end_rates(taking);
+    }
+    if (taking->core)
+        mr_core_release(taking->core);
+    return status == MR_OK ? mr_snapshot_seal(&taking->snapshot) : status;
+}
+
+mr_status mr_report_take(const struct mr_admin_subject *subject, const char *parts,
+                         struct mr_rates *rates, struct mr_snapshot *out)
+{
+    struct taking taking = {subject, .rates = rates};
+    mr_status status = take_once(&taking, parts);
+    if (status == MR_OK && taking.delay > 0) {
+        mr_snapshot_free(&taking.snapshot);
+        struct timespec wait = mr_timespec_of(taking.delay);
+        nanosleep(&wait, NULL); /* a signal only shortens the window */
+        status = take_once(&taking, parts);
+    }
+    if (status == MR_OK)
+        *out = taking.snapshot;
+    else
+        mr_snapshot_free(&taking.snapshot);
+    return status;
 }
 
 mr_status mr_subject_core(const struct mr_admin_subject *subject, struct mr_core **out)

@@ -31,6 +31,18 @@ void mr_core_report(struct mr_core *core, struct mr_core_report *out)
     mr_conn_table_count(core->connections, &out->connections, &out->refused_logins);
 }
 
+size_t mr_core_share_for_replies(const struct mr_core *core)
+{
+    return mr_memory_reserve(&core->shared.memory) / 2;
+}
+
+void mr_core_count_slow_reader(struct mr_core *core)
+{
+    mr_shared_refuse(&core->shared,
+                     mr_fail(MR_EFULL, "a slow reader of the admin listener is closed: replies "
+                                       "hold their share of memoryLimit, and another one waits"));
+}
+
 mr_status mr_core_each_destination(struct mr_core *core,
                                    void (*visit)(const struct mr_destination_report *, void *),
                                    void *context)

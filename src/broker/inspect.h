@@ -46,6 +46,12 @@ mr_status mr_core_each_branch(struct mr_core *core,
                               void (*visit)(const struct mr_branch_report *, void *),
                               void *context);
 
+/* What replies to operators may hold while they are sent, before another must wait to be made. */
+size_t mr_core_share_for_replies(const struct mr_core *core);
+
+/* Counts and logs a reader that is closed for holding that share too long. */
+void mr_core_count_slow_reader(struct mr_core *core);
+
 /* These wait for the store, so they are not for a network thread. */
 
 /* Drops and counts a queue's messages. Those in flight can be settled, but never come back. */

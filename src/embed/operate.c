@@ -9,11 +9,16 @@
 mr_status mr_broker_report(mr_broker *broker, mr_report **out)
 {
     struct mr_admin_subject subject = mr_broker_subject(broker);
-    json_t *report;
-    mr_status status = mr_report_take(&subject, NULL, &report);
-    if (status == MR_OK)
-        *out = (mr_report *)report;
-    return status;
+    struct mr_snapshot snapshot;
+    mr_status status = mr_report_take(&subject, MR_REPORT_WHOLE, NULL, &snapshot);
+    if (status != MR_OK)
+        return status;
+    json_t *report = mr_snapshot_unpack_all(&snapshot);
+    mr_snapshot_free(&snapshot);
+    if (!report)
+        return mr_out_of_memory();
+    *out = (mr_report *)report;
+    return MR_OK;
 }
 
 void mr_report_destroy(mr_report *report)

@@ -5,6 +5,7 @@
 
 #include "admin/json.h"
 #include "admin/rates.h"
+#include "admin/writer.h"
 #include "support/latch.h"
 #include "support/runner.h"
 
@@ -187,13 +188,21 @@ START_TEST(any_bytes_make_a_json_string)
 }
 END_TEST
 
-static double rate_at(struct mr_rate_meter *meter, int64_t now, int enqueued)
+struct reading {
+    double rate;
+    int64_t delay;
+};
+
+static struct reading read_at(struct mr_rate_meter *meter, int64_t now, int enqueued)
 {
-    json_t *destinations = json_pack("[{s:s, s:i}]", "name", "/queue/a", "enqueued", enqueued);
-    ck_assert(mr_rate_meter_read(meter, destinations, now));
-    double rate = json_real_value(json_object_get(json_array_get(destinations, 0), "enqueueRate"));
-    json_decref(destinations);
-    return rate;
+    json_t *destination = json_pack("{s:s, s:i}", "name", "/queue/a", "enqueued", enqueued);
+    mr_rate_meter_begin(meter, now);
+    ck_assert(mr_rate_meter_read_locked(meter, destination));
+    struct reading reading = {json_real_value(json_object_get(destination, "enqueueRate")),
+                              mr_rate_meter_delay_locked(meter)};
+    mr_rate_meter_end(meter);
+    json_decref(destination);
+    return reading;
 }
 
 START_TEST(a_rate_spans_at_least_a_second_however_often_it_is_read)
@@ -201,10 +210,10 @@ START_TEST(a_rate_spans_at_least_a_second_however_often_it_is_read)
     struct mr_rates rates;
     mr_rates_init(&rates, 0);
     struct mr_rate_meter *meter = &rates.destinations;
-    ck_assert_double_eq(rate_at(meter, 2000, 100), 50);
-    ck_assert_double_eq(rate_at(meter, 3000, 160), 60);
-    ck_assert_double_eq(rate_at(meter, 3250, 200), 80);
-    ck_assert_double_eq(rate_at(meter, 5000, 4), 2); /* it was deleted and made anew */
+    ck_assert_double_eq(read_at(meter, 2000, 100).rate, 50);
+    ck_assert_double_eq(read_at(meter, 3000, 160).rate, 60);
+    ck_assert_double_eq(read_at(meter, 3250, 200).rate, 80);
+    ck_assert_double_eq(read_at(meter, 5000, 4).rate, 2); /* it was deleted and made anew */
     mr_rates_free(&rates);
 }
 END_TEST
@@ -214,13 +223,49 @@ START_TEST(a_rate_does_not_reach_back_over_a_gap)
     struct mr_rates rates;
     mr_rates_init(&rates, 0);
     struct mr_rate_meter *meter = &rates.destinations;
-    ck_assert_double_eq(rate_at(meter, 1000, 100), 100);
-    ck_assert_int_eq(mr_rate_meter_delay(meter, 1000), 0);
-    rate_at(meter, 600000, 5000);
-    ck_assert_int_eq(mr_rate_meter_delay(meter, 600000), 250);
-    ck_assert_double_eq(rate_at(meter, 600250, 5500), 2000);
-    ck_assert_int_eq(mr_rate_meter_delay(meter, 600250), 0);
+    struct reading reading = read_at(meter, 1000, 100);
+    ck_assert_double_eq(reading.rate, 100);
+    ck_assert_int_eq(reading.delay, 0);
+    ck_assert_int_eq(read_at(meter, 600000, 5000).delay, 250);
+    reading = read_at(meter, 600250, 5500);
+    ck_assert_double_eq(reading.rate, 2000);
+    ck_assert_int_eq(reading.delay, 0);
     mr_rates_free(&rates);
+}
+END_TEST
+
+START_TEST(a_snapshot_is_written_as_its_items_were)
+{
+    json_t *item =
+        json_pack("{s:s, s:s, s:I, s:I, s:f, s:[b, b, n, {s:s}, [], {}], s:i}", "name", "\u00FC\"",
+                  "empty", "", "least", (json_int_t)INT64_MIN, "most", (json_int_t)INT64_MAX,
+                  "rate", 0.1, "route", true, false, "name", "name", "last", 128);
+    json_t *whole = json_pack("{s:O, s:[], s:[]}", "one", item, "none", "many");
+    struct mr_writer writer = {.step = mr_writer_json_step};
+    mr_snapshot_begin(&writer.snapshot, "one", false);
+    mr_snapshot_add(&writer.snapshot, json_incref(item));
+    mr_snapshot_begin(&writer.snapshot, "none", true);
+    mr_snapshot_begin(&writer.snapshot, "many", true);
+    for (int i = 0; i < 1000; i++) {
+        json_array_append(json_object_get(whole, "many"), item);
+        mr_snapshot_add(&writer.snapshot, json_incref(item));
+    }
+    assert_ok(mr_snapshot_seal(&writer.snapshot));
+    ck_assert_double_eq(mr_snapshot_cell(&writer.snapshot, 0, "last").number, 128);
+
+    struct mr_buffer at_once = {0}, written = {0}, piece = {0};
+    ck_assert(mr_json_write(whole, &at_once));
+    for (; writer.step; piece.size = 0) {
+        ck_assert(mr_writer_fill(&writer, &piece));
+        ck_assert_uint_lt(piece.size, at_once.size / 2);
+        mr_buffer_append(&written, piece.data, piece.size);
+    }
+    ck_assert(mr_text_equal(mr_buffer_text(&written), mr_buffer_text(&at_once)));
+    mr_buffer_free(&piece);
+    mr_buffer_free(&written);
+    mr_buffer_free(&at_once);
+    json_decref(whole);
+    json_decref(item);
 }
 END_TEST
 
@@ -248,6 +293,7 @@ Suite *test_suite(void)
     tcase_add_test(parts, any_bytes_make_a_json_string);
     tcase_add_test(parts, a_rate_spans_at_least_a_second_however_often_it_is_read);
     tcase_add_test(parts, a_rate_does_not_reach_back_over_a_gap);
+    tcase_add_test(parts, a_snapshot_is_written_as_its_items_were);
     tcase_add_test(parts, names_that_are_not_utf8_stay_distinct);
 
     TCase *tests = test_case(suite, "operate");
