@@ -152,6 +152,7 @@ static mr_status equip(struct mr_core *core, const struct mr_core_parts *parts)
     mr_memory_init(&shared->memory, divide_memory(parts->settings));
     pthread_mutex_init(&shared->reclaimer.lock, NULL);
     mr_list_init(&shared->reclaimer.destinations);
+    mr_list_init(&shared->pace.waiters);
     equip_records(shared, &shared->retained, "the retained messages", "maxRetainedSize",
                   shared->options.max_retained_size);
     equip_records(shared, &shared->records, "the records", "maxRecordsSize",

@@ -23,6 +23,7 @@ static struct {
     atomic_bool broken;
     _Atomic(fault_test *) is_faulty;
     atomic_long rows_read, most_rows;
+    atomic_size_t largest_commit;
 } tap = {.held = PTHREAD_MUTEX_INITIALIZER};
 
 static mr_status tap_list(struct mr_store *store, mr_stored_queue_visitor *visit, void *context,
@@ -38,6 +39,7 @@ static mr_status tap_commit(struct mr_store *store, const struct mr_change *chan
     (void)store;
     pthread_mutex_lock(&tap.held);
     pthread_mutex_unlock(&tap.held);
+    mr_memory_raise(&tap.largest_commit, count);
     fault_test *is_faulty = tap.is_faulty;
     for (size_t i = 0; is_faulty && i < count; i++)
         if (is_faulty(&changes[i]))
@@ -111,6 +113,11 @@ void fail_changes(fault_test *is_faulty)
 long rows_read(void)
 {
     return tap.rows_read;
+}
+
+size_t largest_commit(void)
+{
+    return atomic_exchange(&tap.largest_commit, 0);
 }
 
 void fail_reads_from(long count)
@@ -310,6 +317,7 @@ Suite *test_suite(void)
     add_batch_tests(suite);
     add_parking_tests(suite);
     add_time_tests(suite);
+    add_pace_tests(suite);
     add_flow_tests(suite);
     add_credit_tests(suite);
     add_slow_subscriber_tests(suite);

@@ -45,6 +45,9 @@ void hold_store(bool held);
 void break_store(bool broken);
 long rows_read(void);
 
+/* The most changes in any commit since the last call. */
+size_t largest_commit(void);
+
 /* Reads fail once rows_read has reached the count. */
 void fail_reads_from(long count);
 
@@ -142,6 +145,7 @@ void add_job_tests(Suite *suite);
 void add_batch_tests(Suite *suite);
 void add_parking_tests(Suite *suite);
 void add_time_tests(Suite *suite);
+void add_pace_tests(Suite *suite);
 void add_flow_tests(Suite *suite);
 void add_credit_tests(Suite *suite);
 void add_slow_subscriber_tests(Suite *suite);

@@ -112,8 +112,9 @@ bool mr_update_add_undecided(struct mr_update *update, const struct mr_undecided
 /* Handles one batch of the messages that are due or have expired. */
 void mr_due_take_locked(struct mr_destination *destination, struct mr_update *update);
 
-/* Takes a resident entry out, as an undecided message that has expired or was rejected. */
-void mr_due_end_locked(struct mr_update *update, struct mr_destination *destination,
+/* Takes a resident entry out, as an undecided message that has expired or was rejected. False if it
+ * must wait its turn: see pace.h. */
+bool mr_due_end_locked(struct mr_update *update, struct mr_destination *destination,
                        const struct mr_entry *entry, enum mr_outcome outcome);
 
 /* 0 if a due message has room to be published, or else the ms until the next try. In capacity.c. */

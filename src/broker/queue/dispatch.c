@@ -2,6 +2,7 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/direct.h"
+#include "broker/queue/pace.h"
 #include "broker/queue/paging.h"
 #include "broker/queue/parking.h"
 #include "broker/queue/slow.h"
@@ -177,12 +178,12 @@ static struct mr_entry *next_in_backlog(struct pass *pass, struct mr_binding *bi
         pass->budget--;
         bool rejected = entry->row.failures == MR_REJECTED_ROW;
         if (rejected || has_expired(destination, entry)) {
-            mr_due_end_locked(pass->update, destination, entry,
-                              rejected ? MR_REJECTED : MR_EXPIRED);
-            continue;
-        }
-        if (!entry->stored || mr_watermark_admits_locked(destination, entry))
+            if (mr_due_end_locked(pass->update, destination, entry,
+                                  rejected ? MR_REJECTED : MR_EXPIRED))
+                continue;
+        } else if (!entry->stored || mr_watermark_admits_locked(destination, entry)) {
             return entry;
+        }
         pass->may_sweep_on = false; /* whoever it unparked would only wait too */
         return NULL;
     }

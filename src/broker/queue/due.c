@@ -6,6 +6,7 @@
 #include <sched.h>
 
 #include "broker/queue/backlog.h"
+#include "broker/queue/pace.h"
 #include "broker/queue/paging.h"
 #include "broker/queue/shed.h"
 
@@ -15,15 +16,18 @@ enum {
     RETRY_MS = 100
 };
 
-void mr_due_end_locked(struct mr_update *update, struct mr_destination *destination,
+bool mr_due_end_locked(struct mr_update *update, struct mr_destination *destination,
                        const struct mr_entry *entry, enum mr_outcome outcome)
 {
+    if (!mr_pace_admits_locked(destination, update, entry))
+        return false;
     struct mr_undecided ended = {.destination = destination, .outcome = outcome};
     mr_in_flight_take_locked(destination, entry, &ended.entry);
     if (mr_update_add_undecided(update, &ended))
-        return;
+        return true;
     destination->counts.expired++;
     mr_in_flight_remove_locked(destination, &ended.entry, NULL); /* its row expires at a restart */
+    return true;
 }
 
 /* Ends a message that was read back to become a dead letter. False if it needs another update. */
@@ -57,7 +61,8 @@ static int64_t expire_locked(struct mr_destination *destination, struct mr_updat
         const struct mr_entry *entry = mr_entries_find(&destination->ready.resident, key);
         if (entry->pending)
             return now + RETRY_MS;
-        mr_due_end_locked(update, destination, entry, MR_EXPIRED);
+        if (!mr_due_end_locked(update, destination, entry, MR_EXPIRED))
+            return MR_NEVER; /* its turn brings the lane back */
     }
 }
 
@@ -105,6 +110,8 @@ static int64_t release_locked(struct mr_destination *destination, struct mr_upda
         bytes += mr_memory_cost(entry->row.payload) + destination->route_count * MR_ENTRY_COST;
         if (!is_retry && !mr_buffer_reserve(&update->undecided, sizeof released))
             return now + RETRY_MS;
+        if (!mr_pace_admits_locked(destination, update, entry))
+            return MR_NEVER; /* its turn brings the lane back */
         mr_in_flight_take_locked(destination, entry, in_flight);
         destination->publishing = true;
         if (is_retry)
@@ -146,6 +153,7 @@ void mr_due_take_locked(struct mr_destination *destination, struct mr_update *up
     mr_destination_wake_at_locked(destination, release_locked(destination, update, now));
     int64_t next = expire_locked(destination, update, now);
     mr_destination_wake_at_locked(destination, next);
-    if (next > now) /* so that no more is loaded until the last page has gone */
+    /* No more is loaded until the last page has gone. */
+    if (next > now && !destination->awaits_pace)
         mr_destination_wake_at_locked(destination, mr_expiry_search_locked(destination, now));
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "broker/queue/backlog.h"
+#include "broker/queue/pace.h"
 #include "broker/queue/paging.h"
 #include "broker/queue/shed.h"
 #include "broker/queue/watermark.h"
@@ -318,6 +319,8 @@ static mr_status conclude(struct mr_update *update, mr_status status)
         mr_records_conclude(update->records, false); /* before anybody hears of the failure */
         update->records = NULL;
     }
+    if (update->pace_weight)
+        mr_pace_refund(update->shared, update->pace_weight);
     return status == MR_OK && update->fell_short ? mr_out_of_memory() : status;
 }
 

@@ -41,6 +41,7 @@ struct mr_update {
     uint64_t id_hash;
     const void *owner; /* see struct mr_write */
 
+    size_t pace_weight; /* see pace.h */
     bool fell_short; /* for lack of memory something is left undone, so the result is a failure */
     struct journaled_update *journaled; /* made with its first step for the store */
     struct mr_buffer steps;
@@ -52,7 +53,7 @@ struct mr_update {
 static inline bool mr_update_is_empty(const struct mr_update *update)
 {
     return !update->steps.data && !update->undecided.data && !update->records &&
-           !update->fell_short;
+           !update->fell_short && !update->pace_weight;
 }
 
 /* Has the row of a stored entry removed. */

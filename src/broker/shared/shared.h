@@ -30,6 +30,12 @@ struct mr_reclaimer {
     int64_t trim_after;           /* the lane's own; by mr_steady_ms */
 };
 
+/* See queue/pace.h. */
+struct mr_pace {
+    atomic_size_t weight;   /* of the updates that have no result yet */
+    struct mr_list waiters; /* guarded by the memory's lock */
+};
+
 struct mr_shared {
     atomic_size_t references; /* each destination and connection holds one */
 
@@ -54,6 +60,7 @@ struct mr_shared {
     atomic_uint watched_advice; /* a bit for each mr_advice_kind that has a watcher */
     struct mr_journal journal;
     struct mr_reclaimer reclaimer;
+    struct mr_pace pace;
     struct mr_records retained, records; /* topics' retained messages, and adapters' state */
     struct mr_arrivals arrivals;
     _Atomic uint64_t refused_by_limit, slow_consumers_disconnected, discarded_at_stop;

@@ -1,0 +1,131 @@
+/* Many stored messages that fall due together reach the store a few at a time. */
+#include <stdio.h>
+
+#include "broker/rig.h"
+
+enum {
+    MANY = 6000,
+    QUEUES = 60,
+    DUE_MS = 5000,
+    MOST_CHANGES = 3000 /* in one commit */
+};
+
+static void put_expiring(struct probe *probe, const char *to, int count)
+{
+    put_numbers(probe,
+                (struct letter){.to = to, .persistent = true, .expires = clock_now() + DUE_MS}, 0,
+                count);
+}
+
+/* Leaves the store held, with all the work that the lanes will give it meanwhile. */
+static void fall_due(void)
+{
+    hold_store(true);
+    largest_commit();
+    int64_t tasks = tasks_run("default");
+    advance(DUE_MS);
+    await(tasks_run("default") > tasks);
+    for (int64_t before = -1; tasks != before; tasks = tasks_run("default"))
+        before = tasks;
+}
+
+static void await_depth(const char *name, uint64_t depth)
+{
+    await(report_of(name).depth == depth);
+    put(connect_probe(), "/queue/other", "follows all of it", .persistent = true);
+    ck_assert_uint_le(largest_commit(), MOST_CHANGES);
+}
+
+START_TEST(expiry_takes_many_small_commits)
+{
+    start_with_store(_i);
+    put_expiring(connect_probe(), Q, MANY);
+    fall_due();
+    hold_store(false);
+    await_depth(DLQ, MANY);
+    restart();
+    ck_assert_uint_eq(report_of(Q).depth, 0);
+    consume_numbers(subscribe(connect_probe(), 100, DLQ), 0, 200, 1);
+}
+END_TEST
+
+START_TEST(so_does_expiry_ahead_of_a_consumer)
+{
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    put_expiring(probe, Q, MANY);
+    put(probe, Q, "live", .persistent = true);
+    fall_due();
+    struct inbox *inbox = subscribe(probe, 1, Q);
+    tasks_run("default");
+    hold_store(false);
+    expect(inbox, "live");
+    await_depth(DLQ, MANY);
+}
+END_TEST
+
+START_TEST(queues_share_one_allowance)
+{
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    for (int i = 0; i < QUEUES; i++) {
+        char name[32];
+        (void)snprintf(name, sizeof name, Q "%d", i);
+        put_expiring(probe, name, MANY / QUEUES);
+    }
+    fall_due();
+    hold_store(false);
+    await_depth(DLQ, MANY);
+}
+END_TEST
+
+START_TEST(schedules_take_many_small_commits)
+{
+    start_with_store(_i);
+    struct letter later = {.to = Q, .persistent = true, .properties = "AMQ_SCHEDULED_DELAY=5000"};
+    put_numbers(connect_probe(), later, 0, MANY);
+    fall_due();
+    hold_store(false);
+    await_depth(Q, MANY);
+}
+END_TEST
+
+START_TEST(retries_take_many_small_commits)
+{
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    put_numbers(probe, (struct letter){.to = Q, .persistent = true}, 0, MANY);
+    struct inbox *inbox = subscribe(probe, MANY, Q);
+    await(unread(inbox) == MANY);
+    uint64_t first = next(inbox).tag;
+    assert_ok(ask(probe, settlement_of(inbox, first, first + MANY - 1, MR_FAILED)));
+    unsubscribe(inbox, 0);
+    fall_due();
+    hold_store(false);
+    await_depth(Q, MANY);
+}
+END_TEST
+
+START_TEST(a_stop_in_the_middle_loses_and_repeats_nothing)
+{
+    start_with_store(_i);
+    put_expiring(connect_probe(), Q, MANY);
+    fall_due();
+    hold_store(false);
+    restart();
+    await(report_of(Q).depth + report_of(Q).in_flight == 0);
+    restart();
+    ck_assert_uint_eq(report_of(DLQ).depth, MANY);
+}
+END_TEST
+
+void add_pace_tests(Suite *suite)
+{
+    TCase *tests = rig_case(suite, "pace");
+    add_in_both_modes(tests, expiry_takes_many_small_commits);
+    add_in_both_modes(tests, so_does_expiry_ahead_of_a_consumer);
+    add_in_both_modes(tests, queues_share_one_allowance);
+    add_in_both_modes(tests, schedules_take_many_small_commits);
+    add_in_both_modes(tests, retries_take_many_small_commits);
+    add_in_both_modes(tests, a_stop_in_the_middle_loses_and_repeats_nothing);
+}
