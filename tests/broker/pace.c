@@ -17,15 +17,20 @@ static void put_expiring(struct probe *probe, const char *to, int count)
                 count);
 }
 
+static int64_t lanes_run(void)
+{
+    return tasks_run("default") + housekeeping_tasks_run();
+}
+
 /* Leaves the store held, with all the work that the lanes will give it meanwhile. */
 static void fall_due(void)
 {
     hold_store(true);
     largest_commit();
-    int64_t tasks = tasks_run("default");
+    int64_t tasks = lanes_run();
     advance(DUE_MS);
-    await(tasks_run("default") > tasks);
-    for (int64_t before = -1; tasks != before; tasks = tasks_run("default"))
+    await(lanes_run() > tasks);
+    for (int64_t before = -1; tasks != before; tasks = lanes_run())
         before = tasks;
 }
 
@@ -106,6 +111,20 @@ START_TEST(retries_take_many_small_commits)
 }
 END_TEST
 
+START_TEST(lapsed_locks_take_many_small_commits)
+{
+    set_everywhere("maximumRedeliveries", "0");
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    put_numbers(probe, (struct letter){.to = Q, .persistent = true}, 0, MANY);
+    struct inbox *inbox = subscribe(probe, MANY, Q, .lock_duration = DUE_MS);
+    await(unread(inbox) == MANY);
+    fall_due();
+    hold_store(false);
+    await_depth(DLQ, MANY);
+}
+END_TEST
+
 START_TEST(a_stop_in_the_middle_loses_and_repeats_nothing)
 {
     start_with_store(_i);
@@ -127,5 +146,6 @@ void add_pace_tests(Suite *suite)
     add_in_both_modes(tests, queues_share_one_allowance);
     add_in_both_modes(tests, schedules_take_many_small_commits);
     add_in_both_modes(tests, retries_take_many_small_commits);
+    add_in_both_modes(tests, lapsed_locks_take_many_small_commits);
     add_in_both_modes(tests, a_stop_in_the_middle_loses_and_repeats_nothing);
 }

@@ -9,7 +9,6 @@
 #include "broker/queue/dispatch.h"
 #include "broker/queue/history.h"
 #include "broker/queue/load.h"
-#include "broker/queue/pace.h"
 #include "broker/queue/paging.h"
 #include "broker/queue/shed.h"
 #include "broker/queue/slow.h"
@@ -25,7 +24,9 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
     struct mr_update update = {.shared = destination->shared};
 
     pthread_mutex_lock(&destination->lock);
-    bool has_waited = mr_pace_resume_locked(destination);
+    bool has_waited = mr_pace_resume_locked(&destination->pacer);
+    if (has_waited)
+        destination->wake_at = 0; /* to look again at what is due */
     if (destination->wake_at != MR_NEVER)
         mr_due_take_locked(destination, &update);
     mr_load_note_backlog_locked(destination);
@@ -42,7 +43,7 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
     if (destination->watermark.review_at != MR_NEVER)
         mr_watermark_review_locked(destination);
     if (has_waited)
-        mr_pace_pass_on_locked(destination);
+        mr_pace_pass_on_locked(&destination->pacer, destination->shared);
     bool retires = destination->closed && destination->in_flight == 0 && !destination->retired;
     destination->retired |= retires;
     pthread_mutex_unlock(&destination->lock);
@@ -237,7 +238,7 @@ mr_status mr_destination_create(struct mr_shared *shared, const struct mr_defini
     mr_list_init(&destination->waiters);
     mr_list_init(&destination->level_waiters.list);
     mr_list_init(&destination->reclaim_node);
-    mr_waiter_init(&destination->pace_waiter, &destination->lane);
+    mr_waiter_init(&destination->pacer.waiter, &destination->lane);
     mr_list_init(&destination->routes);
     mr_selector_index_init(&destination->by_selector);
     mr_list_init(&destination->bindings);

@@ -6,6 +6,7 @@
 #define MR_BROKER_QUEUE_DESTINATION_H
 
 #include "broker/queue/groups.h"
+#include "broker/queue/pace.h"
 #include "broker/queue/queue.h"
 #include "message/selector_index.h"
 
@@ -149,7 +150,7 @@ struct mr_destination {
     struct mr_list waiters;                /* for `bytes` to fall; guarded by the memory's lock */
     struct mr_level_waiters level_waiters; /* for `bytes` to fall far enough */
     struct mr_list reclaim_node;           /* see reclaim.c; guarded by the reclaimer's lock */
-    struct mr_waiter pace_waiter;          /* see pace.h */
+    struct mr_pacer pacer;
     /* A stack of bindings that have credit again, pushed under their subscription's lock. */
     _Atomic(struct mr_binding *) credited;
 
@@ -177,7 +178,6 @@ struct mr_destination {
     bool has_overflowed; /* its own limit has held a producer since it last had a consumer */
     bool is_sampling;    /* the journal has a task that weighs the inherited rows */
     bool due_is_suspended;
-    bool awaits_pace;       /* the lane's last run had to leave a message: see pace.h */
     unsigned purges_posted; /* that the journal has not answered yet */
     bool is_reclaimable;    /* it is on the reclaimer's list, or about to be visited */
     bool retired;           /* closed, and its creator's reference is released */

@@ -2,7 +2,6 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/direct.h"
-#include "broker/queue/pace.h"
 #include "broker/queue/paging.h"
 #include "broker/queue/parking.h"
 #include "broker/queue/slow.h"

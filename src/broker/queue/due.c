@@ -6,7 +6,6 @@
 #include <sched.h>
 
 #include "broker/queue/backlog.h"
-#include "broker/queue/pace.h"
 #include "broker/queue/paging.h"
 #include "broker/queue/shed.h"
 
@@ -16,10 +15,20 @@ enum {
     RETRY_MS = 100
 };
 
+static bool has_turn_locked(struct mr_destination *destination, struct mr_update *update,
+                            const struct mr_entry *entry)
+{
+    if (mr_pace_admits_locked(&destination->pacer, update, entry, destination->route_count))
+        return true;
+    mr_destination_wake_at_locked(destination,
+                                  mr_timers_now(update->shared->timers) + MR_PACE_RETRY_MS);
+    return false;
+}
+
 bool mr_due_end_locked(struct mr_update *update, struct mr_destination *destination,
                        const struct mr_entry *entry, enum mr_outcome outcome)
 {
-    if (!mr_pace_admits_locked(destination, update, entry))
+    if (!has_turn_locked(destination, update, entry))
         return false;
     struct mr_undecided ended = {.destination = destination, .outcome = outcome};
     mr_in_flight_take_locked(destination, entry, &ended.entry);
@@ -110,7 +119,7 @@ static int64_t release_locked(struct mr_destination *destination, struct mr_upda
         bytes += mr_memory_cost(entry->row.payload) + destination->route_count * MR_ENTRY_COST;
         if (!is_retry && !mr_buffer_reserve(&update->undecided, sizeof released))
             return now + RETRY_MS;
-        if (!mr_pace_admits_locked(destination, update, entry))
+        if (!has_turn_locked(destination, update, entry))
             return MR_NEVER; /* its turn brings the lane back */
         mr_in_flight_take_locked(destination, entry, in_flight);
         destination->publishing = true;
@@ -154,6 +163,6 @@ void mr_due_take_locked(struct mr_destination *destination, struct mr_update *up
     int64_t next = expire_locked(destination, update, now);
     mr_destination_wake_at_locked(destination, next);
     /* No more is loaded until the last page has gone. */
-    if (next > now && !destination->awaits_pace)
+    if (next > now && !destination->pacer.waits)
         mr_destination_wake_at_locked(destination, mr_expiry_search_locked(destination, now));
 }

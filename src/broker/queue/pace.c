@@ -2,9 +2,8 @@
 
 enum {
     ALLOWANCE = 1 << 20,
-    ROW_WEIGHT = 768,         /* a row takes the store about as long as so many bytes */
-    HEAVIEST = ALLOWANCE / 4, /* so that one huge message does not stop the line */
-    RETRY_MS = 250            /* in case the pool of a destination further up the line is blocked */
+    ROW_WEIGHT = 768,        /* a row takes the store about as long as so many bytes */
+    HEAVIEST = ALLOWANCE / 4 /* so that one huge message does not stop the line */
 };
 
 static void wake_next(struct mr_shared *shared)
@@ -13,39 +12,36 @@ static void wake_next(struct mr_shared *shared)
         mr_waiters_wake_one(&shared->memory, &shared->pace.waiters);
 }
 
-static void join_line_locked(struct mr_destination *destination)
+static void join_line_locked(struct mr_pacer *pacer, struct mr_shared *shared)
 {
-    struct mr_shared *shared = destination->shared;
-    destination->awaits_pace = true;
-    if (!mr_waiter_is_listed(&shared->memory, &destination->pace_waiter))
-        mr_waiter_enlist(&shared->memory, &destination->pace_waiter, &shared->pace.waiters);
-    mr_destination_wake_at_locked(destination, mr_timers_now(shared->timers) + RETRY_MS);
+    pacer->waits = true;
+    if (!mr_waiter_is_listed(&shared->memory, &pacer->waiter))
+        mr_waiter_enlist(&shared->memory, &pacer->waiter, &shared->pace.waiters);
     wake_next(shared); /* the last refund may have come meanwhile */
 }
 
-bool mr_pace_admits_locked(struct mr_destination *destination, struct mr_update *update,
-                           const struct mr_entry *entry)
+bool mr_pace_admits_locked(struct mr_pacer *pacer, struct mr_update *update,
+                           const struct mr_entry *entry, size_t copies)
 {
-    struct mr_pace *pace = &destination->shared->pace;
+    struct mr_shared *shared = update->shared;
     if (!entry->stored)
         return true;
-    if (!destination->awaits_pace && pace->weight >= ALLOWANCE)
-        join_line_locked(destination);
-    if (destination->awaits_pace)
+    if (!pacer->waits && shared->pace.weight >= ALLOWANCE)
+        join_line_locked(pacer, shared);
+    if (pacer->waits)
         return false;
-    size_t size = mr_payload_size(entry->row.payload);
-    size_t weight =
-        (size < HEAVIEST ? size : HEAVIEST) + (1 + destination->route_count) * ROW_WEIGHT;
-    pace->weight += weight;
+    size_t size = entry->row.payload ? mr_payload_size(entry->row.payload) : 0;
+    size_t weight = (size < HEAVIEST ? size : HEAVIEST) + (1 + copies) * ROW_WEIGHT;
+    shared->pace.weight += weight;
     update->pace_weight += weight;
     return true;
 }
 
-void mr_pace_pass_on_locked(struct mr_destination *destination)
+void mr_pace_pass_on_locked(struct mr_pacer *pacer, struct mr_shared *shared)
 {
-    if (!destination->awaits_pace)
-        mr_waiter_delist(&destination->shared->memory, &destination->pace_waiter);
-    wake_next(destination->shared);
+    if (!pacer->waits)
+        mr_waiter_delist(&shared->memory, &pacer->waiter);
+    wake_next(shared);
 }
 
 void mr_pace_refund(struct mr_shared *shared, size_t weight)

@@ -241,8 +241,8 @@ void mr_undecided_remove(struct mr_update *update, const struct mr_undecided *un
 }
 
 /* Locks start in tag order, so the search ends at the first live one that was never extended. */
-static size_t take_lapsed_locked(struct mr_subscription *subscription, int64_t now,
-                                 struct mr_unacked *ended)
+static size_t take_lapsed_locked(struct mr_subscription *subscription, struct mr_update *update,
+                                 int64_t now, struct mr_unacked *ended)
 {
     struct mr_unacked_list *list = &subscription->unacked;
     size_t count = 0;
@@ -250,6 +250,10 @@ static size_t take_lapsed_locked(struct mr_subscription *subscription, int64_t n
     for (struct mr_unacked *unacked = mr_unacked_from(list, 0); unacked;
          unacked = mr_unacked_next(list, unacked)) {
         if (unacked->deadline <= now && count < AT_ONCE) {
+            if (!mr_pace_admits_locked(&subscription->pacer, update, &unacked->entry, 0)) {
+                next = mr_time_earlier(next, now + MR_PACE_RETRY_MS);
+                break;
+            }
             unacked->entry.avoid = subscription->number;
             ended[count++] = *unacked;
             mr_unacked_remove(list, unacked);
@@ -268,12 +272,15 @@ static size_t take_lapsed_locked(struct mr_subscription *subscription, int64_t n
 void mr_settle_lapsed(struct mr_subscription *subscription, int64_t now)
 {
     struct mr_unacked ended[AT_ONCE];
+    struct mr_update update = {.shared = subscription->sink->shared};
     mr_subscription_lock(subscription);
-    size_t count = take_lapsed_locked(subscription, now, ended);
+    bool has_waited = mr_pace_resume_locked(&subscription->pacer);
+    size_t count = take_lapsed_locked(subscription, &update, now, ended);
+    if (has_waited)
+        mr_pace_pass_on_locked(&subscription->pacer, update.shared);
     mr_subscription_feed_locked(subscription);
     pthread_mutex_unlock(&subscription->lock);
 
-    struct mr_update update = {.shared = subscription->sink->shared};
     mr_settle_for(&update, subscription, ended, count, MR_FAILED);
     if (update.undecided.data)
         update.cause = strdup("it was not settled within lockDuration");

@@ -156,6 +156,7 @@ mr_status mr_subscription_create(struct mr_sink *sink, const struct mr_subscribe
     mr_lane_retain(&sink->lane);
     mr_lane_init(&subscription->lane, &lane_kind, sink->shared->housekeeper);
     mr_timer_init(&subscription->timer, &subscription->lane);
+    mr_waiter_init(&subscription->pacer.waiter, &subscription->lane);
     mr_list_init(&subscription->bindings);
     mr_credit_lines_init(&subscription->without_credit);
 
@@ -220,6 +221,8 @@ void mr_subscription_stop(struct mr_subscription *subscription, struct mr_update
     struct mr_unacked_list list = subscription->unacked;
     subscription->unacked = (struct mr_unacked_list){0};
     mr_timer_cancel(update->shared->timers, &subscription->timer);
+    if (mr_pace_resume_locked(&subscription->pacer))
+        mr_pace_pass_on_locked(&subscription->pacer, update->shared);
     pthread_mutex_unlock(&subscription->lock);
 
     for (struct mr_unacked *unacked = mr_unacked_from(&list, 0); unacked;

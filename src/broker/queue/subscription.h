@@ -68,6 +68,7 @@ struct mr_subscription {
     uint64_t flush_goal; /* by this tag, all that was ready when the flush began has gone */
     int64_t pull_deadline;
     int64_t next_lapse; /* no lock passes earlier, and the timer is set for it */
+    struct mr_pacer pacer;
 };
 
 /* Whether a queue's message passes the subscription's selector, noLocal and user's rights. */

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "broker/queue/backlog.h"
-#include "broker/queue/pace.h"
 #include "broker/queue/paging.h"
 #include "broker/queue/shed.h"
 #include "broker/queue/watermark.h"
