@@ -7,6 +7,17 @@
 #include "broker/connection/requests.h"
 #include "broker/connection/transaction.h"
 
+void mr_conn_lock_for_store(struct mr_conn *conn)
+{
+    if (pthread_mutex_trylock(&conn->lock) == 0)
+        return;
+    pthread_mutex_lock(&conn->turnstile);
+    conn->store_waits = true;
+    pthread_mutex_lock(&conn->lock);
+    conn->store_waits = false;
+    pthread_mutex_unlock(&conn->turnstile);
+}
+
 void mr_conn_answer_locked(struct mr_conn *conn, uint64_t token, mr_status status)
 {
     if (conn->silent)
@@ -124,6 +135,7 @@ static void destroy(struct mr_lane *lane)
     mr_idmap_free(&conn->consumers);
     mr_idmap_free(&conn->transactions);
     mr_blocked_free(&conn->blocked);
+    pthread_mutex_destroy(&conn->turnstile);
     pthread_mutex_destroy(&conn->lock);
     free(conn);
     mr_shared_release(shared);
@@ -180,6 +192,7 @@ mr_status mr_conn_table_open(struct mr_conn_table *table, const struct mr_link_o
         .connected_at = mr_timers_wall(shared->timers),
         .login_deadline =
             mr_time_after(mr_timers_now(shared->timers), shared->options.login_timeout),
+        .turnstile = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     char *protocol = stpcpy(conn->texts, address) + 1;

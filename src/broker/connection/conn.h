@@ -67,6 +67,10 @@ struct mr_conn {
     struct mr_list node, watcher_node, owner_node; /* guarded by the table's lock */
     struct mr_map temporaries; /* pinned, by name; changed under that lock and `lock` */
 
+    pthread_mutex_t
+        turnstile; /* before `lock`; the store's thread holds it while it waits for that */
+    atomic_bool store_waits; /* changed under turnstile */
+
     pthread_mutex_t lock;
     /* Guarded by lock. */
     enum mr_conn_state state;
@@ -94,6 +98,22 @@ struct mr_conn {
 
     char texts[]; /* fixed: the address and the protocol */
 };
+
+/*
+ * A thread that unlocks a mutex can take it again before a waiter has woken. A stream of costly
+ * requests would so keep the store's thread out, and with it every client's commits. These two let
+ * the store's thread go first.
+ */
+void mr_conn_lock_for_store(struct mr_conn *conn);
+
+static inline void mr_conn_lock_for_request(struct mr_conn *conn)
+{
+    if (atomic_load_explicit(&conn->store_waits, memory_order_relaxed)) {
+        pthread_mutex_lock(&conn->turnstile);
+        pthread_mutex_unlock(&conn->turnstile);
+    }
+    pthread_mutex_lock(&conn->lock);
+}
 
 /* Confirms the token, or fails it with mr_last_error. A failure is told even without a token. */
 void mr_conn_answer_locked(struct mr_conn *conn, uint64_t token, mr_status status);

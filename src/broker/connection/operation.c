@@ -15,7 +15,7 @@ static void on_done(void *context, mr_status status)
 {
     struct mr_operation *operation = context;
     struct mr_conn *conn = operation->conn;
-    pthread_mutex_lock(&conn->lock);
+    mr_conn_lock_for_store(conn);
     answer_locked(operation, status);
     conn->unfinished--;
     mr_conn_check_finished_locked(conn);

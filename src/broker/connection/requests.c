@@ -204,7 +204,7 @@ mr_status mr_requests_submit(struct mr_link *link, const struct mr_request *requ
 {
     struct mr_conn *conn = mr_container_of(link, struct mr_conn, link);
     mr_wakes_hold();
-    pthread_mutex_lock(&conn->lock);
+    mr_conn_lock_for_request(conn);
     if (conn->blocked.placing && !may_overtake_commit(request))
         mr_transactions_complete_commit(conn);
     struct mr_operation operation = mr_operation_start(conn, request->token);
@@ -217,7 +217,7 @@ void mr_requests_send(struct mr_link *link, struct mr_payload *const *payloads, 
 {
     struct mr_conn *conn = mr_container_of(link, struct mr_conn, link);
     mr_wakes_hold();
-    pthread_mutex_lock(&conn->lock);
+    mr_conn_lock_for_request(conn);
     if (conn->blocked.placing)
         mr_transactions_complete_commit(conn);
     for (size_t next = 0, sent; next < count; next += sent) {
