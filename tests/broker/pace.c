@@ -1,6 +1,7 @@
-/* Many stored messages that fall due together reach the store a few at a time. */
+/* Work that comes in a mass, such as messages that fall due together, shares the store's time. */
 #include <stdio.h>
 
+#include "broker/connection/conn.h"
 #include "broker/rig.h"
 
 enum {
@@ -138,6 +139,42 @@ START_TEST(a_stop_in_the_middle_loses_and_repeats_nothing)
 }
 END_TEST
 
+START_TEST(new_queues_take_many_small_commits)
+{
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    uint64_t tokens[MOST_CHANGES];
+    hold_store(true);
+    for (int i = 0; i < MOST_CHANGES; i++) {
+        char name[32];
+        (void)snprintf(name, sizeof name, Q "%d", i);
+        tokens[i] = post(probe, sending(name, "x", .persistent = true));
+    }
+    hold_store(false);
+    for (int i = 0; i < MOST_CHANGES; i++)
+        assert_ok(answer(probe, tokens[i]));
+    ck_assert_uint_le(largest_commit(), MOST_CHANGES / 4);
+}
+END_TEST
+
+START_TEST(the_store_answers_ahead_of_the_next_request)
+{
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    struct mr_conn *conn = mr_container_of(link_of(probe), struct mr_conn, link);
+    for (int i = 0; i < 20; i++) {
+        hold_store(true);
+        uint64_t token = post(probe, sending(Q, "x", .persistent = true));
+        pthread_mutex_lock(&conn->lock); /* as a costly request does */
+        hold_store(false);
+        await(conn->store_waits);
+        pthread_mutex_unlock(&conn->lock);
+        assert_ok(tell(probe, request_of(RESUME)));
+        ck_assert(is_answered(probe, token));
+    }
+}
+END_TEST
+
 void add_pace_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "pace");
@@ -148,4 +185,6 @@ void add_pace_tests(Suite *suite)
     add_in_both_modes(tests, retries_take_many_small_commits);
     add_in_both_modes(tests, lapsed_locks_take_many_small_commits);
     add_in_both_modes(tests, a_stop_in_the_middle_loses_and_repeats_nothing);
+    add_in_both_modes(tests, new_queues_take_many_small_commits);
+    add_in_both_modes(tests, the_store_answers_ahead_of_the_next_request);
 }

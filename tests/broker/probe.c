@@ -164,6 +164,11 @@ void close_all_probes(void)
     }
 }
 
+struct mr_link *link_of(const struct probe *probe)
+{
+    return probe->link;
+}
+
 uint64_t post(struct probe *probe, struct mr_request request)
 {
     request.token = ++probe->last_number;

@@ -63,6 +63,7 @@ struct probe *open_probe(void);
 struct probe *connect_with(struct mr_hello hello);
 #define connect_probe(...) connect_with((struct mr_hello){.user = NULL, __VA_ARGS__})
 void close_probe(struct probe *probe);
+struct mr_link *link_of(const struct probe *probe);
 
 /* `post` returns the token, `answer` waits for its result, and `ask` does both. */
 uint64_t post(struct probe *probe, struct mr_request request);

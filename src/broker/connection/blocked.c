@@ -325,7 +325,8 @@ static void refuse(struct mr_conn *conn, struct waiting *send, mr_status status)
     mr_lane_wake(&conn->sink.lane, MR_WAKE_POOL); /* the next in line may have room */
 }
 
-static void retry_send(struct mr_conn *conn, struct waiting *send)
+/* False if it still waits. */
+static bool retry_send(struct mr_conn *conn, struct waiting *send)
 {
     struct mr_operation operation = mr_operation_start(conn, send->token);
     struct mr_limit limit;
@@ -341,7 +342,7 @@ static void retry_send(struct mr_conn *conn, struct waiting *send)
             send->places[i].line->limit = limit;
         if (limit.retry_at != MR_NEVER)
             mr_timer_set(conn->sink.shared->timers, &conn->timer, limit.retry_at);
-        return;
+        return false;
     }
     if (status == MR_OK) {
         mr_operation_finish(&operation);
@@ -350,6 +351,7 @@ static void retry_send(struct mr_conn *conn, struct waiting *send)
         mr_conn_answer_locked(conn, send->token, status);
     }
     end_wait(conn, send, status == MR_OK);
+    return true;
 }
 
 static bool is_first_in_each_line(const struct waiting *waiting)
@@ -358,6 +360,14 @@ static bool is_first_in_each_line(const struct waiting *waiting)
         if (waiting->places[i].line->places.next != &waiting->places[i].node)
             return false;
     return true;
+}
+
+/* Such sends all wait for the same thing, so after one has been tried in vain the rest need not. */
+static bool waits_only_for_commits(const struct mr_conn *conn, const struct waiting *waiting)
+{
+    bool may_pass_lag = waiting->token && conn->unfinished == 0;
+    return waiting->pause && limit_of(waiting)->is_lag && waiting->cost <= MR_HUGE_SIZE &&
+           !may_pass_lag;
 }
 
 static void time_out(struct mr_conn *conn, int64_t now)
@@ -390,16 +400,19 @@ void mr_blocked_retry(struct mr_conn *conn)
     mr_transactions_continue_commit(conn);
     mr_list_take_all(&blocked->due, &blocked->tried);
     int budget = BATCH;
+    bool store_lags = false;
     for (struct line *line; (line = mr_list_first(&blocked->due, struct line, node));) {
         mr_list_remove(&line->node);
         mr_list_append(&blocked->tried, &line->node);
         struct waiting *waiting = mr_list_first(&line->places, struct place, node)->waiting;
         /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a freed send has left its lines */
-        if (!is_first_in_each_line(waiting))
+        if (!is_first_in_each_line(waiting) ||
+            (store_lags && waits_only_for_commits(conn, waiting)))
             continue;
         size_t sends = blocked->sends;
         if (waiting->pause) {
-            retry_send(conn, waiting);
+            if (!retry_send(conn, waiting))
+                store_lags |= waits_only_for_commits(conn, waiting);
         } else {
             mr_transaction_commit_now(waiting->transaction);
             leave_lines(conn, waiting);

@@ -133,6 +133,8 @@ static void answer(struct mr_journal *journal, struct mr_write *write, bool comm
         return;
     write->answered = true;
     journal->queued_bytes -= mr_write_weight(write);
+    if (write->defines)
+        journal->queued_definitions--;
     mr_status status = committed ? MR_OK : mr_error_restore(&journal->failure);
     if (write->answer)
         write->answer(write, status);

@@ -166,6 +166,8 @@ static mr_status submit(struct mr_journal *journal, struct mr_list *list, struct
 
 mr_status mr_journal_write(struct mr_journal *journal, struct mr_write *write)
 {
+    if (write->defines)
+        journal->queued_definitions++; /* after a refusal the journal stops, and nobody reads it */
     return submit(journal, &journal->writes, &write->node, mr_write_weight(write),
                   !write->may_linger);
 }

@@ -37,6 +37,7 @@ struct mr_write {
     /* Fails the write while `barrier_queue` awaits its definition or drop; 0: any definition. */
     bool barrier;
     int64_t barrier_queue;
+    bool defines;    /* a queue: see mr_journal_lag_for */
     bool unhurried;  /* no client waits for its commit */
     bool may_linger; /* nor does a message, so it may wait a moment to share a commit */
     void (*answer)(struct mr_write *write, mr_status status); /* once; may be NULL */
@@ -79,7 +80,8 @@ struct mr_journal {
     bool stopping;                /* guarded by lock */
 
     /* Written by the thread, and read by any. */
-    atomic_size_t queued_bytes; /* submitters add to it */
+    atomic_size_t queued_bytes;       /* submitters add to it */
+    atomic_size_t queued_definitions; /* likewise */
     _Atomic int64_t size;
     _Atomic int64_t held_until;   /* see struct mr_store; 0 once the store is lost */
     _Atomic int64_t failed_until; /* by mr_steady_ms: until then, a send is expected to fail */
@@ -152,12 +154,18 @@ static inline size_t mr_journal_lag(const struct mr_journal *journal)
     return queued > sliced ? queued - sliced : 0;
 }
 
-/* The lag that a send of that size must heed. A huge body holds up only other huge ones. */
+/*
+ * The lag that a send of that size must heed. A huge body holds up only other huge ones. A queue's
+ * definition has few bytes, but takes statements of its own, where many rows share one.
+ */
 static inline size_t mr_journal_lag_for(const struct mr_journal *journal, size_t size)
 {
+    enum {
+        DEFINITION_WEIGHT = 32 << 10
+    };
     size_t huge = size > MR_HUGE_SIZE ? 0 : journal->slicer.huge_bytes,
            lag = mr_journal_lag(journal);
-    return lag > huge ? lag - huge : 0;
+    return (lag > huge ? lag - huge : 0) + journal->queued_definitions * DEFINITION_WEIGHT;
 }
 
 /* A write's part of `queued_bytes`. For one small message, most of it is the write itself. */

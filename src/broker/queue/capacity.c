@@ -115,6 +115,7 @@ static void describe(const struct mr_destination *destination, enum lack lack,
     const struct mr_shared *shared = destination->shared;
     const char *cause = "the store is behind with its commits";
     long long bytes = -1;
+    limit->is_lag = lack == STORE_LAGS;
     if (lack == OWN_MEMORY) {
         cause = destination->definition.kind == MR_KIND_SUBSCRIBER
                     ? "a subscriber has reached pendingLimit"

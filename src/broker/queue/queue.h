@@ -197,6 +197,7 @@ struct mr_demand {
 struct mr_limit {
     int64_t retry_at; /* when time alone may lift it, or MR_NEVER */
     int64_t timeout;  /* the destination's sendTimeout */
+    bool is_lag;      /* the store is only behind with its commits */
     char reason[MR_ERROR_SIZE];
 };
 

@@ -50,9 +50,11 @@ bool mr_stored_post_locked(struct mr_destination *destination, struct mr_buffer 
                                     done};
     mr_lane_retain(&destination->lane);
     const struct mr_change *items = mr_buffer_items(changes, struct mr_change);
-    for (size_t i = 0; i < mr_buffer_count(changes, struct mr_change); i++)
+    for (size_t i = 0; i < mr_buffer_count(changes, struct mr_change); i++) {
+        posted->write.defines |= items[i].kind == MR_CHANGE_DEFINE;
         if (items[i].kind == MR_CHANGE_ADD)
             posted->write.bytes += mr_memory_cost(mr_payload_retain(items[i].row.payload));
+    }
     if (mr_journal_write(&destination->shared->journal, &posted->write) == MR_OK)
         return true;
     finish(&posted->write, false);
