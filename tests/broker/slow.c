@@ -168,6 +168,8 @@ START_TEST(a_lazy_subscriber_is_not_slow_and_can_still_fail_an_old_message)
     struct probe *probe = connect_probe();
     struct inbox *inbox = subscribe(probe, 1000, T);
     assert_ok(settle(inbox, take_lazily(inbox), MR_FAILED));
+    ck_assert_uint_eq(report_of(T).delayed, 1);
+    advance(60 * 1000);
     struct mr_delivery again = expect(inbox, "first");
     ck_assert_uint_eq(again.count, 2);
     assert_ok(ask(probe, settlement_of(inbox, 1, again.tag, MR_CONSUMED)));

@@ -75,7 +75,6 @@ struct mr_lag {
     atomic_size_t stored_bytes, store_limit; /* of paged and shed messages; pendingStoreLimit */
     uint64_t progress;            /* 1 + messages taken and acknowledged, when last found full */
     int64_t progress_at;          /* when that figure was first seen */
-    uint64_t shed_tag;            /* the last delivery that was shed */
     atomic_size_t shed;           /* shed deliveries that are unacknowledged */
     size_t shed_rows, shed_bytes; /* the ones among them that the store has */
     int64_t shed_expires;         /* none of them expires earlier, by the wall clock */

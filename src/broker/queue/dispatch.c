@@ -94,11 +94,11 @@ static bool may_overdraw(const struct mr_binding *binding)
            (subscription->unacked.count == 0 && subscription->in_transactions == 0);
 }
 
-static bool may_load(const struct mr_binding *binding)
+static bool may_load(struct mr_binding *binding)
 {
     struct mr_destination *destination = binding->destination;
     return (destination->definition.kind != MR_KIND_SUBSCRIBER ||
-            mr_slow_may_load_locked(destination, binding->subscription)) &&
+            mr_slow_may_load_locked(binding)) &&
            mr_paging_has_room_locked(destination, &destination->ready, may_overdraw(binding));
 }
 
@@ -175,10 +175,8 @@ static struct mr_entry *next_in_backlog(struct pass *pass, struct mr_binding *bi
         if (found != FOUND)
             return NULL;
         pass->budget--;
-        bool rejected = entry->row.failures == MR_REJECTED_ROW;
-        if (rejected || has_expired(destination, entry)) {
-            if (mr_due_end_locked(pass->update, destination, entry,
-                                  rejected ? MR_REJECTED : MR_EXPIRED))
+        if (has_expired(destination, entry)) {
+            if (mr_due_end_locked(pass->update, destination, entry, MR_EXPIRED))
                 continue;
         } else if (!entry->stored || mr_watermark_admits_locked(destination, entry)) {
             return entry;

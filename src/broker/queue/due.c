@@ -39,18 +39,22 @@ bool mr_due_end_locked(struct mr_update *update, struct mr_destination *destinat
     return true;
 }
 
-/* Ends a message that was read back to become a dead letter. False if it needs another update. */
+/* Whether a message that is rejected for that cause, which may be empty, can join the update. */
+static bool takes_cause(struct mr_update *update, const char *cause)
+{
+    return update->undecided.size == 0 || strcmp(update->cause ? update->cause : "", cause) == 0;
+}
+
+/* Ends a message that was read back to become a dead letter. False if it must wait its turn. */
 static bool reject_locked(struct mr_update *update, struct mr_destination *destination,
                           const struct mr_entry *entry, const char *cause)
 {
-    if (update->undecided.size > 0 && strcmp(update->cause ? update->cause : "", cause) != 0)
-        return false;
-    if (!mr_buffer_reserve(&update->undecided, sizeof(struct mr_undecided)))
+    int64_t serial = entry->row.key.serial;
+    if (!mr_due_end_locked(update, destination, entry, MR_REJECTED))
         return false;
     if (!update->cause && *cause)
         update->cause = strdup(cause); /* without memory, a general cause stands in */
-    mr_shed_forget_cause_locked(destination, entry->row.key.serial);
-    mr_due_end_locked(update, destination, entry, MR_REJECTED);
+    mr_shed_forget_cause_locked(destination, serial);
     return true;
 }
 
@@ -103,10 +107,12 @@ static int64_t release_locked(struct mr_destination *destination, struct mr_upda
             return released.due;
 
         const char *cause = mr_shed_cause_locked(destination, entry->row.key.serial);
+        if (cause && !takes_cause(update, cause))
+            return released.due;
         if (cause) {
             bytes += mr_memory_cost(entry->row.payload);
             if (!reject_locked(update, destination, entry, cause))
-                return released.due;
+                return MR_NEVER; /* its turn brings the lane back */
             continue;
         }
 

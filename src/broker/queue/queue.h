@@ -107,7 +107,7 @@ bool mr_capacity_store_lags(const struct mr_shared *shared);
 /* Holds a subscriber's queue to its limits, as a send would. True if a later call may free more. */
 bool mr_destination_relieve(struct mr_destination *queue);
 
-/* Takes the bodies of any other queue's deliveries out of memory. The result is as above. */
+/* Takes the bodies of any queue's deliveries out of memory. The result is as above. */
 bool mr_destination_shed(struct mr_destination *queue);
 
 /* Whether a purge has dropped a message that was in flight at the time. */

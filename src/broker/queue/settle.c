@@ -18,8 +18,8 @@ static void fail_or_return_locked(struct mr_update *update, const struct mr_unac
 {
     struct mr_destination *destination = unacked->destination;
     const struct mr_entry *entry = &unacked->entry;
-    if (mr_slow_has_shed(unacked)) {
-        mr_slow_requeue_shed_locked(destination, entry, outcome == MR_REJECTED);
+    if (!entry->row.payload && !entry->stored) {
+        mr_slow_drop_shed_locked(destination, entry);
         return;
     }
     if (mr_destination_purged_locked(destination, entry)) {

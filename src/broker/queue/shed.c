@@ -12,11 +12,6 @@ enum {
     CAUSE_COST = 64    /* beyond its text */
 };
 
-static bool is_subscriber(const struct mr_destination *queue)
-{
-    return queue->definition.kind == MR_KIND_SUBSCRIBER;
-}
-
 uint64_t mr_shed_last_taken_locked(const struct mr_subscription *subscription)
 {
     const struct mr_sink *sink = subscription->sink;
@@ -29,7 +24,8 @@ uint64_t mr_shed_last_taken_locked(const struct mr_subscription *subscription)
 bool mr_shed_has_store_room(const struct mr_destination *queue, size_t cost)
 {
     return queue->definition.stored.id &&
-           (!is_subscriber(queue) || queue->lag.stored_bytes + cost <= queue->lag.store_limit) &&
+           (queue->definition.kind != MR_KIND_SUBSCRIBER ||
+            queue->lag.stored_bytes + cost <= queue->lag.store_limit) &&
            mr_capacity_in_store(queue->shared, cost);
 }
 
@@ -84,7 +80,6 @@ void mr_shed_body_locked(struct mr_destination *queue, struct mr_entry *in_fligh
     if (payload->envelope.expires > 0)
         lag->shed_expires = mr_time_earlier(lag->shed_expires, payload->envelope.expires);
     lag->shed_rows += in_flight->stored;
-    queue->shared->memory.used += stored && is_subscriber(queue) ? MR_SHED_ROW_COST : 0;
     lag->shed_bytes += stored;
     lag->stored_bytes += stored;
     mr_in_flight_drop_body_locked(queue, in_flight);
@@ -97,7 +92,6 @@ void mr_shed_settle_locked(struct mr_destination *queue, const struct mr_entry *
     lag->shed--;
     if (!shed->stored)
         return;
-    mr_memory_refund(&queue->shared->memory, is_subscriber(queue) ? MR_SHED_ROW_COST : 0);
     size_t cost = lag->shed_bytes / lag->shed_rows--;
     lag->shed_bytes -= cost;
     lag->stored_bytes -= cost < lag->stored_bytes ? cost : lag->stored_bytes;

@@ -1,8 +1,8 @@
 /*
  * A consumer may keep a delivery for as long as it likes, but need not keep it in memory. Shedding
  * a delivery releases its payload and leaves its entry. If it is not consumed, it returns as a
- * paged message. A queue or a durable subscription sheds only while the broker is short of memory,
- * and only what the store has committed. slow.h has the rules for a topic's other subscribers.
+ * paged message. While the broker is short of memory, every queue sheds what the store has
+ * committed. slow.h has further rules for a topic's subscribers.
  *
  * Hold the queue's lock, except where a function's name says otherwise.
  */
@@ -12,12 +12,6 @@
 #include "broker/queue/subscription.h"
 
 enum {
-    /*
-     * A subscriber's stored delivery costs this beyond MR_ENTRY_COST: its slot in `in_memory`, and
-     * the change that will remove its row. One acknowledgement can make all those changes at once,
-     * and cannot wait for room.
-     */
-    MR_SHED_ROW_COST = 256,
     MR_SHED_BYTES = 2 << 20 /* stored at a time, so that no producer waits for a long commit */
 };
 

@@ -10,10 +10,10 @@ enum {
 };
 
 /* `headroom` is what the broker should have free. Hold the subscription's lock as well. */
-static void shed_locked(struct mr_destination *queue, struct mr_subscription *subscription,
-                        size_t cost, size_t headroom)
+static void shed_locked(struct mr_binding *binding, size_t cost, size_t headroom)
 {
-    struct mr_lag *lag = &queue->lag;
+    struct mr_destination *queue = binding->destination;
+    struct mr_subscription *subscription = binding->subscription;
     struct mr_unacked_list *list = &subscription->unacked;
     size_t most = queue->limit / 2, share = queue->shared->memory.limit / 64;
     if (share < most &&
@@ -23,7 +23,7 @@ static void shed_locked(struct mr_destination *queue, struct mr_subscription *su
     if (queue->in_flight_bytes <= most || subscription->options->settles_promptly)
         return;
 
-    uint64_t taken = mr_shed_last_taken_locked(subscription), last = lag->shed_tag;
+    uint64_t taken = mr_shed_last_taken_locked(subscription), last = binding->shed_tag;
     size_t left = queue->in_flight_bytes, keep = most / 2;
     size_t step = mr_memory_buffer_size(&queue->shared->memory, MR_SHED_BYTES) + cost;
     if (left - keep > step)
@@ -39,38 +39,20 @@ static void shed_locked(struct mr_destination *queue, struct mr_subscription *su
          unacked = mr_unacked_next(list, unacked))
         if (unacked->destination == queue)
             mr_shed_body_locked(queue, &unacked->entry);
-    lag->shed_tag = last;
+    binding->shed_tag = last;
 }
 
-void mr_slow_requeue_shed_locked(struct mr_destination *queue, const struct mr_entry *shed,
-                                 bool rejected)
+void mr_slow_drop_shed_locked(struct mr_destination *queue, const struct mr_entry *shed)
 {
-    size_t stored_bytes = queue->lag.stored_bytes;
     mr_in_flight_remove_locked(queue, shed, NULL);
     if (queue->closed)
         return;
-    if (!shed->stored) {
-        queue->counts.dropped++;
-        if (mr_log_gate_pass(&queue->failure_gate))
-            mr_log(MR_LOG_WARNING,
-                   "a subscriber of %s has failed a message after leaving more than pendingLimit "
-                   "unacknowledged, and no store had room for it, so it is dropped",
-                   queue->name->text);
-        return;
-    }
-    struct mr_change change = {MR_CHANGE_UPDATE, queue->definition.stored.id, shed->row.key,
-                               .row = shed->row};
-    change.row.failures = rejected ? MR_REJECTED_ROW : change.row.failures;
-    struct mr_buffer changes = {0};
-    mr_buffer_append(&changes, &change, sizeof change);
-    mr_stored_post_locked(queue, &changes, NULL); /* without memory, only its count is too low */
-
-    queue->lag.stored_bytes = stored_bytes;
-    mr_idmap_remove(&queue->in_memory, (uint64_t)shed->row.key.serial);
-    queue->ready.paged++;
-    if (mr_key_before(shed->row.key, queue->ready.boundary))
-        queue->ready.boundary = shed->row.key;
-    mr_bindings_rewind_locked(queue, shed->row.key);
+    queue->counts.dropped++;
+    if (mr_log_gate_pass(&queue->failure_gate))
+        mr_log(MR_LOG_WARNING,
+               "a subscriber of %s has failed a message after leaving more than pendingLimit "
+               "unacknowledged, and no store had room for it, so it is dropped",
+               queue->name->text);
 }
 
 /* Whether more deliveries must wait, since shedding cannot free the entries of those it owes. */
@@ -81,18 +63,19 @@ static bool owes_too_many(const struct mr_destination *queue)
     return owed > 0 && memory->used > (owed > mr_memory_little(limit) ? limit - limit / 8 : limit);
 }
 
-bool mr_slow_may_load_locked(struct mr_destination *queue, struct mr_subscription *subscription)
+bool mr_slow_may_load_locked(struct mr_binding *binding)
 {
+    struct mr_destination *queue = binding->destination;
     bool is_over = queue->in_flight_bytes >= queue->limit;
     bool must_shed = is_over || mr_destination_crowds_broker(queue, queue->ready.refused_cost);
     bool waits_for_store = must_shed && mr_shed_must_wait(queue);
     if (must_shed && !waits_for_store)
-        shed_locked(queue, subscription,
+        shed_locked(binding,
                     is_over ? queue->in_flight_bytes - queue->limit : queue->ready.refused_cost, 0);
     if (waits_for_store)
         mr_destination_wake_at_locked(queue, mr_timers_now(queue->shared->timers) + LAG_RETRY_MS);
     if ((queue->in_flight_bytes < queue->limit && !owes_too_many(queue)) ||
-        subscription->unacked.count == 0)
+        binding->subscription->unacked.count == 0)
         return true;
     /* No request tells the broker when an application in this process takes a message. */
     mr_destination_wake_at_locked(queue, mr_timers_now(queue->shared->timers) + STUCK_MS);
@@ -128,7 +111,7 @@ static int64_t shed_and_measure_locked(struct mr_destination *queue, size_t cost
     if (unacked &&
         (subscription->sink->events->taken || lag->shed > 0 || now >= lag->progress_at + STUCK_MS ||
          now >= mr_time_after(unacked->entry.row.arrived, queue->flow.max_lag)))
-        shed_locked(queue, subscription, cost, headroom);
+        shed_locked(binding, cost, headroom);
     unacked = mr_unacked_from(&subscription->unacked, taken + 1);
     oldest = earlier(oldest, unacked ? &unacked->entry : NULL);
     pthread_mutex_unlock(&subscription->lock);
@@ -194,7 +177,7 @@ static void abandon_locked(struct mr_destination *queue, const char *limit)
 /* Neither paging nor dropping would free what such a subscriber holds. True if it is closed. */
 static bool close_hoarder_locked(struct mr_destination *queue, size_t cost)
 {
-    size_t owed = mr_destination_shed_cost(queue) + queue->lag.shed_rows * MR_SHED_ROW_COST;
+    size_t owed = mr_destination_shed_cost(queue);
     if (queue->abandoned || queue->flow.slow_consumer == MR_SLOW_BLOCK ||
         owed <= queue->shared->memory.limit / 8 ||
         (owed <= queue->limit && !mr_destination_crowds_broker(queue, cost)))

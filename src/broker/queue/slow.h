@@ -17,9 +17,6 @@
 
 #include "broker/queue/subscription.h"
 
-/* The `failures` of a row that was rejected while its body was shed. */
-#define MR_REJECTED_ROW UINT32_MAX
-
 /* Whether the store can take that many more bytes of such messages. See capacity.c. */
 bool mr_capacity_in_store(const struct mr_shared *shared, size_t size);
 
@@ -33,17 +30,9 @@ void mr_slow_limit_count_locked(struct mr_destination *queue);
 void mr_slow_review_locked(struct mr_destination *queue);
 
 /* Whether the subscriber has room for another page. Hold the subscription's lock as well. */
-bool mr_slow_may_load_locked(struct mr_destination *queue, struct mr_subscription *subscription);
+bool mr_slow_may_load_locked(struct mr_binding *binding);
 
-/* Whether the delivery is a subscriber's, and has been shed. This needs no lock. */
-static inline bool mr_slow_has_shed(const struct mr_unacked *unacked)
-{
-    return !unacked->entry.row.payload &&
-           unacked->destination->definition.kind == MR_KIND_SUBSCRIBER;
-}
-
-/* Ends such a delivery that was not consumed. If it has a row, it returns from there. */
-void mr_slow_requeue_shed_locked(struct mr_destination *queue, const struct mr_entry *shed,
-                                 bool rejected);
+/* Ends a delivery that was shed without a row, and then not consumed. */
+void mr_slow_drop_shed_locked(struct mr_destination *queue, const struct mr_entry *shed);
 
 #endif

@@ -5,7 +5,6 @@
 
 #include "broker/queue/direct.h"
 #include "broker/queue/dispatch.h"
-#include "broker/queue/slow.h"
 
 enum {
     RECHECK_MS = 5
@@ -229,7 +228,8 @@ void mr_subscription_stop(struct mr_subscription *subscription, struct mr_update
          unacked = mr_unacked_next(&list, unacked)) {
         unacked->entry.row.deliveries -= unacked->tag > last_seen;
         /* A topic's subscriber has taken what was shed, and the rows are dropped with its queue. */
-        if (unacked->destination && mr_slow_has_shed(unacked))
+        if (!unacked->entry.row.payload && unacked->destination &&
+            unacked->destination->definition.kind == MR_KIND_SUBSCRIBER)
             mr_settle_unacked(NULL, unacked, 1, MR_CONSUMED);
         else
             mr_settle_unacked(update, unacked, 1, MR_RELEASED);

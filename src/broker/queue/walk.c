@@ -4,7 +4,6 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/direct.h"
-#include "broker/queue/slow.h"
 #include "broker/queue/watermark.h"
 
 /* All that the store has of a destination from some key up to `end`. */
@@ -110,8 +109,8 @@ static struct mr_binding *binding_from_locked(struct mr_destination *destination
 static bool wants_in_flight_locked(struct mr_walk *walk, const struct mr_unacked *unacked)
 {
     struct mr_key key = unacked->entry.row.key;
-    if (unacked->destination != walk->destination || mr_slow_has_shed(unacked) ||
-        key.serial >= walk->next.below ||
+    if (unacked->destination != walk->destination ||
+        (!unacked->entry.row.payload && !unacked->entry.stored) || key.serial >= walk->next.below ||
         mr_destination_purged_locked(walk->destination, &unacked->entry))
         return false;
     walk->has_left_out_later |= !mr_key_before(key, walk->to);

@@ -1,7 +1,7 @@
 /*
  * A subscriber is held to its limits when its topic has a send. While the broker is short of
  * memory, rounds of relief do that for all subscribers, so that one whose topic is idle gives way.
- * They also have the other queues shed what their consumers are slow to settle.
+ * They also have each queue shed what its consumers are slow to settle.
  */
 #include "base/heap.h"
 #include "broker/registry/registration.h"
@@ -33,7 +33,7 @@ static enum mr_drained relieve(struct mr_lane *lane, bool borrowed)
     mr_list_each (registration, &registry->all, struct mr_registration, node) {
         if (registration->kind == MR_KIND_SUBSCRIBER)
             is_unfinished |= mr_destination_relieve(registration->destination);
-        else if (registration->kind != MR_KIND_TOPIC)
+        if (registration->kind != MR_KIND_TOPIC)
             is_unfinished |= mr_destination_shed(registration->destination);
         visits++;
     }
