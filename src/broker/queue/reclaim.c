@@ -75,9 +75,11 @@ static struct mr_key horizon_locked(struct mr_destination *destination)
 static void visit(struct mr_destination *destination, int *budget)
 {
     pthread_mutex_lock(&destination->lock);
+    size_t bytes = mr_destination_bytes(destination);
     if (evict_locked(destination, &destination->ready, horizon_locked(destination), budget) &&
         evict_locked(destination, &destination->delayed, destination->delayed.boundary, budget))
         mr_reclaim_forget_locked(destination);
+    destination->shared->reclaimer.freed += bytes - mr_destination_bytes(destination);
     mr_destination_wake_locked(destination);
     pthread_mutex_unlock(&destination->lock);
 }
@@ -94,6 +96,11 @@ static struct mr_destination *retain_first(struct mr_reclaimer *reclaimer)
     return destination;
 }
 
+bool mr_reclaim_has_freed_much(const struct mr_shared *shared)
+{
+    return shared->reclaimer.freed > shared->memory.limit / 16;
+}
+
 static void run(struct mr_journal_task *task, struct mr_store *store)
 {
     struct mr_shared *shared = mr_container_of(task, struct mr_shared, reclaimer.task);
@@ -104,6 +111,9 @@ static void run(struct mr_journal_task *task, struct mr_store *store)
         visit(destination, &budget);
         mr_destination_release(destination);
     }
+    if (mr_reclaim_has_freed_much(shared) && !shared->stopping)
+        mr_timer_set(shared->timers, &shared->reclaimer.relief_timer,
+                     mr_timers_now(shared->timers));
     if (budget > 0)
         shared->reclaimer.needed = 0; /* whoever still waits asks again */
     shared->reclaimer.requested = false;

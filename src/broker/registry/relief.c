@@ -8,16 +8,19 @@
 
 enum {
     TRIM_MS = 50,
-    TRIM_REST_FACTOR = 50, /* trimming locks the allocator, so it gets a fiftieth of the time */
-    VISITS_PER_MS = 100    /* of the pause between two rounds, so that many cost little */
+    TRIM_REST_FACTOR =
+        50, /* trimming locks the allocator, so it usually gets a fiftieth of the time */
+    VISITS_PER_MS = 100 /* of the pause between two rounds, so that many cost little */
 };
 
 /* Freed bodies stay resident in their thread's arena, where large arrays cannot use them. */
-static void trim_heap(struct mr_reclaimer *reclaimer)
+static void trim_heap(struct mr_shared *shared)
 {
+    struct mr_reclaimer *reclaimer = &shared->reclaimer;
     int64_t began = mr_steady_ms();
-    if (began < reclaimer->trim_after)
+    if (began < reclaimer->trim_after && !mr_reclaim_has_freed_much(shared))
         return;
+    reclaimer->freed = 0;
     mr_heap_trim();
     reclaimer->trim_after = began + TRIM_MS + TRIM_REST_FACTOR * (mr_steady_ms() - began);
 }
@@ -38,7 +41,7 @@ static enum mr_drained relieve(struct mr_lane *lane, bool borrowed)
         visits++;
     }
     pthread_mutex_unlock(&registry->lock);
-    trim_heap(&shared->reclaimer);
+    trim_heap(shared);
     shared->reclaimer.relief_pause = visits / VISITS_PER_MS;
     shared->reclaimer.relief_is_due = false;
     if (is_unfinished)
