@@ -122,6 +122,8 @@ static bool commit(struct mr_journal *journal, struct mr_list *writes, const str
             ? mr_out_of_memory()
             : store->ops->commit(store, mr_buffer_items(batch, struct mr_change),
                                  mr_buffer_count(batch, struct mr_change), high_water(journal));
+    if (batch->size > store->cache_size)
+        mr_buffer_free(batch); /* nothing counts it */
     mr_dedup_conclude(&journal->dedup, status == MR_OK);
     note_commit(journal, status);
     return status == MR_OK;

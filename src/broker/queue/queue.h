@@ -98,7 +98,8 @@ void mr_reclaim_request(struct mr_shared *shared);
 /* The same, but the eviction goes on until a message of that cost fits too. */
 void mr_reclaim_room_for(struct mr_shared *shared, size_t cost);
 
-/* Whether so much has been taken back that the heap should be trimmed before it is used again. */
+/* Memory that is freed in bulk stays resident, so the heap is trimmed once that amounts to much. */
+void mr_reclaim_note_freed(struct mr_shared *shared, size_t bytes);
 bool mr_reclaim_has_freed_much(const struct mr_shared *shared);
 
 /* Requests that if the overhead is past its allowance, and memory is short. */

@@ -79,7 +79,7 @@ static void visit(struct mr_destination *destination, int *budget)
     if (evict_locked(destination, &destination->ready, horizon_locked(destination), budget) &&
         evict_locked(destination, &destination->delayed, destination->delayed.boundary, budget))
         mr_reclaim_forget_locked(destination);
-    destination->shared->reclaimer.freed += bytes - mr_destination_bytes(destination);
+    mr_reclaim_note_freed(destination->shared, bytes - mr_destination_bytes(destination));
     mr_destination_wake_locked(destination);
     pthread_mutex_unlock(&destination->lock);
 }
@@ -101,6 +101,15 @@ bool mr_reclaim_has_freed_much(const struct mr_shared *shared)
     return shared->reclaimer.freed > shared->memory.limit / 16;
 }
 
+void mr_reclaim_note_freed(struct mr_shared *shared, size_t bytes)
+{
+    bool was_much = mr_reclaim_has_freed_much(shared);
+    shared->reclaimer.freed += bytes;
+    if (!was_much && mr_reclaim_has_freed_much(shared) && !shared->stopping)
+        mr_timer_set(shared->timers, &shared->reclaimer.relief_timer,
+                     mr_timers_now(shared->timers));
+}
+
 static void run(struct mr_journal_task *task, struct mr_store *store)
 {
     struct mr_shared *shared = mr_container_of(task, struct mr_shared, reclaimer.task);
@@ -111,9 +120,6 @@ static void run(struct mr_journal_task *task, struct mr_store *store)
         visit(destination, &budget);
         mr_destination_release(destination);
     }
-    if (mr_reclaim_has_freed_much(shared) && !shared->stopping)
-        mr_timer_set(shared->timers, &shared->reclaimer.relief_timer,
-                     mr_timers_now(shared->timers));
     if (budget > 0)
         shared->reclaimer.needed = 0; /* whoever still waits asks again */
     shared->reclaimer.requested = false;

@@ -80,7 +80,7 @@ void mr_shed_body_locked(struct mr_destination *queue, struct mr_entry *in_fligh
     if (payload->envelope.expires > 0)
         lag->shed_expires = mr_time_earlier(lag->shed_expires, payload->envelope.expires);
     lag->shed_rows += in_flight->stored;
-    queue->shared->reclaimer.freed += mr_memory_cost(payload);
+    mr_reclaim_note_freed(queue->shared, mr_memory_cost(payload));
     lag->shed_bytes += stored;
     lag->stored_bytes += stored;
     mr_in_flight_drop_body_locked(queue, in_flight);

@@ -336,10 +336,12 @@ static void finish_write(struct mr_write *write, bool committed)
     struct journaled_update *journaled = mr_container_of(write, struct journaled_update, write);
     if (committed)
         each_step(&journaled->update, follow_commit_locked, false);
-    struct mr_memory *memory = &journaled->update.shared->memory;
+    struct mr_shared *shared = journaled->update.shared;
     size_t charged = journaled->charged;
     free_steps(&journaled->update, committed);
-    mr_memory_refund(memory, charged);
+    mr_memory_refund(&shared->memory, charged);
+    if (charged > 0)
+        mr_reclaim_note_freed(shared, charged);
 }
 
 static bool settle_write(struct mr_write *write)
@@ -378,6 +380,18 @@ static bool only_removes(const struct mr_update *update)
     return count > 0 && !update->barrier && !update->records;
 }
 
+/*
+ * Removed messages have left the account already, and so have the deliveries of those that return.
+ * Any number of consumers can leave at once, each with a few.
+ */
+static bool needs_charge(const struct mr_update *update)
+{
+    size_t count;
+    const struct step *steps = steps_of(update, &count);
+    return (count > 1 && steps[0].change.kind == MR_CHANGE_UPDATE) ||
+           (count > UNCHARGED_STEPS && only_removes(update));
+}
+
 static mr_status send_to_journal(struct mr_update *update)
 {
     if (!make_journaled(update))
@@ -396,12 +410,9 @@ static mr_status send_to_journal(struct mr_update *update)
     update->journaled->settled = 0;
     update->journaled->update = *update;
 
-    /* The messages that these steps remove have left the account already. */
-    size_t charged = 0;
-    if (mr_buffer_count(&update->steps, struct step) > UNCHARGED_STEPS && only_removes(update)) {
-        charged = update->steps.size + write->changes.size;
+    size_t charged = needs_charge(update) ? update->steps.size + write->changes.size : 0;
+    if (charged > 0)
         update->shared->memory.used += charged;
-    }
     update->journaled->charged = charged;
     mr_status status = mr_journal_write(&update->shared->journal, write);
     if (status != MR_OK)

@@ -27,7 +27,7 @@ struct mr_reclaimer {
     struct mr_timer relief_timer;
     atomic_bool relief_is_due;    /* whoever sets it sets the timer */
     _Atomic int64_t relief_pause; /* ms before the next round, beyond the least */
-    atomic_size_t freed;          /* by eviction and shedding, since the heap was last trimmed */
+    atomic_size_t freed;          /* in bulk, since the heap was last trimmed */
     int64_t trim_after;           /* the lane's own; by mr_steady_ms */
 };
 
