@@ -175,6 +175,36 @@ START_TEST(the_store_answers_ahead_of_the_next_request)
 }
 END_TEST
 
+START_TEST(consumers_that_leave_together_take_many_small_commits)
+{
+    enum {
+        EACH = MANY / QUEUES
+    };
+    struct probe *consumers[QUEUES];
+    start_with_store(_i);
+    put_numbers(connect_probe(), (struct letter){.to = Q, .persistent = true}, 0, MANY);
+    for (int i = 0; i < QUEUES; i++) {
+        consumers[i] = connect_probe();
+        struct inbox *inbox = subscribe(consumers[i], EACH, Q);
+        await(unread(inbox) == EACH);
+    }
+    hold_store(true);
+    largest_commit();
+    for (int i = 0; i < QUEUES; i++)
+        close_probe(consumers[i]);
+    hold_store(false);
+    assert_ok(ask(connect_probe(), sending(Q, "last", .persistent = true)));
+    struct inbox *successor = subscribe(connect_probe(), 1, Q);
+    assert_ok(settle(successor, expect(successor, "0"), MR_CONSUMED)); /* behind all of them */
+    ck_assert_uint_le(largest_commit(), MOST_CHANGES);
+
+    restart();
+    successor = subscribe(connect_probe(), MANY, Q);
+    for (int i = 1; i < MANY; i++)
+        ck_assert_uint_ge(next(successor).count, 2);
+}
+END_TEST
+
 void add_pace_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "pace");
@@ -185,6 +215,7 @@ void add_pace_tests(Suite *suite)
     add_in_both_modes(tests, retries_take_many_small_commits);
     add_in_both_modes(tests, lapsed_locks_take_many_small_commits);
     add_in_both_modes(tests, a_stop_in_the_middle_loses_and_repeats_nothing);
+    add_in_both_modes(tests, consumers_that_leave_together_take_many_small_commits);
     add_in_both_modes(tests, new_queues_take_many_small_commits);
     add_in_both_modes(tests, the_store_answers_ahead_of_the_next_request);
 }

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 enum {
-    SLICE_ROWS = 2048,
     SLICE_BYTES = 4 << 20
 };
 
@@ -27,7 +26,7 @@ static size_t end_of_slice(const struct mr_write *write, size_t first)
 {
     size_t count, end = first;
     const struct mr_change *changes = changes_of(write, &count);
-    for (size_t bytes = 0; end < count && end - first < SLICE_ROWS; end++) {
+    for (size_t bytes = 0; end < count && end - first < MR_SLICE_ROWS; end++) {
         size_t more = new_bytes(changes, end);
         if (more > 0 && bytes >= SLICE_BYTES)
             break;
@@ -40,7 +39,7 @@ static size_t end_of_slice(const struct mr_write *write, size_t first)
 static bool has_many_slices(const struct mr_write *write)
 {
     size_t count = mr_buffer_count(&write->changes, struct mr_change);
-    return count > 2 && (count > SLICE_ROWS || write->bytes > SLICE_BYTES) &&
+    return count > 2 && (count > MR_SLICE_ROWS || write->bytes > SLICE_BYTES) &&
            end_of_slice(write, end_of_slice(write, 0)) < count;
 }
 
@@ -203,9 +202,9 @@ bool mr_sliced_cut(struct mr_sliced *sliced)
     if (sliced->phase == MR_SLICED_STAGING)
         cut_for_stage(sliced);
     else if (sliced->phase == MR_SLICED_APPLYING)
-        cut_others(sliced, &sliced->slice.changes, sliced->next, SLICE_ROWS);
+        cut_others(sliced, &sliced->slice.changes, sliced->next, MR_SLICE_ROWS);
     else if (sliced->phase == MR_SLICED_UNDOING)
-        cut_undoing(sliced, &sliced->slice.changes, SLICE_ROWS);
+        cut_undoing(sliced, &sliced->slice.changes, MR_SLICE_ROWS);
     return !sliced->slice.changes.failed;
 }
 

@@ -10,6 +10,10 @@
 #include "broker/journal/journal.h"
 #include "store/stage.h"
 
+enum {
+    MR_SLICE_ROWS = 2048
+};
+
 enum mr_sliced_phase {
     MR_SLICED_STAGING,  /* adds the rows; the last slice decides the write */
     MR_SLICED_APPLYING, /* makes the other changes */
