@@ -8,7 +8,7 @@
  *   cramped   The disk says that it has one block left, but writes still work.
  *   failing   Syncs fail with an I/O error.
  *
- * If MILLRACE_TEST_LAST_STEP is a number, the process is killed after that many writes and syncs.
+ * If MILLRACE_TEST_LAST_STEP is a number, the process is killed after that many blocks and syncs.
  */
 #include <limits.h>
 #include <signal.h>
@@ -22,7 +22,8 @@
 #include <unistd.h>
 
 enum {
-    SECTOR = 512
+    SECTOR = 512,
+    BLOCK = 4096
 };
 
 struct cached_write {
@@ -91,7 +92,7 @@ static int write_cache_out(sqlite3_file *base)
     return code;
 }
 
-static int file_write(sqlite3_file *base, const void *bytes, int size, sqlite3_int64 offset)
+static int write_block(sqlite3_file *base, const void *bytes, int size, sqlite3_int64 offset)
 {
     struct file *file = (struct file *)base;
     take_step();
@@ -111,6 +112,16 @@ static int file_write(sqlite3_file *base, const void *bytes, int size, sqlite3_i
     int dice = rand_r(&file->seed) % 8;
     int early = dice == 0 || (dice == 1 && size <= SECTOR) ? size : dice == 1 ? SECTOR : 0;
     return early ? file->real->pMethods->xWrite(file->real, bytes, early, offset) : SQLITE_OK;
+}
+
+/* A disk takes a large write in blocks, and may stop or reorder between any two. */
+static int file_write(sqlite3_file *base, const void *bytes, int size, sqlite3_int64 offset)
+{
+    int code = SQLITE_OK;
+    for (int done = 0; code == SQLITE_OK && done < size; done += BLOCK)
+        code = write_block(base, (const char *)bytes + done,
+                           size - done < BLOCK ? size - done : BLOCK, offset + done);
+    return code;
 }
 
 static int file_size(sqlite3_file *base, sqlite3_int64 *size)
