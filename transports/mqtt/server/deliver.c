@@ -263,9 +263,11 @@ __attribute__((cold)) static void collect_locked(struct mr_mqtt_peer *peer,
                                                  const struct mr_delivery *delivery)
 {
     struct mr_payload *payload = delivery->payload;
-    if (!mr_mqtt_collect_locked(peer, payload))
+    bool is_kept;
+    if (!mr_mqtt_collect_locked(peer, payload, &is_kept))
         settle_later_locked(peer, filter->number, delivery->tag);
-    else if (mr_idmap_get(&peer->inherited,
+    else if ((is_kept || mr_list_is_empty(&peer->waiting)) && /* nothing counts what waits */
+             mr_idmap_get(&peer->inherited,
                           mr_mqtt_inherited_key(filter->number, payload->sequence)))
         deliver_locked(peer, outbox, filter, delivery);
 }

@@ -188,8 +188,8 @@ void mr_mqtt_free_leaving(struct mr_mqtt_peer *peer);
 
 /* These three are for the link's events. The last two need a subscription that is leaving. */
 bool mr_mqtt_is_leaving_locked(const struct mr_mqtt_peer *peer, uint64_t subscription);
-/* False if the message is not one of those that are unacknowledged. */
-bool mr_mqtt_collect_locked(struct mr_mqtt_peer *peer, struct mr_payload *payload);
+/* False if the message is not one of those that are unacknowledged. Not all of those are kept. */
+bool mr_mqtt_collect_locked(struct mr_mqtt_peer *peer, struct mr_payload *payload, bool *is_kept);
 /* Lets the next step begin if no more of them will come. Do not hold the outbox's lock. */
 void mr_mqtt_review_collecting_locked(struct mr_mqtt_peer *peer, bool is_flushed);
 

@@ -14,14 +14,17 @@ enum {
 
 struct unfinished {
     uint16_t id;
-    struct mr_payload *payload; /* retained, once it has come again */
+    bool has_come;
+    struct mr_payload *payload; /* retained, if it has come again and there is room to save it */
 };
 
 /* Guarded by the session's lock. */
 struct mr_mqtt_leaving {
     uint64_t subscription;
     struct mr_idmap by_sequence; /* of struct unfinished */
-    size_t missing;              /* those that have no payload yet */
+    size_t missing;              /* those that have not come yet */
+    size_t room;                 /* what the session may still save */
+    bool has_left_out;           /* a message, for lack of that */
     bool is_awaited;             /* by the next step */
 };
 
@@ -61,75 +64,6 @@ static bool list_unfinished_locked(struct mr_mqtt_session *session, struct mr_mq
     return true;
 }
 
-static void submit(struct mr_mqtt_peer *peer, struct mr_request request)
-{
-    mr_server_submit(&peer->server, &request, (struct mr_note){0});
-}
-
-/* The flush ends the wait if a message does not come again, as when it has expired. */
-static void ask_again(struct mr_mqtt_peer *peer, uint64_t number, size_t count, uint64_t last_tag)
-{
-    if (last_tag)
-        submit(peer, (struct mr_request){MR_REQUEST_SETTLE, .subscription = number,
-                                         .settlement = {1, last_tag, MR_RELEASED}});
-    submit(peer, (struct mr_request){MR_REQUEST_PREFETCH, .subscription = number,
-                                     .amount = (int64_t)(count + peer->window)});
-    submit(peer, (struct mr_request){.kind = MR_REQUEST_RESUME});
-
-    pthread_mutex_lock(&peer->session->lock);
-    bool waits = peer->leaving->is_awaited = peer->leaving->missing > 0;
-    if (waits)
-        mr_mqtt_await(peer);
-    pthread_mutex_unlock(&peer->session->lock);
-    if (waits)
-        submit(peer, (struct mr_request){MR_REQUEST_FLUSH, .subscription = number});
-}
-
-mr_status mr_mqtt_collect_unfinished(struct mr_mqtt_peer *peer, const struct mr_mqtt_filter *filter)
-{
-    struct mr_mqtt_leaving *leaving = malloc(sizeof *leaving);
-    if (!leaving)
-        return mr_out_of_memory();
-    *leaving = (struct mr_mqtt_leaving){.subscription = filter->number};
-    uint64_t last_tag = 0;
-    pthread_mutex_lock(&peer->session->lock);
-    peer->leaving = leaving;
-    drop_unbegun_locked(peer, filter->number);
-    bool has_memory = list_unfinished_locked(peer->session, leaving, &last_tag);
-    size_t count = leaving->missing;
-    pthread_mutex_unlock(&peer->session->lock);
-    if (!has_memory)
-        return mr_out_of_memory();
-    if (count > 0)
-        ask_again(peer, filter->number, count, last_tag);
-    return MR_OK;
-}
-
-bool mr_mqtt_is_leaving_locked(const struct mr_mqtt_peer *peer, uint64_t subscription)
-{
-    return peer->leaving && peer->leaving->subscription == subscription;
-}
-
-void mr_mqtt_review_collecting_locked(struct mr_mqtt_peer *peer, bool is_flushed)
-{
-    struct mr_mqtt_leaving *leaving = peer->leaving;
-    if (leaving->is_awaited && (is_flushed || leaving->missing == 0)) {
-        leaving->is_awaited = false;
-        mr_mqtt_end_wait(peer);
-    }
-}
-
-bool mr_mqtt_collect_locked(struct mr_mqtt_peer *peer, struct mr_payload *payload)
-{
-    struct mr_mqtt_leaving *leaving = peer->leaving;
-    struct unfinished *each = mr_idmap_get(&leaving->by_sequence, payload->sequence);
-    if (each && !each->payload) {
-        each->payload = mr_payload_retain(payload);
-        leaving->missing--;
-    }
-    return each != NULL;
-}
-
 /* Appends the packet identifiers of one subscription's saved messages, or with 0 of all. */
 static void list_saved(struct mr_mqtt_session *session, uint64_t subscription,
                        struct mr_buffer *ids)
@@ -159,23 +93,97 @@ static size_t saved_size(struct mr_mqtt_session *session)
     return size;
 }
 
+static size_t most_saved(const struct mr_mqtt_peer *peer)
+{
+    return (size_t)peer->server.options->max_records_size / SESSIONS_TO_FILL_RECORDS;
+}
+
+static void submit(struct mr_mqtt_peer *peer, struct mr_request request)
+{
+    mr_server_submit(&peer->server, &request, (struct mr_note){0});
+}
+
+/* The flush ends the wait if a message does not come again, as when it has expired. */
+static void ask_again(struct mr_mqtt_peer *peer, uint64_t number, size_t count, uint64_t last_tag)
+{
+    if (last_tag)
+        submit(peer, (struct mr_request){MR_REQUEST_SETTLE, .subscription = number,
+                                         .settlement = {1, last_tag, MR_RELEASED}});
+    submit(peer, (struct mr_request){MR_REQUEST_PREFETCH, .subscription = number,
+                                     .amount = (int64_t)(count + peer->window)});
+    submit(peer, (struct mr_request){.kind = MR_REQUEST_RESUME});
+
+    pthread_mutex_lock(&peer->session->lock);
+    bool waits = peer->leaving->is_awaited = peer->leaving->missing > 0;
+    if (waits)
+        mr_mqtt_await(peer);
+    pthread_mutex_unlock(&peer->session->lock);
+    if (waits)
+        submit(peer, (struct mr_request){MR_REQUEST_FLUSH, .subscription = number});
+}
+
+mr_status mr_mqtt_collect_unfinished(struct mr_mqtt_peer *peer, const struct mr_mqtt_filter *filter)
+{
+    struct mr_mqtt_leaving *leaving = malloc(sizeof *leaving);
+    if (!leaving)
+        return mr_out_of_memory();
+    size_t saved = saved_size(peer->session), most = most_saved(peer);
+    *leaving = (struct mr_mqtt_leaving){filter->number, .room = saved < most ? most - saved : 0};
+    uint64_t last_tag = 0;
+    pthread_mutex_lock(&peer->session->lock);
+    peer->leaving = leaving;
+    drop_unbegun_locked(peer, filter->number);
+    bool has_memory = list_unfinished_locked(peer->session, leaving, &last_tag);
+    size_t count = leaving->missing;
+    pthread_mutex_unlock(&peer->session->lock);
+    if (!has_memory)
+        return mr_out_of_memory();
+    if (count > 0)
+        ask_again(peer, filter->number, count, last_tag);
+    return MR_OK;
+}
+
+bool mr_mqtt_is_leaving_locked(const struct mr_mqtt_peer *peer, uint64_t subscription)
+{
+    return peer->leaving && peer->leaving->subscription == subscription;
+}
+
+void mr_mqtt_review_collecting_locked(struct mr_mqtt_peer *peer, bool is_flushed)
+{
+    struct mr_mqtt_leaving *leaving = peer->leaving;
+    if (leaving->is_awaited && (is_flushed || leaving->missing == 0)) {
+        leaving->is_awaited = false;
+        mr_mqtt_end_wait(peer);
+    }
+}
+
+bool mr_mqtt_collect_locked(struct mr_mqtt_peer *peer, struct mr_payload *payload, bool *is_kept)
+{
+    struct mr_mqtt_leaving *leaving = peer->leaving;
+    struct unfinished *each = mr_idmap_get(&leaving->by_sequence, payload->sequence);
+    if (each && !each->has_come) {
+        bool fits = mr_payload_size(payload) <= leaving->room;
+        each->has_come = true;
+        each->payload = fits ? mr_payload_retain(payload) : NULL;
+        leaving->room -= fits ? mr_payload_size(payload) : 0;
+        leaving->has_left_out |= !fits;
+        leaving->missing--;
+    }
+    *is_kept = each && each->payload;
+    return each != NULL;
+}
+
 mr_status mr_mqtt_save_unfinished(struct mr_mqtt_peer *peer)
 {
     struct mr_mqtt_session *session = peer->session;
     const struct mr_mqtt_leaving *leaving = peer->leaving;
-    size_t most = (size_t)peer->server.options->max_records_size / SESSIONS_TO_FILL_RECORDS;
-    size_t size = leaving->by_sequence.count ? saved_size(session) : 0;
-    bool all_fit = true;
     const struct unfinished *each;
     for (size_t cursor = 0; (each = mr_idmap_next(&leaving->by_sequence, &cursor));) {
         struct mr_mqtt_record record = {0};
         pthread_mutex_lock(&session->lock);
         struct mr_mqtt_outgoing *outgoing = mr_idmap_get(&session->sent, each->id);
         bool saves = each->payload && is_unfinished(outgoing, leaving->subscription);
-        if (saves && size + mr_payload_size(each->payload) > most)
-            saves = all_fit = false;
         if (saves) {
-            size += mr_payload_size(each->payload);
             outgoing->is_saved = true;
             mr_mqtt_record_unfinished(&record, session, outgoing, each->payload);
         }
@@ -183,9 +191,10 @@ mr_status mr_mqtt_save_unfinished(struct mr_mqtt_peer *peer)
         if (saves)
             mr_mqtt_submit_record(peer, &record, NULL, mr_mqtt_await(peer));
     }
-    return all_fit ? MR_OK
-                   : mr_fail(MR_ELIMIT, "a session may save 1/%d of maxRecordsSize (%zu bytes)",
-                             SESSIONS_TO_FILL_RECORDS, most);
+    if (!leaving->has_left_out)
+        return MR_OK;
+    return mr_fail(MR_ELIMIT, "a session may save 1/%d of maxRecordsSize (%zu bytes)",
+                   SESSIONS_TO_FILL_RECORDS, most_saved(peer));
 }
 
 void mr_mqtt_free_leaving(struct mr_mqtt_peer *peer)
