@@ -56,6 +56,31 @@ class Hoarders(mqtt_harness.TestCase):
             self.assertEqual(mqtt_wire.bodies(device.take(len(texts))), texts)
         self.assert_newcomer_is_served()
 
+    def test_an_unsubscribe_does_not_gather_what_a_session_cannot_save(self):
+        texts = [f"{number:300000}" for number in range(200)]
+        device, publisher = self.resume("d", False).subscribe("t"), self.device()
+        for text in texts:
+            publisher.publish("t", text)
+            device.take(1, ack=False)
+        device.unsubscribe("t")
+        self.assert_newcomer_is_served()
+        self.assertEqual(mqtt_wire.bodies(self.resume("d", True).take(6)), texts[:6])
+
+    def test_a_subscriber_can_hold_again_all_that_it_has_failed(self):
+        count, body = 10_000, "x" * 17_000
+        self.start(
+            "memoryLimit: 32MiB\n"
+            "destinations: {topic.t: {redeliveryStrategy: fixed, redeliveryDelay: 50ms}}"
+        )
+        subscriber, producer = self.connect(self.server), self.connect(self.server)
+        subscriber.subscribe("/topic/t", "client-individual")
+        ids = []
+        for _ in range(count // 100):
+            producer.send_all("/topic/t", [body] * 100)
+            ids += [message.headers["ack"] for message in subscriber.take(100)]
+        subscriber.write(b"".join(stomp_wire.encode("NACK", {"id": id}) for id in ids))
+        self.assertEqual(stomp_wire.bodies(subscriber.take(count)), [body] * count)
+
     def test_a_device_that_is_refused_for_memory_is_told_that_the_server_is_unavailable(self):
         for number in range(10_000):
             device = self.attempt(f"d{number}", version=4)

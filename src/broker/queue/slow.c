@@ -77,6 +77,8 @@ bool mr_slow_may_load_locked(struct mr_binding *binding)
     if ((queue->in_flight_bytes < queue->limit && !owes_too_many(queue)) ||
         binding->subscription->unacked.count == 0)
         return true;
+    if (owes_too_many(queue))
+        mr_reclaim_request(queue->shared);
     /* No request tells the broker when an application in this process takes a message. */
     mr_destination_wake_at_locked(queue, mr_timers_now(queue->shared->timers) + STUCK_MS);
     return false;
