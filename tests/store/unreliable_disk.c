@@ -8,7 +8,7 @@
  *   cramped   The disk says that it has one block left, but writes still work.
  *   failing   Syncs fail with an I/O error.
  *
- * If MILLRACE_TEST_LAST_STEP is a number, the process is killed after that many blocks and syncs.
+ * If MILLRACE_TEST_LAST_STEP is a number, the process is killed after that many writes and syncs.
  */
 #include <limits.h>
 #include <signal.h>
@@ -114,13 +114,13 @@ static int write_block(sqlite3_file *base, const void *bytes, int size, sqlite3_
     return early ? file->real->pMethods->xWrite(file->real, bytes, early, offset) : SQLITE_OK;
 }
 
-/* A disk takes a large write in blocks, and may stop or reorder between any two. */
+/* A power cut may fall between any two blocks of a large write. */
 static int file_write(sqlite3_file *base, const void *bytes, int size, sqlite3_int64 offset)
 {
-    int code = SQLITE_OK;
-    for (int done = 0; code == SQLITE_OK && done < size; done += BLOCK)
+    int code = SQLITE_OK, most = ((struct file *)base)->is_volatile ? BLOCK : size;
+    for (int done = 0; code == SQLITE_OK && done < size; done += most)
         code = write_block(base, (const char *)bytes + done,
-                           size - done < BLOCK ? size - done : BLOCK, offset + done);
+                           size - done < most ? size - done : most, offset + done);
     return code;
 }
 

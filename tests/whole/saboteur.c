@@ -79,8 +79,13 @@ __attribute__((visibility("default"))) int fdatasync(int fildes)
     return fsync(fildes);
 }
 
+/* SQLite goes on after a short write, so the disk can fill up at any block of a large one. */
 static ssize_t write_at(int descriptor, const void *bytes, size_t size, off64_t offset)
 {
+    enum {
+        BLOCK = 4096
+    };
+    size = size < BLOCK ? size : BLOCK;
     return strikes(DISK, "pwrite", ENOSPC) ? -1 : pwrite64(descriptor, bytes, size, offset);
 }
 
