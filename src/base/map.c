@@ -203,6 +203,15 @@ static void *next(const struct table *table, size_t *cursor)
     return NULL;
 }
 
+static void *any(const struct table *table, size_t *cursor)
+{
+    void *value = next(table, cursor);
+    if (value)
+        return value;
+    *cursor = 0;
+    return next(table, cursor);
+}
+
 static struct table table_by_text(const struct mr_map *map)
 {
     return (struct table){map->slots, map->count, map->capacity, .has_keys = true};
@@ -234,6 +243,12 @@ void *mr_map_next(const struct mr_map *map, size_t *cursor)
 {
     struct table table = table_by_text(map);
     return next(&table, cursor);
+}
+
+void *mr_map_any(const struct mr_map *map, size_t *cursor)
+{
+    struct table table = table_by_text(map);
+    return any(&table, cursor);
 }
 
 void mr_map_free(struct mr_map *map)
@@ -273,6 +288,12 @@ void *mr_idmap_next(const struct mr_idmap *map, size_t *cursor)
 {
     struct table table = table_by_number(map);
     return next(&table, cursor);
+}
+
+void *mr_idmap_any(const struct mr_idmap *map, size_t *cursor)
+{
+    struct table table = table_by_number(map);
+    return any(&table, cursor);
 }
 
 void mr_idmap_free(struct mr_idmap *map)

@@ -28,6 +28,8 @@ bool mr_map_put(struct mr_map *map, struct mr_text key, void *value);
 void *mr_map_remove(struct mr_map *map, struct mr_text key);
 /* Start with *cursor at 0; NULL ends the walk. The map must not change meanwhile. */
 void *mr_map_next(const struct mr_map *map, size_t *cursor);
+/* Some value, or NULL if there is none. One cursor serves to empty a map in linear time. */
+void *mr_map_any(const struct mr_map *map, size_t *cursor);
 void mr_map_free(struct mr_map *map);
 
 struct mr_idmap {
@@ -39,6 +41,7 @@ void *mr_idmap_get(const struct mr_idmap *map, uint64_t key);
 bool mr_idmap_put(struct mr_idmap *map, uint64_t key, void *value);
 void *mr_idmap_remove(struct mr_idmap *map, uint64_t key);
 void *mr_idmap_next(const struct mr_idmap *map, size_t *cursor);
+void *mr_idmap_any(const struct mr_idmap *map, size_t *cursor);
 void mr_idmap_free(struct mr_idmap *map);
 
 #endif

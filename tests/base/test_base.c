@@ -121,6 +121,11 @@ START_TEST(maps_agree_with_an_array_while_they_grow_and_shrink)
     for (size_t cursor = 0; mr_idmap_next(&ids, &cursor);)
         walked++;
     ck_assert(present > 0 && walked == present && map.count == present);
+
+    size_t cursor = 0;
+    for (const char *value; (value = mr_idmap_any(&ids, &cursor)); present--)
+        ck_assert_ptr_eq(mr_idmap_remove(&ids, (size_t)(value - keys[0]) / sizeof keys[0]), value);
+    ck_assert_uint_eq(present, 0);
     mr_map_free(&map);
     mr_idmap_free(&ids);
 }

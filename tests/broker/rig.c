@@ -163,16 +163,26 @@ static void pass_gate(void *gate)
     pthread_mutex_unlock(gate);
 }
 
-void hold_pool(const char *id, bool held)
+static void hold(mr_executor *executor, bool held)
 {
     static pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
     if (!held) {
         pthread_mutex_unlock(&gate);
         return;
     }
-    assert_ok(mr_executor_await(pool_of(id), 60000));
+    assert_ok(mr_executor_await(executor, 60000));
     pthread_mutex_lock(&gate);
-    assert_ok(mr_executor_submit(pool_of(id), pass_gate, &gate));
+    assert_ok(mr_executor_submit(executor, pass_gate, &gate));
+}
+
+void hold_pool(const char *id, bool held)
+{
+    hold(pool_of(id), held);
+}
+
+void hold_housekeeper(bool held)
+{
+    hold(core->shared.housekeeper, held);
 }
 
 static int64_t completed_when_idle(mr_executor *executor)
@@ -318,6 +328,7 @@ Suite *test_suite(void)
     add_parking_tests(suite);
     add_time_tests(suite);
     add_pace_tests(suite);
+    add_leaving_tests(suite);
     add_flow_tests(suite);
     add_credit_tests(suite);
     add_slow_subscriber_tests(suite);

@@ -35,6 +35,7 @@ void advance(int64_t ms);
 
 /* While a pool of one thread is held, its tasks wait. Only one pool may be held at a time. */
 void hold_pool(const char *id, bool held);
+void hold_housekeeper(bool held);
 
 /* Each waits until the threads are idle. Housekeeping includes the tries of blocked sends. */
 int64_t tasks_run(const char *pool_id);
@@ -147,6 +148,7 @@ void add_batch_tests(Suite *suite);
 void add_parking_tests(Suite *suite);
 void add_time_tests(Suite *suite);
 void add_pace_tests(Suite *suite);
+void add_leaving_tests(Suite *suite);
 void add_flow_tests(Suite *suite);
 void add_credit_tests(Suite *suite);
 void add_slow_subscriber_tests(Suite *suite);

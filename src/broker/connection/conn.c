@@ -7,6 +7,10 @@
 #include "broker/connection/requests.h"
 #include "broker/connection/transaction.h"
 
+enum {
+    LEAVING_SLICE = 1024 /* consumers, their destinations, producers and temporary destinations */
+};
+
 void mr_conn_lock_for_store(struct mr_conn *conn)
 {
     if (pthread_mutex_trylock(&conn->lock) == 0)
@@ -28,11 +32,17 @@ void mr_conn_answer_locked(struct mr_conn *conn, uint64_t token, mr_status statu
         conn->sink.events->confirm(conn->sink.context, token);
 }
 
+static bool is_leaving(const struct mr_conn *conn)
+{
+    return conn->state == MR_CONN_ENDED &&
+           conn->consumers.count + conn->producers.count + conn->temporaries.count > 0;
+}
+
 void mr_conn_check_finished_locked(struct mr_conn *conn)
 {
     struct mr_shared *shared = conn->sink.shared;
     if (conn->state != MR_CONN_ENDED || !mr_list_is_empty(&conn->blocked.all) ||
-        conn->unfinished > 0)
+        conn->unfinished > 0 || is_leaving(conn))
         return;
     mr_login_release_resumable(conn);
     mr_targets_forget(&conn->targets);
@@ -52,19 +62,39 @@ void mr_conn_check_finished_locked(struct mr_conn *conn)
     mr_lane_release(&conn->sink.lane); /* never the last: whoever holds the lock has a reference */
 }
 
+/* The client id goes last, so that its next holder finds no durable subscription in use. */
+static void leave_some_locked(struct mr_conn *conn, struct mr_update *update)
+{
+    /* After a stop the lane may never run again. */
+    size_t most = conn->sink.shared->stopping ? SIZE_MAX : LEAVING_SLICE, done = 0;
+    while (done < most && conn->consumers.count > 0)
+        done += 1 + mr_unsubscribe_locked(conn, update,
+                                          mr_idmap_any(&conn->consumers, &conn->leaving_cursor),
+                                          MR_ALL_SEEN);
+    for (; done < most && conn->producers.count > 0; done++)
+        mr_producer_remove_any_locked(conn);
+    for (; done < most && conn->temporaries.count > 0; done++)
+        mr_temporary_delete_any_locked(conn);
+    if (is_leaving(conn)) {
+        mr_lane_wake(&conn->sink.lane, MR_WAKE_POOL);
+        return;
+    }
+    mr_temporary_leave_locked(conn);
+    mr_party_leave(conn->sink.shared, conn->party);
+    conn->party = NULL;
+    mr_login_release_client_id(conn);
+}
+
 void mr_conn_end_locked(struct mr_conn *conn, struct mr_update *update)
 {
     conn->state = MR_CONN_ENDED;
     mr_transactions_abort(conn, update, conn->silent);
     if (conn->has_branches)
         mr_branches_leave(conn);
-    mr_unsubscribe_all_locked(conn, update);
-    mr_producers_remove_all_locked(conn);
+    mr_subscriptions_stop_locked(conn, update);
     mr_credit_leave_locked(conn);
-    mr_temporary_leave_locked(conn);
-    mr_party_leave(conn->sink.shared, conn->party);
-    conn->party = NULL;
-    mr_login_release_client_id(conn);
+    mr_temporary_watch_locked(conn, false);
+    leave_some_locked(conn, update);
 }
 
 /* With a reason, the link hears it as its last event. */
@@ -110,7 +140,7 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
 {
     (void)borrowed;
     struct mr_conn *conn = mr_container_of(lane, struct mr_conn, sink.lane);
-    pthread_mutex_lock(&conn->lock);
+    mr_conn_lock_for_request(conn);
     pthread_mutex_lock(&conn->sink.user_lock);
     mr_status eviction = conn->sink.eviction;
     const char *reason = conn->sink.eviction_reason;
@@ -120,6 +150,11 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
     if (conn->state == MR_CONN_CLAIMING)
         mr_login_claim(conn);
     mr_blocked_retry(conn);
+    if (is_leaving(conn)) {
+        struct mr_operation operation = mr_operation_start(conn, 0);
+        leave_some_locked(conn, &operation.update);
+        mr_operation_finish(&operation);
+    }
     mr_conn_check_finished_locked(conn);
     pthread_mutex_unlock(&conn->lock);
     return MR_DRAINED;
@@ -133,6 +168,7 @@ static void destroy(struct mr_lane *lane)
     mr_sink_destroy(&conn->sink);
     free(conn->resume_id);
     mr_idmap_free(&conn->consumers);
+    mr_idmap_free(&conn->producers);
     mr_idmap_free(&conn->transactions);
     mr_blocked_free(&conn->blocked);
     pthread_mutex_destroy(&conn->turnstile);

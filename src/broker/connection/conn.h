@@ -16,7 +16,7 @@ enum mr_conn_state {
     MR_CONN_CHECKING, /* its password is being checked */
     MR_CONN_CLAIMING, /* it waits for its client id or resume id */
     MR_CONN_OPEN,
-    MR_CONN_ENDED /* the connection owns nothing, though its sends may still be on their way */
+    MR_CONN_ENDED /* it gives up what it owns, though its sends may still be on their way */
 };
 
 struct mr_conn_table {
@@ -67,9 +67,8 @@ struct mr_conn {
     struct mr_list node, watcher_node, owner_node; /* guarded by the table's lock */
     struct mr_map temporaries; /* pinned, by name; changed under that lock and `lock` */
 
-    pthread_mutex_t
-        turnstile; /* before `lock`; the store's thread holds it while it waits for that */
-    atomic_bool store_waits; /* changed under turnstile */
+    pthread_mutex_t turnstile; /* before `lock`; held by the store's thread while it waits */
+    atomic_bool store_waits;   /* changed under turnstile */
 
     pthread_mutex_t lock;
     /* Guarded by lock. */
@@ -81,10 +80,11 @@ struct mr_conn {
     uint64_t connect_token, disconnect_token;
     int64_t claim_deadline;
     struct mr_resumable *resumable;
-    struct mr_idmap consumers;        /* of struct mr_conn_consumer, by subscription id */
-    struct mr_idmap producers;        /* see producers.c */
-    struct mr_party *party;           /* while it is open */
-    struct mr_idmap transactions;     /* by id, until their commit is asked for */
+    struct mr_idmap consumers;    /* of struct mr_conn_consumer, by subscription id */
+    struct mr_idmap producers;    /* see producers.c */
+    size_t leaving_cursor;        /* into those two, and the temporaries: see mr_conn_end_locked */
+    struct mr_party *party;       /* while it is open */
+    struct mr_idmap transactions; /* by id, until their commit is asked for */
     struct mr_list open_transactions; /* also those whose commit waits for room */
     size_t transaction_bytes;         /* its part of the table's */
     struct mr_targets targets;
@@ -118,7 +118,7 @@ static inline void mr_conn_lock_for_request(struct mr_conn *conn)
 /* Confirms the token, or fails it with mr_last_error. A failure is told even without a token. */
 void mr_conn_answer_locked(struct mr_conn *conn, uint64_t token, mr_status status);
 
-/* Confirms the disconnection of an ended connection, and unlists it, once no send is pending. */
+/* Confirms the disconnection of an ended connection, and unlists it, once nothing is pending. */
 void mr_conn_check_finished_locked(struct mr_conn *conn);
 
 /* Ends the connection now, and tells the client why unless `reason` is NULL. Hold no lock. */
@@ -127,7 +127,10 @@ void mr_conn_lose(struct mr_conn *conn, mr_status status, const char *reason);
 /* Likewise, with a line in the log, unless it is closed already. */
 void mr_conn_close_now_locked(struct mr_conn *conn, mr_status status, const char *reason);
 
-/* Gives up all that the connection owns. Its blocked sends, and their commits, go on. */
+/*
+ * Stops the connection's deliveries, returns its messages, and gives up all that it owns. If that
+ * is much, its lane does the rest in slices. Its blocked sends, and their commits, go on.
+ */
 void mr_conn_end_locked(struct mr_conn *conn, struct mr_update *update);
 
 /* Visits the connections that there are now, with no lock held. */

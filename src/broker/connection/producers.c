@@ -11,6 +11,7 @@ enum {
 };
 
 struct producer {
+    uint64_t id;
     struct mr_party *party;
     size_t footprint;
     char destination[];
@@ -52,6 +53,7 @@ mr_status mr_producer_add_locked(struct mr_conn *conn, uint64_t id, const struct
     }
     struct mr_advice advice = {MR_ADVICE_PRODUCER, .destination = given->destination,
                                .sink = &conn->sink, .id = given->id};
+    producer->id = id;
     producer->party = NULL;
     if (given->destination.size > 0) {
         advice.destination.data =
@@ -63,8 +65,9 @@ mr_status mr_producer_add_locked(struct mr_conn *conn, uint64_t id, const struct
     return MR_OK;
 }
 
-static void end(struct mr_conn *conn, struct producer *producer)
+void mr_producer_remove_locked(struct mr_conn *conn, uint64_t id)
 {
+    struct producer *producer = mr_idmap_remove(&conn->producers, id);
     if (!producer)
         return;
     mr_party_leave(conn->sink.shared, producer->party);
@@ -72,15 +75,8 @@ static void end(struct mr_conn *conn, struct producer *producer)
     free(producer);
 }
 
-void mr_producer_remove_locked(struct mr_conn *conn, uint64_t id)
+void mr_producer_remove_any_locked(struct mr_conn *conn)
 {
-    end(conn, mr_idmap_remove(&conn->producers, id));
-}
-
-void mr_producers_remove_all_locked(struct mr_conn *conn)
-{
-    struct producer *producer;
-    for (size_t cursor = 0; (producer = mr_idmap_next(&conn->producers, &cursor));)
-        end(conn, producer);
-    mr_idmap_free(&conn->producers);
+    const struct producer *producer = mr_idmap_any(&conn->producers, &conn->leaving_cursor);
+    mr_producer_remove_locked(conn, producer->id);
 }

@@ -31,9 +31,12 @@ struct mr_conn_consumer {
 mr_status mr_subscribe_locked(struct mr_operation *operation, uint64_t id,
                               const struct mr_subscribe_options *options);
 
-void mr_unsubscribe_locked(struct mr_conn *conn, struct mr_update *update,
-                           struct mr_conn_consumer *consumer, uint64_t last_seen);
-void mr_unsubscribe_all_locked(struct mr_conn *conn, struct mr_update *update);
+/* Returns the number of destinations that the consumer has left. */
+size_t mr_unsubscribe_locked(struct mr_conn *conn, struct mr_update *update,
+                             struct mr_conn_consumer *consumer, uint64_t last_seen);
+
+/* Ends all deliveries to the connection, and returns its messages. The consumers stay bound. */
+void mr_subscriptions_stop_locked(struct mr_conn *conn, struct mr_update *update);
 
 bool mr_holds_a_delivery_locked(struct mr_conn *conn);
 
@@ -48,7 +51,7 @@ static inline bool mr_is_relaying_locked(struct mr_conn *conn, size_t cost)
 mr_status mr_producer_add_locked(struct mr_conn *conn, uint64_t id,
                                  const struct mr_producer *given);
 void mr_producer_remove_locked(struct mr_conn *conn, uint64_t id);
-void mr_producers_remove_all_locked(struct mr_conn *conn);
+void mr_producer_remove_any_locked(struct mr_conn *conn); /* there must be one */
 
 /* A send to such a name asks for statistics. The message stays the caller's. */
 bool mr_statistics_is_query(struct mr_text destination);
@@ -60,9 +63,10 @@ mr_status mr_temporary_own_locked(struct mr_conn *conn, const struct mr_name *na
 
 mr_status mr_temporary_create_locked(struct mr_conn *conn, const char *name);
 mr_status mr_temporary_delete_locked(struct mr_conn *conn, const char *name);
+void mr_temporary_delete_any_locked(struct mr_conn *conn); /* there must be one */
 void mr_temporary_watch_locked(struct mr_conn *conn, bool watching);
 
-/* Deletes the connection's temporary destinations, and ends its watch. */
+/* For an ended connection, once its temporary destinations are deleted. */
 void mr_temporary_leave_locked(struct mr_conn *conn);
 
 /* ---- jobs.c */

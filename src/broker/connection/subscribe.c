@@ -211,33 +211,31 @@ mr_status mr_subscribe_locked(struct mr_operation *operation, uint64_t id,
 }
 
 /* A consumer's messages return before its groups or exclusive place pass on, to keep order. */
-static void end(struct mr_conn_consumer *consumer, struct mr_update *update, uint64_t last_seen)
+size_t mr_unsubscribe_locked(struct mr_conn *conn, struct mr_update *update,
+                             struct mr_conn_consumer *consumer, uint64_t last_seen)
 {
+    mr_idmap_remove(&conn->consumers, consumer->id);
     mr_watcher_close(consumer->watcher);
     mr_party_leave(update->shared, consumer->party);
     mr_subscription_stop(consumer->subscription, update, last_seen);
-    mr_registry_unsubscribe(consumer->matcher);
+    size_t destinations = mr_registry_unsubscribe(consumer->matcher);
     mr_memory_resize_footprint(&update->shared->memory, footprint_of(consumer), 0);
     mr_subscription_release(consumer->subscription);
     free(consumer);
+    return destinations;
 }
 
-void mr_unsubscribe_locked(struct mr_conn *conn, struct mr_update *update,
-                           struct mr_conn_consumer *consumer, uint64_t last_seen)
+void mr_subscriptions_stop_locked(struct mr_conn *conn, struct mr_update *update)
 {
-    mr_idmap_remove(&conn->consumers, consumer->id);
-    end(consumer, update, last_seen);
-}
-
-void mr_unsubscribe_all_locked(struct mr_conn *conn, struct mr_update *update)
-{
-    /* All stop first, or what one requeues would be delivered to the next. */
+    /* All lose their credit first, or what one requeues would be delivered to the next. */
     struct mr_conn_consumer *consumer;
     for (size_t cursor = 0; (consumer = mr_idmap_next(&conn->consumers, &cursor));)
         mr_subscription_set_prefetch(consumer->subscription, 0);
-    for (size_t cursor = 0; (consumer = mr_idmap_next(&conn->consumers, &cursor));)
-        end(consumer, update, MR_ALL_SEEN);
-    mr_idmap_free(&conn->consumers);
+    for (size_t cursor = 0; (consumer = mr_idmap_next(&conn->consumers, &cursor));) {
+        mr_watcher_close(consumer->watcher);
+        consumer->watcher = NULL;
+        mr_subscription_stop(consumer->subscription, update, MR_ALL_SEEN);
+    }
 }
 
 /* A connection with many subscriptions is taken to hold one, so that asking stays cheap. */

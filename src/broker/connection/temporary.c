@@ -34,12 +34,14 @@ static mr_status add(struct mr_conn *conn, struct mr_text remote_name, struct mr
     return status;
 }
 
-/* Hold the table's lock too. The destination has left the connection's map, or is about to. */
 static void delete_locked(struct mr_conn *conn, struct mr_destination *temporary)
 {
+    pthread_mutex_lock(&conn->table->lock);
+    mr_map_remove(&conn->temporaries, mr_destination_name(temporary));
     announce_locked(conn->table, mr_destination_name(temporary), false);
     mr_registry_delete_temporary(conn->sink.shared->registry, mr_destination_name(temporary));
     mr_destination_unpin(temporary);
+    pthread_mutex_unlock(&conn->table->lock);
 }
 
 static mr_status not_own(struct mr_conn *conn, struct mr_text remote, const struct mr_name *name)
@@ -110,13 +112,14 @@ mr_status mr_temporary_delete_locked(struct mr_conn *conn, const char *name)
     mr_status status = parse(conn, name, &parsed);
     if (status == MR_OK)
         status = find(conn, &parsed, false, &temporary);
-    if (status != MR_OK)
-        return status;
-    pthread_mutex_lock(&conn->table->lock);
-    mr_map_remove(&conn->temporaries, mr_destination_name(temporary));
-    delete_locked(conn, temporary);
-    pthread_mutex_unlock(&conn->table->lock);
-    return MR_OK;
+    if (status == MR_OK)
+        delete_locked(conn, temporary);
+    return status;
+}
+
+void mr_temporary_delete_any_locked(struct mr_conn *conn)
+{
+    delete_locked(conn, mr_map_any(&conn->temporaries, &conn->leaving_cursor));
 }
 
 void mr_temporary_watch_locked(struct mr_conn *conn, bool watching)
@@ -138,12 +141,8 @@ void mr_temporary_watch_locked(struct mr_conn *conn, bool watching)
 
 void mr_temporary_leave_locked(struct mr_conn *conn)
 {
-    size_t cursor = 0;
     pthread_mutex_lock(&conn->table->lock);
-    mr_list_remove(&conn->watcher_node);
     mr_list_remove(&conn->owner_node);
-    for (struct mr_destination *each; (each = mr_map_next(&conn->temporaries, &cursor));)
-        delete_locked(conn, each);
     mr_map_free(&conn->temporaries);
     pthread_mutex_unlock(&conn->table->lock);
 }

@@ -241,16 +241,20 @@ mr_status mr_matcher_replay_locked(const struct mr_matcher *matcher, struct mr_u
     return status;
 }
 
-void mr_matcher_close_locked(struct mr_matcher *matcher)
+size_t mr_matcher_close_locked(struct mr_matcher *matcher)
 {
     if (!matcher)
-        return;
-    mr_list_each (match, &matcher->matches, struct match, node)
+        return 0;
+    size_t count = 0;
+    mr_list_each (match, &matcher->matches, struct match, node) {
         remove_match(matcher->registry, match);
+        count++;
+    }
     if (matcher->fed_binding)
         mr_binding_close(matcher->fed_binding);
     unindex_wildcards(matcher);
     free(matcher);
+    return count;
 }
 
 mr_status mr_matchers_meet_locked(struct mr_registry *registry, struct mr_registration *target)

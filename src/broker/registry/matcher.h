@@ -31,8 +31,8 @@ mr_status mr_matcher_open_locked(struct mr_registry *registry, struct mr_text na
 mr_status mr_matcher_replay_locked(const struct mr_matcher *matcher, struct mr_update *update,
                                    bool again);
 
-/* Takes NULL too. */
-void mr_matcher_close_locked(struct mr_matcher *matcher);
+/* Takes NULL too. Returns the number of destinations that it matched. */
+size_t mr_matcher_close_locked(struct mr_matcher *matcher);
 
 /* Fills `out` with pointers to the registrations that the names or patterns cover, oldest first. */
 void mr_names_find_locked(struct mr_registry *registry, struct mr_text names,

@@ -128,8 +128,8 @@ mr_status mr_registry_replay(const struct mr_matcher *matcher, struct mr_update 
  */
 mr_status mr_registry_watch(struct mr_matcher *matcher, struct mr_watcher **out);
 
-/* Takes NULL too. */
-void mr_registry_unsubscribe(struct mr_matcher *matcher);
+/* Takes NULL too. Returns the number of destinations that it matched. */
+size_t mr_registry_unsubscribe(struct mr_matcher *matcher);
 
 /* Names. These take no lock. */
 

@@ -194,16 +194,17 @@ mr_status mr_registry_watch(struct mr_matcher *matcher, struct mr_watcher **out)
     return status;
 }
 
-void mr_registry_unsubscribe(struct mr_matcher *matcher)
+size_t mr_registry_unsubscribe(struct mr_matcher *matcher)
 {
     if (!matcher)
-        return;
+        return 0;
     struct mr_registry *registry = matcher->registry;
     struct mr_registration *queue = matcher->fed;
     pthread_mutex_lock(&registry->lock);
-    mr_matcher_close_locked(matcher);
+    size_t count = mr_matcher_close_locked(matcher);
     leave_queue_locked(registry, queue);
     pthread_mutex_unlock(&registry->lock);
+    return count;
 }
 
 mr_status mr_registry_delete_durable(struct mr_registry *registry, const struct mr_sink *sink,
