@@ -21,17 +21,23 @@ static inline int64_t mr_destination_rank_locked(const struct mr_destination *de
 static inline struct mr_entry mr_destination_entry_locked(const struct mr_destination *destination,
                                                           struct mr_payload *payload, int64_t now)
 {
+    int64_t rank = mr_destination_rank_locked(destination, payload);
+    size_t cost = mr_memory_cost(payload);
+    bool stored =
+        destination->definition.stored.id &&
+        (mr_destination_stores(destination, payload, mr_destination_is_full(destination, cost)) ||
+         mr_paging_takes_only_message_locked(destination, cost));
     return (struct mr_entry){
-        .row = {.key = {mr_destination_rank_locked(destination, payload),
-                        (int64_t)payload->sequence},
-                .payload = payload,
-                .arrived = now},
-        .stored =
-            destination->definition.stored.id &&
-            (mr_destination_stores(destination, payload,
-                                   mr_destination_is_full(destination, mr_memory_cost(payload))) ||
-             mr_paging_takes_only_message_locked(destination, mr_memory_cost(payload))),
-    };
+        .row = {.key = {rank, (int64_t)payload->sequence}, .payload = payload, .arrived = now},
+        .stored = stored};
+}
+
+/* Counts a row that only the store holds from now on. */
+static inline void mr_backlog_note_paged(struct mr_backlog *backlog, struct mr_key key)
+{
+    backlog->paged++;
+    if (mr_key_before(key, backlog->boundary))
+        backlog->boundary = key;
 }
 
 /* The rank of a message that is due at that time of the steady clock. */

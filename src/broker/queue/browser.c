@@ -117,21 +117,15 @@ static void take_rows(struct mr_browser *browser)
     mr_walk_clear(walk);
 }
 
-static int by_key(const void *left, const void *right)
-{
-    const struct mr_row *a = left, *b = right;
-    return mr_key_before(b->key, a->key) - mr_key_before(a->key, b->key);
-}
-
 /* Sorts the page and drops repeats. If it has grown too large, its range ends sooner. */
 static void merge(struct mr_browser *browser)
 {
     size_t most_bytes = is_short_of_memory(browser) ? MR_SMALL_PAGE_BYTES : 2 * MR_PAGE_BYTES;
     size_t kept = 0, bytes = 0;
-    qsort(browser->page.data, row_count(browser), sizeof(struct mr_row), by_key);
+    qsort(browser->page.data, row_count(browser), sizeof(struct mr_row), mr_row_compare);
     for (size_t i = 0; i < row_count(browser); i++) {
         struct mr_row row = *row_at(browser, i);
-        bool is_repeat = kept > 0 && by_key(row_at(browser, kept - 1), &row) == 0;
+        bool is_repeat = kept > 0 && mr_row_compare(row_at(browser, kept - 1), &row) == 0;
         bool is_full = kept == MOST_ROWS || bytes >= most_bytes;
         if (is_full && !is_repeat && mr_key_before(row.key, browser->to))
             browser->to = row.key;

@@ -19,6 +19,13 @@ static inline bool mr_key_before(struct mr_key a, struct mr_key b)
     return a.rank < b.rank || (a.rank == b.rank && a.serial < b.serial);
 }
 
+/* Orders struct mr_row by key, for qsort and bsearch. */
+static inline int mr_row_compare(const void *left, const void *right)
+{
+    const struct mr_row *a = left, *b = right;
+    return mr_key_before(b->key, a->key) - mr_key_before(a->key, b->key);
+}
+
 static inline struct mr_key mr_key_next(struct mr_key key)
 {
     return (struct mr_key){key.rank, key.serial + 1};

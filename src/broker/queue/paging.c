@@ -40,7 +40,7 @@ void mr_paging_evict_locked(struct mr_destination *destination, const struct mr_
     if (is_durable &&
         destination->ready.paged + destination->delayed.paged + destination->lag.shed == 0)
         destination->lag.stored_bytes = destination->inherited_rows = 0;
-    if (backlog->paged++ == 0 && mr_log_gate_pass(&destination->full_gate))
+    if (backlog->paged == 0 && mr_log_gate_pass(&destination->full_gate))
         mr_log(MR_LOG_INFO,
                destination->definition.stored.transient
                    ? "a subscriber of %s is behind, and pages to the store up to pendingStoreLimit"
@@ -48,8 +48,7 @@ void mr_paging_evict_locked(struct mr_destination *destination, const struct mr_
                destination->name->text);
     if (destination->definition.stored.transient || is_durable)
         destination->lag.stored_bytes += mr_memory_cost(row->payload);
-    if (mr_key_before(row->key, backlog->boundary))
-        backlog->boundary = row->key;
+    mr_backlog_note_paged(backlog, row->key);
     if (backlog == &destination->ready) {
         if (row->payload->envelope.expires > 0)
             mr_expiry_note_locked(destination, row->payload->envelope.expires);

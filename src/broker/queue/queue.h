@@ -102,6 +102,9 @@ void mr_reclaim_room_for(struct mr_shared *shared, size_t cost);
 void mr_reclaim_note_freed(struct mr_shared *shared, size_t bytes);
 bool mr_reclaim_has_freed_much(const struct mr_shared *shared);
 
+/* Whether the broker is so full that bodies should leave memory. */
+bool mr_reclaim_is_needed(const struct mr_shared *shared);
+
 /* Requests that if the overhead is past its allowance, and memory is short. */
 void mr_reclaim_for_overhead(struct mr_shared *shared, const struct mr_overhead *overhead);
 

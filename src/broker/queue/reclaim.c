@@ -31,12 +31,16 @@ void mr_reclaim_forget_locked(struct mr_destination *destination)
     destination->is_reclaimable = false;
 }
 
+bool mr_reclaim_is_needed(const struct mr_shared *shared)
+{
+    size_t limit = shared->memory.limit, used = shared->memory.used;
+    return used > limit - limit / 4 || used + shared->reclaimer.needed > limit - limit / 8;
+}
+
 /* While a write is kept, a row that looks committed may not be in the store. */
 static bool is_wanted(const struct mr_shared *shared)
 {
-    size_t limit = shared->memory.limit, used = shared->memory.used;
-    return (used > limit - limit / 4 || used + shared->reclaimer.needed > limit - limit / 8) &&
-           shared->journal.kept_count == 0;
+    return mr_reclaim_is_needed(shared) && shared->journal.kept_count == 0;
 }
 
 /* Leaves a small page of what lies before `horizon`. True if it has come to the end. */

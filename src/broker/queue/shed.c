@@ -106,9 +106,7 @@ void mr_shed_begin_return_locked(struct mr_destination *queue, const struct mr_e
     mr_in_flight_remove_locked(queue, shed, NULL);
     queue->lag.stored_bytes = stored_bytes;
     backlog->returning++;
-    backlog->paged++;
-    if (mr_key_before(key, backlog->boundary))
-        backlog->boundary = key;
+    mr_backlog_note_paged(backlog, key);
     if (backlog == &queue->ready)
         mr_bindings_rewind_locked(queue, key);
 }
@@ -138,7 +136,7 @@ void mr_shed_note_cause_locked(struct mr_destination *queue, int64_t serial, con
 
 const char *mr_shed_cause_locked(const struct mr_destination *queue, int64_t serial)
 {
-    return queue->lag.causes.count ? mr_idmap_get(&queue->lag.causes, (uint64_t)serial) : NULL;
+    return mr_idmap_get(&queue->lag.causes, (uint64_t)serial);
 }
 
 static void free_cause(struct mr_destination *queue, char *cause)
@@ -207,9 +205,8 @@ static bool shed_deliveries_locked(struct mr_binding *binding, int64_t now)
 bool mr_destination_shed(struct mr_destination *queue)
 {
     struct mr_shared *shared = queue->shared;
-    size_t limit = shared->memory.limit, used = shared->memory.used;
     if (!queue->definition.stored.id || mr_destination_bytes(queue) == 0 ||
-        (used <= limit - limit / 4 && used + shared->reclaimer.needed <= limit - limit / 8))
+        !mr_reclaim_is_needed(shared))
         return false;
 
     int64_t now = mr_timers_now(shared->timers);

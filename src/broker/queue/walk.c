@@ -117,12 +117,6 @@ static bool wants_in_flight_locked(struct mr_walk *walk, const struct mr_unacked
     return !mr_key_before(key, walk->from) && mr_key_before(key, walk->to);
 }
 
-static int compare_key_to_row(const void *left, const void *right)
-{
-    const struct mr_key *key = left, *other = &((const struct mr_row *)right)->key;
-    return mr_key_before(*other, *key) - mr_key_before(*key, *other);
-}
-
 /* False if the span, which may be NULL, does not reach that row. */
 static bool add_shed_locked(struct mr_walk *walk, struct mr_row row, const struct span *span)
 {
@@ -131,7 +125,7 @@ static bool add_shed_locked(struct mr_walk *walk, struct mr_row row, const struc
         return false;
     }
     const struct mr_row *stored =
-        bsearch(&row.key, span->rows, span->count, sizeof *span->rows, compare_key_to_row);
+        bsearch(&row, span->rows, span->count, sizeof *span->rows, mr_row_compare);
     if (stored) { /* unless the store has set it aside as damaged */
         row.payload = stored->payload;
         add_locked(walk, &row, MR_STATE_IN_FLIGHT);
