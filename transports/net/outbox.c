@@ -134,10 +134,14 @@ void mr_stream_end_frame(struct mr_stream *stream)
 void mr_stream_mark(struct mr_stream *stream, uint64_t owner, uint64_t value)
 {
     struct mr_outbox *outbox = &stream->outbox;
-    struct mr_mark mark = {mr_chain_size(&outbox->chain), owner, value};
-    if (!outbox->sealed)
-        mr_buffer_append(&outbox->marks, &mark, sizeof mark);
-    mr_buffer_prefetch_room(&outbox->marks, sizeof mark);
+    struct mr_mark *mark =
+        outbox->sealed ? NULL : (struct mr_mark *)mr_buffer_reserve(&outbox->marks, sizeof *mark);
+    if (!mark)
+        return;
+    /* Made in place: reading a copy back would wait for the frame's writes to reach the cache. */
+    *mark = (struct mr_mark){mr_chain_size(&outbox->chain), owner, value};
+    outbox->marks.size += sizeof *mark;
+    mr_buffer_prefetch_room(&outbox->marks, sizeof *mark);
 }
 
 static void count_replies_locked(struct mr_outbox *outbox)

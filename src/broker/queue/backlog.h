@@ -17,9 +17,10 @@ static inline int64_t mr_destination_rank_locked(const struct mr_destination *de
                                                   : 0;
 }
 
-/* The entry that a new message would have here. */
-static inline struct mr_entry mr_destination_entry_locked(const struct mr_destination *destination,
-                                                          struct mr_payload *payload, int64_t now)
+/* The entry that a new message would have here. It is made in place, as copying it would stall. */
+static inline void mr_destination_entry_locked(const struct mr_destination *destination,
+                                               struct mr_payload *payload, int64_t now,
+                                               struct mr_entry *out)
 {
     int64_t rank = mr_destination_rank_locked(destination, payload);
     size_t cost = mr_memory_cost(payload);
@@ -27,7 +28,7 @@ static inline struct mr_entry mr_destination_entry_locked(const struct mr_destin
         destination->definition.stored.id &&
         (mr_destination_stores(destination, payload, mr_destination_is_full(destination, cost)) ||
          mr_paging_takes_only_message_locked(destination, cost));
-    return (struct mr_entry){
+    *out = (struct mr_entry){
         .row = {.key = {rank, (int64_t)payload->sequence}, .payload = payload, .arrived = now},
         .stored = stored};
 }

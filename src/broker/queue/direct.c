@@ -14,7 +14,8 @@ static void record_locked(struct mr_subscription *subscription)
     struct mr_direct *direct = &subscription->direct;
     mr_memory_hold(&direct->queue->shared->memory, direct->payload);
     int64_t arrived = mr_timers_from_wall(direct->queue->shared->timers, direct->arrived);
-    struct mr_entry entry = mr_destination_entry_locked(direct->queue, direct->payload, arrived);
+    struct mr_entry entry;
+    mr_destination_entry_locked(direct->queue, direct->payload, arrived, &entry);
     entry.stored = false;
     entry.row.deliveries = 1;
 
@@ -195,8 +196,9 @@ __attribute__((noinline)) static bool place(struct mr_update *update, struct mr_
     mr_memory_hold(&shared->memory, payload);
     pthread_mutex_lock(&queue->lock);
     bool closed = queue->closed;
-    bool kept = !closed && mr_update_place_locked(
-                               update, queue, mr_destination_entry_locked(queue, payload, now), 0);
+    struct mr_entry entry;
+    mr_destination_entry_locked(queue, payload, now, &entry);
+    bool kept = !closed && mr_update_place_locked(update, queue, entry, 0);
     pthread_mutex_unlock(&queue->lock);
     if (!kept)
         mr_memory_drop(&shared->memory, payload);

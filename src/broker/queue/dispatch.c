@@ -190,8 +190,8 @@ static struct mr_entry *next_arrival(struct pass *pass, struct mr_binding *bindi
                                      struct mr_entry *entry)
 {
     const struct mr_arrival *arrival = pass->arrival;
-    *entry =
-        mr_destination_entry_locked(pass->destination, arrival->payloads[pass->next], arrival->now);
+    mr_destination_entry_locked(pass->destination, arrival->payloads[pass->next], arrival->now,
+                                entry);
     bool goes = !entry->stored && !has_expired(pass->destination, entry) &&
                 mr_binding_accepts_locked(binding, entry);
     return goes ? entry : NULL;

@@ -36,8 +36,8 @@ static inline bool place_locked(struct mr_update *update, struct mr_destination 
     if (is_for_now(update, arrival->due))
         next = mr_dispatch_on_arrival_locked(destination, arrival, next, end);
     for (; next < end; next++) {
-        struct mr_entry entry =
-            mr_destination_entry_locked(destination, arrival->payloads[next], arrival->now);
+        struct mr_entry entry;
+        mr_destination_entry_locked(destination, arrival->payloads[next], arrival->now, &entry);
         if (!mr_update_place_locked(update, destination, entry, arrival->due))
             return false;
         arrival->spare_holds[next]--;
