@@ -29,7 +29,18 @@ enum order {
     UNLIKE = 8
 };
 
+enum verdict {
+    NO,
+    YES,
+    UNKNOWN
+};
+
 static const struct mr_value unknown = {.type = MR_VALUE_NULL};
+
+static enum verdict verdict_of(bool holds)
+{
+    return holds ? YES : NO;
+}
 
 static struct mr_value truth(bool value)
 {
@@ -107,13 +118,6 @@ static struct mr_value header_value(struct evaluation *evaluation, enum mr_heade
     default:
         return integer(payload->envelope.priority);
     }
-}
-
-static struct mr_value property_value(const struct evaluation *evaluation, struct mr_text name)
-{
-    struct mr_value value;
-    struct mr_text packed = mr_payload_field(evaluation->payload, MR_FIELD_PROPERTIES);
-    return mr_property_find(packed, name, &value) ? value : unknown;
 }
 
 /* Makes the value a LONG or a DOUBLE, if it is a number or untyped text that spells one. */
@@ -205,9 +209,8 @@ static inline enum order order_values(const struct mr_selector *selector,
     return order_converted(selector, *left, *right);
 }
 
-static inline struct mr_value compare(const struct mr_selector *selector,
-                                      enum mr_operation operation, const struct mr_value *left,
-                                      const struct mr_value *right)
+static inline enum verdict compare(const struct mr_selector *selector, enum mr_operation operation,
+                                   const struct mr_value *left, const struct mr_value *right)
 {
     static const unsigned accepted[] = {
         [MR_OP_EQUAL] = SAME,    [MR_OP_UNEQUAL] = BELOW | ABOVE | UNLIKE,
@@ -215,8 +218,8 @@ static inline struct mr_value compare(const struct mr_selector *selector,
         [MR_OP_GREATER] = ABOVE, [MR_OP_AT_LEAST] = ABOVE | SAME,
     };
     if (left->type == MR_VALUE_NULL || right->type == MR_VALUE_NULL)
-        return unknown;
-    return truth(accepted[operation] & order_values(selector, left, right));
+        return UNKNOWN;
+    return verdict_of(accepted[operation] & order_values(selector, left, right));
 }
 
 /* False if the result is not an exact integer, which then leaves it to floating point. */
@@ -269,115 +272,139 @@ static struct mr_value calculate(struct evaluation *evaluation, enum mr_operatio
     return isfinite(real) ? (struct mr_value){MR_VALUE_DOUBLE, .real = real} : fail(evaluation);
 }
 
-static struct mr_value as_condition(struct evaluation *evaluation, struct mr_value value)
+static enum verdict as_condition(struct evaluation *evaluation, const struct mr_value *value)
 {
-    return value.type == MR_VALUE_BOOL || value.type == MR_VALUE_NULL ? value : fail(evaluation);
+    if (value->type == MR_VALUE_BOOL)
+        return verdict_of(value->integer != 0);
+    evaluation->failed |= value->type != MR_VALUE_NULL;
+    return UNKNOWN;
 }
 
-static bool is_truth(struct mr_value value, bool wanted)
+/* `decisive` is the verdict that settles it: YES for OR, and NO for AND. */
+static enum verdict combine(enum verdict decisive, enum verdict left, enum verdict right)
 {
-    return value.type == MR_VALUE_BOOL && (value.integer != 0) == wanted;
+    if (left == decisive || right == decisive)
+        return decisive;
+    return left == UNKNOWN ? left : right;
 }
 
-/* `decisive` is the value that settles it: TRUE for OR, and FALSE for AND. */
-static struct mr_value combine(bool decisive, struct mr_value left, struct mr_value right)
-{
-    if (is_truth(left, decisive) || is_truth(right, decisive))
-        return truth(decisive);
-    return left.type == MR_VALUE_NULL ? left : right;
-}
-
-static struct mr_value is_member(const struct evaluation *evaluation, const struct mr_step *step,
-                                 struct mr_value value)
+static bool is_member(const struct evaluation *evaluation, const struct mr_step *step,
+                      const struct mr_value *value)
 {
     const struct mr_text *members = mr_buffer_items(&evaluation->selector->members, struct mr_text);
-    return truth(is_text(value) && bsearch(&value.text, members + step->set.first, step->set.count,
-                                           sizeof *members, mr_selector_order_texts));
+    return is_text(*value) && bsearch(&value->text, members + step->set.first, step->set.count,
+                                      sizeof *members, mr_selector_order_texts);
 }
 
-static struct mr_value evaluate(struct evaluation *evaluation, uint32_t chain);
+static void evaluate(struct evaluation *evaluation, uint32_t chain, struct mr_value *value);
 
-static struct mr_value check_range(struct evaluation *evaluation, const struct mr_step *step,
-                                   struct mr_value value)
+static enum verdict check_range(struct evaluation *evaluation, const struct mr_step *step,
+                                const struct mr_value *value)
 {
     bool outside = step->operation == MR_OP_OUTSIDE;
-    struct mr_value lower = evaluate(evaluation, step->operand);
-    struct mr_value upper = evaluate(evaluation, step->upper);
+    struct mr_value lower, upper;
+    evaluate(evaluation, step->operand, &lower);
+    evaluate(evaluation, step->upper, &upper);
     return combine(
-        outside,
-        compare(evaluation->selector, outside ? MR_OP_LESS : MR_OP_AT_LEAST, &value, &lower),
-        compare(evaluation->selector, outside ? MR_OP_GREATER : MR_OP_AT_MOST, &value, &upper));
+        verdict_of(outside),
+        compare(evaluation->selector, outside ? MR_OP_LESS : MR_OP_AT_LEAST, value, &lower),
+        compare(evaluation->selector, outside ? MR_OP_GREATER : MR_OP_AT_MOST, value, &upper));
 }
 
 /* Most comparisons are with a literal, which is read where it lies. */
-static inline struct mr_value compare_with(struct evaluation *evaluation,
-                                           const struct mr_step *step, const struct mr_value *value)
+static inline enum verdict compare_with(struct evaluation *evaluation, const struct mr_step *step,
+                                        const struct mr_value *value)
 {
     const struct mr_step *operand =
         mr_buffer_items(&evaluation->selector->steps, struct mr_step) + step->operand;
     if (operand->operation == MR_OP_LITERAL && !operand->next)
         return compare(evaluation->selector, step->operation, value, &operand->value);
-    struct mr_value other = evaluate(evaluation, step->operand);
+    struct mr_value other;
+    evaluate(evaluation, step->operand, &other);
     return compare(evaluation->selector, step->operation, value, &other);
 }
 
-__attribute__((always_inline)) static inline struct mr_value
-take_step(struct evaluation *evaluation, const struct mr_step *step, struct mr_value value)
+static inline enum verdict combine_with(struct evaluation *evaluation, const struct mr_step *step,
+                                        const struct mr_value *value)
 {
-    enum mr_operation operation = step->operation;
-    bool known = value.type != MR_VALUE_NULL;
+    enum verdict decisive = verdict_of(step->operation == MR_OP_OR);
+    enum verdict left = as_condition(evaluation, value);
+    if (left == decisive)
+        return left;
+    struct mr_value other;
+    evaluate(evaluation, step->operand, &other);
+    return combine(decisive, left, as_condition(evaluation, &other));
+}
 
-    switch (operation) {
-    case MR_OP_LITERAL:
-        return step->value;
-    case MR_OP_PROPERTY:
-        return property_value(evaluation, step->value.text);
-    case MR_OP_HEADER:
-        return header_value(evaluation, step->header);
+/* For a step that gives a condition. */
+__attribute__((always_inline)) static inline enum verdict
+judge(struct evaluation *evaluation, const struct mr_step *step, const struct mr_value *value)
+{
+    bool known = value->type != MR_VALUE_NULL;
+    switch (step->operation) {
     case MR_OP_OR:
     case MR_OP_AND:
-        if (is_truth(value, operation == MR_OP_OR))
-            return value;
-        return combine(operation == MR_OP_OR, as_condition(evaluation, value),
-                       as_condition(evaluation, evaluate(evaluation, step->operand)));
+        return combine_with(evaluation, step, value);
     case MR_OP_BETWEEN:
     case MR_OP_OUTSIDE:
         return check_range(evaluation, step, value);
     case MR_OP_LIKE:
-        return known ? truth(is_text(value) && mr_like_matches(step->value.text, value.text))
-                     : unknown;
+        return known ? verdict_of(is_text(*value) && mr_like_matches(step->value.text, value->text))
+                     : UNKNOWN;
     case MR_OP_IN:
-        return known ? is_member(evaluation, step, value) : unknown;
+        return known ? verdict_of(is_member(evaluation, step, value)) : UNKNOWN;
     case MR_OP_IS_NULL:
-        return truth(!known);
+        return verdict_of(!known);
     case MR_OP_NOT:
-        return known ? truth(is_truth(as_condition(evaluation, value), false)) : unknown;
-    case MR_OP_NEGATE:
-        return calculate(evaluation, MR_OP_SUBTRACT, integer(0), value);
+        return known ? verdict_of(as_condition(evaluation, value) == NO) : UNKNOWN;
     default:
-        if (operation >= MR_OP_ADD)
-            return calculate(evaluation, operation, value, evaluate(evaluation, step->operand));
-        return compare_with(evaluation, step, &value);
+        return compare_with(evaluation, step, value);
     }
 }
 
-static struct mr_value evaluate(struct evaluation *evaluation, uint32_t chain)
+/* The value changes in place, since copying one that was just written stalls the processor. */
+__attribute__((always_inline)) static inline void
+take_step(struct evaluation *evaluation, const struct mr_step *step, struct mr_value *value)
+{
+    enum mr_operation operation = step->operation;
+    if (operation == MR_OP_LITERAL) {
+        *value = step->value;
+    } else if (operation == MR_OP_PROPERTY) {
+        struct mr_text packed = mr_payload_field(evaluation->payload, MR_FIELD_PROPERTIES);
+        if (!mr_property_find(packed, step->value.text, value))
+            *value = unknown;
+    } else if (operation == MR_OP_HEADER) {
+        *value = header_value(evaluation, step->header);
+    } else if (operation == MR_OP_NEGATE) {
+        *value = calculate(evaluation, MR_OP_SUBTRACT, integer(0), *value);
+    } else if (operation >= MR_OP_ADD && operation <= MR_OP_REMAINDER) {
+        struct mr_value other;
+        evaluate(evaluation, step->operand, &other);
+        *value = calculate(evaluation, operation, *value, other);
+    } else {
+        enum verdict verdict = judge(evaluation, step, value);
+        value->type = verdict == UNKNOWN ? MR_VALUE_NULL : MR_VALUE_BOOL;
+        value->integer = verdict == YES;
+    }
+}
+
+static void evaluate(struct evaluation *evaluation, uint32_t chain, struct mr_value *value)
 {
     const struct mr_step *steps = mr_buffer_items(&evaluation->selector->steps, struct mr_step);
-    struct mr_value value = unknown;
+    *value = unknown;
     for (; chain && !evaluation->failed; chain = steps[chain].next)
-        value = take_step(evaluation, &steps[chain], value);
-    return value;
+        take_step(evaluation, &steps[chain], value);
 }
 
 bool mr_selector_matches(const struct mr_selector *selector, const struct mr_payload *payload,
                          unsigned delivery_count)
 {
     struct evaluation evaluation = {selector, payload, .delivery_count = delivery_count};
-    struct mr_value result = evaluate(&evaluation, selector->start);
+    struct mr_value result;
+    evaluate(&evaluation, selector->start, &result);
     if (evaluation.destination.data || evaluation.reply_to.data) {
         mr_buffer_free(&evaluation.destination);
         mr_buffer_free(&evaluation.reply_to);
     }
-    return !evaluation.failed && is_truth(result, true);
+    return !evaluation.failed && as_condition(&evaluation, &result) == YES;
 }
