@@ -42,13 +42,12 @@ inline struct mr_text mr_message_field(const mr_message *message, enum mr_field 
     return mr_buffer_text(&composition->fields[field]);
 }
 
-inline void mr_composition_replace(struct mr_composition *composition, enum mr_field field,
-                                   struct mr_buffer bytes)
+inline void mr_composition_clear(struct mr_composition *composition, enum mr_field field)
 {
     char *old = composition->fields[field].data;
     if (old && old != composition->body_room && old != composition->properties_room)
         free(old);
-    composition->fields[field] = bytes;
+    composition->fields[field] = (struct mr_buffer){0};
 }
 
 /* Whether a field of that size can lie in the composition itself. */
@@ -62,7 +61,7 @@ static mr_status set_shared_body(mr_message *message, struct mr_body *body)
 {
     if (!body)
         return mr_out_of_memory();
-    mr_composition_replace(message->composition, MR_FIELD_BODY, (struct mr_buffer){0});
+    mr_composition_clear(message->composition, MR_FIELD_BODY);
     mr_body_release(message->composition->body);
     message->composition->body = body;
     return MR_OK;
@@ -90,8 +89,9 @@ static mr_status set_field(mr_message *message, enum mr_field field, struct mr_t
         memmove(copy, value.data, value.size);
         copy[value.size] = '\0';
     }
-    mr_composition_replace(message->composition, field,
-                           (struct mr_buffer){copy, copy ? value.size : 0, .capacity = capacity});
+    mr_composition_clear(message->composition, field);
+    message->composition->fields[field] =
+        (struct mr_buffer){copy, copy ? value.size : 0, .capacity = capacity};
     if (field == MR_FIELD_BODY) {
         mr_body_release(message->composition->body);
         message->composition->body = NULL;
@@ -209,7 +209,7 @@ void mr_message_release(mr_message *message)
     if (message->composition) {
         for (int field = 0; field < MR_FIELD_COUNT; field++)
             if (message->composition->fields[field].data)
-                mr_composition_replace(message->composition, field, (struct mr_buffer){0});
+                mr_composition_clear(message->composition, field);
         mr_body_release(message->composition->body);
     } else {
         mr_delivery_release(&message->pending.delivery);

@@ -17,9 +17,8 @@ struct mr_composition {
     char body_room[MR_COMPOSITION_ROOM], properties_room[MR_COMPOSITION_ROOM];
 };
 
-/* Frees the field's bytes, unless they lie in the composition, and puts others in their place. */
-void mr_composition_replace(struct mr_composition *composition, enum mr_field field,
-                            struct mr_buffer bytes);
+/* Frees the field's bytes, unless they lie in the composition, and leaves it absent. */
+void mr_composition_clear(struct mr_composition *composition, enum mr_field field);
 
 struct mr_message {
     struct mr_composition *composition; /* NULL for a delivered message, which has the rest */

@@ -33,18 +33,18 @@ static bool append_to_copy(struct mr_composition *composition, const struct mr_p
         mr_buffer_free(&larger);
         return false;
     }
-    mr_composition_replace(composition, MR_FIELD_PROPERTIES, larger);
+    mr_composition_clear(composition, MR_FIELD_PROPERTIES);
+    composition->fields[MR_FIELD_PROPERTIES] = larger;
     return true;
 }
 
-static mr_status set(mr_message *message, const char *name, struct mr_value value)
+static mr_status set(mr_message *message, const struct mr_property *property)
 {
     mr_status status = mr_message_check_writable(message);
     if (status != MR_OK)
         return status;
-    struct mr_property property = {mr_text_of(name), value};
-    if (property.name.size == 0 || property.name.size > UINT16_MAX ||
-        !mr_text_is_utf8(property.name))
+    if (property->name.size == 0 || property->name.size > UINT16_MAX ||
+        !mr_text_is_utf8(property->name))
         return mr_fail(MR_EINVAL, "a property's name must be 1 to %d bytes of UTF-8", UINT16_MAX);
 
     struct mr_composition *composition = message->composition;
@@ -52,15 +52,15 @@ static mr_status set(mr_message *message, const char *name, struct mr_value valu
     if (!packed->data)
         *packed = (struct mr_buffer){composition->properties_room, .capacity = MR_COMPOSITION_ROOM};
     size_t earlier = packed->size;
-    bool fits = mr_property_size(&property) <= packed->capacity - earlier;
-    if (!(fits ? mr_property_append(packed, &property) : append_to_copy(composition, &property))) {
+    bool fits = mr_property_size(property) <= packed->capacity - earlier;
+    if (!(fits ? mr_property_append(packed, property) : append_to_copy(composition, property))) {
         if (earlier == 0) /* the field stays absent */
-            mr_composition_replace(composition, MR_FIELD_PROPERTIES, (struct mr_buffer){0});
+            mr_composition_clear(composition, MR_FIELD_PROPERTIES);
         return mr_out_of_memory();
     }
 
     struct mr_text name_as_packed = {packed->data + earlier + MR_PROPERTY_HEAD_SIZE,
-                                     property.name.size};
+                                     property->name.size};
     remove_earlier(packed, earlier, name_as_packed);
     return MR_OK;
 }
@@ -70,25 +70,25 @@ mr_status mr_message_set_string(mr_message *message, const char *name, const cha
     struct mr_text text = mr_text_of(value);
     if (!value || !mr_text_is_utf8(text))
         return mr_fail(MR_EINVAL, "a string property must be UTF-8");
-    return set(message, name, (struct mr_value){.type = MR_VALUE_STRING, .text = text});
+    return set(message, &(struct mr_property){mr_text_of(name), {MR_VALUE_STRING, .text = text}});
 }
 
 /* JMS reads an int as a long but not the reverse, so the narrower type serves more readers. */
 mr_status mr_message_set_int(mr_message *message, const char *name, int64_t value)
 {
-    bool narrow = value >= INT32_MIN && value <= INT32_MAX;
-    return set(message, name,
-               (struct mr_value){.type = narrow ? MR_VALUE_INT : MR_VALUE_LONG, .integer = value});
+    enum mr_value_type type =
+        value >= INT32_MIN && value <= INT32_MAX ? MR_VALUE_INT : MR_VALUE_LONG;
+    return set(message, &(struct mr_property){mr_text_of(name), {type, .integer = value}});
 }
 
 mr_status mr_message_set_double(mr_message *message, const char *name, double value)
 {
-    return set(message, name, (struct mr_value){.type = MR_VALUE_DOUBLE, .real = value});
+    return set(message, &(struct mr_property){mr_text_of(name), {MR_VALUE_DOUBLE, .real = value}});
 }
 
 mr_status mr_message_set_bool(mr_message *message, const char *name, bool value)
 {
-    return set(message, name, (struct mr_value){.type = MR_VALUE_BOOL, .integer = value});
+    return set(message, &(struct mr_property){mr_text_of(name), {MR_VALUE_BOOL, .integer = value}});
 }
 
 mr_status mr_message_set_delay(mr_message *message, int64_t milliseconds)

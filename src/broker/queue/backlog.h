@@ -102,10 +102,10 @@ uint64_t mr_backlog_clear_locked(struct mr_destination *destination, int64_t bel
 
 /*
  * Adds a new entry, with a row if it needs one. `due` is 0 for a message that is ready now. Takes
- * over a hold on the payload, unless it returns false for want of memory.
+ * over a hold on the payload, unless it returns false for want of memory. Changes `entry`.
  */
 bool mr_update_place_locked(struct mr_update *update, struct mr_destination *destination,
-                            struct mr_entry entry, int64_t due);
+                            struct mr_entry *entry, int64_t due);
 
 /* Makes an entry in flight resident again with a new rank, and has its row follow. */
 void mr_update_requeue_locked(struct mr_update *update, struct mr_destination *destination,

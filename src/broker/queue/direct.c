@@ -198,7 +198,7 @@ __attribute__((noinline)) static bool place(struct mr_update *update, struct mr_
     bool closed = queue->closed;
     struct mr_entry entry;
     mr_destination_entry_locked(queue, payload, now, &entry);
-    bool kept = !closed && mr_update_place_locked(update, queue, entry, 0);
+    bool kept = !closed && mr_update_place_locked(update, queue, &entry, 0);
     pthread_mutex_unlock(&queue->lock);
     if (!kept)
         mr_memory_drop(&shared->memory, payload);

@@ -17,7 +17,7 @@ static mr_status place(struct mr_update *update, struct mr_destination *queue,
     pthread_mutex_lock(&queue->lock);
     struct mr_entry entry;
     mr_destination_entry_locked(queue, payload, mr_timers_now_coarse(shared->timers), &entry);
-    bool placed = mr_update_place_locked(update, queue, entry, 0);
+    bool placed = mr_update_place_locked(update, queue, &entry, 0);
     pthread_mutex_unlock(&queue->lock);
     if (placed)
         return MR_OK;

@@ -38,7 +38,7 @@ static inline bool place_locked(struct mr_update *update, struct mr_destination 
     for (; next < end; next++) {
         struct mr_entry entry;
         mr_destination_entry_locked(destination, arrival->payloads[next], arrival->now, &entry);
-        if (!mr_update_place_locked(update, destination, entry, arrival->due))
+        if (!mr_update_place_locked(update, destination, &entry, arrival->due))
             return false;
         arrival->spare_holds[next]--;
     }

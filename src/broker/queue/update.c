@@ -93,14 +93,14 @@ static bool place_pending_locked(struct mr_update *update, struct mr_destination
 }
 
 bool mr_update_place_locked(struct mr_update *update, struct mr_destination *destination,
-                            struct mr_entry entry, int64_t due)
+                            struct mr_entry *entry, int64_t due)
 {
     if (due)
-        entry.row.key.rank = mr_destination_due_rank_locked(destination, due);
-    entry.pending = entry.stored || update->atomic;
-    if (entry.pending)
-        return place_pending_locked(update, destination, &entry);
-    if (!mr_backlog_add_locked(destination, &entry))
+        entry->row.key.rank = mr_destination_due_rank_locked(destination, due);
+    entry->pending = entry->stored || update->atomic;
+    if (entry->pending)
+        return place_pending_locked(update, destination, entry);
+    if (!mr_backlog_add_locked(destination, entry))
         return false;
     destination->counts.enqueued += !due;
     mr_destination_wake_locked(destination);

@@ -39,10 +39,9 @@ mr_status mr_stomp_destination(struct mr_text given, struct mr_buffer *scratch, 
 {
     if (!given.size)
         return mr_fail(MR_EINVAL, "the destination header is missing");
-    if (is_plain(given)) {
-        *out = given;
+    *out = given;
+    if (is_plain(given))
         return MR_OK;
-    }
 
     struct mr_text names, part;
     mr_text_split(&given, '?', &names);
