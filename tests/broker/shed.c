@@ -2,7 +2,9 @@
 #include <stdlib.h>
 
 #include "broker/messages.h"
+#include "broker/queue/queue.h"
 #include "broker/rig.h"
+#include "broker/state.h"
 
 enum {
     COUNT = 12,
@@ -204,6 +206,18 @@ START_TEST(consumers_that_settle_nothing_are_rationed_and_others_are_still_serve
 }
 END_TEST
 
+/* The second round falls in the rest that follows a trim. */
+START_TEST(the_heap_is_trimmed_whenever_much_has_been_freed)
+{
+    start(_i);
+    struct mr_shared *shared = &core->shared;
+    for (int round = 0; round < 2; round++) {
+        mr_reclaim_note_freed(shared, shared->memory.limit / 8);
+        await(shared->reclaimer.freed == 0);
+    }
+}
+END_TEST
+
 void add_shed_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "shedding");
@@ -216,6 +230,7 @@ void add_shed_tests(Suite *suite)
     add_in_both_modes(tests, a_message_that_has_returned_expires_without_a_consumer);
     add_in_both_modes(tests, a_browser_still_lists_them);
     add_in_both_modes(tests, a_purge_takes_them_for_good);
+    add_in_both_modes(tests, the_heap_is_trimmed_whenever_much_has_been_freed);
     add_in_both_modes(tests,
                       consumers_that_settle_nothing_are_rationed_and_others_are_still_served);
 }
