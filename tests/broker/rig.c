@@ -333,6 +333,7 @@ Suite *test_suite(void)
     add_credit_tests(suite);
     add_slow_subscriber_tests(suite);
     add_shed_tests(suite);
+    add_reclaim_tests(suite);
     add_store_tests(suite);
     add_figure_tests(suite);
     add_journal_tests(suite);

@@ -153,6 +153,7 @@ void add_flow_tests(Suite *suite);
 void add_credit_tests(Suite *suite);
 void add_slow_subscriber_tests(Suite *suite);
 void add_shed_tests(Suite *suite);
+void add_reclaim_tests(Suite *suite);
 void add_store_tests(Suite *suite);
 void add_figure_tests(Suite *suite);
 void add_journal_tests(Suite *suite);

@@ -139,6 +139,7 @@ class Advisories(harness.TestCase):
         other.send("/queue/b")
         self.assertIn(b'"b"', other.message().body)
         self.server.wait_log("advisories for .* are dropped")
+        self.assertNotIn("producers wait", self.server.log)
 
     def test_subscriptions_and_destinations_are_counted(self):
         self.start()

@@ -1,6 +1,7 @@
 #include "broker/queue/backlog.h"
 
 #include "broker/queue/binding.h"
+#include "broker/queue/paging.h"
 #include "broker/queue/shed.h"
 #include "broker/queue/watermark.h"
 
@@ -35,6 +36,8 @@ static bool enter_locked(struct mr_destination *destination, const struct mr_ent
     struct mr_backlog *backlog = mr_destination_backlog(destination, key);
     if (!mr_entries_insert(&backlog->resident, entry))
         return false;
+    if (!destination->is_reclaimable && mr_reclaim_needs_row(destination, entry))
+        mr_reclaim_note_locked(destination);
     if (backlog == &destination->delayed) {
         mr_destination_wake_at_locked(destination,
                                       mr_destination_due_time_locked(destination, key.rank));

@@ -277,7 +277,7 @@ static bool holds_producer(struct mr_destination *destination, const struct mr_d
     if (!holds)
         return false;
     describe(destination, lack, limit);
-    if (is_notable && mr_log_gate_pass(&destination->full_gate)) {
+    if (is_notable && !demand->never_waits && mr_log_gate_pass(&destination->full_gate)) {
         mr_log(MR_LOG_WARNING, "%s, so its producers wait", limit->reason);
         advise_full(destination, lack);
     }

@@ -54,7 +54,15 @@ bool mr_paging_is_paged_locked(const struct mr_destination *destination, const s
 /* Makes such a row resident, and takes its payload in any case. False if memory ran out. */
 bool mr_paging_take_locked(struct mr_destination *destination, struct mr_row *row);
 
-/* The destination has a resident message whose row is committed. */
+/* Whether a waiting message must be stored before it can be evicted. Subscribers follow slow.h. */
+static inline bool mr_reclaim_needs_row(const struct mr_destination *destination,
+                                        const struct mr_entry *entry)
+{
+    return !entry->stored && !entry->pending && destination->definition.stored.id &&
+           destination->definition.kind != MR_KIND_SUBSCRIBER;
+}
+
+/* The destination has a resident message whose row is committed, or that needs a row. */
 void mr_reclaim_note_locked(struct mr_destination *destination);
 
 /* For a destination that has closed. */

@@ -198,6 +198,7 @@ struct mr_demand {
     struct mr_capacity_waiter *waiter;  /* enlisted if there is no room; may be NULL */
     bool is_relayed;                    /* see MR_RELAYED */
     bool is_paced; /* its sender awaits the answer, and has nothing else on its way to the store */
+    bool never_waits; /* it is dropped if there is no room, and its sender reports that */
 };
 
 /* Why there is no room. */

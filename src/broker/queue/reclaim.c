@@ -1,14 +1,17 @@
 /*
  * Takes memory back from backlogs that lie unread, for a page or a transaction that has no room.
- * Only messages that the store has already are evicted, so this writes nothing.
+ * A message that has no row is given one, and is evicted by a later visit.
  */
 
 #include "broker/queue/binding.h"
 #include "broker/queue/paging.h"
+#include "broker/queue/shed.h"
 
 enum {
     RELIEF_MS = 50,
-    BUDGET = 16384 /* entries that are evicted before commits get their turn */
+    BUDGET = 16384,   /* entries that are evicted before commits get their turn */
+    ROW_WEIGHT = 8,   /* of that budget, for storing an entry */
+    WRITE_WEIGHT = 64 /* and for each destination that stores some */
 };
 
 void mr_reclaim_note_locked(struct mr_destination *destination)
@@ -43,17 +46,50 @@ static bool is_wanted(const struct mr_shared *shared)
     return mr_reclaim_is_needed(shared) && shared->journal.kept_count == 0;
 }
 
-/* Leaves a small page of what lies before `horizon`. True if it has come to the end. */
+/* Stores some messages from `key` on. The whole budget pays for MR_SHED_BYTES of them. */
+static bool store_locked(struct mr_destination *destination, struct mr_entries *resident,
+                         struct mr_key key, int *budget)
+{
+    size_t most = mr_memory_buffer_size(&destination->shared->memory, MR_SHED_BYTES);
+    struct mr_shed_rows rows = {0};
+    struct mr_key end = key;
+    struct mr_entry *entry;
+    for (; *budget > 0 && rows.bytes < most && (entry = mr_entries_from(resident, end));
+         end = mr_key_next(entry->row.key)) {
+        if (mr_reclaim_needs_row(destination, entry) &&
+            !mr_shed_list_row_locked(destination, &rows, entry))
+            break;
+        *budget -= ROW_WEIGHT;
+    }
+    if (!mr_shed_post_rows_locked(destination, &rows))
+        return false;
+    for (; (entry = mr_entries_from(resident, key)) && mr_key_before(entry->row.key, end);
+         key = mr_key_next(entry->row.key))
+        entry->stored |= mr_reclaim_needs_row(destination, entry);
+    *budget -= WRITE_WEIGHT + (rows.bytes < most ? (int)(rows.bytes * BUDGET / most) : BUDGET);
+    return true;
+}
+
+/* Leaves a small page of what lies before `horizon`. True if it can do no more for now. */
 static bool evict_locked(struct mr_destination *destination, struct mr_backlog *backlog,
                          struct mr_key horizon, int *budget)
 {
     size_t passed = 0;
     struct mr_key key = MR_FIRST_KEY;
+    bool may_store = true;
+    if (destination->lag.writes > 0) /* their answer lists the destination again */
+        return true;
     for (const struct mr_entry *entry; (entry = mr_entries_from(&backlog->resident, key));) {
         if (*budget <= 0 || !is_wanted(destination->shared))
             return false;
         key = mr_key_next(entry->row.key);
         bool is_spared = passed < MR_SMALL_PAGE_BYTES && mr_key_before(entry->row.key, horizon);
+        if (!is_spared && may_store && mr_reclaim_needs_row(destination, entry)) {
+            if (store_locked(destination, &backlog->resident, entry->row.key, budget) ||
+                destination->in_memory.count == 0) /* then no later one has a row either */
+                return true;
+            may_store = false;
+        }
         if (is_spared || !entry->stored || entry->pending || entry->row_lags) {
             passed += mr_memory_cost(entry->row.payload);
         } else {

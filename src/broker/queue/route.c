@@ -169,7 +169,8 @@ mr_status mr_route(struct mr_update *update, struct mr_destination *destination,
 bool mr_route_if_room(struct mr_destination *destination, struct mr_payload *payload)
 {
     struct mr_update update = {.shared = destination->shared};
-    struct mr_demand demand = {payload, 1, mr_memory_cost(payload), .payloads = &payload};
+    struct mr_demand demand = {payload, 1, mr_memory_cost(payload), .payloads = &payload,
+                               .never_waits = true};
     struct mr_limit limit;
     bool is_wanted = destination->definition.kind != MR_KIND_SUBSCRIBER ||
                      mr_filter_passes(&destination->filter, payload, 1);

@@ -4,6 +4,7 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/direct.h"
+#include "broker/queue/paging.h"
 #include "broker/queue/slow.h"
 
 enum {
@@ -37,33 +38,44 @@ bool mr_shed_must_wait(const struct mr_destination *queue)
            mr_journal_lag(&shared->journal) > mr_memory_buffer_size(&shared->memory, MR_SHED_BYTES);
 }
 
+bool mr_shed_list_row_locked(struct mr_destination *queue, struct mr_shed_rows *rows,
+                             const struct mr_entry *entry)
+{
+    struct mr_change change = {MR_CHANGE_ADD, queue->definition.stored.id, .row = entry->row};
+    rows->bytes += mr_memory_cost(entry->row.payload);
+    return !mr_destination_purged_locked(queue, entry) &&
+           mr_shed_has_store_room(queue, rows->bytes) && mr_stored_define_locked(queue) &&
+           mr_idmap_put(&queue->in_memory, (uint64_t)entry->row.key.serial, queue) &&
+           mr_buffer_append(&rows->changes, &change, sizeof change);
+}
+
 static void on_stored(struct mr_destination *queue, const struct mr_change *first)
 {
     (void)first;
     queue->lag.writes--;
+    mr_reclaim_note_locked(queue);
+    if (!queue->shared->stopping)
+        mr_reclaim_request(queue->shared);
+}
+
+bool mr_shed_post_rows_locked(struct mr_destination *queue, struct mr_shed_rows *rows)
+{
+    bool posted = rows->changes.size > 0 && mr_stored_post_locked(queue, &rows->changes, on_stored);
+    queue->lag.writes += posted;
+    return posted;
 }
 
 void mr_shed_store_locked(struct mr_destination *queue, struct mr_unacked_list *list,
                           struct mr_unacked *first, uint64_t last)
 {
-    struct mr_buffer changes = {0};
-    size_t bytes = 0;
+    struct mr_shed_rows rows = {0};
     struct mr_unacked *end = first;
-    for (; end && end->tag <= last; end = mr_unacked_next(list, end)) {
-        const struct mr_row *row = &end->entry.row;
-        if (end->destination != queue || end->entry.stored)
-            continue;
-        bytes += mr_memory_cost(row->payload);
-        struct mr_change change = {MR_CHANGE_ADD, queue->definition.stored.id, .row = *row};
-        if (mr_destination_purged_locked(queue, &end->entry) ||
-            !mr_shed_has_store_room(queue, bytes) || !mr_stored_define_locked(queue) ||
-            !mr_idmap_put(&queue->in_memory, (uint64_t)row->key.serial, queue))
+    for (; end && end->tag <= last; end = mr_unacked_next(list, end))
+        if (end->destination == queue && !end->entry.stored &&
+            !mr_shed_list_row_locked(queue, &rows, &end->entry))
             break;
-        mr_buffer_append(&changes, &change, sizeof change);
-    }
-    if (changes.size == 0 || !mr_stored_post_locked(queue, &changes, on_stored))
+    if (!mr_shed_post_rows_locked(queue, &rows))
         return;
-    queue->lag.writes++;
     for (struct mr_unacked *unacked = first; unacked != end;
          unacked = mr_unacked_next(list, unacked))
         if (unacked->destination == queue && !unacked->entry.stored)

@@ -23,6 +23,19 @@ bool mr_shed_has_store_room(const struct mr_destination *queue, size_t cost);
 /* Whether the store is too far behind to be given more bodies. */
 bool mr_shed_must_wait(const struct mr_destination *queue);
 
+/* Rows for messages that have none, so that they can leave memory. */
+struct mr_shed_rows {
+    struct mr_buffer changes;
+    size_t bytes;
+};
+
+/* False if there is no room for it. */
+bool mr_shed_list_row_locked(struct mr_destination *queue, struct mr_shed_rows *rows,
+                             const struct mr_entry *entry);
+
+/* If this returns true, the caller marks the listed entries as stored. */
+bool mr_shed_post_rows_locked(struct mr_destination *queue, struct mr_shed_rows *rows);
+
 /* Gives rows to the deliveries from `first` up to the tag `last`, as far as the store has room. */
 void mr_shed_store_locked(struct mr_destination *queue, struct mr_unacked_list *list,
                           struct mr_unacked *first, uint64_t last);

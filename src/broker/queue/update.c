@@ -220,6 +220,8 @@ static void publish_locked(struct step *step, bool row_follows)
         entry->stored = false;
         mr_idmap_remove(&destination->in_memory, (uint64_t)entry->row.key.serial);
     }
+    if (mr_reclaim_needs_row(destination, entry))
+        mr_reclaim_note_locked(destination);
     if (entry->row.key.rank >= MR_FIRST_DUE_RANK)
         mr_destination_wake_at_locked(
             destination, mr_destination_due_time_locked(destination, entry->row.key.rank));
