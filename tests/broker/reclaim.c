@@ -1,5 +1,7 @@
 /* Backlogs that nobody reads give their memory to a consumer of another queue. */
+#include "broker/queue/queue.h"
 #include "broker/rig.h"
+#include "broker/state.h"
 
 #define IN "/queue/in"
 
@@ -7,8 +9,7 @@ enum {
     UNREAD = 100,
     WANTED = 40,
     PADDING = 20 << 10, /* the unread ones do not all fit in the limit, and the wanted ones do */
-    RETRY_MS = 50,
-    HOUR_MS = 3600000
+    RETRY_MS = 50
 };
 
 static bool passing_time(bool is_over)
@@ -74,12 +75,12 @@ END_TEST
 START_TEST(so_do_scheduled_messages)
 {
     struct probe *probe = begin(_i);
-    put_numbers(
-        probe,
-        (struct letter){.to = Q, .padding = PADDING, .properties = "AMQ_SCHEDULED_DELAY=3600000"},
-        0, UNREAD);
+    put_numbers(probe,
+                (struct letter){
+                    .to = Q, .padding = PADDING, .properties = "AMQ_SCHEDULED_DELAY=36000000000"},
+                0, UNREAD);
     take_all();
-    advance(HOUR_MS);
+    advance(36000000000);
     consume_numbers(subscribe(probe, 10, Q), 0, UNREAD, 1);
 }
 END_TEST
@@ -98,6 +99,44 @@ START_TEST(so_do_messages_that_transactions_have_sent)
 }
 END_TEST
 
+/* Whoever waits for room asks again and again. */
+static bool asking_for_room(bool is_over)
+{
+    if (!is_over)
+        mr_reclaim_room_for(&core->shared, core->shared.memory.limit);
+    return is_over;
+}
+
+START_TEST(a_huge_body_is_stored_in_parts)
+{
+    set_broker("memoryLimit", "32MiB");
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    put(probe, Q, "huge", .padding = 8 << 20);
+    long before = parts_uploaded();
+    await(asking_for_room(report_of(Q).paged == 1));
+    ck_assert_int_ge(parts_uploaded() - before, 8);
+    struct mr_delivery delivery = expect(subscribe(probe, 1, Q), "huge");
+    ck_assert_uint_gt(mr_payload_field(delivery.payload, MR_FIELD_BODY).size, 8 << 20);
+}
+END_TEST
+
+START_TEST(what_is_consumed_while_the_store_fails_to_take_it_never_returns)
+{
+    struct probe *probe = begin(_i);
+    put_numbers(probe, (struct letter){.to = Q, .padding = PADDING}, 0, WANTED);
+    break_store(true);
+    await(asking_for_room(core->shared.journal.kept_count > 0));
+    ck_assert_uint_eq(report_of(Q).paged, 0);
+    struct inbox *inbox = subscribe(probe, WANTED, Q);
+    await(unread(inbox) == WANTED);
+    assert_ok(tell(probe, settlement_of(inbox, 1, WANTED, MR_CONSUMED)));
+    break_store(false);
+    restart();
+    ck_assert_uint_eq(report_of(Q).depth, 0);
+}
+END_TEST
+
 void add_reclaim_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "reclaiming");
@@ -105,4 +144,6 @@ void add_reclaim_tests(Suite *suite)
     add_in_both_modes(tests, so_does_an_absent_durable_subscriber);
     add_in_both_modes(tests, so_do_scheduled_messages);
     add_in_both_modes(tests, so_do_messages_that_transactions_have_sent);
+    add_in_both_modes(tests, a_huge_body_is_stored_in_parts);
+    add_in_both_modes(tests, what_is_consumed_while_the_store_fails_to_take_it_never_returns);
 }

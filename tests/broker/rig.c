@@ -22,7 +22,7 @@ static struct {
     pthread_mutex_t held;
     atomic_bool broken;
     _Atomic(fault_test *) is_faulty;
-    atomic_long rows_read, most_rows;
+    atomic_long rows_read, most_rows, uploads;
     atomic_size_t largest_commit;
 } tap = {.held = PTHREAD_MUTEX_INITIALIZER};
 
@@ -51,6 +51,7 @@ static mr_status tap_commit(struct mr_store *store, const struct mr_change *chan
 static mr_status tap_upload(struct mr_store *store, struct mr_payload *payload, bool *was_done)
 {
     (void)store;
+    tap.uploads++;
     pthread_mutex_lock(&tap.held);
     pthread_mutex_unlock(&tap.held);
     return tap.broken ? mr_fail(MR_EFULL, "the disk is full")
@@ -113,6 +114,11 @@ void fail_changes(fault_test *is_faulty)
 long rows_read(void)
 {
     return tap.rows_read;
+}
+
+long parts_uploaded(void)
+{
+    return tap.uploads;
 }
 
 size_t largest_commit(void)

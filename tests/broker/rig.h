@@ -45,6 +45,7 @@ int64_t housekeeping_tasks_run(void);
 void hold_store(bool held);
 void break_store(bool broken);
 long rows_read(void);
+long parts_uploaded(void);
 
 /* The most changes in any commit since the last call. */
 size_t largest_commit(void);
