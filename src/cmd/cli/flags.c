@@ -29,7 +29,7 @@ static const struct flag {
                                     "fail if the broker has no store to keep it across a restart")},
     [MR_FLAG_NON_PERSISTENT] = {0, NULL, NULL,
                                 SETTING("non-persistent", non_persistent, BOOL, NULL,
-                                        "do not keep the message across a restart")},
+                                        "let a restart lose the message")},
     [MR_FLAG_PRIORITY] = {0, "N", NULL,
                           SETTING("priority", priority, COUNT, "4", "from 0 to 9", .most = 9)},
     [MR_FLAG_TTL] = {0, "TIME", NULL,
