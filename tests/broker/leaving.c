@@ -4,7 +4,8 @@
 #include "broker/rig.h"
 
 enum {
-    MANY = 3000 /* more than one slice */
+    MANY = 3000, /* more than one slice */
+    DURABLES = 20
 };
 
 static void subscribe_many_times(struct probe *probe)
@@ -83,21 +84,25 @@ START_TEST(a_disconnection_is_confirmed_after_the_last_slice)
 }
 END_TEST
 
-START_TEST(the_next_holder_of_the_client_id_finds_its_durable_subscription_free)
+START_TEST(the_client_id_and_durable_subscriptions_are_free_at_once)
 {
     start_with_store(_i);
-    struct probe *leaver = connect_probe(.client_id = "c"), *heir = open_probe();
-    subscribe(leaver, 1, T, .durable_name = "d");
+    struct probe *leaver = connect_probe(.client_id = "c");
+    char names[DURABLES][16];
+    for (int i = 0; i < DURABLES; i++) {
+        (void)snprintf(names[i], sizeof names[i], "%d", i);
+        subscribe(leaver, 1, T, .durable_name = names[i]);
+    }
     subscribe_many_times(leaver);
 
     hold_housekeeper(true);
     close_probe(leaver);
     put(connect_probe(), T, "meanwhile", .persistent = true);
-    uint64_t token = post(heir, request_of(CONNECT, .hello = &(struct mr_hello){.client_id = "c"}));
-    ck_assert(!is_answered(heir, token));
+    struct probe *heir = connect_probe(.client_id = "c");
+    expect(subscribe(heir, 1, T, .durable_name = names[0]), "meanwhile");
+    for (int i = 1; i < DURABLES; i++)
+        assert_ok(ask(heir, request_of(DELETE_DURABLE, .name = names[i])));
     hold_housekeeper(false);
-    assert_ok(answer(heir, token));
-    expect(subscribe(heir, 1, T, .durable_name = "d"), "meanwhile");
 }
 END_TEST
 
@@ -107,5 +112,5 @@ void add_leaving_tests(Suite *suite)
     add_in_both_modes(tests, messages_return_at_once_and_consumers_go_in_slices);
     add_in_both_modes(tests, a_wildcard_counts_for_each_of_its_queues);
     add_in_both_modes(tests, a_disconnection_is_confirmed_after_the_last_slice);
-    add_in_both_modes(tests, the_next_holder_of_the_client_id_finds_its_durable_subscription_free);
+    add_in_both_modes(tests, the_client_id_and_durable_subscriptions_are_free_at_once);
 }

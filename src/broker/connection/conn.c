@@ -62,7 +62,6 @@ void mr_conn_check_finished_locked(struct mr_conn *conn)
     mr_lane_release(&conn->sink.lane); /* never the last: whoever holds the lock has a reference */
 }
 
-/* The client id goes last, so that its next holder finds no durable subscription in use. */
 static void leave_some_locked(struct mr_conn *conn, struct mr_update *update)
 {
     /* After a stop the lane may never run again. */
@@ -82,7 +81,6 @@ static void leave_some_locked(struct mr_conn *conn, struct mr_update *update)
     mr_temporary_leave_locked(conn);
     mr_party_leave(conn->sink.shared, conn->party);
     conn->party = NULL;
-    mr_login_release_client_id(conn);
 }
 
 void mr_conn_end_locked(struct mr_conn *conn, struct mr_update *update)
@@ -95,6 +93,7 @@ void mr_conn_end_locked(struct mr_conn *conn, struct mr_update *update)
     mr_credit_leave_locked(conn);
     mr_temporary_watch_locked(conn, false);
     leave_some_locked(conn, update);
+    mr_login_release_client_id(conn);
 }
 
 /* With a reason, the link hears it as its last event. */

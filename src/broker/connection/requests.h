@@ -23,7 +23,7 @@ mr_status mr_record_apply(struct mr_update *update, struct mr_payload *record);
 struct mr_conn_consumer {
     uint64_t id;
     struct mr_subscription *subscription;
-    struct mr_matcher *matcher; /* NULL for a browser */
+    struct mr_matcher *matcher; /* NULL for a browser, and for a durable one that has stopped */
     struct mr_watcher *watcher; /* NULL unless it names advisory topics */
     struct mr_party *party;
 };
@@ -35,7 +35,10 @@ mr_status mr_subscribe_locked(struct mr_operation *operation, uint64_t id,
 size_t mr_unsubscribe_locked(struct mr_conn *conn, struct mr_update *update,
                              struct mr_conn_consumer *consumer, uint64_t last_seen);
 
-/* Ends all deliveries to the connection, and returns its messages. The consumers stay bound. */
+/*
+ * Ends all deliveries to the connection, returns its messages, and frees its durable subscriptions
+ * for others to use or delete. Its other consumers stay bound to their queues.
+ */
 void mr_subscriptions_stop_locked(struct mr_conn *conn, struct mr_update *update);
 
 bool mr_holds_a_delivery_locked(struct mr_conn *conn);

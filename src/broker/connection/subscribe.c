@@ -235,6 +235,10 @@ void mr_subscriptions_stop_locked(struct mr_conn *conn, struct mr_update *update
         mr_watcher_close(consumer->watcher);
         consumer->watcher = NULL;
         mr_subscription_stop(consumer->subscription, update, MR_ALL_SEEN);
+        if (mr_subscription_options(consumer->subscription)->durable_name) {
+            mr_registry_unsubscribe(consumer->matcher);
+            consumer->matcher = NULL;
+        }
     }
 }
 
