@@ -95,36 +95,25 @@ void mr_bindings_review_groups_locked(struct mr_destination *destination, struct
     mr_groups_count(&destination->groups, &destination->shared->memory);
     if (mr_key_before(forgotten, from))
         from = forgotten;
-    if (!mr_key_before(from, MR_LAST_KEY))
-        return;
-    mr_list_each (binding, &destination->bindings, struct mr_binding, node)
-        if (binding->has_skipped_group)
-            rewind_locked(binding, from);
-    mr_destination_wake_locked(destination);
+    if (mr_key_before(from, MR_LAST_KEY))
+        mr_bindings_rewind_locked(destination, from);
 }
 
 void mr_bindings_rewind_locked(struct mr_destination *destination, struct mr_key to)
 {
+    if (mr_key_before(to, destination->rewind_to))
+        destination->rewind_to = to;
+    mr_destination_wake_locked(destination); /* a running dispatch may have passed them */
+}
+
+void mr_bindings_apply_rewind_locked(struct mr_destination *destination)
+{
+    struct mr_key to = destination->rewind_to;
+    destination->rewind_to = MR_LAST_KEY;
     mr_list_each (binding, &destination->bindings, struct mr_binding, node)
         rewind_locked(binding, to);
     if (mr_key_before(to, destination->furthest_cursor))
         destination->furthest_cursor = to;
-    mr_destination_wake_locked(destination); /* a running dispatch may have passed them */
-}
-
-void mr_bindings_notice_locked(struct mr_destination *destination, const struct mr_entry *entry)
-{
-    struct mr_key key = entry->row.key;
-    mr_list_each (binding, &destination->bindings, struct mr_binding, node) {
-        bool is_parked = binding->parking == MR_PARKING_PARKED;
-        if (!mr_key_before(key, is_parked ? destination->frontier : binding->cursor) ||
-            !mr_binding_accepts_locked(binding, entry))
-            continue;
-        if (is_parked)
-            mr_parking_unpark_locked(binding, key);
-        else
-            binding->cursor = key;
-    }
 }
 
 static bool wants(const struct mr_binding *binding, const struct mr_entry *entry)
@@ -146,6 +135,20 @@ static bool another_wants_locked(const struct mr_binding *binding, const struct 
     return false;
 }
 
+static struct mr_group *group_of(const struct mr_destination *destination,
+                                 const struct mr_entry *entry)
+{
+    struct mr_text name = mr_payload_field(entry->row.payload, MR_FIELD_GROUP_ID);
+    return name.size ? mr_groups_find(&destination->groups, name) : NULL;
+}
+
+/* The owner may have avoided the message before it owned the group. */
+static void note_skip(struct mr_group *group, const struct mr_entry *entry)
+{
+    bool avoided = entry->avoid == group->owner->subscription->number;
+    mr_group_note_skip(group, entry->row.key, !avoided && wants(group->owner, entry));
+}
+
 bool mr_binding_accepts_locked(struct mr_binding *binding, const struct mr_entry *entry)
 {
     struct mr_destination *destination = binding->destination;
@@ -153,21 +156,55 @@ bool mr_binding_accepts_locked(struct mr_binding *binding, const struct mr_entry
         return false;
     if (destination->exclusive == binding)
         return true;
-    struct mr_text name = mr_payload_field(entry->row.payload, MR_FIELD_GROUP_ID);
-    struct mr_group *group = name.size ? mr_groups_find(&destination->groups, name) : NULL;
+    struct mr_group *group = group_of(destination, entry);
     if (group && group->owner == binding)
         return true;
     if (group && group->owner) {
-        /* The owner may have avoided the message before it owned the group. */
-        bool avoided = entry->avoid == group->owner->subscription->number;
-        mr_group_note_skip(group, entry->row.key, !avoided && wants(group->owner, entry));
-        binding->has_skipped_group = true;
+        note_skip(group, entry);
         return false;
     }
     if (entry->avoid != binding->subscription->number || !another_wants_locked(binding, entry))
         return true;
     destination->has_avoided = true;
     return false;
+}
+
+struct mr_binding *mr_bindings_owner_locked(struct mr_destination *destination,
+                                            const struct mr_entry *entry)
+{
+    const struct mr_group *group = group_of(destination, entry);
+    return group ? group->owner : NULL;
+}
+
+/* Returns the key before which the binding now accepts nothing. */
+static struct mr_key notice_locked(struct mr_binding *binding, const struct mr_entry *entry)
+{
+    struct mr_key key = entry->row.key;
+    bool is_parked = binding->parking == MR_PARKING_PARKED;
+    struct mr_key passed = is_parked ? binding->destination->frontier : binding->cursor;
+    if (!mr_key_before(key, passed) || !mr_binding_accepts_locked(binding, entry))
+        return passed;
+    if (is_parked)
+        mr_parking_unpark_locked(binding, key);
+    else
+        binding->cursor = key;
+    return key;
+}
+
+void mr_bindings_notice_locked(struct mr_destination *destination, const struct mr_entry *entry)
+{
+    struct mr_group *group = destination->exclusive ? NULL : group_of(destination, entry);
+    if (group && group->owner) {
+        note_skip(group, entry);
+        notice_locked(group->owner, entry);
+        return;
+    }
+    destination->furthest_cursor = MR_FIRST_KEY;
+    mr_list_each (binding, &destination->bindings, struct mr_binding, node) {
+        struct mr_key passed = notice_locked(binding, entry);
+        if (mr_key_before(destination->furthest_cursor, passed))
+            destination->furthest_cursor = passed;
+    }
 }
 
 static void count_mode_locked(struct mr_destination *destination, enum mr_mode mode, int change)

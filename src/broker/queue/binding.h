@@ -45,9 +45,8 @@ struct mr_binding {
     size_t group_count;
     bool skips_queue; /* this and the next: see skip.c */
     struct mr_map skipped_topics;
-    bool has_skipped_group; /* it has passed over a message of another's group */
-    uint64_t shed_tag;      /* no later delivery has been shed: see shed.h */
-    uint64_t last_page;     /* the queue's count of pages when it was last the reader */
+    uint64_t shed_tag;  /* no later delivery has been shed: see shed.h */
+    uint64_t last_page; /* the queue's count of pages when it was last the reader */
 };
 
 /* Decides which thread dispatches to the binding, from its consumer's options and its queue's. */
@@ -77,8 +76,23 @@ static inline struct mr_key mr_binding_horizon_locked(const struct mr_binding *b
 /* Moves back each cursor that is past a new ready entry which its binding accepts. */
 void mr_bindings_notice_locked(struct mr_destination *destination, const struct mr_entry *entry);
 
-/* Moves every cursor back to the key, since what was passed over may be acceptable now. */
+/*
+ * Has every cursor moved back to the key, since what was passed over may be acceptable now. That
+ * is left to the next search, so that many rewinds in a row cost one walk of the bindings.
+ */
 void mr_bindings_rewind_locked(struct mr_destination *destination, struct mr_key to);
+void mr_bindings_apply_rewind_locked(struct mr_destination *destination);
+
+/* Call before a search from any cursor. */
+static inline void mr_bindings_catch_up_locked(struct mr_destination *destination)
+{
+    if (mr_key_before(destination->rewind_to, MR_LAST_KEY))
+        mr_bindings_apply_rewind_locked(destination);
+}
+
+/* The consumer that owns the entry's group, or NULL. */
+struct mr_binding *mr_bindings_owner_locked(struct mr_destination *destination,
+                                            const struct mr_entry *entry);
 
 /*
  * Call after a change to the groups, to keep them within their limits. Those who skipped a group

@@ -3,6 +3,7 @@
 
 #include <limits.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/direct.h"
@@ -15,8 +16,19 @@
 #include "broker/queue/watermark.h"
 
 enum {
-    ID_CAPACITY = 4096
+    ID_CAPACITY = 4096,
+    SEARCH_MS = 5,
+    REST_NS = 50000 /* enough for a thread that waits for the lock to wake */
 };
+
+/* A thread can take a mutex again before a waiter has woken, so a long search would keep it. */
+static bool is_due_to_rest_locked(struct mr_destination *destination)
+{
+    if (!destination->search_began || mr_steady_ms() < destination->search_began + SEARCH_MS)
+        return false;
+    destination->search_began = 0;
+    return true;
+}
 
 static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
 {
@@ -46,11 +58,14 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
         mr_pace_pass_on_locked(&destination->pacer, destination->shared);
     bool retires = destination->closed && destination->in_flight == 0 && !destination->retired;
     destination->retired |= retires;
+    bool rests = !borrowed && is_due_to_rest_locked(destination);
     pthread_mutex_unlock(&destination->lock);
 
     mr_update_finish(&update);
     if (destination->publishing)
         destination->publishing = false;
+    if (rests)
+        nanosleep(&(struct timespec){.tv_nsec = REST_NS}, NULL);
     if (retires)
         mr_lane_release(lane);
     return result;
@@ -242,6 +257,7 @@ mr_status mr_destination_create(struct mr_shared *shared, const struct mr_defini
     mr_list_init(&destination->routes);
     mr_selector_index_init(&destination->by_selector);
     mr_list_init(&destination->bindings);
+    destination->rewind_to = MR_LAST_KEY;
     mr_list_init(&destination->ready_bindings);
     mr_list_init(&destination->parked_bindings);
     mr_groups_init(&destination->groups);

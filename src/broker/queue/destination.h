@@ -196,7 +196,9 @@ struct mr_destination {
     uint64_t pages;            /* how many have been asked for readers */
     bool reader_searched;      /* the last reader had a selector, or had skipped rows */
     struct mr_key furthest_cursor;
-    bool has_avoided; /* a cursor has passed an entry because of its `avoid` */
+    struct mr_key rewind_to; /* see mr_bindings_rewind_locked; or MR_LAST_KEY */
+    int64_t search_began;    /* by mr_steady_ms, while each round runs out of search budget; or 0 */
+    bool has_avoided;        /* a cursor has passed an entry because of its `avoid` */
     struct mr_groups groups;
     struct mr_watermark watermark;
     struct mr_paged_expiry paged_expiry;

@@ -16,7 +16,8 @@ enum {
     LEAST_BATCH_BYTES = 2 << 10,
     RETRY_MS = 100, /* when memory or the hold on the store is lacking */
     FLOOD_RETRY_MS = 2,
-    WIDE_FAN_OUT = 8
+    WIDE_FAN_OUT = 8,
+    ASKED_PER_DELIVERY = 8 /* asking so many consumers for their groups costs as much */
 };
 
 /* One round of dispatching for one queue, on one thread. */
@@ -25,9 +26,10 @@ struct pass {
     struct mr_update *update;
     bool borrowed; /* the thread is not the pool's */
     int budget, search_budget;
-    bool cut_short;      /* a turn has ended for lack of search budget */
-    bool obeys_frontier; /* see parking.h */
-    bool may_sweep_on;   /* once nothing is left between `swept_from` and the frontier */
+    size_t fewest_groups; /* that any of those who share turns had, when all were last asked */
+    bool cut_short;       /* a turn has ended for lack of search budget */
+    bool obeys_frontier;  /* see parking.h */
+    bool may_sweep_on;    /* once nothing is left between `swept_from` and the frontier */
     struct mr_key swept_from;
     struct mr_binding *reader; /* who is due the next page, of those that need one */
     bool reader_may_overdraw;
@@ -40,12 +42,14 @@ enum find {
     FOUND,
     NOTHING,
     NOT_YET, /* the next message awaits its commit, or the budget is used up */
-    IS_PAGED
+    IS_PAGED,
+    IS_ANOTHERS
 };
 
 enum turn {
     SERVED,
     PASSED,
+    HELD_UP, /* by a message that another consumer cannot be given yet */
     NO_CREDIT,
     NEEDS_POOL,
     FLOODED /* the network threads must catch up first */
@@ -58,9 +62,23 @@ static bool is_past_frontier(const struct pass *pass, const struct mr_entry *ent
            !mr_key_before(entry->row.key, destination->frontier);
 }
 
-static enum find find_next(struct pass *pass, struct mr_binding *binding, struct mr_entry **out)
+static bool shares_turns(const struct mr_binding *binding, const struct mr_binding *next)
+{
+    return next &&
+           next->subscription->options->priority == binding->subscription->options->priority;
+}
+
+static bool is_ready(const struct mr_binding *binding)
+{
+    return binding->parking != MR_PARKING_PARKED && !mr_list_is_empty(&binding->ready_node);
+}
+
+/* With `owner`, this also stops at a message whose group's owner shares the binding's turns. */
+static inline enum find search(struct pass *pass, struct mr_binding *binding, struct mr_entry **out,
+                               struct mr_binding **owner)
 {
     struct mr_destination *destination = pass->destination;
+    mr_bindings_catch_up_locked(destination);
     if ((destination->exclusive && destination->exclusive != binding) || binding->skips_queue ||
         destination->paused)
         return NOTHING;
@@ -77,12 +95,23 @@ static enum find find_next(struct pass *pass, struct mr_binding *binding, struct
             *out = entry;
             return entry->pending ? NOT_YET : FOUND;
         }
+        if (owner && (*owner = mr_bindings_owner_locked(destination, entry)) &&
+            shares_turns(binding, *owner) && is_ready(*owner) &&
+            mr_binding_accepts_locked(*owner, entry)) {
+            *out = entry;
+            return IS_ANOTHERS;
+        }
         binding->cursor = mr_key_next(entry->row.key);
         if (mr_key_before(destination->furthest_cursor, binding->cursor))
             destination->furthest_cursor = binding->cursor;
     }
     pass->cut_short = true;
     return NOT_YET;
+}
+
+static enum find find_next(struct pass *pass, struct mr_binding *binding, struct mr_entry **out)
+{
+    return search(pass, binding, out, NULL);
 }
 
 /* While memory is short, a consumer must settle and commit what it holds before more is read. */
@@ -322,12 +351,6 @@ static struct mr_binding *ready_at(struct mr_destination *destination, struct mr
                         offsetof(struct mr_binding, ready_node));
 }
 
-static bool shares_turns(const struct mr_binding *binding, const struct mr_binding *next)
-{
-    return next &&
-           next->subscription->options->priority == binding->subscription->options->priority;
-}
-
 size_t mr_dispatch_on_arrival_locked(struct mr_destination *destination, struct mr_arrival *arrival,
                                      size_t next, size_t end)
 {
@@ -347,32 +370,68 @@ size_t mr_dispatch_on_arrival_locked(struct mr_destination *destination, struct 
     return pass.next;
 }
 
-/* If the binding's next message starts a group: who has the fewest groups and would take it too. */
-__attribute__((noinline)) static struct mr_binding *less_loaded(struct pass *pass,
-                                                                struct mr_binding *binding)
+/* Who has the fewest groups, of those that share the binding's turns and would take the entry. */
+static struct mr_binding *least_loaded(struct pass *pass, struct mr_binding *binding,
+                                       const struct mr_entry *entry)
 {
     struct mr_destination *destination = pass->destination;
-    struct mr_binding *least = binding;
-    struct mr_entry *entry;
-    if (find_next(pass, binding, &entry) != FOUND ||
-        !mr_groups_is_new(&destination->groups, entry->row.payload))
-        return NULL;
-    for (struct mr_binding *other = ready_at(destination, binding->ready_node.next);
-         least->group_count > 0 && shares_turns(binding, other);
-         other = ready_at(destination, other->ready_node.next))
+    struct mr_binding *least = binding, *other = binding;
+    size_t fewest = binding->group_count;
+    int asked = 0;
+    for (; least->group_count > pass->fewest_groups; asked++) {
+        other = ready_at(destination, other->ready_node.next);
+        if (!shares_turns(binding, other)) {
+            pass->fewest_groups = fewest;
+            break;
+        }
+        fewest = other->group_count < fewest ? other->group_count : fewest;
         if (other->group_count < least->group_count && mr_binding_accepts_locked(other, entry))
             least = other;
-    return least == binding ? NULL : least;
+    }
+    pass->budget -=
+        asked / ASKED_PER_DELIVERY < pass->budget ? asked / ASKED_PER_DELIVERY : pass->budget - 1;
+    return least;
 }
 
-/* Gives a turn to such a consumer first. PASSED leaves the message to the binding after all. */
-static enum turn yield_new_group(struct pass *pass, struct mr_binding *binding)
+static enum turn take_turn_early(struct pass *pass, struct mr_binding *binding)
 {
-    struct mr_binding *other = less_loaded(pass, binding);
-    enum turn turn = other ? take_turn(pass, other, 1) : PASSED;
+    enum turn turn = take_turn(pass, binding, 1);
     if (turn == SERVED)
-        mr_binding_await_turn_locked(other);
+        mr_binding_await_turn_locked(binding);
     return turn;
+}
+
+/* The entry is the owner's alone, so the others wait for its commit as they would for their own. */
+static enum turn yield_to_owner(struct pass *pass, struct mr_binding *owner,
+                                const struct mr_entry *entry)
+{
+    struct mr_key key = entry->row.key;
+    struct mr_entry *next = NULL;
+    enum find found = find_next(pass, owner, &next);
+    bool is_next = next == entry;
+    enum turn turn = found == FOUND ? take_turn_early(pass, owner) : PASSED;
+    return turn == PASSED && is_next && mr_entries_find(&pass->destination->ready.resident, key)
+               ? HELD_UP
+               : turn;
+}
+
+/*
+ * If the next message is for another of the consumers that share the binding's turns, that one
+ * takes it now. Otherwise each of them would have to pass over each message. PASSED leaves the
+ * turn to the binding after all.
+ */
+__attribute__((noinline)) static enum turn yield_for_group(struct pass *pass,
+                                                           struct mr_binding *binding)
+{
+    struct mr_binding *other;
+    struct mr_entry *entry;
+    enum find found = search(pass, binding, &entry, &other);
+    if (found == IS_ANOTHERS)
+        return yield_to_owner(pass, other, entry);
+    if (found != FOUND || !mr_groups_is_new(&pass->destination->groups, entry->row.payload))
+        return PASSED;
+    other = least_loaded(pass, binding, entry);
+    return other == binding ? PASSED : take_turn_early(pass, other);
 }
 
 static bool park_if_idle(struct pass *pass, struct mr_binding *binding)
@@ -401,8 +460,9 @@ static enum mr_drained take_turns(struct pass *pass)
     while (binding && mr_backlog_length(&destination->ready) > 0 && !is_due_to_sweep(pass)) {
         struct mr_binding *next = ready_at(destination, binding->ready_node.next);
         bool shares = shares_turns(binding, next);
-        enum turn turn =
-            shares && binding->group_count > 0 ? yield_new_group(pass, binding) : PASSED;
+        enum turn turn = shares && destination->groups.by_name.count > 0
+                             ? yield_for_group(pass, binding)
+                             : PASSED;
         if (turn == SERVED || turn == NO_CREDIT)
             continue;
         if (turn == PASSED)
@@ -416,7 +476,9 @@ static enum mr_drained take_turns(struct pass *pass)
         }
         if (turn == SERVED && shares)
             mr_binding_await_turn_locked(binding);
-        bool is_parked = turn != NO_CREDIT && park_if_idle(pass, binding);
+        if (!shares)
+            pass->fewest_groups = 0;
+        bool is_parked = turn != NO_CREDIT && turn != HELD_UP && park_if_idle(pass, binding);
         /* A lower priority waits for a search, lest it take what that consumer wants. */
         if (pass->budget <= 0 || (pass->cut_short && !shares))
             return MR_DRAIN_AGAIN;
@@ -461,8 +523,11 @@ enum mr_drained mr_dispatch_locked(struct mr_destination *destination, bool borr
     struct pass pass = {
         destination,           update, borrowed, .budget = BUDGET, .search_budget = BUDGET,
         .obeys_frontier = true};
+    mr_bindings_catch_up_locked(destination);
     enum mr_drained drained = sweep_and_take_turns(&pass);
     load_page(&pass);
+    if (!pass.cut_short || !destination->search_began)
+        destination->search_began = pass.cut_short ? mr_steady_ms() : 0;
     if (offered)
         mr_bindings_end_offers_locked(offered);
     return drained;
