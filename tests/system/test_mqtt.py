@@ -390,6 +390,23 @@ class Operating(mqtt_harness.TestCase):
         self.assertEqual(admin.items("sessions"), [])
         self.assertEqual([item for item in admin.items("destinations") if item["durableName"]], [])
 
+    def test_a_session_with_thousands_of_filters_resumes_and_is_deleted_whole(self):
+        admin = admin_client.Admin(self.start(args=admin_client.ADMIN))
+        names = [f"t/{i}" for i in range(1100)]
+        client = self.resume("wide", False)
+        self.assertEqual(set(client.subscribe_all([(name, 1) for name in names])), {1})
+        client.disconnect()
+        publisher = self.device()
+        for name in names[::10]:
+            publisher.publish(name, name)
+        client = self.resume("wide", True)
+        received = {client.message().payload.decode() for _ in names[::10]}
+        self.assertEqual(received, set(names[::10]))
+
+        admin.post("sessions/delete", clientId="wide")
+        harness.eventually(lambda: admin.items("sessions") == [], "the session ends")
+        self.assertEqual([item for item in admin.items("destinations") if item["durableName"]], [])
+
     def test_the_listener_chooses_the_thread_mode(self):
         for option, is_pooled in (("", True), ("?mqttDispatchAsync=false", False)):
             self.server = self.broker(listen=[mqtt_harness.MQTT + option], args=admin_client.ADMIN)

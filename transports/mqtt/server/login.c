@@ -17,6 +17,7 @@ struct mr_mqtt_greeting {
     uint16_t keep_alive;
     uint32_t expiry, will_delay;
     struct mr_payload *will; /* or NULL */
+    size_t cursor;           /* over the session's filters, while they are resumed */
     char client_id[];
 };
 
@@ -187,6 +188,24 @@ static void welcome(struct mr_mqtt_peer *peer)
         refuse(peer, status);
 }
 
+static void resume_filters(struct mr_mqtt_peer *peer)
+{
+    enum {
+        FILTERS_PER_STEP = 64 /* which share their wait for the store */
+    };
+    peer->step = resume_filters;
+    for (int i = 0; i < FILTERS_PER_STEP; i++) {
+        struct mr_mqtt_filter *filter =
+            mr_map_next(&peer->session->filters, &peer->greeting->cursor);
+        if (!filter) {
+            peer->step = welcome;
+            return;
+        }
+        filter->first_sequence = 0;
+        mr_mqtt_subscribe_filter(peer, filter, false);
+    }
+}
+
 void mr_mqtt_await_saved(struct mr_mqtt_peer *peer)
 {
     struct mr_mqtt_record record = {0};
@@ -275,7 +294,7 @@ static void take_session(struct mr_mqtt_peer *peer)
     mr_status status = take_session_locked(peer, mr_core_user_of(peer->server.link), &discarded);
     pthread_mutex_unlock(&peer->table->lock);
     struct mr_mqtt_session *session = peer->session;
-    peer->step = session ? welcome : take_session;
+    peer->step = take_session;
     if (status != MR_OK)
         refuse(peer, status);
     if (!session)
@@ -289,11 +308,7 @@ static void take_session(struct mr_mqtt_peer *peer)
         mr_mqtt_record_session(&record, session, true);
         mr_mqtt_record_post(&record, peer->server.core);
     }
-    struct mr_mqtt_filter *filter;
-    for (size_t cursor = 0; (filter = mr_map_next(&session->filters, &cursor));) {
-        filter->first_sequence = 0;
-        mr_mqtt_subscribe_filter(peer, filter, false);
-    }
+    resume_filters(peer);
 }
 
 void mr_mqtt_on_logged_in(struct mr_server *server)

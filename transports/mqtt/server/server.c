@@ -8,6 +8,10 @@
 
 #define TRANSACTION UINT64_MAX /* only one is open at a time, and no filter has this number */
 
+enum {
+    STEPS_PER_TURN = 32
+};
+
 enum mr_mqtt_code mr_mqtt_code_of(mr_status status)
 {
     switch (status) {
@@ -193,9 +197,15 @@ void mr_mqtt_submit_record(struct mr_mqtt_peer *peer, struct mr_mqtt_record *rec
     mr_mqtt_record_free(record);
 }
 
+/* A session may have thousands of filters, and so many steps that others need turns in between. */
 static void take_steps(struct mr_mqtt_peer *peer)
 {
-    while (peer->step && peer->awaited == 0 && peer->server.phase == MR_SERVER_LOGGED_IN) {
+    for (int taken = 0;
+         peer->step && peer->awaited == 0 && peer->server.phase == MR_SERVER_LOGGED_IN; taken++) {
+        if (taken == STEPS_PER_TURN) {
+            mr_stream_wake(peer->server.stream);
+            break;
+        }
         mr_mqtt_step *step = peer->step;
         peer->step = NULL;
         step(peer);
