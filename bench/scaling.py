@@ -163,6 +163,15 @@ def groups(scene: Scene, n: int) -> Work:
     return lambda: relay(producer, consumer, sends, scene.scaled(200_000))
 
 
+def owners(scene: Scene, n: int) -> Work:
+    """Consumers of one queue, each with ten message groups"""
+    producer, consumer = scene.client(), scene.client()
+    post(consumer, (subscribe(i, "/queue/q") for i in range(n)))
+    count, kinds = scene.scaled(200_000), [send("/queue/q", f"JMSXGroupID:{i}") for i in range(10 * n)]
+    sends = random.Random(n).choices(kinds, k=count)
+    return lambda: relay(producer, consumer, sends, count)
+
+
 def offline_durables(scene: Scene, n: int) -> Work:
     """Offline durable subscribers, by the copy"""
     with Client(scene.server, "client-id:away") as away:
@@ -246,6 +255,7 @@ DIMENSIONS = {
         Dimension(topic_selectors, 100),
         Dimension(queue_selectors, 100),
         Dimension(groups, 10_000),
+        Dimension(owners, 100),
         Dimension(offline_durables, 100),
         Dimension(scheduled, 10_000),
         Dimension(blocked_producers, 100, has_store=False),  # with a store, the queue would page

@@ -332,6 +332,7 @@ Suite *test_suite(void)
     add_job_tests(suite);
     add_batch_tests(suite);
     add_parking_tests(suite);
+    add_group_tests(suite);
     add_time_tests(suite);
     add_pace_tests(suite);
     add_leaving_tests(suite);

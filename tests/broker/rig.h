@@ -147,6 +147,7 @@ void add_history_tests(Suite *suite);
 void add_job_tests(Suite *suite);
 void add_batch_tests(Suite *suite);
 void add_parking_tests(Suite *suite);
+void add_group_tests(Suite *suite);
 void add_time_tests(Suite *suite);
 void add_pace_tests(Suite *suite);
 void add_leaving_tests(Suite *suite);
