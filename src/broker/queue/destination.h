@@ -195,7 +195,8 @@ struct mr_destination {
     struct mr_binding *reader; /* the binding that the ready backlog is loading for, or NULL */
     uint64_t pages;            /* how many have been asked for readers */
     bool reader_searched;      /* the last reader had a selector, or had skipped rows */
-    struct mr_key furthest_cursor;
+    struct mr_key furthest_cursor,
+        furthest_search;     /* no binding's cursor, or searched_to, is later */
     struct mr_key rewind_to; /* see mr_bindings_rewind_locked; or MR_LAST_KEY */
     int64_t search_began;    /* by mr_steady_ms, while each round runs out of search budget; or 0 */
     bool has_avoided;        /* a cursor has passed an entry because of its `avoid` */

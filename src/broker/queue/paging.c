@@ -32,6 +32,24 @@ bool mr_paging_relieves_broker_locked(const struct mr_destination *destination, 
            !mr_memory_reserve_admits(memory, used > cost ? used - cost : 0, cost, MR_AWAITED);
 }
 
+static void note_search_locked(const struct mr_binding *binding)
+{
+    if (mr_key_before(binding->destination->furthest_search, binding->searched_to))
+        binding->destination->furthest_search = binding->searched_to;
+}
+
+/* Whoever has searched the store beyond an evicted entry, and accepts it, must search again. */
+static void reopen_searches_locked(struct mr_destination *destination, const struct mr_entry *entry)
+{
+    destination->furthest_search = MR_FIRST_KEY;
+    mr_list_each (binding, &destination->bindings, struct mr_binding, node) {
+        if (mr_key_before(entry->row.key, binding->searched_to) &&
+            mr_binding_accepts_locked(binding, entry))
+            binding->searched_to = entry->row.key;
+        note_search_locked(binding);
+    }
+}
+
 void mr_paging_evict_locked(struct mr_destination *destination, const struct mr_entry *entry)
 {
     const struct mr_row *row = &entry->row;
@@ -52,10 +70,8 @@ void mr_paging_evict_locked(struct mr_destination *destination, const struct mr_
     if (backlog == &destination->ready) {
         if (row->payload->envelope.expires > 0)
             mr_expiry_note_locked(destination, row->payload->envelope.expires);
-        mr_list_each (binding, &destination->bindings, struct mr_binding, node)
-            if (mr_key_before(row->key, binding->searched_to) &&
-                mr_binding_accepts_locked(binding, entry))
-                binding->searched_to = row->key;
+        if (mr_key_before(row->key, destination->furthest_search))
+            reopen_searches_locked(destination, entry);
     }
     mr_backlog_forget_locked(destination, entry);
 }
@@ -197,6 +213,7 @@ static void take_page_locked(const struct load *load, struct mr_row *rows, size_
     if (reader) {
         advance(&reader->searched_to, MR_FIRST_KEY, backlog->boundary);
         advance(&reader->searched_to, load->request.from, end);
+        note_search_locked(reader);
     }
     advance(&backlog->boundary, load->request.from,
             mr_key_before(first_left, end) ? first_left : end);
