@@ -114,6 +114,22 @@ START_TEST(an_owner_that_cannot_take_its_message_holds_up_nobody)
 }
 END_TEST
 
+START_TEST(a_consumer_that_was_never_asked_gets_what_an_owner_leaves)
+{
+    start(_i);
+    probe = connect_probe();
+    struct inbox *owner = subscribe(probe, 1, Q, .selector = "skip IS NULL");
+    put(probe, Q, "held", .group = "a");
+    expect(owner, "held");
+    struct inbox *heir = subscribe(probe, 10, Q, .selector = "skip IS NULL");
+    put(probe, Q, "unwanted", .properties = "skip=1");
+    put(probe, Q, "later");
+    expect(heir, "later");
+    unsubscribe(owner, MR_ALL_SEEN);
+    expect(heir, "held");
+}
+END_TEST
+
 enum {
     MEMBERS = 12,
     GROUPS = 40
@@ -180,5 +196,6 @@ void add_group_tests(Suite *suite)
     tcase_add_loop_test(tests, consumers_with_room_pass_over_no_message_of_each_other, 0, 2);
     add_in_both_modes(tests, a_newcomer_to_a_crowd_catches_up_on_groups);
     add_in_both_modes(tests, an_owner_that_cannot_take_its_message_holds_up_nobody);
+    add_in_both_modes(tests, a_consumer_that_was_never_asked_gets_what_an_owner_leaves);
     tcase_add_loop_test(tests, each_group_keeps_its_order_while_consumers_come_and_go, 0, 8);
 }

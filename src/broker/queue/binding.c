@@ -73,6 +73,15 @@ static void rewind_locked(struct mr_binding *binding, struct mr_key to)
         binding->searched_to = to;
 }
 
+static void plan_rewind_locked(struct mr_destination *destination, struct mr_key to,
+                               bool is_for_all)
+{
+    if (mr_key_before(to, destination->rewind_to))
+        destination->rewind_to = to;
+    destination->rewinds_all |= is_for_all;
+    mr_destination_wake_locked(destination); /* a running dispatch may have passed them */
+}
+
 /* Returns the first key that others have skipped of the group that it forgets, as groups.h says. */
 static struct mr_key forget_a_group_if_full(struct mr_destination *destination)
 {
@@ -96,24 +105,25 @@ void mr_bindings_review_groups_locked(struct mr_destination *destination, struct
     if (mr_key_before(forgotten, from))
         from = forgotten;
     if (mr_key_before(from, MR_LAST_KEY))
-        mr_bindings_rewind_locked(destination, from);
+        plan_rewind_locked(destination, from, destination->groups.freed_unseen);
+    destination->groups.freed_unseen = false;
 }
 
 void mr_bindings_rewind_locked(struct mr_destination *destination, struct mr_key to)
 {
-    if (mr_key_before(to, destination->rewind_to))
-        destination->rewind_to = to;
-    mr_destination_wake_locked(destination); /* a running dispatch may have passed them */
+    plan_rewind_locked(destination, to, true);
 }
 
 void mr_bindings_apply_rewind_locked(struct mr_destination *destination)
 {
     struct mr_key to = destination->rewind_to;
-    destination->rewind_to = MR_LAST_KEY;
     mr_list_each (binding, &destination->bindings, struct mr_binding, node)
-        rewind_locked(binding, to);
-    if (mr_key_before(to, destination->furthest_cursor))
+        if (destination->rewinds_all || binding->has_skipped_group)
+            rewind_locked(binding, to);
+    if (destination->rewinds_all && mr_key_before(to, destination->furthest_cursor))
         destination->furthest_cursor = to;
+    destination->rewind_to = MR_LAST_KEY;
+    destination->rewinds_all = false;
 }
 
 static bool wants(const struct mr_binding *binding, const struct mr_entry *entry)
@@ -161,6 +171,7 @@ bool mr_binding_accepts_locked(struct mr_binding *binding, const struct mr_entry
         return true;
     if (group && group->owner) {
         note_skip(group, entry);
+        binding->has_skipped_group = true;
         return false;
     }
     if (entry->avoid != binding->subscription->number || !another_wants_locked(binding, entry))
@@ -196,6 +207,7 @@ void mr_bindings_notice_locked(struct mr_destination *destination, const struct 
     struct mr_group *group = destination->exclusive ? NULL : group_of(destination, entry);
     if (group && group->owner) {
         note_skip(group, entry);
+        group->is_unseen = true;
         notice_locked(group->owner, entry);
         return;
     }

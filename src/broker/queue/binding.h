@@ -45,8 +45,9 @@ struct mr_binding {
     size_t group_count;
     bool skips_queue; /* this and the next: see skip.c */
     struct mr_map skipped_topics;
-    uint64_t shed_tag;  /* no later delivery has been shed: see shed.h */
-    uint64_t last_page; /* the queue's count of pages when it was last the reader */
+    bool has_skipped_group; /* it has passed over a message of another's group */
+    uint64_t shed_tag;      /* no later delivery has been shed: see shed.h */
+    uint64_t last_page;     /* the queue's count of pages when it was last the reader */
 };
 
 /* Decides which thread dispatches to the binding, from its consumer's options and its queue's. */

@@ -199,6 +199,7 @@ struct mr_destination {
         furthest_search;     /* no binding's cursor, or searched_to, is later */
     struct mr_key rewind_to; /* see mr_bindings_rewind_locked; or MR_LAST_KEY */
     int64_t search_began;    /* by mr_steady_ms, while each round runs out of search budget; or 0 */
+    bool rewinds_all;        /* not only those who have skipped a group */
     bool has_avoided;        /* a cursor has passed an entry because of its `avoid` */
     struct mr_groups groups;
     struct mr_watermark watermark;

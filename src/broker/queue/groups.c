@@ -40,6 +40,7 @@ static struct mr_key forget_skips(struct mr_group *group)
     struct mr_key first = group->first_skipped;
     group->first_skipped = MR_LAST_KEY;
     group->last_skipped = MR_FIRST_KEY;
+    group->is_unseen = false;
     return first;
 }
 
@@ -59,6 +60,7 @@ static void set_owner(struct mr_group *group, struct mr_binding *owner)
 static struct mr_key end(struct mr_groups *groups, struct mr_group *group)
 {
     struct mr_key skipped = group->first_skipped;
+    groups->freed_unseen |= group->is_unseen;
     mr_map_remove(&groups->by_name, name_of(group));
     mr_list_remove(&group->node);
     set_owner(group, NULL);
@@ -161,6 +163,7 @@ struct mr_key mr_groups_disown(struct mr_groups *groups, struct mr_binding *owne
 {
     struct mr_key first = MR_LAST_KEY;
     mr_list_each (group, &owner->groups, struct mr_group, owner_node) {
+        groups->freed_unseen |= group->is_unseen;
         struct mr_key skipped = forget_skips(group);
         if (mr_key_before(skipped, first))
             first = skipped;

@@ -22,6 +22,7 @@ struct mr_group {
     struct mr_key first_skipped, last_skipped; /* MR_LAST_KEY and MR_FIRST_KEY if none is */
     size_t in_flight;
     bool ending;
+    bool is_unseen; /* a message has returned behind cursors, and only its owner was asked */
     size_t size;
     char name[]; /* shortened, if it is long */
 };
@@ -30,7 +31,8 @@ struct mr_groups {
     struct mr_map by_name;
     struct mr_list idle; /* with no message in flight; latest last */
     struct mr_list busy;
-    size_t footprint; /* as it was last counted */
+    size_t footprint;  /* as it was last counted */
+    bool freed_unseen; /* a group that `is_unseen` has lost its owner; the caller clears this */
 };
 
 void mr_groups_init(struct mr_groups *groups);
