@@ -30,6 +30,7 @@ void mr_job_table_init(struct mr_job_table *table)
 {
     *table = (struct mr_job_table){.lock = PTHREAD_MUTEX_INITIALIZER};
     mr_steady_cond_init(&table->changed);
+    mr_steady_cond_init(&table->stepped);
     mr_list_init(&table->jobs);
 }
 
@@ -47,6 +48,7 @@ void mr_job_table_destroy(struct mr_job_table *table)
         free(job);
     mr_executor_release(table->threads);
     pthread_cond_destroy(&table->changed);
+    pthread_cond_destroy(&table->stepped);
     pthread_mutex_destroy(&table->lock);
 }
 
@@ -62,6 +64,24 @@ bool mr_job_goes_on(struct mr_job_work *work, int64_t pause)
     job->stopped = job->cancelled;
     pthread_mutex_unlock(&table->lock);
     return goes_on;
+}
+
+void mr_job_begin_step(struct mr_job_work *work)
+{
+    struct mr_job_table *table = mr_container_of(work, struct job, work)->table;
+    pthread_mutex_lock(&table->lock);
+    for (uint64_t ticket = table->steps_asked++; ticket != table->steps_ended;)
+        pthread_cond_wait(&table->stepped, &table->lock);
+    pthread_mutex_unlock(&table->lock);
+}
+
+void mr_job_end_step(struct mr_job_work *work)
+{
+    struct mr_job_table *table = mr_container_of(work, struct job, work)->table;
+    pthread_mutex_lock(&table->lock);
+    table->steps_ended++;
+    pthread_cond_broadcast(&table->stepped);
+    pthread_mutex_unlock(&table->lock);
 }
 
 static void close_work(struct mr_job_work *work)

@@ -9,9 +9,11 @@ struct mr_job_table {
 
     pthread_mutex_t lock;   /* innermost; guards the rest */
     pthread_cond_t changed; /* with lock: a job was cancelled, or has ended */
+    pthread_cond_t stepped; /* with lock: `steps_ended` has risen */
     struct mr_list jobs;    /* newest first */
     size_t running, ended;
     uint64_t last_id;
+    uint64_t steps_asked, steps_ended;
     bool closed;
 };
 
@@ -32,6 +34,10 @@ struct mr_job_work {
 
 /* Publishes the report, then waits up to `pause` ms. False once the job is cancelled. */
 bool mr_job_goes_on(struct mr_job_work *work, int64_t pause);
+
+/* Jobs take their steps one at a time, in turn, since a step may hold a huge message twice. */
+void mr_job_begin_step(struct mr_job_work *work);
+void mr_job_end_step(struct mr_job_work *work);
 
 /* ---- transfer.c: every job but a backup. What the first opens, the job's end closes. */
 

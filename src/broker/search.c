@@ -5,6 +5,10 @@
 
 #include "broker/state.h"
 
+enum {
+    RETRY_MS = 50 /* after a turn that had no room to read a huge message */
+};
+
 struct mr_sink mr_operator_sink(struct mr_shared *shared, const struct mr_operator *by)
 {
     return (struct mr_sink){
@@ -151,7 +155,7 @@ static bool show(const struct mr_walk *walk, const struct mr_walked *message,
 
 static mr_status turn_once_there_is_room(struct mr_search *search, int64_t deadline)
 {
-    static const struct timespec pause = {.tv_nsec = MR_SEARCH_RETRY_MS * 1000000L};
+    static const struct timespec pause = {.tv_nsec = RETRY_MS * 1000000L};
     mr_status status;
     while ((status = mr_search_turn(search)) == MR_EFULL && mr_steady_ms() < deadline)
         nanosleep(&pause, NULL);

@@ -6,10 +6,6 @@
 #include "broker/messages.h"
 #include "message/selector.h"
 
-enum {
-    MR_SEARCH_RETRY_MS = 50 /* after a turn that had no room to read a huge message */
-};
-
 struct mr_search {
     struct mr_walk walk; /* its destination is pinned */
     struct mr_sink viewer;

@@ -10,7 +10,15 @@
 #include "broker/search.h"
 
 enum {
-    READ_PATIENCE_MS = 30000
+    READ_PATIENCE_MS = 30000,
+    NO_WAIT = -1,
+    PAUSE_FACTOR = 10 /* a job that waits spends a tenth of its time on reading its page again */
+};
+
+/* Where the job stood before it chose a message. */
+struct place {
+    struct mr_position position;
+    uint64_t examined, passed_over;
 };
 
 struct transfer {
@@ -20,7 +28,13 @@ struct transfer {
     /* The chosen messages of one page. */
     struct mr_deposit deposits[MR_WALK_ROWS]; /* each pins its destination */
     struct mr_claim claims[MR_WALK_ROWS];
+    struct place places[MR_WALK_ROWS];
     size_t count;
+    uint64_t passed_over; /* the part of the report's `skipped` that was never chosen */
+
+    int64_t patience;    /* ms to wait for the room that the last step lacked, or NO_WAIT */
+    int64_t waits_since; /* or MR_NEVER */
+    int64_t pause;       /* ms before the next step */
 
     /* For a retry: the queues of topics' subscribers, retained, once a letter has needed them. */
     struct mr_idmap subscribers;
@@ -142,8 +156,11 @@ static mr_status choose(struct transfer *transfer, const struct mr_walked *messa
         status = readdress(work, message, &deposit);
     if (status == MR_ENOTFOUND) {
         work->report.skipped++;
+        transfer->passed_over++;
         return MR_OK;
     }
+    transfer->places[transfer->count] =
+        (struct place){message->position, work->report.examined - 1, transfer->passed_over};
     transfer->deposits[transfer->count] = deposit;
     transfer->claims[transfer->count++] = (struct mr_claim){.key = message->row.key};
     return status;
@@ -167,22 +184,12 @@ static mr_status choose_from_page(struct transfer *transfer)
     return status;
 }
 
-/* Waits as a producer would. *count stays 0 if the job is cancelled meanwhile. */
-static mr_status await_room(struct transfer *transfer, size_t first, size_t *count)
+/* A huge message may have no room to be read. */
+static mr_status note_read(struct transfer *transfer, mr_status status)
 {
-    struct mr_job_report *report = &transfer->work->report;
-    struct mr_limit limit;
-    int64_t since = mr_steady_ms();
-    while ((*count = mr_deposit_count_fitting(transfer->deposits + first, transfer->count - first,
-                                              report->action != MR_JOB_COPY, &limit)) == 0) {
-        if (mr_steady_ms() - since >= limit.timeout)
-            return mr_fail(MR_EFULL, "%s", limit.reason);
-        memcpy(report->waits_for, limit.reason, sizeof limit.reason);
-        if (!mr_job_goes_on(transfer->work, MR_DEPOSIT_RETRY_MS))
-            break;
-    }
-    report->waits_for[0] = '\0';
-    return MR_OK;
+    if (status == MR_EFULL)
+        transfer->patience = READ_PATIENCE_MS;
+    return status;
 }
 
 static mr_status commit(struct transfer *transfer, size_t first, size_t count)
@@ -198,7 +205,7 @@ static mr_status commit(struct transfer *transfer, size_t first, size_t count)
     mr_status status = check_target(work, work->report.action);
     if (status != MR_OK)
         return status;
-    status = mr_claims_take(transfer->from, claims, count);
+    status = note_read(transfer, mr_claims_take(transfer->from, claims, count));
     if (status == MR_OK)
         status = mr_deposit_commit(work->shared, deposits, transfer->from, claims, count);
     struct mr_error result;
@@ -211,33 +218,47 @@ static mr_status commit(struct transfer *transfer, size_t first, size_t count)
     return MR_OK;
 }
 
-/* Waits likewise for room to read a huge message. A job that is cancelled gets an empty page. */
-static mr_status await_page(struct mr_job_work *work)
+/* The next step chooses that message, and those after it, again. */
+static void go_back_to(struct transfer *transfer, size_t index)
 {
-    int64_t deadline = mr_deadline_after(READ_PATIENCE_MS);
-    mr_status status;
-    while ((status = mr_search_turn(work->search)) == MR_EFULL && mr_steady_ms() < deadline) {
-        snprintf(work->report.waits_for, sizeof work->report.waits_for, "%s", mr_last_error());
-        if (!mr_job_goes_on(work, MR_SEARCH_RETRY_MS)) {
-            status = MR_OK;
-            break;
-        }
-    }
-    work->report.waits_for[0] = '\0';
-    return status;
+    struct mr_job_work *work = transfer->work;
+    const struct place *place = &transfer->places[index];
+    work->search->walk.next = place->position;
+    work->report.examined = place->examined;
+    work->report.skipped -= transfer->passed_over - place->passed_over;
 }
 
-static mr_status transfer_page(struct transfer *transfer)
+static mr_status commit_chosen(struct transfer *transfer)
 {
-    mr_status status = await_page(transfer->work);
+    bool is_move = transfer->work->report.action != MR_JOB_COPY;
+    for (size_t first = 0, count; first < transfer->count; first += count) {
+        struct mr_limit limit;
+        count = mr_deposit_count_fitting(transfer->deposits + first, transfer->count - first,
+                                         is_move, &limit);
+        if (count == 0)
+            transfer->patience = limit.timeout;
+        mr_status status =
+            count > 0 ? commit(transfer, first, count) : mr_fail(MR_EFULL, "%s", limit.reason);
+        if (status != MR_OK) {
+            go_back_to(transfer, first);
+            return status;
+        }
+        transfer->waits_since = MR_NEVER;
+    }
+    return MR_OK;
+}
+
+/* A step that finds no room keeps no message in memory, and is tried again. */
+static mr_status take_step(struct transfer *transfer)
+{
+    int64_t began = mr_steady_ms();
+    transfer->patience = NO_WAIT;
+    mr_status status = note_read(transfer, mr_search_turn(transfer->work->search));
     if (status == MR_OK)
         status = choose_from_page(transfer);
-    for (size_t first = 0, count; status == MR_OK && first < transfer->count; first += count) {
-        status = await_room(transfer, first, &count);
-        if (count == 0)
-            break;
-        status = commit(transfer, first, count);
-    }
+    transfer->pause = MR_DEPOSIT_RETRY_MS + PAUSE_FACTOR * (mr_steady_ms() - began);
+    if (status == MR_OK)
+        status = commit_chosen(transfer);
     while (transfer->count > 0) {
         const struct mr_deposit *deposit = &transfer->deposits[--transfer->count];
         mr_payload_release(deposit->payload);
@@ -245,6 +266,25 @@ static mr_status transfer_page(struct transfer *transfer)
             mr_destination_unpin(deposit->to);
     }
     return status;
+}
+
+/* Waits for room as a producer would: the result is MR_OK for as long as the job may try again. */
+static mr_status step_in_turn(struct transfer *transfer)
+{
+    struct mr_job_report *report = &transfer->work->report;
+    mr_job_begin_step(transfer->work);
+    mr_status status = take_step(transfer);
+    mr_job_end_step(transfer->work);
+    if (transfer->patience == NO_WAIT) {
+        transfer->waits_since = MR_NEVER;
+        transfer->pause = 0;
+        report->waits_for[0] = '\0';
+        return status;
+    }
+    int64_t now = mr_steady_ms();
+    transfer->waits_since = mr_time_earlier(transfer->waits_since, now);
+    snprintf(report->waits_for, sizeof report->waits_for, "%s", mr_last_error());
+    return now - transfer->waits_since < transfer->patience ? MR_OK : status;
 }
 
 mr_status mr_transfer_run(struct mr_job_work *work)
@@ -255,11 +295,12 @@ mr_status mr_transfer_run(struct mr_job_work *work)
     struct mr_walk *walk = &work->search->walk;
     transfer->work = work;
     transfer->from = walk->destination;
+    transfer->waits_since = MR_NEVER;
 
     mr_status status = MR_OK;
     while (status == MR_OK && !mr_walk_has_ended(walk) && work->report.done < work->limit &&
-           mr_job_goes_on(work, 0))
-        status = transfer_page(transfer);
+           mr_job_goes_on(work, transfer->pause))
+        status = step_in_turn(transfer);
 
     size_t cursor = 0;
     for (struct mr_destination *queue; (queue = mr_idmap_next(&transfer->subscribers, &cursor));)

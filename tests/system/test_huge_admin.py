@@ -97,6 +97,21 @@ class Downloads(Case):
                 self.assertTrue(base64.b64decode(message["bodyBase64"]) == BODY)
         self.assert_bounded()
 
+    def test_moves_of_large_messages_take_turns(self):
+        self.start()
+        queues, body = [f"/queue/{number}" for number in range(8)], BODY[: SIZE // 2]
+        for queue in queues:
+            self.send(queue, body, persistent="true")
+        self.server.restart()
+        self.admin = Admin(self.server)
+
+        def move(queue):
+            return self.admin.post("move", destination=queue, to=queue + ".moved")
+
+        with ThreadPoolExecutor(len(queues)) as pool:
+            self.assertEqual([job["done"] for job in pool.map(move, queues)], [1] * len(queues))
+        self.assert_bounded()
+
     def stalled_download(self):
         self.start(data="none")
         self.send("/queue/a")

@@ -361,6 +361,16 @@ class Jobs(MessagesCase):
         self.client.subscribe(B).gets(numbers(1000))
         self.assertEqual(self.await_job(job, lambda job: job["state"] == "done")["done"], 1000)
 
+    def test_a_copy_that_waits_repeats_nothing_and_holds_up_no_other_job(self):
+        self.serve(SMALL_B % "1h", data="none")
+        self.fill(1000)
+        job = self.start("copy", destination=A, to=B)
+        self.await_job(job, lambda job: "waitsFor" in job)
+        self.assertEqual(self.act("copy", to="/queue/roomy"), (1000, 0))
+        self.client.subscribe(B).gets(numbers(1000))
+        ended = self.await_job(job, lambda job: job["state"] == "done")
+        self.assertEqual((ended["done"], ended["examined"]), (1000, 1000))
+
     def test_awaited_jobs_block_no_request_and_end_with_a_cancel_or_a_stop(self):
         self.serve(SMALL_B % "1h", data="none")
         self.fill(1000)
