@@ -121,6 +121,16 @@ START_TEST(a_huge_body_is_stored_in_parts)
 }
 END_TEST
 
+START_TEST(even_the_only_scheduled_message_leaves_memory_until_it_is_due)
+{
+    struct probe *probe = begin(_i);
+    put(probe, Q, "only", .padding = 1 << 20, .properties = "AMQ_SCHEDULED_DELAY=60000");
+    await(asking_for_room(report_of(Q).memory_used == 0));
+    advance(60000);
+    expect(subscribe(probe, 1, Q), "only");
+}
+END_TEST
+
 START_TEST(what_is_consumed_while_the_store_fails_to_take_it_never_returns)
 {
     struct probe *probe = begin(_i);
@@ -145,5 +155,6 @@ void add_reclaim_tests(Suite *suite)
     add_in_both_modes(tests, so_do_scheduled_messages);
     add_in_both_modes(tests, so_do_messages_that_transactions_have_sent);
     add_in_both_modes(tests, a_huge_body_is_stored_in_parts);
+    add_in_both_modes(tests, even_the_only_scheduled_message_leaves_memory_until_it_is_due);
     add_in_both_modes(tests, what_is_consumed_while_the_store_fails_to_take_it_never_returns);
 }

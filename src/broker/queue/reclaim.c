@@ -3,12 +3,14 @@
  * A message that has no row is given one, and is evicted by a later visit.
  */
 
+#include "broker/queue/backlog.h"
 #include "broker/queue/binding.h"
 #include "broker/queue/paging.h"
 #include "broker/queue/shed.h"
 
 enum {
     RELIEF_MS = 50,
+    SOON_MS = 1000,
     BUDGET = 16384,   /* entries that are evicted before commits get their turn */
     ROW_WEIGHT = 8,   /* of that budget, for storing an entry */
     WRITE_WEIGHT = 64 /* and for each destination that stores some */
@@ -111,13 +113,21 @@ static struct mr_key horizon_locked(struct mr_destination *destination)
     return furthest;
 }
 
+/* How far the timer gets in the next moments without a page. */
+static struct mr_key due_horizon_locked(struct mr_destination *destination)
+{
+    int64_t soon = mr_timers_now(destination->shared->timers) + SOON_MS;
+    struct mr_key due = {mr_destination_due_rank_locked(destination, soon), 0};
+    return mr_key_before(due, destination->delayed.boundary) ? due : destination->delayed.boundary;
+}
+
 /* A page that a consumer or a timer is about to use stays, or it would be read again at once. */
 static void visit(struct mr_destination *destination, int *budget)
 {
     pthread_mutex_lock(&destination->lock);
     size_t bytes = mr_destination_bytes(destination);
     if (evict_locked(destination, &destination->ready, horizon_locked(destination), budget) &&
-        evict_locked(destination, &destination->delayed, destination->delayed.boundary, budget))
+        evict_locked(destination, &destination->delayed, due_horizon_locked(destination), budget))
         mr_reclaim_forget_locked(destination);
     mr_reclaim_note_freed(destination->shared, bytes - mr_destination_bytes(destination));
     mr_destination_wake_locked(destination);
