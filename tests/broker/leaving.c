@@ -106,6 +106,21 @@ START_TEST(the_client_id_and_durable_subscriptions_are_free_at_once)
 }
 END_TEST
 
+START_TEST(a_login_that_has_waited_takes_no_client_id_from_a_later_one)
+{
+    start(_i);
+    const struct mr_hello hello = {.client_id = "c", .takes_over = true};
+    struct probe *first = connect_with(hello), *second = open_probe();
+    hold_housekeeper(true);
+    uint64_t token = post(second, request_of(CONNECT, .hello = &hello));
+    close_probe(first);
+    struct probe *third = connect_with(hello);
+    hold_housekeeper(false);
+    assert_status(answer(second, token), MR_EBUSY);
+    put(third, Q, "still here");
+}
+END_TEST
+
 void add_leaving_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "leaving");
@@ -113,4 +128,5 @@ void add_leaving_tests(Suite *suite)
     add_in_both_modes(tests, a_wildcard_counts_for_each_of_its_queues);
     add_in_both_modes(tests, a_disconnection_is_confirmed_after_the_last_slice);
     add_in_both_modes(tests, the_client_id_and_durable_subscriptions_are_free_at_once);
+    add_in_both_modes(tests, a_login_that_has_waited_takes_no_client_id_from_a_later_one);
 }

@@ -107,6 +107,10 @@ static mr_status claim_locked(struct mr_conn *conn)
         mr_text_equal(mr_text_of(conn->sink.user_name), mr_text_of(holder->sink.user_name))) {
         mr_set_error("another connection has taken over its client id %.200s",
                      conn->sink.client_id);
+        if (holder->serial > conn->serial) { /* both have waited for a third, and the later wins */
+            conn->claim_deadline = 0;
+            return MR_EBUSY;
+        }
         mr_sink_evict(&holder->sink, MR_EBUSY, mr_last_error());
         conn->claim_deadline = conn->login_deadline;
     }
