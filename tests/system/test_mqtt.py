@@ -404,7 +404,8 @@ class Operating(mqtt_harness.TestCase):
         self.assertEqual(received, set(names[::10]))
 
         admin.post("sessions/delete", clientId="wide")
-        harness.eventually(lambda: admin.items("sessions") == [], "the session ends")
+        admin = admin_client.Admin(self.server.restart(signal.SIGKILL))
+        self.assertEqual(admin.items("sessions"), [])
         self.assertEqual([item for item in admin.items("destinations") if item["durableName"]], [])
 
     def test_the_listener_chooses_the_thread_mode(self):

@@ -65,13 +65,17 @@ mr_status mr_mqtt_each_session(struct mr_core *core,
     return has_memory ? MR_OK : mr_out_of_memory();
 }
 
-static mr_status delete_locked(struct mr_mqtt_sessions *table, const char *client_id)
+/* Retains the session. */
+static mr_status delete_locked(struct mr_mqtt_sessions *table, const char *client_id,
+                               struct mr_mqtt_session **out)
 {
     struct mr_mqtt_session *session = mr_map_get(&table->by_client_id, mr_text_of(client_id));
     if (mr_core_is_stopping(table->core))
         return mr_fail(MR_ECLOSED, "the broker is stopping");
     if (!session)
         return mr_fail(MR_ENOTFOUND, "the client id %.200s has no MQTT session", client_id);
+    mr_lane_retain(&session->lane);
+    *out = session;
     session->deleted = true;
     if (session->peer)
         mr_mqtt_close(session->peer, MR_MQTT_ADMINISTRATIVE_ACTION,
@@ -81,13 +85,30 @@ static mr_status delete_locked(struct mr_mqtt_sessions *table, const char *clien
     return MR_OK;
 }
 
+/* A connected session ends on its network thread, unless the broker begins to stop first. */
+static mr_status await_end(struct mr_mqtt_session *session)
+{
+    struct mr_mqtt_sessions *table = session->table;
+    pthread_mutex_lock(&table->lock);
+    while (session->peer)
+        pthread_cond_wait(&table->left, &table->lock);
+    bool has_ended = session->ended;
+    pthread_mutex_unlock(&table->lock);
+    return has_ended ? MR_OK : mr_fail(MR_ECLOSED, "the broker is stopping");
+}
+
 mr_status mr_mqtt_delete_session(struct mr_core *core, const char *client_id)
 {
     struct mr_mqtt_sessions *table = mr_mqtt_sessions_of(core);
+    struct mr_mqtt_session *session = NULL;
     mr_wakes_hold();
     pthread_mutex_lock(&table->lock);
-    mr_status status = delete_locked(table, client_id);
+    mr_status status = delete_locked(table, client_id, &session);
     pthread_mutex_unlock(&table->lock);
     status = mr_wakes_release_with(status);
+    if (!session)
+        return status;
+    status = await_end(session);
+    mr_lane_release(&session->lane);
     return status == MR_OK ? mr_core_await_store(core) : status;
 }

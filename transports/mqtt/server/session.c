@@ -159,6 +159,8 @@ void mr_mqtt_session_leave_locked(struct mr_mqtt_session *session)
     uint32_t expiry = session->deleted ? 0 : session->expiry;
     session->will_at = left_at + (int64_t)session->will_delay * 1000;
     session->ends_at = expiry == MR_MQTT_FOR_EVER ? MR_NEVER : left_at + (int64_t)expiry * 1000;
+    if (session->deleted)
+        pthread_cond_broadcast(&session->table->left);
     review_locked(session, is_leaving);
 }
 
@@ -232,6 +234,7 @@ static enum mr_drained drain_table(struct mr_lane *lane, bool borrowed)
 static void free_table(struct mr_lane *lane)
 {
     struct mr_mqtt_sessions *table = mr_container_of(lane, struct mr_mqtt_sessions, lane);
+    pthread_cond_destroy(&table->left);
     pthread_mutex_destroy(&table->lock);
     free(table);
 }
@@ -263,8 +266,10 @@ mr_status mr_mqtt_start(struct mr_core *core)
     struct mr_mqtt_sessions *table = malloc(sizeof *table);
     if (!table)
         return mr_out_of_memory();
-    *table = (struct mr_mqtt_sessions){
-        .guest.destroy = destroy_table, .core = core, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *table = (struct mr_mqtt_sessions){.guest.destroy = destroy_table,
+                                       .core = core,
+                                       .lock = PTHREAD_MUTEX_INITIALIZER,
+                                       .left = PTHREAD_COND_INITIALIZER};
     mr_lane_init(&table->lane, &table_lane_kind, mr_core_housekeeper(core));
     mr_timer_init(&table->timer, &table->lane);
     mr_core_add_guest(core, &table->guest);

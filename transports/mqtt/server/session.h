@@ -25,6 +25,7 @@ struct mr_mqtt_sessions {
     atomic_size_t remembered; /* the sum of the sessions' */
 
     pthread_mutex_t lock;
+    pthread_cond_t left; /* with lock: a deleted session has lost its client */
     /* Guarded by lock. */
     struct mr_map by_client_id;
     struct mr_map shares; /* of struct mr_mqtt_share, by filter */
