@@ -167,7 +167,8 @@ def owners(scene: Scene, n: int) -> Work:
     """Consumers of one queue, each with ten message groups"""
     producer, consumer = scene.client(), scene.client()
     post(consumer, (subscribe(i, "/queue/q") for i in range(n)))
-    count, kinds = scene.scaled(200_000), [send("/queue/q", f"JMSXGroupID:{i}") for i in range(10 * n)]
+    count = scene.scaled(200_000)
+    kinds = [send("/queue/q", f"JMSXGroupID:{i}") for i in range(10 * n)]
     sends = random.Random(n).choices(kinds, k=count)
     return lambda: relay(producer, consumer, sends, count)
 
