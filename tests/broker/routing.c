@@ -1,5 +1,8 @@
 /* Where a message goes by its name, and how long a name lives. */
+#include "broker/connection/conn.h"
+#include "broker/queue/destination.h"
 #include "broker/rig.h"
+#include "broker/state.h"
 
 START_TEST(overlapping_patterns_deliver_once_from_old_and_new_destinations)
 {
@@ -260,6 +263,46 @@ START_TEST(a_full_subscriber_holds_up_only_what_its_selector_matches)
 }
 END_TEST
 
+static struct probe *flusher;
+
+static void *ask_for_flush(void *inbox)
+{
+    struct mr_request request = request_of(FLUSH, .subscription = id_of(inbox));
+    assert_ok(tell(flusher, request));
+    return NULL;
+}
+
+static bool is_locked(pthread_mutex_t *lock)
+{
+    if (pthread_mutex_trylock(lock) != 0)
+        return true;
+    pthread_mutex_unlock(lock);
+    return false;
+}
+
+START_TEST(a_flush_waits_for_what_its_topic_is_passing_on)
+{
+    start(_i);
+    flusher = connect_probe();
+    struct inbox *inbox = subscribe(flusher, 10, T);
+    struct mr_conn *conn = mr_container_of(link_of(flusher), struct mr_conn, link);
+    struct mr_destination *topic;
+    assert_ok(mr_registry_find(core->shared.registry, MR_TEXT(T), &topic));
+    housekeeping_tasks_run();
+
+    pthread_mutex_lock(&topic->lock); /* as a sender does, from numbering to placing */
+    pthread_t thread;
+    ck_assert_int_eq(pthread_create(&thread, NULL, ask_for_flush, inbox), 0);
+    await(is_locked(&conn->lock));
+    housekeeping_tasks_run();
+    ck_assert(is_locked(&conn->lock) && ends(inbox) == 0);
+    pthread_mutex_unlock(&topic->lock);
+    pthread_join(thread, NULL);
+    await(ends(inbox) == 1);
+    mr_destination_unpin(topic);
+}
+END_TEST
+
 void add_routing_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "routing");
@@ -276,4 +319,5 @@ void add_routing_tests(Suite *suite)
                       a_queue_on_a_blocked_pool_keeps_no_credit_from_those_that_do_not_need_it);
     add_in_both_modes(tests, indexed_selectors_and_others_each_get_what_they_match_in_order);
     add_in_both_modes(tests, a_full_subscriber_holds_up_only_what_its_selector_matches);
+    add_in_both_modes(tests, a_flush_waits_for_what_its_topic_is_passing_on);
 }

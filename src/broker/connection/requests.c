@@ -17,6 +17,13 @@ static mr_status settle(struct mr_operation *operation, struct mr_subscription *
                                  &request->settlement);
 }
 
+/* A message that has its sequence number counts, though it has yet to reach the queue. */
+static void flush(const struct mr_conn_consumer *consumer)
+{
+    mr_registry_await_topics(consumer->matcher);
+    mr_subscription_flush(consumer->subscription);
+}
+
 static mr_status on_subscription(struct mr_operation *operation, const struct mr_request *request)
 {
     struct mr_conn_consumer *consumer =
@@ -39,7 +46,7 @@ static mr_status on_subscription(struct mr_operation *operation, const struct mr
     else if (request->kind == MR_REQUEST_NO_LOCAL)
         mr_subscription_set_no_local(consumer->subscription, request->amount != 0);
     else if (request->kind == MR_REQUEST_FLUSH)
-        mr_subscription_flush(consumer->subscription);
+        flush(consumer);
     else
         mr_subscription_set_prefetch(consumer->subscription,
                                      request->amount > 0 ? (size_t)request->amount : 0);

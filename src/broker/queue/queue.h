@@ -272,6 +272,9 @@ bool mr_route_directly(struct mr_update *update, struct mr_destination *destinat
 struct mr_route *mr_route_open(struct mr_destination *topic, struct mr_destination *queue);
 void mr_route_close(struct mr_route *route);
 
+/* Returns once each message that the topic has numbered has reached the route's queue. */
+void mr_route_await(const struct mr_route *route);
+
 /* Gives a new route's queue what the topic kept from before, or an old one's `again`. */
 mr_status mr_route_replay(struct mr_update *update, const struct mr_route *route, bool again);
 

@@ -223,6 +223,12 @@ struct mr_route *mr_route_open(struct mr_destination *topic, struct mr_destinati
     return route;
 }
 
+void mr_route_await(const struct mr_route *route)
+{
+    pthread_mutex_lock(&route->topic->lock);
+    pthread_mutex_unlock(&route->topic->lock);
+}
+
 void mr_route_close(struct mr_route *route)
 {
     struct mr_destination *topic = route->topic;

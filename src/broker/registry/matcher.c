@@ -241,6 +241,13 @@ mr_status mr_matcher_replay_locked(const struct mr_matcher *matcher, struct mr_u
     return status;
 }
 
+void mr_matcher_await_locked(const struct mr_matcher *matcher)
+{
+    mr_list_each (match, &matcher->matches, struct match, node)
+        if (match->route)
+            mr_route_await(match->route);
+}
+
 size_t mr_matcher_close_locked(struct mr_matcher *matcher)
 {
     if (!matcher)

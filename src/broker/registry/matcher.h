@@ -31,6 +31,9 @@ mr_status mr_matcher_open_locked(struct mr_registry *registry, struct mr_text na
 mr_status mr_matcher_replay_locked(const struct mr_matcher *matcher, struct mr_update *update,
                                    bool again);
 
+/* Calls mr_route_await for each of its topics. */
+void mr_matcher_await_locked(const struct mr_matcher *matcher);
+
 /* Takes NULL too. Returns the number of destinations that it matched. */
 size_t mr_matcher_close_locked(struct mr_matcher *matcher);
 

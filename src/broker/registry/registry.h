@@ -128,6 +128,9 @@ mr_status mr_registry_replay(const struct mr_matcher *matcher, struct mr_update 
  */
 mr_status mr_registry_watch(struct mr_matcher *matcher, struct mr_watcher **out);
 
+/* Waits for the messages that its topics are passing on at this moment. Takes NULL too. */
+void mr_registry_await_topics(const struct mr_matcher *matcher);
+
 /* Takes NULL too. Returns the number of destinations that it matched. */
 size_t mr_registry_unsubscribe(struct mr_matcher *matcher);
 

@@ -111,14 +111,19 @@ static void leave_queue_locked(struct mr_registry *registry, struct mr_registrat
         mr_registry_remove_locked(registry, queue);
 }
 
+/* A durable subscription's topics belong to its queue, and outlast its consumers. */
+static const struct mr_matcher *feeder_locked(const struct mr_matcher *matcher)
+{
+    return matcher->fed->matcher ? matcher->fed->matcher : matcher;
+}
+
 static mr_status replay_locked(const struct mr_matcher *matcher, struct mr_update *update,
                                bool resumes)
 {
     enum mr_retained_choice choice = mr_subscription_options(matcher->subscription)->retained;
     if (choice == MR_RETAINED_NEVER || (resumes && choice != MR_RETAINED_ALWAYS))
         return MR_OK;
-    const struct mr_matcher *durable = matcher->fed->matcher;
-    return mr_matcher_replay_locked(durable ? durable : matcher, update, resumes);
+    return mr_matcher_replay_locked(feeder_locked(matcher), update, resumes);
 }
 
 static mr_status subscribe_locked(struct mr_registry *registry,
@@ -168,13 +173,21 @@ mr_status mr_registry_subscribe(struct mr_registry *registry, struct mr_subscrip
     return status;
 }
 
+void mr_registry_await_topics(const struct mr_matcher *matcher)
+{
+    if (!matcher || !matcher->fed)
+        return;
+    pthread_mutex_lock(&matcher->registry->lock);
+    mr_matcher_await_locked(feeder_locked(matcher));
+    pthread_mutex_unlock(&matcher->registry->lock);
+}
+
 mr_status mr_registry_replay(const struct mr_matcher *matcher, struct mr_update *update)
 {
     if (!matcher || !matcher->fed)
         return mr_fail(MR_EINVAL, "only a subscription to topics has retained messages");
     pthread_mutex_lock(&matcher->registry->lock);
-    const struct mr_matcher *durable = matcher->fed->matcher;
-    mr_status status = mr_matcher_replay_locked(durable ? durable : matcher, update, true);
+    mr_status status = mr_matcher_replay_locked(feeder_locked(matcher), update, true);
     pthread_mutex_unlock(&matcher->registry->lock);
     return status;
 }
