@@ -8,16 +8,8 @@
 enum {
     UNREAD = 100,
     WANTED = 40,
-    PADDING = 20 << 10, /* the unread ones do not all fit in the limit, and the wanted ones do */
-    RETRY_MS = 50
+    PADDING = 20 << 10 /* the unread ones do not all fit in the limit, and the wanted ones do */
 };
-
-static bool passing_time(bool is_over)
-{
-    if (!is_over)
-        advance(RETRY_MS);
-    return is_over;
-}
 
 /* Leaves IN with paged messages. */
 static struct probe *begin(int optimized)

@@ -169,6 +169,13 @@ static void pass_gate(void *gate)
     pthread_mutex_unlock(gate);
 }
 
+bool passing_time(bool is_over)
+{
+    if (!is_over)
+        advance(100);
+    return is_over;
+}
+
 static void hold(mr_executor *executor, bool held)
 {
     static pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;

@@ -33,6 +33,9 @@ void reload(void); /* applies the settings that have been made since */
 int64_t clock_now(void);
 void advance(int64_t ms);
 
+/* For `await`: advances the clock by 100 ms unless the wait is over. */
+bool passing_time(bool is_over);
+
 /* While a pool of one thread is held, its tasks wait. Only one pool may be held at a time. */
 void hold_pool(const char *id, bool held);
 void hold_housekeeper(bool held);

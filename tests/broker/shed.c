@@ -8,20 +8,12 @@
 
 enum {
     COUNT = 12,
-    PADDING = 100 << 10, /* so that the messages do not all fit */
-    PATIENCE_MS = 100
+    PADDING = 100 << 10 /* so that the messages do not all fit */
 };
 
 static struct probe *holder;
 static struct inbox *held;
 static struct mr_delivery deliveries[COUNT];
-
-static bool passing_time(bool is_over)
-{
-    if (!is_over)
-        advance(PATIENCE_MS);
-    return is_over;
-}
 
 /* Leaves a consumer with every message, of which at least the first few are shed. */
 static void hoard(int optimized, struct letter letter)
