@@ -5,6 +5,7 @@ A fault gives status 1. A missed target only says so.
 """
 
 import argparse
+import math
 import random
 import resource
 import sys
@@ -173,6 +174,25 @@ def owners(scene: Scene, n: int) -> Work:
     return lambda: relay(producer, consumer, sends, count)
 
 
+def full_owners(scene: Scene, n: int) -> Work:
+    """Owners of message groups with a backlog and a prefetch of 1, beside as many idle consumers"""
+    producer, consumer = scene.client(), scene.client()
+    headers = ("ack:client-individual", "activemq.prefetchSize:1")
+    post(consumer, (subscribe(i, "/queue/q", *headers) for i in range(2 * n)))
+    sends = [send("/queue/q", f"JMSXGroupID:{i}") for i in range(n)]
+    rounds = max(2, scene.scaled(300_000) // n)  # too many to stay in memory
+    at_once = math.gcd(n, 50)
+
+    def work() -> int:
+        post(producer, sends * rounds)
+        for _ in range(n * rounds // at_once):
+            held = [consumer.expect().ack_id for _ in range(at_once)]
+            consumer.socket.sendall(b"".join(frame("ACK", each) for each in held))
+        return n * rounds
+
+    return work
+
+
 def offline_durables(scene: Scene, n: int) -> Work:
     """Offline durable subscribers, by the copy"""
     with Client(scene.server, "client-id:away") as away:
@@ -257,6 +277,7 @@ DIMENSIONS = {
         Dimension(queue_selectors, 100),
         Dimension(groups, 10_000),
         Dimension(owners, 100),
+        Dimension(full_owners, 100),
         Dimension(offline_durables, 100),
         Dimension(scheduled, 10_000),
         Dimension(blocked_producers, 100, has_store=False),  # with a store, the queue would page

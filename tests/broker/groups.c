@@ -2,7 +2,8 @@
 #include <stdio.h>
 
 #include "broker/messages.h"
-#include "broker/queue/destination.h"
+#include "broker/queue/binding.h"
+#include "broker/queue/paging.h"
 #include "broker/registry/registry.h"
 #include "broker/rig.h"
 #include "broker/state.h"
@@ -41,35 +42,152 @@ static int number_in(const char *text)
     return (int)number;
 }
 
-static bool has_passed_over_any(void)
+/* The work that consumers have done to find their messages. */
+struct effort {
+    bool has_passed_over_any;
+    uint64_t pages;
+};
+
+static struct effort effort_so_far(void)
 {
     struct mr_destination *queue;
     assert_ok(mr_registry_find(core->shared.registry, MR_TEXT(Q), &queue));
     pthread_mutex_lock(&queue->lock);
-    bool has = queue->furthest_cursor.serial > 0;
+    struct effort effort = {queue->furthest_cursor.serial > 0, queue->pages};
     pthread_mutex_unlock(&queue->lock);
     mr_destination_unpin(queue);
-    return has;
+    return effort;
 }
 
-START_TEST(consumers_with_room_pass_over_no_message_of_each_other)
+/* The first `count` of the crowd each hold message 0 of the group that has their number. */
+static void make_owners(int count)
+{
+    for (int i = 0; i < count; i++)
+        post_to_group(i, 0, false);
+    await(report_of(Q).in_flight == (size_t)count);
+}
+
+/* Messages 1 to `last` for each owner, never in the order of the owners' turns. */
+static void post_rounds(int owners, int last, bool persistent)
+{
+    for (int round = 1; round <= last; round++)
+        for (int i = 0; i < owners; i++)
+            post_to_group(round % 2 ? owners - 1 - i : i, round, persistent);
+    put(probe, "/queue/other", "follows all of them", .persistent = persistent);
+}
+
+static void consume_rounds(int owners, int last)
+{
+    for (int round = 0; round <= last; round++)
+        for (int i = 0; i < owners; i++)
+            consume_numbers(crowd[i], round, round + 1, 1);
+}
+
+START_TEST(a_crowd_passes_over_no_message_of_each_other)
 {
     enum {
-        EACH = 20
+        OWNERS = CROWD / 2,
+        LAST = 20
     };
     const struct mr_source source = {.destination = Q};
+    bool owners_have_room = _i / 2;
     start_with_store(0);
-    gather_crowd(2 * EACH);
+    gather_crowd(owners_have_room ? 2 * LAST : 1);
+    make_owners(OWNERS);
     assert_ok(mr_core_pause(core, &source, true));
-    for (int round = 0; round < EACH; round++)
-        for (int i = 0; i < CROWD; i++) /* never in the order of the owners' turns */
-            post_to_group(round % 2 ? CROWD - 1 - i : i, round, _i);
-    put(probe, "/queue/other", "follows all of them", .persistent = true);
+    post_rounds(OWNERS, LAST, _i % 2);
+    put(probe, Q, "anyone's");
     assert_ok(mr_core_pause(core, &source, false));
-    await(report_of(Q).in_flight == CROWD * EACH);
-    ck_assert(!has_passed_over_any());
+    expect(crowd[OWNERS], "anyone's");
+    consume_rounds(OWNERS, LAST);
+    ck_assert(!effort_so_far().has_passed_over_any);
+}
+END_TEST
+
+START_TEST(owners_share_the_pages_of_a_backlog)
+{
+    int owners = _i ? 40 : 10;
+    set_everywhere("memoryLimit", "1MiB");
+    start_with_store(0);
+    probe = connect_probe();
+    for (int i = 0; i < owners; i++)
+        crowd[i] = subscribe(probe, 1, Q);
+    make_owners(owners);
+    post_rounds(owners, 10000 / owners, true);
+    uint64_t paged = report_of(Q).paged;
+    ck_assert_uint_gt(paged, 4000);
+    consume_rounds(owners, 10000 / owners);
+    ck_assert_uint_lt(effort_so_far().pages, 2 * paged / MR_PAGE_ROWS);
+}
+END_TEST
+
+START_TEST(newcomers_to_a_crowd_do_not_search_its_paged_messages_again)
+{
+    enum {
+        OWNERS = 20
+    };
+    set_everywhere("memoryLimit", "64KiB");
+    start_with_store(0);
+    probe = connect_probe();
+    for (int i = 0; i < OWNERS; i++)
+        crowd[i] = subscribe(probe, 1, Q);
+    make_owners(OWNERS);
+    post_rounds(OWNERS, 500, true);
+    uint64_t pages = 0;
+    for (int i = 0; i < 5; i++) {
+        pages = i == 1 ? effort_so_far().pages : pages; /* the first has to search */
+        struct inbox *newcomer = subscribe(probe, 1, Q);
+        post_to_group(OWNERS + i, 7, true);
+        expect(newcomer, "7");
+    }
+    ck_assert_uint_le(effort_so_far().pages, pages + 4);
+
+    struct inbox *heir = subscribe(probe, 1000, Q);
+    unsubscribe(crowd[0], MR_ALL_SEEN);
+    consume_numbers(heir, 0, 501, 1);
+}
+END_TEST
+
+START_TEST(what_waited_behind_the_end_of_a_group_goes_to_another_of_the_crowd)
+{
+    start(_i);
+    gather_crowd(1);
+    put(probe, Q, "last", .group = "a", .group_sequence = -1);
+    put(probe, Q, "anew", .group = "a");
+    put(probe, Q, "passes");
+    expect(crowd[1], "passes");
+    assert_ok(settle(crowd[0], next(crowd[0]), MR_CONSUMED));
+    expect(crowd[2], "anew");
+}
+END_TEST
+
+START_TEST(an_exclusive_newcomer_gets_what_waited_for_the_owners_in_a_crowd)
+{
+    start(_i);
+    gather_crowd(1);
+    make_owners(2);
+    post_rounds(2, 2, false);
+    put(probe, Q, "passes");
+    expect(crowd[2], "passes");
+    expect(subscribe(probe, 10, Q, .exclusive = true), "1 1 2 2");
+}
+END_TEST
+
+START_TEST(what_a_whole_crowd_refuses_waits_for_a_newcomer)
+{
+    start(_i);
+    probe = connect_probe();
     for (int i = 0; i < CROWD; i++)
-        consume_numbers(crowd[i], 0, EACH, 1);
+        crowd[i] = subscribe(probe, 1, Q, .selector = "skip IS NULL");
+    make_owners(CROWD / 2);
+    put(probe, Q, "unowned", .properties = "skip=1");
+    put(probe, Q, "owned", .group = "0", .properties = "skip=1");
+    post_rounds(CROWD / 2, 3, false);
+    consume_rounds(CROWD / 2, 3);
+    struct inbox *newcomer = subscribe(probe, 10, Q);
+    expect(newcomer, "unowned");
+    unsubscribe(crowd[0], MR_ALL_SEEN);
+    expect(newcomer, "owned");
 }
 END_TEST
 
@@ -131,7 +249,6 @@ START_TEST(a_consumer_that_was_never_asked_gets_what_an_owner_leaves)
 END_TEST
 
 enum {
-    MEMBERS = 12,
     GROUPS = 40
 };
 
@@ -167,12 +284,13 @@ START_TEST(each_group_keeps_its_order_while_consumers_come_and_go)
     set_everywhere("maximumRedeliveries", "1000");
     if (_i / 2 % 2)
         set_everywhere("memoryLimit", "20KiB");
-    if (_i / 4)
+    if (_i / 4 % 2)
         set_broker("maxMessageGroups", "10");
     start_with_store(_i % 2);
     probe = connect_probe();
     uint64_t seed = 1 + (uint64_t)_i;
-    for (int member = 0; member < MEMBERS; member++)
+    unsigned members = _i / 8 ? MR_MANY_CONSUMERS + 8 : MR_MANY_CONSUMERS - 4;
+    for (int member = 0; member < (int)members; member++)
         join(member, &seed);
 
     int left = 0;
@@ -182,20 +300,25 @@ START_TEST(each_group_keeps_its_order_while_consumers_come_and_go)
             post_to_group(group, sent[group]++, random_below(&seed, 8) == 0);
             left++;
         } else {
-            left -= take_one((int)random_below(&seed, MEMBERS), &seed);
+            left -= take_one((int)random_below(&seed, members), &seed);
         }
     }
     for (; left > 0; left--)
-        await(take_one((int)random_below(&seed, MEMBERS), &seed));
+        await(take_one((int)random_below(&seed, members), &seed));
 }
 END_TEST
 
 void add_group_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "groups");
-    tcase_add_loop_test(tests, consumers_with_room_pass_over_no_message_of_each_other, 0, 2);
+    tcase_add_loop_test(tests, a_crowd_passes_over_no_message_of_each_other, 0, 4);
+    tcase_add_loop_test(tests, owners_share_the_pages_of_a_backlog, 0, 2);
+    tcase_add_test(tests, newcomers_to_a_crowd_do_not_search_its_paged_messages_again);
+    add_in_both_modes(tests, what_waited_behind_the_end_of_a_group_goes_to_another_of_the_crowd);
+    add_in_both_modes(tests, an_exclusive_newcomer_gets_what_waited_for_the_owners_in_a_crowd);
+    add_in_both_modes(tests, what_a_whole_crowd_refuses_waits_for_a_newcomer);
     add_in_both_modes(tests, a_newcomer_to_a_crowd_catches_up_on_groups);
     add_in_both_modes(tests, an_owner_that_cannot_take_its_message_holds_up_nobody);
     add_in_both_modes(tests, a_consumer_that_was_never_asked_gets_what_an_owner_leaves);
-    tcase_add_loop_test(tests, each_group_keeps_its_order_while_consumers_come_and_go, 0, 8);
+    tcase_add_loop_test(tests, each_group_keeps_its_order_while_consumers_come_and_go, 0, 16);
 }

@@ -1,6 +1,6 @@
 #include "broker/queue/backlog.h"
 
-#include "broker/queue/binding.h"
+#include "broker/queue/owner_index.h"
 #include "broker/queue/paging.h"
 #include "broker/queue/shed.h"
 #include "broker/queue/watermark.h"
@@ -45,6 +45,8 @@ static bool enter_locked(struct mr_destination *destination, const struct mr_ent
     }
     if (mr_key_before(key, destination->furthest_cursor))
         mr_bindings_notice_locked(destination, entry);
+    if (mr_owner_index_covers_locked(destination, key))
+        mr_owner_index_add_locked(destination, entry);
     if (entry->row.payload->envelope.expires > 0) {
         /* If this fails, the message expires when a consumer comes to it. */
         struct mr_entry marker = {.row = {.key = expiry_key(entry), .arrived = key.rank}};
@@ -62,6 +64,8 @@ static void leave_locked(struct mr_destination *destination, const struct mr_ent
                                         : NULL;
     if (marker)
         mr_entries_remove(&destination->expiries, marker);
+    if (mr_owner_index_covers_locked(destination, entry->row.key))
+        mr_owner_index_remove_locked(destination, entry);
     mr_entries_remove(&mr_destination_backlog(destination, entry->row.key)->resident, entry);
 }
 
@@ -128,6 +132,8 @@ static inline void leave_flight_locked(struct mr_destination *destination,
     if (!payload || !in_flight->holds_group)
         return;
     struct mr_text group = mr_payload_field(payload, MR_FIELD_GROUP_ID);
+    if (destination->owner_index.is_in_use)
+        mr_owner_index_settle_locked(destination, group);
     mr_bindings_review_groups_locked(destination, mr_groups_settle(&destination->groups, group));
 }
 

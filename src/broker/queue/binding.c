@@ -4,23 +4,37 @@
 
 #include "broker/queue/direct.h"
 #include "broker/queue/load.h"
+#include "broker/queue/owner_index.h"
+#include "broker/queue/paging.h"
 #include "broker/queue/parking.h"
 
-static int priority_of(struct mr_list *ready_node)
+/* Moves the binding behind those of its priority, in the list that links its node at `offset`. */
+static void line_up(struct mr_list *line, struct mr_binding *binding, size_t offset)
 {
-    return mr_container_of(ready_node, struct mr_binding, ready_node)
-        ->subscription->options->priority;
+    struct mr_list *node = (struct mr_list *)(void *)((char *)binding + offset);
+    mr_list_remove(node);
+    struct mr_list *place = line->previous;
+    for (const struct mr_binding *other;
+         (other = mr_list_item(line, place, offset)) &&
+         other->subscription->options->priority < binding->subscription->options->priority;)
+        place = place->previous;
+    mr_list_insert_after(place, node);
+}
+
+void mr_binding_nominate_locked(struct mr_binding *binding)
+{
+    struct mr_owner_index *index = &binding->destination->owner_index;
+    if (index->is_in_use && binding->parking != MR_PARKING_PARKED &&
+        !mr_list_is_empty(&binding->ready_node))
+        line_up(&index->candidates, binding, offsetof(struct mr_binding, candidate_node));
 }
 
 void mr_binding_await_turn_locked(struct mr_binding *binding)
 {
-    struct mr_list *ready_bindings = &binding->destination->ready_bindings;
-    mr_list_remove(&binding->ready_node);
-    struct mr_list *place = ready_bindings->previous;
-    while (place != ready_bindings && priority_of(place) < binding->subscription->options->priority)
-        place = place->previous;
-    mr_list_insert_after(place, &binding->ready_node);
+    line_up(&binding->destination->ready_bindings, binding,
+            offsetof(struct mr_binding, ready_node));
     binding->turn = ++binding->destination->turns;
+    mr_binding_nominate_locked(binding);
 }
 
 void mr_binding_credit(struct mr_binding *binding, bool is_offer)
@@ -67,17 +81,15 @@ static void rewind_locked(struct mr_binding *binding, struct mr_key to)
 {
     if (binding->parking == MR_PARKING_PARKED)
         mr_parking_unpark_locked(binding, binding->destination->frontier);
-    if (mr_key_before(to, binding->cursor))
-        binding->cursor = to;
-    if (mr_key_before(to, binding->searched_to))
-        binding->searched_to = to;
+    binding->cursor = mr_key_first(to, binding->cursor);
+    binding->searched_to = mr_key_first(to, binding->searched_to);
+    mr_binding_nominate_locked(binding);
 }
 
 static void plan_rewind_locked(struct mr_destination *destination, struct mr_key to,
                                bool is_for_all)
 {
-    if (mr_key_before(to, destination->rewind_to))
-        destination->rewind_to = to;
+    destination->rewind_to = mr_key_first(to, destination->rewind_to);
     destination->rewinds_all |= is_for_all;
     mr_destination_wake_locked(destination); /* a running dispatch may have passed them */
 }
@@ -98,15 +110,18 @@ static struct mr_key forget_a_group_if_full(struct mr_destination *destination)
     return mr_groups_forget_oldest(groups);
 }
 
-void mr_bindings_review_groups_locked(struct mr_destination *destination, struct mr_key from)
+void mr_bindings_note_ended_groups_locked(struct mr_destination *destination, struct mr_key from)
 {
-    struct mr_key forgotten = forget_a_group_if_full(destination);
     mr_groups_count(&destination->groups, &destination->shared->memory);
-    if (mr_key_before(forgotten, from))
-        from = forgotten;
     if (mr_key_before(from, MR_LAST_KEY))
         plan_rewind_locked(destination, from, destination->groups.freed_unseen);
     destination->groups.freed_unseen = false;
+}
+
+void mr_bindings_review_groups_locked(struct mr_destination *destination, struct mr_key from)
+{
+    mr_bindings_note_ended_groups_locked(destination,
+                                         mr_key_first(forget_a_group_if_full(destination), from));
 }
 
 void mr_bindings_rewind_locked(struct mr_destination *destination, struct mr_key to)
@@ -120,8 +135,9 @@ void mr_bindings_apply_rewind_locked(struct mr_destination *destination)
     mr_list_each (binding, &destination->bindings, struct mr_binding, node)
         if (destination->rewinds_all || binding->has_skipped_group)
             rewind_locked(binding, to);
-    if (destination->rewinds_all && mr_key_before(to, destination->furthest_cursor))
-        destination->furthest_cursor = to;
+    if (destination->rewinds_all)
+        destination->furthest_cursor = mr_key_first(to, destination->furthest_cursor);
+    destination->owner_index.owned_to = mr_key_first(to, destination->owner_index.owned_to);
     destination->rewind_to = MR_LAST_KEY;
     destination->rewinds_all = false;
 }
@@ -180,11 +196,19 @@ bool mr_binding_accepts_locked(struct mr_binding *binding, const struct mr_entry
     return false;
 }
 
-struct mr_binding *mr_bindings_owner_locked(struct mr_destination *destination,
-                                            const struct mr_entry *entry)
+struct mr_group *mr_bindings_owned_group_locked(const struct mr_destination *destination,
+                                                const struct mr_entry *entry)
 {
-    const struct mr_group *group = group_of(destination, entry);
-    return group ? group->owner : NULL;
+    struct mr_group *group = destination->exclusive ? NULL : group_of(destination, entry);
+    return group && group->owner ? group : NULL;
+}
+
+void mr_bindings_leave_to_owner_locked(struct mr_group *group, const struct mr_entry *entry,
+                                       bool is_unseen)
+{
+    note_skip(group, entry);
+    group->is_unseen |= is_unseen;
+    mr_binding_nominate_locked(group->owner);
 }
 
 /* Returns the key before which the binding now accepts nothing. */
@@ -204,19 +228,15 @@ static struct mr_key notice_locked(struct mr_binding *binding, const struct mr_e
 
 void mr_bindings_notice_locked(struct mr_destination *destination, const struct mr_entry *entry)
 {
-    struct mr_group *group = destination->exclusive ? NULL : group_of(destination, entry);
-    if (group && group->owner) {
-        note_skip(group, entry);
-        group->is_unseen = true;
+    struct mr_group *group = mr_bindings_owned_group_locked(destination, entry);
+    if (group) {
+        mr_bindings_leave_to_owner_locked(group, entry, true);
         notice_locked(group->owner, entry);
         return;
     }
     destination->furthest_cursor = MR_FIRST_KEY;
-    mr_list_each (binding, &destination->bindings, struct mr_binding, node) {
-        struct mr_key passed = notice_locked(binding, entry);
-        if (mr_key_before(destination->furthest_cursor, passed))
-            destination->furthest_cursor = passed;
-    }
+    mr_list_each (binding, &destination->bindings, struct mr_binding, node)
+        mr_bindings_note_cursor_locked(destination, notice_locked(binding, entry));
 }
 
 static void count_mode_locked(struct mr_destination *destination, enum mr_mode mode, int change)
@@ -266,6 +286,7 @@ struct mr_binding *mr_binding_open(struct mr_destination *queue,
     if (queue->definition.kind == MR_KIND_QUEUE && subscription->filter.selector)
         binding->parking = MR_PARKING_UNTRIED;
     mr_list_init(&binding->ready_node);
+    mr_list_init(&binding->candidate_node);
     mr_list_init(&binding->credit_node);
     mr_list_init(&binding->groups);
 
@@ -283,8 +304,13 @@ struct mr_binding *mr_binding_open(struct mr_destination *queue,
     mr_binding_choose_mode_locked(binding);
     if (queue->definition.kind == MR_KIND_DURABLE)
         queue->filter.not_from_sender = subscription->filter.not_from_sender;
-    if (subscription->options->exclusive && !queue->exclusive)
+    binding->number = (int64_t)++queue->turns;
+    if (subscription->options->exclusive && !queue->exclusive) {
+        mr_owner_index_end_locked(queue);
         queue->exclusive = binding;
+    } else if (queue->owner_index.is_in_use) {
+        mr_paging_skip_owned_locked(binding, queue->owner_index.owned_to);
+    }
     mr_binding_lock_subscription(binding);
     /* Credit is offered only to queues that have something; an empty one asks when it has. */
     if (mr_backlog_length(&queue->ready) == 0 && !is_first) {
@@ -324,7 +350,9 @@ void mr_binding_close(struct mr_binding *binding)
     pthread_mutex_unlock(&subscription->lock);
     mr_bindings_end_offers_locked(mr_bindings_admit_credited_locked(destination));
     mr_list_remove(&binding->ready_node);
+    mr_list_remove(&binding->candidate_node);
     mr_list_remove(&binding->node);
+    mr_owner_index_disown_locked(binding);
     mr_parking_forget_locked(binding);
 
     count_mode_locked(destination, binding->mode, -1);

@@ -8,6 +8,10 @@
 
 #include "broker/queue/destination.h"
 
+enum {
+    MR_MANY_CONSUMERS = 16
+};
+
 /* See parking.h. */
 enum mr_parking {
     MR_PARKING_NEVER,
@@ -33,6 +37,8 @@ struct mr_binding {
 
     /* Guarded by the queue's lock. */
     struct mr_list node, ready_node;
+    struct mr_list candidate_node; /* see owner_index.h */
+    int64_t number;                /* above 0, and unlike any other of the queue's bindings' */
     uint64_t turn; /* the queue's count when the binding last went to the back */
     struct mr_selector_item item;
     enum mr_parking parking;
@@ -43,6 +49,9 @@ struct mr_binding {
     struct mr_binding *next_offered; /* see mr_bindings_admit_credited_locked */
     struct mr_list groups;           /* that it owns */
     size_t group_count;
+    size_t indexed;    /* messages of its own in the owner index */
+    size_t settled;    /* messages of its groups, since one of those last became common */
+    size_t read_ahead; /* bytes that others' pages have brought it, and it has not taken */
     bool skips_queue; /* this and the next: see skip.c */
     struct mr_map skipped_topics;
     bool has_skipped_group; /* it has passed over a message of another's group */
@@ -62,6 +71,30 @@ void mr_bindings_end_offers_locked(struct mr_binding *offered);
 
 /* Puts the binding behind the other ready ones of its priority. */
 void mr_binding_await_turn_locked(struct mr_binding *binding);
+
+/* Puts it behind the other candidates of its priority, if it is ready and the queue has them. */
+void mr_binding_nominate_locked(struct mr_binding *binding);
+
+static inline unsigned mr_bindings_count_locked(const struct mr_destination *destination)
+{
+    unsigned count = 0;
+    for (int mode = 0; mode < MR_MODES; mode++)
+        count += destination->bindings_in[mode];
+    return count;
+}
+
+/* Whether asking them one by one would take longer than looking a message up in an index. */
+static inline bool mr_bindings_are_many_locked(const struct mr_destination *destination)
+{
+    return mr_bindings_count_locked(destination) >= MR_MANY_CONSUMERS;
+}
+
+static inline void mr_bindings_note_cursor_locked(struct mr_destination *destination,
+                                                  struct mr_key cursor)
+{
+    if (mr_key_before(destination->furthest_cursor, cursor))
+        destination->furthest_cursor = cursor;
+}
 
 bool mr_binding_accepts_locked(struct mr_binding *binding, const struct mr_entry *entry);
 
@@ -91,14 +124,18 @@ static inline void mr_bindings_catch_up_locked(struct mr_destination *destinatio
         mr_bindings_apply_rewind_locked(destination);
 }
 
-/* The consumer that owns the entry's group, or NULL. */
-struct mr_binding *mr_bindings_owner_locked(struct mr_destination *destination,
-                                            const struct mr_entry *entry);
+/* The entry's group if only its owner may have the entry, or else NULL. */
+struct mr_group *mr_bindings_owned_group_locked(const struct mr_destination *destination,
+                                                const struct mr_entry *entry);
 
-/*
- * Call after a change to the groups, to keep them within their limits. Those who skipped a group
- * that has ended look again from the key, unless it is MR_LAST_KEY.
- */
+/* Others pass the entry over. If it `is_unseen`, all must look again should the group end. */
+void mr_bindings_leave_to_owner_locked(struct mr_group *group, const struct mr_entry *entry,
+                                       bool is_unseen);
+
+/* Those who skipped a group that has ended look again from the key, unless it is MR_LAST_KEY. */
+void mr_bindings_note_ended_groups_locked(struct mr_destination *destination, struct mr_key from);
+
+/* Does the same after any change to the groups, and keeps them within their limits. */
 void mr_bindings_review_groups_locked(struct mr_destination *destination, struct mr_key from);
 
 #endif

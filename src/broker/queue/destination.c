@@ -85,6 +85,7 @@ static void destroy(struct mr_lane *lane)
     mr_entries_free(&destination->ready.resident);
     mr_entries_free(&destination->delayed.resident);
     mr_entries_free(&destination->expiries);
+    mr_entries_free(&destination->owner_index.markers);
     mr_idmap_free(&destination->in_memory);
     mr_shed_forget_causes_locked(destination);
     mr_groups_free(&destination->groups);
@@ -261,6 +262,8 @@ mr_status mr_destination_create(struct mr_shared *shared, const struct mr_defini
     mr_list_init(&destination->ready_bindings);
     mr_list_init(&destination->parked_bindings);
     mr_groups_init(&destination->groups);
+    mr_list_init(&destination->owner_index.candidates);
+    mr_list_init(&destination->owner_index.held_up);
 
     mr_status status = define(destination, definition);
     if (status == MR_OK)

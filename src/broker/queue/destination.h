@@ -114,6 +114,17 @@ struct mr_first_paged {
     bool is_wanted;    /* what that task finds still holds */
 };
 
+/* See owner_index.h. */
+struct mr_owner_index {
+    bool is_in_use;
+    bool calls_all;               /* each ready consumer needs a turn, whatever is indexed */
+    struct mr_entries markers;    /* only their keys count */
+    struct mr_key unoffered_from; /* all but the candidates have refused earlier common messages */
+    struct mr_key owned_to;       /* each paged message before this has an owner */
+    struct mr_list candidates;    /* by priority */
+    struct mr_list held_up;       /* candidates that wait for a page or a commit */
+};
+
 /* See intake.h. */
 struct mr_intake {
     pthread_mutex_t lock;   /* innermost; guards the next two while `room` is above 0 */
@@ -188,7 +199,7 @@ struct mr_destination {
     struct mr_list bindings;              /* oldest first */
     struct mr_list ready_bindings;        /* those with credit, by priority and then by turn */
     struct mr_list parked_bindings;       /* see parking.h */
-    struct mr_key frontier;               /* likewise; it means nothing while none is parked */
+    struct mr_key frontier;               /* see sweep.h; it means nothing unless that is in use */
     uint64_t turns;
     unsigned bindings_in[MR_MODES];
     struct mr_binding *exclusive;
@@ -202,6 +213,7 @@ struct mr_destination {
     bool rewinds_all;        /* not only those who have skipped a group */
     bool has_avoided;        /* a cursor has passed an entry because of its `avoid` */
     struct mr_groups groups;
+    struct mr_owner_index owner_index;
     struct mr_watermark watermark;
     struct mr_paged_expiry paged_expiry;
     struct mr_lag lag;

@@ -1,6 +1,7 @@
 #include "broker/queue/dispatch.h"
 
 #include "broker/queue/direct.h"
+#include "broker/queue/owner_index.h"
 #include "broker/queue/parking.h"
 #include "broker/queue/pass.h"
 
@@ -14,6 +15,12 @@ static struct mr_binding *ready_at(struct mr_destination *destination, struct mr
 {
     return mr_list_item(&destination->ready_bindings, node,
                         offsetof(struct mr_binding, ready_node));
+}
+
+static struct mr_binding *candidate_at(struct mr_destination *destination, struct mr_list *node)
+{
+    return mr_list_item(&destination->owner_index.candidates, node,
+                        offsetof(struct mr_binding, candidate_node));
 }
 
 size_t mr_dispatch_on_arrival_locked(struct mr_destination *destination, struct mr_arrival *arrival,
@@ -59,80 +66,108 @@ static struct mr_binding *least_loaded(struct mr_pass *pass, struct mr_binding *
     return least;
 }
 
-static enum mr_pass_turn take_turn_early(struct mr_pass *pass, struct mr_binding *binding)
+/* A new group goes to whoever has the fewest. MR_TURN_PASSED leaves the turn to the binding. */
+__attribute__((noinline)) static enum mr_pass_turn yield_new_group(struct mr_pass *pass,
+                                                                   struct mr_binding *binding)
 {
-    enum mr_pass_turn turn = mr_pass_take_turn(pass, binding, 1);
+    struct mr_entry *entry;
+    if (mr_pass_find_next(pass, binding, &entry) != MR_FIND_READY ||
+        !mr_groups_is_new(&pass->destination->groups, entry->row.payload))
+        return MR_TURN_PASSED;
+    struct mr_binding *other = least_loaded(pass, binding, entry);
+    enum mr_pass_turn turn = other == binding ? MR_TURN_PASSED : mr_pass_take_turn(pass, other, 1);
     if (turn == MR_TURN_SERVED)
-        mr_binding_await_turn_locked(binding);
+        mr_binding_await_turn_locked(other);
     return turn;
 }
 
-/*
- * The others wait for the entry's commit as they would for one of their own, unless a consumer of a
- * lower priority could meanwhile take what they want.
- */
-static enum mr_pass_turn yield_to_owner(struct mr_pass *pass, struct mr_binding *owner,
-                                        const struct mr_entry *entry)
+/* Decides after its turn whether the binding stays a candidate: see owner_index.h. */
+static void review_candidate(const struct mr_pass *pass, struct mr_binding *binding,
+                             enum mr_find found, bool was_served)
 {
     struct mr_destination *destination = pass->destination;
-    struct mr_key key = entry->row.key;
-    struct mr_entry *next = NULL;
-    enum mr_find found = mr_pass_find_next(pass, owner, &next);
-    bool is_next = next == entry;
-    enum mr_pass_turn turn = found == MR_FIND_READY ? take_turn_early(pass, owner) : MR_TURN_PASSED;
-    bool holds_up =
-        turn == MR_TURN_PASSED && is_next && mr_entries_find(&destination->ready.resident, key) &&
-        mr_binding_shares_turns(owner, ready_at(destination, destination->ready_bindings.previous));
-    return holds_up ? MR_TURN_HELD_UP : turn;
+    mr_list_remove(&binding->candidate_node);
+    if (found == MR_FIND_NOTHING &&
+        (!destination->ready.paged ||
+         !mr_key_before(mr_binding_horizon_locked(binding), MR_LAST_KEY)))
+        return;
+    if (was_served || pass->cut_short || pass->budget <= 0)
+        mr_binding_nominate_locked(binding);
+    else
+        mr_list_append(&destination->owner_index.held_up, &binding->candidate_node);
 }
 
-/*
- * If the next message is for another of the consumers that share the binding's turns, that one
- * takes it now. Otherwise each of them would have to pass over each message. MR_TURN_PASSED leaves
- * the turn to the binding after all.
- */
-__attribute__((noinline)) static enum mr_pass_turn yield_for_group(struct mr_pass *pass,
-                                                                   struct mr_binding *binding)
+/* Spares a binding that has nothing to take its further turns. True if that has parked it. */
+static bool spare_if_idle(struct mr_pass *pass, struct mr_binding *binding, bool was_served)
 {
-    struct mr_binding *other;
-    struct mr_entry *entry;
-    enum mr_find found = mr_pass_search(pass, binding, &entry, &other);
-    if (found == MR_FIND_ANOTHERS)
-        return yield_to_owner(pass, other, entry);
-    if (found != MR_FIND_READY || !mr_groups_is_new(&pass->destination->groups, entry->row.payload))
-        return MR_TURN_PASSED;
-    other = least_loaded(pass, binding, entry);
-    return other == binding ? MR_TURN_PASSED : take_turn_early(pass, other);
-}
-
-static bool park_if_idle(struct mr_pass *pass, struct mr_binding *binding)
-{
-    struct mr_entry *entry;
-    if (binding->parking == MR_PARKING_NEVER || !mr_parking_admits_locked(binding) ||
-        mr_pass_find_next(pass, binding, &entry) != MR_FIND_NOTHING)
+    bool may_park = binding->parking != MR_PARKING_NEVER && mr_parking_admits_locked(binding);
+    if (!may_park && !pass->destination->owner_index.is_in_use)
         return false;
-    mr_parking_park_locked(binding);
-    return true;
+    struct mr_entry *entry;
+    enum mr_find found = mr_pass_find_next(pass, binding, &entry);
+    bool parks = may_park && found == MR_FIND_NOTHING;
+    if (parks)
+        mr_parking_park_locked(binding);
+    else if (pass->destination->owner_index.is_in_use)
+        review_candidate(pass, binding, found, was_served);
+    return parks;
 }
 
 static bool is_due_to_sweep(const struct mr_pass *pass)
 {
-    if (!pass->may_sweep_on)
+    if (!pass->may_sweep_on || pass->destination->owner_index.is_in_use)
         return false;
     const struct mr_entry *entry =
         mr_entries_from(&pass->destination->ready.resident, pass->swept_from);
     return !entry || mr_pass_is_past_frontier(pass, entry);
 }
 
+/* Where turns have got to. They go round the ready bindings, or round only the candidates. */
+struct turns {
+    struct mr_binding *binding, *next;
+    bool of_candidates;
+    bool are_contested; /* a message that the binding takes might otherwise go to the next */
+};
+
+static struct turns first_turn(struct mr_destination *destination)
+{
+    return (struct turns){.binding = ready_at(destination, destination->ready_bindings.next)};
+}
+
+/* False if nobody is due a turn. */
+static bool find_turn(struct mr_destination *destination, struct turns *turns)
+{
+    struct mr_owner_index *index = &destination->owner_index;
+    if (index->is_in_use && !turns->of_candidates) {
+        /* What nobody had credit for is still to be offered. */
+        if (!turns->binding && !mr_list_is_empty(&destination->ready_bindings))
+            mr_owner_index_note_offered_locked(destination);
+        turns->of_candidates = !mr_owner_index_has_unoffered_locked(destination);
+    }
+    if (turns->of_candidates && !index->is_in_use)
+        *turns = first_turn(destination);
+    if (turns->of_candidates)
+        turns->binding = candidate_at(destination, index->candidates.next);
+    if (!turns->binding)
+        return false;
+    turns->next = turns->of_candidates
+                      ? candidate_at(destination, turns->binding->candidate_node.next)
+                      : ready_at(destination, turns->binding->ready_node.next);
+    turns->are_contested = !turns->of_candidates || mr_owner_index_has_common_locked(destination);
+    return true;
+}
+
 static enum mr_drained take_turns(struct mr_pass *pass)
 {
     struct mr_destination *destination = pass->destination;
-    struct mr_binding *binding = ready_at(destination, destination->ready_bindings.next);
-    while (binding && mr_backlog_length(&destination->ready) > 0 && !is_due_to_sweep(pass)) {
-        struct mr_binding *next = ready_at(destination, binding->ready_node.next);
-        bool shares = mr_binding_shares_turns(binding, next);
-        enum mr_pass_turn turn =
-            destination->groups.by_name.count > 0 ? yield_for_group(pass, binding) : MR_TURN_PASSED;
+    struct turns turns = first_turn(destination);
+    while (mr_backlog_length(&destination->ready) > 0 && !is_due_to_sweep(pass) &&
+           find_turn(destination, &turns)) {
+        struct mr_binding *binding = turns.binding;
+        bool shares = turns.are_contested && mr_binding_shares_turns(binding, turns.next);
+        enum mr_pass_turn turn = turns.are_contested && destination->groups.by_name.count > 0
+                                     ? yield_new_group(pass, binding)
+                                     : MR_TURN_PASSED;
         if (turn == MR_TURN_SERVED || turn == MR_TURN_NO_CREDIT)
             continue;
         if (turn == MR_TURN_PASSED)
@@ -144,25 +179,44 @@ static enum mr_drained take_turns(struct mr_pass *pass)
             pass->may_sweep_on = false;
             return MR_DRAINED;
         }
-        if (turn == MR_TURN_SERVED && shares)
+        if (turn == MR_TURN_SERVED && (shares || turns.of_candidates))
             mr_binding_await_turn_locked(binding);
         if (!shares)
             pass->fewest_groups = 0;
         bool is_parked =
-            turn != MR_TURN_NO_CREDIT && turn != MR_TURN_HELD_UP && park_if_idle(pass, binding);
+            turn != MR_TURN_NO_CREDIT && spare_if_idle(pass, binding, turn == MR_TURN_SERVED);
         /* A lower priority waits for a search, lest it take what that consumer wants. */
-        if (pass->budget <= 0 || (pass->cut_short && !shares))
+        if (pass->budget <= 0 || (pass->cut_short && (!shares || turns.of_candidates)))
             return MR_DRAIN_AGAIN;
         if (turn != MR_TURN_SERVED || shares || is_parked)
-            binding = next;
+            turns.binding = turns.next;
     }
     return pass->cut_short ? MR_DRAIN_AGAIN : MR_DRAINED;
+}
+
+/* What held these candidates up may be over. While a page is on its way, they wait for that. */
+static void recall_candidates(struct mr_destination *destination)
+{
+    if (destination->ready.loading)
+        return;
+    mr_list_each (binding, &destination->owner_index.held_up, struct mr_binding, candidate_node)
+        mr_binding_nominate_locked(binding);
+}
+
+/* The index grows only as far as consumers need it, unless a long search could starve the sweep. */
+static bool has_enough_indexed(const struct mr_destination *destination)
+{
+    const struct mr_owner_index *index = &destination->owner_index;
+    return index->is_in_use && !destination->search_began &&
+           !mr_list_is_empty(&destination->ready_bindings) &&
+           (!mr_list_is_empty(&index->candidates) ||
+            mr_owner_index_has_unoffered_locked(destination));
 }
 
 static enum mr_drained sweep_and_take_turns(struct mr_pass *pass)
 {
     struct mr_destination *destination = pass->destination;
-    if (destination->shared->stopping)
+    if (destination->shared->stopping || destination->paused)
         return MR_DRAINED;
     if (!mr_shared_holds_store(destination->shared)) {
         mr_destination_retry_after_locked(destination, MR_PASS_RETRY_MS);
@@ -173,16 +227,25 @@ static enum mr_drained sweep_and_take_turns(struct mr_pass *pass)
         return MR_DRAINED;
 
     pass->now = mr_timers_now_coarse(destination->shared->timers);
+    if (destination->groups.by_name.count > 0 || destination->owner_index.is_in_use) {
+        mr_owner_index_review_locked(destination);
+        recall_candidates(destination);
+    }
     enum mr_drained drained;
     do {
         pass->swept_from = destination->frontier;
-        enum mr_sweep sweep = mr_destination_has_parked_locked(destination)
-                                  ? mr_parking_sweep_locked(destination, &pass->search_budget)
-                                  : MR_SWEEP_ENDED;
-        pass->may_sweep_on = sweep == MR_SWEEP_UNPARKED;
+        enum mr_sweep sweep = !mr_sweep_is_in_use_locked(destination) ? MR_SWEEP_ENDED
+                              : has_enough_indexed(destination)
+                                  ? MR_SWEEP_PAUSED
+                                  : mr_sweep_locked(destination, &pass->search_budget);
+        if (sweep == MR_SWEEP_ENDED && destination->ready.paged > 0)
+            recall_candidates(destination); /* who now come to the paged messages */
+        pass->may_sweep_on = sweep == MR_SWEEP_PAUSED;
         pass->cut_short |= sweep == MR_SWEEP_CUT_SHORT;
         drained = take_turns(pass);
-    } while (drained == MR_DRAINED && pass->may_sweep_on);
+    } while (drained == MR_DRAINED && pass->may_sweep_on &&
+             mr_destination_has_credit_locked(destination) &&
+             mr_backlog_length(&destination->ready) > 0);
     return drained;
 }
 

@@ -19,6 +19,11 @@ static inline bool mr_key_before(struct mr_key a, struct mr_key b)
     return a.rank < b.rank || (a.rank == b.rank && a.serial < b.serial);
 }
 
+static inline struct mr_key mr_key_first(struct mr_key a, struct mr_key b)
+{
+    return mr_key_before(b, a) ? b : a;
+}
+
 /* Orders struct mr_row by key, for qsort and bsearch. */
 static inline int mr_row_compare(const void *left, const void *right)
 {

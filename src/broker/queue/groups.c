@@ -77,8 +77,7 @@ void mr_groups_init(struct mr_groups *groups)
 
 void mr_group_note_skip(struct mr_group *group, struct mr_key key, bool owner_wants_it)
 {
-    if (mr_key_before(key, group->first_skipped))
-        group->first_skipped = key;
+    group->first_skipped = mr_key_first(key, group->first_skipped);
     if (!owner_wants_it)
         group->last_skipped = MR_LAST_KEY;
     else if (mr_key_before(group->last_skipped, key))
@@ -143,15 +142,33 @@ bool mr_groups_deliver(struct mr_groups *groups, struct mr_text name, struct mr_
     return true;
 }
 
-struct mr_key mr_groups_settle(struct mr_groups *groups, struct mr_text name)
+void mr_groups_add_indexed(struct mr_groups *groups, struct mr_group *group)
 {
-    struct mr_group *group = mr_groups_find(groups, name);
-    if (--group->in_flight > 0)
+    if (group->indexed++ == 0)
+        move(group, &groups->busy);
+}
+
+static struct mr_key rest_unless_busy(struct mr_groups *groups, struct mr_group *group)
+{
+    if (group->in_flight > 0 || group->indexed > 0)
         return MR_LAST_KEY;
     if (group->ending || !group->owner)
         return end(groups, group);
     move(group, &groups->idle);
     return MR_LAST_KEY;
+}
+
+struct mr_key mr_groups_settle(struct mr_groups *groups, struct mr_text name)
+{
+    struct mr_group *group = mr_groups_find(groups, name);
+    group->in_flight--;
+    return rest_unless_busy(groups, group);
+}
+
+struct mr_key mr_groups_remove_indexed(struct mr_groups *groups, struct mr_group *group)
+{
+    group->indexed--;
+    return rest_unless_busy(groups, group);
 }
 
 struct mr_key mr_groups_forget_oldest(struct mr_groups *groups)
@@ -164,9 +181,7 @@ struct mr_key mr_groups_disown(struct mr_groups *groups, struct mr_binding *owne
     struct mr_key first = MR_LAST_KEY;
     mr_list_each (group, &owner->groups, struct mr_group, owner_node) {
         groups->freed_unseen |= group->is_unseen;
-        struct mr_key skipped = forget_skips(group);
-        if (mr_key_before(skipped, first))
-            first = skipped;
+        first = mr_key_first(forget_skips(group), first);
         set_owner(group, NULL);
         if (group->in_flight == 0)
             end(groups, group);

@@ -1,6 +1,6 @@
 /*
- * Which consumer owns each message group. A group with a message in flight keeps its consumer. Of
- * the others, the one used longest ago is forgotten first.
+ * Which consumer owns each message group. A group with a message in flight, or in the queue's owner
+ * index, keeps its consumer. Of the others, the one used longest ago is forgotten first.
  *
  * A group remembers which of its waiting messages other consumers have skipped. The functions that
  * can end a group return the first such key, from which those consumers must look again, or else
@@ -21,15 +21,16 @@ struct mr_group {
     struct mr_binding *owner; /* NULL once it has left, though a transaction may hold messages */
     struct mr_key first_skipped, last_skipped; /* MR_LAST_KEY and MR_FIRST_KEY if none is */
     size_t in_flight;
+    uint32_t indexed; /* see owner_index.h */
     bool ending;
-    bool is_unseen; /* a message has returned behind cursors, and only its owner was asked */
+    bool is_unseen; /* others' cursors may be past a message that only its owner was shown */
     size_t size;
     char name[]; /* shortened, if it is long */
 };
 
 struct mr_groups {
     struct mr_map by_name;
-    struct mr_list idle; /* with no message in flight; latest last */
+    struct mr_list idle; /* with no message in flight or indexed; latest last */
     struct mr_list busy;
     size_t footprint;  /* as it was last counted */
     bool freed_unseen; /* a group that `is_unseen` has lost its owner; the caller clears this */
@@ -56,10 +57,13 @@ bool mr_groups_deliver(struct mr_groups *groups, struct mr_text name, struct mr_
 /* Counts a message as no longer in flight. */
 struct mr_key mr_groups_settle(struct mr_groups *groups, struct mr_text name);
 
+void mr_groups_add_indexed(struct mr_groups *groups, struct mr_group *group);
+struct mr_key mr_groups_remove_indexed(struct mr_groups *groups, struct mr_group *group);
+
 /* Needs a group in `idle`. */
 struct mr_key mr_groups_forget_oldest(struct mr_groups *groups);
 
-/* Frees a consumer's groups for others to take. */
+/* Frees a consumer's groups for others to take. None of their messages may be indexed. */
 struct mr_key mr_groups_disown(struct mr_groups *groups, struct mr_binding *owner);
 
 /* Call after any of the above, to count the groups against memoryLimit. */

@@ -38,14 +38,44 @@ static void note_search_locked(const struct mr_binding *binding)
         binding->destination->furthest_search = binding->searched_to;
 }
 
-/* Whoever has searched the store beyond an evicted entry, and accepts it, must search again. */
+void mr_paging_skip_owned_locked(struct mr_binding *binding, struct mr_key to)
+{
+    binding->searched_to = to;
+    binding->has_skipped_group = true;
+    note_search_locked(binding);
+}
+
+/* Whoever has searched the store beyond a paged entry, and accepts it, must search again. */
+static void reopen_search_locked(struct mr_binding *binding, const struct mr_entry *entry)
+{
+    if (mr_key_before(entry->row.key, binding->searched_to) &&
+        mr_binding_accepts_locked(binding, entry))
+        binding->searched_to = entry->row.key;
+}
+
+static void leave_to_owner_locked(struct mr_group *group, const struct mr_entry *paged)
+{
+    mr_bindings_leave_to_owner_locked(group, paged,
+                                      group->owner->destination->owner_index.is_in_use);
+    reopen_search_locked(group->owner, paged);
+}
+
 static void reopen_searches_locked(struct mr_destination *destination, const struct mr_entry *entry)
 {
+    struct mr_owner_index *index = &destination->owner_index;
+    struct mr_group *group =
+        index->is_in_use ? mr_bindings_owned_group_locked(destination, entry) : NULL;
+    if (group) {
+        leave_to_owner_locked(group, entry);
+        return;
+    }
+    index->owned_to = mr_key_first(entry->row.key, index->owned_to);
+    index->calls_all = true;
+    if (!mr_key_before(entry->row.key, destination->furthest_search))
+        return;
     destination->furthest_search = MR_FIRST_KEY;
     mr_list_each (binding, &destination->bindings, struct mr_binding, node) {
-        if (mr_key_before(entry->row.key, binding->searched_to) &&
-            mr_binding_accepts_locked(binding, entry))
-            binding->searched_to = entry->row.key;
+        reopen_search_locked(binding, entry);
         note_search_locked(binding);
     }
 }
@@ -70,8 +100,7 @@ void mr_paging_evict_locked(struct mr_destination *destination, const struct mr_
     if (backlog == &destination->ready) {
         if (row->payload->envelope.expires > 0)
             mr_expiry_note_locked(destination, row->payload->envelope.expires);
-        if (mr_key_before(row->key, destination->furthest_search))
-            reopen_searches_locked(destination, entry);
+        reopen_searches_locked(destination, entry);
     }
     mr_backlog_forget_locked(destination, entry);
 }
@@ -171,6 +200,56 @@ bool mr_paging_take_locked(struct mr_destination *destination, struct mr_row *ro
     return true;
 }
 
+/*
+ * Whether another's page searches for this binding too. Among few consumers, one with a selector
+ * stays out, so that it need not search again when a group that it does not want ends.
+ */
+static bool follows(const struct load *load, const struct mr_binding *binding)
+{
+    return !mr_key_before(mr_binding_horizon_locked(binding), load->request.from) &&
+           (!binding->subscription->filter.selector || load->destination->owner_index.is_in_use);
+}
+
+/* Owners whose messages lie among each other's would otherwise each read all of them. */
+static bool reads_ahead_locked(const struct load *load, struct mr_binding *owner,
+                               const struct mr_entry *entry)
+{
+    struct mr_destination *destination = load->destination;
+    size_t cost = mr_memory_cost(entry->row.payload);
+    size_t share = destination->limit / 2 / mr_bindings_count_locked(destination);
+    if (owner->read_ahead + cost > (share < MR_PAGE_BYTES ? share : MR_PAGE_BYTES) ||
+        !follows(load, owner) || !has_room(destination, cost, false, false) ||
+        !mr_binding_accepts_locked(owner, entry))
+        return false;
+    owner->read_ahead += cost;
+    return true;
+}
+
+/* Each row that the page has left before `end` has an owner, and only that one needs to return. */
+static void share_search_locked(const struct load *load, const struct mr_row *rows, size_t count,
+                                struct mr_key end)
+{
+    struct mr_destination *destination = load->destination;
+    struct mr_key *owned_to = &destination->owner_index.owned_to;
+    advance(owned_to, MR_FIRST_KEY, destination->ready.boundary);
+    advance(owned_to, load->request.from, end);
+    mr_list_each (binding, &destination->bindings, struct mr_binding, node)
+        if (follows(load, binding) && mr_key_before(mr_binding_horizon_locked(binding), end))
+            mr_paging_skip_owned_locked(binding, end);
+
+    for (size_t i = 0; i < count && mr_key_before(rows[i].key, end); i++) {
+        if (!mr_paging_is_paged_locked(destination, &rows[i]))
+            continue;
+        struct mr_entry entry = {.row = rows[i], .stored = true};
+        mr_watermark_mark_locked(destination, &entry.row);
+        struct mr_group *group = mr_bindings_owned_group_locked(destination, &entry);
+        if (group)
+            leave_to_owner_locked(group, &entry);
+        else
+            reopen_searches_locked(destination, &entry); /* the group has ended meanwhile */
+    }
+}
+
 /* Takes the payloads of the rows that it makes resident. */
 static void take_page_locked(const struct load *load, struct mr_row *rows, size_t count, bool more)
 {
@@ -178,7 +257,7 @@ static void take_page_locked(const struct load *load, struct mr_row *rows, size_
     struct mr_backlog *backlog = load->backlog;
     struct mr_binding *reader = backlog == &destination->ready ? destination->reader : NULL;
     struct mr_key end = more && count > 0 ? mr_key_next(rows[count - 1].key) : MR_LAST_KEY;
-    struct mr_key first_left = MR_LAST_KEY;
+    struct mr_key first_left = MR_LAST_KEY, first_unowned = MR_LAST_KEY; /* of those left */
     size_t loaded = 0;
     backlog->refused_cost = 0;
 
@@ -187,14 +266,17 @@ static void take_page_locked(const struct load *load, struct mr_row *rows, size_
         if (!mr_paging_is_paged_locked(destination, &rows[i]))
             continue;
         mr_watermark_mark_locked(destination, &entry.row);
-        if (reader && !mr_binding_accepts_locked(reader, &entry)) {
-            if (mr_key_before(entry.row.key, first_left))
-                first_left = entry.row.key;
-            continue;
-        }
         size_t cost = mr_memory_cost(entry.row.payload);
-        if (!has_room(destination, cost, load->may_overdraw && loaded < MR_SMALL_PAGE_BYTES,
-                      loaded == 0)) {
+        if (reader && !mr_binding_accepts_locked(reader, &entry)) {
+            const struct mr_group *group = mr_bindings_owned_group_locked(destination, &entry);
+            if (!group)
+                first_unowned = mr_key_first(entry.row.key, first_unowned);
+            if (!group || !reads_ahead_locked(load, group->owner, &entry)) {
+                first_left = mr_key_first(entry.row.key, first_left);
+                continue;
+            }
+        } else if (!has_room(destination, cost, load->may_overdraw && loaded < MR_SMALL_PAGE_BYTES,
+                             loaded == 0)) {
             backlog->refused_cost = cost;
             end = entry.row.key;
             break;
@@ -215,8 +297,9 @@ static void take_page_locked(const struct load *load, struct mr_row *rows, size_
         advance(&reader->searched_to, load->request.from, end);
         note_search_locked(reader);
     }
-    advance(&backlog->boundary, load->request.from,
-            mr_key_before(first_left, end) ? first_left : end);
+    if (reader && destination->groups.by_name.count > 0)
+        share_search_locked(load, rows, count, mr_key_first(first_unowned, end));
+    advance(&backlog->boundary, load->request.from, mr_key_first(first_left, end));
     if (backlog->paged == 0 || !mr_key_before(backlog->boundary, MR_LAST_KEY)) {
         backlog->paged = backlog->refused_cost = 0;
         backlog->boundary = MR_LAST_KEY;

@@ -2,9 +2,9 @@
 
 #include "broker/journal/overhead.h"
 #include "broker/queue/subscription.h"
+#include "broker/queue/sweep.h"
 
 enum {
-    LEAST_CONSUMERS = 16, /* fewer are as quickly asked one by one */
     MOST_ALIKE = 8,       /* with one demand, since each message for them unparks them all */
     INDEX_COST = 256
 };
@@ -12,14 +12,6 @@ enum {
 static size_t footprint_of(const struct mr_binding *binding)
 {
     return INDEX_COST + strlen(binding->subscription->options->selector);
-}
-
-static bool has_many_consumers(const struct mr_destination *queue)
-{
-    unsigned count = 0;
-    for (int mode = 0; mode < MR_MODES; mode++)
-        count += queue->bindings_in[mode];
-    return count >= LEAST_CONSUMERS;
 }
 
 static bool enter_index_locked(struct mr_binding *binding)
@@ -46,14 +38,16 @@ bool mr_parking_admits_locked(struct mr_binding *binding)
     if (queue->ready.paged > 0 || queue->exclusive || queue->paused || binding->skips_queue)
         return false;
     return binding->parking == MR_PARKING_INDEXED ||
-           (has_many_consumers(queue) && enter_index_locked(binding));
+           (mr_bindings_are_many_locked(queue) && enter_index_locked(binding));
 }
 
 void mr_parking_park_locked(struct mr_binding *binding)
 {
     struct mr_destination *queue = binding->destination;
-    if (!mr_destination_has_parked_locked(queue))
+    if (!mr_sweep_is_in_use_locked(queue))
         queue->frontier = binding->cursor;
+    mr_bindings_note_cursor_locked(queue, queue->frontier);
+    mr_list_remove(&binding->candidate_node);
     mr_list_remove(&binding->ready_node);
     mr_list_append(&queue->parked_bindings, &binding->ready_node);
     binding->parking = MR_PARKING_PARKED;
@@ -76,10 +70,10 @@ void mr_parking_unpark_locked(struct mr_binding *binding, struct mr_key cursor)
     mr_list_insert_after(place, &binding->ready_node);
     binding->cursor = cursor;
     binding->parking = MR_PARKING_INDEXED;
+    mr_binding_nominate_locked(binding);
 }
 
-/* Whether a parked consumer may want the entry. They stay parked while it awaits its commit. */
-static bool unpark_for_locked(struct mr_destination *queue, const struct mr_entry *entry)
+bool mr_parking_unpark_for_locked(struct mr_destination *queue, const struct mr_entry *entry)
 {
     bool is_wanted = false;
     for (const struct mr_selector_class *class =
@@ -94,29 +88,6 @@ static bool unpark_for_locked(struct mr_destination *queue, const struct mr_entr
         }
     }
     return is_wanted;
-}
-
-enum mr_sweep mr_parking_sweep_locked(struct mr_destination *queue, int *budget)
-{
-    if (queue->ready.paged > 0) { /* each must search the store for itself */
-        mr_list_each (binding, &queue->parked_bindings, struct mr_binding, ready_node)
-            mr_parking_unpark_locked(binding, queue->frontier);
-        return MR_SWEEP_ENDED;
-    }
-    for (const struct mr_entry *entry;
-         (entry = mr_entries_from(&queue->ready.resident, queue->frontier));) {
-        bool is_wanted = unpark_for_locked(queue, entry);
-        if (is_wanted && entry->pending)
-            break;
-        queue->frontier = mr_key_next(entry->row.key);
-        if (mr_key_before(queue->furthest_cursor, queue->frontier))
-            queue->furthest_cursor = queue->frontier;
-        if (--*budget <= 0)
-            return MR_SWEEP_CUT_SHORT;
-        if (is_wanted)
-            return MR_SWEEP_UNPARKED;
-    }
-    return MR_SWEEP_ENDED;
 }
 
 void mr_parking_forget_locked(struct mr_binding *binding)

@@ -2,6 +2,7 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/direct.h"
+#include "broker/queue/owner_index.h"
 #include "broker/queue/paging.h"
 #include "broker/queue/slow.h"
 #include "broker/queue/waits.h"
@@ -14,13 +15,8 @@ enum {
     WIDE_FAN_OUT = 8
 };
 
-static bool is_ready(const struct mr_binding *binding)
-{
-    return binding->parking != MR_PARKING_PARKED && !mr_list_is_empty(&binding->ready_node);
-}
-
-enum mr_find mr_pass_search(struct mr_pass *pass, struct mr_binding *binding, struct mr_entry **out,
-                            struct mr_binding **owner)
+enum mr_find mr_pass_find_next(struct mr_pass *pass, struct mr_binding *binding,
+                               struct mr_entry **out)
 {
     struct mr_destination *destination = pass->destination;
     mr_bindings_catch_up_locked(destination);
@@ -30,7 +26,10 @@ enum mr_find mr_pass_search(struct mr_pass *pass, struct mr_binding *binding, st
     if (pass->budget <= 0)
         return MR_FIND_NOT_YET;
     for (int own = LEAST_SEARCH; own > 0 || pass->search_budget > 0; own--, pass->search_budget--) {
-        struct mr_entry *entry = mr_entries_from(&destination->ready.resident, binding->cursor);
+        bool is_indexed = destination->owner_index.is_in_use;
+        struct mr_entry *entry =
+            mr_entries_from(&destination->ready.resident,
+                            is_indexed ? mr_owner_index_next_locked(binding) : binding->cursor);
         if (destination->ready.paged &&
             mr_key_before(mr_binding_horizon_locked(binding), entry ? entry->row.key : MR_LAST_KEY))
             return MR_FIND_PAGED;
@@ -40,15 +39,10 @@ enum mr_find mr_pass_search(struct mr_pass *pass, struct mr_binding *binding, st
             *out = entry;
             return entry->pending ? MR_FIND_NOT_YET : MR_FIND_READY;
         }
-        if (owner && (*owner = mr_bindings_owner_locked(destination, entry)) &&
-            mr_binding_shares_turns(binding, *owner) && is_ready(*owner) &&
-            mr_binding_accepts_locked(*owner, entry)) {
-            *out = entry;
-            return MR_FIND_ANOTHERS;
-        }
+        if (is_indexed && mr_owner_index_correct_locked(destination, entry))
+            continue;
         binding->cursor = mr_key_next(entry->row.key);
-        if (mr_key_before(destination->furthest_cursor, binding->cursor))
-            destination->furthest_cursor = binding->cursor;
+        mr_bindings_note_cursor_locked(destination, binding->cursor);
     }
     pass->cut_short = true;
     return MR_FIND_NOT_YET;
@@ -84,6 +78,7 @@ static bool searches(const struct mr_binding *binding)
 static void ask_for_page(struct mr_pass *pass, struct mr_binding *binding)
 {
     const struct mr_binding *rival = pass->reader;
+    binding->read_ahead = 0;
     if (rival && (searches(binding) == searches(rival)
                       ? binding->last_page >= rival->last_page
                       : searches(binding) == pass->destination->reader_searched))
@@ -117,6 +112,8 @@ static bool join_group(struct mr_binding *binding, struct mr_entry *entry, uint3
                            payload->envelope.group_sequence < 0, &is_first))
         return false;
     entry->holds_group = true;
+    size_t cost = mr_memory_cost(payload);
+    binding->read_ahead -= cost < binding->read_ahead ? cost : binding->read_ahead;
     *flags |= is_first ? MR_DELIVERY_FIRST_OF_GROUP : 0;
     mr_bindings_review_groups_locked(destination, MR_LAST_KEY);
     return true;
@@ -276,6 +273,7 @@ enum mr_pass_turn mr_pass_take_turn(struct mr_pass *pass, struct mr_binding *bin
     }
     if (turn == MR_TURN_NO_CREDIT) {
         mr_list_remove(&binding->ready_node);
+        mr_list_remove(&binding->candidate_node);
         mr_binding_await_credit_locked(binding);
     }
     pthread_mutex_unlock(&subscription->lock);

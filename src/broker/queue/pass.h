@@ -3,6 +3,7 @@
 #define MR_BROKER_QUEUE_PASS_H
 
 #include "broker/queue/dispatch.h"
+#include "broker/queue/sweep.h"
 
 enum {
     MR_PASS_BATCH = 64,    /* handed over at once, if nobody else is due a turn */
@@ -17,7 +18,7 @@ struct mr_pass {
     int budget, search_budget;
     size_t fewest_groups; /* that any of those who share turns had, when all were last asked */
     bool cut_short;       /* a turn has ended for lack of search budget */
-    bool obeys_frontier;  /* see parking.h */
+    bool obeys_frontier;  /* see sweep.h */
     bool may_sweep_on;    /* once nothing is left between `swept_from` and the frontier */
     struct mr_key swept_from;
     struct mr_binding *reader; /* who is due the next page, of those that need one */
@@ -31,14 +32,12 @@ enum mr_find {
     MR_FIND_READY,
     MR_FIND_NOTHING,
     MR_FIND_NOT_YET, /* the next message awaits its commit, or the budget is used up */
-    MR_FIND_PAGED,
-    MR_FIND_ANOTHERS
+    MR_FIND_PAGED
 };
 
 enum mr_pass_turn {
     MR_TURN_SERVED,
     MR_TURN_PASSED,
-    MR_TURN_HELD_UP, /* by a message that another consumer cannot be given yet */
     MR_TURN_NO_CREDIT,
     MR_TURN_NEEDS_POOL,
     MR_TURN_FLOODED /* the network threads must catch up first */
@@ -48,7 +47,7 @@ static inline bool mr_pass_is_past_frontier(const struct mr_pass *pass,
                                             const struct mr_entry *entry)
 {
     const struct mr_destination *destination = pass->destination;
-    return mr_destination_has_parked_locked(destination) && pass->obeys_frontier &&
+    return mr_sweep_is_in_use_locked(destination) && pass->obeys_frontier &&
            !mr_key_before(entry->row.key, destination->frontier);
 }
 
@@ -65,15 +64,8 @@ static inline void mr_destination_retry_after_locked(struct mr_destination *dest
     mr_destination_wake_at_locked(destination, mr_timers_now(destination->shared->timers) + delay);
 }
 
-/* With `owner`, this also stops at a message whose group's owner shares the binding's turns. */
-enum mr_find mr_pass_search(struct mr_pass *pass, struct mr_binding *binding, struct mr_entry **out,
-                            struct mr_binding **owner);
-
-static inline enum mr_find mr_pass_find_next(struct mr_pass *pass, struct mr_binding *binding,
-                                             struct mr_entry **out)
-{
-    return mr_pass_search(pass, binding, out, NULL);
-}
+enum mr_find mr_pass_find_next(struct mr_pass *pass, struct mr_binding *binding,
+                               struct mr_entry **out);
 
 /* Delivers up to `most` messages. A binding without credit leaves the ready ones. */
 enum mr_pass_turn mr_pass_take_turn(struct mr_pass *pass, struct mr_binding *binding, size_t most);
