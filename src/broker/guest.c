@@ -1,5 +1,7 @@
 #include "broker/guest.h"
 
+#include <stdlib.h>
+
 #include "broker/state.h"
 
 void mr_core_add_guest(struct mr_core *core, struct mr_guest *guest)
@@ -75,6 +77,11 @@ mr_status mr_core_drop_durable(struct mr_core *core, const char *client_id, cons
     return mr_registry_drop_durable(core->shared.registry, client_id, name);
 }
 
+bool mr_core_is_returning(struct mr_core *core, const char *client_id)
+{
+    return mr_conn_table_is_returning(core->connections, client_id);
+}
+
 struct mr_backlog_weight mr_core_weigh_durable(struct mr_core *core, const char *client_id,
                                                const char *name)
 {
@@ -109,6 +116,33 @@ mr_status mr_core_await_store(struct mr_core *core)
 {
     return core->shared.has_store ? mr_journal_call(&core->shared.journal, do_nothing, NULL)
                                   : MR_OK;
+}
+
+struct waking {
+    struct mr_journal_task task;
+    struct mr_lane *lane; /* retained */
+};
+
+static void run_waking(struct mr_journal_task *task, struct mr_store *store)
+{
+    (void)store;
+    struct waking *waking = mr_container_of(task, struct waking, task);
+    mr_lane_wake(waking->lane, MR_WAKE_POOL);
+    mr_lane_release(waking->lane);
+    free(waking);
+}
+
+void mr_core_wake_after_store(struct mr_core *core, struct mr_lane *lane)
+{
+    struct waking *waking = core->shared.has_store ? malloc(sizeof *waking) : NULL;
+    if (!waking) {
+        mr_lane_wake(lane, MR_WAKE_POOL);
+        return;
+    }
+    *waking = (struct waking){.task.run = run_waking, .lane = lane};
+    mr_lane_retain(lane);
+    if (mr_journal_submit(&core->shared.journal, &waking->task) != MR_OK)
+        run_waking(&waking->task, NULL);
 }
 
 const char *mr_core_user_of(struct mr_link *link)

@@ -42,6 +42,9 @@ mr_status mr_core_post_record(struct mr_core *core, const struct mr_record *reco
 /* Deletes a durable subscription, whoever may read it. A NULL client id names a shared one. */
 mr_status mr_core_drop_durable(struct mr_core *core, const char *client_id, const char *name);
 
+/* Whether that client's connection has ended, but has not let go of its durable subscriptions. */
+bool mr_core_is_returning(struct mr_core *core, const char *client_id);
+
 /* What waits in a durable subscription, named likewise. Zeros if it has a consumer, or is gone. */
 struct mr_backlog_weight mr_core_weigh_durable(struct mr_core *core, const char *client_id,
                                                const char *name);
@@ -56,6 +59,9 @@ struct mr_core_room mr_core_room(struct mr_core *core);
 
 /* Waits until the store has been offered all earlier changes. Not for a network thread. */
 mr_status mr_core_await_store(struct mr_core *core);
+
+/* Has the lane run on its pool after that instead, or sooner if memory is lacking. */
+void mr_core_wake_after_store(struct mr_core *core, struct mr_lane *lane);
 
 /* These two take one of the core's own links, which has logged in. */
 

@@ -150,13 +150,16 @@ END_TEST
 
 START_TEST(what_waited_behind_the_end_of_a_group_goes_to_another_of_the_crowd)
 {
+    const struct mr_source source = {.destination = Q};
     start(_i);
     gather_crowd(1);
     put(probe, Q, "last", .group = "a", .group_sequence = -1);
     put(probe, Q, "anew", .group = "a");
     put(probe, Q, "passes");
     expect(crowd[1], "passes");
+    assert_ok(mr_core_pause(core, &source, true)); /* or the credit might come before the end */
     assert_ok(settle(crowd[0], next(crowd[0]), MR_CONSUMED));
+    assert_ok(mr_core_pause(core, &source, false));
     expect(crowd[2], "anew");
 }
 END_TEST

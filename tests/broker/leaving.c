@@ -106,6 +106,30 @@ START_TEST(the_client_id_and_durable_subscriptions_are_free_at_once)
 }
 END_TEST
 
+START_TEST(very_many_messages_return_in_slices_before_the_client_id_is_free)
+{
+    enum {
+        CONSUMERS = 200,
+        EACH = 100
+    };
+    start(_i);
+    struct probe *leaver = connect_probe(.client_id = "c"), *heir = open_probe();
+    for (int i = 0; i < CONSUMERS; i++)
+        subscribe(leaver, EACH, Q);
+    put_numbers(connect_probe(), (struct letter){.to = Q}, 0, CONSUMERS * EACH);
+    await(report_of(Q).in_flight == CONSUMERS * EACH);
+
+    hold_housekeeper(true);
+    close_probe(leaver);
+    ck_assert_uint_gt(report_of(Q).in_flight, CONSUMERS * EACH / 2);
+    uint64_t token = post(heir, request_of(CONNECT, .hello = &(struct mr_hello){.client_id = "c"}));
+    ck_assert(!is_answered(heir, token));
+    hold_housekeeper(false);
+    assert_ok(answer(heir, token));
+    consume_numbers(subscribe(heir, EACH, Q), 0, CONSUMERS * EACH, 1);
+}
+END_TEST
+
 START_TEST(a_login_that_has_waited_takes_no_client_id_from_a_later_one)
 {
     start(_i);
@@ -128,5 +152,6 @@ void add_leaving_tests(Suite *suite)
     add_in_both_modes(tests, a_wildcard_counts_for_each_of_its_queues);
     add_in_both_modes(tests, a_disconnection_is_confirmed_after_the_last_slice);
     add_in_both_modes(tests, the_client_id_and_durable_subscriptions_are_free_at_once);
+    add_in_both_modes(tests, very_many_messages_return_in_slices_before_the_client_id_is_free);
     add_in_both_modes(tests, a_login_that_has_waited_takes_no_client_id_from_a_later_one);
 }

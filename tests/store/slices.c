@@ -102,12 +102,6 @@ static void free_changes(struct mr_write *write, bool committed)
     mr_buffer_free(&write->changes);
 }
 
-static bool settle_nothing(struct mr_write *write)
-{
-    (void)write;
-    return false;
-}
-
 static void add_change(struct job *job, struct mr_change change)
 {
     mr_buffer_append(&job->write.changes, &change, sizeof change);
@@ -134,7 +128,7 @@ static void start_journal(int first_to_fail, mr_status status)
     assert_ok(add_range(FROM, 1, ROWS, SIZE));
 
     large = bystander = follower = purge = (struct job){
-        .write = {.answer = note_answer, .finish = free_changes, .settle = settle_nothing},
+        .write = {.answer = note_answer, .finish = free_changes, .may_slice = true},
         .answered = LATCH_INIT};
     large.write.owner = follower.write.owner = &large;
     for (int64_t serial = 1; serial <= ROWS; serial++) {

@@ -392,7 +392,7 @@ class Operating(mqtt_harness.TestCase):
 
     def test_a_session_with_thousands_of_filters_resumes_and_is_deleted_whole(self):
         admin = admin_client.Admin(self.start(args=admin_client.ADMIN))
-        names = [f"t/{i}" for i in range(1100)]
+        names = [f"t/{i}" for i in range(4000)]
         client = self.resume("wide", False)
         self.assertEqual(set(client.subscribe_all([(name, 1) for name in names])), {1})
         client.disconnect()
@@ -407,6 +407,20 @@ class Operating(mqtt_harness.TestCase):
         admin = admin_client.Admin(self.server.restart(signal.SIGKILL))
         self.assertEqual(admin.items("sessions"), [])
         self.assertEqual([item for item in admin.items("destinations") if item["durableName"]], [])
+
+    def test_a_clean_start_waits_until_a_large_session_has_gone(self):
+        admin = admin_client.Admin(self.start(args=admin_client.ADMIN))
+        names = [f"t/{i}" for i in range(3000)]
+        client = self.resume("wide", False)
+        client.subscribe_all([(name, 1) for name in names])
+        client.disconnect()
+        self.device("wide").disconnect()
+        self.assertEqual([item for item in admin.items("destinations") if item["durableName"]], [])
+
+        self.resume("wide", False).subscribe(names[-1]).disconnect()
+        self.device().publish(names[-1], "kept")
+        self.server.restart(signal.SIGKILL)
+        self.assertEqual(self.resume("wide", True).message().payload, b"kept")
 
     def test_the_listener_chooses_the_thread_mode(self):
         for option, is_pooled in (("", True), ("?mqttDispatchAsync=false", False)):

@@ -138,6 +138,9 @@ mr_status mr_server_submit(struct mr_server *server, struct mr_request *request,
         mr_server_hold_unsent(server, request->subscription);
 
     mr_status status = submit(server, request, note);
+    /* A wildcard may cover thousands of destinations, so the next frame looks at the clock. */
+    if (kind == MR_REQUEST_SUBSCRIBE || kind == MR_REQUEST_UNSUBSCRIBE)
+        server->frames = MR_SERVER_UNTIMED_FRAMES - 1;
     if (kind == MR_REQUEST_SUBSCRIBE && status != MR_OK)
         mr_idmap_remove(&server->auto_settled, request->subscription);
     if (kind == MR_REQUEST_ROLLBACK || (kind == MR_REQUEST_COMMIT && status != MR_OK))

@@ -11,10 +11,6 @@
 #include "broker/sockets.h"
 #include "server/internal.h"
 
-enum {
-    TURN_MS = 5
-};
-
 void *mr_server_create(size_t size, const struct mr_server_ops *ops, struct mr_stream *stream,
                        struct mr_core *core)
 {
@@ -103,7 +99,7 @@ bool mr_server_keeps_turn(struct mr_server *server)
 {
     int64_t now = mr_steady_ms();
     if (!server->turn_ends)
-        server->turn_ends = now + TURN_MS;
+        server->turn_ends = now + MR_SERVER_TURN_MS;
     if (now >= server->turn_ends)
         mr_stream_yield(server->stream);
     return now < server->turn_ends;

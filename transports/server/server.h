@@ -19,6 +19,7 @@
 #include "server/unsettled.h"
 
 enum {
+    MR_SERVER_TURN_MS = 5,        /* one connection's share of its loop */
     MR_SERVER_UNTIMED_FRAMES = 32 /* between two looks at the clock */
 };
 

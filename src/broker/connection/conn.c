@@ -32,10 +32,14 @@ void mr_conn_answer_locked(struct mr_conn *conn, uint64_t token, mr_status statu
         conn->sink.events->confirm(conn->sink.context, token);
 }
 
+static bool owns_parts(const struct mr_conn *conn)
+{
+    return conn->consumers.count + conn->producers.count + conn->temporaries.count > 0;
+}
+
 static bool is_leaving(const struct mr_conn *conn)
 {
-    return conn->state == MR_CONN_ENDED &&
-           conn->consumers.count + conn->producers.count + conn->temporaries.count > 0;
+    return conn->state == MR_CONN_ENDED && (conn->is_returning || owns_parts(conn));
 }
 
 void mr_conn_check_finished_locked(struct mr_conn *conn)
@@ -64,6 +68,10 @@ void mr_conn_check_finished_locked(struct mr_conn *conn)
 
 static void leave_some_locked(struct mr_conn *conn, struct mr_update *update)
 {
+    if (conn->is_returning && mr_subscriptions_return_some_locked(conn, update)) {
+        mr_lane_wake(&conn->sink.lane, MR_WAKE_POOL);
+        return;
+    }
     /* After a stop the lane may never run again. */
     size_t most = conn->sink.shared->stopping ? SIZE_MAX : LEAVING_SLICE, done = 0;
     while (done < most && conn->consumers.count > 0)
@@ -74,26 +82,31 @@ static void leave_some_locked(struct mr_conn *conn, struct mr_update *update)
         mr_producer_remove_any_locked(conn);
     for (; done < most && conn->temporaries.count > 0; done++)
         mr_temporary_delete_any_locked(conn);
-    if (is_leaving(conn)) {
+    if (owns_parts(conn)) {
         mr_lane_wake(&conn->sink.lane, MR_WAKE_POOL);
-        return;
+    } else {
+        mr_temporary_leave_locked(conn);
+        mr_party_leave(conn->sink.shared, conn->party);
+        conn->party = NULL;
     }
-    mr_temporary_leave_locked(conn);
-    mr_party_leave(conn->sink.shared, conn->party);
-    conn->party = NULL;
+    if (conn->is_returning)
+        mr_login_release_client_id(conn);
+    conn->is_returning = false;
 }
 
 void mr_conn_end_locked(struct mr_conn *conn, struct mr_update *update)
 {
+    bool had_ended = conn->state == MR_CONN_ENDED;
     conn->state = MR_CONN_ENDED;
+    conn->is_returning |= !had_ended;
     mr_transactions_abort(conn, update, conn->silent);
     if (conn->has_branches)
         mr_branches_leave(conn);
-    mr_subscriptions_stop_locked(conn, update);
+    if (!had_ended)
+        mr_subscriptions_stop_locked(conn);
     mr_credit_leave_locked(conn);
     mr_temporary_watch_locked(conn, false);
     leave_some_locked(conn, update);
-    mr_login_release_client_id(conn);
 }
 
 /* With a reason, the link hears it as its last event. */

@@ -83,6 +83,7 @@ struct mr_conn {
     struct mr_idmap consumers;    /* of struct mr_conn_consumer, by subscription id */
     struct mr_idmap producers;    /* see producers.c */
     size_t leaving_cursor;        /* into those two, and the temporaries: see mr_conn_end_locked */
+    atomic_bool is_returning;     /* it has ended, but keeps its client id; read without the lock */
     struct mr_party *party;       /* while it is open */
     struct mr_idmap transactions; /* by id, until their commit is asked for */
     struct mr_list open_transactions; /* also those whose commit waits for room */

@@ -37,6 +37,9 @@ mr_status mr_conn_check_target(struct mr_text name);
 /* Closes a connection for an operator. `id` is from a report. */
 mr_status mr_conn_table_close(struct mr_conn_table *table, uint64_t id);
 
+/* See mr_core_is_returning. */
+bool mr_conn_table_is_returning(struct mr_conn_table *table, const char *client_id);
+
 /* The two halves of a stop: see mr_core_announce_stop. */
 void mr_conn_table_announce_stop(struct mr_conn_table *table);
 void mr_conn_table_lose_all(struct mr_conn_table *table);

@@ -115,6 +115,8 @@ static mr_status claim_locked(struct mr_conn *conn)
         conn->claim_deadline = conn->login_deadline;
     }
     if (holder) {
+        if (holder->is_returning)
+            conn->claim_deadline = conn->login_deadline;
         wait_for(conn, holder);
         return mr_fail(MR_EBUSY, "the client id %s is in use by another connection",
                        conn->sink.client_id);
@@ -346,6 +348,15 @@ mr_status mr_login_connect(struct mr_operation *operation, const struct mr_hello
     if (status != MR_OK)
         conn->state = MR_CONN_ENDED;
     return status;
+}
+
+bool mr_conn_table_is_returning(struct mr_conn_table *table, const char *client_id)
+{
+    pthread_mutex_lock(&table->lock);
+    const struct mr_conn *holder = mr_map_get(&table->client_ids, mr_text_of(client_id));
+    bool is_returning = holder && holder->is_returning;
+    pthread_mutex_unlock(&table->lock);
+    return is_returning;
 }
 
 void mr_login_release_client_id(struct mr_conn *conn)

@@ -35,11 +35,14 @@ mr_status mr_subscribe_locked(struct mr_operation *operation, uint64_t id,
 size_t mr_unsubscribe_locked(struct mr_conn *conn, struct mr_update *update,
                              struct mr_conn_consumer *consumer, uint64_t last_seen);
 
+/* Call before any of them returns its messages, which would otherwise be delivered to the next. */
+void mr_subscriptions_stop_locked(struct mr_conn *conn);
+
 /*
- * Ends all deliveries to the connection, returns its messages, and frees its durable subscriptions
- * for others to use or delete. Its other consumers stay bound to their queues.
+ * Returns the messages of some stopped consumers, and frees their durable subscriptions for others
+ * to use or delete. Other consumers stay bound to their queues. True if there may be more.
  */
-void mr_subscriptions_stop_locked(struct mr_conn *conn, struct mr_update *update);
+bool mr_subscriptions_return_some_locked(struct mr_conn *conn, struct mr_update *update);
 
 bool mr_holds_a_delivery_locked(struct mr_conn *conn);
 

@@ -11,6 +11,11 @@ enum {
     BROWSER_PREFETCH = 500
 };
 
+enum {
+    RETURNING_SLICE = 8192, /* consumers and their messages */
+    DURABLE_WEIGHT = 4
+};
+
 static mr_status add_source(struct mr_conn *conn, struct mr_text text, struct mr_buffer *names,
                             struct mr_sources *sources)
 {
@@ -217,7 +222,7 @@ size_t mr_unsubscribe_locked(struct mr_conn *conn, struct mr_update *update,
     mr_idmap_remove(&conn->consumers, consumer->id);
     mr_watcher_close(consumer->watcher);
     mr_party_leave(update->shared, consumer->party);
-    mr_subscription_stop(consumer->subscription, update, last_seen);
+    mr_subscription_return_all(consumer->subscription, update, last_seen);
     size_t destinations = mr_registry_unsubscribe(consumer->matcher);
     mr_memory_resize_footprint(&update->shared->memory, footprint_of(consumer), 0);
     mr_subscription_release(consumer->subscription);
@@ -225,21 +230,30 @@ size_t mr_unsubscribe_locked(struct mr_conn *conn, struct mr_update *update,
     return destinations;
 }
 
-void mr_subscriptions_stop_locked(struct mr_conn *conn, struct mr_update *update)
+void mr_subscriptions_stop_locked(struct mr_conn *conn)
 {
-    /* All lose their credit first, or what one requeues would be delivered to the next. */
     struct mr_conn_consumer *consumer;
-    for (size_t cursor = 0; (consumer = mr_idmap_next(&conn->consumers, &cursor));)
-        mr_subscription_set_prefetch(consumer->subscription, 0);
     for (size_t cursor = 0; (consumer = mr_idmap_next(&conn->consumers, &cursor));) {
+        mr_subscription_stop(consumer->subscription);
         mr_watcher_close(consumer->watcher);
         consumer->watcher = NULL;
-        mr_subscription_stop(consumer->subscription, update, MR_ALL_SEEN);
+    }
+}
+
+bool mr_subscriptions_return_some_locked(struct mr_conn *conn, struct mr_update *update)
+{
+    for (size_t done = 0; done < RETURNING_SLICE || update->shared->stopping; done++) {
+        struct mr_conn_consumer *consumer = mr_idmap_next(&conn->consumers, &conn->leaving_cursor);
+        if (!consumer)
+            return false;
+        done += mr_subscription_return_all(consumer->subscription, update, MR_ALL_SEEN);
         if (mr_subscription_options(consumer->subscription)->durable_name) {
             mr_registry_unsubscribe(consumer->matcher);
             consumer->matcher = NULL;
+            done += DURABLE_WEIGHT;
         }
     }
+    return true;
 }
 
 /* A connection with many subscriptions is taken to hold one, so that asking stays cheap. */

@@ -40,12 +40,13 @@ struct mr_write {
     bool defines;    /* a queue: see mr_journal_lag_for */
     bool unhurried;  /* no client waits for its commit */
     bool may_linger; /* nor does a message, so it may wait a moment to share a commit */
+    bool may_slice;  /* if it is large: see slicer.h */
     void (*answer)(struct mr_write *write, mr_status status); /* once; may be NULL */
     void (*finish)(struct mr_write *write, bool committed);   /* last */
     const void *owner; /* writes that have the same are answered in order; may be NULL */
     /*
-     * Lets a large write of rows be sliced; may be NULL. Once all the slices are committed, it is
-     * called until it returns false, to do in short steps what `answer` and `finish` would at once.
+     * May be NULL. Once all slices of the write are committed, it is called until it returns false,
+     * to do in short steps what `answer` and `finish` would at once.
      */
     bool (*settle)(struct mr_write *write);
 

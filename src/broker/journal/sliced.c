@@ -56,7 +56,7 @@ static size_t next_in_parts(const struct mr_write *write, size_t i, size_t end)
 bool mr_sliced_is_needed(const struct mr_write *write)
 {
     size_t count = mr_buffer_count(&write->changes, struct mr_change);
-    return write->settle && (has_many_slices(write) || (write->bytes > MR_HUGE_SIZE &&
+    return write->may_slice && (has_many_slices(write) || (write->bytes > MR_HUGE_SIZE &&
                                                         next_in_parts(write, 0, count) < count));
 }
 
@@ -214,7 +214,7 @@ bool mr_sliced_advance(struct mr_sliced *sliced)
     if (sliced->phase == MR_SLICED_UNDOING)
         return sliced->next == mr_buffer_count(&sliced->void_rows, struct mr_row_name);
     if (sliced->phase == MR_SLICED_SETTLING)
-        return !sliced->write->settle(sliced->write);
+        return !sliced->write->settle || !sliced->write->settle(sliced->write);
     if (sliced->next == mr_buffer_count(&sliced->write->changes, struct mr_change)) {
         sliced->phase =
             sliced->phase == MR_SLICED_STAGING ? MR_SLICED_APPLYING : MR_SLICED_SETTLING;

@@ -330,9 +330,15 @@ void mr_binding_close(struct mr_binding *binding);
 /* Does nothing after mr_subscription_stop. */
 void mr_subscription_start(struct mr_subscription *subscription);
 
-/* Requeues what is unacknowledged; tags after `last_seen` count as never delivered. */
-void mr_subscription_stop(struct mr_subscription *subscription, struct mr_update *update,
-                          uint64_t last_seen);
+/* Ends its deliveries, and every other event. */
+void mr_subscription_stop(struct mr_subscription *subscription);
+
+/*
+ * Stops it too, requeues what is unacknowledged, and returns how much that was. Tags after
+ * `last_seen` count as never delivered.
+ */
+size_t mr_subscription_return_all(struct mr_subscription *subscription, struct mr_update *update,
+                                  uint64_t last_seen);
 
 /* A transaction has begun (1) or ceased (-1) to hold some of the subscription's deliveries. */
 void mr_subscription_count_transaction(struct mr_subscription *subscription, int change);

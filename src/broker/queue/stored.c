@@ -34,13 +34,6 @@ static void finish(struct mr_write *write, bool committed)
     free(posted);
 }
 
-/* Having this lets the journal store a huge body in parts. */
-static bool settle_nothing(struct mr_write *write)
-{
-    (void)write;
-    return false;
-}
-
 bool mr_stored_post_locked(struct mr_destination *destination, struct mr_buffer *changes,
                            void (*done)(struct mr_destination *, const struct mr_change *))
 {
@@ -53,7 +46,7 @@ bool mr_stored_post_locked(struct mr_destination *destination, struct mr_buffer 
                                      .must_commit = true,
                                      .answer = done ? answer : NULL,
                                      .finish = finish,
-                                     .settle = settle_nothing},
+                                     .may_slice = true},
                                     destination,
                                     done};
     mr_lane_retain(&destination->lane);

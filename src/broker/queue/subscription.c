@@ -211,19 +211,33 @@ void mr_subscription_start(struct mr_subscription *subscription)
     pthread_mutex_unlock(&subscription->lock);
 }
 
-void mr_subscription_stop(struct mr_subscription *subscription, struct mr_update *update,
-                          uint64_t last_seen)
+static void stop_locked(struct mr_subscription *subscription)
 {
-    mr_subscription_lock(subscription);
+    struct mr_shared *shared = subscription->sink->shared;
     subscription->open = false;
     subscription->stopped = true;
+    mr_timer_cancel(shared->timers, &subscription->timer);
+    if (mr_pace_resume_locked(&subscription->pacer))
+        mr_pace_pass_on_locked(&subscription->pacer, shared);
+}
+
+void mr_subscription_stop(struct mr_subscription *subscription)
+{
+    mr_subscription_lock(subscription);
+    stop_locked(subscription);
+    pthread_mutex_unlock(&subscription->lock);
+}
+
+size_t mr_subscription_return_all(struct mr_subscription *subscription, struct mr_update *update,
+                                  uint64_t last_seen)
+{
+    mr_subscription_lock(subscription);
+    stop_locked(subscription);
     struct mr_unacked_list list = subscription->unacked;
     subscription->unacked = (struct mr_unacked_list){0};
-    mr_timer_cancel(update->shared->timers, &subscription->timer);
-    if (mr_pace_resume_locked(&subscription->pacer))
-        mr_pace_pass_on_locked(&subscription->pacer, update->shared);
     pthread_mutex_unlock(&subscription->lock);
 
+    size_t count = list.count;
     for (struct mr_unacked *unacked = mr_unacked_from(&list, 0); unacked;
          unacked = mr_unacked_next(&list, unacked)) {
         unacked->entry.row.deliveries -= unacked->tag > last_seen;
@@ -235,6 +249,7 @@ void mr_subscription_stop(struct mr_subscription *subscription, struct mr_update
             mr_settle_unacked(update, unacked, 1, MR_RELEASED);
     }
     mr_unacked_free(&list, &update->shared->memory);
+    return count;
 }
 
 void mr_subscription_set_prefetch(struct mr_subscription *subscription, size_t prefetch)

@@ -407,6 +407,7 @@ static mr_status send_to_journal(struct mr_update *update)
     write->may_linger = write->unhurried && only_removes(update);
     write->answer = answer_write;
     write->finish = finish_write;
+    write->may_slice = true;
     write->settle = settle_write;
     write->owner = update->owner;
     update->journaled->settled = 0;

@@ -28,11 +28,11 @@ struct backlog {
 void mr_mqtt_watch_backlogs_locked(struct mr_mqtt_sessions *table)
 {
     struct mr_timers *timers = mr_core_timers(table->core);
-    if (table->is_watching || table->kept_count == table->kept_connected ||
+    if (table->review_at != MR_NEVER || table->kept_count == table->kept_connected ||
         mr_core_options(table->core)->mqtt_max_backlog == MR_UNLIMITED)
         return;
-    table->is_watching = true;
-    mr_timer_set(timers, &table->timer, mr_timers_now(timers) + REVIEW_MS + table->rest);
+    table->review_at = mr_timers_now(timers) + REVIEW_MS + table->rest;
+    mr_timer_set(timers, &table->timer, table->review_at);
 }
 
 static bool is_away_locked(const struct mr_mqtt_session *session)
@@ -142,7 +142,7 @@ void mr_mqtt_review_backlogs(struct mr_mqtt_sessions *table)
         review(table, limit, room.used > limit);
 
     pthread_mutex_lock(&table->lock);
-    table->is_watching = false;
+    table->review_at = MR_NEVER;
     table->rest = REST_FACTOR * (mr_timers_now(timers) - start);
     if (table->rest > LONGEST_REST_MS)
         table->rest = LONGEST_REST_MS;

@@ -41,6 +41,12 @@ static void delete_durable(struct mr_core *core, const char *client_id, const ch
     mr_buffer_free(&name);
 }
 
+/* A stopping broker leaves a deleted subscription in the store, so its record must stay too. */
+static bool has_dropped(const struct mr_core *core)
+{
+    return !mr_core_is_stopping(core);
+}
+
 static void save_share(struct mr_core *core, const char *filter, bool exists)
 {
     struct mr_mqtt_record record = {0};
@@ -73,7 +79,8 @@ void mr_mqtt_share_review_locked(struct mr_mqtt_sessions *table, const char *fil
         return;
     free(mr_map_remove(&table->shares, mr_text_of(filter)));
     delete_durable(table->core, NULL, filter);
-    save_share(table->core, filter, false);
+    if (has_dropped(table->core))
+        save_share(table->core, filter, false);
 }
 
 bool mr_mqtt_filter_add_locked(struct mr_mqtt_session *session, struct mr_mqtt_filter *filter)
@@ -86,7 +93,7 @@ bool mr_mqtt_filter_add_locked(struct mr_mqtt_session *session, struct mr_mqtt_f
     return false;
 }
 
-static void discard_locked(struct mr_mqtt_session *session, struct mr_mqtt_filter *filter)
+void mr_mqtt_filter_discard_locked(struct mr_mqtt_session *session, const struct mr_mqtt_filter *filter)
 {
     struct mr_mqtt_sessions *table = session->table;
     if (filter->source == MR_MQTT_DURABLE)
@@ -96,24 +103,16 @@ static void discard_locked(struct mr_mqtt_session *session, struct mr_mqtt_filte
         share->members--;
         mr_mqtt_share_review_locked(table, filter->text);
     }
-    if (session->kept) {
+    if (session->kept && has_dropped(table->core)) {
         struct mr_mqtt_record record = {0};
         mr_mqtt_record_filter(&record, session, filter, false);
         mr_mqtt_record_post(&record, table->core);
     }
-    free(filter);
 }
 
 void mr_mqtt_filter_remove_locked(struct mr_mqtt_session *session, struct mr_mqtt_filter *filter)
 {
     mr_map_remove(&session->filters, mr_text_of(filter->text));
-    discard_locked(session, filter);
-}
-
-void mr_mqtt_filters_remove_all_locked(struct mr_mqtt_session *session)
-{
-    struct mr_mqtt_filter *filter;
-    for (size_t cursor = 0; (filter = mr_map_next(&session->filters, &cursor));)
-        discard_locked(session, filter);
-    mr_map_free(&session->filters);
+    mr_mqtt_filter_discard_locked(session, filter);
+    free(filter);
 }

@@ -14,6 +14,7 @@ enum {
 /* What a CONNECT asked for. */
 struct mr_mqtt_greeting {
     bool clean_start, made_id, cut_expiry, session_present;
+    bool has_discarded; /* a session that the store had */
     uint16_t keep_alive;
     uint32_t expiry, will_delay;
     struct mr_payload *will; /* or NULL */
@@ -213,7 +214,7 @@ void mr_mqtt_await_saved(struct mr_mqtt_peer *peer)
     mr_mqtt_submit_record(peer, &record, NULL, mr_mqtt_await(peer));
 }
 
-static void release_successor_locked(struct mr_mqtt_session *session)
+void mr_mqtt_release_successor_locked(struct mr_mqtt_session *session)
 {
     if (session->successor)
         mr_mqtt_end_wait(session->successor);
@@ -252,28 +253,35 @@ static void enter_locked(struct mr_mqtt_peer *peer, struct mr_mqtt_session *sess
     peer->session = session;
 }
 
-/* Leaves the peer without a session if it has to wait. *discarded: the store had the old one. */
-static mr_status take_session_locked(struct mr_mqtt_peer *peer, const char *user, bool *discarded)
+static mr_status await_session_locked(struct mr_mqtt_peer *peer, struct mr_mqtt_session *session)
+{
+    mr_mqtt_release_successor_locked(session);
+    session->successor = peer;
+    mr_mqtt_await(peer);
+    return MR_OK;
+}
+
+/* Leaves the peer without a session if it has to wait. */
+static mr_status take_session_locked(struct mr_mqtt_peer *peer, const char *user)
 {
     struct mr_mqtt_greeting *greeting = peer->greeting;
-    struct mr_mqtt_session *session =
-        mr_map_get(&peer->table->by_client_id, mr_text_of(greeting->client_id));
-    if (session && session->peer) {
-        release_successor_locked(session);
-        session->successor = peer;
-        mr_mqtt_await(peer);
-        return MR_OK;
-    }
-    if (session && session->user && user && strcmp(session->user, user) != 0)
+    const struct mr_map *sessions = &peer->table->by_client_id;
+    struct mr_mqtt_session *session = mr_map_get(sessions, mr_text_of(greeting->client_id));
+    if (session && session->peer)
+        return await_session_locked(peer, session);
+    if (session && !session->ended && session->user && user && strcmp(session->user, user) != 0)
         return mr_fail(MR_EDENIED, "the session of the client id %s belongs to another user",
                        greeting->client_id);
     if (mr_core_is_stopping(peer->server.core))
         return mr_fail(MR_ECLOSED, "the broker is stopping");
-    if (session && (greeting->clean_start ||
+    if (session && (session->ended || greeting->clean_start ||
                     session->ends_at <= mr_timers_now(mr_core_timers(peer->server.core)))) {
-        *discarded = session->kept;
-        mr_mqtt_session_end_locked(session);
-        session = NULL;
+        greeting->has_discarded |= session->kept;
+        if (!session->ended)
+            mr_mqtt_session_end_locked(session);
+        session = mr_map_get(sessions, mr_text_of(greeting->client_id));
+        if (session)
+            return await_session_locked(peer, session);
     }
     greeting->session_present = session != NULL;
     char *name = user ? strdup(user) : NULL;
@@ -289,9 +297,8 @@ static mr_status take_session_locked(struct mr_mqtt_peer *peer, const char *user
 
 static void take_session(struct mr_mqtt_peer *peer)
 {
-    bool discarded = false;
     pthread_mutex_lock(&peer->table->lock);
-    mr_status status = take_session_locked(peer, mr_core_user_of(peer->server.link), &discarded);
+    mr_status status = take_session_locked(peer, mr_core_user_of(peer->server.link));
     pthread_mutex_unlock(&peer->table->lock);
     struct mr_mqtt_session *session = peer->session;
     peer->step = take_session;
@@ -301,7 +308,7 @@ static void take_session(struct mr_mqtt_peer *peer)
         return;
 
     /* A will alone is stored for the sake of a restart, which CONNACK need not wait for. */
-    if (session->kept || discarded) {
+    if (session->kept || peer->greeting->has_discarded) {
         mr_mqtt_await_saved(peer);
     } else if (session->has_record) {
         struct mr_mqtt_record record = {0};
@@ -380,7 +387,7 @@ bool mr_mqtt_on_logged_out(struct mr_server *server, mr_status status)
             session->deleted |= !peer->greeting->session_present;
             drop_will_locked(session);
         }
-        release_successor_locked(session);
+        mr_mqtt_release_successor_locked(session);
         mr_mqtt_session_leave_locked(session);
     } else if (peer->greeting) {
         stop_waiting_locked(peer);

@@ -1,8 +1,14 @@
 /* What an operator can see of sessions, and do to them. */
 #include <stdlib.h>
 
+#include "base/clock.h"
+#include "base/thread.h"
 #include "mqtt/mqtt.h"
 #include "mqtt/server/peer.h"
+
+enum {
+    STOP_CHECK_MS = 100
+};
 
 struct mr_mqtt_counts mr_mqtt_count(struct mr_core *core)
 {
@@ -72,7 +78,7 @@ static mr_status delete_locked(struct mr_mqtt_sessions *table, const char *clien
     struct mr_mqtt_session *session = mr_map_get(&table->by_client_id, mr_text_of(client_id));
     if (mr_core_is_stopping(table->core))
         return mr_fail(MR_ECLOSED, "the broker is stopping");
-    if (!session)
+    if (!session || session->ended)
         return mr_fail(MR_ENOTFOUND, "the client id %.200s has no MQTT session", client_id);
     mr_lane_retain(&session->lane);
     *out = session;
@@ -85,13 +91,13 @@ static mr_status delete_locked(struct mr_mqtt_sessions *table, const char *clien
     return MR_OK;
 }
 
-/* A connected session ends on its network thread, unless the broker begins to stop first. */
+/* A connected session ends on its network thread. Nothing signals that the broker is stopping. */
 static mr_status await_end(struct mr_mqtt_session *session)
 {
     struct mr_mqtt_sessions *table = session->table;
     pthread_mutex_lock(&table->lock);
-    while (session->peer)
-        pthread_cond_wait(&table->left, &table->lock);
+    while (!session->is_removed && !mr_core_is_stopping(table->core))
+        mr_cond_wait_until(&table->removed, &table->lock, mr_steady_ms() + STOP_CHECK_MS);
     bool has_ended = session->ended;
     pthread_mutex_unlock(&table->lock);
     return has_ended ? MR_OK : mr_fail(MR_ECLOSED, "the broker is stopping");

@@ -116,6 +116,9 @@ bool mr_mqtt_on_logged_out(struct mr_server *server, mr_status status);
 /* Has the next step wait until the store has the session, and all earlier changes to it. */
 void mr_mqtt_await_saved(struct mr_mqtt_peer *peer);
 
+/* Lets the login that waits for the session, if there is one, try again. Hold the table's lock. */
+void mr_mqtt_release_successor_locked(struct mr_mqtt_session *session);
+
 /* ---- publish.c: from the client. */
 
 struct mr_mqtt_converter mr_mqtt_converter_for(const struct mr_core *core);

@@ -8,10 +8,6 @@
 
 #define TRANSACTION UINT64_MAX /* only one is open at a time, and no filter has this number */
 
-enum {
-    STEPS_PER_TURN = 32
-};
-
 enum mr_mqtt_code mr_mqtt_code_of(mr_status status)
 {
     switch (status) {
@@ -200,9 +196,9 @@ void mr_mqtt_submit_record(struct mr_mqtt_peer *peer, struct mr_mqtt_record *rec
 /* A session may have thousands of filters, and so many steps that others need turns in between. */
 static void take_steps(struct mr_mqtt_peer *peer)
 {
-    for (int taken = 0;
-         peer->step && peer->awaited == 0 && peer->server.phase == MR_SERVER_LOGGED_IN; taken++) {
-        if (taken == STEPS_PER_TURN) {
+    int64_t turn_ends = peer->step ? mr_steady_ms() + MR_SERVER_TURN_MS : 0;
+    while (peer->step && peer->awaited == 0 && peer->server.phase == MR_SERVER_LOGGED_IN) {
+        if (mr_steady_ms() >= turn_ends) {
             mr_stream_wake(peer->server.stream);
             break;
         }

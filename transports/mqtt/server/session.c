@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "base/thread.h"
 #include "mqtt/mqtt.h"
 
 static void log_lost_will(void *context, uint64_t token, mr_status status, const char *reason)
@@ -60,7 +61,7 @@ static void send_will_locked(struct mr_mqtt_session *session)
     session->will = NULL;
 }
 
-static void save_locked(struct mr_mqtt_session *session, bool exists)
+void mr_mqtt_session_save_locked(struct mr_mqtt_session *session, bool exists)
 {
     if (!session->has_record)
         return;
@@ -69,44 +70,21 @@ static void save_locked(struct mr_mqtt_session *session, bool exists)
     mr_mqtt_record_post(&record, session->table->core);
 }
 
-static void forget_identifiers_locked(struct mr_mqtt_session *session)
+void mr_mqtt_session_release_locked(struct mr_mqtt_session *session)
 {
-    struct mr_core *core = session->table->core;
-    struct mr_mqtt_record record = {0};
-    const void *receipt;
-    for (size_t cursor = 0; (receipt = mr_idmap_next(&session->received, &cursor));) {
-        mr_mqtt_record_received(&record, session, mr_mqtt_receipt_id(receipt), false);
-        mr_mqtt_record_post(&record, core);
-    }
-    mr_list_each (outgoing, &session->inflight, struct mr_mqtt_outgoing, node) {
-        if (!outgoing->sending.id || !mr_mqtt_has_record(outgoing))
-            continue;
-        mr_mqtt_record_sent(&record, session, outgoing, false);
-        mr_mqtt_record_post(&record, core);
-    }
-}
-
-static void release_locked(struct mr_mqtt_session *session)
-{
-    session->ended = true;
+    session->ended = session->is_removed = true;
     session->table->remembered -= session->remembered; /* it has no peer to change that */
     mr_timer_cancel(mr_core_timers(session->table->core), &session->timer);
     mr_lane_release(&session->lane);
 }
 
-/* The session's own record goes first, so that a restart clears away whatever a crash has left. */
 void mr_mqtt_session_end_locked(struct mr_mqtt_session *session)
 {
-    struct mr_mqtt_sessions *table = session->table;
     if (session->will)
         send_will_locked(session);
-    save_locked(session, false);
-    mr_mqtt_filters_remove_all_locked(session);
-    if (session->kept)
-        forget_identifiers_locked(session);
-    mr_map_remove(&table->by_client_id, mr_text_of(session->client_id));
-    table->kept_count -= session->kept;
-    release_locked(session);
+    session->ended = true;
+    session->table->kept_count -= session->kept;
+    mr_mqtt_remove_session_locked(session);
 }
 
 /* Does what is due, and sets the timer for the rest. */
@@ -133,7 +111,7 @@ static void review_locked(struct mr_mqtt_session *session, bool has_changed)
         has_changed = true;
     }
     if (has_changed)
-        save_locked(session, true);
+        mr_mqtt_session_save_locked(session, true);
     int64_t due =
         session->will && session->will_at < session->ends_at ? session->will_at : session->ends_at;
     if (due != MR_NEVER)
@@ -159,8 +137,6 @@ void mr_mqtt_session_leave_locked(struct mr_mqtt_session *session)
     uint32_t expiry = session->deleted ? 0 : session->expiry;
     session->will_at = left_at + (int64_t)session->will_delay * 1000;
     session->ends_at = expiry == MR_MQTT_FOR_EVER ? MR_NEVER : left_at + (int64_t)expiry * 1000;
-    if (session->deleted)
-        pthread_cond_broadcast(&session->table->left);
     review_locked(session, is_leaving);
 }
 
@@ -171,6 +147,8 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
     pthread_mutex_lock(&session->table->lock);
     if (!session->ended && !session->peer)
         review_locked(session, false);
+    else if (session->ended && !session->is_removed && mr_list_is_empty(&session->removal_node))
+        mr_mqtt_remove_session_locked(session);
     pthread_mutex_unlock(&session->table->lock);
     return MR_DRAINED;
 }
@@ -211,6 +189,7 @@ struct mr_mqtt_session *mr_mqtt_session_add_locked(struct mr_mqtt_sessions *tabl
     mr_lane_init(&session->lane, &lane_kind, mr_core_housekeeper(table->core));
     mr_timer_init(&session->timer, &session->lane);
     mr_list_init(&session->inflight);
+    mr_list_init(&session->removal_node);
     return session;
 }
 
@@ -227,14 +206,20 @@ void mr_mqtt_retain_kept_sessions(struct mr_mqtt_sessions *table, struct mr_buff
 static enum mr_drained drain_table(struct mr_lane *lane, bool borrowed)
 {
     (void)borrowed;
-    mr_mqtt_review_backlogs(mr_container_of(lane, struct mr_mqtt_sessions, lane));
+    struct mr_mqtt_sessions *table = mr_container_of(lane, struct mr_mqtt_sessions, lane);
+    pthread_mutex_lock(&table->lock);
+    mr_mqtt_go_on_removing_locked(table);
+    bool is_review_due = table->review_at <= mr_timers_now(mr_core_timers(table->core));
+    pthread_mutex_unlock(&table->lock);
+    if (is_review_due)
+        mr_mqtt_review_backlogs(table);
     return MR_DRAINED;
 }
 
 static void free_table(struct mr_lane *lane)
 {
     struct mr_mqtt_sessions *table = mr_container_of(lane, struct mr_mqtt_sessions, lane);
-    pthread_cond_destroy(&table->left);
+    pthread_cond_destroy(&table->removed);
     pthread_mutex_destroy(&table->lock);
     free(table);
 }
@@ -246,7 +231,7 @@ static void destroy_table(struct mr_guest *guest)
     struct mr_mqtt_sessions *table = mr_container_of(guest, struct mr_mqtt_sessions, guest);
     void *item;
     for (size_t cursor = 0; (item = mr_map_next(&table->by_client_id, &cursor));)
-        release_locked(item);
+        mr_mqtt_session_release_locked(item);
     for (size_t cursor = 0; (item = mr_map_next(&table->shares, &cursor));)
         free(item);
     mr_map_free(&table->by_client_id);
@@ -269,7 +254,9 @@ mr_status mr_mqtt_start(struct mr_core *core)
     *table = (struct mr_mqtt_sessions){.guest.destroy = destroy_table,
                                        .core = core,
                                        .lock = PTHREAD_MUTEX_INITIALIZER,
-                                       .left = PTHREAD_COND_INITIALIZER};
+                                       .review_at = MR_NEVER};
+    mr_steady_cond_init(&table->removed);
+    mr_list_init(&table->ended);
     mr_lane_init(&table->lane, &table_lane_kind, mr_core_housekeeper(core));
     mr_timer_init(&table->timer, &table->lane);
     mr_core_add_guest(core, &table->guest);

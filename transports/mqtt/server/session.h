@@ -18,20 +18,22 @@ struct mr_mqtt_peer;
 struct mr_mqtt_sessions {
     struct mr_guest guest;
     struct mr_core *core; /* which owns the table */
-    struct mr_lane lane;  /* reviews the backlogs; frees the table */
+    struct mr_lane lane;  /* removes ended sessions and reviews the backlogs; frees the table */
     struct mr_timer timer;
 
     _Atomic uint64_t skipped; /* messages past a client's Maximum Packet Size */
     atomic_size_t remembered; /* the sum of the sessions' */
 
     pthread_mutex_t lock;
-    pthread_cond_t left; /* with lock: a deleted session has lost its client */
+    pthread_cond_t removed; /* with lock: all of a deleted session has gone */
     /* Guarded by lock. */
     struct mr_map by_client_id;
     struct mr_map shares; /* of struct mr_mqtt_share, by filter */
     size_t kept_count, kept_connected;
     uint64_t expired, overflowed;
-    bool is_watching; /* a review of the backlogs is due, or running */
+    struct mr_list ended; /* this and the next: see removal.c */
+    size_t removals;      /* in the current slice */
+    int64_t review_at;    /* of the backlogs, while that is due or running; or else MR_NEVER */
     int64_t rest;     /* ms that the next one waits beyond the usual */
 };
 
@@ -123,8 +125,12 @@ struct mr_mqtt_session {
     /* Changed under the table's lock. While there is a peer only its loop changes the last seven.
      */
     struct mr_mqtt_peer *peer;
-    struct mr_mqtt_peer *successor; /* which waits for `peer` to leave */
-    bool ended, deleted;
+    struct mr_mqtt_peer *successor; /* which waits for `peer` to leave, or for the removal */
+    bool ended, deleted, is_removed;
+    struct mr_list removal_node; /* in the table's `ended` */
+    struct {
+        size_t filters, receipts, sent;
+    } removal;                   /* cursors: how far the removal has got */
     int64_t absent_since;        /* by the steady clock; no earlier than the broker's start */
     int64_t will_at, ends_at;    /* by the steady clock, once the peer has left */
     int64_t left_at;             /* by the wall clock; 0 while there is a peer */
@@ -165,11 +171,28 @@ struct mr_mqtt_session *mr_mqtt_session_add_locked(struct mr_mqtt_sessions *tabl
 /* Starts the clocks of a session that has no peer, from `left_at`. It may end at once. */
 void mr_mqtt_session_leave_locked(struct mr_mqtt_session *session);
 
-/* Sends its will, if it has one, and removes all trace of it. It has no peer. */
+/* Sends its will, if it has one, and has all trace of it removed. It has no peer. */
 void mr_mqtt_session_end_locked(struct mr_mqtt_session *session);
+
+/* Has its own record stored or deleted, if it has one. */
+void mr_mqtt_session_save_locked(struct mr_mqtt_session *session, bool exists);
+
+/* Gives up the table's reference. */
+void mr_mqtt_session_release_locked(struct mr_mqtt_session *session);
 
 /* Appends a pointer to each kept session, with a reference to its lane. */
 void mr_mqtt_retain_kept_sessions(struct mr_mqtt_sessions *table, struct mr_buffer *to);
+
+/* ---- removal.c. Hold wakes. */
+
+/*
+ * For a session that has ended. It leaves the table now, or after some runs of the table's lane.
+ * If its connection is still letting go, its own lane must call this again.
+ */
+void mr_mqtt_remove_session_locked(struct mr_mqtt_session *session);
+
+/* For that lane. */
+void mr_mqtt_go_on_removing_locked(struct mr_mqtt_sessions *table);
 
 /* ---- backlog.c. Hold wakes. */
 
@@ -189,9 +212,12 @@ struct mr_mqtt_filter *mr_mqtt_filter_create(struct mr_text text, uint64_t numbe
 /* The session must have no filter of that text. False if memory ran out. */
 bool mr_mqtt_filter_add_locked(struct mr_mqtt_session *session, struct mr_mqtt_filter *filter);
 
-/* Frees a filter that the link does not know, with its record and what has collected for it. */
+/* Deletes the record of a filter that the link does not know, and what has collected for it. */
+void mr_mqtt_filter_discard_locked(struct mr_mqtt_session *session,
+                                   const struct mr_mqtt_filter *filter);
+
+/* Also takes it from the session, and frees it. */
 void mr_mqtt_filter_remove_locked(struct mr_mqtt_session *session, struct mr_mqtt_filter *filter);
-void mr_mqtt_filters_remove_all_locked(struct mr_mqtt_session *session);
 
 /* Deletes a shared subscription, unless it has a member. */
 void mr_mqtt_share_review_locked(struct mr_mqtt_sessions *table, const char *filter);
