@@ -1,6 +1,7 @@
 /* A large write goes through the journal in slices, and is atomic wherever they stop. */
 #include "base/clock.h"
 #include "broker/journal/journal.h"
+#include "broker/journal/sliced.h"
 #include "fixture.h"
 #include "store/copy.h"
 #include "support/latch.h"
@@ -127,9 +128,9 @@ static void start_journal(int first_to_fail, mr_status status)
         define_queue(queue);
     assert_ok(add_range(FROM, 1, ROWS, SIZE));
 
-    large = bystander = follower = purge = (struct job){
-        .write = {.answer = note_answer, .finish = free_changes, .may_slice = true},
-        .answered = LATCH_INIT};
+    large = bystander = follower = purge =
+        (struct job){.write = {.answer = note_answer, .finish = free_changes, .may_slice = true},
+                     .answered = LATCH_INIT};
     large.write.owner = follower.write.owner = &large;
     for (int64_t serial = 1; serial <= ROWS; serial++) {
         add_change(&large, adding_number(TO, serial));
@@ -241,6 +242,43 @@ START_TEST(only_its_owner_and_a_purge_of_its_queue_wait_for_a_large_write)
     ck_assert_int_gt(follower.commits, large.commits);
     assert_range(OTHER, 1, 2, SIZE);
     assert_range(TO, ROWS, 1, SIZE);
+}
+END_TEST
+
+enum {
+    WATERMARKS = 3 * MR_SLICE_ROWS
+};
+
+static struct job watermarks[WATERMARKS];
+
+static void submit_watermarks_and_a_bystander(void)
+{
+    for (int i = 0; i < WATERMARKS; i++) {
+        watermarks[i] = (struct job){.write = follower.write, .answered = LATCH_INIT};
+        watermarks[i].write.owner = NULL;
+        add_change(&watermarks[i],
+                   (struct mr_change){MR_CHANGE_DELIVERED, FROM, .old_key.serial = i + 1});
+        mr_journal_write(&journal, &watermarks[i].write);
+    }
+    add_change(&bystander, adding_number(OTHER, 1));
+    mr_journal_write(&journal, &bystander.write);
+}
+
+START_TEST(a_bystander_overtakes_the_writes_of_many_consumers_that_start_together)
+{
+    after_first_commit = submit_watermarks_and_a_bystander;
+    start_journal(NEVER, MR_OK);
+    add_change(&purge, adding_number(TO, 1));
+    mr_journal_write(&journal, &purge.write);
+    ck_assert(latch_wait(&purge.answered));
+    ck_assert(latch_wait(&watermarks[WATERMARKS - 1].answered));
+    stop_journal();
+    after_first_commit = NULL;
+    free_changes(&large.write, false);
+    ck_assert_int_eq(bystander.commits, 2);
+    ck_assert_uint_le(largest_commit, MR_SLICE_ROWS + 1);
+    for (int i = 1; i < WATERMARKS; i++)
+        ck_assert_int_ge(watermarks[i].commits, watermarks[i - 1].commits);
 }
 END_TEST
 
@@ -419,6 +457,7 @@ void add_slice_tests(Suite *suite)
     tcase_add_loop_test(tests, a_full_disk_at_any_slice_leaves_all_or_nothing_without_a_restart, 0,
                         2 * COMMITS);
     tcase_add_test(tests, only_its_owner_and_a_purge_of_its_queue_wait_for_a_large_write);
+    tcase_add_test(tests, a_bystander_overtakes_the_writes_of_many_consumers_that_start_together);
     tcase_add_loop_test(tests, a_kill_at_any_part_leaves_the_whole_message_or_nothing, 0,
                         HUGE_COMMITS + 1);
     tcase_add_loop_test(

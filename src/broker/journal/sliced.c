@@ -57,7 +57,7 @@ bool mr_sliced_is_needed(const struct mr_write *write)
 {
     size_t count = mr_buffer_count(&write->changes, struct mr_change);
     return write->may_slice && (has_many_slices(write) || (write->bytes > MR_HUGE_SIZE &&
-                                                        next_in_parts(write, 0, count) < count));
+                                                           next_in_parts(write, 0, count) < count));
 }
 
 mr_status mr_sliced_upload(const struct mr_sliced *sliced, struct mr_store *store, bool *was_ready)

@@ -64,26 +64,27 @@ static bool must_wait(const struct mr_slicer *slicer, const struct mr_write *wri
     return false;
 }
 
-/* The changes of a write that only puts messages back, and that no client waits for; or else 0. */
-static size_t count_returns(const struct mr_write *write)
+/* The changes of a write that only counts deliveries, and that no request waits for; or else 0. */
+static size_t count_deferrable(const struct mr_write *write)
 {
     const struct mr_change *changes = mr_buffer_items(&write->changes, struct mr_change);
-    size_t count = write->unhurried ? mr_buffer_count(&write->changes, struct mr_change) : 0;
+    size_t count = mr_buffer_count(&write->changes, struct mr_change);
     for (size_t i = 0; i < count; i++)
-        if (changes[i].kind != MR_CHANGE_UPDATE)
+        if (changes[i].kind != MR_CHANGE_DELIVERED &&
+            (changes[i].kind != MR_CHANGE_UPDATE || !write->unhurried))
             return 0;
     return count;
 }
 
 void mr_slicer_admit(struct mr_slicer *slicer, struct mr_list *writes)
 {
-    size_t returns = 0;
+    size_t deferrable = 0;
     mr_list_each (write, writes, struct mr_write, node) {
         bool waits = mr_slicer_is_busy(slicer) && must_wait(slicer, write);
-        size_t count = waits ? 0 : count_returns(write);
-        if (count > 0 && returns >= MR_SLICE_ROWS)
-            waits = slicer->returns_wait = true;
-        returns += count;
+        size_t count = waits ? 0 : count_deferrable(write);
+        if (count > 0 && deferrable >= MR_SLICE_ROWS)
+            waits = slicer->has_deferred = true;
+        deferrable += count;
         /* Without memory, a large write stays whole. */
         struct mr_sliced *sliced =
             !waits && mr_sliced_is_needed(write) ? mr_sliced_create(write, slicer->sequence) : NULL;
@@ -114,7 +115,7 @@ void mr_slicer_release(struct mr_slicer *slicer, struct mr_list *writes)
 {
     mr_idmap_free(&slicer->held);
     slicer->held = (struct mr_idmap){0};
-    slicer->holds_all = slicer->purge_waits = slicer->returns_wait = false;
+    slicer->holds_all = slicer->purge_waits = slicer->has_deferred = false;
     size_t bytes = 0, huge_bytes = 0;
     mr_list_each (sliced, &slicer->running, struct mr_sliced, node) {
         if (sliced->write) {

@@ -1,8 +1,8 @@
 /*
  * Gives each large write a slice in turn, and decides which other writes may overtake it. One waits
  * only if it has the same owner, or if the other order would leave the store in another state.
- * When many consumers leave at once, most of their writes wait too, and go a slice's worth at a
- * time. All of this is the store's thread's own.
+ * When many consumers start or leave at once, most of their writes wait too, and go a slice's worth
+ * at a time. All of this is the store's thread's own.
  */
 #ifndef MR_BROKER_JOURNAL_SLICER_H
 #define MR_BROKER_JOURNAL_SLICER_H
@@ -22,7 +22,7 @@ struct mr_slicer {
     struct mr_idmap held;    /* what the running and the waiting writes hold */
     bool holds_all;          /* memory ran out for `held` */
     bool purge_waits;
-    bool returns_wait;   /* some wait only for the next turn */
+    bool has_deferred;   /* some wait only for the next turn */
     atomic_size_t bytes; /* of the running writes; any thread may read it */
     atomic_size_t
         huge_bytes; /* likewise, and not in `bytes`: of those sliced only for a huge body */

@@ -39,7 +39,7 @@ struct mr_binding {
     struct mr_list node, ready_node;
     struct mr_list candidate_node; /* see owner_index.h */
     int64_t number;                /* above 0, and unlike any other of the queue's bindings' */
-    uint64_t turn; /* the queue's count when the binding last went to the back */
+    uint64_t turn;                 /* the queue's count when the binding last went to the back */
     struct mr_selector_item item;
     enum mr_parking parking;
     bool is_automatic;               /* its mode follows the queue's load */
@@ -52,7 +52,7 @@ struct mr_binding {
     size_t indexed;    /* messages of its own in the owner index */
     size_t settled;    /* messages of its groups, since one of those last became common */
     size_t read_ahead; /* bytes that others' pages have brought it, and it has not taken */
-    bool skips_queue; /* this and the next: see skip.c */
+    bool skips_queue;  /* this and the next: see skip.c */
     struct mr_map skipped_topics;
     bool has_skipped_group; /* it has passed over a message of another's group */
     uint64_t shed_tag;      /* no later delivery has been shed: see shed.h */

@@ -170,8 +170,8 @@ void mr_owner_index_end_locked(struct mr_destination *queue)
 void mr_owner_index_review_locked(struct mr_destination *queue)
 {
     struct mr_owner_index *index = &queue->owner_index;
-    bool pays = queue->groups.by_name.count > 0 && mr_bindings_are_many_locked(queue) &&
-                !queue->exclusive;
+    bool pays =
+        queue->groups.by_name.count > 0 && mr_bindings_are_many_locked(queue) && !queue->exclusive;
     if (pays && !index->is_in_use) {
         index->is_in_use = index->calls_all = true;
         index->unoffered_from = MR_LAST_KEY;

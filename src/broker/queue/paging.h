@@ -48,7 +48,8 @@ bool mr_paging_has_room_locked(struct mr_destination *destination, const struct 
 void mr_paging_load_locked(struct mr_destination *destination, struct mr_backlog *backlog,
                            struct mr_binding *reader, bool may_overdraw);
 
-/* Spares the binding a search of the store up to the key, before which it would find only others'. */
+/* Spares the binding a search of the store up to the key, before which it would find only others'.
+ */
 void mr_paging_skip_owned_locked(struct mr_binding *binding, struct mr_key to);
 
 /* Whether a row that was read is paged, rather than in memory already or purged. */

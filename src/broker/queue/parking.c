@@ -5,7 +5,7 @@
 #include "broker/queue/sweep.h"
 
 enum {
-    MOST_ALIKE = 8,       /* with one demand, since each message for them unparks them all */
+    MOST_ALIKE = 8, /* with one demand, since each message for them unparks them all */
     INDEX_COST = 256
 };
 

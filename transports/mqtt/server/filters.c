@@ -93,7 +93,8 @@ bool mr_mqtt_filter_add_locked(struct mr_mqtt_session *session, struct mr_mqtt_f
     return false;
 }
 
-void mr_mqtt_filter_discard_locked(struct mr_mqtt_session *session, const struct mr_mqtt_filter *filter)
+void mr_mqtt_filter_discard_locked(struct mr_mqtt_session *session,
+                                   const struct mr_mqtt_filter *filter)
 {
     struct mr_mqtt_sessions *table = session->table;
     if (filter->source == MR_MQTT_DURABLE)

@@ -1,7 +1,7 @@
 /*
- * Removes what ended sessions leave in the broker. That goes a slice at a time, and each slice waits
- * for the store to take the one before, so that other clients' sends go in between. A session keeps
- * its client id until all is gone. After a stop or a crash, the next start does the rest.
+ * Removes what ended sessions leave in the broker. That goes a slice at a time, and each slice
+ * waits for the store to take the one before, so that other clients' sends go in between. A session
+ * keeps its client id until all is gone. After a stop or a crash, the next start does the rest.
  */
 #include "mqtt/server/peer.h"
 

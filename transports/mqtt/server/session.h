@@ -34,7 +34,7 @@ struct mr_mqtt_sessions {
     struct mr_list ended; /* this and the next: see removal.c */
     size_t removals;      /* in the current slice */
     int64_t review_at;    /* of the backlogs, while that is due or running; or else MR_NEVER */
-    int64_t rest;     /* ms that the next one waits beyond the usual */
+    int64_t rest;         /* ms that the next one waits beyond the usual */
 };
 
 /* A shared subscription lasts while any session has its filter. */
