@@ -87,6 +87,17 @@ class Crossing(bridging.TestCase):
         command += ["--admin", f"http://127.0.0.1:{admin.port}"]
         self.assertRegex(subprocess.check_output(command, text=True), r"\nb +running +1 +0 +101 ")
 
+    def test_a_message_whose_confirmation_is_lost_counts_once(self):
+        hub, link = self.node(), self.wan(round_trip=0.3)
+        edge = self.bridged(f"{link.uri}?maxReconnectDelay=50ms", push=["queue.q"])
+        consumer = self.connect(hub).subscribe("/queue/q")
+        link.connect(hub.port)
+        self.connect(edge).send("/queue/q", "crosses", PERSISTENT)
+        self.assertEqual(consumer.message().body, b"crosses")
+        link.cut()
+        link.connect(hub.port)
+        await_status(edge, state="running", backlog=0, inFlight=0, pushed=1)
+
     def test_a_reload_starts_changes_and_stops_a_bridge(self):
         hub, edge = self.node(), self.node()
         consumer = self.connect(hub).subscribe("/queue/*")

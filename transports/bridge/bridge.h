@@ -129,6 +129,8 @@ struct mr_bridge {
     size_t blockages; /* stalled flows, refused routes and deliveries left behind */
     size_t parked_bytes;
     uint64_t in_flight, pushed, pulled;
+    struct mr_idmap in_doubt; /* hashes of messages that may have crossed, but are not counted */
+    int64_t in_doubt_until;   /* MR_NEVER until a session has had a chance to count them */
     struct mr_idmap suspects; /* hashes of messages over which the far side has hung up */
     int64_t suspects_until;
     struct mr_error suspicion;

@@ -18,6 +18,7 @@ enum {
     LONGEST_RETRY = 10000,
     FULL_FOR = 500,     /* a target that has no room for so long stalls the flow */
     SILENT_FOR = 30000, /* as does a session with no answer to anything */
+    IN_DOUBT_FOR = 60000,
     IDLE_FOR = 10000
 };
 
@@ -54,6 +55,7 @@ struct mr_bridge_flow *mr_bridge_flow_open(struct mr_bridge_route *route, struct
     if (!flow)
         return NULL;
     *flow = (struct mr_bridge_flow){.number = ++bridge->last_number, route, .limit = 1};
+    bridge->in_doubt_until = mr_time_earlier(bridge->in_doubt_until, bridge->now + IN_DOUBT_FOR);
     char *key = flow->names + source.size + 1;
     flow->source = (struct mr_text){memcpy(flow->names, source.data, source.size), source.size};
     flow->key = (struct mr_text){memcpy(key, prefix.data, prefix.size), prefix.size + target.size};
@@ -78,8 +80,19 @@ struct mr_bridge_flow *mr_bridge_flow_open(struct mr_bridge_route *route, struct
     return flow;
 }
 
+/* The target may have committed a batch whose answer is lost. Without memory, it goes uncounted. */
+static void note_doubts(const struct mr_bridge_flow *flow)
+{
+    struct mr_bridge *bridge = mr_flow_bridge(flow);
+    const struct mr_flow_message *batch = mr_buffer_items(&flow->messages, struct mr_flow_message);
+    for (size_t i = 0; i < flow->sending; i++)
+        if (batch[i].is_sent && mr_idmap_put(&bridge->in_doubt, batch[i].hash, bridge))
+            bridge->in_doubt_until = MR_NEVER;
+}
+
 void mr_bridge_flow_free(struct mr_bridge_flow *flow)
 {
+    note_doubts(flow);
     size_t count;
     const struct mr_flow_message *messages = mr_flow_messages(flow, &count);
     for (size_t i = 0; i < count; i++)
@@ -219,11 +232,14 @@ void mr_flow_end_batch(struct mr_bridge_flow *flow)
     uint64_t *crossed = flow->route->to == &bridge->remote ? &bridge->pushed : &bridge->pulled;
     for (size_t first = 0, end = 0; first < batch; first = ++end) {
         for (; end < batch && !messages[end].has_failed; end++)
-            *crossed += messages[end].is_sent;
+            *crossed +=
+                mr_idmap_remove(&bridge->in_doubt, messages[end].hash) || messages[end].is_sent;
         finish(flow, messages + first, end - first, MR_CONSUMED);
         if (end < batch)
             messages[kept++] = messages[end];
     }
+    if (bridge->now >= bridge->in_doubt_until) /* the rest has expired, or another has taken it */
+        mr_idmap_free(&bridge->in_doubt);
     memmove(messages + kept, messages + batch, (count - batch) * sizeof *messages);
     flow->messages.size = (kept + count - batch) * sizeof *messages;
     bridge->parked_bytes -= flow->parked_bytes;

@@ -344,4 +344,5 @@ void mr_bridge_run(void *context)
     mr_buffer_free(&bridge->remote_client_id);
     mr_buffer_free(&bridge->scratch);
     mr_idmap_free(&bridge->suspects);
+    mr_idmap_free(&bridge->in_doubt);
 }
