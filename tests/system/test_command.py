@@ -243,6 +243,15 @@ class Administration(CommandCase):
         self.assert_fails(1, "/queue/a", "purge", "/queue/a")
         self.assert_fails(1, "/queue/a", "explain", "/queue/a")
 
+    def test_a_move_says_what_a_transaction_holds(self):
+        client = self.connect(self.serve())
+        self.output("send", "/queue/a", stdin=b"1\n2\n")
+        first, _ = client.subscribe("/queue/a", "client-individual").take(2)
+        client.request("BEGIN", {"transaction": "t"})
+        client.request("ACK", {"id": first.headers["ack"], "transaction": "t"})
+        said = self.text("move", "/queue/a", "/queue/b")
+        self.assertIn("1 skipped: in flight.\n1 not examined: held by a transaction", said)
+
     def test_retry_moves_dead_letters_back(self):
         client = self.connect(self.serve())
         self.output("send", "/queue/a", stdin=b"1\n2\n")

@@ -53,6 +53,8 @@ static mr_status refresh(const struct mr_invocation *call, json_t **job)
     mr_status status =
         mr_cli_get(call, "jobs", json_pack("{so}", "job", json_sprintf("%lld", id)), &answer);
     json_t *now = json_array_get(json_object_get(answer, "jobs"), 0);
+    if (status == MR_EIO)
+        mr_set_error("the broker no longer answers");
     if (status == MR_OK && (!now || number_of(now, "startedAt") != number_of(*job, "startedAt")))
         status = mr_fail(MR_EUNKNOWN, "the broker no longer lists it");
     if (status == MR_OK) {
@@ -112,6 +114,11 @@ static mr_status conclude(const struct mr_invocation *call, const json_t *job, c
         printf("%lld skipped: in flight%s.\n", skipped,
                strcmp(text_of(job, "action"), "retry") == 0 ? ", or with nowhere to go back to"
                                                             : "");
+    long long unseen = number_of(job, "total") - number_of(job, "examined");
+    bool covers_all = done && call->count <= 0 && !call->ids.size && !call->state;
+    if (!call->json && covers_all && is_in_state(job, "done") && unseen > 0)
+        printf("%lld not examined: held by a transaction, or gone before the job came to them.\n",
+               unseen);
 
     if (is_in_state(job, "failed"))
         return mr_fail(MR_EFAILED, "%s", text_of(job, "error"));
