@@ -195,8 +195,9 @@ static const struct mr_setting destination[] = {
         "does so only while dispatch is cheap.",
         TYPE(SWITCH)),
     ROW("prioritizedMessages", flow.prioritized_messages, "false",
-        "Deliver higher priorities first. A message is ranked when it arrives, so turn this off "
-        "only while nothing waits: new messages would overtake the backlog.",
+        "Deliver higher priorities first. A message is ranked when it arrives, so change this "
+        "only while nothing waits. When it is turned on, the backlog stays ahead of all new "
+        "messages. When it is turned off, new messages overtake the backlog.",
         TYPE(BOOL)),
     ROW("memoryLimit", flow.memory_limit, "32MiB",
         "The most memory for one queue. Past it, the queue pages to the store or its producers "
