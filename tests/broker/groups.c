@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "broker/messages.h"
-#include "broker/queue/binding.h"
+#include "broker/queue/dispatch.h"
 #include "broker/queue/paging.h"
 #include "broker/registry/registry.h"
 #include "broker/rig.h"
@@ -106,8 +106,8 @@ END_TEST
 
 START_TEST(owners_share_the_pages_of_a_backlog)
 {
-    int owners = _i ? 40 : 10;
-    set_everywhere("memoryLimit", "1MiB");
+    int owners = (int[]){10, 40, CROWD}[_i];
+    set_everywhere("memoryLimit", owners < CROWD ? "1MiB" : "64KiB");
     start_with_store(0);
     probe = connect_probe();
     for (int i = 0; i < owners; i++)
@@ -191,6 +191,35 @@ START_TEST(what_a_whole_crowd_refuses_waits_for_a_newcomer)
     expect(newcomer, "unowned");
     unsubscribe(crowd[0], MR_ALL_SEEN);
     expect(newcomer, "owned");
+}
+END_TEST
+
+START_TEST(a_crowd_that_waits_for_the_store_leaves_its_queue_at_rest)
+{
+    start_with_store(0);
+    probe = connect_probe();
+    const struct mr_source source = {.destination = Q};
+    struct inbox *first = subscribe(probe, 1, Q);
+    for (int i = 0; i < 2000; i++)
+        subscribe(probe, 1, Q, .selector = _i ? "g IS NULL" : NULL);
+    assert_ok(mr_core_pause(core, &source, true));
+    put(probe, Q, "waits", .persistent = true);
+
+    struct mr_destination *queue;
+    struct mr_update update = {.shared = &core->shared};
+    assert_ok(mr_registry_find(core->shared.registry, MR_TEXT(Q), &queue));
+    mr_wakes_hold();
+    pthread_mutex_lock(&queue->lock); /* which the answer to its first delivery mark needs */
+    queue->paused = false;
+    enum mr_drained drained = mr_dispatch_locked(queue, false, &update);
+    size_t in_flight = queue->in_flight;
+    pthread_mutex_unlock(&queue->lock);
+    mr_update_finish(&update);
+    mr_wakes_release();
+    mr_destination_unpin(queue);
+    ck_assert_uint_eq(in_flight, 0);
+    ck_assert_int_eq(drained, MR_DRAINED);
+    expect(first, "waits");
 }
 END_TEST
 
@@ -315,11 +344,12 @@ void add_group_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "groups");
     tcase_add_loop_test(tests, a_crowd_passes_over_no_message_of_each_other, 0, 4);
-    tcase_add_loop_test(tests, owners_share_the_pages_of_a_backlog, 0, 2);
+    tcase_add_loop_test(tests, owners_share_the_pages_of_a_backlog, 0, 3);
     tcase_add_test(tests, newcomers_to_a_crowd_do_not_search_its_paged_messages_again);
     add_in_both_modes(tests, what_waited_behind_the_end_of_a_group_goes_to_another_of_the_crowd);
     add_in_both_modes(tests, an_exclusive_newcomer_gets_what_waited_for_the_owners_in_a_crowd);
     add_in_both_modes(tests, what_a_whole_crowd_refuses_waits_for_a_newcomer);
+    tcase_add_loop_test(tests, a_crowd_that_waits_for_the_store_leaves_its_queue_at_rest, 0, 2);
     add_in_both_modes(tests, a_newcomer_to_a_crowd_catches_up_on_groups);
     add_in_both_modes(tests, an_owner_that_cannot_take_its_message_holds_up_nobody);
     add_in_both_modes(tests, a_consumer_that_was_never_asked_gets_what_an_owner_leaves);

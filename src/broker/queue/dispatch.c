@@ -157,6 +157,16 @@ static bool find_turn(struct mr_destination *destination, struct turns *turns)
     return true;
 }
 
+/* Whether the binding waits for the queue's first message, as each of the others would. */
+static bool waits_for_all(const struct mr_binding *binding)
+{
+    const struct mr_destination *destination = binding->destination;
+    const struct mr_entry *first = mr_entries_from(&destination->ready.resident, MR_FIRST_KEY);
+    return destination->load.selector_cost == 0 && destination->groups.by_name.count == 0 &&
+           !destination->owner_index.is_in_use &&
+           !(first && mr_key_before(first->row.key, binding->cursor));
+}
+
 static enum mr_drained take_turns(struct mr_pass *pass)
 {
     struct mr_destination *destination = pass->destination;
@@ -188,6 +198,8 @@ static enum mr_drained take_turns(struct mr_pass *pass)
         /* A lower priority waits for a search, lest it take what that consumer wants. */
         if (pass->budget <= 0 || (pass->cut_short && (!shares || turns.of_candidates)))
             return MR_DRAIN_AGAIN;
+        if (turn == MR_TURN_PASSED && pass->awaits_store && waits_for_all(binding))
+            break;
         if (turn != MR_TURN_SERVED || shares || is_parked)
             turns.binding = turns.next;
     }

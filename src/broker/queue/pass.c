@@ -129,18 +129,25 @@ static bool has_expired(const struct mr_destination *destination, const struct m
 static struct mr_entry *next_in_backlog(struct mr_pass *pass, struct mr_binding *binding)
 {
     struct mr_destination *destination = pass->destination;
-    for (struct mr_entry *entry;;) {
+    for (;;) {
+        struct mr_entry *entry = NULL;
         enum mr_find found = mr_pass_find_next(pass, binding, &entry);
         if (found == MR_FIND_PAGED && mr_binding_may_load_locked(binding))
             ask_for_page(pass, binding);
+        pass->awaits_store =
+            found == MR_FIND_PAGED ? destination->ready.loading : found == MR_FIND_NOT_YET && entry;
         if (found != MR_FIND_READY)
             return NULL;
-        pass->budget--;
         if (has_expired(destination, entry)) {
-            if (mr_due_end_locked(pass->update, destination, entry, MR_EXPIRED))
+            if (mr_due_end_locked(pass->update, destination, entry, MR_EXPIRED)) {
+                pass->budget--;
                 continue;
+            }
         } else if (!entry->stored || mr_watermark_admits_locked(destination, entry)) {
+            pass->budget--;
             return entry;
+        } else {
+            pass->awaits_store = true;
         }
         pass->may_sweep_on = false; /* whoever it unparked would only wait too */
         return NULL;
@@ -255,6 +262,7 @@ enum mr_pass_turn mr_pass_take_turn(struct mr_pass *pass, struct mr_binding *bin
     struct mr_subscription *subscription = binding->subscription;
     struct mr_entry *entry;
     enum mr_pass_turn turn;
+    pass->awaits_store = false;
     mr_binding_lock_subscription(binding);
     size_t credit = mr_subscription_credit_locked(subscription);
     if (credit == 0) {

@@ -18,6 +18,7 @@ struct mr_pass {
     int budget, search_budget;
     size_t fewest_groups; /* that any of those who share turns had, when all were last asked */
     bool cut_short;       /* a turn has ended for lack of search budget */
+    bool awaits_store;    /* the last search has come to a commit or a read that is under way */
     bool obeys_frontier;  /* see sweep.h */
     bool may_sweep_on;    /* once nothing is left between `swept_from` and the frontier */
     struct mr_key swept_from;
