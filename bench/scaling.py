@@ -156,6 +156,13 @@ def queue_selectors(scene: Scene, n: int) -> Work:
     return choose(scene, n, "/queue/q")
 
 
+def priorities(scene: Scene, n: int) -> Work:
+    """Consumers of one queue, half of them with a higher priority"""
+    producer, consumer = scene.client(), scene.client()
+    post(consumer, (subscribe(i, "/queue/q", f"activemq.priority:{i % 2}") for i in range(n)))
+    return lambda: relay(producer, consumer, [send("/queue/q")], scene.scaled(200_000))
+
+
 def groups(scene: Scene, n: int) -> Work:
     """Message groups, over four consumers"""
     producer, consumer = scene.client(), scene.client()
@@ -275,6 +282,7 @@ DIMENSIONS = {
         Dimension(wildcard_queues, 500),
         Dimension(topic_selectors, 100),
         Dimension(queue_selectors, 100),
+        Dimension(priorities, 200),
         Dimension(groups, 10_000),
         Dimension(owners, 100),
         Dimension(full_owners, 100),

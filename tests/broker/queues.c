@@ -1,4 +1,5 @@
 /* Who gets which message of a queue, and what becomes of those that are not settled. */
+#include "broker/messages.h"
 #include "broker/queue/binding.h"
 #include "broker/rig.h"
 
@@ -91,6 +92,41 @@ START_TEST(a_higher_consumer_is_filled_first)
     put_numbers(probe, (struct letter){.to = Q}, 0, 5);
     expect(high, "0 1 2");
     expect(low, "3 4");
+}
+END_TEST
+
+START_TEST(consumers_are_served_by_priority_and_then_in_the_order_of_their_credit)
+{
+    enum {
+        PRIORITIES = 3,
+        COUNT = 30
+    };
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *consumers[COUNT];
+    for (int i = 0; i < COUNT; i++)
+        consumers[i] = subscribe(probe, 0, Q, .priority = i % PRIORITIES);
+    const struct mr_source source = {.destination = Q};
+    put_numbers(probe, (struct letter){.to = Q}, 0, 5 * COUNT);
+    int number = 0;
+    const int steps[] = {1, 7, 11, 29}; /* each visits all consumers, in another order */
+    for (size_t round = 0; round < sizeof steps / sizeof *steps; round++) {
+        int order[COUNT];
+        assert_ok(mr_core_pause(core, &source, true));
+        for (int i = 0; i < COUNT; i++) {
+            order[i] = i * steps[round] % COUNT;
+            assert_ok(ask(
+                probe, request_of(PULL, .subscription = id_of(consumers[order[i]]), .amount = -1)));
+        }
+        assert_ok(mr_core_pause(core, &source, false));
+        for (int priority = PRIORITIES - 1; priority >= 0; priority--)
+            for (int i = 0; i < COUNT; i++) {
+                if (order[i] % PRIORITIES != priority)
+                    continue;
+                consume_numbers(consumers[order[i]], number, number + 1, 1);
+                number++;
+            }
+    }
 }
 END_TEST
 
@@ -386,6 +422,8 @@ void add_queue_tests(Suite *suite)
     add_in_both_modes(tests,
                       an_exclusive_consumer_keeps_all_even_while_full_and_hands_over_in_order);
     add_in_both_modes(tests, a_higher_consumer_is_filled_first);
+    add_in_both_modes(tests,
+                      consumers_are_served_by_priority_and_then_in_the_order_of_their_credit);
     add_in_both_modes(tests, a_full_owner_delays_only_its_groups_which_move_when_it_leaves);
     add_in_both_modes(tests, new_groups_go_to_the_consumer_with_the_fewest_that_has_room);
     add_in_both_modes(tests, a_browser_lists_what_consumers_hold_in_its_place);

@@ -8,32 +8,49 @@
 #include "broker/queue/paging.h"
 #include "broker/queue/parking.h"
 
-/* Moves the binding behind those of its priority, in the list that links its node at `offset`. */
-static void line_up(struct mr_list *line, struct mr_binding *binding, size_t offset)
+static int priority_of(const struct mr_binding *binding)
+{
+    return binding->subscription->options->priority;
+}
+
+/*
+ * Puts the binding behind those of its priority, in the list that links its node at `offset`. The
+ * search starts after `from`. False if it needed none, as the binding goes last.
+ */
+static bool line_up(struct mr_list *line, struct mr_binding *binding, size_t offset,
+                    struct mr_list *from)
 {
     struct mr_list *node = (struct mr_list *)(void *)((char *)binding + offset);
     mr_list_remove(node);
-    struct mr_list *place = line->previous;
-    for (const struct mr_binding *other;
-         (other = mr_list_item(line, place, offset)) &&
-         other->subscription->options->priority < binding->subscription->options->priority;)
-        place = place->previous;
-    mr_list_insert_after(place, node);
+    const struct mr_binding *other = mr_list_item(line, line->previous, offset);
+    if (!other || priority_of(other) >= priority_of(binding)) {
+        mr_list_append(line, node);
+        return false;
+    }
+    while (priority_of(mr_list_item(line, from->next, offset)) >= priority_of(binding))
+        from = from->next;
+    mr_list_insert_after(from, node);
+    return true;
 }
 
 void mr_binding_nominate_locked(struct mr_binding *binding)
 {
-    struct mr_owner_index *index = &binding->destination->owner_index;
-    if (index->is_in_use && binding->parking != MR_PARKING_PARKED &&
-        !mr_list_is_empty(&binding->ready_node))
-        line_up(&index->candidates, binding, offsetof(struct mr_binding, candidate_node));
+    struct mr_list *candidates = &binding->destination->owner_index.candidates;
+    if (binding->destination->owner_index.is_in_use && mr_binding_is_ready_locked(binding))
+        line_up(candidates, binding, offsetof(struct mr_binding, candidate_node), candidates);
 }
 
 void mr_binding_await_turn_locked(struct mr_binding *binding)
 {
-    line_up(&binding->destination->ready_bindings, binding,
-            offsetof(struct mr_binding, ready_node));
-    binding->turn = ++binding->destination->turns;
+    struct mr_destination *destination = binding->destination;
+    struct mr_binding *latest = destination->latest_preferred;
+    struct mr_list *from = &destination->ready_bindings;
+    if (latest && mr_binding_is_ready_locked(latest) && priority_of(latest) >= priority_of(binding))
+        from = latest == binding ? binding->ready_node.previous : &latest->ready_node;
+    if (line_up(&destination->ready_bindings, binding, offsetof(struct mr_binding, ready_node),
+                from))
+        destination->latest_preferred = binding;
+    binding->turn = ++destination->turns;
     mr_binding_nominate_locked(binding);
 }
 
@@ -359,6 +376,8 @@ void mr_binding_close(struct mr_binding *binding)
     destination->load.automatic_bindings -= binding->is_automatic;
     destination->load.selector_cost -= selector_cost(binding);
     mr_load_review_locked(destination);
+    if (destination->latest_preferred == binding)
+        destination->latest_preferred = NULL;
     if (destination->reader == binding)
         destination->reader = NULL;
     bool was_exclusive = destination->exclusive == binding;

@@ -69,6 +69,11 @@ void mr_binding_credit(struct mr_binding *binding, bool is_offer);
 struct mr_binding *mr_bindings_admit_credited_locked(struct mr_destination *destination);
 void mr_bindings_end_offers_locked(struct mr_binding *offered);
 
+static inline bool mr_binding_is_ready_locked(const struct mr_binding *binding)
+{
+    return binding->parking != MR_PARKING_PARKED && !mr_list_is_empty(&binding->ready_node);
+}
+
 /* Puts the binding behind the other ready ones of its priority. */
 void mr_binding_await_turn_locked(struct mr_binding *binding);
 

@@ -198,8 +198,9 @@ struct mr_destination {
     struct mr_selector_index by_selector; /* a topic's routes, or some of a queue's bindings */
     struct mr_list bindings;              /* oldest first */
     struct mr_list ready_bindings;        /* those with credit, by priority and then by turn */
-    struct mr_list parked_bindings;       /* see parking.h */
-    struct mr_key frontier;               /* see sweep.h; it means nothing unless that is in use */
+    struct mr_binding *latest_preferred; /* the last to be put ahead of a lower priority, or NULL */
+    struct mr_list parked_bindings;      /* see parking.h */
+    struct mr_key frontier;              /* see sweep.h; it means nothing unless that is in use */
     uint64_t turns;
     unsigned bindings_in[MR_MODES];
     struct mr_binding *exclusive;

@@ -131,6 +131,9 @@ struct turns {
 
 static struct turns first_turn(struct mr_destination *destination)
 {
+    struct mr_binding *exclusive = destination->exclusive;
+    if (exclusive)
+        return (struct turns){.binding = mr_binding_is_ready_locked(exclusive) ? exclusive : NULL};
     return (struct turns){.binding = ready_at(destination, destination->ready_bindings.next)};
 }
 
@@ -150,9 +153,10 @@ static bool find_turn(struct mr_destination *destination, struct turns *turns)
         turns->binding = candidate_at(destination, index->candidates.next);
     if (!turns->binding)
         return false;
-    turns->next = turns->of_candidates
-                      ? candidate_at(destination, turns->binding->candidate_node.next)
-                      : ready_at(destination, turns->binding->ready_node.next);
+    if (turns->of_candidates)
+        turns->next = candidate_at(destination, turns->binding->candidate_node.next);
+    else if (!destination->exclusive)
+        turns->next = ready_at(destination, turns->binding->ready_node.next);
     turns->are_contested = !turns->of_candidates || mr_owner_index_has_common_locked(destination);
     return true;
 }

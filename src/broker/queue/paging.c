@@ -218,8 +218,8 @@ static bool reads_ahead_locked(const struct load *load, struct mr_binding *owner
     struct mr_destination *destination = load->destination;
     size_t cost = mr_memory_cost(entry->row.payload);
     size_t share = destination->limit / 2 / mr_bindings_count_locked(destination);
-    bool has_credit = !mr_list_is_empty(&owner->ready_node);
-    size_t most = has_credit || share > MR_PAGE_BYTES ? MR_PAGE_BYTES : share;
+    size_t most =
+        mr_binding_is_ready_locked(owner) || share > MR_PAGE_BYTES ? MR_PAGE_BYTES : share;
     if (owner->read_ahead >= (most > LEAST_READ_AHEAD * cost ? most : LEAST_READ_AHEAD * cost) ||
         !follows(load, owner) || !has_room(destination, cost, false, false) ||
         !mr_binding_accepts_locked(owner, entry))
