@@ -5,7 +5,7 @@
 #include "broker/registry/matcher.h"
 
 enum {
-    DESTINATION_COST = 2048,  /* with its registration, and its slots in maps */
+    DESTINATION_COST = 2176,  /* with its registration, and its slots in maps */
     SUBSCRIPTION_COST = 1664, /* with one binding, its advisory, and what its transport keeps */
     BROWSER_COST = 192 << 10, /* its walk, the rows of a page, and what it has shown */
     SEGMENT_COST = 192,       /* a node in a tree of names */

@@ -13,7 +13,7 @@ struct match {
 };
 
 enum {
-    MATCH_COST = 320 /* with its binding or its route */
+    MATCH_COST = 384 /* with its binding or its route */
 };
 
 enum cover {
