@@ -2,7 +2,7 @@
 """Connects many MQTT devices, each with its own topic and wildcard filter, and prints their cost.
 
 It compares 1,000 devices with 100,000, or with as many as the descriptor limit allows. The broker
-has a memoryLimit of 2304MiB, since subscriptions and topics count against that.
+has a memoryLimit of 2560MiB, since subscriptions and topics count against that.
 A fault gives status 1. A missed target only says so.
 """
 
@@ -97,7 +97,7 @@ class Cost:
 
 
 def measure(count: int, options: argparse.Namespace) -> Cost:
-    broker = servers.millraced(options.build, settings="memoryLimit: 2304MiB\n", mqtt=True)
+    broker = servers.millraced(options.build, settings="memoryLimit: 2560MiB\n", mqtt=True)
     with broker as server, ExitStack() as stack:
         empty = probe.memory(server)
         devices = connect(server, count, options.kept, stack)
