@@ -161,6 +161,9 @@ static size_t remove_range(struct mr_sqlite *self, const struct mr_round_step *s
         return 1;
     mr_sqlite_run(self, MR_SQL_DELETE_RUN, queue, first.rank, first.serial,
                   steps[run - 1].change->old_key.serial);
+    /* A damaged key can lead the delete astray, and the queue's count would then hide a loss. */
+    if (self->status == MR_OK && (size_t)sqlite3_changes(self->database) != run)
+        mr_sqlite_damaged(self, "entries are out of order");
     tally_rank(tally, first.rank, -(int64_t)run);
     return run;
 }

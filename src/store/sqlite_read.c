@@ -155,16 +155,14 @@ static void recount(struct mr_sqlite *self, int64_t queue, bool due)
     int64_t most = FREE_RECOUNT + self->recount_credit, found = 0;
     if (most > LONGEST_RECOUNT)
         most = LONGEST_RECOUNT;
-    struct mr_stored last = {{queue, -1}};
-    scan = mr_sqlite_query(self, MR_SQL_SCAN_KEYS, queue, due ? MR_FIRST_DUE_RANK : 0,
+    struct mr_stored last = {{queue, -1}}, entry;
+    scan = mr_sqlite_query(self, MR_SQL_SCAN_RANKS, queue, due ? MR_FIRST_DUE_RANK : 0,
                            due ? INT64_MAX : MR_FIRST_DUE_RANK - 1);
-    for (; found < most && mr_sqlite_next(self, scan); found++) {
-        /* SQLite checks only where the range ends, so a damaged `shelf` may come with the rest. */
-        struct mr_stored key = {{sqlite3_column_int64(scan, 0), sqlite3_column_int64(scan, 1),
-                                 sqlite3_column_int64(scan, 2)}};
-        if (mr_entry_compare(&key, &last) <= 0)
+    /* A scan from a key leaves out an entry whose own key has fallen. This scan does not. */
+    for (; found < most && mr_entry_next(self, scan, &entry); found++) {
+        if (mr_entry_compare(&entry, &last) <= 0)
             mr_sqlite_damaged(self, "entries are out of order");
-        last = key;
+        last = entry;
     }
     sqlite3_reset(scan);
     self->recount_credit -= found < self->recount_credit ? found : self->recount_credit;

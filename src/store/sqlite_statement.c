@@ -50,8 +50,8 @@ static const char *const statement_texts[MR_SQL_STATEMENT_COUNT] = {
                             " ORDER BY shelf, rank, serial",
     [MR_SQL_ENTRIES_BEFORE] = "SELECT * FROM entries WHERE (shelf, rank, serial) < (?, ?, ?)"
                               " ORDER BY shelf DESC, rank DESC, serial DESC",
-    [MR_SQL_SCAN_KEYS] = "SELECT shelf, rank, serial FROM entries"
-                         " WHERE shelf = ? AND rank BETWEEN ? AND ? ORDER BY rank, serial",
+    [MR_SQL_SCAN_RANKS] = "SELECT * FROM entries"
+                          " WHERE shelf = ? AND rank BETWEEN ? AND ? ORDER BY rank, serial",
     [MR_SQL_SCAN_RUN] = "SELECT pack, slot, serial FROM entries"
                         " WHERE shelf = ? AND rank = ? AND serial >= ? ORDER BY serial",
     [MR_SQL_DELETE_RUN] =

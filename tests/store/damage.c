@@ -500,6 +500,43 @@ START_TEST(an_entry_whose_queue_number_has_fallen_is_named_as_lost)
 }
 END_TEST
 
+/* Once the entries before it have gone, such an entry is in order again. */
+START_TEST(an_entry_whose_serial_has_fallen_behind_its_reader_is_named_as_lost)
+{
+    enum {
+        PAGE_ROWS = 10,
+        ROWS = 40
+    };
+    const char serial[] = {1, 2, 3, 4, 5, 6, 7, (char)_i};
+    const int64_t first = 0x0102030405060700;
+    define_queue(1);
+    assert_ok(add_range(1, first, ROWS, 10));
+    close_store();
+    struct mr_buffer file = read_file(DATABASE);
+    file.data[find(file, serial, sizeof serial) + 3] ^= 4;
+    write_file(DATABASE, file);
+    mr_buffer_free(&file);
+
+    reopen_store();
+    struct mr_page_request request = {1, {0, 0}, INT64_MAX, PAGE_ROWS, .max_bytes = 1 << 20};
+    size_t total = 0;
+    for (bool more = true; more;) {
+        struct mr_row rows[PAGE_ROWS];
+        size_t count;
+        assert_ok(store->ops->read(store, &request, rows, &count, &more));
+        for (size_t i = 0; i < count; i++) {
+            mr_payload_release(rows[i].payload);
+            request.from.serial = rows[i].key.serial + 1;
+        }
+        if (total == PAGE_ROWS)
+            assert_ok(remove_range(1, first, _i));
+        total += count;
+    }
+    ck_assert_uint_eq(total, ROWS - 1);
+    ck_assert_uint_eq(store->damaged, 1);
+}
+END_TEST
+
 void add_damage_tests(Suite *suite)
 {
     TCase *tests = store_case(suite, "damage");
@@ -516,4 +553,6 @@ void add_damage_tests(Suite *suite)
     tcase_add_loop_test(tests, after_any_flipped_bit_each_message_is_unchanged_or_its_loss_is_named,
                         0, 2);
     tcase_add_loop_test(tests, an_entry_whose_queue_number_has_fallen_is_named_as_lost, 0, 9);
+    tcase_add_loop_test(tests, an_entry_whose_serial_has_fallen_behind_its_reader_is_named_as_lost,
+                        10, 20);
 }
