@@ -167,6 +167,24 @@ START_TEST(what_waited_behind_the_end_of_a_group_goes_to_another_of_the_crowd)
 }
 END_TEST
 
+START_TEST(an_owner_with_hundreds_waiting_starts_its_ended_group_again)
+{
+    const struct mr_source source = {.destination = Q};
+    start(_i);
+    gather_crowd(1);
+    put(probe, Q, "last", .group = "a", .group_sequence = -1);
+    put_numbers(probe, (struct letter){.to = Q, .group = "a"}, 0, 1000);
+    put(probe, Q, "passes");
+    expect(crowd[1], "passes");
+    assert_ok(mr_core_pause(core, &source, true));
+    assert_ok(settle(crowd[0], next(crowd[0]), MR_CONSUMED));
+    assert_ok(mr_core_pause(core, &source, false));
+    struct mr_delivery first = next(crowd[0]);
+    ck_assert_str_eq(body_of(first), "0");
+    ck_assert(first.flags & MR_DELIVERY_FIRST_OF_GROUP);
+}
+END_TEST
+
 START_TEST(an_exclusive_newcomer_gets_what_waited_for_the_owners_in_a_crowd)
 {
     start(_i);
@@ -350,6 +368,7 @@ void add_group_tests(Suite *suite)
     tcase_add_loop_test(tests, owners_share_the_pages_of_a_backlog, 0, 3);
     tcase_add_test(tests, newcomers_to_a_crowd_do_not_search_its_paged_messages_again);
     add_in_both_modes(tests, what_waited_behind_the_end_of_a_group_goes_to_another_of_the_crowd);
+    add_in_both_modes(tests, an_owner_with_hundreds_waiting_starts_its_ended_group_again);
     add_in_both_modes(tests, an_exclusive_newcomer_gets_what_waited_for_the_owners_in_a_crowd);
     add_in_both_modes(tests, what_a_whole_crowd_refuses_waits_for_a_newcomer);
     tcase_add_loop_test(tests, a_crowd_that_waits_for_the_store_leaves_its_queue_at_rest, 0, 2);
