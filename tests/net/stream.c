@@ -190,6 +190,7 @@ START_TEST(a_large_body_is_held_by_reference_until_written)
     peer_send(peer, "reads go on\n");
     expect_delivery(peer, payload);
     peer_expect(peer, "reads go on\n");
+    serve_others(_i); /* the loop lets go of the body only after its write has returned */
     ck_assert_uint_eq(payload->references, 1);
     mr_payload_release(payload);
     peer_close(peer);
