@@ -46,6 +46,7 @@ static int number_in(const char *text)
 struct effort {
     bool has_passed_over_any;
     uint64_t pages;
+    int64_t swept_to;
 };
 
 static struct effort effort_so_far(void)
@@ -53,7 +54,7 @@ static struct effort effort_so_far(void)
     struct mr_destination *queue;
     assert_ok(mr_registry_find(core->shared.registry, MR_TEXT(Q), &queue));
     pthread_mutex_lock(&queue->lock);
-    struct effort effort = {queue->furthest_cursor.serial > 0, queue->pages};
+    struct effort effort = {queue->furthest_cursor.serial > 0, queue->pages, queue->frontier.serial};
     pthread_mutex_unlock(&queue->lock);
     mr_destination_unpin(queue);
     return effort;
@@ -101,6 +102,23 @@ START_TEST(a_crowd_passes_over_no_message_of_each_other)
     expect(crowd[OWNERS], "anyone's");
     consume_rounds(OWNERS, LAST);
     ck_assert(!effort_so_far().has_passed_over_any);
+}
+END_TEST
+
+START_TEST(owners_with_room_are_served_without_the_index)
+{
+    enum {
+        LAST = 20
+    };
+    start_with_store(0);
+    gather_crowd(2 * LAST);
+    make_owners(CROWD);
+    post_rounds(CROWD, 1, false);
+    await(report_of(Q).in_flight == 2 * CROWD);
+    int64_t swept_to = effort_so_far().swept_to;
+    post_rounds(CROWD, LAST, false);
+    await(report_of(Q).in_flight == (2 + LAST) * CROWD);
+    ck_assert_int_eq(effort_so_far().swept_to, swept_to);
 }
 END_TEST
 
@@ -365,6 +383,7 @@ void add_group_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "groups");
     tcase_add_loop_test(tests, a_crowd_passes_over_no_message_of_each_other, 0, 4);
+    tcase_add_test(tests, owners_with_room_are_served_without_the_index);
     tcase_add_loop_test(tests, owners_share_the_pages_of_a_backlog, 0, 3);
     tcase_add_test(tests, newcomers_to_a_crowd_do_not_search_its_paged_messages_again);
     add_in_both_modes(tests, what_waited_behind_the_end_of_a_group_goes_to_another_of_the_crowd);

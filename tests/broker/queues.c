@@ -403,7 +403,7 @@ START_TEST(long_group_names_are_told_apart_but_not_kept)
         bool is_first;
         ck_assert(mr_groups_deliver(&groups, name, &owner, MR_FIRST_KEY, false, &is_first));
         ck_assert(is_first == (i < 2));
-        mr_groups_settle(&groups, name);
+        mr_groups_settle(&groups, mr_groups_find(&groups, name));
         ck_assert_uint_le(mr_groups_find(&groups, name)->size, 64);
     }
     mr_groups_disown(&groups, &owner);

@@ -395,7 +395,7 @@ void mr_commits_write_slice(struct mr_journal *journal, bool last)
     struct mr_list writes;
     mr_list_init(&writes);
     struct mr_sliced *sliced = mr_slicer_next(&journal->slicer);
-    if (sliced && !take_slice(journal, sliced, &writes) && !journal->slicer.has_deferred)
+    if (sliced && !take_slice(journal, sliced, &writes) && !journal->slicer.awaits_turn)
         return;
     mr_slicer_release(&journal->slicer, &writes);
     mr_commits_write_batch(journal, &writes, last);

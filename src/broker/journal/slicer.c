@@ -83,7 +83,7 @@ void mr_slicer_admit(struct mr_slicer *slicer, struct mr_list *writes)
         bool waits = mr_slicer_is_busy(slicer) && must_wait(slicer, write);
         size_t count = waits ? 0 : count_deferrable(write);
         if (count > 0 && deferrable >= MR_SLICE_ROWS)
-            waits = slicer->has_deferred = true;
+            waits = slicer->awaits_turn = true;
         deferrable += count;
         /* Without memory, a large write stays whole. */
         struct mr_sliced *sliced =
@@ -115,7 +115,7 @@ void mr_slicer_release(struct mr_slicer *slicer, struct mr_list *writes)
 {
     mr_idmap_free(&slicer->held);
     slicer->held = (struct mr_idmap){0};
-    slicer->holds_all = slicer->purge_waits = slicer->has_deferred = false;
+    slicer->holds_all = slicer->purge_waits = slicer->awaits_turn = false;
     size_t bytes = 0, huge_bytes = 0;
     mr_list_each (sliced, &slicer->running, struct mr_sliced, node) {
         if (sliced->write) {

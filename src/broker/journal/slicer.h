@@ -22,7 +22,7 @@ struct mr_slicer {
     struct mr_idmap held;    /* what the running and the waiting writes hold */
     bool holds_all;          /* memory ran out for `held` */
     bool purge_waits;
-    bool has_deferred;   /* some wait only for the next turn */
+    bool awaits_turn;    /* some wait only for the next turn */
     atomic_size_t bytes; /* of the running writes; any thread may read it */
     atomic_size_t
         huge_bytes; /* likewise, and not in `bytes`: of those sliced only for a huge body */

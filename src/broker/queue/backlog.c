@@ -131,9 +131,10 @@ static inline void leave_flight_locked(struct mr_destination *destination,
     const struct mr_payload *payload = in_flight->row.payload;
     if (!payload || !in_flight->holds_group)
         return;
-    struct mr_text group = mr_payload_field(payload, MR_FIELD_GROUP_ID);
+    struct mr_group *group =
+        mr_groups_find(&destination->groups, mr_payload_field(payload, MR_FIELD_GROUP_ID));
     if (destination->owner_index.is_in_use)
-        mr_owner_index_settle_locked(destination, group);
+        mr_owner_index_settle_locked(group);
     mr_bindings_review_groups_locked(destination, mr_groups_settle(&destination->groups, group));
 }
 

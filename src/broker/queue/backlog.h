@@ -37,8 +37,7 @@ static inline void mr_destination_entry_locked(const struct mr_destination *dest
 static inline void mr_backlog_note_paged(struct mr_backlog *backlog, struct mr_key key)
 {
     backlog->paged++;
-    if (mr_key_before(key, backlog->boundary))
-        backlog->boundary = key;
+    backlog->boundary = mr_key_first(key, backlog->boundary);
 }
 
 /* The rank of a message that is due at that time of the steady clock. */

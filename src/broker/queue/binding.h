@@ -97,8 +97,7 @@ static inline bool mr_bindings_are_many_locked(const struct mr_destination *dest
 static inline void mr_bindings_note_cursor_locked(struct mr_destination *destination,
                                                   struct mr_key cursor)
 {
-    if (mr_key_before(destination->furthest_cursor, cursor))
-        destination->furthest_cursor = cursor;
+    destination->furthest_cursor = mr_key_last(cursor, destination->furthest_cursor);
 }
 
 bool mr_binding_accepts_locked(struct mr_binding *binding, const struct mr_entry *entry);
@@ -108,8 +107,7 @@ void mr_binding_forget_skips(struct mr_binding *binding);
 /* Below this key, everything that the binding might accept is in memory. */
 static inline struct mr_key mr_binding_horizon_locked(const struct mr_binding *binding)
 {
-    struct mr_key boundary = binding->destination->ready.boundary;
-    return mr_key_before(boundary, binding->searched_to) ? binding->searched_to : boundary;
+    return mr_key_last(binding->destination->ready.boundary, binding->searched_to);
 }
 
 /* Moves back each cursor that is past a new ready entry which its binding accepts. */
@@ -132,6 +130,13 @@ static inline void mr_bindings_catch_up_locked(struct mr_destination *destinatio
 /* The entry's group if only its owner may have the entry, or else NULL. */
 struct mr_group *mr_bindings_owned_group_locked(const struct mr_destination *destination,
                                                 const struct mr_entry *entry);
+
+static inline struct mr_binding *mr_bindings_owner_locked(const struct mr_destination *destination,
+                                                          const struct mr_entry *entry)
+{
+    const struct mr_group *group = mr_bindings_owned_group_locked(destination, entry);
+    return group ? group->owner : NULL;
+}
 
 /* Others pass the entry over. If it `is_unseen`, all must look again should the group end. */
 void mr_bindings_leave_to_owner_locked(struct mr_group *group, const struct mr_entry *entry,

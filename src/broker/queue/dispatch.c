@@ -219,14 +219,33 @@ static void recall_candidates(struct mr_destination *destination)
         mr_binding_nominate_locked(binding);
 }
 
+static bool is_anyone_due(const struct mr_destination *destination)
+{
+    return !mr_list_is_empty(&destination->owner_index.candidates) ||
+           mr_owner_index_has_unoffered_locked(destination);
+}
+
+/* Gives turns to the owner of the message at the frontier, for as long as that one takes it. */
+static void serve_owners(struct mr_pass *pass)
+{
+    struct mr_destination *destination = pass->destination;
+    pass->serves_owners = true;
+    while (destination->owner_index.is_in_use && !is_anyone_due(destination)) {
+        const struct mr_entry *entry =
+            mr_entries_from(&destination->ready.resident, destination->frontier);
+        struct mr_binding *owner = entry ? mr_bindings_owner_locked(destination, entry) : NULL;
+        if (!owner || !mr_binding_is_ready_locked(owner) ||
+            mr_pass_take_turn(pass, owner, MR_PASS_BATCH) != MR_TURN_SERVED)
+            break;
+    }
+    pass->serves_owners = false;
+}
+
 /* The index grows only as far as consumers need it, unless a long search could starve the sweep. */
 static bool has_enough_indexed(const struct mr_destination *destination)
 {
-    const struct mr_owner_index *index = &destination->owner_index;
-    return index->is_in_use && !destination->search_began &&
-           !mr_list_is_empty(&destination->ready_bindings) &&
-           (!mr_list_is_empty(&index->candidates) ||
-            mr_owner_index_has_unoffered_locked(destination));
+    return destination->owner_index.is_in_use && !destination->search_began &&
+           !mr_list_is_empty(&destination->ready_bindings) && is_anyone_due(destination);
 }
 
 static enum mr_drained sweep_and_take_turns(struct mr_pass *pass)
@@ -249,6 +268,9 @@ static enum mr_drained sweep_and_take_turns(struct mr_pass *pass)
     }
     enum mr_drained drained;
     do {
+        serve_owners(pass);
+        if (pass->budget <= 0)
+            return MR_DRAIN_AGAIN;
         pass->swept_from = destination->frontier;
         enum mr_sweep sweep = !mr_sweep_is_in_use_locked(destination) ? MR_SWEEP_ENDED
                               : has_enough_indexed(destination)

@@ -24,6 +24,11 @@ static inline struct mr_key mr_key_first(struct mr_key a, struct mr_key b)
     return mr_key_before(b, a) ? b : a;
 }
 
+static inline struct mr_key mr_key_last(struct mr_key a, struct mr_key b)
+{
+    return mr_key_before(a, b) ? b : a;
+}
+
 /* Orders struct mr_row by key, for qsort and bsearch. */
 static inline int mr_row_compare(const void *left, const void *right)
 {

@@ -78,10 +78,7 @@ void mr_groups_init(struct mr_groups *groups)
 void mr_group_note_skip(struct mr_group *group, struct mr_key key, bool owner_wants_it)
 {
     group->first_skipped = mr_key_first(key, group->first_skipped);
-    if (!owner_wants_it)
-        group->last_skipped = MR_LAST_KEY;
-    else if (mr_key_before(group->last_skipped, key))
-        group->last_skipped = key;
+    group->last_skipped = owner_wants_it ? mr_key_last(key, group->last_skipped) : MR_LAST_KEY;
 }
 
 /* An owner takes its messages in order, so none before this is left, unless it refused one. */
@@ -89,9 +86,8 @@ static void note_taken(struct mr_group *group, struct mr_key key)
 {
     if (!mr_key_before(key, group->last_skipped))
         forget_skips(group);
-    else if (mr_key_before(group->last_skipped, MR_LAST_KEY) &&
-             mr_key_before(group->first_skipped, key))
-        group->first_skipped = key;
+    else if (mr_key_before(group->last_skipped, MR_LAST_KEY))
+        group->first_skipped = mr_key_last(key, group->first_skipped);
 }
 
 static struct mr_group *add(struct mr_groups *groups, struct mr_text name)
@@ -158,9 +154,8 @@ static struct mr_key rest_unless_busy(struct mr_groups *groups, struct mr_group 
     return MR_LAST_KEY;
 }
 
-struct mr_key mr_groups_settle(struct mr_groups *groups, struct mr_text name)
+struct mr_key mr_groups_settle(struct mr_groups *groups, struct mr_group *group)
 {
-    struct mr_group *group = mr_groups_find(groups, name);
     group->in_flight--;
     return rest_unless_busy(groups, group);
 }

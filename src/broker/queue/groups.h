@@ -55,7 +55,7 @@ bool mr_groups_deliver(struct mr_groups *groups, struct mr_text name, struct mr_
                        struct mr_key key, bool is_last, bool *is_first);
 
 /* Counts a message as no longer in flight. */
-struct mr_key mr_groups_settle(struct mr_groups *groups, struct mr_text name);
+struct mr_key mr_groups_settle(struct mr_groups *groups, struct mr_group *group);
 
 void mr_groups_add_indexed(struct mr_groups *groups, struct mr_group *group);
 struct mr_key mr_groups_remove_indexed(struct mr_groups *groups, struct mr_group *group);

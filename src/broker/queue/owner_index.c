@@ -2,7 +2,7 @@
 
 enum {
     COMMON = 0, /* no binding has this number */
-    MARKER_COST = 96,
+    MARKER_COST = 112,
     FREE_STEPS = 256,
     STEPS_PER_DELIVERY = 8
 };
@@ -124,9 +124,8 @@ static void make_common_locked(struct mr_binding *owner, const struct mr_group *
  * This costs a step for each of the owner's messages. If it has many, it also gets the next group
  * of that name, until its deliveries have paid for those steps.
  */
-void mr_owner_index_settle_locked(struct mr_destination *queue, struct mr_text group_name)
+void mr_owner_index_settle_locked(const struct mr_group *group)
 {
-    const struct mr_group *group = mr_groups_find(&queue->groups, group_name);
     struct mr_binding *owner = group->owner;
     if (!owner)
         return;

@@ -5,7 +5,8 @@
  *
  * Turns go round all ready consumers only while a common message has not been offered to them.
  * Otherwise they go to the candidates: those who have not come up empty since they last got credit
- * or a message of their own.
+ * or a message of their own. When nobody is due a turn, an owner with room takes its messages
+ * straight from the frontier, and they are never indexed.
  */
 #ifndef MR_BROKER_QUEUE_OWNER_INDEX_H
 #define MR_BROKER_QUEUE_OWNER_INDEX_H
@@ -36,7 +37,7 @@ bool mr_owner_index_correct_locked(struct mr_destination *queue, const struct mr
 struct mr_key mr_owner_index_next_locked(const struct mr_binding *binding);
 
 /* Call before a delivery of the group is settled. If that ends it, its messages become common. */
-void mr_owner_index_settle_locked(struct mr_destination *queue, struct mr_text group_name);
+void mr_owner_index_settle_locked(const struct mr_group *group);
 
 /* Makes all messages of a closing binding common. */
 void mr_owner_index_disown_locked(struct mr_binding *owner);

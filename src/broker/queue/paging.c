@@ -35,8 +35,8 @@ bool mr_paging_relieves_broker_locked(const struct mr_destination *destination, 
 
 static void note_search_locked(const struct mr_binding *binding)
 {
-    if (mr_key_before(binding->destination->furthest_search, binding->searched_to))
-        binding->destination->furthest_search = binding->searched_to;
+    struct mr_destination *destination = binding->destination;
+    destination->furthest_search = mr_key_last(binding->searched_to, destination->furthest_search);
 }
 
 void mr_paging_skip_owned_locked(struct mr_binding *binding, struct mr_key to)

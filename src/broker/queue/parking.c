@@ -35,7 +35,7 @@ static bool enter_index_locked(struct mr_binding *binding)
 bool mr_parking_admits_locked(struct mr_binding *binding)
 {
     const struct mr_destination *queue = binding->destination;
-    if (queue->ready.paged > 0 || queue->exclusive || queue->paused || binding->skips_queue)
+    if (queue->ready.paged > 0 || queue->exclusive || binding->skips_queue)
         return false;
     return binding->parking == MR_PARKING_INDEXED ||
            (mr_bindings_are_many_locked(queue) && enter_index_locked(binding));

@@ -15,6 +15,13 @@ enum {
     WIDE_FAN_OUT = 8
 };
 
+static bool is_out_of_reach(const struct mr_pass *pass, const struct mr_binding *binding,
+                            const struct mr_entry *entry)
+{
+    return mr_pass_is_past_frontier(pass, entry) &&
+           !(pass->serves_owners && mr_bindings_owner_locked(pass->destination, entry) == binding);
+}
+
 enum mr_find mr_pass_find_next(struct mr_pass *pass, struct mr_binding *binding,
                                struct mr_entry **out)
 {
@@ -33,7 +40,7 @@ enum mr_find mr_pass_find_next(struct mr_pass *pass, struct mr_binding *binding,
         if (destination->ready.paged &&
             mr_key_before(mr_binding_horizon_locked(binding), entry ? entry->row.key : MR_LAST_KEY))
             return MR_FIND_PAGED;
-        if (!entry || mr_pass_is_past_frontier(pass, entry))
+        if (!entry || is_out_of_reach(pass, binding, entry))
             return MR_FIND_NOTHING;
         if (mr_binding_accepts_locked(binding, entry)) {
             *out = entry;

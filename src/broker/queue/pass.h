@@ -20,6 +20,7 @@ struct mr_pass {
     bool cut_short;       /* a turn has ended for lack of search budget */
     bool awaits_store;    /* the last search has come to a commit or a read that is under way */
     bool obeys_frontier;  /* see sweep.h */
+    bool serves_owners;   /* who may take their groups' messages from beyond the frontier */
     bool may_sweep_on;    /* once nothing is left between `swept_from` and the frontier */
     struct mr_key swept_from;
     struct mr_binding *reader; /* who is due the next page, of those that need one */

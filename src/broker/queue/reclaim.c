@@ -108,8 +108,7 @@ static struct mr_key horizon_locked(struct mr_destination *destination)
     struct mr_key furthest =
         mr_destination_has_parked_locked(destination) ? destination->ready.boundary : MR_FIRST_KEY;
     mr_list_each (binding, &destination->ready_bindings, struct mr_binding, ready_node)
-        if (mr_key_before(furthest, mr_binding_horizon_locked(binding)))
-            furthest = mr_binding_horizon_locked(binding);
+        furthest = mr_key_last(furthest, mr_binding_horizon_locked(binding));
     return furthest;
 }
 
@@ -118,7 +117,7 @@ static struct mr_key due_horizon_locked(struct mr_destination *destination)
 {
     int64_t soon = mr_timers_now(destination->shared->timers) + SOON_MS;
     struct mr_key due = {mr_destination_due_rank_locked(destination, soon), 0};
-    return mr_key_before(due, destination->delayed.boundary) ? due : destination->delayed.boundary;
+    return mr_key_first(due, destination->delayed.boundary);
 }
 
 /* A page that a consumer or a timer is about to use stays, or it would be read again at once. */

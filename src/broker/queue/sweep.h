@@ -1,6 +1,7 @@
 /*
  * A queue with many consumers looks at each message once for all of them, in order: see parking.h
- * and owner_index.h. Nobody is given a message beyond the frontier that this sweep has reached.
+ * and owner_index.h. Beyond the frontier that this sweep has reached, only a group's owner is given
+ * a message.
  */
 #ifndef MR_BROKER_QUEUE_SWEEP_H
 #define MR_BROKER_QUEUE_SWEEP_H

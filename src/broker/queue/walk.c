@@ -179,8 +179,8 @@ static void add_waiting_locked(struct mr_walk *walk, struct span *span)
     struct mr_backlog *backlog = mr_destination_backlog(destination, *key);
     bool is_ready = backlog == &destination->ready;
     struct mr_key end = is_ready ? first_waiting_key(MR_STATE_DELAYED) : MR_LAST_KEY;
-    if (span && mr_key_before(span->end, end))
-        end = span->end;
+    if (span)
+        end = mr_key_first(span->end, end);
 
     size_t most_bytes = page_bytes(destination);
     for (int budget = MR_WALK_ROWS; budget > 0 && walk->bytes < most_bytes; budget--) {
@@ -189,7 +189,7 @@ static void add_waiting_locked(struct mr_walk *walk, struct span *span)
         bool is_resident = entry && (!paged || mr_key_before(entry->row.key, paged->key));
         const struct mr_row *row = is_resident ? &entry->row : paged;
         if (!row || !mr_key_before(row->key, end)) {
-            *key = mr_key_before(end, *key) ? *key : end;
+            *key = mr_key_last(end, *key);
             break;
         }
         if (!is_resident)
