@@ -11,8 +11,7 @@ enum {
 
 struct mr_sink mr_operator_sink(struct mr_shared *shared, const struct mr_operator *by)
 {
-    return (struct mr_sink){
-        .shared = shared, .user_lock = PTHREAD_MUTEX_INITIALIZER, .user = by->user};
+    return (struct mr_sink){.shared = shared, .lock = PTHREAD_MUTEX_INITIALIZER, .user = by->user};
 }
 
 mr_status mr_source_find(struct mr_shared *shared, const struct mr_source *source,

@@ -242,8 +242,10 @@ enum mr_request_kind {
     MR_REQUEST_REPLAY,
     /* `subscription`: has noLocal from now on if `amount` is not 0, else not. Not over vm:// */
     MR_REQUEST_NO_LOCAL,
-    MR_REQUEST_RESUME, /* there is room again after `deliver` returned false */
-    MR_REQUEST_BEGIN,  /* `transaction`; `amount` is the size of a name that the transport keeps */
+    /* There is room again after `deliver` returned false: for the `subscription`, or else for all
+     */
+    MR_REQUEST_RESUME,
+    MR_REQUEST_BEGIN, /* `transaction`; `amount` is the size of a name that the transport keeps */
     /* MR_EROLLEDBACK if a send in it had failed. Any failure but MR_EUNKNOWN means a rollback */
     MR_REQUEST_COMMIT,
     MR_REQUEST_ROLLBACK,      /* what it settled is the consumer's again, as MR_RECEIVED */

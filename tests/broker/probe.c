@@ -25,6 +25,7 @@ struct probe {
     int pauses[2]; /* of destinations, and of the whole link */
     struct mr_credit credit;
     mr_status lost;
+    bool is_full, holds_deliveries;
 };
 
 struct inbox {
@@ -60,8 +61,26 @@ static bool on_deliver(void *context, void *consumer, const struct mr_delivery *
     for (size_t i = 0; i < count; i++)
         mr_delivery_retain(&deliveries[i]);
     mr_buffer_append(&inbox->deliveries, deliveries, count * sizeof *deliveries);
+    pthread_cond_broadcast(&probe->changed);
+    while (probe->holds_deliveries)
+        pthread_cond_wait(&probe->changed, &probe->lock);
+    bool has_room = !probe->is_full;
+    pthread_mutex_unlock(&probe->lock);
+    return has_room;
+}
+
+void set_full(struct probe *probe, bool is_full)
+{
+    pthread_mutex_lock(&probe->lock);
+    probe->is_full = is_full;
     unlock_changed(probe);
-    return true;
+}
+
+void hold_deliveries(struct probe *probe, bool holds)
+{
+    pthread_mutex_lock(&probe->lock);
+    probe->holds_deliveries = holds;
+    unlock_changed(probe);
 }
 
 static void on_end(void *context, void *consumer)

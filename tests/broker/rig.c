@@ -343,6 +343,7 @@ Suite *test_suite(void)
     add_time_tests(suite);
     add_pace_tests(suite);
     add_leaving_tests(suite);
+    add_stall_tests(suite);
     add_flow_tests(suite);
     add_credit_tests(suite);
     add_slow_subscriber_tests(suite);

@@ -80,6 +80,8 @@ mr_status ask(struct probe *probe, struct mr_request request);
 /* Submits a request that wants no answer. */
 mr_status tell(struct probe *probe, struct mr_request request);
 
+void set_full(struct probe *probe, bool is_full);      /* each delivery then reports no room */
+void hold_deliveries(struct probe *probe, bool holds); /* each is recorded, but does not return */
 bool is_paused(struct probe *probe, bool whole_link);
 struct mr_credit credit_of(struct probe *probe); /* the latest that it was granted */
 mr_status lost_status(struct probe *probe);
@@ -154,6 +156,7 @@ void add_group_tests(Suite *suite);
 void add_time_tests(Suite *suite);
 void add_pace_tests(Suite *suite);
 void add_leaving_tests(Suite *suite);
+void add_stall_tests(Suite *suite);
 void add_flow_tests(Suite *suite);
 void add_credit_tests(Suite *suite);
 void add_slow_subscriber_tests(Suite *suite);

@@ -153,15 +153,16 @@ static enum mr_drained drain(struct mr_lane *lane, bool borrowed)
     (void)borrowed;
     struct mr_conn *conn = mr_container_of(lane, struct mr_conn, sink.lane);
     mr_conn_lock_for_request(conn);
-    pthread_mutex_lock(&conn->sink.user_lock);
+    pthread_mutex_lock(&conn->sink.lock);
     mr_status eviction = conn->sink.eviction;
     const char *reason = conn->sink.eviction_reason;
-    pthread_mutex_unlock(&conn->sink.user_lock);
+    pthread_mutex_unlock(&conn->sink.lock);
     if (eviction != MR_OK)
         mr_conn_close_now_locked(conn, eviction, reason ? reason : "out of memory");
     if (conn->state == MR_CONN_CLAIMING)
         mr_login_claim(conn);
     mr_blocked_retry(conn);
+    mr_sink_resume_some(&conn->sink);
     if (is_leaving(conn)) {
         struct mr_operation operation = mr_operation_start(conn, 0);
         leave_some_locked(conn, &operation.update);
@@ -232,7 +233,7 @@ mr_status mr_conn_table_open(struct mr_conn_table *table, const struct mr_link_o
                  .number = (uint64_t)mr_shared_next_number(shared),
                  .address = conn->texts,
                  .has_socket = !origin->trusted,
-                 .user_lock = PTHREAD_MUTEX_INITIALIZER},
+                 .lock = PTHREAD_MUTEX_INITIALIZER},
         .table = table,
         .serial = ++table->opened,
         .trusted = origin->trusted,
@@ -250,6 +251,8 @@ mr_status mr_conn_table_open(struct mr_conn_table *table, const struct mr_link_o
     mr_timer_init(&conn->timer, &conn->sink.lane);
     mr_waiter_init(&conn->waiter, &conn->sink.lane);
     mr_waiter_init(&conn->loan.waiter, &conn->sink.lane);
+    mr_list_init(&conn->sink.stalled);
+    mr_list_init(&conn->sink.resuming);
     mr_list_init(&conn->id_waiters);
     mr_list_init(&conn->watcher_node);
     mr_list_init(&conn->owner_node);

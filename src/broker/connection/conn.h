@@ -142,8 +142,7 @@ mr_status mr_conn_table_each(struct mr_conn_table *table, void (*visit)(struct m
 mr_status mr_requests_submit(struct mr_link *link, const struct mr_request *request);
 void mr_requests_send(struct mr_link *link, struct mr_payload *const *payloads, size_t count);
 
-/* The table's count catches up for a report and at a connection's end, so sends share no counter.
- */
+/* The table's count catches up only for a report and at the end, so sends share no counter. */
 static inline void mr_conn_total_sent_locked(struct mr_conn *conn)
 {
     conn->table->sent += conn->sent - conn->sent_totalled;

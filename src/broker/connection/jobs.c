@@ -55,11 +55,11 @@ static bool covers(const struct mr_scheduler_request *request,
     if ((kind != MR_KIND_QUEUE && kind != MR_KIND_TOPIC) ||
         !mr_name_split(mr_destination_name(destination), &name))
         return false;
-    pthread_mutex_lock(&sink->user_lock);
+    pthread_mutex_lock(&sink->lock);
     bool may = !sink->user ||
                (name.scope == MR_SCOPE_PUBLIC &&
                 mr_user_may(sink->user, request->reply_to ? MR_RIGHT_READ : MR_RIGHT_WRITE, &name));
-    pthread_mutex_unlock(&sink->user_lock);
+    pthread_mutex_unlock(&sink->lock);
     return may;
 }
 

@@ -47,6 +47,8 @@ static mr_status on_subscription(struct mr_operation *operation, const struct mr
         mr_subscription_set_no_local(consumer->subscription, request->amount != 0);
     else if (request->kind == MR_REQUEST_FLUSH)
         flush(consumer);
+    else if (request->kind == MR_REQUEST_RESUME)
+        mr_subscription_resume(consumer->subscription);
     else
         mr_subscription_set_prefetch(consumer->subscription,
                                      request->amount > 0 ? (size_t)request->amount : 0);
@@ -67,14 +69,6 @@ static mr_status on_transaction(struct mr_operation *operation, const struct mr_
         mr_transaction_commit(transaction, operation->token);
         operation->token = 0;
     }
-    return MR_OK;
-}
-
-static mr_status resume(struct mr_conn *conn)
-{
-    size_t cursor = 0;
-    for (struct mr_conn_consumer *consumer; (consumer = mr_idmap_next(&conn->consumers, &cursor));)
-        mr_subscription_resume(consumer->subscription);
     return MR_OK;
 }
 
@@ -150,7 +144,10 @@ static mr_status handle(struct mr_operation *operation, const struct mr_request 
     case MR_REQUEST_SUBSCRIBE:
         return mr_subscribe_locked(operation, request->subscription, request->options);
     case MR_REQUEST_RESUME:
-        return resume(conn);
+        if (request->subscription)
+            return on_subscription(operation, request);
+        mr_sink_resume(&conn->sink);
+        return MR_OK;
     case MR_REQUEST_BEGIN:
         return mr_transaction_begin(conn, request->transaction, (size_t)request->amount);
     case MR_REQUEST_COMMIT:

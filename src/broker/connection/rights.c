@@ -45,9 +45,9 @@ mr_status mr_rights_renew_login_locked(struct mr_conn *conn)
 
     const struct mr_user *user;
     mr_status status = find_user(conn, access, &user);
-    pthread_mutex_lock(&conn->sink.user_lock);
+    pthread_mutex_lock(&conn->sink.lock);
     conn->sink.user = status == MR_OK ? user : mr_user_without_rights();
-    pthread_mutex_unlock(&conn->sink.user_lock);
+    pthread_mutex_unlock(&conn->sink.lock);
     mr_access_release(conn->access);
     conn->access = access;
     return status;

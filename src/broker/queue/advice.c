@@ -77,11 +77,11 @@ bool mr_advice_is_visible(const struct mr_advice *advice, struct mr_sink *reader
     if (!advice->message)
         return mr_sink_may_know(reader, advice->destination);
     struct mr_name name = split(advice->destination);
-    pthread_mutex_lock(&reader->user_lock);
+    pthread_mutex_lock(&reader->lock);
     const struct mr_user *user = reader->user;
     bool may = !user || (name.scope == MR_SCOPE_PUBLIC ? mr_user_may(user, MR_RIGHT_READ, &name)
                                                        : mr_user_is_admin(user));
-    pthread_mutex_unlock(&reader->user_lock);
+    pthread_mutex_unlock(&reader->lock);
     return may && (!user || mr_sink_may_read(reader, advice->message));
 }
 

@@ -209,6 +209,7 @@ void mr_subscription_deliver_locked(struct mr_subscription *subscription,
 {
     struct mr_sink *sink = subscription->sink;
     subscription->pulling = false;
-    subscription->stalled =
-        !sink->events->deliver(sink->context, subscription->options->consumer, deliveries, count);
+    unsigned resumes = atomic_load_explicit(&sink->resumes, memory_order_relaxed);
+    if (!sink->events->deliver(sink->context, subscription->options->consumer, deliveries, count))
+        mr_subscription_stall_locked(subscription, resumes);
 }

@@ -354,7 +354,7 @@ void mr_subscription_flush(struct mr_subscription *subscription);
 
 mr_status mr_subscription_skip(struct mr_subscription *subscription, const char *name, bool skips);
 
-/* The transport has room again. */
+/* The transport has room again for this subscription. */
 void mr_subscription_resume(struct mr_subscription *subscription);
 
 /* Offers the subscription once more the messages that it has passed over. */

@@ -4,12 +4,12 @@
 
 void mr_sink_evict(struct mr_sink *sink, mr_status status, const char *reason)
 {
-    pthread_mutex_lock(&sink->user_lock);
+    pthread_mutex_lock(&sink->lock);
     if (sink->eviction == MR_OK) {
         sink->eviction = status;
         sink->eviction_reason = strdup(reason);
     }
-    pthread_mutex_unlock(&sink->user_lock);
+    pthread_mutex_unlock(&sink->lock);
     mr_lane_wake(&sink->lane, MR_WAKE_POOL);
 }
 
@@ -27,9 +27,9 @@ static bool may_read(struct mr_sink *sink, struct mr_text text)
     struct mr_name name;
     if (!mr_name_split(text, &name))
         return false;
-    pthread_mutex_lock(&sink->user_lock);
+    pthread_mutex_lock(&sink->lock);
     bool may = name.scope != MR_SCOPE_PUBLIC || mr_user_may(sink->user, MR_RIGHT_READ, &name);
-    pthread_mutex_unlock(&sink->user_lock);
+    pthread_mutex_unlock(&sink->lock);
     return may;
 }
 
@@ -47,14 +47,14 @@ bool mr_sink_may_know(struct mr_sink *sink, struct mr_text names)
 {
     bool may = true;
     struct mr_name name;
-    pthread_mutex_lock(&sink->user_lock);
+    pthread_mutex_lock(&sink->lock);
     const struct mr_user *user = sink->user;
     for (struct mr_text part; user && may && mr_text_split(&names, ',', &part);)
         may =
             mr_name_split(part, &name) &&
             (name.scope != MR_SCOPE_PUBLIC || mr_user_may(user, MR_RIGHT_READ, &name) ||
              mr_user_may(user, MR_RIGHT_WRITE, &name) || mr_user_may(user, MR_RIGHT_ADMIN, &name));
-    pthread_mutex_unlock(&sink->user_lock);
+    pthread_mutex_unlock(&sink->lock);
     return may;
 }
 
@@ -64,5 +64,5 @@ void mr_sink_destroy(struct mr_sink *sink)
     free(sink->user_name);
     free(sink->client_id);
     free(sink->connection_id);
-    pthread_mutex_destroy(&sink->user_lock);
+    pthread_mutex_destroy(&sink->lock);
 }

@@ -20,11 +20,14 @@ struct mr_sink {
 
     char *user_name, *client_id, *connection_id; /* or NULL; fixed once it has logged in */
 
-    /* A reload changes `user` under this lock and the connection's, so either lets it be read. */
-    pthread_mutex_t user_lock;  /* innermost */
+    pthread_mutex_t lock; /* innermost */
+    /* Guarded by lock. A reload holds the connection's too, so either lets `user` be read. */
     const struct mr_user *user; /* NULL: the connection may do anything */
-    mr_status eviction;         /* this and the next: for the lane; set once, under user_lock */
+    mr_status eviction;         /* this and the next: for the lane; set once */
     char *eviction_reason;      /* NULL if memory ran out */
+    struct mr_list stalled;  /* subscriptions that wait for room in the transport, oldest first */
+    struct mr_list resuming; /* those for which it has reported room since */
+    atomic_uint resumes;     /* counts such reports; also read without the lock */
 };
 
 void mr_sink_destroy(struct mr_sink *sink);
@@ -36,6 +39,13 @@ static inline const char *mr_sink_id(const struct mr_sink *sink)
 
 /* Has the connection's lane end it and tell the client why. Any lock may be held. */
 void mr_sink_evict(struct mr_sink *sink, mr_status status, const char *reason);
+
+/*
+ * The transport has room again, so its stalled subscriptions go on. If they are many, the
+ * sink's lane is woken to resume some more. Hold the connection's lock.
+ */
+void mr_sink_resume(struct mr_sink *sink);
+void mr_sink_resume_some(struct mr_sink *sink);
 
 /* Whether the broker made this remote name from one of the connection's own names. */
 bool mr_sink_made_name(const struct mr_sink *sink, struct mr_text name);

@@ -157,6 +157,7 @@ mr_status mr_subscription_create(struct mr_sink *sink, const struct mr_subscribe
     mr_timer_init(&subscription->timer, &subscription->lane);
     mr_waiter_init(&subscription->pacer.waiter, &subscription->lane);
     mr_list_init(&subscription->bindings);
+    mr_list_init(&subscription->stalled_node);
     mr_credit_lines_init(&subscription->without_credit);
 
     mr_status status = take_options(subscription, options);
@@ -216,6 +217,7 @@ static void stop_locked(struct mr_subscription *subscription)
     struct mr_shared *shared = subscription->sink->shared;
     subscription->open = false;
     subscription->stopped = true;
+    mr_subscription_end_stall_locked(subscription);
     mr_timer_cancel(shared->timers, &subscription->timer);
     if (mr_pace_resume_locked(&subscription->pacer))
         mr_pace_pass_on_locked(&subscription->pacer, shared);
@@ -318,14 +320,6 @@ void mr_subscription_flush(struct mr_subscription *subscription)
     subscription->flush_goal =
         ready > 0 && (by_priority || queues > 1) ? UINT64_MAX : subscription->last_tag + ready;
     mr_lane_wake(&subscription->lane, MR_WAKE_POOL);
-    pthread_mutex_unlock(&subscription->lock);
-}
-
-void mr_subscription_resume(struct mr_subscription *subscription)
-{
-    mr_subscription_lock(subscription);
-    subscription->stalled = false;
-    mr_subscription_feed_locked(subscription);
     pthread_mutex_unlock(&subscription->lock);
 }
 

@@ -49,6 +49,8 @@ struct mr_subscription {
     pthread_mutex_t bindings_lock; /* before a queue's lock */
     struct mr_list bindings;       /* guarded by bindings_lock */
 
+    struct mr_list stalled_node; /* guarded by the sink's lock */
+
     pthread_mutex_t lock;
     /* Guarded by lock. */
     struct mr_unacked_list unacked;
@@ -159,6 +161,13 @@ void mr_subscription_describe_locked(struct mr_subscription *subscription,
 
 void mr_subscription_deliver_locked(struct mr_subscription *subscription,
                                     const struct mr_delivery *deliveries, size_t count);
+
+/* ---- stall.c */
+
+/* A delivery found the transport full. `resumes` is the sink's count from before that delivery. */
+void mr_subscription_stall_locked(struct mr_subscription *subscription, unsigned resumes);
+
+void mr_subscription_end_stall_locked(struct mr_subscription *subscription);
 
 /* ---- settle.c */
 

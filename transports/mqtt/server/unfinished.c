@@ -111,7 +111,7 @@ static void ask_again(struct mr_mqtt_peer *peer, uint64_t number, size_t count, 
                                          .settlement = {1, last_tag, MR_RELEASED}});
     submit(peer, (struct mr_request){MR_REQUEST_PREFETCH, .subscription = number,
                                      .amount = (int64_t)(count + peer->window)});
-    submit(peer, (struct mr_request){.kind = MR_REQUEST_RESUME});
+    submit(peer, (struct mr_request){MR_REQUEST_RESUME, .subscription = number});
 
     pthread_mutex_lock(&peer->session->lock);
     bool waits = peer->leaving->is_awaited = peer->leaving->missing > 0;
