@@ -94,6 +94,21 @@ def queues(scene: Scene, n: int) -> Work:
     return lambda: relay(producer, consumer, sends, scene.scaled(100_000))
 
 
+def idle_subscriptions(scene: Scene, n: int) -> Work:
+    """Idle subscriptions on a connection whose socket keeps filling"""
+    consumer = scene.client()
+    post(consumer, (subscribe(i, f"/queue/idle.{i}") for i in range(n)))
+    count = scene.scaled(20_000)
+    post(scene.client(), [frame("SEND", "destination:/queue/q", body=40 * BODY)] * count)
+
+    def work() -> int:
+        consumer.socket.sendall(subscribe(n, "/queue/q"))
+        take(consumer, count)
+        return count
+
+    return work
+
+
 def subscribers(scene: Scene, n: int) -> Work:
     """Subscribers of one topic, by the copy"""
     producer, consumer = scene.client(), scene.client()
@@ -277,6 +292,7 @@ DIMENSIONS = {
     dimension.prepare.__name__.replace("_", "-"): dimension
     for dimension in [
         Dimension(queues, 1_000),
+        Dimension(idle_subscriptions, 1_000),
         Dimension(subscribers, 200),
         Dimension(wildcards, 10_000, settings="memoryLimit: 2GiB"),
         Dimension(wildcard_queues, 500),

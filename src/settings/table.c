@@ -64,7 +64,7 @@ static const struct mr_setting broker[] = {
     ROW("memoryLimit", memory_limit, "256MiB",
         "The most memory for messages, connections, destinations and subscriptions. millraced "
         "keeps 16MiB and an eighth of the rest for itself, so that from 32MiB up the process stays "
-        "within this and a quarter, plus the largest message. For messages over an eighth of this, "
+        "within 1.25 times this, plus the largest message. For messages over an eighth of this, "
         "see durability.md.",
         SIZE_FROM(1), LIVE),
     ROW("storeLimit", store_limit, "unlimited",
