@@ -125,7 +125,7 @@ def subscribers(scene: Scene, n: int) -> Work:
 
 
 def wildcards(scene: Scene, n: int) -> Work:
-    """Wildcard subscribers, each with a topic, and their making"""
+    """Wildcard subscribers, each with a topic, including the cost of subscribing"""
     producer, consumer = scene.client(), scene.client()
 
     def work() -> int:
