@@ -54,7 +54,8 @@ static struct effort effort_so_far(void)
     struct mr_destination *queue;
     assert_ok(mr_registry_find(core->shared.registry, MR_TEXT(Q), &queue));
     pthread_mutex_lock(&queue->lock);
-    struct effort effort = {queue->furthest_cursor.serial > 0, queue->pages, queue->frontier.serial};
+    struct effort effort = {queue->furthest_cursor.serial > 0, queue->pages,
+                            queue->frontier.serial};
     pthread_mutex_unlock(&queue->lock);
     mr_destination_unpin(queue);
     return effort;
@@ -138,7 +139,7 @@ START_TEST(owners_share_the_pages_of_a_backlog)
     ck_assert_uint_gt(report_of(Q).paged, ROWS / 3);
     consume_rounds(owners, ROWS / owners);
     /* A page also reads the rows that are in memory, and commits decide which those are. */
-    ck_assert_uint_lt(effort_so_far().pages, 2 * ROWS / MR_PAGE_ROWS);
+    ck_assert_int_lt(rows_read(), 2 * ROWS);
 }
 END_TEST
 
@@ -154,18 +155,54 @@ START_TEST(newcomers_to_a_crowd_do_not_search_its_paged_messages_again)
         crowd[i] = subscribe(probe, 1, Q);
     make_owners(OWNERS);
     post_rounds(OWNERS, 500, true);
-    uint64_t pages = 0;
+    long rows = 0;
     for (int i = 0; i < 5; i++) {
-        pages = i == 1 ? effort_so_far().pages : pages; /* the first has to search */
+        rows = i == 1 ? rows_read() : rows; /* the first may have to search */
         struct inbox *newcomer = subscribe(probe, 1, Q);
         post_to_group(OWNERS + i, 7, true);
         expect(newcomer, "7");
     }
-    ck_assert_uint_lt(effort_so_far().pages - pages, OWNERS * 500 / MR_PAGE_ROWS); /* one search */
+    ck_assert_int_lt(rows_read() - rows, OWNERS * 500); /* one search */
 
     struct inbox *heir = subscribe(probe, 1000, Q);
     unsubscribe(crowd[0], MR_ALL_SEEN);
     consume_numbers(heir, 0, 501, 1);
+}
+END_TEST
+
+START_TEST(nobody_searches_what_is_paged_for_a_full_owner)
+{
+    enum {
+        ROWS = 10000
+    };
+    int consumers = _i ? CROWD : 2;
+    set_everywhere("memoryLimit", "64KiB");
+    start_with_store(0);
+    probe = connect_probe();
+    for (int i = 0; i < consumers; i++)
+        crowd[i] = subscribe(probe, 1, Q);
+    make_owners(1);
+    post_rounds(1, ROWS, true);
+    put(probe, Q, "anyone's", .persistent = true);
+    await(report_of(Q).in_flight == 2);
+    ck_assert_int_lt(rows_read(), MR_PAGE_ROWS);
+    consume_rounds(1, ROWS);
+}
+END_TEST
+
+START_TEST(a_search_makes_up_for_what_has_been_paged_out)
+{
+    enum {
+        ROWS = 10000
+    };
+    set_everywhere("memoryLimit", "64KiB");
+    start_with_store(0);
+    probe = connect_probe();
+    post_rounds(1, ROWS, true);
+    post_to_group(1, 7, true);
+    expect(subscribe(probe, 1, Q, .selector = "g = '1'"), "7");
+    ck_assert_int_gt(rows_read(), ROWS * 9 / 10);
+    ck_assert_uint_lt(effort_so_far().pages, ROWS / MR_PAGE_ROWS / 2); /* turns of the store */
 }
 END_TEST
 
@@ -383,6 +420,8 @@ void add_group_tests(Suite *suite)
 {
     TCase *tests = rig_case(suite, "groups");
     tcase_add_loop_test(tests, a_crowd_passes_over_no_message_of_each_other, 0, 4);
+    tcase_add_loop_test(tests, nobody_searches_what_is_paged_for_a_full_owner, 0, 2);
+    tcase_add_test(tests, a_search_makes_up_for_what_has_been_paged_out);
     tcase_add_test(tests, owners_with_room_are_served_without_the_index);
     tcase_add_loop_test(tests, owners_share_the_pages_of_a_backlog, 0, 3);
     tcase_add_test(tests, newcomers_to_a_crowd_do_not_search_its_paged_messages_again);

@@ -70,6 +70,35 @@ START_TEST(what_a_consumer_leaves_returns_in_order_and_counted)
 }
 END_TEST
 
+START_TEST(a_group_keeps_its_consumer_and_then_its_order)
+{
+    hoard(_i % 2, (struct letter){.persistent = _i / 2, .group = "g"});
+    struct probe *other = connect_probe();
+    struct inbox *successor = subscribe(other, 1, Q);
+    assert_ok(settle(held, deliveries[0], MR_CONSUMED));
+    put(other, Q, "later", .group = "g");
+    ck_assert_str_eq(body_of(await_next(held)), "later");
+    close_probe(holder);
+    for (int i = 1; i < COUNT; i++)
+        assert_comes(successor, i, 2);
+    ck_assert_str_eq(body_of(await_next(successor)), "later");
+}
+END_TEST
+
+START_TEST(a_group_ends_with_its_last_shed_message)
+{
+    hoard(_i, (struct letter){.persistent = true, .group = "g"});
+    struct probe *other = connect_probe();
+    assert_ok(ask(holder, settlement_of(held, 2, COUNT, MR_CONSUMED)));
+    put(other, Q, "ends", .group = "g", .group_sequence = -1);
+    assert_ok(settle(held, await_next(held), MR_CONSUMED));
+    struct inbox *preferred = subscribe(other, 1, Q, .priority = 1);
+    assert_ok(settle(held, deliveries[0], MR_CONSUMED));
+    put(other, Q, "anew", .group = "g");
+    expect(preferred, "anew");
+}
+END_TEST
+
 START_TEST(a_store_that_cannot_write_still_lets_them_return)
 {
     hoard(_i, (struct letter){.persistent = true});
@@ -215,6 +244,8 @@ void add_shed_tests(Suite *suite)
     TCase *tests = rig_case(suite, "shedding");
     add_in_both_modes(tests, what_is_consumed_is_gone_from_the_store);
     tcase_add_loop_test(tests, what_a_consumer_leaves_returns_in_order_and_counted, 0, 4);
+    tcase_add_loop_test(tests, a_group_keeps_its_consumer_and_then_its_order, 0, 4);
+    add_in_both_modes(tests, a_group_ends_with_its_last_shed_message);
     add_in_both_modes(tests, a_store_that_cannot_write_still_lets_them_return);
     add_in_both_modes(tests, a_failure_waits_for_its_delay);
     add_in_both_modes(tests, rejected_messages_become_whole_dead_letters_with_their_own_causes);

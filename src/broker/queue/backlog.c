@@ -128,11 +128,12 @@ static inline void leave_flight_locked(struct mr_destination *destination,
 {
     if (destination->purged_in_flight > 0 && mr_destination_purged_locked(destination, in_flight))
         destination->purged_in_flight--;
-    const struct mr_payload *payload = in_flight->row.payload;
-    if (!payload || !in_flight->holds_group)
+    if (!in_flight->holds_group)
         return;
+    const struct mr_payload *payload = in_flight->row.payload;
     struct mr_group *group =
-        mr_groups_find(&destination->groups, mr_payload_field(payload, MR_FIELD_GROUP_ID));
+        payload ? mr_groups_find(&destination->groups, mr_payload_field(payload, MR_FIELD_GROUP_ID))
+                : mr_shed_take_group_locked(destination, in_flight);
     if (destination->owner_index.is_in_use)
         mr_owner_index_settle_locked(group);
     mr_bindings_review_groups_locked(destination, mr_groups_settle(&destination->groups, group));

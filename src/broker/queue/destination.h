@@ -80,6 +80,7 @@ struct mr_lag {
     int64_t shed_expires;         /* none of them expires earlier, by the wall clock */
     unsigned writes;              /* of bodies to shed, that the journal has not answered */
     struct mr_idmap causes;       /* by serial: see mr_shed_note_cause_locked */
+    struct mr_idmap groups;       /* by serial: of the shed deliveries that have one */
 };
 
 /* What makes dispatch from a queue costly: see load.h. */
@@ -206,6 +207,7 @@ struct mr_destination {
     struct mr_binding *exclusive;
     struct mr_binding *reader; /* the binding that the ready backlog is loading for, or NULL */
     uint64_t pages;            /* how many have been asked for readers */
+    unsigned search_debt;      /* rows that searches must read to keep up with those paged out */
     bool reader_searched;      /* the last reader had a selector, or had skipped rows */
     struct mr_key furthest_cursor,
         furthest_search;     /* no binding's cursor, or searched_to, is later */

@@ -11,7 +11,10 @@
 enum {
     READ_RETRY_MS = 1000,
     ROOM_RETRY_MS = 50,
-    LEAST_READ_AHEAD = 4 /* messages for one owner */
+    LEAST_READ_AHEAD = 4, /* messages for one owner */
+    SEARCH_SPEEDUP = 2,   /* rows that a search may read for each that is paged out */
+    MOST_EXTRA_PAGES = 16,
+    MOST_SEARCH_DEBT = 4 * MOST_EXTRA_PAGES * MR_PAGE_ROWS
 };
 
 struct load {
@@ -20,6 +23,7 @@ struct load {
     struct mr_backlog *backlog;
     struct mr_page_request request;
     bool may_overdraw;
+    int extra_pages;
 };
 
 bool mr_paging_relieves_broker_locked(const struct mr_destination *destination, size_t cost)
@@ -46,28 +50,31 @@ void mr_paging_skip_owned_locked(struct mr_binding *binding, struct mr_key to)
     note_search_locked(binding);
 }
 
-/* Whoever has searched the store beyond a paged entry, and accepts it, must search again. */
-static void reopen_search_locked(struct mr_binding *binding, const struct mr_entry *entry)
+/* Whoever has searched the store beyond a paged entry, and accepts it, goes back to `from`. */
+static void reopen_search_locked(struct mr_binding *binding, const struct mr_entry *entry,
+                                 struct mr_key from)
 {
     if (mr_key_before(entry->row.key, binding->searched_to) &&
         mr_binding_accepts_locked(binding, entry))
-        binding->searched_to = entry->row.key;
+        binding->searched_to = from;
 }
 
-static void leave_to_owner_locked(struct mr_group *group, const struct mr_entry *paged)
+static void leave_to_owner_locked(struct mr_group *group, const struct mr_entry *paged,
+                                  struct mr_key from)
 {
     mr_bindings_leave_to_owner_locked(group, paged,
                                       group->owner->destination->owner_index.is_in_use);
-    reopen_search_locked(group->owner, paged);
+    reopen_search_locked(group->owner, paged, from);
 }
 
-static void reopen_searches_locked(struct mr_destination *destination, const struct mr_entry *entry)
+static void reopen_searches_locked(struct mr_destination *destination, const struct mr_entry *entry,
+                                   struct mr_key from)
 {
     struct mr_owner_index *index = &destination->owner_index;
     struct mr_group *group =
         index->is_in_use ? mr_bindings_owned_group_locked(destination, entry) : NULL;
     if (group) {
-        leave_to_owner_locked(group, entry);
+        leave_to_owner_locked(group, entry, from);
         return;
     }
     index->owned_to = mr_key_first(entry->row.key, index->owned_to);
@@ -76,9 +83,36 @@ static void reopen_searches_locked(struct mr_destination *destination, const str
         return;
     destination->furthest_search = MR_FIRST_KEY;
     mr_list_each (binding, &destination->bindings, struct mr_binding, node) {
-        reopen_search_locked(binding, entry);
+        reopen_search_locked(binding, entry, from);
         note_search_locked(binding);
     }
+}
+
+/*
+ * Whether the binding may be spared rows that others own. Among few consumers, one with a selector
+ * is not, so that it need not search again when a group that it does not want ends.
+ */
+static bool skips_owned_rows(const struct mr_binding *binding)
+{
+    return !binding->subscription->filter.selector || binding->destination->owner_index.is_in_use;
+}
+
+/* Nothing is paged yet, so a consumer need only search from the first row that is its own. */
+static void begin_paging_groups_locked(struct mr_destination *destination)
+{
+    destination->owner_index.owned_to = MR_LAST_KEY;
+    mr_list_each (binding, &destination->bindings, struct mr_binding, node)
+        if (skips_owned_rows(binding))
+            mr_paging_skip_owned_locked(binding, MR_LAST_KEY);
+}
+
+/* Those who want the first rows all start at the boundary, so that they share their pages. */
+static struct mr_key search_start_locked(const struct mr_destination *destination,
+                                         struct mr_key key)
+{
+    struct mr_key near = destination->ready.boundary;
+    near.serial += MR_PAGE_ROWS + mr_bindings_count_locked(destination);
+    return mr_key_before(key, near) ? destination->ready.boundary : key;
 }
 
 void mr_paging_evict_locked(struct mr_destination *destination, const struct mr_entry *entry)
@@ -97,11 +131,16 @@ void mr_paging_evict_locked(struct mr_destination *destination, const struct mr_
                destination->name->text);
     if (destination->definition.stored.transient || is_durable)
         destination->lag.stored_bytes += mr_memory_cost(row->payload);
+    if (backlog == &destination->ready && backlog->paged == 0 &&
+        destination->groups.by_name.count > 0)
+        begin_paging_groups_locked(destination);
     mr_backlog_note_paged(backlog, row->key);
     if (backlog == &destination->ready) {
         if (row->payload->envelope.expires > 0)
             mr_expiry_note_locked(destination, row->payload->envelope.expires);
-        reopen_searches_locked(destination, entry);
+        reopen_searches_locked(destination, entry, search_start_locked(destination, row->key));
+        if (destination->search_debt < MOST_SEARCH_DEBT)
+            destination->search_debt += SEARCH_SPEEDUP;
     }
     mr_backlog_forget_locked(destination, entry);
 }
@@ -201,14 +240,11 @@ bool mr_paging_take_locked(struct mr_destination *destination, struct mr_row *ro
     return true;
 }
 
-/*
- * Whether another's page searches for this binding too. Among few consumers, one with a selector
- * stays out, so that it need not search again when a group that it does not want ends.
- */
+/* Whether another's page searches for this binding too. */
 static bool follows(const struct load *load, const struct mr_binding *binding)
 {
     return !mr_key_before(mr_binding_horizon_locked(binding), load->request.from) &&
-           (!binding->subscription->filter.selector || load->destination->owner_index.is_in_use);
+           skips_owned_rows(binding);
 }
 
 /* Owners whose messages lie among each other's would otherwise each read all of them. */
@@ -247,14 +283,14 @@ static void share_search_locked(const struct load *load, const struct mr_row *ro
         mr_watermark_mark_locked(destination, &entry.row);
         struct mr_group *group = mr_bindings_owned_group_locked(destination, &entry);
         if (group)
-            leave_to_owner_locked(group, &entry);
-        else
-            reopen_searches_locked(destination, &entry); /* the group has ended meanwhile */
+            leave_to_owner_locked(group, &entry, entry.row.key);
+        else /* the group has ended meanwhile */
+            reopen_searches_locked(destination, &entry, entry.row.key);
     }
 }
 
-/* Takes the payloads of the rows that it makes resident. */
-static void take_page_locked(const struct load *load, struct mr_row *rows, size_t count, bool more)
+/* Takes the payloads of the rows that it makes resident. True if the reader wants none of them. */
+static bool take_page_locked(const struct load *load, struct mr_row *rows, size_t count, bool more)
 {
     struct mr_destination *destination = load->destination;
     struct mr_backlog *backlog = load->backlog;
@@ -262,6 +298,7 @@ static void take_page_locked(const struct load *load, struct mr_row *rows, size_
     struct mr_key end = more && count > 0 ? mr_key_next(rows[count - 1].key) : MR_LAST_KEY;
     struct mr_key first_left = MR_LAST_KEY, first_unowned = MR_LAST_KEY; /* of those left */
     size_t loaded = 0;
+    bool is_in_vain = reader != NULL;
     backlog->refused_cost = 0;
 
     for (size_t i = 0; i < count; i++) {
@@ -270,7 +307,9 @@ static void take_page_locked(const struct load *load, struct mr_row *rows, size_
             continue;
         mr_watermark_mark_locked(destination, &entry.row);
         size_t cost = mr_memory_cost(entry.row.payload);
-        if (reader && !mr_binding_accepts_locked(reader, &entry)) {
+        bool is_others = reader && !mr_binding_accepts_locked(reader, &entry);
+        is_in_vain &= is_others;
+        if (is_others) {
             const struct mr_group *group = mr_bindings_owned_group_locked(destination, &entry);
             if (!group)
                 first_unowned = mr_key_first(entry.row.key, first_unowned);
@@ -307,11 +346,28 @@ static void take_page_locked(const struct load *load, struct mr_row *rows, size_
         backlog->paged = backlog->refused_cost = 0;
         backlog->boundary = MR_LAST_KEY;
     }
+    return is_in_vain;
 }
 
-static void run_load(struct mr_journal_task *task, struct mr_store *store)
+/*
+ * One commit can page out many pages' worth. A search that got only one page for each commit would
+ * fall ever further behind a fast producer, and never come to its reader's messages.
+ */
+static bool goes_on_searching_locked(struct load *load, size_t rows_read)
 {
-    struct load *load = mr_container_of(task, struct load, task);
+    struct mr_destination *destination = load->destination;
+    struct mr_key from = mr_binding_horizon_locked(destination->reader);
+    if (destination->search_debt < rows_read || load->extra_pages++ == MOST_EXTRA_PAGES ||
+        !mr_key_before(load->request.from, from) || !mr_key_before(from, MR_LAST_KEY))
+        return false;
+    destination->search_debt -= (unsigned)rows_read;
+    load->request.from = from;
+    return true;
+}
+
+/* True if another page is to be read at once. */
+static bool load_page(struct load *load, struct mr_store *store)
+{
     struct mr_destination *destination = load->destination;
     struct mr_row rows[MR_PAGE_ROWS];
     size_t count = 0;
@@ -322,17 +378,19 @@ static void run_load(struct mr_journal_task *task, struct mr_store *store)
     struct mr_journal *journal = &destination->shared->journal;
     mr_status status = mr_journal_read(journal, store, &load->request, rows, &count, &more);
     if (journal->has_deferred)
-        return;
+        return false;
 
+    bool goes_on = false;
     pthread_mutex_lock(&destination->lock);
-    load->backlog->loading = false;
     if (status == MR_EFULL)
         destination->read_after = await_room_locked(destination, load->backlog);
     else if (status != MR_OK)
         retry_later_locked(destination);
     else if (load->backlog->returning == 0 &&
              (load->backlog == &destination->delayed || destination->reader))
-        take_page_locked(load, rows, count, more);
+        goes_on =
+            take_page_locked(load, rows, count, more) && goes_on_searching_locked(load, count);
+    load->backlog->loading = goes_on;
     if (load->backlog == &destination->delayed && status == MR_OK)
         mr_destination_wake_at_locked(destination, 0);
     mr_lane_wake(&destination->lane, MR_WAKE_POOL);
@@ -340,7 +398,17 @@ static void run_load(struct mr_journal_task *task, struct mr_store *store)
 
     for (size_t i = 0; status == MR_OK && i < count; i++)
         mr_payload_release(rows[i].payload);
-    mr_lane_release(&destination->lane);
+    return goes_on;
+}
+
+static void run_load(struct mr_journal_task *task, struct mr_store *store)
+{
+    struct load *load = mr_container_of(task, struct load, task);
+    while (load_page(load, store))
+        continue;
+    if (load->destination->shared->journal.has_deferred)
+        return;
+    mr_lane_release(&load->destination->lane);
     free(load);
 }
 

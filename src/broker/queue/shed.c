@@ -10,7 +10,8 @@
 enum {
     PATIENCE_MS = 100, /* most consumers settle sooner, and so never meet shedding */
     BUDGET = 16384,    /* deliveries of one consumer that a round looks at */
-    CAUSE_COST = 64    /* beyond its text */
+    CAUSE_COST = 64,   /* beyond its text */
+    GROUP_SLOT_COST = 64
 };
 
 uint64_t mr_shed_last_taken_locked(const struct mr_subscription *subscription)
@@ -170,11 +171,33 @@ void mr_shed_forget_causes_locked(struct mr_destination *queue)
     mr_idmap_free(&queue->lag.causes);
 }
 
-/* A group is found by its message's payload when the delivery ends. */
+/* A delivery's end needs its group, whose name is in the payload. False if memory ran out. */
+static bool note_group_locked(struct mr_destination *queue, const struct mr_entry *in_flight)
+{
+    if (!in_flight->holds_group)
+        return true;
+    struct mr_text name = mr_payload_field(in_flight->row.payload, MR_FIELD_GROUP_ID);
+    if (!mr_idmap_put(&queue->lag.groups, (uint64_t)in_flight->row.key.serial,
+                      mr_groups_find(&queue->groups, name)))
+        return false;
+    queue->shared->memory.used += GROUP_SLOT_COST;
+    return true;
+}
+
+struct mr_group *mr_shed_take_group_locked(struct mr_destination *queue,
+                                           const struct mr_entry *shed)
+{
+    struct mr_group *group = mr_idmap_remove(&queue->lag.groups, (uint64_t)shed->row.key.serial);
+    if (queue->lag.groups.count == 0)
+        mr_idmap_free(&queue->lag.groups);
+    mr_memory_refund(&queue->shared->memory, GROUP_SLOT_COST);
+    return group;
+}
+
 static bool may_shed(const struct mr_destination *queue, const struct mr_unacked *unacked)
 {
     return unacked->destination == queue && unacked->entry.row.payload &&
-           !unacked->entry.holds_group && !mr_destination_purged_locked(queue, &unacked->entry);
+           !mr_destination_purged_locked(queue, &unacked->entry);
 }
 
 /* Has the store take some bodies from `first` on, which a later round can shed. */
@@ -207,7 +230,7 @@ static bool shed_deliveries_locked(struct mr_binding *binding, int64_t now)
                 store_from_locked(queue, list, unacked, taken);
             return unacked->entry.stored || mr_shed_must_wait(queue);
         }
-        if (may_shed(queue, unacked))
+        if (may_shed(queue, unacked) && note_group_locked(queue, &unacked->entry))
             mr_shed_body_locked(queue, &unacked->entry);
         binding->shed_tag = unacked->tag;
     }

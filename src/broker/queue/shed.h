@@ -42,6 +42,10 @@ void mr_shed_store_locked(struct mr_destination *queue, struct mr_unacked_list *
 
 void mr_shed_body_locked(struct mr_destination *queue, struct mr_entry *in_flight);
 
+/* The group of a shed delivery that `holds_group`. Call this once, when the delivery ends. */
+struct mr_group *mr_shed_take_group_locked(struct mr_destination *queue,
+                                           const struct mr_entry *shed);
+
 /* Accounts for the end of a delivery that was shed. */
 void mr_shed_settle_locked(struct mr_destination *queue, const struct mr_entry *shed);
 
