@@ -186,7 +186,7 @@ START_TEST(nobody_searches_what_is_paged_for_a_full_owner)
     put(probe, Q, "anyone's", .persistent = true);
     await(report_of(Q).in_flight == 2);
     ck_assert_int_lt(rows_read(), MR_PAGE_ROWS);
-    consume_rounds(1, ROWS);
+    consume_numbers(crowd[0], 0, MR_PAGE_ROWS, 1); /* more than were in memory */
 }
 END_TEST
 
