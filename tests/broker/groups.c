@@ -24,6 +24,15 @@ static void gather_crowd(unsigned prefetch)
         crowd[i] = subscribe(probe, prefetch, Q);
 }
 
+static void start_paging_queue(const char *memory_limit, int consumers)
+{
+    set_everywhere("memoryLimit", memory_limit);
+    start_with_store(0);
+    probe = connect_probe();
+    for (int i = 0; i < consumers; i++)
+        crowd[i] = subscribe(probe, 1, Q);
+}
+
 /* The body is the number, and the property `g` repeats the group. */
 static void post_to_group(int group, int number, bool persistent)
 {
@@ -129,11 +138,7 @@ START_TEST(owners_share_the_pages_of_a_backlog)
         ROWS = 10000
     };
     int owners = (int[]){10, 40, CROWD}[_i];
-    set_everywhere("memoryLimit", owners < CROWD ? "1MiB" : "64KiB");
-    start_with_store(0);
-    probe = connect_probe();
-    for (int i = 0; i < owners; i++)
-        crowd[i] = subscribe(probe, 1, Q);
+    start_paging_queue(owners < CROWD ? "1MiB" : "64KiB", owners);
     make_owners(owners);
     post_rounds(owners, ROWS / owners, true);
     ck_assert_uint_gt(report_of(Q).paged, ROWS / 3);
@@ -148,11 +153,7 @@ START_TEST(newcomers_to_a_crowd_do_not_search_its_paged_messages_again)
     enum {
         OWNERS = 20
     };
-    set_everywhere("memoryLimit", "64KiB");
-    start_with_store(0);
-    probe = connect_probe();
-    for (int i = 0; i < OWNERS; i++)
-        crowd[i] = subscribe(probe, 1, Q);
+    start_paging_queue("64KiB", OWNERS);
     make_owners(OWNERS);
     post_rounds(OWNERS, 500, true);
     long rows = 0;
@@ -175,12 +176,7 @@ START_TEST(nobody_searches_what_is_paged_for_a_full_owner)
     enum {
         ROWS = 10000
     };
-    int consumers = _i ? CROWD : 2;
-    set_everywhere("memoryLimit", "64KiB");
-    start_with_store(0);
-    probe = connect_probe();
-    for (int i = 0; i < consumers; i++)
-        crowd[i] = subscribe(probe, 1, Q);
+    start_paging_queue("64KiB", _i ? CROWD : 2);
     make_owners(1);
     post_rounds(1, ROWS, true);
     put(probe, Q, "anyone's", .persistent = true);
@@ -195,9 +191,7 @@ START_TEST(a_search_makes_up_for_what_has_been_paged_out)
     enum {
         ROWS = 10000
     };
-    set_everywhere("memoryLimit", "64KiB");
-    start_with_store(0);
-    probe = connect_probe();
+    start_paging_queue("64KiB", 0);
     post_rounds(1, ROWS, true);
     post_to_group(1, 7, true);
     expect(subscribe(probe, 1, Q, .selector = "g = '1'"), "7");
