@@ -117,10 +117,18 @@ static void take_rows(struct mr_browser *browser)
     mr_walk_clear(walk);
 }
 
+/* The page is counted already. One that fits stays, or most of each read would be thrown away. */
+static size_t most_page_bytes(const struct mr_browser *browser)
+{
+    if (mr_destination_crowds_broker(queue_at(browser, browser->queue), 0))
+        return MR_SMALL_PAGE_BYTES;
+    return is_short_of_memory(browser) ? MR_PAGE_BYTES : 2 * MR_PAGE_BYTES;
+}
+
 /* Sorts the page and drops repeats. If it has grown too large, its range ends sooner. */
 static void merge(struct mr_browser *browser)
 {
-    size_t most_bytes = is_short_of_memory(browser) ? MR_SMALL_PAGE_BYTES : 2 * MR_PAGE_BYTES;
+    size_t most_bytes = most_page_bytes(browser);
     size_t kept = 0, bytes = 0;
     qsort(browser->page.data, row_count(browser), sizeof(struct mr_row), mr_row_compare);
     for (size_t i = 0; i < row_count(browser); i++) {
