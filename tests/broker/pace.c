@@ -49,7 +49,7 @@ START_TEST(expiry_takes_many_small_commits)
     fall_due();
     hold_store(false);
     await_depth(DLQ, MANY);
-    restart();
+    restart_when_idle();
     ck_assert_uint_eq(report_of(Q).depth, 0);
     consume_numbers(subscribe(connect_probe(), 100, DLQ), 0, 200, 1);
 }
@@ -134,7 +134,7 @@ START_TEST(a_stop_in_the_middle_loses_and_repeats_nothing)
     hold_store(false);
     restart();
     await(report_of(Q).depth + report_of(Q).in_flight == 0);
-    restart();
+    restart_when_idle();
     ck_assert_uint_eq(report_of(DLQ).depth, MANY);
 }
 END_TEST

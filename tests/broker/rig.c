@@ -265,6 +265,12 @@ void restart(void)
     start_core();
 }
 
+void restart_when_idle(void)
+{
+    tasks_run("default");
+    restart();
+}
+
 int64_t clock_now(void)
 {
     return now;

@@ -28,7 +28,8 @@ void set_pool(const char *id, const char *name, const char *value);
 void start(int optimized);
 void start_with_store(int optimized);
 void restart(void);
-void reload(void); /* applies the settings that have been made since */
+void restart_when_idle(void); /* a report shows an expiry before its lane has told the store */
+void reload(void);            /* applies the settings that have been made since */
 
 int64_t clock_now(void);
 void advance(int64_t ms);

@@ -176,8 +176,7 @@ START_TEST(paged_messages_expire_with_no_consumer)
     ck_assert_uint_eq(report_of(Q).depth, 3200);
     ck_assert_int_le(rows_read() - read, 1000); /* the last may have stayed in memory */
 
-    tasks_run("default"); /* the lane counts an expiry before it hands the removal to the store */
-    restart();
+    restart_when_idle();
     advance(50000);
     await(report_of(Q).counts.expired == 600);
     probe = connect_probe();
