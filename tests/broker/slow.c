@@ -102,6 +102,24 @@ START_TEST(a_stuck_subscriber_holds_a_producer_briefly_and_then_pages_in_order)
 }
 END_TEST
 
+START_TEST(a_delivery_is_not_shed_before_its_batch_is_handed_over)
+{
+    enum {
+        COUNT = 400 /* several pages */
+    };
+    set_everywhere("pendingLimit", "10KiB");
+    start_with_store(_i);
+    struct probe *probe = connect_probe(), *producer = connect_probe();
+    struct inbox *inbox = subscribe(probe, 0, T);
+    overfill(producer, 2);
+    put_numbers(producer, (struct letter){.to = T, .padding = BIG}, 2, COUNT);
+    await(report_of(T).paged >= COUNT - 2);
+    assert_ok(ask(probe, request_of(PREFETCH, .subscription = id_of(inbox), .amount = COUNT)));
+    await(passing_time(unread(inbox) == COUNT));
+    consume_numbers(inbox, 0, COUNT, 1);
+}
+END_TEST
+
 START_TEST(a_subscriber_is_closed_at_pending_store_limit)
 {
     set_everywhere("pendingLimit", "10KiB");
@@ -326,6 +344,7 @@ void add_slow_subscriber_tests(Suite *suite)
     add_in_both_modes(tests, a_stuck_subscriber_loses_its_oldest_and_is_not_waited_for_again);
     add_in_both_modes(tests, block_waits_for_a_slow_subscriber_past_max_lag);
     add_in_both_modes(tests, a_stuck_subscriber_holds_a_producer_briefly_and_then_pages_in_order);
+    add_in_both_modes(tests, a_delivery_is_not_shed_before_its_batch_is_handed_over);
     add_in_both_modes(tests, a_subscriber_is_closed_at_pending_store_limit);
     add_in_both_modes(tests, without_a_store_a_subscriber_may_pause_for_less_than_max_lag);
     add_in_both_modes(tests,
