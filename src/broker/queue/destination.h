@@ -77,6 +77,8 @@ struct mr_lag {
     int64_t progress_at;          /* when that figure was first seen */
     atomic_size_t shed;           /* shed deliveries that are unacknowledged */
     size_t shed_rows, shed_bytes; /* the ones among them that the store has */
+    atomic_size_t excused_bytes;  /* of deliveries that are in memory, but not in `bytes` */
+    uint64_t excused_tag;         /* no later delivery is among those */
     int64_t shed_expires;         /* none of them expires earlier, by the wall clock */
     unsigned writes;              /* of bodies to shed, that the journal has not answered */
     struct mr_idmap causes;       /* by serial: see mr_shed_note_cause_locked */
@@ -267,7 +269,8 @@ static inline size_t mr_destination_shed_cost(const struct mr_destination *desti
 /* The last eighth is kept for queues that hold little, so that unread ones block nobody. */
 static inline size_t mr_destination_share_of(const struct mr_destination *destination, size_t limit)
 {
-    size_t held = mr_destination_bytes(destination) + mr_destination_shed_cost(destination);
+    size_t held = mr_destination_bytes(destination) + mr_destination_shed_cost(destination) +
+                  atomic_load_explicit(&destination->lag.excused_bytes, memory_order_relaxed);
     return held > mr_memory_little(limit) ? limit - limit / 8 : limit;
 }
 
