@@ -24,6 +24,7 @@ MOST_GROWTH = 1.5
 BATCH = 500
 BODY = b"x" * 100
 PERSISTENT = "persistent:true"
+ONE_AT_A_TIME = ("ack:client-individual", "activemq.prefetchSize:1")
 SETTINGS = """
 destinations:
   queue.full.>: {memoryLimit: 1KiB, sendTimeout: 10m}
@@ -79,6 +80,13 @@ def drain(consumer: Client, destination: str, count: int, prefetch: int) -> int:
         take(consumer, min(prefetch, count - first) - 1)
         consumer.send("ACK", consumer.expect().ack_id)
     consumer.confirm("UNSUBSCRIBE", "id:0")
+    return count
+
+
+def acknowledge(consumer: Client, count: int, at_once: int) -> int:
+    for _ in range(count // at_once):
+        held = [consumer.expect().ack_id for _ in range(at_once)]
+        consumer.socket.sendall(b"".join(frame("ACK", each) for each in held))
     return count
 
 
@@ -171,6 +179,25 @@ def queue_selectors(scene: Scene, n: int) -> Work:
     return choose(scene, n, "/queue/q")
 
 
+def selector_backlog(scene: Scene, n: int) -> Work:
+    """Selectors on one queue, with a paged backlog and a prefetch of 1"""
+    producer, consumer = scene.client(), scene.client()
+    sends = [send("/queue/q", f"worker:w{i}") for i in range(n)]
+    rounds = max(2, scene.scaled(200_000) // n)  # too many to stay in memory
+
+    def work() -> int:
+        post(producer, sends * rounds)
+        consumer.socket.sendall(
+            b"".join(
+                subscribe(i, "/queue/q", f"selector:worker = 'w{i}'", *ONE_AT_A_TIME)
+                for i in range(n)
+            )
+        )
+        return acknowledge(consumer, n * rounds, math.gcd(n, 50))
+
+    return work
+
+
 def priorities(scene: Scene, n: int) -> Work:
     """Consumers of one queue, half of them with a higher priority"""
     producer, consumer = scene.client(), scene.client()
@@ -199,18 +226,13 @@ def owners(scene: Scene, n: int) -> Work:
 def full_owners(scene: Scene, n: int) -> Work:
     """Owners of message groups with a backlog and a prefetch of 1, beside as many idle consumers"""
     producer, consumer = scene.client(), scene.client()
-    headers = ("ack:client-individual", "activemq.prefetchSize:1")
-    post(consumer, (subscribe(i, "/queue/q", *headers) for i in range(2 * n)))
+    post(consumer, (subscribe(i, "/queue/q", *ONE_AT_A_TIME) for i in range(2 * n)))
     sends = [send("/queue/q", f"JMSXGroupID:{i}") for i in range(n)]
     rounds = max(2, scene.scaled(300_000) // n)  # too many to stay in memory
-    at_once = math.gcd(n, 50)
 
     def work() -> int:
         post(producer, sends * rounds)
-        for _ in range(n * rounds // at_once):
-            held = [consumer.expect().ack_id for _ in range(at_once)]
-            consumer.socket.sendall(b"".join(frame("ACK", each) for each in held))
-        return n * rounds
+        return acknowledge(consumer, n * rounds, math.gcd(n, 50))
 
     return work
 
@@ -238,6 +260,25 @@ def scheduled(scene: Scene, n: int) -> Work:
     consumer.subscribe("/queue/q")
     sends = [send("/queue/q", "AMQ_SCHEDULED_DELAY:1")]
     return lambda: relay(producer, consumer, sends, scene.scaled(50_000))
+
+
+def browser(scene: Scene, n: int) -> Work:
+    """Unacknowledged messages that a browser is shown, with 100 for each consumer"""
+    producer, consumer = scene.client(), scene.client()
+    headers = ("ack:client", "activemq.prefetchSize:100")
+    post(consumer, (subscribe(i, "/queue/q", *headers) for i in range(n // 100 + 1)))
+    relay(producer, consumer, [send("/queue/q")], n)
+    post(producer, [send("/queue/q")] * 200)
+    reader = scene.client()
+
+    def work() -> int:
+        rounds = max(1, scene.scaled(200_000) // n)
+        for number in range(rounds):
+            reader.socket.sendall(subscribe(number, "/queue/q", "browser:true"))
+            take(reader, n + 200 + 1)  # and the end
+        return rounds * (n + 200)
+
+    return work
 
 
 def blocked_producers(scene: Scene, n: int) -> Work:
@@ -298,12 +339,14 @@ DIMENSIONS = {
         Dimension(wildcard_queues, 500),
         Dimension(topic_selectors, 100),
         Dimension(queue_selectors, 100),
+        Dimension(selector_backlog, 100),
         Dimension(priorities, 200),
         Dimension(groups, 10_000),
         Dimension(owners, 100),
         Dimension(full_owners, 100),
         Dimension(offline_durables, 100),
         Dimension(scheduled, 10_000),
+        Dimension(browser, 5_000),
         Dimension(blocked_producers, 100, has_store=False),  # with a store, the queue would page
         Dimension(backlog, 20_000),
         Dimension(transaction_size, 10_000),

@@ -18,8 +18,7 @@ struct mr_selector_value {
     char text[];
 };
 
-/* The headers that are indexed as properties are. A property of such a name only widens a search.
- */
+/* These headers are indexed like properties. A property of such a name only widens a search. */
 static const struct {
     enum mr_header header;
     enum mr_field field;
@@ -61,6 +60,29 @@ static bool find_demand(const struct mr_step *steps, uint32_t chain, struct mr_t
         if (find_demand(steps, steps[at].operand, name, text))
             return true;
     return false;
+}
+
+bool mr_selector_demands(const struct mr_selector *selector, struct mr_text *name,
+                         struct mr_text *text)
+{
+    return selector && !selector->converts_strings &&
+           find_demand(mr_buffer_items(&selector->steps, struct mr_step), selector->start, name,
+                       text);
+}
+
+static bool is_string(struct mr_value value)
+{
+    return value.type == MR_VALUE_STRING || value.type == MR_VALUE_UNTYPED;
+}
+
+struct mr_text mr_selector_string_in(const struct mr_payload *payload, struct mr_text name)
+{
+    for (size_t i = 0; i < sizeof headers / sizeof *headers; i++)
+        if (mr_text_equal(name, mr_text_of(headers[i].name)))
+            return mr_payload_field(payload, headers[i].field);
+    struct mr_value value;
+    bool is_found = mr_property_find(mr_payload_field(payload, MR_FIELD_PROPERTIES), name, &value);
+    return is_found && is_string(value) ? value.text : (struct mr_text){0};
 }
 
 void mr_selector_index_init(struct mr_selector_index *index)
@@ -118,9 +140,7 @@ bool mr_selector_index_add(struct mr_selector_index *index, const struct mr_sele
 {
     struct mr_text name, text;
     item->value = NULL;
-    if (selector && !selector->converts_strings &&
-        find_demand(mr_buffer_items(&selector->steps, struct mr_step), selector->start, &name,
-                    &text)) {
+    if (mr_selector_demands(selector, &name, &text)) {
         struct property *property = open_property(index, name);
         if (!property)
             return false;
@@ -182,7 +202,7 @@ const struct mr_selector_class *mr_selector_index_search(struct mr_selector_inde
     for (size_t i = 0; i < count && index->properties.count > 0; i++) {
         struct mr_text packed = mr_payload_field(payloads[i], MR_FIELD_PROPERTIES);
         for (struct mr_property given; mr_property_next(&packed, &given);)
-            if (given.value.type == MR_VALUE_STRING || given.value.type == MR_VALUE_UNTYPED)
+            if (is_string(given.value))
                 last = find(index, given.name, given.value.text, i, last);
         for (size_t k = 0; k < sizeof headers / sizeof *headers; k++) {
             struct mr_text text = mr_payload_field(payloads[i], headers[k].field);

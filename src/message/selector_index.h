@@ -31,6 +31,13 @@ struct mr_selector_item {
     struct mr_selector_value *value; /* NULL among the rest */
 };
 
+/* Whether the selector, which may be NULL, is true only where `name` is the string `text`. */
+bool mr_selector_demands(const struct mr_selector *selector, struct mr_text *name,
+                         struct mr_text *text);
+
+/* The string that the message has under such a name; absent if it has none. */
+struct mr_text mr_selector_string_in(const struct mr_payload *payload, struct mr_text name);
+
 /* An empty index holds no memory. */
 void mr_selector_index_init(struct mr_selector_index *index);
 

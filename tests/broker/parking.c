@@ -1,5 +1,9 @@
 /* A queue with so many selectors that it parks their consumers delivers as any other queue does. */
+#include "broker/messages.h"
+#include "broker/queue/destination.h"
+#include "broker/registry/registry.h"
 #include "broker/rig.h"
+#include "broker/state.h"
 #include "message/random.h"
 
 enum {
@@ -122,6 +126,107 @@ START_TEST(a_parked_consumer_finds_a_paged_message)
 }
 END_TEST
 
+/* Sends `each` numbered messages for every worker, in turns, and only then has them delivered. */
+static void fill_for_crowd(int each)
+{
+    const struct mr_source source = {.destination = Q};
+    probe = connect_probe();
+    for (int worker = 0; worker < CROWD; worker++)
+        crowd[worker] = subscribe_to_worker(worker, 2);
+    assert_ok(mr_core_pause(core, &source, true));
+    for (int i = 0; i < each * CROWD; i++) {
+        char body[TEXT_SIZE], properties[TEXT_SIZE];
+        snprintf(body, sizeof body, "%d", i / CROWD);
+        snprintf(properties, sizeof properties, "w=%d", i % CROWD);
+        uint64_t token = post(probe, sending(Q, body, .properties = properties));
+        if (i == each * CROWD - 1)
+            assert_ok(answer(probe, token));
+    }
+    assert_ok(mr_core_pause(core, &source, false));
+}
+
+static void take_rounds(int first, int end)
+{
+    for (int number = first; number < end; number++)
+        for (int worker = 0; worker < CROWD; worker++)
+            consume_numbers(crowd[worker], number, number + 1, 1);
+}
+
+START_TEST(selectors_share_the_pages_of_a_backlog)
+{
+    enum {
+        EACH = 200
+    };
+    set_everywhere("memoryLimit", "256KiB");
+    start_with_store(_i);
+    fill_for_crowd(EACH);
+    await(report_of(Q).paged > EACH * CROWD / 2);
+    take_rounds(0, EACH);
+    ck_assert_int_lt(rows_read(), EACH * CROWD * CROWD / 4);
+}
+END_TEST
+
+struct view {
+    bool has_value_index, has_parked;
+};
+
+static struct view view_queue(void)
+{
+    struct mr_destination *queue;
+    assert_ok(mr_registry_find(core->shared.registry, MR_TEXT(Q), &queue));
+    pthread_mutex_lock(&queue->lock);
+    struct view view = {queue->value_indexes != NULL, mr_destination_has_parked_locked(queue)};
+    pthread_mutex_unlock(&queue->lock);
+    mr_destination_unpin(queue);
+    return view;
+}
+
+START_TEST(a_consumer_parks_beside_paged_messages_that_it_does_not_want)
+{
+    set_everywhere("memoryLimit", "20KiB");
+    start_with_store(_i);
+    probe = connect_probe();
+    put_numbers(probe, (struct letter){Q, .properties = "w=nobody"}, 0, 500);
+    await(report_of(Q).paged > 0);
+    for (int worker = 0; worker < CROWD; worker++)
+        crowd[worker] = subscribe_to_worker(worker, 10);
+    await(view_queue().has_parked);
+    put(probe, Q, "deep", .properties = "w=5");
+    expect(crowd[5], "deep");
+}
+END_TEST
+
+START_TEST(a_backlog_is_indexed_by_value_for_as_long_as_it_lasts)
+{
+    start(_i);
+    fill_for_crowd(10);
+    take_rounds(0, 5);
+    ck_assert(view_queue().has_value_index);
+
+    /* What returns lies among the indexed messages, and a newcomer starts before all of them. */
+    unsubscribe(crowd[CROWD - 1], MR_ALL_SEEN);
+    crowd[CROWD - 1] = subscribe_to_worker(CROWD - 1, 2);
+    take_rounds(5, 10);
+    ck_assert(!view_queue().has_value_index);
+}
+END_TEST
+
+START_TEST(a_backlog_is_searched_by_more_names_than_are_indexed)
+{
+    static const char *const selectors[] = {"JMSXGroupID = 'x'", "a = 'x'", "b = 'x'",
+                                            "c = 'x'",           "d = 'x'", "e = 'x'"};
+    static const char *const properties[] = {"JMSXGroupID=x", "a=x", "b=x", "c=x", "d=x", "e=x"};
+    start(_i);
+    gather_crowd();
+    put_numbers(probe, (struct letter){Q, .properties = "w=nobody"}, 0, 20);
+    put(probe, Q, "header", .group = "x");
+    for (size_t i = 0; i < sizeof properties / sizeof *properties; i++)
+        put(probe, Q, properties[i], .properties = properties[i]);
+    for (size_t i = 0; i < sizeof selectors / sizeof *selectors; i++)
+        expect(subscribe(probe, 10, Q, .selector = selectors[i]), i ? properties[i] : "header");
+}
+END_TEST
+
 struct tally {
     int sent, last;
 };
@@ -146,7 +251,9 @@ static void take_one(int worker, struct tally *tally, uint64_t *seed)
 START_TEST(consumers_that_come_and_go_each_get_their_messages_in_order)
 {
     set_everywhere("maximumRedeliveries", "1000");
-    start_with_store(_i);
+    if (_i >= 2)
+        set_everywhere("memoryLimit", "20KiB");
+    start_with_store(_i % 2);
     gather_crowd();
     uint64_t seed = 1 + (uint64_t)_i;
     struct tally tallies[CROWD] = {0};
@@ -180,5 +287,9 @@ void add_parking_tests(Suite *suite)
     add_in_both_modes(tests, a_parked_consumer_is_found_by_a_header);
     add_in_both_modes(tests, a_parked_consumer_gets_a_message_once_it_is_committed);
     add_in_both_modes(tests, a_parked_consumer_finds_a_paged_message);
-    add_in_both_modes(tests, consumers_that_come_and_go_each_get_their_messages_in_order);
+    add_in_both_modes(tests, selectors_share_the_pages_of_a_backlog);
+    add_in_both_modes(tests, a_consumer_parks_beside_paged_messages_that_it_does_not_want);
+    add_in_both_modes(tests, a_backlog_is_indexed_by_value_for_as_long_as_it_lasts);
+    add_in_both_modes(tests, a_backlog_is_searched_by_more_names_than_are_indexed);
+    tcase_add_loop_test(tests, consumers_that_come_and_go_each_get_their_messages_in_order, 0, 4);
 }

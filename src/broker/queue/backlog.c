@@ -3,6 +3,7 @@
 #include "broker/queue/owner_index.h"
 #include "broker/queue/paging.h"
 #include "broker/queue/shed.h"
+#include "broker/queue/value_index.h"
 #include "broker/queue/watermark.h"
 
 /*
@@ -47,6 +48,8 @@ static bool enter_locked(struct mr_destination *destination, const struct mr_ent
         mr_bindings_notice_locked(destination, entry);
     if (mr_owner_index_covers_locked(destination, key))
         mr_owner_index_add_locked(destination, entry);
+    if (destination->value_indexes)
+        mr_value_index_add_locked(destination, entry);
     if (entry->row.payload->envelope.expires > 0) {
         /* If this fails, the message expires when a consumer comes to it. */
         struct mr_entry marker = {.row = {.key = expiry_key(entry), .arrived = key.rank}};
@@ -66,6 +69,8 @@ static void leave_locked(struct mr_destination *destination, const struct mr_ent
         mr_entries_remove(&destination->expiries, marker);
     if (mr_owner_index_covers_locked(destination, entry->row.key))
         mr_owner_index_remove_locked(destination, entry);
+    if (destination->value_indexes)
+        mr_value_index_remove_locked(destination, entry);
     mr_entries_remove(&mr_destination_backlog(destination, entry->row.key)->resident, entry);
 }
 

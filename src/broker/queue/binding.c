@@ -7,6 +7,7 @@
 #include "broker/queue/owner_index.h"
 #include "broker/queue/paging.h"
 #include "broker/queue/parking.h"
+#include "broker/queue/value_index.h"
 
 static int priority_of(const struct mr_binding *binding)
 {
@@ -251,9 +252,12 @@ void mr_bindings_notice_locked(struct mr_destination *destination, const struct 
         notice_locked(group->owner, entry);
         return;
     }
-    destination->furthest_cursor = MR_FIRST_KEY;
-    mr_list_each (binding, &destination->bindings, struct mr_binding, node)
-        mr_bindings_note_cursor_locked(destination, notice_locked(binding, entry));
+    if (!mr_bindings_have_indexed_locked(destination))
+        destination->furthest_cursor = MR_FIRST_KEY;
+    const struct mr_selector_class *class = mr_parking_search_locked(destination, entry);
+    for (; class; class = class->next_found)
+        mr_list_each (binding, &class->items, struct mr_binding, item.node)
+            mr_bindings_note_cursor_locked(destination, notice_locked(binding, entry));
 }
 
 static void count_mode_locked(struct mr_destination *destination, enum mr_mode mode, int change)
@@ -300,8 +304,6 @@ struct mr_binding *mr_binding_open(struct mr_destination *queue,
         return NULL;
     *binding =
         (struct mr_binding){.destination = queue, .subscription = subscription, .lines = lines};
-    if (queue->definition.kind == MR_KIND_QUEUE && subscription->filter.selector)
-        binding->parking = MR_PARKING_UNTRIED;
     mr_list_init(&binding->ready_node);
     mr_list_init(&binding->candidate_node);
     mr_list_init(&binding->credit_node);
@@ -316,6 +318,7 @@ struct mr_binding *mr_binding_open(struct mr_destination *queue,
     queue->load.selector_cost += selector_cost(binding);
     mr_load_review_locked(queue);
     mr_list_append(&queue->bindings, &binding->node);
+    mr_parking_add_locked(binding);
     queue->has_overflowed = false;
     count_mode_locked(queue, binding->mode, 1);
     mr_binding_choose_mode_locked(binding);
@@ -376,6 +379,8 @@ void mr_binding_close(struct mr_binding *binding)
     destination->load.automatic_bindings -= binding->is_automatic;
     destination->load.selector_cost -= selector_cost(binding);
     mr_load_review_locked(destination);
+    if (destination->load.selector_cost == 0)
+        mr_value_index_end_locked(destination);
     if (destination->latest_preferred == binding)
         destination->latest_preferred = NULL;
     if (destination->reader == binding)

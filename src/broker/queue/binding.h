@@ -110,6 +110,18 @@ static inline struct mr_key mr_binding_horizon_locked(const struct mr_binding *b
     return mr_key_last(binding->destination->ready.boundary, binding->searched_to);
 }
 
+static inline bool mr_binding_needs_pages_locked(const struct mr_binding *binding)
+{
+    return binding->destination->ready.paged > 0 &&
+           mr_key_before(mr_binding_horizon_locked(binding), MR_LAST_KEY);
+}
+
+/* Whether any of the bindings is found by its selector, rather than asked about every message. */
+static inline bool mr_bindings_have_indexed_locked(const struct mr_destination *destination)
+{
+    return destination->by_selector.properties.count > 0;
+}
+
 /* Moves back each cursor that is past a new ready entry which its binding accepts. */
 void mr_bindings_notice_locked(struct mr_destination *destination, const struct mr_entry *entry);
 

@@ -121,7 +121,7 @@ struct mr_first_paged {
 struct mr_owner_index {
     bool is_in_use;
     bool calls_all;               /* each ready consumer needs a turn, whatever is indexed */
-    struct mr_entries markers;    /* only their keys count */
+    struct mr_entries markers;    /* see markers.h */
     struct mr_key unoffered_from; /* all but the candidates have refused earlier common messages */
     struct mr_key owned_to;       /* each paged message before this has an owner */
     struct mr_list candidates;    /* by priority */
@@ -198,7 +198,7 @@ struct mr_destination {
     size_t route_count;
     struct mr_destination *history;       /* a topic's, or NULL: see history.c */
     size_t accounted_history;             /* a history's part of the broker's history_bytes */
-    struct mr_selector_index by_selector; /* a topic's routes, or some of a queue's bindings */
+    struct mr_selector_index by_selector; /* a topic's routes, or a queue's bindings */
     struct mr_list bindings;              /* oldest first */
     struct mr_list ready_bindings;        /* those with credit, by priority and then by turn */
     struct mr_binding *latest_preferred; /* the last to be put ahead of a lower priority, or NULL */
@@ -219,6 +219,7 @@ struct mr_destination {
     bool has_avoided;        /* a cursor has passed an entry because of its `avoid` */
     struct mr_groups groups;
     struct mr_owner_index owner_index;
+    struct mr_value_index *value_indexes; /* see value_index.h; or NULL */
     struct mr_watermark watermark;
     struct mr_paged_expiry paged_expiry;
     struct mr_lag lag;

@@ -82,14 +82,12 @@ __attribute__((noinline)) static enum mr_pass_turn yield_new_group(struct mr_pas
 }
 
 /* Decides after its turn whether the binding stays a candidate: see owner_index.h. */
-static void review_candidate(const struct mr_pass *pass, struct mr_binding *binding,
-                             enum mr_find found, bool was_served)
+static void review_candidate(const struct mr_pass *pass, struct mr_binding *binding, bool is_idle,
+                             bool was_served)
 {
     struct mr_destination *destination = pass->destination;
     mr_list_remove(&binding->candidate_node);
-    if (found == MR_FIND_NOTHING &&
-        (!destination->ready.paged ||
-         !mr_key_before(mr_binding_horizon_locked(binding), MR_LAST_KEY)))
+    if (is_idle)
         return;
     if (was_served || pass->cut_short || pass->budget <= 0)
         mr_binding_nominate_locked(binding);
@@ -105,11 +103,12 @@ static bool spare_if_idle(struct mr_pass *pass, struct mr_binding *binding, bool
         return false;
     struct mr_entry *entry;
     enum mr_find found = mr_pass_find_next(pass, binding, &entry);
-    bool parks = may_park && found == MR_FIND_NOTHING;
+    bool is_idle = found == MR_FIND_NOTHING && !mr_binding_needs_pages_locked(binding);
+    bool parks = may_park && is_idle;
     if (parks)
         mr_parking_park_locked(binding);
     else if (pass->destination->owner_index.is_in_use)
-        review_candidate(pass, binding, found, was_served);
+        review_candidate(pass, binding, is_idle, was_served);
     return parks;
 }
 

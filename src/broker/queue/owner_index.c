@@ -1,51 +1,30 @@
 #include "broker/queue/owner_index.h"
 
+#include "broker/queue/markers.h"
+
 enum {
     COMMON = 0, /* no binding has this number */
-    MARKER_COST = 112,
     FREE_STEPS = 256,
     STEPS_PER_DELIVERY = 8
 };
 
-/* The markers of all owners lie in one set, by owner and then by their messages' keys. */
-static struct mr_key marker_key(int64_t owner, struct mr_key key)
-{
-    return (struct mr_key){owner * MR_FIRST_DUE_RANK + key.rank, key.serial};
-}
-
-/* The owner's first message at or after the key, or MR_LAST_KEY. */
 static struct mr_key first_from(const struct mr_owner_index *index, int64_t owner,
                                 struct mr_key key)
 {
-    const struct mr_entry *marker = mr_entries_from(&index->markers, marker_key(owner, key));
-    if (!marker || marker->row.key.rank / MR_FIRST_DUE_RANK != owner)
-        return MR_LAST_KEY;
-    return (struct mr_key){marker->row.key.rank % MR_FIRST_DUE_RANK, marker->row.key.serial};
+    return mr_markers_from(&index->markers, owner, key);
 }
 
 static bool mark_locked(struct mr_destination *queue, int64_t owner, struct mr_key key)
 {
-    struct mr_entries *markers = &queue->owner_index.markers;
-    if (!mr_entries_insert(markers, &(struct mr_entry){.row.key = marker_key(owner, key)})) {
-        mr_owner_index_end_locked(queue);
-        return false;
-    }
-    if (markers->count % MR_ENTRY_BATCH == 0)
-        queue->shared->memory.used += (size_t)MR_ENTRY_BATCH * MARKER_COST;
-    return true;
+    if (mr_markers_add(&queue->owner_index.markers, &queue->shared->memory, owner, key))
+        return true;
+    mr_owner_index_end_locked(queue);
+    return false;
 }
 
-/* False if there is no such marker. */
 static bool unmark_locked(struct mr_destination *queue, int64_t owner, struct mr_key key)
 {
-    struct mr_entries *markers = &queue->owner_index.markers;
-    const struct mr_entry *marker = mr_entries_find(markers, marker_key(owner, key));
-    if (!marker)
-        return false;
-    if (markers->count % MR_ENTRY_BATCH == 0)
-        mr_memory_refund(&queue->shared->memory, (size_t)MR_ENTRY_BATCH * MARKER_COST);
-    mr_entries_remove(markers, marker);
-    return true;
+    return mr_markers_remove(&queue->owner_index.markers, &queue->shared->memory, owner, key);
 }
 
 static void add_common_locked(struct mr_destination *queue, struct mr_key key)

@@ -5,13 +5,14 @@
 #include "broker/queue/backlog.h"
 #include "broker/queue/binding.h"
 #include "broker/queue/oldest.h"
+#include "broker/queue/parking.h"
 #include "broker/queue/slow.h"
 #include "broker/queue/watermark.h"
 
 enum {
     READ_RETRY_MS = 1000,
     ROOM_RETRY_MS = 50,
-    LEAST_READ_AHEAD = 4, /* messages for one owner */
+    LEAST_READ_AHEAD = 4, /* messages for one consumer */
     SEARCH_SPEEDUP = 2,   /* rows that a search may read for each that is paged out */
     MOST_EXTRA_PAGES = 16,
     MOST_SEARCH_DEBT = 4 * MOST_EXTRA_PAGES * MR_PAGE_ROWS
@@ -54,9 +55,23 @@ void mr_paging_skip_owned_locked(struct mr_binding *binding, struct mr_key to)
 static void reopen_search_locked(struct mr_binding *binding, const struct mr_entry *entry,
                                  struct mr_key from)
 {
-    if (mr_key_before(entry->row.key, binding->searched_to) &&
-        mr_binding_accepts_locked(binding, entry))
-        binding->searched_to = from;
+    if (!mr_key_before(entry->row.key, binding->searched_to) ||
+        !mr_binding_accepts_locked(binding, entry))
+        return;
+    if (binding->parking == MR_PARKING_PARKED)
+        mr_parking_unpark_locked(binding, binding->destination->frontier);
+    binding->searched_to = from;
+}
+
+static void reopen_classes_locked(const struct mr_selector_class *class,
+                                  const struct mr_entry *entry, struct mr_key from)
+{
+    for (; class; class = class->next_found) {
+        mr_list_each (binding, &class->items, struct mr_binding, item.node) {
+            reopen_search_locked(binding, entry, from);
+            note_search_locked(binding);
+        }
+    }
 }
 
 static void leave_to_owner_locked(struct mr_group *group, const struct mr_entry *paged,
@@ -81,11 +96,9 @@ static void reopen_searches_locked(struct mr_destination *destination, const str
     index->calls_all = true;
     if (!mr_key_before(entry->row.key, destination->furthest_search))
         return;
-    destination->furthest_search = MR_FIRST_KEY;
-    mr_list_each (binding, &destination->bindings, struct mr_binding, node) {
-        reopen_search_locked(binding, entry, from);
-        note_search_locked(binding);
-    }
+    if (!mr_bindings_have_indexed_locked(destination))
+        destination->furthest_search = MR_FIRST_KEY;
+    reopen_classes_locked(mr_parking_search_locked(destination, entry), entry, from);
 }
 
 /*
@@ -97,7 +110,7 @@ static bool skips_owned_rows(const struct mr_binding *binding)
     return !binding->subscription->filter.selector || binding->destination->owner_index.is_in_use;
 }
 
-/* Nothing is paged yet, so a consumer need only search from the first row that is its own. */
+/* Only one row is paged, so a consumer need only search from the first row that is its own. */
 static void begin_paging_groups_locked(struct mr_destination *destination)
 {
     destination->owner_index.owned_to = MR_LAST_KEY;
@@ -131,11 +144,10 @@ void mr_paging_evict_locked(struct mr_destination *destination, const struct mr_
                destination->name->text);
     if (destination->definition.stored.transient || is_durable)
         destination->lag.stored_bytes += mr_memory_cost(row->payload);
-    if (backlog == &destination->ready && backlog->paged == 0 &&
-        destination->groups.by_name.count > 0)
-        begin_paging_groups_locked(destination);
     mr_backlog_note_paged(backlog, row->key);
     if (backlog == &destination->ready) {
+        if (backlog->paged == 1 && destination->groups.by_name.count > 0)
+            begin_paging_groups_locked(destination);
         if (row->payload->envelope.expires > 0)
             mr_expiry_note_locked(destination, row->payload->envelope.expires);
         reopen_searches_locked(destination, entry, search_start_locked(destination, row->key));
@@ -244,37 +256,57 @@ bool mr_paging_take_locked(struct mr_destination *destination, struct mr_row *ro
 static bool follows(const struct load *load, const struct mr_binding *binding)
 {
     return !mr_key_before(mr_binding_horizon_locked(binding), load->request.from) &&
-           skips_owned_rows(binding);
+           (mr_parking_is_indexed_locked(binding) || skips_owned_rows(binding));
 }
 
-/* Owners whose messages lie among each other's would otherwise each read all of them. */
-static bool reads_ahead_locked(const struct load *load, struct mr_binding *owner,
+/* Consumers whose messages lie among each other's would otherwise each read all of them. */
+static bool reads_ahead_locked(const struct load *load, struct mr_binding *binding,
                                const struct mr_entry *entry)
 {
     struct mr_destination *destination = load->destination;
     size_t cost = mr_memory_cost(entry->row.payload);
     size_t share = destination->limit / 2 / mr_bindings_count_locked(destination);
     size_t most =
-        mr_binding_is_ready_locked(owner) || share > MR_PAGE_BYTES ? MR_PAGE_BYTES : share;
-    if (owner->read_ahead >= (most > LEAST_READ_AHEAD * cost ? most : LEAST_READ_AHEAD * cost) ||
-        !follows(load, owner) || !has_room(destination, cost, false, false) ||
-        !mr_binding_accepts_locked(owner, entry))
+        mr_binding_is_ready_locked(binding) || share > MR_PAGE_BYTES ? MR_PAGE_BYTES : share;
+    if (binding->read_ahead >= (most > LEAST_READ_AHEAD * cost ? most : LEAST_READ_AHEAD * cost) ||
+        !follows(load, binding) || !has_room(destination, cost, false, false) ||
+        !mr_binding_accepts_locked(binding, entry))
         return false;
-    owner->read_ahead += cost;
+    binding->read_ahead += cost;
     return true;
 }
 
-/* Each row that the page has left before `end` has an owner, and only that one needs to return. */
+/* Whether the entry, which has no owner, is read ahead for one of the indexed selectors. */
+static bool reads_ahead_for_selector_locked(const struct load *load, const struct mr_entry *entry)
+{
+    const struct mr_selector_class *class = mr_parking_search_locked(load->destination, entry);
+    while ((class = class->next_found))
+        mr_list_each (binding, &class->items, struct mr_binding, item.node)
+            if (reads_ahead_locked(load, binding, entry))
+                return true;
+    return false;
+}
+
+/*
+ * Moves the followers past the page, and then sends back those who want a row that it has left. The
+ * index finds a selector's rows up to `end`. Others move only up to `owned_end`, before which each
+ * such row has an owner.
+ */
 static void share_search_locked(const struct load *load, const struct mr_row *rows, size_t count,
-                                struct mr_key end)
+                                struct mr_key owned_end, struct mr_key end)
 {
     struct mr_destination *destination = load->destination;
     struct mr_key *owned_to = &destination->owner_index.owned_to;
     advance(owned_to, MR_FIRST_KEY, destination->ready.boundary);
-    advance(owned_to, load->request.from, end);
-    mr_list_each (binding, &destination->bindings, struct mr_binding, node)
-        if (follows(load, binding) && mr_key_before(mr_binding_horizon_locked(binding), end))
-            mr_paging_skip_owned_locked(binding, end);
+    advance(owned_to, load->request.from, owned_end);
+    mr_list_each (binding, &destination->bindings, struct mr_binding, node) {
+        struct mr_key to = mr_parking_is_indexed_locked(binding) ? end : owned_end;
+        if (!follows(load, binding) || !mr_key_before(mr_binding_horizon_locked(binding), to))
+            continue;
+        binding->searched_to = to;
+        binding->has_skipped_group |= destination->groups.by_name.count > 0;
+        note_search_locked(binding);
+    }
 
     for (size_t i = 0; i < count && mr_key_before(rows[i].key, end); i++) {
         if (!mr_paging_is_paged_locked(destination, &rows[i]))
@@ -284,8 +316,11 @@ static void share_search_locked(const struct load *load, const struct mr_row *ro
         struct mr_group *group = mr_bindings_owned_group_locked(destination, &entry);
         if (group)
             leave_to_owner_locked(group, &entry, entry.row.key);
-        else /* the group has ended meanwhile */
+        else if (mr_key_before(entry.row.key, owned_end)) /* the group has ended meanwhile */
             reopen_searches_locked(destination, &entry, entry.row.key);
+        else
+            reopen_classes_locked(mr_parking_search_locked(destination, &entry)->next_found, &entry,
+                                  entry.row.key);
     }
 }
 
@@ -311,10 +346,10 @@ static bool take_page_locked(const struct load *load, struct mr_row *rows, size_
         is_in_vain &= is_others;
         if (is_others) {
             const struct mr_group *group = mr_bindings_owned_group_locked(destination, &entry);
-            if (!group)
-                first_unowned = mr_key_first(entry.row.key, first_unowned);
-            if (!group || !reads_ahead_locked(load, group->owner, &entry)) {
+            if (group ? !reads_ahead_locked(load, group->owner, &entry)
+                      : !reads_ahead_for_selector_locked(load, &entry)) {
                 first_left = mr_key_first(entry.row.key, first_left);
+                first_unowned = group ? first_unowned : mr_key_first(entry.row.key, first_unowned);
                 continue;
             }
         } else if (!has_room(destination, cost, load->may_overdraw && loaded < MR_SMALL_PAGE_BYTES,
@@ -339,8 +374,9 @@ static bool take_page_locked(const struct load *load, struct mr_row *rows, size_
         advance(&reader->searched_to, load->request.from, end);
         note_search_locked(reader);
     }
-    if (reader && destination->groups.by_name.count > 0)
-        share_search_locked(load, rows, count, mr_key_first(first_unowned, end));
+    if (reader &&
+        (destination->groups.by_name.count > 0 || mr_bindings_have_indexed_locked(destination)))
+        share_search_locked(load, rows, count, mr_key_first(first_unowned, end), end);
     advance(&backlog->boundary, load->request.from, mr_key_first(first_left, end));
     if (backlog->paged == 0 || !mr_key_before(backlog->boundary, MR_LAST_KEY)) {
         backlog->paged = backlog->refused_cost = 0;

@@ -43,13 +43,13 @@ bool mr_paging_has_room_locked(struct mr_destination *destination, const struct 
 
 /*
  * Asks for the next page of a backlog, unless one is on its way, and has the lane woken when it has
- * come. For the ready backlog it loads what `reader` accepts, and a little for groups' owners.
+ * come. For the ready backlog it loads what `reader` accepts, and a little for groups' owners and
+ * indexed selectors.
  */
 void mr_paging_load_locked(struct mr_destination *destination, struct mr_backlog *backlog,
                            struct mr_binding *reader, bool may_overdraw);
 
-/* Spares the binding a search of the store up to the key, before which it would find only others'.
- */
+/* Spares the binding a search of the store up to the key, before which others own every row. */
 void mr_paging_skip_owned_locked(struct mr_binding *binding, struct mr_key to);
 
 /* Whether a row that was read is paged, rather than in memory already or purged. */

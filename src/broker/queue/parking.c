@@ -14,16 +14,34 @@ static size_t footprint_of(const struct mr_binding *binding)
     return INDEX_COST + strlen(binding->subscription->options->selector);
 }
 
+static void add_unindexed_locked(struct mr_binding *binding)
+{
+    mr_selector_index_add(&binding->destination->by_selector, NULL, &binding->item);
+}
+
+void mr_parking_add_locked(struct mr_binding *binding)
+{
+    bool has_selector = binding->destination->definition.kind == MR_KIND_QUEUE &&
+                        binding->subscription->filter.selector;
+    binding->parking = has_selector ? MR_PARKING_UNTRIED : MR_PARKING_NEVER;
+    add_unindexed_locked(binding);
+}
+
 static bool enter_index_locked(struct mr_binding *binding)
 {
     struct mr_destination *queue = binding->destination;
     struct mr_memory *memory = &queue->shared->memory;
-    if (!mr_memory_has_room_for_footprint(memory, MR_MANY_HELD, false, 0) ||
-        !mr_selector_index_add(&queue->by_selector, binding->subscription->filter.selector,
-                               &binding->item))
+    if (!mr_memory_has_room_for_footprint(memory, MR_MANY_HELD, false, 0))
         return false;
+    mr_selector_index_remove(&queue->by_selector, &binding->item);
+    if (!mr_selector_index_add(&queue->by_selector, binding->subscription->filter.selector,
+                               &binding->item)) {
+        add_unindexed_locked(binding);
+        return false;
+    }
     if (!mr_selector_item_is_among_few(&binding->item, MOST_ALIKE)) {
         mr_selector_index_remove(&queue->by_selector, &binding->item);
+        add_unindexed_locked(binding);
         binding->parking = MR_PARKING_NEVER;
         return false;
     }
@@ -35,7 +53,7 @@ static bool enter_index_locked(struct mr_binding *binding)
 bool mr_parking_admits_locked(struct mr_binding *binding)
 {
     const struct mr_destination *queue = binding->destination;
-    if (queue->ready.paged > 0 || queue->exclusive || binding->skips_queue)
+    if (queue->exclusive || binding->skips_queue)
         return false;
     return binding->parking == MR_PARKING_INDEXED ||
            (mr_bindings_are_many_locked(queue) && enter_index_locked(binding));
@@ -47,6 +65,7 @@ void mr_parking_park_locked(struct mr_binding *binding)
     if (!mr_sweep_is_in_use_locked(queue))
         queue->frontier = binding->cursor;
     mr_bindings_note_cursor_locked(queue, queue->frontier);
+    binding->searched_to = queue->furthest_search = MR_LAST_KEY;
     mr_list_remove(&binding->candidate_node);
     mr_list_remove(&binding->ready_node);
     mr_list_append(&queue->parked_bindings, &binding->ready_node);
@@ -76,9 +95,8 @@ void mr_parking_unpark_locked(struct mr_binding *binding, struct mr_key cursor)
 bool mr_parking_unpark_for_locked(struct mr_destination *queue, const struct mr_entry *entry)
 {
     bool is_wanted = false;
-    for (const struct mr_selector_class *class =
-             mr_selector_index_search(&queue->by_selector, &entry->row.payload, 1);
-         class; class = class->next_found) {
+    const struct mr_selector_class *class = mr_parking_search_locked(queue, entry);
+    while ((class = class->next_found)) {
         mr_list_each (binding, &class->items, struct mr_binding, item.node) {
             if (binding->parking != MR_PARKING_PARKED)
                 continue;
@@ -92,8 +110,7 @@ bool mr_parking_unpark_for_locked(struct mr_destination *queue, const struct mr_
 
 void mr_parking_forget_locked(struct mr_binding *binding)
 {
-    if (binding->parking != MR_PARKING_INDEXED && binding->parking != MR_PARKING_PARKED)
-        return;
     mr_selector_index_remove(&binding->destination->by_selector, &binding->item);
-    mr_memory_resize_footprint(&binding->destination->shared->memory, footprint_of(binding), 0);
+    if (mr_parking_is_indexed_locked(binding))
+        mr_memory_resize_footprint(&binding->destination->shared->memory, footprint_of(binding), 0);
 }

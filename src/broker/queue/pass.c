@@ -5,6 +5,7 @@
 #include "broker/queue/owner_index.h"
 #include "broker/queue/paging.h"
 #include "broker/queue/slow.h"
+#include "broker/queue/value_index.h"
 #include "broker/queue/waits.h"
 #include "broker/queue/watermark.h"
 
@@ -49,6 +50,8 @@ enum mr_find mr_pass_find_next(struct mr_pass *pass, struct mr_binding *binding,
         if (is_indexed && mr_owner_index_correct_locked(destination, entry))
             continue;
         binding->cursor = mr_key_next(entry->row.key);
+        if (own <= LEAST_SEARCH / 2 && mr_bindings_are_many_locked(destination))
+            binding->cursor = mr_value_index_next_locked(binding, &pass->search_budget);
         mr_bindings_note_cursor_locked(destination, binding->cursor);
     }
     pass->cut_short = true;
@@ -119,8 +122,6 @@ static bool join_group(struct mr_binding *binding, struct mr_entry *entry, uint3
                            payload->envelope.group_sequence < 0, &is_first))
         return false;
     entry->holds_group = true;
-    size_t cost = mr_memory_cost(payload);
-    binding->read_ahead -= cost < binding->read_ahead ? cost : binding->read_ahead;
     *flags |= is_first ? MR_DELIVERY_FIRST_OF_GROUP : 0;
     mr_bindings_review_groups_locked(destination, MR_LAST_KEY);
     return true;
@@ -154,6 +155,8 @@ static struct mr_entry *next_in_backlog(struct mr_pass *pass, struct mr_binding 
                 continue;
             }
         } else if (!entry->stored || mr_watermark_admits_locked(destination, entry)) {
+            size_t cost = mr_memory_cost(entry->row.payload);
+            binding->read_ahead -= cost < binding->read_ahead ? cost : binding->read_ahead;
             pass->budget--;
             return entry;
         } else {

@@ -106,7 +106,7 @@ static bool evict_locked(struct mr_destination *destination, struct mr_backlog *
 static struct mr_key horizon_locked(struct mr_destination *destination)
 {
     struct mr_key furthest =
-        mr_destination_has_parked_locked(destination) ? destination->ready.boundary : MR_FIRST_KEY;
+        mr_destination_has_parked_locked(destination) ? MR_LAST_KEY : MR_FIRST_KEY;
     mr_list_each (binding, &destination->ready_bindings, struct mr_binding, ready_node)
         furthest = mr_key_last(furthest, mr_binding_horizon_locked(binding));
     return furthest;

@@ -9,10 +9,6 @@ enum {
 
 enum mr_sweep mr_sweep_locked(struct mr_destination *queue, int *budget)
 {
-    if (queue->ready.paged > 0) /* each must search the store for itself */
-        mr_list_each (binding, &queue->parked_bindings, struct mr_binding, ready_node)
-            mr_parking_unpark_locked(binding, queue->frontier);
-
     for (int swept = 1; mr_sweep_is_in_use_locked(queue); swept++) {
         const struct mr_entry *entry = mr_entries_from(&queue->ready.resident, queue->frontier);
         bool has_parked = mr_destination_has_parked_locked(queue);
