@@ -182,6 +182,98 @@ START_TEST(a_browser_lists_what_consumers_hold_in_its_place)
 }
 END_TEST
 
+enum {
+    BROWSED = 6000 /* several of a browser's pages */
+};
+
+/* Returns a browser that has shown message 0, and waits with its first page. */
+static struct inbox *start_browsing(void)
+{
+    struct inbox *browser = subscribe(connect_probe(), 50, Q, .browse = true);
+    expect(browser, "0");
+    return browser;
+}
+
+static void browse_to_end(struct inbox *browser, int first)
+{
+    consume_numbers(browser, first, BROWSED, 1);
+    await(ends(browser) == 1);
+    ck_assert_uint_eq(unread(browser), 0);
+}
+
+START_TEST(a_browser_sorts_what_consumers_hold_out_of_order)
+{
+    set_everywhere("prioritizedMessages", "true");
+    start(_i);
+    struct probe *probe = connect_probe();
+    for (int i = 0; i < 7; i++)
+        subscribe(probe, 700, Q);
+    for (int i = 0; i < BROWSED / 3; i++)
+        for (int third = 2; third >= 0; third--) {
+            int number = third * BROWSED / 3 + i;
+            put_numbers(probe, (struct letter){.to = Q, .priority = 7 - third}, number, number + 1);
+        }
+    await(report_of(Q).in_flight == 4900);
+    browse_to_end(start_browsing(), 1);
+}
+END_TEST
+
+START_TEST(a_browser_lists_once_what_is_dispatched_while_it_waits)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *early = subscribe(probe, 10, Q);
+    put_numbers(probe, (struct letter){.to = Q}, 0, BROWSED);
+    struct inbox *browser = start_browsing();
+    consume_numbers(browser, 1, 1200, 1);
+
+    assert_ok(ask(probe, request_of(PREFETCH, .subscription = id_of(early), .amount = 2000)));
+    subscribe(probe, 3000, Q);
+    await(report_of(Q).in_flight == 5000);
+    browse_to_end(browser, 1200);
+}
+END_TEST
+
+START_TEST(a_browser_outlasts_the_consumers_whose_messages_it_lists)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *holders[600];
+    for (int i = 0; i < 600; i++)
+        holders[i] = subscribe(probe, BROWSED / 600, Q);
+    put_numbers(probe, (struct letter){.to = Q}, 0, BROWSED);
+    await(report_of(Q).in_flight == BROWSED);
+    struct inbox *browser = start_browsing();
+
+    /* As many come as go, so that their count does not show the change. */
+    for (int i = 0; i < 600; i += 2) {
+        unsubscribe(holders[i], 0);
+        subscribe(probe, BROWSED / 1200, Q);
+    }
+    await(report_of(Q).in_flight == BROWSED * 3 / 4);
+    browse_to_end(browser, 1);
+}
+END_TEST
+
+START_TEST(a_browser_lists_once_what_is_redelivered_between_its_pages)
+{
+    start(_i);
+    struct probe *probe = connect_probe();
+    put_numbers(probe, (struct letter){.to = Q}, 0, BROWSED);
+    struct inbox *browser = start_browsing();
+    struct inbox *holder = NULL;
+    for (int first = 1; first < BROWSED - 1000; first += 1000) {
+        housekeeping_tasks_run();
+        if (holder)
+            unsubscribe(holder, 0);
+        holder = subscribe(probe, BROWSED, Q);
+        await(unread(holder) == BROWSED);
+        consume_numbers(browser, first, first + 1000, 1);
+    }
+    browse_to_end(browser, BROWSED - 999);
+}
+END_TEST
+
 START_TEST(an_ended_group_is_open_to_those_who_had_passed_it_over)
 {
     start(_i);
@@ -427,6 +519,10 @@ void add_queue_tests(Suite *suite)
     add_in_both_modes(tests, a_full_owner_delays_only_its_groups_which_move_when_it_leaves);
     add_in_both_modes(tests, new_groups_go_to_the_consumer_with_the_fewest_that_has_room);
     add_in_both_modes(tests, a_browser_lists_what_consumers_hold_in_its_place);
+    add_in_both_modes(tests, a_browser_sorts_what_consumers_hold_out_of_order);
+    add_in_both_modes(tests, a_browser_lists_once_what_is_dispatched_while_it_waits);
+    add_in_both_modes(tests, a_browser_outlasts_the_consumers_whose_messages_it_lists);
+    add_in_both_modes(tests, a_browser_lists_once_what_is_redelivered_between_its_pages);
     add_in_both_modes(tests, an_ended_group_is_open_to_those_who_had_passed_it_over);
     add_in_both_modes(tests, past_max_message_groups_the_least_recently_used_is_forgotten);
     add_in_both_modes(tests, a_group_with_a_message_in_flight_is_never_forgotten);

@@ -1,7 +1,8 @@
 /*
  * Shows a subscription the messages of some queues, in delivery order and without taking them. A
  * page of ready messages covers a range of keys, and those in flight from that range are then
- * merged into it. A message that is dispatched in between is therefore seen twice and shown once.
+ * merged into it, from an index. A message that is dispatched in between is therefore seen twice
+ * and shown once.
  */
 #include "broker/queue/subscription.h"
 
@@ -13,7 +14,8 @@
 
 enum {
     MOST_ROWS = 4 * MR_WALK_ROWS,
-    USUAL_SHOWN = 1024 /* unacknowledged deliveries that any browser is counted with */
+    USUAL_SHOWN = 1024,           /* unacknowledged deliveries that any browser is counted with */
+    SMALL_INDEX_BYTES = 256 << 10 /* up to this, no browser is evicted for its index */
 };
 
 struct mr_browser {
@@ -22,6 +24,7 @@ struct mr_browser {
     int64_t started_at;      /* the first serial that is not shown */
     struct mr_journal_task task;
     size_t footprint;    /* of its unacknowledged deliveries beyond the usual */
+    size_t index_bytes;  /* that are counted, likewise as footprint */
     atomic_bool reading; /* while it is set, what follows belongs to the store's thread */
 
     size_t queue;           /* the index of the queue being shown */
@@ -29,8 +32,8 @@ struct mr_browser {
     struct mr_buffer page;  /* of struct mr_row, each with a hold on its payload */
     size_t next;            /* the first row that is yet to be shown */
     bool gathering;         /* the page is incomplete, and the walk is among messages in flight */
-    bool is_ahead;          /* of the consumers, so that later pages have nothing in flight */
     bool ended;
+    struct mr_unacked_index index; /* of that queue */
     struct mr_walk walk;
 };
 
@@ -92,7 +95,9 @@ void mr_browser_free(struct mr_browser *browser)
     while (browser->next < row_count(browser))
         release_row(browser, browser->next++);
     mr_buffer_free(&browser->page);
-    mr_memory_resize_footprint(&browser->subscription->sink->shared->memory, browser->footprint, 0);
+    mr_unacked_index_free(&browser->index);
+    mr_memory_resize_footprint(&browser->subscription->sink->shared->memory,
+                               browser->footprint + browser->index_bytes, 0);
     release_queues(&browser->queues);
     free(browser);
 }
@@ -125,8 +130,11 @@ static size_t most_page_bytes(const struct mr_browser *browser)
     return is_short_of_memory(browser) ? MR_PAGE_BYTES : 2 * MR_PAGE_BYTES;
 }
 
-/* Sorts the page and drops repeats. If it has grown too large, its range ends sooner. */
-static void merge(struct mr_browser *browser)
+/*
+ * Sorts the page and drops repeats. If it has grown too large, its range ends sooner. It always
+ * includes `last_in_flight`, since the index gives each message only once.
+ */
+static void merge(struct mr_browser *browser, struct mr_key last_in_flight)
 {
     size_t most_bytes = most_page_bytes(browser);
     size_t kept = 0, bytes = 0;
@@ -134,15 +142,14 @@ static void merge(struct mr_browser *browser)
     for (size_t i = 0; i < row_count(browser); i++) {
         struct mr_row row = *row_at(browser, i);
         bool is_repeat = kept > 0 && mr_row_compare(row_at(browser, kept - 1), &row) == 0;
-        bool is_full = kept == MOST_ROWS || bytes >= most_bytes;
-        if (is_full && !is_repeat && mr_key_before(row.key, browser->to))
-            browser->to = row.key;
-        if (is_full || is_repeat) {
+        if (is_repeat || !mr_key_before(row.key, browser->to)) {
             release_row(browser, i);
             continue;
         }
         bytes += mr_memory_cost(row.payload);
         *row_at(browser, kept++) = row;
+        if ((kept >= MOST_ROWS || bytes >= most_bytes) && !mr_key_before(row.key, last_in_flight))
+            browser->to = mr_key_next(row.key);
     }
     browser->page.size = kept * sizeof(struct mr_row);
 }
@@ -150,10 +157,9 @@ static void merge(struct mr_browser *browser)
 static void take_rows_in_flight(struct mr_browser *browser)
 {
     size_t before = row_count(browser);
-    browser->is_ahead &= browser->walk.count == 0 && !browser->walk.has_left_out_later;
     take_rows(browser);
     if (row_count(browser) > before)
-        merge(browser);
+        merge(browser, row_at(browser, row_count(browser) - 1)->key);
     browser->gathering = !mr_walk_has_ended(&browser->walk);
 }
 
@@ -161,9 +167,12 @@ static void take_ready_rows(struct mr_browser *browser)
 {
     browser->to = browser->walk.next.key;
     take_rows(browser);
-    browser->gathering = !browser->is_ahead;
-    browser->is_ahead = true;
+    browser->gathering = true;
     start_walk(browser, MR_STATE_IN_FLIGHT);
+    browser->walk.index = &browser->index;
+    browser->index.queue = browser->walk.destination;
+    browser->index.below = browser->started_at;
+    mr_unacked_index_refresh(&browser->index, browser->from);
 }
 
 static void take_walked(struct mr_browser *browser)
@@ -212,7 +221,8 @@ static void turn_page(struct mr_browser *browser)
     if (!mr_key_before(browser->from, MR_LAST_KEY)) {
         browser->queue++;
         browser->to = MR_FIRST_KEY;
-        browser->is_ahead = false;
+        mr_unacked_index_free(&browser->index);
+        browser->index = (struct mr_unacked_index){0};
         return;
     }
     start_walk(browser, MR_STATE_READY);
@@ -220,21 +230,33 @@ static void turn_page(struct mr_browser *browser)
     walk_on(browser);
 }
 
+/* Counts a part of the browser at its new size. False if it has grown, and there is no room. */
+static bool recount(const struct mr_browser *browser, size_t *counted, size_t size)
+{
+    struct mr_memory *memory = &browser->subscription->sink->shared->memory;
+    size_t before = *counted;
+    *counted = size;
+    if (size != before)
+        mr_memory_resize_footprint(memory, before, size);
+    return size <= before || mr_memory_has_room_for_footprint(memory, MR_MANY_HELD, false, 0);
+}
+
 /* No queue counts what a browser has been shown, and the client chooses how much that may be. */
 static void count_shown(struct mr_browser *browser, size_t capacity)
 {
-    struct mr_sink *sink = browser->subscription->sink;
-    struct mr_memory *memory = &sink->shared->memory;
-    size_t before = browser->footprint;
-    browser->footprint =
-        capacity > USUAL_SHOWN ? (capacity - USUAL_SHOWN) * sizeof(struct mr_unacked) : 0;
-    if (browser->footprint != before)
-        mr_memory_resize_footprint(memory, before, browser->footprint);
-    if (browser->footprint > before &&
-        !mr_memory_has_room_for_footprint(memory, MR_MANY_HELD, false, 0))
+    size_t size = capacity > USUAL_SHOWN ? (capacity - USUAL_SHOWN) * sizeof(struct mr_unacked) : 0;
+    if (!recount(browser, &browser->footprint, size))
         mr_sink_evict(
-            sink, MR_EFULL,
+            browser->subscription->sink, MR_EFULL,
             "the broker's memoryLimit has no room for all that a browser leaves unacknowledged");
+}
+
+static void count_index(struct mr_browser *browser)
+{
+    size_t size = mr_unacked_index_bytes(&browser->index);
+    if (!recount(browser, &browser->index_bytes, size) && size > SMALL_INDEX_BYTES)
+        mr_sink_evict(browser->subscription->sink, MR_EFULL,
+                      "the broker's memoryLimit has no room to browse so many messages in flight");
 }
 
 static void show_locked(struct mr_browser *browser, struct mr_row row)
@@ -267,12 +289,12 @@ enum mr_drained mr_browser_advance(struct mr_browser *browser)
     struct mr_sink *sink = subscription->sink;
     if (browser->reading || browser->ended)
         return MR_DRAINED;
-    if (browser->page.failed) {
+    if (browser->page.failed || mr_unacked_index_has_failed(&browser->index)) {
         mr_sink_evict(sink, MR_ENOMEM, "out of memory");
         return MR_DRAINED;
     }
+    count_index(browser);
     if (browser->gathering) {
-        browser->walk.from = browser->from;
         browser->walk.to = browser->to;
         walk_on(browser);
         return MR_DRAIN_AGAIN;

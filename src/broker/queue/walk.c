@@ -66,7 +66,9 @@ void mr_walk_start(struct mr_walk *walk, struct mr_destination *destination, uns
     walk->next =
         (struct mr_position){in_flight, in_flight ? MR_FIRST_KEY : first_waiting_key(states),
                              mr_sequence_peek(&destination->shared->sequence)};
-    walk->from = MR_FIRST_KEY;
+    walk->index = NULL;
+    walk->binding = NULL;
+    walk->mark = (struct mr_bindings_mark){0};
     walk->to = MR_LAST_KEY;
     walk->count = walk->bytes = 0;
 }
@@ -95,26 +97,17 @@ static void add_locked(struct mr_walk *walk, const struct mr_row *row, enum mr_m
     destination->shared->memory.used += cost;
 }
 
-/* The binding with the lowest subscription number that is at least `number`, or NULL. */
-static struct mr_binding *binding_from_locked(struct mr_destination *destination, int64_t number)
+/* The first binding with that number or a higher one, or NULL. The list is in that order. */
+static struct mr_binding *binding_from_locked(struct mr_walk *walk, int64_t number)
 {
-    struct mr_binding *found = NULL;
-    mr_list_each (binding, &destination->bindings, struct mr_binding, node)
-        if (binding->subscription->number >= number &&
-            (!found || binding->subscription->number < found->subscription->number))
-            found = binding;
-    return found;
-}
-
-static bool wants_in_flight_locked(struct mr_walk *walk, const struct mr_unacked *unacked)
-{
-    struct mr_key key = unacked->entry.row.key;
-    if (unacked->destination != walk->destination ||
-        (!unacked->entry.row.payload && !unacked->entry.stored) || key.serial >= walk->next.below ||
-        mr_destination_purged_locked(walk->destination, &unacked->entry))
-        return false;
-    walk->has_left_out_later |= !mr_key_before(key, walk->to);
-    return !mr_key_before(key, walk->from) && mr_key_before(key, walk->to);
+    struct mr_list *list = &walk->destination->bindings;
+    struct mr_binding *binding = walk->binding;
+    if (!mr_bindings_renew_mark_locked(walk->destination, &walk->mark) || !binding ||
+        binding->number > number)
+        binding = mr_list_first(list, struct mr_binding, node);
+    while (binding && binding->number < number)
+        binding = mr_list_item(list, binding->node.next, offsetof(struct mr_binding, node));
+    return walk->binding = binding;
 }
 
 /* False if the span, which may be NULL, does not reach that row. */
@@ -133,42 +126,72 @@ static bool add_shed_locked(struct mr_walk *walk, struct mr_row row, const struc
     return true;
 }
 
-/*
- * A page comes from one subscription, so that a queue with many is locked only briefly. False if it
- * has stopped at a shed delivery.
- */
-static bool add_in_flight_locked(struct mr_walk *walk, const struct span *span)
+/* One turn of a walk among the messages in flight. */
+struct turn {
+    struct mr_walk *walk;
+    const struct span *span; /* or NULL */
+    size_t most_bytes;
+    bool needs_store; /* it has stopped at a shed delivery */
+};
+
+/* False if the delivery has to wait for the next page. */
+static bool add_delivery_locked(void *context, const struct mr_unacked *unacked)
 {
-    struct mr_key *key = &walk->next.key;
-    walk->has_left_out_later = false;
-    struct mr_binding *binding = binding_from_locked(walk->destination, key->rank);
-    if (!binding) {
-        walk->next.in_flight = false;
-        *key = first_waiting_key(walk->states);
+    struct turn *turn = context;
+    struct mr_walk *walk = turn->walk;
+    const struct mr_entry *entry = &unacked->entry;
+    if (unacked->destination != walk->destination || (!entry->row.payload && !entry->stored) ||
+        entry->row.key.serial >= walk->next.below ||
+        mr_destination_purged_locked(walk->destination, entry))
         return true;
-    }
+    if (walk->count == MR_WALK_ROWS || walk->bytes >= turn->most_bytes)
+        return false;
+    if (entry->row.payload)
+        add_locked(walk, &entry->row, MR_STATE_IN_FLIGHT);
+    else
+        turn->needs_store = !add_shed_locked(walk, entry->row, turn->span);
+    return !turn->needs_store;
+}
+
+/*
+ * A page comes from one subscription, so that a queue with many is locked only briefly. True if no
+ * subscription is left.
+ */
+static bool add_by_tag_locked(struct turn *turn)
+{
+    struct mr_key *key = &turn->walk->next.key;
+    struct mr_binding *binding = binding_from_locked(turn->walk, key->rank);
+    if (!binding)
+        return true;
     struct mr_subscription *subscription = binding->subscription;
-    if (subscription->number != key->rank)
-        *key = (struct mr_key){subscription->number, 0};
-    size_t most_bytes = page_bytes(walk->destination);
+    if (binding->number != key->rank)
+        *key = (struct mr_key){binding->number, 0};
 
     mr_binding_lock_subscription(binding);
     struct mr_unacked *unacked = mr_unacked_from(&subscription->unacked, (uint64_t)key->serial);
-    bool goes_on = true;
-    for (int budget = MR_WALK_ROWS; unacked && budget > 0 && walk->bytes < most_bytes; budget--) {
-        const struct mr_row *row = &unacked->entry.row;
+    for (int budget = MR_WALK_ROWS; unacked; budget--) {
         key->serial = (int64_t)unacked->tag;
-        bool is_wanted = wants_in_flight_locked(walk, unacked);
-        if (is_wanted && row->payload)
-            add_locked(walk, row, MR_STATE_IN_FLIGHT);
-        else if (is_wanted && !(goes_on = add_shed_locked(walk, *row, span)))
+        if (budget == 0 || !add_delivery_locked(turn, unacked))
             break;
         unacked = mr_unacked_next(&subscription->unacked, unacked);
     }
-    if (goes_on)
-        *key = unacked ? mr_key_next(*key) : (struct mr_key){key->rank + 1, 0};
+    if (!unacked)
+        *key = (struct mr_key){key->rank + 1, 0};
     pthread_mutex_unlock(&subscription->lock);
-    return goes_on;
+    return false;
+}
+
+/* False if it has stopped at a shed delivery. */
+static bool add_in_flight_locked(struct mr_walk *walk, const struct span *span)
+{
+    struct turn turn = {walk, span, page_bytes(walk->destination), false};
+    if (walk->index
+            ? mr_unacked_index_visit_locked(walk->index, walk->to, add_delivery_locked, &turn)
+            : add_by_tag_locked(&turn)) {
+        walk->next.in_flight = false;
+        walk->next.key = first_waiting_key(walk->states);
+    }
+    return !turn.needs_store;
 }
 
 /* Fills the page from one backlog. `span` is NULL if none of that is paged. */
@@ -213,7 +236,7 @@ bool mr_walk_turn_in_memory(struct mr_walk *walk)
     pthread_mutex_lock(&destination->lock);
     mr_intake_close_locked(destination);
     if (walk->next.in_flight)
-        turned = add_in_flight_locked(walk, NULL) || walk->count > 0 || walk->has_left_out_later;
+        turned = add_in_flight_locked(walk, NULL) || walk->count > 0;
     else if (mr_destination_backlog(destination, walk->next.key)->paged == 0)
         add_waiting_locked(walk, NULL);
     else

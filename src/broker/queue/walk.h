@@ -7,6 +7,7 @@
 #ifndef MR_BROKER_QUEUE_WALK_H
 #define MR_BROKER_QUEUE_WALK_H
 
+#include "broker/queue/unacked_index.h"
 #include "broker/queue/update.h"
 
 enum {
@@ -23,7 +24,7 @@ enum mr_message_state {
 
 /* Where a walk goes on. It stays valid however the destination changes. */
 struct mr_position {
-    bool in_flight;    /* then the key holds a subscription's number and a tag */
+    bool in_flight;    /* then the key holds a binding's number and a tag */
     struct mr_key key; /* MR_LAST_KEY: the walk has ended */
     int64_t below;     /* messages from this serial on came after the start, and are left out */
 };
@@ -39,9 +40,11 @@ struct mr_walk {
     struct mr_destination *destination; /* the caller keeps it alive */
     unsigned states;                    /* the mr_message_state bits that are wanted */
     struct mr_position next;            /* the caller may move it between pages */
-    struct mr_key from, to; /* messages in flight with other keys are left out; it may move these */
-    bool has_left_out_later; /* of those, one at or after `to`, on this page */
-    struct mr_key shed;      /* of a message in flight, at `next`, that only the store has */
+    struct mr_unacked_index *index;     /* if the caller sets it, those in flight come by key */
+    struct mr_key to;                   /* and end before this one; the caller may move it */
+    struct mr_key shed;         /* of the next message in flight, if only the store has it */
+    struct mr_binding *binding; /* the last that was visited, or NULL; see `mark` */
+    struct mr_bindings_mark mark;
     struct mr_walked page[MR_WALK_ROWS];
     size_t count;
     size_t bytes; /* charged in full, since a page keeps payloads that their queue lets go */
