@@ -158,6 +158,24 @@ START_TEST(a_browser_sees_all_of_a_paged_queue_and_takes_none)
 }
 END_TEST
 
+START_TEST(a_browser_keeps_a_page_that_fits_when_a_second_would_not)
+{
+    set_broker("memoryLimit", "3MiB");
+    set_everywhere("memoryLimit", "900KiB");
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    subscribe(probe, 100, Q);
+    put_numbers(probe, (struct letter){.to = Q, .padding = 8 << 10}, 0, 100);
+    await(report_of(Q).in_flight == 100);
+    put_numbers(probe, (struct letter){.to = Q, .padding = 8 << 10, .persistent = true}, 100, 300);
+    long before = rows_read();
+    struct inbox *browser = subscribe(probe, 7, Q, .browse = true);
+    consume_numbers(browser, 0, 300, 1);
+    await(ends(browser) == 1);
+    ck_assert_int_lt(rows_read() - before, 600);
+}
+END_TEST
+
 START_TEST(a_failing_store_confirms_nothing_and_catches_up_when_it_recovers)
 {
     start_with_store(_i);
@@ -300,6 +318,7 @@ void add_store_tests(Suite *suite)
     add_in_both_modes(tests, priority_holds_through_paging);
     add_in_both_modes(tests, a_message_that_returns_unseen_writes_no_count);
     add_in_both_modes(tests, a_browser_sees_all_of_a_paged_queue_and_takes_none);
+    add_in_both_modes(tests, a_browser_keeps_a_page_that_fits_when_a_second_would_not);
     add_in_both_modes(tests, a_failing_store_confirms_nothing_and_catches_up_when_it_recovers);
     add_in_both_modes(tests, store_limit_holds_producers_until_consumers_make_room);
     add_in_both_modes(tests, a_retry_keeps_its_count_and_due_time_across_a_restart);
