@@ -173,7 +173,6 @@ static struct mr_delivery take_lazily(struct inbox *inbox)
         struct mr_delivery delivery = next(inbox);
         first = i ? first : delivery;
     }
-    ck_assert_uint_le(report_of(T).memory_used, 40 << 10);
     ck_assert_uint_eq(report_of(T).in_flight, 100);
     ck_assert_uint_eq(core_report().slow_consumers_disconnected, 0);
     return first;
@@ -185,7 +184,9 @@ START_TEST(a_lazy_subscriber_is_not_slow_and_can_still_fail_an_old_message)
     start_with_store(_i);
     struct probe *probe = connect_probe();
     struct inbox *inbox = subscribe(probe, 1000, T);
-    assert_ok(settle(inbox, take_lazily(inbox), MR_FAILED));
+    struct mr_delivery first = take_lazily(inbox);
+    ck_assert_uint_le(report_of(T).memory_used, 40 << 10);
+    assert_ok(settle(inbox, first, MR_FAILED));
     ck_assert_uint_eq(report_of(T).delayed, 1);
     advance(60 * 1000);
     struct mr_delivery again = expect(inbox, "first");
@@ -228,19 +229,151 @@ START_TEST(a_lazy_subscriber_can_still_reject_an_old_message)
 }
 END_TEST
 
-START_TEST(without_a_store_a_lazy_subscriber_is_not_slow)
+START_TEST(without_a_store_a_lazy_subscriber_is_not_slow_and_can_still_fail_an_old_message)
 {
     set_everywhere("pendingLimit", "40KiB");
     start(_i);
-    struct inbox *inbox = subscribe(connect_probe(), 1000, T);
+    struct probe *probe = connect_probe();
+    struct inbox *inbox = subscribe(probe, 1000, T);
     assert_ok(settle(inbox, take_lazily(inbox), MR_FAILED));
-    ck_assert_uint_eq(report_of(T).counts.dropped, 1);
+    ck_assert_uint_eq(report_of(T).counts.dropped, 0);
+    ck_assert_uint_ge(report_of(T).memory_used, 100 * BIG);
+    advance(60 * 1000);
+    struct mr_delivery again = expect(inbox, "first");
+    assert_ok(ask(probe, settlement_of(inbox, 1, again.tag, MR_CONSUMED)));
+    ck_assert_uint_eq(report_of(T).counts.consumed, 100);
+    ck_assert_uint_eq(report_of(T).memory_used, 0);
+}
+END_TEST
+
+START_TEST(past_pending_store_limit_a_lazy_subscriber_can_still_reject_an_old_message)
+{
+    set_everywhere("pendingLimit", "40KiB");
+    set_everywhere("pendingStoreLimit", "1KiB");
+    start_with_store(_i);
+    struct probe *probe = connect_probe();
+    struct inbox *inbox = subscribe(probe, 1000, T);
+    assert_ok(settle(inbox, take_lazily(inbox), MR_REJECTED));
+    ck_assert_uint_eq(report_of(T).counts.dropped, 0);
+    expect(subscribe(probe, 1, DLQ), "first");
 }
 END_TEST
 
 enum {
     SMALL_LIMIT = 1 << 20
 };
+
+static struct inbox *subscribe_in_small_broker(int optimized, const char *policy,
+                                               struct probe **probe)
+{
+    set_broker("memoryLimit", "1MiB");
+    set_everywhere("pendingLimit", "40KiB");
+    set_everywhere("slowConsumer", policy);
+    start(optimized);
+    *probe = connect_probe();
+    return subscribe(*probe, 1000, T);
+}
+
+/* Has the subscriber take more than the broker can hold. Returns the first message. */
+static struct mr_delivery take_too_much(struct inbox *inbox)
+{
+    struct mr_delivery first = take_lazily(inbox);
+    struct probe *producer = connect_probe();
+    for (int i = 0; i < 100; i++) {
+        put(producer, T, "more", .padding = BIG);
+        next(inbox);
+        ck_assert_uint_le(core_report().memory_used, SMALL_LIMIT - SMALL_LIMIT / 8);
+    }
+    return first;
+}
+
+START_TEST(a_subscriber_is_closed_if_it_needs_a_body_that_a_full_broker_has_freed)
+{
+    static const char *const policies[] = {"page", "disconnect", "block"};
+    static const enum mr_outcome outcomes[] = {MR_FAILED, MR_RELEASED, MR_REJECTED};
+    struct probe *probe;
+    struct inbox *inbox = subscribe_in_small_broker(_i % 2, policies[_i], &probe);
+    post(probe, settlement_of(inbox, 1, take_too_much(inbox).tag, outcomes[_i]));
+    await(lost_status(probe) == MR_EFULL);
+    ck_assert_uint_eq(core_report().slow_consumers_disconnected, 1);
+}
+END_TEST
+
+START_TEST(a_full_broker_frees_only_the_oldest_bodies_and_drop_oldest_does_without_them)
+{
+    struct probe *probe;
+    struct inbox *inbox = subscribe_in_small_broker(_i, "dropOldest", &probe);
+    assert_ok(settle(inbox, take_too_much(inbox), MR_RELEASED));
+    assert_ok(ask(probe, settlement_of(inbox, 101, 101, MR_RELEASED)));
+    ck_assert_uint_eq(report_of(T).counts.dropped, 1);
+    expect(inbox, "more");
+    ck_assert_uint_eq(core_report().slow_consumers_disconnected, 0);
+}
+END_TEST
+
+static void acknowledge_in_transaction(struct probe *probe, struct inbox *inbox, uint64_t last)
+{
+    struct mr_request settlement = settlement_of(inbox, 1, last, MR_CONSUMED);
+    settlement.transaction = 1;
+    assert_ok(ask(probe, request_of(BEGIN, .transaction = 1)));
+    assert_ok(ask(probe, settlement));
+}
+
+START_TEST(a_subscriber_that_leaves_is_not_closed_for_its_freed_bodies)
+{
+    struct probe *probe;
+    struct inbox *inbox = subscribe_in_small_broker(_i, "page", &probe);
+    take_too_much(inbox);
+    acknowledge_in_transaction(probe, inbox, 10);
+    unsubscribe(inbox, UINT64_MAX);
+    assert_ok(ask(probe, request_of(ROLLBACK, .transaction = 1)));
+    ck_assert_uint_eq(core_report().slow_consumers_disconnected, 0);
+    ck_assert_uint_eq(report_of(T).memory_used, 0);
+}
+END_TEST
+
+/* Returns once the broker has had time to make room for the message, and has taken it. */
+static void put_in_time(struct probe *producer, const char *to, size_t padding)
+{
+    uint64_t token = post(producer, sending(to, "x", .padding = padding));
+    for (int round = 0; round < 5 && !is_answered(producer, token); round++) {
+        housekeeping_tasks_run();
+        advance(STUCK_MS / 2);
+        housekeeping_tasks_run();
+    }
+    assert_ok(answer(producer, token));
+}
+
+START_TEST(bodies_that_return_from_a_transaction_give_way_to_other_producers)
+{
+    struct probe *probe;
+    struct inbox *inbox = subscribe_in_small_broker(_i, "page", &probe);
+    take_lazily(inbox);
+    acknowledge_in_transaction(probe, inbox, 100);
+    struct probe *producer = connect_probe();
+    for (int i = 0; i < 50; i++) {
+        put_in_time(producer, T, BIG);
+        next(inbox);
+    }
+    assert_ok(ask(probe, request_of(ROLLBACK, .transaction = 1)));
+    for (int i = 0; i < 7; i++)
+        put_in_time(producer, Q, 100 << 10);
+    ck_assert_uint_eq(core_report().slow_consumers_disconnected, 0);
+}
+END_TEST
+
+START_TEST(a_lazy_subscriber_gives_way_to_one_that_pauses)
+{
+    struct probe *probe;
+    take_lazily(subscribe_in_small_broker(_i, "page", &probe));
+    struct probe *producer = connect_probe();
+    subscribe(connect_probe(), 0, "/topic/other");
+    for (int i = 0; i < 7; i++)
+        put_in_time(producer, "/topic/other", 100 << 10);
+    ck_assert_uint_eq(core_report().slow_consumers_disconnected, 0);
+    ck_assert_uint_eq(report_of("/topic/other").depth, 7);
+}
+END_TEST
 
 /* Whether the broker is at 7/8 with no body left to shed. Lets time pass once all is delivered. */
 static bool is_filled_by_entries(size_t subscribers)
@@ -352,7 +485,17 @@ void add_slow_subscriber_tests(Suite *suite)
     add_in_both_modes(tests, a_lazy_subscriber_is_not_slow_and_can_still_fail_an_old_message);
     add_in_both_modes(tests, a_cumulative_acknowledgement_is_counted_until_the_store_has_it);
     add_in_both_modes(tests, a_lazy_subscriber_can_still_reject_an_old_message);
-    add_in_both_modes(tests, without_a_store_a_lazy_subscriber_is_not_slow);
+    add_in_both_modes(
+        tests, without_a_store_a_lazy_subscriber_is_not_slow_and_can_still_fail_an_old_message);
+    add_in_both_modes(tests,
+                      past_pending_store_limit_a_lazy_subscriber_can_still_reject_an_old_message);
+    tcase_add_loop_test(
+        tests, a_subscriber_is_closed_if_it_needs_a_body_that_a_full_broker_has_freed, 0, 3);
+    add_in_both_modes(tests,
+                      a_full_broker_frees_only_the_oldest_bodies_and_drop_oldest_does_without_them);
+    add_in_both_modes(tests, a_subscriber_that_leaves_is_not_closed_for_its_freed_bodies);
+    add_in_both_modes(tests, bodies_that_return_from_a_transaction_give_way_to_other_producers);
+    add_in_both_modes(tests, a_lazy_subscriber_gives_way_to_one_that_pauses);
     add_in_both_modes(tests, a_subscriber_whose_topic_is_idle_gives_way_to_other_producers);
     add_in_both_modes(tests, other_queues_do_not_make_a_subscriber_slow);
     add_in_both_modes(tests, a_subscriber_that_never_acknowledges_is_closed_within_the_limit);

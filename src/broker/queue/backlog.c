@@ -127,14 +127,36 @@ void mr_in_flight_take_locked(struct mr_destination *destination, const struct m
     destination->in_flight_bytes += mr_memory_cost(in_flight->row.payload);
 }
 
-/* Tells a purge and a message group that the entry is no longer in flight. */
+void mr_in_flight_excuse_locked(struct mr_destination *destination, struct mr_entry *in_flight)
+{
+    size_t cost = mr_memory_cost(in_flight->row.payload);
+    in_flight->excused = true;
+    destination->lag.excused_bytes += cost;
+    destination->in_flight_bytes -= cost;
+    refund_locked(destination, cost, 0);
+}
+
+/* Counts an excused entry like any other in flight, so that what follows needs no special case. */
+static void end_excuse_locked(struct mr_destination *destination, const struct mr_entry *in_flight)
+{
+    size_t cost = mr_memory_cost(in_flight->row.payload);
+    mr_destination_set_bytes_locked(destination, mr_destination_bytes(destination) + cost);
+    destination->in_flight_bytes += cost;
+    destination->lag.excused_bytes -= cost;
+}
+
+/* Ends the entry's excuse, and tells a purge and a message group that it is no longer in flight. */
 static inline void leave_flight_locked(struct mr_destination *destination,
                                        const struct mr_entry *in_flight)
 {
     if (destination->purged_in_flight > 0 && mr_destination_purged_locked(destination, in_flight))
         destination->purged_in_flight--;
-    if (!in_flight->holds_group)
+    if (!in_flight->holds_group && !in_flight->excused)
         return;
+    if (in_flight->excused) { /* only a queue has groups, and only a subscriber is excused */
+        end_excuse_locked(destination, in_flight);
+        return;
+    }
     const struct mr_payload *payload = in_flight->row.payload;
     struct mr_group *group =
         payload ? mr_groups_find(&destination->groups, mr_payload_field(payload, MR_FIELD_GROUP_ID))
@@ -165,6 +187,9 @@ static void end_flight_locked(struct mr_destination *destination, const struct m
 
 void mr_in_flight_drop_body_locked(struct mr_destination *destination, struct mr_entry *in_flight)
 {
+    if (in_flight->excused)
+        end_excuse_locked(destination, in_flight);
+    in_flight->excused = false;
     destination->in_flight_bytes -= mr_memory_cost(in_flight->row.payload);
     drop_payload_locked(destination, in_flight->row.payload);
     in_flight->row.payload = NULL;
@@ -219,7 +244,7 @@ bool mr_in_flight_requeue_locked(struct mr_destination *destination,
         return true;
     }
     struct mr_entry entry = *in_flight;
-    entry.holds_group = false;
+    entry.holds_group = entry.excused = false;
     if (!enter_locked(destination, &entry)) {
         mr_log(MR_LOG_ERROR, "out of memory: a message of %s is %s", destination->name->text,
                in_flight->stored ? "set aside until a restart" : "lost");

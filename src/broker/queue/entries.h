@@ -44,11 +44,13 @@ static inline struct mr_key mr_key_next(struct mr_key key)
 /* A message in one destination. */
 struct mr_entry {
     struct mr_row row;
-    uint32_t avoid;   /* the number of the subscription whose lock on it ran out, or 0 */
-    bool pending;     /* the entry has its place, but waits for its commit */
-    bool stored;      /* it has a row, or will once the journal gets to it */
-    bool row_lags;    /* the store may not have its latest counts yet, so it cannot be evicted */
-    bool holds_group; /* it is in flight, and counted by its message group */
+    uint32_t avoid; /* the number of the subscription whose lock on it ran out, or 0 */
+    bool pending;   /* the entry has its place, but waits for its commit */
+    bool stored;    /* it has a row, or will once the journal gets to it */
+    bool row_lags;  /* the store may not have its latest counts yet, so it cannot be evicted */
+    /* These share a byte, which keeps an entry small and lets one test rule out both. */
+    bool holds_group : 1; /* it is in flight, and counted by its message group */
+    bool excused : 1;     /* it is in flight, and does not count against pendingLimit: see slow.h */
 };
 
 struct mr_entries {

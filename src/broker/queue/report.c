@@ -22,7 +22,7 @@ static void add_contents_locked(struct mr_destination_report *report,
     report->delayed += mr_backlog_length(&destination->delayed);
     report->paged += destination->ready.paged + destination->delayed.paged;
     report->in_flight += destination->in_flight;
-    report->memory_used += mr_destination_bytes(destination);
+    report->memory_used += mr_destination_bytes(destination) + destination->lag.excused_bytes;
     int64_t age = age_of(destination->shared, mr_oldest_arrival_locked(destination));
     report->oldest_age = age > report->oldest_age ? age : report->oldest_age;
 }

@@ -18,12 +18,12 @@ static void fail_or_return_locked(struct mr_update *update, const struct mr_unac
 {
     struct mr_destination *destination = unacked->destination;
     const struct mr_entry *entry = &unacked->entry;
-    if (!entry->row.payload && !entry->stored) {
-        mr_slow_drop_shed_locked(destination, entry);
-        return;
-    }
     if (mr_destination_purged_locked(destination, entry)) {
         mr_in_flight_remove_locked(destination, entry, update);
+        return;
+    }
+    if (!entry->row.payload && !entry->stored) {
+        mr_slow_drop_shed_locked(destination, entry);
         return;
     }
     int64_t most = destination->flow.maximum_deliveries;
@@ -82,7 +82,9 @@ void mr_settle_restore(struct mr_update *update, struct mr_subscription *subscri
     if (restored && subscription->options->lock_duration)
         mr_lane_wake(&subscription->lane, MR_WAKE_POOL);
     pthread_mutex_unlock(&subscription->lock);
-    if (!restored)
+    if (restored)
+        mr_slow_note_restored(subscription, items, count);
+    else
         mr_settle_unacked(update, items, count, MR_RELEASED);
 }
 

@@ -66,20 +66,24 @@ bool mr_shed_post_rows_locked(struct mr_destination *queue, struct mr_shed_rows 
     return posted;
 }
 
+static bool needs_row(const struct mr_destination *queue, const struct mr_unacked *unacked)
+{
+    return unacked->destination == queue && unacked->entry.row.payload && !unacked->entry.stored;
+}
+
 void mr_shed_store_locked(struct mr_destination *queue, struct mr_unacked_list *list,
                           struct mr_unacked *first, uint64_t last)
 {
     struct mr_shed_rows rows = {0};
     struct mr_unacked *end = first;
     for (; end && end->tag <= last; end = mr_unacked_next(list, end))
-        if (end->destination == queue && !end->entry.stored &&
-            !mr_shed_list_row_locked(queue, &rows, &end->entry))
+        if (needs_row(queue, end) && !mr_shed_list_row_locked(queue, &rows, &end->entry))
             break;
     if (!mr_shed_post_rows_locked(queue, &rows))
         return;
     for (struct mr_unacked *unacked = first; unacked != end;
          unacked = mr_unacked_next(list, unacked))
-        if (unacked->destination == queue && !unacked->entry.stored)
+        if (needs_row(queue, unacked))
             unacked->entry.stored = unacked->entry.row_lags = true;
 }
 

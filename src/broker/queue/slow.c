@@ -6,11 +6,20 @@
 
 enum {
     STUCK_MS = 100, /* without taking or acknowledging a message */
-    LAG_RETRY_MS = 2
+    LAG_RETRY_MS = 2,
+    RELIEF_AGAIN_MS = 1000 /* after a wait for relief, a crowded broker is a new case */
 };
 
-/* `headroom` is what the broker should have free. Hold the subscription's lock as well. */
-static void shed_locked(struct mr_binding *binding, size_t cost, size_t headroom)
+static bool has_body(const struct mr_destination *queue, const struct mr_unacked *unacked)
+{
+    return unacked->destination == queue && unacked->entry.row.payload;
+}
+
+/*
+ * Sheds the oldest deliveries that count against pendingLimit, or excuses those that get no row.
+ * `headroom` is what the broker should have free. Hold the subscription's lock as well.
+ */
+static void shed_or_excuse_locked(struct mr_binding *binding, size_t cost, size_t headroom)
 {
     struct mr_destination *queue = binding->destination;
     struct mr_subscription *subscription = binding->subscription;
@@ -23,7 +32,9 @@ static void shed_locked(struct mr_binding *binding, size_t cost, size_t headroom
     if (queue->in_flight_bytes <= most || subscription->options->settles_promptly)
         return;
 
-    uint64_t taken = mr_shed_last_taken_locked(subscription), last = binding->shed_tag;
+    uint64_t taken = mr_shed_last_taken_locked(subscription), last = queue->lag.excused_tag;
+    if (last < binding->shed_tag) /* shed_excused_locked would not find an earlier one */
+        last = binding->shed_tag;
     size_t left = queue->in_flight_bytes, keep = most / 2;
     size_t step = mr_memory_buffer_size(&queue->shared->memory, MR_SHED_BYTES) + cost;
     if (left - keep > step)
@@ -31,28 +42,86 @@ static void shed_locked(struct mr_binding *binding, size_t cost, size_t headroom
     struct mr_unacked *first = mr_unacked_from(list, last + 1);
     for (struct mr_unacked *unacked = first; unacked && unacked->tag <= taken && left > keep;
          unacked = mr_unacked_next(list, unacked)) {
-        left -= unacked->destination == queue ? mr_memory_cost(unacked->entry.row.payload) : 0;
+        left -= has_body(queue, unacked) ? mr_memory_cost(unacked->entry.row.payload) : 0;
+        last = unacked->tag;
+    }
+    mr_shed_store_locked(queue, list, first, last);
+    for (struct mr_unacked *unacked = first; unacked && unacked->tag <= last;
+         unacked = mr_unacked_next(list, unacked)) {
+        if (has_body(queue, unacked) && unacked->entry.stored)
+            mr_shed_body_locked(queue, &unacked->entry);
+        else if (has_body(queue, unacked))
+            mr_in_flight_excuse_locked(queue, &unacked->entry);
+    }
+    queue->lag.excused_tag = last;
+    if (queue->lag.excused_bytes == 0 && binding->shed_tag < last)
+        binding->shed_tag = last;
+}
+
+/* How far `cost` more bytes would take the broker past three quarters of its limit. */
+static size_t shortfall(const struct mr_memory *memory, size_t cost)
+{
+    size_t wanted = memory->used + cost, limit = memory->limit, level = limit - limit / 4;
+    return wanted > level ? wanted - level : 0;
+}
+
+/*
+ * Sheds about `bytes` of the oldest excused deliveries, with rows if the store has room by now. A
+ * body counts even if others still hold it, since each of the topic's subscribers does the same.
+ * Hold the subscription's lock as well.
+ */
+static void shed_excused_locked(struct mr_binding *binding, size_t bytes)
+{
+    struct mr_destination *queue = binding->destination;
+    struct mr_unacked_list *list = &binding->subscription->unacked;
+    if (queue->lag.excused_bytes == 0 || bytes == 0)
+        return;
+    size_t step = mr_memory_buffer_size(&queue->shared->memory, MR_SHED_BYTES), found = 0;
+    if (bytes > step && mr_shed_has_store_room(queue, step))
+        bytes = step;
+
+    uint64_t last = binding->shed_tag;
+    struct mr_unacked *first = mr_unacked_from(list, last + 1);
+    for (struct mr_unacked *unacked = first;
+         unacked && unacked->tag <= queue->lag.excused_tag && found < bytes;
+         unacked = mr_unacked_next(list, unacked)) {
+        found += has_body(queue, unacked) ? mr_memory_cost(unacked->entry.row.payload) : 0;
         last = unacked->tag;
     }
     mr_shed_store_locked(queue, list, first, last);
     for (struct mr_unacked *unacked = first; unacked && unacked->tag <= last;
          unacked = mr_unacked_next(list, unacked))
-        if (unacked->destination == queue)
+        if (has_body(queue, unacked))
             mr_shed_body_locked(queue, &unacked->entry);
     binding->shed_tag = last;
 }
 
-void mr_slow_drop_shed_locked(struct mr_destination *queue, const struct mr_entry *shed)
+/* Hold the subscription's lock as well. */
+static void shed_locked(struct mr_binding *binding, size_t cost, size_t headroom)
 {
-    mr_in_flight_remove_locked(queue, shed, NULL);
-    if (queue->closed)
+    shed_or_excuse_locked(binding, cost, headroom);
+    shed_excused_locked(binding, shortfall(&binding->destination->shared->memory, cost));
+}
+
+void mr_slow_note_restored(struct mr_subscription *subscription, const struct mr_unacked *items,
+                           size_t count)
+{
+    uint64_t oldest = UINT64_MAX;
+    for (size_t i = 0; i < count; i++)
+        if (items[i].entry.excused && items[i].tag < oldest)
+            oldest = items[i].tag;
+    if (oldest == UINT64_MAX)
         return;
-    queue->counts.dropped++;
-    if (mr_log_gate_pass(&queue->failure_gate))
-        mr_log(MR_LOG_WARNING,
-               "a subscriber of %s has failed a message after leaving more than pendingLimit "
-               "unacknowledged, and no store had room for it, so it is dropped",
-               queue->name->text);
+    pthread_mutex_lock(&subscription->bindings_lock);
+    mr_list_each (binding, &subscription->bindings, struct mr_binding, subscription_node) {
+        pthread_mutex_lock(&binding->destination->lock);
+        if (binding->shed_tag >= oldest)
+            binding->shed_tag = oldest - 1;
+        pthread_mutex_unlock(&binding->destination->lock);
+    }
+    pthread_mutex_unlock(&subscription->bindings_lock);
+    if (shortfall(&subscription->sink->shared->memory, 0) > 0)
+        mr_reclaim_request(subscription->sink->shared);
 }
 
 /* Whether more deliveries must wait, since shedding cannot free the entries of those it owes. */
@@ -110,12 +179,14 @@ static int64_t shed_and_measure_locked(struct mr_destination *queue, size_t cost
     }
     /* A remote client may be about to acknowledge, and a short wait is cheaper than a write. */
     const struct mr_unacked *unacked = mr_unacked_from(&subscription->unacked, 0);
-    if (unacked &&
-        (subscription->sink->events->taken || lag->shed > 0 || now >= lag->progress_at + STUCK_MS ||
-         now >= mr_time_after(unacked->entry.row.arrived, queue->flow.max_lag)))
+    if (unacked && (subscription->sink->events->taken || lag->shed > 0 || lag->excused_bytes > 0 ||
+                    now >= lag->progress_at + STUCK_MS ||
+                    now >= mr_time_after(unacked->entry.row.arrived, queue->flow.max_lag)))
         shed_locked(binding, cost, headroom);
     unacked = mr_unacked_from(&subscription->unacked, taken + 1);
     oldest = earlier(oldest, unacked ? &unacked->entry : NULL);
+    if (!mr_destination_crowds_broker(queue, cost))
+        subscription->relief_ends = 0;
     pthread_mutex_unlock(&subscription->lock);
     return oldest;
 }
@@ -167,13 +238,53 @@ void mr_slow_limit_count_locked(struct mr_destination *queue)
     }
 }
 
-static void abandon_locked(struct mr_destination *queue, const char *limit)
+/* Closes the subscriber's connection, with the thread's last error as the reason. */
+static void evict_locked(struct mr_destination *queue)
 {
     queue->abandoned = true;
     queue->counts.dropped += mr_backlog_length(&queue->ready);
     queue->shared->slow_consumers_disconnected++;
-    mr_set_error("this subscriber of %s is too slow: it is past %s", queue->name->text, limit);
     mr_sink_evict(queue->definition.subscriber, MR_EFULL, mr_last_error());
+}
+
+static void abandon_locked(struct mr_destination *queue, const char *limit)
+{
+    mr_set_error("this subscriber of %s is too slow: it is past %s", queue->name->text, limit);
+    evict_locked(queue);
+}
+
+static bool is_closing_locked(struct mr_destination *queue)
+{
+    struct mr_binding *binding = mr_list_first(&queue->bindings, struct mr_binding, node);
+    if (!binding || queue->abandoned)
+        return true;
+    mr_binding_lock_subscription(binding);
+    bool stopped = binding->subscription->stopped;
+    pthread_mutex_unlock(&binding->subscription->lock);
+    return stopped;
+}
+
+void mr_slow_drop_shed_locked(struct mr_destination *queue, const struct mr_entry *shed)
+{
+    mr_in_flight_remove_locked(queue, shed, NULL);
+    if (queue->closed)
+        return;
+    queue->counts.dropped++;
+    if (is_closing_locked(queue))
+        return;
+    if (queue->flow.slow_consumer != MR_SLOW_DROP_OLDEST) {
+        mr_set_error(
+            "this subscriber of %s has failed or returned a message that is lost: it was "
+            "unacknowledged when the broker neared its memoryLimit, and no store had room for it",
+            queue->name->text);
+        evict_locked(queue);
+    } else if (mr_log_gate_pass(&queue->failure_gate)) {
+        mr_log(
+            MR_LOG_WARNING,
+            "a subscriber of %s has failed or returned a message that is dropped: it was "
+            "unacknowledged when the broker neared its memoryLimit, and no store had room for it",
+            queue->name->text);
+    }
 }
 
 /* Neither paging nor dropping would free what such a subscriber holds. True if it is closed. */
@@ -228,6 +339,24 @@ static bool reads_large_messages_locked(struct mr_destination *queue, int64_t no
     return pause < queue->flow.max_lag;
 }
 
+/*
+ * What crowds the broker may be others' excused deliveries. So before a subscriber is closed for
+ * the broker's sake, its producers wait for a round of relief. Lowers *retry_at if they do.
+ */
+static bool awaits_relief_locked(struct mr_destination *queue, int64_t now, int64_t *retry_at)
+{
+    struct mr_binding *binding = mr_list_first(&queue->bindings, struct mr_binding, node);
+    if (!binding)
+        return false;
+    struct mr_subscription *subscription = binding->subscription;
+    mr_binding_lock_subscription(binding);
+    if (subscription->relief_ends == 0 || now >= subscription->relief_ends + RELIEF_AGAIN_MS)
+        subscription->relief_ends = now + STUCK_MS;
+    int64_t ends = subscription->relief_ends;
+    pthread_mutex_unlock(&subscription->lock);
+    return now < ends && wait_until(ends, retry_at);
+}
+
 bool mr_slow_holds_producer_locked(struct mr_destination *queue, size_t cost, int64_t *retry_at)
 {
     struct mr_lag *lag = &queue->lag;
@@ -255,10 +384,15 @@ bool mr_slow_holds_producer_locked(struct mr_destination *queue, size_t cost, in
     size_t bytes = mr_destination_bytes(queue);
     if (bytes + cost <= queue->limit && bytes <= queue->shared->memory.limit / 8)
         return true; /* others have filled the broker, so producers wait as for a queue */
+    if (shortfall(&queue->shared->memory, cost) > 0)
+        mr_reclaim_request(queue->shared);
+    bool is_within_limits = now < deadline || bytes + cost <= queue->limit;
     if (now < deadline && !mr_destination_crowds_broker(queue, cost))
         mr_destination_wake_at_locked(queue, deadline);
     else if (queue->flow.slow_consumer == MR_SLOW_DROP_OLDEST)
         drop_oldest_locked(queue, cost);
+    else if (is_within_limits && awaits_relief_locked(queue, now, retry_at))
+        return true;
     else if (reads_large_messages_locked(queue, now))
         return wait_until(now + STUCK_MS, retry_at);
     else
@@ -279,11 +413,38 @@ void mr_slow_review_locked(struct mr_destination *queue)
         mr_destination_wake_at_locked(queue, retry_at);
 }
 
+/* Excused deliveries go first, however few they are. True if a later round may shed more. */
+static bool relieve_of_excused(struct mr_destination *queue)
+{
+    struct mr_shared *shared = queue->shared;
+    size_t eighth = shared->memory.limit / 8, needed = shared->reclaimer.needed;
+    /* Whoever waits has the eighth between the level of relief and a crowded broker already. */
+    size_t bytes = shortfall(&shared->memory, needed > eighth ? needed - eighth : 0);
+    if (queue->lag.excused_bytes == 0 || bytes == 0)
+        return false;
+    if (mr_shed_must_wait(queue))
+        return true;
+
+    pthread_mutex_lock(&queue->lock);
+    size_t excused = queue->lag.excused_bytes;
+    struct mr_binding *binding = mr_list_first(&queue->bindings, struct mr_binding, node);
+    if (binding && !queue->closed) {
+        mr_binding_lock_subscription(binding);
+        shed_excused_locked(binding, bytes);
+        pthread_mutex_unlock(&binding->subscription->lock);
+    }
+    bool has_shed = queue->lag.excused_bytes < excused;
+    pthread_mutex_unlock(&queue->lock);
+    return has_shed;
+}
+
 /* The broker is relieved down to three quarters, or the next few sends would crowd it again. */
 bool mr_destination_relieve(struct mr_destination *queue)
 {
     struct mr_shared *shared = queue->shared;
     size_t limit = shared->memory.limit, little = mr_memory_little(limit), headroom = limit / 8;
+    if (relieve_of_excused(queue))
+        return true;
     if (mr_destination_bytes(queue) + mr_destination_shed_cost(queue) <= little ||
         !mr_destination_crowds_broker(queue, headroom))
         return false;
