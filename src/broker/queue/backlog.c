@@ -158,9 +158,8 @@ static inline void leave_flight_locked(struct mr_destination *destination,
         return;
     }
     const struct mr_payload *payload = in_flight->row.payload;
-    struct mr_group *group =
-        payload ? mr_groups_find(&destination->groups, mr_payload_field(payload, MR_FIELD_GROUP_ID))
-                : mr_shed_take_group_locked(destination, in_flight);
+    struct mr_group *group = payload ? mr_groups_find_for(&destination->groups, payload)
+                                     : mr_shed_take_group_locked(destination, in_flight);
     if (destination->owner_index.is_in_use)
         mr_owner_index_settle_locked(group);
     mr_bindings_review_groups_locked(destination, mr_groups_settle(&destination->groups, group));

@@ -41,6 +41,14 @@ void mr_groups_init(struct mr_groups *groups);
 /* NULL if the queue remembers no such group. */
 struct mr_group *mr_groups_find(const struct mr_groups *groups, struct mr_text name);
 
+/* NULL if the message has no group, or the queue does not remember it. */
+static inline struct mr_group *mr_groups_find_for(const struct mr_groups *groups,
+                                                  const struct mr_payload *payload)
+{
+    struct mr_text name = mr_payload_field(payload, MR_FIELD_GROUP_ID);
+    return name.size ? mr_groups_find(groups, name) : NULL;
+}
+
 /* Another consumer passes over one of the group's messages, which its owner may not want. */
 void mr_group_note_skip(struct mr_group *group, struct mr_key key, bool owner_wants_it);
 

@@ -180,9 +180,8 @@ static bool note_group_locked(struct mr_destination *queue, const struct mr_entr
 {
     if (!in_flight->holds_group)
         return true;
-    struct mr_text name = mr_payload_field(in_flight->row.payload, MR_FIELD_GROUP_ID);
     if (!mr_idmap_put(&queue->lag.groups, (uint64_t)in_flight->row.key.serial,
-                      mr_groups_find(&queue->groups, name)))
+                      mr_groups_find_for(&queue->groups, in_flight->row.payload)))
         return false;
     queue->shared->memory.used += GROUP_SLOT_COST;
     return true;
