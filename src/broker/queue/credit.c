@@ -194,6 +194,7 @@ void mr_subscription_describe_locked(struct mr_subscription *subscription,
         destination->definition.kind == MR_KIND_QUEUE && mr_was_sent_to_topic(row->payload);
     if (subscription->options->auto_settle && !subscription->presettled)
         flags |= MR_DELIVERY_SETTLE_WHEN_SENT;
+    subscription->batched++;
     *out = (struct mr_delivery){
         .payload = row->payload,
         .via = is_copy ? destination->name : NULL,
@@ -209,6 +210,7 @@ void mr_subscription_deliver_locked(struct mr_subscription *subscription,
 {
     struct mr_sink *sink = subscription->sink;
     subscription->pulling = false;
+    subscription->batched = 0;
     unsigned resumes = atomic_load_explicit(&sink->resumes, memory_order_relaxed);
     if (!sink->events->deliver(sink->context, subscription->options->consumer, deliveries, count))
         mr_subscription_stall_locked(subscription, resumes);

@@ -134,16 +134,13 @@ static bool has_expired(const struct mr_destination *destination, const struct m
 }
 
 /* The two sources. Each returns the next entry that the binding can have now, or NULL. */
-static struct mr_entry *next_in_backlog(struct mr_pass *pass, struct mr_binding *binding,
-                                        bool is_mid_batch)
+static struct mr_entry *next_in_backlog(struct mr_pass *pass, struct mr_binding *binding)
 {
     struct mr_destination *destination = pass->destination;
-    /* A subscriber makes room for a page by shedding, which would free what its batch holds. */
-    bool may_ask = !is_mid_batch || destination->definition.kind != MR_KIND_SUBSCRIBER;
     for (;;) {
         struct mr_entry *entry = NULL;
         enum mr_find found = mr_pass_find_next(pass, binding, &entry);
-        if (found == MR_FIND_PAGED && may_ask && mr_binding_may_load_locked(binding))
+        if (found == MR_FIND_PAGED && mr_binding_may_load_locked(binding))
             ask_for_page(pass, binding);
         pass->awaits_store =
             found == MR_FIND_PAGED ? destination->ready.loading : found == MR_FIND_NOT_YET && entry;
@@ -233,8 +230,8 @@ static size_t deliver_locked(struct mr_pass *pass, struct mr_binding *binding, s
     size_t count = 0;
     size_t most_bytes = most > 1 ? batch_bytes(destination) : BATCH_BYTES;
     for (size_t bytes = 0; count < most && bytes < most_bytes; count++) {
-        struct mr_entry *entry = arrival ? next_arrival(pass, binding, &spares[count])
-                                         : next_in_backlog(pass, binding, count > 0);
+        struct mr_entry *entry =
+            arrival ? next_arrival(pass, binding, &spares[count]) : next_in_backlog(pass, binding);
         if (!entry)
             break;
         uint32_t flags = 0;

@@ -20,7 +20,7 @@ uint64_t mr_shed_last_taken_locked(const struct mr_subscription *subscription)
     if (!subscription->open)
         return 0;
     return sink->events->taken ? sink->events->taken(sink->context, subscription->options->consumer)
-                               : subscription->last_tag;
+                               : subscription->last_tag - subscription->batched;
 }
 
 bool mr_shed_has_store_room(const struct mr_destination *queue, size_t cost)

@@ -60,6 +60,7 @@ struct mr_subscription {
     size_t prefetch;
     size_t ration; /* the most unsettled deliveries that memory allows it; usually SIZE_MAX */
     uint64_t last_tag;
+    size_t batched;      /* the latest deliveries, which the sink has yet to be given */
     int64_t settled_at;  /* when it last settled some deliveries and kept others */
     int64_t relief_ends; /* see awaits_relief_locked in slow.c; or 0 */
     bool open;           /* started, and not stopped: the sink's events may be called */
