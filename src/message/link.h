@@ -242,8 +242,7 @@ enum mr_request_kind {
     MR_REQUEST_REPLAY,
     /* `subscription`: has noLocal from now on if `amount` is not 0, else not. Not over vm:// */
     MR_REQUEST_NO_LOCAL,
-    /* There is room again after `deliver` returned false: for the `subscription`, or else for all
-     */
+    /* There is room again after `deliver` returned false: for the `subscription`, or for all. */
     MR_REQUEST_RESUME,
     MR_REQUEST_BEGIN, /* `transaction`; `amount` is the size of a name that the transport keeps */
     /* MR_EROLLEDBACK if a send in it had failed. Any failure but MR_EUNKNOWN means a rollback */
@@ -338,8 +337,7 @@ enum mr_link_state {
  * the rest. It never calls the link. Arguments are borrowed for the length of the call.
  */
 struct mr_link_events {
-    /* Takes all the deliveries. False stops that subscription's deliveries until MR_REQUEST_RESUME.
-     */
+    /* Takes all the deliveries. False stops that subscription until MR_REQUEST_RESUME. */
     bool (*deliver)(void *context, void *consumer, const struct mr_delivery *deliveries,
                     size_t count);
     /* A browser has seen everything, a pull found nothing, or a flush is over. */

@@ -179,13 +179,6 @@ static bool another_wants_locked(const struct mr_binding *binding, const struct 
     return false;
 }
 
-static struct mr_group *group_of(const struct mr_destination *destination,
-                                 const struct mr_entry *entry)
-{
-    struct mr_text name = mr_payload_field(entry->row.payload, MR_FIELD_GROUP_ID);
-    return name.size ? mr_groups_find(&destination->groups, name) : NULL;
-}
-
 /* The owner may have avoided the message before it owned the group. */
 static void note_skip(struct mr_group *group, const struct mr_entry *entry)
 {
@@ -200,7 +193,7 @@ bool mr_binding_accepts_locked(struct mr_binding *binding, const struct mr_entry
         return false;
     if (destination->exclusive == binding)
         return true;
-    struct mr_group *group = group_of(destination, entry);
+    struct mr_group *group = mr_groups_find_for(&destination->groups, entry->row.payload);
     if (group && group->owner == binding)
         return true;
     if (group && group->owner) {
@@ -217,7 +210,9 @@ bool mr_binding_accepts_locked(struct mr_binding *binding, const struct mr_entry
 struct mr_group *mr_bindings_owned_group_locked(const struct mr_destination *destination,
                                                 const struct mr_entry *entry)
 {
-    struct mr_group *group = destination->exclusive ? NULL : group_of(destination, entry);
+    struct mr_group *group = destination->exclusive
+                                 ? NULL
+                                 : mr_groups_find_for(&destination->groups, entry->row.payload);
     return group && group->owner ? group : NULL;
 }
 
@@ -372,6 +367,7 @@ void mr_binding_close(struct mr_binding *binding)
     mr_list_remove(&binding->ready_node);
     mr_list_remove(&binding->candidate_node);
     mr_list_remove(&binding->node);
+    destination->closed_bindings++;
     mr_owner_index_disown_locked(binding);
     mr_parking_forget_locked(binding);
 

@@ -55,7 +55,7 @@ struct mr_binding {
     bool skips_queue;  /* this and the next: see skip.c */
     struct mr_map skipped_topics;
     bool has_skipped_group; /* it has passed over a message of another's group */
-    uint64_t shed_tag;      /* no later delivery has been shed: see shed.h */
+    uint64_t shed_tag;      /* shedding goes on after this delivery: see shed.h */
     uint64_t last_page;     /* the queue's count of pages when it was last the reader */
 };
 

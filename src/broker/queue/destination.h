@@ -199,8 +199,9 @@ struct mr_destination {
     struct mr_destination *history;       /* a topic's, or NULL: see history.c */
     size_t accounted_history;             /* a history's part of the broker's history_bytes */
     struct mr_selector_index by_selector; /* a topic's routes, or a queue's bindings */
-    struct mr_list bindings;              /* oldest first */
-    struct mr_list ready_bindings;        /* those with credit, by priority and then by turn */
+    struct mr_list bindings;              /* oldest first, and so by number */
+    uint64_t closed_bindings;      /* while this stays the same, pointers to bindings stay good */
+    struct mr_list ready_bindings; /* those with credit, by priority and then by turn */
     struct mr_binding *latest_preferred; /* the last to be put ahead of a lower priority, or NULL */
     struct mr_list parked_bindings;      /* see parking.h */
     struct mr_key frontier;              /* see sweep.h; it means nothing unless that is in use */

@@ -63,7 +63,8 @@ static bool may_overdraw(const struct mr_binding *binding)
 {
     const struct mr_subscription *subscription = binding->subscription;
     const struct mr_destination *destination = binding->destination;
-    return (destination->in_flight_bytes < MR_SMALL_PAGE_BYTES && destination->lag.shed == 0) ||
+    size_t held = destination->in_flight_bytes + destination->lag.excused_bytes;
+    return (held < MR_SMALL_PAGE_BYTES && destination->lag.shed == 0) ||
            (subscription->unacked.count == 0 && subscription->in_transactions == 0);
 }
 

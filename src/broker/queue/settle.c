@@ -5,6 +5,7 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/direct.h"
+#include "broker/queue/lazy.h"
 #include "broker/queue/shed.h"
 #include "broker/queue/slow.h"
 
@@ -83,7 +84,7 @@ void mr_settle_restore(struct mr_update *update, struct mr_subscription *subscri
         mr_lane_wake(&subscription->lane, MR_WAKE_POOL);
     pthread_mutex_unlock(&subscription->lock);
     if (restored)
-        mr_slow_note_restored(subscription, items, count);
+        mr_lazy_note_restored(subscription, items, count);
     else
         mr_settle_unacked(update, items, count, MR_RELEASED);
 }

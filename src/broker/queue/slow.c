@@ -2,6 +2,7 @@
 
 #include "broker/queue/backlog.h"
 #include "broker/queue/direct.h"
+#include "broker/queue/lazy.h"
 #include "broker/queue/shed.h"
 
 enum {
@@ -9,120 +10,6 @@ enum {
     LAG_RETRY_MS = 2,
     RELIEF_AGAIN_MS = 1000 /* after a wait for relief, a crowded broker is a new case */
 };
-
-static bool has_body(const struct mr_destination *queue, const struct mr_unacked *unacked)
-{
-    return unacked->destination == queue && unacked->entry.row.payload;
-}
-
-/*
- * Sheds the oldest deliveries that count against pendingLimit, or excuses those that get no row.
- * `headroom` is what the broker should have free. Hold the subscription's lock as well.
- */
-static void shed_or_excuse_locked(struct mr_binding *binding, size_t cost, size_t headroom)
-{
-    struct mr_destination *queue = binding->destination;
-    struct mr_subscription *subscription = binding->subscription;
-    struct mr_unacked_list *list = &subscription->unacked;
-    size_t most = queue->limit / 2, share = queue->shared->memory.limit / 64;
-    if (share < most &&
-        mr_destination_crowds_broker(queue, headroom + cost + queue->ready.refused_cost))
-        most = share;
-    /* What a listener is handling stays in memory anyway, and may yet fail. */
-    if (queue->in_flight_bytes <= most || subscription->options->settles_promptly)
-        return;
-
-    uint64_t taken = mr_shed_last_taken_locked(subscription), last = queue->lag.excused_tag;
-    if (last < binding->shed_tag) /* shed_excused_locked would not find an earlier one */
-        last = binding->shed_tag;
-    size_t left = queue->in_flight_bytes, keep = most / 2;
-    size_t step = mr_memory_buffer_size(&queue->shared->memory, MR_SHED_BYTES) + cost;
-    if (left - keep > step)
-        keep = left - step;
-    struct mr_unacked *first = mr_unacked_from(list, last + 1);
-    for (struct mr_unacked *unacked = first; unacked && unacked->tag <= taken && left > keep;
-         unacked = mr_unacked_next(list, unacked)) {
-        left -= has_body(queue, unacked) ? mr_memory_cost(unacked->entry.row.payload) : 0;
-        last = unacked->tag;
-    }
-    mr_shed_store_locked(queue, list, first, last);
-    for (struct mr_unacked *unacked = first; unacked && unacked->tag <= last;
-         unacked = mr_unacked_next(list, unacked)) {
-        if (has_body(queue, unacked) && unacked->entry.stored)
-            mr_shed_body_locked(queue, &unacked->entry);
-        else if (has_body(queue, unacked))
-            mr_in_flight_excuse_locked(queue, &unacked->entry);
-    }
-    queue->lag.excused_tag = last;
-    if (queue->lag.excused_bytes == 0 && binding->shed_tag < last)
-        binding->shed_tag = last;
-}
-
-/* How far `cost` more bytes would take the broker past three quarters of its limit. */
-static size_t shortfall(const struct mr_memory *memory, size_t cost)
-{
-    size_t wanted = memory->used + cost, limit = memory->limit, level = limit - limit / 4;
-    return wanted > level ? wanted - level : 0;
-}
-
-/*
- * Sheds about `bytes` of the oldest excused deliveries, with rows if the store has room by now. A
- * body counts even if others still hold it, since each of the topic's subscribers does the same.
- * Hold the subscription's lock as well.
- */
-static void shed_excused_locked(struct mr_binding *binding, size_t bytes)
-{
-    struct mr_destination *queue = binding->destination;
-    struct mr_unacked_list *list = &binding->subscription->unacked;
-    if (queue->lag.excused_bytes == 0 || bytes == 0)
-        return;
-    size_t step = mr_memory_buffer_size(&queue->shared->memory, MR_SHED_BYTES), found = 0;
-    if (bytes > step && mr_shed_has_store_room(queue, step))
-        bytes = step;
-
-    uint64_t last = binding->shed_tag;
-    struct mr_unacked *first = mr_unacked_from(list, last + 1);
-    for (struct mr_unacked *unacked = first;
-         unacked && unacked->tag <= queue->lag.excused_tag && found < bytes;
-         unacked = mr_unacked_next(list, unacked)) {
-        found += has_body(queue, unacked) ? mr_memory_cost(unacked->entry.row.payload) : 0;
-        last = unacked->tag;
-    }
-    mr_shed_store_locked(queue, list, first, last);
-    for (struct mr_unacked *unacked = first; unacked && unacked->tag <= last;
-         unacked = mr_unacked_next(list, unacked))
-        if (has_body(queue, unacked))
-            mr_shed_body_locked(queue, &unacked->entry);
-    binding->shed_tag = last;
-}
-
-/* Hold the subscription's lock as well. */
-static void shed_locked(struct mr_binding *binding, size_t cost, size_t headroom)
-{
-    shed_or_excuse_locked(binding, cost, headroom);
-    shed_excused_locked(binding, shortfall(&binding->destination->shared->memory, cost));
-}
-
-void mr_slow_note_restored(struct mr_subscription *subscription, const struct mr_unacked *items,
-                           size_t count)
-{
-    uint64_t oldest = UINT64_MAX;
-    for (size_t i = 0; i < count; i++)
-        if (items[i].entry.excused && items[i].tag < oldest)
-            oldest = items[i].tag;
-    if (oldest == UINT64_MAX)
-        return;
-    pthread_mutex_lock(&subscription->bindings_lock);
-    mr_list_each (binding, &subscription->bindings, struct mr_binding, subscription_node) {
-        pthread_mutex_lock(&binding->destination->lock);
-        if (binding->shed_tag >= oldest)
-            binding->shed_tag = oldest - 1;
-        pthread_mutex_unlock(&binding->destination->lock);
-    }
-    pthread_mutex_unlock(&subscription->bindings_lock);
-    if (shortfall(&subscription->sink->shared->memory, 0) > 0)
-        mr_reclaim_request(subscription->sink->shared);
-}
 
 /* Whether more deliveries must wait, since shedding cannot free the entries of those it owes. */
 static bool owes_too_many(const struct mr_destination *queue)
@@ -139,8 +26,9 @@ bool mr_slow_may_load_locked(struct mr_binding *binding)
     bool must_shed = is_over || mr_destination_crowds_broker(queue, queue->ready.refused_cost);
     bool waits_for_store = must_shed && mr_shed_must_wait(queue);
     if (must_shed && !waits_for_store)
-        shed_locked(binding,
-                    is_over ? queue->in_flight_bytes - queue->limit : queue->ready.refused_cost, 0);
+        mr_lazy_shed_locked(
+            binding, is_over ? queue->in_flight_bytes - queue->limit : queue->ready.refused_cost,
+            0);
     if (waits_for_store)
         mr_destination_wake_at_locked(queue, mr_timers_now(queue->shared->timers) + LAG_RETRY_MS);
     if ((queue->in_flight_bytes < queue->limit && !owes_too_many(queue)) ||
@@ -182,7 +70,7 @@ static int64_t shed_and_measure_locked(struct mr_destination *queue, size_t cost
     if (unacked && (subscription->sink->events->taken || lag->shed > 0 || lag->excused_bytes > 0 ||
                     now >= lag->progress_at + STUCK_MS ||
                     now >= mr_time_after(unacked->entry.row.arrived, queue->flow.max_lag)))
-        shed_locked(binding, cost, headroom);
+        mr_lazy_shed_locked(binding, cost, headroom);
     unacked = mr_unacked_from(&subscription->unacked, taken + 1);
     oldest = earlier(oldest, unacked ? &unacked->entry : NULL);
     if (!mr_destination_crowds_broker(queue, cost))
@@ -384,7 +272,7 @@ bool mr_slow_holds_producer_locked(struct mr_destination *queue, size_t cost, in
     size_t bytes = mr_destination_bytes(queue);
     if (bytes + cost <= queue->limit && bytes <= queue->shared->memory.limit / 8)
         return true; /* others have filled the broker, so producers wait as for a queue */
-    if (shortfall(&queue->shared->memory, cost) > 0)
+    if (mr_lazy_shortfall(&queue->shared->memory, cost) > 0)
         mr_reclaim_request(queue->shared);
     bool is_within_limits = now < deadline || bytes + cost <= queue->limit;
     if (now < deadline && !mr_destination_crowds_broker(queue, cost))
@@ -413,37 +301,12 @@ void mr_slow_review_locked(struct mr_destination *queue)
         mr_destination_wake_at_locked(queue, retry_at);
 }
 
-/* Excused deliveries go first, however few they are. True if a later round may shed more. */
-static bool relieve_of_excused(struct mr_destination *queue)
-{
-    struct mr_shared *shared = queue->shared;
-    size_t eighth = shared->memory.limit / 8, needed = shared->reclaimer.needed;
-    /* Whoever waits has the eighth between the level of relief and a crowded broker already. */
-    size_t bytes = shortfall(&shared->memory, needed > eighth ? needed - eighth : 0);
-    if (queue->lag.excused_bytes == 0 || bytes == 0)
-        return false;
-    if (mr_shed_must_wait(queue))
-        return true;
-
-    pthread_mutex_lock(&queue->lock);
-    size_t excused = queue->lag.excused_bytes;
-    struct mr_binding *binding = mr_list_first(&queue->bindings, struct mr_binding, node);
-    if (binding && !queue->closed) {
-        mr_binding_lock_subscription(binding);
-        shed_excused_locked(binding, bytes);
-        pthread_mutex_unlock(&binding->subscription->lock);
-    }
-    bool has_shed = queue->lag.excused_bytes < excused;
-    pthread_mutex_unlock(&queue->lock);
-    return has_shed;
-}
-
 /* The broker is relieved down to three quarters, or the next few sends would crowd it again. */
 bool mr_destination_relieve(struct mr_destination *queue)
 {
     struct mr_shared *shared = queue->shared;
     size_t limit = shared->memory.limit, little = mr_memory_little(limit), headroom = limit / 8;
-    if (relieve_of_excused(queue))
+    if (mr_lazy_relieve(queue))
         return true;
     if (mr_destination_bytes(queue) + mr_destination_shed_cost(queue) <= little ||
         !mr_destination_crowds_broker(queue, headroom))

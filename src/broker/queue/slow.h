@@ -5,16 +5,9 @@
  * that it pages. If it cannot, it may pass pendingLimit until maxLag is over, and then slowConsumer
  * applies.
  *
- * A subscriber that only acknowledges lazily is not behind. Its oldest unacknowledged deliveries
- * are shed to the store. Those that the store has no room for are excused: they stay in memory, but
- * do not count against pendingLimit. Only a broker that is short of memory frees their bodies, and
- * it closes a subscriber that then needs one again. That holds for `block` too, whose subscriber
- * could otherwise keep most of the broker's memory from everybody else.
+ * A subscriber that only acknowledges late is not behind: see lazy.h.
  *
- * A shed delivery's entry stays, so a subscriber that never acknowledges is held to the same levels
- * as a queue, and closed if it holds much.
- *
- * Hold the queue's lock, except where a function's name says otherwise.
+ * Hold the queue's lock throughout.
  */
 #ifndef MR_BROKER_QUEUE_SLOW_H
 #define MR_BROKER_QUEUE_SLOW_H
@@ -35,10 +28,6 @@ void mr_slow_review_locked(struct mr_destination *queue);
 
 /* Whether the subscriber has room for another page. Hold the subscription's lock as well. */
 bool mr_slow_may_load_locked(struct mr_binding *binding);
-
-/* Call when deliveries have come back from a transaction, so that excused ones can be freed. */
-void mr_slow_note_restored(struct mr_subscription *subscription, const struct mr_unacked *items,
-                           size_t count);
 
 /* Ends a delivery that was shed without a row and then not consumed, and applies slowConsumer. */
 void mr_slow_drop_shed_locked(struct mr_destination *queue, const struct mr_entry *shed);

@@ -30,16 +30,6 @@ static struct mr_list *bindings_after_locked(struct mr_destination *queue, int64
     return node->next;
 }
 
-bool mr_bindings_renew_mark_locked(struct mr_destination *queue, struct mr_bindings_mark *mark)
-{
-    unsigned expected = mark->count;
-    for (struct mr_list *node = bindings_after_locked(queue, mark->turns); node != &queue->bindings;
-         node = node->next)
-        expected++;
-    *mark = (struct mr_bindings_mark){(int64_t)queue->turns, mr_bindings_count_locked(queue)};
-    return mark->count == expected;
-}
-
 static size_t holder_count(const struct mr_unacked_index *index)
 {
     return mr_buffer_count(&index->holders, struct holder);
@@ -79,9 +69,12 @@ static void drop_closed_holders_locked(struct mr_unacked_index *index)
 static void update_holders_locked(struct mr_unacked_index *index)
 {
     struct mr_destination *queue = index->queue;
-    struct mr_list *node = bindings_after_locked(queue, index->mark.turns);
-    if (!mr_bindings_renew_mark_locked(queue, &index->mark))
+    if (index->closed_bindings != queue->closed_bindings)
         drop_closed_holders_locked(index);
+    index->closed_bindings = queue->closed_bindings;
+    size_t count = holder_count(index);
+    struct mr_list *node =
+        bindings_after_locked(queue, count > 0 ? holder_at(index, count - 1)->number : 0);
     for (; node != &queue->bindings; node = node->next) {
         struct mr_binding *binding = mr_container_of(node, struct mr_binding, node);
         struct holder holder = {binding, binding->number, 0};

@@ -14,24 +14,15 @@
 
 struct mr_destination;
 
-/* Tells whether pointers to a queue's bindings are still good after its lock was released. */
-struct mr_bindings_mark {
-    int64_t turns;
-    unsigned count;
-};
-
-/* Whether every binding that the queue had at the mark is still there. Moves the mark to now. */
-bool mr_bindings_renew_mark_locked(struct mr_destination *queue, struct mr_bindings_mark *mark);
-
 /* Zero but for the first two fields, an index is empty. */
 struct mr_unacked_index {
     struct mr_destination *queue; /* the caller keeps it alive */
     int64_t below;                /* messages from this serial on are left out */
 
     struct mr_buffer holders; /* one for each binding, in the order of their numbers */
-    struct mr_bindings_mark mark;
-    struct mr_buffer runs; /* a heap */
-    size_t most_runs;      /* beyond this many, the next survey starts afresh; 0 until one ends */
+    uint64_t closed_bindings; /* the queue's count when those were last checked */
+    struct mr_buffer runs;    /* a heap */
+    size_t most_runs; /* beyond this many, the next survey starts afresh; 0 until one ends */
 
     struct mr_key from;  /* the survey leaves out lower keys */
     bool is_surveying;   /* no visit is made until that is over */

@@ -68,7 +68,6 @@ void mr_walk_start(struct mr_walk *walk, struct mr_destination *destination, uns
                              mr_sequence_peek(&destination->shared->sequence)};
     walk->index = NULL;
     walk->binding = NULL;
-    walk->mark = (struct mr_bindings_mark){0};
     walk->to = MR_LAST_KEY;
     walk->count = walk->bytes = 0;
 }
@@ -102,9 +101,10 @@ static struct mr_binding *binding_from_locked(struct mr_walk *walk, int64_t numb
 {
     struct mr_list *list = &walk->destination->bindings;
     struct mr_binding *binding = walk->binding;
-    if (!mr_bindings_renew_mark_locked(walk->destination, &walk->mark) || !binding ||
+    if (!binding || walk->closed_bindings != walk->destination->closed_bindings ||
         binding->number > number)
         binding = mr_list_first(list, struct mr_binding, node);
+    walk->closed_bindings = walk->destination->closed_bindings;
     while (binding && binding->number < number)
         binding = mr_list_item(list, binding->node.next, offsetof(struct mr_binding, node));
     return walk->binding = binding;

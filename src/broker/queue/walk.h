@@ -43,8 +43,8 @@ struct mr_walk {
     struct mr_unacked_index *index;     /* if the caller sets it, those in flight come by key */
     struct mr_key to;                   /* and end before this one; the caller may move it */
     struct mr_key shed;         /* of the next message in flight, if only the store has it */
-    struct mr_binding *binding; /* the last that was visited, or NULL; see `mark` */
-    struct mr_bindings_mark mark;
+    struct mr_binding *binding; /* the last that was visited, or NULL */
+    uint64_t closed_bindings;   /* the destination's count at that time */
     struct mr_walked page[MR_WALK_ROWS];
     size_t count;
     size_t bytes; /* charged in full, since a page keeps payloads that their queue lets go */

@@ -46,6 +46,8 @@ static enum mr_drained relieve(struct mr_lane *lane, bool borrowed)
     shared->reclaimer.relief_is_due = false;
     if (is_unfinished)
         mr_reclaim_request(shared);
+    else if (!shared->has_store) /* otherwise the store's thread does this: see reclaim.c */
+        shared->reclaimer.needed = 0;
     return MR_DRAINED;
 }
 
