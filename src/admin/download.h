@@ -49,7 +49,8 @@ struct mr_download {
 /* Whether the call's reply is too large to be sent in one piece. */
 bool mr_download_is_needed(const struct mr_admin_call *call);
 
-/* Answers the request. It takes the call's reply, writer and attachment, whose body is not empty.
+/*
+ * Answers the request. It takes the call's reply, writer and attachment, whose body is not empty.
  */
 void mr_download_start(struct mr_download *download, struct evhttp_request *request,
                        struct mr_admin_call *call);

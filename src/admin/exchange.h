@@ -29,7 +29,8 @@ struct mr_exchange {
 bool mr_exchange_read(struct mr_exchange *exchange, struct mr_site *site,
                       struct evhttp_request *request);
 
-/* On any thread, and may wait unless the route is MR_ADMIN_ROUTE_OPEN: logs in and makes the reply.
+/*
+ * On any thread, and may wait unless the route is MR_ADMIN_ROUTE_OPEN: logs in and makes the reply.
  */
 void mr_exchange_answer(struct mr_exchange *exchange);
 

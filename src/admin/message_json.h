@@ -10,7 +10,8 @@
 /* As a body's limit: the object then holds all that it takes to make the same message again. */
 #define MR_WHOLE_MESSAGE SIZE_MAX
 
-/* The names of enum mr_value_type, enum mr_body_format and the headers, each NULL if it has none.
+/*
+ * The names of enum mr_value_type, enum mr_body_format and the headers, each NULL if it has none.
  */
 extern const char *const mr_value_type_names[MR_VALUE_OPAQUE + 1];
 extern const char *const mr_body_format_names[MR_FORMAT_OBJECT + 1];

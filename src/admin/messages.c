@@ -1,4 +1,5 @@
-/* Listing and sending messages. No request here runs long: a listing is cut short, with a cursor.
+/*
+ * Listing and sending messages. No request here runs long: a listing is cut short, with a cursor.
  */
 #include "admin/messages.h"
 

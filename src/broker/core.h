@@ -61,7 +61,8 @@ const char *mr_core_id(const struct mr_core *core);
 /* Tells this run of a broker from any other: what is kept only in memory lasts as long. */
 uint64_t mr_core_run_id(const struct mr_core *core);
 
-/* False while the broker confirms and delivers nothing, because its hold on the store has lapsed.
+/*
+ * False while the broker confirms and delivers nothing, because its hold on the store has lapsed.
  */
 bool mr_core_is_serving(const struct mr_core *core);
 

@@ -68,7 +68,8 @@ size_t mr_core_part_of_output(const struct mr_payload *payload);
 void mr_core_resize_stalled_output(struct mr_core *core, size_t from, size_t to);
 mr_status mr_core_check_stalled_output(struct mr_core *core);
 
-/* Counts the room that one outbox was given, which starts and ends as 0. Neither call takes a lock.
+/*
+ * Counts the room that one outbox was given, which starts and ends as 0. Neither call takes a lock.
  */
 void mr_core_resize_outbox(struct mr_core *core, size_t from, size_t to);
 size_t mr_core_outbox_room(const struct mr_core *core, size_t counted); /* the most it may hold */

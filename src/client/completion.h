@@ -34,7 +34,8 @@ struct mr_operation_spec {
     int64_t timeout; /* of a request */
 };
 
-/* Waits for room in the window, and registers an operation. Hold wakes, and a use of the session.
+/*
+ * Waits for room in the window, and registers an operation. Hold wakes, and a use of the session.
  */
 mr_status mr_operation_begin(mr_session *session, const struct mr_operation_spec *spec,
                              uint64_t token);

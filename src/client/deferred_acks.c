@@ -52,7 +52,8 @@ static void release_consumer(struct mr_lane *lane)
     mr_consumer_release(consumer_of(lane));
 }
 
-/* No more is deferred than is still ready, so that the broker has credit before the inbox empties.
+/*
+ * No more is deferred than is still ready, so that the broker has credit before the inbox empties.
  */
 bool mr_deferred_acks_admit_locked(const mr_consumer *consumer)
 {

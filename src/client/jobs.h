@@ -45,7 +45,8 @@ struct mr_listener_job *mr_jobs_next(struct mr_jobs *jobs);
 /* Has mr_jobs_next look at the held jobs again. */
 void mr_jobs_review_pauses(struct mr_jobs *jobs);
 
-/* A marker that no job of its consumer is ahead of, apart from those that a pause holds; or NULL.
+/*
+ * A marker that no job of its consumer is ahead of, apart from those that a pause holds; or NULL.
  */
 struct mr_listener_job *mr_jobs_passed_marker(struct mr_jobs *jobs);
 

@@ -121,7 +121,8 @@ static mr_status take_locked(struct attempt *attempt, mr_message **out)
     return take_first_locked(consumer, out);
 }
 
-/* Takes a message whose acknowledgement can wait. That needs no use of the consumer, nor the link.
+/*
+ * Takes a message whose acknowledgement can wait. That needs no use of the consumer, nor the link.
  */
 static bool take_deferring_ack(mr_consumer *consumer, mr_message **out)
 {

@@ -132,7 +132,8 @@ static void set_window(mr_session *session, int64_t window)
     pthread_mutex_unlock(&session->lock);
 }
 
-/* Takes out the waiting jobs that `unwanted` picks, and returns to the broker any that it awaits.
+/*
+ * Takes out the waiting jobs that `unwanted` picks, and returns to the broker any that it awaits.
  */
 static void drop_jobs(mr_session *session, bool (*unwanted)(const struct mr_listener_job *job))
 {

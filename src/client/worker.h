@@ -38,7 +38,8 @@ bool mr_worker_drain(mr_session *session);
 /* On the lane: drops the waiting jobs of closing consumers, and frees those of resumed ones. */
 void mr_worker_attend(mr_session *session);
 
-/* Has the lane fit a new consumer's prefetch to the capacity. Hold wakes, and the session's lock.
+/*
+ * Has the lane fit a new consumer's prefetch to the capacity. Hold wakes, and the session's lock.
  */
 void mr_worker_admit_consumer_locked(mr_session *session);
 

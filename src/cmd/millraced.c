@@ -78,7 +78,8 @@ static void log_as_text(mr_log_level level, const char *line, void *context)
     fprintf(stderr, "%s %s: %s\n", write_stamp(stamp), level_names[level], line);
 }
 
-/* A line is printable UTF-8 already. Jansson would allocate, and the log must work without memory.
+/*
+ * A line is printable UTF-8 already. Jansson would allocate, and the log must work without memory.
  */
 static void log_as_json(mr_log_level level, const char *line, void *context)
 {

@@ -50,7 +50,8 @@ enum mr_retained_choice {
 
 struct mr_budget;
 
-/* What advisories call a consumer or producer within its connection. Zero lets the broker choose.
+/*
+ * What advisories call a consumer or producer within its connection. Zero lets the broker choose.
  */
 struct mr_part_id {
     int64_t session, value;
@@ -365,7 +366,8 @@ struct mr_link_events {
      * this process's memory. NULL means that they leave it.
      */
     uint64_t (*taken)(void *context, void *consumer);
-    /* For a socket: how many ms ago it last took part of a large message, or MR_NEVER. May be NULL.
+    /*
+     * For a socket: how many ms ago it last took part of a large message, or MR_NEVER. May be NULL.
      */
     int64_t (*since_large_write)(void *context);
     /*

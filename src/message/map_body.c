@@ -106,7 +106,8 @@ static struct mr_value read_value(struct mr_java_reader *reader, unsigned depth)
     return (struct mr_value){.type = MR_VALUE_NULL};
 }
 
-/* Raises *encoding to that of each string value, and converts them for as long as it is MODIFIED.
+/*
+ * Raises *encoding to that of each string value, and converts them for as long as it is MODIFIED.
  */
 static mr_status read_entries(struct mr_java_reader reader, size_t count, bool named,
                               struct mr_buffer *packed, enum mr_java_encoding *encoding)

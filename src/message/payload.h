@@ -116,7 +116,8 @@ static inline mr_status mr_payload_create_from_frame(const struct mr_draft *draf
 mr_status mr_payload_derive(const struct mr_draft *draft, struct mr_payload *source,
                             struct mr_payload **out);
 
-/* The same for a message that goes on to one destination, where smaller bodies are worth sharing.
+/*
+ * The same for a message that goes on to one destination, where smaller bodies are worth sharing.
  */
 mr_status mr_payload_forward(const struct mr_draft *draft, struct mr_payload *source,
                              struct mr_payload **out);

@@ -21,7 +21,8 @@ static bool sets_retry_field(const struct mr_settings_entry *entry, size_t offse
     return false;
 }
 
-/* An entry that sets a delay or a factor, and inherits a strategy that has none, gets one that has.
+/*
+ * An entry that sets a delay or a factor, and inherits a strategy that has none, gets one that has.
  */
 static void imply_strategy(const struct mr_settings_entry *entry, struct mr_retry_options *retry)
 {

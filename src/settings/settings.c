@@ -200,7 +200,8 @@ static mr_status check_targets(struct mr_text id, struct mr_text targets)
     return MR_OK;
 }
 
-/* An advisory is made for each watcher and goes straight to it, so no topic could keep or copy it.
+/*
+ * An advisory is made for each watcher and goes straight to it, so no topic could keep or copy it.
  */
 static bool is_lost_on_advisories(const struct mr_setting *setting, const char *id)
 {

@@ -26,7 +26,8 @@ mr_status mr_store_salvage(const char *from, const char *to, const char *broker_
 
 /* ---- target.c */
 
-/* MR_EINVAL if `to` is the source, lies in it, or holds files that are not a store's. Only reads.
+/*
+ * MR_EINVAL if `to` is the source, lies in it, or holds files that are not a store's. Only reads.
  */
 mr_status mr_check_target(const char *from, const char *to);
 

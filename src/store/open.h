@@ -8,7 +8,8 @@ struct mr_store_place {
     const char *location;
     const char *broker_name;
     bool create; /* otherwise a store that is not there is MR_ENOTFOUND */
-    /* With one, the store is only listed and read. It is not upgraded, and damage stays in place.
+    /*
+     * With one, the store is only listed and read. It is not upgraded, and damage stays in place.
      */
     const struct mr_inspector *inspector;
 };

@@ -318,7 +318,8 @@ struct mr_loss {
     int64_t queue, messages;
 };
 
-/* If the operation has failed for damage, rebuilds the entries. True if it is worth trying again.
+/*
+ * If the operation has failed for damage, rebuilds the entries. True if it is worth trying again.
  */
 bool mr_sqlite_repair(struct mr_sqlite *self);
 

@@ -39,7 +39,8 @@ static void flush(struct walk *walk)
     walk->count = 0;
 }
 
-/* Whether a search gets past the damage, with `value` in one part of the key and all that follows.
+/*
+ * Whether a search gets past the damage, with `value` in one part of the key and all that follows.
  */
 static bool is_past(struct walk *walk, int part, int64_t value)
 {

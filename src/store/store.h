@@ -121,7 +121,8 @@ struct mr_page_request {
     int64_t rank_limit; /* exclusive */
     size_t max_rows;
     size_t max_bytes; /* the row that passes it is the last */
-    /* NULL, or asked before a huge payload is read. False ends the page there, even if it is empty.
+    /*
+     * NULL, or asked before a huge payload is read. False ends the page there, even if it is empty.
      */
     bool (*admits)(void *context, size_t size);
     void *context;

@@ -99,7 +99,8 @@ START_TEST(an_operator_sees_a_running_direct_delivery_in_flight)
 }
 END_TEST
 
-/* The second send is another try at a direct delivery, or is confirmed and so takes the long way.
+/*
+ * The second send is another try at a direct delivery, or is confirmed and so takes the long way.
  */
 START_TEST(a_running_direct_delivery_counts_against_the_prefetch)
 {

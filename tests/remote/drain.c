@@ -129,7 +129,8 @@ START_TEST(a_drain_reports_a_send_that_failed_unheard)
 }
 END_TEST
 
-/* Each message that is handled brings another from a second connection, so the queue never empties.
+/*
+ * Each message that is handled brings another from a second connection, so the queue never empties.
  */
 START_TEST(a_drain_does_not_wait_for_what_others_send_later)
 {

@@ -1,4 +1,5 @@
-/* Flips bits in the store that the actors have left, between one life of the broker and the next.
+/*
+ * Flips bits in the store that the actors have left, between one life of the broker and the next.
  */
 #ifndef TESTS_WHOLE_DAMAGE_H
 #define TESTS_WHOLE_DAMAGE_H

@@ -1,4 +1,5 @@
-/* A second broker, which never restarts. Its bridge pushes all the targets' messages to the stage.
+/*
+ * A second broker, which never restarts. Its bridge pushes all the targets' messages to the stage.
  */
 #ifndef TESTS_WHOLE_EDGE_H
 #define TESTS_WHOLE_EDGE_H

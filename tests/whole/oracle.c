@@ -156,7 +156,8 @@ static bool is_owed_locked(int number, int actor)
            oracle_is_steady(&message->sender);
 }
 
-/* A connection that is no longer steady may still hand over what it was given in an earlier life.
+/*
+ * A connection that is no longer steady may still hand over what it was given in an earlier life.
  */
 static bool is_too_late(const struct visit *visit, const struct message *message, unsigned taken_in)
 {

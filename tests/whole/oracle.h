@@ -20,7 +20,8 @@ enum {
     SENDERS = 3 * ACTORS
 };
 
-/* Each actor consumes from the shared queue, its durable subscription to the topic, and its queue.
+/*
+ * Each actor consumes from the shared queue, its durable subscription to the topic, and its queue.
  */
 enum target {
     SHARED,

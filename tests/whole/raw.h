@@ -113,7 +113,8 @@ void raw_take_step(struct raw *raw);
 /* Commits the open transaction in one phase, or rolls it back. */
 void raw_end_transaction(struct raw *raw, bool commits);
 
-/* The client forgets its open transaction, and the deliveries in that. The caller frees the work.
+/*
+ * The client forgets its open transaction, and the deliveries in that. The caller frees the work.
  */
 struct work raw_hand_over(struct raw *raw);
 

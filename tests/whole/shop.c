@@ -289,7 +289,8 @@ static bool drain(struct shop *shop)
     return succeeded(shop, status, "mr_connection_drain") && !shop->told;
 }
 
-/* Uses the calls that do not wait, on a session that this thread runs, while its listener pauses.
+/*
+ * Uses the calls that do not wait, on a session that this thread runs, while its listener pauses.
  */
 static bool post_letters(struct shop *shop)
 {

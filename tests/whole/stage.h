@@ -54,7 +54,8 @@ unsigned stage_await(struct stage *stage);
 /* Stops the broker under its clients' feet, and starts it again. */
 void stage_restart(struct stage *stage);
 
-/* One time in `one_in`, if the trip allows it, begins a restart on a thread for the caller to join.
+/*
+ * One time in `one_in`, if the trip allows it, begins a restart on a thread for the caller to join.
  */
 bool stage_restart_by_chance(const struct trip *trip, int one_in, pthread_t *thread);
 

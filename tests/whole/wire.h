@@ -31,7 +31,8 @@ void wire_close(struct wire *wire, bool resets);
 
 void wire_flush(struct wire *wire);
 
-/* Adds to the input. False at the end, or if nothing comes for a moment and it `waits` no longer.
+/*
+ * Adds to the input. False at the end, or if nothing comes for a moment and it `waits` no longer.
  */
 bool wire_read(struct wire *wire, bool waits);
 

@@ -143,7 +143,8 @@ static inline bool mr_bridge_is_exact(const struct mr_bridge *bridge)
     return bridge->remote.is_millrace;
 }
 
-/* A token says what it answers: a kind, the number of a route or a flow, and a count or an index.
+/*
+ * A token says what it answers: a kind, the number of a route or a flow, and a count or an index.
  */
 enum mr_bridge_ask {
     MR_ASK_CONNECT = 1,

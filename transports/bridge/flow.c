@@ -222,7 +222,8 @@ static void adjust_limit(struct mr_bridge_flow *flow, size_t count, bool has_fai
         flow->limit = MOST_BATCH;
 }
 
-/* What has failed stays at the front. A batch may fail for its size, so only a lone message waits.
+/*
+ * What has failed stays at the front. A batch may fail for its size, so only a lone message waits.
  */
 void mr_flow_end_batch(struct mr_bridge_flow *flow)
 {

@@ -38,7 +38,8 @@ struct mr_net_account {
     void (*resize_buffers)(void *service, size_t from, size_t to);
     bool (*may_keep_buffers)(void *service);                             /* that are empty */
     mr_status (*check_stuck)(void *service, size_t size, bool by_peers); /* fails: close one */
-    /* For payloads that are held: see attached.c. Checking a part that has stalled fails likewise.
+    /*
+     * For payloads that are held: see attached.c. Checking a part that has stalled fails likewise.
      */
     void (*let_go)(void *service, struct mr_payload *payload);
     size_t (*own_part)(const struct mr_payload *payload);
@@ -51,7 +52,8 @@ struct mr_net_account {
     size_t (*outbox_room)(void *service, size_t counted); /* the most that it may hold now */
 };
 
-/* Everything is copied or retained, except the protocols, their options, `service` and `account`.
+/*
+ * Everything is copied or retained, except the protocols, their options, `service` and `account`.
  */
 struct mr_acceptor_options {
     const char *host; /* a name or an address */

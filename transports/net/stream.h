@@ -45,7 +45,8 @@ struct mr_protocol {
     void (*end)(void *context);
     void (*wake)(void *context);    /* follows mr_stream_wake */
     void (*drained)(void *context); /* follows a false from mr_stream_unlock_paced */
-    /* The bytes before a mark have left. Of an owner's consecutive marks, only the last is given.
+    /*
+     * The bytes before a mark have left. Of an owner's consecutive marks, only the last is given.
      */
     void (*sent)(void *context, uint64_t owner, uint64_t value);
     /* Whether the peer holds a message that it may settle only once its own frame is taken. */

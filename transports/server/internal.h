@@ -10,7 +10,8 @@ enum {
 
 /* ---- requests.c */
 
-/* Keeps what the request's reply needs, until it is answered or the link closes. NULL: no memory.
+/*
+ * Keeps what the request's reply needs, until it is answered or the link closes. NULL: no memory.
  */
 struct mr_pending *mr_server_keep_pending(struct mr_server *server,
                                           const struct mr_request *request, struct mr_note note);

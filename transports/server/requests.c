@@ -81,7 +81,8 @@ void mr_server_on_fail(void *context, uint64_t token, mr_status status, const ch
         server->ops->reply(server, &reply);
         return;
     }
-    /* The client's next frame may depend on the record, whereas a new phase may close the stream.
+    /*
+     * The client's next frame may depend on the record, whereas a new phase may close the stream.
      */
     if (pending->kind == MR_REQUEST_COMMIT)
         mr_server_end_transaction(server, pending->transaction, status == MR_OK);

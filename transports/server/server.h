@@ -178,7 +178,8 @@ void mr_server_on_state(void *context, enum mr_link_state state, mr_status statu
 mr_status mr_server_submit(struct mr_server *server, struct mr_request *request,
                            struct mr_note note);
 
-/* Submits what is batched. Call it before writing a frame that must follow those requests' errors.
+/*
+ * Submits what is batched. Call it before writing a frame that must follow those requests' errors.
  */
 void mr_server_flush(struct mr_server *server);
 

@@ -31,7 +31,8 @@ __attribute__((cold)) static mr_status check_consumers(const struct send *send,
     return mr_fail(MR_ENOCONSUMER, "%.*s has no consumer", MR_TEXT_ARGS(names));
 }
 
-/* Unlike a body, headers are copied while they are parsed, and on their way to and from the store.
+/*
+ * Unlike a body, headers are copied while they are parsed, and on their way to and from the store.
  */
 size_t mr_conn_header_limit(const struct mr_shared *shared)
 {

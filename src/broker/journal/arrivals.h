@@ -26,7 +26,8 @@ struct mr_arrivals {
 mr_status mr_arrivals_restore(struct mr_arrivals *arrivals);
 void mr_arrivals_destroy(struct mr_arrivals *arrivals);
 
-/* Notes a topic's message from the bridge with that client id, unless another path has brought it.
+/*
+ * Notes a topic's message from the bridge with that client id, unless another path has brought it.
  */
 mr_status mr_arrivals_note_locked(struct mr_arrivals *arrivals, const char *client_id,
                                   const struct mr_payload *payload, bool *is_repeat);

@@ -72,7 +72,8 @@ static inline void mr_in_flight_add_locked(struct mr_destination *destination,
     destination->in_flight_bytes += mr_memory_cost(entry->row.payload);
 }
 
-/* Moves the cost of an entry in flight from `bytes` to `lag.excused_bytes`, until its flight ends.
+/*
+ * Moves the cost of an entry in flight from `bytes` to `lag.excused_bytes`, until its flight ends.
  */
 void mr_in_flight_excuse_locked(struct mr_destination *destination, struct mr_entry *in_flight);
 

@@ -183,7 +183,8 @@ void mr_capacity_end_wait(struct mr_memory *memory, struct mr_capacity_waiter *w
         mr_capacity_end_try(memory, leave_levels(memory, waiter));
 }
 
-/* Whether only falling bytes end the wait. A subscriber's policy or a store may end it otherwise.
+/*
+ * Whether only falling bytes end the wait. A subscriber's policy or a store may end it otherwise.
  */
 static bool waits_for_level(const struct mr_destination *destination, enum lack lack)
 {

@@ -275,7 +275,8 @@ mr_status mr_destination_create(struct mr_shared *shared, const struct mr_defini
     return status;
 }
 
-/* The messages that the next start will not find. A subscriber's queue ends with its stored ones.
+/*
+ * The messages that the next start will not find. A subscriber's queue ends with its stored ones.
  */
 static uint64_t count_unkept_locked(const struct mr_destination *destination,
                                     const struct mr_backlog *backlog)

@@ -4,7 +4,8 @@
 
 #include "broker/queue/destination.h"
 
-/* MR_NEVER if there is none, or if it is paged and mr_destination_read_oldest has yet to find it.
+/*
+ * MR_NEVER if there is none, or if it is paged and mr_destination_read_oldest has yet to find it.
  */
 int64_t mr_oldest_arrival_locked(struct mr_destination *destination);
 

@@ -15,7 +15,8 @@ static inline bool mr_parking_is_indexed_locked(const struct mr_binding *binding
     return binding->parking == MR_PARKING_INDEXED || binding->parking == MR_PARKING_PARKED;
 }
 
-/* The chain of classes of the bindings that may want the entry. The first has the unindexed ones.
+/*
+ * The chain of classes of the bindings that may want the entry. The first has the unindexed ones.
  */
 static inline const struct mr_selector_class *mr_parking_search_locked(struct mr_destination *queue,
                                                                        const struct mr_entry *entry)

@@ -253,7 +253,8 @@ size_t mr_destination_fan_out(struct mr_destination *destination);
 mr_status mr_route(struct mr_update *update, struct mr_destination *destination,
                    struct mr_payload *const *payloads, size_t count, int64_t due);
 
-/* The same, but without the destination's forwards, which a scheduled message has passed already.
+/*
+ * The same, but without the destination's forwards, which a scheduled message has passed already.
  */
 mr_status mr_route_here(struct mr_update *update, struct mr_destination *destination,
                         struct mr_payload *const *payloads, size_t count, int64_t due);

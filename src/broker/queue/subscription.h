@@ -123,7 +123,8 @@ void mr_subscription_end_offer_locked(struct mr_subscription *subscription,
 /* For the subscription's lane. A queue that is slow to take its turn holds up no other for long. */
 void mr_subscription_review_offer(struct mr_subscription *subscription, int64_t now);
 
-/* Makes room in the unacked list. If there may be none, this sets the ration, and so ends credit.
+/*
+ * Makes room in the unacked list. If there may be none, this sets the ration, and so ends credit.
  */
 bool mr_subscription_grow_locked(struct mr_subscription *subscription);
 

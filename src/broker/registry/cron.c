@@ -112,7 +112,8 @@ static bool takes_day(const struct mr_cron *cron, const struct tm *local)
     return cron->months & BIT(local->tm_mon + 1) && (either ? day || weekday : day && weekday);
 }
 
-/* How many minutes can be passed over. A day's last hours go singly, as daylight saving may cut it.
+/*
+ * How many minutes can be passed over. A day's last hours go singly, as daylight saving may cut it.
  */
 static int minutes_to_skip(const struct mr_cron *cron, const struct tm *local)
 {

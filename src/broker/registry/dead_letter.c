@@ -105,7 +105,8 @@ static struct mr_payload *make_dead_letter(const struct mr_destination *from,
     return letter;
 }
 
-/* A queue that collects from many virtual topics has a wildcard, so its message's topic stands in.
+/*
+ * A queue that collects from many virtual topics has a wildcard, so its message's topic stands in.
  */
 static bool fill_in_name(struct mr_buffer *name, const char *setting,
                          const struct mr_destination *from, const struct mr_payload *payload)

@@ -103,7 +103,8 @@ mr_status mr_registry_drop_durable(struct mr_registry *registry, const char *cli
 mr_status mr_registry_find_durable(struct mr_registry *registry, const char *client_id,
                                    const char *name, struct mr_destination **out);
 
-/* Adds the queues of subscribers that are not durable, retained, by number. False without memory.
+/*
+ * Adds the queues of subscribers that are not durable, retained, by number. False without memory.
  */
 bool mr_registry_index_subscribers(struct mr_registry *registry, struct mr_idmap *out);
 
@@ -124,7 +125,8 @@ mr_status mr_registry_subscribe(struct mr_registry *registry, struct mr_subscrip
 /* Gives a subscription its topics' retained messages again. */
 mr_status mr_registry_replay(const struct mr_matcher *matcher, struct mr_update *update);
 
-/* Starts the advisories that a tied subscription names, if any, with the destinations that exist.
+/*
+ * Starts the advisories that a tied subscription names, if any, with the destinations that exist.
  */
 mr_status mr_registry_watch(struct mr_matcher *matcher, struct mr_watcher **out);
 

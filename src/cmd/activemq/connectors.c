@@ -1,4 +1,5 @@
-/* A transportConnector becomes an item of `listen`. Its URI's options become nodes, for the rules.
+/*
+ * A transportConnector becomes an item of `listen`. Its URI's options become nodes, for the rules.
  */
 #include <inttypes.h>
 #include <strings.h>

@@ -20,7 +20,8 @@ static const char *members_of(struct mr_conversion *conversion, const char *uri,
     return mr_convert_format(conversion, "%.*s", (int)(end - members - 1), members + 1);
 }
 
-/* A bridge speaks STOMP, so this guesses the usual port beside the OpenWire one. NULL if it cannot.
+/*
+ * A bridge speaks STOMP, so this guesses the usual port beside the OpenWire one. NULL if it cannot.
  */
 static const char *stomp_uri(struct mr_conversion *conversion, const char *member)
 {

@@ -225,7 +225,8 @@ static const char *base_value(const struct mr_outline *destinations, const struc
     return general && !general->origins ? general->value : setting->fallback;
 }
 
-/* ActiveMQ applies one entry whole and Millrace merges key by key, so what `entry` omits is reset.
+/*
+ * ActiveMQ applies one entry whole and Millrace merges key by key, so what `entry` omits is reset.
  */
 static void stop_inheriting(struct mr_conversion *conversion, const struct mr_xml *broker,
                             const struct mr_outline *destinations, const struct mr_outline *wider,

@@ -107,7 +107,8 @@ static const char *attribute(const char **attributes, const char *name)
     return NULL;
 }
 
-/* The element that stands for one of ActiveMQ's classes, or NULL. Names are compared in any case.
+/*
+ * The element that stands for one of ActiveMQ's classes, or NULL. Names are compared in any case.
  */
 static const char *element_for(const char *class)
 {

@@ -21,7 +21,8 @@ mr_status mr_cli_get(const struct mr_invocation *call, const char *name, json_t 
 mr_status mr_cli_post(const struct mr_invocation *call, const char *name, json_t *body,
                       json_t **answer);
 
-/* Posts `opener` first on the same connection, since only then will the broker read a large body.
+/*
+ * Posts `opener` first on the same connection, since only then will the broker read a large body.
  */
 mr_status mr_cli_post_large(const struct mr_invocation *call, const char *name, json_t *opener,
                             json_t *body, json_t **answer);

@@ -121,7 +121,8 @@ static mr_status start_over(struct sender *sender, const struct mr_cli_answers *
     return !has_found_line && connect_anew(sender) == MR_OK ? MR_OK : mr_error_restore(&failure);
 }
 
-/* The commit waits until each line is accepted, so that only a lost connection leaves it in doubt.
+/*
+ * The commit waits until each line is accepted, so that only a lost connection leaves it in doubt.
  */
 static mr_status send_together(struct sender *sender, const struct mr_text *lines, size_t count,
                                size_t first)

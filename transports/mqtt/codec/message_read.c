@@ -51,7 +51,8 @@ static void add_text(struct mr_buffer *packed, struct mr_text name, enum mr_valu
     mr_property_append(packed, &(struct mr_property){name, {type, .text = text}});
 }
 
-/* MQTT has no priority. Any value but a digit is taken for the application's own, such as "high".
+/*
+ * MQTT has no priority. Any value but a digit is taken for the application's own, such as "high".
  */
 static bool is_priority(const struct mr_mqtt_property *property)
 {

@@ -167,7 +167,8 @@ static bool admit_locked(struct mr_mqtt_peer *peer, struct mr_mqtt_outgoing *out
     return true;
 }
 
-/* Writes a message whose turn has come. If it is skipped and has a record, `skipped` gets a copy.
+/*
+ * Writes a message whose turn has come. If it is skipped and has a record, `skipped` gets a copy.
  */
 static void send_locked(struct mr_mqtt_peer *peer, struct mr_buffer *outbox,
                         struct mr_mqtt_outgoing *outgoing, struct mr_payload *payload,

@@ -49,7 +49,8 @@ enum effect {
     COMPLETES
 };
 
-/* An answer that does not fit the message's stage is ignored, and the message is sent again later.
+/*
+ * An answer that does not fit the message's stage is ignored, and the message is sent again later.
  */
 static enum effect effect_of(const struct mr_mqtt_packet *packet,
                              const struct mr_mqtt_outgoing *outgoing)
@@ -62,7 +63,8 @@ static enum effect effect_of(const struct mr_mqtt_packet *packet,
     return packet->type == MR_MQTT_PUBACK || packet->code >= MR_MQTT_FAILURE ? ENDS : RECEIVES;
 }
 
-/* Once the client has PUBREL it would take the message for a new one, so that must be gone first.
+/*
+ * Once the client has PUBREL it would take the message for a new one, so that must be gone first.
  */
 static void receive(struct mr_mqtt_peer *peer, const struct mr_mqtt_outgoing *outgoing,
                     struct mr_request *settle)

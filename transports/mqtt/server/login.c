@@ -351,7 +351,8 @@ void mr_mqtt_on_disconnect(struct mr_mqtt_peer *peer, const struct mr_mqtt_packe
     if (had_will)
         drop_will_locked(session);
     pthread_mutex_unlock(&peer->table->lock);
-    /* Otherwise a restart would send the will, if the broker stopped before the connection ended.
+    /*
+     * Otherwise a restart would send the will, if the broker stopped before the connection ended.
      */
     if (had_will && session->has_record) {
         struct mr_mqtt_record record = {0};

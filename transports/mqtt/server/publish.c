@@ -200,7 +200,8 @@ void mr_mqtt_on_publish(struct mr_mqtt_peer *peer, struct mr_mqtt_converter *con
         publish_with_ack(peer, converter, packet);
 }
 
-/* After PUBCOMP the identifier may name a new message, so the store must have forgotten it first.
+/*
+ * After PUBCOMP the identifier may name a new message, so the store must have forgotten it first.
  */
 void mr_mqtt_on_pubrel(struct mr_mqtt_peer *peer, uint16_t id)
 {

@@ -58,7 +58,8 @@ struct mr_mqtt_filter {
     enum mr_mqtt_source source;
     bool skips_dollar_topics;
 
-    /* The loop changes these under the session's lock and the outbox's, so either lets it be read.
+    /*
+     * The loop changes these under the session's lock and the outbox's, so either lets it be read.
      */
     uint8_t options;
     uint32_t identifier;                    /* or 0 */
@@ -122,7 +123,8 @@ struct mr_mqtt_session {
     struct mr_mqtt_sessions *table;
     bool kept; /* it has had an expiry above 0 */
 
-    /* Changed under the table's lock. While there is a peer only its loop changes the last seven.
+    /*
+     * Changed under the table's lock. While there is a peer only its loop changes the last seven.
      */
     struct mr_mqtt_peer *peer;
     struct mr_mqtt_peer *successor; /* which waits for `peer` to leave, or for the removal */

@@ -35,7 +35,8 @@ void mr_ow_read_array(struct mr_java_reader *reader, const struct mr_ow_field *f
             mr_ow_read_object(reader, field, object);
 }
 
-/* A client may send on an advisory that it got. A message in it may not hold a further structure.
+/*
+ * A client may send on an advisory that it got. A message in it may not hold a further structure.
  */
 void mr_ow_skip_structure(struct mr_java_reader *reader)
 {

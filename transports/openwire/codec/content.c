@@ -26,7 +26,8 @@ size_t mr_ow_inflated_size(const struct mr_ow_message *message, struct mr_ow_scr
     return MR_OW_COUNT_SIZE + (count == UINT32_MAX ? 0 : count);
 }
 
-/* The Java client compresses its whole buffer, so only the stated size tells where the body ends.
+/*
+ * The Java client compresses its whole buffer, so only the stated size tells where the body ends.
  */
 static mr_status inflate_content(const struct mr_ow_message *message, size_t size,
                                  struct mr_buffer *to, struct mr_text *out)

@@ -10,7 +10,8 @@
 #include "message/rendering.h"
 #include "openwire/codec/codec.h"
 
-/* Buffers that one conversion after another reuses, so that none allocates. Zero is ready for use.
+/*
+ * Buffers that one conversion after another reuses, so that none allocates. Zero is ready for use.
  */
 struct mr_ow_scratch {
     struct mr_buffer fields[MR_FIELD_COUNT];
