@@ -163,7 +163,7 @@ START_TEST(newcomers_to_a_crowd_do_not_search_its_paged_messages_again)
         post_to_group(OWNERS + i, 7, true);
         expect(newcomer, "7");
     }
-    ck_assert_int_lt(rows_read() - rows, OWNERS * 500); /* one search */
+    ck_assert_int_lt(rows_read() - rows, 4 * MR_PAGE_ROWS);
 
     struct inbox *heir = subscribe(probe, 1000, Q);
     unsubscribe(crowd[0], MR_ALL_SEEN);
