@@ -13,6 +13,7 @@ struct property {
 struct mr_selector_value {
     struct mr_selector_class class;
     struct property *property;
+    size_t count;      /* of the class's items */
     uint64_t found_by; /* the number of a search */
     size_t size;
     char text[];
@@ -36,9 +37,10 @@ static struct mr_text name_read_by(const struct mr_step *step)
     return step->operation == MR_OP_PROPERTY ? step->value.text : (struct mr_text){0};
 }
 
-/* Whether the chain is true only where the property `name` is the string `text`. */
-static bool find_demand(const struct mr_step *steps, uint32_t chain, struct mr_text *name,
-                        struct mr_text *text)
+/* Offers each `name = 'text'` that must hold for the chain to be true, until `take` returns true.
+ */
+static bool find_demands(const struct mr_step *steps, uint32_t chain,
+                         bool (*take)(void *context, struct mr_demanded), void *context)
 {
     /* Only the ANDs at the end of a chain must all hold, along with what comes before them. */
     uint32_t last_other = chain;
@@ -50,24 +52,54 @@ static bool find_demand(const struct mr_step *steps, uint32_t chain, struct mr_t
     if (name_read_by(left).data && left->next == last_other && test->operation == MR_OP_EQUAL) {
         const struct mr_step *right = &steps[test->operand];
         if (right->operation == MR_OP_LITERAL && !right->next &&
-            right->value.type == MR_VALUE_STRING) {
-            *name = name_read_by(left);
-            *text = right->value.text;
+            right->value.type == MR_VALUE_STRING &&
+            take(context, (struct mr_demanded){name_read_by(left), right->value.text}))
             return true;
-        }
     }
     for (uint32_t at = test->next; at; at = steps[at].next)
-        if (find_demand(steps, steps[at].operand, name, text))
+        if (find_demands(steps, steps[at].operand, take, context))
             return true;
     return false;
 }
 
-bool mr_selector_demands(const struct mr_selector *selector, struct mr_text *name,
-                         struct mr_text *text)
+static struct mr_selector_value *find_value(const struct mr_selector_index *index,
+                                            struct mr_demanded demand)
 {
-    return selector && !selector->converts_strings &&
-           find_demand(mr_buffer_items(&selector->steps, struct mr_step), selector->start, name,
-                       text);
+    const struct property *property = mr_map_get(&index->properties, demand.name);
+    return property ? mr_map_get(&property->values, demand.text) : NULL;
+}
+
+struct choice {
+    const struct mr_selector_index *index;
+    struct mr_demanded best;
+    size_t sharers;
+};
+
+static bool prefer_least_shared(void *context, struct mr_demanded demand)
+{
+    struct choice *choice = context;
+    const struct mr_selector_value *value = find_value(choice->index, demand);
+    size_t sharers = value ? value->count : 0;
+    if (sharers < choice->sharers)
+        *choice = (struct choice){choice->index, demand, sharers};
+    return sharers == 0;
+}
+
+struct mr_demanded mr_selector_index_choose(const struct mr_selector_index *index,
+                                            const struct mr_selector *selector)
+{
+    struct choice choice = {index, .sharers = SIZE_MAX};
+    if (selector && !selector->converts_strings)
+        find_demands(mr_buffer_items(&selector->steps, struct mr_step), selector->start,
+                     prefer_least_shared, &choice);
+    return choice.best;
+}
+
+struct mr_demanded mr_selector_item_demand(const struct mr_selector_item *item)
+{
+    const struct mr_selector_value *value = item->value;
+    return (struct mr_demanded){{value->property->name, value->property->size},
+                                {value->text, value->size}};
 }
 
 static bool is_string(struct mr_value value)
@@ -138,17 +170,18 @@ static struct mr_selector_value *open_value(struct property *property, struct mr
 bool mr_selector_index_add(struct mr_selector_index *index, const struct mr_selector *selector,
                            struct mr_selector_item *item)
 {
-    struct mr_text name, text;
+    struct mr_demanded demand = mr_selector_index_choose(index, selector);
     item->value = NULL;
-    if (mr_selector_demands(selector, &name, &text)) {
-        struct property *property = open_property(index, name);
+    if (demand.name.data) {
+        struct property *property = open_property(index, demand.name);
         if (!property)
             return false;
-        item->value = open_value(property, text);
+        item->value = open_value(property, demand.text);
         if (!item->value) {
             close_property_if_unused(index, property);
             return false;
         }
+        item->value->count++;
     }
     mr_list_append(item->value ? &item->value->class.items : &index->rest.items, &item->node);
     return true;
@@ -158,7 +191,7 @@ void mr_selector_index_remove(struct mr_selector_index *index, struct mr_selecto
 {
     struct mr_selector_value *value = item->value;
     mr_list_remove(&item->node);
-    if (!value || !mr_list_is_empty(&value->class.items))
+    if (!value || --value->count > 0)
         return;
     mr_map_remove(&value->property->values, (struct mr_text){value->text, value->size});
     close_property_if_unused(index, value->property);
@@ -167,12 +200,7 @@ void mr_selector_index_remove(struct mr_selector_index *index, struct mr_selecto
 
 bool mr_selector_item_is_among_few(const struct mr_selector_item *item, size_t most)
 {
-    if (!item->value)
-        return false;
-    const struct mr_list *items = &item->value->class.items, *node = items->next;
-    for (; node != items && most > 0; most--)
-        node = node->next;
-    return node == items;
+    return item->value && item->value->count <= most;
 }
 
 /* Notes that payload number `place` has that text, and returns the chain's new last class. */
@@ -180,8 +208,7 @@ static struct mr_selector_class *find(struct mr_selector_index *index, struct mr
                                       struct mr_text text, size_t place,
                                       struct mr_selector_class *last)
 {
-    const struct property *property = mr_map_get(&index->properties, name);
-    struct mr_selector_value *value = property ? mr_map_get(&property->values, text) : NULL;
+    struct mr_selector_value *value = find_value(index, (struct mr_demanded){name, text});
     if (!value)
         return last;
     value->class.end = place + 1;

@@ -31,9 +31,17 @@ struct mr_selector_item {
     struct mr_selector_value *value; /* NULL among the rest */
 };
 
-/* Whether the selector, which may be NULL, is true only where `name` is the string `text`. */
-bool mr_selector_demands(const struct mr_selector *selector, struct mr_text *name,
-                         struct mr_text *text);
+/* A selector is true only where `name` is the string `text`. */
+struct mr_demanded {
+    struct mr_text name, text;
+};
+
+/* Of the selector's demands, the one that fewest items make. Its name is absent if it has none. */
+struct mr_demanded mr_selector_index_choose(const struct mr_selector_index *index,
+                                            const struct mr_selector *selector);
+
+/* The demand that an item is indexed by. It must not be among the rest. */
+struct mr_demanded mr_selector_item_demand(const struct mr_selector_item *item);
 
 /* The string that the message has under such a name; absent if it has none. */
 struct mr_text mr_selector_string_in(const struct mr_payload *payload, struct mr_text name);

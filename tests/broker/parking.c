@@ -167,7 +167,8 @@ START_TEST(selectors_share_the_pages_of_a_backlog)
 END_TEST
 
 struct view {
-    bool has_value_index, has_parked;
+    bool has_value_index;
+    int parked;
 };
 
 static struct view view_queue(void)
@@ -175,7 +176,10 @@ static struct view view_queue(void)
     struct mr_destination *queue;
     assert_ok(mr_registry_find(core->shared.registry, MR_TEXT(Q), &queue));
     pthread_mutex_lock(&queue->lock);
-    struct view view = {queue->value_indexes != NULL, mr_destination_has_parked_locked(queue)};
+    struct view view = {queue->value_indexes != NULL, 0};
+    for (struct mr_list *node = queue->parked_bindings.next; node != &queue->parked_bindings;
+         node = node->next)
+        view.parked++;
     pthread_mutex_unlock(&queue->lock);
     mr_destination_unpin(queue);
     return view;
@@ -190,9 +194,27 @@ START_TEST(a_consumer_parks_beside_paged_messages_that_it_does_not_want)
     await(report_of(Q).paged > 0);
     for (int worker = 0; worker < CROWD; worker++)
         crowd[worker] = subscribe_to_worker(worker, 10);
-    await(view_queue().has_parked);
+    await(view_queue().parked > 0);
     put(probe, Q, "deep", .properties = "w=5");
     expect(crowd[5], "deep");
+}
+END_TEST
+
+START_TEST(a_selector_is_indexed_by_its_least_shared_term)
+{
+    start(_i);
+    probe = connect_probe();
+    for (int worker = 0; worker < CROWD; worker++) {
+        char selector[TEXT_SIZE];
+        snprintf(selector, sizeof selector, "app = 'a' AND w = '%d'", worker);
+        crowd[worker] = subscribe(probe, 10, Q, .selector = selector);
+    }
+    put(probe, Q, "unselected", .properties = "app=a");
+    await(view_queue().parked == CROWD);
+    put(probe, Q, "first", .properties = "app=a w=0");
+    put(probe, Q, "last", .properties = "app=a w=23");
+    expect(crowd[0], "first");
+    expect(crowd[23], "last");
 }
 END_TEST
 
@@ -289,6 +311,7 @@ void add_parking_tests(Suite *suite)
     add_in_both_modes(tests, a_parked_consumer_finds_a_paged_message);
     add_in_both_modes(tests, selectors_share_the_pages_of_a_backlog);
     add_in_both_modes(tests, a_consumer_parks_beside_paged_messages_that_it_does_not_want);
+    add_in_both_modes(tests, a_selector_is_indexed_by_its_least_shared_term);
     add_in_both_modes(tests, a_backlog_is_indexed_by_value_for_as_long_as_it_lasts);
     add_in_both_modes(tests, a_backlog_is_searched_by_more_names_than_are_indexed);
     tcase_add_loop_test(tests, consumers_that_come_and_go_each_get_their_messages_in_order, 0, 4);

@@ -282,12 +282,10 @@ void mr_binding_choose_mode_locked(struct mr_binding *binding)
     count_mode_locked(destination, atomic_exchange(&binding->mode, mode), -1);
 }
 
-/* A topic's subscriber is filtered before its queue, whoever dispatches from that. */
-static size_t selector_cost(const struct mr_binding *binding)
+const struct mr_selector *mr_binding_selector(const struct mr_binding *binding)
 {
-    return binding->destination->definition.kind == MR_KIND_QUEUE
-               ? mr_selector_cost(binding->subscription->filter.selector)
-               : 0;
+    bool is_queue = binding->destination->definition.kind == MR_KIND_QUEUE;
+    return is_queue ? binding->subscription->filter.selector : NULL;
 }
 
 struct mr_binding *mr_binding_open(struct mr_destination *queue,
@@ -310,7 +308,7 @@ struct mr_binding *mr_binding_open(struct mr_destination *queue,
     pthread_mutex_lock(&queue->lock);
     mr_intake_close_locked(queue);
     mr_intake_end_wait_locked(queue);
-    queue->load.selector_cost += selector_cost(binding);
+    queue->load.selector_cost += mr_selector_cost(mr_binding_selector(binding));
     mr_load_review_locked(queue);
     mr_list_append(&queue->bindings, &binding->node);
     mr_parking_add_locked(binding);
@@ -373,7 +371,7 @@ void mr_binding_close(struct mr_binding *binding)
 
     count_mode_locked(destination, binding->mode, -1);
     destination->load.automatic_bindings -= binding->is_automatic;
-    destination->load.selector_cost -= selector_cost(binding);
+    destination->load.selector_cost -= mr_selector_cost(mr_binding_selector(binding));
     mr_load_review_locked(destination);
     if (destination->load.selector_cost == 0)
         mr_value_index_end_locked(destination);

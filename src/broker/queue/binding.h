@@ -59,6 +59,9 @@ struct mr_binding {
     uint64_t last_page;     /* the queue's count of pages when it was last the reader */
 };
 
+/* What dispatch tests, or NULL. A topic's subscriber is filtered before its queue. */
+const struct mr_selector *mr_binding_selector(const struct mr_binding *binding);
+
 /* Decides which thread dispatches to the binding, from its consumer's options and its queue's. */
 void mr_binding_choose_mode_locked(struct mr_binding *binding);
 

@@ -14,6 +14,14 @@ static size_t footprint_of(const struct mr_binding *binding)
     return INDEX_COST + strlen(binding->subscription->options->selector);
 }
 
+struct mr_demanded mr_parking_demand_locked(const struct mr_binding *binding)
+{
+    if (mr_parking_is_indexed_locked(binding))
+        return mr_selector_item_demand(&binding->item);
+    return mr_selector_index_choose(&binding->destination->by_selector,
+                                    mr_binding_selector(binding));
+}
+
 static void add_unindexed_locked(struct mr_binding *binding)
 {
     mr_selector_index_add(&binding->destination->by_selector, NULL, &binding->item);
@@ -21,9 +29,7 @@ static void add_unindexed_locked(struct mr_binding *binding)
 
 void mr_parking_add_locked(struct mr_binding *binding)
 {
-    bool has_selector = binding->destination->definition.kind == MR_KIND_QUEUE &&
-                        binding->subscription->filter.selector;
-    binding->parking = has_selector ? MR_PARKING_UNTRIED : MR_PARKING_NEVER;
+    binding->parking = mr_binding_selector(binding) ? MR_PARKING_UNTRIED : MR_PARKING_NEVER;
     add_unindexed_locked(binding);
 }
 
@@ -34,8 +40,7 @@ static bool enter_index_locked(struct mr_binding *binding)
     if (!mr_memory_has_room_for_footprint(memory, MR_MANY_HELD, false, 0))
         return false;
     mr_selector_index_remove(&queue->by_selector, &binding->item);
-    if (!mr_selector_index_add(&queue->by_selector, binding->subscription->filter.selector,
-                               &binding->item)) {
+    if (!mr_selector_index_add(&queue->by_selector, mr_binding_selector(binding), &binding->item)) {
         add_unindexed_locked(binding);
         return false;
     }

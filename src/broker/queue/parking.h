@@ -24,6 +24,9 @@ static inline const struct mr_selector_class *mr_parking_search_locked(struct mr
     return mr_selector_index_search(&queue->by_selector, &entry->row.payload, 1);
 }
 
+/* The string by which the binding's messages are best looked up. Its name is absent if none is. */
+struct mr_demanded mr_parking_demand_locked(const struct mr_binding *binding);
+
 /* For a binding that is opening. */
 void mr_parking_add_locked(struct mr_binding *binding);
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "broker/queue/markers.h"
-#include "broker/queue/subscription.h"
+#include "broker/queue/parking.h"
 
 enum {
     MOST_INDEXES = 4, /* of one queue */
@@ -75,14 +75,11 @@ struct mr_key mr_value_index_next_locked(const struct mr_binding *binding, int *
 {
     struct mr_destination *queue = binding->destination;
     struct mr_key cursor = binding->cursor;
-    struct mr_text name, text;
-    if (queue->definition.kind != MR_KIND_QUEUE ||
-        !mr_selector_demands(binding->subscription->filter.selector, &name, &text))
-        return cursor;
-    struct mr_value_index *index = open_index_locked(queue, name);
+    struct mr_demanded demand = mr_parking_demand_locked(binding);
+    struct mr_value_index *index = demand.name.data ? open_index_locked(queue, demand.name) : NULL;
     if (!index)
         return cursor;
-    int64_t wanted = number_of(text);
+    int64_t wanted = number_of(demand.text);
     struct mr_key found = mr_markers_from(&index->markers, wanted, cursor);
     if (mr_key_before(found, MR_LAST_KEY))
         return found;
