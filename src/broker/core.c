@@ -186,6 +186,8 @@ static mr_status equip(struct mr_core *core, const struct mr_core_parts *parts)
         status = mr_job_table_open(&core->jobs);
     if (status == MR_OK)
         status = mr_timers_create("mr-timers", &shared->timers);
+    if (status == MR_OK && parts->injected_clock)
+        mr_timers_set_clock(shared->timers, parts->injected_clock);
     mr_lane_init(&core->sweep, &sweep_kind, shared->housekeeper);
     mr_timer_init(&core->sweep_timer, &core->sweep);
     mr_relief_init(shared);

@@ -21,6 +21,7 @@ struct mr_core_parts {
     /* Runs once, on the store's thread, if the store is lost. It must only signal. May be NULL. */
     void (*on_store_lost)(void *context, const char *reason);
     void *context;
+    int64_t injected_clock; /* 0, or the time that the core starts at: see mr_timers_set_clock */
 };
 
 /* Reads the store's list of queues but none of their messages. The caller holds one reference. */

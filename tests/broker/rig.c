@@ -218,7 +218,8 @@ int64_t housekeeping_tasks_run(void)
 
 static void start_core(void)
 {
-    struct mr_core_parts parts = {.name = "rig", .settings = settings, .pools = pools};
+    struct mr_core_parts parts = {
+        .name = "rig", .settings = settings, .pools = pools, .injected_clock = now};
     if (folder) {
         assert_ok(mr_store_open(folder, "rig", &tap.real));
         tap.ops =
@@ -228,7 +229,6 @@ static void start_core(void)
         parts.store = &tap.store;
     }
     assert_ok(mr_core_start(&parts, &core));
-    advance(0);
 }
 
 static void stop_core(void)
@@ -311,7 +311,7 @@ struct mr_core_report core_report(void)
 
 static void set_up(void)
 {
-    now = mr_wall_ms(); /* so that a core agrees about the time before its clock is injected */
+    now = mr_wall_ms();
     folder = NULL;
     tap.most_rows = LONG_MAX;
     assert_ok(mr_settings_create(&settings));
