@@ -13,8 +13,8 @@ check_PROGRAMS =
 TESTS =
 # Run only by `make check-slow`: they need more packages, or more time.
 SLOW_TESTS =
-EXTRA_DIST = $(SLOW_TESTS) README README.md libmillrace.map libmillrace.symbols docs scripts \
-	CHANGELOG.md CONTRIBUTING.md .clang-format .clang-tidy pyproject.toml
+EXTRA_DIST = $(SLOW_TESTS) README libmillrace.map libmillrace.symbols docs scripts \
+	CONTRIBUTING.md .clang-format .clang-tidy pyproject.toml
 CLEANFILES =
 BUILT_SOURCES =
 

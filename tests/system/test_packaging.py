@@ -21,6 +21,8 @@ INSTALLED = {
     *(f"bin/{name}" for name in PROGRAMS),
     *(f"share/bash-completion/completions/{name}" for name in PROGRAMS),
     *(f"share/man/man{page.suffix[1]}/{page.name}" for page in SOURCE.glob("man/*.[1-8]")),
+    *(f"share/doc/millrace/docs/{page.name}" for page in SOURCE.glob("docs/*")),
+    "share/doc/millrace/README.md",
     "share/doc/millrace/millrace.yaml",
     "share/millrace/millrace-alerts.yml",
     "share/millrace/millrace-dashboard.json",
