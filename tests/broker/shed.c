@@ -215,15 +215,16 @@ START_TEST(consumers_that_settle_nothing_are_rationed_and_others_are_still_serve
 
     struct probe *probe = connect_probe();
     struct inbox *healthy = subscribe(probe, 1000, "/queue/healthy");
-    struct inbox *lazy = subscribe(probe, 1000, "/queue/lazy");
+    struct inbox *lazy = subscribe(probe, 5000, "/queue/lazy");
     put_numbers(probe, (struct letter){.to = "/queue/healthy"}, 0, 1000);
-    put_numbers(probe, (struct letter){.to = "/queue/lazy"}, 0, 1000);
+    put_numbers(probe, (struct letter){.to = "/queue/lazy"}, 0, 5000);
+    await(unread(healthy) == 1000); /* as one that acknowledges in batches needs */
     consume_numbers(healthy, 0, 1000, 1);
-    ck_assert_uint_lt(unread(lazy), 1000);
+    ck_assert_uint_lt(unread(lazy), 5000);
 
     close_probe(holder);
     await(report_of(Q).in_flight == 0);
-    await(passing_time(unread(lazy) == 1000));
+    await(passing_time(unread(lazy) == 5000));
 }
 END_TEST
 

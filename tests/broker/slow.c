@@ -332,15 +332,20 @@ START_TEST(a_subscriber_that_leaves_is_not_closed_for_its_freed_bodies)
 }
 END_TEST
 
-/* Returns once the broker has had time to make room for the message, and has taken it. */
-static void put_in_time(struct probe *producer, const char *to, size_t padding)
+/* Gives the broker time to make room for a send. */
+static void pass_rounds(struct probe *producer, uint64_t token)
 {
-    uint64_t token = post(producer, sending(to, "x", .padding = padding));
-    for (int round = 0; round < 5 && !is_answered(producer, token); round++) {
+    for (int round = 0; round < 8 && !is_answered(producer, token); round++) {
         housekeeping_tasks_run();
         advance(STUCK_MS / 2);
         housekeeping_tasks_run();
     }
+}
+
+static void put_in_time(struct probe *producer, const char *to, size_t padding)
+{
+    uint64_t token = post(producer, sending(to, "x", .padding = padding));
+    pass_rounds(producer, token);
     assert_ok(answer(producer, token));
 }
 
@@ -359,6 +364,90 @@ START_TEST(bodies_that_return_from_a_transaction_give_way_to_other_producers)
     for (int i = 0; i < 7; i++)
         put_in_time(producer, Q, 100 << 10);
     ck_assert_uint_eq(core_report().slow_consumers_disconnected, 0);
+}
+END_TEST
+
+/* Acknowledges the next message in the open transaction. */
+static void take_in_transaction(struct probe *probe, struct inbox *inbox)
+{
+    uint64_t tag = next(inbox).tag;
+    struct mr_request settlement = settlement_of(inbox, tag, tag, MR_CONSUMED);
+    settlement.transaction = 1;
+    assert_ok(ask(probe, settlement));
+}
+
+START_TEST(a_transacted_subscriber_holds_up_no_producer_until_it_crowds_the_broker)
+{
+    struct probe *probe;
+    struct inbox *inbox = subscribe_in_small_broker(_i, "page", &probe);
+    struct probe *producer = connect_probe();
+    assert_ok(ask(probe, request_of(BEGIN, .transaction = 1)));
+    for (int i = 0; i < 100; i++) {
+        put(producer, T, "x", .padding = BIG); /* while the clock stands still */
+        take_in_transaction(probe, inbox);
+    }
+    for (;;) {
+        put_in_time(producer, T, BIG);
+        ck_assert_uint_le(core_report().memory_used, SMALL_LIMIT - SMALL_LIMIT / 8);
+        if (core_report().slow_consumers_disconnected > 0)
+            break;
+        take_in_transaction(probe, inbox);
+    }
+    await(lost_status(probe) == MR_EFULL);
+}
+END_TEST
+
+START_TEST(a_lazy_subscriber_gives_way_to_a_queue_that_a_full_store_cannot_page)
+{
+    set_broker("memoryLimit", "1MiB");
+    set_broker("storeLimit", "1KiB");
+    set_everywhere("pendingLimit", "40KiB");
+    start_with_store(_i);
+    take_lazily(subscribe(connect_probe(), 1000, T));
+    struct probe *producer = connect_probe();
+    for (int i = 0; i < 7; i++)
+        put_in_time(producer, Q, 100 << 10);
+}
+END_TEST
+
+/* Leaves the broker at 7/8 of its limit, where only those that hold little are given more. */
+static void fill_with_a_queue(void)
+{
+    put(connect_probe(), "/queue/unread", "x", .padding = SMALL_LIMIT - SMALL_LIMIT / 8);
+}
+
+START_TEST(a_lazy_subscriber_does_not_stop_its_topic_in_a_broker_that_others_have_filled)
+{
+    struct probe *probe;
+    struct inbox *inbox = subscribe_in_small_broker(_i, "page", &probe);
+    fill_with_a_queue();
+    assert_ok(ask(probe, request_of(PREFETCH, .subscription = id_of(inbox), .amount = 0)));
+    struct probe *producer = connect_probe();
+    put(producer, T, "0", .padding = SMALL_LIMIT / 64);
+    uint64_t token = post(producer, sending(T, "1"));
+    pass_rounds(producer, token);
+    ck_assert(!is_answered(producer, token));
+
+    give_credit(probe, inbox);
+    expect(inbox, "0");
+    pass_rounds(producer, token);
+    assert_ok(answer(producer, token));
+}
+END_TEST
+
+START_TEST(drop_oldest_does_not_stop_its_topic_in_a_broker_that_others_have_filled)
+{
+    struct probe *probe;
+    unsubscribe(subscribe_in_small_broker(_i, "dropOldest", &probe), 0);
+    subscribe(probe, 0, T);
+    fill_with_a_queue();
+    struct probe *producer = connect_probe();
+    put(producer, T, "0", .padding = SMALL_LIMIT / 64);
+    uint64_t token = post(producer, sending(T, "1"));
+    housekeeping_tasks_run();
+    advance(MAX_LAG_MS);
+    assert_ok(answer(producer, token));
+    ck_assert_uint_gt(report_of(T).counts.dropped, 0);
 }
 END_TEST
 
@@ -495,6 +584,13 @@ void add_slow_subscriber_tests(Suite *suite)
                       a_full_broker_frees_only_the_oldest_bodies_and_drop_oldest_does_without_them);
     add_in_both_modes(tests, a_subscriber_that_leaves_is_not_closed_for_its_freed_bodies);
     add_in_both_modes(tests, bodies_that_return_from_a_transaction_give_way_to_other_producers);
+    add_in_both_modes(tests,
+                      a_transacted_subscriber_holds_up_no_producer_until_it_crowds_the_broker);
+    add_in_both_modes(tests, a_lazy_subscriber_gives_way_to_a_queue_that_a_full_store_cannot_page);
+    add_in_both_modes(
+        tests, a_lazy_subscriber_does_not_stop_its_topic_in_a_broker_that_others_have_filled);
+    add_in_both_modes(tests,
+                      drop_oldest_does_not_stop_its_topic_in_a_broker_that_others_have_filled);
     add_in_both_modes(tests, a_lazy_subscriber_gives_way_to_one_that_pauses);
     add_in_both_modes(tests, a_subscriber_whose_topic_is_idle_gives_way_to_other_producers);
     add_in_both_modes(tests, other_queues_do_not_make_a_subscriber_slow);

@@ -48,6 +48,7 @@ struct mr_memory {
     atomic_size_t in_groups;        /* and message groups */
     atomic_size_t in_transactions;  /* and open transactions */
     struct mr_overhead deliveries;  /* the records of unsettled ones */
+    atomic_size_t in_hoards;        /* the part of that for subscriptions that have thousands */
     struct mr_overhead transit;     /* sends that wait for room, and sockets' buffers */
     atomic_size_t in_blocked_sends; /* the part of that in sends */
     atomic_size_t in_first_sends;   /* the part of that which no pause can prevent */

@@ -3,6 +3,8 @@
 enum {
     MANY_GROUPS = 1024,
     FEW_DELIVERIES = 4,
+    USUAL_DELIVERIES = 1024, /* the prefetch of ActiveMQ's clients on a queue is within this */
+    HOARD_BYTES = 512 << 10, /* more than the records for twice as many take */
     FIRST_HELD = 2 /* destinations or subscriptions: enough to send, and to hear a reply */
 };
 
@@ -102,13 +104,21 @@ static size_t deliveries_allowance(const struct mr_memory *memory)
 
 void mr_memory_resize_deliveries(struct mr_memory *memory, size_t from, size_t to)
 {
+    memory->in_hoards += (to > HOARD_BYTES ? to : 0) - (from > HOARD_BYTES ? from : 0);
     change(memory, &memory->deliveries, deliveries_allowance(memory), from, to);
 }
 
-/* Only their consumers can end deliveries, so these must never come near to filling the broker. */
+/*
+ * Only their consumers can end deliveries, so these must never come near to filling the broker.
+ * Hoards cannot take the last part, or a consumer that acknowledges in batches would never finish
+ * one.
+ */
 bool mr_memory_has_room_for_deliveries(const struct mr_memory *memory, size_t held)
 {
-    size_t size = memory->deliveries.size;
+    size_t size = memory->deliveries.size, hoards = memory->in_hoards;
+    size_t most_hoarded = memory->limit / 32 * 3;
+    if (held < USUAL_DELIVERIES && hoards > most_hoarded && hoards <= size)
+        size -= hoards - most_hoarded;
     return held < FEW_DELIVERIES || size <= deliveries_allowance(memory) ||
            size <= memory->limit / 32 * (held < MR_MANY_HELD ? 5 : 4);
 }

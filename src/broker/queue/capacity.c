@@ -254,7 +254,9 @@ static bool holds_producer(struct mr_destination *destination, const struct mr_d
                                  : demand->is_relayed ? MR_RELAYED
                                                       : MR_AWAITED))
         lack = NONE;
-    if (lack == BROKER_MEMORY)
+    /* A full store would not be needed if subscribers gave memory back. */
+    if (lack == BROKER_MEMORY ||
+        (lack == STORE_LIMIT && mr_destination_crowds_broker(destination, demand->cost)))
         mr_reclaim_room_for(shared, demand->cost);
     if (lack == STORE_FAILS)
         limit->retry_at = mr_timers_now(shared->timers) + STORE_RETRY_MS;

@@ -15,7 +15,9 @@ static void shed_or_excuse_locked(struct mr_binding *binding, size_t cost, size_
     struct mr_destination *queue = binding->destination;
     struct mr_subscription *subscription = binding->subscription;
     struct mr_unacked_list *list = &subscription->unacked;
-    size_t most = queue->limit / 2, share = queue->shared->memory.limit / 64;
+    size_t little = mr_memory_little(queue->shared->memory.limit);
+    size_t owed = mr_destination_shed_cost(queue);
+    size_t most = queue->limit / 2, share = owed < little ? little - owed : little;
     if (share < most &&
         mr_destination_crowds_broker(queue, headroom + cost + queue->ready.refused_cost))
         most = share;
@@ -41,7 +43,7 @@ static void shed_or_excuse_locked(struct mr_binding *binding, size_t cost, size_
          unacked = mr_unacked_next(list, unacked)) {
         if (has_body(queue, unacked) && unacked->entry.stored)
             mr_shed_body_locked(queue, &unacked->entry);
-        else if (has_body(queue, unacked))
+        else if (has_body(queue, unacked) && !unacked->entry.excused)
             mr_in_flight_excuse_locked(queue, &unacked->entry);
     }
     queue->lag.excused_tag = last;
@@ -91,20 +93,39 @@ void mr_lazy_shed_locked(struct mr_binding *binding, size_t cost, size_t headroo
     shed_excused_locked(binding, mr_lazy_shortfall(&binding->destination->shared->memory, cost));
 }
 
+void mr_lazy_note_held(struct mr_unacked *items, size_t count)
+{
+    struct mr_destination *queue = count > 0 ? items[0].destination : NULL;
+    if (!queue || queue->definition.kind != MR_KIND_SUBSCRIBER ||
+        mr_destination_bytes(queue) <= queue->limit / 2 ||
+        mr_lazy_shortfall(&queue->shared->memory, 0) > 0)
+        return;
+    pthread_mutex_lock(&queue->lock);
+    for (struct mr_unacked *unacked = items; unacked < items + count; unacked++)
+        if (has_body(queue, unacked) && !unacked->entry.excused)
+            mr_in_flight_excuse_locked(queue, &unacked->entry);
+    pthread_mutex_unlock(&queue->lock);
+}
+
 void mr_lazy_note_restored(struct mr_subscription *subscription, const struct mr_unacked *items,
                            size_t count)
 {
-    uint64_t oldest = UINT64_MAX;
-    for (size_t i = 0; i < count; i++)
-        if (items[i].entry.excused && items[i].tag < oldest)
-            oldest = items[i].tag;
-    if (oldest == UINT64_MAX)
+    uint64_t oldest = UINT64_MAX, newest = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!items[i].entry.excused)
+            continue;
+        oldest = items[i].tag < oldest ? items[i].tag : oldest;
+        newest = items[i].tag > newest ? items[i].tag : newest;
+    }
+    if (newest == 0)
         return;
     pthread_mutex_lock(&subscription->bindings_lock);
     mr_list_each (binding, &subscription->bindings, struct mr_binding, subscription_node) {
         pthread_mutex_lock(&binding->destination->lock);
         if (binding->shed_tag >= oldest)
             binding->shed_tag = oldest - 1;
+        if (binding->destination->lag.excused_tag < newest)
+            binding->destination->lag.excused_tag = newest;
         pthread_mutex_unlock(&binding->destination->lock);
     }
     pthread_mutex_unlock(&subscription->bindings_lock);

@@ -25,6 +25,9 @@ void mr_lazy_shed_locked(struct mr_binding *binding, size_t cost, size_t headroo
 /* Frees excused deliveries for a broker that is short of memory. True if it may free more later. */
 bool mr_lazy_relieve(struct mr_destination *queue);
 
+/* Call before deliveries go to a transaction, which cannot shed them. It may excuse them. */
+void mr_lazy_note_held(struct mr_unacked *items, size_t count);
+
 /* Call when deliveries have come back from a transaction, so that excused ones can be freed. */
 void mr_lazy_note_restored(struct mr_subscription *subscription, const struct mr_unacked *items,
                            size_t count);

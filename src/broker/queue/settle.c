@@ -165,10 +165,13 @@ mr_status mr_settle(struct mr_update *update, struct mr_subscription *subscripti
             mr_subscription_feed_locked(subscription);
         pthread_mutex_unlock(&subscription->lock);
 
-        if (!held)
+        if (!held) {
             mr_settle_for(update, subscription, ended, count, settlement->outcome);
-        else if (!subscription->browser && !mr_buffer_append(held, ended, count * sizeof *ended))
-            mr_settle_restore(update, subscription, ended, count);
+        } else if (!subscription->browser) {
+            mr_lazy_note_held(ended, count);
+            if (!mr_buffer_append(held, ended, count * sizeof *ended))
+                mr_settle_restore(update, subscription, ended, count);
+        }
         if (done && feeds_now)
             break;
         mr_subscription_lock(subscription);

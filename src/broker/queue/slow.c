@@ -73,7 +73,9 @@ static int64_t shed_and_measure_locked(struct mr_destination *queue, size_t cost
         mr_lazy_shed_locked(binding, cost, headroom);
     unacked = mr_unacked_from(&subscription->unacked, taken + 1);
     oldest = earlier(oldest, unacked ? &unacked->entry : NULL);
-    if (!mr_destination_crowds_broker(queue, cost))
+    /* Relief has worked if the broker is back below the level that closes this subscriber. */
+    if (subscription->in_transactions > 0 ? mr_lazy_shortfall(&queue->shared->memory, cost) == 0
+                                          : !mr_destination_crowds_broker(queue, cost))
         subscription->relief_ends = 0;
     pthread_mutex_unlock(&subscription->lock);
     return oldest;
@@ -245,6 +247,33 @@ static bool awaits_relief_locked(struct mr_destination *queue, int64_t now, int6
     return now < ends && wait_until(ends, retry_at);
 }
 
+static bool is_in_transaction_locked(struct mr_destination *queue)
+{
+    struct mr_binding *binding = mr_list_first(&queue->bindings, struct mr_binding, node);
+    if (!binding)
+        return false;
+    mr_binding_lock_subscription(binding);
+    bool is_in_transaction = binding->subscription->in_transactions > 0;
+    pthread_mutex_unlock(&binding->subscription->lock);
+    return is_in_transaction;
+}
+
+/* For a subscriber that has taken all that it was sent. What a transaction holds cannot be shed. */
+static bool holds_for_settlements_locked(struct mr_destination *queue, size_t cost, int64_t now,
+                                         int64_t *retry_at)
+{
+    struct mr_memory *memory = &queue->shared->memory;
+    size_t held = mr_destination_bytes(queue) + queue->lag.excused_bytes;
+    if (mr_lazy_shortfall(memory, cost) == 0 ||
+        (held <= queue->limit && held <= memory->limit / 8) || !is_in_transaction_locked(queue))
+        return owes_too_many(queue);
+    mr_reclaim_request(queue->shared);
+    if (awaits_relief_locked(queue, now, retry_at))
+        return true;
+    abandon_locked(queue, "its share of the broker's memoryLimit in an open transaction");
+    return false;
+}
+
 bool mr_slow_holds_producer_locked(struct mr_destination *queue, size_t cost, int64_t *retry_at)
 {
     struct mr_lag *lag = &queue->lag;
@@ -268,10 +297,12 @@ bool mr_slow_holds_producer_locked(struct mr_destination *queue, size_t cost, in
     }
     lag->state = MR_OVERDRAWN;
     if (oldest == MR_NEVER)
-        return owes_too_many(queue); /* the subscriber has taken all that it was sent */
+        return holds_for_settlements_locked(queue, cost, now, retry_at);
     size_t bytes = mr_destination_bytes(queue);
-    if (bytes + cost <= queue->limit && bytes <= queue->shared->memory.limit / 8)
-        return true; /* others have filled the broker, so producers wait as for a queue */
+    bool drops = queue->flow.slow_consumer == MR_SLOW_DROP_OLDEST && now >= deadline;
+    /* Others have filled the broker, so producers wait as for a queue. No take would wake them. */
+    if (!drops && bytes + cost <= queue->limit && bytes <= queue->shared->memory.limit / 8)
+        return wait_until(now + STUCK_MS, retry_at);
     if (mr_lazy_shortfall(&queue->shared->memory, cost) > 0)
         mr_reclaim_request(queue->shared);
     bool is_within_limits = now < deadline || bytes + cost <= queue->limit;
