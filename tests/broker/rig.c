@@ -216,6 +216,37 @@ int64_t housekeeping_tasks_run(void)
     return completed_when_idle(core->shared.housekeeper);
 }
 
+static atomic_bool has_alarm_ended;
+
+static enum mr_drained ring_alarm(struct mr_lane *lane, bool borrowed)
+{
+    (void)lane, (void)borrowed;
+    return MR_DRAINED;
+}
+
+static void end_alarm(struct mr_lane *lane)
+{
+    (void)lane;
+    has_alarm_ended = true;
+}
+
+/* Timers fire by their times, so an alarm for the next millisecond comes after all that are due. */
+void advance_and_run(int64_t ms)
+{
+    static const struct mr_lane_kind kind = {.drain = ring_alarm, .destroy = end_alarm};
+    struct mr_lane lane;
+    struct mr_timer alarm;
+    has_alarm_ended = false;
+    mr_lane_init(&lane, &kind, core->shared.housekeeper);
+    mr_timer_init(&alarm, &lane);
+    housekeeping_tasks_run();
+    mr_timer_set(mr_core_timers(core), &alarm, now + ms + 1);
+    mr_lane_release(&lane);
+    advance(ms + 1);
+    await(has_alarm_ended);
+    housekeeping_tasks_run();
+}
+
 static void start_core(void)
 {
     struct mr_core_parts parts = {

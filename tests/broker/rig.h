@@ -33,6 +33,7 @@ void reload(void);            /* applies the settings that have been made since 
 
 int64_t clock_now(void);
 void advance(int64_t ms);
+void advance_and_run(int64_t ms); /* 1 ms further, and waits for the housekeeping that is due */
 
 /* For `await`: advances the clock by 100 ms unless the wait is over. */
 bool passing_time(bool is_over);

@@ -335,11 +335,8 @@ END_TEST
 /* Gives the broker time to make room for a send. */
 static void pass_rounds(struct probe *producer, uint64_t token)
 {
-    for (int round = 0; round < 8 && !is_answered(producer, token); round++) {
-        housekeeping_tasks_run();
-        advance(STUCK_MS / 2);
-        housekeeping_tasks_run();
-    }
+    for (int round = 0; round < 8 && !is_answered(producer, token); round++)
+        advance_and_run(STUCK_MS / 2);
 }
 
 static void put_in_time(struct probe *producer, const char *to, size_t padding)
@@ -444,8 +441,7 @@ START_TEST(drop_oldest_does_not_stop_its_topic_in_a_broker_that_others_have_fill
     struct probe *producer = connect_probe();
     put(producer, T, "0", .padding = SMALL_LIMIT / 64);
     uint64_t token = post(producer, sending(T, "1"));
-    housekeeping_tasks_run();
-    advance(MAX_LAG_MS);
+    advance_and_run(MAX_LAG_MS);
     assert_ok(answer(producer, token));
     ck_assert_uint_gt(report_of(T).counts.dropped, 0);
 }

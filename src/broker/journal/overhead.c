@@ -110,8 +110,7 @@ void mr_memory_resize_deliveries(struct mr_memory *memory, size_t from, size_t t
 
 /*
  * Only their consumers can end deliveries, so these must never come near to filling the broker.
- * Hoards cannot take the last part, or a consumer that acknowledges in batches would never finish
- * one.
+ * Hoards cannot take the last part, which consumers that acknowledge in batches need to go on.
  */
 bool mr_memory_has_room_for_deliveries(const struct mr_memory *memory, size_t held)
 {

@@ -50,7 +50,7 @@ struct mr_entry {
     bool row_lags;  /* the store may not have its latest counts yet, so it cannot be evicted */
     /* These share a byte, which keeps an entry small and lets one test rule out both. */
     bool holds_group : 1; /* it is in flight, and counted by its message group */
-    bool excused : 1;     /* it is in flight, and does not count against pendingLimit: see slow.h */
+    bool excused : 1;     /* it is in flight, and does not count against pendingLimit: see lazy.h */
 };
 
 struct mr_entries {
