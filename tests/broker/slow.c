@@ -432,6 +432,23 @@ START_TEST(a_lazy_subscriber_does_not_stop_its_topic_in_a_broker_that_others_hav
 }
 END_TEST
 
+/* Each holds too little to be shed, so any number of them could otherwise pass the limit. */
+START_TEST(a_small_lazy_subscriber_is_given_no_more_past_the_brokers_limit)
+{
+    struct probe *probe;
+    struct inbox *inbox = subscribe_in_small_broker(_i, "page", &probe);
+    struct probe *producer = connect_probe();
+    put(producer, T, "0");
+    struct mr_delivery first = expect(inbox, "0");
+    put(producer, "/queue/unread", "x", .padding = SMALL_LIMIT);
+    uint64_t token = post(producer, sending(T, "1"));
+    pass_rounds(producer, token);
+    ck_assert(!is_answered(producer, token));
+    assert_ok(settle(inbox, first, MR_CONSUMED));
+    expect(inbox, "1");
+}
+END_TEST
+
 START_TEST(drop_oldest_does_not_stop_its_topic_in_a_broker_that_others_have_filled)
 {
     struct probe *probe;
@@ -587,6 +604,7 @@ void add_slow_subscriber_tests(Suite *suite)
         tests, a_lazy_subscriber_does_not_stop_its_topic_in_a_broker_that_others_have_filled);
     add_in_both_modes(tests,
                       drop_oldest_does_not_stop_its_topic_in_a_broker_that_others_have_filled);
+    add_in_both_modes(tests, a_small_lazy_subscriber_is_given_no_more_past_the_brokers_limit);
     add_in_both_modes(tests, a_lazy_subscriber_gives_way_to_one_that_pauses);
     add_in_both_modes(tests, a_subscriber_whose_topic_is_idle_gives_way_to_other_producers);
     add_in_both_modes(tests, other_queues_do_not_make_a_subscriber_slow);

@@ -266,7 +266,7 @@ static bool holds_for_settlements_locked(struct mr_destination *queue, size_t co
     size_t held = mr_destination_bytes(queue) + queue->lag.excused_bytes;
     if (mr_lazy_shortfall(memory, cost) == 0 ||
         (held <= queue->limit && held <= memory->limit / 8) || !is_in_transaction_locked(queue))
-        return owes_too_many(queue);
+        return owes_too_many(queue) || memory->used + cost > memory->limit;
     mr_reclaim_request(queue->shared);
     if (awaits_relief_locked(queue, now, retry_at))
         return true;
