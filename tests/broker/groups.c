@@ -264,6 +264,21 @@ START_TEST(what_a_whole_crowd_refuses_waits_for_a_newcomer)
 }
 END_TEST
 
+START_TEST(what_an_owner_refused_is_free_once_its_group_ends)
+{
+    start(_i);
+    probe = connect_probe();
+    for (int i = 0; i < CROWD; i++)
+        crowd[i] = subscribe(probe, 1, Q, .selector = "skip IS NULL");
+    make_owners(1);
+    struct inbox *plain = subscribe(probe, 1000, Q);
+    put_numbers(probe, (struct letter){Q, .group = "0", .properties = "skip=1"}, 0, 500);
+    put(probe, Q, "1", .group = "0", .group_sequence = -1);
+    consume_numbers(crowd[0], 0, 2, 1);
+    consume_numbers(plain, 0, 500, 1);
+}
+END_TEST
+
 START_TEST(a_crowd_that_waits_for_the_store_leaves_its_queue_at_rest)
 {
     start_with_store(0);
@@ -422,6 +437,7 @@ void add_group_tests(Suite *suite)
     add_in_both_modes(tests, what_waited_behind_the_end_of_a_group_goes_to_another_of_the_crowd);
     add_in_both_modes(tests, an_owner_with_hundreds_waiting_starts_its_ended_group_again);
     add_in_both_modes(tests, an_exclusive_newcomer_gets_what_waited_for_the_owners_in_a_crowd);
+    add_in_both_modes(tests, what_an_owner_refused_is_free_once_its_group_ends);
     add_in_both_modes(tests, what_a_whole_crowd_refuses_waits_for_a_newcomer);
     tcase_add_loop_test(tests, a_crowd_that_waits_for_the_store_leaves_its_queue_at_rest, 0, 2);
     add_in_both_modes(tests, a_newcomer_to_a_crowd_catches_up_on_groups);

@@ -86,7 +86,7 @@ static void note_taken(struct mr_group *group, struct mr_key key)
 {
     if (!mr_key_before(key, group->last_skipped))
         forget_skips(group);
-    else if (mr_key_before(group->last_skipped, MR_LAST_KEY))
+    else if (!mr_group_has_refused(group))
         group->first_skipped = mr_key_last(key, group->first_skipped);
 }
 

@@ -49,6 +49,12 @@ static inline struct mr_group *mr_groups_find_for(const struct mr_groups *groups
     return name.size ? mr_groups_find(groups, name) : NULL;
 }
 
+/* Whether one of the group's messages waits because its owner does not want it. */
+static inline bool mr_group_has_refused(const struct mr_group *group)
+{
+    return !mr_key_before(group->last_skipped, MR_LAST_KEY);
+}
+
 /* Another consumer passes over one of the group's messages, which its owner may not want. */
 void mr_group_note_skip(struct mr_group *group, struct mr_key key, bool owner_wants_it);
 

@@ -101,7 +101,7 @@ static void make_common_locked(struct mr_binding *owner, const struct mr_group *
 
 /*
  * This costs a step for each of the owner's messages. If it has many, it also gets the next group
- * of that name, until its deliveries have paid for those steps.
+ * of that name, until its deliveries have paid for those steps, unless it would leave some of it.
  */
 void mr_owner_index_settle_locked(const struct mr_group *group)
 {
@@ -109,8 +109,9 @@ void mr_owner_index_settle_locked(const struct mr_group *group)
     if (!owner)
         return;
     owner->settled++;
+    bool is_costly = owner->indexed > FREE_STEPS + STEPS_PER_DELIVERY * owner->settled;
     if (!group->ending || group->in_flight > 1 || group->indexed == 0 ||
-        owner->indexed > FREE_STEPS + STEPS_PER_DELIVERY * owner->settled)
+        (is_costly && !mr_group_has_refused(group)))
         return;
     owner->settled = 0;
     make_common_locked(owner, group);
