@@ -193,6 +193,29 @@ START_TEST(a_purge_takes_them_for_good)
 }
 END_TEST
 
+START_TEST(purged_messages_that_a_consumer_still_holds_leave_memory)
+{
+    set_broker("memoryLimit", "1MiB");
+    start_with_store(_i % 2);
+    holder = connect_probe();
+    held = subscribe(holder, COUNT, Q);
+    struct letter letter = {Q, .padding = PADDING, .persistent = _i / 2};
+    put_numbers(connect_probe(), letter, 0, 7);
+    await(unread(held) == 7);
+    assert_ok(mr_core_purge_source(core, &(struct mr_source){.destination = Q}, &(uint64_t){0}));
+
+    letter.to = "/queue/other";
+    struct inbox *other = subscribe(connect_probe(), COUNT, letter.to);
+    put_numbers(connect_probe(), letter, 0, COUNT);
+    await(passing_time(unread(other) == COUNT && report_of(Q).memory_used < 7 * PADDING));
+    assert_ok(settle(held, next(held), MR_FAILED));
+    assert_ok(settle(held, next(held), MR_REJECTED));
+    close_probe(holder);
+    await(report_of(Q).in_flight == 0);
+    ck_assert_uint_eq(report_of(Q).depth + report_of(Q).memory_used, 0);
+}
+END_TEST
+
 /* The number of messages, which one consumer has been given when it gets no more. */
 static size_t feed_until_rationed(struct inbox *inbox)
 {
@@ -254,6 +277,7 @@ void add_shed_tests(Suite *suite)
     add_in_both_modes(tests, a_message_that_has_returned_expires_without_a_consumer);
     add_in_both_modes(tests, a_browser_still_lists_them);
     add_in_both_modes(tests, a_purge_takes_them_for_good);
+    tcase_add_loop_test(tests, purged_messages_that_a_consumer_still_holds_leave_memory, 0, 4);
     add_in_both_modes(tests, the_heap_is_trimmed_whenever_much_has_been_freed);
     add_in_both_modes(tests,
                       consumers_that_settle_nothing_are_rationed_and_others_are_still_served);

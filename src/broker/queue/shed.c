@@ -66,9 +66,16 @@ bool mr_shed_post_rows_locked(struct mr_destination *queue, struct mr_shed_rows 
     return posted;
 }
 
+static bool may_shed(const struct mr_destination *queue, const struct mr_unacked *unacked)
+{
+    return unacked->destination == queue && unacked->entry.row.payload;
+}
+
+/* A purged message needs none, since it will not be delivered again. */
 static bool needs_row(const struct mr_destination *queue, const struct mr_unacked *unacked)
 {
-    return unacked->destination == queue && unacked->entry.row.payload && !unacked->entry.stored;
+    return may_shed(queue, unacked) && !unacked->entry.stored &&
+           !mr_destination_purged_locked(queue, &unacked->entry);
 }
 
 void mr_shed_store_locked(struct mr_destination *queue, struct mr_unacked_list *list,
@@ -197,12 +204,6 @@ struct mr_group *mr_shed_take_group_locked(struct mr_destination *queue,
     return group;
 }
 
-static bool may_shed(const struct mr_destination *queue, const struct mr_unacked *unacked)
-{
-    return unacked->destination == queue && unacked->entry.row.payload &&
-           !mr_destination_purged_locked(queue, &unacked->entry);
-}
-
 /* Has the store take some bodies from `first` on, which a later round can shed. */
 static void store_from_locked(struct mr_destination *queue, struct mr_unacked_list *list,
                               struct mr_unacked *first, uint64_t taken)
@@ -228,7 +229,7 @@ static bool shed_deliveries_locked(struct mr_binding *binding, int64_t now)
          unacked && unacked->tag <= taken; unacked = mr_unacked_next(list, unacked)) {
         if (budget-- == 0 || now < unacked->delivered_at + PATIENCE_MS)
             return true;
-        if (may_shed(queue, unacked) && !unacked->entry.stored) {
+        if (needs_row(queue, unacked)) {
             if (!mr_shed_must_wait(queue))
                 store_from_locked(queue, list, unacked, taken);
             return unacked->entry.stored || mr_shed_must_wait(queue);
